@@ -1,0 +1,221 @@
+//! A parsed certificate, and who signed what.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    net::IpAddr,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use aws_lc_rs::digest;
+use rustls::pki_types::CertificateDer;
+use x509_parser::{
+    extensions::{GeneralName, ParsedExtension},
+    parse_x509_certificate,
+};
+
+use super::{Name, PkiError};
+use crate::clock::Unix;
+
+/// How far before its issue a certificate of ours is valid, to allow for slow clocks.
+pub(super) const BACKDATE: i64 = 3600;
+
+/// The SHA-256 of a certificate's DER.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Fingerprint([u8; 32]);
+
+/// An X.509 certificate. Clones are cheap.
+#[derive(Clone)]
+pub struct Cert(Arc<Facts>);
+
+/// What certkeel reads from a certificate.
+pub struct Facts {
+    der: CertificateDer<'static>,
+    pub fingerprint: Fingerprint,
+    pub subject: String,
+    pub not_before: Unix,
+    pub not_after: Unix,
+    pub names: BTreeSet<Name>,
+    pub client_auth: bool,
+    pub(super) may_sign: bool,
+    pub(super) subject_der: Vec<u8>,
+    pub(super) issuer_der: Vec<u8>,
+    pub(super) public_key: Vec<u8>,
+    pub(super) key_id: Option<Vec<u8>>,
+    /// Signature checks already made: every plan asks the same questions again.
+    checked: Mutex<Vec<(Fingerprint, bool)>>,
+}
+
+/// A leaf, and then the certificates sent along with it. Never empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chain(Vec<Cert>);
+
+impl Cert {
+    pub fn from_der(der: &[u8]) -> Result<Self, PkiError> {
+        let Ok(([], x509)) = parse_x509_certificate(der) else { return Err(PkiError::BadCertificate) };
+        let mut fingerprint = [0; 32];
+        fingerprint.copy_from_slice(digest::digest(&digest::SHA256, der).as_ref());
+        let mut facts = Facts {
+            der: der.to_vec().into(),
+            fingerprint: Fingerprint(fingerprint),
+            subject: crate::text::plain(&x509.subject().to_string()),
+            not_before: x509.validity().not_before.timestamp(),
+            not_after: x509.validity().not_after.timestamp(),
+            names: BTreeSet::new(),
+            client_auth: false,
+            may_sign: x509.is_ca(),
+            subject_der: x509.subject().as_raw().to_vec(),
+            issuer_der: x509.issuer().as_raw().to_vec(),
+            public_key: x509.public_key().raw.to_vec(),
+            key_id: None,
+            checked: Mutex::default(),
+        };
+        for extension in x509.extensions() {
+            match extension.parsed_extension() {
+                ParsedExtension::SubjectAlternativeName(all) => {
+                    facts.names.extend(all.general_names.iter().filter_map(name));
+                }
+                ParsedExtension::ExtendedKeyUsage(usage) => facts.client_auth = usage.client_auth,
+                ParsedExtension::KeyUsage(usage) => facts.may_sign &= usage.key_cert_sign(),
+                ParsedExtension::SubjectKeyIdentifier(id) => facts.key_id = Some(id.0.to_vec()),
+                _ => {}
+            }
+        }
+        Ok(Self(Arc::new(facts)))
+    }
+
+    pub fn der(&self) -> &CertificateDer<'static> {
+        &self.0.der
+    }
+
+    pub fn valid_at(&self, time: Unix) -> bool {
+        (self.not_before..self.not_after).contains(&time)
+    }
+
+    pub fn covers(&self, host: &Name) -> bool {
+        self.names.iter().any(|name| name.covers(host))
+    }
+
+    /// When it was issued. Only our own certificates are known to be backdated.
+    pub fn issued(&self, by_us: bool) -> Unix {
+        if by_us { (self.not_before + BACKDATE).min(self.not_after) } else { self.not_before }
+    }
+
+    /// When two thirds of its lifetime are over.
+    pub fn due(&self, by_us: bool) -> Unix {
+        self.not_after - (self.not_after - self.issued(by_us)) / 3
+    }
+
+    /// When a sixth of its lifetime is left.
+    pub fn last_sixth(&self, by_us: bool) -> Unix {
+        self.not_after - (self.not_after - self.issued(by_us)) / 6
+    }
+
+    /// Decided by signature: some tools give every CA the same subject.
+    pub fn signed_by(&self, ca: &Self) -> bool {
+        if self.issuer_der != ca.subject_der {
+            return false;
+        }
+        let mut checked = self.checked.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, signed)) = checked.iter().find(|(by, _)| *by == ca.fingerprint) {
+            return *signed;
+        }
+        let signed = match (parse_x509_certificate(self.der()), parse_x509_certificate(ca.der())) {
+            (Ok((_, cert)), Ok((_, ca))) => cert.verify_signature(Some(ca.public_key())).is_ok(),
+            _ => false,
+        };
+        checked.truncate(15);
+        checked.push((ca.fingerprint, signed));
+        signed
+    }
+}
+
+impl Chain {
+    /// Longer paths than this are not followed.
+    const DEEPEST: usize = 8;
+
+    pub fn new(certs: Vec<Cert>) -> Result<Self, PkiError> {
+        if certs.is_empty() { Err(PkiError::NoCertificate) } else { Ok(Self(certs)) }
+    }
+
+    pub fn leaf(&self) -> &Cert {
+        &self.0[0]
+    }
+
+    pub fn certs(&self) -> &[Cert] {
+        &self.0
+    }
+
+    /// Whether a client that trusts `ca` accepts this chain, dates and names aside.
+    pub fn anchored_by(&self, ca: &Cert) -> bool {
+        self.path().any(|cert| cert == ca || cert.signed_by(ca))
+    }
+
+    /// The highest certificate that the chain itself links the leaf to.
+    pub fn top(&self) -> &Cert {
+        self.path().last().unwrap_or(self.leaf())
+    }
+
+    fn path(&self) -> impl Iterator<Item = &Cert> {
+        let parent = |cert: &&Cert| self.0[1..].iter().find(|ca| ca != cert && cert.signed_by(ca));
+        std::iter::successors(Some(self.leaf()), parent).take(Self::DEEPEST)
+    }
+}
+
+impl Fingerprint {
+    /// Enough digits to tell certificates apart in a log.
+    pub fn short(self) -> String {
+        self.to_string()[..12].to_owned()
+    }
+}
+
+fn name(general: &GeneralName<'_>) -> Option<Name> {
+    match *general {
+        GeneralName::DNSName(name) => Some(Name::Dns(name.to_ascii_lowercase())),
+        GeneralName::IPAddress(bytes) => {
+            let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(Name::Ip)
+        }
+        _ => None,
+    }
+}
+
+impl std::ops::Deref for Cert {
+    type Target = Facts;
+
+    fn deref(&self) -> &Facts {
+        &self.0
+    }
+}
+
+impl PartialEq for Cert {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint
+    }
+}
+
+impl Eq for Cert {}
+
+impl fmt::Display for Cert {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.fingerprint.short())
+    }
+}
+
+impl fmt::Debug for Cert {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Cert({self})")
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(out, "{byte:02x}"))
+    }
+}
+
+impl fmt::Debug for Fingerprint {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.short())
+    }
+}

@@ -1,0 +1,143 @@
+//! Making CAs and leaves.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
+    KeyPair, KeyUsagePurpose, SanType, SerialNumber, SigningKey,
+};
+use rustls::pki_types::UnixTime;
+use time::OffsetDateTime;
+use x509_parser::asn1_rs::{Any, FromDer};
+
+use super::{Cert, Chain, Key, KeyType, Name, Pair, PkiError, cert::BACKDATE};
+use crate::clock::{Unix, seconds};
+
+/// What a leaf is to be.
+#[derive(Clone, Debug)]
+pub struct LeafSpec {
+    pub common_name: String,
+    pub names: BTreeSet<Name>,
+    pub client_auth: bool,
+    pub key_type: KeyType,
+    pub lifetime: Duration,
+}
+
+/// A self-signed CA whose subject no other CA has.
+pub fn new_ca(key_type: KeyType, lifetime: Duration, now: Unix) -> Result<Pair, PkiError> {
+    let key = Key::generate(key_type)?;
+    let subject = format!("certkeel CA {:016x}", u64::from_be_bytes(random()?));
+    let mut params = params(&subject, now, now.saturating_add(seconds(lifetime)))?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+    let cert = params.self_signed(&*key.for_rcgen()?).map_err(failed)?;
+    Pair::new(Chain::new(vec![Cert::from_der(cert.der())?])?, key)
+}
+
+/// A leaf with a new key, which does not outlive `ca` and carries its intermediates.
+pub fn new_leaf(spec: &LeafSpec, ca: &Pair, now: Unix) -> Result<Pair, PkiError> {
+    let key = Key::generate(spec.key_type)?;
+    let not_after = now.saturating_add(seconds(spec.lifetime)).min(ca.cert().not_after);
+    let mut params = params(&spec.common_name, now, not_after)?;
+    params.is_ca = IsCa::ExplicitNoCa;
+    params.subject_alt_names = spec.names.iter().map(alt_name).collect::<Result<_, _>>()?;
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    if matches!(spec.key_type, KeyType::Rsa2048 | KeyType::Rsa4096) {
+        params.key_usages.push(KeyUsagePurpose::KeyEncipherment);
+    }
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    params.extended_key_usages.extend(spec.client_auth.then_some(ExtendedKeyUsagePurpose::ClientAuth));
+
+    let mut issuer = CertificateParams::default();
+    if let Some(id) = &ca.cert().key_id {
+        issuer.key_identifier_method = KeyIdMethod::PreSpecified(id.clone());
+        params.use_authority_key_identifier_extension = true;
+    }
+    let ca_key = ca.key().for_rcgen()?;
+    let draft = params.signed_by(&*key.for_rcgen()?, &Issuer::new(issuer, &*ca_key)).map_err(failed)?;
+    let der = with_issuer(draft.der(), &ca.cert().subject_der, &ca_key).ok_or_else(|| failed("signing failed"))?;
+
+    let mut certs = vec![Cert::from_der(&der)?];
+    certs.extend(ca.chain().certs().iter().filter(|cert| !cert.signed_by(cert)).cloned());
+    Pair::new(Chain::new(certs)?, key)
+}
+
+/// Proves by a trial that a user's CA can sign for these names, name constraints included.
+pub fn check_issuer(ca: &Pair, spec: &LeafSpec) -> Result<(), PkiError> {
+    if !ca.cert().may_sign {
+        return Err(PkiError::NotCa);
+    }
+    let time = ca.cert().not_after - 1;
+    let trial = new_leaf(&LeafSpec { key_type: KeyType::EcdsaP256, ..spec.clone() }, ca, time)?;
+    let anchors = [webpki::anchor_from_trusted_cert(ca.cert().der()).map_err(failed)?];
+    let time = UnixTime::since_unix_epoch(Duration::from_secs(time.try_into().map_err(failed)?));
+    let leaf = webpki::EndEntityCert::try_from(trial.cert().der()).map_err(failed)?;
+    let usage = webpki::KeyUsage::server_auth();
+    leaf.verify_for_usage(webpki::ALL_VERIFICATION_ALGS, &anchors, &[], time, usage, None, None).map_err(failed)?;
+    if trial.cert().signed_by(ca.cert()) { Ok(()) } else { Err(failed("use an RSA, P-256, P-384 or Ed25519 key")) }
+}
+
+fn params(common_name: &str, now: Unix, not_after: Unix) -> Result<CertificateParams, PkiError> {
+    let mut serial: [u8; 16] = random()?;
+    serial[0] = serial[0] & 0x7f | 0x40; // Positive, and of fixed length.
+    let mut params = CertificateParams::default();
+    params.serial_number = Some(SerialNumber::from_slice(&serial));
+    params.not_before = OffsetDateTime::from_unix_timestamp(now - BACKDATE).map_err(failed)?;
+    params.not_after = OffsetDateTime::from_unix_timestamp(not_after).map_err(failed)?;
+    params.distinguished_name = DistinguishedName::new();
+    // X.509 allows a common name 64 characters.
+    params.distinguished_name.push(DnType::CommonName, common_name.chars().take(64).collect::<String>());
+    Ok(params)
+}
+
+fn alt_name(name: &Name) -> Result<SanType, PkiError> {
+    match name {
+        Name::Dns(name) => name.as_str().try_into().map(SanType::DnsName).map_err(failed),
+        Name::Ip(address) => Ok(SanType::IpAddress(*address)),
+    }
+}
+
+/// Signs `draft` again with the CA's subject as its issuer, byte for byte.
+///
+/// Clients compare those bytes, and rcgen cannot write a subject that repeats an attribute (`DC=a,DC=b`).
+fn with_issuer(draft: &[u8], issuer: &[u8], ca_key: &KeyPair) -> Option<Vec<u8>> {
+    const SEQUENCE: u8 = 0x30;
+    const BIT_STRING: u8 = 0x03;
+    const ISSUER_FIELD: usize = 3;
+    let parts = members(draft)?;
+    let mut fields = members(parts.first()?)?;
+    *fields.get_mut(ISSUER_FIELD)? = issuer;
+    let body = wrap(SEQUENCE, &fields.concat());
+    let signature = wrap(BIT_STRING, &[&[0], &ca_key.sign(&body).ok()?[..]].concat());
+    Some(wrap(SEQUENCE, &[&body[..], parts.get(1)?, &signature].concat()))
+}
+
+/// The encoded members of a DER sequence.
+fn members(sequence: &[u8]) -> Option<Vec<&[u8]>> {
+    let mut content = Any::from_der(sequence).ok()?.1.data;
+    let mut members = Vec::new();
+    while !content.is_empty() {
+        let rest = Any::from_der(content).ok()?.0;
+        members.push(&content[..content.len() - rest.len()]);
+        content = rest;
+    }
+    Some(members)
+}
+
+fn wrap(tag: u8, content: &[u8]) -> Vec<u8> {
+    let digits: Vec<u8> = content.len().to_be_bytes().into_iter().skip_while(|byte| *byte == 0).collect();
+    match u8::try_from(content.len()) {
+        Ok(short @ ..0x80) => [&[tag, short], content].concat(),
+        _ => [&[tag, 0x80 | digits.len() as u8], &digits[..], content].concat(),
+    }
+}
+
+fn random<const N: usize>() -> Result<[u8; N], PkiError> {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(failed)?;
+    Ok(bytes)
+}
+
+fn failed(cause: impl std::fmt::Display) -> PkiError {
+    PkiError::CannotIssue(cause.to_string())
+}

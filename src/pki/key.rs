@@ -1,0 +1,102 @@
+//! Private keys.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use rcgen::{KeyPair, RsaKeySize};
+use rustls::{
+    crypto::aws_lc_rs::sign::any_supported_type,
+    pki_types::{PrivateKeyDer, pem::SectionKind},
+    sign::SigningKey,
+};
+use zeroize::Zeroizing;
+
+use super::{Cert, PkiError, pem};
+
+/// The algorithm of the keys that certkeel makes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyType {
+    /// ECDSA on P-256: `ecdsa-p256`.
+    #[default]
+    EcdsaP256,
+    /// ECDSA on P-384: `ecdsa-p384`.
+    EcdsaP384,
+    /// RSA with 2048 bits: `rsa-2048`.
+    Rsa2048,
+    /// RSA with 4096 bits: `rsa-4096`.
+    Rsa4096,
+}
+
+/// A private key that can sign. It is wiped when dropped, and `Debug` shows none of it.
+#[derive(Clone)]
+pub struct Key {
+    der: Arc<Zeroizing<PrivateKeyDer<'static>>>,
+    signer: Arc<dyn SigningKey>,
+}
+
+impl Key {
+    pub fn generate(kind: KeyType) -> Result<Self, PkiError> {
+        let pair = match kind {
+            KeyType::EcdsaP256 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256),
+            KeyType::EcdsaP384 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384),
+            KeyType::Rsa2048 => KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, RsaKeySize::_2048),
+            KeyType::Rsa4096 => KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, RsaKeySize::_4096),
+        };
+        Self::from_der(Zeroizing::new(pair.map_err(|_| PkiError::BadKey)?).serialized_der())
+    }
+
+    pub fn from_pem(text: &[u8]) -> Result<Self, PkiError> {
+        use SectionKind::{EcPrivateKey, PrivateKey, RsaPrivateKey};
+        let blocks = pem::blocks(text)?;
+        let block = blocks.iter().find(|(kind, _)| matches!(kind, PrivateKey | RsaPrivateKey | EcPrivateKey));
+        Self::from_der(&block.ok_or(PkiError::NoKey)?.1)
+    }
+
+    /// The content tells the format, since some tools put PKCS#1 under the PKCS#8 label.
+    fn from_der(der: &[u8]) -> Result<Self, PkiError> {
+        let der = Zeroizing::new(PrivateKeyDer::try_from(der).map_err(|_| PkiError::BadKey)?.clone_key());
+        let signer = any_supported_type(&der).map_err(|_| PkiError::BadKey)?;
+        Ok(Self { der: Arc::new(der), signer })
+    }
+
+    pub fn to_pem(&self) -> Zeroizing<String> {
+        let label = match **self.der {
+            PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+            PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+            _ => "PRIVATE KEY",
+        };
+        Zeroizing::new(pem::encode(label, self.der.secret_der()))
+    }
+
+    pub fn matches(&self, cert: &Cert) -> bool {
+        self.signer.public_key().is_some_and(|public| *public == *cert.public_key)
+    }
+
+    pub fn signer(&self) -> Arc<dyn SigningKey> {
+        self.signer.clone()
+    }
+
+    pub(super) fn for_rcgen(&self) -> Result<Zeroizing<KeyPair>, PkiError> {
+        KeyPair::try_from(&**self.der).map(Zeroizing::new).map_err(|_| PkiError::BadKey)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Key(hidden)")
+    }
+}
+
+impl FromStr for KeyType {
+    type Err = crate::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "ecdsa-p256" => Ok(Self::EcdsaP256),
+            "ecdsa-p384" => Ok(Self::EcdsaP384),
+            "rsa-2048" => Ok(Self::Rsa2048),
+            "rsa-4096" => Ok(Self::Rsa4096),
+            _ => Err(crate::Error::flag("key-type", text, "use ecdsa-p256, ecdsa-p384, rsa-2048 or rsa-4096")),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Keys, CAs, leaves, bundles and PEM. No Kubernetes, no clock, no I/O.
+
+mod cert;
+mod issue;
+mod key;
+mod name;
+mod pair;
+mod pem;
+#[cfg(test)]
+mod tests;
+
+pub use cert::{Cert, Chain, Fingerprint};
+pub use issue::{LeafSpec, check_issuer, new_ca, new_leaf};
+pub use key::{Key, KeyType};
+pub use name::Name;
+pub use pair::Pair;
+pub use pem::{MAX_PEM, bundle_from_pem, certs_from_pem, certs_to_pem};
+
+/// Why key material was refused. No message quotes the material.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PkiError {
+    #[error("the PEM is {0} bytes, over the limit of 1 MiB: remove what does not belong in it")]
+    TooLarge(u64),
+    #[error("a PEM block is cut short or is not base64")]
+    BrokenPem,
+    #[error("there is no PEM block with a certificate")]
+    NoCertificate,
+    #[error("a certificate is not valid X.509")]
+    BadCertificate,
+    #[error("there is no PEM block with an unencrypted private key")]
+    NoKey,
+    #[error("the private key is not RSA (2048 bits or more), ECDSA or Ed25519 in PKCS#8, PKCS#1 or SEC1")]
+    BadKey,
+    #[error("the certificate does not match the private key")]
+    Mismatch,
+    #[error("the certificate is not a CA: it needs basicConstraints CA:TRUE and may not rule out keyCertSign")]
+    NotCa,
+    #[error("it cannot sign a certificate for this webhook: {0}")]
+    CannotIssue(String),
+}

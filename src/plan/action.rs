@@ -1,0 +1,98 @@
+//! What a plan asks for, and the writes that this becomes once keys are made.
+
+use super::{Ca, CaList, Object};
+use crate::{
+    Settings,
+    clock::Unix,
+    pki::{self, Cert, LeafSpec, Pair, PkiError},
+};
+
+/// One conditional write, with the reason for it.
+#[derive(Clone, Debug)]
+pub struct Action {
+    pub change: Change,
+    pub proof: Proof,
+    pub reason: String,
+    pub milestone: Option<Milestone>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// Stores the list, with a new CA as its `next`.
+    NewCa(CaList),
+    Issue { spec: LeafSpec, issuer: Pair, cas: Vec<Cert> },
+    Write(Write),
+}
+
+/// A change that needs no new key.
+#[derive(Clone, Debug)]
+pub enum Write {
+    /// `answers` marks the pending `rotate --ca` done.
+    Store { list: CaList, answers: bool },
+    /// A new leaf, which also marks a pending `rotate` done.
+    Leaf { pair: Pair, cas: Vec<Cert> },
+    /// The serving Secret's CA list alone.
+    Publish(Vec<Cert>),
+    /// Marks this leaf as ours.
+    Adopt(Cert),
+    /// New bundles by entry index. An insecure entry stops being so.
+    Bundles { target: usize, entries: Vec<(usize, Vec<Cert>)> },
+}
+
+/// What must be confirmed by live reads before a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Proof {
+    /// It only adds trust, so the write's own condition is enough.
+    None,
+    Secrets,
+    /// A switch or a removal: the Secrets, the targets and the Pods.
+    Everything,
+}
+
+/// A write that users are told about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Milestone {
+    Issued,
+    Renewed,
+    CaRotationStarted,
+    BundleRepaired,
+}
+
+impl Action {
+    pub fn new(change: impl Into<Change>, proof: Proof, reason: impl Into<String>) -> Self {
+        Self { change: change.into(), proof, reason: reason.into(), milestone: None }
+    }
+
+    pub fn marking(self, milestone: Option<Milestone>) -> Self {
+        Self { milestone, ..self }
+    }
+
+    pub fn object(&self) -> Object {
+        match &self.change {
+            Change::NewCa(_) | Change::Write(Write::Store { .. }) => Object::Store,
+            Change::Write(Write::Bundles { target, .. }) => Object::Target(*target),
+            _ => Object::Serving,
+        }
+    }
+}
+
+impl Change {
+    /// Makes the keys. With RSA this takes seconds.
+    pub fn into_write(self, settings: &Settings, now: Unix) -> Result<Write, PkiError> {
+        Ok(match self {
+            Self::NewCa(list) => {
+                let ca = pki::new_ca(settings.key_type, settings.ca_lifetime, now)?;
+                let next = Some(Ca { cert: ca.cert().clone(), key: Some(ca.key().clone()) });
+                Write::Store { list: CaList { next, ..list }, answers: true }
+            }
+            Self::Issue { spec, issuer, cas } => Write::Leaf { pair: pki::new_leaf(&spec, &issuer, now)?, cas },
+            Self::Write(write) => write,
+        })
+    }
+}
+
+impl From<Write> for Change {
+    fn from(write: Write) -> Self {
+        Self::Write(write)
+    }
+}

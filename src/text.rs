@@ -1,0 +1,41 @@
+//! Text from outside, made safe to show.
+
+const LONGEST: usize = 900;
+
+/// One bounded line with no control or direction characters. It fits an Event's message.
+pub fn plain(text: &str) -> String {
+    let mut line = String::new();
+    for character in text.chars() {
+        if line.len() >= LONGEST {
+            line.push('…');
+            break;
+        }
+        let steers = matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || steers {
+            line.extend(character.escape_default());
+        } else {
+            line.push(character);
+        }
+    }
+    line
+}
+
+/// The first few names, and how many more there are.
+pub fn some_of(names: &[String]) -> String {
+    match names.split_at_checked(3) {
+        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_newlines_become_visible_and_other_text_stays() {
+        assert_eq!(plain("é\x1b[2J\n\u{202e}"), "é\\u{1b}[2J\\n\\u{202e}");
+        assert_eq!(plain(&plain("a\tb")), "a\\tb");
+        assert!(plain(&"語".repeat(5000)).len() < 1024);
+    }
+}
