@@ -22,6 +22,12 @@ pub enum Error {
     Local(String),
 }
 
+impl From<crate::plan::Fault> for Error {
+    fn from(fault: crate::plan::Fault) -> Self {
+        Self::Cluster(fault.message)
+    }
+}
+
 impl Error {
     pub(crate) fn flag(flag: &str, value: &str, fix: &str) -> Self {
         Self::Settings(format!("invalid value '{}' for --{flag}: {fix}", crate::text::plain(value)))

@@ -1,1 +1,5 @@
-fn main(){}
+//! The `certkeel` command.
+
+fn main() -> std::process::ExitCode {
+    certkeel::cli::main()
+}

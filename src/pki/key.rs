@@ -52,6 +52,11 @@ impl Key {
         Self::from_der(&block.ok_or(PkiError::NoKey)?.1)
     }
 
+    /// Every key that can be read from the text.
+    pub fn all_from_pem(text: &[u8]) -> Vec<Self> {
+        pem::blocks(text).unwrap_or_default().iter().filter_map(|(_, der)| Self::from_der(der).ok()).collect()
+    }
+
     /// The content tells the format, since some tools put PKCS#1 under the PKCS#8 label.
     fn from_der(der: &[u8]) -> Result<Self, PkiError> {
         let der = Zeroizing::new(PrivateKeyDer::try_from(der).map_err(|_| PkiError::BadKey)?.clone_key());

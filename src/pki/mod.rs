@@ -7,7 +7,7 @@ mod name;
 mod pair;
 mod pem;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use cert::{Cert, Chain, Fingerprint};
 pub use issue::{LeafSpec, check_issuer, new_ca, new_leaf};

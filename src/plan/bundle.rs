@@ -96,7 +96,9 @@ impl Planner<'_> {
             && self.plan.stranger.is_none();
         let kept = if ours { std::slice::from_ref(&signer) } else { self.world.published() };
         let mut everywhere = self.plan.cas.iter().chain(self.world.published()).chain(self.world.bundled());
-        let Some(extra) = everywhere.find(|ca| **ca != signer && !kept.contains(ca)) else { return };
+        let extra = everywhere.find(|ca| **ca != signer && !kept.contains(ca)).cloned();
+        drop(everywhere);
+        let Some(extra) = extra else { return };
         let behind: Vec<String> = self.world.pods_behind(&signer).map(|pod| pod.name.clone()).collect();
         let awaited = if !behind.is_empty() {
             format!("a leaf of CA {signer} to be reported by Pod {}", some_of(&behind))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Fault, Target};
+use super::{Fault, Object, Target};
 use crate::{
     clock::Unix,
     pki::{Cert, Chain, Key, Pair},
@@ -149,6 +149,14 @@ impl<T> Clone for Known<T> {
 impl Snapshot {
     pub fn pair(&self) -> Option<&Pair> {
         self.serving.get()?.pair.as_ref()
+    }
+
+    pub fn version(&self, object: Object) -> Option<&Version> {
+        match object {
+            Object::Serving => self.serving.get().map(|secret| &secret.stored.version),
+            Object::Store => self.store.get().map(|secret| &secret.stored.version),
+            Object::Target(index) => self.targets.get(index)?.known.get().map(|target| &target.version),
+        }
     }
 
     /// The CA list in the serving Secret.

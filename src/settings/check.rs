@@ -108,6 +108,14 @@ pub fn parse_duration(flag: &str, text: &str) -> Result<Duration, Error> {
     duration.ok_or_else(|| Error::flag(flag, text, "use a number and a unit, such as 30s, 12h or 90d, up to 100y"))
 }
 
+pub fn parse_switch(flag: &str, text: &str) -> Result<bool, Error> {
+    match text {
+        "true" | "1" => Ok(true),
+        "false" | "0" => Ok(false),
+        _ => Err(Error::flag(flag, text, "use true or false")),
+    }
+}
+
 /// `HOST:PORT`, or `:PORT` for every address.
 pub fn parse_address(flag: &str, text: &str) -> Result<SocketAddr, Error> {
     let address = match text.strip_prefix(':') {

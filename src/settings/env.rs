@@ -1,6 +1,8 @@
 //! Settings from text: the environment, or flags by their names.
 
-use super::{Settings, TargetKind, parse_address, parse_duration};
+use std::collections::BTreeMap;
+
+use super::{Settings, TargetKind, parse_address, parse_duration, parse_switch};
 use crate::Error;
 
 impl Settings {
@@ -45,11 +47,7 @@ impl Settings {
             ("adopt", &mut settings.adopt),
             ("inject-only", &mut settings.inject_only),
         ] {
-            *field = match value(flag).as_deref() {
-                Some("true" | "1") => true,
-                Some("false" | "0") | None => false,
-                Some(other) => return Err(Error::flag(flag, other, "use true or false")),
-            };
+            *field = value(flag).map_or(Ok(false), |text| parse_switch(flag, &text))?;
         }
         for kind in TargetKind::ALL {
             settings = list(kind.flag()).into_iter().fold(settings, |settings, name| settings.target(kind, name));
@@ -68,6 +66,37 @@ impl Settings {
         settings.delivery = value("delivery").map(|text| text.parse()).transpose()?;
         settings.key_type = value("key-type").map(|text| text.parse()).transpose()?.unwrap_or_default();
         Ok(settings)
+    }
+
+    /// The flags that say what is in the cluster, in the form that [`from_flags`](Self::from_flags) reads.
+    pub(crate) fn to_flags(&self) -> BTreeMap<&'static str, String> {
+        let duration = |duration| humantime::format_duration(duration).to_string();
+        let join = |items: Vec<String>| items.join(",");
+        let mut flags = BTreeMap::from([
+            ("service", self.service.clone()),
+            ("secret", self.secret.clone()),
+            ("cert-dir", self.cert_dir.as_ref().map(|path| path.display().to_string()).unwrap_or_default()),
+            ("delivery", if self.mounted() { "mount" } else { "direct" }.into()),
+            ("dns-name", join(self.dns_names.clone())),
+            ("ip-address", join(self.ip_addresses.iter().map(ToString::to_string).collect())),
+            ("cluster-domain", self.cluster_domain.clone()),
+            ("client-auth", self.client_auth.to_string()),
+            ("cert-lifetime", duration(self.cert_lifetime)),
+            ("ca-lifetime", duration(self.ca_lifetime)),
+            ("settle", duration(self.settle)),
+            ("cert-name", self.keys.cert.clone()),
+            ("key-name", self.keys.key.clone()),
+            ("ca-name", self.keys.ca.clone()),
+            ("adopt", self.adopt.to_string()),
+            ("inject-only", self.inject_only.to_string()),
+            ("ca-secret", self.ca_secret.clone().unwrap_or_default()),
+        ]);
+        for kind in TargetKind::ALL {
+            let targets = self.targets.iter().filter(|target| target.kind == kind);
+            flags.insert(kind.flag(), join(targets.map(|target| target.name.clone()).collect()));
+        }
+        flags.retain(|_, value| !value.is_empty());
+        flags
     }
 }
 

@@ -13,13 +13,16 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use check::{check_label, parse_address, parse_duration};
+pub(crate) use check::{check_label, parse_address, parse_duration, parse_switch};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, KeyType,
     pki::{LeafSpec, Name},
 };
+
+/// Flags by name, with commas between the items of a list.
+pub(crate) type Flags = std::collections::BTreeMap<String, String>;
 
 const DAY: u64 = 24 * 3600;
 

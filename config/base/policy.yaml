@@ -1,0 +1,94 @@
+# RBAC cannot say "only caBundle", "only its own Pod" or "create only this name". This policy does.
+# `certkeel inject` is built from this file, and a test keeps the Helm chart's copy equal to it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: certkeel.certkeel-example.example-webhook
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: service-account
+      expression: request.userInfo.username == "system:serviceaccount:certkeel-example:example-webhook"
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [leases]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+      - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [validatingwebhookconfigurations]}
+      - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [mutatingwebhookconfigurations]}
+      - {apiGroups: [apiextensions.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [customresourcedefinitions]}
+      - {apiGroups: [apiregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [apiservices]}
+  variables:
+    - name: secret
+      expression: '"example-webhook-tls"'
+    - name: service
+      expression: '"certkeel-example/example-webhook"'
+    - name: kind
+      expression: request.resource.resource
+    - name: new
+      expression: dyn(object)
+    - name: old
+      expression: dyn(oldObject)
+    # The entries of a target, each as a pair of new and old.
+    - name: entries
+      expression: |
+        variables.kind == "apiservices" ? [[variables.new.spec, variables.old.spec]] :
+        variables.kind == "customresourcedefinitions" ?
+          (has(variables.old.spec.conversion.webhook) ?
+            [[variables.new.spec.conversion.webhook.clientConfig, variables.old.spec.conversion.webhook.clientConfig]] : []) :
+        has(variables.old.webhooks) ? variables.old.webhooks.map(hook,
+          [variables.new.webhooks.filter(it, it.name == hook.name)[0].clientConfig, hook.clientConfig]) : []
+    # Each part is a new map, the old map, and the keys in which they may differ.
+    - name: parts
+      expression: |
+        [[variables.new.metadata, variables.old.metadata,
+          dyn(["managedFields", "generation", "resourceVersion"] + (variables.kind == "pods" ? ["annotations"] : []))]] +
+        variables.entries.map(pair, [pair[0], pair[1], dyn(["caBundle", "insecureSkipTLSVerify"])]) +
+        (variables.kind == "apiservices" ? [] :
+         variables.kind == "pods" ? [[variables.new.spec, variables.old.spec, dyn([])]] :
+         variables.kind == "customresourcedefinitions" ?
+           [[variables.new.spec, variables.old.spec, dyn(size(variables.entries) > 0 ? ["conversion"] : [])]] +
+           variables.entries.map(pair,
+             [variables.new.spec.conversion.webhook, variables.old.spec.conversion.webhook, dyn(["clientConfig"])]) :
+         has(variables.old.webhooks) ? variables.old.webhooks.map(hook,
+           [variables.new.webhooks.filter(it, it.name == hook.name)[0], hook, dyn(["clientConfig"])]) : [])
+    - name: annotations
+      expression: |
+        [variables.new, variables.old].map(it, has(it.metadata.annotations) ? it.metadata.annotations : dyn({}))
+  validations:
+    - message: certkeel may create only its own two Secrets and its Lease
+      expression: |
+        request.operation != "CREATE" ||
+        (variables.kind == "leases" ? variables.new.metadata.name == variables.secret :
+          variables.new.metadata.name in [variables.secret, variables.secret + "-ca"] &&
+          variables.new.type in ["Opaque", "kubernetes.io/tls"])
+    - message: certkeel may change only the certkeel.io/ annotations of its own Pod
+      expression: |
+        variables.kind != "pods" ||
+        has(request.userInfo.extra) && "authentication.kubernetes.io/pod-name" in request.userInfo.extra &&
+        request.userInfo.extra["authentication.kubernetes.io/pod-name"] == [request.name] &&
+        variables.annotations.all(one, variables.annotations.all(other,
+          one.all(key, key.startsWith("certkeel.io/") || key in other && one[key] == other[key])))
+    - message: certkeel may not add, remove or reorder webhooks
+      expression: |
+        !variables.kind.endsWith("webhookconfigurations") ||
+        (has(variables.new.webhooks) ? variables.new.webhooks.map(hook, hook.name) : []) ==
+        (has(variables.old.webhooks) ? variables.old.webhooks.map(hook, hook.name) : [])
+    - message: certkeel may change only a target's caBundle, or its own Pod's annotations
+      expression: |
+        request.operation == "CREATE" || variables.parts.all(part,
+          part[0].all(key, key in part[2] || key in part[1] && part[0][key] == part[1][key]) &&
+          part[1].all(key, key in part[2] || key in part[0]))
+    - message: certkeel may not turn verification off, nor change an entry of another Service
+      expression: |
+        request.operation == "CREATE" || variables.entries.all(pair, pair[0] == pair[1] ||
+          !(has(pair[0].insecureSkipTLSVerify) && pair[0].insecureSkipTLSVerify) &&
+          (!has(pair[1].service) || pair[1].service["namespace"] + "/" + pair[1].service.name == variables.service))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: certkeel.certkeel-example.example-webhook
+spec:
+  policyName: certkeel.certkeel-example.example-webhook
+  validationActions: [Deny]

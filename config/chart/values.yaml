@@ -1,0 +1,59 @@
+# As a dependency, this chart makes the RBAC and the policy, and lends its named templates to your Deployment.
+# With `webhook.image` set, it installs that webhook too.
+
+image: certkeel:0.1.0
+# The webhook's Service, service account and workload. The default for each is the release's name.
+service: ""
+serviceAccount: ""
+workload: {resource: deployments, name: ""}
+# The default is <service>-tls.
+secret: ""
+
+# Names of the objects whose caBundle certkeel keeps.
+validating: []
+mutating: []
+crds: []
+apiServices: []
+
+# The port on which the webhook serves TLS.
+port: 8443
+# For a webhook that speaks plain HTTP on loopback: its port. certkeel then ends TLS on `port`.
+forwardPort: 0
+healthPort: 9797
+# Turn it off if the Pods also back another Service.
+readinessProbe: true
+adopt: false
+injectOnly: false
+caSecret: ""
+# More flags of `certkeel run`, such as --cert-lifetime=30d.
+extraArgs: []
+resources:
+  requests: {cpu: 5m, memory: 12Mi}
+  limits: {memory: 64Mi}
+securityContext:
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  readOnlyRootFilesystem: true
+  runAsNonRoot: true
+  runAsUser: 65532
+  seccompProfile: {type: RuntimeDefault}
+
+policy:
+  # Needs Kubernetes 1.30.
+  enabled: true
+  # Resources that the application itself writes with the same service account, such as pods or secrets.
+  except: []
+
+webhook:
+  image: ""
+  command: []
+  args: []
+  replicas: 2
+  # Where it reads tls.crt and tls.key.
+  certDir: /certs
+  # Seconds that a stopping Pod goes on serving while the Service forgets it. Needs Kubernetes 1.30; 0 turns it off.
+  stopDelay: 3
+  # With rules, the chart also makes a ValidatingWebhookConfiguration that is named after the Service.
+  path: /validate
+  rules: []
+  namespaceSelector: {}

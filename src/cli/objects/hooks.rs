@@ -1,0 +1,85 @@
+//! Targets of any shape: their entries, their injectors, and hooks that block their own repair.
+
+use serde_json::{Value, json};
+
+use super::{Json, matches};
+use crate::{
+    Settings,
+    cluster::{
+        Kind,
+        targets::{ClientConfig, RawTarget},
+    },
+};
+
+/// Annotations that ask another controller to write an object's `caBundle`.
+pub const INJECTORS: [&str; 5] = [
+    "cert-manager.io/inject-ca-from",
+    "cert-manager.io/inject-ca-from-secret",
+    "cert-manager.io/inject-apiserver-ca",
+    "service.beta.openshift.io/inject-cabundle",
+    "service.alpha.openshift.io/inject-cabundle",
+];
+
+/// A fail-closed hook that is called for an object without which the webhook cannot come back.
+pub struct SelfBlock {
+    pub hook: String,
+    /// `Pods`, `Secrets` or `Lease`.
+    pub objects: Vec<&'static str>,
+    /// It has match conditions, which may exempt them.
+    pub conditional: bool,
+}
+
+/// Every entry of a target, in order. A malformed target has none.
+pub fn entries(target: &Value) -> Vec<ClientConfig> {
+    let mut spec = json!({});
+    for key in ["conversion", "service", "caBundle", "insecureSkipTLSVerify"] {
+        if !target["spec"][key].is_null() {
+            spec[key] = target["spec"][key].clone();
+        }
+    }
+    let hooks: Vec<Value> = target["webhooks"].items().iter().map(|hook| json!({"clientConfig": hook["clientConfig"]})).collect();
+    let slim = json!({"webhooks": hooks, "spec": spec}).to_string();
+    serde_json::from_str::<RawTarget>(&slim).map(|mut target| target.take_entries()).unwrap_or_default()
+}
+
+pub fn self_blocks(target: &Value, settings: &Settings, namespace_labels: &Value, templates: &[&Value]) -> Vec<SelfBlock> {
+    let ours = json!({"app.kubernetes.io/managed-by": "certkeel", "certkeel.io/service": settings.service});
+    let mut needed = vec![("Secrets", Kind::SECRET, &ours), ("Lease", Kind::LEASE, &ours)];
+    needed.extend(templates.iter().map(|template| ("Pods", Kind::POD, &template["metadata"]["labels"])));
+    let mut namespace_labels = namespace_labels.clone();
+    *namespace_labels.at("kubernetes.io/metadata.name") = settings.namespace.as_str().into();
+    let hooks = target["webhooks"].items().iter().zip(entries(target)).filter(|(hook, entry)| {
+        entry.points_at(settings) && hook["failurePolicy"] != "Ignore" && matches(&hook["namespaceSelector"], &namespace_labels)
+    });
+    let blocks = hooks.map(|(hook, _)| {
+        let called = needed.iter().filter(|(_, kind, labels)| {
+            matches(&hook["objectSelector"], labels) && hook["rules"].items().iter().any(|rule| covers(rule, *kind))
+        });
+        let mut objects: Vec<&str> = called.map(|(name, ..)| *name).collect();
+        objects.dedup();
+        SelfBlock { hook: hook["name"].text().into(), objects, conditional: !hook["matchConditions"].items().is_empty() }
+    });
+    blocks.filter(|block| !block.objects.is_empty()).collect()
+}
+
+impl SelfBlock {
+    pub fn cause(&self) -> String {
+        let unless = if self.conditional { ", unless its matchConditions exempt them" } else { "" };
+        let objects = self.objects.join(" and ");
+        format!("hook {} fails closed on the webhook's own {objects}{unless}, so an outage cannot mend itself", self.hook)
+    }
+
+    pub fn fix(&self, namespace: &str) -> String {
+        let term = format!("{{key: kubernetes.io/metadata.name, operator: NotIn, values: [{namespace}]}}");
+        format!("add to the hook's namespaceSelector.matchExpressions: {term}")
+    }
+}
+
+fn covers(rule: &Value, kind: Kind) -> bool {
+    let has = |list: &str, wanted: &[&str]| rule[list].items().iter().any(|it| it == "*" || wanted.contains(&it.text()));
+    has("apiGroups", &[kind.group])
+        && has("apiVersions", &["v1"])
+        && has("resources", &[kind.plural, "*/*"])
+        && has("operations", &["CREATE", "UPDATE"])
+        && rule["scope"] != "Cluster"
+}

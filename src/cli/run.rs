@@ -1,0 +1,66 @@
+//! `certkeel run`: the sidecar, with or without the front.
+
+use std::net::SocketAddr;
+
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Given,
+    terminal::{self, Signals},
+};
+use crate::{
+    Error, net,
+    settings::{Server, parse_address},
+    tls::front,
+};
+
+pub async fn run(given: &Given<'_>) -> Result<(), Error> {
+    let mut settings = given.settings()?;
+    let (front, verify_port) = (front_addresses(given)?, given.port("verify-port")?);
+    if front.is_some() && verify_port.is_some() {
+        return Err(Error::Settings("--verify-port and --listen exclude each other: keep one".into()));
+    }
+    settings.server = if front.is_some() { Server::Own } else { Server::Beside(verify_port) };
+    terminal::start_logging(given)?;
+    let mut signals = Signals::new()?;
+    let front = match front {
+        Some((listen, forward)) => Some((net::listen("listen", listen).await?, forward)),
+        None => None,
+    };
+    let keel = settings.start().await?;
+    let drain = CancellationToken::new();
+    let front = front.map(|(listener, forward)| tokio::spawn(front::serve(listener, keel.server_config(), forward, drain.clone())));
+    tokio::select! {
+        failure = keel.stopped() => return failure,
+        () = signals.next() => drain.cancel(),
+    }
+    let drained = async {
+        keel.shutdown().await;
+        if let Some(front) = front {
+            front.await.unwrap_or_default();
+        }
+    };
+    // The first signal drains, and the second aborts.
+    tokio::select! {
+        () = drained => Ok(()),
+        () = signals.next() => Err(Error::Local("stopped by a second signal".into())),
+    }
+}
+
+fn front_addresses(given: &Given<'_>) -> Result<Option<(SocketAddr, SocketAddr)>, Error> {
+    let (listen, text) = match (given.text("listen"), given.text("forward")) {
+        (None, None) => return Ok(None),
+        (Some(listen), Some(forward)) => (parse_address("listen", &listen)?, forward),
+        _ => return Err(Error::Settings("--listen and --forward go together, as in --listen :8443 --forward 127.0.0.1:8080".into())),
+    };
+    let mut forward = parse_address("forward", &text)?;
+    if forward.ip().is_unspecified() {
+        forward.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+    }
+    let circular = forward.port() == listen.port() && (listen.ip().is_unspecified() || listen.ip() == forward.ip());
+    if !forward.ip().is_loopback() || forward.port() == 0 || circular {
+        let fix = "plain HTTP must stay in the Pod: use the webhook's own loopback port, such as 127.0.0.1:8080";
+        return Err(Error::flag("forward", &text, fix));
+    }
+    Ok(Some((listen, forward)))
+}

@@ -1,0 +1,87 @@
+//! Kubernetes Events on the Service. They are written on the side, and never hold up the work.
+
+use std::sync::Arc;
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Api, Cache, Kind};
+use crate::{Settings, clock::rfc3339, text::plain};
+
+pub struct Notice {
+    pub reason: String,
+    pub message: String,
+    pub warning: bool,
+    /// Names the occurrence, when several replicas may notice the same one.
+    pub once_for: Option<String>,
+}
+
+pub struct Recorder(mpsc::Sender<Job>);
+
+enum Job {
+    Write(Notice),
+    Flush(oneshot::Sender<()>),
+}
+
+impl Recorder {
+    /// The recorder, and the task that does its writing.
+    pub fn new(api: Arc<Api>, cache: Cache, settings: Arc<Settings>) -> (Self, impl Future<Output = ()> + use<>) {
+        let (sender, mut jobs) = mpsc::channel(256);
+        let task = async move {
+            let mut failing = false;
+            while let Some(job) = jobs.recv().await {
+                let notice = match job {
+                    Job::Write(notice) => notice,
+                    Job::Flush(done) => {
+                        done.send(()).unwrap_or_default();
+                        continue;
+                    }
+                };
+                let written = api.create::<IgnoredAny>(Kind::EVENT, event(&api, &cache, &settings, notice)).await;
+                let fault = written.err().filter(|fault| !fault.is_stale_read());
+                if let Some(fault) = fault.as_ref().filter(|_| !failing) {
+                    tracing::warn!("Events cannot be written: {fault}");
+                }
+                failing = fault.is_some();
+            }
+        };
+        (Self(sender), task)
+    }
+
+    /// Drops the Event if too many are waiting.
+    pub fn record(&self, notice: Notice) {
+        self.0.try_send(Job::Write(notice)).unwrap_or_default();
+    }
+
+    pub async fn flush(&self) {
+        let (done, flushed) = oneshot::channel();
+        if self.0.try_send(Job::Flush(done)).is_ok() {
+            flushed.await.unwrap_or_default();
+        }
+    }
+}
+
+fn event(api: &Api, cache: &Cache, settings: &Settings, notice: Notice) -> serde_json::Value {
+    let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": settings.service});
+    let mut service = cache.read(|view| view.owner.clone()).unwrap_or_else(unseen);
+    service["namespace"] = settings.namespace.as_str().into();
+    let suffix = notice.once_for.unwrap_or_else(|| format!("{:x}", jiff::Timestamp::now().as_nanosecond()));
+    let now = rfc3339(api.now().wall);
+    json!({
+        "metadata": {
+            "name": format!("{}.{suffix}", settings.service),
+            "labels": {"app.kubernetes.io/managed-by": "certkeel"},
+        },
+        "involvedObject": service,
+        "type": if notice.warning { "Warning" } else { "Normal" },
+        "reason": notice.reason,
+        "message": plain(&notice.message),
+        "source": {"component": "certkeel"},
+        "reportingComponent": "certkeel",
+        "reportingInstance": settings.pod_name,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    })
+}

@@ -1,0 +1,178 @@
+//! The election as a state machine. All times are on this process's monotonic clock.
+
+use std::time::Duration;
+
+use crate::{clock::backoff, plan::Version};
+
+pub const TERM: Duration = Duration::from_secs(15);
+const RENEW_EVERY: Duration = Duration::from_secs(5);
+/// How long a renewal is good for. The rest of the term is a margin for writes in flight and for clock drift.
+const GOOD_FOR: Duration = Duration::from_secs(12);
+
+/// One version of the Lease.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sight {
+    pub version: Version,
+    pub holder: Option<String>,
+    pub term: Duration,
+    pub transitions: i32,
+}
+
+/// An unbroken stretch of leadership.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tenure {
+    pub since: Duration,
+    pub until: Duration,
+}
+
+/// A write that takes or renews the Lease.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bid {
+    /// The version to replace, or `None` to create the Lease.
+    pub version: Option<Version>,
+    pub transitions: i32,
+    pub takeover: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Election {
+    identity: String,
+    sight: Option<Sight>,
+    /// When the Lease may be ours. `MAX` until it has been read.
+    free_at: Duration,
+    next_try: Duration,
+    failures: u32,
+    tenure: Option<Tenure>,
+}
+
+impl Election {
+    pub fn new(identity: String) -> Self {
+        Self { identity, sight: None, free_at: Duration::MAX, next_try: Duration::ZERO, failures: 0, tenure: None }
+    }
+
+    pub fn tenure(&self, now: Duration) -> Option<Tenure> {
+        self.tenure.filter(|tenure| now < tenure.until)
+    }
+
+    /// When to bid next.
+    pub fn due(&self) -> Duration {
+        self.free_at.max(self.next_try)
+    }
+
+    pub fn bid(&self) -> Bid {
+        let takeover = !self.is_ours(self.sight.as_ref());
+        let transitions = self.sight.as_ref().map_or(0, |sight| sight.transitions.saturating_add(takeover.into()));
+        Bid { version: self.sight.as_ref().map(|sight| sight.version.clone()), transitions, takeover }
+    }
+
+    /// What a watch delivered. It may be older than our own last write, so a leader only checks by renewing.
+    pub fn watched(&mut self, sight: Option<Sight>, now: Duration) {
+        if self.tenure(now).is_none() {
+            self.read(sight, now);
+        } else if !self.is_ours(sight.as_ref()) {
+            self.hurry(now);
+        }
+    }
+
+    /// What a live read found.
+    pub fn read(&mut self, sight: Option<Sight>, now: Duration) {
+        if sight == self.sight && self.free_at != Duration::MAX {
+            return;
+        }
+        // Deleting the Lease does not tell its holder to stop, so that holder's term still has to run out.
+        let held = sight.as_ref().or(self.sight.as_ref()).filter(|sight| sight.holder.is_some());
+        self.free_at = held.filter(|held| !self.is_ours(Some(held))).map_or(now, |held| now + held.term);
+        if !self.is_ours(sight.as_ref()) {
+            (self.tenure, self.next_try) = (None, if self.failures == 0 { now } else { self.next_try });
+        }
+        self.sight = sight;
+    }
+
+    /// Renews early.
+    pub fn hurry(&mut self, moment: Duration) {
+        if self.failures == 0 {
+            self.next_try = self.next_try.min(moment);
+        }
+    }
+
+    /// The term counts from when the bid was sent, since others may have seen it from then on.
+    pub fn won(&mut self, bid: &Bid, version: Version, sent: Duration, now: Duration) {
+        let since = self.tenure(now).map_or(now, |tenure| tenure.since);
+        self.tenure = Some(Tenure { since, until: sent + GOOD_FOR });
+        self.sight = Some(Sight { version, holder: Some(self.identity.clone()), term: TERM, transitions: bid.transitions });
+        (self.free_at, self.next_try, self.failures) = (now, sent + RENEW_EVERY, 0);
+    }
+
+    pub fn failed(&mut self, now: Duration) {
+        self.next_try = now + backoff(Duration::from_millis(20), self.failures, Duration::from_secs(2));
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    /// Someone else has taken the Lease, so past failures say nothing about the next bid.
+    pub fn is_taken(&self, now: Duration) -> bool {
+        self.free_at > now && self.free_at != Duration::MAX
+    }
+
+    fn is_ours(&self, sight: Option<&Sight>) -> bool {
+        sight.is_some_and(|sight| sight.holder.as_ref() == Some(&self.identity))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(seconds: u64) -> Duration {
+        Duration::from_secs(seconds)
+    }
+
+    fn held(version: &str, holder: Option<&str>) -> Option<Sight> {
+        Some(Sight { version: version.into(), holder: holder.map(Into::into), term: TERM, transitions: 4 })
+    }
+
+    fn leader() -> Election {
+        let mut election = Election::new("me".into());
+        election.watched(None, at(0));
+        election.won(&election.bid(), "1".into(), at(0), at(1));
+        election
+    }
+
+    #[test]
+    fn a_follower_waits_a_term_from_the_last_change_it_saw() {
+        let mut election = Election::new("me".into());
+        assert_eq!(election.due(), Duration::MAX);
+        election.watched(held("1", Some("other")), at(100));
+        election.watched(held("1", Some("other")), at(105));
+        assert_eq!(election.due(), at(115));
+        election.watched(held("2", Some("other")), at(110));
+        assert_eq!(election.due(), at(125));
+        assert_eq!(election.bid(), Bid { version: Some("2".into()), transitions: 5, takeover: true });
+    }
+
+    #[test]
+    fn a_released_lease_is_free_at_once_and_a_deleted_one_only_after_the_term() {
+        let mut election = Election::new("me".into());
+        election.watched(held("1", Some("other")), at(0));
+        election.watched(None, at(3));
+        assert_eq!(election.due(), at(18));
+        election.watched(held("3", None), at(4));
+        assert_eq!(election.due(), at(4));
+    }
+
+    #[test]
+    fn a_leader_that_cannot_renew_stops_before_its_term_ends_and_then_starts_a_new_tenure() {
+        let mut election = leader();
+        assert!(election.tenure(at(11)).is_some() && election.tenure(TERM - at(2)).is_none());
+        election.won(&election.bid(), "2".into(), at(20), at(20));
+        assert_eq!(election.tenure(at(20)).unwrap().since, at(20));
+    }
+
+    #[test]
+    fn an_old_watch_event_makes_a_leader_check_and_only_a_live_read_deposes_it() {
+        let mut election = leader();
+        election.watched(held("0", Some("other")), at(2));
+        assert!(election.tenure(at(2)).is_some() && election.due() == at(2));
+        election.read(held("2", Some("other")), at(3));
+        assert!(election.tenure(at(3)).is_none() && election.due() == at(18));
+    }
+}

@@ -1,0 +1,37 @@
+//! What a library user is told as it happens.
+
+/// Something that this replica did or noticed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    /// What happened.
+    pub kind: EventKind,
+    /// One line for people. Its wording may change.
+    pub message: String,
+}
+
+/// The kinds of [`Event`]. Every replica tells of the first; the leader tells of what it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// This replica took a certificate into use.
+    CertificateLoaded,
+    /// An empty Secret got a certificate.
+    CertificateIssued,
+    /// The certificate in the Secret was replaced.
+    CertificateRotated,
+    /// A new CA was stored.
+    CaRotationStarted,
+    /// The old CA has left every bundle.
+    CaRotationCompleted,
+    /// A CA that someone took out of a bundle was put back.
+    CaBundleRepaired,
+    /// This replica became the leader.
+    LeaderElected,
+    /// The `Ready` condition became true.
+    Ready,
+    /// The `Ready` condition became false.
+    NotReady,
+    /// A cause of the `Degraded` condition appeared.
+    Degraded,
+}

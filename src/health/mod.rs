@@ -1,0 +1,133 @@
+//! Probes, conditions and metrics: what a replica says about itself and about the webhook.
+
+pub mod conditions;
+mod metrics;
+pub mod monitor;
+pub mod server;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+pub use conditions::{Condition, Report};
+pub use metrics::Metrics;
+use tokio::sync::{broadcast, watch};
+
+use crate::{
+    Error, Event, EventKind,
+    clock::{Unix, rfc3339},
+    cluster::{Notice, Recorder},
+    pki::Cert,
+    plan::{Fault, Milestone, Problem, Stage},
+};
+
+pub struct Health {
+    pub replica: watch::Sender<ReplicaState>,
+    /// Present while this replica leads and has read what it needs.
+    pub lead: watch::Sender<Option<Lead>>,
+    pub report: watch::Sender<Report>,
+    /// Why the tasks have ended, once they have.
+    pub ended: watch::Sender<Option<Result<(), Error>>>,
+    pub metrics: Metrics,
+    pub recorder: Recorder,
+    pub events: broadcast::Sender<Event>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ReplicaState {
+    pub started: bool,
+    /// By handshake where there is one, else as delivered.
+    pub served: Option<Cert>,
+    pub awaited: Option<String>,
+    /// Why our Pod cannot be annotated.
+    pub pod_fault: Option<Fault>,
+}
+
+/// The leader's last plan, as far as others care.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lead {
+    pub stage: Stage,
+    pub awaited: Option<String>,
+    pub problems: Vec<Problem>,
+    pub rotating: bool,
+    /// Nothing is left to write.
+    pub idle: bool,
+}
+
+impl Health {
+    pub fn new(metrics: Metrics, recorder: Recorder) -> Self {
+        Self {
+            replica: watch::Sender::default(),
+            lead: watch::Sender::default(),
+            report: watch::Sender::default(),
+            ended: watch::Sender::default(),
+            metrics,
+            recorder,
+            events: broadcast::Sender::new(64),
+        }
+    }
+
+    pub fn live(&self) -> Result<(), String> {
+        match &*self.ended.borrow() {
+            Some(Err(error)) => Err(error.to_string()),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn started(&self) -> Result<(), String> {
+        let state = self.replica.borrow();
+        let awaited = state.awaited.as_deref().unwrap_or("the API server to confirm our permissions");
+        if state.started { Ok(()) } else { Err(format!("waiting for {awaited}")) }
+    }
+
+    pub fn ready(&self, now: Unix) -> Result<(), String> {
+        self.started()?;
+        match &self.replica.borrow().served {
+            None => Err("the webhook answers no handshake on --verify-port".into()),
+            Some(leaf) if leaf.not_after <= now => Err(format!("leaf {leaf} expired at {}", rfc3339(leaf.not_after))),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Tells the log, the library's user and the cluster.
+    pub fn announce(&self, kind: EventKind, message: String) {
+        tracing::info!(event = ?kind, "{message}");
+        if kind != EventKind::CertificateLoaded {
+            let warning = kind == EventKind::NotReady;
+            self.recorder.record(Notice { reason: format!("{kind:?}"), message: message.clone(), warning, once_for: None });
+        }
+        self.metrics.count(kind);
+        self.events.send(Event { kind, message }).unwrap_or_default();
+    }
+
+    /// Tells of a write that has been made.
+    pub fn decided(&self, milestone: Option<Milestone>, message: String) {
+        match milestone {
+            None => tracing::info!("{message}"),
+            Some(Milestone::Issued) => self.announce(EventKind::CertificateIssued, message),
+            Some(Milestone::Renewed) => self.announce(EventKind::CertificateRotated, message),
+            Some(Milestone::CaRotationStarted) => self.announce(EventKind::CaRotationStarted, message),
+            Some(Milestone::BundleRepaired) => self.announce(EventKind::CaBundleRepaired, message),
+        }
+    }
+
+    /// Replicas that pass the same `occasion` write one Event between them.
+    fn warn(&self, problem: &Problem, occasion: Option<i64>) {
+        tracing::warn!(event = %problem.reason, "{}", problem.message);
+        let once_for = occasion.map(|occasion| {
+            let mut hasher = DefaultHasher::new();
+            (&problem.reason, &problem.subject, occasion).hash(&mut hasher);
+            format!("{:x}", hasher.finish())
+        });
+        let message = problem.message.clone();
+        self.recorder.record(Notice { reason: problem.reason.clone(), message: message.clone(), warning: true, once_for });
+        self.events.send(Event { kind: EventKind::Degraded, message }).unwrap_or_default();
+    }
+}
+
+/// Wakes the channel's readers only if the value is new.
+pub fn publish<T: PartialEq>(channel: &watch::Sender<T>, value: T) {
+    channel.send_if_modified(|slot| {
+        let differs = *slot != value;
+        *slot = value;
+        differs
+    });
+}

@@ -1,0 +1,99 @@
+//! The HTTP server for the probes, `/metrics` and `/status`.
+
+use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+
+use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus_client::registry::Registry;
+use serde_json::json;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::{AbortHandle, JoinSet},
+    time::timeout,
+};
+
+use crate::{clock::rfc3339, context::Context, net};
+
+const MOST_CONNECTIONS: usize = 64;
+/// Covers both a slow request and an idle connection.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
+/// Ends a client that never reads its answers.
+const LONGEST_CONNECTION: Duration = Duration::from_secs(60);
+/// Just under the kubelet's default probe timeout. Holding the probe saves a Pod a whole probe period.
+const STARTUP_HOLD: Duration = Duration::from_millis(800);
+const TEXT: &str = "text/plain; charset=utf-8";
+
+/// It never ends.
+pub async fn serve(listener: TcpListener, context: Arc<Context>) {
+    let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
+    loop {
+        let stream = net::accept(&listener).await;
+        while tasks.try_join_next().is_some() {}
+        open.retain(|connection| !connection.is_finished());
+        // The oldest connection makes room, so that slow clients cannot lock a probe out.
+        if open.len() >= MOST_CONNECTIONS {
+            open.pop_front().iter().for_each(AbortHandle::abort);
+        }
+        open.push_back(tasks.spawn(converse(stream, context.clone())));
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn converse(stream: TcpStream, context: Arc<Context>) {
+    let service = service_fn(|request| async { Ok::<_, Infallible>(answer(request, &context).await) });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(16 << 10);
+    drop(timeout(LONGEST_CONNECTION, builder.serve_connection(TokioIo::new(stream), service)).await);
+}
+
+async fn answer(request: Request<Incoming>, context: &Context) -> Response<String> {
+    let health = &context.health;
+    let probe = match request.uri().path() {
+        "/livez" => health.live(),
+        "/readyz" => health.ready(context.api.now().wall),
+        "/startupz" => {
+            drop(timeout(STARTUP_HOLD, health.replica.subscribe().wait_for(|state| state.started)).await);
+            health.started()
+        }
+        "/metrics" => return metrics(context),
+        "/status" => return respond(StatusCode::OK, "application/json", status(context)),
+        _ => return respond(StatusCode::NOT_FOUND, TEXT, "try /livez, /startupz, /readyz, /metrics or /status\n".into()),
+    };
+    match probe {
+        Ok(()) => respond(StatusCode::OK, TEXT, "ok\n".into()),
+        Err(why) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, why + "\n"),
+    }
+}
+
+fn metrics(context: &Context) -> Response<String> {
+    let (mut registry, mut text) = (Registry::default(), String::new());
+    context.health.metrics.register(&mut registry);
+    let written = prometheus_client::encoding::text::encode(&mut text, &registry);
+    let status = if written.is_ok() { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
+    respond(status, "application/openmetrics-text; version=1.0.0; charset=utf-8", text)
+}
+
+fn status(context: &Context) -> String {
+    let (replica, lead) = (context.health.replica.borrow().clone(), context.health.lead.borrow().clone());
+    let report = context.health.report.borrow().clone();
+    let leaf = |leaf: crate::pki::Cert| json!({"fingerprint": leaf.fingerprint.to_string(), "notAfter": rfc3339(leaf.not_after)});
+    let status = json!({
+        "conditions": report.conditions,
+        "problems": report.problems,
+        "identity": context.seat.identity,
+        "leading": lead.is_some(),
+        "stage": lead.map(|lead| lead.stage),
+        "started": replica.started,
+        "waitingFor": replica.awaited,
+        "served": replica.served.map(leaf),
+    });
+    format!("{status:#}\n")
+}
+
+fn respond(status: StatusCode, format: &'static str, body: String) -> Response<String> {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, http::HeaderValue::from_static(format));
+    response
+}

@@ -1,0 +1,124 @@
+//! A client that judges servers by a function of ours.
+
+use std::{fmt, sync::Arc};
+
+use rustls::{
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    client::{
+        WantsClientCert,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    server::ParsedCertificate,
+};
+
+use crate::pki::Cert;
+
+type Builder = ConfigBuilder<ClientConfig, WantsClientCert>;
+type Judge = dyn Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error> + Send + Sync;
+
+struct Verifier {
+    algorithms: WebPkiSupportedAlgorithms,
+    judge: Box<Judge>,
+}
+
+/// Trusts `roots` as kubectl does: a server may also present one of them as its own certificate.
+pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<Builder, Error> {
+    let (mut store, algorithms) = (RootCertStore::empty(), super::provider().signature_verification_algorithms.all);
+    store.add_parsable_certificates(roots.iter().cloned());
+    judging(Box::new(move |leaf, rest, name, now| {
+        let parsed = ParsedCertificate::try_from(leaf)?;
+        let in_date = || Cert::from_der(leaf).is_ok_and(|cert| now.as_secs().try_into().is_ok_and(|now| cert.valid_at(now)));
+        if !(roots.iter().any(|root| root == leaf) && in_date()) {
+            verify_server_cert_signed_by_trust_anchor(&parsed, &store, rest, now, algorithms)?;
+        }
+        verify_server_name(&parsed, name)
+    }))
+}
+
+pub(super) fn judging(judge: Box<Judge>) -> Result<Builder, Error> {
+    let provider = super::provider();
+    let verifier = Arc::new(Verifier { algorithms: provider.signature_verification_algorithms, judge });
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(verifier))
+}
+
+impl fmt::Debug for Verifier {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Verifier")
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        rest: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        (self.judge)(leaf, rest, name, now).map(|()| ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, cert, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, cert, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::{ClientConnection, ServerConnection};
+
+    use super::*;
+    use crate::{
+        pki::{self, Pair},
+        tls::Resolver,
+    };
+
+    fn accepts(server: &Pair, root: &Cert, name: &'static str) -> bool {
+        let resolver = Arc::new(Resolver::default());
+        resolver.load(server);
+        let config = trusting(vec![root.der().clone()]).unwrap().with_no_client_auth();
+        let mut client = ClientConnection::new(config.into(), name.try_into().unwrap()).unwrap();
+        let mut server = ServerConnection::new(resolver.server_config().into()).unwrap();
+        let (mut hello, mut answer) = (Vec::new(), Vec::new());
+        client.write_tls(&mut hello).unwrap();
+        server.read_tls(&mut &hello[..]).unwrap();
+        server.process_new_packets().unwrap();
+        server.write_tls(&mut answer).unwrap();
+        client.read_tls(&mut &answer[..]).unwrap();
+        client.process_new_packets().is_ok() && !client.is_handshaking()
+    }
+
+    #[test]
+    fn a_server_needs_the_right_name_and_a_valid_certificate_that_is_a_root_or_is_signed_by_one() {
+        let (now, spec) = (jiff::Timestamp::now().as_second(), pki::tests::spec());
+        let [ca, other] = [(); 2].map(|()| pki::new_ca(spec.key_type, spec.lifetime, now).unwrap());
+        let [leaf, expired] = [now, 1_000_000].map(|time| pki::new_leaf(&spec, &ca, time).unwrap());
+        assert!(accepts(&leaf, ca.cert(), "hook.ns.svc") && accepts(&leaf, leaf.cert(), "hook.ns.svc"));
+        assert!(!accepts(&leaf, other.cert(), "hook.ns.svc") && !accepts(&leaf, leaf.cert(), "other.ns.svc"));
+        assert!(!accepts(&expired, expired.cert(), "hook.ns.svc"));
+        assert!(rustls::crypto::CryptoProvider::get_default().is_none(), "the library installs no provider");
+    }
+}

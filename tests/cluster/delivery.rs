@@ -1,0 +1,118 @@
+//! From the Secret to what a replica serves.
+
+use std::{fs, process::Command};
+
+use crate::support::*;
+
+#[test]
+fn a_renewal_reaches_every_replica_through_the_volume_without_the_kubelets_own_sync() {
+    for form in [Form::Library, Form::Sidecar] {
+        let hook = Hook::running("renew", form, 2, "");
+        let (traffic, start) = (Traffic::start(&hook), std::time::Instant::now());
+        for _ in 0..3 {
+            let before = hook.leaf();
+            hook.certkeel("rotate --wait").ok();
+            assert!(hook.leaf() != before && hook.all_serve(hook.leaf().as_ref()));
+        }
+        // No speed target: the kubelet's own syncs are 60 s apart or more, so three of them take two minutes.
+        assert!(start.elapsed().as_secs() < 60);
+        traffic.assert_none_failed();
+        assert_eq!((hook.restarts(), hook.cas().len()), (0, 1));
+    }
+}
+
+#[test]
+fn direct_delivery_writes_the_files_for_a_sidecars_webhook() {
+    let hook = Hook::running("direct", Form::Sidecar, 2, "--delivery=direct");
+    let (ca, traffic) = (hook.ca(), Traffic::start(&hook));
+    hook.certkeel("rotate --ca --wait").ok();
+    hook.until_replaced(&ca);
+    traffic.assert_none_failed();
+    assert!(hook.pods().iter().all(|pod| pod["metadata"]["annotations"]["certkeel.io/wake"].is_null()));
+}
+
+#[test]
+fn a_pod_that_may_not_be_annotated_still_gets_its_certificate_by_the_kubelets_sync() {
+    let hook = Hook::new("nopatch", Form::Sidecar, 0, "");
+    apply(&hook.manifests());
+    hook.revoke("patch", "pods");
+    hook.scale(1);
+    hook.until_admitting();
+    assert_eq!(hook.restarts(), 0);
+    assert!(hook.logs().contains("cannot patch pods"));
+    assert!(hook.pods()[0]["metadata"]["annotations"].is_null());
+}
+
+/// The example as a local process that reads a plain directory, which the test fills.
+fn reading(hook: &Hook, mut command: Command) -> (tempfile::TempDir, Process, String, impl Fn(&Issued) -> bool) {
+    let (directory, port) = (tempfile::tempdir().unwrap(), free_port());
+    command.env("CERTKEEL_CERT_DIR", directory.path()).env("CERTKEEL_INJECT_ONLY", "true");
+    let (replica, health) = hook.as_replica(command.env("WEBHOOK_ADDR", format!("127.0.0.1:{port}")));
+    let serves = move |leaf: &Issued| {
+        tls(&format!("127.0.0.1:{port}"), &hook.host(), &hook.bundle()).is_some_and(|stream| leaf_of(&stream) == leaf.der())
+    };
+    (directory, replica, health, serves)
+}
+
+fn write_pair(directory: &std::path::Path, cert: &str, key: &str) {
+    fs::create_dir_all(directory).unwrap();
+    fs::write(directory.join("tls.crt"), cert).unwrap();
+    fs::write(directory.join("tls.key"), key).unwrap();
+}
+
+fn with_foreign_secret(label: &str) -> (Hook, Issued) {
+    let (hook, ca) = (Hook::new(label, Form::Sidecar, 1, "--inject-only"), new_ca("/CN=ca", P256, None));
+    let leaf = ca.leaf("/CN=first", &hook.host(), P256);
+    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    hook.install_without_pods(None);
+    (hook, ca)
+}
+
+#[test]
+fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
+    let (hook, ca) = with_foreign_secret("badfiles");
+    let (directory, replica, health, serves) = reading(&hook, program("examples/webhook"));
+    let (directory, fresh) = (directory.path(), || ca.leaf("/CN=next", &hook.host(), P256));
+    let mut good = fresh();
+    write_pair(directory, &good.cert, &good.key);
+    until("the first pair", || serves(&good));
+
+    let huge = "x".repeat(2 << 20);
+    for complaint in ["no PEM block with a certificate", "cut short", "does not match", "2097152 bytes"] {
+        let (other, seen) = (fresh(), replica.log().matches(complaint).count());
+        let spoiled = match complaint {
+            "cut short" => &other.cert[..200],
+            "does not match" => &other.cert,
+            "2097152 bytes" => &huge,
+            _ => "",
+        };
+        fs::write(directory.join("tls.crt"), spoiled).unwrap();
+        until(complaint, || replica.log().matches(complaint).count() > seen);
+        assert!(serves(&good) && http_get(&health, "/readyz").0 == 200);
+        good = other;
+        write_pair(directory, &format!("\u{feff}subject\r\n{}", good.cert.replace('\n', "\r\n")), &good.traditional_key());
+        until("the next good pair", || serves(&good));
+    }
+    fs::remove_dir_all(directory).unwrap();
+    assert!(serves(&good));
+    good = fresh();
+    write_pair(directory, &good.cert, &good.key);
+    until("the pair in the new directory", || serves(&good));
+    assert!(!replica.log().contains("PRIVATE") && !replica.log().contains(good.key.lines().nth(1).unwrap()));
+}
+
+#[test]
+fn polling_takes_over_with_one_warning_when_inotify_is_exhausted() {
+    let (hook, ca) = with_foreign_secret("inotify");
+    // The limit is that of a user namespace of its own, so nothing else on the machine feels it.
+    let mut command = Command::new("unshare");
+    command.args(["-Ur", "sh", "-c", "echo 0 >/proc/sys/user/max_inotify_instances && exec \"$0\""]);
+    command.arg(program("examples/webhook").get_program());
+    let (directory, replica, _, serves) = reading(&hook, command);
+    for _ in 0..3 {
+        let leaf = ca.leaf("/CN=next", &hook.host(), P256);
+        write_pair(directory.path(), &leaf.cert, &leaf.key);
+        until("the pair", || serves(&leaf));
+    }
+    assert_eq!(replica.log().matches("polling").count(), 1);
+}

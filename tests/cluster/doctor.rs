@@ -1,0 +1,76 @@
+//! Each of doctor's findings, provoked.
+
+use crate::support::*;
+
+#[track_caller]
+fn assert_finds(hook: &Hook, code: &str, detail: &str) {
+    let ran = hook.certkeel("doctor");
+    let mut lines = ran.out.lines().skip_while(|line| !(line.starts_with(&format!("error {code}: ")) && line.contains(detail)));
+    assert!(lines.nth(1).is_some_and(|line| line.starts_with("  fix: ")) && ran.code == 1, "{code}, {detail}: {ran:?}");
+}
+
+#[test]
+fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
+    let hook = Hook::running("doctor", Form::Sidecar, 1, "");
+    assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
+    let provoke = |path: &str, pointer: &str, value: Value, code: &str, detail: &str| {
+        let before = get(path).pointer(pointer).cloned();
+        patch(path, json!([{"op": "add", "path": pointer, "value": value}]));
+        assert_finds(&hook, code, detail);
+        patch(path, json!([{"op": if before.is_some() { "add" } else { "remove" }, "path": pointer, "value": before}]));
+    };
+    let (target, service) = (hook.target(), hook.path("services/hook"));
+    let annotations = json!({"cert-manager.io/inject-ca-from": "a/b"});
+    provoke(&target, "/metadata/annotations", annotations, "RivalInjector", "cert-manager.io/inject-ca-from");
+    provoke(&target, "/webhooks/0/clientConfig/service/port", 444.into(), "WrongPort", "calls port 444");
+    provoke(&service, "/spec/ports/0/targetPort", 9797.into(), "WrongPort", "TLS is served on 8443");
+    provoke(&service, "/spec/ports/0/targetPort", "web".into(), "WrongPort", "no container names");
+    patch(&hook.deployment(), json!({"spec": {"paused": true}}));
+    let pod = "/spec/template/spec";
+    provoke(&hook.deployment(), &format!("{pod}/containers/0/volumeMounts/0/subPath"), "tls.crt".into(), "MountNeverUpdates", "subPath");
+    provoke(&hook.deployment(), &format!("{pod}/initContainers/0/volumeMounts"), json!([]), "MountNeverUpdates", "not mounted");
+    until("a clean bill", || hook.certkeel("doctor").out.starts_with("No findings"));
+
+    patch(&hook.deployment(), json!([{"op": "remove", "path": format!("{pod}/volumes/0/secret/optional")}]));
+    assert!(hook.certkeel("doctor").ok().starts_with("warning MountNotOptional"));
+    let mut unnamed = hook.configuration("Mutating", &hook.ns);
+    unnamed["webhooks"][0]["rules"] = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": ["*"]}]);
+    unnamed["webhooks"][0]["objectSelector"] = json!({});
+    hook.revoke("create", "secrets");
+    patch(&hook.path("secrets/hook-tls"), json!({"immutable": true}));
+    create(MUTATING, &unnamed);
+    assert_finds(&hook, "TargetNotNamed", "MutatingWebhookConfiguration");
+    assert_finds(&hook, "BlocksItself", "Secrets and Lease and Pods");
+    assert_finds(&hook, "MissingPermission", "cannot create secrets");
+    assert_finds(&hook, "MountNeverUpdates", "immutable");
+}
+
+#[test]
+fn it_examines_the_certificate_of_a_webhook_that_does_not_use_certkeel() {
+    let mut hook = Hook::new("plain", Form::Bare, 1, "");
+    hook.keys = ["cert", "key", "ca"];
+    assert_finds(&hook, "NoService", "does not exist");
+    let mut objects = hook.manifests();
+    pod_spec(&mut objects)["volumes"][0]["secret"]["secretName"] = "their-cert".into();
+    apply(&objects);
+    assert_finds(&hook, "NoCertificate", "their-cert");
+    assert_finds(&hook, "NoReadyEndpoint", "hook");
+
+    let ca = new_ca("/CN=ca", P256, None);
+    let good = ca.leaf("/CN=good", &hook.host(), P256);
+    let store = |cert: &Issued, key: &Issued| hook.put_secret("their-cert", &[("cert", &cert.cert), ("key", &key.key)]);
+    store(&good, &good);
+    assert_finds(&hook, "NotTrusted", &hook.ns);
+    hook.set_bundle(&ca.cert);
+    hook.until_admitting();
+    assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
+
+    let misnamed = ca.leaf("/CN=x", "elsewhere.example.com", P256);
+    store(&misnamed, &misnamed);
+    assert_finds(&hook, "WrongNames", &hook.host());
+    store(&good, &misnamed);
+    assert_finds(&hook, "KeyMismatch", "does not match");
+    let expired = ca.leaf("/CN=x", &hook.host(), &format!("{P256} {EXPIRED}"));
+    store(&expired, &expired);
+    assert_finds(&hook, "CertificateExpired", "2021-01-01");
+}

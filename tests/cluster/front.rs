@@ -1,0 +1,51 @@
+//! The sidecar ending TLS for a plain HTTP webhook.
+
+use std::{io::Read, process::Command};
+
+use crate::support::*;
+
+fn front(label: &str, webhook: impl FnOnce(u16) -> Process) -> (Hook, Process, Process, String) {
+    let (hook, port, plain) = (Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1"), free_port(), free_port());
+    hook.install_without_pods(Some(port));
+    let (webhook, (front, _)) = (webhook(plain), hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}")));
+    hook.until_called();
+    (hook, webhook, front, format!("127.0.0.1:{port}"))
+}
+
+fn test_webhook(port: u16) -> Process {
+    Process::start(program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{port}")))
+}
+
+#[test]
+fn the_python_example_admits_and_an_open_connection_survives_a_rotation() {
+    let python = |port: u16| Process::start(Command::new("python3").args(["examples/python/webhook.py", &port.to_string()]));
+    let (hook, _webhook, _front, address) = front("python", python);
+    let connect = || tls(&address, "127.0.0.1", &hook.bundle()).unwrap();
+    let (mut open, traffic) = (connect(), Traffic::start(&hook));
+    hook.certkeel("rotate --wait").ok();
+    until("the new leaf", || leaf_of(&connect()) != leaf_of(&open));
+    send_review(&mut open, "/validate");
+    assert!(read_review(&mut open));
+    traffic.assert_none_failed();
+}
+
+#[test]
+fn sigterm_drains_a_request_in_flight_and_closes_idle_connections() {
+    let (hook, _webhook, mut front, address) = front("drain", test_webhook);
+    let [mut idle, mut busy] = [(); 2].map(|()| tls(&address, "127.0.0.1", &hook.bundle()).unwrap());
+    send_review(&mut busy, "/slow");
+    signal(front.pid(), "TERM");
+    assert_eq!(idle.read(&mut [0]).unwrap(), 0);
+    assert!(dial(&address).is_none() && read_review(&mut busy));
+    assert_eq!(front.wait(), 0);
+}
+
+#[test]
+fn stalled_handshakes_are_limited_and_timed_out_and_lock_nobody_out() {
+    let (hook, _webhook, _front, address) = front("stall", test_webhook);
+    let mut stalled: Vec<_> = (0..300).map(|_| dial(&address).unwrap()).collect();
+    assert!(tls(&address, "127.0.0.1", &hook.bundle()).is_some());
+    stalled[0].set_nonblocking(true).unwrap();
+    assert_eq!(stalled[0].read(&mut [0]).unwrap(), 0, "the oldest has already made room");
+    assert_eq!(stalled[299].read(&mut [0]).unwrap(), 0, "the newest runs into the timeout");
+}

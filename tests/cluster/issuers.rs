@@ -1,0 +1,84 @@
+//! Other issuers, other keys, and `ensure`.
+
+use crate::support::*;
+
+#[test]
+fn inject_only_follows_another_issuer_through_a_change_of_ca() {
+    for (form, delivery) in [(Form::Library, ""), (Form::Sidecar, "--delivery=direct")] {
+        let hook = Hook::new("other", form, 2, &format!("--inject-only {delivery}"));
+        let issue = || {
+            let ca = new_ca("/CN=ca", P256, None);
+            let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
+            hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+            ca.der()
+        };
+        apply(&hook.manifests());
+        until("the wait to be logged", || hook.logs().contains("another issuer to fill Secret hook-tls"));
+        let ca = issue();
+        hook.until_admitting();
+        let traffic = Traffic::start(&hook);
+        issue();
+        hook.until_replaced(&ca);
+        traffic.assert_none_failed();
+        assert!(hook.writes("secrets").is_empty());
+    }
+}
+
+#[test]
+fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
+    let hook = Hook::new("own-ca", Form::Sidecar, 2, "--ca-secret=my-ca");
+    let put = |cert: &str, key: &str| hook.put_secret("my-ca", &[("tls.crt", cert), ("tls.key", key)]);
+    let root = new_ca("/DC=com/DC=example/CN=root", RSA, None);
+    let intermediate = new_ca("/DC=com/DC=example/CN=intermediate", P256, Some(&root));
+    put(&(intermediate.cert.clone() + &root.cert), &intermediate.traditional_key());
+    hook.install();
+    assert!(tls(&address(&hook.pods()[0], 8443), &hook.host(), &[root.der()]).is_some(), "the chain leads to the root");
+
+    let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
+    let (expired, no_ca) = (new_ca("/CN=old", &format!("{P256} {EXPIRED}"), None), root.leaf("/CN=x", "x", P256));
+    for (cert, key, why) in [(&expired, &expired, "expired"), (&no_ca, &no_ca, "not a CA"), (&root, &no_ca, "does not match")] {
+        put(&cert.cert, &key.key);
+        until(why, || {
+            let message = hook.until_degraded("InvalidCaSecret");
+            message.contains("Secret my-ca") && message.contains(why)
+        });
+        assert_eq!(hook.leaf(), leaf);
+    }
+    put(&root.cert, &root.traditional_key());
+    hook.until_replaced(&intermediate.der());
+    assert_eq!(hook.bundle(), [root.der()]);
+    assert!(!get(&hook.path("secrets/hook-tls-ca"))["data"].to_string().contains(".key"), "the user's key is not copied");
+    assert!(hook.certkeel("rotate --ca").err.contains("my-ca"));
+    traffic.assert_none_failed();
+}
+
+#[test]
+fn ensure_can_run_twice_and_twice_at_once_and_beside_a_leader() {
+    let hook = Hook::new("ensure", Form::Sidecar, 1, "");
+    hook.install_without_pods(None);
+    let (mut one, mut two) = (hook.local("ensure").0, hook.local("ensure").0);
+    assert_eq!([one.wait(), two.wait()], [0, 0]);
+    assert_eq!((one.log() + &two.log()).matches("issued leaf").count(), 1);
+    assert_eq!((hook.cas().len(), hook.bundle(), hook.holder()), (1, hook.cas(), String::new()));
+    let writes = || hook.writes("secrets").len() + hook.writes("validatingwebhookconfigurations").len();
+    let before = writes();
+    assert_eq!(hook.local("ensure").0.wait(), 0);
+    let (leader, _) = hook.local("run");
+    leader.until_logged("holds Lease");
+    assert_eq!((hook.local("ensure").0.wait(), writes()), (0, before));
+}
+
+#[test]
+fn every_key_type_works_for_a_url_webhook_with_an_ip_name() {
+    for (kind, shown) in [("ecdsa-p256", "P-256"), ("ecdsa-p384", "P-384"), ("rsa-2048", "(2048 bit)"), ("rsa-4096", "(4096 bit)")] {
+        let flags = format!("--key-type={kind} --client-auth --ip-address=127.0.0.1 --cert-name=c.pem --key-name=k.pem");
+        let (hook, port, plain) = (Hook::new(kind, Form::Sidecar, 1, &flags), free_port(), free_port());
+        hook.install_without_pods(Some(port));
+        let _webhook = Process::start(program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain}")));
+        let _front = hook.local(&format!("run --listen 127.0.0.1:{port} --forward 127.0.0.1:{plain}"));
+        hook.until_called();
+        let leaf = describe(&hook.stored("hook-tls", "c.pem"));
+        assert!([shown, "IP Address:127.0.0.1", "TLS Web Client Authentication"].iter().all(|it| leaf.contains(it)), "{leaf}");
+        assert!(describe(&hook.stored("hook-tls", "ca.crt")).contains(shown));
+    }
+}

@@ -1,0 +1,17 @@
+//! Scenarios on a real API server and kubelet. `make test` starts the lab for them.
+
+mod adoption;
+mod delivery;
+mod doctor;
+mod front;
+mod install;
+mod issuers;
+mod library;
+mod packaging;
+mod policy;
+mod rotation;
+mod status;
+#[path = "../support/mod.rs"]
+mod support;
+mod targets;
+mod whole_cluster;

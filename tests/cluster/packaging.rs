@@ -1,0 +1,59 @@
+//! The Helm chart.
+
+use crate::support::*;
+
+fn objects(yaml: &str) -> Vec<Value> {
+    let json = tool("kubectl patch --local --type merge -p {} -o json -f -", yaml).ok();
+    serde_json::Deserializer::from_str(&json).into_iter().map(Result::unwrap).collect()
+}
+
+#[test]
+fn the_chart_installs_upgrades_under_traffic_rolls_back_and_leaves_nothing() {
+    let hook = Hook::new("helm", Form::Bare, 2, "");
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]});
+    let values = json!({"extraArgs": ["--settle=2s"], "webhook": {
+        "image": "test-webhook:1", "args": ["--tls-cert-file=/certs/tls.crt", "--tls-key-file=/certs/tls.key"], "rules": [rule],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": hook.ns}},
+    }});
+    let helm = |line: &str| tool(&format!("helm -n {} {line}", hook.ns), &values.to_string()).ok();
+    let settled = || {
+        until("the old Pods to go", || list(&hook.path("pods")).len() == 2);
+        hook.certkeel("status --wait").ok();
+    };
+    assert!(helm("version").contains("v4."));
+    helm("lint --strict config/chart -f -");
+    helm("install hook config/chart --wait -f -");
+    hook.until_called();
+    let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
+    helm("upgrade hook config/chart --wait -f - --set forwardPort=8080 --set webhook.args={--plain=127.0.0.1:8080}");
+    settled();
+    helm("rollback hook 1 --wait");
+    settled();
+    traffic.assert_none_failed();
+    assert_eq!((hook.leaf(), hook.events("CaBundleRepaired").len()), (leaf, 0));
+    assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
+    helm("uninstall hook");
+    until("nothing to be left", || [hook.path("pods"), hook.path("secrets")].iter().all(|it| list(it).is_empty()) && get(&hook.lease()).is_null());
+}
+
+#[test]
+fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
+    let parent = tempfile::tempdir().unwrap();
+    let write = |path: &str, text: &str| std::fs::write(parent.path().join(path), text).unwrap();
+    let place = parent.path().display();
+    tool(&format!("mkdir {place}/charts {place}/templates"), "").ok();
+    tool(&format!("cp -r config/chart {place}/charts/certkeel"), "").ok();
+    write("Chart.yaml", "{apiVersion: v2, name: parent, version: 1.0.0, dependencies: [{name: certkeel, version: 0.1.0}]}");
+    write("values.yaml", "certkeel: {crds: [things.example.com]}");
+    let include = |name: &str| format!("{{{{- include \"certkeel.{name}\" .Subcharts.certkeel | nindent 2 }}}}");
+    let pod = format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: p}}\nspec:\n  initContainers:\n{}\n  volumes:\n{}\n", include("sidecar"), include("volume"));
+    write("templates/pod.yaml", &pod);
+    let mut rendered = objects(&tool(&format!("helm template example-webhook {place} -n certkeel-example"), "").ok());
+    let spec = find(&mut rendered, "Pod")["spec"].take();
+    assert!(items(&spec["initContainers"][0]["args"]).contains(&"--crd=things.example.com".into()));
+    assert_eq!(spec["volumes"][0]["secret"], json!({"secretName": "example-webhook-tls", "optional": true}));
+    let mut base = objects(&tool("kustomize build config/base", "").ok());
+    for kind in ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "Role", "RoleBinding"] {
+        assert_eq!(find(&mut rendered, kind), find(&mut base, kind));
+    }
+}

@@ -1,0 +1,67 @@
+//! The admission policy refuses every write that certkeel does not need.
+
+use crate::support::*;
+
+#[test]
+fn the_service_account_can_write_only_what_certkeel_needs() {
+    let mut hook = Hook::new("policy", Form::Sidecar, 2, "");
+    let mut mutating = hook.configuration("Mutating", &hook.ns);
+    let mut other = mutating["webhooks"][0].clone();
+    (other["name"], other["objectSelector"]) = ("other.example.com".into(), json!({"matchLabels": {"never": "true"}}));
+    other["clientConfig"]["service"]["name"] = "other".into();
+    mutating["webhooks"].as_array_mut().unwrap().push(other);
+    let api_service = hook.api_service();
+    hook.extra = vec![mutating, hook.crd("things", true)];
+    hook.flags.push(format!("--api-service={}", name(&api_service)));
+    hook.install();
+    create(API_SERVICES, &api_service);
+    until("the APIService's bundle", || !bundle_of(&format!("{API_SERVICES}/{}", name(&api_service))).is_empty());
+
+    let (ns, pods) = (&hook.ns, hook.pods());
+    let (own, sibling) = (name(&pods[0]), name(&pods[1]));
+    let token = tool(&format!("kubectl create token hook -n {ns} --bound-object-kind Pod --bound-object-name {own}"), "").ok();
+    let try_as_pod = |line: &str, input: &str| tool(&format!("kubectl --token {token} -n {ns} --dry-run=server {line}"), input);
+    let edit = |object: &str, steps: Value| try_as_pod(&format!("patch {object} --type json --patch-file /dev/stdin"), &steps.to_string());
+    let set = |object: &str, path: &str, value: Value| edit(object, json!([{"op": "add", "path": path, "value": value}]));
+    let make = |version: &str, kind: &str, name: &str, rest: Value| {
+        let mut object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "annotations": {"kubernetes.io/service-account.name": "hook"}}});
+        object.as_object_mut().unwrap().extend(rest.as_object().cloned().unwrap_or_default());
+        try_as_pod("create --validate=false -f -", &object.to_string())
+    };
+    let (validating, mutating) = (format!("validatingwebhookconfiguration/{ns}"), format!("mutatingwebhookconfiguration/{ns}"));
+    let (crd, api, pod) = (format!("crd/things.{ns}.example.com"), format!("apiservice/{}", name(&api_service)), format!("pod/{own}"));
+    let (bundle, conversion) = (json!(encoded(&new_ca("/CN=x", P256, None).cert)), "/spec/conversion/webhook/clientConfig");
+
+    set(&validating, "/webhooks/0/clientConfig/caBundle", bundle.clone()).ok();
+    set(&mutating, "/webhooks/0/clientConfig/caBundle", bundle.clone()).ok();
+    set(&crd, &format!("{conversion}/caBundle"), bundle.clone()).ok();
+    set(&api, "/spec/caBundle", bundle.clone()).ok();
+    set(&pod, "/metadata/annotations/certkeel.io~1wake", "x".into()).ok();
+    let insecure = json!([{"op": "remove", "path": "/spec/caBundle"}, {"op": "add", "path": "/spec/insecureSkipTLSVerify", "value": true}]);
+    let refused = [
+        set(&validating, "/webhooks/0/failurePolicy", "Ignore".into()),
+        set(&validating, "/webhooks/0/rules", json!([])),
+        set(&validating, "/webhooks/0/clientConfig/service/name", "evil".into()),
+        set(&validating, "/webhooks/0/matchConditions", json!([{"name": "x", "expression": "false"}])),
+        set(&validating, "/webhooks", json!([])),
+        set(&validating, "/metadata/labels/x", "y".into()),
+        set(&mutating, "/webhooks/1/clientConfig/caBundle", bundle),
+        edit(&mutating, json!([{"op": "move", "from": "/webhooks/1", "path": "/webhooks/0"}])),
+        set(&crd, "/spec/versions/1/served", false.into()),
+        set(&crd, &format!("{conversion}/service/name"), "evil".into()),
+        set(&crd, "/spec/conversion", json!({"strategy": "None"})),
+        set(&api, "/spec/service/name", "evil".into()),
+        edit(&api, insecure),
+        set(&pod, "/metadata/annotations/other", "x".into()),
+        set(&pod, "/metadata/labels/x", "y".into()),
+        set(&pod, "/metadata/finalizers", json!(["example.com/x"])),
+        set(&pod, "/spec/containers/0/image", "evil".into()),
+        set(&format!("pod/{sibling}"), "/metadata/annotations/certkeel.io~1wake", "x".into()),
+        make("v1", "Secret", "third", Value::Null),
+        make("v1", "Secret", "hook-tls", json!({"type": "kubernetes.io/service-account-token"})),
+        make("coordination.k8s.io/v1", "Lease", "second", Value::Null),
+    ];
+    for (index, ran) in refused.iter().enumerate() {
+        assert!(ran.code == 1 && ran.err.contains("ValidatingAdmissionPolicy"), "write {index}: {ran:?}");
+    }
+}

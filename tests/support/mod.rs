@@ -1,0 +1,21 @@
+//! What the cluster tests, the soak and the benchmark share.
+
+// Each of the three uses a part.
+#![allow(dead_code, unused_imports)]
+
+mod api;
+mod certs;
+mod hook;
+mod install;
+mod net;
+mod process;
+mod traffic;
+
+pub use api::*;
+pub use certs::*;
+pub use hook::*;
+pub use install::*;
+pub use net::*;
+pub use process::*;
+pub use serde_json::{Value, json};
+pub use traffic::*;

@@ -1,0 +1,77 @@
+//! Talking to a replica directly.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    sync::{
+        Arc,
+        atomic::{AtomicU16, Ordering},
+    },
+    time::Duration,
+};
+
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+
+use super::Der;
+
+pub type TlsStream = StreamOwned<ClientConnection, TcpStream>;
+
+/// The lab has its own network, and these are below the ephemeral range.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(20000);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+pub fn dial(address: &str) -> Option<TcpStream> {
+    let stream = TcpStream::connect_timeout(&address.parse().ok()?, Duration::from_secs(3)).ok()?;
+    stream.set_read_timeout(Some(Duration::from_secs(30))).and_then(|()| stream.set_nodelay(true)).ok()?;
+    Some(stream)
+}
+
+/// The status and the body. The status is 0 if nothing listens.
+pub fn http_get(address: &str, path: &str) -> (u16, String) {
+    let exchange = || {
+        let (mut stream, mut answer) = (dial(address)?, String::new());
+        write!(stream, "GET {path} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n").ok()?;
+        stream.read_to_string(&mut answer).ok()?;
+        Some((answer.get(9..12)?.parse().ok()?, answer.split_once("\r\n\r\n")?.1.to_owned()))
+    };
+    exchange().unwrap_or_default()
+}
+
+/// A finished handshake with a server that one of `cas` vouches for.
+pub fn tls(address: &str, host: &str, cas: &[Der]) -> Option<TlsStream> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(cas.iter().cloned());
+    let config = Arc::new(ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider())).with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth());
+    let mut stream = StreamOwned::new(ClientConnection::new(config, host.to_owned().try_into().ok()?).ok()?, dial(address)?);
+    stream.conn.complete_io(&mut stream.sock).ok()?;
+    Some(stream)
+}
+
+pub fn leaf_of(stream: &TlsStream) -> Der {
+    stream.conn.peer_certificates().unwrap()[0].clone()
+}
+
+pub fn send_review(stream: &mut impl Write, path: &str) {
+    let body = r#"{"request":{"uid":"1","object":{"data":{}}}}"#;
+    let request = format!("POST {path} HTTP/1.1\r\nhost: x\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    stream.write_all(request.as_bytes()).unwrap();
+}
+
+/// Reads one answer, and says whether it admits.
+pub fn read_review(stream: &mut impl Read) -> bool {
+    let (mut answer, mut buffer) = (Vec::new(), [0; 1024]);
+    while !answer.ends_with(b"}") {
+        match stream.read(&mut buffer) {
+            Ok(read @ 1..) => answer.extend_from_slice(&buffer[..read]),
+            _ => return false,
+        }
+    }
+    String::from_utf8_lossy(&answer).replace(' ', "").contains(r#""allowed":true"#)
+}
+
+/// The value of one series in a `/metrics` page.
+pub fn metric(page: &str, series: &str) -> Option<f64> {
+    page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+}

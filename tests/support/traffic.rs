@@ -1,0 +1,78 @@
+//! Admission requests. The test webhooks close every connection, so each request is a new handshake.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    thread::JoinHandle,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+
+use super::{Hook, call, until};
+
+/// About 20 requests a second, until dropped.
+pub struct Traffic {
+    stop: Arc<AtomicBool>,
+    sent: Arc<AtomicUsize>,
+    failures: Option<JoinHandle<Vec<String>>>,
+}
+
+/// A dry-run ConfigMap with one key, which the configuration named `probe` is called for.
+pub fn review(ns: &str, probe: &str, key: &str) -> Result<Value, String> {
+    let object = json!({"metadata": {"name": "probe", "labels": {"probe": probe}}, "data": {key: "x"}});
+    call("POST", &format!("/api/v1/namespaces/{ns}/configmaps?dryRun=All"), Some(&object))
+}
+
+impl Traffic {
+    pub fn start(hook: &Hook) -> Self {
+        let (stop, sent, ns) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)), hook.ns.clone());
+        let (stopped, count) = (stop.clone(), sent.clone());
+        let failures = std::thread::spawn(move || {
+            let mut failures = Vec::new();
+            while !stopped.load(Relaxed) {
+                // Every other request must be denied, so that a hook that is not called fails too.
+                let bad = count.fetch_add(1, Relaxed) % 2 == 1;
+                match review(&ns, &ns, if bad { "password" } else { "colour" }) {
+                    Ok(_) if !bad => {}
+                    Err(error) if bad && error.contains("denied the request") => {}
+                    other => failures.push(format!("{} {:?}", jiff::Timestamp::now(), other.map(|_| "admitted"))),
+                }
+                std::thread::sleep(Duration::from_millis(45));
+            }
+            failures
+        });
+        Self { stop, sent, failures: Some(failures) }
+    }
+
+    pub fn sent(&self) -> usize {
+        self.sent.load(Relaxed)
+    }
+
+    pub fn let_through(&self, requests: usize) {
+        let goal = self.sent() + requests;
+        until("more requests", || self.sent() >= goal);
+    }
+
+    /// The number sent, and the failures.
+    pub fn finish(mut self) -> (usize, Vec<String>) {
+        self.let_through(10);
+        self.stop.store(true, Relaxed);
+        let failures = self.failures.take().unwrap().join().unwrap();
+        (self.sent(), failures)
+    }
+
+    #[track_caller]
+    pub fn assert_none_failed(self) {
+        let (sent, failures) = self.finish();
+        assert!(failures.is_empty(), "{} of {sent} admissions failed, first: {}", failures.len(), failures[0]);
+    }
+}
+
+impl Drop for Traffic {
+    fn drop(&mut self) {
+        self.stop.store(true, Relaxed);
+    }
+}
