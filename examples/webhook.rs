@@ -58,7 +58,8 @@ async fn serve(listener: TcpListener, tls: TlsAcceptor) -> Result<(), AnyError> 
 
 async fn review(request: Request<Incoming>) -> Result<Response<String>, AnyError> {
     let mutating = request.uri().path() == "/mutate";
-    let review: Value = serde_json::from_slice(&Limited::new(request.into_body(), 8 << 20).collect().await?.to_bytes())?;
+    let review: Value =
+        serde_json::from_slice(&Limited::new(request.into_body(), 8 << 20).collect().await?.to_bytes())?;
     let object = &review["request"]["object"];
     let mut response = json!({"uid": review["request"]["uid"], "allowed": true});
     if mutating {

@@ -13,7 +13,9 @@ use crate::{
     context::Context,
     election::Seat,
     health::{self, Health, Metrics},
-    leader, net, replica,
+    leader, net,
+    plan::Fault,
+    replica,
 };
 
 /// An install may create the Pod a moment before its RoleBinding.
@@ -37,6 +39,7 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
 
     let mut services = JoinSet::new();
     services.spawn(recording);
+    services.spawn(context.api.clone().keep_time(context.settings.secret.clone()));
     listener.map(|listener| services.spawn(health::server::serve(listener, context.clone())));
     context.cache.watch_for_replica(&mut services);
     tokio::spawn(supervise(context.clone(), services, stop));
@@ -77,7 +80,8 @@ async fn supervise(context: Arc<Context>, mut services: JoinSet<()>, stop: Cance
 
 /// Waits for the API server's answer. Returns the kinds that we lack optional access to.
 async fn check_permissions(context: &Context) -> Result<BTreeSet<Kind>, Error> {
-    let Context { api, settings, .. } = context;
+    let Context { api, settings, cache, .. } = context;
+    let reads_work = || cache.read(|view| view.lease.is_read() && view.faults.values().all(Fault::is_refusal));
     for attempt in 0.. {
         match permissions::missing_for_us(api, permissions::needed(settings)).await {
             Ok(missing) => {
@@ -91,7 +95,8 @@ async fn check_permissions(context: &Context) -> Result<BTreeSet<Kind>, Error> {
                     return Err(Error::Permissions(format!("the service account lacks permissions:\n{explained}")));
                 }
             }
-            Err(fault) if fault.is_refusal() || fault.is_stale_read() => {
+            // If reads work, it is the review that hangs, perhaps in our own fail-closed hook.
+            Err(fault) if fault.is_refusal() || fault.is_stale_read() || attempt > 0 && reads_work() => {
                 tracing::warn!("going on without checking our permissions: {fault}");
                 break;
             }

@@ -36,14 +36,16 @@ impl Webhook {
             }
             published => published?,
         };
-        let published = published.filter(|flags| given.text("secret").is_none_or(|name| flags.get("secret") == Some(&name)));
+        let published =
+            published.filter(|flags| given.text("secret").is_none_or(|name| flags.get("secret") == Some(&name)));
         let (mut flags, uses_certkeel) = match &published {
             Some(flags) => (flags.clone(), true),
             None => guess(&api, &asked, given.text("secret")).await?,
         };
         flags.extend([("service".into(), asked.service.clone()), ("namespace".into(), asked.namespace.clone())]);
         let settings = Settings::from_flags(|flag| flags.get(flag).cloned()).and_then(|it| it.check().map(|()| it));
-        let settings = settings.map_err(|error| Error::Cluster(format!("the webhook's own settings are wrong: {error}")))?;
+        let settings =
+            settings.map_err(|error| Error::Cluster(format!("the webhook's own settings are wrong: {error}")))?;
         Ok(Self { api, settings: Arc::new(Settings { pod_name: None, ..settings }), published, uses_certkeel })
     }
 
@@ -61,7 +63,9 @@ pub async fn templates(api: &Api, service: &Value) -> Result<Vec<Value>, Fault> 
     let mut found = Vec::new();
     for kind in Kind::WORKLOADS {
         let workloads = api.list::<Value>(kind, "").await?;
-        found.extend(workloads.iter().map(|it| it["spec"]["template"].clone()).filter(|it| objects::selects(service, it)));
+        found.extend(
+            workloads.iter().map(|it| it["spec"]["template"].clone()).filter(|it| objects::selects(service, it)),
+        );
     }
     if found.is_empty() {
         found.extend(api.list::<Value>(Kind::POD, "").await?.into_iter().filter(|pod| objects::selects(service, pod)));
@@ -72,17 +76,21 @@ pub async fn templates(api: &Api, service: &Value) -> Result<Vec<Value>, Fault> 
 async fn guess(api: &Api, asked: &Settings, secret: Option<String>) -> Result<(Flags, bool), Fault> {
     let service: Value = api.get(Kind::SERVICE, &asked.service).await?.unwrap_or_default();
     let templates = templates(api, &service).await.unwrap_or_default();
-    let containers = || templates.iter().flat_map(|template| pod::containers(&template["spec"]).map(move |it| (template, it)));
+    let containers =
+        || templates.iter().flat_map(|template| pod::containers(&template["spec"]).map(move |it| (template, it)));
     let configured = containers().find_map(|(_, container)| pod::certkeel_flags(container, &asked.service));
     let uses_certkeel = configured.is_some();
     let mut flags = configured.unwrap_or_default();
     flags.retain(|flag, value| flag != "health-addr" && !value.contains("$("));
     if !uses_certkeel {
-        let mounts = containers().flat_map(|(template, container)| tls_files::likely_mounts(&template["spec"], container));
+        let mounts =
+            containers().flat_map(|(template, container)| tls_files::likely_mounts(&template["spec"], container));
         flags.extend(mounts.take(1).map(|mount| ("secret".into(), mount.secret)));
     }
     flags.extend(secret.map(|name| ("secret".into(), name)));
-    if !uses_certkeel && let Some(secret) = api.get::<RawSecret>(Kind::SECRET, flags.get("secret").unwrap_or(&asked.secret)).await? {
+    if !uses_certkeel
+        && let Some(secret) = api.get::<RawSecret>(Kind::SECRET, flags.get("secret").unwrap_or(&asked.secret)).await?
+    {
         let keys = tls_files::layout_of(&secret.keys().collect::<Vec<_>>()).unwrap_or_default();
         flags.extend([("cert-name".into(), keys.cert), ("key-name".into(), keys.key), ("ca-name".into(), keys.ca)]);
     }

@@ -38,10 +38,12 @@ async fn until_done(context: &Context, awaited: &mut String) -> Result<(), Error
         let provisioned = conditions::provisioned(&view, settings, &mut Alarm::new(now), now.wall);
         if let Some(lead) = lead {
             let passing = [Cause::StaleCertificate, Cause::ForeignCertificateExpiring];
-            if let Some(problem) = lead.problems.iter().find(|problem| !passing.iter().any(|cause| problem.is(*cause))) {
+            if let Some(problem) = lead.problems.iter().find(|problem| !passing.iter().any(|cause| problem.is(*cause)))
+            {
                 return Err(Error::Cluster(problem.message.clone()));
             }
-            let stranger = view.world.pair().is_some() && view.world.serving.get().is_some_and(|it| it.origin == Origin::Stranger);
+            let stranger =
+                view.world.pair().is_some() && view.world.serving.get().is_some_and(|it| it.origin == Origin::Stranger);
             let finished = lead.idle && matches!(lead.stage, Stage::Steady | Stage::Retiring);
             match provisioned {
                 Ok(()) if finished => return Ok(()),
@@ -50,7 +52,8 @@ async fn until_done(context: &Context, awaited: &mut String) -> Result<(), Error
                 }
                 _ => *awaited = lead.awaited.unwrap_or_else(|| "a write to go through".into()),
             }
-        } else if let Some(holder) = view.lease.get().and_then(|lease| lease.holder()).filter(|it| *it != seat.identity) {
+        } else if let Some(holder) = view.lease.get().and_then(|lease| lease.holder()).filter(|it| *it != seat.identity)
+        {
             let current = view.world.serving.get().is_some_and(|secret| {
                 let due = secret.pair.as_ref().map(|pair| pair.cert().due(secret.origin == Origin::Issued));
                 !secret.renewal_requested && due.is_some_and(|due| now.wall < due)

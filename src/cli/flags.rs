@@ -93,7 +93,9 @@ impl Given<'_> {
     /// Whether the flag has the second of its two values. The first is the default.
     pub fn picks(&self, flag: &str, [usual, other]: [&str; 2]) -> Result<bool, Error> {
         match self.text(flag) {
-            Some(text) if text != usual && text != other => Err(Error::flag(flag, &text, &format!("use {usual} or {other}"))),
+            Some(text) if text != usual && text != other => {
+                Err(Error::flag(flag, &text, &format!("use {usual} or {other}")))
+            }
             text => Ok(text.as_deref() == Some(other)),
         }
     }
@@ -191,7 +193,13 @@ fn log_format() -> Arg {
 
 fn flag(name: &'static str, value: &'static str, help: &'static str) -> Arg {
     let variable = format!("CERTKEEL_{}", name.replace('-', "_").to_ascii_uppercase());
-    Arg::new(name).long(name).value_name(value).help(help).env(variable).hide_env_values(true).allow_negative_numbers(true)
+    Arg::new(name)
+        .long(name)
+        .value_name(value)
+        .help(help)
+        .env(variable)
+        .hide_env_values(true)
+        .allow_negative_numbers(true)
 }
 
 fn list(name: &'static str, value: &'static str, help: &'static str) -> Arg {

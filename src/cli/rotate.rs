@@ -6,12 +6,13 @@ use super::{Given, discover::Webhook, status, terminal};
 use crate::{
     Error,
     cluster::{Kind, View, secrets::ROTATE},
-    plan::{self, CaRequest, Ledger, Object, Origin, Stage},
+    plan::{self, CaRequest, Object, Origin, Stage},
     text::some_of,
 };
 
 pub async fn run(given: &Given<'_>) -> Result<(), Error> {
-    let (ca, force, wait, timeout) = (given.is_on("ca")?, given.is_on("force")?, given.is_on("wait")?, given.timeout()?);
+    let (ca, force, wait, timeout) =
+        (given.is_on("ca")?, given.is_on("force")?, given.is_on("wait")?, given.timeout()?);
     if force && !ca {
         return Err(Error::Settings("--force needs --ca, as in: certkeel rotate --ca --force".into()));
     }
@@ -37,7 +38,9 @@ pub async fn run(given: &Given<'_>) -> Result<(), Error> {
         }
         drop(views.wait_for(|view| view.world.version(object) != before.world.version(object)).await);
         loop {
-            let Some(next) = progress(&webhook, &views.borrow_and_update(), ca) else { return terminal::print("Done.\n") };
+            let Some(next) = progress(&webhook, &views.borrow_and_update(), ca) else {
+                return terminal::print("Done.\n");
+            };
             if next != awaited {
                 terminal::print(&format!("{}\n", crate::text::plain(&next)))?;
                 awaited = next;
@@ -58,7 +61,10 @@ async fn request(webhook: &Webhook, view: &View, ca: bool, force: bool) -> Resul
     }
     let name = &settings.secret;
     let Some(serving) = world.serving.get() else {
-        return refuse(format!("Secret {name} does not exist in namespace {}: check --service and -n", settings.namespace));
+        return refuse(format!(
+            "Secret {name} does not exist in namespace {}: check --service and -n",
+            settings.namespace
+        ));
     };
     if settings.inject_only || serving.origin == Origin::Stranger && serving.pair.is_some() && !settings.adopt {
         return refuse(format!("certkeel did not issue Secret {name}: ask its issuer, or run certkeel with --adopt"));
@@ -72,7 +78,9 @@ async fn request(webhook: &Webhook, view: &View, ca: bool, force: bool) -> Resul
             let forced = force || store.request == Some(CaRequest::Forced);
             (Object::Store, settings.ca_store(), &store.stored, if forced { "ca-force" } else { "ca" })
         }
-        None if force => return refuse(format!("Secret {} does not exist yet: see certkeel status", settings.ca_store())),
+        None if force => {
+            return refuse(format!("Secret {} does not exist yet: see certkeel status", settings.ca_store()));
+        }
         None => (Object::Serving, name.clone(), &serving.stored, "leaf"),
     };
     if let Some(why) = serving.stored.frozen.as_ref().or(stored.frozen.as_ref()) {
@@ -90,9 +98,10 @@ async fn request(webhook: &Webhook, view: &View, ca: bool, force: bool) -> Resul
 /// The stage and what it waits for, or `None` when the rotation is over.
 fn progress(webhook: &Webhook, view: &View, ca: bool) -> Option<String> {
     let (world, now) = (&view.world, webhook.api.now());
-    let plan = plan::plan(world, &webhook.settings, &Ledger::new(now.mono), now);
+    let plan = plan::observe(world, &webhook.settings, now);
     let store = world.store.get();
-    let pending = world.serving.get().is_none_or(|it| it.renewal_requested) || ca && store.is_none_or(|it| it.request.is_some());
+    let pending =
+        world.serving.get().is_none_or(|it| it.renewal_requested) || ca && store.is_none_or(|it| it.request.is_some());
     let settled = plan.stage == Stage::Steady && store.is_some_and(|store| store.list.all().count() == 1);
     if pending || ca && !settled {
         let stage = if plan.awaited.is_some() { format!("{:?}", plan.stage) } else { "Requested".into() };
@@ -102,5 +111,6 @@ fn progress(webhook: &Webhook, view: &View, ca: bool) -> Option<String> {
     let members = view.each_member().filter(|member| member.counted && member.ready && !member.terminating);
     let behind = members.filter(|member| member.pod.serves.as_ref().is_some_and(|chain| Some(chain.leaf()) != leaf));
     let behind: Vec<String> = behind.map(|member| member.pod.name.clone()).collect();
-    (!ca && !behind.is_empty()).then(|| format!("Delivering: waiting for Pod {} to serve the new leaf", some_of(&behind)))
+    (!ca && !behind.is_empty())
+        .then(|| format!("Delivering: waiting for Pod {} to serve the new leaf", some_of(&behind)))
 }

@@ -29,7 +29,8 @@ pub async fn run(given: &Given<'_>) -> Result<(), Error> {
     };
     let keel = settings.start().await?;
     let drain = CancellationToken::new();
-    let front = front.map(|(listener, forward)| tokio::spawn(front::serve(listener, keel.server_config(), forward, drain.clone())));
+    let front = front
+        .map(|(listener, forward)| tokio::spawn(front::serve(listener, keel.server_config(), forward, drain.clone())));
     tokio::select! {
         failure = keel.stopped() => return failure,
         () = signals.next() => drain.cancel(),
@@ -51,7 +52,11 @@ fn front_addresses(given: &Given<'_>) -> Result<Option<(SocketAddr, SocketAddr)>
     let (listen, text) = match (given.text("listen"), given.text("forward")) {
         (None, None) => return Ok(None),
         (Some(listen), Some(forward)) => (parse_address("listen", &listen)?, forward),
-        _ => return Err(Error::Settings("--listen and --forward go together, as in --listen :8443 --forward 127.0.0.1:8080".into())),
+        _ => {
+            return Err(Error::Settings(
+                "--listen and --forward go together, as in --listen :8443 --forward 127.0.0.1:8080".into(),
+            ));
+        }
     };
     let mut forward = parse_address("forward", &text)?;
     if forward.ip().is_unspecified() {

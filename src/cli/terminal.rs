@@ -20,7 +20,9 @@ pub struct Signals(Signal, Signal);
 /// A reader that has left, as `head` does, is no error.
 pub fn print(text: &str) -> Result<(), Error> {
     match stdout().write_all(text.as_bytes()).and_then(|()| stdout().flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::Local(format!("cannot write the output: {error}"))),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::Local(format!("cannot write the output: {error}")))
+        }
         _ => Ok(()),
     }
 }
@@ -40,7 +42,11 @@ pub fn paint(text: &str, colour: Colour) -> String {
 
 pub fn start_logging(given: &Given<'_>) -> Result<(), Error> {
     let logs = tracing_subscriber::fmt().with_writer(stderr).with_target(false).with_max_level(tracing::Level::INFO);
-    if given.picks("log-format", ["text", "json"])? { logs.json().flatten_event(true).init() } else { logs.init() }
+    if given.picks("log-format", ["text", "json"])? {
+        logs.json().flatten_event(true).init()
+    } else {
+        logs.init()
+    }
     Ok(())
 }
 

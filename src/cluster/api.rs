@@ -1,10 +1,7 @@
 //! Single requests, each with a deadline and no retry.
 
 use std::{
-    sync::{
-        Arc, Mutex, PoisonError,
-        atomic::{AtomicI64, Ordering},
-    },
+    sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
@@ -15,7 +12,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Kind, connect, kind::escape, meta::Meta};
+use super::{Kind, connect, kind::escape, meta::Meta, time::Clock};
 use crate::{
     Error, Settings,
     clock::Now,
@@ -35,9 +32,7 @@ pub struct Api {
     config: Arc<Config>,
     client: Arc<Client>,
     more_clients: Mutex<Vec<Arc<Client>>>,
-    started: Instant,
-    /// Seconds by which the API server's clock is ahead of ours.
-    skew: AtomicI64,
+    pub(super) clock: Clock,
 }
 
 #[derive(Deserialize)]
@@ -72,19 +67,26 @@ impl Api {
             client: Arc::new(connect::client(&config)?),
             config,
             more_clients: Mutex::default(),
-            started: Instant::now(),
-            skew: AtomicI64::new(0),
+            clock: Clock::new(),
         }))
     }
 
-    /// The wall clock follows the API server's, since that is the one that judges certificates.
     pub fn now(&self) -> Now {
-        let wall = jiff::Timestamp::now().as_second() + self.skew.load(Ordering::Relaxed);
-        Now { wall, mono: self.started.elapsed() }
+        self.clock.now()
     }
 
     pub async fn sleep_until(&self, mono: Duration) {
-        tokio::time::sleep(mono.saturating_sub(self.started.elapsed())).await;
+        tokio::time::sleep(mono.saturating_sub(self.now().mono)).await;
+    }
+
+    /// A follower sends no requests, so after a suspend it has to ask for the time. It never ends.
+    pub async fn keep_time(self: Arc<Self>, lease: String) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(10)).await;
+            if self.clock.is_in_doubt() {
+                drop(self.version(Kind::LEASE, &lease).await);
+            }
+        }
     }
 
     /// `None` only when the API server says that there is no such object.
@@ -93,7 +95,8 @@ impl Api {
     }
 
     pub async fn version(&self, kind: Kind, name: &str) -> Result<Option<Version>, Fault> {
-        let head: Option<Head> = found(self.call(kind, Method::GET, &format!("/{}", escape(name)), METADATA, None).await)?;
+        let head: Option<Head> =
+            found(self.call(kind, Method::GET, &format!("/{}", escape(name)), METADATA, None).await)?;
         Ok(head.map(|head| head.metadata.resource_version))
     }
 
@@ -116,7 +119,11 @@ impl Api {
         Ok(head.metadata.resource_version)
     }
 
-    pub(super) async fn list_with_version<T: DeserializeOwned>(&self, kind: Kind, query: &str) -> Result<List<T>, Fault> {
+    pub(super) async fn list_with_version<T: DeserializeOwned>(
+        &self,
+        kind: Kind,
+        query: &str,
+    ) -> Result<List<T>, Fault> {
         parse(&self.call(kind, Method::GET, &format!("?{query}"), JSON, None).await?)
     }
 
@@ -178,14 +185,16 @@ impl Api {
         let request = request.header(header::ACCEPT, accept);
         let request = request.header(header::USER_AGENT, concat!("certkeel/", env!("CARGO_PKG_VERSION")));
         let request = match body {
-            Some((format, body)) => request.header(header::CONTENT_TYPE, format).body(body.to_string().into_bytes().into()),
+            Some((format, body)) => {
+                request.header(header::CONTENT_TYPE, format).body(body.to_string().into_bytes().into())
+            }
             None => request.body(Body::empty()),
         };
         let sent = Instant::now();
         let response = client.send(request.map_err(|error| unavailable(&error))?).await;
         let response = response.map_err(|error| unavailable(&error))?;
         if sent.elapsed() < Duration::from_secs(2) {
-            self.note_date(&response);
+            self.clock.read(response.headers().get(header::DATE).map_or(&[], http::HeaderValue::as_bytes));
         }
         let code = response.status();
         if code.is_success() {
@@ -194,14 +203,6 @@ impl Api {
         let body = response.into_body().collect_bytes().await.unwrap_or_default();
         let said = serde_json::from_slice::<Status>(&body).ok().map(|status| status.message);
         Err(refusal(code, &said.unwrap_or_else(|| code.to_string())))
-    }
-
-    fn note_date(&self, response: &Response<Body>) {
-        let date = response.headers().get(header::DATE).map(header::HeaderValue::as_bytes);
-        if let Some(Ok(theirs)) = date.map(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date)) {
-            let skew = theirs.as_second() - jiff::Timestamp::now().as_second();
-            self.skew.store(if skew.abs() > 4 { skew } else { 0 }, Ordering::Relaxed);
-        }
     }
 }
 
@@ -218,7 +219,8 @@ pub fn by_labels<'a>(labels: impl IntoIterator<Item = (&'a String, &'a String)>)
 
 pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Fault> {
     // The parser's message may quote a value, which may be a key.
-    let unreadable = |error: serde_json::Error| format!("the API server's answer is unreadable at byte {}", error.column());
+    let unreadable =
+        |error: serde_json::Error| format!("the API server's answer is unreadable at byte {}", error.column());
     serde_json::from_slice(body).map_err(|error| Fault::new(FaultKind::Unavailable, unreadable(error)))
 }
 

@@ -56,7 +56,10 @@ pub struct Cache {
 /// What a watch by name has learned.
 enum Seen<T> {
     /// `gap` says that versions may have been missed.
-    Object { object: Option<T>, gap: bool },
+    Object {
+        object: Option<T>,
+        gap: bool,
+    },
     Fault(Fault),
 }
 
@@ -93,7 +96,9 @@ impl Cache {
             view.service = service.into();
         });
         if let Some(name) = &settings.pod_name {
-            self.watch_one(tasks, Kind::POD, name, |view, pod: Option<RawPod>| view.own_pod = pod.map(Into::into).into());
+            self.watch_one(tasks, Kind::POD, name, |view, pod: Option<RawPod>| {
+                view.own_pod = pod.map(Into::into).into()
+            });
         }
         for (index, id) in settings.targets.iter().enumerate() {
             let (api, settings) = (self.api.clone(), settings.clone());
@@ -104,7 +109,10 @@ impl Cache {
                     Seen::Fault(fault) => return slot.fault = Some(fault),
                 };
                 let target = object.map(|object| object.into_target(&settings));
-                let before = slot.known.get().filter(|old| !gap || Some(&old.version) == target.as_ref().map(|new| &new.version));
+                let before = slot
+                    .known
+                    .get()
+                    .filter(|old| !gap || Some(&old.version) == target.as_ref().map(|new| &new.version));
                 slot.known = target.map(|target| target.after(before, api.now().mono)).into();
                 slot.fault = None;
             });

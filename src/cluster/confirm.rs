@@ -12,7 +12,13 @@ use crate::{
 };
 
 /// The view's snapshot with live Pods, if live reads find the rest of it unchanged. A `Conflict` says they do not.
-pub async fn confirm(api: &Api, settings: &Settings, view: &View, ledger: &Ledger, proof: Proof) -> Result<Snapshot, Fault> {
+pub async fn confirm(
+    api: &Api,
+    settings: &Settings,
+    view: &View,
+    ledger: &Ledger,
+    proof: Proof,
+) -> Result<Snapshot, Fault> {
     let mut world = view.world.clone();
     let mut expected: Vec<(Kind, String, Option<Version>)> = Vec::new();
     if proof == Proof::Everything {

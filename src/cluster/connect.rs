@@ -50,7 +50,8 @@ pub fn client(config: &Arc<Config>) -> Result<Client, Error> {
         Box::pin(async move {
             let mut https = HttpsConnectorBuilder::new().with_tls_config(tls(&config)?).https_or_http();
             if let Some(name) = &config.tls_server_name {
-                https = https.with_server_name_resolver(FixedServerNameResolver::new(ServerName::try_from(name.clone())?));
+                https =
+                    https.with_server_name_resolver(FixedServerNameResolver::new(ServerName::try_from(name.clone())?));
             }
             let https = https.enable_all_versions();
             let mut tcp = HttpConnector::new();

@@ -76,7 +76,8 @@ impl Lease {
 impl Claim<'_> {
     pub async fn send(self, api: &Api, settings: &Settings) -> Result<Version, Fault> {
         let now = timestamp(api);
-        let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": self.term.as_secs(), "renewTime": now});
+        let mut spec =
+            json!({"holderIdentity": self.identity, "leaseDurationSeconds": self.term.as_secs(), "renewTime": now});
         if let Some(transitions) = self.transitions {
             (spec["acquireTime"], spec["leaseTransitions"]) = (now.into(), transitions.into());
         }
@@ -133,8 +134,7 @@ fn of_service(service: &str) -> String {
 }
 
 fn timestamp(api: &Api) -> String {
-    let micros = jiff::Timestamp::now().subsec_microsecond();
-    crate::clock::rfc3339(api.now().wall).replace('Z', &format!(".{micros:06}Z"))
+    format!("{:.6}", jiff::Timestamp::from_millisecond(api.clock.millis()).unwrap_or_default())
 }
 
 impl Object for Lease {

@@ -58,7 +58,8 @@ impl Meta {
 
     /// The last manager other than certkeel that wrote `field`, or else that wrote anything.
     pub fn other_manager(&self, field: &str) -> Option<String> {
-        let others = self.managed_fields.iter().filter(|entry| entry.manager != "certkeel" && entry.subresource.is_none());
+        let others =
+            self.managed_fields.iter().filter(|entry| entry.manager != "certkeel" && entry.subresource.is_none());
         others.max_by_key(|entry| (entry.owns(field), &entry.time)).map(|entry| plain(&entry.manager))
     }
 

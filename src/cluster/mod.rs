@@ -15,6 +15,7 @@ pub mod pods;
 pub mod secrets;
 mod service;
 pub mod targets;
+mod time;
 mod watch;
 mod workload;
 mod write;

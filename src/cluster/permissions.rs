@@ -42,7 +42,12 @@ pub fn needed(settings: &Settings) -> Vec<Rule> {
         rules.extend((!names.is_empty()).then(|| rule(kind.into(), &names, UPDATE, true)));
     }
     rules.push(rule(Kind::SERVICE, &[&settings.service], &["list", "watch"], false));
-    rules.push(rule(Kind::POD, &[], if settings.once { &["list", "watch"] } else { &["list", "watch", "patch"] }, false));
+    rules.push(rule(
+        Kind::POD,
+        &[],
+        if settings.once { &["list", "watch"] } else { &["list", "watch", "patch"] },
+        false,
+    ));
     rules.push(rule(Kind::EVENT, &[], &["create"], false));
     rules
 }
@@ -67,7 +72,9 @@ pub async fn missing_for(api: &Api, account: &str, rules: Vec<Rule>) -> Result<V
 
 /// Names each missing verb and resource, as rules to paste.
 pub fn explain(missing: &[Rule], namespace: &str) -> String {
-    let line = |rule: &Rule| format!("cannot {} {}: {}", rule.verbs.join(", "), rule.kind.plural, rule.how_to_grant(namespace));
+    let line = |rule: &Rule| {
+        format!("cannot {} {}: {}", rule.verbs.join(", "), rule.kind.plural, rule.how_to_grant(namespace))
+    };
     missing.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
@@ -93,7 +100,8 @@ async fn missing(api: &Api, rules: Vec<Rule>, granted: &[Value], review: Kind, w
                 Ok::<_, Fault>((answer["status"]["allowed"] != true).then_some((verb, name)))
             });
         }
-        let denied: Vec<_> = stream::iter(asked).buffered(8).try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
+        let denied: Vec<_> =
+            stream::iter(asked).buffered(8).try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
         let mut rest = rule;
         rest.verbs.retain(|verb| denied.iter().any(|(denied, _)| denied == verb));
         rest.names.retain(|name| denied.iter().any(|(_, denied)| denied == name));
@@ -104,7 +112,9 @@ async fn missing(api: &Api, rules: Vec<Rule>, granted: &[Value], review: Kind, w
 
 /// Whether an RBAC rule allows `verb` on the object `name`, or on all objects if that is empty.
 pub fn allows(rule: &Value, kind: Kind, verb: &str, name: &str) -> bool {
-    let has = |list: &str, item: &str| rule[list].as_array().is_some_and(|list| list.iter().any(|it| it == item || it == "*"));
+    let has = |list: &str, item: &str| {
+        rule[list].as_array().is_some_and(|list| list.iter().any(|it| it == item || it == "*"))
+    };
     let names = rule["resourceNames"].as_array().filter(|names| !names.is_empty());
     has("apiGroups", kind.group)
         && has("resources", kind.plural)
@@ -114,7 +124,8 @@ pub fn allows(rule: &Value, kind: Kind, verb: &str, name: &str) -> bool {
 
 impl Rule {
     pub fn how_to_grant(&self, namespace: &str) -> String {
-        let place = if self.kind.namespaced { format!("its Role in namespace {namespace}") } else { "its ClusterRole".into() };
+        let place =
+            if self.kind.namespaced { format!("its Role in namespace {namespace}") } else { "its ClusterRole".into() };
         format!("add to {place} the rule {}", self.to_json())
     }
 

@@ -98,7 +98,11 @@ impl From<RawPod> for Member {
             trouble: reasons.chain(unscheduled).find_map(Value::as_str).map(crate::text::plain),
             workload: WorkloadId::of(&metadata),
             service_account: spec.service_account_name,
-            pod: Arc::new(Pod { runs_certkeel: metadata.annotation(FORMAT_KEY).is_some(), serves, name: metadata.name }),
+            pod: Arc::new(Pod {
+                runs_certkeel: metadata.annotation(FORMAT_KEY).is_some(),
+                serves,
+                name: metadata.name,
+            }),
         }
     }
 }

@@ -76,15 +76,18 @@ impl RawSecret {
             self.certs(&format!("{slot}.crt")).into_iter().map(with_key)
         };
         let forced = self.metadata.annotation(FORCED).is_some();
-        let list = CaList { next: cas("next").next(), current: cas("current").next(), old: cas("old").collect(), forced };
+        let list =
+            CaList { next: cas("next").next(), current: cas("current").next(), old: cas("old").collect(), forced };
         let mut stored = self.stored();
         let filled = self.data.values().flatten().any(|value| !value.is_empty());
         if filled && list.all().next().is_none() && self.metadata.annotation(FORMAT_KEY).is_none() {
             let name = &self.metadata.name;
-            stored.frozen = Some(format!("Secret {name} belongs to something else: delete it, or pick another --secret"));
+            stored.frozen =
+                Some(format!("Secret {name} belongs to something else: delete it, or pick another --secret"));
         }
         let request = self.metadata.annotation(ROTATE);
-        let request = request.map(|kind| if kind.starts_with("ca-force") { CaRequest::Forced } else { CaRequest::Staged });
+        let request =
+            request.map(|kind| if kind.starts_with("ca-force") { CaRequest::Forced } else { CaRequest::Staged });
         CaSecret { stored, list, request }
     }
 

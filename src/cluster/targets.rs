@@ -71,7 +71,8 @@ impl RawTarget {
 
     pub fn into_target(mut self, settings: &Settings) -> Target {
         let ours = self.take_entries().into_iter().enumerate().filter(|(_, config)| config.points_at(settings));
-        let entries = ours.map(|(index, config)| Entry { index, cas: config.cas(), insecure: config.insecure }).collect();
+        let entries =
+            ours.map(|(index, config)| Entry { index, cas: config.cas(), insecure: config.insecure }).collect();
         Target::new(self.metadata.resource_version.clone(), entries, self.metadata.other_manager("caBundle"))
     }
 }

@@ -47,7 +47,9 @@ impl WorkloadId {
     pub(super) fn of(pod: &Meta) -> Option<Self> {
         let owner = pod.owner_references.iter().find(|owner| owner["controller"] == true)?;
         let (kind, name) = match (owner["kind"].as_str()?, owner["name"].as_str()?) {
-            ("ReplicaSet", name) => ("Deployment", name.strip_suffix(pod.labels.get("pod-template-hash")?)?.strip_suffix('-')?),
+            ("ReplicaSet", name) => {
+                ("Deployment", name.strip_suffix(pod.labels.get("pod-template-hash")?)?.strip_suffix('-')?)
+            }
             other => other,
         };
         Some(Self { kind: Kind::WORKLOADS.into_iter().find(|known| known.name == kind)?, name: name.into() })

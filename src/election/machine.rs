@@ -99,7 +99,8 @@ impl Election {
     pub fn won(&mut self, bid: &Bid, version: Version, sent: Duration, now: Duration) {
         let since = self.tenure(now).map_or(now, |tenure| tenure.since);
         self.tenure = Some(Tenure { since, until: sent + GOOD_FOR });
-        self.sight = Some(Sight { version, holder: Some(self.identity.clone()), term: TERM, transitions: bid.transitions });
+        self.sight =
+            Some(Sight { version, holder: Some(self.identity.clone()), term: TERM, transitions: bid.transitions });
         (self.free_at, self.next_try, self.failures) = (now, sent + RENEW_EVERY, 0);
     }
 

@@ -133,7 +133,9 @@ impl Seat {
     fn note(&self, election: &Election, fault: Option<Fault>, now: Duration) {
         self.standing.send_if_modified(|standing| {
             let before = standing.clone();
-            if let Some(fault) = fault.as_ref().filter(|new| before.fault.as_ref().is_none_or(|old| old.kind != new.kind)) {
+            if let Some(fault) =
+                fault.as_ref().filter(|new| before.fault.as_ref().is_none_or(|old| old.kind != new.kind))
+            {
                 tracing::warn!("the Lease cannot be written: {fault}");
             }
             (standing.tenure, standing.fault) = (election.tenure(now), fault);

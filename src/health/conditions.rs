@@ -73,7 +73,13 @@ impl Report {
             let status = if holds { "True" } else { "False" };
             let same = self.conditions.iter().find(|before| before.type_ == type_ && before.status == status);
             let last_transition_time = same.map_or_else(|| rfc3339(now), |before| before.last_transition_time.clone());
-            Condition { type_: type_.into(), status: status.into(), reason: reason.into(), message: plain(message), last_transition_time }
+            Condition {
+                type_: type_.into(),
+                status: status.into(),
+                reason: reason.into(),
+                message: plain(message),
+                last_transition_time,
+            }
         };
         let ready = match ready {
             Ok(()) => condition("Ready", true, "Provisioned", "the certificate is issued, trusted and served"),
@@ -107,8 +113,10 @@ impl Report {
 
 /// The first two steps of `Ready`: a certificate, and bundles that trust it.
 pub fn provisioned(view: &View, settings: &Settings, alarm: &mut Alarm, now: Unix) -> Result<(), NotReady> {
-    let pair = issued(view, settings, alarm).map_err(|why| ("CertificateNotIssued", format!("Secret {} {why}", settings.secret)))?;
-    let lacking: Vec<String> = view.world.targets.iter().filter_map(|slot| not_injected(slot, pair, settings, now)).collect();
+    let pair = issued(view, settings, alarm)
+        .map_err(|why| ("CertificateNotIssued", format!("Secret {} {why}", settings.secret)))?;
+    let lacking: Vec<String> =
+        view.world.targets.iter().filter_map(|slot| not_injected(slot, pair, settings, now)).collect();
     if lacking.is_empty() { Ok(()) } else { Err(("CaBundleNotInjected", some_of(&lacking))) }
 }
 
@@ -118,7 +126,11 @@ pub fn rolled_out(view: &View, settings: &Settings) -> Result<(), NotReady> {
     let service = &settings.service;
     let live = || view.each_member().filter(|member| !member.ended && !member.terminating);
     let unready = live().find(|member| !member.ready).map(|member| {
-        format!("Pod {} is not ready{}", member.pod.name, member.trouble.as_ref().map(|it| format!(" ({it})")).unwrap_or_default())
+        format!(
+            "Pod {} is not ready{}",
+            member.pod.name,
+            member.trouble.as_ref().map(|it| format!(" ({it})")).unwrap_or_default()
+        )
     });
     let unfinished = view.workloads.iter().find_map(|(id, state)| Some(format!("{id}: {}", state.get()?.as_ref()?)));
     let why = match &view.service {

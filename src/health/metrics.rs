@@ -11,7 +11,7 @@ use crate::{
     clock::Unix,
     cluster::Api,
     pki::Cert,
-    plan::{Origin, Snapshot},
+    plan::{Cause, Origin, Snapshot},
 };
 
 type ByLabel<M> = Family<[(&'static str, String); 1], M>;
@@ -69,7 +69,11 @@ impl Metrics {
         registry.register("rotations", "Leaves replaced and CA rotations completed", self.rotations.clone());
         registry.register("bundle_repairs", "CAs put back into a bundle", self.repairs.clone());
         registry.register("errors", "Failed operations", self.errors.clone());
-        registry.register("delivery_duration_seconds", "From a new leaf in the Secret to served", self.delivery.clone());
+        registry.register(
+            "delivery_duration_seconds",
+            "From a new leaf in the Secret to served",
+            self.delivery.clone(),
+        );
     }
 
     pub fn error(&self, operation: &str) {
@@ -90,13 +94,13 @@ impl Metrics {
         self.served_expiry.set(served.map_or(0, |leaf| leaf.not_after));
         self.served_due.set(served.map_or(0, |leaf| leaf.due(by_us)));
         self.served_stale.set(served.zip(world.pair()).is_some_and(|(leaf, pair)| leaf != pair.cert()).into());
-        self.ca_expiry.set(world.pair().and_then(|pair| world.find_anchor(pair.chain(), now)).map_or(0, |ca| ca.not_after));
+        self.ca_expiry
+            .set(world.pair().and_then(|pair| world.find_anchor(pair.chain(), now)).map_or(0, |ca| ca.not_after));
         self.leader.set(leading.into());
         self.ready.set(report.is_ready().into());
-        self.degraded.clear();
-        // The reasons come through the Lease, and label values are written as they are.
-        for problem in report.problems.iter().filter(|it| it.reason.bytes().all(|byte| byte.is_ascii_alphanumeric())) {
-            self.degraded.get_or_create(&[("reason", problem.reason.clone())]).set(1);
+        for cause in Cause::ALL {
+            let present = report.problems.iter().any(|problem| problem.is(cause));
+            self.degraded.get_or_create(&[("reason", format!("{cause:?}"))]).set(present.into());
         }
     }
 }

@@ -92,7 +92,12 @@ impl Health {
         tracing::info!(event = ?kind, "{message}");
         if kind != EventKind::CertificateLoaded {
             let warning = kind == EventKind::NotReady;
-            self.recorder.record(Notice { reason: format!("{kind:?}"), message: message.clone(), warning, once_for: None });
+            self.recorder.record(Notice {
+                reason: format!("{kind:?}"),
+                message: message.clone(),
+                warning,
+                once_for: None,
+            });
         }
         self.metrics.count(kind);
         self.events.send(Event { kind, message }).unwrap_or_default();
@@ -118,7 +123,12 @@ impl Health {
             format!("{:x}", hasher.finish())
         });
         let message = problem.message.clone();
-        self.recorder.record(Notice { reason: problem.reason.clone(), message: message.clone(), warning: true, once_for });
+        self.recorder.record(Notice {
+            reason: problem.reason.clone(),
+            message: message.clone(),
+            warning: true,
+            once_for,
+        });
         self.events.send(Event { kind: EventKind::Degraded, message }).unwrap_or_default();
     }
 }

@@ -60,7 +60,10 @@ impl Monitor<'_> {
         let report = if let Some(lead) = lead {
             let before = self.told.take().unwrap_or_else(|| Report::in_lease(view));
             let ready = provisioned.and_then(|()| conditions::rolled_out(view, settings));
-            let report = Report { rotating: lead.rotating, ..before.next(ready, lead.problems.into_iter().chain(own), now.wall) };
+            let report = Report {
+                rotating: lead.rotating,
+                ..before.next(ready, lead.problems.into_iter().chain(own), now.wall)
+            };
             self.tell(&before, &report);
             publish(&seat.report, serde_json::to_string(&report).ok());
             self.told.insert(report).clone()
@@ -86,7 +89,9 @@ impl Monitor<'_> {
         for problem in report.problems.iter().filter(|new| !known().any(|old| old.same_occurrence(new))) {
             health.warn(problem, None);
         }
-        if let Some(ready) = report.ready().filter(|_| before.is_ready() != report.is_ready() && !self.context.settings.once) {
+        if let Some(ready) =
+            report.ready().filter(|_| before.is_ready() != report.is_ready() && !self.context.settings.once)
+        {
             let kind = if report.is_ready() { EventKind::Ready } else { EventKind::NotReady };
             health.announce(kind, format!("{}: {}", ready.reason, ready.message));
         }

@@ -105,7 +105,9 @@ async fn attempt(context: &Context, since: Duration, view: &View, action: Action
 
 fn describe(action: &Action, write: &Write) -> String {
     match write {
-        Write::Leaf { pair, .. } => format!("issued leaf {}, which ends at {}", pair.cert(), rfc3339(pair.cert().not_after)),
+        Write::Leaf { pair, .. } => {
+            format!("issued leaf {}, which ends at {}", pair.cert(), rfc3339(pair.cert().not_after))
+        }
         Write::Store { list, .. } => match (&action.change, &list.next) {
             (Change::NewCa(_), Some(ca)) => format!("made CA {}", ca.cert),
             _ => "updated the CA Secret".into(),

@@ -52,7 +52,8 @@ pub async fn run(context: &Context) {
             }
         };
         let ledger = Ledger::new(api.now().mono);
-        let leader = Leader { context, since, ledger, doubts: 0, confirm_at: since, rotating: None, said: (None, None) };
+        let leader =
+            Leader { context, since, ledger, doubts: 0, confirm_at: since, rotating: None, said: (None, None) };
         tokio::select! {
             biased;
             () = deposed => {}
@@ -101,15 +102,21 @@ impl Leader<'_> {
         self.said = (stage, plan.stranger.clone());
 
         let list = view.world.store.get().map(|secret| &secret.list);
-        let under_way = list.is_some_and(|list| list.all().count() > 1 && list.next.iter().chain(&list.current).count() > 0);
+        let under_way =
+            list.is_some_and(|list| list.all().count() > 1 && list.next.iter().chain(&list.current).count() > 0);
         let idle = plan.wanted.is_empty();
         let rotating = self.rotating.get_or_insert_with(|| Report::in_lease(view).rotating);
-        if let Some(ca) = plan.signer.as_ref().filter(|_| *rotating && !under_way && idle && plan.stage == Stage::Steady) {
+        if let Some(ca) =
+            plan.signer.as_ref().filter(|_| *rotating && !under_way && idle && plan.stage == Stage::Steady)
+        {
             health.announce(EventKind::CaRotationCompleted, format!("CA {ca} has replaced the old CA in every bundle"));
             *rotating = false;
         }
         *rotating |= under_way;
         let awaited = plan.awaited.clone().or_else(|| plan.stranger.clone());
-        publish(&health.lead, Some(Lead { stage: plan.stage, awaited, problems: plan.problems.clone(), rotating: *rotating, idle }));
+        publish(
+            &health.lead,
+            Some(Lead { stage: plan.stage, awaited, problems: plan.problems.clone(), rotating: *rotating, idle }),
+        );
     }
 }

@@ -38,13 +38,17 @@ fn unowned(view: &View, settings: &Settings) -> Option<(Kind, String, Value)> {
     let owner = view.service.get().filter(|service| !service.is_leaving())?.as_owner();
     let serving = view.world.serving.get().filter(|secret| secret.origin != Origin::Stranger && !settings.inject_only);
     let store = view.world.store.get().filter(|secret| secret.list.all().next().is_some());
-    let secrets = [(settings.secret.clone(), serving.map(|it| &it.stored)), (settings.ca_store(), store.map(|it| &it.stored))];
+    let secrets =
+        [(settings.secret.clone(), serving.map(|it| &it.stored)), (settings.ca_store(), store.map(|it| &it.stored))];
     let secrets = secrets.into_iter().filter_map(|(name, stored)| {
-        stored.filter(|stored| !stored.unknown_format).map(|stored| (Kind::SECRET, name, &stored.version, &stored.owners))
+        stored
+            .filter(|stored| !stored.unknown_format)
+            .map(|stored| (Kind::SECRET, name, &stored.version, &stored.owners))
     });
     let lease = view.lease.get().map(|lease| &lease.metadata);
     let lease = lease.map(|lease| (Kind::LEASE, lease.name.clone(), &lease.resource_version, &lease.owner_references));
-    let (kind, name, version, owners) = secrets.chain(lease).find(|(.., owners)| owners.iter().all(|it| it["uid"] != owner["uid"]))?;
+    let (kind, name, version, owners) =
+        secrets.chain(lease).find(|(.., owners)| owners.iter().all(|it| it["uid"] != owner["uid"]))?;
     let owners: Vec<&Value> = owners.iter().chain([&owner]).collect();
     Some((kind, name, json!({"metadata": {"resourceVersion": version, "ownerReferences": owners}})))
 }

@@ -20,7 +20,11 @@ pub struct Action {
 pub enum Change {
     /// Stores the list, with a new CA as its `next`.
     NewCa(CaList),
-    Issue { spec: LeafSpec, issuer: Pair, cas: Vec<Cert> },
+    Issue {
+        spec: LeafSpec,
+        issuer: Pair,
+        cas: Vec<Cert>,
+    },
     Write(Write),
 }
 

@@ -121,7 +121,8 @@ impl<'a> Planner<'a> {
             list.next = Some(Ca::keyless(user)).filter(|_| list.current.as_ref().is_none_or(|ca| ca.cert != *user));
             (Write::Store { list, answers: true }.into(), format!("Secret {name} holds CA {user}, which is not in use"))
         } else {
-            let reason = if request.is_some() { "a CA rotation was requested".into() } else { self.why_new_ca(newest)? };
+            let reason =
+                if request.is_some() { "a CA rotation was requested".into() } else { self.why_new_ca(newest)? };
             (Change::NewCa(list), reason)
         };
         self.wait(Stage::StoringCa, "the new CA to be stored");

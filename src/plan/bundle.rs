@@ -8,7 +8,9 @@ pub fn add_trust(index: usize, slot: &TargetSlot, cas: &[Cert]) -> Option<Action
     let target = slot.known.get()?;
     let missing = cas.iter().find(|ca| !target.holds(ca))?;
     let entries = (target.verifying().filter(|entry| cas.iter().any(|ca| !entry.cas.contains(ca))))
-        .map(|entry| (entry.index, cas.iter().chain(entry.cas.iter().filter(|ca| !cas.contains(ca))).cloned().collect()))
+        .map(|entry| {
+            (entry.index, cas.iter().chain(entry.cas.iter().filter(|ca| !cas.contains(ca))).cloned().collect())
+        })
         .collect();
     let repairs = cas.iter().any(|ca| target.has_lost(ca));
     let reason = format!("{} lacks CA {missing}", slot.id);
@@ -92,8 +94,8 @@ impl Planner<'_> {
 
     fn note_retiring(&mut self) {
         let Some(signer) = self.plan.signer.clone().filter(|_| self.plan.stage == Stage::Steady) else { return };
-        let ours = self.world.store.get().is_some_and(|secret| secret.list.current.is_some())
-            && self.plan.stranger.is_none();
+        let ours =
+            self.world.store.get().is_some_and(|secret| secret.list.current.is_some()) && self.plan.stranger.is_none();
         let kept = if ours { std::slice::from_ref(&signer) } else { self.world.published() };
         let mut everywhere = self.plan.cas.iter().chain(self.world.published()).chain(self.world.bundled());
         let extra = everywhere.find(|ca| **ca != signer && !kept.contains(ca)).cloned();

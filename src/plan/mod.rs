@@ -68,6 +68,14 @@ pub fn plan(world: &Snapshot, settings: &Settings, ledger: &Ledger, now: Now) ->
     Plan { wake: planner.alarm.at(), ..planner.plan }
 }
 
+/// The leader's plan as an onlooker can tell it, who has not seen for how long the bundles have held each CA.
+pub fn observe(world: &Snapshot, settings: &Settings, now: Now) -> Plan {
+    // A CA that is no longer `next` has had its wait.
+    let waited = world.store.get().is_some_and(|secret| secret.list.next.is_none());
+    let settings = settings.clone().settle(if waited { Duration::ZERO } else { settings.settle });
+    plan(world, &settings, &Ledger::new(now.mono), now)
+}
+
 impl Plan {
     pub fn proof(&self) -> Proof {
         self.actions.iter().map(|action| action.proof).max().unwrap_or(Proof::None)

@@ -40,6 +40,19 @@ pub enum Stage {
     Retiring,
 }
 
+impl Cause {
+    pub const ALL: [Self; 8] = [
+        Self::TargetBlocked,
+        Self::RivalInjector,
+        Self::PermissionsLost,
+        Self::SecretNotWritable,
+        Self::InvalidCaSecret,
+        Self::StaleCertificate,
+        Self::ForeignCertificateExpiring,
+        Self::LeaseNotRenewed,
+    ];
+}
+
 impl Problem {
     pub fn new(cause: Cause, subject: impl std::fmt::Display, message: impl std::fmt::Display) -> Self {
         let (subject, message) = (subject.to_string(), crate::text::plain(&message.to_string()));

@@ -22,7 +22,9 @@ impl Planner<'_> {
             };
             match since {
                 Some(Since::Found(_)) if settled_before => {}
-                Some(since) => settling |= !self.alarm.passed(since.settled_at(self.settings.settle, self.ledger.start)),
+                Some(since) => {
+                    settling |= !self.alarm.passed(since.settled_at(self.settings.settle, self.ledger.start))
+                }
                 None if urgent && (contested || self.ledger.blockage(index, slot).is_some()) => {}
                 None => lacking.push(slot.id.to_string()),
             }

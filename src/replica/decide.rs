@@ -10,6 +10,7 @@ use crate::{
     settings::Server,
 };
 
+pub const FIRST_READ: &str = "a first read of";
 /// How long the leader gets to add trust before a replica does.
 const MOMENT: Duration = Duration::from_millis(500);
 /// How long our own write is believed over a watch that does not show it yet.
@@ -117,7 +118,8 @@ impl Replica {
             let before = self.written.take().and_then(|(serves, _)| serves);
             (self.written, self.annotate_failures) = (Some((annotation.serves.or(before), now)), 0);
         } else {
-            self.annotate_at = now + backoff(Duration::from_millis(250), self.annotate_failures, Duration::from_secs(30));
+            self.annotate_at =
+                now + backoff(Duration::from_millis(250), self.annotate_failures, Duration::from_secs(30));
             self.annotate_failures += 1;
         }
     }
@@ -152,7 +154,7 @@ impl Replica {
         for (index, slot) in it.world.targets.iter().enumerate() {
             let target = match &slot.known {
                 _ if self.ledger.blockage(index, slot).is_some() => continue,
-                Known::Unread => return Err(format!("a first read of {}", slot.id)),
+                Known::Unread => return Err(format!("{FIRST_READ} {}", slot.id)),
                 Known::Absent => continue,
                 Known::Present(target) => target,
             };
@@ -174,8 +176,11 @@ impl Replica {
             return Ok(());
         }
         for slot in &it.world.targets {
-            let Some(target) = slot.known.get().filter(|target| target.trusts(present.chain(), it.now.wall)) else { continue };
-            let same_ca = |ca: &Cert| present.chain().anchored_by(ca) && next.chain().anchored_by(ca) && target.holds(ca);
+            let Some(target) = slot.known.get().filter(|target| target.trusts(present.chain(), it.now.wall)) else {
+                continue;
+            };
+            let same_ca =
+                |ca: &Cert| present.chain().anchored_by(ca) && next.chain().anchored_by(ca) && target.holds(ca);
             if !target.cas().any(same_ca) && !it.has_settled(target, next, false) {
                 return Err(format!("{} to trust leaf {}", slot.id, next.cert()));
             }
@@ -257,7 +262,7 @@ impl Situation<'_> {
     fn why_nothing(&self) -> String {
         let secret = &self.settings.secret;
         match (&self.world.serving, &self.settings.cert_dir) {
-            (Known::Unread, _) => format!("a first read of Secret {secret}"),
+            (Known::Unread, _) => format!("{FIRST_READ} Secret {secret}"),
             (Known::Present(it), Some(directory)) if it.pair.is_some() => {
                 format!("the kubelet to put Secret {secret} into {}", directory.display())
             }

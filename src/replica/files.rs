@@ -22,7 +22,8 @@ pub type Contents = [Zeroizing<Vec<u8>>; 2];
 
 /// Reads both files from one snapshot. `Ok(None)` means that there are none.
 pub fn read(directory: &Path, names: &KeyNames) -> Result<Option<Contents>, String> {
-    let snapshot = |_| fs::read_link(directory.join(DATA)).map_or_else(|_| directory.to_owned(), |link| directory.join(link));
+    let snapshot =
+        |_| fs::read_link(directory.join(DATA)).map_or_else(|_| directory.to_owned(), |link| directory.join(link));
     let mut from = snapshot(());
     loop {
         let [certs, key] = [&names.cert, &names.key].map(|name| read_one(&from, directory, name));
@@ -66,7 +67,8 @@ pub fn write(directory: &Path, names: &KeyNames, pair: &Pair, cas: &[Cert], key_
     };
     let written = fs::create_dir_all(directory.join(&fresh)).and_then(|()| {
         for (name, text, mode) in files {
-            let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(directory.join(&fresh).join(name))?;
+            let mut file =
+                OpenOptions::new().write(true).create_new(true).mode(mode).open(directory.join(&fresh).join(name))?;
             file.write_all(text.as_bytes())?;
         }
         link(Path::new(&fresh), DATA)?;

@@ -9,6 +9,7 @@ mod witness;
 
 use std::{future::pending, time::Duration};
 
+use decide::FIRST_READ;
 pub use decide::{Annotation, Orders, OwnPod, Replica};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::sync::watch;
@@ -46,11 +47,14 @@ struct Runner<'a> {
 /// It never ends.
 pub async fn run(context: &Context) {
     let settings = &context.settings;
-    let mut files = settings.cert_dir.as_ref().filter(|_| settings.mounted()).map(|path| FileWatcher::new(path, &settings.keys));
+    let mut files =
+        settings.cert_dir.as_ref().filter(|_| settings.mounted()).map(|path| FileWatcher::new(path, &settings.keys));
     let (delivered, served) = (watch::Sender::new(None), watch::Sender::new(None));
     let mut witnessed = served.subscribe();
     let mut witness = match settings.server {
-        Server::Beside(Some(port)) => witness::run(port, settings.host(), delivered.subscribe(), served.clone()).boxed(),
+        Server::Beside(Some(port)) => {
+            witness::run(port, settings.host(), delivered.subscribe(), served.clone()).boxed()
+        }
         _ => pending().boxed(),
     };
     let mut runner = Runner {
@@ -86,7 +90,7 @@ impl Runner<'_> {
         let (context, now) = (self.context, self.context.api.now());
         let mut orders = self.decide(&view);
         if !view.lease.is_read() && self.replica.loaded.is_none() {
-            (orders.load, orders.awaited) = (None, Some(format!("a first read of Lease {}", context.settings.secret)));
+            (orders.load, orders.awaited) = (None, Some(format!("{FIRST_READ} Lease {}", context.settings.secret)));
         }
         let current = orders.load.as_ref().or(self.replica.loaded.as_ref()).cloned();
         if let Err(error) = current.map_or(Ok(()), |pair| self.write_files(&view, &pair)) {
@@ -115,7 +119,10 @@ impl Runner<'_> {
         let pod = settings.pod_name.as_ref().filter(|_| !matches!(view.own_pod, Known::Absent)).map(|name| {
             let member = view.own_pod.get();
             let seen = member.filter(|_| !view.faults.contains_key(&(Kind::POD, name.clone())));
-            OwnPod { seen: seen.map(|member| &*member.pod), terminating: member.is_some_and(|member| member.terminating) }
+            OwnPod {
+                seen: seen.map(|member| &*member.pod),
+                terminating: member.is_some_and(|member| member.terminating),
+            }
         });
         self.replica.decide(&view.world, pod, settings, api.now())
     }
@@ -192,7 +199,10 @@ impl Runner<'_> {
                 None => tracing::warn!("the webhook answers no handshake on --verify-port"),
             }
         }
-        if let Some(awaited) = awaited.as_ref().filter(|_| awaited != self.state.awaited) {
+        // A first read that fails has its own line.
+        if let Some(awaited) =
+            awaited.as_ref().filter(|it| awaited != self.state.awaited && !it.starts_with(FIRST_READ))
+        {
             tracing::info!("waiting for {awaited}");
         }
         (self.state.started, self.state.served, self.state.awaited) = (self.replica.loaded.is_some(), served, awaited);
@@ -222,7 +232,8 @@ async fn add_trust(context: &Context, mut view: View, actions: Vec<Action>) -> O
         }
         results.push((action.object(), result));
     }
-    let moved = |now: &View| results.iter().all(|(object, _)| now.world.version(*object) != view.world.version(*object));
+    let moved =
+        |now: &View| results.iter().all(|(object, _)| now.world.version(*object) != view.world.version(*object));
     drop(tokio::time::timeout(Duration::from_millis(500), cache.subscribe().wait_for(moved)).await);
     Outcome::Trusted(results)
 }

@@ -30,7 +30,15 @@ pub struct FileWatcher {
 impl FileWatcher {
     pub fn new(directory: &Path, names: &KeyNames) -> Self {
         let (directory, names) = (directory.to_owned(), names.clone());
-        Self { directory, names, stirred: Arc::default(), watch: None, warned: false, poll_at: Instant::now(), last: Ok(None) }
+        Self {
+            directory,
+            names,
+            stirred: Arc::default(),
+            watch: None,
+            warned: false,
+            poll_at: Instant::now(),
+            last: Ok(None),
+        }
     }
 
     /// The next different contents: a pair, no files, or why they are no pair. It is safe to cancel.
@@ -51,7 +59,9 @@ impl FileWatcher {
             if contents != self.last {
                 self.last = contents;
                 let Some([certs, key]) = self.last.as_ref()? else { return Ok(None) };
-                return Pair::from_pem(certs, key).map(Some).map_err(|error| format!("{}: {error}", self.directory.display()));
+                return Pair::from_pem(certs, key)
+                    .map(Some)
+                    .map_err(|error| format!("{}: {error}", self.directory.display()));
             }
         }
     }
@@ -63,7 +73,9 @@ impl FileWatcher {
         // The default mask includes opens, so our own reads would stir the watch.
         let config = Config::default().with_event_kinds(EventKindMask::CORE);
         let watcher = watcher.map_or_else(|| RecommendedWatcher::new(move |_| stirred.notify_one(), config), Ok);
-        match watcher.and_then(|mut watcher| watcher.watch(&self.directory, RecursiveMode::NonRecursive).map(|()| watcher)) {
+        match watcher
+            .and_then(|mut watcher| watcher.watch(&self.directory, RecursiveMode::NonRecursive).map(|()| watcher))
+        {
             Ok(watcher) => self.watch = Some((watcher, metadata.ino())),
             Err(error) if !std::mem::replace(&mut self.warned, true) => tracing::warn!(
                 "polling {} twice a second, since it cannot be watched ({error}): raise the node's fs.inotify limits",

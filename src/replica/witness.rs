@@ -12,7 +12,12 @@ const BEHIND: Duration = Duration::from_secs(1);
 const IDLE: Duration = Duration::from_secs(5);
 
 /// Shakes hands from the first delivery on, and often after each. It never ends.
-pub async fn run(port: u16, host: String, mut delivered: watch::Receiver<Option<Chain>>, served: watch::Sender<Option<Chain>>) {
+pub async fn run(
+    port: u16,
+    host: String,
+    mut delivered: watch::Receiver<Option<Chain>>,
+    served: watch::Sender<Option<Chain>>,
+) {
     drop(delivered.wait_for(Option::is_some).await);
     let (mut pause, mut misses) = (SOONEST, 0);
     loop {

@@ -84,7 +84,8 @@ impl Settings {
             return Ok(());
         }
         if self.cert_lifetime > self.ca_lifetime {
-            let fix = format!("a leaf cannot outlive its CA; use at most --ca-lifetime ({}s)", self.ca_lifetime.as_secs());
+            let fix =
+                format!("a leaf cannot outlive its CA; use at most --ca-lifetime ({}s)", self.ca_lifetime.as_secs());
             return refuse("cert-lifetime", self.cert_lifetime, &fix);
         }
         // A rotation starts with a third of the CA's lifetime left, and must end within it.

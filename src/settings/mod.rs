@@ -295,7 +295,8 @@ impl Settings {
     /// The names of a leaf that certkeel issues.
     pub(crate) fn names(&self) -> BTreeSet<Name> {
         let (service, namespace) = (&self.service, &self.namespace);
-        let more = [service.clone(), format!("{service}.{namespace}"), format!("{}.{}", self.host(), self.cluster_domain)];
+        let more =
+            [service.clone(), format!("{service}.{namespace}"), format!("{}.{}", self.host(), self.cluster_domain)];
         more.iter().map(|name| Name::from_host(name)).chain(self.needed_names()).collect()
     }
 

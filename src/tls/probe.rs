@@ -36,4 +36,3 @@ pub async fn served_on(port: u16, host: &str) -> Option<Chain> {
     drop(timeout(Duration::from_secs(3), handshake).await);
     seen.get()?.clone()
 }
-

@@ -17,7 +17,8 @@ use rustls::{
 use crate::pki::Cert;
 
 type Builder = ConfigBuilder<ClientConfig, WantsClientCert>;
-type Judge = dyn Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error> + Send + Sync;
+type Judge =
+    dyn Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error> + Send + Sync;
 
 struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
@@ -30,7 +31,8 @@ pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<Builder, Error> {
     store.add_parsable_certificates(roots.iter().cloned());
     judging(Box::new(move |leaf, rest, name, now| {
         let parsed = ParsedCertificate::try_from(leaf)?;
-        let in_date = || Cert::from_der(leaf).is_ok_and(|cert| now.as_secs().try_into().is_ok_and(|now| cert.valid_at(now)));
+        let in_date =
+            || Cert::from_der(leaf).is_ok_and(|cert| now.as_secs().try_into().is_ok_and(|now| cert.valid_at(now)));
         if !(roots.iter().any(|root| root == leaf) && in_date()) {
             verify_server_cert_signed_by_trust_anchor(&parsed, &store, rest, now, algorithms)?;
         }

@@ -1,1 +1,67 @@
-fn main(){}
+//! `make bench`: the figures of `docs/performance.md`, as one table. Arguments pick sections by name.
+
+mod footprint;
+mod latency;
+mod scale;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::time::{Duration, Instant};
+
+/// The figure, what was measured, the target, and the baseline.
+pub type Row = [String; 4];
+type Section = (&'static str, fn() -> Vec<Row>);
+
+const SECTIONS: [Section; 8] = [
+    ("delivery", latency::delivery),
+    ("install", latency::install),
+    ("rotation", latency::rotation),
+    ("failover", latency::failover),
+    ("footprint", footprint::footprint),
+    ("front", footprint::front),
+    ("replicas", scale::replicas),
+    ("size", scale::size),
+];
+
+fn main() {
+    let picked: Vec<String> = std::env::args().skip(1).collect();
+    let mut table = String::from("| Figure | Measured | Target | Beside |\n|---|---|---|---|\n");
+    for (name, section) in SECTIONS.iter().filter(|(name, _)| picked.is_empty() || picked.iter().any(|it| it == name)) {
+        eprintln!("measuring {name}");
+        for row in section() {
+            eprintln!("  {}: {}", row[0], row[1]);
+            table += &format!("| {} |\n", row.join(" | "));
+        }
+    }
+    println!("\n{table}");
+}
+
+pub fn row(figure: &str, measured: String, target: &str, beside: impl ToString) -> Row {
+    [figure.into(), measured, target.into(), beside.to_string()]
+}
+
+pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[(samples.len() * percent).div_ceil(100) - 1]
+}
+
+/// Seconds from `start` until the condition holds. The longer it takes, the less often it is checked.
+pub fn seconds_until(start: Instant, mut holds: impl FnMut() -> bool) -> f64 {
+    while !holds() {
+        assert!(start.elapsed().as_secs() < 900, "the condition never held");
+        std::thread::sleep((start.elapsed() / 50).clamp(Duration::from_millis(1), Duration::from_millis(50)));
+    }
+    start.elapsed().as_secs_f64()
+}
+
+/// Lets the last sample's work die down, or an idle period pass.
+pub fn pause(seconds: f64) {
+    std::thread::sleep(Duration::from_secs_f64(seconds));
+}
+
+/// A line of `/proc/PID/status`, in MiB.
+pub fn memory(pid: u32, line: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kib = status.lines().find_map(|it| it.strip_prefix(line)?.split_whitespace().nth(1)?.parse::<f64>().ok());
+    kib.unwrap() / 1024.0
+}

@@ -14,13 +14,23 @@ fn adopt(tool: &str) {
     let mut hook = Hook::new(tool, Form::Bare, 1, "--adopt");
     let key = if matches!(tool, "knative" | "certgen") { P256 } else { RSA };
     let serial = if tool == "cert-controller" { "-set_serial 0" } else { "" };
-    let subject = |usual| if tool == "certgen" { "/O=nil" } else if tool == "knative" { "/CN=hook" } else { usual };
+    let subject = |usual| {
+        if tool == "certgen" {
+            "/O=nil"
+        } else if tool == "knative" {
+            "/CN=hook"
+        } else {
+            usual
+        }
+    };
     let ca = new_ca(subject("/CN=ca"), &format!("{key} {serial}"), None);
     let leaf = ca.leaf(subject("/CN=leaf"), &hook.host(), key);
     let (traditional, ca_key, chain) = (leaf.traditional_key(), ca.traditional_key(), leaf.cert.clone() + &ca.cert);
     let mislabelled = traditional.replace("RSA PRIVATE", "PRIVATE");
     let data: Vec<(&str, &str)> = match tool {
-        "cert-controller" => vec![("tls.crt", &leaf.cert), ("tls.key", &traditional), ("ca.crt", &ca.cert), ("ca.key", &ca_key)],
+        "cert-controller" => {
+            vec![("tls.crt", &leaf.cert), ("tls.key", &traditional), ("ca.crt", &ca.cert), ("ca.key", &ca_key)]
+        }
         "cert-manager" => vec![("tls.crt", &leaf.cert), ("tls.key", &traditional), ("ca.crt", &ca.cert)],
         "knative" => vec![("server-cert.pem", &leaf.cert), ("server-key.pem", &leaf.key), ("ca-cert.pem", &ca.cert)],
         "certgen" => vec![("cert", &leaf.cert), ("key", &traditional), ("ca", &ca.cert)],
@@ -70,14 +80,21 @@ fn inject_moves_a_cert_manager_install_over_without_a_failure() {
     let hook = Hook::new("convert", Form::Bare, 2, "");
     let manifests = std::fs::read_to_string("tests/fixtures/cert-manager.yaml").unwrap().replace("NAMESPACE", &hook.ns);
     // The lab has no cert-manager, so the test does what it would have done.
-    let own_kinds: Vec<&str> = manifests.split("---\n").filter(|it| !it.contains("apiVersion: cert-manager.io")).collect();
+    let own_kinds: Vec<&str> =
+        manifests.split("---\n").filter(|it| !it.contains("apiVersion: cert-manager.io")).collect();
     let ca = new_ca("/CN=ca", RSA, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), RSA);
-    hook.put_secret("serving-cert", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.traditional_key()), ("ca.crt", &ca.cert)]);
+    hook.put_secret(
+        "serving-cert",
+        &[("tls.crt", &leaf.cert), ("tls.key", &leaf.traditional_key()), ("ca.crt", &ca.cert)],
+    );
     tool("kubectl apply -f -", &own_kinds.join("---\n")).ok();
     hook.set_bundle(&ca.cert);
     hook.until_admitting();
-    patch(&format!("/api/v1/namespaces/{}", hook.ns), json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}));
+    patch(
+        &format!("/api/v1/namespaces/{}", hook.ns),
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
+    );
 
     let traffic = Traffic::start(&hook);
     tool("kubectl apply -f -", &tool("certkeel inject --image certkeel:0.1.0", &manifests).ok()).ok();

@@ -38,6 +38,10 @@ fn a_pod_that_may_not_be_annotated_still_gets_its_certificate_by_the_kubelets_sy
     hook.revoke("patch", "pods");
     hook.scale(1);
     hook.until_admitting();
+    let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
+    hook.certkeel("rotate").ok();
+    until("the kubelet's own sync", || hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref()));
+    traffic.assert_none_failed();
     assert_eq!(hook.restarts(), 0);
     assert!(hook.logs().contains("cannot patch pods"));
     assert!(hook.pods()[0]["metadata"]["annotations"].is_null());
@@ -49,7 +53,8 @@ fn reading(hook: &Hook, mut command: Command) -> (tempfile::TempDir, Process, St
     command.env("CERTKEEL_CERT_DIR", directory.path()).env("CERTKEEL_INJECT_ONLY", "true");
     let (replica, health) = hook.as_replica(command.env("WEBHOOK_ADDR", format!("127.0.0.1:{port}")));
     let serves = move |leaf: &Issued| {
-        tls(&format!("127.0.0.1:{port}"), &hook.host(), &hook.bundle()).is_some_and(|stream| leaf_of(&stream) == leaf.der())
+        tls(&format!("127.0.0.1:{port}"), &hook.host(), &hook.bundle())
+            .is_some_and(|stream| leaf_of(&stream) == leaf.der())
     };
     (directory, replica, health, serves)
 }
@@ -90,7 +95,11 @@ fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
         until(complaint, || replica.log().matches(complaint).count() > seen);
         assert!(serves(&good) && http_get(&health, "/readyz").0 == 200);
         good = other;
-        write_pair(directory, &format!("\u{feff}subject\r\n{}", good.cert.replace('\n', "\r\n")), &good.traditional_key());
+        write_pair(
+            directory,
+            &format!("\u{feff}subject\r\n{}", good.cert.replace('\n', "\r\n")),
+            &good.traditional_key(),
+        );
         until("the next good pair", || serves(&good));
     }
     fs::remove_dir_all(directory).unwrap();

@@ -5,7 +5,8 @@ use crate::support::*;
 #[track_caller]
 fn assert_finds(hook: &Hook, code: &str, detail: &str) {
     let ran = hook.certkeel("doctor");
-    let mut lines = ran.out.lines().skip_while(|line| !(line.starts_with(&format!("error {code}: ")) && line.contains(detail)));
+    let mut lines =
+        ran.out.lines().skip_while(|line| !(line.starts_with(&format!("error {code}: ")) && line.contains(detail)));
     assert!(lines.nth(1).is_some_and(|line| line.starts_with("  fix: ")) && ran.code == 1, "{code}, {detail}: {ran:?}");
 }
 
@@ -27,14 +28,26 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
     provoke(&service, "/spec/ports/0/targetPort", "web".into(), "WrongPort", "no container names");
     patch(&hook.deployment(), json!({"spec": {"paused": true}}));
     let pod = "/spec/template/spec";
-    provoke(&hook.deployment(), &format!("{pod}/containers/0/volumeMounts/0/subPath"), "tls.crt".into(), "MountNeverUpdates", "subPath");
-    provoke(&hook.deployment(), &format!("{pod}/initContainers/0/volumeMounts"), json!([]), "MountNeverUpdates", "not mounted");
+    provoke(
+        &hook.deployment(),
+        &format!("{pod}/containers/0/volumeMounts/0/subPath"),
+        "tls.crt".into(),
+        "MountNeverUpdates",
+        "subPath",
+    );
+    provoke(
+        &hook.deployment(),
+        &format!("{pod}/initContainers/0/volumeMounts"),
+        json!([]),
+        "MountNeverUpdates",
+        "not mounted",
+    );
     until("a clean bill", || hook.certkeel("doctor").out.starts_with("No findings"));
 
     patch(&hook.deployment(), json!([{"op": "remove", "path": format!("{pod}/volumes/0/secret/optional")}]));
     assert!(hook.certkeel("doctor").ok().starts_with("warning MountNotOptional"));
     let mut unnamed = hook.configuration("Mutating", &hook.ns);
-    unnamed["webhooks"][0]["rules"] = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": ["*"]}]);
+    unnamed["webhooks"][0]["rules"] = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": ["*"], "scope": "Namespaced"}]);
     unnamed["webhooks"][0]["objectSelector"] = json!({});
     hook.revoke("create", "secrets");
     patch(&hook.path("secrets/hook-tls"), json!({"immutable": true}));

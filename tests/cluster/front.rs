@@ -7,7 +7,8 @@ use crate::support::*;
 fn front(label: &str, webhook: impl FnOnce(u16) -> Process) -> (Hook, Process, Process, String) {
     let (hook, port, plain) = (Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1"), free_port(), free_port());
     hook.install_without_pods(Some(port));
-    let (webhook, (front, _)) = (webhook(plain), hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}")));
+    let (webhook, (front, _)) =
+        (webhook(plain), hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}")));
     hook.until_called();
     (hook, webhook, front, format!("127.0.0.1:{port}"))
 }
@@ -18,7 +19,8 @@ fn test_webhook(port: u16) -> Process {
 
 #[test]
 fn the_python_example_admits_and_an_open_connection_survives_a_rotation() {
-    let python = |port: u16| Process::start(Command::new("python3").args(["examples/python/webhook.py", &port.to_string()]));
+    let python =
+        |port: u16| Process::start(Command::new("python3").args(["examples/python/webhook.py", &port.to_string()]));
     let (hook, _webhook, _front, address) = front("python", python);
     let connect = || tls(&address, "127.0.0.1", &hook.bundle()).unwrap();
     let (mut open, traffic) = (connect(), Traffic::start(&hook));

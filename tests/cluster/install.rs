@@ -33,7 +33,10 @@ fn five_library_replicas_started_together_end_with_one_ca_and_only_the_holder_wr
 #[test]
 fn rollouts_of_one_replica_complete_and_keep_the_certificate_and_an_uninstall_leaves_nothing() {
     let hook = Hook::running("rollout", Form::Sidecar, 1, "");
-    let uids = || [hook.lease(), hook.path("secrets/hook-tls"), hook.path("secrets/hook-tls-ca")].map(|it| get(&it)["metadata"]["uid"].take());
+    let uids = || {
+        [hook.lease(), hook.path("secrets/hook-tls"), hook.path("secrets/hook-tls-ca")]
+            .map(|it| get(&it)["metadata"]["uid"].take())
+    };
     let (leaf, before, traffic) = (hook.leaf(), uids(), Traffic::start(&hook));
     let roll = |command: &str| {
         let holder = hook.holder();
@@ -121,8 +124,12 @@ fn the_kustomize_base_installs_the_example_which_admits_denies_and_mutates() {
     let hook = Hook::new("base", Form::Bare, 0, "");
     let base = tool("kustomize build config/base", "").ok();
     let narrow = format!("  namespaceSelector:\n    matchLabels: {{kubernetes.io/metadata.name: {}}}\n", hook.ns);
-    let base = base.replace("  namespaceSelector:\n", &narrow).replace("certkeel-example\n", &format!("{}-example\n", hook.ns));
-    let base = base.replace("certkeel-example:example", &format!("{}-example:example", hook.ns)).replace("\"certkeel-example/", &format!("\"{}-example/", hook.ns));
+    let base = base
+        .replace("  namespaceSelector:\n", &narrow)
+        .replace("certkeel-example\n", &format!("{}-example\n", hook.ns));
+    let base = base
+        .replace("certkeel-example:example", &format!("{}-example:example", hook.ns))
+        .replace("\"certkeel-example/", &format!("\"{}-example/", hook.ns));
     tool("kubectl apply --server-side -f -", &base).ok();
     let place = format!("--service example-webhook -n {}-example", hook.ns);
     tool(&format!("certkeel status --wait {place}"), "").ok();
@@ -134,6 +141,10 @@ fn the_kustomize_base_installs_the_example_which_admits_denies_and_mutates() {
     let before = targets();
     tool("kubectl apply --server-side -f -", &base).ok();
     assert_eq!(targets().map(|it| it["webhooks"].clone()), before.map(|it| it["webhooks"].clone()));
-    assert!(tool(&format!("kubectl get events -n {}-example --field-selector reason=CaBundleRepaired", hook.ns), "").ok().is_empty());
+    assert!(
+        tool(&format!("kubectl get events -n {}-example --field-selector reason=CaBundleRepaired", hook.ns), "")
+            .ok()
+            .is_empty()
+    );
     tool("kubectl delete --wait=false -f -", &base).ok();
 }

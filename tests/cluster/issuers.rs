@@ -36,7 +36,9 @@ fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
 
     let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
     let (expired, no_ca) = (new_ca("/CN=old", &format!("{P256} {EXPIRED}"), None), root.leaf("/CN=x", "x", P256));
-    for (cert, key, why) in [(&expired, &expired, "expired"), (&no_ca, &no_ca, "not a CA"), (&root, &no_ca, "does not match")] {
+    for (cert, key, why) in
+        [(&expired, &expired, "expired"), (&no_ca, &no_ca, "not a CA"), (&root, &no_ca, "does not match")]
+    {
         put(&cert.cert, &key.key);
         until(why, || {
             let message = hook.until_degraded("InvalidCaSecret");
@@ -47,7 +49,10 @@ fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
     put(&root.cert, &root.traditional_key());
     hook.until_replaced(&intermediate.der());
     assert_eq!(hook.bundle(), [root.der()]);
-    assert!(!get(&hook.path("secrets/hook-tls-ca"))["data"].to_string().contains(".key"), "the user's key is not copied");
+    assert!(
+        !get(&hook.path("secrets/hook-tls-ca"))["data"].to_string().contains(".key"),
+        "the user's key is not copied"
+    );
     assert!(hook.certkeel("rotate --ca").err.contains("my-ca"));
     traffic.assert_none_failed();
 }
@@ -70,15 +75,21 @@ fn ensure_can_run_twice_and_twice_at_once_and_beside_a_leader() {
 
 #[test]
 fn every_key_type_works_for_a_url_webhook_with_an_ip_name() {
-    for (kind, shown) in [("ecdsa-p256", "P-256"), ("ecdsa-p384", "P-384"), ("rsa-2048", "(2048 bit)"), ("rsa-4096", "(4096 bit)")] {
-        let flags = format!("--key-type={kind} --client-auth --ip-address=127.0.0.1 --cert-name=c.pem --key-name=k.pem");
+    for (kind, shown) in
+        [("ecdsa-p256", "P-256"), ("ecdsa-p384", "P-384"), ("rsa-2048", "(2048 bit)"), ("rsa-4096", "(4096 bit)")]
+    {
+        let flags =
+            format!("--key-type={kind} --client-auth --ip-address=127.0.0.1 --cert-name=c.pem --key-name=k.pem");
         let (hook, port, plain) = (Hook::new(kind, Form::Sidecar, 1, &flags), free_port(), free_port());
         hook.install_without_pods(Some(port));
         let _webhook = Process::start(program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain}")));
         let _front = hook.local(&format!("run --listen 127.0.0.1:{port} --forward 127.0.0.1:{plain}"));
         hook.until_called();
         let leaf = describe(&hook.stored("hook-tls", "c.pem"));
-        assert!([shown, "IP Address:127.0.0.1", "TLS Web Client Authentication"].iter().all(|it| leaf.contains(it)), "{leaf}");
+        assert!(
+            [shown, "IP Address:127.0.0.1", "TLS Web Client Authentication"].iter().all(|it| leaf.contains(it)),
+            "{leaf}"
+        );
         assert!(describe(&hook.stored("hook-tls", "ca.crt")).contains(shown));
     }
 }

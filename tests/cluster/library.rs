@@ -17,7 +17,12 @@ fn the_handle_gives_events_conditions_and_metrics_and_releases_the_lease() {
         let keel = settings.health_addr(None).start().await.unwrap();
         let mut events = keel.events().map(|event| event.kind);
         assert!(keel.is_live() && !keel.has_started() && !keel.is_ready());
-        let mut awaited = vec![EventKind::LeaderElected, EventKind::CertificateIssued, EventKind::CertificateLoaded, EventKind::Ready];
+        let mut awaited = vec![
+            EventKind::LeaderElected,
+            EventKind::CertificateIssued,
+            EventKind::CertificateLoaded,
+            EventKind::Ready,
+        ];
         while !awaited.is_empty() {
             let next = tokio::time::timeout(std::time::Duration::from_secs(120), events.next()).await.unwrap();
             awaited.retain(|kind| Some(*kind) != next);

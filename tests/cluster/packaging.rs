@@ -33,7 +33,9 @@ fn the_chart_installs_upgrades_under_traffic_rolls_back_and_leaves_nothing() {
     assert_eq!((hook.leaf(), hook.events("CaBundleRepaired").len()), (leaf, 0));
     assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
     helm("uninstall hook");
-    until("nothing to be left", || [hook.path("pods"), hook.path("secrets")].iter().all(|it| list(it).is_empty()) && get(&hook.lease()).is_null());
+    until("nothing to be left", || {
+        [hook.path("pods"), hook.path("secrets")].iter().all(|it| list(it).is_empty()) && get(&hook.lease()).is_null()
+    });
 }
 
 #[test]
@@ -43,10 +45,17 @@ fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
     let place = parent.path().display();
     tool(&format!("mkdir {place}/charts {place}/templates"), "").ok();
     tool(&format!("cp -r config/chart {place}/charts/certkeel"), "").ok();
-    write("Chart.yaml", "{apiVersion: v2, name: parent, version: 1.0.0, dependencies: [{name: certkeel, version: 0.1.0}]}");
+    write(
+        "Chart.yaml",
+        "{apiVersion: v2, name: parent, version: 1.0.0, dependencies: [{name: certkeel, version: 0.1.0}]}",
+    );
     write("values.yaml", "certkeel: {crds: [things.example.com]}");
     let include = |name: &str| format!("{{{{- include \"certkeel.{name}\" .Subcharts.certkeel | nindent 2 }}}}");
-    let pod = format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: p}}\nspec:\n  initContainers:\n{}\n  volumes:\n{}\n", include("sidecar"), include("volume"));
+    let pod = format!(
+        "apiVersion: v1\nkind: Pod\nmetadata: {{name: p}}\nspec:\n  initContainers:\n{}\n  volumes:\n{}\n",
+        include("sidecar"),
+        include("volume")
+    );
     write("templates/pod.yaml", &pod);
     let mut rendered = objects(&tool(&format!("helm template example-webhook {place} -n certkeel-example"), "").ok());
     let spec = find(&mut rendered, "Pod")["spec"].take();

@@ -17,20 +17,33 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
     create(API_SERVICES, &api_service);
     until("the APIService's bundle", || !bundle_of(&format!("{API_SERVICES}/{}", name(&api_service))).is_empty());
 
+    // kubectl reads what it patches.
+    patch(
+        &hook.role(),
+        json!([{"op": "add", "path": "/rules/-", "value": {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}}]),
+    );
     let (ns, pods) = (&hook.ns, hook.pods());
     let (own, sibling) = (name(&pods[0]), name(&pods[1]));
-    let token = tool(&format!("kubectl create token hook -n {ns} --bound-object-kind Pod --bound-object-name {own}"), "").ok();
-    let try_as_pod = |line: &str, input: &str| tool(&format!("kubectl --token {token} -n {ns} --dry-run=server {line}"), input);
-    let edit = |object: &str, steps: Value| try_as_pod(&format!("patch {object} --type json --patch-file /dev/stdin"), &steps.to_string());
-    let set = |object: &str, path: &str, value: Value| edit(object, json!([{"op": "add", "path": path, "value": value}]));
+    let token =
+        tool(&format!("kubectl create token hook -n {ns} --bound-object-kind Pod --bound-object-name {own}"), "").ok();
+    let try_as_pod =
+        |line: &str, input: &str| tool(&format!("kubectl --token {token} -n {ns} --dry-run=server {line}"), input);
+    let edit = |object: &str, steps: Value| {
+        try_as_pod(&format!("patch {object} --type json --patch-file /dev/stdin"), &steps.to_string())
+    };
+    let set =
+        |object: &str, path: &str, value: Value| edit(object, json!([{"op": "add", "path": path, "value": value}]));
     let make = |version: &str, kind: &str, name: &str, rest: Value| {
         let mut object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "annotations": {"kubernetes.io/service-account.name": "hook"}}});
         object.as_object_mut().unwrap().extend(rest.as_object().cloned().unwrap_or_default());
         try_as_pod("create --validate=false -f -", &object.to_string())
     };
-    let (validating, mutating) = (format!("validatingwebhookconfiguration/{ns}"), format!("mutatingwebhookconfiguration/{ns}"));
-    let (crd, api, pod) = (format!("crd/things.{ns}.example.com"), format!("apiservice/{}", name(&api_service)), format!("pod/{own}"));
-    let (bundle, conversion) = (json!(encoded(&new_ca("/CN=x", P256, None).cert)), "/spec/conversion/webhook/clientConfig");
+    let (validating, mutating) =
+        (format!("validatingwebhookconfiguration/{ns}"), format!("mutatingwebhookconfiguration/{ns}"));
+    let (crd, api, pod) =
+        (format!("crd/things.{ns}.example.com"), format!("apiservice/{}", name(&api_service)), format!("pod/{own}"));
+    let (bundle, conversion) =
+        (json!(encoded(&new_ca("/CN=x", P256, None).cert)), "/spec/conversion/webhook/clientConfig");
 
     set(&validating, "/webhooks/0/clientConfig/caBundle", bundle.clone()).ok();
     set(&mutating, "/webhooks/0/clientConfig/caBundle", bundle.clone()).ok();

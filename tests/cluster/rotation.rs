@@ -118,12 +118,7 @@ fn a_leader_that_stalls_past_its_term_and_resumes_does_no_harm() {
 #[test]
 fn a_rollout_a_scale_up_and_an_eviction_in_mid_rotation_fail_nothing() {
     under_traffic(Hook::running("churn", Form::Sidecar, 2, ""), |hook, _| {
-        let evict = || {
-            let pod = hook.leader_pod();
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
-            create(&hook.path(&format!("pods/{pod}/eviction")), &eviction);
-        };
-        for disturb in [&(|| hook.restart()) as &dyn Fn(), &|| hook.scale(3), &evict] {
+        for disturb in [&(|| hook.restart()) as &dyn Fn(), &|| hook.scale(3), &|| hook.evict_leader()] {
             let ca = hook.ca();
             hook.certkeel("rotate --ca").ok();
             disturb();
@@ -196,5 +191,7 @@ fn a_secret_that_cannot_be_updated_gets_an_error_with_the_fix() {
     assert!(refused.code == 1 && refused.err.contains("immutable: delete it"), "{refused:?}");
     assert!(hook.until_degraded("SecretNotWritable").contains("immutable: delete it"));
     delete(&hook.path("secrets/hook-tls"));
-    until("the problem to end", || hook.status()["conditions"][1]["status"] == "False" && hook.all_serve(hook.leaf().as_ref()));
+    until("the problem to end", || {
+        hook.status()["conditions"][1]["status"] == "False" && hook.all_serve(hook.leaf().as_ref())
+    });
 }

@@ -15,13 +15,17 @@ fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolle
     pod_spec(&mut objects)["containers"][0]["imagePullPolicy"] = "Never".into();
     apply(&objects);
     assert_eq!((ready(&hook).0.as_str(), hook.certkeel("status").code), ("CertificateNotIssued", 1));
-    let mut waiting = Process::start(program("certkeel").args(["status", "--wait", "--service", "hook", "-n", &hook.ns]));
+    let mut waiting =
+        Process::start(program("certkeel").args(["status", "--wait", "--service", "hook", "-n", &hook.ns]));
     hook.certkeel("ensure").ok();
     hook.scale(1);
     until("the wrong image to show", || ready(&hook).1.contains("ErrImageNeverPull"));
     assert_eq!((ready(&hook).0.as_str(), waiting.exit_code()), ("DeploymentNotReady", None));
     let timed_out = hook.certkeel("status --wait --timeout 1s");
-    assert!(timed_out.code == 1 && timed_out.out.contains("Deployment hook: 0 of 1 replicas are available"), "{timed_out:?}");
+    assert!(
+        timed_out.code == 1 && timed_out.out.contains("Deployment hook: 0 of 1 replicas are available"),
+        "{timed_out:?}"
+    );
 
     tool(&format!("kubectl set image -n {} deployment/hook webhook=test-webhook:1", hook.ns), "").ok();
     assert_eq!(waiting.wait(), 0);
@@ -44,12 +48,17 @@ fn stateful_sets_and_daemon_sets_count_too() {
         let hook = Hook::new("workload", Form::Bare, 1, "");
         let mut objects = hook.manifests();
         let workload = find(&mut objects, "Deployment");
-        workload["spec"].as_object_mut().unwrap().retain(|key, _| key != "strategy" && (key != "replicas" || kind == "StatefulSet"));
+        workload["spec"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, _| key != "strategy" && (key != "replicas" || kind == "StatefulSet"));
         (workload["kind"], workload["spec"]["minReadySeconds"]) = (kind.into(), 3600.into());
         apply(&inject(objects));
         hook.until_called();
         let expected = format!("{kind} hook: 0 of 1 replicas are available");
-        until("the unfinished rollout", || ready(&hook).1 == expected && get(&hook.lease()).to_string().contains(&expected));
+        until("the unfinished rollout", || {
+            ready(&hook).1 == expected && get(&hook.lease()).to_string().contains(&expected)
+        });
         patch(&hook.deployment().replace("deployment", &kind.to_lowercase()), json!({"spec": {"minReadySeconds": 0}}));
         hook.certkeel("status --wait").ok();
     }
@@ -60,14 +69,23 @@ fn events_come_once_metrics_tell_the_truth_and_an_idle_replica_is_silent() {
     let hook = Hook::running("events", Form::Sidecar, 2, "");
     hook.certkeel("rotate --ca --wait").ok();
     until("the last Event", || !hook.events("CaRotationCompleted").is_empty());
-    let reasons = ["LeaderElected", "CertificateIssued", "Ready", "CaRotationStarted", "CertificateRotated", "CaRotationCompleted"];
+    let reasons = [
+        "LeaderElected",
+        "CertificateIssued",
+        "Ready",
+        "CaRotationStarted",
+        "CertificateRotated",
+        "CaRotationCompleted",
+    ];
     assert_eq!(reasons.map(|reason| hook.events(reason).len()), [1; 6]);
 
     let status = hook.status();
     let seconds = |time: &Value| text(time).parse::<jiff::Timestamp>().unwrap().as_second() as f64;
-    let shipped = ["alerts.yaml", "dashboard.json"].map(|file| std::fs::read_to_string(format!("config/monitoring/{file}")).unwrap());
+    let shipped = ["alerts.yaml", "dashboard.json"]
+        .map(|file| std::fs::read_to_string(format!("config/monitoring/{file}")).unwrap());
     for pod in hook.pods() {
-        let (leading, page) = (f64::from(name(&pod) == hook.leader_pod()), http_get(&address(&pod, 9797), "/metrics").1);
+        let (leading, page) =
+            (f64::from(name(&pod) == hook.leader_pod()), http_get(&address(&pod, 9797), "/metrics").1);
         for (series, expected) in [
             ("served_certificate_expiry_timestamp_seconds", seconds(&status["leaf"]["notAfter"])),
             ("ca_expiry_timestamp_seconds", seconds(&status["ca"]["notAfter"])),
@@ -86,7 +104,10 @@ fn events_come_once_metrics_tell_the_truth_and_an_idle_replica_is_silent() {
             assert!(page.lines().any(|line| line.split([' ', '{']).next() == Some(series)), "{series} is missing");
         }
         let own: Value = serde_json::from_str(&http_get(&address(&pod, 9797), "/status").1).unwrap();
-        assert_eq!((&own["conditions"], &own["served"]["fingerprint"]), (&status["conditions"], &status["leaf"]["fingerprint"]));
+        assert_eq!(
+            (&own["conditions"], &own["served"]["fingerprint"]),
+            (&status["conditions"], &status["leaf"]["fingerprint"])
+        );
     }
 
     let two_renewals = || {

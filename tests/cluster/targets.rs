@@ -20,7 +20,10 @@ fn the_api_server_calls_through_a_conversion_and_an_api_service_which_stops_bein
     assert_eq!(hook.writes("apiservices").iter().filter(|it| it["responseStatus"]["code"] == 200).count(), 1);
 
     let things = |version: &str| format!("/apis/{group}/{version}/namespaces/{}/things", hook.ns);
-    create(&things("v1"), &json!({"apiVersion": format!("{group}/v1"), "kind": "Kthings", "metadata": {"name": "one"}}));
+    create(
+        &things("v1"),
+        &json!({"apiVersion": format!("{group}/v1"), "kind": "Kthings", "metadata": {"name": "one"}}),
+    );
     until("the APIService", || call("GET", &format!("/apis/api.{group}/v1"), None).is_ok());
     hook.certkeel("rotate --ca --wait").ok();
     assert_eq!(get(&format!("{}/one", things("v2")))["converted"], true);
@@ -28,7 +31,10 @@ fn the_api_server_calls_through_a_conversion_and_an_api_service_which_stops_bein
     assert_eq!([bundle_of(&path), bundle_of(&format!("{CRDS}/things.{group}"))], [hook.cas(), hook.cas()]);
     let status = hook.status();
     let states: Vec<&str> = items(&status["targets"]).iter().map(|target| text(&target["state"])).collect();
-    assert_eq!((states, text(&status["conditions"][0]["status"])), (vec!["Trusted", "Absent", "Skipped", "Trusted", "Trusted"], "True"));
+    assert_eq!(
+        (states, text(&status["conditions"][0]["status"])),
+        (vec!["Trusted", "Absent", "Skipped", "Trusted", "Trusted"], "True")
+    );
 }
 
 #[test]
@@ -50,8 +56,12 @@ fn a_bundle_is_repaired_and_everything_else_in_the_target_stays() {
     delete(&hook.target());
     create(VALIDATING, &hook.configuration("Validating", &hook.ns));
     create(MUTATING, &late);
-    until("both bundles", || hook.bundle() == hook.cas() && bundle_of(&format!("{MUTATING}/{}", hook.ns)) == hook.cas());
-    until("a mutation", || review(&hook.ns, &hook.ns, "colour").is_ok_and(|it| it["metadata"]["labels"]["example.com/checked"] == "true"));
+    until("both bundles", || {
+        hook.bundle() == hook.cas() && bundle_of(&format!("{MUTATING}/{}", hook.ns)) == hook.cas()
+    });
+    until("a mutation", || {
+        review(&hook.ns, &hook.ns, "colour").is_ok_and(|it| it["metadata"]["labels"]["example.com/checked"] == "true")
+    });
 }
 
 #[test]
@@ -90,7 +100,10 @@ fn renewals_go_on_under_the_old_ca_while_a_target_is_blocked() {
     let (ca, traffic, block) = (hook.ca(), Traffic::start(&hook), hook.block(&format!("{MUTATING}/{}", hook.ns)));
     hook.certkeel("rotate --ca").ok();
     let message = hook.until_degraded("TargetBlocked");
-    assert!(message.contains(&format!("MutatingWebhookConfiguration {}", hook.ns)) && message.contains("frozen by the test"));
+    assert!(
+        message.contains(&format!("MutatingWebhookConfiguration {}", hook.ns))
+            && message.contains("frozen by the test")
+    );
     let leaf = hook.leaf();
     until("a renewal", || hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref()));
     assert!(tls(&address(&hook.pods()[0], 8443), &hook.host(), std::slice::from_ref(&ca)).is_some());
@@ -121,7 +134,9 @@ fn replicas_come_back_behind_a_hook_that_intercepts_leases_and_secrets() {
     stop_all();
     delete(&hook.path("secrets/hook-tls"));
     hook.scale(1);
-    until("the exemption in the log", || hook.logs().contains("key: app.kubernetes.io/managed-by, operator: NotIn, values: [certkeel]"));
+    until("the exemption in the log", || {
+        hook.logs().contains("key: app.kubernetes.io/managed-by, operator: NotIn, values: [certkeel]")
+    });
     let selector = json!({"matchExpressions": [{"key": "app.kubernetes.io/managed-by", "operator": "NotIn", "values": ["certkeel"]}]});
     patch(&hook.target(), json!([{"op": "add", "path": "/webhooks/0/objectSelector", "value": selector}]));
     hook.until_admitting();

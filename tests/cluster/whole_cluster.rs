@@ -27,7 +27,9 @@ fn replicas_stay_ready_and_nothing_is_reissued_while_the_api_server_is_down_for_
     });
     assert!(http_get(&address(&pods[0], 9797), "/status").1.contains("LeaseNotRenewed"));
     drop(outage);
-    until("a leader at work", || get(&hook.lease())["spec"]["renewTime"] != renewed && hook.events("LeaderElected").len() > 1);
+    until("a leader at work", || {
+        get(&hook.lease())["spec"]["renewTime"] != renewed && hook.events("LeaderElected").len() > 1
+    });
     hook.until_admitting();
     assert_eq!((secrets(), hook.restarts()), (before, 0));
     hook.certkeel("rotate --ca --wait").ok();

@@ -24,7 +24,10 @@ pub const EXPIRED: &str = "-not_before 20200101000000Z -not_after 20210101000000
 pub fn issue(subject: &str, options: &str, issuer: Option<&Issued>) -> Issued {
     let directory = tempfile::tempdir().unwrap();
     let mut command = Command::new("openssl");
-    command.current_dir(&directory).args("req -x509 -config /dev/null -nodes -keyout key -subj".split(' ')).arg(subject);
+    command
+        .current_dir(&directory)
+        .args("req -x509 -config /dev/null -nodes -keyout key -subj".split(' '))
+        .arg(subject);
     if let Some(issuer) = issuer {
         std::fs::write(directory.path().join("ca"), issuer.cert.clone() + &issuer.key).unwrap();
         command.args(["-CA", "ca", "-CAkey", "ca"]);

@@ -73,7 +73,9 @@ impl Hook {
     /// Until the webhook itself denies what it should, which shows that the API server reaches it.
     #[track_caller]
     pub fn until_called(&self) {
-        until("the webhook to be called", || review(&self.ns, &self.ns, "password").is_err_and(|it| it.contains("denied the request")));
+        until("the webhook to be called", || {
+            review(&self.ns, &self.ns, "password").is_err_and(|it| it.contains("denied the request"))
+        });
     }
 
     /// Runs a command of certkeel against this webhook.
@@ -93,7 +95,10 @@ impl Hook {
         let mut message = None;
         until(&format!("{reason} in the status"), || {
             let status = self.status();
-            message = items(&status["problems"]).iter().find(|it| it["reason"] == reason).map(|it| text(&it["message"]).to_owned());
+            message = items(&status["problems"])
+                .iter()
+                .find(|it| it["reason"] == reason)
+                .map(|it| text(&it["message"]).to_owned());
             message.is_some() && status["conditions"][1]["status"] == "True"
         });
         message.unwrap()
@@ -133,7 +138,8 @@ impl Hook {
     }
 
     pub fn put_secret(&self, name: &str, data: &[(&str, &str)]) {
-        let data: serde_json::Map<_, _> = data.iter().map(|(key, value)| (key.to_string(), encoded(value).into())).collect();
+        let data: serde_json::Map<_, _> =
+            data.iter().map(|(key, value)| (key.to_string(), encoded(value).into())).collect();
         if call("POST", &self.path("secrets"), Some(&json!({"metadata": {"name": name}, "data": data}))).is_err() {
             patch(&self.path(&format!("secrets/{name}")), json!({"data": data}));
         }
@@ -156,7 +162,10 @@ impl Hook {
     }
 
     pub fn set_bundle(&self, pem: &str) {
-        patch(&self.target(), json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encoded(pem)}]));
+        patch(
+            &self.target(),
+            json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encoded(pem)}]),
+        );
     }
 
     pub fn pods(&self) -> Vec<Value> {
@@ -171,7 +180,9 @@ impl Hook {
     }
 
     pub fn restarts(&self) -> u64 {
-        let of = |pod: &Value| ["containerStatuses", "initContainerStatuses"].map(|key| pod["status"][key][0]["restartCount"].as_u64());
+        let of = |pod: &Value| {
+            ["containerStatuses", "initContainerStatuses"].map(|key| pod["status"][key][0]["restartCount"].as_u64())
+        };
         self.pods().iter().flat_map(of).flatten().sum()
     }
 
@@ -202,6 +213,19 @@ impl Hook {
         until("a new leader", || self.holder() != holder && self.restarts() > restarts);
     }
 
+    pub fn evict_leader(&self) {
+        let pod = self.leader_pod();
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+        create(&self.path(&format!("pods/{pod}/eviction")), &eviction);
+    }
+
+    /// Makes one test webhook take 15 s over its next reload.
+    pub fn stall_next_reload(&self) {
+        let mut stream = tls(&address(&self.pods()[0], 8443), &self.host(), &self.bundle()).unwrap();
+        send_review(&mut stream, "/stall-next-reload");
+        assert!(read_review(&mut stream));
+    }
+
     pub fn restart(&self) {
         let annotations = json!({"restarted": fastrand::u64(..).to_string()});
         patch(&self.deployment(), json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}));
@@ -225,14 +249,17 @@ impl Hook {
     pub fn audit(&self) -> Vec<Value> {
         let log = std::fs::read_to_string(format!("{}/log/audit.jsonl", lab_dir())).unwrap();
         let user = format!("\"system:serviceaccount:{}:hook\"", self.ns);
-        let entries = log.lines().filter(|line| line.contains(&user)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let entries =
+            log.lines().filter(|line| line.contains(&user)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
         entries.filter(|entry| entry["verb"] != "watch" || entry["stage"] == "ResponseStarted").collect()
     }
 
     /// Our writes, refused ones too, to one kind of resource.
     pub fn writes(&self, resource: &str) -> Vec<Value> {
         let mut entries = self.audit();
-        entries.retain(|it| it["objectRef"]["resource"] == resource && !matches!(text(&it["verb"]), "get" | "list" | "watch"));
+        entries.retain(|it| {
+            it["objectRef"]["resource"] == resource && !matches!(text(&it["verb"]), "get" | "list" | "watch")
+        });
         entries
     }
 
@@ -248,18 +275,24 @@ impl Hook {
         }
         rules.as_array_mut().unwrap().retain(|rule| !items(&rule["verbs"]).is_empty());
         patch(&self.role(), json!({"rules": rules}));
-        let question = format!("kubectl auth can-i {verb} {resource}/hook-tls -n {0} --as system:serviceaccount:{0}:hook", self.ns);
+        let question = format!(
+            "kubectl auth can-i {verb} {resource}/hook-tls -n {0} --as system:serviceaccount:{0}:hook",
+            self.ns
+        );
         until("the permission to go", || tool(&question, "").code == 1);
     }
 
     /// Makes the API server refuse every update of the object at `path` by our service account, until dropped.
     pub fn block(&self, path: &str) -> Block {
         let object = get(path);
-        let (label, user) = (format!("{}-block-{}", self.ns, fastrand::u16(..)), format!("system:serviceaccount:{}:hook", self.ns));
+        let (label, user) =
+            (format!("{}-block-{}", self.ns, fastrand::u16(..)), format!("system:serviceaccount:{}:hook", self.ns));
         let metadata = json!({"name": label, "labels": {"test": self.ns}});
         let resource = path.rsplit('/').nth(1).unwrap();
         let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": [resource], "resourceNames": [name(&object)]});
-        let ours = format!("request.userInfo.username == '{user}' || request.dryRun && has(object.metadata.labels) && '{label}' in object.metadata.labels");
+        let ours = format!(
+            "request.userInfo.username == '{user}' || request.dryRun && has(object.metadata.labels) && '{label}' in object.metadata.labels"
+        );
         let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": format!("!({ours})"), "message": "frozen by the test"}]});
         create(POLICIES, &json!({"metadata": metadata, "spec": policy}));
         create(BINDINGS, &json!({"metadata": metadata, "spec": {"policyName": label, "validationActions": ["Deny"]}}));
@@ -284,7 +317,8 @@ impl Hook {
     pub fn as_replica(&self, command: &mut Command) -> (Process, String) {
         let kubeconfig = self.files.path().join("kubeconfig");
         if !kubeconfig.exists() {
-            let token = create(&self.path("serviceaccounts/hook/token"), &json!({"spec": {"expirationSeconds": 36000}}));
+            let token =
+                create(&self.path("serviceaccounts/hook/token"), &json!({"spec": {"expirationSeconds": 36000}}));
             let admin = std::fs::read_to_string(format!("{}/admin.conf", lab_dir())).unwrap();
             let (before, after) = admin.split_once("token: ").unwrap();
             let rest = &after[after.find('}').unwrap()..];
@@ -316,7 +350,13 @@ impl Drop for Hook {
     fn drop(&mut self) {
         if std::thread::panicking() && call("GET", "/readyz", None).is_ok() {
             let status = self.certkeel("status");
-            eprintln!("{}{}{}\n{}", status.out, status.err, tool(&format!("kubectl get pods -n {}", self.ns), "").out, self.logs());
+            eprintln!(
+                "{}{}{}\n{}",
+                status.out,
+                status.err,
+                tool(&format!("kubectl get pods -n {}", self.ns), "").out,
+                self.logs()
+            );
         }
         for kind in [VALIDATING, MUTATING, CRDS, API_SERVICES, POLICIES] {
             drop(call("DELETE", &format!("{kind}?labelSelector=test%3D{}", self.ns), None));
@@ -336,6 +376,7 @@ pub fn address(pod: &Value, port: u16) -> String {
 /// The first bundle of a target of any kind.
 pub fn bundle_of(path: &str) -> Vec<Der> {
     let target = get(path);
-    let places = ["/webhooks/0/clientConfig/caBundle", "/spec/conversion/webhook/clientConfig/caBundle", "/spec/caBundle"];
+    let places =
+        ["/webhooks/0/clientConfig/caBundle", "/spec/conversion/webhook/clientConfig/caBundle", "/spec/caBundle"];
     places.iter().find_map(|place| target.pointer(place)).map(|bundle| ders(&decoded(bundle))).unwrap_or_default()
 }

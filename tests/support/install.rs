@@ -16,7 +16,8 @@ impl Hook {
     /// A webhook as it is before certkeel: Service `hook`, and a hook on the ConfigMaps that are labelled `probe`.
     pub fn bare_manifests(&self) -> Vec<Value> {
         let metadata = json!({"name": "hook", "namespace": self.ns});
-        let mut args = vec![format!("--tls-cert-file=/certs/{}", self.keys[0]), format!("--tls-key-file=/certs/{}", self.keys[1])];
+        let mut args =
+            vec![format!("--tls-cert-file=/certs/{}", self.keys[0]), format!("--tls-key-file=/certs/{}", self.keys[1])];
         args.push(format!("--reload-delay={}", self.reload_delay));
         let container = json!({
             "name": "webhook", "image": "test-webhook:1", "args": args,
@@ -47,7 +48,8 @@ impl Hook {
         let mut objects = self.bare_manifests();
         if self.form == Form::Bare {
             // Without certkeel's probe, nothing else says when it listens.
-            pod_spec(&mut objects)["containers"][0]["readinessProbe"] = json!({"tcpSocket": {"port": 8443}, "periodSeconds": 1});
+            pod_spec(&mut objects)["containers"][0]["readinessProbe"] =
+                json!({"tcpSocket": {"port": 8443}, "periodSeconds": 1});
             return objects;
         }
         objects = inject(objects);

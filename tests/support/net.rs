@@ -43,8 +43,15 @@ pub fn http_get(address: &str, path: &str) -> (u16, String) {
 pub fn tls(address: &str, host: &str, cas: &[Der]) -> Option<TlsStream> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(cas.iter().cloned());
-    let config = Arc::new(ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider())).with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth());
-    let mut stream = StreamOwned::new(ClientConnection::new(config, host.to_owned().try_into().ok()?).ok()?, dial(address)?);
+    let config = Arc::new(
+        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth(),
+    );
+    let mut stream =
+        StreamOwned::new(ClientConnection::new(config, host.to_owned().try_into().ok()?).ok()?, dial(address)?);
     stream.conn.complete_io(&mut stream.sock).ok()?;
     Some(stream)
 }

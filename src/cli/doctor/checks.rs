@@ -65,7 +65,10 @@ impl Finding {
 
 impl Evidence<'_> {
     fn entries(&self) -> impl Iterator<Item = (&TargetId, ClientConfig)> {
-        let all = self.targets.iter().flat_map(|(id, object)| hooks::entries(object).into_iter().map(move |entry| (id, entry)));
+        let all = self
+            .targets
+            .iter()
+            .flat_map(|(id, object)| hooks::entries(object).into_iter().map(move |entry| (id, entry)));
         all.filter(|(_, entry)| entry.points_at(self.settings))
     }
 
@@ -74,20 +77,33 @@ impl Evidence<'_> {
         let by_url_alone = self.entries().next().is_some() && self.entries().all(|(_, entry)| entry.service.is_none());
         let Some(service) = self.service.as_ref().filter(|_| !by_url_alone) else {
             let cause = format!("Service {name} does not exist in namespace {}", self.settings.namespace);
-            return found.extend((!by_url_alone).then(|| Finding::new("NoService", cause, "create it, or check --service and -n")));
+            return found.extend(
+                (!by_url_alone).then(|| Finding::new("NoService", cause, "create it, or check --service and -n")),
+            );
         };
         let mut endpoints = self.slices.iter().flatten().flat_map(|slice| slice["endpoints"].items());
         let external = service["spec"]["type"] == "ExternalName";
         if self.slices.is_some() && !external && !endpoints.any(|endpoint| endpoint["conditions"]["ready"] != false) {
-            let fix = if self.templates.is_empty() { "make its selector match the webhook's Pods" } else { "see why its Pods are not ready: kubectl describe pods" };
+            let fix = if self.templates.is_empty() {
+                "make its selector match the webhook's Pods"
+            } else {
+                "see why its Pods are not ready: kubectl describe pods"
+            };
             found.push(Finding::new("NoReadyEndpoint", format!("Service {name} has no ready endpoint"), fix));
         }
         for (id, called) in self.entries().filter_map(|(id, entry)| Some((id, entry.service?.port))) {
             match pod::service_port(service, called) {
-                Some(port) => found.extend(self.templates.iter().filter_map(|it| self.wrong_target_port(port, &it["spec"]))),
+                Some(port) => {
+                    found.extend(self.templates.iter().filter_map(|it| self.wrong_target_port(port, &it["spec"])))
+                }
                 None => {
-                    let cause = format!("{id} calls port {}, which Service {name} does not have", called.unwrap_or(443));
-                    found.push(Finding::new("WrongPort", cause, "set the entry's service.port to a port of the Service"));
+                    let cause =
+                        format!("{id} calls port {}, which Service {name} does not have", called.unwrap_or(443));
+                    found.push(Finding::new(
+                        "WrongPort",
+                        cause,
+                        "set the entry's service.port to a port of the Service",
+                    ));
                 }
             }
         }
@@ -109,7 +125,8 @@ impl Evidence<'_> {
         // Declaring ports is optional, so only a Pod that declares others and never mentions this one is suspect.
         let declares_some = pod::containers(spec).any(|container| !container["ports"].items().is_empty());
         let text = spec.to_string();
-        let mentioned = text.split(|character: char| !character.is_ascii_digit()).any(|number| number == port.to_string());
+        let mentioned =
+            text.split(|character: char| !character.is_ascii_digit()).any(|number| number == port.to_string());
         (declares_some && !mentioned).then(|| wrong(format!("{port}, which no container declares")))
     }
 
@@ -125,7 +142,8 @@ impl Evidence<'_> {
                 let (who, mut mounts) = (container["name"].text(), tls_files::mounts(spec, container));
                 mounts.retain(|mount| mount.secret == *name);
                 if mounts.iter().any(|mount| mount.frozen) {
-                    let cause = format!("container {who} mounts Secret {name} by subPath, which the kubelet never updates");
+                    let cause =
+                        format!("container {who} mounts Secret {name} by subPath, which the kubelet never updates");
                     found.push(Finding::new("MountNeverUpdates", cause, "mount the whole volume as a directory"));
                 }
                 if self.uses_certkeel && !self.settings.inject_only && mounts.iter().any(|mount| !mount.optional) {
@@ -134,9 +152,13 @@ impl Evidence<'_> {
                     found.extend((!self.flags.is_empty()).then(|| finding.warning_if(secret.is_some())));
                 }
                 let flags = pod::certkeel_flags(container, &self.settings.service).unwrap_or_default();
-                let directory = flags.get("cert-dir").filter(|_| flags.get("delivery").is_none_or(|how| how == "mount"));
-                if let Some(directory) = directory.filter(|it| !mounts.iter().any(|mount| mount.frozen || mount.holds(it))) {
-                    let cause = format!("container {who} expects Secret {name} in {directory}, where it is not mounted");
+                let directory =
+                    flags.get("cert-dir").filter(|_| flags.get("delivery").is_none_or(|how| how == "mount"));
+                if let Some(directory) =
+                    directory.filter(|it| !mounts.iter().any(|mount| mount.frozen || mount.holds(it)))
+                {
+                    let cause =
+                        format!("container {who} expects Secret {name} in {directory}, where it is not mounted");
                     found.push(Finding::new("MountNeverUpdates", cause, "mount it there, or use --delivery direct"));
                 }
             }
@@ -150,7 +172,11 @@ impl Evidence<'_> {
             false => "have its issuer make a new one, or move to certkeel with `certkeel inject`",
         };
         let Some(secret) = secret.as_ref().map(|secret| secret.serving(&self.settings.keys)) else {
-            let fix = if self.uses_certkeel { "read the log of a replica" } else { "name the webhook's Secret with --secret" };
+            let fix = if self.uses_certkeel {
+                "read the log of a replica"
+            } else {
+                "name the webhook's Secret with --secret"
+            };
             return found.push(Finding::new("NoCertificate", format!("Secret {name} does not exist"), fix));
         };
         let Some(pair) = &secret.pair else {
@@ -161,7 +187,11 @@ impl Evidence<'_> {
         let leaf = pair.cert();
         if !leaf.valid_at(self.now) {
             let (from, to) = (rfc3339(leaf.not_before), rfc3339(leaf.not_after));
-            found.push(Finding::new("CertificateExpired", format!("the certificate in Secret {name} is valid only from {from} to {to}"), renew));
+            found.push(Finding::new(
+                "CertificateExpired",
+                format!("the certificate in Secret {name} is valid only from {from} to {to}"),
+                renew,
+            ));
         }
         let hosts: Vec<Name> = self.entries().filter_map(|(_, entry)| entry.host()).collect();
         for host in if hosts.is_empty() { vec![Name::Dns(self.settings.host())] } else { hosts } {
@@ -175,7 +205,8 @@ impl Evidence<'_> {
         for (id, entry) in self.entries().filter(|(_, entry)| !entry.insecure) {
             if !entry.cas().iter().any(|ca| ca.valid_at(self.now) && pair.chain().anchored_by(ca)) {
                 let cause = format!("the caBundle of {id} has no valid CA that signed the certificate");
-                let fix = if self.uses_certkeel { "see `certkeel status`" } else { "put the issuer's CA into the caBundle" };
+                let fix =
+                    if self.uses_certkeel { "see `certkeel status`" } else { "put the issuer's CA into the caBundle" };
                 found.push(Finding::new("NotTrusted", cause, fix));
             }
         }
@@ -185,12 +216,15 @@ impl Evidence<'_> {
         let settings = self.settings;
         if self.targets.is_empty() {
             let cause = format!("no webhook, CRD or APIService points at Service {}", settings.service);
-            found.push(Finding::new("NoEntries", cause, "check the name and namespace in each clientConfig").warning_if(true));
+            found.push(
+                Finding::new("NoEntries", cause, "check the name and namespace in each clientConfig").warning_if(true),
+            );
         }
         let templates: Vec<&Value> = self.templates.iter().collect();
         for (id, object) in &self.targets {
             for block in hooks::self_blocks(object, settings, &self.namespace_labels, &templates) {
-                let finding = Finding::new("BlocksItself", format!("in {id}, {}", block.cause()), block.fix(&settings.namespace));
+                let finding =
+                    Finding::new("BlocksItself", format!("in {id}, {}", block.cause()), block.fix(&settings.namespace));
                 found.push(finding.warning_if(block.conditional));
             }
             if !self.uses_certkeel {
@@ -198,7 +232,11 @@ impl Evidence<'_> {
             }
             if !settings.targets.contains(id) {
                 let cause = format!("{id} points at the webhook and is not one of certkeel's targets");
-                found.push(Finding::new("TargetNotNamed", cause, format!("add --{} {}, and its RBAC rule", id.kind.flag(), id.name)));
+                found.push(Finding::new(
+                    "TargetNotNamed",
+                    cause,
+                    format!("add --{} {}, and its RBAC rule", id.kind.flag(), id.name),
+                ));
             }
             for annotation in hooks::INJECTORS.iter().filter(|it| object["metadata"]["annotations"][**it].is_string()) {
                 let cause = format!("{id} has the annotation {annotation}, so another controller writes its caBundle");
@@ -206,7 +244,11 @@ impl Evidence<'_> {
             }
         }
         for problem in self.report.problems.iter().filter(|problem| problem.is(Cause::RivalInjector)) {
-            found.push(Finding::new("RivalInjector", &problem.message, "take caBundle out of that tool's manifests, or stop it"));
+            found.push(Finding::new(
+                "RivalInjector",
+                &problem.message,
+                "take caBundle out of that tool's manifests, or stop it",
+            ));
         }
     }
 }

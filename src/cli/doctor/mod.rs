@@ -54,10 +54,12 @@ async fn gather<'a>(webhook: &'a Webhook, findings: &mut Vec<Finding>) -> Result
     let mut targets = Vec::new();
     for kind in TargetKind::ALL {
         let objects = readable(api.list::<Value>(kind.into(), "").await, Kind::from(kind).plural, findings);
-        let ours = objects.into_iter().flatten().filter(|it| hooks::entries(it).iter().any(|entry| entry.points_at(settings)));
+        let ours =
+            objects.into_iter().flatten().filter(|it| hooks::entries(it).iter().any(|entry| entry.points_at(settings)));
         targets.extend(ours.map(|object| (TargetId { kind, name: object.name().into() }, object)));
     }
-    let mut accounts: Vec<&str> = templates.iter().map(discover::account_of).filter(|_| webhook.uses_certkeel).collect();
+    let mut accounts: Vec<&str> =
+        templates.iter().map(discover::account_of).filter(|_| webhook.uses_certkeel).collect();
     accounts.dedup();
     for account in accounts {
         let missing = permissions::missing_for(api, account, permissions::needed(settings)).await;
@@ -82,6 +84,7 @@ async fn gather<'a>(webhook: &'a Webhook, findings: &mut Vec<Finding>) -> Result
 
 /// What cannot be read is a warning, so that a clean result means that everything was checked.
 fn readable<T>(result: Result<T, Fault>, what: &str, findings: &mut Vec<Finding>) -> Option<T> {
-    let unchecked = |fault| Finding::new("NotChecked", format!("{what}: {fault}"), "run doctor as a user who may read that");
+    let unchecked =
+        |fault| Finding::new("NotChecked", format!("{what}: {fault}"), "run doctor as a user who may read that");
     result.map_err(|fault| findings.push(unchecked(fault).warning_if(true))).ok()
 }

@@ -17,21 +17,37 @@ use crate::{
 const POLICY: &str = include_str!("../../../config/base/policy.yaml");
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-pub fn grant(manifests: &mut Manifests<'_>, webhook: &Webhook, settings: &Settings, policy: bool, notes: &mut Notes) -> Result<(), Error> {
+pub fn grant(
+    manifests: &mut Manifests<'_>,
+    webhook: &Webhook,
+    settings: &Settings,
+    policy: bool,
+    notes: &mut Notes,
+) -> Result<(), Error> {
     let (namespace, before) = (&webhook.namespace, webhook.workloads[0].index);
     let name = format!("certkeel.{namespace}.{}", webhook.service);
-    let accounts: BTreeSet<String> = webhook.workloads.iter().map(|it| account_of(it.pod(manifests)).to_owned()).collect();
+    let accounts: BTreeSet<String> =
+        webhook.workloads.iter().map(|it| account_of(it.pod(manifests)).to_owned()).collect();
     if accounts.contains("default") {
-        notes.warnings.push("the Pods use the default service account, which can now read the CA key: give them their own".into());
+        notes.warnings.push(
+            "the Pods use the default service account, which can now read the CA key: give them their own".into(),
+        );
     }
     let mut rules = permissions::needed(settings);
     for object in webhook.workloads.iter().map(|workload| &manifests[workload.index]) {
         let kind = Kind::WORKLOADS.into_iter().find(|kind| kind.name == object.kind());
-        rules.extend(kind.map(|kind| Rule { kind, names: vec![object.name().into()], verbs: vec!["list", "watch"], vital: false }));
+        rules.extend(kind.map(|kind| Rule {
+            kind,
+            names: vec![object.name().into()],
+            verbs: vec!["list", "watch"],
+            vital: false,
+        }));
     }
-    let subjects: Vec<Value> = accounts.iter().map(|it| json!({"kind": "ServiceAccount", "name": it, "namespace": namespace})).collect();
+    let subjects: Vec<Value> =
+        accounts.iter().map(|it| json!({"kind": "ServiceAccount", "name": it, "namespace": namespace})).collect();
     for (role, namespaced) in [("Role", true), ("ClusterRole", false)] {
-        let rules: Vec<Value> = rules.iter().filter(|rule| rule.kind.namespaced == namespaced).map(Rule::to_json).collect();
+        let rules: Vec<Value> =
+            rules.iter().filter(|rule| rule.kind.namespaced == namespaced).map(Rule::to_json).collect();
         if rules.is_empty() {
             continue;
         }
@@ -74,11 +90,19 @@ pub fn grant(manifests: &mut Manifests<'_>, webhook: &Webhook, settings: &Settin
 /// The rules that the manifests give these accounts, without their limits by name.
 fn own_rules(manifests: &Manifests<'_>, accounts: &BTreeSet<String>, namespace: &str, ours: &str) -> Vec<Value> {
     let everything = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]});
-    let groups = ["system:authenticated".to_owned(), "system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
-    let users: Vec<String> = accounts.iter().map(|account| format!("system:serviceaccount:{namespace}:{account}")).collect();
+    let groups = [
+        "system:authenticated".to_owned(),
+        "system:serviceaccounts".into(),
+        format!("system:serviceaccounts:{namespace}"),
+    ];
+    let users: Vec<String> =
+        accounts.iter().map(|account| format!("system:serviceaccount:{namespace}:{account}")).collect();
     let mut rules = Vec::new();
     for (_, binding) in manifests.all().filter(|(_, it)| it.kind().ends_with("RoleBinding") && it.name() != ours) {
-        let by_name = binding["subjects"].items().iter().any(|subject| groups.iter().chain(&users).any(|it| subject["name"] == *it));
+        let by_name = binding["subjects"]
+            .items()
+            .iter()
+            .any(|subject| groups.iter().chain(&users).any(|it| subject["name"] == *it));
         if !by_name && !accounts.iter().any(|account| binds(binding, account, namespace)) {
             continue;
         }
@@ -95,16 +119,28 @@ fn own_rules(manifests: &Manifests<'_>, accounts: &BTreeSet<String>, namespace: 
     rules
 }
 
-fn policy_for(name: &str, accounts: &BTreeSet<String>, settings: &Settings, guarded: &[&str]) -> Result<[Value; 2], Error> {
+fn policy_for(
+    name: &str,
+    accounts: &BTreeSet<String>,
+    settings: &Settings,
+    guarded: &[&str],
+) -> Result<[Value; 2], Error> {
     let mut documents = stream::read(POLICY.as_bytes())?.documents.into_iter().map(|document| document.value);
     let [mut policy, mut binding] = [documents.next(), documents.next()].map(Option::unwrap_or_default);
     // A JSON string is a CEL string.
-    let is_user = |account| format!("request.userInfo.username == {}", json!(format!("system:serviceaccount:{}:{account}", settings.namespace)));
+    let is_user = |account| {
+        format!(
+            "request.userInfo.username == {}",
+            json!(format!("system:serviceaccount:{}:{account}", settings.namespace))
+        )
+    };
     let spec = &mut policy["spec"];
     spec["matchConditions"][0]["expression"] = accounts.iter().map(is_user).collect::<Vec<_>>().join(" || ").into();
     spec["variables"][0]["expression"] = json!(settings.secret).to_string().into();
-    spec["variables"][1]["expression"] = json!(format!("{}/{}", settings.namespace, settings.service)).to_string().into();
+    spec["variables"][1]["expression"] =
+        json!(format!("{}/{}", settings.namespace, settings.service)).to_string().into();
     spec["matchConstraints"]["resourceRules"].list().retain(|rule| guarded.contains(&rule["resources"][0].text()));
-    (policy["metadata"]["name"], binding["metadata"]["name"], binding["spec"]["policyName"]) = (name.into(), name.into(), name.into());
+    (policy["metadata"]["name"], binding["metadata"]["name"], binding["spec"]["policyName"]) =
+        (name.into(), name.into(), name.into());
     Ok([policy, binding])
 }

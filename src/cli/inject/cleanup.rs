@@ -22,7 +22,13 @@ struct Cleanup<'a, 'm> {
     notes: &'a mut Notes,
 }
 
-pub fn run(manifests: &mut Manifests<'_>, webhook: &Webhook, storage: &Storage, settings: &Settings, notes: &mut Notes) {
+pub fn run(
+    manifests: &mut Manifests<'_>,
+    webhook: &Webhook,
+    storage: &Storage,
+    settings: &Settings,
+    notes: &mut Notes,
+) {
     let mut cleanup = Cleanup { manifests, namespace: &webhook.namespace, notes };
     for (_, index) in &webhook.targets {
         cleanup.free_target(*index, settings);
@@ -45,15 +51,20 @@ impl Cleanup<'_, '_> {
         let entries = hooks::entries(&self.manifests[index]);
         let name = format!("{} {}", self.manifests[index].kind(), self.manifests[index].name());
         let ours = |entry: &crate::cluster::targets::ClientConfig| {
-            entry.points_at(settings) || entry.service.as_ref().is_some_and(|it| it.name == settings.service && it.namespace.is_empty())
+            entry.points_at(settings)
+                || entry.service.as_ref().is_some_and(|it| it.name == settings.service && it.namespace.is_empty())
         };
         let injected = hooks::INJECTORS.iter().filter(|key| self.unannotate(index, key)).count() > 0;
         if injected && !entries.iter().all(ours) {
-            self.notes.warnings.push(format!("{name} also calls another Service, whose caBundle is no longer injected: inject that one too"));
+            self.notes.warnings.push(format!(
+                "{name} also calls another Service, whose caBundle is no longer injected: inject that one too"
+            ));
         }
         for (position, entry) in entries.iter().enumerate().filter(|(_, entry)| ours(entry)) {
             let target = &mut self.manifests[index];
-            for pointer in [&format!("/webhooks/{position}/clientConfig"), "/spec/conversion/webhook/clientConfig", "/spec"] {
+            for pointer in
+                [&format!("/webhooks/{position}/clientConfig"), "/spec/conversion/webhook/clientConfig", "/spec"]
+            {
                 target.take_out(pointer, "caBundle");
             }
             let insecure = target.take_out("/spec", "insecureSkipTLSVerify").is_some_and(|it| it == true);
@@ -77,13 +88,17 @@ impl Cleanup<'_, '_> {
     }
 
     fn rename(&mut self, before: &str, secret: &str) {
-        let users = self.manifests.within(self.namespace).filter(|(_, it)| !it["apiVersion"].text().starts_with("cert-manager.io/"));
+        let users = self
+            .manifests
+            .within(self.namespace)
+            .filter(|(_, it)| !it["apiVersion"].text().starts_with("cert-manager.io/"));
         let users = users.filter(|(_, it)| it.kind() != "CustomResourceDefinition");
         for index in users.map(|(index, _)| index).collect::<Vec<_>>() {
             if let Some(spec) = self.manifests[index].get_mut("spec") {
                 rename_in(spec, "", before, secret);
             }
-            for rule in self.manifests[index].each_mut("/rules").filter(|rule| rule["resources"].items() == ["secrets"]) {
+            for rule in self.manifests[index].each_mut("/rules").filter(|rule| rule["resources"].items() == ["secrets"])
+            {
                 rule.each_mut("/resourceNames").filter(|name| *name == before).for_each(|name| *name = secret.into());
             }
         }
@@ -92,7 +107,9 @@ impl Cleanup<'_, '_> {
     /// A Certificate goes, then its Issuer if nothing else uses it, then that Issuer's own Certificate, and so on.
     fn cert_manager(&mut self, secret: &str) {
         let namespace = self.namespace;
-        for index in storage::certificates(self.manifests, namespace, secret).map(|(index, _)| index).collect::<Vec<_>>() {
+        for index in
+            storage::certificates(self.manifests, namespace, secret).map(|(index, _)| index).collect::<Vec<_>>()
+        {
             let certificate = self.delete(index);
             let sources = [format!("{namespace}/{}", certificate.name()), format!("{namespace}/{secret}")];
             for (key, source) in hooks::INJECTORS.iter().zip(sources) {
@@ -104,11 +121,13 @@ impl Cleanup<'_, '_> {
             // A ClusterIssuer may serve Certificates that are not in the input.
             let reference = &certificate["spec"]["issuerRef"];
             let name = reference["name"].text();
-            let local = |reference: &Value| matches!(reference["kind"].text(), "" | "Issuer") && reference["name"] == name;
+            let local =
+                |reference: &Value| matches!(reference["kind"].text(), "" | "Issuer") && reference["name"] == name;
             let in_use = self.manifests.within(namespace).any(|(_, it)| {
                 local(&it["spec"]["issuerRef"]) || it["metadata"]["annotations"]["cert-manager.io/issuer"] == name
             });
-            let issuer = self.manifests.within(namespace).find(|(_, it)| is_cert_manager(it, "Issuer") && it.name() == name);
+            let issuer =
+                self.manifests.within(namespace).find(|(_, it)| is_cert_manager(it, "Issuer") && it.name() == name);
             if let Some(index) = issuer.map(|(index, _)| index).filter(|_| local(reference) && !in_use) {
                 let issuer = self.delete(index);
                 let ca = issuer["spec"]["ca"]["secretName"].text();
@@ -128,7 +147,8 @@ impl Cleanup<'_, '_> {
             let mut probe = object["spec"].clone();
             rename_in(&mut probe, "", secret, "");
             let annotations = &object["metadata"]["annotations"];
-            probe != object["spec"] || hooks::INJECTORS.iter().any(|key| sources.iter().any(|it| annotations[*key] == *it))
+            probe != object["spec"]
+                || hooks::INJECTORS.iter().any(|key| sources.iter().any(|it| annotations[*key] == *it))
         })
     }
 
@@ -137,22 +157,36 @@ impl Cleanup<'_, '_> {
         let mut pods = Vec::new();
         for (index, flags, _) in storage::certgen_jobs(self.manifests, namespace, secret).collect::<Vec<_>>() {
             // The patch Job also set the failure policy, which the manifests often leave at Ignore until then.
-            if let Some(policy) = flags.get("patch-failure-policy").filter(|it| matches!(it.as_str(), "Fail" | "Ignore")) {
+            if let Some(policy) =
+                flags.get("patch-failure-policy").filter(|it| matches!(it.as_str(), "Fail" | "Ignore"))
+            {
                 for (_, index) in webhook.targets.iter().filter(|(id, _)| flags.get("webhook-name") == Some(&id.name)) {
-                    self.manifests[*index].each_mut("/webhooks").for_each(|hook| *hook.at("failurePolicy") = policy.as_str().into());
+                    self.manifests[*index]
+                        .each_mut("/webhooks")
+                        .for_each(|hook| *hook.at("failurePolicy") = policy.as_str().into());
                 }
             }
             if !self.manifests[index].is_null() {
                 pods.push(self.delete(index)["spec"]["template"].clone());
             }
         }
-        let remaining: Vec<Value> = self.manifests.within(namespace).filter_map(|(_, it)| pod::template(it)).cloned().collect();
-        let selected = |policy: &Value, pods: &[Value]| pods.iter().any(|it| matches(&policy["spec"]["podSelector"], &it["metadata"]["labels"]));
-        let policies = self.manifests.of_kind("NetworkPolicy", namespace).filter(|(_, it)| selected(it, &pods) && !selected(it, &remaining));
+        let remaining: Vec<Value> =
+            self.manifests.within(namespace).filter_map(|(_, it)| pod::template(it)).cloned().collect();
+        let selected = |policy: &Value, pods: &[Value]| {
+            pods.iter().any(|it| matches(&policy["spec"]["podSelector"], &it["metadata"]["labels"]))
+        };
+        let policies = self
+            .manifests
+            .of_kind("NetworkPolicy", namespace)
+            .filter(|(_, it)| selected(it, &pods) && !selected(it, &remaining));
         for index in policies.map(|(index, _)| index).collect::<Vec<_>>() {
             self.delete(index);
         }
-        for account in pods.iter().map(account_of).filter(|it| *it != "default" && remaining.iter().all(|pod| account_of(pod) != *it)) {
+        for account in pods
+            .iter()
+            .map(account_of)
+            .filter(|it| *it != "default" && remaining.iter().all(|pod| account_of(pod) != *it))
+        {
             if let Some(index) = self.manifests.find("ServiceAccount", namespace, account) {
                 self.delete(index);
                 self.unbind(account);
@@ -172,7 +206,10 @@ impl Cleanup<'_, '_> {
             }
             let binding = self.delete(index);
             let (kind, name) = (binding["roleRef"]["kind"].text(), binding["roleRef"]["name"].text());
-            let shared = self.manifests.all().any(|(_, it)| is_binding(it) && it["roleRef"]["kind"] == kind && it["roleRef"]["name"] == name);
+            let shared = self
+                .manifests
+                .all()
+                .any(|(_, it)| is_binding(it) && it["roleRef"]["kind"] == kind && it["roleRef"]["name"] == name);
             let home = binding["metadata"]["namespace"].as_str().unwrap_or(namespace);
             if let Some(role) = self.manifests.find(kind, home, name).filter(|_| !shared) {
                 self.delete(role);
@@ -187,16 +224,24 @@ impl Cleanup<'_, '_> {
             self.manifests.remove(index);
         } else if !storage::data_keys(&self.manifests[index]).is_empty() || self.manifests[index]["immutable"] == true {
             self.manifests.remove(index);
-            self.notes.warnings.push(format!("Secret {name} is no longer in the manifests: do not prune it, since certkeel adopts it"));
+            self.notes.warnings.push(format!(
+                "Secret {name} is no longer in the manifests: do not prune it, since certkeel adopts it"
+            ));
         }
     }
 
     fn delete(&mut self, index: usize) -> Value {
         let object = self.manifests.remove(index);
-        let group = object["apiVersion"].text().split_once('/').map(|(group, _)| format!(".{group}")).unwrap_or_default();
-        let resource = format!("{}{group}", object.kind().to_lowercase()).replace(|it: char| !it.is_ascii_alphanumeric() && !".-".contains(it), "");
+        let group =
+            object["apiVersion"].text().split_once('/').map(|(group, _)| format!(".{group}")).unwrap_or_default();
+        let resource = format!("{}{group}", object.kind().to_lowercase())
+            .replace(|it: char| !it.is_ascii_alphanumeric() && !".-".contains(it), "");
         let home = object["metadata"]["namespace"].as_str().filter(|it| crate::settings::check_label("", it).is_ok());
-        self.notes.leftover(&resource, object.name(), home.or(Some(self.namespace)).filter(|_| !object.kind().starts_with("Cluster")));
+        self.notes.leftover(
+            &resource,
+            object.name(),
+            home.or(Some(self.namespace)).filter(|_| !object.kind().starts_with("Cluster")),
+        );
         object
     }
 }
@@ -206,7 +251,9 @@ pub fn binds(binding: &Value, account: &str, namespace: &str) -> bool {
 }
 
 fn is_account(subject: &Value, account: &str, namespace: &str) -> bool {
-    subject["kind"] == "ServiceAccount" && subject["name"] == account && ["", namespace].contains(&subject["namespace"].text())
+    subject["kind"] == "ServiceAccount"
+        && subject["name"] == account
+        && ["", namespace].contains(&subject["namespace"].text())
 }
 
 /// Changes the references to a Secret: fields, flags and variables whose name says "secret".
@@ -227,7 +274,9 @@ fn rename_in(value: &mut Value, context: &str, before: &str, secret: &str) {
         }
         Value::String(text) if text == before && says_secret(context) => *text = secret.into(),
         Value::String(text) => {
-            if let Some(flag) = text.strip_suffix(before).filter(|it| it.starts_with('-') && it.ends_with('=') && says_secret(it)) {
+            if let Some(flag) =
+                text.strip_suffix(before).filter(|it| it.starts_with('-') && it.ends_with('=') && says_secret(it))
+            {
                 *text = format!("{flag}{secret}");
             }
         }

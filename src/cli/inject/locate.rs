@@ -42,18 +42,26 @@ pub fn webhook(manifests: &Manifests<'_>, options: &Options) -> Result<Webhook, 
     let mut calls = calls(manifests, options);
     let (namespace, service) = pick_service(manifests, &calls, options)?;
     calls.retain(|call| call.service == service && call.namespace == namespace);
-    let Some((service_index, object)) = manifests.of_kind("Service", &namespace).find(|(_, it)| it.name() == service && it["apiVersion"] == "v1") else {
-        return Err(Error::Local(format!("Service {namespace}/{service} is not in the input: pass all of the webhook's manifests")));
+    let Some((service_index, object)) =
+        manifests.of_kind("Service", &namespace).find(|(_, it)| it.name() == service && it["apiVersion"] == "v1")
+    else {
+        return Err(Error::Local(format!(
+            "Service {namespace}/{service} is not in the input: pass all of the webhook's manifests"
+        )));
     };
     let mut workloads = Vec::new();
     for (index, workload) in manifests.within(&namespace).filter(|(_, it)| !it.kind().ends_with("Job")) {
         let Some(template) = pod::template_pointer(workload) else { continue };
-        let Some(spec) = workload.pointer(template).filter(|pod| selects(object, pod)).map(|pod| &pod["spec"]) else { continue };
+        let Some(spec) = workload.pointer(template).filter(|pod| selects(object, pod)).map(|pod| &pod["spec"]) else {
+            continue;
+        };
         let port = options.port.map_or_else(|| pick_port(object, &calls, spec), Ok)?;
         workloads.push(Workload { index, template, container: pick_container(spec, port, options)?, port });
     }
     if workloads.is_empty() {
-        return Err(Error::Local(format!("Service {service} selects no workload in the input: pass all of the webhook's manifests")));
+        return Err(Error::Local(format!(
+            "Service {service} selects no workload in the input: pass all of the webhook's manifests"
+        )));
     }
     let mut targets: Vec<(TargetId, usize)> = calls.into_iter().map(|call| (call.id, call.index)).collect();
     targets.dedup();
@@ -85,10 +93,13 @@ pub fn only<T: ToString>(candidates: impl IntoIterator<Item = T>, what: &str, fl
 fn calls(manifests: &Manifests<'_>, options: &Options) -> Vec<Call> {
     let mut calls = Vec::new();
     for (index, object) in manifests.all() {
-        let is = |kind: &TargetKind| object.kind() == kind.kind() && object["apiVersion"].text().starts_with(Kind::from(*kind).group);
+        let is = |kind: &TargetKind| {
+            object.kind() == kind.kind() && object["apiVersion"].text().starts_with(Kind::from(*kind).group)
+        };
         let Some(kind) = TargetKind::ALL.into_iter().find(is) else { continue };
         for (service, namespace, port) in hooks::entries(object).iter().filter_map(called) {
-            let namespace = if namespace.is_empty() { options.namespace.clone().unwrap_or_default() } else { namespace };
+            let namespace =
+                if namespace.is_empty() { options.namespace.clone().unwrap_or_default() } else { namespace };
             calls.push(Call { id: TargetId { kind, name: object.name().into() }, index, service, namespace, port });
         }
     }
@@ -101,27 +112,45 @@ fn called(entry: &ClientConfig) -> Option<(String, String, Option<u16>)> {
     }
     let url: http::Uri = entry.url.as_ref()?.parse().ok()?;
     match url.host()?.split('.').collect::<Vec<_>>()[..] {
-        [name, namespace, "svc"] | [name, namespace, "svc", "cluster", "local"] => Some((name.into(), namespace.into(), url.port_u16())),
+        [name, namespace, "svc"] | [name, namespace, "svc", "cluster", "local"] => {
+            Some((name.into(), namespace.into(), url.port_u16()))
+        }
         _ => None,
     }
 }
 
 fn pick_service(manifests: &Manifests<'_>, calls: &[Call], options: &Options) -> Result<(String, String), Error> {
     let wanted = |(namespace, name): &(&str, &str)| {
-        options.service.as_ref().is_none_or(|it| it == name) && options.namespace.as_ref().is_none_or(|it| it == namespace)
+        options.service.as_ref().is_none_or(|it| it == name)
+            && options.namespace.as_ref().is_none_or(|it| it == namespace)
     };
-    let mut found: BTreeSet<(&str, &str)> = calls.iter().map(|call| (&*call.namespace, &*call.service)).filter(wanted).collect();
-    if found.is_empty() && !calls.is_empty() && calls.iter().all(|call| options.service.as_ref().is_none_or(|it| *it == call.service)) {
+    let mut found: BTreeSet<(&str, &str)> =
+        calls.iter().map(|call| (&*call.namespace, &*call.service)).filter(wanted).collect();
+    if found.is_empty()
+        && !calls.is_empty()
+        && calls.iter().all(|call| options.service.as_ref().is_none_or(|it| *it == call.service))
+    {
         let fix = format!("the entries name namespace {}: use that, or change the manifests", calls[0].namespace);
-        return Err(Error::flag("namespace", options.namespace.as_deref().unwrap_or_default(), &crate::text::plain(&fix)));
+        return Err(Error::flag(
+            "namespace",
+            options.namespace.as_deref().unwrap_or_default(),
+            &crate::text::plain(&fix),
+        ));
     }
     if found.is_empty() && options.service.is_some() {
-        let namespace = |it: &'_ Value| -> Option<String> { it["metadata"]["namespace"].as_str().map(Into::into).or(options.namespace.clone()) };
-        let services = manifests.all().filter(|(_, it)| it.kind() == "Service" && Some(it.name()) == options.service.as_deref());
+        let namespace = |it: &'_ Value| -> Option<String> {
+            it["metadata"]["namespace"].as_str().map(Into::into).or(options.namespace.clone())
+        };
+        let services =
+            manifests.all().filter(|(_, it)| it.kind() == "Service" && Some(it.name()) == options.service.as_deref());
         let namespaces: BTreeSet<String> = services.map(|(_, it)| namespace(it).unwrap_or_default()).collect();
         let name = options.service.clone().unwrap_or_default();
         if namespaces.is_empty() {
-            return Err(Error::flag("service", &name, "the input has no such Service; use the one that the webhook's entries name"));
+            return Err(Error::flag(
+                "service",
+                &name,
+                "the input has no such Service; use the one that the webhook's entries name",
+            ));
         }
         let namespaces = namespaces.into_iter().filter(|it| !it.is_empty() && wanted(&(it, &name)));
         return Ok((only(namespaces, "the Service's namespace", "namespace")?, name));
@@ -146,12 +175,21 @@ fn pick_port(service: &Value, calls: &[Call], spec: &Value) -> Result<u16, Error
 
 fn pick_container(spec: &Value, port: u16, options: &Options) -> Result<String, Error> {
     let all = spec["containers"].items();
-    let names = |keep: &dyn Fn(&Value) -> bool| all.iter().filter(|it| keep(it)).map(|it| it["name"].text()).collect::<Vec<_>>();
+    let names = |keep: &dyn Fn(&Value) -> bool| {
+        all.iter().filter(|it| keep(it)).map(|it| it["name"].text()).collect::<Vec<_>>()
+    };
     if let Some(name) = &options.container {
         let fix = crate::text::plain(&format!("use one of: {}", names(&|_| true).join(", ")));
-        return names(&|it| it["name"] == **name).first().map(|_| name.clone()).ok_or_else(|| Error::flag("container", name, &fix));
+        return names(&|it| it["name"] == **name)
+            .first()
+            .map(|_| name.clone())
+            .ok_or_else(|| Error::flag("container", name, &fix));
     }
-    let rounds = [names(&|it| pod::declares(it, port)), names(&|it| !tls_files::likely_mounts(spec, it).is_empty()), names(&|_| true)];
+    let rounds = [
+        names(&|it| pod::declares(it, port)),
+        names(&|it| !tls_files::likely_mounts(spec, it).is_empty()),
+        names(&|_| true),
+    ];
     let candidates = rounds.into_iter().find(|names| !names.is_empty()).unwrap_or_default();
     only(candidates, "the webhook's container", "container").map(Into::into)
 }

@@ -24,7 +24,11 @@ impl<'a> Manifests<'a> {
         for (document, it) in stream.documents.iter().enumerate() {
             let mut objects = Vec::new();
             open_lists(&it.value, &mut objects);
-            items.extend(objects.into_iter().map(|value| Item { value: value.clone(), original: Some(value), document }));
+            items.extend(objects.into_iter().map(|value| Item {
+                value: value.clone(),
+                original: Some(value),
+                document,
+            }));
         }
         Self(items)
     }
@@ -63,9 +67,12 @@ impl<'a> Manifests<'a> {
         let change = |item: &Item<'_>| match item.original {
             None => Some(format!("added {} {}", item.value.kind(), item.value.name())),
             Some(original) if *original == item.value => None,
-            Some(original) => {
-                Some(format!("{} {} {}", if item.value.is_null() { "removed" } else { "edited" }, original.kind(), original.name()))
-            }
+            Some(original) => Some(format!(
+                "{} {} {}",
+                if item.value.is_null() { "removed" } else { "edited" },
+                original.kind(),
+                original.name()
+            )),
         };
         self.0.iter().filter_map(change).collect()
     }
@@ -83,7 +90,8 @@ impl<'a> Manifests<'a> {
         for (index, document) in stream.documents.iter().enumerate() {
             let items;
             (items, rest) = rest.split_at(rest.partition_point(|item| item.document == index));
-            let mut values: Vec<&Value> = added.iter().filter(|item| item.document == index).map(|item| &item.value).collect();
+            let mut values: Vec<&Value> =
+                added.iter().filter(|item| item.document == index).map(|item| &item.value).collect();
             let is_list = items.len() != 1 || items[0].original != Some(&document.value);
             let untouched = items.iter().all(|item| item.original == Some(&item.value));
             if is_list && !(untouched && values.is_empty()) {
@@ -91,7 +99,8 @@ impl<'a> Manifests<'a> {
                 values.extend(items.iter().map(|item| &item.value).filter(|value| !value.is_null()));
                 values.sort_by_key(|value| value.kind() != "Namespace");
                 let mut list = document.value.clone();
-                (list["apiVersion"], list["kind"], list["items"]) = ("v1".into(), "List".into(), values.into_iter().cloned().collect());
+                (list["apiVersion"], list["kind"], list["items"]) =
+                    ("v1".into(), "List".into(), values.into_iter().cloned().collect());
                 push(&stream.render(&list, Some(document.text)));
                 continue;
             }

@@ -75,7 +75,9 @@ fn read(path: Option<String>) -> Result<Vec<u8>, Error> {
     let unreadable = |error| Error::Local(format!("cannot read {name}: {error}"));
     let source: Box<dyn Read> = match path {
         Some(path) => Box::new(File::open(path).map_err(unreadable)?),
-        None if std::io::stdin().is_terminal() => return Err(Error::Settings("name a FILE, or pipe the manifests in".into())),
+        None if std::io::stdin().is_terminal() => {
+            return Err(Error::Settings("name a FILE, or pipe the manifests in".into()));
+        }
         None => Box::new(std::io::stdin()),
     };
     let mut bytes = Vec::new();
@@ -113,13 +115,18 @@ fn warn(manifests: &Manifests, webhook: &Webhook, settings: &crate::Settings, no
         }
     }
     if webhook.targets.is_empty() {
-        notes.warnings.push("no entry here points at the Service: name each target in the sidecar's flags and RBAC".into());
+        notes
+            .warnings
+            .push("no entry here points at the Service: name each target in the sidecar's flags and RBAC".into());
     }
     for (_, policy) in manifests.of_kind("NetworkPolicy", &webhook.namespace) {
         let spec = &policy["spec"];
         let egress = spec["policyTypes"].items().contains(&"Egress".into()) || !spec["egress"].items().is_empty();
         if egress && templates.iter().any(|it| matches(&spec["podSelector"], &it["metadata"]["labels"])) {
-            notes.warnings.push(format!("NetworkPolicy {} limits egress: it must let the Pods reach the API server", policy.name()));
+            notes.warnings.push(format!(
+                "NetworkPolicy {} limits egress: it must let the Pods reach the API server",
+                policy.name()
+            ));
         }
     }
 }

@@ -25,18 +25,24 @@ const ROTATORS: [(&str, Switch, bool); 7] = [
 /// Stops the rotators that share our Secret. Returns whether one of them needs a client certificate.
 pub fn switch_off(manifests: &mut Manifests<'_>, webhook: &Webhook, storage: &Storage, notes: &mut Notes) -> bool {
     let mut client_auth = false;
-    let workloads: Vec<_> = manifests.within(&webhook.namespace).filter_map(|(index, it)| Some((index, pod::template_pointer(it)?))).collect();
+    let workloads: Vec<_> = manifests
+        .within(&webhook.namespace)
+        .filter_map(|(index, it)| Some((index, pod::template_pointer(it)?)))
+        .collect();
     for (index, template) in workloads {
         let spec = manifests[index].pointer(&format!("{template}/spec")).cloned().unwrap_or_default();
         for container in manifests[index].each_mut(&format!("{template}/spec/containers")) {
             let serves = webhook.workloads.iter().any(|it| it.index == index && container["name"] == it.container);
-            let mounts = tls_files::mounts(&spec, container).iter().any(|mount| Some(&mount.secret) == storage.before.as_ref());
+            let mounts =
+                tls_files::mounts(&spec, container).iter().any(|mount| Some(&mount.secret) == storage.before.as_ref());
             let known = ROTATORS.iter().find(|(name, ..)| is_image(container["image"].text(), name));
             let Some((_, switch, client)) = known.filter(|_| serves || mounts) else { continue };
             client_auth |= client;
             match switch {
                 Switch::Flag(flag) => set_flag(container, flag),
-                Switch::ByHand(how) => notes.warnings.push(format!("container {} rotates its own certificate: {how}", container["name"].text())),
+                Switch::ByHand(how) => notes
+                    .warnings
+                    .push(format!("container {} rotates its own certificate: {how}", container["name"].text())),
             }
         }
     }
@@ -45,7 +51,8 @@ pub fn switch_off(manifests: &mut Manifests<'_>, webhook: &Webhook, storage: &St
 
 fn is_image(image: &str, name: &str) -> bool {
     let untagged = image.split('@').next().unwrap_or_default();
-    let repository = untagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(untagged, |(repository, _)| repository);
+    let repository =
+        untagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(untagged, |(repository, _)| repository);
     format!("/{repository}").ends_with(&format!("/{name}")) && (name != "cmd/webhook" || image.contains("knative"))
 }
 

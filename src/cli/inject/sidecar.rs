@@ -25,7 +25,11 @@ const DIRECTORY: &str = "/var/run/certkeel";
 /// The flags of the sidecar that an earlier run added.
 pub fn present(spec: &Value, service: &str) -> Result<Option<Flags>, Error> {
     let Some(container) = pod::containers(spec).find(|container| container["name"] == NAME) else { return Ok(None) };
-    let taken = || Error::Local(format!("the Pods have a container named {NAME} that is not the sidecar of Service {service}: rename it"));
+    let taken = || {
+        Error::Local(format!(
+            "the Pods have a container named {NAME} that is not the sidecar of Service {service}: rename it"
+        ))
+    };
     pod::certkeel_flags(container, service).map(Some).ok_or_else(taken)
 }
 
@@ -41,17 +45,39 @@ pub fn settings(manifests: &Manifests<'_>, webhook: &Webhook, storage: &Storage)
     settings.check().map(|()| settings)
 }
 
-pub fn add(manifests: &mut Manifests<'_>, workload: &Workload, webhook: &Webhook, storage: &Storage, image: &str, notes: &mut Notes) {
+pub fn add(
+    manifests: &mut Manifests<'_>,
+    workload: &Workload,
+    webhook: &Webhook,
+    storage: &Storage,
+    image: &str,
+    notes: &mut Notes,
+) {
     let (template, object) = (workload.pod(manifests).clone(), &manifests[workload.index]);
-    notes.found.push(format!("{} {}, container {}, port {}", object.kind(), object.name(), workload.container, workload.port));
-    let other = manifests.of_kind("Service", &webhook.namespace).find(|(index, it)| *index != webhook.service_index && selects(it, &template));
+    notes.found.push(format!(
+        "{} {}, container {}, port {}",
+        object.kind(),
+        object.name(),
+        workload.container,
+        workload.port
+    ));
+    let other = manifests
+        .of_kind("Service", &webhook.namespace)
+        .find(|(index, it)| *index != webhook.service_index && selects(it, &template));
     let other = other.map(|(_, service)| service.name().to_owned());
-    let account = manifests.find("ServiceAccount", &webhook.namespace, account_of(&template)).map(|index| &manifests[index]);
-    let automount = [Some(&template["spec"]), account].into_iter().flatten().find_map(|it| it["automountServiceAccountToken"].as_bool());
+    let account =
+        manifests.find("ServiceAccount", &webhook.namespace, account_of(&template)).map(|index| &manifests[index]);
+    let automount = [Some(&template["spec"]), account]
+        .into_iter()
+        .flatten()
+        .find_map(|it| it["automountServiceAccountToken"].as_bool());
     let Some(spec) = manifests[workload.index].pointer_mut(&format!("{}/spec", workload.template)) else { return };
 
     let as_args = |flags: Vec<(&str, String)>| -> Vec<Value> {
-        flags.into_iter().map(|(flag, value)| if value == "true" { format!("--{flag}") } else { format!("--{flag}={value}") }.into()).collect()
+        flags
+            .into_iter()
+            .map(|(flag, value)| if value == "true" { format!("--{flag}") } else { format!("--{flag}={value}") }.into())
+            .collect()
     };
     if let Some(sidecar) = spec.each_mut("/initContainers").find(|container| container["name"] == NAME) {
         let present = pod::certkeel_flags(sidecar, &webhook.service).unwrap_or_default();
@@ -60,11 +86,18 @@ pub fn add(manifests: &mut Manifests<'_>, workload: &Workload, webhook: &Webhook
     }
     let health = free_port(spec, workload.port);
     let mut flags = wanted_flags(webhook, storage, &Flags::new());
-    flags.extend([("cert-dir", DIRECTORY.into()), ("verify-port", workload.port.to_string()), ("health-addr", format!(":{health}"))]);
-    let mut mounts = vec![json!({"name": mount_secret(spec, workload, storage, notes), "mountPath": DIRECTORY, "readOnly": true})];
+    flags.extend([
+        ("cert-dir", DIRECTORY.into()),
+        ("verify-port", workload.port.to_string()),
+        ("health-addr", format!(":{health}")),
+    ]);
+    let mut mounts =
+        vec![json!({"name": mount_secret(spec, workload, storage, notes), "mountPath": DIRECTORY, "readOnly": true})];
     if automount == Some(false) {
         let name = add_volume(spec, "certkeel-token", "projected", token_sources());
-        mounts.push(json!({"name": name, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true}));
+        mounts.push(
+            json!({"name": name, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true}),
+        );
     }
     let field = |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     let probe = |path: &str| json!({"path": path, "port": health});
@@ -102,10 +135,16 @@ fn wanted_flags(webhook: &Webhook, storage: &Storage, present: &Flags) -> Vec<(&
     flags.extend(webhook.targets.iter().map(|(id, _)| (id.kind.flag(), id.name.clone())));
     flags.extend(storage.dns_names.iter().map(|name| ("dns-name", name.clone())));
     let (keys, usual) = (storage.keys.clone(), KeyNames::default());
-    let names = [("cert-name", keys.cert, usual.cert), ("key-name", keys.key, usual.key), ("ca-name", keys.ca, usual.ca)];
+    let names =
+        [("cert-name", keys.cert, usual.cert), ("key-name", keys.key, usual.key), ("ca-name", keys.ca, usual.ca)];
     flags.extend(names.into_iter().filter(|(_, name, usual)| name != usual).map(|(flag, name, _)| (flag, name)));
     let switches = [("client-auth", storage.client_auth), ("adopt", storage.adopt)];
-    flags.extend(switches.into_iter().filter(|(flag, on)| *on && !present.contains_key(*flag)).map(|(flag, _)| (flag, "true".into())));
+    flags.extend(
+        switches
+            .into_iter()
+            .filter(|(flag, on)| *on && !present.contains_key(*flag))
+            .map(|(flag, _)| (flag, "true".into())),
+    );
     flags.retain(|(flag, value)| !present.get(*flag).is_some_and(|list| list.split(',').any(|item| item == value)));
     flags
 }
@@ -127,7 +166,9 @@ fn mount_secret(spec: &mut Value, workload: &Workload, storage: &Storage, notes:
     mounts.retain(|mount| mount.secret == storage.secret);
     if mounts.iter().any(|mount| mount.frozen) {
         let name = &workload.container;
-        notes.warnings.push(format!("container {name} mounts the certificate by subPath and will never get a new one: mount the directory"));
+        notes.warnings.push(format!(
+            "container {name} mounts the certificate by subPath and will never get a new one: mount the directory"
+        ));
     }
     let Some(mount) = mounts.first() else {
         let name = add_volume(spec, "certkeel-tls", "secret", source);
@@ -139,9 +180,15 @@ fn mount_secret(spec: &mut Value, workload: &Workload, storage: &Storage, notes:
         return name;
     };
     // The sidecar needs the files under their keys' names, and readable by its own user.
-    let volume = spec["volumes"].items().iter().find(|volume| volume["name"] == mount.volume).map(|volume| &volume["secret"]);
-    let readable = volume.is_some_and(|it| it.is_object() && it["defaultMode"].as_u64().is_none_or(|mode| mode & 0o4 != 0));
-    if readable && mount.items.is_empty() { mount.volume.clone() } else { add_volume(spec, "certkeel-tls", "secret", source) }
+    let volume =
+        spec["volumes"].items().iter().find(|volume| volume["name"] == mount.volume).map(|volume| &volume["secret"]);
+    let readable =
+        volume.is_some_and(|it| it.is_object() && it["defaultMode"].as_u64().is_none_or(|mode| mode & 0o4 != 0));
+    if readable && mount.items.is_empty() {
+        mount.volume.clone()
+    } else {
+        add_volume(spec, "certkeel-tls", "secret", source)
+    }
 }
 
 fn add_volume(spec: &mut Value, name: &str, kind: &str, source: Value) -> String {
@@ -165,6 +212,7 @@ fn token_sources() -> Value {
 /// Ports also hide in probes, flags and variables, so any number in the Pod counts as taken.
 fn free_port(spec: &Value, serving: u16) -> u16 {
     let text = spec.to_string();
-    let taken: BTreeSet<u16> = text.split(|it: char| !it.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect();
+    let taken: BTreeSet<u16> =
+        text.split(|it: char| !it.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect();
     (9797..=u16::MAX).find(|port| !taken.contains(port) && *port != serving).unwrap_or(9797)
 }

@@ -35,7 +35,12 @@ pub struct Storage {
     pub dns_names: Vec<String>,
 }
 
-pub fn find(manifests: &Manifests<'_>, webhook: &Webhook, options: &Options, notes: &mut Notes) -> Result<Storage, Error> {
+pub fn find(
+    manifests: &Manifests<'_>,
+    webhook: &Webhook,
+    options: &Options,
+    notes: &mut Notes,
+) -> Result<Storage, Error> {
     let workload = &webhook.workloads[0];
     let (spec, container) = (&workload.pod(manifests)["spec"], workload.container(manifests));
     let present = sidecar::present(spec, &webhook.service)?;
@@ -48,7 +53,8 @@ pub fn find(manifests: &Manifests<'_>, webhook: &Webhook, options: &Options, not
             let issued = issued_for(manifests, webhook);
             let likely = tls_files::likely_mounts(spec, container).into_iter().map(|mount| mount.secret).collect();
             let rounds = [issued.iter().filter(|name| mounted(name)).cloned().collect(), issued, likely];
-            let candidates: Option<BTreeSet<String>> = rounds.into_iter().find(|names: &BTreeSet<String>| !names.is_empty());
+            let candidates: Option<BTreeSet<String>> =
+                rounds.into_iter().find(|names: &BTreeSet<String>| !names.is_empty());
             candidates.map(|names| only(names, "the Secret with the certificate", "secret")).transpose()?
         }
     };
@@ -70,14 +76,18 @@ pub fn find(manifests: &Manifests<'_>, webhook: &Webhook, options: &Options, not
     let certificates: Vec<&Value> = certificates(manifests, &webhook.namespace, named).map(|(_, it)| it).collect();
     let service = &manifests[webhook.service_index]["metadata"]["annotations"];
     // Such an owner goes on writing its Secret for as long as the cluster has its objects.
-    let lives_on = present.is_none() && (!certificates.is_empty() || SERVICE_CA.iter().any(|key| service[*key] == named));
+    let lives_on =
+        present.is_none() && (!certificates.is_empty() || SERVICE_CA.iter().any(|key| service[*key] == named));
     let secret = match &before {
         Some(name) if !lives_on => name.clone(),
         _ => unused_name(manifests, &webhook.service),
     };
-    let listed = |key: &str| certificates.iter().flat_map(|it| it["spec"][key].items()).map(Json::text).collect::<Vec<_>>();
+    let listed =
+        |key: &str| certificates.iter().flat_map(|it| it["spec"][key].items()).map(Json::text).collect::<Vec<_>>();
     let usual = crate::Settings::new(&webhook.service).namespace(&webhook.namespace).names();
-    let extra = |name: &&str| !usual.contains(&crate::pki::Name::from_host(name)) && !name.contains(|it: char| it.is_uppercase() || it == '$');
+    let extra = |name: &&str| {
+        !usual.contains(&crate::pki::Name::from_host(name)) && !name.contains(|it: char| it.is_uppercase() || it == '$')
+    };
     if mount.is_none() && present.is_none() {
         let directory = directory.as_deref().unwrap_or(USUAL_DIRECTORY);
         notes.warnings.push(format!(
@@ -85,7 +95,8 @@ pub fn find(manifests: &Manifests<'_>, webhook: &Webhook, options: &Options, not
             workload.container, keys.cert, keys.key
         ));
     }
-    let renamed = before.as_ref().filter(|name| **name != secret).map(|name| format!(", in place of {name}")).unwrap_or_default();
+    let renamed =
+        before.as_ref().filter(|name| **name != secret).map(|name| format!(", in place of {name}")).unwrap_or_default();
     notes.found.push(format!("Service {}/{}", webhook.namespace, webhook.service));
     notes.found.push(format!("Secret {secret}{renamed}, with {}, {} and {}", keys.cert, keys.key, keys.ca));
     notes.found.extend(webhook.targets.iter().map(|(id, _)| id.to_string()));
@@ -105,13 +116,24 @@ pub fn is_cert_manager(object: &Value, kind: &str) -> bool {
 }
 
 /// cert-manager's Certificates that write this Secret.
-pub fn certificates<'a>(manifests: &'a Manifests<'_>, namespace: &'a str, secret: &'a str) -> impl Iterator<Item = (usize, &'a Value)> {
-    manifests.within(namespace).filter(move |(_, it)| is_cert_manager(it, "Certificate") && it["spec"]["secretName"] == secret)
+pub fn certificates<'a>(
+    manifests: &'a Manifests<'_>,
+    namespace: &'a str,
+    secret: &'a str,
+) -> impl Iterator<Item = (usize, &'a Value)> {
+    manifests
+        .within(namespace)
+        .filter(move |(_, it)| is_cert_manager(it, "Certificate") && it["spec"]["secretName"] == secret)
 }
 
 /// kube-webhook-certgen's Jobs for this Secret, with their flags and whether they create it.
-pub fn certgen_jobs<'a>(manifests: &'a Manifests<'_>, namespace: &'a str, secret: &'a str) -> impl Iterator<Item = (usize, Flags, bool)> {
-    all_certgen_jobs(manifests, namespace).filter(move |(_, flags, _)| flags.get("secret-name").is_some_and(|name| name == secret))
+pub fn certgen_jobs<'a>(
+    manifests: &'a Manifests<'_>,
+    namespace: &'a str,
+    secret: &'a str,
+) -> impl Iterator<Item = (usize, Flags, bool)> {
+    all_certgen_jobs(manifests, namespace)
+        .filter(move |(_, flags, _)| flags.get("secret-name").is_some_and(|name| name == secret))
 }
 
 pub fn data_keys(secret: &Value) -> Vec<&str> {
@@ -119,7 +141,10 @@ pub fn data_keys(secret: &Value) -> Vec<&str> {
     maps.flat_map(|map| map.keys().map(String::as_str)).collect()
 }
 
-fn all_certgen_jobs<'a>(manifests: &'a Manifests<'_>, namespace: &'a str) -> impl Iterator<Item = (usize, Flags, bool)> {
+fn all_certgen_jobs<'a>(
+    manifests: &'a Manifests<'_>,
+    namespace: &'a str,
+) -> impl Iterator<Item = (usize, Flags, bool)> {
     manifests.of_kind("Job", namespace).flat_map(|(index, job)| {
         pod::containers(&job["spec"]["template"]["spec"]).filter_map(move |container| {
             let (flags, does) = (pod::flags(container), |verb| pod::words(container).take(2).any(|word| word == verb));
@@ -134,7 +159,10 @@ fn issued_for(manifests: &Manifests<'_>, webhook: &Webhook) -> BTreeSet<String> 
     let (namespace, host) = (&webhook.namespace, format!("{}.{}.svc", webhook.service, webhook.namespace));
     let injected = |name: &str| {
         let from = format!("{namespace}/{name}");
-        webhook.targets.iter().any(|(_, index)| manifests[*index]["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] == from)
+        webhook
+            .targets
+            .iter()
+            .any(|(_, index)| manifests[*index]["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] == from)
     };
     let certificates = manifests.within(namespace).map(|(_, it)| it).filter(|it| {
         let names_us = it["spec"]["dnsNames"].items().iter().any(|name| *name == host);
@@ -152,7 +180,9 @@ fn issued_for(manifests: &Manifests<'_>, webhook: &Webhook) -> BTreeSet<String> 
 /// The directory that a container's flags give for its certificate.
 fn directory_named(container: &Value) -> Option<String> {
     let mut paths = tls_files::named_paths(container);
-    paths.retain(|(name, _)| name.contains("cert") && !["metrics", "client", "ssl_cert"].iter().any(|other| name.contains(other)));
+    paths.retain(|(name, _)| {
+        name.contains("cert") && !["metrics", "client", "ssl_cert"].iter().any(|other| name.contains(other))
+    });
     let (name, path) = paths.into_iter().next()?;
     let is_file = name.contains("file") || [".crt", ".pem"].iter().any(|ending| path.ends_with(ending));
     let directory = if is_file { path.rsplit_once('/')?.0.into() } else { path };
@@ -160,7 +190,11 @@ fn directory_named(container: &Value) -> Option<String> {
 }
 
 fn unused_name(manifests: &Manifests<'_>, service: &str) -> String {
-    let text: String = manifests.all().filter(|(_, it)| it.kind() != "CustomResourceDefinition").map(|(_, it)| it.to_string()).collect();
+    let text: String = manifests
+        .all()
+        .filter(|(_, it)| it.kind() != "CustomResourceDefinition")
+        .map(|(_, it)| it.to_string())
+        .collect();
     // The CA Secret's name must be free too.
     let free = |name: &String| !text.contains(&format!("\"{name}\"")) && !text.contains(&format!("\"{name}-ca\""));
     let names = [format!("{service}-tls"), format!("{service}-certkeel-tls")].into_iter();

@@ -41,7 +41,8 @@ impl Stream<'_> {
         let text = if self.json {
             format!("{value:#}\n")
         } else {
-            let lines = before.unwrap_or_default().lines().map(|line| if is_separator(line) { line[3..].trim() } else { line });
+            let lines =
+                before.unwrap_or_default().lines().map(|line| if is_separator(line) { line[3..].trim() } else { line });
             let top = lines.take_while(|line| line.trim().is_empty() || line.trim_start().starts_with('#'));
             let comments: String = top.filter(|line| !line.trim().is_empty()).map(|line| format!("{line}\n")).collect();
             format!("---\n{comments}{}", to_yaml(value))
@@ -94,7 +95,14 @@ fn yaml_documents(text: &str) -> Result<Vec<Document<'_>>, Error> {
     let (mut documents, mut number) = (Vec::new(), 0);
     for (index, (start, line)) in starts.iter().enumerate() {
         let text = &text[*start..starts.get(index + 1).map_or(text.len(), |(next, _)| *next)];
-        let content = |line: &str| !(if is_separator(line) { &line[3..] } else { line }).split('#').next().unwrap_or_default().trim().is_empty();
+        let content = |line: &str| {
+            !(if is_separator(line) { &line[3..] } else { line })
+                .split('#')
+                .next()
+                .unwrap_or_default()
+                .trim()
+                .is_empty()
+        };
         let Some(first) = text.lines().position(content) else {
             number += usize::from(text.starts_with("---"));
             documents.push(Document { text, value: Value::Null });
@@ -105,7 +113,9 @@ fn yaml_documents(text: &str) -> Result<Vec<Document<'_>>, Error> {
             let within = error.location().map_or(first, |location| (location.line() as usize).saturating_sub(1));
             malformed(number, line + within, &error.to_string())
         })?;
-        room = room.checked_sub(weight(&value)).ok_or_else(|| malformed(number, line + first, "its aliases expand too far"))?;
+        room = room
+            .checked_sub(weight(&value))
+            .ok_or_else(|| malformed(number, line + first, "its aliases expand too far"))?;
         check(&value).map_err(|why| malformed(number, line + first, why))?;
         documents.push(Document { text, value });
     }

@@ -37,19 +37,27 @@ pub fn entries(target: &Value) -> Vec<ClientConfig> {
             spec[key] = target["spec"][key].clone();
         }
     }
-    let hooks: Vec<Value> = target["webhooks"].items().iter().map(|hook| json!({"clientConfig": hook["clientConfig"]})).collect();
+    let hooks: Vec<Value> =
+        target["webhooks"].items().iter().map(|hook| json!({"clientConfig": hook["clientConfig"]})).collect();
     let slim = json!({"webhooks": hooks, "spec": spec}).to_string();
     serde_json::from_str::<RawTarget>(&slim).map(|mut target| target.take_entries()).unwrap_or_default()
 }
 
-pub fn self_blocks(target: &Value, settings: &Settings, namespace_labels: &Value, templates: &[&Value]) -> Vec<SelfBlock> {
+pub fn self_blocks(
+    target: &Value,
+    settings: &Settings,
+    namespace_labels: &Value,
+    templates: &[&Value],
+) -> Vec<SelfBlock> {
     let ours = json!({"app.kubernetes.io/managed-by": "certkeel", "certkeel.io/service": settings.service});
     let mut needed = vec![("Secrets", Kind::SECRET, &ours), ("Lease", Kind::LEASE, &ours)];
     needed.extend(templates.iter().map(|template| ("Pods", Kind::POD, &template["metadata"]["labels"])));
     let mut namespace_labels = namespace_labels.clone();
     *namespace_labels.at("kubernetes.io/metadata.name") = settings.namespace.as_str().into();
     let hooks = target["webhooks"].items().iter().zip(entries(target)).filter(|(hook, entry)| {
-        entry.points_at(settings) && hook["failurePolicy"] != "Ignore" && matches(&hook["namespaceSelector"], &namespace_labels)
+        entry.points_at(settings)
+            && hook["failurePolicy"] != "Ignore"
+            && matches(&hook["namespaceSelector"], &namespace_labels)
     });
     let blocks = hooks.map(|(hook, _)| {
         let called = needed.iter().filter(|(_, kind, labels)| {
@@ -57,7 +65,11 @@ pub fn self_blocks(target: &Value, settings: &Settings, namespace_labels: &Value
         });
         let mut objects: Vec<&str> = called.map(|(name, ..)| *name).collect();
         objects.dedup();
-        SelfBlock { hook: hook["name"].text().into(), objects, conditional: !hook["matchConditions"].items().is_empty() }
+        SelfBlock {
+            hook: hook["name"].text().into(),
+            objects,
+            conditional: !hook["matchConditions"].items().is_empty(),
+        }
     });
     blocks.filter(|block| !block.objects.is_empty()).collect()
 }
@@ -66,7 +78,10 @@ impl SelfBlock {
     pub fn cause(&self) -> String {
         let unless = if self.conditional { ", unless its matchConditions exempt them" } else { "" };
         let objects = self.objects.join(" and ");
-        format!("hook {} fails closed on the webhook's own {objects}{unless}, so an outage cannot mend itself", self.hook)
+        format!(
+            "hook {} fails closed on the webhook's own {objects}{unless}, so an outage cannot mend itself",
+            self.hook
+        )
     }
 
     pub fn fix(&self, namespace: &str) -> String {
@@ -76,7 +91,8 @@ impl SelfBlock {
 }
 
 fn covers(rule: &Value, kind: Kind) -> bool {
-    let has = |list: &str, wanted: &[&str]| rule[list].items().iter().any(|it| it == "*" || wanted.contains(&it.text()));
+    let has =
+        |list: &str, wanted: &[&str]| rule[list].items().iter().any(|it| it == "*" || wanted.contains(&it.text()));
     has("apiGroups", &[kind.group])
         && has("apiVersions", &["v1"])
         && has("resources", &[kind.plural, "*/*"])

@@ -31,7 +31,11 @@ pub async fn run(given: &Given<'_>) -> Result<bool, Error> {
     };
     let lost = lost_permissions(&webhook, &view).await;
     let summary = Summary::new(&view, &webhook.settings, lost, webhook.api.now());
-    let text = if json { format!("{:#}\n", serde_json::json!(summary)) } else { table::render(&summary, webhook.api.now().wall) };
+    let text = if json {
+        format!("{:#}\n", serde_json::json!(summary))
+    } else {
+        table::render(&summary, webhook.api.now().wall)
+    };
     terminal::print(&text)?;
     if wait && !summary.is_ready {
         terminal::say("error: --timeout ran out before the webhook was ready");
@@ -50,7 +54,8 @@ async fn ready_view(webhook: &Webhook, deadline: Instant) -> View {
         if summary.is_ready || Instant::now() >= deadline {
             return view;
         }
-        let why = summary.conditions.first().map(|ready| format!("{}: {}", ready.reason, ready.message)).unwrap_or_default();
+        let why =
+            summary.conditions.first().map(|ready| format!("{}: {}", ready.reason, ready.message)).unwrap_or_default();
         if why != said {
             terminal::say(&format!("waiting: {why}"));
             said = why;
@@ -68,7 +73,11 @@ async fn lost_permissions(webhook: &Webhook, view: &View) -> Option<Problem> {
         let missing = permissions::missing_for(&webhook.api, account, rules.clone()).await.ok()?;
         if !missing.is_empty() {
             let explained = permissions::explain(&missing, &webhook.settings.namespace).replace('\n', "; ");
-            return Some(Problem::new(Cause::PermissionsLost, account, format!("service account {account} {explained}")));
+            return Some(Problem::new(
+                Cause::PermissionsLost,
+                account,
+                format!("service account {account} {explained}"),
+            ));
         }
     }
     None

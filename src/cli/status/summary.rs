@@ -8,7 +8,7 @@ use crate::{
     cluster::View,
     health::{Report, conditions},
     pki::Cert,
-    plan::{self, Cause, Known, Ledger, Origin, Problem, Stage},
+    plan::{self, Cause, Known, Origin, Problem, Stage},
     text::plain,
 };
 
@@ -74,7 +74,7 @@ pub struct Time(pub Unix);
 impl Summary {
     pub fn new(view: &View, settings: &Settings, extra: Option<Problem>, now: Now) -> Self {
         let world = &view.world;
-        let plan = plan::plan(world, settings, &Ledger::new(now.mono), now);
+        let plan = plan::observe(world, settings, now);
         let mut published = Report::in_lease(view);
         let unrenewed = unrenewed_lease(view, settings, now.wall);
         let holder = view.lease.get().and_then(|lease| lease.holder()).filter(|_| unrenewed.is_none());
@@ -92,14 +92,22 @@ impl Summary {
         let renews = |cert: &Cert| (origin != Origin::Stranger).then(|| cert.due(origin == Origin::Issued));
         let leaf = world.pair().map(|pair| pair.cert());
         let signer = plan.signer.as_ref().or_else(|| world.find_anchor(world.pair()?.chain(), now.wall));
-        let next = world.store.get().and_then(|secret| secret.list.next.as_ref()).map(|ca| &ca.cert);
+        let next = world
+            .store
+            .get()
+            .and_then(|secret| secret.list.next.as_ref().or(secret.list.current.as_ref()))
+            .map(|ca| &ca.cert);
         let mut extras: Vec<&Cert> = Vec::new();
         for ca in plan.cas.iter().chain(world.published()).chain(world.bundled()) {
             extras.extend((Some(ca) != signer && !extras.contains(&ca)).then_some(ca));
         }
         let extra_ca = |ca: &Cert| {
             let behind = signer.into_iter().flat_map(|signer| world.pods_behind(signer)).filter(|_| Some(ca) != next);
-            ExtraCa { certificate: Certificate::new(ca, None), next: Some(ca) == next, held_by: behind.map(|pod| pod.name.clone()).collect() }
+            ExtraCa {
+                certificate: Certificate::new(ca, None),
+                next: Some(ca) == next,
+                held_by: behind.map(|pod| pod.name.clone()).collect(),
+            }
         };
         let targets = world.targets.iter().map(|slot| {
             let troubled = |cause| report.problems.iter().any(|it| it.is(cause) && it.subject == slot.id.to_string());
@@ -110,7 +118,9 @@ impl Summary {
                 _ if troubled(Cause::RivalInjector) => "Contested",
                 Known::Present(target) if target.entries.is_empty() => "Skipped",
                 Known::Present(target) if target.verifying().next().is_none() => "Insecure",
-                Known::Present(target) if world.pair().is_some_and(|it| target.trusts(it.chain(), now.wall)) => "Trusted",
+                Known::Present(target) if world.pair().is_some_and(|it| target.trusts(it.chain(), now.wall)) => {
+                    "Trusted"
+                }
                 Known::Present(_) => "NotTrusted",
             };
             let entries = slot.known.get().map_or(0, |target| target.entries.len());
@@ -152,7 +162,11 @@ pub fn unrenewed_lease(view: &View, settings: &Settings, now: Unix) -> Option<Pr
             (None, renewed) => format!("Lease {name} was last renewed at {}", rfc3339(renewed.unwrap_or(0))),
         },
     };
-    Some(Problem::new(Cause::LeaseNotRenewed, name, format!("{why}, so nothing is rotated: start a replica, or read its log")))
+    Some(Problem::new(
+        Cause::LeaseNotRenewed,
+        name,
+        format!("{why}, so nothing is rotated: start a replica, or read its log"),
+    ))
 }
 
 impl Certificate {

@@ -9,7 +9,8 @@ use crate::{
 
 pub fn render(summary: &Summary, now: Unix) -> String {
     let row = |label: &str, text: String| vec![label.to_owned(), text];
-    let mut facts = vec![row("Webhook", format!("{}/{}, Secret {}", summary.namespace, summary.service, summary.secret))];
+    let mut facts =
+        vec![row("Webhook", format!("{}/{}, Secret {}", summary.namespace, summary.service, summary.secret))];
     for condition in &summary.conditions {
         let text = match (condition.type_.as_str(), condition.status.as_str()) {
             ("Ready", "True") => paint("True", Colour::Green) + " (Provisioned)",
@@ -27,16 +28,22 @@ pub fn render(summary: &Summary, now: Unix) -> String {
         facts.push(row(label, certificate.as_ref().map_or("none".into(), |it| dates(it, now))));
     }
     for ca in &summary.extra_cas {
-        let holders = if ca.held_by.is_empty() { String::new() } else { format!(", held back by Pod {}", some_of(&ca.held_by)) };
+        let holders =
+            if ca.held_by.is_empty() { String::new() } else { format!(", held back by Pod {}", some_of(&ca.held_by)) };
         facts.push(row(if ca.next { "Next CA" } else { "Old CA" }, dates(&ca.certificate, now) + &plain(&holders)));
     }
-    let targets = summary.targets.iter().map(|it| vec![format!("{} {}", it.kind, plain(&it.name)), it.entries.to_string(), it.state.into()]);
+    let targets = summary
+        .targets
+        .iter()
+        .map(|it| vec![format!("{} {}", it.kind, plain(&it.name)), it.entries.to_string(), it.state.into()]);
     let replicas = summary.replicas.iter().map(|replica| {
         let age = if replica.current { "current" } else { "old" };
         let serves = replica.serves.as_ref().map_or("no report".into(), |leaf| format!("{} ({age})", &leaf[..12]));
         vec![plain(&replica.name), if replica.ready { "yes" } else { "no" }.into(), serves]
     });
-    columns(&facts) + &section(["TARGET", "ENTRIES", "STATE"], targets) + &section(["REPLICA", "READY", "SERVES"], replicas)
+    columns(&facts)
+        + &section(["TARGET", "ENTRIES", "STATE"], targets)
+        + &section(["REPLICA", "READY", "SERVES"], replicas)
 }
 
 fn dates(certificate: &Certificate, now: Unix) -> String {

@@ -1,0 +1,74 @@
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use super::*;
+use crate::{
+    pki::tests::{ca, leaf},
+    plan::tests::{at, set_bundle, set_leaf, settings, steady},
+    settings::KeyNames,
+};
+
+const POD: Option<OwnPod<'static>> = Some(OwnPod { seen: None, terminating: false });
+
+#[test]
+fn a_leaf_of_an_untrusted_ca_is_neither_fetched_nor_loaded_until_the_bundle_has_settled() {
+    let (old, new, settings) = (ca(), ca(), settings().cert_dir("/certs"));
+    let (mut world, mut replica, next) = (steady(&old), Replica::default(), leaf(&new));
+    (replica.files, replica.loaded) = (world.pair().cloned(), world.pair().cloned());
+    set_leaf(&mut world, &next, &[&new]);
+    let wakes = |replica: &mut Replica, world: &_, second| {
+        replica.decide(world, POD, &settings, at(0, second)).annotate.is_some_and(|it| it.wake)
+    };
+    assert!(!wakes(&mut replica, &world, 10));
+    assert_eq!(
+        replica.decide(&world, POD, &settings, at(0, 11)).trust.len(),
+        1,
+        "with no leader, it adds the CA itself"
+    );
+    set_bundle(&mut world, &[&new, &old], 11);
+    assert!(!wakes(&mut replica, &world, 15) && wakes(&mut replica, &world, 16));
+    replica.files = Some(next.clone());
+    assert_eq!([15, 16].map(|second| replica.decide(&world, POD, &settings, at(0, second)).load), [None, Some(next)]);
+}
+
+#[test]
+fn waking_the_kubelet_backs_off_never_gives_up_and_stops_when_the_pod_terminates() {
+    let (world, settings, mut replica) = (steady(&ca()), settings().cert_dir("/certs"), Replica::default());
+    let mut seconds = Vec::new();
+    for second in 0..10_000 {
+        if let Some(annotation) = replica.decide(&world, POD, &settings, at(0, second)).annotate {
+            replica.annotating(&annotation, Duration::from_secs(second));
+            seconds.push(second);
+        }
+    }
+    assert!(seconds[1] == 1 && seconds.len() < 350 && seconds[seconds.len() - 1] >= 9970, "{seconds:?}");
+    let terminating = Some(OwnPod { seen: None, terminating: true });
+    assert!(replica.decide(&world, terminating, &settings, at(0, 20_000)).annotate.is_none());
+}
+
+#[test]
+fn a_sidecar_reports_only_what_a_handshake_showed() {
+    let (world, mut replica) = (steady(&ca()), Replica::default());
+    let settings = crate::Settings { server: Server::Beside(Some(8443)), ..settings() };
+    replica.loaded = world.pair().cloned();
+    assert!(replica.decide(&world, POD, &settings, at(0, 0)).annotate.is_none());
+    replica.witnessed = Some(leaf(&ca()).chain().clone());
+    assert_eq!(replica.decide(&world, POD, &settings, at(0, 0)).annotate.unwrap().serves, replica.witnessed);
+}
+
+#[test]
+fn a_reader_never_sees_half_of_a_write_and_old_snapshots_go() {
+    let (directory, names, ca) = (tempfile::tempdir().unwrap(), KeyNames::default(), ca());
+    let (path, pairs) = (directory.path(), [leaf(&ca), leaf(&ca)]);
+    assert!(files::read(path, &names).unwrap().is_none());
+    files::write(path, &names, &pairs[0], &[], 0o600).unwrap();
+    std::thread::scope(|scope| {
+        let writer =
+            scope.spawn(|| (0..300).for_each(|turn| files::write(path, &names, &pairs[turn % 2], &[], 0o600).unwrap()));
+        while !writer.is_finished() {
+            let [certs, key] = files::read(path, &names).unwrap().unwrap();
+            Pair::from_pem(&certs, &key).unwrap();
+        }
+    });
+    assert_eq!(fs::read_dir(path).unwrap().count(), 5);
+    assert_eq!(fs::metadata(path.join("tls.key")).unwrap().permissions().mode() & 0o777, 0o600);
+}

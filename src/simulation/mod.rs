@@ -1,0 +1,60 @@
+//! The real planner, election and replica logic against a model world, on simulated time.
+//!
+//! `docs/rotation.md` says what is checked. `SIMULATE_HISTORIES` sets how many histories run.
+
+mod cluster;
+mod history;
+mod node;
+mod process;
+mod world;
+
+use history::History;
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
+
+/// A rule of the leader, switched off to show that the checks can fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Without {
+    Nothing,
+    /// Rule 1: the leader is told that API servers need no time.
+    Settling,
+    /// Rule 2: the leader is told that every Pod serves the Secret's leaf.
+    Reports,
+    /// Rule 5: no live reads, and no conditions on writes.
+    Conditions,
+}
+
+fn search(seed: u64, cases: u32, without: Without) -> Result<(), TestError<History>> {
+    let max_shrink_iters = if without == Without::Nothing { 2000 } else { 0 };
+    let config = Config {
+        cases,
+        max_shrink_iters,
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    TestRunner::new(config).run(&history::any(), |history| world::play(&history, without).map_err(TestCaseError::fail))
+}
+
+#[test]
+fn every_history_keeps_the_promise_and_converges() {
+    // A fixed number of seeds, so that the histories are the same on any machine.
+    const SEEDS: u32 = 4;
+    let histories = std::env::var("SIMULATE_HISTORIES").map_or(200, |count| count.parse::<u32>().unwrap());
+    std::thread::scope(|scope| {
+        for seed in 0..SEEDS {
+            scope.spawn(move || search(seed.into(), histories.div_ceil(SEEDS), Without::Nothing).unwrap());
+        }
+    });
+    println!("{histories} histories, no counterexample");
+}
+
+#[test]
+fn each_rule_is_needed() {
+    for without in [Without::Settling, Without::Reports, Without::Conditions] {
+        let Err(TestError::Fail(why, _)) = search(0, 5000, without) else {
+            panic!("no counterexample without {without:?}")
+        };
+        assert!(why.message().contains("does not verify"), "without {without:?}: {why}");
+        println!("without {without:?}: {why}");
+    }
+}

@@ -1,0 +1,215 @@
+//! Plays one history, and checks the promise after every tick.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Without,
+    cluster::Cluster,
+    history::{Fault, History, PodKind, TICKS_PER_SECOND},
+    node::Node,
+};
+use crate::{
+    Settings,
+    pki::Chain,
+    plan::{CaRequest, CaSecret, Entry, ServingSecret},
+};
+
+const SETTLE: Duration = Duration::from_secs(5);
+/// An API server may act on any version of a target from this long ago.
+const API_LAG: u32 = 19;
+/// This long without a write counts as converged.
+const QUIET: u32 = 20 * TICKS_PER_SECOND;
+const PATIENCE: u32 = 400 * TICKS_PER_SECOND;
+/// Clocks differ by this many seconds, so a leaf's very end is outside the promise.
+const SKEW: i64 = 5;
+
+struct World {
+    cluster: Cluster,
+    nodes: Vec<Node>,
+    settings: Settings,
+    without: Without,
+    recreate_at: [u32; 2],
+    pods_made: usize,
+}
+
+pub fn play(history: &History, without: Without) -> Result<(), String> {
+    let (leaf, ca) = history.lifetimes;
+    let settings = Settings::new("hook").namespace("ns").validating("a").mutating("b");
+    let settings = settings.cert_lifetime(Duration::from_secs(leaf)).ca_lifetime(Duration::from_secs(ca));
+    let settings = settings.settle(if without == Without::Settling { Duration::ZERO } else { SETTLE });
+    let mut world = World {
+        cluster: Cluster::new(),
+        nodes: Vec::new(),
+        settings,
+        without,
+        recreate_at: [u32::MAX; 2],
+        pods_made: 0,
+    };
+    history.pods.iter().for_each(|kind| world.add_pod(*kind));
+    for (pause, fault) in &history.faults {
+        (0..*pause).try_for_each(|_| world.tick())?;
+        world.suffer(fault);
+    }
+    let deadline = world.cluster.tick + PATIENCE;
+    world.cluster.last_write = world.cluster.tick;
+    while !world.has_converged() {
+        world.tick()?;
+        if world.cluster.tick > deadline {
+            return Err("the world does not converge".into());
+        }
+    }
+    Ok(())
+}
+
+impl World {
+    fn tick(&mut self) -> Result<(), String> {
+        self.cluster.tick += 1;
+        let tick = self.cluster.tick;
+        for index in (0..2).filter(|index| self.recreate_at[*index] == tick) {
+            self.cluster.set_target(index, Some(vec![Entry::default()]), true);
+        }
+        self.nodes.retain(|node| tick < node.gone_at);
+        for index in 0..self.nodes.len() {
+            self.publish_pods();
+            self.nodes[index].step(&mut self.cluster, self.without)?;
+        }
+        self.publish_pods();
+        (0..2).try_for_each(|index| self.check(index))
+    }
+
+    fn publish_pods(&mut self) {
+        let known = self.cluster.pods.now();
+        if known.len() != self.nodes.len()
+            || known.iter().zip(&self.nodes).any(|(pod, node)| !Arc::ptr_eq(pod, &node.pod))
+        {
+            self.cluster.pods.0.push((self.cluster.tick, self.nodes.iter().map(|node| node.pod.clone()).collect()));
+        }
+    }
+
+    fn check(&mut self, index: usize) -> Result<(), String> {
+        let (cluster, wall) = (&self.cluster, self.cluster.wall());
+        let covered = |chain: &&Chain| {
+            chain.leaf().not_after > wall + SKEW && !cluster.condemned.iter().any(|ca| chain.anchored_by(ca))
+        };
+        let served = || self.nodes.iter().filter_map(|node| Some((&node.pod.name, node.serves().filter(covered)?)));
+        let timeline = &cluster.targets[index];
+        let in_use = &timeline.0[timeline.index_at(cluster.tick.saturating_sub(API_LAG))..];
+        // A deletion also excuses the copies from before it, since an absent target is not waited for.
+        for (written, bundles) in in_use.iter().rev().take_while(|(_, bundles)| bundles.target.is_some()) {
+            let Some(target) = bundles.target.as_ref().filter(|_| !bundles.broken) else { continue };
+            if let Some((pod, _)) =
+                served().find(|(_, chain)| !target.trusts(chain, wall) || !chain.leaf().valid_at(wall))
+            {
+                return Err(format!(
+                    "at tick {}, the leaf of {pod} does not verify against target {index} as of tick {written}",
+                    cluster.tick
+                ));
+            }
+        }
+        // Rule 8: with no valid leaf, or one about to end, a blocked target is left behind on purpose.
+        let in_secret = cluster.serving.now().get().and_then(|secret| secret.pair.as_ref());
+        let left_behind = cluster.tick < cluster.blocked_until[index]
+            && in_secret.is_none_or(|pair| wall + SKEW >= pair.cert().last_sixth(true));
+        let bundles = timeline.now();
+        let is_whole = |target: &crate::plan::Target| {
+            let listed = cluster.store.now().get().map(|secret| secret.list.certs()).unwrap_or_default();
+            in_secret.is_some_and(|pair| target.trusts(pair.chain(), wall))
+                && listed.iter().all(|ca| target.holds(ca))
+                && served().all(|(_, chain)| target.trusts(chain, wall))
+                && self.nodes.iter().all(|node| node.pending().all(|chain| target.trusts(chain, wall)))
+        };
+        let broken = left_behind || bundles.broken && !bundles.target.as_ref().is_some_and(is_whole);
+        if broken != bundles.broken {
+            let timeline = &mut self.cluster.targets[index].0;
+            let last = timeline.len() - 1;
+            timeline[last].1.broken = broken;
+        }
+        Ok(())
+    }
+
+    fn has_converged(&self) -> bool {
+        let cluster = &self.cluster;
+        let (Some(serving), Some(store)) = (cluster.serving.now().get(), cluster.store.now().get()) else {
+            return false;
+        };
+        let Some(pair) = serving.pair.as_ref().filter(|_| cluster.tick >= cluster.last_write + QUIET) else {
+            return false;
+        };
+        let only_ca = |it: &super::cluster::Timeline<super::cluster::Bundles>| {
+            it.now().target.as_ref().is_some_and(|it| it.cas().eq(&serving.cas))
+        };
+        serving.cas.len() == 1
+            && pair.cert().valid_at(cluster.wall())
+            && pair.chain().anchored_by(&serving.cas[0])
+            && store.list.certs() == serving.cas
+            && store.list.current.as_ref().is_some_and(|ca| ca.key.is_some())
+            && store.request.is_none()
+            && !serving.renewal_requested
+            && cluster.targets.iter().all(only_ca)
+            && self.nodes.iter().all(|node| node.serves() == Some(pair.chain()))
+    }
+
+    fn add_pod(&mut self, kind: PodKind) {
+        self.pods_made += 1;
+        self.nodes.push(Node::new(format!("pod-{}", self.pods_made), kind, &self.settings, self.cluster.tick));
+    }
+
+    fn node(&mut self, offset: usize) -> &mut Node {
+        let holder = self.cluster.lease.now().as_ref().and_then(|sight| sight.holder.as_ref());
+        let leader =
+            self.nodes.iter().position(|node| node.process.as_ref().map(|process| &process.identity) == holder);
+        let index = (leader.unwrap_or(0) + offset) % self.nodes.len();
+        &mut self.nodes[index]
+    }
+
+    fn suffer(&mut self, fault: &Fault) {
+        let (tick, cluster) = (self.cluster.tick, &mut self.cluster);
+        match *fault {
+            Fault::Renew => {
+                let secret = cluster.serving.now().get().cloned();
+                cluster.set_serving(secret.map(|secret| ServingSecret { renewal_requested: true, ..secret }));
+            }
+            Fault::RotateCa { force } => {
+                let (secret, request) = (
+                    cluster.store.now().get().cloned(),
+                    Some(if force { CaRequest::Forced } else { CaRequest::Staged }),
+                );
+                cluster.set_store(secret.map(|secret| CaSecret { request, ..secret }));
+            }
+            Fault::LoseSecrets { serving, store, delete } => {
+                serving.then(|| cluster.set_serving((!delete).then(ServingSecret::default)));
+                store.then(|| cluster.set_store((!delete).then(CaSecret::default)));
+            }
+            Fault::RestoreStore { versions_back } => {
+                cluster.set_store(cluster.store.back(versions_back).get().cloned())
+            }
+            Fault::DeleteLease => cluster.lease.0.push((tick, None)),
+            Fault::DeleteTarget { target, ticks } => {
+                cluster.set_target(target, None, true);
+                self.recreate_at[target] = tick + 1 + ticks;
+            }
+            Fault::ResetTarget { target, versions_back } => {
+                let entries = cluster.targets[target].back(versions_back).target.as_ref().map(|it| it.entries.clone());
+                cluster.set_target(target, Some(entries.unwrap_or_else(|| vec![Entry::default()])), true);
+            }
+            Fault::BlockTarget { target, ticks } => cluster.blocked_until[target] = tick + ticks,
+            Fault::Crash { pod, after_writes, ticks } => self.node(pod).doom = Some((true, after_writes, ticks)),
+            Fault::Stall { pod, after_writes, ticks } => self.node(pod).doom = Some((false, after_writes, ticks)),
+            Fault::FreezeWatch { pod, objects, ticks, relist } => {
+                let watches =
+                    self.node(pod).process.iter_mut().flat_map(|process| process.frozen.iter_mut().enumerate());
+                watches
+                    .filter(|(watch, _)| objects >> watch & 1 == 1)
+                    .for_each(|(_, frozen)| *frozen = (tick + ticks, relist));
+            }
+            Fault::JumpClock { pod, seconds } => {
+                self.node(pod).process.iter_mut().for_each(|process| (process.jump, process.stirred) = (seconds, true));
+            }
+            Fault::ReplacePod { pod, kind } => {
+                self.node(pod).gone_at = tick + 3 * TICKS_PER_SECOND;
+                self.add_pod(kind);
+            }
+            Fault::AddPod(kind) => self.add_pod(kind),
+        }
+    }
+}

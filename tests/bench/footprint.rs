@@ -1,0 +1,87 @@
+//! What a replica costs.
+
+use std::time::Instant;
+
+use crate::{Row, memory, pause, percentile, row, seconds_until, support::*};
+
+/// Nanoseconds on a CPU, of all threads.
+fn cpu(pid: u32) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let times = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    times.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
+pub fn footprint() -> Vec<Row> {
+    let shipped = |form| {
+        let hook = Hook::new("idle", form, 3, "");
+        let mut objects = hook.manifests();
+        pod_spec(&mut objects)[if form == Form::Sidecar { "initContainers" } else { "containers" }][0]["readinessProbe"]
+            ["periodSeconds"] = 5.into();
+        apply(&objects);
+        hook.until_admitting();
+        hook
+    };
+    let (sidecars, library) = (shipped(Form::Sidecar), shipped(Form::Library));
+    let [sidecar, example] = [&sidecars, &library].map(|hook| hook.pid(&hook.leader_pod()).unwrap());
+    pause(12.0);
+    let (requests, used) = (sidecars.audit().len(), cpu(sidecar));
+    pause(60.0);
+    let (requests, millicores) = (sidecars.audit().len() - requests, (cpu(sidecar) - used) / 60e6);
+    let (idle, whole) = (memory(sidecar, "VmRSS"), memory(example, "VmRSS"));
+    for _ in 0..1000 {
+        let leaf = sidecars.leaf();
+        patch(&sidecars.path("secrets/hook-tls"), json!({"metadata": {"annotations": {"certkeel.io/rotate": "leaf"}}}));
+        seconds_until(Instant::now(), || sidecars.leaf() != leaf);
+    }
+    pause(12.0);
+    let size = std::fs::metadata(program("certkeel").get_program()).unwrap().len() as f64 / 1e6;
+    let own = format!("{:.1} MiB of it is not the shared binary", memory(sidecar, "RssAnon"));
+    vec![
+        row(
+            "Leading sidecar's resident memory, idle; after 1,000 renewals",
+            format!("{idle:.1}; {:.1} MiB", memory(sidecar, "VmRSS")),
+            "10 MiB",
+            own,
+        ),
+        row("Example webhook's resident memory", format!("{whole:.1} MiB"), "12 MiB", ""),
+        row("Stripped binary", format!("{size:.1} MB"), "11 MB", ""),
+        row("Idle API requests a minute, 3 replicas", requests.to_string(), "15", ""),
+        row("Idle CPU of the leading sidecar", format!("{millicores:.2} millicores"), "1 millicore", ""),
+    ]
+}
+
+pub fn front() -> Vec<Row> {
+    let (hook, [own, front, plain]) = (Hook::new("front", Form::Sidecar, 1, ""), [(); 3].map(|()| free_port()));
+    hook.install_without_pods(None);
+    let processes = [
+        hook.as_replica(program("examples/webhook").env("WEBHOOK_ADDR", format!("127.0.0.1:{own}"))).0,
+        hook.local(&format!("run --listen :{front} --forward :{plain}")).0,
+    ];
+    let _webhook = Process::start(program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain}")));
+    processes.iter().for_each(|process| process.until_logged("loaded leaf"));
+    let (host, cas) = (hook.host(), hook.bundle());
+    let rate = |port: u16| {
+        let start = Instant::now();
+        let connection = || {
+            let (mut stream, mut answered) = (tls(&format!("127.0.0.1:{port}"), &host, &cas).unwrap(), 0.0);
+            while start.elapsed().as_secs() < 3 {
+                send_review(&mut stream, "/validate");
+                assert!(read_review(&mut stream));
+                answered += 1.0;
+            }
+            answered
+        };
+        std::thread::scope(|scope| {
+            [(); 16].map(|()| scope.spawn(connection)).map(|it| it.join().unwrap()).iter().sum::<f64>() / 3.0
+        })
+    };
+    let rounds: Vec<[f64; 2]> = (0..5).map(|_| [own, front].map(rate)).collect();
+    let [own, front] = [0, 1].map(|way| percentile(rounds.iter().map(|round| round[way]).collect(), 50));
+    let measured = format!("{front:.0}, or {:.0}%", 100.0 * front / own);
+    vec![row(
+        "Requests a second through the front, 16 kept-alive connections",
+        measured,
+        "90%",
+        format!("the example's own TLS: {own:.0}"),
+    )]
+}

@@ -1,0 +1,110 @@
+//! Cost at the usual size and at ten times it. Replicas are local processes of the example.
+
+use std::time::Instant;
+
+use crate::{Row, memory, pause, row, seconds_until, support::*};
+
+/// Each process has a Pod to report on. The Pods are on a node that has no kubelet.
+fn start(hook: &Hook, count: usize) -> Vec<Process> {
+    hook.install_without_pods(None);
+    // The policy lets only a Pod's own token annotate it.
+    delete(&format!(
+        "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/certkeel.{}.hook",
+        hook.ns
+    ));
+    drop(call("POST", "/api/v1/nodes", Some(&json!({"metadata": {"name": "nowhere"}}))));
+    let crds: Vec<&str> = hook.extra.iter().map(name).collect();
+    let replica = |index: usize| {
+        let (pod, mut command) = (format!("replica-{index}"), program("examples/webhook"));
+        create(&hook.path("pods"), &pod_on_no_kubelet(&pod, "hook"));
+        command.env("POD_NAME", pod).env("CERTKEEL_SETTLE", "2s").env("CERTKEEL_CRD", crds.join(","));
+        hook.as_replica(command.env("WEBHOOK_ADDR", format!("127.0.0.1:{}", free_port()))).0
+    };
+    let replicas: Vec<Process> = (0..count).map(replica).collect();
+    seconds_until(Instant::now(), || replicas.iter().all(|replica| replica.log().contains("loaded leaf")));
+    pause(6.0);
+    replicas
+}
+
+fn pod_on_no_kubelet(name: &str, app: &str) -> Value {
+    let spec = json!({"nodeName": "nowhere", "serviceAccountName": "hook", "tolerations": [{"operator": "Exists"}], "containers": [{"name": "c", "image": "none"}]});
+    json!({"metadata": {"name": name, "labels": {"app": app}}, "spec": spec})
+}
+
+/// One CA rotation, and what it and the leader cost.
+fn measure(hook: &Hook, replicas: &[Process]) -> String {
+    let work = || {
+        hook.audit()
+            .into_iter()
+            .filter(|it| !matches!(text(&it["objectRef"]["resource"]), "leases" | "events"))
+            .collect::<Vec<_>>()
+    };
+    let before = work().len();
+    hook.certkeel("rotate --ca --wait --timeout 15m").ok();
+    pause(3.0);
+    let requests = work().split_off(before);
+    let (writes, idle) = (requests.iter().filter(|it| it["verb"] == "patch").count(), hook.audit().len());
+    pause(20.0);
+    let leader = replicas.iter().find(|replica| replica.log().contains("holds Lease")).unwrap().pid();
+    format!(
+        "{:.1} MiB (peak {:.1}); {} idle; {writes} writes and {} reads",
+        memory(leader, "VmRSS"),
+        memory(leader, "VmHWM"),
+        3 * (hook.audit().len() - idle),
+        requests.len() - writes
+    )
+}
+
+fn scale_row(figure: String, measured: String) -> Row {
+    row(&figure, measured, "", "")
+}
+
+pub fn replicas() -> Vec<Row> {
+    let with = |count: usize| {
+        let hook = Hook::new("replicas", Form::Sidecar, 1, "");
+        scale_row(
+            format!("{count} replicas: leader's memory; requests a minute; one CA rotation"),
+            measure(&hook, &start(&hook, count)),
+        )
+    };
+    vec![with(5), with(50)]
+}
+
+/// It comes last, since the API server does not get over it quickly.
+pub fn size() -> Vec<Row> {
+    let hook = Hook::new("unrelated", Form::Sidecar, 1, "");
+    let (replicas, secrets, pods) = (start(&hook, 1), hook.path("secrets"), hook.path("pods"));
+    let unrelated = |(from, to): (usize, usize)| {
+        let fill = |lane: usize| {
+            for index in (from + lane..to).step_by(4) {
+                create(
+                    &secrets,
+                    &json!({"metadata": {"name": format!("other-{index}")}, "stringData": {"x": "x".repeat(1000)}}),
+                );
+                if index % 15 == 0 {
+                    create(&pods, &pod_on_no_kubelet(&format!("other-{index}"), "other"));
+                }
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|lane| drop(scope.spawn(move || fill(lane)))));
+        scale_row(format!("1 replica, {to} unrelated Secrets and {} Pods", to / 15), measure(&hook, &replicas))
+    };
+    let mut rows = [(0, 1500), (1500, 15000)].map(unrelated).to_vec();
+    drop(replicas);
+    for count in [20, 200] {
+        let mut hook = Hook::new("crds", Form::Sidecar, 1, "");
+        hook.extra = (0..count).map(|index| hook.crd(&format!("thing{index}s"), true)).collect();
+        let field = json!({"type": "string", "description": "x".repeat(1000)});
+        let fields: serde_json::Map<_, _> = (0..480).map(|index| (format!("field{index}"), field.clone())).collect();
+        hook.install_without_pods(None);
+        for crd in &hook.extra {
+            let step =
+                json!({"op": "add", "path": "/spec/versions/0/schema/openAPIV3Schema/properties", "value": fields});
+            patch(&format!("{CRDS}/{}", name(crd)), json!([step]));
+        }
+        let replicas = start(&hook, 1);
+        assert!(get(&format!("{CRDS}/{}", name(&hook.extra[0]))).to_string().len() > 500_000);
+        rows.push(scale_row(format!("1 replica, {count} CRDs of 500 KB as targets"), measure(&hook, &replicas)));
+    }
+    rows
+}
