@@ -59,7 +59,11 @@ async fn answer(request: Request<Incoming>, context: &Context) -> Response<Strin
         "/metrics" => return metrics(context),
         "/status" => return respond(StatusCode::OK, "application/json", status(context)),
         _ => {
-            return respond(StatusCode::NOT_FOUND, TEXT, "try /livez, /startupz, /readyz, /metrics or /status\n".into());
+            return respond(
+                StatusCode::NOT_FOUND,
+                TEXT,
+                "try /livez, /startupz, /readyz, /metrics or /status\n".into(),
+            );
         }
     };
     match probe {

@@ -182,7 +182,7 @@ impl<'a> Planner<'a> {
     /// Rule 2. A CA leaves the list first, then the serving Secret, then the bundles.
     fn retire(&mut self, list: &CaList, forced: bool) -> Option<Action> {
         let signer = self.plan.signer.clone()?;
-        let unused = forced || self.world.all_pods_on(&signer);
+        let unused = forced || self.world.all_pods_current();
         let mut kept = list.clone();
         kept.old.retain(|ca| ca.cert == signer || !(unused || self.alarm.reached(ca.cert.not_after)));
         let dropped = list.old.iter().find(|ca| !kept.contains(&ca.cert));

@@ -28,7 +28,7 @@ impl Target {
 impl Planner<'_> {
     pub(super) fn plan_bundles(&mut self, forced: bool) {
         let cas = self.plan.cas.clone();
-        let unused = self.plan.signer.as_ref().is_some_and(|signer| self.world.all_pods_on(signer));
+        let unused = self.plan.signer.is_some() && self.world.all_pods_current();
         let secrets_settled = self.plan.wanted.is_empty();
         for (index, slot) in self.world.targets.iter().enumerate() {
             if let Some(fault) = self.ledger.blockage(index, slot) {
@@ -101,10 +101,10 @@ impl Planner<'_> {
         let extra = everywhere.find(|ca| **ca != signer && !kept.contains(ca)).cloned();
         drop(everywhere);
         let Some(extra) = extra else { return };
-        let behind: Vec<String> = self.world.pods_behind(&signer).map(|pod| pod.name.clone()).collect();
+        let behind: Vec<String> = self.world.pods_behind().map(|pod| pod.name.clone()).collect();
         let awaited = if !behind.is_empty() {
-            format!("a leaf of CA {signer} to be reported by Pod {}", some_of(&behind))
-        } else if self.world.all_pods_on(&signer) {
+            format!("the new leaf to be reported by Pod {}", some_of(&behind))
+        } else if self.world.all_pods_current() {
             format!("CA {extra} to leave every bundle")
         } else {
             format!("CA {extra} to expire, since no Pod reports what it serves")

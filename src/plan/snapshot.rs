@@ -187,15 +187,17 @@ impl Snapshot {
         cas
     }
 
-    /// The counted Pods that may still serve, or come to serve, a leaf that `signer` did not sign.
-    pub fn pods_behind(&self, signer: &Cert) -> impl Iterator<Item = &Arc<Pod>> {
-        let behind = |pod: &&Arc<Pod>| !pod.serves.as_ref().is_some_and(|chain| chain.anchored_by(signer));
-        self.pods.iter().flatten().filter(behind)
+    /// The counted Pods that do not report the Secret's leaf.
+    ///
+    /// An earlier leaf of the same CA will not do: if that CA came back into use, another CA's leaf may be on its way.
+    pub fn pods_behind(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        let leaf = self.pair().map(Pair::cert);
+        self.pods.iter().flatten().filter(move |pod| pod.serves.as_ref().is_none_or(|chain| Some(chain.leaf()) != leaf))
     }
 
-    /// There are counted Pods, and each reports a leaf that `signer` signed.
-    pub fn all_pods_on(&self, signer: &Cert) -> bool {
-        self.pods.as_ref().is_some_and(|pods| !pods.is_empty()) && self.pods_behind(signer).next().is_none()
+    /// There are counted Pods, and none is behind.
+    pub fn all_pods_current(&self) -> bool {
+        self.pods.as_ref().is_some_and(|pods| !pods.is_empty()) && self.pods_behind().next().is_none()
     }
 }
 

@@ -94,11 +94,16 @@ fn an_old_ca_stays_without_a_report_from_every_pod_and_leaves_the_bundle_last() 
     set_list(&mut world, None, &new, &[&old]);
     set_leaf(&mut world, &pair, &[&new, &old]);
     set_bundle(&mut world, &[&new, &old], 1);
-    for pods in
-        [None, Some(vec![]), Some(vec![serving(Some(&pair)), serving(None)]), Some(vec![serving(Some(&leaf(&old)))])]
-    {
+    for pods in [
+        None,
+        Some(vec![]),
+        Some(vec![serving(Some(&pair)), serving(None)]),
+        Some(vec![serving(Some(&leaf(&old)))]),
+        Some(vec![serving(Some(&leaf(&new)))]),
+    ] {
         assert_eq!(reasons(&Snapshot { pods, ..world.clone() }, at(0, 100)), "");
     }
+    world.pods = Some(vec![serving(Some(&pair))]);
     let touched = |world: &Snapshot| plan(world, &settings(), &Ledger::default(), at(0, 100)).wanted;
     assert_eq!(touched(&world), [Object::Store]);
     set_list(&mut world, None, &new, &[]);

@@ -102,7 +102,7 @@ impl Summary {
             extras.extend((Some(ca) != signer && !extras.contains(&ca)).then_some(ca));
         }
         let extra_ca = |ca: &Cert| {
-            let behind = signer.into_iter().flat_map(|signer| world.pods_behind(signer)).filter(|_| Some(ca) != next);
+            let behind = world.pods_behind().filter(|_| Some(ca) != next);
             ExtraCa {
                 certificate: Certificate::new(ca, None),
                 next: Some(ca) == next,

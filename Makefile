@@ -1,0 +1,52 @@
+LAB := tests/lab/with-cluster
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+
+.PHONY: build demo test unit cluster oldest lint packaging simulate soak bench
+
+build:
+	cargo build --locked --bins --examples
+
+demo: build
+	examples/demo
+
+test: unit cluster
+
+# Needs no cluster and no root.
+unit:
+	cargo test --locked --lib --test cli
+	cargo test --locked --doc
+
+# The tests mostly wait, so more of them run at once than there are cores. ONLY picks tests by name.
+cluster: build
+	cargo test --locked --test cluster --no-run
+	$(LAB) cargo test --offline --test cluster -- --test-threads 5 $(ONLY)
+
+oldest:
+	LAB_VERSION=1.29.4 $(MAKE) cluster ONLY=a_sidecar_bootstraps
+
+# Needs shellcheck, promtool, ruff and mypy.
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets --test soak --test bench -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib
+	shellcheck .ci/run examples/demo tests/packaging tests/lab/lab tests/lab/with-cluster
+	ruff check --no-cache examples/python
+	ruff format --no-cache --check examples/python
+	mypy --strict --cache-dir=/dev/null examples/python
+	promtool test rules tests/fixtures/alerts.yaml
+
+packaging:
+	tests/packaging
+
+simulate:
+	SIMULATE_HISTORIES=100000 cargo test --locked --profile simulate --lib simulation -- --nocapture
+
+soak: build
+	cargo test --locked --test soak --no-run
+	$(LAB) cargo test --offline --test soak
+
+# The driver is optimised too, so that it does not slow down what it measures.
+bench:
+	cargo build --locked --release --bins --examples
+	cargo test --locked --profile simulate --test bench --no-run
+	LAB_BIN=$(TARGET)/release $(LAB) cargo test --offline --profile simulate --test bench -- $(ONLY)
