@@ -8,8 +8,8 @@ use super::{Options, manifests::Manifests};
 use crate::{
     Error,
     cli::objects::{Json, hooks, pod, selects, tls_files},
-    cluster::{Kind, targets::ClientConfig},
-    settings::{TargetId, TargetKind},
+    cluster::targets::ClientConfig,
+    settings::TargetId,
 };
 
 pub struct Webhook {
@@ -93,10 +93,7 @@ pub fn only<T: ToString>(candidates: impl IntoIterator<Item = T>, what: &str, fl
 fn calls(manifests: &Manifests<'_>, options: &Options) -> Vec<Call> {
     let mut calls = Vec::new();
     for (index, object) in manifests.all() {
-        let is = |kind: &TargetKind| {
-            object.kind() == kind.kind() && object["apiVersion"].text().starts_with(Kind::from(*kind).group)
-        };
-        let Some(kind) = TargetKind::ALL.into_iter().find(is) else { continue };
+        let Some(kind) = hooks::target_kind(object) else { continue };
         for (service, namespace, port) in hooks::entries(object).iter().filter_map(called) {
             let namespace =
                 if namespace.is_empty() { options.namespace.clone().unwrap_or_default() } else { namespace };

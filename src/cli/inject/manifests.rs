@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use serde_json::Value;
 
-use super::stream::{Stream, is_separator};
+use super::stream::{Stream, is_separator, objects_in};
 use crate::cli::objects::Json;
 
 pub struct Manifests<'a>(Vec<Item<'a>>);
@@ -22,9 +22,7 @@ impl<'a> Manifests<'a> {
     pub fn of(stream: &'a Stream<'_>) -> Self {
         let mut items = Vec::new();
         for (document, it) in stream.documents.iter().enumerate() {
-            let mut objects = Vec::new();
-            open_lists(&it.value, &mut objects);
-            items.extend(objects.into_iter().map(|value| Item {
+            items.extend(objects_in(&it.value).into_iter().map(|value| Item {
                 value: value.clone(),
                 original: Some(value),
                 document,
@@ -115,13 +113,6 @@ impl<'a> Manifests<'a> {
             }
         }
         stream.bom.to_owned() + &output
-    }
-}
-
-fn open_lists<'a>(value: &'a Value, objects: &mut Vec<&'a Value>) {
-    match value["items"].as_array().filter(|_| value.kind().ends_with("List")) {
-        Some(items) => items.iter().for_each(|item| open_lists(item, objects)),
-        None => objects.extend((!value.is_null()).then_some(value)),
     }
 }
 

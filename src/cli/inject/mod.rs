@@ -90,6 +90,9 @@ fn read(path: Option<String>) -> Result<Vec<u8>, Error> {
 fn inject(input: &[u8], options: &Options) -> Result<(String, Notes), Error> {
     let stream = stream::read(input)?;
     let (mut manifests, mut notes) = (Manifests::of(&stream), Notes::default());
+    if manifests.all().next().is_none() {
+        return Err(Error::Local("the input holds no objects: check the file, or the command that feeds it".into()));
+    }
     let webhook = locate::webhook(&manifests, options)?;
     let mut storage = storage::find(&manifests, &webhook, options, &mut notes)?;
     storage.client_auth |= rotators::switch_off(&mut manifests, &webhook, &storage, &mut notes);

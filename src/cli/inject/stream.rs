@@ -2,7 +2,11 @@
 
 use serde_json::Value;
 
-use crate::{Error, text::plain};
+use crate::{
+    Error,
+    cli::objects::{Json, hooks},
+    text::plain,
+};
 
 pub struct Stream<'a> {
     pub bom: &'a str,
@@ -51,6 +55,14 @@ impl Stream<'_> {
     }
 }
 
+/// The objects of one document, with its `List`s opened up.
+pub fn objects_in(value: &Value) -> Vec<&Value> {
+    match value["items"].as_array().filter(|_| value.kind().ends_with("List")) {
+        Some(items) => items.iter().flat_map(objects_in).collect(),
+        None => Vec::from_iter((!value.is_null()).then_some(value)),
+    }
+}
+
 pub fn is_separator(line: &str) -> bool {
     line.strip_prefix("---").is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace))
 }
@@ -81,6 +93,11 @@ fn parse_yaml(text: &str) -> Result<Value, serde_saphyr::Error> {
 }
 
 fn yaml_documents(text: &str) -> Result<Vec<Document<'_>>, Error> {
+    // kubectl does not split documents at such lines either.
+    if let Some(at) = text.find("\r---").or_else(|| text.find('\r').filter(|_| !text.contains('\n'))) {
+        let line = 1 + text[..at].matches('\n').count();
+        return Err(Error::Local(format!("line {line} ends in a lone CR: save the manifests with LF or CRLF")));
+    }
     let mut starts = vec![(0, 1)];
     let (mut offset, mut after_directive) = (0, false);
     for (number, line) in text.split_inclusive('\n').enumerate() {
@@ -116,7 +133,7 @@ fn yaml_documents(text: &str) -> Result<Vec<Document<'_>>, Error> {
         room = room
             .checked_sub(weight(&value))
             .ok_or_else(|| malformed(number, line + first, "its aliases expand too far"))?;
-        check(&value).map_err(|why| malformed(number, line + first, why))?;
+        check(&value).map_err(|why| malformed(number, line + first, &why))?;
         documents.push(Document { text, value });
     }
     Ok(documents)
@@ -128,21 +145,24 @@ fn json_documents(text: &str) -> Result<Vec<Document<'_>>, Error> {
         let number = documents.len() + 1;
         let value: Value = value.map_err(|error| malformed(number, error.line(), &error.to_string()))?;
         let end = text.len() - text[values.byte_offset()..].trim_start().len();
-        check(&value).map_err(|why| malformed(number, 1 + text[..start].matches('\n').count(), why))?;
+        check(&value).map_err(|why| malformed(number, 1 + text[..start].matches('\n').count(), &why))?;
         documents.push(Document { text: &text[start..end], value });
         start = end;
     }
     Ok(documents)
 }
 
-fn check(value: &Value) -> Result<(), &'static str> {
-    match value {
-        Value::Null => Ok(()),
-        _ if !value["kind"].is_string() || !value["apiVersion"].is_string() => {
-            Err("it is no Kubernetes object, which needs apiVersion and kind")
-        }
-        _ => Ok(()),
+fn check(value: &Value) -> Result<(), String> {
+    let is_object = value["kind"].is_string() && value["apiVersion"].is_string();
+    if !is_object && !value.is_null() {
+        return Err("it is no Kubernetes object, which needs apiVersion and kind".into());
     }
+    // A target that cannot be read would be passed over, and never get a bundle.
+    for target in objects_in(value).into_iter().filter(|it| hooks::target_kind(it).is_some()) {
+        let wrong = |error| format!("{} {} has a malformed entry: {error}", target.kind(), target.name());
+        hooks::parse_entries(target).map_err(wrong)?;
+    }
+    Ok(())
 }
 
 fn weight(value: &Value) -> usize {

@@ -253,10 +253,16 @@ fn malformed_and_runaway_input_is_refused_with_its_place() {
     let head = "apiVersion: v1\nkind: A\n---\napiVersion: v1\nkind: B\n";
     let laughs: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
     let long_laughs = format!("a: &a {}\nb: [{}]\n", "x".repeat(1 << 20), "*a,".repeat(20_000));
+    let quoted_port = json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
+        "metadata": {"name": "a"}, "spec": {"service": {"port": "443"}}});
+    let quoted_port = json!({"apiVersion": "v1", "kind": "List", "items": [quoted_port]}).to_string();
     for (text, place) in [
         (format!("{head}data: {{a: [}}\n"), "document 2, line 6"),
         (format!("{head}---\njust words\n"), "document 3, line 7"),
         ("{\"apiVersion\": \"v1\",\n\"kind\" 1}".into(), "document 1, line 2"),
+        (head.replace('\n', "\r"), "line 1 ends in a lone CR"),
+        ("# nothing\n---\n".into(), "the input holds no objects"),
+        (quoted_port, "document 1, line 1: APIService a has a malformed entry"),
         (format!("{head}a0: &a0 x\n{laughs}"), "document 2"),
         (format!("{head}{long_laughs}"), "document 2"),
         (format!("{head}a: {}", "[".repeat(100_000)), "document 2"),

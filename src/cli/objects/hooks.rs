@@ -9,6 +9,7 @@ use crate::{
         Kind,
         targets::{ClientConfig, RawTarget},
     },
+    settings::TargetKind,
 };
 
 /// Annotations that ask another controller to write an object's `caBundle`.
@@ -29,8 +30,19 @@ pub struct SelfBlock {
     pub conditional: bool,
 }
 
+pub fn target_kind(object: &Value) -> Option<TargetKind> {
+    let is = |kind: &TargetKind| {
+        object.kind() == kind.kind() && object["apiVersion"].text().starts_with(Kind::from(*kind).group)
+    };
+    TargetKind::ALL.into_iter().find(is)
+}
+
 /// Every entry of a target, in order. A malformed target has none.
 pub fn entries(target: &Value) -> Vec<ClientConfig> {
+    parse_entries(target).unwrap_or_default()
+}
+
+pub fn parse_entries(target: &Value) -> serde_json::Result<Vec<ClientConfig>> {
     let mut spec = json!({});
     for key in ["conversion", "service", "caBundle", "insecureSkipTLSVerify"] {
         if !target["spec"][key].is_null() {
@@ -40,7 +52,7 @@ pub fn entries(target: &Value) -> Vec<ClientConfig> {
     let hooks: Vec<Value> =
         target["webhooks"].items().iter().map(|hook| json!({"clientConfig": hook["clientConfig"]})).collect();
     let slim = json!({"webhooks": hooks, "spec": spec}).to_string();
-    serde_json::from_str::<RawTarget>(&slim).map(|mut target| target.take_entries()).unwrap_or_default()
+    serde_json::from_str::<RawTarget>(&slim).map(|mut target| target.take_entries())
 }
 
 pub fn self_blocks(
