@@ -36,10 +36,12 @@ fn main() {
     println!("\n{table}");
 }
 
+/// One line of the table.
 pub fn row(figure: &str, measured: String, target: &str, beside: impl ToString) -> Row {
     [figure.into(), measured, target.into(), beside.to_string()]
 }
 
+/// By nearest rank, so it is always a sample.
 pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[(samples.len() * percent).div_ceil(100) - 1]

@@ -14,6 +14,10 @@ fn assert_finds(hook: &Hook, code: &str, detail: &str) {
 fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
     let hook = Hook::running("doctor", Form::Sidecar, 1, "");
     assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
+    // The webhook's own account may not list the cluster's targets.
+    let (mut limited, _) = hook.as_replica(program("certkeel").arg("doctor"));
+    limited.wait();
+    assert!(limited.log().contains("warning NotChecked: validatingwebhookconfigurations"));
     let provoke = |path: &str, pointer: &str, value: Value, code: &str, detail: &str| {
         let before = get(path).pointer(pointer).cloned();
         patch(path, json!([{"op": "add", "path": pointer, "value": value}]));
@@ -63,6 +67,7 @@ fn it_examines_the_certificate_of_a_webhook_that_does_not_use_certkeel() {
     let mut hook = Hook::new("plain", Form::Bare, 1, "");
     hook.keys = ["cert", "key", "ca"];
     assert_finds(&hook, "NoService", "does not exist");
+    assert!(hook.certkeel("doctor").out.contains("warning NoEntries: "));
     let mut objects = hook.manifests();
     pod_spec(&mut objects)["volumes"][0]["secret"]["secretName"] = "their-cert".into();
     apply(&objects);

@@ -1,9 +1,6 @@
 //! One test's webhook, in a namespace of its own.
 
-use std::{
-    process::Command,
-    sync::{PoisonError, RwLock},
-};
+use std::sync::{PoisonError, RwLock};
 
 use serde_json::{Value, json};
 
@@ -20,7 +17,7 @@ pub struct Hook {
     pub keys: [&'static str; 3],
     pub reload_delay: &'static str,
     pub extra: Vec<Value>,
-    files: tempfile::TempDir,
+    pub files: tempfile::TempDir,
     _turn: Box<dyn std::any::Any>,
 }
 
@@ -132,219 +129,10 @@ impl Hook {
     pub fn host(&self) -> String {
         format!("hook.{}.svc", self.ns)
     }
-
-    pub fn stored(&self, secret: &str, key: &str) -> String {
-        decoded(&get(&self.path(&format!("secrets/{secret}")))["data"][key])
-    }
-
-    pub fn put_secret(&self, name: &str, data: &[(&str, &str)]) {
-        let data: serde_json::Map<_, _> =
-            data.iter().map(|(key, value)| (key.to_string(), encoded(value).into())).collect();
-        if call("POST", &self.path("secrets"), Some(&json!({"metadata": {"name": name}, "data": data}))).is_err() {
-            patch(&self.path(&format!("secrets/{name}")), json!({"data": data}));
-        }
-    }
-
-    pub fn leaf(&self) -> Option<Der> {
-        ders(&self.stored("hook-tls", self.keys[0])).into_iter().next()
-    }
-
-    pub fn cas(&self) -> Vec<Der> {
-        ders(&self.stored("hook-tls", self.keys[2]))
-    }
-
-    pub fn ca(&self) -> Der {
-        self.cas().remove(0)
-    }
-
-    pub fn bundle(&self) -> Vec<Der> {
-        bundle_of(&self.target())
-    }
-
-    pub fn set_bundle(&self, pem: &str) {
-        patch(
-            &self.target(),
-            json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encoded(pem)}]),
-        );
-    }
-
-    pub fn pods(&self) -> Vec<Value> {
-        list(&self.path("pods?labelSelector=app%3Dhook"))
-    }
-
-    /// By a handshake that the present bundle verifies.
-    pub fn all_serve(&self, leaf: Option<&Der>) -> bool {
-        let (bundle, pods) = (self.bundle(), self.pods());
-        let served = |pod: &Value| tls(&address(pod, 8443), &self.host(), &bundle).map(|stream| leaf_of(&stream));
-        leaf.is_some() && !pods.is_empty() && pods.iter().all(|pod| served(pod).as_ref() == leaf)
-    }
-
-    pub fn restarts(&self) -> u64 {
-        let of = |pod: &Value| {
-            ["containerStatuses", "initContainerStatuses"].map(|key| pod["status"][key][0]["restartCount"].as_u64())
-        };
-        self.pods().iter().flat_map(of).flatten().sum()
-    }
-
-    pub fn holder(&self) -> String {
-        text(&get(&self.lease())["spec"]["holderIdentity"]).to_owned()
-    }
-
-    pub fn leader_pod(&self) -> String {
-        until("a leader", || !self.holder().is_empty());
-        self.holder().split('_').next().unwrap().to_owned()
-    }
-
-    /// The process that runs certkeel in a Pod.
-    pub fn pid(&self, pod: &str) -> Option<u32> {
-        let wanted = [format!("POD_NAME={pod}"), format!("POD_NAMESPACE={}", self.ns)];
-        std::fs::read_dir("/proc").unwrap().flatten().find_map(|entry| {
-            let variables = String::from_utf8(std::fs::read(entry.path().join("environ")).ok()?).ok()?;
-            let ours = wanted.iter().all(|it| variables.split('\0').any(|variable| variable == it));
-            let is_hook = std::fs::read(entry.path().join("cmdline")).ok()?.starts_with(b"sleep");
-            entry.file_name().to_str()?.parse().ok().filter(|_| ours && !is_hook)
-        })
-    }
-
-    /// SIGKILL, and then waits for the next leader and for the killed one's return.
-    pub fn kill_leader(&self) {
-        let (holder, restarts) = (self.holder(), self.restarts());
-        signal(self.pid(&self.leader_pod()).unwrap(), "KILL");
-        until("a new leader", || self.holder() != holder && self.restarts() > restarts);
-    }
-
-    pub fn evict_leader(&self) {
-        let pod = self.leader_pod();
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
-        create(&self.path(&format!("pods/{pod}/eviction")), &eviction);
-    }
-
-    /// Makes one test webhook take 15 s over its next reload.
-    pub fn stall_next_reload(&self) {
-        let mut stream = tls(&address(&self.pods()[0], 8443), &self.host(), &self.bundle()).unwrap();
-        send_review(&mut stream, "/stall-next-reload");
-        assert!(read_review(&mut stream));
-    }
-
-    pub fn restart(&self) {
-        let annotations = json!({"restarted": fastrand::u64(..).to_string()});
-        patch(&self.deployment(), json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}));
-    }
-
-    pub fn scale(&self, replicas: usize) {
-        patch(&self.deployment(), json!({"spec": {"replicas": replicas}}));
-    }
-
-    /// certkeel's log, from all Pods.
-    pub fn logs(&self) -> String {
-        let log = |pod: &Value| call("GET", &self.path(&format!("pods/{}/log?container=certkeel", name(pod))), None);
-        self.pods().iter().map(|pod| format!("--- {}\n{}", name(pod), text(&log(pod).unwrap_or_default()))).collect()
-    }
-
-    pub fn events(&self, reason: &str) -> Vec<Value> {
-        list(&self.path(&format!("events?fieldSelector=source%3Dcertkeel,reason%3D{reason}")))
-    }
-
-    /// Every request of our service account so far.
-    pub fn audit(&self) -> Vec<Value> {
-        let log = std::fs::read_to_string(format!("{}/log/audit.jsonl", lab_dir())).unwrap();
-        let user = format!("\"system:serviceaccount:{}:hook\"", self.ns);
-        let entries =
-            log.lines().filter(|line| line.contains(&user)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        entries.filter(|entry| entry["verb"] != "watch" || entry["stage"] == "ResponseStarted").collect()
-    }
-
-    /// Our writes, refused ones too, to one kind of resource.
-    pub fn writes(&self, resource: &str) -> Vec<Value> {
-        let mut entries = self.audit();
-        entries.retain(|it| {
-            it["objectRef"]["resource"] == resource && !matches!(text(&it["verb"]), "get" | "list" | "watch")
-        });
-        entries
-    }
-
-    pub fn role(&self) -> String {
-        format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{0}/roles/certkeel.{0}.hook", self.ns)
-    }
-
-    /// Takes one verb out of our Role, and waits until that has taken effect.
-    pub fn revoke(&self, verb: &str, resource: &str) {
-        let mut rules = get(&self.role())["rules"].take();
-        for rule in rules.as_array_mut().unwrap().iter_mut().filter(|rule| rule["resources"][0] == resource) {
-            rule["verbs"].as_array_mut().unwrap().retain(|it| it != verb);
-        }
-        rules.as_array_mut().unwrap().retain(|rule| !items(&rule["verbs"]).is_empty());
-        patch(&self.role(), json!({"rules": rules}));
-        let question = format!(
-            "kubectl auth can-i {verb} {resource}/hook-tls -n {0} --as system:serviceaccount:{0}:hook",
-            self.ns
-        );
-        until("the permission to go", || tool(&question, "").code == 1);
-    }
-
-    /// Makes the API server refuse every update of the object at `path` by our service account, until dropped.
-    pub fn block(&self, path: &str) -> Block {
-        let object = get(path);
-        let (label, user) =
-            (format!("{}-block-{}", self.ns, fastrand::u16(..)), format!("system:serviceaccount:{}:hook", self.ns));
-        let metadata = json!({"name": label, "labels": {"test": self.ns}});
-        let resource = path.rsplit('/').nth(1).unwrap();
-        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": [resource], "resourceNames": [name(&object)]});
-        let ours = format!(
-            "request.userInfo.username == '{user}' || request.dryRun && has(object.metadata.labels) && '{label}' in object.metadata.labels"
-        );
-        let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": format!("!({ours})"), "message": "frozen by the test"}]});
-        create(POLICIES, &json!({"metadata": metadata, "spec": policy}));
-        create(BINDINGS, &json!({"metadata": metadata, "spec": {"policyName": label, "validationActions": ["Deny"]}}));
-        let probe = json!({"metadata": {"labels": {&label: ""}}});
-        until("the block to take effect", || call("PATCH", &format!("{path}?dryRun=All"), Some(&probe)).is_err());
-        Block(label)
-    }
-
-    /// Everything but the Pods, for a webhook that runs as local processes. With a port, the hook calls that.
-    pub fn install_without_pods(&self, port: Option<u16>) {
-        let mut objects = self.manifests();
-        objects.retain(|object| object["kind"] != "Deployment");
-        if let Some(port) = port {
-            objects.retain(|object| object["kind"] != "Service");
-            let entry = &mut find(&mut objects, "ValidatingWebhookConfiguration")["webhooks"][0];
-            entry["clientConfig"] = json!({"url": format!("https://127.0.0.1:{port}/validate")});
-        }
-        apply(&objects);
-    }
-
-    /// Runs `command` with the rights of our service account and our settings. Returns its health address too.
-    pub fn as_replica(&self, command: &mut Command) -> (Process, String) {
-        let kubeconfig = self.files.path().join("kubeconfig");
-        if !kubeconfig.exists() {
-            let token =
-                create(&self.path("serviceaccounts/hook/token"), &json!({"spec": {"expirationSeconds": 36000}}));
-            let admin = std::fs::read_to_string(format!("{}/admin.conf", lab_dir())).unwrap();
-            let (before, after) = admin.split_once("token: ").unwrap();
-            let rest = &after[after.find('}').unwrap()..];
-            std::fs::write(&kubeconfig, format!("{before}token: {}{rest}", text(&token["status"]["token"]))).unwrap();
-        }
-        let health = format!("127.0.0.1:{}", free_port());
-        command.env("KUBECONFIG", kubeconfig).env("CERTKEEL_HEALTH_ADDR", &health).env("CERTKEEL_SERVICE", "hook");
-        (Process::start(command.env("CERTKEEL_NAMESPACE", &self.ns).env("CERTKEEL_VALIDATING", &self.ns)), health)
-    }
-
-    /// A command of certkeel as a local process, with our flags.
-    pub fn local(&self, line: &str) -> (Process, String) {
-        self.as_replica(program("certkeel").args(line.split_whitespace()).args(&self.flags))
-    }
 }
 
-const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
-const BINDINGS: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
-
-pub struct Block(String);
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        drop(call("DELETE", &format!("{BINDINGS}/{}", self.0), None));
-    }
-}
+pub const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
+pub const BINDINGS: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
 
 impl Drop for Hook {
     fn drop(&mut self) {
@@ -367,16 +155,4 @@ impl Drop for Hook {
         drop(call("DELETE", &self.deployment(), None));
         drop(call("DELETE", &format!("/api/v1/namespaces/{}", self.ns), None));
     }
-}
-
-pub fn address(pod: &Value, port: u16) -> String {
-    format!("{}:{port}", text(&pod["status"]["podIP"]))
-}
-
-/// The first bundle of a target of any kind.
-pub fn bundle_of(path: &str) -> Vec<Der> {
-    let target = get(path);
-    let places =
-        ["/webhooks/0/clientConfig/caBundle", "/spec/conversion/webhook/clientConfig/caBundle", "/spec/caBundle"];
-    places.iter().find_map(|place| target.pointer(place)).map(|bundle| ders(&decoded(bundle))).unwrap_or_default()
 }

@@ -5,9 +5,12 @@
 
 mod api;
 mod certs;
+mod faults;
 mod hook;
 mod install;
+mod local;
 mod net;
+mod observe;
 mod process;
 mod traffic;
 
@@ -16,6 +19,7 @@ pub use certs::*;
 pub use hook::*;
 pub use install::*;
 pub use net::*;
+pub use observe::*;
 pub use process::*;
 pub use serde_json::{Value, json};
 pub use traffic::*;
