@@ -26,7 +26,8 @@ fn fed(flags: &str, annotate: bool) -> (Hook, Issued) {
 fn writes(hook: &Hook, ca: &Issued, count: usize, mut arrived: impl FnMut(Instant, &Der) -> f64) -> Vec<f64> {
     let sample = |_| {
         let (leaf, path) = (ca.leaf("/CN=leaf", &hook.host(), P256), hook.path("secrets/hook-tls"));
-        pause(1.0);
+        // The kubelet syncs a Pod at most once a second, and the last leaf's wake and report each took a turn.
+        pause(3.0);
         let start = Instant::now();
         patch(&path, json!({"data": {"tls.crt": encoded(&leaf.cert), "tls.key": encoded(&leaf.key)}}));
         arrived(start, &leaf.der())
@@ -58,9 +59,8 @@ pub fn delivery() -> Vec<Row> {
         drop(hook);
         let (hook, ca) = fed("--delivery=direct", true);
         let direct = percentile(deliveries(&hook, &ca, 30), 50);
-        let watch = http::Request::get(hook.path("secrets?watch=1&fieldSelector=metadata.name%3Dhook-tls"))
-            .body(vec![])
-            .unwrap();
+        let watch = hook.path("secrets?watch=1&resourceVersion=0&fieldSelector=metadata.name%3Dhook-tls");
+        let watch = http::Request::get(watch).body(vec![]).unwrap();
         let mut events = Box::pin(RUNTIME.block_on(CLIENT.request_stream(watch)).unwrap().lines());
         let mut next =
             |start: Instant, _: &Der| RUNTIME.block_on(events.next()).map(|_| start.elapsed().as_secs_f64()).unwrap();
@@ -117,15 +117,15 @@ pub fn install() -> Vec<Row> {
     vec![
         row(
             "Install until 2 ready replicas admit, library, median of 15",
-            format!("{library:.1} s"),
+            format!("{library:.2} s"),
             "baseline + 0.5 s",
-            format!("certificate in place: {same:.1} s"),
+            format!("certificate in place: {same:.2} s"),
         ),
         row(
             "The same, sidecar",
-            format!("{sidecar:.1} s"),
+            format!("{sidecar:.2} s"),
             "baseline + 2 s",
-            format!("certificate in place, no sidecar: {bare:.1} s"),
+            format!("certificate in place, no sidecar: {bare:.2} s"),
         ),
     ]
 }

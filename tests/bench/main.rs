@@ -29,7 +29,7 @@ fn main() {
     for (name, section) in SECTIONS.iter().filter(|(name, _)| picked.is_empty() || picked.iter().any(|it| it == name)) {
         eprintln!("measuring {name}");
         for row in section() {
-            eprintln!("  {}: {}", row[0], row[1]);
+            eprintln!("  {}", row.join(" | "));
             table += &format!("| {} |\n", row.join(" | "));
         }
     }

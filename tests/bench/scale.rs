@@ -6,12 +6,13 @@ use crate::{Row, memory, pause, row, seconds_until, support::*};
 
 /// Each process has a Pod to report on. The Pods are on a node that has no kubelet.
 fn start(hook: &Hook, count: usize) -> Vec<Process> {
-    hook.install_without_pods(None);
+    let mut objects = hook.manifests();
+    objects.retain(|object| object["kind"] != "Deployment");
     // The policy lets only a Pod's own token annotate it.
-    delete(&format!(
-        "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/certkeel.{}.hook",
-        hook.ns
-    ));
+    let guarded = &mut find(&mut objects, "ValidatingAdmissionPolicy")["spec"]["matchConstraints"]["resourceRules"];
+    guarded.as_array_mut().unwrap().retain(|rule| rule["resources"][0] != "pods");
+    apply(&objects);
+    hook.extra.iter().for_each(enlarge);
     drop(call("POST", "/api/v1/nodes", Some(&json!({"metadata": {"name": "nowhere"}}))));
     let crds: Vec<&str> = hook.extra.iter().map(name).collect();
     let replica = |index: usize| {
@@ -24,6 +25,16 @@ fn start(hook: &Hook, count: usize) -> Vec<Process> {
     seconds_until(Instant::now(), || replicas.iter().all(|replica| replica.log().contains("loaded leaf")));
     pause(6.0);
     replicas
+}
+
+/// Gives a CRD a schema of 500 KB, which is more than `kubectl apply` can carry.
+fn enlarge(crd: &Value) {
+    let field = json!({"type": "string", "description": "x".repeat(1000)});
+    let fields: serde_json::Map<_, _> = (0..480).map(|index| (format!("field{index}"), field.clone())).collect();
+    let step = json!({"op": "add", "path": "/spec/versions/0/schema/openAPIV3Schema/properties", "value": fields});
+    let path = format!("{CRDS}/{}", name(crd));
+    let stored = patch(&path, json!([step]));
+    assert!(stored.to_string().len() > 500_000);
 }
 
 fn pod_on_no_kubelet(name: &str, app: &str) -> Value {
@@ -94,16 +105,7 @@ pub fn size() -> Vec<Row> {
     for count in [20, 200] {
         let mut hook = Hook::new("crds", Form::Sidecar, 1, "");
         hook.extra = (0..count).map(|index| hook.crd(&format!("thing{index}s"), true)).collect();
-        let field = json!({"type": "string", "description": "x".repeat(1000)});
-        let fields: serde_json::Map<_, _> = (0..480).map(|index| (format!("field{index}"), field.clone())).collect();
-        hook.install_without_pods(None);
-        for crd in &hook.extra {
-            let step =
-                json!({"op": "add", "path": "/spec/versions/0/schema/openAPIV3Schema/properties", "value": fields});
-            patch(&format!("{CRDS}/{}", name(crd)), json!([step]));
-        }
         let replicas = start(&hook, 1);
-        assert!(get(&format!("{CRDS}/{}", name(&hook.extra[0]))).to_string().len() > 500_000);
         rows.push(scale_row(format!("1 replica, {count} CRDs of 500 KB as targets"), measure(&hook, &replicas)));
     }
     rows
