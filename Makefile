@@ -21,8 +21,9 @@ cluster: build
 	cargo test --locked --test cluster --no-run
 	$(LAB) cargo test --offline --test cluster -- --test-threads 5 $(ONLY)
 
+# Its own directory keeps it from using a newer lab that is up.
 oldest:
-	LAB_VERSION=1.29.4 $(MAKE) cluster ONLY=a_sidecar_bootstraps
+	LAB_VERSION=1.29.4 LAB_DIR=/tmp/certkeel-oldest $(MAKE) cluster ONLY=a_sidecar_bootstraps
 
 # Needs shellcheck, promtool, ruff and mypy.
 lint:
