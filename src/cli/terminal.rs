@@ -31,7 +31,8 @@ pub fn print(text: &str) -> Result<(), Error> {
 pub fn say(text: &str) {
     for line in text.lines() {
         let safe: String = line.split_inclusive([' ', ',']).map(plain).collect();
-        writeln!(stderr(), "{safe}").unwrap_or_default();
+        // One write, so that another process's output cannot land inside the line.
+        stderr().write_all((safe + "\n").as_bytes()).unwrap_or_default();
     }
 }
 
