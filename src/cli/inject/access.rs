@@ -25,9 +25,7 @@ pub fn grant(
     notes: &mut Notes,
 ) -> Result<(), Error> {
     let (namespace, before) = (&webhook.namespace, webhook.workloads[0].index);
-    let name = format!("certkeel.{namespace}.{}", webhook.service);
-    let accounts: BTreeSet<String> =
-        webhook.workloads.iter().map(|it| account_of(it.pod(manifests)).to_owned()).collect();
+    let (name, accounts) = (our_name(webhook), accounts(manifests, webhook));
     if accounts.contains("default") {
         notes.warnings.push(
             "the Pods use the default service account, which can now read the CA key: give them their own".into(),
@@ -85,6 +83,21 @@ pub fn grant(
         manifests.put(binding, before);
     }
     Ok(())
+}
+
+/// A sign of a built-in rotator.
+pub fn application_may_write_targets(manifests: &Manifests<'_>, webhook: &Webhook) -> bool {
+    let own = own_rules(manifests, &accounts(manifests, webhook), &webhook.namespace, &our_name(webhook));
+    let writes = |rule, kind| ["update", "patch"].iter().any(|verb| permissions::allows(rule, kind, verb, ""));
+    webhook.targets.iter().any(|(id, _)| own.iter().any(|rule| writes(rule, id.kind.into())))
+}
+
+fn our_name(webhook: &Webhook) -> String {
+    format!("certkeel.{}.{}", webhook.namespace, webhook.service)
+}
+
+fn accounts(manifests: &Manifests<'_>, webhook: &Webhook) -> BTreeSet<String> {
+    webhook.workloads.iter().map(|it| account_of(it.pod(manifests)).to_owned()).collect()
 }
 
 /// The rules that the manifests give these accounts, without their limits by name.

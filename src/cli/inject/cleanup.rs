@@ -60,19 +60,18 @@ impl Cleanup<'_, '_> {
                 "{name} also calls another Service, whose caBundle is no longer injected: inject that one too"
             ));
         }
-        for (position, entry) in entries.iter().enumerate().filter(|(_, entry)| ours(entry)) {
+        for (position, _) in entries.iter().enumerate().filter(|(_, entry)| ours(entry)) {
             let target = &mut self.manifests[index];
-            for pointer in
-                [&format!("/webhooks/{position}/clientConfig"), "/spec/conversion/webhook/clientConfig", "/spec"]
-            {
-                target.take_out(pointer, "caBundle");
-            }
+            let places =
+                [&format!("/webhooks/{position}/clientConfig"), "/spec/conversion/webhook/clientConfig", "/spec"];
+            // Removing a mere placeholder also makes an apply remove the live bundle.
+            let had_bundle = places.iter().any(|pointer| target.take_out(pointer, "caBundle").is_some());
             let insecure = target.take_out("/spec", "insecureSkipTLSVerify").is_some_and(|it| it == true);
             let warning = format!(
                 "{name} set its own trust, which an apply now removes: calls fail until the first new Pod starts. \
                  To avoid that, pipe this output to `kubectl apply set-last-applied -f -` first"
             );
-            if (insecure || !entry.cas().is_empty()) && !self.notes.warnings.contains(&warning) {
+            if (insecure || had_bundle) && !self.notes.warnings.contains(&warning) {
                 self.notes.warnings.push(warning);
             }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Options, manifests::Manifests};
+use super::{Notes, Options, manifests::Manifests};
 use crate::{
     Error,
     cli::objects::{Json, hooks, pod, selects, tls_files},
@@ -17,6 +17,8 @@ pub struct Webhook {
     pub namespace: String,
     pub service_index: usize,
     pub targets: Vec<(TargetId, usize)>,
+    /// The other Services of the namespace that entries call.
+    pub neighbours: BTreeSet<String>,
     /// Never empty.
     pub workloads: Vec<Workload>,
 }
@@ -38,10 +40,11 @@ struct Call {
     port: Option<u16>,
 }
 
-pub fn webhook(manifests: &Manifests<'_>, options: &Options) -> Result<Webhook, Error> {
+pub fn webhook(manifests: &Manifests<'_>, options: &Options, notes: &mut Notes) -> Result<Webhook, Error> {
     let mut calls = calls(manifests, options);
     let (namespace, service) = pick_service(manifests, &calls, options)?;
-    calls.retain(|call| call.service == service && call.namespace == namespace);
+    calls.retain(|call| call.namespace == namespace);
+    let neighbours = calls.extract_if(.., |call| call.service != service).map(|call| call.service).collect();
     let Some((service_index, object)) =
         manifests.of_kind("Service", &namespace).find(|(_, it)| it.name() == service && it["apiVersion"] == "v1")
     else {
@@ -49,13 +52,22 @@ pub fn webhook(manifests: &Manifests<'_>, options: &Options) -> Result<Webhook, 
             "Service {namespace}/{service} is not in the input: pass all of the webhook's manifests"
         )));
     };
+    let mut backing = behind(manifests, &namespace, object);
+    // Pods that lack the port's name get no calls, whatever their labels.
+    let gets_calls = |spec: &Value| !called_ports(object, &calls, spec).is_empty();
+    if backing.iter().any(|(.., spec)| gets_calls(spec)) {
+        for (index, ..) in backing.extract_if(.., |(.., spec)| !gets_calls(spec)) {
+            let (kind, name) = (manifests[index].kind(), manifests[index].name());
+            notes.warnings.push(format!(
+                "Service {service} also selects {kind} {name}, which serves no webhook: narrow the selector, or its \
+                 Pods hold back adoption and keep old CAs trusted"
+            ));
+        }
+    }
     let mut workloads = Vec::new();
-    for (index, workload) in manifests.within(&namespace).filter(|(_, it)| !it.kind().ends_with("Job")) {
-        let Some(template) = pod::template_pointer(workload) else { continue };
-        let Some(spec) = workload.pointer(template).filter(|pod| selects(object, pod)).map(|pod| &pod["spec"]) else {
-            continue;
-        };
-        let port = options.port.map_or_else(|| pick_port(object, &calls, spec), Ok)?;
+    for (index, template, spec) in backing {
+        let ports = options.port.map_or_else(|| called_ports(object, &calls, spec), |port| [port].into());
+        let port = only(ports, "the webhook's TLS port", "port")?;
         workloads.push(Workload { index, template, container: pick_container(spec, port, options)?, port });
     }
     if workloads.is_empty() {
@@ -65,7 +77,23 @@ pub fn webhook(manifests: &Manifests<'_>, options: &Options) -> Result<Webhook, 
     }
     let mut targets: Vec<(TargetId, usize)> = calls.into_iter().map(|call| (call.id, call.index)).collect();
     targets.dedup();
-    Ok(Webhook { service, namespace, service_index, targets, workloads })
+    Ok(Webhook { service, namespace, service_index, targets, neighbours, workloads })
+}
+
+/// The workloads that a Service selects, each with the pointer to its template and its Pod spec.
+///
+/// Pods that run to an end, such as Jobs and Helm's tests, often carry the same labels and serve nothing.
+pub fn behind<'a>(
+    manifests: &'a Manifests<'_>,
+    namespace: &str,
+    service: &Value,
+) -> Vec<(usize, &'static str, &'a Value)> {
+    let selected = |(index, workload): (usize, &Value)| {
+        let template = pod::template_pointer(workload).filter(|_| !workload.kind().ends_with("Job"))?;
+        let spec = &manifests[index].pointer(template).filter(|pod| selects(service, pod))?["spec"];
+        matches!(spec["restartPolicy"].text(), "" | "Always").then_some((index, template, spec))
+    };
+    manifests.within(namespace).filter_map(selected).collect()
 }
 
 impl Workload {
@@ -161,13 +189,12 @@ fn pick_service(manifests: &Manifests<'_>, calls: &[Call], options: &Options) ->
     Ok((only(namespaces, "the Service's namespace", "namespace")?.into(), name.into()))
 }
 
-fn pick_port(service: &Value, calls: &[Call], spec: &Value) -> Result<u16, Error> {
+fn called_ports(service: &Value, calls: &[Call], spec: &Value) -> BTreeSet<u16> {
     let mut called: Vec<&Value> = calls.iter().filter_map(|call| pod::service_port(service, call.port)).collect();
     if called.is_empty() {
         called.extend(service["spec"]["ports"].items());
     }
-    let ports: BTreeSet<u16> = called.into_iter().filter_map(|port| pod::target_port(port, spec).ok()).collect();
-    only(ports, "the webhook's TLS port", "port")
+    called.into_iter().filter_map(|port| pod::target_port(port, spec).ok()).collect()
 }
 
 fn pick_container(spec: &Value, port: u16, options: &Options) -> Result<String, Error> {

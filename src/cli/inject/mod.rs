@@ -93,7 +93,7 @@ fn inject(input: &[u8], options: &Options) -> Result<(String, Notes), Error> {
     if manifests.all().next().is_none() {
         return Err(Error::Local("the input holds no objects: check the file, or the command that feeds it".into()));
     }
-    let webhook = locate::webhook(&manifests, options)?;
+    let webhook = locate::webhook(&manifests, options, &mut notes)?;
     let mut storage = storage::find(&manifests, &webhook, options, &mut notes)?;
     storage.client_auth |= rotators::switch_off(&mut manifests, &webhook, &storage, &mut notes);
     let settings = sidecar::settings(&manifests, &webhook, &storage)?;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Notes, locate::Webhook, manifests::Manifests, storage::Storage};
+use super::{Notes, access, locate::Webhook, manifests::Manifests, storage::Storage};
 use crate::cli::objects::{Json, pod, tls_files};
 
 enum Switch {
@@ -15,8 +15,8 @@ enum Switch {
 const ROTATORS: [(&str, Switch, bool); 7] = [
     ("gatekeeper", Switch::Flag("--disable-cert-rotation"), true),
     ("metallb/controller", Switch::Flag("--disable-cert-rotation"), false),
-    ("kedacore/keda", Switch::Flag("--enable-cert-rotation=false"), true),
     ("eck-operator", Switch::Flag("--manage-webhook-certs=false"), false),
+    ("kedacore/keda", Switch::ByHand("it needs that certificate itself, so pick a new Secret with --secret"), false),
     ("kueue", Switch::ByHand("set internalCertManagement.enable to false in its configuration"), false),
     ("kyverno", Switch::ByHand("make it use the Secret and stop writing its webhook configurations' caBundle"), false),
     ("cmd/webhook", Switch::ByHand("Knative's certificates controller must be left out of its build"), false),
@@ -24,7 +24,7 @@ const ROTATORS: [(&str, Switch, bool); 7] = [
 
 /// Stops the rotators that share our Secret. Returns whether one of them needs a client certificate.
 pub fn switch_off(manifests: &mut Manifests<'_>, webhook: &Webhook, storage: &Storage, notes: &mut Notes) -> bool {
-    let mut client_auth = false;
+    let (mut client_auth, mut recognised) = (false, false);
     let workloads: Vec<_> = manifests
         .within(&webhook.namespace)
         .filter_map(|(index, it)| Some((index, pod::template_pointer(it)?)))
@@ -37,7 +37,7 @@ pub fn switch_off(manifests: &mut Manifests<'_>, webhook: &Webhook, storage: &St
                 tls_files::mounts(&spec, container).iter().any(|mount| Some(&mount.secret) == storage.before.as_ref());
             let known = ROTATORS.iter().find(|(name, ..)| is_image(container["image"].text(), name));
             let Some((_, switch, client)) = known.filter(|_| serves || mounts) else { continue };
-            client_auth |= client;
+            (client_auth, recognised) = (client_auth | client, true);
             match switch {
                 Switch::Flag(flag) => set_flag(container, flag),
                 Switch::ByHand(how) => notes
@@ -45,6 +45,9 @@ pub fn switch_off(manifests: &mut Manifests<'_>, webhook: &Webhook, storage: &St
                     .push(format!("container {} rotates its own certificate: {how}", container["name"].text())),
             }
         }
+    }
+    if !recognised && access::application_may_write_targets(manifests, webhook) {
+        notes.warnings.push("the application may write its own caBundle: if it has a rotator, turn that off".into());
     }
     client_auth
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Notes, Options,
-    locate::{Webhook, only},
+    locate::{Webhook, behind, only},
     manifests::Manifests,
     sidecar,
 };
@@ -23,7 +23,7 @@ pub const SERVICE_CA: [&str; 2] =
 const USUAL_DIRECTORY: &str = "/tmp/k8s-webhook-server/serving-certs";
 
 pub struct Storage {
-    /// The Secret that the manifests used, if any.
+    /// The Secret that certkeel takes over or replaces, if any.
     pub before: Option<String>,
     pub secret: String,
     pub keys: KeyNames,
@@ -78,15 +78,23 @@ pub fn find(
     // Such an owner goes on writing its Secret for as long as the cluster has its objects.
     let lives_on =
         present.is_none() && (!certificates.is_empty() || SERVICE_CA.iter().any(|key| service[*key] == named));
+    let neighbour = neighbour_on(manifests, webhook, named).filter(|_| present.is_none());
+    if let Some(other) = neighbour {
+        notes.warnings.push(format!(
+            "Secret {named} also serves Service {other}, so its issuer stays: it must not write our targets' caBundle"
+        ));
+    }
     let secret = match &before {
-        Some(name) if !lives_on => name.clone(),
+        Some(name) if !lives_on && neighbour.is_none() => name.clone(),
         _ => unused_name(manifests, &webhook.service),
     };
     let listed =
         |key: &str| certificates.iter().flat_map(|it| it["spec"][key].items()).map(Json::text).collect::<Vec<_>>();
     let usual = crate::Settings::new(&webhook.service).namespace(&webhook.namespace).names();
     let extra = |name: &&str| {
-        !usual.contains(&crate::pki::Name::from_host(name)) && !name.contains(|it: char| it.is_uppercase() || it == '$')
+        neighbour.is_none()
+            && !usual.contains(&crate::pki::Name::from_host(name))
+            && !name.contains(|it: char| it.is_uppercase() || it == '$')
     };
     if mount.is_none() && present.is_none() {
         let directory = directory.as_deref().unwrap_or(USUAL_DIRECTORY);
@@ -105,7 +113,7 @@ pub fn find(
         client_auth: listed("usages").contains(&"client auth"),
         dns_names: listed("dnsNames").into_iter().filter(extra).map(Into::into).collect(),
         directory: directory.unwrap_or_else(|| USUAL_DIRECTORY.into()),
-        before,
+        before: before.filter(|_| neighbour.is_none()),
         secret,
         keys,
     })
@@ -177,6 +185,18 @@ fn issued_for(manifests: &Manifests<'_>, webhook: &Webhook) -> BTreeSet<String> 
     names.filter_map(Value::as_str).map(Into::into).chain(jobs).collect()
 }
 
+/// Another webhook, in other Pods, that mounts this Secret. One Secret and its Lease serve one Service.
+fn neighbour_on<'a>(manifests: &Manifests<'_>, webhook: &'a Webhook, secret: &str) -> Option<&'a String> {
+    let uses = |spec: &Value| {
+        pod::containers(spec).flat_map(|it| tls_files::mounts(spec, it)).any(|mount| mount.secret == secret)
+    };
+    webhook.neighbours.iter().find(|name| {
+        let service = manifests.find("Service", &webhook.namespace, name);
+        let mut backing = service.into_iter().flat_map(|it| behind(manifests, &webhook.namespace, &manifests[it]));
+        backing.any(|(index, _, spec)| webhook.workloads.iter().all(|it| it.index != index) && uses(spec))
+    })
+}
+
 /// The directory that a container's flags give for its certificate.
 fn directory_named(container: &Value) -> Option<String> {
     let mut paths = tls_files::named_paths(container);
@@ -186,7 +206,8 @@ fn directory_named(container: &Value) -> Option<String> {
     let (name, path) = paths.into_iter().next()?;
     let is_file = name.contains("file") || [".crt", ".pem"].iter().any(|ending| path.ends_with(ending));
     let directory = if is_file { path.rsplit_once('/')?.0.into() } else { path };
-    Some(directory).filter(|directory: &String| !directory.is_empty())
+    // A read-only volume must not take the place of the container's scratch space.
+    Some(directory).filter(|directory: &String| !matches!(directory.trim_end_matches('/'), "" | "/tmp"))
 }
 
 fn unused_name(manifests: &Manifests<'_>, service: &str) -> String {

@@ -249,6 +249,67 @@ fn a_container_with_no_certificate_gets_a_volume_where_its_flags_look() {
 }
 
 #[test]
+fn the_volume_does_not_take_the_place_of_tmp() {
+    let text = edited(|all| {
+        all.retain(|it| it.kind() != "Certificate");
+        spec(all)["volumes"] = json!([{"name": "tmp", "emptyDir": {}}]);
+        spec(all)["containers"][0]["volumeMounts"] = json!([{"name": "tmp", "mountPath": "/tmp"}]);
+        spec(all)["containers"][0]["args"] = json!(["--cert-dir=/tmp"]);
+    });
+    let mounts = spec(&mut objects(&convert(&text, &options()).0))["containers"][0]["volumeMounts"].take();
+    assert_eq!((&mounts[0]["name"], &mounts[1]["name"]), (&json!("tmp"), &json!("certkeel-tls")));
+}
+
+#[test]
+fn pods_that_only_share_the_labels_get_no_sidecar() {
+    let pod = |name: &str, restart: &str| {
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": "hook"}},
+            "spec": {"restartPolicy": restart, "containers": [{"name": "other"}]}})
+    };
+    let pods = [pod("test", "Never"), pod("worker", "Always")];
+    let (output, notes) = convert(&edited(|all| all.extend(pods.clone())), &options());
+    assert!(objects(&output).ends_with(&pods));
+    assert!(notes.contains("also selects Pod worker") && !notes.contains("Pod test"), "{notes}");
+}
+
+#[test]
+fn a_secret_that_another_webhook_shares_keeps_its_issuer() {
+    let mut theirs = Vec::new();
+    let text = edited(|all| {
+        let twin = |it: &Value| serde_json::from_str(&it.to_string().replace("\"hook\"", "\"other\"")).unwrap();
+        theirs = ["Service", "Deployment", "ValidatingWebhookConfiguration"].map(|kind| twin(one(all, kind))).into();
+        one(&mut theirs, "ValidatingWebhookConfiguration")["metadata"]["name"] = "other".into();
+        all.extend(theirs.clone());
+        theirs.extend(all.iter().filter(|it| it["apiVersion"] == "cert-manager.io/v1").cloned());
+    });
+    let (output, notes) = convert(&text, &Options { service: Some("hook".into()), ..options() });
+    let mut all = objects(&output);
+    assert!(theirs.iter().all(|it| all.contains(it)) && notes.contains("also serves Service other"));
+    let spec = spec(&mut all);
+    let mounted = crate::cli::objects::tls_files::mounts(spec, &spec["containers"][0]);
+    assert_eq!(mounted.iter().map(|it| &*it.secret).collect::<Vec<_>>(), ["hook-tls"]);
+}
+
+#[test]
+fn an_application_that_may_write_its_targets_is_suspected_of_a_rotator() {
+    let text = edited(|all| {
+        all.push(json!({"apiVersion": "v1", "kind": "ClusterRoleBinding", "metadata": {"name": "app"},
+            "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"}, "subjects": [{"kind": "ServiceAccount", "name": "hook"}]}));
+    });
+    let suspected = |text: &str| convert(text, &options()).1.contains("if it has a rotator");
+    assert_eq!([suspected(&text), suspected(&install())], [true, false]);
+}
+
+#[test]
+fn a_placeholder_bundle_goes_with_a_warning() {
+    let text = edited(|all| {
+        one(all, "ValidatingWebhookConfiguration")["webhooks"][0]["clientConfig"]["caBundle"] = "Cg==".into();
+    });
+    let (output, notes) = convert(&text, &options());
+    assert!(!output.contains("Cg==") && notes.contains("set-last-applied"));
+}
+
+#[test]
 fn malformed_and_runaway_input_is_refused_with_its_place() {
     let head = "apiVersion: v1\nkind: A\n---\napiVersion: v1\nkind: B\n";
     let laughs: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
