@@ -35,7 +35,7 @@ pub fn footprint() -> Vec<Row> {
     }
     pause(12.0);
     let size = std::fs::metadata(program("certkeel").get_program()).unwrap().len() as f64 / 1e6;
-    let own = format!("{:.1} MiB of it is not the shared binary", memory(sidecar, "RssAnon"));
+    let own = format!("{:.1} MiB of it is anonymous", memory(sidecar, "RssAnon"));
     vec![
         row(
             "Leading sidecar's resident memory, idle; after 1,000 renewals",
