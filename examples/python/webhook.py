@@ -15,7 +15,11 @@ def review(request: dict[str, Any]) -> dict[str, Any]:
     response = {"uid": request["uid"], "allowed": "password" not in data}
     if not response["allowed"]:
         response["status"] = {"message": "a password belongs in a Secret"}
-    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+    return {
+        "apiVersion": "admission.k8s.io/v1",
+        "kind": "AdmissionReview",
+        "response": response,
+    }
 
 
 class Handler(BaseHTTPRequestHandler):
