@@ -14,10 +14,13 @@ fn assert_finds(hook: &Hook, code: &str, detail: &str) {
 fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
     let hook = Hook::running("doctor", Form::Sidecar, 1, "");
     assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
-    // The webhook's own account may not list the cluster's targets.
-    let (mut limited, _) = hook.as_replica(program("certkeel").arg("doctor"));
-    limited.wait();
-    assert!(limited.log().contains("warning NotChecked: validatingwebhookconfigurations"));
+    let read_service = json!({"apiGroups": [""], "resources": ["services"], "verbs": ["get"]});
+    patch(&hook.role(), json!([{"op": "add", "path": "/rules/-", "value": read_service}]));
+    until("a user who may not list the targets to be told so", || {
+        let (mut limited, _) = hook.as_replica(program("certkeel").arg("doctor"));
+        limited.wait();
+        limited.log().contains("warning NotChecked: validatingwebhookconfigurations")
+    });
     let provoke = |path: &str, pointer: &str, value: Value, code: &str, detail: &str| {
         let before = get(path).pointer(pointer).cloned();
         patch(path, json!([{"op": "add", "path": pointer, "value": value}]));
