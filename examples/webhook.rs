@@ -3,7 +3,16 @@
 //! It denies a ConfigMap that has a `password` key, and labels the others. `config/base` installs it.
 //! `WEBHOOK_ADDR` is where it listens, and `WEBHOOK_KEEP_ALIVE=false` makes every request shake hands anew.
 
-use std::{env, error::Error, process::ExitCode, sync::Arc, time::Duration};
+use std::{
+    env,
+    error::Error,
+    process::ExitCode,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http_body_util::{BodyExt, Limited};
@@ -13,11 +22,13 @@ use serde_json::{Value, json};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
 type AnyError = Box<dyn Error + Send + Sync>;
+
+static CLOSING: AtomicBool = AtomicBool::new(false);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -37,6 +48,10 @@ async fn run() -> Result<(), AnyError> {
         _ = terminate.recv() => Ok(()),
     };
     keel.shutdown().await;
+
+    // An open connection brings requests after the Service has forgotten the Pod, until an answer ends it.
+    CLOSING.store(true, Relaxed);
+    sleep(Duration::from_secs(1)).await;
     result
 }
 
@@ -73,5 +88,9 @@ async fn review(request: Request<Incoming>) -> Result<Response<String>, AnyError
         response["status"] = json!({"message": "a password belongs in a Secret"});
     }
     let answer = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    Ok(Response::builder().header("content-type", "application/json").body(answer.to_string())?)
+    let mut response = Response::builder().header("content-type", "application/json");
+    if CLOSING.load(Relaxed) {
+        response = response.header("connection", "close");
+    }
+    Ok(response.body(answer.to_string())?)
 }

@@ -4,9 +4,13 @@ certkeel run --service my-webhook --validating my-webhook --listen :8443 --forwa
 """
 
 import json
+import signal
 import sys
+import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
+
+CLOSING = threading.Event()
 
 
 def review(request: dict[str, Any]) -> dict[str, Any]:
@@ -39,10 +43,24 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
+        if CLOSING.is_set():
+            self.send_header("Connection", "close")
         self.end_headers()
         self.wfile.write(body)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Serves until a second after SIGTERM, so that answers can end the open connections."""
     port = int(sys.argv[1]) if len(sys.argv) > 1 else 8080
-    ThreadingHTTPServer(("127.0.0.1", port), Handler).serve_forever()
+    server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
+
+    def stop(*_: object) -> None:
+        CLOSING.set()
+        threading.Timer(1, server.shutdown).start()
+
+    signal.signal(signal.SIGTERM, stop)
+    server.serve_forever()
+
+
+if __name__ == "__main__":
+    main()
