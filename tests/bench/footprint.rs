@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::{Row, memory, pause, percentile, row, seconds_until, support::*};
+use crate::{Row, as_shipped, memory, pause, percentile, row, seconds_until, support::*};
 
 /// Nanoseconds on a CPU, of all threads.
 fn cpu(pid: u32) -> f64 {
@@ -14,10 +14,7 @@ fn cpu(pid: u32) -> f64 {
 pub fn footprint() -> Vec<Row> {
     let shipped = |form| {
         let hook = Hook::new("idle", form, 3, "");
-        let mut objects = hook.manifests();
-        pod_spec(&mut objects)[if form == Form::Sidecar { "initContainers" } else { "containers" }][0]["readinessProbe"]
-            ["periodSeconds"] = 5.into();
-        apply(&objects);
+        apply(&as_shipped(&hook));
         hook.until_admitting();
         hook
     };

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures::{AsyncBufReadExt, StreamExt};
 
-use crate::{Row, pause, percentile, row, seconds_until, support::*};
+use crate::{Row, as_shipped, pause, percentile, row, seconds_until, support::*};
 
 /// Three replicas on a Secret that the benchmark writes itself, so that it knows the moment of each write.
 fn fed(flags: &str, annotate: bool) -> (Hook, Issued) {
@@ -85,19 +85,13 @@ pub fn delivery() -> Vec<Row> {
 
 fn one_install(form: Form, in_place: bool) -> f64 {
     let hook = Hook::new("install", form, 2, "");
-    let mut objects = hook.manifests();
+    let mut objects = as_shipped(&hook);
     if in_place {
         hook.certkeel("ensure").ok();
         let configuration = find(&mut objects, "ValidatingWebhookConfiguration");
         configuration["webhooks"][0]["clientConfig"]["caBundle"] = encoded(&hook.stored("hook-tls", "ca.crt")).into();
     }
-    let spec = pod_spec(&mut objects);
-    spec["containers"][0]["lifecycle"].take();
-    // The tests hurry this probe; here it is as shipped.
-    if form != Form::Bare {
-        spec[if form == Form::Sidecar { "initContainers" } else { "containers" }][0]["readinessProbe"]["periodSeconds"] =
-            5.into();
-    }
+    pod_spec(&mut objects)["containers"][0]["lifecycle"].take();
     let start = Instant::now();
     apply(&objects);
     seconds_until(start, || get(&hook.deployment())["status"]["readyReplicas"] == 2);

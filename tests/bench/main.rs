@@ -8,6 +8,8 @@ mod support;
 
 use std::time::{Duration, Instant};
 
+use support::{Form, Hook, Value, pod_spec};
+
 /// The figure, what was measured, the target, and the baseline.
 pub type Row = [String; 4];
 type Section = (&'static str, fn() -> Vec<Row>);
@@ -34,6 +36,18 @@ fn main() {
         }
     }
     println!("\n{table}");
+}
+
+/// The manifests with certkeel's readiness probe at its shipped period, which the tests hurry.
+fn as_shipped(hook: &Hook) -> Vec<Value> {
+    let mut objects = hook.manifests();
+    let containers = match hook.form {
+        Form::Sidecar => "initContainers",
+        Form::Library => "containers",
+        Form::Bare => return objects,
+    };
+    pod_spec(&mut objects)[containers][0]["readinessProbe"]["periodSeconds"] = 5.into();
+    objects
 }
 
 /// One line of the table.

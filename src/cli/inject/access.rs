@@ -16,6 +16,7 @@ use crate::{
 
 const POLICY: &str = include_str!("../../../config/base/policy.yaml");
 const RBAC: &str = "rbac.authorization.k8s.io";
+const CHANGE: &[&str] = &["update", "patch"];
 
 pub fn grant(
     manifests: &mut Manifests<'_>,
@@ -59,15 +60,15 @@ pub fn grant(
         return Ok(());
     }
     // The policy judges the account, not the container, so it must leave alone what the application may do.
-    let own = own_rules(manifests, &accounts, namespace, &name);
+    let own = own_rules(manifests, webhook);
     let (mut guarded, mut open) = (Vec::new(), BTreeSet::new());
     for rule in &rules {
         let verbs: &[&str] = match rule.kind {
             Kind::SECRET | Kind::LEASE if rule.verbs == ["create"] => &["create"],
-            kind if kind == Kind::POD || !kind.namespaced => &["update", "patch"],
+            kind if kind == Kind::POD || !kind.namespaced => CHANGE,
             _ => continue,
         };
-        if own.iter().any(|own| verbs.iter().any(|verb| permissions::allows(own, rule.kind, verb, ""))) {
+        if allow_any(&own, rule.kind, verbs) {
             open.insert(rule.kind.plural);
         } else {
             guarded.push(rule.kind.plural);
@@ -87,9 +88,12 @@ pub fn grant(
 
 /// A sign of a built-in rotator.
 pub fn application_may_write_targets(manifests: &Manifests<'_>, webhook: &Webhook) -> bool {
-    let own = own_rules(manifests, &accounts(manifests, webhook), &webhook.namespace, &our_name(webhook));
-    let writes = |rule, kind| ["update", "patch"].iter().any(|verb| permissions::allows(rule, kind, verb, ""));
-    webhook.targets.iter().any(|(id, _)| own.iter().any(|rule| writes(rule, id.kind.into())))
+    let own = own_rules(manifests, webhook);
+    webhook.targets.iter().any(|(id, _)| allow_any(&own, id.kind.into(), CHANGE))
+}
+
+fn allow_any(rules: &[Value], kind: Kind, verbs: &[&str]) -> bool {
+    rules.iter().any(|rule| verbs.iter().any(|verb| permissions::allows(rule, kind, verb, "")))
 }
 
 fn our_name(webhook: &Webhook) -> String {
@@ -100,8 +104,9 @@ fn accounts(manifests: &Manifests<'_>, webhook: &Webhook) -> BTreeSet<String> {
     webhook.workloads.iter().map(|it| account_of(it.pod(manifests)).to_owned()).collect()
 }
 
-/// The rules that the manifests give these accounts, without their limits by name.
-fn own_rules(manifests: &Manifests<'_>, accounts: &BTreeSet<String>, namespace: &str, ours: &str) -> Vec<Value> {
+/// The rules that the manifests give the webhook's accounts, besides ours and without their limits by name.
+fn own_rules(manifests: &Manifests<'_>, webhook: &Webhook) -> Vec<Value> {
+    let (namespace, ours, accounts) = (webhook.namespace.as_str(), our_name(webhook), accounts(manifests, webhook));
     let everything = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]});
     let groups = [
         "system:authenticated".to_owned(),
