@@ -20,7 +20,7 @@ const FREE_REPAIRS: u32 = 10;
 pub struct Target {
     pub version: Version,
     pub entries: Vec<Entry>,
-    /// The field manager, other than certkeel, that most likely wrote the bundle last.
+    /// The field manager, other than certkeel, that most likely took a CA out last.
     pub other_manager: Option<String>,
     history: Vec<Stay>,
     /// No entry has held a CA since this object was first seen.
@@ -64,6 +64,11 @@ impl Target {
         let held: Vec<Fingerprint> = self.cas().filter(|ca| self.holds(ca)).map(|ca| ca.fingerprint).collect();
         self.history = before.map(|before| before.history.clone()).unwrap_or_default();
         self.history.retain(|stay| stay.since.is_some() || now < stay.lost_at + 4 * CALM);
+        // A repair makes the field ours again, so only the version that loses a CA still names who did it.
+        let loses_one = self.history.iter().any(|stay| stay.since.is_some() && !held.contains(&stay.ca));
+        if let Some(before) = before.filter(|_| !loses_one) {
+            self.other_manager.clone_from(&before.other_manager);
+        }
         for stay in self.history.iter_mut().filter(|stay| !held.contains(&stay.ca)) {
             if let Some(since) = stay.since.take() {
                 let was_calm = now >= since.moment() + CALM;

@@ -129,6 +129,16 @@ fn a_blocked_target_is_passed_only_in_the_last_sixth_of_a_leaf_that_cannot_be_ex
 }
 
 #[test]
+fn whoever_took_a_ca_out_is_still_named_after_the_repair() {
+    let (held, mut target) = (vec![ca().cert().clone()], None);
+    for (cas, manager) in [(held.clone(), "installer"), (vec![], "rival"), (held, "installer")] {
+        let version = Target::new("1".into(), vec![Entry { cas, ..Entry::default() }], Some(manager.into()));
+        target = Some(version.after(target.as_ref(), Duration::ZERO));
+    }
+    assert_eq!(target.unwrap().other_manager.as_deref(), Some("rival"));
+}
+
+#[test]
 fn a_surplus_name_or_another_key_type_waits_for_the_next_renewal() {
     let (ca, wider) = (ca(), settings().dns_name("more.example.com"));
     let mut world = steady(&ca);
