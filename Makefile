@@ -13,11 +13,12 @@ test: unit cluster
 
 # Needs no cluster and no root.
 unit:
-	cargo test --locked --lib --test cli
+	cargo test --locked --lib --test cli --test released
 	cargo test --locked --doc
 
 # The tests mostly wait, so more of them run at once than there are cores. ONLY picks tests by name.
 cluster: build
+	tests/released/build
 	cargo test --locked --test cluster --no-run
 	$(LAB) cargo test --offline --test cluster -- --test-threads 5 $(ONLY)
 
@@ -30,7 +31,7 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --test soak --test bench -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib
-	shellcheck .ci/run examples/demo tests/packaging tests/lab/lab tests/lab/with-cluster
+	shellcheck .ci/run examples/demo tests/packaging tests/released/build tests/lab/lab tests/lab/with-cluster
 	ruff check --no-cache examples/python
 	ruff format --no-cache --check examples/python
 	mypy --strict --cache-dir=/dev/null examples/python

@@ -9,6 +9,7 @@ mod issuers;
 mod library;
 mod packaging;
 mod policy;
+mod released;
 mod rotation;
 mod status;
 #[path = "../support/mod.rs"]
