@@ -13,7 +13,7 @@ test: unit cluster
 
 # Needs no cluster and no root.
 unit:
-	cargo test --locked --lib --test cli --test released
+	cargo test --locked --lib --test cli --test connect --test drift --test layout --test released
 	cargo test --locked --doc
 
 # The tests mostly wait, so more of them run at once than there are cores. ONLY picks tests by name.

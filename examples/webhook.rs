@@ -1,11 +1,12 @@
-//! A validating and mutating webhook for ConfigMaps, with certkeel as a library.
+//! A validating and mutating webhook for ConfigMaps, on kube's admission types and axum, with certkeel as a library.
 //!
 //! It denies a ConfigMap that has a `password` key, and labels the others. `config/base` installs it.
-//! `WEBHOOK_ADDR` is where it listens, and `WEBHOOK_KEEP_ALIVE=false` makes every request shake hands anew.
+//! `WEBHOOK_ADDR` is where it listens, and certkeel's settings come from the `CERTKEEL_*` variables.
 
 use std::{
-    env,
     error::Error,
+    io,
+    net::SocketAddr,
     process::ExitCode,
     sync::{
         Arc,
@@ -14,83 +15,143 @@ use std::{
     time::Duration,
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use http_body_util::{BodyExt, Limited};
-use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use serde_json::{Value, json};
+use axum::{
+    Json, Router,
+    extract::DefaultBodyLimit,
+    http::{HeaderValue, header::CONNECTION},
+    middleware::map_response,
+    response::Response,
+    routing::post,
+    serve::Listener,
+};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    ResourceExt,
+    core::{
+        DynamicObject,
+        admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
+    },
+};
+use serde_json::json;
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     signal::unix::{SignalKind, signal},
+    task::JoinSet,
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-type AnyError = Box<dyn Error + Send + Sync>;
+type Review = Json<AdmissionReview<ConfigMap>>;
+type Answer = Json<AdmissionReview<DynamicObject>>;
 
-static CLOSING: AtomicBool = AtomicBool::new(false);
+static STOPPING: AtomicBool = AtomicBool::new(false);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     tracing_subscriber::fmt().with_target(false).init();
-    run().await.inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    if let Err(error) = run().await {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
 }
 
-async fn run() -> Result<(), AnyError> {
+async fn run() -> Result<(), Box<dyn Error>> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let listener = TcpListener::bind(env::var("WEBHOOK_ADDR").unwrap_or("0.0.0.0:8443".into())).await?;
+    let tcp = TcpListener::bind(std::env::var("WEBHOOK_ADDR").unwrap_or("0.0.0.0:8443".into())).await?;
 
-    // This is all that certkeel needs. Its settings come from the CERTKEEL_* variables.
+    // These two lines are all that certkeel needs.
     let keel = certkeel::Settings::from_env()?.start().await?;
-    let result = tokio::select! {
-        result = serve(listener, TlsAcceptor::from(Arc::new(keel.server_config()))) => result,
-        result = keel.stopped() => result.map_err(Into::into),
-        _ = terminate.recv() => Ok(()),
+    let tls = TlsAcceptor::from(Arc::new(keel.server_config()));
+
+    let routes = Router::new()
+        .route("/validate", post(async |Json(review): Review| answer(review, validate)))
+        .route("/mutate", post(async |Json(review): Review| answer(review, mutate)))
+        .layer(DefaultBodyLimit::max(8 << 20))
+        .layer(map_response(close_when_stopping));
+    let stop = async move {
+        terminate.recv().await;
+        STOPPING.store(true, Relaxed);
+        sleep(Duration::from_secs(1)).await;
     };
+    let serving =
+        axum::serve(TlsListener { tcp, tls, handshakes: JoinSet::new() }, routes).with_graceful_shutdown(stop);
+    tokio::select! {
+        result = serving => result?,
+        result = keel.stopped() => result?,
+    }
     keel.shutdown().await;
-
-    // An open connection brings requests after the Service has forgotten the Pod, until an answer ends it.
-    CLOSING.store(true, Relaxed);
-    sleep(Duration::from_secs(1)).await;
-    result
+    Ok(())
 }
 
-async fn serve(listener: TcpListener, tls: TlsAcceptor) -> Result<(), AnyError> {
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).keep_alive(env::var("WEBHOOK_KEEP_ALIVE").as_deref() != Ok("false"));
-    // API servers close idle connections after 90 s. Closing first would race with their next request.
-    http.header_read_timeout(Duration::from_secs(120));
-    loop {
-        let (stream, _) = listener.accept().await?;
-        let (tls, http) = (tls.clone(), http.clone());
-        tokio::spawn(async move {
-            stream.set_nodelay(true)?;
-            let stream = timeout(Duration::from_secs(10), tls.accept(stream)).await??;
-            Ok::<_, AnyError>(http.serve_connection(TokioIo::new(stream), service_fn(review)).await?)
-        });
+fn validate(response: AdmissionResponse, config_map: &ConfigMap) -> Result<AdmissionResponse, Box<dyn Error>> {
+    if config_map.data.as_ref().is_some_and(|data| data.contains_key("password")) {
+        return Ok(response.deny("a password belongs in a Secret"));
     }
+    Ok(response)
 }
 
-async fn review(request: Request<Incoming>) -> Result<Response<String>, AnyError> {
-    let mutating = request.uri().path() == "/mutate";
-    let review: Value =
-        serde_json::from_slice(&Limited::new(request.into_body(), 8 << 20).collect().await?.to_bytes())?;
-    let object = &review["request"]["object"];
-    let mut response = json!({"uid": review["request"]["uid"], "allowed": true});
-    if mutating {
-        let mut labels = object["metadata"]["labels"].as_object().cloned().unwrap_or_default();
-        labels.insert("example.com/checked".into(), "true".into());
-        let patch = json!([{"op": "add", "path": "/metadata/labels", "value": labels}]);
-        response["patchType"] = "JSONPatch".into();
-        response["patch"] = BASE64_STANDARD.encode(patch.to_string()).into();
-    } else if object["data"].get("password").is_some() {
-        response["allowed"] = false.into();
-        response["status"] = json!({"message": "a password belongs in a Secret"});
+fn mutate(response: AdmissionResponse, config_map: &ConfigMap) -> Result<AdmissionResponse, Box<dyn Error>> {
+    let mut labels = config_map.labels().clone();
+    labels.insert("example.com/checked".into(), "true".into());
+    let patch: json_patch::Patch =
+        serde_json::from_value(json!([{"op": "add", "path": "/metadata/labels", "value": labels}]))?;
+    Ok(response.with_patch(patch)?)
+}
+
+fn answer(
+    review: AdmissionReview<ConfigMap>,
+    decide: impl Fn(AdmissionResponse, &ConfigMap) -> Result<AdmissionResponse, Box<dyn Error>>,
+) -> Answer {
+    let request: AdmissionRequest<ConfigMap> = match review.try_into() {
+        Ok(request) => request,
+        Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
+    };
+    let allowed = AdmissionResponse::from(&request);
+    let response = match &request.object {
+        Some(config_map) => decide(allowed.clone(), config_map).unwrap_or_else(|error| allowed.deny(error)),
+        None => allowed,
+    };
+    Json(response.into_review())
+}
+
+/// An API server goes on using an open connection after the Service has forgotten the Pod, until an answer ends it.
+async fn close_when_stopping(mut response: Response) -> Response {
+    if STOPPING.load(Relaxed) {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    let answer = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    let mut response = Response::builder().header("content-type", "application/json");
-    if CLOSING.load(Relaxed) {
-        response = response.header("connection", "close");
+    response
+}
+
+/// Gives axum connections whose handshake is done. Handshakes run side by side, so a slow one holds up no other.
+struct TlsListener {
+    tcp: TcpListener,
+    tls: TlsAcceptor,
+    handshakes: JoinSet<io::Result<(TlsStream<TcpStream>, SocketAddr)>>,
+}
+
+impl Listener for TlsListener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            tokio::select! {
+                (stream, peer) = Listener::accept(&mut self.tcp) => {
+                    let tls = self.tls.clone();
+                    self.handshakes.spawn(async move {
+                        stream.set_nodelay(true)?;
+                        Ok((timeout(Duration::from_secs(10), tls.accept(stream)).await??, peer))
+                    });
+                }
+                Some(finished) = self.handshakes.join_next() => if let Ok(Ok(connection)) = finished {
+                    return connection;
+                },
+            }
+        }
     }
-    Ok(response.body(answer.to_string())?)
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.tcp.local_addr()
+    }
 }

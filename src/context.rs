@@ -1,20 +1,30 @@
-//! What the tasks of one replica share.
+//! What the tasks that work for one webhook share.
 
 use std::sync::Arc;
 
 use crate::{
-    Settings,
-    cluster::{Api, Cache},
-    election::Seat,
+    cluster::{Api, Driver, Feed, Written},
+    election::Candidate,
     health::Health,
-    tls::Resolver,
+    settings::WebhookSpec,
 };
 
+#[derive(Clone)]
 pub struct Context {
-    pub settings: Arc<Settings>,
+    pub spec: Arc<WebhookSpec>,
+    pub feed: Arc<Feed>,
+    pub health: Arc<Health>,
+    // These two belong to the process.
     pub api: Arc<Api>,
-    pub cache: Cache,
-    pub seat: Seat,
-    pub health: Health,
-    pub resolver: Arc<Resolver>,
+    pub candidate: Arc<Candidate>,
+}
+
+impl Context {
+    pub fn driver<'a>(
+        &'a self,
+        may_write: &'a (dyn Fn() -> bool + Sync),
+        on_written: &'a (dyn Fn(Written<'_>) + Sync),
+    ) -> Driver<'a> {
+        Driver { api: &self.api, feed: &self.feed, may_write, on_written }
+    }
 }

@@ -22,13 +22,38 @@ pub enum Error {
     Local(String),
 }
 
-impl From<crate::plan::Fault> for Error {
-    fn from(fault: crate::plan::Fault) -> Self {
+/// The variant of an [`Error`], as a value to compare and to copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// [`Error::Settings`].
+    Settings,
+    /// [`Error::Permissions`].
+    Permissions,
+    /// [`Error::Cluster`].
+    Cluster,
+    /// [`Error::Local`].
+    Local,
+}
+
+impl From<crate::fault::Fault> for Error {
+    fn from(fault: crate::fault::Fault) -> Self {
         Self::Cluster(fault.message)
     }
 }
 
 impl Error {
+    /// What kind of thing went wrong.
+    #[must_use]
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Settings(_) => ErrorKind::Settings,
+            Self::Permissions(_) => ErrorKind::Permissions,
+            Self::Cluster(_) => ErrorKind::Cluster,
+            Self::Local(_) => ErrorKind::Local,
+        }
+    }
+
     pub(crate) fn flag(flag: &str, value: &str, fix: &str) -> Self {
         Self::Settings(format!("invalid value '{}' for --{flag}: {fix}", crate::text::plain(value)))
     }

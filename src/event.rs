@@ -35,3 +35,21 @@ pub enum EventKind {
     /// A cause of the `Degraded` condition appeared.
     Degraded,
 }
+
+impl EventKind {
+    /// The reason of the Kubernetes Event.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::CertificateLoaded => "CertificateLoaded",
+            Self::CertificateIssued => "CertificateIssued",
+            Self::CertificateRotated => "CertificateRotated",
+            Self::CaRotationStarted => "CaRotationStarted",
+            Self::CaRotationCompleted => "CaRotationCompleted",
+            Self::CaBundleRepaired => "CaBundleRepaired",
+            Self::LeaderElected => "LeaderElected",
+            Self::Ready => "Ready",
+            Self::NotReady => "NotReady",
+            Self::Degraded => "Degraded",
+        }
+    }
+}

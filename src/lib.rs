@@ -22,19 +22,26 @@
 // Some of what the commands use lives beside the code it belongs to.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
+mod certificate;
+mod channel;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod clock;
 mod cluster;
 mod context;
+mod diagnose;
 mod election;
 mod error;
 mod event;
+mod fault;
 mod health;
+#[cfg(feature = "cli")]
+mod inject;
 mod keel;
 mod leader;
 mod net;
+mod objects;
 mod pki;
 mod plan;
 mod replica;
@@ -45,9 +52,12 @@ mod supervisor;
 mod text;
 mod tls;
 
-pub use error::Error;
+pub use certificate::Certificate;
+pub use diagnose::Condition;
+pub use error::{Error, ErrorKind};
 pub use event::{Event, EventKind};
-pub use health::Condition;
 pub use keel::Certkeel;
 pub use pki::KeyType;
 pub use settings::{Delivery, Settings};
+// The crates whose types are in this API, so that a user need not match their versions.
+pub use {futures, kube, prometheus_client, rustls};

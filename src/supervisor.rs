@@ -2,74 +2,78 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Error, Settings,
-    clock::backoff,
-    cluster::{Api, Cache, Kind, Recorder, permissions},
+    cluster::{Api, Feed, Kind, Recorder, Stores, lease::Posting, permissions},
     context::Context,
-    election::Seat,
-    health::{self, Health, Metrics},
+    election::Candidate,
+    health::{Health, Metrics, monitor::Monitor, server::Endpoints},
     leader, net,
-    plan::Fault,
-    replica,
+    replica::{self, Local},
+    settings::Runner,
 };
 
-/// An install may create the Pod a moment before its RoleBinding.
-const RBAC_GRACE: Duration = Duration::from_secs(3);
+/// A started replica.
+pub struct Running {
+    pub context: Context,
+    pub local: Arc<Local>,
+    stores: Arc<Stores>,
+}
 
-type Work = Box<dyn for<'a> FnOnce(&'a Context) -> BoxFuture<'a, ()> + Send>;
-
-pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Arc<Context>, Error> {
+pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Arc<Running>, Error> {
     settings.check()?;
-    let api = Api::connect(&mut settings).await?;
-    settings.check()?;
-    let listener = match settings.health_addr {
+    let (api, default_namespace) = Api::connect(&settings.process.connection).await?;
+    if settings.spec.namespace.is_empty() {
+        settings.spec.namespace = default_namespace;
+        settings.check()?;
+    }
+    let listener = match settings.process.health_addr {
         Some(address) => Some(net::listen("health-addr", address).await?),
         None => None,
     };
-    let settings = Arc::new(settings);
-    let cache = Cache::new(api.clone(), settings.clone());
-    let (recorder, recording) = Recorder::new(api.clone(), cache.clone(), settings.clone());
-    let (seat, health) = (Seat::new(&settings), Health::new(Metrics::new(&api), recorder));
-    let context = Arc::new(Context { settings, api, cache, seat, health, resolver: Arc::default() });
+
+    let spec = Arc::new(settings.spec);
+    let pod_name = settings.replica.pod_name.as_deref();
+    let stores = Stores::new(api.clone());
+    let feed = Feed::new(stores.clone(), spec.clone(), pod_name);
+    let mut posting = Posting { service: spec.service.clone(), flags: spec.to_flags(), ..Posting::default() };
+    settings.replica.write_flags(&mut posting.flags);
+    let candidate = Arc::new(Candidate::new(Kind::LEASE.named(&spec.namespace, &spec.secret), pod_name, posting));
+    let (recorder, recording) = Recorder::new(api.clone(), feed.clone(), pod_name.map(Into::into));
+    let health = Arc::new(Health::new(Metrics::new(&api), recorder));
 
     let mut services = JoinSet::new();
+    services.spawn(feed.clone().run());
     services.spawn(recording);
-    services.spawn(context.api.clone().keep_time(context.settings.secret.clone()));
-    listener.map(|listener| services.spawn(health::server::serve(listener, context.clone())));
-    context.cache.watch_for_replica(&mut services);
-    tokio::spawn(supervise(context.clone(), services, stop));
-    Ok(context)
+    services.spawn(api.clone().keep_time(candidate.lease.clone()));
+    if let Some(listener) = listener {
+        let endpoints = Endpoints { health: health.clone(), api: api.clone(), identity: candidate.identity.clone() };
+        services.spawn(crate::health::server::serve(listener, Arc::new(endpoints)));
+    }
+    let context = Context { spec, feed, health, api, candidate };
+    let running = Arc::new(Running { context, local: Arc::new(Local::new(settings.replica)), stores });
+    tokio::spawn(supervise(running.clone(), services, stop));
+    Ok(running)
 }
 
-async fn supervise(context: Arc<Context>, mut services: JoinSet<()>, stop: CancellationToken) {
-    let Context { api, cache, settings, seat, health, .. } = &*context;
+async fn supervise(running: Arc<Running>, mut services: JoinSet<()>, stop: CancellationToken) {
+    let Context { api, feed, candidate, health, .. } = &running.context;
     let mut workers = JoinSet::new();
     let work = async {
-        let waived = check_permissions(&context).await?;
-        let mut spawn = |work: Work| {
-            let context = context.clone();
-            workers.spawn(async move { work(&context).await });
-        };
-        spawn(Box::new(|it| it.seat.stand(&it.api, &it.cache, &it.settings).boxed()));
-        spawn(Box::new(|it| leader::run(it).boxed()));
-        spawn(Box::new(|it| health::monitor::run(it, waived).boxed()));
-        if !settings.once {
-            spawn(Box::new(|it| replica::run(it).boxed()));
-        }
+        let waived = check_permissions(&running.context).await?;
+        running.start_workers(&mut workers, waived);
         // No task ends by itself.
         let ended = tokio::select! { ended = workers.join_next() => ended, ended = services.join_next() => ended };
         Err(Error::Local(format!("a task of certkeel has ended, which is a bug; restart the process: {ended:?}")))
     };
     let result = stop.run_until_cancelled(work).await.unwrap_or(Ok(()));
     workers.shutdown().await;
-    seat.release(api, cache, settings).await;
+    candidate.release(api, feed.view().lease.get()).await;
     drop(tokio::time::timeout(Duration::from_millis(500), health.recorder.flush()).await);
-    cache.forget_leader_objects();
+    feed.close();
     // After a failure the health server stays up, so that /livez can say why.
     if result.is_ok() {
         services.shutdown().await;
@@ -78,32 +82,25 @@ async fn supervise(context: Arc<Context>, mut services: JoinSet<()>, stop: Cance
     stop.cancelled().await;
 }
 
-/// Waits for the API server's answer. Returns the kinds that we lack optional access to.
-async fn check_permissions(context: &Context) -> Result<BTreeSet<Kind>, Error> {
-    let Context { api, settings, cache, .. } = context;
-    let reads_work = || cache.read(|view| view.lease.is_read() && view.faults.values().all(Fault::is_refusal));
-    for attempt in 0.. {
-        match permissions::missing_for_us(api, permissions::needed(settings)).await {
-            Ok(missing) => {
-                let vital = missing.iter().any(|rule| rule.vital);
-                let explained = permissions::explain(&missing, &settings.namespace);
-                if !vital {
-                    explained.lines().for_each(|line| tracing::warn!("certkeel works less well, since it {line}"));
-                    return Ok(missing.iter().map(|rule| rule.kind).collect());
-                }
-                if api.now().mono > RBAC_GRACE {
-                    return Err(Error::Permissions(format!("the service account lacks permissions:\n{explained}")));
-                }
-            }
-            // If reads work, it is the review that hangs, perhaps in our own fail-closed hook.
-            Err(fault) if fault.is_refusal() || fault.is_stale_read() || attempt > 0 && reads_work() => {
-                tracing::warn!("going on without checking our permissions: {fault}");
-                break;
-            }
-            Err(fault) if attempt % 10 == 0 => tracing::warn!("waiting for the API server: {fault}"),
-            Err(_) => {}
+impl Running {
+    fn start_workers(self: &Arc<Self>, workers: &mut JoinSet<()>, waived: BTreeSet<Kind>) {
+        let Context { api, feed, candidate, health, spec } = self.context.clone();
+        workers.spawn(Monitor::new(api.clone(), feed, candidate.clone(), health, waived).run());
+        let stores = self.stores.clone();
+        workers.spawn(async move { candidate.stand(&api, &stores).await });
+        workers.spawn(leader::run(self.context.clone()));
+        if spec.runner == Runner::Replica {
+            workers.spawn(replica::run(self.context.clone(), self.local.clone()));
         }
-        tokio::time::sleep(backoff(Duration::from_millis(100), attempt, Duration::from_secs(2))).await;
     }
-    Ok(BTreeSet::new())
+}
+
+/// Returns the kinds that we lack optional access to.
+async fn check_permissions(context: &Context) -> Result<BTreeSet<Kind>, Error> {
+    let reads_work = || {
+        let view = context.feed.view();
+        view.lease.is_read() && view.faults.iter().all(|watch| watch.fault.is_refusal())
+    };
+    let rules = permissions::needed(&context.spec);
+    permissions::check_at_start(&context.api, &context.spec.namespace, rules, reads_work).await
 }

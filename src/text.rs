@@ -20,12 +20,10 @@ pub fn plain(text: &str) -> String {
     line
 }
 
-/// The first few names, and how many more there are.
-pub fn some_of(names: &[String]) -> String {
-    match names.split_at_checked(3) {
-        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
+/// The first few items, and how many more there are.
+pub fn some_of(items: &[impl ToString]) -> String {
+    let first = items.iter().take(3).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if items.len() > 3 { format!("{first} and {} more", items.len() - 3) } else { first }
 }
 
 #[cfg(test)]

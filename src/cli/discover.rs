@@ -1,112 +1,136 @@
-//! From a Service's name to the settings of its webhook.
+//! From a Service's name to the spec of its webhook.
 
 use std::sync::Arc;
 
-use serde_json::Value;
-use tokio::task::JoinSet;
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    Given,
-    objects::{self, Json, pod, tls_files},
-};
 use crate::{
     Error, Settings,
-    cluster::{Api, Cache, Kind, lease, secrets::RawSecret, targets::RawTarget},
-    plan::Fault,
-    settings::{Flags, TargetKind},
+    cluster::{
+        Api, Feed, Kind, Stores,
+        lease::{self, Lease},
+        lookup,
+    },
+    fault::Fault,
+    objects::{pod, tls_files},
+    settings::{Flags, TargetKind, WebhookSpec, flags},
 };
+
+/// A connection, and the webhook that the user has named.
+pub struct Asked {
+    pub api: Arc<Api>,
+    stores: Arc<Stores>,
+    spec: WebhookSpec,
+    /// Only if the user gave it.
+    pub secret: Option<String>,
+}
 
 /// A webhook, as far as the cluster tells of it.
 pub struct Webhook {
-    pub api: Arc<Api>,
-    pub settings: Arc<Settings>,
+    pub spec: Arc<WebhookSpec>,
     /// The flags in its Lease.
-    pub published: Option<Flags>,
+    published: Option<Flags>,
     pub uses_certkeel: bool,
 }
 
-impl Webhook {
+impl Asked {
+    pub async fn connect(given: &Flags) -> Result<Self, Error> {
+        let Settings { mut spec, process, .. } = Settings::from_flags(given)?;
+        spec.check()?;
+        let (api, default_namespace) = Api::connect(&process.connection).await?;
+        if spec.namespace.is_empty() {
+            spec.namespace = default_namespace;
+        }
+        Ok(Self { stores: Stores::new(api.clone()), api, spec, secret: flags::SECRET.read(given)? })
+    }
+
     /// Asks the Lease, then the Pod templates, and then looks for whatever points at the Service.
-    pub async fn find(given: &Given<'_>) -> Result<Self, Error> {
-        let mut asked = given.settings()?;
-        let api = Api::connect(&mut asked).await?;
-        let published = match lease::published(&api, &asked.service).await {
+    pub async fn find(&self) -> Result<Webhook, Error> {
+        self.try_find().await?
+    }
+
+    /// The outer error may pass, and the inner one will not.
+    pub async fn try_find(&self) -> Result<Result<Webhook, Error>, Fault> {
+        let published = self.published().await?;
+        let (mut found, uses_certkeel) = match &published {
+            Some(flags) => (flags.clone(), true),
+            None => self.guess().await?,
+        };
+        flags::SERVICE.write(&mut found, Some(&self.spec.service));
+        flags::NAMESPACE.write(&mut found, Some(&self.spec.namespace));
+        Ok(match WebhookSpec::from_flags(&found).and_then(|spec| spec.check().map(|()| spec)) {
+            Ok(spec) => Ok(Webhook { spec: Arc::new(spec), published, uses_certkeel }),
+            Err(error) => Err(Error::Cluster(format!("the webhook's own settings are wrong: {error}"))),
+        })
+    }
+
+    /// Everything that a leader would watch. Views come until the handle is dropped.
+    pub fn watch(&self, webhook: &Webhook) -> (Arc<Feed>, AbortOnDropHandle<()>) {
+        let feed = Feed::new(self.stores.clone(), webhook.spec.clone(), None);
+        feed.follow_leader_objects();
+        (feed.clone(), AbortOnDropHandle::new(tokio::spawn(feed.run())))
+    }
+
+    /// Waits until a leader of the Service publishes other flags than those that `webhook` came from.
+    pub async fn republished(&self, webhook: &Webhook) {
+        let changed = Arc::new(Notify::new());
+        let store = self.stores.follow::<Lease>(lease::of_service(&self.spec.namespace, &self.spec.service), &changed);
+        loop {
+            changed.notified().await;
+            let leases = store.listing().all().unwrap_or_default();
+            let newest = lease::newest_flags(leases.iter().map(Arc::as_ref)).filter(|flags| self.is_meant(flags));
+            if newest.is_some() && newest != webhook.published {
+                return;
+            }
+        }
+    }
+
+    async fn published(&self) -> Result<Option<Flags>, Fault> {
+        let WebhookSpec { namespace, service, secret, .. } = &self.spec;
+        let published = match lease::published(&self.api, namespace, service).await {
             Err(fault) if fault.is_refusal() => {
-                api.get::<lease::Lease>(Kind::LEASE, &asked.secret).await?.and_then(|lease| lease.flags())
+                lease::read(&self.api, &Kind::LEASE.named(namespace, secret)).await?.and_then(|lease| lease.flags())
             }
             published => published?,
         };
-        let published =
-            published.filter(|flags| given.text("secret").is_none_or(|name| flags.get("secret") == Some(&name)));
-        let (mut flags, uses_certkeel) = match &published {
-            Some(flags) => (flags.clone(), true),
-            None => guess(&api, &asked, given.text("secret")).await?,
-        };
-        flags.extend([("service".into(), asked.service.clone()), ("namespace".into(), asked.namespace.clone())]);
-        let settings = Settings::from_flags(|flag| flags.get(flag).cloned()).and_then(|it| it.check().map(|()| it));
-        let settings =
-            settings.map_err(|error| Error::Cluster(format!("the webhook's own settings are wrong: {error}")))?;
-        Ok(Self { api, settings: Arc::new(Settings { pod_name: None, ..settings }), published, uses_certkeel })
+        Ok(published.filter(|flags| self.is_meant(flags)))
     }
 
-    /// Everything that a leader would watch. The watches end with the `JoinSet`.
-    pub fn watch(&self) -> (Cache, JoinSet<()>) {
-        let (cache, mut tasks) = (Cache::new(self.api.clone(), self.settings.clone()), JoinSet::new());
-        cache.watch_for_replica(&mut tasks);
-        cache.watch_for_leader(&mut tasks);
-        (cache, tasks)
+    fn is_meant(&self, published: &Flags) -> bool {
+        self.secret.is_none() || published.text(flags::SECRET.name) == self.secret.as_deref()
     }
-}
 
-/// The Pod templates that a Service selects, or else its bare Pods.
-pub async fn templates(api: &Api, service: &Value) -> Result<Vec<Value>, Fault> {
-    let mut found = Vec::new();
-    for kind in Kind::WORKLOADS {
-        let workloads = api.list::<Value>(kind, "").await?;
-        found.extend(
-            workloads.iter().map(|it| it["spec"]["template"].clone()).filter(|it| objects::selects(service, it)),
-        );
-    }
-    if found.is_empty() {
-        found.extend(api.list::<Value>(Kind::POD, "").await?.into_iter().filter(|pod| objects::selects(service, pod)));
-    }
-    Ok(found)
-}
-
-async fn guess(api: &Api, asked: &Settings, secret: Option<String>) -> Result<(Flags, bool), Fault> {
-    let service: Value = api.get(Kind::SERVICE, &asked.service).await?.unwrap_or_default();
-    let templates = templates(api, &service).await.unwrap_or_default();
-    let containers =
-        || templates.iter().flat_map(|template| pod::containers(&template["spec"]).map(move |it| (template, it)));
-    let configured = containers().find_map(|(_, container)| pod::certkeel_flags(container, &asked.service));
-    let uses_certkeel = configured.is_some();
-    let mut flags = configured.unwrap_or_default();
-    flags.retain(|flag, value| flag != "health-addr" && !value.contains("$("));
-    if !uses_certkeel {
-        let mounts =
-            containers().flat_map(|(template, container)| tls_files::likely_mounts(&template["spec"], container));
-        flags.extend(mounts.take(1).map(|mount| ("secret".into(), mount.secret)));
-    }
-    flags.extend(secret.map(|name| ("secret".into(), name)));
-    if !uses_certkeel
-        && let Some(secret) = api.get::<RawSecret>(Kind::SECRET, flags.get("secret").unwrap_or(&asked.secret)).await?
-    {
-        let keys = tls_files::layout_of(&secret.keys().collect::<Vec<_>>()).unwrap_or_default();
-        flags.extend([("cert-name".into(), keys.cert), ("key-name".into(), keys.key), ("ca-name".into(), keys.ca)]);
-    }
-    if TargetKind::ALL.iter().all(|kind| !flags.contains_key(kind.flag())) {
-        for kind in TargetKind::ALL {
-            let mut objects = api.list::<RawTarget>(kind.into(), "").await?;
-            objects.retain_mut(|object| object.take_entries().iter().any(|entry| entry.points_at(asked)));
-            let names: Vec<String> = objects.into_iter().map(|object| object.metadata.name).collect();
-            flags.extend((!names.is_empty()).then(|| (kind.flag().into(), names.join(","))));
+    /// The flags, and whether they are those of a certkeel container.
+    async fn guess(&self) -> Result<(Flags, bool), Fault> {
+        let Self { api, spec, .. } = self;
+        let service = lookup::service(api, spec).await?.unwrap_or_default();
+        let templates = lookup::templates(api, &spec.namespace, &service).await.unwrap_or_default();
+        let pods = || templates.iter().map(|template| &template["spec"]);
+        let configured = pods().flat_map(pod::containers).find_map(|it| pod::certkeel_flags(it, &spec.service));
+        let uses_certkeel = configured.is_some();
+        let mut found = configured.unwrap_or_default();
+        found.retain(|_, text| pod::is_literal(text));
+        if !uses_certkeel {
+            let mut mounts =
+                pods().flat_map(|pod| pod::containers(pod).flat_map(|it| tls_files::likely_mounts(pod, it)));
+            flags::SECRET.write(&mut found, mounts.next().map(|mount| mount.secret).as_ref());
         }
+        flags::SECRET.write(&mut found, self.secret.as_ref());
+        let name = found.text(flags::SECRET.name).unwrap_or(&spec.secret);
+        if !uses_certkeel && let Some(secret) = lookup::secret(api, &spec.namespace, name).await? {
+            let keys = tls_files::layout_of(&secret.keys().collect::<Vec<_>>()).unwrap_or_default();
+            flags::CERT_NAME.write(&mut found, &keys.cert);
+            flags::KEY_NAME.write(&mut found, &keys.key);
+            flags::CA_NAME.write(&mut found, &keys.ca);
+        }
+        if TargetKind::ALL.iter().all(|kind| !found.contains(kind.flag().name)) {
+            for kind in TargetKind::ALL {
+                for target in lookup::targets_of(api, kind, spec).await? {
+                    found.append(kind.flag().name, &target.name);
+                }
+            }
+        }
+        Ok((found, uses_certkeel))
     }
-    Ok((flags, uses_certkeel))
-}
-
-/// The service account of a Pod template.
-pub fn account_of(template: &Value) -> &str {
-    let names = [template["spec"]["serviceAccountName"].text(), template["spec"]["serviceAccount"].text()];
-    names.into_iter().find(|name| !name.is_empty()).unwrap_or("default")
 }

@@ -1,71 +1,98 @@
 //! `certkeel ensure`: one pass for a Job or a Helm hook.
 
-use super::{
-    Given,
-    terminal::{self, Signals},
-};
+use super::terminal::{self, Signals};
 use crate::{
     Error, Settings,
     clock::Alarm,
+    cluster::View,
     context::Context,
-    health::conditions,
-    plan::{Cause, Origin, Stage},
+    diagnose::{Unready, readiness},
+    health::Lead,
+    plan::{Awaited, Cause, LeftAlone},
+    settings::{Flags, Runner, flags},
 };
 
-pub async fn run(given: &Given<'_>) -> Result<(), Error> {
-    let settings = Settings { once: true, health_addr: None, pod_name: None, ..given.settings()? };
-    let timeout = given.timeout()?;
+enum Progress {
+    Done,
+    WaitingFor(String),
+}
+
+pub async fn run(given: &Flags) -> Result<(), Error> {
+    let mut settings = Settings::from_flags(given)?.health_addr(None);
+    settings.spec.runner = Runner::Ensure;
+    settings.replica.pod_name = None;
+    let timeout = flags::TIMEOUT.read(given)?;
     terminal::start_logging(given)?;
     let mut signals = Signals::new()?;
     let keel = settings.start().await?;
+    let context = &keel.running.context;
     let mut awaited = String::from("the API server");
     let result = tokio::select! {
-        done = tokio::time::timeout(timeout, until_done(&keel.context, &mut awaited)) => done.ok(),
+        done = tokio::time::timeout(timeout, until_done(context, &mut awaited)) => done.ok(),
         failure = keel.stopped() => Some(failure),
         () = signals.next() => Some(Err(Error::Local("stopped by a signal".into()))),
     };
     keel.shutdown().await;
     result.unwrap_or_else(|| Err(Error::Cluster(format!("--timeout ran out while waiting for {awaited}"))))?;
-    tracing::info!("Secret {} and the bundles are up to date", keel.context.settings.secret);
+    tracing::info!("Secret {} and the bundles are up to date", context.spec.secret);
     Ok(())
 }
 
 async fn until_done(context: &Context, awaited: &mut String) -> Result<(), Error> {
-    let Context { settings, api, cache, health, seat, .. } = context;
-    let (mut views, mut leads) = (cache.subscribe(), health.lead.subscribe());
+    let mut views = context.feed.subscribe();
+    let mut leads = context.health.lead.subscribe();
     loop {
-        let (view, lead, now) = (views.borrow_and_update().clone(), leads.borrow_and_update().clone(), api.now());
-        let provisioned = conditions::provisioned(&view, settings, &mut Alarm::new(now), now.wall);
-        if let Some(lead) = lead {
-            let passing = [Cause::StaleCertificate, Cause::ForeignCertificateExpiring];
-            if let Some(problem) = lead.problems.iter().find(|problem| !passing.iter().any(|cause| problem.is(*cause)))
-            {
-                return Err(Error::Cluster(problem.message.clone()));
-            }
-            let stranger =
-                view.world.pair().is_some() && view.world.serving.get().is_some_and(|it| it.origin == Origin::Stranger);
-            let finished = lead.idle && matches!(lead.stage, Stage::Steady | Stage::Retiring);
-            match provisioned {
-                Ok(()) if finished => return Ok(()),
-                Err(("CertificateNotIssued", why)) if finished && stranger && !settings.adopt => {
-                    return Err(Error::Cluster(format!("{why}, and it is not certkeel's: pass --adopt")));
-                }
-                _ => *awaited = lead.awaited.unwrap_or_else(|| "a write to go through".into()),
-            }
-        } else if let Some(holder) = view.lease.get().and_then(|lease| lease.holder()).filter(|it| *it != seat.identity)
-        {
-            let current = view.world.serving.get().is_some_and(|secret| {
-                let due = secret.pair.as_ref().map(|pair| pair.cert().due(secret.origin == Origin::Issued));
-                !secret.renewal_requested && due.is_some_and(|due| now.wall < due)
-            });
-            if provisioned.is_ok() && current {
-                return Ok(());
-            }
-            *awaited = format!("{holder}, which holds Lease {}", settings.secret);
+        let view = views.borrow_and_update().clone();
+        let lead = leads.borrow_and_update().clone();
+        let progress = match lead {
+            Some(lead) => as_leader(context, &view, &lead)?,
+            None => as_follower(context, &view),
+        };
+        match progress {
+            Progress::Done => return Ok(()),
+            Progress::WaitingFor(what) => *awaited = what,
         }
         tokio::select! {
             _ = views.changed() => {}
             _ = leads.changed() => {}
         }
     }
+}
+
+fn as_leader(context: &Context, view: &View, lead: &Lead) -> Result<Progress, Error> {
+    let harmless = [Cause::StaleCertificate, Cause::ForeignCertificateExpiring];
+    if let Some(problem) = lead.problems.iter().find(|problem| !harmless.contains(&problem.cause)) {
+        return Err(Error::Cluster(problem.message.clone()));
+    }
+    if lead.is_idle && lead.awaited.as_ref().is_none_or(Awaited::is_only_cleanup) {
+        let now = context.api.now();
+        let is_strangers = context.spec.inject_only || lead.left_alone == Some(LeftAlone::NotAsked);
+        match readiness::provisioned(view, &context.spec, &mut Alarm::new(now), now.wall) {
+            Ok(()) => return Ok(Progress::Done),
+            Err(why) if why.reason == Unready::Certificate && is_strangers => {
+                return Err(Error::Cluster(format!("{}, and it is not certkeel's: pass --adopt", why.message)));
+            }
+            Err(_) => {}
+        }
+    }
+    Ok(Progress::WaitingFor(match (&lead.awaited, &lead.left_alone) {
+        (Some(awaited), _) => awaited.to_string(),
+        (None, Some(left_alone)) => left_alone.explain(&context.spec.secret),
+        (None, None) => "a write to go through".into(),
+    }))
+}
+
+fn as_follower(context: &Context, view: &View) -> Progress {
+    let holder = view.lease.get().and_then(|lease| lease.holder());
+    let Some(holder) = holder.filter(|holder| *holder != context.candidate.identity) else {
+        return Progress::WaitingFor("the API server".into());
+    };
+    let now = context.api.now();
+    let is_due = view.world.leaf().is_none_or(|leaf| leaf.due(view.world.origin().author()) <= now.wall);
+    let is_requested = view.world.serving.get().is_some_and(|secret| secret.renewal_requested);
+    let provisioned = readiness::provisioned(view, &context.spec, &mut Alarm::new(now), now.wall);
+    if provisioned.is_ok() && !is_due && !is_requested {
+        return Progress::Done;
+    }
+    Progress::WaitingFor(format!("{holder}, which holds Lease {}", context.spec.secret))
 }

@@ -3,9 +3,8 @@
 mod discover;
 mod doctor;
 mod ensure;
-mod flags;
+mod grammar;
 mod inject;
-mod objects;
 mod rotate;
 mod run;
 mod status;
@@ -14,13 +13,12 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::ArgMatches;
-use flags::Given;
 
 use crate::Error;
 
 /// Runs the command line. Exit codes: 0 fine, 1 failed or not ready, 2 wrong usage.
 pub fn main() -> ExitCode {
-    let matches = flags::command().get_matches();
+    let matches = grammar::command().get_matches();
     let Some((name, matches)) = matches.subcommand() else { return ExitCode::from(2) };
     match dispatch(name, matches) {
         Ok(true) => ExitCode::SUCCESS,
@@ -34,14 +32,12 @@ pub fn main() -> ExitCode {
 
 /// Returns whether all is fine.
 fn dispatch(name: &str, matches: &ArgMatches) -> Result<bool, Error> {
-    let given = Given(matches);
+    let given = grammar::given(matches);
     match name {
         "inject" => return inject::run(&given).map(|()| true),
-        "completions" => return terminal::print(&flags::completions(matches)).map(|()| true),
+        "completions" => return terminal::print(&grammar::completion_script(matches)).map(|()| true),
         _ => {}
     }
-    // With a default provider, kube can handle every kind of kubeconfig.
-    rustls::crypto::aws_lc_rs::default_provider().install_default().unwrap_or_default();
     // One thread: a sidecar's cost must not follow the number of the node's cores.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(2).build();
     let runtime = runtime.map_err(|error| Error::Local(format!("cannot start the runtime: {error}")))?;

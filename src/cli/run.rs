@@ -4,23 +4,20 @@ use std::net::SocketAddr;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Given,
-    terminal::{self, Signals},
-};
+use super::terminal::{self, Signals};
 use crate::{
-    Error, net,
-    settings::{Server, parse_address},
+    Error, Settings, net,
+    settings::{FlagValue, Flags, flags},
     tls::front,
 };
 
-pub async fn run(given: &Given<'_>) -> Result<(), Error> {
-    let mut settings = given.settings()?;
-    let (front, verify_port) = (front_addresses(given)?, given.port("verify-port")?);
-    if front.is_some() && verify_port.is_some() {
+pub async fn run(given: &Flags) -> Result<(), Error> {
+    let settings = Settings::from_flags(given)?;
+    settings.check()?;
+    let front = front_addresses(given)?;
+    if front.is_some() && settings.replica.verify_port.is_some() {
         return Err(Error::Settings("--verify-port and --listen exclude each other: keep one".into()));
     }
-    settings.server = if front.is_some() { Server::Own } else { Server::Beside(verify_port) };
     terminal::start_logging(given)?;
     let mut signals = Signals::new()?;
     let front = match front {
@@ -48,24 +45,24 @@ pub async fn run(given: &Given<'_>) -> Result<(), Error> {
     }
 }
 
-fn front_addresses(given: &Given<'_>) -> Result<Option<(SocketAddr, SocketAddr)>, Error> {
-    let (listen, text) = match (given.text("listen"), given.text("forward")) {
+fn front_addresses(given: &Flags) -> Result<Option<(SocketAddr, SocketAddr)>, Error> {
+    let (listen, asked) = match (flags::LISTEN.read(given)?, flags::FORWARD.read(given)?) {
         (None, None) => return Ok(None),
-        (Some(listen), Some(forward)) => (parse_address("listen", &listen)?, forward),
+        (Some(listen), Some(forward)) => (listen, forward),
         _ => {
             return Err(Error::Settings(
                 "--listen and --forward go together, as in --listen :8443 --forward 127.0.0.1:8080".into(),
             ));
         }
     };
-    let mut forward = parse_address("forward", &text)?;
+    let mut forward = asked;
     if forward.ip().is_unspecified() {
         forward.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
     }
     let circular = forward.port() == listen.port() && (listen.ip().is_unspecified() || listen.ip() == forward.ip());
     if !forward.ip().is_loopback() || forward.port() == 0 || circular {
         let fix = "plain HTTP must stay in the Pod: use the webhook's own loopback port, such as 127.0.0.1:8080";
-        return Err(Error::flag("forward", &text, fix));
+        return Err(Error::flag(flags::FORWARD.name, &asked.to_text(), fix));
     }
     Ok(Some((listen, forward)))
 }

@@ -4,8 +4,11 @@ use std::io::{ErrorKind, IsTerminal, Write, stderr, stdout};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::Given;
-use crate::{Error, text::plain};
+use crate::{
+    Error,
+    settings::{Flags, LogFormat, flags},
+    text::plain,
+};
 
 #[derive(Clone, Copy)]
 pub enum Colour {
@@ -14,8 +17,10 @@ pub enum Colour {
     Yellow = 33,
 }
 
-/// SIGTERM and SIGINT.
-pub struct Signals(Signal, Signal);
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
 
 /// A reader that has left, as `head` does, is no error.
 pub fn print(text: &str) -> Result<(), Error> {
@@ -41,12 +46,11 @@ pub fn paint(text: &str, colour: Colour) -> String {
     if wanted { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.to_owned() }
 }
 
-pub fn start_logging(given: &Given<'_>) -> Result<(), Error> {
+pub fn start_logging(given: &Flags) -> Result<(), Error> {
     let logs = tracing_subscriber::fmt().with_writer(stderr).with_target(false).with_max_level(tracing::Level::INFO);
-    if given.picks("log-format", ["text", "json"])? {
-        logs.json().flatten_event(true).init()
-    } else {
-        logs.init()
+    match flags::LOG_FORMAT.read(given)? {
+        LogFormat::Text => logs.init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
     }
     Ok(())
 }
@@ -54,13 +58,13 @@ pub fn start_logging(given: &Given<'_>) -> Result<(), Error> {
 impl Signals {
     pub fn new() -> Result<Self, Error> {
         let listen = |kind| signal(kind).map_err(|error| Error::Local(format!("cannot handle signals: {error}")));
-        Ok(Self(listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?))
+        Ok(Self { terminate: listen(SignalKind::terminate())?, interrupt: listen(SignalKind::interrupt())? })
     }
 
     pub async fn next(&mut self) {
         tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
         }
     }
 }

@@ -6,8 +6,8 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Api, Cache, Kind};
-use crate::{Settings, clock::rfc3339, text::plain};
+use super::{Api, Feed, Kind};
+use crate::{clock::rfc3339, settings::WebhookSpec, text::plain};
 
 pub struct Notice {
     pub reason: String,
@@ -26,7 +26,7 @@ enum Job {
 
 impl Recorder {
     /// The recorder, and the task that does its writing.
-    pub fn new(api: Arc<Api>, cache: Cache, settings: Arc<Settings>) -> (Self, impl Future<Output = ()> + use<>) {
+    pub fn new(api: Arc<Api>, feed: Arc<Feed>, pod_name: Option<String>) -> (Self, impl Future<Output = ()> + use<>) {
         let (sender, mut jobs) = mpsc::channel(256);
         let task = async move {
             let mut failing = false;
@@ -38,9 +38,12 @@ impl Recorder {
                         continue;
                     }
                 };
-                let written = api.create::<IgnoredAny>(Kind::EVENT, event(&api, &cache, &settings, notice)).await;
+                let event = event(&api, &feed, pod_name.as_deref(), notice);
+                let written = api.create::<IgnoredAny>(Kind::EVENT, &feed.spec.namespace, event).await;
                 let fault = written.err().filter(|fault| !fault.is_stale_read());
-                if let Some(fault) = fault.as_ref().filter(|_| !failing) {
+                if let Some(fault) = &fault
+                    && !failing
+                {
                     tracing::warn!("Events cannot be written: {fault}");
                 }
                 failing = fault.is_some();
@@ -62,15 +65,16 @@ impl Recorder {
     }
 }
 
-fn event(api: &Api, cache: &Cache, settings: &Settings, notice: Notice) -> serde_json::Value {
-    let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": settings.service});
-    let mut service = cache.read(|view| view.owner.clone()).unwrap_or_else(unseen);
-    service["namespace"] = settings.namespace.as_str().into();
+fn event(api: &Api, feed: &Feed, pod_name: Option<&str>, notice: Notice) -> serde_json::Value {
+    let spec: &WebhookSpec = &feed.spec;
+    let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": spec.service});
+    let mut service = feed.view().owner.clone().unwrap_or_else(unseen);
+    service["namespace"] = spec.namespace.as_str().into();
     let suffix = notice.once_for.unwrap_or_else(|| format!("{:x}", jiff::Timestamp::now().as_nanosecond()));
     let now = rfc3339(api.now().wall);
     json!({
         "metadata": {
-            "name": format!("{}.{suffix}", settings.service),
+            "name": format!("{}.{suffix}", spec.service),
             "labels": {"app.kubernetes.io/managed-by": "certkeel"},
         },
         "involvedObject": service,
@@ -79,7 +83,7 @@ fn event(api: &Api, cache: &Cache, settings: &Settings, notice: Notice) -> serde
         "message": plain(&notice.message),
         "source": {"component": "certkeel"},
         "reportingComponent": "certkeel",
-        "reportingInstance": settings.pod_name,
+        "reportingInstance": pod_name,
         "firstTimestamp": now,
         "lastTimestamp": now,
         "count": 1,

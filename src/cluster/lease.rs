@@ -1,19 +1,19 @@
 //! The stored form of the Lease, which client-go can read and contest.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Api, Kind,
-    meta::{self, Meta, Object},
-    watch::{Update, follow},
+    Api, Kind, ObjectRef, Query,
+    meta::{self, Meta},
+    store::Object,
 };
 use crate::{
-    Settings,
     clock::{Unix, parse_rfc3339},
-    plan::{Fault, Version},
+    fault::Fault,
+    plan::Version,
     settings::Flags,
 };
 
@@ -46,8 +46,17 @@ pub struct Claim<'a> {
     pub version: Option<&'a Version>,
     /// The new count of transitions, if the holder changes.
     pub transitions: Option<i32>,
-    pub annotations: BTreeMap<&'static str, String>,
-    pub owner: Option<&'a Value>,
+    pub posting: &'a Posting,
+}
+
+/// What a leader puts in the Lease for others to read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Posting {
+    pub service: String,
+    pub flags: Flags,
+    /// The conditions and problems as JSON.
+    pub report: Option<String>,
+    pub owner: Option<Value>,
 }
 
 impl Lease {
@@ -74,25 +83,34 @@ impl Lease {
 }
 
 impl Claim<'_> {
-    pub async fn send(self, api: &Api, settings: &Settings) -> Result<Version, Fault> {
+    pub async fn send(self, api: &Api, place: &ObjectRef) -> Result<Version, Fault> {
         let now = timestamp(api);
         let mut spec =
             json!({"holderIdentity": self.identity, "leaseDurationSeconds": self.term.as_secs(), "renewTime": now});
         if let Some(transitions) = self.transitions {
-            (spec["acquireTime"], spec["leaseTransitions"]) = (now.into(), transitions.into());
+            spec["acquireTime"] = now.into();
+            spec["leaseTransitions"] = transitions.into();
         }
-        let mut metadata = meta::ours(&settings.secret, &settings.service, self.version, self.owner);
-        self.annotations.into_iter().for_each(|(key, text)| metadata["annotations"][key] = text.into());
+        let posting = self.posting;
+        let mut metadata = meta::ours(&place.name, &posting.service, self.version, posting.owner.as_ref());
+        metadata["annotations"][SETTINGS] = json!(posting.flags).to_string().into();
+        if let Some(report) = &posting.report {
+            metadata["annotations"][REPORT] = report.as_str().into();
+        }
         let lease = json!({"metadata": metadata, "spec": spec});
         match self.version {
-            Some(_) => api.patch(Kind::LEASE, &settings.secret, lease).await,
-            None => Ok(api.create::<Lease>(Kind::LEASE, lease).await?.metadata.resource_version),
+            Some(_) => api.patch(place, lease).await,
+            None => Ok(api.create::<Lease>(Kind::LEASE, &place.namespace, lease).await?.metadata.resource_version),
         }
     }
 }
 
+pub async fn read(api: &Api, place: &ObjectRef) -> Result<Option<Lease>, Fault> {
+    api.get(place).await
+}
+
 /// Gives the Lease up, if `identity` still holds it. The test stands in for a version, since a renewal may be in flight.
-pub async fn release(api: &Api, name: &str, identity: &str, report: Option<&String>) -> Result<(), Fault> {
+pub async fn release(api: &Api, place: &ObjectRef, identity: &str, report: Option<&String>) -> Result<(), Fault> {
     let mut steps = vec![
         json!({"op": "test", "path": "/spec/holderIdentity", "value": identity}),
         json!({"op": "replace", "path": "/spec/holderIdentity", "value": ""}),
@@ -100,45 +118,25 @@ pub async fn release(api: &Api, name: &str, identity: &str, report: Option<&Stri
     ];
     let path = format!("/metadata/annotations/{}", REPORT.replace('/', "~1"));
     steps.extend(report.map(|report| json!({"op": "add", "path": path, "value": report})));
-    api.patch(Kind::LEASE, name, steps.into()).await.map(drop)
+    api.patch(place, steps.into()).await.map(drop)
 }
 
 /// The flags that the leader of a Service has published, if there is one.
-pub async fn published(api: &Api, service: &str) -> Result<Option<Flags>, Fault> {
-    let leases = api.list::<Lease>(Kind::LEASE, &of_service(service)).await?;
-    Ok(leases.iter().max_by_key(|lease| lease.renewed()).and_then(Lease::flags))
+pub async fn published(api: &Api, namespace: &str, service: &str) -> Result<Option<Flags>, Fault> {
+    Ok(newest_flags(&api.list(&of_service(namespace, service), Some::<Lease>).await?))
 }
 
-/// Waits until a leader of the Service publishes other flags than `known`.
-pub async fn republished(api: &Api, service: &str, known: Option<&Flags>) {
-    let differs = tokio::sync::Notify::new();
-    let mut report = |update: Update<Lease>| {
-        let newest = match update {
-            Update::Reset(leases) => leases.into_iter().max_by_key(Lease::renewed),
-            Update::Put(lease) => Some(lease),
-            _ => None,
-        };
-        if newest.and_then(|lease| lease.flags()).is_some_and(|flags| Some(&flags) != known) {
-            differs.notify_one();
-        }
-    };
-    let query = of_service(service);
-    tokio::select! {
-        () = follow(api, Kind::LEASE, &query, &mut report) => {}
-        () = differs.notified() => {}
-    }
+/// A change of `--secret` leaves a Service with several Leases.
+pub fn newest_flags<'a>(leases: impl IntoIterator<Item = &'a Lease>) -> Option<Flags> {
+    leases.into_iter().max_by_key(|lease| lease.renewed())?.flags()
 }
 
-fn of_service(service: &str) -> String {
-    super::by_labels([(&"certkeel.io/service".into(), &service.into())])
+pub fn of_service(namespace: &str, service: &str) -> Query {
+    Kind::LEASE.within(namespace).labelled(format!("certkeel.io/service={service}"))
 }
 
 fn timestamp(api: &Api) -> String {
-    format!("{:.6}", jiff::Timestamp::from_millisecond(api.clock.millis()).unwrap_or_default())
+    format!("{:.6}", jiff::Timestamp::from_millisecond(api.transport.clock.millis()).unwrap_or_default())
 }
 
-impl Object for Lease {
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-}
+impl Object for Lease {}

@@ -20,6 +20,7 @@ pub const FORMAT: &str = "1";
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
     pub name: String,
+    pub namespace: String,
     pub uid: String,
     pub resource_version: Version,
     pub generation: i64,
@@ -39,12 +40,28 @@ struct Manager {
     fields_v1: Option<Box<RawValue>>,
 }
 
-/// Any object that the API server sends.
-pub trait Object: serde::de::DeserializeOwned + Send + 'static {
-    fn meta(&self) -> &Meta;
+/// Which object an answer is about, and at which version.
+#[derive(Deserialize)]
+pub struct Head {
+    pub metadata: Identity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Identity {
+    pub name: String,
+    pub namespace: String,
+    pub resource_version: Version,
 }
 
 impl Meta {
+    /// Without the bulk. kubectl's copy of the last applied object may also hold a key.
+    pub fn slimmed(mut self) -> Self {
+        self.managed_fields = Vec::new();
+        self.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        self
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
     }
@@ -52,7 +69,8 @@ impl Meta {
     /// Why this release must leave the object alone, if a later one wrote it.
     pub fn unknown_format(&self, kind: &str) -> Option<String> {
         let format = self.annotation(FORMAT_KEY).filter(|format| *format != FORMAT)?;
-        let (name, format) = (&self.name, plain(format));
+        let name = &self.name;
+        let format = plain(format);
         Some(format!("{kind} {name} has format {format}, and this certkeel knows only {FORMAT}: upgrade certkeel"))
     }
 

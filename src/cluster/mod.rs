@@ -1,31 +1,40 @@
-//! All API access: Secrets, targets, Pods, the Lease, Events and permissions.
+//! Every API request. `Api` sends none for another module, so the compiler keeps them all here.
 //!
 //! Objects are read into small structs of our own, so that no CRD schema or Pod spec stays in memory.
 
 mod api;
-mod cache;
-mod confirm;
+mod apply;
 mod connect;
 mod events;
+mod feed;
 mod kind;
 pub mod lease;
+pub mod lookup;
 mod meta;
+pub mod owners;
 pub mod permissions;
 pub mod pods;
+mod refusal;
 pub mod secrets;
 mod service;
+mod store;
 pub mod targets;
+#[cfg(test)]
+pub mod tests;
 mod time;
+mod transport;
+mod view;
 mod watch;
 mod workload;
 mod write;
 
-pub use api::{Api, by_labels};
-pub use cache::{Cache, View};
-pub use confirm::confirm;
+pub use api::Api;
+pub use apply::{Driver, Written};
 pub use events::{Notice, Recorder};
-pub use kind::Kind;
+pub use feed::Feed;
+pub use kind::{Kind, ObjectRef, Query};
 pub use meta::{FORMAT, FORMAT_KEY};
 pub use service::Service;
+pub use store::{Store, Stores};
+pub use view::View;
 pub use workload::WorkloadId;
-pub use write::write;

@@ -1,11 +1,21 @@
 //! The permissions that certkeel needs, and which of them are missing.
 
+use std::{collections::BTreeSet, time::Duration};
+
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::{Api, Kind};
-use crate::{Settings, plan::Fault, settings::TargetKind};
+use crate::{
+    Error,
+    clock::backoff,
+    fault::Fault,
+    settings::{Runner, TargetKind, WebhookSpec},
+};
 
+/// An install may create the Pod a moment before its RoleBinding.
+const RBAC_GRACE: Duration = Duration::from_secs(3);
+const WATCH: &[&str] = &["list", "watch"];
 const READ: &[&str] = &["get", "list", "watch"];
 const UPDATE: &[&str] = &["get", "list", "watch", "patch"];
 
@@ -20,54 +30,84 @@ pub struct Rule {
     pub vital: bool,
 }
 
-/// The least RBAC for these settings.
-pub fn needed(settings: &Settings) -> Vec<Rule> {
-    let rule = |kind, names: &[&String], verbs: &[&'static str], vital| Rule {
-        kind,
-        names: names.iter().copied().cloned().collect(),
-        verbs: verbs.to_vec(),
-        vital,
-    };
-    let secret = &settings.secret;
-    let mut rules = vec![rule(Kind::LEASE, &[secret], UPDATE, true), rule(Kind::LEASE, &[], &["create"], true)];
-    if settings.inject_only {
-        rules.push(rule(Kind::SECRET, &[secret], READ, true));
+/// The least RBAC for a webhook. It is the one source: `inject` prints it, and tests hold `config/` and the docs to it.
+pub fn needed(spec: &WebhookSpec) -> Vec<Rule> {
+    let mut rules = vec![Rule::vital(Kind::LEASE, UPDATE).only([&spec.secret]), Rule::vital(Kind::LEASE, &["create"])];
+    if spec.inject_only {
+        rules.push(Rule::vital(Kind::SECRET, READ).only([&spec.secret]));
     } else {
-        rules.push(rule(Kind::SECRET, &[secret, &settings.ca_store()], UPDATE, true));
-        rules.push(rule(Kind::SECRET, &[], &["create"], true));
+        rules.push(Rule::vital(Kind::SECRET, UPDATE).only([&spec.secret, &spec.ca_store()]));
+        rules.push(Rule::vital(Kind::SECRET, &["create"]));
     }
-    rules.extend(settings.ca_secret.iter().map(|name| rule(Kind::SECRET, &[name], READ, true)));
+    if let Some(name) = &spec.ca_secret {
+        rules.push(Rule::vital(Kind::SECRET, READ).only([name]));
+    }
     for kind in TargetKind::ALL {
-        let names: Vec<&String> = settings.targets.iter().filter(|id| id.kind == kind).map(|id| &id.name).collect();
-        rules.extend((!names.is_empty()).then(|| rule(kind.into(), &names, UPDATE, true)));
+        let names: Vec<&String> = spec.targets.iter().filter(|id| id.kind == kind).map(|id| &id.name).collect();
+        if !names.is_empty() {
+            rules.push(Rule::vital(kind.into(), UPDATE).only(names));
+        }
     }
-    rules.push(rule(Kind::SERVICE, &[&settings.service], &["list", "watch"], false));
-    rules.push(rule(
-        Kind::POD,
-        &[],
-        if settings.once { &["list", "watch"] } else { &["list", "watch", "patch"] },
-        false,
-    ));
-    rules.push(rule(Kind::EVENT, &[], &["create"], false));
+    rules.push(Rule::useful(Kind::SERVICE, WATCH).only([&spec.service]));
+    rules
+        .push(Rule::useful(Kind::POD, if spec.runner == Runner::Ensure { WATCH } else { &["list", "watch", "patch"] }));
+    rules.push(Rule::useful(Kind::EVENT, &["create"]));
     rules
 }
 
-/// The parts of `rules` that we lack.
-pub async fn missing_for_us(api: &Api, rules: Vec<Rule>) -> Result<Vec<Rule>, Fault> {
-    // One request settles the usual case. Authorizers other than RBAC answer only single questions.
-    let review: Value = api.create(Kind::RULES_REVIEW, json!({"spec": {"namespace": api.namespace}})).await?;
-    let granted = review["status"]["resourceRules"].as_array().cloned().unwrap_or_default();
-    missing(api, rules, &granted, Kind::OWN_ACCESS_REVIEW, json!({})).await
+/// Lets `Ready` go by the rollout of this workload.
+pub fn for_workload(kind: Kind, name: &String) -> Rule {
+    Rule::useful(kind, WATCH).only([name])
 }
 
-/// The parts of `rules` that a service account of our namespace lacks.
-pub async fn missing_for(api: &Api, account: &str, rules: Vec<Rule>) -> Result<Vec<Rule>, Fault> {
-    let namespace = &api.namespace;
+/// Waits for the API server's answer. Returns the kinds that we lack optional access to.
+///
+/// If `reads_work` while no answer comes, it is the review that hangs, perhaps in our own fail-closed hook.
+pub async fn check_at_start(
+    api: &Api,
+    namespace: &str,
+    rules: Vec<Rule>,
+    reads_work: impl Fn() -> bool,
+) -> Result<BTreeSet<Kind>, Error> {
+    for attempt in 0.. {
+        match missing_for_us(api, namespace, rules.clone()).await {
+            Ok(missing) => {
+                let explained = explain(&missing, namespace);
+                if !missing.iter().any(|rule| rule.vital) {
+                    explained.lines().for_each(|line| tracing::warn!("certkeel works less well, since it {line}"));
+                    return Ok(missing.iter().map(|rule| rule.kind).collect());
+                }
+                if api.now().mono > RBAC_GRACE {
+                    return Err(Error::Permissions(format!("the service account lacks permissions:\n{explained}")));
+                }
+            }
+            Err(fault) if fault.is_refusal() || fault.is_stale_read() || attempt > 0 && reads_work() => {
+                tracing::warn!("going on without checking our permissions: {fault}");
+                break;
+            }
+            Err(fault) if attempt % 10 == 0 => tracing::warn!("waiting for the API server: {fault}"),
+            Err(_) => {}
+        }
+        tokio::time::sleep(backoff(Duration::from_millis(100), attempt, Duration::from_secs(2))).await;
+    }
+    Ok(BTreeSet::new())
+}
+
+/// The parts of `rules` that we lack.
+pub async fn missing_for_us(api: &Api, namespace: &str, rules: Vec<Rule>) -> Result<Vec<Rule>, Fault> {
+    // One request settles the usual case. Authorizers other than RBAC answer only single questions.
+    let review: Value = api.create(Kind::RULES_REVIEW, "", json!({"spec": {"namespace": namespace}})).await?;
+    let granted = review["status"]["resourceRules"].as_array().cloned().unwrap_or_default();
+    Asker { api, namespace, review: Kind::OWN_ACCESS_REVIEW, who: json!({}), granted }.missing(rules).await
+}
+
+/// The parts of `rules` that a service account lacks.
+pub async fn missing_for(api: &Api, namespace: &str, account: &str, rules: Vec<Rule>) -> Result<Vec<Rule>, Fault> {
     let who = json!({
         "user": format!("system:serviceaccount:{namespace}:{account}"),
         "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{namespace}")],
     });
-    missing(api, rules, &[], Kind::ACCESS_REVIEW, who).await
+    Asker { api, namespace, review: Kind::ACCESS_REVIEW, who, granted: Vec::new() }.missing(rules).await
 }
 
 /// Names each missing verb and resource, as rules to paste.
@@ -78,36 +118,64 @@ pub fn explain(missing: &[Rule], namespace: &str) -> String {
     missing.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-async fn missing(api: &Api, rules: Vec<Rule>, granted: &[Value], review: Kind, who: Value) -> Result<Vec<Rule>, Fault> {
-    let mut lacking = Vec::new();
-    for rule in rules {
-        let names = if rule.names.is_empty() { vec![String::new()] } else { rule.names.clone() };
-        let mut questions: Vec<(&'static str, String, Value)> = Vec::new();
-        for (verb, name) in rule.verbs.iter().flat_map(|verb| names.iter().map(move |name| (*verb, name))) {
-            if !granted.iter().any(|grant| allows(grant, rule.kind, verb, name)) {
-                let namespace = if rule.kind.namespaced { api.namespace.as_str() } else { "" };
-                let mut spec = who.clone();
-                spec["resourceAttributes"] = json!({
-                    "group": rule.kind.group, "resource": rule.kind.plural, "verb": verb, "name": name, "namespace": namespace,
-                });
-                questions.push((verb, name.clone(), json!({"spec": spec})));
+/// Asks the API server what someone may do.
+struct Asker<'a> {
+    api: &'a Api,
+    namespace: &'a str,
+    review: Kind,
+    who: Value,
+    /// RBAC rules that are known to apply, and so need no question.
+    granted: Vec<Value>,
+}
+
+struct Question {
+    verb: &'static str,
+    /// Empty for every object.
+    name: String,
+}
+
+impl Asker<'_> {
+    async fn missing(&self, rules: Vec<Rule>) -> Result<Vec<Rule>, Fault> {
+        let mut lacking = Vec::new();
+        for mut rule in rules {
+            let kind = rule.kind;
+            let answers = stream::iter(self.open_questions(&rule)).map(|question| self.if_denied(kind, question));
+            let denied: Vec<Question> =
+                answers.buffered(8).try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
+            if !denied.is_empty() {
+                rule.verbs.retain(|verb| denied.iter().any(|question| question.verb == *verb));
+                rule.names.retain(|name| denied.iter().any(|question| question.name == *name));
+                lacking.push(rule);
             }
         }
-        let mut asked = Vec::new();
-        for (verb, name, body) in questions {
-            asked.push(async move {
-                let answer: Value = api.create(review, body).await?;
-                Ok::<_, Fault>((answer["status"]["allowed"] != true).then_some((verb, name)))
-            });
-        }
-        let denied: Vec<_> =
-            stream::iter(asked).buffered(8).try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
-        let mut rest = rule;
-        rest.verbs.retain(|verb| denied.iter().any(|(denied, _)| denied == verb));
-        rest.names.retain(|name| denied.iter().any(|(_, denied)| denied == name));
-        lacking.extend((!denied.is_empty()).then_some(rest));
+        Ok(lacking)
     }
-    Ok(lacking)
+
+    fn open_questions(&self, rule: &Rule) -> Vec<Question> {
+        let names = if rule.names.is_empty() { vec![String::new()] } else { rule.names.clone() };
+        let mut questions = Vec::new();
+        for verb in &rule.verbs {
+            for name in &names {
+                if !self.granted.iter().any(|grant| allows(grant, rule.kind, verb, name)) {
+                    questions.push(Question { verb, name: name.clone() });
+                }
+            }
+        }
+        questions
+    }
+
+    async fn if_denied(&self, kind: Kind, question: Question) -> Result<Option<Question>, Fault> {
+        let mut spec = self.who.clone();
+        spec["resourceAttributes"] = json!({
+            "group": kind.group,
+            "resource": kind.plural,
+            "verb": question.verb,
+            "name": question.name,
+            "namespace": if kind.namespaced { self.namespace } else { "" },
+        });
+        let answer: Value = self.api.create(self.review, "", json!({"spec": spec})).await?;
+        Ok(if answer["status"]["allowed"] == true { None } else { Some(question) })
+    }
 }
 
 /// Whether an RBAC rule allows `verb` on the object `name`, or on all objects if that is empty.
@@ -123,6 +191,18 @@ pub fn allows(rule: &Value, kind: Kind, verb: &str, name: &str) -> bool {
 }
 
 impl Rule {
+    pub fn vital(kind: Kind, verbs: &[&'static str]) -> Self {
+        Self { kind, names: Vec::new(), verbs: verbs.to_vec(), vital: true }
+    }
+
+    pub fn useful(kind: Kind, verbs: &[&'static str]) -> Self {
+        Self { vital: false, ..Self::vital(kind, verbs) }
+    }
+
+    pub fn only<'a>(self, names: impl IntoIterator<Item = &'a String>) -> Self {
+        Self { names: names.into_iter().cloned().collect(), ..self }
+    }
+
     pub fn how_to_grant(&self, namespace: &str) -> String {
         let place =
             if self.kind.namespaced { format!("its Role in namespace {namespace}") } else { "its ClusterRole".into() };

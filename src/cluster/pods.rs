@@ -6,12 +6,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Api, FORMAT, FORMAT_KEY, Kind, WorkloadId,
-    meta::{Meta, Object, base64, unbase64},
+    Api, FORMAT, FORMAT_KEY, ObjectRef, WorkloadId,
+    meta::{Meta, base64, unbase64},
+    store::Object,
 };
 use crate::{
+    fault::Fault,
     pki::{Cert, Chain},
-    plan::{Fault, Pod},
+    plan::Pod,
 };
 
 /// Any change of value makes the kubelet refresh the Pod's volumes.
@@ -20,7 +22,8 @@ const WAKE: &str = "certkeel.io/wake";
 const SERVES: &str = "certkeel.io/serves";
 
 /// A Pod that the Service selects.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "RawPod")]
 pub struct Member {
     pub pod: Arc<Pod>,
     pub counted: bool,
@@ -33,8 +36,15 @@ pub struct Member {
     pub service_account: String,
 }
 
+/// One write to a Pod.
+#[derive(Clone, Debug)]
+pub struct Annotation {
+    pub wake: bool,
+    pub serves: Option<Chain>,
+}
+
 #[derive(Deserialize)]
-pub(super) struct RawPod {
+struct RawPod {
     metadata: Meta,
     #[serde(default)]
     spec: Spec,
@@ -65,27 +75,33 @@ struct ContainerStatus {
 }
 
 /// Marks our Pod as running certkeel, and wakes the kubelet or reports if asked to.
-pub async fn annotate(api: &Api, pod: &str, wake: bool, serves: Option<&Chain>) -> Result<(), Fault> {
+pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &Annotation) -> Result<(), Fault> {
     let mut annotations = json!({FORMAT_KEY: FORMAT});
-    if wake {
+    if annotation.wake {
         annotations[WAKE] = format!("{:016x}", fastrand::u64(..)).into();
     }
-    if let Some(chain) = serves {
+    if let Some(chain) = &annotation.serves {
         annotations[SERVES] = chain.certs().iter().map(|cert| base64(cert.der())).collect::<Vec<_>>().join(",").into();
     }
     // Unconditional: these keys have one writer, and the kubelet changes the Pod's version all the time.
-    api.patch(Kind::POD, pod, json!({"metadata": {"annotations": annotations}})).await.map(drop)
+    api.patch(pod, json!({"metadata": {"annotations": annotations}})).await.map(drop)
 }
 
-pub(super) fn counted<'a>(members: impl IntoIterator<Item = &'a Member>) -> Vec<Arc<Pod>> {
-    members.into_iter().filter(|member| member.counted).map(|member| member.pod.clone()).collect()
+pub(super) fn counted(members: &[Arc<Member>]) -> Vec<Arc<Pod>> {
+    members.iter().filter(|member| member.counted).map(|member| member.pod.clone()).collect()
+}
+
+fn reported_chain(metadata: &Meta) -> Option<Chain> {
+    if metadata.annotation(FORMAT_KEY) != Some(FORMAT) {
+        return None;
+    }
+    let certs = metadata.annotation(SERVES)?.split(',').map(|der| Cert::from_der(&unbase64(der)).ok());
+    Chain::new(certs.collect::<Option<_>>()?).ok()
 }
 
 impl From<RawPod> for Member {
     fn from(RawPod { metadata, spec, status }: RawPod) -> Self {
-        let report = metadata.annotation(SERVES).filter(|_| metadata.annotation(FORMAT_KEY) == Some(FORMAT));
-        let certs = report.map(|report| report.split(',').map(|der| Cert::from_der(&unbase64(der))).collect());
-        let serves = certs.and_then(|certs: Result<Vec<Cert>, _>| Chain::new(certs.ok()?).ok());
+        let serves = reported_chain(&metadata);
         let ended = matches!(status.phase.as_str(), "Succeeded" | "Failed");
         let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
         let reasons = containers.map(|container| &container.state["waiting"]["reason"]);
@@ -107,8 +123,4 @@ impl From<RawPod> for Member {
     }
 }
 
-impl Object for RawPod {
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-}
+impl Object for Member {}

@@ -3,171 +3,265 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
-use zeroize::{Zeroize, Zeroizing};
+use serde_json::{Map, Value, json};
+use zeroize::Zeroizing;
 
 use super::{
-    FORMAT_KEY,
-    meta::{Meta, Object, base64, unbase64},
+    Api, FORMAT_KEY,
+    meta::{Meta, base64, unbase64},
+    store, write,
 };
 use crate::{
-    Settings,
-    pki::{self, Cert, Key, Pair, certs_from_pem, certs_to_pem},
-    plan::{Ca, CaList, CaRequest, CaSecret, Origin, ServingSecret, Stored},
-    settings::KeyNames,
+    clock::Unix,
+    fault::Fault,
+    pki::{self, Cert, Chain, Key, Pair, PkiError, certs_from_pem, certs_to_pem},
+    plan::{Ca, CaList, CaRequest, CaSecret, Frozen, Object, Origin, ServingSecret, Stored, Version},
+    settings::{KeyNames, WebhookSpec},
 };
 
 /// A pending request: `leaf` on the serving Secret, `ca` or `ca-force` on the CA Secret, and then the time.
-pub const ROTATE: &str = "certkeel.io/rotate";
+const ROTATE: &str = "certkeel.io/rotate";
 /// The fingerprint of the leaf that is ours.
 const LEAF: &str = "certkeel.io/leaf";
 const ADOPTED: &str = "certkeel.io/adopted";
 const FORCED: &str = "certkeel.io/forced";
 
-/// It has no `Debug`, and wipes its data when dropped.
+/// Any Secret, with each value parsed once. It has no `Debug`, and keeps no text of its data.
 #[derive(Deserialize)]
-pub struct RawSecret {
+#[serde(from = "RawSecret")]
+pub struct Secret {
     pub metadata: Meta,
-    #[serde(default)]
     pub immutable: bool,
+    values: BTreeMap<String, Parsed>,
+}
+
+#[derive(Deserialize)]
+struct RawSecret {
+    metadata: Meta,
+    #[serde(default)]
+    immutable: bool,
     #[serde(default)]
     data: BTreeMap<String, Option<String>>,
 }
 
-/// Our keys and annotations in one write. `Null` removes one.
-pub(super) struct Contents {
-    pub data: Value,
-    pub annotations: Value,
+/// What one value holds.
+struct Parsed {
+    is_blank: bool,
+    /// Its certificates, if every block can be read.
+    chain: Result<Chain, PkiError>,
+    /// Those that can be read, without repeats.
+    certs: Vec<Cert>,
+    /// Never empty.
+    keys: Result<Vec<Key>, PkiError>,
+    written: Option<Unix>,
 }
 
-impl RawSecret {
-    pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.data.keys().map(String::as_str)
-    }
+/// Our keys and annotations in one write. `Null` removes one.
+#[derive(Default)]
+pub(super) struct Contents {
+    pub data: Map<String, Value>,
+    pub annotations: Map<String, Value>,
+}
 
-    pub fn serving(&self, names: &KeyNames) -> ServingSecret {
-        let (certs, key) = (self.value(&names.cert), self.value(&names.key));
-        let pair = Pair::from_pem(&certs, &key);
-        let flaw = pair.as_ref().err().filter(|_| !certs.is_empty() || !key.is_empty()).map(ToString::to_string);
-        let leaf = pair.as_ref().ok().map(Pair::cert);
-        let ours = leaf.filter(|leaf| self.metadata.annotation(LEAF) == Some(&leaf.fingerprint.to_string()));
-        let origin = match (ours, self.metadata.annotation(ADOPTED)) {
-            (None, _) => Origin::Stranger,
-            (_, Some(_)) => Origin::Adopted,
-            _ => Origin::Issued,
-        };
-        let issued = leaf.map_or(0, |leaf| leaf.issued(origin == Origin::Issued));
-        let changed = self.metadata.last_write_of(&names.cert).filter(|_| origin != Origin::Issued);
-        ServingSecret {
-            stored: self.stored(),
-            pair: pair.ok(),
-            flaw,
-            cas: self.certs(&names.ca),
-            origin,
-            renewal_requested: self.metadata.annotation(ROTATE).is_some(),
-            written: changed.unwrap_or(issued),
+/// What `certkeel rotate` asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rotation {
+    Leaf,
+    Ca(CaRequest),
+}
+
+/// Leaves the request on the Secret that it concerns, if that is still at `version`.
+pub async fn request_rotation(
+    api: &Api,
+    spec: &WebhookSpec,
+    rotation: Rotation,
+    version: &Version,
+) -> Result<(), Fault> {
+    let word = match rotation {
+        Rotation::Leaf => "leaf",
+        Rotation::Ca(CaRequest::Staged) => "ca",
+        Rotation::Ca(CaRequest::Forced) => "ca-force",
+    };
+    // The time makes each request a change, also when one is pending.
+    let annotations = json!({ROTATE: format!("{word} {}", jiff::Timestamp::now())});
+    let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
+    api.patch(&write::place_of(&rotation.object(), spec), patch).await.map(drop)
+}
+
+impl Rotation {
+    pub fn object(self) -> Object {
+        if self == Self::Leaf { Object::Serving } else { Object::Store }
+    }
+}
+
+impl store::Object for Secret {}
+
+impl From<RawSecret> for Secret {
+    fn from(raw: RawSecret) -> Self {
+        let mut values = BTreeMap::new();
+        for (key, encoded) in raw.data {
+            let text = Zeroizing::new(unbase64(&Zeroizing::new(encoded.unwrap_or_default())));
+            let written = raw.metadata.last_write_of(&key);
+            values.insert(key, Parsed::new(&text, written));
         }
+        Self { metadata: raw.metadata.slimmed(), immutable: raw.immutable, values }
     }
+}
 
-    pub fn store(&self) -> CaSecret {
-        let cas = |slot: &str| {
-            let keys = Key::all_from_pem(&self.value(&format!("{slot}.key")));
-            let with_key = move |cert: Cert| Ca { key: keys.iter().find(|key| key.matches(&cert)).cloned(), cert };
-            self.certs(&format!("{slot}.crt")).into_iter().map(with_key)
-        };
-        let forced = self.metadata.annotation(FORCED).is_some();
-        let list =
-            CaList { next: cas("next").next(), current: cas("current").next(), old: cas("old").collect(), forced };
-        let mut stored = self.stored();
-        let filled = self.data.values().flatten().any(|value| !value.is_empty());
-        if filled && list.all().next().is_none() && self.metadata.annotation(FORMAT_KEY).is_none() {
-            let name = &self.metadata.name;
-            stored.frozen =
-                Some(format!("Secret {name} belongs to something else: delete it, or pick another --secret"));
-        }
-        let request = self.metadata.annotation(ROTATE);
-        let request =
-            request.map(|kind| if kind.starts_with("ca-force") { CaRequest::Forced } else { CaRequest::Staged });
-        CaSecret { stored, list, request }
-    }
-
-    pub fn user_ca(&self, settings: &Settings) -> Result<Pair, String> {
-        let ca = Pair::from_pem(&self.value("tls.crt"), &self.value("tls.key"));
-        ca.and_then(|ca| pki::check_issuer(&ca, &settings.leaf_spec()).map(|()| ca)).map_err(|error| error.to_string())
-    }
-
-    fn stored(&self) -> Stored {
-        let (name, newer) = (&self.metadata.name, self.metadata.unknown_format("Secret"));
-        let immutable = || format!("Secret {name} is immutable: delete it, and certkeel makes one that can be updated");
-        Stored {
-            version: self.metadata.resource_version.clone(),
-            unknown_format: newer.is_some(),
-            frozen: newer.or_else(|| self.immutable.then(immutable)),
-            owners: self.metadata.owner_references.clone(),
-        }
-    }
-
-    fn value(&self, key: &str) -> Zeroizing<Vec<u8>> {
-        Zeroizing::new(self.data.get(key).and_then(Option::as_deref).map(unbase64).unwrap_or_default())
-    }
-
-    fn certs(&self, key: &str) -> Vec<Cert> {
-        let text = self.value(key);
+impl Parsed {
+    fn new(text: &[u8], written: Option<Unix>) -> Self {
+        let whole = certs_from_pem(text);
         let mut certs = Vec::new();
-        for cert in certs_from_pem(&text).unwrap_or_else(|_| pki::bundle_from_pem(&text)) {
+        for cert in whole.clone().unwrap_or_else(|_| pki::bundle_from_pem(text)) {
             if !certs.contains(&cert) {
                 certs.push(cert);
             }
         }
-        certs
+        let keys = Key::all_from_pem(text);
+        let keys = if keys.is_empty() { Key::from_pem(text).map(|key| vec![key]) } else { Ok(keys) };
+        Self { is_blank: text.is_empty(), chain: whole.and_then(Chain::new), certs, keys, written }
+    }
+}
+
+impl Secret {
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.values.keys().map(String::as_str)
+    }
+
+    pub fn serving(&self, names: &KeyNames) -> ServingSecret {
+        let pair = self.pair(&names.cert, &names.key);
+        let leaf = pair.as_ref().ok().map(Pair::cert);
+        let is_ours = leaf.is_some_and(|leaf| self.metadata.annotation(LEAF) == Some(&leaf.fingerprint.to_string()));
+        let origin = match self.metadata.annotation(ADOPTED) {
+            _ if !is_ours => Origin::Stranger,
+            Some(_) => Origin::Adopted,
+            None => Origin::Issued,
+        };
+        let written = match self.values.get(&names.cert).and_then(|value| value.written) {
+            Some(changed) if origin != Origin::Issued => changed,
+            _ => leaf.map_or(0, |leaf| leaf.issued(origin.author())),
+        };
+        let is_blank = self.is_blank(&names.cert) && self.is_blank(&names.key);
+        ServingSecret {
+            stored: self.stored(),
+            flaw: if is_blank { None } else { pair.as_ref().err().cloned() },
+            pair: pair.ok(),
+            cas: self.certs(&names.ca).to_vec(),
+            origin,
+            renewal_requested: self.metadata.annotation(ROTATE).is_some(),
+            written,
+        }
+    }
+
+    pub fn store(&self) -> CaSecret {
+        let list = CaList {
+            next: self.cas("next").into_iter().next(),
+            current: self.cas("current").into_iter().next(),
+            old: self.cas("old"),
+            forced: self.metadata.annotation(FORCED).is_some(),
+        };
+        let mut stored = self.stored();
+        let is_filled = self.values.values().any(|value| !value.is_blank);
+        if is_filled && list.all().next().is_none() && self.metadata.annotation(FORMAT_KEY).is_none() {
+            stored.frozen = Some(Frozen::Unrelated);
+        }
+        let request = match self.metadata.annotation(ROTATE) {
+            Some(text) if text.starts_with("ca-force") => Some(CaRequest::Forced),
+            Some(_) => Some(CaRequest::Staged),
+            None => None,
+        };
+        CaSecret { stored, list, request }
+    }
+
+    pub fn user_ca(&self, spec: &WebhookSpec) -> Result<Pair, PkiError> {
+        let ca = self.pair("tls.crt", "tls.key")?;
+        pki::check_issuer(&ca, &spec.leaf_spec())?;
+        Ok(ca)
+    }
+
+    fn stored(&self) -> Stored {
+        let frozen = match self.metadata.unknown_format("Secret") {
+            Some(why) => Some(Frozen::LaterFormat(why)),
+            None if self.immutable => Some(Frozen::Immutable),
+            None => None,
+        };
+        Stored {
+            version: self.metadata.resource_version.clone(),
+            frozen,
+            owners: self.metadata.owner_references.clone(),
+        }
+    }
+
+    fn is_blank(&self, key: &str) -> bool {
+        self.values.get(key).is_none_or(|value| value.is_blank)
+    }
+
+    fn pair(&self, cert: &str, key: &str) -> Result<Pair, PkiError> {
+        let chain = self.values.get(cert).ok_or(PkiError::NoCertificate)?.chain.clone()?;
+        let keys = self.values.get(key).ok_or(PkiError::NoKey)?.keys.clone()?;
+        Pair::new(chain, keys.into_iter().next().ok_or(PkiError::NoKey)?)
+    }
+
+    fn certs(&self, key: &str) -> &[Cert] {
+        self.values.get(key).map_or(&[], |value| &value.certs)
+    }
+
+    /// The CAs in one role, each with its key if that is there.
+    fn cas(&self, role: &str) -> Vec<Ca> {
+        let keys = self.values.get(&format!("{role}.key")).and_then(|value| value.keys.as_deref().ok());
+        let with_key = |cert: &Cert| Ca {
+            key: keys.into_iter().flatten().find(|key| key.matches(cert)).cloned(),
+            cert: cert.clone(),
+        };
+        self.certs(&format!("{role}.crt")).iter().map(with_key).collect()
     }
 }
 
 impl Contents {
-    pub fn store(list: &CaList, answers: bool) -> Self {
-        let mut data = json!({});
-        for (slot, cas) in [("next", list.next.as_slice()), ("current", list.current.as_slice()), ("old", &list.old)] {
+    pub fn store(list: &CaList, answers_request: bool) -> Self {
+        let mut contents = Self::default();
+        for (role, cas) in [("next", list.next.as_slice()), ("current", list.current.as_slice()), ("old", &list.old)] {
             let certs: Vec<Cert> = cas.iter().map(|ca| ca.cert.clone()).collect();
             let mut keys = Zeroizing::new(String::new());
             cas.iter().filter_map(|ca| ca.key.as_ref()).for_each(|key| keys.push_str(&key.to_pem()));
-            data[format!("{slot}.crt")] = value(&certs_to_pem(&certs));
-            data[format!("{slot}.key")] = value(&keys);
+            contents.set(&format!("{role}.crt"), &certs_to_pem(&certs));
+            contents.set(&format!("{role}.key"), &keys);
         }
-        let mut annotations = json!({FORCED: list.forced.then_some("true")});
-        if answers {
-            annotations[ROTATE] = Value::Null;
+        contents.annotate(FORCED, list.forced.then_some("true"));
+        if answers_request {
+            contents.annotate(ROTATE, None);
         }
-        Self { data, annotations }
+        contents
     }
 
     pub fn leaf(pair: &Pair, cas: &[Cert], names: &KeyNames) -> Self {
-        let mut data = Self::published(cas, names).data;
-        data[&names.cert] = value(&certs_to_pem(pair.chain().certs()));
-        data[&names.key] = value(&pair.key().to_pem());
-        Self { data, annotations: json!({LEAF: pair.cert().fingerprint.to_string(), ADOPTED: null, ROTATE: null}) }
+        let mut contents = Self::published(cas, names);
+        contents.set(&names.cert, &certs_to_pem(pair.chain().certs()));
+        contents.set(&names.key, &pair.key().to_pem());
+        contents.annotate(LEAF, Some(&pair.cert().fingerprint.to_string()));
+        contents.annotate(ADOPTED, None);
+        contents.annotate(ROTATE, None);
+        contents
     }
 
     pub fn published(cas: &[Cert], names: &KeyNames) -> Self {
-        Self { data: json!({&names.ca: value(&certs_to_pem(cas))}), annotations: json!({}) }
+        let mut contents = Self::default();
+        contents.set(&names.ca, &certs_to_pem(cas));
+        contents
     }
 
     pub fn adopted(leaf: &Cert) -> Self {
-        Self { data: json!({}), annotations: json!({LEAF: leaf.fingerprint.to_string(), ADOPTED: "true"}) }
+        let mut contents = Self::default();
+        contents.annotate(LEAF, Some(&leaf.fingerprint.to_string()));
+        contents.annotate(ADOPTED, Some("true"));
+        contents
     }
-}
 
-fn value(text: &str) -> Value {
-    if text.is_empty() { Value::Null } else { base64(text.as_bytes()).into() }
-}
-
-impl Drop for RawSecret {
-    fn drop(&mut self) {
-        self.data.values_mut().for_each(Zeroize::zeroize);
+    fn set(&mut self, key: &str, text: &str) {
+        self.data.insert(key.into(), if text.is_empty() { Value::Null } else { base64(text.as_bytes()).into() });
     }
-}
 
-impl Object for RawSecret {
-    fn meta(&self) -> &Meta {
-        &self.metadata
+    fn annotate(&mut self, key: &str, text: Option<&str>) {
+        self.annotations.insert(key.into(), text.into());
     }
 }

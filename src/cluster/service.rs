@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::meta::{Meta, Object};
+use super::{Kind, Query, meta::Meta, store::Object};
 
 #[derive(Debug, Deserialize)]
 pub struct Service {
@@ -21,8 +21,13 @@ struct Spec {
 }
 
 impl Service {
-    pub fn selector(&self) -> &BTreeMap<String, String> {
-        &self.spec.selector
+    /// Selects its Pods. A Service with no selector has none.
+    pub fn pod_query(&self) -> Option<Query> {
+        if self.spec.selector.is_empty() {
+            return None;
+        }
+        let terms: Vec<String> = self.spec.selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        Some(Kind::POD.within(&self.metadata.namespace).labelled(terms.join(",")))
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -35,8 +40,4 @@ impl Service {
     }
 }
 
-impl Object for Service {
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-}
+impl Object for Service {}

@@ -1,50 +1,60 @@
 //! The four kinds of object with a `caBundle`.
 
+use std::{sync::Arc, time::Duration};
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::meta::{Meta, Object, base64, unbase64};
+use super::{
+    meta::{Meta, base64, unbase64},
+    store::Object,
+};
 use crate::{
-    Settings,
     pki::{Cert, Name, bundle_from_pem, certs_to_pem},
-    plan::{Entry, Target},
-    settings::TargetKind,
+    plan::{Destination, Entry, Target, Version},
+    settings::{TargetKind, WebhookSpec},
 };
 
-/// Any of the four kinds. Everything else in it, such as a CRD's schema, is skipped while parsing.
+/// Any of the four kinds, with all of its entries. The rest, such as a CRD's schema, is skipped while parsing.
+#[derive(Deserialize)]
+#[serde(from = "RawTarget")]
+pub struct TargetObject {
+    pub name: String,
+    pub whole: Target,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct RawTarget {
-    pub metadata: Meta,
+struct RawTarget {
+    metadata: Meta,
     webhooks: Vec<Hook>,
     spec: Spec,
-}
-
-/// Where an API server sends its calls, and whom it trusts there.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ClientConfig {
-    pub url: Option<String>,
-    pub service: Option<ServiceRef>,
-    ca_bundle: Option<String>,
-    #[serde(skip)]
-    pub insecure: bool,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct ServiceRef {
-    pub name: String,
-    pub namespace: String,
-    pub port: Option<u16>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Hook {
+    name: String,
     client_config: ClientConfig,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClientConfig {
+    url: Option<String>,
+    service: Option<ServiceRef>,
+    ca_bundle: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ServiceRef {
+    name: String,
+    namespace: String,
+    port: Option<u16>,
+}
+
+/// That of a CRD, or of an APIService.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
@@ -61,46 +71,54 @@ struct Conversion {
     webhook: Option<Hook>,
 }
 
-impl RawTarget {
-    /// Every entry, ours or not, in the object's order.
-    pub fn take_entries(&mut self) -> Vec<ClientConfig> {
-        let Spec { conversion, service, ca_bundle, insecure } = std::mem::take(&mut self.spec);
-        let hooks = self.webhooks.drain(..).chain(conversion.webhook).map(|hook| hook.client_config);
-        hooks.chain(service.is_some().then_some(ClientConfig { url: None, service, ca_bundle, insecure })).collect()
+impl TargetObject {
+    pub fn seen_by(&self, spec: &WebhookSpec) -> Target {
+        let entries = self.whole.entries.iter().filter(|entry| entry.destination.is(spec)).cloned().collect();
+        Target { version: self.whole.version.clone(), entries }
     }
+}
 
-    pub fn into_target(mut self, settings: &Settings) -> Target {
-        let ours = self.take_entries().into_iter().enumerate().filter(|(_, config)| config.points_at(settings));
-        let entries =
-            ours.map(|(index, config)| Entry { index, cas: config.cas(), insecure: config.insecure }).collect();
-        Target::new(self.metadata.resource_version.clone(), entries, self.metadata.other_manager("caBundle"))
+impl Object for TargetObject {
+    fn after(self, before: Option<&Self>, now: Duration) -> Self {
+        Self { whole: self.whole.after(before.map(|before| &before.whole), now), ..self }
+    }
+}
+
+impl From<RawTarget> for TargetObject {
+    fn from(RawTarget { metadata, mut webhooks, spec }: RawTarget) -> Self {
+        webhooks.extend(spec.conversion.webhook);
+        if spec.service.is_some() {
+            let client_config = ClientConfig { url: None, service: spec.service, ca_bundle: spec.ca_bundle };
+            webhooks.push(Hook { name: String::new(), client_config });
+        }
+        let other_manager = metadata.other_manager("caBundle");
+        let mut entries = Vec::new();
+        for (index, Hook { name, client_config }) in webhooks.into_iter().enumerate() {
+            let Some(destination) = client_config.destination() else { continue };
+            let cas = bundle_from_pem(&unbase64(client_config.ca_bundle.as_deref().unwrap_or_default()));
+            let mut entry = Entry::new(name, index, destination, cas);
+            entry.insecure = spec.insecure;
+            entry.other_manager.clone_from(&other_manager);
+            entries.push(Arc::new(entry));
+        }
+        Self { name: metadata.name, whole: Target { version: metadata.resource_version, entries } }
     }
 }
 
 impl ClientConfig {
-    /// The name that the API server verifies.
-    pub fn host(&self) -> Option<Name> {
-        match (&self.service, &self.url) {
-            (Some(service), _) => Some(Name::Dns(format!("{}.{}.svc", service.name, service.namespace))),
-            (None, url) => Some(Name::from_host(url.as_ref()?.parse::<http::Uri>().ok()?.host()?)),
+    fn destination(&self) -> Option<Destination> {
+        if let Some(ServiceRef { name, namespace, port }) = &self.service {
+            let port = port.unwrap_or(443);
+            return Some(Destination::Service { namespace: namespace.clone(), name: name.clone(), port });
         }
-    }
-
-    pub fn points_at(&self, settings: &Settings) -> bool {
-        match (&self.service, self.host()) {
-            (Some(service), _) => service.name == settings.service && service.namespace == settings.namespace,
-            (None, host) => host.is_some_and(|host| settings.names().iter().any(|name| name.covers(&host))),
-        }
-    }
-
-    pub fn cas(&self) -> Vec<Cert> {
-        bundle_from_pem(&unbase64(self.ca_bundle.as_deref().unwrap_or_default()))
+        let url: http::Uri = self.url.as_ref()?.parse().ok()?;
+        Some(Destination::Url { host: Name::from_host(url.host()?), port: url.port_u16().unwrap_or(443) })
     }
 }
 
-/// A JSON patch that sets these bundles, if the object is still at the version that was read.
-pub(super) fn patch(kind: TargetKind, target: &Target, entries: &[(usize, Vec<Cert>)]) -> Value {
-    let mut steps = vec![json!({"op": "replace", "path": "/metadata/resourceVersion", "value": target.version})];
+/// A JSON patch that sets these bundles, if the object is still at `version`.
+pub(super) fn patch(kind: TargetKind, version: &Version, entries: &[(usize, Vec<Cert>)]) -> Value {
+    let mut steps = vec![json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version})];
     for (index, cas) in entries {
         let path = match kind {
             TargetKind::Validating | TargetKind::Mutating => format!("/webhooks/{index}/clientConfig/caBundle"),
@@ -109,14 +127,9 @@ pub(super) fn patch(kind: TargetKind, target: &Target, entries: &[(usize, Vec<Ce
         };
         steps.push(json!({"op": "add", "path": path, "value": base64(certs_to_pem(cas).as_bytes())}));
     }
-    if target.entries.iter().any(|entry| entry.insecure) {
+    // An APIService cannot have a bundle and be insecure.
+    if kind == TargetKind::ApiService {
         steps.push(json!({"op": "add", "path": "/spec/insecureSkipTLSVerify", "value": false}));
     }
     steps.into()
-}
-
-impl Object for RawTarget {
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
 }

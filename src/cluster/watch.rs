@@ -1,114 +1,220 @@
-//! Following objects: one list, then one long watch.
+//! Following objects with kube-runtime's watcher.
 
-use std::time::Duration;
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use http_body_util::BodyExt;
-use kube::Client;
-use serde::Deserialize;
+use futures::{StreamExt, stream};
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::body::{Bytes, Frame};
+use kube::{
+    Client,
+    api::ObjectMeta,
+    client::Body,
+    core::DynamicResourceScope,
+    runtime::watcher::{self, Event},
+};
+use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::value::RawValue;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
-    Api, Kind,
-    api::{Status, parse, unavailable},
-    kind::escape,
-    meta::{Meta, Object},
+    Api, Kind, Query,
+    api::parse,
+    kind::Selector,
+    meta::Head,
+    refusal,
+    transport::{Answer, Transport},
 };
-use crate::{
-    clock::backoff,
-    plan::{Fault, FaultKind, Version},
-};
+use crate::{clock::backoff, fault::Fault};
 
-/// A CRD can be a megabyte, so only a few lists are in memory at once.
-static LISTS: Semaphore = Semaphore::const_new(6);
+/// kube keeps a watch's buffer at the size of its longest event, which for 200 CRDs of 500 KB would be over 100 MB.
+/// So a watch ends after an event of this size, and the watcher resumes it with a new buffer.
+pub(super) const LARGE_EVENT: usize = 64 << 10;
 
-pub enum Update<T> {
-    /// Everything there is. Changes before it may have been missed.
-    Reset(Vec<T>),
-    Put(T),
-    Gone(T),
+/// An object that is still JSON. Stores parse it, so the watcher's code exists once, and kube logs no Secret.
+#[derive(Clone)]
+pub struct Unparsed {
+    pub metadata: ObjectMeta,
+    pub json: Box<RawValue>,
+}
+
+pub enum Update {
+    /// A list begins. Changes before it may have been missed.
+    ListStarted,
+    Listed(Unparsed),
+    ListEnded,
+    Put(Unparsed),
+    Gone(Unparsed),
     Failed(Fault),
 }
 
-#[derive(Deserialize)]
-struct Line<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
+/// What all watches of a process share.
+pub struct Watcher {
+    pub api: Arc<Api>,
+    client: Client,
+    /// A page can be megabytes, so only a few lists run at once.
+    lists: Semaphore,
 }
 
-#[derive(Deserialize)]
-struct Bookmark {
-    metadata: Meta,
-}
+/// Takes each update. An error has the watch start again.
+pub type Report<'a> = &'a mut (dyn FnMut(Update) -> Result<(), Fault> + Send);
 
-/// Reports every change to the objects that `query` selects. It never ends.
-pub async fn follow<T: Object>(api: &Api, kind: Kind, query: &str, report: &mut (dyn FnMut(Update<T>) + Send)) {
-    let client = api.watch_client();
-    let mut failures = 0;
-    loop {
-        let began = api.now().mono;
-        if let Err(fault) = list_and_watch(api, &client, kind, query, report).await {
-            report(Update::Failed(fault));
-        }
-        failures = if api.now().mono > began + Duration::from_secs(30) { 0 } else { failures + 1 };
-        let pause = backoff(Duration::from_millis(100), failures, Duration::from_secs(8));
-        tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+impl Watcher {
+    pub fn new(api: Arc<Api>) -> Self {
+        let transport = api.transport.clone();
+        let client = Client::new(tower::service_fn(move |request| relay(transport.clone(), request)), "");
+        Self { api, client, lists: Semaphore::new(6) }
     }
-}
 
-/// Ends without a fault when a new list is needed.
-async fn list_and_watch<T: Object>(
-    api: &Api,
-    client: &Client,
-    kind: Kind,
-    query: &str,
-    report: &mut (dyn FnMut(Update<T>) + Send),
-) -> Result<(), Fault> {
-    let turn = LISTS.acquire().await;
-    let list = api.list_with_version(kind, query).await?;
-    drop(turn);
-    let mut version = list.metadata.resource_version;
-    report(Update::Reset(list.items.unwrap_or_default()));
-    loop {
-        let seconds = fastrand::u32(4 * 3600..8 * 3600);
-        let from = escape(&version);
-        let tail = format!("?{query}&watch=1&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={from}");
-        let opened = api.now().mono;
-        let mut body = api.open_watch(client, kind, &tail).await?;
-        let mut line = Vec::new();
-        while let Some(frame) = body.frame().await {
-            let data = frame.map_err(|error| unavailable(&error))?.into_data().unwrap_or_default();
-            for piece in data.split_inclusive(|byte| *byte == b'\n') {
-                line.extend_from_slice(piece);
-                if piece.ends_with(b"\n") {
-                    let Some(next) = read_line(&std::mem::take(&mut line), report)? else { return Ok(()) };
-                    version = next;
+    /// Reports every change to what `query` selects, and reopens a watch that has lasted `lifetime`. It never ends.
+    pub async fn follow(&self, query: &Query, lifetime: Duration, report: Report<'_>) {
+        let mut failures = 0;
+        loop {
+            let began = Instant::now();
+            // After a failure the watcher resumes without a word. Only a new list shows that all is well again.
+            let fault = self.list_and_watch(query, lifetime, report).await;
+            self.api.count_error("read", query.kind);
+            drop(report(Update::Failed(fault)));
+            failures = if began.elapsed() > Duration::from_secs(30) { 0 } else { failures + 1 };
+            let pause = backoff(Duration::from_millis(100), failures, Duration::from_secs(8));
+            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+    }
+
+    async fn list_and_watch(&self, query: &Query, lifetime: Duration, report: Report<'_>) -> Fault {
+        let objects = match &query.namespace {
+            Some(namespace) => kube::Api::<Unparsed>::namespaced_with(self.client.clone(), namespace, &query.kind),
+            None => kube::Api::all_with(self.client.clone(), &query.kind),
+        };
+        // The watcher also gives a watch up that has been silent for this long.
+        let seconds = u32::try_from(lifetime.as_secs()).unwrap_or(u32::MAX);
+        let config = watcher::Config::default().timeout(seconds).page_size(query.page_size());
+        let config = match &query.selector {
+            Selector::All => config,
+            Selector::Name(name) => config.fields(&format!("metadata.name={name}")),
+            Selector::Labels(labels) => config.labels(labels),
+        };
+        let mut events = watcher::watcher(objects, config).boxed();
+        let mut turn = None;
+        while let Some(event) = events.next().await {
+            let update = match event {
+                Ok(Event::Init) => {
+                    turn = self.lists.acquire().await.ok();
+                    Update::ListStarted
                 }
+                Ok(Event::InitApply(object)) => Update::Listed(object),
+                Ok(Event::InitDone) => {
+                    drop(turn.take());
+                    Update::ListEnded
+                }
+                Ok(Event::Apply(object)) => Update::Put(object),
+                Ok(Event::Delete(object)) => Update::Gone(object),
+                // Our version is too old to go on from, and the watcher lists again.
+                Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
+                Err(error) => return fault_in(&error),
+            };
+            if let Err(fault) = report(update) {
+                return fault;
             }
         }
-        if api.now().mono < opened + Duration::from_secs(1) {
-            return Ok(());
-        }
+        Fault::unavailable("a watch has ended")
     }
 }
 
-/// Returns the version reached, or `None` if ours is too old to go on from.
-fn read_line<T: Object>(line: &[u8], report: &mut (dyn FnMut(Update<T>) + Send)) -> Result<Option<Version>, Fault> {
-    let broken = |_| Fault::new(FaultKind::Unavailable, "a watch sent something that is no event");
-    let line: Line<'_> = serde_json::from_slice(line).map_err(broken)?;
-    let json = line.object.get().as_bytes();
-    match line.r#type {
-        "BOOKMARK" => Ok(Some(parse::<Bookmark>(json)?.metadata.resource_version)),
-        "ERROR" => match parse::<Status>(json)? {
-            Status { code: 410, .. } => Ok(None),
-            status => Err(Fault::new(FaultKind::Unavailable, status.message)),
-        },
-        change => {
-            let object: T = parse(json)?;
-            let version = object.meta().resource_version.clone();
-            report(if change == "DELETED" { Update::Gone(object) } else { Update::Put(object) });
-            Ok(Some(version))
+/// Sends the watcher's requests through our transport. Failures travel as a `Fault`, which kube does not log.
+async fn relay(
+    transport: Arc<Transport>,
+    request: Request<Body>,
+) -> Result<Response<UnsyncBoxBody<Bytes, kube::Error>>, Fault> {
+    let body = match transport.send(request.map(|_| Vec::new())).await? {
+        Answer::Whole(bytes) => Full::new(bytes).map_err(|never| match never {}).boxed_unsync(),
+        Answer::Stream(body, connection) => {
+            let open = OpenWatch { body, _connection: connection, opened: Instant::now(), event_size: 0, over: false };
+            StreamBody::new(stream::unfold(open, OpenWatch::next_frame)).boxed_unsync()
         }
+    };
+    Ok(Response::new(body))
+}
+
+struct OpenWatch {
+    body: Body,
+    _connection: Arc<Client>,
+    opened: Instant,
+    /// Bytes since the last frame that ended with a whole event.
+    event_size: usize,
+    over: bool,
+}
+
+impl OpenWatch {
+    async fn next_frame(mut self) -> Option<(Result<Frame<Bytes>, kube::Error>, Self)> {
+        if self.over {
+            return None;
+        }
+        let Some(frame) = self.body.frame().await else {
+            // The watcher reopens at once, so a server that ends every watch would get a storm.
+            tokio::time::sleep_until(self.opened + Duration::from_secs(1)).await;
+            return None;
+        };
+        if let Some(data) = frame.as_ref().ok().and_then(Frame::data_ref) {
+            self.event_size += data.len();
+            if data.ends_with(b"\n") {
+                self.over = std::mem::take(&mut self.event_size) >= LARGE_EVENT;
+            }
+        }
+        Some((frame, self))
+    }
+}
+
+fn fault_in(error: &watcher::Error) -> Fault {
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    causes.find_map(|cause| cause.downcast_ref::<Fault>().cloned()).unwrap_or_else(|| refusal::unreachable(error, None))
+}
+
+impl<'de> Deserialize<'de> for Unparsed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let head = parse::<Head>(json.get().as_bytes()).map_err(D::Error::custom)?.metadata;
+        let metadata = ObjectMeta {
+            name: Some(head.name),
+            namespace: Some(head.namespace),
+            resource_version: Some(head.resource_version.to_string()),
+            ..ObjectMeta::default()
+        };
+        Ok(Self { metadata, json })
+    }
+}
+
+impl std::fmt::Debug for Unparsed {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(self.metadata.name.as_deref().unwrap_or_default())
+    }
+}
+
+impl kube::Resource for Unparsed {
+    type DynamicType = Kind;
+    type Scope = DynamicResourceScope;
+
+    fn kind(kind: &Kind) -> Cow<'_, str> {
+        kind.name.into()
+    }
+
+    fn group(kind: &Kind) -> Cow<'_, str> {
+        kind.group.into()
+    }
+
+    fn version(kind: &Kind) -> Cow<'_, str> {
+        kind.api_version.rsplit('/').next().unwrap_or_default().into()
+    }
+
+    fn plural(kind: &Kind) -> Cow<'_, str> {
+        kind.plural.into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
     }
 }

@@ -2,10 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{
-    Kind,
-    meta::{Meta, Object},
-};
+use super::{Kind, meta::Meta, store::Object};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkloadId {
@@ -13,7 +10,7 @@ pub struct WorkloadId {
     pub name: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 pub struct Workload {
     metadata: Meta,
     #[serde(default)]
@@ -22,14 +19,14 @@ pub struct Workload {
     status: Status,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     replicas: Option<i64>,
     update_strategy: serde_json::Value,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     observed_generation: i64,
@@ -59,7 +56,8 @@ impl WorkloadId {
 impl Workload {
     /// What is missing for the rollout to be complete.
     pub fn unfinished(&self) -> Option<String> {
-        let (status, strategy) = (&self.status, &self.spec.update_strategy);
+        let status = &self.status;
+        let strategy = &self.spec.update_strategy;
         let wanted = self.spec.replicas.unwrap_or(status.desired_number_scheduled);
         let held_back = match strategy["type"].as_str() {
             Some("OnDelete") => wanted,
@@ -79,8 +77,8 @@ impl Workload {
 }
 
 impl Object for Workload {
-    fn meta(&self) -> &Meta {
-        &self.metadata
+    fn after(self, _: Option<&Self>, _: std::time::Duration) -> Self {
+        Self { metadata: self.metadata.slimmed(), ..self }
     }
 }
 

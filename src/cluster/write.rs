@@ -3,45 +3,56 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Api, Kind, View, meta, secrets::Contents, targets};
+use super::{Api, Kind, ObjectRef, View, meta, secrets::Contents, targets};
 use crate::{
-    Settings,
-    plan::{Fault, FaultKind, Write},
-    settings::KeyNames,
+    fault::{Fault, FaultKind},
+    plan::{Object, Version, Write},
+    settings::{KeyNames, WebhookSpec},
 };
 
-/// Makes the write, on the condition that its object is still as `view` shows it.
-pub async fn write(api: &Api, settings: &Settings, view: &View, write: &Write) -> Result<(), Fault> {
-    let contents = match write {
+pub fn place_of(object: &Object, spec: &WebhookSpec) -> ObjectRef {
+    let kind = match object {
+        Object::Target(id) => id.kind.into(),
+        Object::Serving | Object::Store => Kind::SECRET,
+    };
+    kind.named(&spec.namespace, &object.name(spec))
+}
+
+/// Makes the write, on the condition that its object is still at the version that it `replaces`.
+pub async fn send(
+    api: &Api,
+    spec: &WebhookSpec,
+    view: &View,
+    write: &Write,
+    replaces: Option<&Version>,
+) -> Result<(), Fault> {
+    let (object, contents) = match write {
         Write::Bundles { target, entries } => {
-            let slot = &view.world.targets[*target];
-            let target = slot.known.get().ok_or_else(|| Fault::new(FaultKind::NotFound, "the target is gone"))?;
-            let patch = targets::patch(slot.id.kind, target, entries);
-            return api.patch(slot.id.kind.into(), &slot.id.name, patch).await.map(drop);
+            let version = replaces.ok_or_else(|| Fault::new(FaultKind::NotFound, "the target is gone"))?;
+            let patch = targets::patch(target.kind, version, entries);
+            return api.patch(&place_of(&Object::Target(target.clone()), spec), patch).await.map(drop);
         }
-        Write::Store { list, answers } => Contents::store(list, *answers),
-        Write::Leaf { pair, cas } => Contents::leaf(pair, cas, &settings.keys),
-        Write::Publish(cas) => Contents::published(cas, &settings.keys),
-        Write::Adopt(leaf) => Contents::adopted(leaf),
+        Write::Store { list, answers_request } => (Object::Store, Contents::store(list, *answers_request)),
+        Write::Leaf { pair, cas } => (Object::Serving, Contents::leaf(pair, cas, &spec.keys)),
+        Write::Publish(cas) => (Object::Serving, Contents::published(cas, &spec.keys)),
+        Write::Adopt(leaf) => (Object::Serving, Contents::adopted(leaf)),
     };
-    let is_store = matches!(write, Write::Store { .. });
-    let (name, stored) = match is_store {
-        true => (settings.ca_store(), view.world.store.get().map(|secret| &secret.stored)),
-        false => (settings.secret.clone(), view.world.serving.get().map(|secret| &secret.stored)),
-    };
-    let mut metadata = meta::ours(&name, &settings.service, stored.map(|stored| &stored.version), view.owner.as_ref());
+    let place = place_of(&object, spec);
+    let mut secret =
+        json!({"metadata": meta::ours(&place.name, &spec.service, replaces, view.owner.as_ref()), "data": {}});
     // In a new object, a null would become an empty value.
-    let wanted = |map: Value| {
-        let entries = map.as_object().cloned().unwrap_or_default().into_iter();
-        entries.filter(|(_, value)| stored.is_some() || !value.is_null())
-    };
-    wanted(contents.annotations).for_each(|(key, value)| metadata["annotations"][key] = value);
-    let mut secret = json!({"metadata": metadata, "data": Value::Object(wanted(contents.data).collect())});
-    if stored.is_some() {
-        return api.patch(Kind::SECRET, &name, secret).await.map(drop);
+    let is_wanted = |(_, value): &(String, Value)| replaces.is_some() || !value.is_null();
+    for (key, value) in contents.annotations.into_iter().filter(is_wanted) {
+        secret["metadata"]["annotations"][key] = value;
+    }
+    for (key, value) in contents.data.into_iter().filter(is_wanted) {
+        secret["data"][key] = value;
+    }
+    if replaces.is_some() {
+        return api.patch(&place, secret).await.map(drop);
     }
     let usual = KeyNames::default();
-    let is_tls = !is_store && settings.keys.cert == usual.cert && settings.keys.key == usual.key;
+    let is_tls = object == Object::Serving && spec.keys.cert == usual.cert && spec.keys.key == usual.key;
     secret["type"] = if is_tls { "kubernetes.io/tls" } else { "Opaque" }.into();
-    api.create::<IgnoredAny>(Kind::SECRET, secret).await.map(drop)
+    api.create::<IgnoredAny>(Kind::SECRET, &spec.namespace, secret).await.map(drop)
 }

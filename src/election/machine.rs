@@ -11,7 +11,7 @@ const GOOD_FOR: Duration = Duration::from_secs(12);
 
 /// One version of the Lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sight {
+pub struct LeaseRecord {
     pub version: Version,
     pub holder: Option<String>,
     pub term: Duration,
@@ -37,17 +37,30 @@ pub struct Bid {
 #[derive(Clone, Debug)]
 pub struct Election {
     identity: String,
-    sight: Option<Sight>,
+    record: Option<LeaseRecord>,
     /// When the Lease may be ours. `MAX` until it has been read.
     free_at: Duration,
     next_try: Duration,
     failures: u32,
     tenure: Option<Tenure>,
+    /// What the watch delivered last. `None` until it has delivered anything.
+    delivered: Option<Option<LeaseRecord>>,
+    /// Since when our own requests have known better than the watch.
+    watch_behind_since: Option<Duration>,
 }
 
 impl Election {
     pub fn new(identity: String) -> Self {
-        Self { identity, sight: None, free_at: Duration::MAX, next_try: Duration::ZERO, failures: 0, tenure: None }
+        Self {
+            identity,
+            record: None,
+            free_at: Duration::MAX,
+            next_try: Duration::ZERO,
+            failures: 0,
+            tenure: None,
+            delivered: None,
+            watch_behind_since: None,
+        }
     }
 
     pub fn tenure(&self, now: Duration) -> Option<Tenure> {
@@ -60,32 +73,53 @@ impl Election {
     }
 
     pub fn bid(&self) -> Bid {
-        let takeover = !self.is_ours(self.sight.as_ref());
-        let transitions = self.sight.as_ref().map_or(0, |sight| sight.transitions.saturating_add(takeover.into()));
-        Bid { version: self.sight.as_ref().map(|sight| sight.version.clone()), transitions, takeover }
+        let takeover = !self.is_ours(self.record.as_ref());
+        let transitions = self.record.as_ref().map_or(0, |record| record.transitions.saturating_add(takeover.into()));
+        Bid { version: self.record.as_ref().map(|record| record.version.clone()), transitions, takeover }
     }
 
     /// What a watch delivered. It may be older than our own last write, so a leader only checks by renewing.
-    pub fn watched(&mut self, sight: Option<Sight>, now: Duration) {
+    pub fn watched(&mut self, record: Option<LeaseRecord>, now: Duration) {
+        if self.delivered.as_ref() == Some(&record) {
+            return;
+        }
+        self.delivered = Some(record.clone());
+        self.watch_behind_since = None;
         if self.tenure(now).is_none() {
-            self.read(sight, now);
-        } else if !self.is_ours(sight.as_ref()) {
+            self.read(record, now);
+        } else if !self.is_ours(record.as_ref()) {
             self.hurry(now);
         }
     }
 
     /// What a live read found.
-    pub fn read(&mut self, sight: Option<Sight>, now: Duration) {
-        if sight == self.sight && self.free_at != Duration::MAX {
+    pub fn read(&mut self, record: Option<LeaseRecord>, now: Duration) {
+        if record == self.record && self.free_at != Duration::MAX {
             return;
         }
         // Deleting the Lease does not tell its holder to stop, so that holder's term still has to run out.
-        let held = sight.as_ref().or(self.sight.as_ref()).filter(|sight| sight.holder.is_some());
+        let held = record.as_ref().or(self.record.as_ref()).filter(|record| record.holder.is_some());
         self.free_at = held.filter(|held| !self.is_ours(Some(held))).map_or(now, |held| now + held.term);
-        if !self.is_ours(sight.as_ref()) {
-            (self.tenure, self.next_try) = (None, if self.failures == 0 { now } else { self.next_try });
+        if !self.is_ours(record.as_ref()) {
+            self.tenure = None;
+            if self.failures == 0 {
+                self.next_try = now;
+            }
         }
-        self.sight = sight;
+        self.record = record;
+    }
+
+    /// Whether the watch has delivered nothing for `patience`, although the Lease has changed. It says so once.
+    pub fn take_silence(&mut self, patience: Duration, now: Duration) -> bool {
+        if self.delivered.as_ref().is_none_or(|delivered| *delivered == self.record) {
+            self.watch_behind_since = None;
+            return false;
+        }
+        let is_silent = now >= *self.watch_behind_since.get_or_insert(now) + patience;
+        if is_silent {
+            self.watch_behind_since = None;
+        }
+        is_silent
     }
 
     /// Renews early.
@@ -99,9 +133,15 @@ impl Election {
     pub fn won(&mut self, bid: &Bid, version: Version, sent: Duration, now: Duration) {
         let since = self.tenure(now).map_or(now, |tenure| tenure.since);
         self.tenure = Some(Tenure { since, until: sent + GOOD_FOR });
-        self.sight =
-            Some(Sight { version, holder: Some(self.identity.clone()), term: TERM, transitions: bid.transitions });
-        (self.free_at, self.next_try, self.failures) = (now, sent + RENEW_EVERY, 0);
+        self.record = Some(LeaseRecord {
+            version,
+            holder: Some(self.identity.clone()),
+            term: TERM,
+            transitions: bid.transitions,
+        });
+        self.free_at = now;
+        self.next_try = sent + RENEW_EVERY;
+        self.failures = 0;
     }
 
     pub fn failed(&mut self, now: Duration) {
@@ -114,8 +154,8 @@ impl Election {
         self.free_at > now && self.free_at != Duration::MAX
     }
 
-    fn is_ours(&self, sight: Option<&Sight>) -> bool {
-        sight.is_some_and(|sight| sight.holder.as_ref() == Some(&self.identity))
+    fn is_ours(&self, record: Option<&LeaseRecord>) -> bool {
+        record.is_some_and(|record| record.holder.as_ref() == Some(&self.identity))
     }
 }
 
@@ -127,8 +167,8 @@ mod tests {
         Duration::from_secs(seconds)
     }
 
-    fn held(version: &str, holder: Option<&str>) -> Option<Sight> {
-        Some(Sight { version: version.into(), holder: holder.map(Into::into), term: TERM, transitions: 4 })
+    fn held(version: &str, holder: Option<&str>) -> Option<LeaseRecord> {
+        Some(LeaseRecord { version: version.into(), holder: holder.map(Into::into), term: TERM, transitions: 4 })
     }
 
     fn leader() -> Election {
@@ -166,6 +206,14 @@ mod tests {
         assert!(election.tenure(at(11)).is_some() && election.tenure(TERM - at(2)).is_none());
         election.won(&election.bid(), "2".into(), at(20), at(20));
         assert_eq!(election.tenure(at(20)).unwrap().since, at(20));
+    }
+
+    #[test]
+    fn a_watch_that_does_not_show_our_own_renewal_has_fallen_silent() {
+        let mut election = leader();
+        assert_eq!([1, 8, 9].map(|second| election.take_silence(at(8), at(second))), [false, false, true]);
+        election.watched(election.record.clone(), at(10));
+        assert_eq!([10, 30].map(|second| election.take_silence(at(8), at(second))), [false, false]);
     }
 
     #[test]

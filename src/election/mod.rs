@@ -2,29 +2,38 @@
 
 mod machine;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-pub use machine::{Bid, Election, Sight, TERM, Tenure};
-use tokio::sync::watch;
+pub use machine::{Bid, Election, LeaseRecord, TERM, Tenure};
+use tokio::sync::{Notify, watch};
 
 use crate::{
-    Settings,
+    channel::publish,
     cluster::{
-        Api, Cache, Kind, View,
-        lease::{self, Claim, Lease},
+        Api, ObjectRef, Stores,
+        lease::{self, Claim, Lease, Posting},
     },
-    plan::{Fault, FaultKind},
+    fault::Fault,
+    plan::Known,
 };
 
 /// A third of the term, less a second, so that a request that hangs leaves time for another.
 const DEADLINE: Duration = Duration::from_secs(4);
+/// The Lease changes all the time. A watch that stays this far behind it has fallen silent.
+const SILENCE: Duration = Duration::from_secs(8);
+/// A changed posting brings the next renewal forward to this long after the last.
+const POSTING_DELAY: Duration = Duration::from_millis(500);
 
-/// This replica's place in the election.
-pub struct Seat {
+/// This process's part in the election for one Lease.
+pub struct Candidate {
     pub identity: String,
+    pub lease: ObjectRef,
     pub standing: watch::Sender<Standing>,
-    /// What the leader wants others to read in the Lease.
-    pub report: watch::Sender<Option<String>>,
+    pub posting: watch::Sender<Posting>,
+    /// No Lease is made again during an uninstall.
+    pub uninstalling: watch::Sender<bool>,
+    /// A bid has been sent, so the Lease may be ours even without a tenure.
+    has_bid: watch::Sender<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,16 +41,20 @@ pub struct Standing {
     pub tenure: Option<Tenure>,
     /// Why the last bid failed.
     pub fault: Option<Fault>,
-    /// A bid has been sent, so the Lease may be ours even without a tenure.
-    has_bid: bool,
 }
 
-impl Seat {
-    pub fn new(settings: &Settings) -> Self {
-        let host = settings.pod_name.clone().or_else(|| std::env::var("HOSTNAME").ok());
-        // The random part tells a restarted container from the one before it.
-        let identity = format!("{}_{:08x}", host.as_deref().unwrap_or("certkeel"), fastrand::u32(..));
-        Self { identity, standing: watch::Sender::default(), report: watch::Sender::default() }
+impl Candidate {
+    pub fn new(lease: ObjectRef, pod_name: Option<&str>, posting: Posting) -> Self {
+        let host = pod_name.map(String::from).or_else(|| std::env::var("HOSTNAME").ok());
+        Self {
+            // The random part tells a restarted container from the one before it.
+            identity: format!("{}_{:08x}", host.as_deref().unwrap_or("certkeel"), fastrand::u32(..)),
+            lease,
+            standing: watch::Sender::default(),
+            posting: watch::Sender::new(posting),
+            uninstalling: watch::Sender::default(),
+            has_bid: watch::Sender::default(),
+        }
     }
 
     /// Whether the tenure that began at `since` still runs.
@@ -49,71 +62,103 @@ impl Seat {
         self.standing.borrow().tenure.is_some_and(|tenure| tenure.since == since && now < tenure.until)
     }
 
+    /// Waits for a tenure, and returns when it began.
+    pub async fn elected(&self, api: &Api) -> Duration {
+        let mut standings = self.standing.subscribe();
+        loop {
+            if let Some(tenure) = standings.borrow_and_update().tenure.filter(|tenure| api.now().mono < tenure.until) {
+                return tenure.since;
+            }
+            drop(standings.changed().await);
+        }
+    }
+
+    /// Waits for the end of the tenure that began at `since`.
+    pub async fn deposed(&self, api: &Api, since: Duration) {
+        let mut standings = self.standing.subscribe();
+        while self.holds(since, api.now().mono) {
+            let until = standings.borrow_and_update().tenure.map_or(since, |tenure| tenure.until);
+            tokio::select! {
+                _ = standings.changed() => {}
+                () = api.sleep_until(until) => {}
+            }
+        }
+    }
+
     /// Stands for election, and renews when elected. It never ends.
-    pub async fn stand(&self, api: &Api, cache: &Cache, settings: &Settings) {
+    pub async fn stand(&self, api: &Api, stores: &Arc<Stores>) {
+        let lease_changed = Arc::new(Notify::new());
+        let store = stores.follow::<Lease>(self.lease.query(), &lease_changed);
+        let mut postings = self.posting.subscribe();
+        let mut uninstalling = self.uninstalling.subscribe();
         let mut election = Election::new(self.identity.clone());
-        let (mut views, mut reports) = (cache.subscribe(), self.report.subscribe());
-        let (mut watched, mut sent) = (None, Duration::ZERO);
+        let mut last_bid = Duration::ZERO;
         loop {
             let now = api.now().mono;
-            let (current, barred) = {
-                let view = views.borrow_and_update();
-                (view.lease.is_read().then(|| view.lease.get().map(sight)), is_barred(&view))
-            };
-            if let Some(sight) = current.clone().filter(|_| current != watched) {
-                election.watched(sight, now);
-                watched = current;
+            let lease = store.listing().only();
+            if lease.is_read() {
+                election.watched(lease.get().map(record), now);
             }
-            if !barred && election.due() <= now {
-                sent = now;
-                let fault = self.bid(api, cache, settings, &mut election).await.err();
+            if election.take_silence(SILENCE, now) && store.listing().fault.is_none() {
+                tracing::warn!("the watches have fallen silent, so they start again on a new connection");
+                stores.reconnect();
+            }
+            let due = if self.is_barred(&lease) { Duration::MAX } else { election.due() };
+            if due <= now {
+                last_bid = now;
+                let fault = self.bid(api, &mut election).await.err();
                 self.note(&election, fault, api.now().mono);
                 continue;
             }
-            let fault = self.standing.borrow().fault.clone().filter(|_| !election.is_taken(now));
+            let fault = if election.is_taken(now) { None } else { self.standing.borrow().fault.clone() };
             self.note(&election, fault, now);
-            let due = if barred { Duration::MAX } else { election.due() };
             tokio::select! {
-                _ = views.changed() => {}
-                _ = reports.changed() => if election.tenure(now).is_some() {
-                    election.hurry(sent + Duration::from_millis(500));
+                () = lease_changed.notified() => {}
+                _ = uninstalling.changed() => {}
+                _ = postings.changed() => if election.tenure(now).is_some() {
+                    election.hurry(last_bid + POSTING_DELAY);
                 },
-                () = api.sleep_until(due.min(now + TERM)) => {}
+                () = api.sleep_until(due.min(now + SILENCE)) => {}
             }
         }
     }
 
     /// Call it after [`stand`](Self::stand) and every write of the leader have been stopped.
-    pub async fn release(&self, api: &Api, cache: &Cache, settings: &Settings) {
-        let standing = self.standing.send_replace(Standing::default());
-        let taken = cache.read(|view| view.lease.get().and_then(Lease::holder).is_some_and(|it| it != self.identity));
-        if standing.tenure.is_none() && (taken || !standing.has_bid) {
+    pub async fn release(&self, api: &Api, last_seen: Option<&Lease>) {
+        let was_leading = self.standing.send_replace(Standing::default()).tenure.is_some();
+        let is_taken = last_seen.and_then(Lease::holder).is_some_and(|holder| holder != self.identity);
+        if !was_leading && (is_taken || !*self.has_bid.borrow()) {
             return;
         }
-        let report = self.report.borrow().clone();
-        match bounded(lease::release(api, &settings.secret, &self.identity, report.as_ref())).await {
-            Ok(()) => tracing::info!("released Lease {}", settings.secret),
-            Err(fault) if fault.is_stale_read() || standing.tenure.is_none() => {}
-            Err(fault) => tracing::warn!("Lease {} was not released, and will run out: {fault}", settings.secret),
+        let report = self.posting.borrow().report.clone();
+        match bounded(lease::release(api, &self.lease, &self.identity, report.as_ref())).await {
+            Ok(()) => tracing::info!("released Lease {}", self.lease.name),
+            Err(fault) if fault.is_stale_read() || !was_leading => {}
+            Err(fault) => tracing::warn!("Lease {} was not released, and will run out: {fault}", self.lease.name),
         }
     }
 
-    async fn bid(&self, api: &Api, cache: &Cache, settings: &Settings, election: &mut Election) -> Result<(), Fault> {
+    /// A Lease of a later release is left alone.
+    fn is_barred(&self, lease: &Known<Lease>) -> bool {
+        match lease.get() {
+            Some(lease) => lease.metadata.unknown_format("Lease").is_some(),
+            None => *self.uninstalling.borrow(),
+        }
+    }
+
+    async fn bid(&self, api: &Api, election: &mut Election) -> Result<(), Fault> {
         let bid: Bid = election.bid();
-        let mut annotations = BTreeMap::from([(lease::SETTINGS, serde_json::json!(settings.to_flags()).to_string())]);
-        annotations.extend(self.report.borrow().clone().map(|report| (lease::REPORT, report)));
-        let owner = cache.read(|view| view.owner.clone());
+        let posting = self.posting.borrow().clone();
         let claim = Claim {
             identity: &self.identity,
             term: TERM,
             version: bid.version.as_ref(),
             transitions: bid.takeover.then_some(bid.transitions),
-            annotations,
-            owner: owner.as_ref(),
+            posting: &posting,
         };
-        self.standing.send_if_modified(|standing| !std::mem::replace(&mut standing.has_bid, true));
+        self.has_bid.send_replace(true);
         let sent = api.now().mono;
-        let fault = match bounded(claim.send(api, settings)).await {
+        let fault = match bounded(claim.send(api, &self.lease)).await {
             Ok(version) => {
                 election.won(&bid, version, sent, api.now().mono);
                 return Ok(());
@@ -124,33 +169,23 @@ impl Seat {
         if !fault.is_stale_read() {
             return Err(fault);
         }
-        let live = bounded(api.get::<Lease>(Kind::LEASE, &settings.secret)).await?;
-        election.read(live.as_ref().map(sight), api.now().mono);
+        let live = bounded(lease::read(api, &self.lease)).await?;
+        election.read(live.as_ref().map(record), api.now().mono);
         // Nothing to replace and nothing created: the namespace is missing.
         if live.is_none() && bid.version.is_none() { Err(fault) } else { Ok(()) }
     }
 
     fn note(&self, election: &Election, fault: Option<Fault>, now: Duration) {
-        self.standing.send_if_modified(|standing| {
-            let before = standing.clone();
-            if let Some(fault) =
-                fault.as_ref().filter(|new| before.fault.as_ref().is_none_or(|old| old.kind != new.kind))
-            {
-                tracing::warn!("the Lease cannot be written: {fault}");
-            }
-            (standing.tenure, standing.fault) = (election.tenure(now), fault);
-            *standing != before
-        });
+        let kind_before = self.standing.borrow().fault.as_ref().map(|fault| fault.kind);
+        if let Some(fault) = fault.as_ref().filter(|fault| Some(fault.kind) != kind_before) {
+            tracing::warn!("the Lease cannot be written: {fault}");
+        }
+        publish(&self.standing, Standing { tenure: election.tenure(now), fault });
     }
 }
 
-/// A Lease of a later release is left alone, and none is made again during an uninstall.
-fn is_barred(view: &View) -> bool {
-    view.lease.get().map_or(view.world.uninstalling, |lease| lease.metadata.unknown_format("Lease").is_some())
-}
-
-fn sight(lease: &Lease) -> Sight {
-    Sight {
+fn record(lease: &Lease) -> LeaseRecord {
+    LeaseRecord {
         version: lease.metadata.resource_version.clone(),
         holder: lease.holder().map(Into::into),
         term: lease.term(),
@@ -159,6 +194,5 @@ fn sight(lease: &Lease) -> Sight {
 }
 
 async fn bounded<T>(request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    let silence = |_| Err(Fault::new(FaultKind::Unavailable, "the API server did not answer in time"));
-    tokio::time::timeout(DEADLINE, request).await.unwrap_or_else(silence)
+    tokio::time::timeout(DEADLINE, request).await.unwrap_or_else(|_| Err(Fault::no_answer()))
 }

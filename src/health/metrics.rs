@@ -5,13 +5,13 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::Report;
 use crate::{
     EventKind,
     clock::Unix,
     cluster::Api,
+    diagnose::Report,
     pki::Cert,
-    plan::{Cause, Origin, Snapshot},
+    plan::{Cause, Snapshot},
 };
 
 type ByLabel<M> = Family<[(&'static str, String); 1], M>;
@@ -23,7 +23,7 @@ pub struct Metrics {
     served_due: Gauge,
     served_stale: Gauge,
     ca_expiry: Gauge,
-    leader: Gauge,
+    pub leader: Gauge,
     ready: Gauge,
     degraded: ByLabel<Gauge>,
     rotations: ByLabel<Counter>,
@@ -89,18 +89,16 @@ impl Metrics {
         };
     }
 
-    pub(super) fn observe(&self, world: &Snapshot, served: Option<&Cert>, leading: bool, report: &Report, now: Unix) {
-        let by_us = world.serving.get().is_some_and(|secret| secret.origin == Origin::Issued);
+    pub(super) fn observe(&self, world: &Snapshot, served: Option<&Cert>, report: &Report, now: Unix) {
         self.served_expiry.set(served.map_or(0, |leaf| leaf.not_after));
-        self.served_due.set(served.map_or(0, |leaf| leaf.due(by_us)));
+        self.served_due.set(served.map_or(0, |leaf| leaf.due(world.origin().author())));
         self.served_stale.set(served.zip(world.pair()).is_some_and(|(leaf, pair)| leaf != pair.cert()).into());
         self.ca_expiry
             .set(world.pair().and_then(|pair| world.find_anchor(pair.chain(), now)).map_or(0, |ca| ca.not_after));
-        self.leader.set(leading.into());
         self.ready.set(report.is_ready().into());
         for cause in Cause::ALL {
-            let present = report.problems.iter().any(|problem| problem.is(cause));
-            self.degraded.get_or_create(&[("reason", format!("{cause:?}"))]).set(present.into());
+            let present = report.problems.iter().any(|problem| problem.cause == *cause);
+            self.degraded.get_or_create(&[("reason", cause.name().into())]).set(present.into());
         }
     }
 }

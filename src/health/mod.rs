@@ -1,13 +1,11 @@
 //! Probes, conditions and metrics: what a replica says about itself and about the webhook.
 
-pub mod conditions;
 mod metrics;
 pub mod monitor;
 pub mod server;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-pub use conditions::{Condition, Report};
 pub use metrics::Metrics;
 use tokio::sync::{broadcast, watch};
 
@@ -15,8 +13,10 @@ use crate::{
     Error, Event, EventKind,
     clock::{Unix, rfc3339},
     cluster::{Notice, Recorder},
+    diagnose::Report,
+    fault::Fault,
     pki::Cert,
-    plan::{Fault, Milestone, Problem, Stage},
+    plan::{Awaited, LeftAlone, Milestone, Problem},
 };
 
 pub struct Health {
@@ -44,12 +44,12 @@ pub struct ReplicaState {
 /// The leader's last plan, as far as others care.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lead {
-    pub stage: Stage,
-    pub awaited: Option<String>,
+    pub awaited: Option<Awaited>,
+    pub left_alone: Option<LeftAlone>,
     pub problems: Vec<Problem>,
     pub rotating: bool,
     /// Nothing is left to write.
-    pub idle: bool,
+    pub is_idle: bool,
 }
 
 impl Health {
@@ -89,11 +89,11 @@ impl Health {
 
     /// Tells the log, the library's user and the cluster.
     pub fn announce(&self, kind: EventKind, message: String) {
-        tracing::info!(event = ?kind, "{message}");
+        tracing::info!(event = %kind.name(), "{message}");
         if kind != EventKind::CertificateLoaded {
             let warning = kind == EventKind::NotReady;
             self.recorder.record(Notice {
-                reason: format!("{kind:?}"),
+                reason: kind.name().into(),
                 message: message.clone(),
                 warning,
                 once_for: None,
@@ -115,29 +115,20 @@ impl Health {
     }
 
     /// Replicas that pass the same `occasion` write one Event between them.
-    fn warn(&self, problem: &Problem, occasion: Option<i64>) {
-        tracing::warn!(event = %problem.reason, "{}", problem.message);
+    pub fn warn(&self, problem: &Problem, occasion: Option<i64>) {
+        tracing::warn!(event = %problem.cause.name(), "{}", problem.message);
         let once_for = occasion.map(|occasion| {
             let mut hasher = DefaultHasher::new();
-            (&problem.reason, &problem.subject, occasion).hash(&mut hasher);
+            (problem.cause.name(), &problem.subject, occasion).hash(&mut hasher);
             format!("{:x}", hasher.finish())
         });
         let message = problem.message.clone();
         self.recorder.record(Notice {
-            reason: problem.reason.clone(),
+            reason: problem.cause.name().into(),
             message: message.clone(),
             warning: true,
             once_for,
         });
         self.events.send(Event { kind: EventKind::Degraded, message }).unwrap_or_default();
     }
-}
-
-/// Wakes the channel's readers only if the value is new.
-pub fn publish<T: PartialEq>(channel: &watch::Sender<T>, value: T) {
-    channel.send_if_modified(|slot| {
-        let differs = *slot != value;
-        *slot = value;
-        differs
-    });
 }

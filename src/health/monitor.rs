@@ -1,138 +1,179 @@
 //! Keeps the conditions and gauges current, and tells of each change once.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Report, conditions, publish};
+use super::{Health, Lead};
 use crate::{
     EventKind,
-    clock::Alarm,
-    cluster::{Kind, View},
-    context::Context,
-    election::TERM,
-    plan::{Cause, FaultKind, Problem, Version},
+    channel::publish,
+    clock::{Alarm, Now},
+    cluster::{Api, Feed, Kind, View, lease::Posting},
+    diagnose::{NotReady, Report, readiness},
+    election::{Candidate, TERM},
+    fault::FaultKind,
+    plan::{Cause, Problem, Version},
+    settings::Runner,
 };
 
-struct Monitor<'a> {
-    context: &'a Context,
+pub struct Monitor {
+    api: Arc<Api>,
+    feed: Arc<Feed>,
+    candidate: Arc<Candidate>,
+    health: Arc<Health>,
     /// Kinds that the service account never had access to. That was a warning at startup, and is no loss.
     waived: BTreeSet<Kind>,
-    lease: (Option<Version>, Duration),
+    lease_version: Option<Version>,
+    lease_changed_at: Duration,
     own_problems: Vec<Problem>,
-    unreachable: bool,
-    /// The last report that a leader made: ours, or the one found in the Lease.
+    is_unreachable: bool,
+    /// The last report that we made as the leader.
     told: Option<Report>,
 }
 
-/// It never ends.
-pub async fn run(context: &Context, waived: BTreeSet<Kind>) {
-    let lease = (None, context.api.now().mono);
-    let mut monitor = Monitor { context, waived, lease, own_problems: Vec::new(), unreachable: false, told: None };
-    let (mut views, mut standings) = (context.cache.subscribe(), context.seat.standing.subscribe());
-    let (mut replicas, mut leads) = (context.health.replica.subscribe(), context.health.lead.subscribe());
-    loop {
-        let view = views.borrow_and_update().clone();
-        let wake = monitor.assess(&view);
-        drop(view);
-        tokio::select! {
-            _ = views.changed() => {}
-            _ = standings.changed() => {}
-            _ = replicas.changed() => {}
-            _ = leads.changed() => {}
-            () = context.api.sleep_until(wake) => {}
+impl Monitor {
+    pub fn new(
+        api: Arc<Api>,
+        feed: Arc<Feed>,
+        candidate: Arc<Candidate>,
+        health: Arc<Health>,
+        waived: BTreeSet<Kind>,
+    ) -> Self {
+        Self {
+            lease_changed_at: api.now().mono,
+            api,
+            feed,
+            candidate,
+            health,
+            waived,
+            lease_version: None,
+            own_problems: Vec::new(),
+            is_unreachable: false,
+            told: None,
         }
     }
-}
 
-impl Monitor<'_> {
+    /// It never ends.
+    pub async fn run(mut self) {
+        let mut views = self.feed.subscribe();
+        let mut standings = self.candidate.standing.subscribe();
+        let mut replicas = self.health.replica.subscribe();
+        let mut leads = self.health.lead.subscribe();
+        loop {
+            let view = views.borrow_and_update().clone();
+            let wake = self.assess(&view);
+            drop(view);
+            tokio::select! {
+                _ = views.changed() => {}
+                _ = standings.changed() => {}
+                _ = replicas.changed() => {}
+                _ = leads.changed() => {}
+                () = self.api.sleep_until(wake) => {}
+            }
+        }
+    }
+
+    /// Returns when to do so again.
     fn assess(&mut self, view: &View) -> Duration {
-        let Context { health, settings, api, seat, .. } = self.context;
-        let now = api.now();
+        let now = self.api.now();
         let mut alarm = Alarm::new(now);
         self.note_reachability(view);
-        let own = self.own_problems(view, &mut alarm, now.mono);
-        for problem in own.iter().filter(|new| !self.own_problems.iter().any(|old| old.same_occurrence(new))) {
-            health.warn(problem, Some(now.wall / 300));
+        let mut own = self.lost_permissions(view);
+        own.extend(self.unrenewed_lease(view, &mut alarm, now.mono));
+        for problem in own.iter().filter(|problem| !problem.is_among(&self.own_problems)) {
+            self.health.warn(problem, Some(now.wall / 300));
         }
-        self.own_problems.clone_from(&own);
+        self.own_problems = own;
 
-        let provisioned = conditions::provisioned(view, settings, &mut alarm, now.wall);
-        let lead = health.lead.borrow().clone();
-        let report = if let Some(lead) = lead {
-            let before = self.told.take().unwrap_or_else(|| Report::in_lease(view));
-            let ready = provisioned.and_then(|()| conditions::rolled_out(view, settings));
-            let report = Report {
-                rotating: lead.rotating,
-                ..before.next(ready, lead.problems.into_iter().chain(own), now.wall)
-            };
-            self.tell(&before, &report);
-            publish(&seat.report, serde_json::to_string(&report).ok());
-            self.told.insert(report).clone()
-        } else {
-            self.told = None;
-            publish(&seat.report, None);
-            let mut leaders = Report::in_lease(view);
-            let ready = provisioned.and_then(|()| leaders.workload());
-            let problems = std::mem::take(&mut leaders.problems);
-            leaders.conditions.extend(health.report.borrow().conditions.clone());
-            leaders.next(ready, own.into_iter().chain(problems), now.wall)
+        let provisioned = readiness::provisioned(view, &self.feed.spec, &mut alarm, now.wall);
+        let lead = self.health.lead.borrow().clone();
+        let report = match lead {
+            Some(lead) => self.report_as_leader(view, lead, provisioned, now),
+            None => self.report_as_follower(view, provisioned, now),
         };
-        let leading = seat.standing.borrow().tenure.is_some_and(|tenure| !alarm.passed(tenure.until));
-        let served = health.replica.borrow().served.clone();
-        health.metrics.observe(&view.world, served.as_ref(), leading, &report, now.wall);
-        publish(&health.report, report);
+        let posted = self.told.as_ref().and_then(|report| serde_json::to_string(report).ok());
+        let posting = Posting { report: posted, owner: view.owner.clone(), ..self.candidate.posting.borrow().clone() };
+        publish(&self.candidate.posting, posting);
+        publish(&self.candidate.uninstalling, view.world.uninstalling);
+
+        let leading = self.candidate.standing.borrow().tenure.is_some_and(|tenure| !alarm.passed(tenure.until));
+        let served = self.health.replica.borrow().served.clone();
+        self.health.metrics.leader.set(leading.into());
+        self.health.metrics.observe(&view.world, served.as_ref(), &report, now.wall);
+        publish(&self.health.report, report);
         alarm.at()
     }
 
-    fn tell(&self, before: &Report, report: &Report) {
-        let health = &self.context.health;
-        let known = || before.problems.iter().chain(&self.own_problems);
-        for problem in report.problems.iter().filter(|new| !known().any(|old| old.same_occurrence(new))) {
-            health.warn(problem, None);
+    fn report_as_leader(&mut self, view: &View, lead: Lead, provisioned: Result<(), NotReady>, now: Now) -> Report {
+        let before = self.told.take().unwrap_or_else(|| Report::posted(view));
+        let ready = provisioned.and_then(|()| readiness::rolled_out(view, &self.feed.spec));
+        let mut report = before.next(ready, lead.problems.into_iter().chain(self.own_problems.clone()), now.wall);
+        report.rotating = lead.rotating;
+        for problem in &report.problems {
+            if !problem.is_among(&before.problems) && !problem.is_among(&self.own_problems) {
+                self.health.warn(problem, None);
+            }
         }
-        if let Some(ready) =
-            report.ready().filter(|_| before.is_ready() != report.is_ready() && !self.context.settings.once)
+        if let Some(ready) = report.ready()
+            && before.is_ready() != report.is_ready()
+            && self.feed.spec.runner != Runner::Ensure
         {
             let kind = if report.is_ready() { EventKind::Ready } else { EventKind::NotReady };
-            health.announce(kind, format!("{}: {}", ready.reason, ready.message));
+            self.health.announce(kind, format!("{}: {}", ready.reason, ready.message));
         }
+        self.told.insert(report).clone()
+    }
+
+    fn report_as_follower(&mut self, view: &View, provisioned: Result<(), NotReady>, now: Now) -> Report {
+        self.told = None;
+        let mut leaders = Report::posted(view);
+        let ready = provisioned.and_then(|()| leaders.workload());
+        let problems = self.own_problems.iter().cloned().chain(std::mem::take(&mut leaders.problems));
+        // Where we differ from the leader, our own last conditions supply the time of the transition.
+        leaders.conditions.extend(self.health.report.borrow().conditions.clone());
+        leaders.next(ready, problems, now.wall)
     }
 
     /// What this replica can see for itself, leader or not.
-    fn own_problems(&mut self, view: &View, alarm: &mut Alarm, now: Duration) -> Vec<Problem> {
-        let Context { health, settings, seat, .. } = self.context;
-        let lease_fault = seat.standing.borrow().fault.clone();
-        let pod_fault = health.replica.borrow().pod_fault.clone();
-        let watches = view.faults.iter().map(|((kind, _), fault)| (*kind, fault));
-        let writes = lease_fault.iter().map(|it| (Kind::LEASE, it)).chain(pod_fault.iter().map(|it| (Kind::POD, it)));
-        // Targets are the planner's business, and workloads are optional.
-        let ours = |kind: &Kind| kind.namespaced && !Kind::WORKLOADS.contains(kind) && !self.waived.contains(kind);
-        let lost = watches.chain(writes).filter(|(kind, fault)| fault.kind == FaultKind::Forbidden && ours(kind));
-        let mut problems: Vec<Problem> = Vec::new();
-        for problem in lost.map(|(kind, fault)| Problem::refused(Cause::PermissionsLost, kind.plural, fault)) {
-            problems.extend(Some(problem).filter(|new| !problems.iter().any(|old| old.same_occurrence(new))));
-        }
-
-        let version = view.lease.get().map(|lease| lease.metadata.resource_version.clone());
-        if version != self.lease.0 {
-            self.lease = (version, now);
-        }
-        if let Some(why) = view.lease.get().and_then(|lease| lease.metadata.unknown_format("Lease")) {
-            problems.push(Problem::new(Cause::LeaseNotRenewed, "format", why));
-        } else if !view.world.uninstalling && alarm.passed(self.lease.1 + TERM + TERM / 3) {
-            let why = lease_fault.map(|fault| format!(": {fault}")).unwrap_or_default();
-            let message = format!("nobody renews Lease {}, so nothing is rotated{why}", settings.secret);
-            problems.push(Problem::new(Cause::LeaseNotRenewed, self.lease.0.as_deref().unwrap_or_default(), message));
+    fn lost_permissions(&self, view: &View) -> Vec<Problem> {
+        let mut faults: Vec<_> = view.faults.iter().map(|watch| (watch.kind, watch.fault.clone())).collect();
+        faults.extend(self.candidate.standing.borrow().fault.clone().map(|fault| (Kind::LEASE, fault)));
+        faults.extend(self.health.replica.borrow().pod_fault.clone().map(|fault| (Kind::POD, fault)));
+        let mut problems = Vec::new();
+        for (kind, fault) in faults.into_iter().filter(|(_, fault)| fault.kind == FaultKind::Forbidden) {
+            // Targets are the planner's business, and workloads are optional.
+            let is_ours = kind.namespaced && !Kind::WORKLOADS.contains(&kind) && !self.waived.contains(&kind);
+            let problem = Problem::refused(Cause::PermissionsLost, kind.plural, &fault);
+            if is_ours && !problem.is_among(&problems) {
+                problems.push(problem);
+            }
         }
         problems
     }
 
+    fn unrenewed_lease(&mut self, view: &View, alarm: &mut Alarm, now: Duration) -> Option<Problem> {
+        let version = view.lease.get().map(|lease| lease.metadata.resource_version.clone());
+        if version != self.lease_version {
+            self.lease_version = version;
+            self.lease_changed_at = now;
+        }
+        if let Some(why) = view.lease.get().and_then(|lease| lease.metadata.unknown_format("Lease")) {
+            return Some(Problem::new(Cause::LeaseNotRenewed, "format", why));
+        }
+        if view.world.uninstalling || !alarm.passed(self.lease_changed_at + TERM + TERM / 3) {
+            return None;
+        }
+        let why = self.candidate.standing.borrow().fault.as_ref().map(|fault| format!(": {fault}")).unwrap_or_default();
+        let message = format!("nobody renews Lease {}, so nothing is rotated{why}", self.candidate.lease.name);
+        Some(Problem::new(Cause::LeaseNotRenewed, self.lease_version.as_deref().unwrap_or_default(), message))
+    }
+
     fn note_reachability(&mut self, view: &View) {
-        let fault = view.faults.values().find(|fault| !fault.is_refusal());
+        let fault = view.faults.iter().map(|watch| &watch.fault).find(|fault| !fault.is_refusal());
         match fault {
-            Some(fault) if !self.unreachable => tracing::warn!("a watch failed and will be tried again: {fault}"),
-            None if self.unreachable => tracing::info!("the watches work again"),
+            Some(fault) if !self.is_unreachable => tracing::warn!("a watch failed and will be tried again: {fault}"),
+            None if self.is_unreachable => tracing::info!("the watches work again"),
             _ => {}
         }
-        self.unreachable = fault.is_some();
+        self.is_unreachable = fault.is_some();
     }
 }

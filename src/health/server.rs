@@ -13,7 +13,13 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{clock::rfc3339, context::Context, net};
+use super::Health;
+use crate::{
+    clock::rfc3339,
+    cluster::Api,
+    net,
+    plan::{Awaited, Stage},
+};
 
 const MOST_CONNECTIONS: usize = 64;
 /// Covers both a slow request and an idle connection.
@@ -24,8 +30,15 @@ const LONGEST_CONNECTION: Duration = Duration::from_secs(60);
 const STARTUP_HOLD: Duration = Duration::from_millis(800);
 const TEXT: &str = "text/plain; charset=utf-8";
 
+/// What a replica's health port shows.
+pub struct Endpoints {
+    pub health: Arc<Health>,
+    pub api: Arc<Api>,
+    pub identity: String,
+}
+
 /// It never ends.
-pub async fn serve(listener: TcpListener, context: Arc<Context>) {
+pub async fn serve(listener: TcpListener, endpoints: Arc<Endpoints>) {
     let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
     loop {
         let stream = net::accept(&listener).await;
@@ -35,29 +48,29 @@ pub async fn serve(listener: TcpListener, context: Arc<Context>) {
         if open.len() >= MOST_CONNECTIONS {
             open.pop_front().iter().for_each(AbortHandle::abort);
         }
-        open.push_back(tasks.spawn(converse(stream, context.clone())));
+        open.push_back(tasks.spawn(converse(stream, endpoints.clone())));
         tokio::task::yield_now().await;
     }
 }
 
-async fn converse(stream: TcpStream, context: Arc<Context>) {
-    let service = service_fn(|request| async { Ok::<_, Infallible>(answer(request, &context).await) });
+async fn converse(stream: TcpStream, endpoints: Arc<Endpoints>) {
+    let service = service_fn(|request| async { Ok::<_, Infallible>(answer(request, &endpoints).await) });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(16 << 10);
     drop(timeout(LONGEST_CONNECTION, builder.serve_connection(TokioIo::new(stream), service)).await);
 }
 
-async fn answer(request: Request<Incoming>, context: &Context) -> Response<String> {
-    let health = &context.health;
+async fn answer(request: Request<Incoming>, endpoints: &Endpoints) -> Response<String> {
+    let health = &endpoints.health;
     let probe = match request.uri().path() {
         "/livez" => health.live(),
-        "/readyz" => health.ready(context.api.now().wall),
+        "/readyz" => health.ready(endpoints.api.now().wall),
         "/startupz" => {
             drop(timeout(STARTUP_HOLD, health.replica.subscribe().wait_for(|state| state.started)).await);
             health.started()
         }
-        "/metrics" => return metrics(context),
-        "/status" => return respond(StatusCode::OK, "application/json", status(context)),
+        "/metrics" => return metrics(endpoints),
+        "/status" => return respond(StatusCode::OK, "application/json", status(endpoints)),
         _ => {
             return respond(
                 StatusCode::NOT_FOUND,
@@ -72,24 +85,24 @@ async fn answer(request: Request<Incoming>, context: &Context) -> Response<Strin
     }
 }
 
-fn metrics(context: &Context) -> Response<String> {
+fn metrics(endpoints: &Endpoints) -> Response<String> {
     let (mut registry, mut text) = (Registry::default(), String::new());
-    context.health.metrics.register(&mut registry);
+    endpoints.health.metrics.register(&mut registry);
     let written = prometheus_client::encoding::text::encode(&mut text, &registry);
     let status = if written.is_ok() { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
     respond(status, "application/openmetrics-text; version=1.0.0; charset=utf-8", text)
 }
 
-fn status(context: &Context) -> String {
-    let (replica, lead) = (context.health.replica.borrow().clone(), context.health.lead.borrow().clone());
-    let report = context.health.report.borrow().clone();
+fn status(endpoints: &Endpoints) -> String {
+    let (replica, lead) = (endpoints.health.replica.borrow().clone(), endpoints.health.lead.borrow().clone());
+    let report = endpoints.health.report.borrow().clone();
     let leaf = |leaf: crate::pki::Cert| json!({"fingerprint": leaf.fingerprint.to_string(), "notAfter": rfc3339(leaf.not_after)});
     let status = json!({
         "conditions": report.conditions,
         "problems": report.problems,
-        "identity": context.seat.identity,
+        "identity": endpoints.identity,
         "leading": lead.is_some(),
-        "stage": lead.map(|lead| lead.stage),
+        "stage": lead.map(|lead| lead.awaited.as_ref().map_or(Stage::Steady, Awaited::stage)),
         "started": replica.started,
         "waitingFor": replica.awaited,
         "served": replica.served.map(leaf),

@@ -1,122 +1,96 @@
 //! The leader's half: watch, plan, apply.
 
-mod apply;
-mod ownership;
+mod progress;
 
 use std::time::Duration;
 
-use tokio::task::JoinSet;
+use progress::Progress;
 
 use crate::{
     EventKind,
-    cluster::View,
+    channel::publish,
+    cluster::{Written, owners},
     context::Context,
-    health::{Lead, Report, publish},
-    plan::{self, Ledger, Plan, Stage},
+    plan::{
+        self,
+        apply::{Outcome, Writer},
+    },
 };
 
-/// One tenure's work.
-struct Leader<'a> {
-    context: &'a Context,
-    since: Duration,
-    ledger: Ledger,
-    /// Plans in a row that live reads did not bear out.
-    doubts: u32,
-    confirm_at: Duration,
-    /// `None` until the last leader's report has been read.
-    rotating: Option<bool>,
-    /// The last things logged, so that each is said once.
-    said: (Option<String>, Option<String>),
-}
-
 /// Leads whenever this replica holds the Lease. It never ends.
-pub async fn run(context: &Context) {
-    let Context { seat, api, cache, health, settings, .. } = context;
-    let mut standings = seat.standing.subscribe();
+pub async fn run(context: Context) {
+    let Context { candidate, api, feed, health, .. } = &context;
     loop {
-        let tenure = standings.borrow_and_update().tenure.filter(|tenure| api.now().mono < tenure.until);
-        let Some(since) = tenure.map(|tenure| tenure.since) else {
-            drop(standings.changed().await);
-            continue;
-        };
-        health.announce(EventKind::LeaderElected, format!("{} holds Lease {}", seat.identity, settings.secret));
-        let mut watches = JoinSet::new();
-        cache.watch_for_leader(&mut watches);
-        let deposed = async {
-            while seat.holds(since, api.now().mono) {
-                let until = standings.borrow_and_update().tenure.map_or(since, |tenure| tenure.until);
-                tokio::select! {
-                    _ = standings.changed() => {}
-                    () = api.sleep_until(until) => {}
-                }
-            }
-        };
-        let ledger = Ledger::new(api.now().mono);
-        let leader =
-            Leader { context, since, ledger, doubts: 0, confirm_at: since, rotating: None, said: (None, None) };
+        let since = candidate.elected(api).await;
+        let news = format!("{} holds Lease {}", candidate.identity, candidate.lease.name);
+        health.announce(EventKind::LeaderElected, news);
+        feed.follow_leader_objects();
         tokio::select! {
             biased;
-            () = deposed => {}
-            () = leader.work() => {}
-            () = ownership::keep(context, since) => {}
+            () = candidate.deposed(api, since) => {}
+            () = lead(&context, since) => {}
         }
         tracing::warn!("no longer the leader: the Lease was taken, or could not be renewed in time");
         publish(&health.lead, None);
-        watches.shutdown().await;
-        cache.forget_leader_objects();
+        feed.forget_leader_objects();
     }
 }
 
-impl Leader<'_> {
-    async fn work(mut self) {
-        let Context { api, cache, settings, .. } = self.context;
-        let mut views = cache.subscribe();
-        loop {
-            let view = views.borrow_and_update().clone();
-            let plan = plan::plan(&view.world, settings, &self.ledger, api.now());
-            self.ledger.keep_only(&plan.wanted);
-            self.tell(&view, &plan);
-            let wake = plan.wake;
-            let Some(retry) = self.apply(view, plan).await else { continue };
-            tokio::select! {
-                _ = views.changed() => {}
-                () = api.sleep_until(wake.min(retry)) => {}
-            }
+/// One tenure's work for one webhook. It never ends.
+pub async fn lead(context: &Context, since: Duration) {
+    tokio::join!(plan_and_apply(context, since), keep_owned(context, since));
+}
+
+async fn plan_and_apply(context: &Context, since: Duration) {
+    let Context { api, feed, spec, candidate, health } = context;
+    let progress = std::sync::Mutex::new(Progress::default());
+    let progress = || progress.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let may_write = || candidate.holds(since, api.now().mono);
+    let on_written = |written: Written<'_>| progress().written(health, &written);
+    let driver = context.driver(&may_write, &on_written);
+    let mut writer = Writer::new(api.now().mono);
+    let mut views = feed.subscribe();
+    loop {
+        let view = views.borrow_and_update().clone();
+        let plan = plan::plan(&view.world, spec, &writer.ledger, api.now());
+        writer.ledger.keep_only(&plan.wanted);
+        if view.is_complete {
+            progress().planned(context, &view, &plan);
+        }
+        let wake = match Box::pin(driver.carry_out(&mut writer, &view, plan.actions)).await {
+            Outcome::Wrote => continue,
+            Outcome::Idle => plan.wake,
+            Outcome::Unconfirmed { retry_at, .. } => plan.wake.min(retry_at),
+        };
+        tokio::select! {
+            _ = views.changed() => {}
+            () = api.sleep_until(wake) => {}
         }
     }
+}
 
-    fn tell(&mut self, view: &View, plan: &Plan) {
-        let Context { health, settings, .. } = self.context;
-        if !view.is_complete(settings) {
-            return;
-        }
-        // Who is awaited changes with each Pod, so only the stage is news.
-        let waits = plan.awaited.as_ref().filter(|_| plan.wanted.is_empty());
-        let stage = waits.map(|_| format!("{:?}", plan.stage));
-        if let Some(awaited) = waits.filter(|_| stage != self.said.0) {
-            tracing::info!("waiting for {awaited}");
-        }
-        if let Some(why) = plan.stranger.as_ref().filter(|_| plan.stranger != self.said.1) {
-            tracing::warn!("{why}");
-        }
-        self.said = (stage, plan.stranger.clone());
-
-        let list = view.world.store.get().map(|secret| &secret.list);
-        let under_way =
-            list.is_some_and(|list| list.all().count() > 1 && list.next.iter().chain(&list.current).count() > 0);
-        let idle = plan.wanted.is_empty();
-        let rotating = self.rotating.get_or_insert_with(|| Report::in_lease(view).rotating);
-        if let Some(ca) =
-            plan.signer.as_ref().filter(|_| *rotating && !under_way && idle && plan.stage == Stage::Steady)
-        {
-            health.announce(EventKind::CaRotationCompleted, format!("CA {ca} has replaced the old CA in every bundle"));
-            *rotating = false;
-        }
-        *rotating |= under_way;
-        let awaited = plan.awaited.clone().or_else(|| plan.stranger.clone());
-        publish(
-            &health.lead,
-            Some(Lead { stage: plan.stage, awaited, problems: plan.problems.clone(), rotating: *rotating, idle }),
-        );
+/// Some clusters forbid changing owners, so a failure only brings a warning.
+async fn keep_owned(context: &Context, since: Duration) {
+    let Context { api, feed, spec, candidate, .. } = context;
+    let mut views = feed.subscribe();
+    let mut has_warned = false;
+    loop {
+        let unowned = owners::first_unowned(&views.borrow_and_update(), spec);
+        let (Some(unowned), true) = (unowned, candidate.holds(since, api.now().mono)) else {
+            drop(views.changed().await);
+            continue;
+        };
+        let pause = match unowned.give_owner(api).await {
+            Err(fault) if !fault.is_stale_read() => {
+                if !has_warned {
+                    let object = format!("{} {}", unowned.object.kind.name, unowned.object.name);
+                    tracing::warn!("{object} will stay after an uninstall, as it got no owner: {fault}");
+                }
+                has_warned = true;
+                Duration::from_secs(600)
+            }
+            _ => Duration::from_millis(200),
+        };
+        tokio::time::sleep(pause).await;
     }
 }

@@ -24,6 +24,13 @@ pub(super) const BACKDATE: i64 = 3600;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Fingerprint([u8; 32]);
 
+/// Who made a certificate. Only our own are known to be backdated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Author {
+    Certkeel,
+    Other,
+}
+
 /// An X.509 certificate. Clones are cheap.
 #[derive(Clone)]
 pub struct Cert(Arc<Facts>);
@@ -96,19 +103,21 @@ impl Cert {
         self.names.iter().any(|name| name.covers(host))
     }
 
-    /// When it was issued. Only our own certificates are known to be backdated.
-    pub fn issued(&self, by_us: bool) -> Unix {
-        if by_us { (self.not_before + BACKDATE).min(self.not_after) } else { self.not_before }
+    pub fn issued(&self, author: Author) -> Unix {
+        match author {
+            Author::Certkeel => (self.not_before + BACKDATE).min(self.not_after),
+            Author::Other => self.not_before,
+        }
     }
 
     /// When two thirds of its lifetime are over.
-    pub fn due(&self, by_us: bool) -> Unix {
-        self.not_after - (self.not_after - self.issued(by_us)) / 3
+    pub fn due(&self, author: Author) -> Unix {
+        self.not_after - (self.not_after - self.issued(author)) / 3
     }
 
     /// When a sixth of its lifetime is left.
-    pub fn last_sixth(&self, by_us: bool) -> Unix {
-        self.not_after - (self.not_after - self.issued(by_us)) / 6
+    pub fn last_sixth(&self, author: Author) -> Unix {
+        self.not_after - (self.not_after - self.issued(author)) / 6
     }
 
     /// Decided by signature: some tools give every CA the same subject.
@@ -136,6 +145,15 @@ impl Chain {
 
     pub fn new(certs: Vec<Cert>) -> Result<Self, PkiError> {
         if certs.is_empty() { Err(PkiError::NoCertificate) } else { Ok(Self(certs)) }
+    }
+
+    pub fn of(cert: Cert) -> Self {
+        Self(vec![cert])
+    }
+
+    /// What is sent along with a leaf that this chain's first certificate signs.
+    pub fn without_root(&self) -> impl Iterator<Item = &Cert> {
+        self.0.iter().filter(|cert| !cert.signed_by(cert))
     }
 
     pub fn leaf(&self) -> &Cert {

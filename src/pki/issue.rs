@@ -31,7 +31,7 @@ pub fn new_ca(key_type: KeyType, lifetime: Duration, now: Unix) -> Result<Pair, 
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
     let cert = params.self_signed(&*key.for_rcgen()?).map_err(failed)?;
-    Pair::new(Chain::new(vec![Cert::from_der(cert.der())?])?, key)
+    Pair::new(Chain::of(Cert::from_der(cert.der())?), key)
 }
 
 /// A leaf with a new key, which does not outlive `ca` and carries its intermediates.
@@ -58,7 +58,7 @@ pub fn new_leaf(spec: &LeafSpec, ca: &Pair, now: Unix) -> Result<Pair, PkiError>
     let der = with_issuer(draft.der(), &ca.cert().subject_der, &ca_key).ok_or_else(|| failed("signing failed"))?;
 
     let mut certs = vec![Cert::from_der(&der)?];
-    certs.extend(ca.chain().certs().iter().filter(|cert| !cert.signed_by(cert)).cloned());
+    certs.extend(ca.chain().without_root().cloned());
     Pair::new(Chain::new(certs)?, key)
 }
 

@@ -1,6 +1,6 @@
 //! Private keys.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use rcgen::{KeyPair, RsaKeySize};
 use rustls::{
@@ -16,14 +16,14 @@ use super::{Cert, PkiError, pem};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum KeyType {
-    /// ECDSA on P-256: `ecdsa-p256`.
+    /// ECDSA on P-256.
     #[default]
     EcdsaP256,
-    /// ECDSA on P-384: `ecdsa-p384`.
+    /// ECDSA on P-384.
     EcdsaP384,
-    /// RSA with 2048 bits: `rsa-2048`.
+    /// RSA with 2048 bits.
     Rsa2048,
-    /// RSA with 4096 bits: `rsa-4096`.
+    /// RSA with 4096 bits.
     Rsa4096,
 }
 
@@ -89,19 +89,5 @@ impl Key {
 impl fmt::Debug for Key {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str("Key(hidden)")
-    }
-}
-
-impl FromStr for KeyType {
-    type Err = crate::Error;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text {
-            "ecdsa-p256" => Ok(Self::EcdsaP256),
-            "ecdsa-p384" => Ok(Self::EcdsaP384),
-            "rsa-2048" => Ok(Self::Rsa2048),
-            "rsa-4096" => Ok(Self::Rsa4096),
-            _ => Err(crate::Error::flag("key-type", text, "use ecdsa-p256, ecdsa-p384, rsa-2048 or rsa-4096")),
-        }
     }
 }

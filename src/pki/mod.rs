@@ -9,7 +9,7 @@ mod pem;
 #[cfg(test)]
 pub mod tests;
 
-pub use cert::{Cert, Chain, Fingerprint};
+pub use cert::{Author, Cert, Chain, Fingerprint};
 pub use issue::{LeafSpec, check_issuer, new_ca, new_leaf};
 pub use key::{Key, KeyType};
 pub use name::Name;

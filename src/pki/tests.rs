@@ -12,7 +12,9 @@ pub fn ca() -> Pair {
 }
 
 pub fn spec() -> LeafSpec {
-    crate::Settings::new("hook").namespace("ns").leaf_spec()
+    let names = [Name::from_host("hook.ns.svc")].into();
+    let lifetime = Duration::from_secs(90 * DAY as u64);
+    LeafSpec { common_name: "hook".into(), names, client_auth: false, key_type: KeyType::default(), lifetime }
 }
 
 pub fn leaf(ca: &Pair) -> Pair {
@@ -23,7 +25,10 @@ pub fn leaf(ca: &Pair) -> Pair {
 fn a_leaf_is_backdated_due_at_two_thirds_and_never_outlives_its_ca() {
     let ca = ca();
     let cert = leaf(&ca).cert().clone();
-    assert_eq!([cert.not_before, cert.due(true), cert.not_after], [NOW - 3600, NOW + 60 * DAY, NOW + 90 * DAY]);
+    assert_eq!(
+        [cert.not_before, cert.due(Author::Certkeel), cert.not_after],
+        [NOW - 3600, NOW + 60 * DAY, NOW + 90 * DAY]
+    );
     assert_eq!(new_leaf(&spec(), &ca, NOW + 290 * DAY).unwrap().cert().not_after, ca.cert().not_after);
 }
 

@@ -1,10 +1,10 @@
 //! What a plan asks for, and the writes that this becomes once keys are made.
 
-use super::{Ca, CaList, Object};
+use super::{Ca, CaList};
 use crate::{
-    Settings,
     clock::Unix,
     pki::{self, Cert, LeafSpec, Pair, PkiError},
+    settings::{TargetId, WebhookSpec},
 };
 
 /// One conditional write, with the reason for it.
@@ -31,8 +31,8 @@ pub enum Change {
 /// A change that needs no new key.
 #[derive(Clone, Debug)]
 pub enum Write {
-    /// `answers` marks the pending `rotate --ca` done.
-    Store { list: CaList, answers: bool },
+    /// `answers_request` marks the pending `rotate --ca` done.
+    Store { list: CaList, answers_request: bool },
     /// A new leaf, which also marks a pending `rotate` done.
     Leaf { pair: Pair, cas: Vec<Cert> },
     /// The serving Secret's CA list alone.
@@ -40,7 +40,15 @@ pub enum Write {
     /// Marks this leaf as ours.
     Adopt(Cert),
     /// New bundles by entry index. An insecure entry stops being so.
-    Bundles { target: usize, entries: Vec<(usize, Vec<Cert>)> },
+    Bundles { target: TargetId, entries: Vec<(usize, Vec<Cert>)> },
+}
+
+/// An object that plans write.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Object {
+    Serving,
+    Store,
+    Target(TargetId),
 }
 
 /// What must be confirmed by live reads before a write.
@@ -48,6 +56,8 @@ pub enum Write {
 pub enum Proof {
     /// It only adds trust, so the write's own condition is enough.
     None,
+    /// The serving Secret alone, for a replica that does not follow the CA Secret.
+    ServingSecret,
     Secrets,
     /// A switch or a removal: the Secrets, the targets and the Pods.
     Everything,
@@ -67,27 +77,42 @@ impl Action {
         Self { change: change.into(), proof, reason: reason.into(), milestone: None }
     }
 
-    pub fn marking(self, milestone: Option<Milestone>) -> Self {
-        Self { milestone, ..self }
+    /// A write of the CA list that leaves a pending request pending.
+    pub fn store(list: CaList, proof: Proof, reason: impl Into<String>) -> Self {
+        Self::new(Write::Store { list, answers_request: false }, proof, reason)
+    }
+
+    pub fn marking(self, milestone: Milestone) -> Self {
+        Self { milestone: Some(milestone), ..self }
     }
 
     pub fn object(&self) -> Object {
         match &self.change {
             Change::NewCa(_) | Change::Write(Write::Store { .. }) => Object::Store,
-            Change::Write(Write::Bundles { target, .. }) => Object::Target(*target),
+            Change::Write(Write::Bundles { target, .. }) => Object::Target(target.clone()),
             _ => Object::Serving,
+        }
+    }
+}
+
+impl Object {
+    pub fn name(&self, spec: &WebhookSpec) -> String {
+        match self {
+            Self::Serving => spec.secret.clone(),
+            Self::Store => spec.ca_store(),
+            Self::Target(id) => id.name.clone(),
         }
     }
 }
 
 impl Change {
     /// Makes the keys. With RSA this takes seconds.
-    pub fn into_write(self, settings: &Settings, now: Unix) -> Result<Write, PkiError> {
+    pub fn into_write(self, webhook: &WebhookSpec, now: Unix) -> Result<Write, PkiError> {
         Ok(match self {
             Self::NewCa(list) => {
-                let ca = pki::new_ca(settings.key_type, settings.ca_lifetime, now)?;
+                let ca = pki::new_ca(webhook.key_type, webhook.ca_lifetime, now)?;
                 let next = Some(Ca { cert: ca.cert().clone(), key: Some(ca.key().clone()) });
-                Write::Store { list: CaList { next, ..list }, answers: true }
+                Write::Store { list: CaList { next, ..list }, answers_request: true }
             }
             Self::Issue { spec, issuer, cas } => Write::Leaf { pair: pki::new_leaf(&spec, &issuer, now)?, cas },
             Self::Write(write) => write,

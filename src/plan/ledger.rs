@@ -2,38 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::TargetSlot;
-use crate::clock::{Alarm, backoff};
-
-/// An object that plans write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Object {
-    Serving,
-    Store,
-    /// The target at this position in the snapshot.
-    Target(usize),
-}
-
-/// A request that did not succeed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct Fault {
-    pub kind: FaultKind,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FaultKind {
-    /// The object has changed since it was read.
-    Conflict,
-    NotFound,
-    /// RBAC said no.
-    Forbidden,
-    /// Validation, a policy or a webhook said no.
-    Refused,
-    /// No answer, or one that says to try later.
-    Unavailable,
-}
+use super::{Object, TargetSlot};
+use crate::{
+    clock::{Alarm, backoff},
+    fault::Fault,
+    settings::TargetId,
+};
 
 /// Lives as long as one term of leadership, or one replica.
 #[derive(Clone, Debug, Default)]
@@ -76,33 +50,18 @@ impl Ledger {
         self.failures.retain(|object, _| wanted.contains(object));
     }
 
-    pub fn may_write(&self, object: Object, alarm: &mut Alarm) -> bool {
-        self.failures.get(&object).is_none_or(|failure| alarm.passed(failure.retry_at))
+    pub fn may_write(&self, object: &Object, alarm: &mut Alarm) -> bool {
+        self.failures.get(object).is_none_or(|failure| alarm.passed(failure.retry_at))
     }
 
     /// Why writes to the object do not go through, if that is more than a hiccup.
-    pub fn refusal(&self, object: Object) -> Option<&Fault> {
-        let failure = self.failures.get(&object)?;
+    pub fn refusal(&self, object: &Object) -> Option<&Fault> {
+        let failure = self.failures.get(object)?;
         (failure.fault.is_refusal() || failure.count >= Self::PATIENCE).then_some(&failure.fault)
     }
 
     /// Why a target cannot be read or written.
-    pub fn blockage<'a>(&'a self, index: usize, slot: &'a TargetSlot) -> Option<&'a Fault> {
-        slot.fault.as_ref().filter(|fault| fault.is_refusal()).or_else(|| self.refusal(Object::Target(index)))
-    }
-}
-
-impl Fault {
-    pub fn new(kind: FaultKind, message: impl std::fmt::Display) -> Self {
-        Self { kind, message: crate::text::plain(&message.to_string()) }
-    }
-
-    pub fn is_refusal(&self) -> bool {
-        matches!(self.kind, FaultKind::Forbidden | FaultKind::Refused)
-    }
-
-    /// The write was based on an old view. The watch will bring the new one.
-    pub fn is_stale_read(&self) -> bool {
-        matches!(self.kind, FaultKind::Conflict | FaultKind::NotFound)
+    pub fn blockage<'a>(&'a self, id: &TargetId, slot: &'a TargetSlot) -> Option<&'a Fault> {
+        slot.fault.as_ref().filter(|fault| fault.is_refusal()).or_else(|| self.refusal(&Object::Target(id.clone())))
     }
 }

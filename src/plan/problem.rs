@@ -1,20 +1,25 @@
-//! What is wrong, and how far a rotation has come.
+//! What is wrong.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, FaultKind};
+use crate::{
+    fault::{Fault, FaultKind},
+    text::plain,
+};
 
-/// One cause of the `Degraded` condition. It is stored in the Lease, so `reason` stays open to new values.
+/// One cause of the `Degraded` condition. It is stored in the Lease.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
-    pub reason: String,
-    /// What it is about. With `reason`, this tells one occurrence from another.
+    #[serde(rename = "reason")]
+    pub cause: Cause,
+    /// What it is about. With `cause`, this tells one occurrence from another.
     pub subject: String,
     pub message: String,
 }
 
 /// The reasons of `Degraded`, which are also the reasons of Warning Events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
 pub enum Cause {
     TargetBlocked,
     RivalInjector,
@@ -24,24 +29,12 @@ pub enum Cause {
     StaleCertificate,
     ForeignCertificateExpiring,
     LeaseNotRenewed,
-}
-
-/// Where the webhook is on the path that every rotation takes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub enum Stage {
-    /// Nothing can be decided yet.
-    #[default]
-    Waiting,
-    Steady,
-    StoringCa,
-    AddingTrust,
-    Settling,
-    Switching,
-    Retiring,
+    /// One that a later release has stored.
+    Unknown(String),
 }
 
 impl Cause {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: &[Self] = &[
         Self::TargetBlocked,
         Self::RivalInjector,
         Self::PermissionsLost,
@@ -51,12 +44,38 @@ impl Cause {
         Self::ForeignCertificateExpiring,
         Self::LeaseNotRenewed,
     ];
+
+    /// It is stored, and is a metric's label, so it never changes.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::TargetBlocked => "TargetBlocked",
+            Self::RivalInjector => "RivalInjector",
+            Self::PermissionsLost => "PermissionsLost",
+            Self::SecretNotWritable => "SecretNotWritable",
+            Self::InvalidCaSecret => "InvalidCaSecret",
+            Self::StaleCertificate => "StaleCertificate",
+            Self::ForeignCertificateExpiring => "ForeignCertificateExpiring",
+            Self::LeaseNotRenewed => "LeaseNotRenewed",
+            Self::Unknown(name) => name,
+        }
+    }
+}
+
+impl From<String> for Cause {
+    fn from(name: String) -> Self {
+        Self::ALL.iter().find(|cause| cause.name() == name).cloned().unwrap_or_else(|| Self::Unknown(plain(&name)))
+    }
+}
+
+impl From<Cause> for String {
+    fn from(cause: Cause) -> Self {
+        cause.name().to_owned()
+    }
 }
 
 impl Problem {
     pub fn new(cause: Cause, subject: impl std::fmt::Display, message: impl std::fmt::Display) -> Self {
-        let (subject, message) = (subject.to_string(), crate::text::plain(&message.to_string()));
-        Self { reason: format!("{cause:?}"), subject, message }
+        Self { cause, subject: subject.to_string(), message: plain(&message.to_string()) }
     }
 
     /// A refused request about `subject`. A refusal by RBAC is always a lost permission.
@@ -69,11 +88,7 @@ impl Problem {
         Self::new(cause, subject, message)
     }
 
-    pub fn is(&self, cause: Cause) -> bool {
-        self.reason == format!("{cause:?}")
-    }
-
-    pub fn same_occurrence(&self, other: &Self) -> bool {
-        self.reason == other.reason && self.subject == other.subject
+    pub fn is_among(&self, others: &[Self]) -> bool {
+        others.iter().any(|other| self.cause == other.cause && self.subject == other.subject)
     }
 }

@@ -1,11 +1,11 @@
 //! The cluster as the planner sees it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Fault, Object, Target};
+use super::{Object, Pod, Target, TargetSlot};
 use crate::{
     clock::Unix,
-    pki::{Cert, Chain, Key, Pair},
+    pki::{Author, Cert, Chain, Key, Pair, PkiError},
     settings::TargetId,
 };
 
@@ -27,32 +27,31 @@ pub struct Snapshot {
     pub serving: Known<ServingSecret>,
     pub store: Known<CaSecret>,
     /// The Secret of `--ca-secret`: its CA, or why that cannot be used.
-    pub user_ca: Known<Result<Pair, String>>,
-    pub targets: Vec<TargetSlot>,
+    pub user_ca: Known<Result<Pair, PkiError>>,
+    pub targets: BTreeMap<TargetId, TargetSlot>,
     /// The counted Pods, if they could be read.
     pub pods: Option<Vec<Arc<Pod>>>,
     /// The Service was there and is gone, so the webhook is being uninstalled.
     pub uninstalling: bool,
 }
 
-/// One named target.
-#[derive(Clone, Debug)]
-pub struct TargetSlot {
-    pub id: TargetId,
-    pub known: Known<Target>,
-    /// Why the watch fails, while it does. `known` is then the last state seen.
-    pub fault: Option<Fault>,
-}
-
 /// What both of our Secrets carry.
 #[derive(Clone, Debug, Default)]
 pub struct Stored {
     pub version: Version,
-    /// Why this Secret must not be written: it is immutable, or not of our format.
-    pub frozen: Option<String>,
-    /// Its format is unknown to this release, so nothing may be decided from it.
-    pub unknown_format: bool,
+    pub frozen: Option<Frozen>,
+    /// The owner references.
     pub owners: Vec<serde_json::Value>,
+}
+
+/// Why a Secret must not be written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Frozen {
+    Immutable,
+    /// It has the CA Secret's name, and holds something else.
+    Unrelated,
+    /// A later release wrote it, so nothing may be decided from it either. The text says so.
+    LaterFormat(String),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -60,7 +59,7 @@ pub struct ServingSecret {
     pub stored: Stored,
     pub pair: Option<Pair>,
     /// Why there is no pair although the keys hold something.
-    pub flaw: Option<String>,
+    pub flaw: Option<PkiError>,
     pub cas: Vec<Cert>,
     pub origin: Origin,
     pub renewal_requested: bool,
@@ -109,12 +108,24 @@ pub struct Ca {
     pub key: Option<Key>,
 }
 
-/// A Pod behind the Service that is on a node and has not ended.
-#[derive(Clone, Debug, Default)]
-pub struct Pod {
-    pub name: String,
-    pub runs_certkeel: bool,
-    pub serves: Option<Chain>,
+impl Frozen {
+    pub fn explain(&self, secret: &str) -> String {
+        match self {
+            Self::Immutable => {
+                format!("Secret {secret} is immutable: delete it, and certkeel makes one that can be updated")
+            }
+            Self::Unrelated => {
+                format!("Secret {secret} belongs to something else: delete it, or pick another --secret")
+            }
+            Self::LaterFormat(why) => why.clone(),
+        }
+    }
+}
+
+impl Origin {
+    pub fn author(self) -> Author {
+        if self == Self::Issued { Author::Certkeel } else { Author::Other }
+    }
 }
 
 impl<T> Known<T> {
@@ -122,6 +133,14 @@ impl<T> Known<T> {
         match self {
             Self::Present(object) => Some(object),
             _ => None,
+        }
+    }
+
+    pub fn map<U>(&self, change: impl FnOnce(&T) -> U) -> Known<U> {
+        match self {
+            Self::Unread => Known::Unread,
+            Self::Absent => Known::Absent,
+            Self::Present(object) => Known::Present(Arc::new(change(object))),
         }
     }
 
@@ -151,12 +170,33 @@ impl Snapshot {
         self.serving.get()?.pair.as_ref()
     }
 
-    pub fn version(&self, object: Object) -> Option<&Version> {
+    pub fn leaf(&self) -> Option<&Cert> {
+        self.pair().map(Pair::cert)
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.serving.get().map_or(Origin::Stranger, |secret| secret.origin)
+    }
+
+    /// `None` for a target, and for a Secret that is not there.
+    pub fn stored(&self, object: &Object) -> Option<&Stored> {
         match object {
-            Object::Serving => self.serving.get().map(|secret| &secret.stored.version),
-            Object::Store => self.store.get().map(|secret| &secret.stored.version),
-            Object::Target(index) => self.targets.get(index)?.known.get().map(|target| &target.version),
+            Object::Serving => self.serving.get().map(|secret| &secret.stored),
+            Object::Store => self.store.get().map(|secret| &secret.stored),
+            Object::Target(_) => None,
         }
+    }
+
+    pub fn version(&self, object: &Object) -> Option<&Version> {
+        match object {
+            Object::Target(id) => self.targets.get(id)?.known.get().map(|target| &target.version),
+            secret => self.stored(secret).map(|stored| &stored.version),
+        }
+    }
+
+    /// The targets that exist, as last seen.
+    pub fn present_targets(&self) -> impl Iterator<Item = (&TargetId, &Target)> {
+        self.targets.iter().filter_map(|(id, slot)| Some((id, slot.known.get()?)))
     }
 
     /// The CA list in the serving Secret.
@@ -166,7 +206,7 @@ impl Snapshot {
 
     /// Every CA in any of our entries, with repeats.
     pub fn bundled(&self) -> impl Iterator<Item = &Cert> {
-        self.targets.iter().filter_map(|slot| slot.known.get()).flat_map(Target::cas)
+        self.present_targets().flat_map(|(_, target)| target.cas())
     }
 
     /// A CA that vouches for `chain`, from the serving Secret or a bundle.
@@ -186,24 +226,16 @@ impl Snapshot {
         }
         cas
     }
-
-    /// The counted Pods that do not report the Secret's leaf.
-    ///
-    /// An earlier leaf of the same CA will not do: if that CA came back into use, another CA's leaf may be on its way.
-    pub fn pods_behind(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        let leaf = self.pair().map(Pair::cert);
-        self.pods.iter().flatten().filter(move |pod| pod.serves.as_ref().is_none_or(|chain| Some(chain.leaf()) != leaf))
-    }
-
-    /// There are counted Pods, and none is behind.
-    pub fn all_pods_current(&self) -> bool {
-        self.pods.as_ref().is_some_and(|pods| !pods.is_empty()) && self.pods_behind().next().is_none()
-    }
 }
 
 impl CaList {
     pub fn all(&self) -> impl Iterator<Item = &Ca> {
         self.next.iter().chain(&self.current).chain(&self.old)
+    }
+
+    /// The CA that signs, or is about to.
+    pub fn newest(&self) -> Option<&Ca> {
+        self.next.as_ref().or(self.current.as_ref())
     }
 
     pub fn certs(&self) -> Vec<Cert> {

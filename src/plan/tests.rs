@@ -4,14 +4,33 @@ use std::sync::Arc;
 
 use super::*;
 use crate::pki::{
-    self,
-    tests::{NOW, ca, leaf},
+    self, Pair,
+    tests::{NOW, ca},
+};
+use crate::{
+    fault::{Fault, FaultKind},
+    settings::{TargetId, TargetKind},
 };
 
 const DAY: i64 = 86_400;
 
-pub fn settings() -> Settings {
-    Settings::new("hook").namespace("ns").validating("a")
+pub fn settings() -> WebhookSpec {
+    WebhookSpec { targets: [target_id()].into(), ..WebhookSpec::new("ns", "hook") }
+}
+
+pub fn target_id() -> TargetId {
+    TargetKind::Validating.named("a")
+}
+
+/// A target with one entry, which calls the webhook.
+pub fn target(version: Version, cas: Vec<Cert>) -> Target {
+    let destination = Destination::Service { namespace: "ns".into(), name: "hook".into(), port: 443 };
+    Target { version, entries: vec![Arc::new(Entry::new(String::new(), 0, destination, cas))] }
+}
+
+/// A leaf with every name of the webhook.
+pub fn leaf(ca: &Pair) -> Pair {
+    pki::new_leaf(&settings().leaf_spec(), ca, NOW).unwrap()
 }
 
 pub fn at(days: i64, seconds: u64) -> Now {
@@ -20,9 +39,9 @@ pub fn at(days: i64, seconds: u64) -> Now {
 
 /// The next version of the one target.
 pub fn set_bundle(world: &mut Snapshot, cas: &[&Pair], second: u64) {
-    let entry = Entry { cas: cas.iter().map(|ca| ca.cert().clone()).collect(), ..Entry::default() };
-    let known = &mut world.targets[0].known;
-    *known = Some(Target::new("1".into(), vec![entry], None).after(known.get(), Duration::from_secs(second))).into();
+    let next = target("1".into(), cas.iter().map(|ca| ca.cert().clone()).collect());
+    let known = &mut world.targets.entry(target_id()).or_default().known;
+    *known = Some(next.after(known.get(), Duration::from_secs(second))).into();
 }
 
 pub fn set_leaf(world: &mut Snapshot, pair: &Pair, cas: &[&Pair]) {
@@ -44,9 +63,7 @@ fn serving(pair: Option<&Pair>) -> Arc<Pod> {
 
 /// A healthy webhook on `ca`.
 pub fn steady(ca: &Pair) -> Snapshot {
-    let id = settings().targets.pop_first().unwrap();
-    let mut world =
-        Snapshot { targets: vec![TargetSlot { id, known: Known::Unread, fault: None }], ..Default::default() };
+    let mut world = Snapshot::default();
     set_bundle(&mut world, &[ca], 0);
     set_leaf(&mut world, &leaf(ca), &[ca]);
     set_list(&mut world, None, ca, &[]);
@@ -82,7 +99,7 @@ fn the_wait_for_api_servers_starts_again_after_a_gap_and_with_a_new_leader() {
         set_bundle(&mut world, cas, second);
     }
     let waiting = plan(&world, &settings(), &Ledger::default(), at(0, 18));
-    assert_eq!((waiting.stage, waiting.wake.as_secs(), waiting.actions.len()), (Stage::Settling, 19, 0));
+    assert_eq!((waiting.stage(), waiting.wake.as_secs(), waiting.actions.len()), (Stage::Settling, 19, 0));
     assert!(reasons(&world, at(0, 19)).contains("now signs"));
     assert_eq!(plan(&world, &settings(), &Ledger::new(Duration::from_secs(17)), at(0, 19)).wake.as_secs(), 22);
 }
@@ -109,7 +126,7 @@ fn an_old_ca_stays_without_a_report_from_every_pod_and_leaves_the_bundle_last() 
     set_list(&mut world, None, &new, &[]);
     assert_eq!(touched(&world), [Object::Serving]);
     set_leaf(&mut world, &pair, &[&new]);
-    assert_eq!(touched(&world), [Object::Target(0)]);
+    assert_eq!(touched(&world), [Object::Target(target_id())]);
 }
 
 #[test]
@@ -117,30 +134,32 @@ fn a_blocked_target_is_passed_only_in_the_last_sixth_of_a_leaf_that_cannot_be_ex
     let (old, new) = (ca(), pki::new_ca(Default::default(), Duration::from_secs(900 * DAY as u64), NOW).unwrap());
     let mut world = steady(&old);
     set_list(&mut world, Some(&new), &old, &[]);
-    set_leaf(&mut world, &pki::new_leaf(&pki::tests::spec(), &old, NOW + 240 * DAY).unwrap(), &[&new, &old]);
+    set_leaf(&mut world, &pki::new_leaf(&settings().leaf_spec(), &old, NOW + 240 * DAY).unwrap(), &[&new, &old]);
     let mut ledger = Ledger::default();
-    ledger.record(Object::Target(0), Some(&Fault::new(FaultKind::Refused, "no")), Duration::ZERO);
+    ledger.record(Object::Target(target_id()), Some(&Fault::new(FaultKind::Refused, "no")), Duration::ZERO);
     let [early, late] = [289, 290].map(|day| plan(&world, &settings(), &ledger, at(day, 100)));
     assert_eq!(
-        (early.stage, &early.wanted[..], late.stage),
-        (Stage::AddingTrust, &[Object::Target(0)][..], Stage::Switching)
+        (early.stage(), &early.wanted[..], late.stage()),
+        (Stage::AddingTrust, &[Object::Target(target_id())][..], Stage::Switching)
     );
-    assert!(early.problems.iter().any(|problem| problem.is(Cause::TargetBlocked)));
+    assert!(early.problems.iter().any(|problem| problem.cause == Cause::TargetBlocked));
 }
 
 #[test]
 fn whoever_took_a_ca_out_is_still_named_after_the_repair() {
-    let (held, mut target) = (vec![ca().cert().clone()], None);
+    let held = vec![ca().cert().clone()];
+    let mut seen = None;
     for (cas, manager) in [(held.clone(), "installer"), (vec![], "rival"), (held, "installer")] {
-        let version = Target::new("1".into(), vec![Entry { cas, ..Entry::default() }], Some(manager.into()));
-        target = Some(version.after(target.as_ref(), Duration::ZERO));
+        let mut version = target("1".into(), cas);
+        Arc::make_mut(&mut version.entries[0]).other_manager = Some(manager.into());
+        seen = Some(version.after(seen.as_ref(), Duration::ZERO));
     }
-    assert_eq!(target.unwrap().other_manager.as_deref(), Some("rival"));
+    assert_eq!(seen.unwrap().reverted_by(), Some("rival"));
 }
 
 #[test]
 fn a_surplus_name_or_another_key_type_waits_for_the_next_renewal() {
-    let (ca, wider) = (ca(), settings().dns_name("more.example.com"));
+    let (ca, wider) = (ca(), WebhookSpec { dns_names: vec!["more.example.com".into()], ..settings() });
     let mut world = steady(&ca);
     assert!(
         plan(&world, &wider, &Ledger::default(), at(0, 0)).actions[0]
@@ -149,6 +168,8 @@ fn a_surplus_name_or_another_key_type_waits_for_the_next_renewal() {
     );
     set_leaf(&mut world, &pki::new_leaf(&wider.leaf_spec(), &ca, NOW).unwrap(), &[&ca]);
     assert!(
-        plan(&world, &settings().key_type(crate::KeyType::Rsa2048), &Ledger::default(), at(0, 0)).actions.is_empty()
+        plan(&world, &WebhookSpec { key_type: crate::KeyType::Rsa2048, ..settings() }, &Ledger::default(), at(0, 0))
+            .actions
+            .is_empty()
     );
 }

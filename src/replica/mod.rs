@@ -1,83 +1,108 @@
 //! The half that every replica runs: annotate, watch files, load, report.
 
+mod annotate;
 mod decide;
 mod files;
+mod hold;
+mod load;
 #[cfg(test)]
 mod tests;
+mod trust;
 mod watcher;
 mod witness;
 
-use std::{future::pending, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
-use decide::FIRST_READ;
-pub use decide::{Annotation, Orders, OwnPod, Replica};
+pub use decide::{Orders, OwnPod, Replica, Situation};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+pub use hold::Hold;
 use tokio::sync::watch;
 use watcher::FileWatcher;
 
 use crate::{
-    EventKind,
+    Certificate, EventKind,
+    channel::publish,
     clock::rfc3339,
-    cluster::{self, Kind, View, pods},
+    cluster::{
+        Kind, View, Written,
+        pods::{self, Annotation},
+    },
     context::Context,
-    health::{ReplicaState, publish},
-    pki::{Cert, Chain, Pair},
-    plan::{Action, Change, Fault, FaultKind, Known, Ledger, Object, Proof},
-    settings::Server,
+    fault::Fault,
+    health::ReplicaState,
+    pki::Pair,
+    plan::{
+        Action, Known,
+        apply::{Outcome, Writer},
+    },
+    settings::ReplicaOptions,
+    tls::Resolver,
 };
 
+/// What a replica shares with the rest of its process.
+pub struct Local {
+    pub options: ReplicaOptions,
+    pub resolver: Arc<Resolver>,
+    pub certificate: watch::Sender<Option<Certificate>>,
+}
+
 /// Requests run on the side, so that a slow API server never delays a load.
-enum Outcome {
-    Annotated(Annotation, Result<(), Fault>),
-    Trusted(Vec<(Object, Result<(), Fault>)>),
+enum Finished {
+    Annotating(Annotation, Result<(), Fault>),
+    AddingTrust(Writer),
 }
 
 struct Runner<'a> {
     context: &'a Context,
+    local: &'a Local,
     replica: Replica,
     state: ReplicaState,
-    requests: FuturesUnordered<BoxFuture<'a, Outcome>>,
-    annotating: bool,
-    trusting: bool,
-    /// What we last wrote to `--cert-dir`.
-    on_disk: Option<(Chain, Vec<Cert>)>,
-    disk_error: Option<String>,
+    last_hold: Option<Hold>,
+    requests: FuturesUnordered<BoxFuture<'a, Finished>>,
+    is_annotating: bool,
+    is_adding_trust: bool,
+}
+
+impl Local {
+    pub fn new(options: ReplicaOptions) -> Self {
+        Self { options, resolver: Arc::default(), certificate: watch::Sender::default() }
+    }
 }
 
 /// It never ends.
-pub async fn run(context: &Context) {
-    let settings = &context.settings;
-    let mut files =
-        settings.cert_dir.as_ref().filter(|_| settings.mounted()).map(|path| FileWatcher::new(path, &settings.keys));
-    let (delivered, served) = (watch::Sender::new(None), watch::Sender::new(None));
-    let mut witnessed = served.subscribe();
-    let mut witness = match settings.server {
-        Server::Beside(Some(port)) => {
-            witness::run(port, settings.host(), delivered.subscribe(), served.clone()).boxed()
-        }
-        _ => pending().boxed(),
+pub async fn run(context: Context, local: Arc<Local>) {
+    let mut files = match &local.options.cert_dir {
+        Some(directory) if local.options.is_mounted() => Some(FileWatcher::new(directory, &context.spec.keys)),
+        _ => None,
+    };
+    let (witness_says, mut witnessed) = watch::channel(None);
+    let mut witness = match local.options.verify_port {
+        Some(port) => witness::run(port, context.spec.host(), local.certificate.subscribe(), &witness_says).boxed(),
+        None => pending().boxed(),
     };
     let mut runner = Runner {
-        context,
+        context: &context,
+        local: &local,
         replica: Replica::new(fastrand::f64()),
         state: ReplicaState::default(),
+        last_hold: None,
         requests: FuturesUnordered::new(),
-        annotating: false,
-        trusting: false,
-        on_disk: None,
-        disk_error: None,
+        is_annotating: false,
+        is_adding_trust: false,
     };
-    let mut views = context.cache.subscribe();
+    let mut views = context.feed.subscribe();
+    let mut resolver_in_use = local.resolver.in_use.subscribe();
     loop {
+        runner.replica.ends_tls = *resolver_in_use.borrow_and_update();
         let view = views.borrow_and_update().clone();
         let wake = runner.step(view);
-        publish(&delivered, runner.replica.loaded.as_ref().map(|pair| pair.chain().clone()));
         let next_files = async { if let Some(files) = &mut files { files.next().await } else { pending().await } };
         tokio::select! {
             _ = views.changed() => {}
+            _ = resolver_in_use.changed() => {}
             pair = next_files => runner.files_changed(pair),
             _ = witnessed.changed() => runner.replica.witnessed.clone_from(&witnessed.borrow()),
-            Some(outcome) = runner.requests.next() => runner.finish(outcome),
+            Some(finished) = runner.requests.next() => runner.finish(finished),
             () = &mut witness => {}
             () = context.api.sleep_until(wake) => {}
         }
@@ -86,65 +111,74 @@ pub async fn run(context: &Context) {
 
 impl Runner<'_> {
     /// Decides and acts. Returns when to do so again.
-    fn step(&mut self, view: View) -> Duration {
-        let (context, now) = (self.context, self.context.api.now());
+    fn step(&mut self, view: Arc<View>) -> Duration {
+        let context = self.context;
+        let now = context.api.now().mono;
         let mut orders = self.decide(&view);
         if !view.lease.is_read() && self.replica.loaded.is_none() {
-            (orders.load, orders.awaited) = (None, Some(format!("{FIRST_READ} Lease {}", context.settings.secret)));
+            orders.load = None;
+            orders.hold = Some(Hold::FirstRead(format!("Lease {}", context.spec.secret)));
         }
         let current = orders.load.as_ref().or(self.replica.loaded.as_ref()).cloned();
-        if let Err(error) = current.map_or(Ok(()), |pair| self.write_files(&view, &pair)) {
-            (orders.awaited, orders.wake) = (Some(error), orders.wake.min(now.mono + Duration::from_secs(1)));
+        if let Some(Err(hold)) = current.map(|pair| self.hand_over(&view, pair)) {
+            orders.hold = Some(hold);
+            orders.wake = orders.wake.min(now + Duration::from_secs(1));
         } else if let Some(pair) = orders.load.take() {
-            context.resolver.load(&pair);
             let message = format!("loaded leaf {}, which ends at {}", pair.cert(), rfc3339(pair.cert().not_after));
             context.health.announce(EventKind::CertificateLoaded, message);
             self.replica.loaded = Some(pair);
             orders = self.decide(&view);
         }
-        if let Some(annotation) = orders.annotate.filter(|_| !self.annotating) {
-            self.replica.annotating(&annotation, now.mono);
-            self.annotating = true;
-            self.requests.push(annotate(context, annotation).boxed());
+        if let Some(annotation) = orders.annotate
+            && !self.is_annotating
+        {
+            self.is_annotating = true;
+            self.replica.annotator.sending(&annotation, now);
+            self.requests.push(annotate(context, &self.local.options, annotation).boxed());
         }
-        if !orders.trust.is_empty() && !std::mem::replace(&mut self.trusting, true) {
-            self.requests.push(add_trust(context, view, orders.trust).boxed());
+        if !orders.trust.is_empty() && !self.is_adding_trust {
+            self.is_adding_trust = true;
+            self.requests.push(add_trust(context, self.replica.trust.writer.clone(), view, orders.trust).boxed());
         }
-        self.tell(orders.awaited);
+        self.tell(orders.hold);
         orders.wake
     }
 
     fn decide(&mut self, view: &View) -> Orders {
-        let Context { settings, api, .. } = self.context;
-        let pod = settings.pod_name.as_ref().filter(|_| !matches!(view.own_pod, Known::Absent)).map(|name| {
-            let member = view.own_pod.get();
-            let seen = member.filter(|_| !view.faults.contains_key(&(Kind::POD, name.clone())));
-            OwnPod {
-                seen: seen.map(|member| &*member.pod),
-                terminating: member.is_some_and(|member| member.terminating),
+        let options = &self.local.options;
+        let pod = match (&options.pod_name, &view.own_pod) {
+            (None, _) | (_, Known::Absent) => None,
+            (Some(_), Known::Unread) => Some(OwnPod { seen: None, terminating: false }),
+            (Some(name), Known::Present(member)) => {
+                let is_watched = view.fault(Kind::POD, name).is_none();
+                Some(OwnPod { seen: is_watched.then_some(&member.pod), terminating: member.terminating })
             }
-        });
-        self.replica.decide(&view.world, pod, settings, api.now())
+        };
+        self.replica.decide(Situation::new(&view.world, &self.context.spec, options, self.context.api.now()), pod)
     }
 
-    /// Direct delivery into `--cert-dir`. The error says what is awaited.
-    fn write_files(&mut self, view: &View, pair: &Pair) -> Result<(), String> {
-        let Context { settings, api, health, .. } = self.context;
-        let Some(directory) = settings.cert_dir.as_ref().filter(|_| !settings.mounted()) else { return Ok(()) };
-        let cas = view.world.cas_of_secret(api.now().wall);
-        if self.on_disk.as_ref().is_some_and(|(chain, old)| chain == pair.chain() && (*old == cas || cas.is_empty())) {
-            return Ok(());
-        }
-        // A Pod's volume is private to it, and its containers often run as different users.
-        let key_mode = if settings.pod_name.is_some() { 0o644 } else { 0o600 };
-        if let Err(error) = files::write(directory, &settings.keys, pair, &cas, key_mode) {
-            let message = format!("{} to be writable ({error}): mount an emptyDir there", directory.display());
-            if self.disk_error.replace(message.clone()).is_none() {
-                health.metrics.error("write_files");
+    /// Gives the pair and the Secret's CAs to whoever serves: the files first, since only they can fail.
+    fn hand_over(&self, view: &View, pair: Pair) -> Result<(), Hold> {
+        let Local { options, resolver, certificate } = self.local;
+        let mut cas = view.world.cas_of_secret(self.context.api.now().wall);
+        if let Some(before) = certificate.borrow().as_ref().filter(|before| before.pair == pair) {
+            if cas.is_empty() {
+                cas.clone_from(&before.cas);
             }
-            return Err(message);
+            if cas == before.cas {
+                return Ok(());
+            }
         }
-        (self.on_disk, self.disk_error) = (Some((pair.chain().clone(), cas)), None);
+        if let Some(directory) = &options.cert_dir
+            && !options.is_mounted()
+        {
+            // A Pod's volume is private to it, and its containers often run as different users.
+            let key_mode = if options.pod_name.is_some() { 0o644 } else { 0o600 };
+            files::write(directory, &self.context.spec.keys, &pair, &cas, key_mode)
+                .map_err(|error| Hold::Unwritable { directory: directory.clone(), error: error.to_string() })?;
+        }
+        resolver.load(&pair);
+        certificate.send_replace(Some(Certificate { pair, cas }));
         Ok(())
     }
 
@@ -157,83 +191,79 @@ impl Runner<'_> {
         self.replica.files = pair.ok().flatten();
     }
 
-    fn finish(&mut self, outcome: Outcome) {
+    fn finish(&mut self, finished: Finished) {
         let now = self.context.api.now().mono;
-        match outcome {
-            Outcome::Annotated(annotation, result) => {
-                self.annotating = false;
-                self.replica.annotated(annotation, result.is_ok(), now);
-                let fault = result.err();
-                if let Some(fault) = fault.as_ref().filter(|_| self.state.pod_fault.is_none()) {
-                    tracing::warn!("our Pod cannot be annotated, so files come slowly and old CAs stay: {fault}");
-                }
-                self.state.pod_fault = fault;
-            }
-            Outcome::Trusted(results) => {
-                self.trusting = false;
-                for (object, result) in results {
-                    if self.replica.ledger.record(object, result.as_ref().err(), now)
-                        && let Err(fault) = result
-                    {
-                        tracing::warn!("trust could not be added: {fault}");
+        match finished {
+            Finished::Annotating(annotation, result) => {
+                self.is_annotating = false;
+                match &result {
+                    Ok(()) => self.replica.annotator.succeeded(annotation, now),
+                    Err(fault) => {
+                        self.replica.annotator.failed(now);
+                        if self.state.pod_fault.is_none() {
+                            tracing::warn!(
+                                "our Pod cannot be annotated, so files come slowly and old CAs stay: {fault}"
+                            );
+                        }
                     }
                 }
+                self.state.pod_fault = result.err();
+            }
+            Finished::AddingTrust(writer) => {
+                self.is_adding_trust = false;
+                self.replica.trust.writer = writer;
             }
         }
     }
 
-    fn tell(&mut self, awaited: Option<String>) {
-        let Context { settings, api, health, .. } = self.context;
-        let served = match settings.server {
-            Server::Beside(None) => self.replica.loaded.as_ref().map(Pair::chain),
-            _ => self.replica.served(settings),
-        };
+    fn tell(&mut self, hold: Option<Hold>) {
+        let Context { api, health, .. } = self.context;
+        let has_witness = self.local.options.verify_port.is_some();
+        let served =
+            if has_witness { self.replica.witnessed.as_ref() } else { self.replica.loaded.as_ref().map(Pair::chain) };
         let served = served.map(|chain| chain.leaf().clone());
-        if let Some(leaf) = served.as_ref().filter(|_| served != self.state.served && self.state.served.is_some()) {
-            let offered = self.replica.offered_at(leaf);
-            offered.inspect(|at| health.metrics.delivery.observe(api.now().mono.saturating_sub(*at).as_secs_f64()));
-        }
-        if served != self.state.served && matches!(settings.server, Server::Beside(Some(_))) {
+        if served != self.state.served {
+            if let Some(offered) = served.as_ref().and_then(|leaf| self.replica.offered_at(leaf))
+                && self.state.served.is_some()
+            {
+                health.metrics.delivery.observe(api.now().mono.saturating_sub(offered).as_secs_f64());
+            }
             match &served {
+                _ if !has_witness => {}
                 Some(leaf) => tracing::info!("the webhook serves leaf {leaf}"),
                 None => tracing::warn!("the webhook answers no handshake on --verify-port"),
             }
         }
-        // A first read that fails has its own line.
-        if let Some(awaited) =
-            awaited.as_ref().filter(|it| awaited != self.state.awaited && !it.starts_with(FIRST_READ))
-        {
-            tracing::info!("waiting for {awaited}");
+        if hold != self.last_hold {
+            if matches!(hold, Some(Hold::Unwritable { .. })) {
+                health.metrics.error("write_files");
+            }
+            // A first read that fails has its own line.
+            if let Some(hold) = hold.as_ref().filter(|hold| !matches!(hold, Hold::FirstRead(_))) {
+                tracing::info!("waiting for {hold}");
+            }
         }
-        (self.state.started, self.state.served, self.state.awaited) = (self.replica.loaded.is_some(), served, awaited);
+        self.state.started = self.replica.loaded.is_some();
+        self.state.served = served;
+        self.state.awaited = hold.as_ref().map(Hold::to_string);
+        self.last_hold = hold;
         publish(&health.replica, self.state.clone());
     }
 }
 
-async fn annotate(context: &Context, annotation: Annotation) -> Outcome {
-    let pod = context.settings.pod_name.as_deref().unwrap_or_default();
-    let result = pods::annotate(&context.api, pod, annotation.wake, annotation.serves.as_ref()).await;
-    Outcome::Annotated(annotation, result)
+async fn annotate(context: &Context, options: &ReplicaOptions, annotation: Annotation) -> Finished {
+    let pod = Kind::POD.named(&context.spec.namespace, options.pod_name.as_deref().unwrap_or_default());
+    let result = pods::annotate(&context.api, &pod, &annotation).await;
+    Finished::Annotating(annotation, result)
 }
 
-/// Rule 7. The Secret is read live first, or a slow watch could bring back a CA that the leader has just dropped.
-async fn add_trust(context: &Context, mut view: View, actions: Vec<Action>) -> Outcome {
-    let Context { api, settings, health, cache, .. } = context;
-    view.world.store = Known::Unread;
-    let confirmed = cluster::confirm(api, settings, &view, &Ledger::default(), Proof::Secrets).await.map(drop);
-    let mut results = Vec::new();
-    for action in actions {
-        let result = match (&confirmed, &action.change) {
-            (Ok(()), Change::Write(write)) => cluster::write(api, settings, &view, write).await,
-            _ => Err(Fault::new(FaultKind::Conflict, "the Secret could not be confirmed")),
-        };
-        if result.is_ok() {
-            health.decided(action.milestone, format!("updated a bundle without the leader: {}", action.reason));
-        }
-        results.push((action.object(), result));
+async fn add_trust(context: &Context, mut writer: Writer, view: Arc<View>, actions: Vec<Action>) -> Finished {
+    let on_written = |Written { action, .. }: Written<'_>| {
+        context.health.decided(action.milestone, format!("updated a bundle without the leader: {}", action.reason));
+    };
+    let outcome = context.driver(&|| true, &on_written).carry_out(&mut writer, &view, actions).await;
+    if let Outcome::Unconfirmed { retry_at, .. } = outcome {
+        context.api.sleep_until(retry_at).await;
     }
-    let moved =
-        |now: &View| results.iter().all(|(object, _)| now.world.version(*object) != view.world.version(*object));
-    drop(tokio::time::timeout(Duration::from_millis(500), cache.subscribe().wait_for(moved)).await);
-    Outcome::Trusted(results)
+    Finished::AddingTrust(writer)
 }

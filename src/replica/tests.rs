@@ -2,57 +2,78 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use super::*;
 use crate::{
-    pki::tests::{ca, leaf},
-    plan::tests::{at, set_bundle, set_leaf, settings, steady},
+    pki::tests::ca,
+    plan::{
+        Snapshot,
+        tests::{at, leaf, set_bundle, set_leaf, settings, steady},
+    },
     settings::KeyNames,
 };
 
 const POD: Option<OwnPod<'static>> = Some(OwnPod { seen: None, terminating: false });
 
+fn mounted() -> ReplicaOptions {
+    ReplicaOptions { cert_dir: Some("/certs".into()), ..ReplicaOptions::default() }
+}
+
+fn decide(replica: &mut Replica, world: &Snapshot, options: &ReplicaOptions, second: u64) -> Orders {
+    replica.decide(Situation::new(world, &settings(), options, at(0, second)), POD)
+}
+
 #[test]
 fn a_leaf_of_an_untrusted_ca_is_neither_fetched_nor_loaded_until_the_bundle_has_settled() {
-    let (old, new, settings) = (ca(), ca(), settings().cert_dir("/certs"));
+    let (old, new, options) = (ca(), ca(), mounted());
     let (mut world, mut replica, next) = (steady(&old), Replica::default(), leaf(&new));
-    (replica.files, replica.loaded) = (world.pair().cloned(), world.pair().cloned());
+    replica.files = world.pair().cloned();
+    replica.loaded = world.pair().cloned();
+    replica.ends_tls = true;
     set_leaf(&mut world, &next, &[&new]);
     let wakes = |replica: &mut Replica, world: &_, second| {
-        replica.decide(world, POD, &settings, at(0, second)).annotate.is_some_and(|it| it.wake)
+        decide(replica, world, &options, second).annotate.is_some_and(|it| it.wake)
     };
     assert!(!wakes(&mut replica, &world, 10));
-    assert_eq!(
-        replica.decide(&world, POD, &settings, at(0, 11)).trust.len(),
-        1,
-        "with no leader, it adds the CA itself"
-    );
+    assert_eq!(decide(&mut replica, &world, &options, 11).trust.len(), 1, "with no leader, it adds the CA itself");
     set_bundle(&mut world, &[&new, &old], 11);
     assert!(!wakes(&mut replica, &world, 15) && wakes(&mut replica, &world, 16));
     replica.files = Some(next.clone());
-    assert_eq!([15, 16].map(|second| replica.decide(&world, POD, &settings, at(0, second)).load), [None, Some(next)]);
+    assert_eq!([15, 16].map(|second| decide(&mut replica, &world, &options, second).load), [None, Some(next)]);
 }
 
 #[test]
 fn waking_the_kubelet_backs_off_never_gives_up_and_stops_when_the_pod_terminates() {
-    let (world, settings, mut replica) = (steady(&ca()), settings().cert_dir("/certs"), Replica::default());
+    let (world, options, mut replica) = (steady(&ca()), mounted(), Replica::default());
     let mut seconds = Vec::new();
     for second in 0..10_000 {
-        if let Some(annotation) = replica.decide(&world, POD, &settings, at(0, second)).annotate {
-            replica.annotating(&annotation, Duration::from_secs(second));
+        if let Some(annotation) = decide(&mut replica, &world, &options, second).annotate {
+            replica.annotator.sending(&annotation, Duration::from_secs(second));
             seconds.push(second);
         }
     }
     assert!(seconds[1] == 1 && seconds.len() < 350 && seconds[seconds.len() - 1] >= 9970, "{seconds:?}");
     let terminating = Some(OwnPod { seen: None, terminating: true });
-    assert!(replica.decide(&world, terminating, &settings, at(0, 20_000)).annotate.is_none());
+    assert!(
+        replica.decide(Situation::new(&world, &settings(), &options, at(0, 20_000)), terminating).annotate.is_none()
+    );
 }
 
 #[test]
 fn a_sidecar_reports_only_what_a_handshake_showed() {
     let (world, mut replica) = (steady(&ca()), Replica::default());
-    let settings = crate::Settings { server: Server::Beside(Some(8443)), ..settings() };
+    let options = ReplicaOptions { verify_port: Some(8443), ..ReplicaOptions::default() };
     replica.loaded = world.pair().cloned();
-    assert!(replica.decide(&world, POD, &settings, at(0, 0)).annotate.is_none());
+    assert!(decide(&mut replica, &world, &options, 0).annotate.is_none());
     replica.witnessed = Some(leaf(&ca()).chain().clone());
-    assert_eq!(replica.decide(&world, POD, &settings, at(0, 0)).annotate.unwrap().serves, replica.witnessed);
+    assert_eq!(decide(&mut replica, &world, &options, 0).annotate.unwrap().serves, replica.witnessed);
+}
+
+#[test]
+fn a_pair_that_is_only_written_or_handed_over_is_not_reported() {
+    let (world, mut replica) = (steady(&ca()), Replica::default());
+    let options = ReplicaOptions { delivery: Some(crate::Delivery::Direct), ..mounted() };
+    replica.loaded = world.pair().cloned();
+    assert!(decide(&mut replica, &world, &options, 0).annotate.is_none());
+    replica.ends_tls = true;
+    assert!(decide(&mut replica, &world, &options, 0).annotate.unwrap().serves.is_some());
 }
 
 #[test]

@@ -1,23 +1,27 @@
+use std::time::Duration;
+
 use super::*;
 
 #[test]
-fn the_flags_in_the_lease_give_the_same_settings_back() {
-    let settings = Settings::new("hook").validating("a").validating("b").crd("c.example.com").dns_name("x.example.com");
-    let settings = settings.ip_address([10, 0, 0, 1].into()).cert_name("cert").adopt(true).cert_dir("/certs");
-    let flags = settings.to_flags();
-    let again = Settings::from_flags(|flag| flags.get(flag).cloned()).unwrap();
-    assert_eq!((&again.targets, again.names(), &again.keys), (&settings.targets, settings.names(), &settings.keys));
-    assert_eq!((again.ca_lifetime, again.adopt, again.mounted()), (settings.ca_lifetime, true, true));
+fn the_flags_in_the_lease_give_the_same_spec_back() {
+    let settings = Settings::new("hook").namespace("").validating("a").validating("b").crd("c.example.com");
+    let settings = settings.dns_name("x.example.com").ip_address([10, 0, 0, 1].into()).cert_name("cert").adopt(true);
+    let spec = settings.key_type(crate::KeyType::Rsa2048).settle(Duration::from_millis(1500)).spec;
+    assert_eq!(WebhookSpec::from_flags(&spec.to_flags()).unwrap(), spec);
 }
 
 #[test]
-fn the_default_ca_lifetime_is_what_1y_means() {
-    assert_eq!(parse_duration("ca-lifetime", "1y").unwrap(), Settings::new("hook").ca_lifetime);
+fn a_duration_is_written_as_people_write_it() {
+    for text in ["1y", "90d", "36h", "5m", "61s", "0s"] {
+        assert_eq!(Duration::from_text(text).unwrap().to_text(), text);
+    }
+    assert_eq!(flags::CA_LIFETIME.describe().default.unwrap(), "1y");
 }
 
 #[test]
 fn delivery_is_by_mount_only_with_a_directory() {
     let with_directory = Settings::new("hook").cert_dir("/certs");
-    assert!(with_directory.mounted() && !with_directory.delivery(Delivery::Direct).mounted());
-    assert!(!Settings::new("hook").mounted());
+    assert!(with_directory.replica.is_mounted());
+    assert!(!with_directory.delivery(Delivery::Direct).replica.is_mounted());
+    assert!(!Settings::new("hook").replica.is_mounted());
 }

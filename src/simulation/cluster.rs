@@ -5,15 +5,17 @@ use std::{sync::Arc, time::Duration};
 use super::history::TICKS_PER_SECOND;
 use crate::{
     clock::Unix,
-    election::Sight,
+    election::{LeaseRecord, TERM},
+    fault::{Fault, FaultKind},
     pki::Cert,
-    plan::{
-        CaSecret, Entry, Fault, FaultKind, Known, Object, Origin, Pod, ServingSecret, Stored, Target, Version, Write,
-    },
+    plan::{CaSecret, Known, Object, Origin, Pod, ServingSecret, Stored, Target, Version, Write, tests::target},
+    settings::{TargetId, TargetKind},
 };
 
 /// Each version of an object, with the tick that it was written at.
-pub struct Timeline<T>(pub Vec<(u32, T)>);
+pub struct Timeline<T> {
+    pub versions: Vec<(u32, T)>,
+}
 
 #[derive(Clone)]
 pub struct Bundles {
@@ -28,7 +30,7 @@ pub struct Cluster {
     pub store: Timeline<Known<CaSecret>>,
     pub targets: [Timeline<Bundles>; 2],
     pub pods: Timeline<Vec<Arc<Pod>>>,
-    pub lease: Timeline<Option<Sight>>,
+    pub lease: Timeline<Option<LeaseRecord>>,
     pub blocked_until: [u32; 2],
     /// CAs that a forced rotation may drop while they are served.
     pub condemned: Vec<Cert>,
@@ -36,33 +38,56 @@ pub struct Cluster {
     versions: u32,
 }
 
+/// The model has two targets.
+pub fn target_id(index: usize) -> TargetId {
+    [TargetKind::Validating, TargetKind::Mutating][index].named("hook")
+}
+
+fn index_of(id: &TargetId) -> usize {
+    usize::from(id.kind == TargetKind::Mutating)
+}
+
 impl<T> Timeline<T> {
+    fn starting_with(first: T) -> Self {
+        Self { versions: vec![(0, first)] }
+    }
+
+    pub fn push(&mut self, tick: u32, version: T) {
+        self.versions.push((tick, version));
+    }
+
     pub fn now(&self) -> &T {
-        &self.0[self.0.len() - 1].1
+        self.back(0)
+    }
+
+    pub fn at(&self, tick: u32) -> &T {
+        let (_, version) = &self.versions[self.index_at(tick)];
+        version
     }
 
     /// The index of the version that was current at `tick`.
     pub fn index_at(&self, tick: u32) -> usize {
-        self.0.partition_point(|(written, _)| *written <= tick).saturating_sub(1)
+        self.versions.partition_point(|(written, _)| *written <= tick).saturating_sub(1)
     }
 
     pub fn back(&self, versions: usize) -> &T {
-        &self.0[self.0.len().saturating_sub(versions + 1)].1
+        let (_, version) = &self.versions[self.versions.len().saturating_sub(versions + 1)];
+        version
     }
 }
 
 impl Cluster {
     pub fn new() -> Self {
         // A new target calls nothing successfully until it gets its first CA.
-        let target = Some(Target::new("0".into(), vec![Entry::default()], None));
-        let blank = || Timeline(vec![(0, Bundles { target: target.clone(), broken: true })]);
+        let target = Some(target("0".into(), Vec::new()));
+        let blank = || Timeline::starting_with(Bundles { target: target.clone(), broken: true });
         Self {
             tick: 0,
-            serving: Timeline(vec![(0, Known::Absent)]),
-            store: Timeline(vec![(0, Known::Absent)]),
+            serving: Timeline::starting_with(Known::Absent),
+            store: Timeline::starting_with(Known::Absent),
             targets: [blank(), blank()],
-            pods: Timeline(vec![(0, Vec::new())]),
-            lease: Timeline(vec![(0, None)]),
+            pods: Timeline::starting_with(Vec::new()),
+            lease: Timeline::starting_with(None),
             blocked_until: [0; 2],
             condemned: Vec::new(),
             last_write: 0,
@@ -83,17 +108,17 @@ impl Cluster {
         self.versions.to_string().into()
     }
 
-    pub fn version(&self, object: Object) -> Option<&Version> {
+    pub fn version(&self, object: &Object) -> Option<&Version> {
         match object {
             Object::Serving => self.serving.now().get().map(|secret| &secret.stored.version),
             Object::Store => self.store.now().get().map(|secret| &secret.stored.version),
-            Object::Target(index) => self.targets[index].now().target.as_ref().map(|target| &target.version),
+            Object::Target(id) => self.targets[index_of(id)].now().target.as_ref().map(|target| &target.version),
         }
     }
 
     pub fn set_serving(&mut self, secret: Option<ServingSecret>) {
         let stored = Stored { version: self.next_version(), ..Stored::default() };
-        self.serving.0.push((self.tick, secret.map(|secret| ServingSecret { stored, ..secret }).into()));
+        self.serving.push(self.tick, secret.map(|secret| ServingSecret { stored, ..secret }).into());
     }
 
     pub fn set_store(&mut self, secret: Option<CaSecret>) {
@@ -103,27 +128,34 @@ impl Cluster {
             self.condemned.extend(list.certs().into_iter().chain(bundled).filter(|ca| Some(ca) != newest));
         }
         let stored = Stored { version: self.next_version(), ..Stored::default() };
-        self.store.0.push((self.tick, secret.map(|secret| CaSecret { stored, ..secret }).into()));
+        self.store.push(self.tick, secret.map(|secret| CaSecret { stored, ..secret }).into());
     }
 
-    pub fn set_target(&mut self, index: usize, entries: Option<Vec<Entry>>, broken: bool) {
-        let target = entries.map(|entries| Target::new(self.next_version(), entries, None));
-        self.targets[index].0.push((self.tick, Bundles { target, broken }));
+    pub fn set_target(&mut self, index: usize, cas: Option<Vec<Cert>>, broken: bool) {
+        let target = cas.map(|cas| target(self.next_version(), cas));
+        self.targets[index].push(self.tick, Bundles { target, broken });
     }
 
-    /// `expected` is the version to replace, unless the write is unconditional.
-    pub fn write(&mut self, object: Object, expected: Option<Option<Version>>, write: Write) -> Result<(), Fault> {
-        if matches!(object, Object::Target(index) if self.tick < self.blocked_until[index]) {
+    /// After an outside deletion, a newcomer cannot know that the Lease was held, so two may lead for a term.
+    pub fn may_hold_the_lease(&self, identity: &str) -> bool {
+        let mut changes = self.lease.versions[1..].iter();
+        let was_deleted = changes.any(|(tick, lease)| lease.is_none() && Self::elapsed(self.tick - tick) < TERM);
+        was_deleted || self.lease.now().as_ref().is_some_and(|lease| lease.holder.as_deref() == Some(identity))
+    }
+
+    pub fn write(&mut self, object: &Object, replaces: Option<Version>, write: Write) -> Result<(), Fault> {
+        if matches!(object, Object::Target(id) if self.tick < self.blocked_until[index_of(id)]) {
             return Err(Fault::new(FaultKind::Refused, "blocked"));
         }
         let conflict = Err(Fault::new(FaultKind::Conflict, "changed"));
-        if expected.is_some_and(|expected| expected.as_ref() != self.version(object)) {
+        if replaces.as_ref() != self.version(object) {
             return conflict;
         }
         let serving = self.serving.now().get().cloned().unwrap_or_default();
         match write {
-            Write::Store { list, answers } => {
-                let request = self.store.now().get().and_then(|secret| secret.request).filter(|_| !answers);
+            Write::Store { list, answers_request } => {
+                let request =
+                    if answers_request { None } else { self.store.now().get().and_then(|secret| secret.request) };
                 self.set_store(Some(CaSecret { list, request, ..CaSecret::default() }));
             }
             Write::Leaf { pair, cas } => {
@@ -139,9 +171,9 @@ impl Cluster {
             Write::Publish(cas) => self.set_serving(Some(ServingSecret { cas, ..serving })),
             Write::Adopt(_) => unreachable!("the model has no strangers"),
             Write::Bundles { target, entries } => {
-                let Bundles { target: Some(_), broken } = *self.targets[target].now() else { return conflict };
-                let entries = entries.into_iter().map(|(index, cas)| Entry { index, cas, insecure: false }).collect();
-                self.set_target(target, Some(entries), broken);
+                let index = index_of(&target);
+                let Bundles { target: Some(_), broken } = *self.targets[index].now() else { return conflict };
+                self.set_target(index, entries.into_iter().next().map(|(_, cas)| cas), broken);
             }
         }
         self.last_write = self.tick;

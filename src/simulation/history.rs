@@ -13,7 +13,7 @@ pub struct History {
     pub faults: Vec<(u32, Fault)>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct PodKind {
     pub sidecar: bool,
     pub mounted: bool,

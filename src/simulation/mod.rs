@@ -6,9 +6,10 @@ mod cluster;
 mod history;
 mod node;
 mod process;
+mod watches;
 mod world;
 
-use history::History;
+use history::{Fault, History, PodKind};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 
 /// A rule of the leader, switched off to show that the checks can fail.
@@ -19,6 +20,8 @@ enum Without {
     Settling,
     /// Rule 2: the leader is told that every Pod serves the Secret's leaf.
     Reports,
+    /// Half of rule 5: reads are answered from the watches.
+    LiveReads,
     /// Rule 5: no live reads, and no conditions on writes.
     Conditions,
 }
@@ -57,4 +60,24 @@ fn each_rule_is_needed() {
         assert!(why.message().contains("does not verify"), "without {without:?}: {why}");
         println!("without {without:?}: {why}");
     }
+}
+
+/// Too narrow a window for the random search: the Pod starts on an old copy while the leader's watch is behind.
+#[test]
+fn only_a_live_read_shows_a_pod_that_starts_on_the_old_leaf_just_before_its_ca_would_go() {
+    const PODS_WATCH: u8 = 1 << 2;
+    let leader = PodKind { watch_lag: 7, ..PodKind::default() };
+    let late = PodKind { sidecar: true, mounted: true, kubelet_lag: 19, kubelet_delay: 39, reload_delay: 59, ..leader };
+    let histories = (50..110).map(|pause| History {
+        lifetimes: (86_400, 864_000),
+        pods: vec![leader],
+        faults: vec![
+            (120, Fault::RotateCa { force: false }),
+            (pause, Fault::FreezeWatch { pod: 0, objects: PODS_WATCH, ticks: 100, relist: false }),
+            (0, Fault::AddPod(late)),
+        ],
+    });
+    let failures = |without| histories.clone().filter_map(|history| world::play(&history, without).err()).count();
+    assert_eq!(failures(Without::Nothing), 0);
+    assert!(failures(Without::LiveReads) > 0);
 }

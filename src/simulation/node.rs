@@ -9,10 +9,11 @@ use super::{
     process::Process,
 };
 use crate::{
-    Delivery, Settings,
+    Delivery,
     pki::{Chain, Pair},
     plan::Pod,
-    settings::Server,
+    replica::Orders,
+    settings::{ReplicaOptions, WebhookSpec},
 };
 
 const KUBELET_SYNC: u32 = 70 * TICKS_PER_SECOND;
@@ -20,39 +21,53 @@ const KUBELET_SYNC: u32 = 70 * TICKS_PER_SECOND;
 pub struct Node {
     pub pod: Arc<Pod>,
     pub process: Option<Process>,
-    /// A crash (true) or a stall, the writes until it comes, and its length.
-    pub doom: Option<(bool, u32, u32)>,
+    pub mishap: Option<Mishap>,
     pub gone_at: u32,
     kind: PodKind,
-    settings: Settings,
+    spec: WebhookSpec,
+    options: ReplicaOptions,
     restart_at: u32,
     files: Option<Pair>,
     sync_at: u32,
-    /// What the webhook beside a sidecar has loaded, and when it next loads.
-    beside: (Option<Pair>, u32),
+    /// What the webhook beside a sidecar has loaded.
+    webhook: Option<Pair>,
+    reload_at: u32,
+}
+
+/// A crash or a stall that is still to come.
+pub struct Mishap {
+    pub is_crash: bool,
+    pub after_writes: u32,
+    pub ticks: u32,
 }
 
 impl Node {
-    pub fn new(name: String, kind: PodKind, settings: &Settings, tick: u32) -> Self {
-        let delivery = if kind.mounted { Delivery::Mount } else { Delivery::Direct };
-        let server = if kind.sidecar { Server::Beside(Some(8443)) } else { Server::Own };
+    pub fn new(name: String, kind: PodKind, spec: &WebhookSpec, tick: u32) -> Self {
+        let options = ReplicaOptions {
+            cert_dir: Some("/certs".into()),
+            delivery: Some(if kind.mounted { Delivery::Mount } else { Delivery::Direct }),
+            pod_name: Some(name.clone()),
+            verify_port: kind.sidecar.then_some(8443),
+        };
         Self {
             pod: Arc::new(Pod { name, ..Pod::default() }),
             process: None,
-            doom: None,
+            mishap: None,
             gone_at: u32::MAX,
             kind,
-            settings: Settings { server, ..settings.clone().cert_dir("/certs").delivery(delivery) },
+            spec: spec.clone(),
+            options,
             restart_at: tick,
             files: None,
             sync_at: tick,
-            beside: (None, u32::MAX),
+            webhook: None,
+            reload_at: u32::MAX,
         }
     }
 
     /// What a request to this Pod would meet. A sidecar's webhook goes on serving when the sidecar is down.
     pub fn serves(&self) -> Option<&Chain> {
-        let pair = if self.kind.sidecar { &self.beside.0 } else { &self.process.as_ref()?.replica.loaded };
+        let pair = if self.kind.sidecar { &self.webhook } else { &self.process.as_ref()?.replica.loaded };
         pair.as_ref().map(Pair::chain)
     }
 
@@ -65,61 +80,79 @@ impl Node {
         let tick = cluster.tick;
         self.kubelet_and_webhook(cluster);
         if self.process.is_none() && tick >= self.restart_at {
-            self.process = Some(Process::new(&self.pod.name, self.kind, &self.settings, tick));
+            self.process = Some(Process::new(&self.pod.name, self.kind, &self.spec, without, tick));
         }
+        self.suffer_mishap(tick);
         let Some(process) = self.process.as_mut().filter(|process| tick >= process.stalled_until) else {
             return Ok(());
         };
-        if let Some((crash, writes, ticks)) = self.doom.as_mut().filter(|_| !process.in_flight.is_empty()) {
-            if *writes == 0 {
-                (process.stalled_until, self.restart_at) = (tick + *ticks, tick + *ticks);
-                self.process.take_if(|_| *crash);
-                self.doom = None;
-                return Ok(());
-            }
-            *writes -= 1;
-        }
         process.land(cluster);
-        let (files, witnessed) =
-            (self.files.as_ref().filter(|_| self.kind.mounted), self.beside.0.as_ref().map(Pair::chain));
+        let files = if self.kind.mounted { self.files.as_ref() } else { None };
+        let witnessed = self.webhook.as_ref().map(Pair::chain);
         if process.replica.files.as_ref() != files || process.replica.witnessed.as_ref() != witnessed {
-            (process.replica.files, process.replica.witnessed, process.stirred) =
-                (files.cloned(), witnessed.cloned(), true);
+            process.replica.files = files.cloned();
+            process.replica.witnessed = witnessed.cloned();
+            process.stirred = true;
         }
-        let Some(orders) = process.step(cluster, &self.pod, &self.settings, without)? else { return Ok(()) };
+        if let Some(orders) = process.step(cluster, &self.pod, &self.options)? {
+            self.obey(orders, cluster);
+        }
+        Ok(())
+    }
+
+    fn suffer_mishap(&mut self, tick: u32) {
+        let (Some(process), Some(mishap)) = (&mut self.process, &mut self.mishap) else { return };
+        if tick < process.stalled_until || process.in_flight.is_empty() {
+            return;
+        }
+        if mishap.after_writes > 0 {
+            mishap.after_writes -= 1;
+            return;
+        }
+        process.stalled_until = tick + mishap.ticks;
+        self.restart_at = tick + mishap.ticks;
+        if mishap.is_crash {
+            self.process = None;
+        }
+        self.mishap = None;
+    }
+
+    fn obey(&mut self, orders: Orders, cluster: &mut Cluster) {
+        let Some(process) = &mut self.process else { return };
         if let Some(pair) = orders.load {
             if !self.kind.mounted {
                 self.files = Some(pair.clone());
             }
             // The startup probe has passed, so the webhook's container starts.
-            if self.beside.0.is_none() {
-                self.beside.0 = Some(pair.clone());
-            }
-            (process.replica.loaded, process.stirred) = (Some(pair), true);
+            self.webhook.get_or_insert_with(|| pair.clone());
+            process.replica.loaded = Some(pair);
+            process.stirred = true;
         }
         if let Some(annotation) = orders.annotate {
             let now = process.now(cluster).mono;
             let serves = annotation.serves.clone().or(self.pod.serves.clone());
             self.pod = Arc::new(Pod { name: self.pod.name.clone(), runs_certkeel: true, serves });
-            self.sync_at = self.sync_at.min(tick + self.kind.kubelet_delay);
-            process.replica.annotating(&annotation, now);
-            process.replica.annotated(annotation, true, now);
-            (process.stirred, process.jump, cluster.last_write) = (true, 0, tick);
+            self.sync_at = self.sync_at.min(cluster.tick + self.kind.kubelet_delay);
+            process.replica.annotator.sending(&annotation, now);
+            process.replica.annotator.succeeded(annotation, now);
+            process.stirred = true;
+            process.jump = 0;
+            cluster.last_write = cluster.tick;
         }
-        Ok(())
     }
 
     fn kubelet_and_webhook(&mut self, cluster: &Cluster) {
         let tick = cluster.tick;
         if self.kind.mounted && tick >= self.sync_at {
-            let copy = &cluster.serving.0[cluster.serving.index_at(tick.saturating_sub(self.kind.kubelet_lag))].1;
-            (self.files, self.sync_at) = (copy.get().and_then(|secret| secret.pair.clone()), tick + KUBELET_SYNC);
+            let copy = cluster.serving.at(tick.saturating_sub(self.kind.kubelet_lag));
+            self.files = copy.get().and_then(|secret| secret.pair.clone());
+            self.sync_at = tick + KUBELET_SYNC;
         }
-        let (loaded, reload_at) = &mut self.beside;
-        if loaded.is_some() && self.files.is_some() && *loaded != self.files {
-            *reload_at = (*reload_at).min(tick + self.kind.reload_delay);
-            if tick >= *reload_at {
-                self.beside = (self.files.clone(), u32::MAX);
+        if self.webhook.is_some() && self.files.is_some() && self.webhook != self.files {
+            self.reload_at = self.reload_at.min(tick + self.kind.reload_delay);
+            if tick >= self.reload_at {
+                self.webhook = self.files.clone();
+                self.reload_at = u32::MAX;
             }
         }
     }

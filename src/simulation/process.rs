@@ -1,18 +1,22 @@
-//! One certkeel process: the real decisions, driven as the real loops drive them.
+//! One certkeel process: the real decisions and the real writer, with the model in place of the API server.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{
     Without,
-    cluster::{Cluster, Timeline},
-    history::PodKind,
+    cluster::{Cluster, target_id},
+    history::{PodKind, TICKS_PER_SECOND},
+    watches::Watches,
 };
 use crate::{
-    Settings,
     clock::Now,
-    election::{Election, Sight, TERM},
-    plan::{self, Action, Known, Ledger, Object, Pod, Proof, Snapshot, TargetSlot, Version, Write},
-    replica::{Orders, OwnPod, Replica},
+    election::{Election, LeaseRecord, TERM},
+    plan::{
+        self, Object, Pod, Snapshot, Version, Write,
+        apply::{Outcome, Round, Step, Writer},
+    },
+    replica::{Orders, OwnPod, Replica, Situation},
+    settings::{ReplicaOptions, WebhookSpec},
 };
 
 pub struct Process {
@@ -21,70 +25,84 @@ pub struct Process {
     pub stalled_until: u32,
     /// Seconds that the wall clock is off. The next request corrects it, and one comes within ten seconds.
     pub jump: i64,
-    /// For each watch: until when it is frozen, and whether it then lists afresh.
-    pub frozen: [(u32, bool); 6],
+    pub watches: Watches,
     /// Sent, and not yet at the API server.
-    pub in_flight: VecDeque<Request>,
+    pub in_flight: VecDeque<SentWrite>,
     /// Something has changed since the last decisions.
     pub stirred: bool,
+    spec: WebhookSpec,
+    without: Without,
     wake: Duration,
     started: u32,
-    kind: PodKind,
+    skew: i64,
     election: Election,
-    ledger: Option<(Duration, Ledger)>,
+    leading: Option<Leading>,
     view: Snapshot,
-    cursors: [Option<usize>; 6],
 }
 
-pub struct Request {
+/// One tenure.
+struct Leading {
+    since: Duration,
+    writer: Writer,
+    /// It goes on when the writes in flight have landed.
+    round: Option<Round>,
+}
+
+pub struct SentWrite {
     object: Object,
-    expected: Option<Option<Version>>,
+    replaces: Option<Version>,
     write: Write,
-    by_leader: bool,
+    role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Leader,
+    Replica,
 }
 
 impl Process {
-    pub fn new(name: &str, kind: PodKind, settings: &Settings, tick: u32) -> Self {
+    pub fn new(name: &str, kind: PodKind, spec: &WebhookSpec, without: Without, tick: u32) -> Self {
         let identity = format!("{name}_{tick}");
-        let targets = settings
-            .targets
-            .iter()
-            .map(|id| TargetSlot { id: id.clone(), known: Known::Unread, fault: None })
-            .collect();
+        let targets = (0..2).map(|index| (target_id(index), Default::default())).collect();
+        let mut replica = Replica::new(0.5);
+        replica.ends_tls = !kind.sidecar;
         Self {
             election: Election::new(identity.clone()),
             identity,
-            replica: Replica::new(0.5),
+            replica,
             stalled_until: 0,
             jump: 0,
-            frozen: [(0, false); 6],
+            watches: Watches::new(kind.watch_lag),
             in_flight: VecDeque::new(),
             stirred: true,
+            spec: spec.clone(),
+            without,
             wake: Duration::ZERO,
             started: tick,
-            kind,
-            ledger: None,
+            skew: kind.skew,
+            leading: None,
             view: Snapshot { targets, ..Snapshot::default() },
-            cursors: [None; 6],
         }
     }
 
     pub fn now(&self, cluster: &Cluster) -> Now {
-        Now { wall: cluster.wall() + self.kind.skew + self.jump, mono: Cluster::elapsed(cluster.tick - self.started) }
+        Now { wall: cluster.wall() + self.skew + self.jump, mono: Cluster::elapsed(cluster.tick - self.started) }
     }
 
     /// Lets one request arrive, so that a crash can fall between any two.
     pub fn land(&mut self, cluster: &mut Cluster) {
-        let Some(Request { object, expected, write, by_leader }) = self.in_flight.pop_front() else { return };
-        let (now, issues) = (self.now(cluster).mono, matches!(write, Write::Leaf { .. }));
-        let result = cluster.write(object, expected, write);
-        let ledger =
-            if by_leader { self.ledger.as_mut().map(|(_, ledger)| ledger) } else { Some(&mut self.replica.ledger) };
-        if let Some(ledger) = ledger {
-            ledger.record(object, result.as_ref().err(), now);
-            ledger.issued_at = if issues && result.is_ok() { now } else { ledger.issued_at };
+        let Some(SentWrite { object, mut replaces, write, role }) = self.in_flight.pop_front() else { return };
+        if self.without == Without::Conditions {
+            replaces = cluster.version(&object).cloned();
         }
-        (self.stirred, self.jump) = (true, 0);
+        let result = cluster.write(&object, replaces, write.clone());
+        let now = self.now(cluster).mono;
+        if let Some(writer) = self.writer(role) {
+            writer.record(object, result.as_ref().map(|()| &write), now);
+        }
+        self.stirred = true;
+        self.jump = 0;
     }
 
     /// Returns the replica's orders, if there was cause to decide.
@@ -92,172 +110,140 @@ impl Process {
         &mut self,
         cluster: &mut Cluster,
         pod: &Pod,
-        settings: &Settings,
-        without: Without,
+        options: &ReplicaOptions,
     ) -> Result<Option<Orders>, String> {
-        if (cluster.tick - self.started).is_multiple_of(10 * super::history::TICKS_PER_SECOND) {
-            self.stirred |= std::mem::take(&mut self.jump) != 0;
+        if (cluster.tick - self.started).is_multiple_of(10 * TICKS_PER_SECOND) {
+            self.learn_the_time();
         }
         self.watch(cluster);
         self.elect(cluster);
-        let now = self.now(cluster);
-        if !std::mem::take(&mut self.stirred) && now.mono < self.wake {
+        if !std::mem::take(&mut self.stirred) && self.now(cluster).mono < self.wake {
             return Ok(None);
         }
-        let idle = self.in_flight.is_empty();
-        let leader_wake = if idle { self.lead(cluster, settings, without)? } else { now.mono };
+        let mut wake = if self.in_flight.is_empty() { self.lead(cluster)? } else { Duration::ZERO };
         let now = self.now(cluster);
-        let mut orders =
-            self.replica.decide(&self.view, Some(OwnPod { seen: Some(pod), terminating: false }), settings, now);
-        let trust = std::mem::take(&mut orders.trust);
-        if !trust.is_empty()
-            && self.in_flight.is_empty()
-            && self.view.version(Object::Serving) == cluster.version(Object::Serving)
-        {
-            self.send(trust, false, cluster, settings, without);
+        let own_pod = OwnPod { seen: Some(pod), terminating: false };
+        let mut orders = self.replica.decide(Situation::new(&self.view, &self.spec, options, now), Some(own_pod));
+        if self.in_flight.is_empty() {
+            let step = self.replica.trust.writer.begin(&self.view, std::mem::take(&mut orders.trust), now);
+            wake = wake.min(self.drive(step, Role::Replica, cluster));
         }
-        self.wake = orders.wake.min(leader_wake);
+        self.wake = wake.min(orders.wake);
         Ok(Some(orders))
+    }
+
+    fn learn_the_time(&mut self) {
+        self.stirred |= std::mem::take(&mut self.jump) != 0;
     }
 
     fn watch(&mut self, cluster: &Cluster) {
         let now = self.now(cluster).mono;
-        if let Some((secret, _)) = self.deliver(0, &cluster.serving, cluster.tick).last() {
-            self.view.serving = secret.clone();
+        self.stirred |= self.watches.update(&mut self.view, cluster, now);
+        if let Some(lease) = self.watches.lease(cluster) {
+            self.election.watched(lease, now);
         }
-        if let Some((secret, _)) = self.deliver(1, &cluster.store, cluster.tick).last() {
-            self.view.store = secret.clone();
-        }
-        if let Some((pods, _)) = self.deliver(2, &cluster.pods, cluster.tick).last() {
-            self.view.pods = Some(pods.clone());
-        }
-        for index in 0..2 {
-            for (bundles, gap) in self.deliver(3 + index, &cluster.targets[index], cluster.tick) {
-                let known = &mut self.view.targets[index].known;
-                *known = bundles.target.clone().map(|target| target.after(known.get().filter(|_| !gap), now)).into();
-            }
-        }
-        let stirred = self.stirred;
-        if let Some((sight, _)) = self.deliver(5, &cluster.lease, cluster.tick).last() {
-            self.election.watched(sight.clone(), now);
-        }
-        self.stirred = stirred;
-    }
-
-    /// The versions that a watch brings now, and whether some before them were missed.
-    fn deliver<'a, T>(
-        &mut self,
-        watch: usize,
-        timeline: &'a Timeline<T>,
-        tick: u32,
-    ) -> impl Iterator<Item = (&'a T, bool)> + use<'a, T> {
-        let (until, relist) = self.frozen[watch];
-        let (versions, gap) = match self.cursors[watch] {
-            Some(_) if tick < until => (0..0, false),
-            Some(seen) if !relist => (seen + 1..timeline.index_at(tick.saturating_sub(self.kind.watch_lag)) + 1, false),
-            _ => (timeline.0.len() - 1..timeline.0.len(), true),
-        };
-        if !versions.is_empty() {
-            (self.cursors[watch], self.frozen[watch], self.stirred) = (Some(versions.end - 1), (0, false), true);
-        }
-        versions.map(move |index| (&timeline.0[index].1, gap))
     }
 
     fn elect(&mut self, cluster: &mut Cluster) {
         let now = self.now(cluster).mono;
         if self.election.due() <= now {
             let bid = self.election.bid();
-            if bid.version.as_ref() == cluster.lease.now().as_ref().map(|sight| &sight.version) {
+            if bid.version.as_ref() == cluster.lease.now().as_ref().map(|lease| &lease.version) {
                 let version = cluster.next_version();
-                let sight = Sight {
-                    version: version.clone(),
-                    holder: Some(self.identity.clone()),
-                    term: TERM,
-                    transitions: bid.transitions,
-                };
-                cluster.lease.0.push((cluster.tick, Some(sight)));
+                let holder = Some(self.identity.clone());
+                let lease = LeaseRecord { version: version.clone(), holder, term: TERM, transitions: bid.transitions };
+                cluster.lease.push(cluster.tick, Some(lease));
                 self.election.won(&bid, version, now, now);
             } else {
                 self.election.failed(now);
                 self.election.read(cluster.lease.now().clone(), now);
             }
-            self.stirred |= std::mem::take(&mut self.jump) != 0;
+            self.learn_the_time();
         }
         let since = self.election.tenure(now).map(|tenure| tenure.since);
-        if since != self.ledger.as_ref().map(|(since, _)| *since) {
-            // A new tenure starts the leader's own watches afresh.
-            (self.cursors[1], self.cursors[2], self.stirred) = (None, None, true);
-            self.ledger = since.map(|since| (since, Ledger::new(now)));
+        if since != self.leading.as_ref().map(|leading| leading.since) {
+            self.leading = since.map(|since| Leading { since, writer: Writer::new(now), round: None });
+            self.watches.restart_those_of_the_leader();
+            self.stirred = true;
             self.watch(cluster);
         }
     }
 
     /// Returns when to plan again.
-    fn lead(&mut self, cluster: &Cluster, settings: &Settings, without: Without) -> Result<Duration, String> {
+    fn lead(&mut self, cluster: &Cluster) -> Result<Duration, String> {
         let now = self.now(cluster);
-        let Some((_, ledger)) = &mut self.ledger else { return Ok(Duration::MAX) };
-        let told = |mut world: Snapshot| {
-            if without == Without::Reports {
-                world.pods = Some(vec![Arc::new(Pod {
-                    serves: world.pair().map(|pair| pair.chain().clone()),
-                    ..Pod::default()
-                })]);
+        let mut world = self.view.clone();
+        world.pods = self.reports(world.pods.take());
+        let Some(Leading { writer, round, .. }) = &mut self.leading else { return Ok(Duration::MAX) };
+        let (step, wake) = match round.take().map(|round| round.written(writer)) {
+            Some(Step::Done(_)) | None => {
+                let plan = plan::plan(&world, &self.spec, &writer.ledger, now);
+                writer.ledger.keep_only(&plan.wanted);
+                (writer.begin(&world, plan.actions, now), plan.wake)
             }
-            world
+            Some(step) => (step, now.mono),
         };
-        let plan = plan::plan(&told(self.view.clone()), settings, ledger, now);
-        ledger.keep_only(&plan.wanted);
-        let (proof, ledger) = (plan.proof(), ledger.clone());
-        if plan.actions.is_empty() {
-            return Ok(plan.wake);
-        }
-        let (mut actions, mut guarded): (Vec<_>, Vec<_>) =
-            plan.actions.into_iter().partition(|action| action.proof == Proof::None);
-        if without != Without::Conditions && !guarded.is_empty() {
-            self.jump = 0;
-            let mut read = vec![Object::Serving, Object::Store];
-            let mut world = self.view.clone();
-            if proof == Proof::Everything {
-                read.extend(
-                    (0..2)
-                        .filter(|index| ledger.blockage(*index, &world.targets[*index]).is_none())
-                        .map(Object::Target),
-                );
-                world.pods = Some(cluster.pods.now().clone());
-            }
-            let confirmed = read.iter().all(|object| world.version(*object) == cluster.version(*object));
-            guarded = plan::plan(&told(world), settings, &ledger, self.now(cluster)).actions;
-            let allowed = confirmed && (actions.is_empty() || proof == Proof::Secrets);
-            guarded.retain(|action| allowed && action.proof != Proof::None && action.proof <= proof);
-        }
-        // After an outside deletion, a newcomer cannot know that the Lease was held.
-        let deleted = cluster.lease.0[1..]
-            .iter()
-            .any(|(tick, sight)| sight.is_none() && Cluster::elapsed(cluster.tick - tick) < TERM);
-        if !deleted && cluster.lease.now().as_ref().and_then(|sight| sight.holder.as_ref()) != Some(&self.identity) {
+        let retry_at = self.drive(step, Role::Leader, cluster);
+        if !self.in_flight.is_empty() && !cluster.may_hold_the_lease(&self.identity) {
             return Err(format!("{} writes without the Lease", self.identity));
         }
-        actions.extend(guarded);
-        self.send(actions, true, cluster, settings, without);
-        Ok(now.mono)
+        Ok(wake.min(retry_at))
     }
 
-    fn send(
-        &mut self,
-        actions: Vec<Action>,
-        by_leader: bool,
-        cluster: &Cluster,
-        settings: &Settings,
-        without: Without,
-    ) {
-        for action in actions {
-            let object = action.object();
-            let expected = (without != Without::Conditions).then(|| self.view.version(object).cloned());
-            if std::env::var_os("SIMULATE_TRACE").is_some() {
-                println!("{} {} {object:?}: {}", cluster.tick, self.identity, action.reason);
-            }
-            let write = action.change.into_write(settings, self.now(cluster).wall).unwrap();
-            self.in_flight.push_back(Request { object, expected, write, by_leader });
+    /// Answers the writer's reads from the model, up to its next writes. Returns when to go on.
+    fn drive(&mut self, mut step: Step, role: Role, cluster: &Cluster) -> Duration {
+        let reads_live = !matches!(self.without, Without::LiveReads | Without::Conditions);
+        loop {
+            step = match step {
+                Step::ReadVersions(objects, round) => {
+                    self.jump = 0;
+                    let live =
+                        |it: &Object| if reads_live { cluster.version(it) } else { self.view.version(it) }.cloned();
+                    let live = objects.into_iter().map(|object| (object.clone(), Ok(live(&object)))).collect();
+                    let now = self.now(cluster);
+                    let spec = self.spec.clone();
+                    round.versions_read(self.writer(role).unwrap(), live, &spec, now)
+                }
+                Step::ReadPods(round) => {
+                    let pods = self.reports(if reads_live {
+                        Some(cluster.pods.now().clone())
+                    } else {
+                        self.view.pods.clone()
+                    });
+                    round.pods_read(self.writer(role).unwrap(), pods)
+                }
+                Step::Write(requests, round) => {
+                    for request in requests {
+                        let object = request.action.object();
+                        if std::env::var_os("SIMULATE_TRACE").is_some() {
+                            println!("{} {} {object:?}: {}", cluster.tick, self.identity, request.action.reason);
+                        }
+                        let write = request.action.change.into_write(&self.spec, self.now(cluster).wall).unwrap();
+                        self.in_flight.push_back(SentWrite { object, replaces: request.replaces, write, role });
+                    }
+                    if let (Role::Leader, Some(leading)) = (role, &mut self.leading) {
+                        leading.round = Some(round);
+                    }
+                    return Duration::ZERO;
+                }
+                Step::Done(Outcome::Unconfirmed { retry_at, .. }) => return retry_at,
+                Step::Done(_) => return Duration::MAX,
+            };
+        }
+    }
+
+    /// The Pods as the leader is told of them.
+    fn reports(&self, pods: Option<Vec<Arc<Pod>>>) -> Option<Vec<Arc<Pod>>> {
+        if self.without != Without::Reports {
+            return pods;
+        }
+        Some(vec![Arc::new(Pod { serves: self.view.pair().map(|pair| pair.chain().clone()), ..Pod::default() })])
+    }
+
+    fn writer(&mut self, role: Role) -> Option<&mut Writer> {
+        match role {
+            Role::Leader => self.leading.as_mut().map(|leading| &mut leading.writer),
+            Role::Replica => Some(&mut self.replica.trust.writer),
         }
     }
 }

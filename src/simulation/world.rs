@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Without,
-    cluster::Cluster,
+    cluster::{Cluster, target_id},
     history::{Fault, History, PodKind, TICKS_PER_SECOND},
-    node::Node,
+    node::{Mishap, Node},
 };
 use crate::{
-    Settings,
     pki::Chain,
-    plan::{CaRequest, CaSecret, Entry, ServingSecret},
+    plan::{CaRequest, CaSecret, ServingSecret},
+    settings::WebhookSpec,
 };
 
 const SETTLE: Duration = Duration::from_secs(5);
@@ -26,7 +26,7 @@ const SKEW: i64 = 5;
 struct World {
     cluster: Cluster,
     nodes: Vec<Node>,
-    settings: Settings,
+    spec: WebhookSpec,
     without: Without,
     recreate_at: [u32; 2],
     pods_made: usize,
@@ -34,17 +34,15 @@ struct World {
 
 pub fn play(history: &History, without: Without) -> Result<(), String> {
     let (leaf, ca) = history.lifetimes;
-    let settings = Settings::new("hook").namespace("ns").validating("a").mutating("b");
-    let settings = settings.cert_lifetime(Duration::from_secs(leaf)).ca_lifetime(Duration::from_secs(ca));
-    let settings = settings.settle(if without == Without::Settling { Duration::ZERO } else { SETTLE });
-    let mut world = World {
-        cluster: Cluster::new(),
-        nodes: Vec::new(),
-        settings,
-        without,
-        recreate_at: [u32::MAX; 2],
-        pods_made: 0,
+    let spec = WebhookSpec {
+        targets: (0..2).map(target_id).collect(),
+        cert_lifetime: Duration::from_secs(leaf),
+        ca_lifetime: Duration::from_secs(ca),
+        settle: if without == Without::Settling { Duration::ZERO } else { SETTLE },
+        ..WebhookSpec::new("ns", "hook")
     };
+    let mut world =
+        World { cluster: Cluster::new(), nodes: Vec::new(), spec, without, recreate_at: [u32::MAX; 2], pods_made: 0 };
     history.pods.iter().for_each(|kind| world.add_pod(*kind));
     for (pause, fault) in &history.faults {
         (0..*pause).try_for_each(|_| world.tick())?;
@@ -66,7 +64,7 @@ impl World {
         self.cluster.tick += 1;
         let tick = self.cluster.tick;
         for index in (0..2).filter(|index| self.recreate_at[*index] == tick) {
-            self.cluster.set_target(index, Some(vec![Entry::default()]), true);
+            self.cluster.set_target(index, Some(Vec::new()), true);
         }
         self.nodes.retain(|node| tick < node.gone_at);
         for index in 0..self.nodes.len() {
@@ -82,7 +80,7 @@ impl World {
         if known.len() != self.nodes.len()
             || known.iter().zip(&self.nodes).any(|(pod, node)| !Arc::ptr_eq(pod, &node.pod))
         {
-            self.cluster.pods.0.push((self.cluster.tick, self.nodes.iter().map(|node| node.pod.clone()).collect()));
+            self.cluster.pods.push(self.cluster.tick, self.nodes.iter().map(|node| node.pod.clone()).collect());
         }
     }
 
@@ -93,10 +91,10 @@ impl World {
         };
         let served = || self.nodes.iter().filter_map(|node| Some((&node.pod.name, node.serves().filter(covered)?)));
         let timeline = &cluster.targets[index];
-        let in_use = &timeline.0[timeline.index_at(cluster.tick.saturating_sub(API_LAG))..];
+        let in_use = &timeline.versions[timeline.index_at(cluster.tick.saturating_sub(API_LAG))..];
         // A deletion also excuses the copies from before it, since an absent target is not waited for.
         for (written, bundles) in in_use.iter().rev().take_while(|(_, bundles)| bundles.target.is_some()) {
-            let Some(target) = bundles.target.as_ref().filter(|_| !bundles.broken) else { continue };
+            let (Some(target), false) = (&bundles.target, bundles.broken) else { continue };
             if let Some((pod, _)) =
                 served().find(|(_, chain)| !target.trusts(chain, wall) || !chain.leaf().valid_at(wall))
             {
@@ -109,7 +107,7 @@ impl World {
         // Rule 8: with no valid leaf, or one about to end, a blocked target is left behind on purpose.
         let in_secret = cluster.serving.now().get().and_then(|secret| secret.pair.as_ref());
         let left_behind = cluster.tick < cluster.blocked_until[index]
-            && in_secret.is_none_or(|pair| wall + SKEW >= pair.cert().last_sixth(true));
+            && in_secret.is_none_or(|pair| wall + SKEW >= pair.cert().last_sixth(crate::pki::Author::Certkeel));
         let bundles = timeline.now();
         let is_whole = |target: &crate::plan::Target| {
             let listed = cluster.store.now().get().map(|secret| secret.list.certs()).unwrap_or_default();
@@ -119,10 +117,8 @@ impl World {
                 && self.nodes.iter().all(|node| node.pending().all(|chain| target.trusts(chain, wall)))
         };
         let broken = left_behind || bundles.broken && !bundles.target.as_ref().is_some_and(is_whole);
-        if broken != bundles.broken {
-            let timeline = &mut self.cluster.targets[index].0;
-            let last = timeline.len() - 1;
-            timeline[last].1.broken = broken;
+        if let Some((_, latest)) = self.cluster.targets[index].versions.last_mut() {
+            latest.broken = broken;
         }
         Ok(())
     }
@@ -132,13 +128,12 @@ impl World {
         let (Some(serving), Some(store)) = (cluster.serving.now().get(), cluster.store.now().get()) else {
             return false;
         };
-        let Some(pair) = serving.pair.as_ref().filter(|_| cluster.tick >= cluster.last_write + QUIET) else {
-            return false;
-        };
+        let Some(pair) = &serving.pair else { return false };
         let only_ca = |it: &super::cluster::Timeline<super::cluster::Bundles>| {
             it.now().target.as_ref().is_some_and(|it| it.cas().eq(&serving.cas))
         };
-        serving.cas.len() == 1
+        cluster.tick >= cluster.last_write + QUIET
+            && serving.cas.len() == 1
             && pair.cert().valid_at(cluster.wall())
             && pair.chain().anchored_by(&serving.cas[0])
             && store.list.certs() == serving.cas
@@ -151,11 +146,11 @@ impl World {
 
     fn add_pod(&mut self, kind: PodKind) {
         self.pods_made += 1;
-        self.nodes.push(Node::new(format!("pod-{}", self.pods_made), kind, &self.settings, self.cluster.tick));
+        self.nodes.push(Node::new(format!("pod-{}", self.pods_made), kind, &self.spec, self.cluster.tick));
     }
 
     fn node(&mut self, offset: usize) -> &mut Node {
-        let holder = self.cluster.lease.now().as_ref().and_then(|sight| sight.holder.as_ref());
+        let holder = self.cluster.lease.now().as_ref().and_then(|lease| lease.holder.as_ref());
         let leader =
             self.nodes.iter().position(|node| node.process.as_ref().map(|process| &process.identity) == holder);
         let index = (leader.unwrap_or(0) + offset) % self.nodes.len();
@@ -183,27 +178,33 @@ impl World {
             Fault::RestoreStore { versions_back } => {
                 cluster.set_store(cluster.store.back(versions_back).get().cloned())
             }
-            Fault::DeleteLease => cluster.lease.0.push((tick, None)),
+            Fault::DeleteLease => cluster.lease.push(tick, None),
             Fault::DeleteTarget { target, ticks } => {
                 cluster.set_target(target, None, true);
                 self.recreate_at[target] = tick + 1 + ticks;
             }
             Fault::ResetTarget { target, versions_back } => {
-                let entries = cluster.targets[target].back(versions_back).target.as_ref().map(|it| it.entries.clone());
-                cluster.set_target(target, Some(entries.unwrap_or_else(|| vec![Entry::default()])), true);
+                let entries =
+                    cluster.targets[target].back(versions_back).target.as_ref().map(|it| it.cas().cloned().collect());
+                cluster.set_target(target, Some(entries.unwrap_or_default()), true);
             }
             Fault::BlockTarget { target, ticks } => cluster.blocked_until[target] = tick + ticks,
-            Fault::Crash { pod, after_writes, ticks } => self.node(pod).doom = Some((true, after_writes, ticks)),
-            Fault::Stall { pod, after_writes, ticks } => self.node(pod).doom = Some((false, after_writes, ticks)),
+            Fault::Crash { pod, after_writes, ticks } => {
+                self.node(pod).mishap = Some(Mishap { is_crash: true, after_writes, ticks })
+            }
+            Fault::Stall { pod, after_writes, ticks } => {
+                self.node(pod).mishap = Some(Mishap { is_crash: false, after_writes, ticks })
+            }
             Fault::FreezeWatch { pod, objects, ticks, relist } => {
-                let watches =
-                    self.node(pod).process.iter_mut().flat_map(|process| process.frozen.iter_mut().enumerate());
-                watches
-                    .filter(|(watch, _)| objects >> watch & 1 == 1)
-                    .for_each(|(_, frozen)| *frozen = (tick + ticks, relist));
+                if let Some(process) = &mut self.node(pod).process {
+                    process.watches.freeze(objects, tick + ticks, relist);
+                }
             }
             Fault::JumpClock { pod, seconds } => {
-                self.node(pod).process.iter_mut().for_each(|process| (process.jump, process.stirred) = (seconds, true));
+                if let Some(process) = &mut self.node(pod).process {
+                    process.jump = seconds;
+                    process.stirred = true;
+                }
             }
             Fault::ReplacePod { pod, kind } => {
                 self.node(pod).gone_at = tick + 3 * TICKS_PER_SECOND;

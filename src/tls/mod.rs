@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use probe::served_on;
 pub use resolver::Resolver;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-pub use verifier::trusting;
+pub use verifier::{trusting, trusting_anyone, trusting_the_system};
 
 /// Always passed by hand: the process's default provider is the application's to choose.
 pub fn provider() -> Arc<CryptoProvider> {

@@ -27,7 +27,8 @@ struct Verifier {
 
 /// Trusts `roots` as kubectl does: a server may also present one of them as its own certificate.
 pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<Builder, Error> {
-    let (mut store, algorithms) = (RootCertStore::empty(), super::provider().signature_verification_algorithms.all);
+    let algorithms = super::provider().signature_verification_algorithms.all;
+    let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots.iter().cloned());
     judging(Box::new(move |leaf, rest, name, now| {
         let parsed = ParsedCertificate::try_from(leaf)?;
@@ -40,10 +41,22 @@ pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<Builder, Error> {
     }))
 }
 
+/// For a kubeconfig with `insecure-skip-tls-verify`.
+pub fn trusting_anyone() -> Result<Builder, Error> {
+    judging(Box::new(|_, _, _, _| Ok(())))
+}
+
+/// For a kubeconfig that names no CA.
+pub fn trusting_the_system() -> Result<Builder, Error> {
+    verifying_with(Arc::new(rustls_platform_verifier::Verifier::new(super::provider())?))
+}
+
 pub(super) fn judging(judge: Box<Judge>) -> Result<Builder, Error> {
-    let provider = super::provider();
-    let verifier = Arc::new(Verifier { algorithms: provider.signature_verification_algorithms, judge });
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    verifying_with(Arc::new(Verifier { algorithms: super::provider().signature_verification_algorithms, judge }))
+}
+
+fn verifying_with(verifier: Arc<dyn ServerCertVerifier>) -> Result<Builder, Error> {
+    let builder = ClientConfig::builder_with_provider(super::provider()).with_safe_default_protocol_versions()?;
     Ok(builder.dangerous().with_custom_certificate_verifier(verifier))
 }
 

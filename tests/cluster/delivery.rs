@@ -47,7 +47,7 @@ fn a_pod_that_may_not_be_annotated_still_gets_its_certificate_by_the_kubelets_sy
     assert!(hook.pods()[0]["metadata"]["annotations"].is_null());
 }
 
-/// The example as a local process that reads a plain directory, which the test fills.
+/// The library as a local process that reads a plain directory, which the test fills.
 fn reading(hook: &Hook, mut command: Command) -> (tempfile::TempDir, Process, String, impl Fn(&Issued) -> bool) {
     let (directory, port) = (tempfile::tempdir().unwrap(), free_port());
     command.env("CERTKEEL_CERT_DIR", directory.path()).env("CERTKEEL_INJECT_ONLY", "true");
@@ -76,7 +76,7 @@ fn with_foreign_secret(label: &str) -> (Hook, Issued) {
 #[test]
 fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
     let (hook, ca) = with_foreign_secret("badfiles");
-    let (directory, replica, health, serves) = reading(&hook, program("examples/webhook"));
+    let (directory, replica, health, serves) = reading(&hook, program("examples/test-library"));
     let (directory, fresh) = (directory.path(), || ca.leaf("/CN=next", &hook.host(), P256));
     let mut good = fresh();
     write_pair(directory, &good.cert, &good.key);
@@ -116,7 +116,7 @@ fn polling_takes_over_with_one_warning_when_inotify_is_exhausted() {
     // The limit is that of a user namespace of its own, so nothing else on the machine feels it.
     let mut command = Command::new("unshare");
     command.args(["-Ur", "sh", "-c", "echo 0 >/proc/sys/user/max_inotify_instances && exec \"$0\""]);
-    command.arg(program("examples/webhook").get_program());
+    command.arg(program("examples/test-library").get_program());
     let (directory, replica, _, serves) = reading(&hook, command);
     for _ in 0..3 {
         let leaf = ca.leaf("/CN=next", &hook.host(), P256);

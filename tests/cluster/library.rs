@@ -1,6 +1,6 @@
 //! The library's own API.
 
-use certkeel::{EventKind, Settings};
+use certkeel::{Delivery, ErrorKind, EventKind, Settings};
 use futures::StreamExt;
 use prometheus_client::{encoding::text::encode, registry::Registry};
 
@@ -40,4 +40,35 @@ fn the_handle_gives_events_conditions_and_metrics_and_releases_the_lease() {
         assert_eq!(events.next().await, None);
     });
     assert_eq!(hook.holder(), "");
+}
+
+#[test]
+fn it_takes_a_client_or_a_config_and_reports_a_pair_only_once_its_own_resolver_serves_it() {
+    let hook = Hook::new("own-client", Form::Sidecar, 1, "");
+    hook.install_without_pods(None);
+    let container = json!({"name": "c", "image": "none", "imagePullPolicy": "Never"});
+    let pod = json!({"metadata": {"name": "me"}, "spec": {"serviceAccountName": "hook", "containers": [container]}});
+    create(&hook.path("pods"), &pod);
+    let report = || get(&hook.path("pods/me"))["metadata"]["annotations"]["certkeel.io/serves"].take();
+    let settings = Settings::new("hook").namespace(&hook.ns).validating(&hook.ns).pod_name("me").health_addr(None);
+
+    let writing = settings.clone().client(CLIENT.clone()).cert_dir(hook.files.path()).delivery(Delivery::Direct);
+    let keel = RUNTIME.block_on(writing.start()).unwrap();
+    let mut certificates = keel.certificates();
+    let first = RUNTIME.block_on(certificates.next()).unwrap();
+    let given = [first.chain_pem(), first.key_pem(), first.ca_bundle_pem()];
+    assert_eq!(given, hook.keys.map(|key| hook.stored("hook-tls", key)));
+    assert!(!format!("{first:?}").contains(given[1].lines().nth(1).unwrap()));
+    hook.certkeel("rotate").ok();
+    let second = RUNTIME.block_on(certificates.next()).unwrap();
+    assert!(second != first && keel.certificate() == Some(second));
+    RUNTIME.block_on(keel.shutdown());
+    assert_eq!((RUNTIME.block_on(certificates.next()), report()), (None, Value::Null));
+
+    let config = RUNTIME.block_on(certkeel::kube::Config::infer()).unwrap();
+    let keel = RUNTIME.block_on(settings.kube_config(config).start()).unwrap();
+    let _: std::sync::Arc<dyn certkeel::rustls::server::ResolvesServerCert> = keel.resolver();
+    until("the report", || report().is_string());
+    RUNTIME.block_on(keel.shutdown());
+    assert_eq!(RUNTIME.block_on(Settings::new("No").start()).unwrap_err().kind(), ErrorKind::Settings);
 }

@@ -1,6 +1,7 @@
 //! Scenarios on a real API server and kubelet. `make test` starts the lab for them.
 
 mod adoption;
+mod connection;
 mod delivery;
 mod doctor;
 mod front;

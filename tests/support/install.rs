@@ -139,19 +139,20 @@ pub fn apply(objects: &[Value]) {
     tool("kubectl apply --validate=false -f -", &as_list(objects)).ok();
 }
 
-/// Makes the sidecar the Pod's only container, running the example with the same settings.
+/// Makes the sidecar the Pod's only container, running the library with the same settings.
 fn into_library(spec: &mut Value) {
     let mut container = spec.as_object_mut().unwrap().remove("initContainers").unwrap()[0].take();
-    let mut variables = std::collections::BTreeMap::from([("WEBHOOK_KEEP_ALIVE".to_owned(), vec!["false"])]);
+    let mut variables = std::collections::BTreeMap::<String, Vec<&str>>::new();
     let args = container["args"].take();
     for flag in items(&args).iter().filter_map(|arg| arg.as_str()?.strip_prefix("--")) {
         let (flag, value) = flag.split_once('=').unwrap_or((flag, "true"));
         variables.entry(format!("CERTKEEL_{}", flag.replace('-', "_").to_uppercase())).or_default().push(value);
     }
+    variables.remove("CERTKEEL_VERIFY_PORT");
     let variables = variables.iter().map(|(name, values)| json!({"name": name, "value": values.join(",")}));
     container["env"].as_array_mut().unwrap().extend(variables);
     container["ports"].as_array_mut().unwrap().push(json!({"name": "https", "containerPort": 8443}));
-    container["image"] = "certkeel-example:0.1.0".into();
+    container["image"] = "test-library:1".into();
     container["lifecycle"] = spec["containers"][0]["lifecycle"].take();
     container.as_object_mut().unwrap().retain(|key, _| key != "restartPolicy" && key != "args");
     spec["containers"] = json!([container]);

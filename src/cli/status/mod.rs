@@ -1,78 +1,99 @@
 //! `certkeel status`: the state of a webhook, from the cluster's objects alone.
 
-mod summary;
 mod table;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use summary::Summary;
-pub use summary::unrenewed_lease;
 use tokio::time::Instant;
 
-use super::{Given, discover::Webhook, terminal};
+use super::{
+    discover::{Asked, Webhook},
+    terminal,
+};
 use crate::{
     Error,
-    cluster::{View, lease, permissions},
+    cluster::{View, permissions},
+    diagnose::summary::Summary,
     plan::{Cause, Problem},
+    settings::{Flags, OutputFormat, flags},
 };
 
-pub async fn run(given: &Given<'_>) -> Result<bool, Error> {
-    let (json, wait) = (given.picks("output", ["table", "json"])?, given.is_on("wait")?);
-    let deadline = Instant::now() + if wait { given.timeout()? } else { given.timeout().map(|_| Duration::ZERO)? };
+pub async fn run(given: &Flags) -> Result<bool, Error> {
+    let format = flags::OUTPUT.read(given)?;
+    let wait = flags::WAIT.read(given)?;
+    let timeout = flags::TIMEOUT.read(given)?;
+    let asked = Asked::connect(given).await?;
+    let deadline = Instant::now() + if wait { timeout } else { Duration::ZERO };
     let (webhook, view) = loop {
-        let webhook = Webhook::find(given).await?;
-        // A leader that comes up meanwhile knows the settings better than any guess.
-        let republished = lease::republished(&webhook.api, &webhook.settings.service, webhook.published.as_ref());
+        let webhook = find_by(&asked, deadline).await?;
         let view = tokio::select! {
-            view = ready_view(&webhook, deadline) => view,
-            () = republished, if Instant::now() < deadline && given.text("secret").is_none() => continue,
+            view = ready_view(&asked, &webhook, deadline) => view,
+            // A leader that comes up meanwhile knows the settings better than any guess.
+            () = asked.republished(&webhook), if Instant::now() < deadline => continue,
         };
         break (webhook, view);
     };
-    let lost = lost_permissions(&webhook, &view).await;
-    let summary = Summary::new(&view, &webhook.settings, lost, webhook.api.now());
-    let text = if json {
-        format!("{:#}\n", serde_json::json!(summary))
-    } else {
-        table::render(&summary, webhook.api.now().wall)
-    };
-    terminal::print(&text)?;
+    let lost = lost_permissions(&asked, &webhook, &view).await;
+    let summary = Summary::new(&view, &webhook.spec, lost, asked.api.now());
+    terminal::print(&match format {
+        OutputFormat::Json => format!("{:#}\n", serde_json::json!(summary)),
+        OutputFormat::Table => table::render(&summary, asked.api.now().wall),
+    })?;
     if wait && !summary.is_ready {
         terminal::say("error: --timeout ran out before the webhook was ready");
     }
     Ok(summary.is_ready)
 }
 
-/// The first view in which the webhook is ready, or the one at the deadline.
-async fn ready_view(webhook: &Webhook, deadline: Instant) -> View {
-    let (cache, _watches) = webhook.watch();
-    let (mut views, mut said) = (cache.subscribe(), String::new());
+/// Outlasts an API server that is away or busy, until the deadline.
+async fn find_by(asked: &Asked, deadline: Instant) -> Result<Webhook, Error> {
+    let mut has_told = false;
     loop {
-        drop(views.wait_for(|view| view.is_complete(&webhook.settings)).await);
+        match asked.try_find().await {
+            Err(fault) if !fault.is_refusal() && Instant::now() < deadline => {
+                if !has_told {
+                    terminal::say(&format!("waiting: {fault}"));
+                }
+                has_told = true;
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            found => return found?,
+        }
+    }
+}
+
+/// The first view in which the webhook is ready, or the one at the deadline.
+async fn ready_view(asked: &Asked, webhook: &Webhook, deadline: Instant) -> Arc<View> {
+    let (feed, _watching) = asked.watch(webhook);
+    let mut views = feed.subscribe();
+    let mut last_line = String::new();
+    loop {
+        drop(views.wait_for(|view| view.is_complete).await);
         let view = views.borrow_and_update().clone();
-        let summary = Summary::new(&view, &webhook.settings, None, webhook.api.now());
+        let summary = Summary::new(&view, &webhook.spec, None, asked.api.now());
         if summary.is_ready || Instant::now() >= deadline {
             return view;
         }
-        let why =
-            summary.conditions.first().map(|ready| format!("{}: {}", ready.reason, ready.message)).unwrap_or_default();
-        if why != said {
-            terminal::say(&format!("waiting: {why}"));
-            said = why;
+        let ready = summary.conditions.first();
+        let line = ready.map(|ready| format!("waiting: {}: {}", ready.reason, ready.message)).unwrap_or_default();
+        if line != last_line {
+            terminal::say(&line);
+            last_line = line;
         }
         drop(tokio::time::timeout_at(deadline, views.changed()).await);
     }
 }
 
 /// Asked here because a leader that has lost the Lease cannot report. Not every user may ask, so failure is silent.
-async fn lost_permissions(webhook: &Webhook, view: &View) -> Option<Problem> {
+async fn lost_permissions(asked: &Asked, webhook: &Webhook, view: &View) -> Option<Problem> {
+    let namespace = &webhook.spec.namespace;
     let members = view.each_member().filter(|member| member.pod.runs_certkeel && !member.terminating);
-    let mut rules = permissions::needed(&webhook.settings);
+    let mut rules = permissions::needed(&webhook.spec);
     rules.retain(|rule| rule.vital);
     for account in members.map(|member| &member.service_account).collect::<BTreeSet<_>>() {
-        let missing = permissions::missing_for(&webhook.api, account, rules.clone()).await.ok()?;
+        let missing = permissions::missing_for(&asked.api, namespace, account, rules.clone()).await.ok()?;
         if !missing.is_empty() {
-            let explained = permissions::explain(&missing, &webhook.settings.namespace).replace('\n', "; ");
+            let explained = permissions::explain(&missing, namespace).replace('\n', "; ");
             return Some(Problem::new(
                 Cause::PermissionsLost,
                 account,

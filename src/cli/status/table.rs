@@ -1,9 +1,9 @@
 //! The summary for a terminal.
 
-use super::summary::{Certificate, Summary, Time};
 use crate::{
     cli::terminal::{Colour, paint},
     clock::{Unix, rfc3339},
+    diagnose::summary::{Certificate, Summary, Time},
     text::{plain, some_of},
 };
 
@@ -20,10 +20,12 @@ pub fn render(summary: &Summary, now: Unix) -> String {
         };
         facts.push(row(&condition.type_, text));
     }
-    facts.extend(summary.problems.iter().map(|problem| row("", format!("{}: {}", problem.reason, problem.message))));
+    facts.extend(
+        summary.problems.iter().map(|problem| row("", format!("{}: {}", problem.cause.name(), problem.message))),
+    );
     facts.push(row("Leader", summary.leader.clone().unwrap_or_else(|| "none".into())));
     let detail = summary.waiting_for.as_ref().map(|text| format!(" ({text})")).unwrap_or_default();
-    facts.push(row("Stage", format!("{:?}{detail}", summary.stage)));
+    facts.push(row("Stage", format!("{}{detail}", summary.stage.name())));
     for (label, certificate) in [("CA", &summary.ca), ("Leaf", &summary.leaf)] {
         facts.push(row(label, certificate.as_ref().map_or("none".into(), |it| dates(it, now))));
     }

@@ -1,0 +1,120 @@
+//! The I/O of `plan::apply`: it makes the reads and writes that the state machine asks for, and decides nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+
+use super::{
+    Api, Feed, View,
+    pods::{self, Member},
+    write,
+};
+use crate::{
+    fault::{Fault, FaultKind},
+    plan::{
+        Action, Change, Object, Pod, Version, Write,
+        apply::{Outcome, Request, Step, Writer},
+    },
+};
+
+/// How long a watch gets to show a write, before planning goes on without it.
+const ECHO: Duration = Duration::from_secs(2);
+
+/// Carries out the plans of one webhook.
+pub struct Driver<'a> {
+    pub api: &'a Api,
+    pub feed: &'a Feed,
+    /// Asked right before each write. A leader checks its Lease here.
+    pub may_write: &'a (dyn Fn() -> bool + Sync),
+    pub on_written: &'a (dyn Fn(Written<'_>) + Sync),
+}
+
+/// A write that has been made.
+pub struct Written<'a> {
+    pub action: &'a Action,
+    pub write: &'a Write,
+}
+
+impl Driver<'_> {
+    pub async fn carry_out(&self, writer: &mut Writer, view: &View, actions: Vec<Action>) -> Outcome {
+        let mut step = writer.begin(&view.world, actions, self.api.now());
+        loop {
+            step = match step {
+                Step::Write(requests, round) => {
+                    self.write_all(writer, view, requests).await;
+                    round.written(writer)
+                }
+                Step::ReadVersions(objects, round) => {
+                    let live = self.live_versions(objects).await;
+                    round.versions_read(writer, live, &self.feed.spec, self.api.now())
+                }
+                Step::ReadPods(round) => round.pods_read(writer, self.live_pods(view).await),
+                Step::Done(outcome) => {
+                    if let Outcome::Unconfirmed { resync: Some(why), .. } = &outcome {
+                        tracing::warn!("live reads do not confirm the plan, so the watches start again: {why}");
+                        self.feed.resync();
+                    }
+                    return outcome;
+                }
+            };
+        }
+    }
+
+    async fn live_versions(&self, objects: Vec<Object>) -> Vec<(Object, Result<Option<Version>, Fault>)> {
+        let read = |object: Object| async move {
+            let version = self.api.version(&write::place_of(&object, &self.feed.spec)).await;
+            (object, version)
+        };
+        stream::iter(objects).map(read).buffer_unordered(8).collect().await
+    }
+
+    async fn live_pods(&self, view: &View) -> Option<Vec<Arc<Pod>>> {
+        let Some(query) = view.service.get().and_then(|service| service.pod_query()) else {
+            return view.world.pods.clone();
+        };
+        let live = self.api.list(&query, |member: Member| Some(Arc::new(member))).await.ok()?;
+        Some(pods::counted(&live))
+    }
+
+    async fn write_all(&self, writer: &mut Writer, view: &View, requests: Vec<Request>) {
+        let attempt = |request: Request| async move {
+            let result = self.write_one(view, &request).await;
+            (request, result)
+        };
+        let mut results = stream::iter(requests).map(attempt).buffer_unordered(4);
+        let mut outdated = Vec::new();
+        while let Some((Request { action, replaces }, result)) = results.next().await {
+            let is_news = writer.record(action.object(), result.as_ref(), self.api.now().mono);
+            match &result {
+                Ok(write) => (self.on_written)(Written { action: &action, write }),
+                Err(fault) if is_news => {
+                    tracing::warn!("a write failed and will be tried again ({}): {fault}", action.reason);
+                }
+                Err(_) => {}
+            }
+            if result.err().is_none_or(|fault| fault.is_stale_read()) {
+                outdated.push((action.object(), replaces));
+            }
+        }
+        let has_moved =
+            |view: &Arc<View>| outdated.iter().all(|(object, old)| view.world.version(object) != old.as_ref());
+        drop(tokio::time::timeout(ECHO, self.feed.subscribe().wait_for(has_moved)).await);
+    }
+
+    async fn write_one(&self, view: &View, request: &Request) -> Result<Write, Fault> {
+        let write = match request.action.change.clone() {
+            Change::Write(write) => write,
+            needs_keys => {
+                let spec = self.feed.spec.clone();
+                let now = self.api.now().wall;
+                let made = tokio::task::spawn_blocking(move || needs_keys.into_write(&spec, now)).await;
+                made.map_err(Fault::unavailable)?.map_err(|error| Fault::new(FaultKind::Refused, error))?
+            }
+        };
+        if !(self.may_write)() {
+            return Err(Fault::unavailable("the Lease has run out"));
+        }
+        write::send(self.api, &self.feed.spec, view, &write, request.replaces.as_ref()).await?;
+        Ok(write)
+    }
+}

@@ -1,0 +1,200 @@
+//! Follows the stores that one webhook needs, and publishes its view whenever one of them changes.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use tokio::sync::{Notify, watch};
+
+use super::{
+    Kind, Query, Service, Store, Stores, View, WorkloadId,
+    kind::Selector,
+    lease::Lease,
+    pods::Member,
+    secrets::Secret,
+    store::Object,
+    targets::TargetObject,
+    transport::lock,
+    view::{Inputs, WatchFault, project},
+    workload::Workload,
+};
+use crate::{
+    plan::Known,
+    settings::{TargetId, WebhookSpec},
+};
+
+pub struct Feed {
+    pub spec: Arc<WebhookSpec>,
+    stores: Arc<Stores>,
+    changed: Arc<Notify>,
+    /// `None` once it is closed.
+    sources: Mutex<Option<Sources>>,
+    views: watch::Sender<Arc<View>>,
+}
+
+struct Sources {
+    serving: Arc<Store<Secret>>,
+    lease: Arc<Store<Lease>>,
+    service: Arc<Store<Service>>,
+    own_pod: Option<Arc<Store<Member>>>,
+    targets: BTreeMap<TargetId, Arc<Store<TargetObject>>>,
+    leader: Option<LeaderSources>,
+}
+
+/// What only a leader follows. A follower never holds a CA key.
+#[derive(Default)]
+struct LeaderSources {
+    store: Option<Arc<Store<Secret>>>,
+    user_ca: Option<Arc<Store<Secret>>>,
+    selected: Option<Arc<Store<Member>>>,
+    workloads: BTreeMap<WorkloadId, Arc<Store<Workload>>>,
+}
+
+impl Feed {
+    /// Starts the watches that every replica needs. Views come only while [`run`](Self::run) is polled.
+    pub fn new(stores: Arc<Stores>, spec: Arc<WebhookSpec>, own_pod: Option<&str>) -> Arc<Self> {
+        let changed = Arc::new(Notify::new());
+        let named = |kind: Kind, name: &str| kind.named(&spec.namespace, name).query();
+        let target = |id: &TargetId| (id.clone(), stores.follow(named(id.kind.into(), &id.name), &changed));
+        let sources = Sources {
+            serving: stores.follow(named(Kind::SECRET, &spec.secret), &changed),
+            lease: stores.follow(named(Kind::LEASE, &spec.secret), &changed),
+            service: stores.follow(named(Kind::SERVICE, &spec.service), &changed),
+            own_pod: own_pod.map(|name| stores.follow(named(Kind::POD, name), &changed)),
+            targets: spec.targets.iter().map(target).collect(),
+            leader: None,
+        };
+        let feed = Self { spec, stores, changed, sources: Some(sources).into(), views: watch::Sender::default() };
+        feed.refresh();
+        Arc::new(feed)
+    }
+
+    /// It never ends.
+    pub async fn run(self: Arc<Self>) {
+        loop {
+            self.changed.notified().await;
+            self.refresh();
+        }
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<View>> {
+        self.views.subscribe()
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.views.borrow().clone()
+    }
+
+    pub fn follow_leader_objects(&self) {
+        let secret = |name: &str| self.follow(Kind::SECRET.named(&self.spec.namespace, name).query());
+        let mut leader = LeaderSources::default();
+        if !self.spec.inject_only {
+            leader.store = Some(secret(&self.spec.ca_store()));
+        }
+        leader.user_ca = self.spec.ca_secret.as_deref().map(secret);
+        self.set_leader_sources(Some(leader));
+    }
+
+    pub fn forget_leader_objects(&self) {
+        self.set_leader_sources(None);
+    }
+
+    /// Ends every watch. The last view stays, without the leader's objects.
+    pub fn close(&self) {
+        self.forget_leader_objects();
+        lock(&self.sources).take();
+    }
+
+    /// Lists again what plans rest on. For when live reads keep disagreeing with the watches.
+    pub fn resync(&self) {
+        let Some(sources) = &*lock(&self.sources) else { return };
+        sources.serving.list_again();
+        sources.service.list_again();
+        sources.targets.values().for_each(|store| store.list_again());
+        if let Some(leader) = &sources.leader {
+            leader.store.iter().chain(&leader.user_ca).for_each(|store| store.list_again());
+            leader.selected.iter().for_each(|store| store.list_again());
+        }
+    }
+
+    fn set_leader_sources(&self, leader: Option<LeaderSources>) {
+        if let Some(sources) = &mut *lock(&self.sources) {
+            sources.leader = leader;
+        }
+        self.refresh();
+    }
+
+    fn refresh(&self) {
+        let Some(sources) = &mut *lock(&self.sources) else { return };
+        let mut inputs = Inputs::default();
+        inputs.serving = inputs.only(&sources.serving);
+        inputs.lease = inputs.only(&sources.lease);
+        inputs.service = inputs.only(&sources.service);
+        if let Some(store) = &sources.own_pod {
+            inputs.own_pod = inputs.only(store);
+        }
+        for (id, store) in &sources.targets {
+            let object = inputs.only(store);
+            inputs.targets.insert(id.clone(), (object, store.listing().fault.clone()));
+        }
+        if let Some(leader) = &mut sources.leader {
+            self.read_leader_objects(leader, &mut inputs);
+        }
+        let view = project(&self.spec, inputs, self.view().owner.as_ref());
+        self.views.send_replace(Arc::new(view));
+    }
+
+    /// The Service says which Pods to follow, and the Pods say which workloads.
+    fn read_leader_objects(&self, leader: &mut LeaderSources, inputs: &mut Inputs) {
+        if let Some(store) = &leader.store {
+            inputs.store = inputs.only(store);
+        }
+        if let Some(store) = &leader.user_ca {
+            inputs.user_ca = inputs.only(store);
+        }
+        leader.selected = inputs.service.get().and_then(Service::pod_query).map(|query| self.follow(query));
+        inputs.selected = match &leader.selected {
+            Some(store) => inputs.all(store),
+            None if inputs.service.is_read() => Some(Vec::new()),
+            None => None,
+        };
+        let ids = inputs.selected.iter().flatten().filter_map(|member| member.workload.clone());
+        let follow = |id: WorkloadId| (id.clone(), self.follow(id.kind.named(&self.spec.namespace, &id.name).query()));
+        leader.workloads = ids.map(follow).collect();
+        for (id, store) in &leader.workloads {
+            let workload = inputs.only(store);
+            inputs.workloads.insert(id.clone(), workload);
+        }
+    }
+
+    fn follow<T: Object>(&self, query: Query) -> Arc<Store<T>> {
+        self.stores.follow(query, &self.changed)
+    }
+}
+
+impl Inputs {
+    fn only<T>(&mut self, store: &Store<T>) -> Known<T> {
+        self.note_health(store);
+        store.listing().only()
+    }
+
+    fn all<T>(&mut self, store: &Store<T>) -> Option<Vec<Arc<T>>> {
+        self.note_health(store);
+        store.listing().all()
+    }
+
+    fn note_health<T>(&mut self, store: &Store<T>) {
+        let listing = store.listing();
+        if !listing.has_answered() {
+            self.unanswered += 1;
+        }
+        if let Some(fault) = listing.fault.clone() {
+            let name = match &store.query.selector {
+                Selector::Name(name) => Some(name.clone()),
+                _ => None,
+            };
+            self.faults.push(WatchFault { kind: store.query.kind, name, fault });
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Single reads for the commands, which look at objects of any shape and keep no watch.
+
+use k8s_openapi::api::{core::v1::Namespace, discovery::v1::EndpointSlice};
+use serde_json::Value;
+
+use super::{Api, Kind, secrets::Secret, targets::TargetObject};
+use crate::{
+    fault::Fault,
+    objects,
+    settings::{TargetId, TargetKind, WebhookSpec},
+};
+
+pub async fn service(api: &Api, spec: &WebhookSpec) -> Result<Option<Value>, Fault> {
+    api.get(&Kind::SERVICE.named(&spec.namespace, &spec.service)).await
+}
+
+pub async fn namespace(api: &Api, name: &str) -> Result<Option<Value>, Fault> {
+    api.get(&Kind::of::<Namespace>().cluster_wide().named("", name)).await
+}
+
+pub async fn secret(api: &Api, namespace: &str, name: &str) -> Result<Option<Secret>, Fault> {
+    api.get(&Kind::SECRET.named(namespace, name)).await
+}
+
+pub async fn endpoint_slices(api: &Api, spec: &WebhookSpec) -> Result<Vec<Value>, Fault> {
+    let of_service = format!("kubernetes.io/service-name={}", spec.service);
+    api.list(&Kind::of::<EndpointSlice>().within(&spec.namespace).labelled(of_service), Some).await
+}
+
+/// The Pod templates that a Service selects, or else its bare Pods.
+pub async fn templates(api: &Api, namespace: &str, service: &Value) -> Result<Vec<Value>, Fault> {
+    let selected = |pod: Value| objects::selects(service, &pod).then_some(pod);
+    let mut found = Vec::new();
+    for kind in Kind::WORKLOADS {
+        let template = |workload: Value| selected(workload["spec"]["template"].clone());
+        found.extend(api.list(&kind.within(namespace), template).await?);
+    }
+    if found.is_empty() {
+        found = api.list(&Kind::POD.within(namespace), selected).await?;
+    }
+    Ok(found)
+}
+
+/// The objects of one kind that have an entry which points at the webhook.
+pub async fn targets_of(api: &Api, kind: TargetKind, spec: &WebhookSpec) -> Result<Vec<TargetId>, Fault> {
+    let calling = |object: TargetObject| (!object.seen_by(spec).entries.is_empty()).then(|| kind.named(object.name));
+    api.list(&Kind::from(kind).everywhere(), calling).await
+}
+
+pub async fn whole_target(api: &Api, id: &TargetId) -> Result<Option<Value>, Fault> {
+    api.get(&Kind::from(id.kind).named("", &id.name)).await
+}

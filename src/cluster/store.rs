@@ -1,0 +1,213 @@
+//! What the watches have seen. A store belongs to no one webhook: all who ask the same query share it.
+
+use std::{
+    any::Any,
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, Weak},
+    time::Duration,
+};
+
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Api, Query,
+    api::parse,
+    transport::lock,
+    watch::{Unparsed, Update, Watcher},
+};
+use crate::{fault::Fault, plan::Known};
+
+/// The slim form of an object.
+pub trait Object: DeserializeOwned + Send + Sync + 'static {
+    /// Carries over what only a sequence of versions shows. `before` is `None` if versions may have been missed.
+    fn after(self, _before: Option<&Self>, _now: Duration) -> Self {
+        self
+    }
+}
+
+/// Hands out stores. A store's watch runs for as long as someone holds it.
+pub struct Stores {
+    watcher: Arc<Watcher>,
+    open: Mutex<BTreeMap<Query, Weak<dyn AnyStore>>>,
+}
+
+pub struct Store<T> {
+    pub query: Query,
+    state: Arc<State<T>>,
+    _watch: AbortOnDropHandle<()>,
+}
+
+/// The objects that one query selects.
+pub struct Listing<T> {
+    /// By namespace and name. `None` until a first list has ended.
+    objects: Option<Objects<T>>,
+    /// Why the watch fails, while it does. The objects are then the last ones seen.
+    pub fault: Option<Fault>,
+}
+
+type Objects<T> = BTreeMap<(String, String), Versioned<T>>;
+
+struct Versioned<T> {
+    version: String,
+    object: Arc<T>,
+}
+
+struct State<T> {
+    listing: Mutex<Listing<T>>,
+    listeners: Mutex<Vec<Weak<Notify>>>,
+    restart: Notify,
+}
+
+trait AnyStore: Any + Send + Sync {
+    fn restart(&self);
+}
+
+impl Stores {
+    pub fn new(api: Arc<Api>) -> Arc<Self> {
+        Arc::new(Self { watcher: Arc::new(Watcher::new(api)), open: Mutex::default() })
+    }
+
+    /// The store of `query`. `listener` is notified of each change, for as long as it lives.
+    pub fn follow<T: Object>(self: &Arc<Self>, query: Query, listener: &Arc<Notify>) -> Arc<Store<T>> {
+        let mut open = lock(&self.open);
+        let shared = open.get(&query).and_then(Weak::upgrade);
+        let store = match shared.and_then(|store| (store as Arc<dyn Any + Send + Sync>).downcast().ok()) {
+            Some(store) => store,
+            None => {
+                let store = self.start(query.clone());
+                open.retain(|_, store| store.strong_count() > 0);
+                open.insert(query, Arc::downgrade(&store) as Weak<dyn AnyStore>);
+                store
+            }
+        };
+        let listener = Arc::downgrade(listener);
+        let mut listeners = lock(&store.state.listeners);
+        listeners.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&listener));
+        listeners.push(listener);
+        drop(listeners);
+        store
+    }
+
+    /// Starts every watch afresh, on a new connection. For when they have fallen silent.
+    pub fn reconnect(&self) {
+        self.watcher.api.transport.reconnect();
+        lock(&self.open).values().filter_map(Weak::upgrade).for_each(|store| store.restart());
+    }
+
+    /// Each reopening is a request, so watches last longer the more there are: a process reopens about one a minute.
+    fn watch_lifetime(&self) -> Duration {
+        let watches = u32::try_from(lock(&self.open).len()).unwrap_or(u32::MAX);
+        let usual = (Duration::from_secs(90) * watches).clamp(Duration::from_secs(480), Duration::from_secs(7200));
+        usual.mul_f64(1.0 + fastrand::f64() / 2.0)
+    }
+
+    fn start<T: Object>(self: &Arc<Self>, query: Query) -> Arc<Store<T>> {
+        let state = Arc::new(State { listing: Mutex::default(), listeners: Mutex::default(), restart: Notify::new() });
+        let watch = tokio::spawn(keep_fresh(self.clone(), query.clone(), state.clone()));
+        Arc::new(Store { query, state, _watch: AbortOnDropHandle::new(watch) })
+    }
+}
+
+impl<T> Store<T> {
+    pub fn listing(&self) -> MutexGuard<'_, Listing<T>> {
+        lock(&self.state.listing)
+    }
+
+    pub fn list_again(&self) {
+        self.state.restart.notify_one();
+    }
+}
+
+impl<T: Object> AnyStore for Store<T> {
+    fn restart(&self) {
+        self.list_again();
+    }
+}
+
+async fn keep_fresh<T: Object>(stores: Arc<Stores>, query: Query, state: Arc<State<T>>) {
+    let mut incoming = Objects::new();
+    let mut report = |update| {
+        if lock(&state.listing).apply(update, &mut incoming, stores.watcher.api.now().mono)? {
+            lock(&state.listeners).iter().filter_map(Weak::upgrade).for_each(|listener| listener.notify_one());
+        }
+        Ok(())
+    };
+    loop {
+        tokio::select! {
+            () = stores.watcher.follow(&query, stores.watch_lifetime(), &mut report) => {}
+            () = state.restart.notified() => {}
+        }
+    }
+}
+
+impl<T> Listing<T> {
+    /// The one object of a query by name.
+    pub fn only(&self) -> Known<T> {
+        match self.objects.as_ref().map(|objects| objects.values().next()) {
+            None => Known::Unread,
+            Some(None) => Known::Absent,
+            Some(Some(found)) => Known::Present(found.object.clone()),
+        }
+    }
+
+    /// `None` unless the list is known to be current.
+    pub fn all(&self) -> Option<Vec<Arc<T>>> {
+        if self.fault.is_some() {
+            return None;
+        }
+        Some(self.objects.as_ref()?.values().map(|found| found.object.clone()).collect())
+    }
+
+    /// Whether the watch has given a first answer, good or bad.
+    pub fn has_answered(&self) -> bool {
+        self.objects.is_some() || self.fault.is_some()
+    }
+}
+
+impl<T: Object> Listing<T> {
+    /// Returns whether readers would see a change. A list builds up in `incoming`, and then replaces everything.
+    fn apply(&mut self, update: Update, incoming: &mut Objects<T>, now: Duration) -> Result<bool, Fault> {
+        match update {
+            Update::ListStarted => {
+                incoming.clear();
+                return Ok(false);
+            }
+            Update::Listed(raw) => {
+                let before = self.objects.as_ref().and_then(|objects| objects.get(&key(&raw)));
+                let unchanged = before.filter(|before| Some(&before.version) == raw.metadata.resource_version.as_ref());
+                incoming.insert(key(&raw), Versioned::parse(&raw, unchanged, now)?);
+                return Ok(false);
+            }
+            Update::ListEnded => {
+                self.objects = Some(std::mem::take(incoming));
+                self.fault = None;
+            }
+            Update::Put(raw) => {
+                let objects = self.objects.get_or_insert_default();
+                objects.insert(key(&raw), Versioned::parse(&raw, objects.get(&key(&raw)), now)?);
+            }
+            Update::Gone(raw) => drop(self.objects.get_or_insert_default().remove(&key(&raw))),
+            Update::Failed(fault) => self.fault = Some(fault),
+        }
+        Ok(true)
+    }
+}
+
+impl<T> Default for Listing<T> {
+    fn default() -> Self {
+        Self { objects: None, fault: None }
+    }
+}
+
+impl<T: Object> Versioned<T> {
+    fn parse(raw: &Unparsed, before: Option<&Self>, now: Duration) -> Result<Self, Fault> {
+        let object = parse::<T>(raw.json.get().as_bytes())?.after(before.map(|before| &*before.object), now);
+        Ok(Self { version: raw.metadata.resource_version.clone().unwrap_or_default(), object: Arc::new(object) })
+    }
+}
+
+fn key(raw: &Unparsed) -> (String, String) {
+    (raw.metadata.namespace.clone().unwrap_or_default(), raw.metadata.name.clone().unwrap_or_default())
+}

@@ -1,0 +1,113 @@
+//! Targets of any shape: their entries, their injectors, and hooks that block their own repair.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{Kind, targets::TargetObject},
+    objects::{Json, matches},
+    plan::Entry,
+    settings::{TargetKind, WebhookSpec},
+};
+
+/// Annotations that ask another controller to write an object's `caBundle`.
+pub const INJECTORS: [&str; 5] = [
+    "cert-manager.io/inject-ca-from",
+    "cert-manager.io/inject-ca-from-secret",
+    "cert-manager.io/inject-apiserver-ca",
+    "service.beta.openshift.io/inject-cabundle",
+    "service.alpha.openshift.io/inject-cabundle",
+];
+
+/// A fail-closed hook that is called for an object without which the webhook cannot come back.
+pub struct SelfBlock {
+    pub hook: String,
+    /// `Pods`, `Secrets` or `Lease`.
+    pub objects: Vec<&'static str>,
+    /// It has match conditions, which may exempt them.
+    pub conditional: bool,
+}
+
+pub fn target_kind(object: &Value) -> Option<TargetKind> {
+    let is = |kind: &TargetKind| {
+        object.kind() == kind.kind() && object["apiVersion"].text().starts_with(Kind::from(*kind).group)
+    };
+    TargetKind::ALL.into_iter().find(is)
+}
+
+/// Every entry of a target, in order. A malformed target has none.
+pub fn entries(target: &Value) -> Vec<Arc<Entry>> {
+    parse_entries(target).unwrap_or_default()
+}
+
+pub fn parse_entries(target: &Value) -> serde_json::Result<Vec<Arc<Entry>>> {
+    let mut spec = json!({});
+    for key in ["conversion", "service", "caBundle", "insecureSkipTLSVerify"] {
+        if !target["spec"][key].is_null() {
+            spec[key] = target["spec"][key].clone();
+        }
+    }
+    let hooks: Vec<Value> =
+        target["webhooks"].items().iter().map(|hook| json!({"clientConfig": hook["clientConfig"]})).collect();
+    let slim = json!({"webhooks": hooks, "spec": spec}).to_string();
+    serde_json::from_str::<TargetObject>(&slim).map(|target| target.whole.entries)
+}
+
+pub fn self_blocks(
+    target: &Value,
+    spec: &WebhookSpec,
+    namespace_labels: &Value,
+    templates: &[&Value],
+) -> Vec<SelfBlock> {
+    let ours = json!({"app.kubernetes.io/managed-by": "certkeel", "certkeel.io/service": spec.service});
+    let mut needed = vec![("Secrets", Kind::SECRET, &ours), ("Lease", Kind::LEASE, &ours)];
+    needed.extend(templates.iter().map(|template| ("Pods", Kind::POD, &template["metadata"]["labels"])));
+    let mut namespace_labels = namespace_labels.clone();
+    *namespace_labels.at("kubernetes.io/metadata.name") = spec.namespace.as_str().into();
+    let hooks =
+        entries(target).into_iter().map(|entry| (&target["webhooks"][entry.index], entry)).filter(|(hook, entry)| {
+            entry.destination.is(spec)
+                && hook["failurePolicy"] != "Ignore"
+                && matches(&hook["namespaceSelector"], &namespace_labels)
+        });
+    let blocks = hooks.map(|(hook, _)| {
+        let called = needed.iter().filter(|(_, kind, labels)| {
+            matches(&hook["objectSelector"], labels) && hook["rules"].items().iter().any(|rule| covers(rule, *kind))
+        });
+        let mut objects: Vec<&str> = called.map(|(name, ..)| *name).collect();
+        objects.dedup();
+        SelfBlock {
+            hook: hook["name"].text().into(),
+            objects,
+            conditional: !hook["matchConditions"].items().is_empty(),
+        }
+    });
+    blocks.filter(|block| !block.objects.is_empty()).collect()
+}
+
+impl SelfBlock {
+    pub fn cause(&self) -> String {
+        let unless = if self.conditional { ", unless its matchConditions exempt them" } else { "" };
+        let objects = self.objects.join(" and ");
+        format!(
+            "hook {} fails closed on the webhook's own {objects}{unless}, so an outage cannot mend itself",
+            self.hook
+        )
+    }
+
+    pub fn fix(&self, namespace: &str) -> String {
+        let term = format!("{{key: kubernetes.io/metadata.name, operator: NotIn, values: [{namespace}]}}");
+        format!("add to the hook's namespaceSelector.matchExpressions: {term}")
+    }
+}
+
+fn covers(rule: &Value, kind: Kind) -> bool {
+    let has =
+        |list: &str, wanted: &[&str]| rule[list].items().iter().any(|it| it == "*" || wanted.contains(&it.text()));
+    has("apiGroups", &[kind.group])
+        && has("apiVersions", &["v1"])
+        && has("resources", &[kind.plural, "*/*"])
+        && has("operations", &["CREATE", "UPDATE"])
+        && rule["scope"] != "Cluster"
+}

@@ -1,0 +1,15 @@
+//! From evidence to conditions and findings, for the replicas, `status` and `doctor`. No I/O.
+
+#[cfg(feature = "cli")]
+pub mod checks;
+#[cfg(feature = "cli")]
+pub mod hooks;
+pub mod readiness;
+mod report;
+#[cfg(feature = "cli")]
+pub mod rotation;
+#[cfg(feature = "cli")]
+pub mod summary;
+
+pub use readiness::{NotReady, Unready};
+pub use report::{Condition, Report};

@@ -1,0 +1,109 @@
+//! The `Ready` condition, decided from a view of the cluster.
+
+use crate::{
+    clock::{Alarm, Unix, rfc3339},
+    cluster::{Kind, View},
+    pki::Pair,
+    plan::{Known, TargetSlot},
+    settings::{Runner, TargetId, TargetKind, WebhookSpec},
+    text::some_of,
+};
+
+/// Why `Ready` is false.
+#[derive(Clone, Debug)]
+pub struct NotReady {
+    pub reason: Unready,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unready {
+    Certificate,
+    Bundle,
+    Workload,
+}
+
+impl Unready {
+    /// The condition's reason. It is stored, so it never changes.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Certificate => "CertificateNotIssued",
+            Self::Bundle => "CaBundleNotInjected",
+            Self::Workload => "DeploymentNotReady",
+        }
+    }
+
+    pub fn because(self, message: impl Into<String>) -> NotReady {
+        NotReady { reason: self, message: message.into() }
+    }
+}
+
+/// The first two steps of `Ready`: a certificate, and bundles that trust it.
+pub fn provisioned(view: &View, spec: &WebhookSpec, alarm: &mut Alarm, now: Unix) -> Result<(), NotReady> {
+    let pair = issued(view, spec, alarm)
+        .map_err(|why| Unready::Certificate.because(format!("Secret {} {why}", spec.secret)))?;
+    let lacking: Vec<String> =
+        view.world.targets.iter().filter_map(|(id, slot)| not_injected(id, slot, pair, spec, now)).collect();
+    if lacking.is_empty() { Ok(()) } else { Err(Unready::Bundle.because(some_of(&lacking))) }
+}
+
+/// The last step of `Ready`: the workload behind the Service has rolled out.
+pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
+    let behind_url = !spec.dns_names.is_empty() || !spec.ip_addresses.is_empty();
+    let service = &spec.service;
+    let live = || view.each_member().filter(|member| !member.ended && !member.terminating);
+    let mut reasons = Vec::new();
+    match &view.service {
+        Known::Absent if behind_url => {}
+        Known::Absent => reasons.push(format!("Service {service} does not exist")),
+        Known::Present(service) if service.pod_query().is_none() => {}
+        _ if view.members.is_none() => reasons.push(format!("the Pods behind Service {service} cannot be listed")),
+        _ if live().next().is_none() => reasons.push(format!("no Pod is behind Service {service}")),
+        _ => {
+            let mut workloads = view.workloads.iter();
+            reasons.extend(workloads.find_map(|(id, it)| Some(format!("{id}: {}", it.get()?.unfinished()?))));
+            if let Some(member) = live().find(|member| !member.ready) {
+                let trouble = member.trouble.as_ref().map(|trouble| format!(" ({trouble})")).unwrap_or_default();
+                reasons.push(format!("Pod {} is not ready{trouble}", member.pod.name));
+            }
+        }
+    }
+    if reasons.is_empty() { Ok(()) } else { Err(Unready::Workload.because(reasons.join("; "))) }
+}
+
+fn issued<'a>(view: &'a View, spec: &WebhookSpec, alarm: &mut Alarm) -> Result<&'a Pair, String> {
+    let secret = match (&view.world.serving, view.fault(Kind::SECRET, &spec.secret)) {
+        (Known::Present(secret), _) => secret,
+        (Known::Absent, _) => return Err("does not exist".into()),
+        (Known::Unread, Some(fault)) => return Err(format!("cannot be read: {fault}")),
+        (Known::Unread, None) => return Err("has not been read yet".into()),
+    };
+    let Some(pair) = &secret.pair else {
+        let flaw = secret.flaw.as_ref().map_or("it is empty".into(), ToString::to_string);
+        return Err(format!("holds no usable pair: {flaw}"));
+    };
+    let leaf = pair.cert();
+    if alarm.reached(leaf.not_after) {
+        return Err(format!("holds a certificate that expired at {}", rfc3339(leaf.not_after)));
+    }
+    if !alarm.reached(leaf.not_before) {
+        return Err(format!("holds a certificate that is not valid before {}", rfc3339(leaf.not_before)));
+    }
+    match spec.needed_names().iter().find(|name| !leaf.covers(name)) {
+        Some(name) => Err(format!("holds a certificate that lacks the name {name}")),
+        None => Ok(pair),
+    }
+}
+
+fn not_injected(id: &TargetId, slot: &TargetSlot, pair: &Pair, spec: &WebhookSpec, now: Unix) -> Option<String> {
+    // A Job may run before the chart's other objects exist.
+    let optional = id.kind == TargetKind::Crd || spec.runner == Runner::Ensure;
+    let why = match &slot.known {
+        Known::Unread => "cannot be read",
+        Known::Absent if !optional => "does not exist",
+        Known::Present(target) if target.entries.is_empty() && !optional => "has no entry that points at the webhook",
+        Known::Present(target) if !target.trusts(pair.chain(), now) => "does not trust the certificate",
+        _ => return None,
+    };
+    Some(format!("{id} {why}"))
+}

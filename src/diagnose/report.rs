@@ -1,0 +1,104 @@
+//! The conditions, and the report that a leader posts.
+
+use serde::{Deserialize, Serialize};
+
+use super::{NotReady, Unready};
+use crate::{
+    clock::{Unix, rfc3339},
+    cluster::{View, lease},
+    plan::Problem,
+    text::plain,
+};
+
+/// A condition in the Kubernetes form. It serializes as `metav1.Condition` does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Condition {
+    /// `Ready` or `Degraded`.
+    #[serde(rename = "type")]
+    pub type_: String,
+    /// `True` or `False`.
+    pub status: String,
+    /// One word for programs, such as `Provisioned`.
+    pub reason: String,
+    /// One line for people. Its wording may change.
+    pub message: String,
+    /// When `status` last changed, in RFC 3339.
+    pub last_transition_time: String,
+}
+
+/// What the leader keeps in the Lease, for followers, for `status` and for the next leader.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub conditions: Vec<Condition>,
+    pub problems: Vec<Problem>,
+    pub rotating: bool,
+}
+
+impl Report {
+    /// Keeps the Lease small when hundreds of targets fail at once.
+    const MOST_PROBLEMS: usize = 20;
+
+    pub fn posted(view: &View) -> Self {
+        Self::of(view.lease.get())
+    }
+
+    pub fn of(lease: Option<&lease::Lease>) -> Self {
+        let text = lease.and_then(|lease| lease.metadata.annotation(lease::REPORT));
+        let mut report: Self = text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let problems = report.problems.iter_mut().flat_map(|it| [&mut it.subject, &mut it.message]);
+        let conditions = report.conditions.iter_mut().flat_map(|it| [&mut it.message, &mut it.last_transition_time]);
+        problems.chain(conditions).for_each(|text| *text = plain(text));
+        report
+    }
+
+    /// The report that follows this one. A condition whose status stays keeps its time.
+    pub fn next(&self, ready: Result<(), NotReady>, found: impl IntoIterator<Item = Problem>, now: Unix) -> Self {
+        let mut problems: Vec<Problem> = Vec::new();
+        for problem in found {
+            if problems.len() < Self::MOST_PROBLEMS && !problem.is_among(&problems) {
+                problems.push(problem);
+            }
+        }
+        let condition = |type_: &str, status: &str, reason: &str, message: &str| {
+            let same = self.conditions.iter().find(|before| before.type_ == type_ && before.status == status);
+            let last_transition_time = same.map_or_else(|| rfc3339(now), |before| before.last_transition_time.clone());
+            Condition {
+                type_: type_.into(),
+                status: status.into(),
+                reason: reason.into(),
+                message: plain(message),
+                last_transition_time,
+            }
+        };
+        let ready = match ready {
+            Ok(()) => condition("Ready", "True", "Provisioned", "the certificate is issued, trusted and served"),
+            Err(why) => condition("Ready", "False", why.reason.name(), &why.message),
+        };
+        let messages: Vec<&str> = problems.iter().map(|problem| problem.message.as_str()).collect();
+        let degraded = match problems.first() {
+            Some(first) => condition("Degraded", "True", first.cause.name(), &messages.join("; ")),
+            None => condition("Degraded", "False", "AsExpected", "nothing is wrong"),
+        };
+        Self { conditions: vec![ready, degraded], problems, rotating: self.rotating }
+    }
+
+    pub fn ready(&self) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == "Ready")
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready().is_some_and(|ready| ready.status == "True")
+    }
+
+    /// The leader's word on the workload, for a follower, which does not watch it.
+    pub fn workload(&self) -> Result<(), NotReady> {
+        match self.ready() {
+            Some(ready) if ready.status == "True" => Ok(()),
+            Some(ready) if ready.reason == Unready::Workload.name() => Err(Unready::Workload.because(&ready.message)),
+            _ => Err(Unready::Workload.because("the leader has not yet reported on the workload")),
+        }
+    }
+}

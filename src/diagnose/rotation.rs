@@ -1,0 +1,68 @@
+//! Whether a rotation can be asked for, and how far it has come.
+
+use crate::{
+    clock::Now,
+    cluster::{Kind, View, secrets::Rotation},
+    plan::{self, CaRequest, Origin, Version},
+    settings::WebhookSpec,
+    text::some_of,
+};
+
+/// The request to leave and the version to leave it on, or why none can be made.
+pub fn request(view: &View, spec: &WebhookSpec, asked: Rotation) -> Result<(Rotation, Version), String> {
+    let world = &view.world;
+    if let Some(watch) = view.faults.iter().find(|watch| watch.kind == Kind::SECRET) {
+        return Err(watch.fault.to_string());
+    }
+    let name = &spec.secret;
+    let Some(serving) = world.serving.get() else {
+        return Err(format!("Secret {name} does not exist in namespace {}: check --service and -n", spec.namespace));
+    };
+    if spec.inject_only || serving.origin == Origin::Stranger && serving.pair.is_some() && !spec.adopt {
+        return Err(format!("certkeel did not issue Secret {name}: ask its issuer, or run certkeel with --adopt"));
+    }
+    if let (Some(user), Rotation::Ca(_)) = (&spec.ca_secret, asked) {
+        return Err(format!("the CA is your own (--ca-secret): put a new one in Secret {user}"));
+    }
+    if let Some(frozen) = &serving.stored.frozen {
+        return Err(frozen.explain(name));
+    }
+    match (asked, world.store.get()) {
+        (Rotation::Ca(CaRequest::Forced), None) => {
+            Err(format!("Secret {} does not exist yet: see certkeel status", spec.ca_store()))
+        }
+        // Before adoption there is no CA Secret, and a new leaf brings a new CA anyway.
+        (Rotation::Leaf, _) | (_, None) => Ok((Rotation::Leaf, serving.stored.version.clone())),
+        (Rotation::Ca(_), Some(store)) => {
+            if let Some(frozen) = &store.stored.frozen {
+                return Err(frozen.explain(&spec.ca_store()));
+            }
+            let stays_forced = store.request == Some(CaRequest::Forced);
+            Ok((if stays_forced { Rotation::Ca(CaRequest::Forced) } else { asked }, store.stored.version.clone()))
+        }
+    }
+}
+
+/// The stage and what it waits for, or `None` when the rotation is over.
+pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> Option<String> {
+    let world = &view.world;
+    let plan = plan::observe(world, spec, now);
+    let mut is_under_way = world.serving.get().is_none_or(|secret| secret.renewal_requested);
+    if asked != Rotation::Leaf {
+        let has_one_ca = world.store.get().is_some_and(|it| it.request.is_none() && it.list.all().count() == 1);
+        is_under_way |= !has_one_ca || plan.awaited.is_some();
+    }
+    if is_under_way {
+        return Some(match &plan.awaited {
+            Some(awaited) => format!("{}: waiting for {awaited}", awaited.stage().name()),
+            None => "Requested: waiting for the leader".into(),
+        });
+    }
+    let serving = view.each_member().filter(|member| member.counted && member.ready && !member.terminating);
+    let behind = serving.filter(|member| member.pod.leaf().is_some() && member.pod.leaf() != world.leaf());
+    let behind: Vec<&String> = behind.map(|member| &member.pod.name).collect();
+    if asked == Rotation::Leaf && !behind.is_empty() {
+        return Some(format!("Delivering: waiting for Pod {} to serve the new leaf", some_of(&behind)));
+    }
+    None
+}

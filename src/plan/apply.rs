@@ -1,0 +1,192 @@
+//! Rule 5 as a state machine: which live reads come before which writes, and on what condition each write is made.
+//!
+//! It does no I/O. `cluster::carry_out` answers its steps from the API server, and the simulation from its model.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use super::{Action, Ledger, Object, Pod, Proof, Snapshot, Version, Write, plan};
+use crate::{
+    clock::{Now, backoff},
+    fault::{Fault, FaultKind},
+    settings::WebhookSpec,
+};
+
+/// After this many plans in a row that live reads did not bear out, the watches are suspect.
+const DOUBTS_BEFORE_RESYNC: u32 = 7;
+
+/// One writer's memory. It lives as long as a term of leadership, or as a replica.
+#[derive(Clone, Debug, Default)]
+pub struct Writer {
+    pub ledger: Ledger,
+    doubts: u32,
+    confirm_at: Duration,
+}
+
+/// What the driver does next. Each variant but the last holds the way on.
+pub enum Step {
+    /// Make these writes, [`record`](Writer::record) each result, and call [`Round::written`].
+    Write(Vec<Request>, Round),
+    /// Read the live version of each object, and call [`Round::versions_read`].
+    ReadVersions(Vec<Object>, Round),
+    /// List the Pods live, and call [`Round::pods_read`].
+    ReadPods(Round),
+    Done(Outcome),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// There was nothing to write.
+    Idle,
+    /// Writes were made or tried, so it is time for a new plan.
+    Wrote,
+    /// Live reads did not bear the plan out. `resync` says why the watches should start afresh, if they should.
+    Unconfirmed { retry_at: Duration, resync: Option<Fault> },
+}
+
+/// A write, and the version that it replaces. `None` creates the object.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub action: Action,
+    pub replaces: Option<Version>,
+}
+
+/// The carrying out of one plan.
+pub struct Round {
+    world: Snapshot,
+    /// The writes that wait for the live reads.
+    guarded: Vec<Action>,
+    /// The most that any of them needs.
+    proof: Proof,
+    reads: VecDeque<Read>,
+    has_written: bool,
+}
+
+enum Read {
+    Versions(Vec<Object>),
+    Pods,
+}
+
+impl Writer {
+    pub fn new(start: Duration) -> Self {
+        Self { ledger: Ledger::new(start), doubts: 0, confirm_at: start }
+    }
+
+    /// Writes that only add trust go first, and wait for no read.
+    pub fn begin(&mut self, world: &Snapshot, actions: Vec<Action>, now: Now) -> Step {
+        if actions.is_empty() {
+            return Step::Done(Outcome::Idle);
+        }
+        let (additions, mut guarded) = actions.into_iter().partition::<Vec<_>, _>(|it| it.proof == Proof::None);
+        if now.mono < self.confirm_at {
+            if additions.is_empty() {
+                return Step::Done(Outcome::Unconfirmed { retry_at: self.confirm_at, resync: None });
+            }
+            guarded.clear();
+        }
+        // Our own additions will make the view of the targets old, so what rests on them needs a new plan.
+        if !additions.is_empty() {
+            guarded.retain(|action| action.proof != Proof::Everything);
+        }
+        let proof = guarded.iter().map(|action| action.proof).max().unwrap_or(Proof::None);
+        let mut round = Round { world: world.clone(), guarded, proof, reads: VecDeque::new(), has_written: false };
+        round.reads = round.reads_needed(&self.ledger);
+        if additions.is_empty() { round.advance(self) } else { round.write(additions) }
+    }
+
+    /// Notes how a write ended. Returns whether it is a failure that differs from the last one.
+    pub fn record(&mut self, object: Object, result: Result<&Write, &Fault>, now: Duration) -> bool {
+        match result {
+            Ok(Write::Leaf { .. }) => self.ledger.issued_at = now,
+            Ok(Write::Adopt(_)) => self.ledger.adopted_at = Some(now),
+            _ => {}
+        }
+        self.ledger.record(object, result.err(), now)
+    }
+
+    fn doubt(&mut self, why: Fault, now: Now) -> Step {
+        self.doubts += 1;
+        self.confirm_at = now.mono + backoff(Duration::from_millis(10), self.doubts, Duration::from_secs(10));
+        let resync = self.doubts.is_multiple_of(DOUBTS_BEFORE_RESYNC).then_some(why);
+        Step::Done(Outcome::Unconfirmed { retry_at: self.confirm_at, resync })
+    }
+}
+
+impl Round {
+    pub fn written(self, writer: &mut Writer) -> Step {
+        self.advance(writer)
+    }
+
+    pub fn versions_read(
+        mut self,
+        writer: &mut Writer,
+        live: Vec<(Object, Result<Option<Version>, Fault>)>,
+        spec: &WebhookSpec,
+        now: Now,
+    ) -> Step {
+        for (object, version) in live {
+            match version {
+                Ok(version) if version.as_ref() == self.world.version(&object) => {}
+                Ok(_) => {
+                    let behind = format!("the watch of {} is behind", object.name(spec));
+                    return writer.doubt(Fault::new(FaultKind::Conflict, behind), now);
+                }
+                Err(fault) => return writer.doubt(fault, now),
+            }
+        }
+        // The reads brought the live Pods, and the API server's time, so the leader's plan is made again.
+        if self.reads.is_empty() && self.proof >= Proof::Secrets {
+            self.guarded = plan(&self.world, spec, &writer.ledger, now).actions;
+            self.guarded.retain(|action| action.proof != Proof::None && action.proof <= self.proof);
+            if self.guarded.is_empty() {
+                return writer.doubt(Fault::new(FaultKind::Conflict, "the watch of the Pods is behind"), now);
+            }
+        }
+        self.advance(writer)
+    }
+
+    /// Pods change all the time, so the live ones take the place of the watched ones and are not compared.
+    pub fn pods_read(mut self, writer: &mut Writer, pods: Option<Vec<Arc<Pod>>>) -> Step {
+        self.world.pods = pods;
+        self.advance(writer)
+    }
+
+    /// The Secrets come last, so that everything read before them belongs to that state of theirs.
+    fn reads_needed(&self, ledger: &Ledger) -> VecDeque<Read> {
+        let proof = self.proof;
+        let mut reads = VecDeque::new();
+        if proof == Proof::Everything {
+            let readable = self.world.targets.iter().filter(|(id, slot)| {
+                slot.fault.is_none() && slot.known.is_read() && ledger.blockage(id, slot).is_none()
+            });
+            reads.push_back(Read::Versions(readable.map(|(id, _)| Object::Target(id.clone())).collect()));
+            reads.push_back(Read::Pods);
+        }
+        if proof >= Proof::Secrets && self.world.store.is_read() {
+            reads.push_back(Read::Versions(vec![Object::Serving, Object::Store]));
+        } else if proof != Proof::None {
+            reads.push_back(Read::Versions(vec![Object::Serving]));
+        }
+        reads
+    }
+
+    fn advance(mut self, writer: &mut Writer) -> Step {
+        match self.reads.pop_front() {
+            Some(Read::Versions(objects)) => Step::ReadVersions(objects, self),
+            Some(Read::Pods) => Step::ReadPods(self),
+            None if !self.guarded.is_empty() => {
+                writer.doubts = 0;
+                let confirmed = std::mem::take(&mut self.guarded);
+                self.write(confirmed)
+            }
+            None if self.has_written => Step::Done(Outcome::Wrote),
+            None => Step::Done(Outcome::Idle),
+        }
+    }
+
+    fn write(mut self, actions: Vec<Action>) -> Step {
+        let request = |action: Action| Request { replaces: self.world.version(&action.object()).cloned(), action };
+        let requests = actions.into_iter().map(request).collect();
+        self.has_written = true;
+        Step::Write(requests, self)
+    }
+}

@@ -1,0 +1,115 @@
+//! What a webhook waits for, and the stage that follows from it.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use crate::{
+    pki::{Cert, PkiError},
+    settings::TargetId,
+    text::some_of,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    FirstRead,
+    /// A Secret has a later format, as the text explains.
+    Upgrade(String),
+    OtherIssuer {
+        secret: String,
+        flaw: Option<PkiError>,
+    },
+    /// The Service is gone, and no Secret is made without it.
+    Service,
+    CaKey(Cert),
+    AnyCa,
+    CaListRebuilt,
+    NewCaStored,
+    Trust {
+        ca: Cert,
+        targets: Vec<TargetId>,
+    },
+    ApiServers(Cert),
+    LeafWritten,
+    /// The names of the Pods that have not reported the new leaf.
+    Reports(Vec<String>),
+    Removal(Cert),
+    Expiry(Cert),
+}
+
+/// Where the webhook is on the path that every rotation takes. It is for people; no step decides by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Nothing can be decided yet.
+    Waiting,
+    Steady,
+    StoringCa,
+    AddingTrust,
+    Settling,
+    Switching,
+    Retiring,
+}
+
+impl Awaited {
+    pub fn stage(&self) -> Stage {
+        match self {
+            Self::FirstRead | Self::Upgrade(_) | Self::OtherIssuer { .. } | Self::Service => Stage::Waiting,
+            Self::CaKey(_) | Self::AnyCa => Stage::Waiting,
+            Self::CaListRebuilt | Self::NewCaStored => Stage::StoringCa,
+            Self::Trust { .. } => Stage::AddingTrust,
+            Self::ApiServers(_) => Stage::Settling,
+            Self::LeafWritten => Stage::Switching,
+            Self::Reports(_) | Self::Removal(_) | Self::Expiry(_) => Stage::Retiring,
+        }
+    }
+
+    /// The new leaf is in place, and only the old CA's end is still to come.
+    pub fn is_only_cleanup(&self) -> bool {
+        matches!(self, Self::Reports(_) | Self::Removal(_) | Self::Expiry(_))
+    }
+}
+
+impl fmt::Display for Awaited {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::FirstRead => write!(out, "a first read of the Secrets"),
+            Self::Upgrade(why) => write!(out, "{why}"),
+            Self::OtherIssuer { secret, flaw: None } => write!(out, "another issuer to fill Secret {secret}"),
+            Self::OtherIssuer { secret, flaw: Some(flaw) } => {
+                write!(out, "another issuer to fill Secret {secret} ({flaw})")
+            }
+            Self::Service => write!(out, "the Service to exist again"),
+            Self::CaKey(ca) => write!(out, "the key of CA {ca}"),
+            Self::AnyCa => write!(out, "a CA that can sign"),
+            Self::CaListRebuilt => write!(out, "the CA Secret to be written"),
+            Self::NewCaStored => write!(out, "the new CA to be stored"),
+            Self::Trust { ca, targets } => write!(out, "CA {ca} to be in {}", some_of(targets)),
+            Self::ApiServers(ca) => write!(out, "API servers to pick up CA {ca}"),
+            Self::LeafWritten => write!(out, "the new leaf to be written"),
+            Self::Reports(pods) => write!(out, "the new leaf to be reported by Pod {}", some_of(pods)),
+            Self::Removal(ca) => write!(out, "CA {ca} to leave every bundle"),
+            Self::Expiry(ca) => write!(out, "CA {ca} to expire, since no Pod reports what it serves"),
+        }
+    }
+}
+
+impl Stage {
+    /// Part of `status -o json`, so it never changes.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Waiting => "Waiting",
+            Self::Steady => "Steady",
+            Self::StoringCa => "StoringCa",
+            Self::AddingTrust => "AddingTrust",
+            Self::Settling => "Settling",
+            Self::Switching => "Switching",
+            Self::Retiring => "Retiring",
+        }
+    }
+}
+
+impl Serialize for Stage {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}

@@ -1,0 +1,77 @@
+//! Rule 7: a certificate that certkeel did not issue.
+
+use std::time::Duration;
+
+use super::{Awaited, Cause, Origin, Planner, Problem, SecretsPlan};
+use crate::{clock::rfc3339, pki::Author, settings::Runner, text::some_of};
+
+/// Keeps an issuer that is still alive from drawing us into a fight over the Secret.
+const BETWEEN_ADOPTIONS: Duration = Duration::from_secs(30);
+
+/// Why a stranger's certificate is not taken over.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LeftAlone {
+    NotAsked,
+    /// Its issuer wrote it again right after an adoption.
+    Rewritten,
+    PodsUnknown,
+    /// These Pods do not run certkeel, and so may run a rotator.
+    OtherPods(Vec<String>),
+}
+
+impl LeftAlone {
+    pub fn explain(&self, secret: &str) -> String {
+        let why = match self {
+            Self::NotAsked => "pass --adopt to take it over, or --inject-only to leave it".into(),
+            Self::Rewritten => "it was replaced right after adoption: stop the tool that writes it".into(),
+            Self::PodsUnknown => "adoption waits until the Pods can be listed".into(),
+            Self::OtherPods(pods) => format!("adoption waits for Pods that do not run certkeel: {}", some_of(pods)),
+        };
+        format!("Secret {secret} holds a certificate that certkeel did not issue; {why}")
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn why_left_alone(&mut self) -> Option<LeftAlone> {
+        if self.spec.inject_only || self.world.origin() != Origin::Stranger {
+            return None;
+        }
+        let leaf = self.world.pair()?.cert();
+        if !self.spec.adopt {
+            return Some(LeftAlone::NotAsked);
+        }
+        if self.ledger.adopted_at.is_some_and(|at| !self.alarm.passed(at + BETWEEN_ADOPTIONS)) {
+            return Some(LeftAlone::Rewritten);
+        }
+        // New Pods cannot start on an expired leaf, so the old ones would never go.
+        if self.spec.runner == Runner::Ensure || self.alarm.reached(leaf.not_after) {
+            return None;
+        }
+        let Some(pods) = &self.world.pods else { return Some(LeftAlone::PodsUnknown) };
+        let others: Vec<String> = pods.iter().filter(|pod| !pod.runs_certkeel).map(|pod| pod.name.clone()).collect();
+        if others.is_empty() { None } else { Some(LeftAlone::OtherPods(others)) }
+    }
+
+    /// Writes no Secret, and has the bundles trust whatever is in it.
+    pub(super) fn follow_stranger(&mut self) -> SecretsPlan {
+        let secret = &self.spec.secret;
+        let Some(pair) = self.world.pair() else {
+            let flaw = self.world.serving.get().and_then(|secret| secret.flaw.clone());
+            return SecretsPlan {
+                awaited: Some(Awaited::OtherIssuer { secret: secret.clone(), flaw }),
+                ..SecretsPlan::default()
+            };
+        };
+        if self.alarm.reached(pair.cert().last_sixth(Author::Other)) {
+            let expiry = rfc3339(pair.cert().not_after);
+            let message = format!(
+                "the certificate in Secret {secret} ends at {expiry} and is not certkeel's: renew it, or pass --adopt"
+            );
+            self.problems.push(Problem::new(Cause::ForeignCertificateExpiring, pair.cert(), message));
+        }
+        let mut cas = self.world.cas_of_secret(self.now.wall);
+        let signer = cas.iter().find(|ca| pair.chain().anchored_by(ca)).cloned();
+        cas.extend(self.cas_in_use_besides(&cas));
+        SecretsPlan { cas, signer, ..SecretsPlan::default() }
+    }
+}

@@ -1,0 +1,115 @@
+//! Which pair a replica takes into use, and when.
+
+use std::time::Duration;
+
+use super::{Hold, Replica, Situation};
+use crate::{
+    pki::{Author, Cert, Pair},
+    plan::{Known, Proven, Since, Target},
+};
+
+/// How much longer than the leader a replica waits for a blocked target.
+const MARGIN: Duration = Duration::from_secs(2);
+
+impl Replica {
+    /// The pair to load now, if there is a new one.
+    pub(super) fn next_pair(&self, situation: &mut Situation<'_>) -> Result<Option<Pair>, Hold> {
+        let in_secret = situation.world.pair();
+        let is_mounted = situation.options.is_mounted();
+        let delivered = if is_mounted { self.files.as_ref() } else { in_secret };
+        let Some(present) = &self.loaded else {
+            let pair = delivered.ok_or_else(|| situation.why_nothing())?;
+            self.may_start_with(pair, situation)?;
+            return Ok(Some(pair.clone()));
+        };
+        let Some(pair) = delivered.filter(|pair| *pair != present) else { return Ok(None) };
+        situation.in_date(pair.cert())?;
+        if is_mounted && !self.ends_tls {
+            // The webhook reads the volume itself, so there is nothing left to decide.
+            return Ok(Some(pair.clone()));
+        }
+        // A kubelet can fall back to an old copy, whose CA we may have already let go.
+        if pair.cert().not_before < present.cert().not_before && in_secret != Some(pair) {
+            return Ok(None);
+        }
+        self.may_move(present, pair, situation)?;
+        Ok(Some(pair.clone()))
+    }
+
+    /// Rule 3: a pair that works is not given up for one that does not work yet.
+    pub(super) fn may_move(&self, present: &Pair, next: &Pair, situation: &mut Situation<'_>) -> Result<(), Hold> {
+        // The leader goes past a blocked target when the leaf is about to end, and so must we.
+        let patience = situation.spec.settle + MARGIN;
+        let overdue = situation.alarm.reached(present.cert().last_sixth(Author::Certkeel))
+            && self.offered_at(next.cert()).is_some_and(|seen| situation.alarm.passed(seen + patience));
+        if overdue || situation.alarm.reached(present.cert().not_after) {
+            return Ok(());
+        }
+        for (id, target) in situation.world.present_targets() {
+            if !target.trusts(present.chain(), situation.now.wall) {
+                continue;
+            }
+            let signs_both =
+                |ca: &Cert| present.chain().anchored_by(ca) && next.chain().anchored_by(ca) && target.holds(ca);
+            if !target.cas().any(signs_both) && !situation.has_settled(target, next, Proven::Never) {
+                return Err(Hold::Trust { target: id.clone(), leaf: next.cert().clone() });
+            }
+        }
+        Ok(())
+    }
+
+    fn may_start_with(&self, pair: &Pair, situation: &mut Situation<'_>) -> Result<(), Hold> {
+        situation.in_date(pair.cert())?;
+        let world = situation.world;
+        // The leader drops no CA that is still in the Secret.
+        let cas = world.cas_of_secret(situation.now.wall);
+        let is_vouched_for = cas.iter().any(|ca| pair.chain().anchored_by(ca));
+        if !world.serving.is_read() || world.pair().is_some() && !is_vouched_for {
+            return Err(situation.why_nothing());
+        }
+        for (id, slot) in &world.targets {
+            let target = match &slot.known {
+                _ if self.trust.writer.ledger.blockage(id, slot).is_some() => continue,
+                Known::Unread => return Err(Hold::FirstRead(id.to_string())),
+                Known::Absent => continue,
+                Known::Present(target) => target,
+            };
+            let contested = cas.iter().any(|ca| target.contested_until(ca).is_some());
+            if !contested && !situation.has_settled(target, pair, Proven::IfAlreadyThere) {
+                return Err(Hold::Trust { target: id.clone(), leaf: pair.cert().clone() });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Situation<'_> {
+    pub(super) fn in_date(&mut self, leaf: &Cert) -> Result<(), Hold> {
+        if self.alarm.reached(leaf.not_after) {
+            return Err(Hold::Expired(leaf.clone()));
+        }
+        if !self.alarm.reached(leaf.not_before) {
+            return Err(Hold::NotYetValid(leaf.clone()));
+        }
+        Ok(())
+    }
+
+    /// Whether API servers have had time to learn of a CA for `pair` in this target.
+    fn has_settled(&mut self, target: &Target, pair: &Pair, proven: Proven) -> bool {
+        let anchors = target.cas().filter(|ca| ca.not_after > self.now.wall && pair.chain().anchored_by(ca));
+        let moments = anchors.filter_map(|ca| target.since(ca)).map(|since| match since {
+            Since::Found(_) if proven == Proven::IfAlreadyThere => Duration::ZERO,
+            since => since.settled_at(self.spec.settle, Duration::ZERO),
+        });
+        target.verifying().next().is_none() || moments.min().is_some_and(|moment| self.alarm.passed(moment))
+    }
+
+    fn why_nothing(&self) -> Hold {
+        let secret = self.spec.secret.clone();
+        match &self.options.cert_dir {
+            _ if !self.world.serving.is_read() => Hold::FirstRead(format!("Secret {secret}")),
+            Some(directory) if self.world.pair().is_some() => Hold::Kubelet { secret, directory: directory.clone() },
+            _ => Hold::EmptySecret(secret),
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! The library's builder, which fills in a spec and both kinds of options.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    panic::AssertUnwindSafe,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{Connection, Delivery, Flags, ProcessOptions, ReplicaOptions, TargetKind, WebhookSpec, flags, variable};
+use crate::{Error, pki::KeyType};
+
+/// The settings of one webhook. Each method is the flag of `certkeel run` with the same name.
+///
+/// Nothing is checked until [`start`](Self::start).
+///
+/// ```
+/// let settings = certkeel::Settings::new("my-webhook")
+///     .validating("my-webhook")
+///     .cert_lifetime(std::time::Duration::from_secs(30 * 24 * 3600));
+/// # let _ = settings;
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Settings {
+    pub(crate) spec: WebhookSpec,
+    pub(crate) replica: ReplicaOptions,
+    pub(crate) process: ProcessOptions,
+}
+
+impl Settings {
+    /// The defaults for the webhook behind this Service.
+    ///
+    /// The Pod's name comes from `POD_NAME`. The namespace comes from `POD_NAMESPACE`, or else from the service
+    /// account or the kubeconfig.
+    pub fn new(service: impl Into<String>) -> Self {
+        Self {
+            spec: WebhookSpec::new(&variable("POD_NAMESPACE").unwrap_or_default(), &service.into()),
+            replica: ReplicaOptions { pod_name: variable("POD_NAME"), ..ReplicaOptions::default() },
+            process: ProcessOptions::default(),
+        }
+    }
+
+    /// Reads the `CERTKEEL_<FLAG>` variables, as `certkeel run` does. Lists are separated by commas.
+    ///
+    /// # Errors
+    /// [`Error::Settings`] if `CERTKEEL_SERVICE` is missing or a value cannot be read.
+    pub fn from_env() -> Result<Self, Error> {
+        let groups = [flags::PLACE, flags::TARGETS, flags::CERTIFICATE, flags::REPLICA];
+        Self::from_flags(&Flags::from_env(groups.into_iter().flatten()))
+    }
+
+    /// Sends every request through this client, in place of a connection of certkeel's own.
+    ///
+    /// certkeel cannot then replace a connection that has gone bad. Prefer [`kube_config`](Self::kube_config).
+    pub fn client(mut self, client: kube::Client) -> Self {
+        self.process.connection = Connection::Client(Arc::new(AssertUnwindSafe(client)));
+        self
+    }
+
+    /// Connects with this configuration, in place of the kubeconfig or the service account.
+    pub fn kube_config(mut self, config: kube::Config) -> Self {
+        self.process.connection = Connection::Config(Arc::new(AssertUnwindSafe(config)));
+        self
+    }
+
+    /// The name of this replica's Pod, in place of `POD_NAME`.
+    pub fn pod_name(mut self, name: impl Into<String>) -> Self {
+        self.replica.pod_name = Some(name.into());
+        self
+    }
+
+    /// The port of a server that takes its certificate from the files or from
+    /// [`certificates`](crate::Certkeel::certificates). A handshake there shows what it serves.
+    ///
+    /// Without it, such a server is not reported on, and old CAs stay until they expire.
+    pub fn verify_port(mut self, port: u16) -> Self {
+        self.replica.verify_port = Some(port);
+        self
+    }
+
+    /// The namespace of the Service, the Secrets and the Lease.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.spec.namespace = namespace.into();
+        self
+    }
+
+    /// The kubeconfig context to use outside a cluster.
+    pub fn context(mut self, context: impl Into<String>) -> Self {
+        self.process.connection = Connection::Infer { context: Some(context.into()) };
+        self
+    }
+
+    /// The serving Secret. The default is `<service>-tls`.
+    pub fn secret(mut self, name: impl Into<String>) -> Self {
+        self.spec.secret = name.into();
+        self
+    }
+
+    /// Where the Secret is mounted or, with [`Delivery::Direct`], where to write the files.
+    pub fn cert_dir(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.replica.cert_dir = Some(directory.into());
+        self
+    }
+
+    /// The default is [`Delivery::Mount`] with a [`cert_dir`](Self::cert_dir), and [`Delivery::Direct`] without.
+    pub fn delivery(mut self, delivery: Delivery) -> Self {
+        self.replica.delivery = Some(delivery);
+        self
+    }
+
+    /// Adds a ValidatingWebhookConfiguration as a target.
+    pub fn validating(self, name: impl Into<String>) -> Self {
+        self.target(TargetKind::Validating, name)
+    }
+
+    /// Adds a MutatingWebhookConfiguration as a target.
+    pub fn mutating(self, name: impl Into<String>) -> Self {
+        self.target(TargetKind::Mutating, name)
+    }
+
+    /// Adds a CustomResourceDefinition's conversion webhook as a target.
+    pub fn crd(self, name: impl Into<String>) -> Self {
+        self.target(TargetKind::Crd, name)
+    }
+
+    /// Adds an APIService as a target.
+    pub fn api_service(self, name: impl Into<String>) -> Self {
+        self.target(TargetKind::ApiService, name)
+    }
+
+    /// Adds a DNS name to those of the Service.
+    pub fn dns_name(mut self, name: impl Into<String>) -> Self {
+        self.spec.dns_names.push(name.into());
+        self
+    }
+
+    /// Adds an IP address to the certificate's names.
+    pub fn ip_address(mut self, address: IpAddr) -> Self {
+        self.spec.ip_addresses.push(address);
+        self
+    }
+
+    /// The cluster's DNS domain. The default is `cluster.local`.
+    pub fn cluster_domain(mut self, domain: impl Into<String>) -> Self {
+        self.spec.cluster_domain = domain.into();
+        self
+    }
+
+    /// Makes the certificate good for client authentication too.
+    pub fn client_auth(mut self, on: bool) -> Self {
+        self.spec.client_auth = on;
+        self
+    }
+
+    /// The lifetime of a serving certificate. The default is 90 days.
+    pub fn cert_lifetime(mut self, lifetime: Duration) -> Self {
+        self.spec.cert_lifetime = lifetime;
+        self
+    }
+
+    /// The lifetime of a CA. The default is a year.
+    pub fn ca_lifetime(mut self, lifetime: Duration) -> Self {
+        self.spec.ca_lifetime = lifetime;
+        self
+    }
+
+    /// How long every target holds a new CA before it is used. The default is 5 seconds.
+    pub fn settle(mut self, settle: Duration) -> Self {
+        self.spec.settle = settle;
+        self
+    }
+
+    /// The algorithm of new keys.
+    pub fn key_type(mut self, key_type: KeyType) -> Self {
+        self.spec.key_type = key_type;
+        self
+    }
+
+    /// The certificate's key in the Secret. The default is `tls.crt`.
+    pub fn cert_name(mut self, name: impl Into<String>) -> Self {
+        self.spec.keys.cert = name.into();
+        self
+    }
+
+    /// The private key's key in the Secret. The default is `tls.key`.
+    pub fn key_name(mut self, name: impl Into<String>) -> Self {
+        self.spec.keys.key = name.into();
+        self
+    }
+
+    /// The CA list's key in the Secret. The default is `ca.crt`.
+    pub fn ca_name(mut self, name: impl Into<String>) -> Self {
+        self.spec.keys.ca = name.into();
+        self
+    }
+
+    /// Takes over a certificate that another tool left in the Secret.
+    pub fn adopt(mut self, on: bool) -> Self {
+        self.spec.adopt = on;
+        self
+    }
+
+    /// Leaves the Secret to another issuer, and only injects, delivers and reports.
+    pub fn inject_only(mut self, on: bool) -> Self {
+        self.spec.inject_only = on;
+        self
+    }
+
+    /// Signs with the CA in this Secret's `tls.crt` and `tls.key`, and makes none.
+    pub fn ca_secret(mut self, name: impl Into<String>) -> Self {
+        self.spec.ca_secret = Some(name.into());
+        self
+    }
+
+    /// Where to serve the probes, `/metrics` and `/status`, or `None` for nowhere. The default is port 9797.
+    pub fn health_addr(mut self, address: Option<SocketAddr>) -> Self {
+        self.process.health_addr = address;
+        self
+    }
+
+    pub(crate) fn from_flags(given: &Flags) -> Result<Self, Error> {
+        let mut spec = WebhookSpec::from_flags(given)?;
+        if !given.contains(flags::NAMESPACE.name) {
+            spec.namespace = variable("POD_NAMESPACE").unwrap_or_default();
+        }
+        Ok(Self { spec, replica: ReplicaOptions::from_flags(given)?, process: ProcessOptions::from_flags(given)? })
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.spec.check()?;
+        self.replica.check()
+    }
+
+    fn target(mut self, kind: TargetKind, name: impl Into<String>) -> Self {
+        self.spec.targets.insert(kind.named(name));
+        self
+    }
+}

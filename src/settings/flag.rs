@@ -1,0 +1,211 @@
+//! How a flag is declared, and how its text is read. `flags.rs` has the flags themselves.
+
+use std::{collections::BTreeMap, marker::PhantomData};
+
+use serde::{Deserialize, Serialize};
+
+use super::FlagValue;
+use crate::Error;
+
+/// The text of flags by name, with commas between the items of a list.
+///
+/// It may come from a command line, from variables, from a Pod's spec or from the Lease.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Flags(BTreeMap<String, String>);
+
+/// A flag that has a value even if it is not given.
+pub struct Defaulted<T> {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub default: fn() -> T,
+}
+
+/// A flag that may be absent.
+pub struct Optional<T> {
+    pub name: &'static str,
+    help: &'static str,
+    value: PhantomData<fn() -> T>,
+}
+
+/// A flag that may be repeated.
+pub struct Repeated<T> {
+    pub name: &'static str,
+    help: &'static str,
+    value: PhantomData<fn() -> T>,
+}
+
+/// A flag of any type, for help texts and for reading a whole command line.
+pub trait Declared {
+    fn describe(&self) -> Description;
+}
+
+pub struct Description {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub placeholder: &'static str,
+    pub default: Option<String>,
+    pub choices: Vec<&'static str>,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// It needs no value.
+    Switch,
+    Single,
+    List,
+}
+
+impl Flags {
+    /// Reads the `CERTKEEL_<FLAG>` variable of each of these flags.
+    pub fn from_env<'a>(declared: impl IntoIterator<Item = &'a &'a dyn Declared>) -> Self {
+        let mut flags = Self::default();
+        for flag in declared.into_iter().map(|flag| flag.describe()) {
+            if let Some(text) = super::variable(&flag.variable()) {
+                flags.insert(flag.name, text);
+            }
+        }
+        flags
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, text)| (name.as_str(), text.as_str()))
+    }
+
+    pub fn insert(&mut self, name: &str, text: impl Into<String>) {
+        self.0.insert(name.to_owned(), text.into());
+    }
+
+    /// Adds an item to a list.
+    pub fn append(&mut self, name: &str, item: &str) {
+        match self.text(name) {
+            Some(list) => self.insert(name, format!("{list},{item}")),
+            None => self.insert(name, item),
+        }
+    }
+
+    /// The flags of `other` win.
+    pub fn overlay(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&str, &str) -> bool) {
+        self.0.retain(|name, text| keep(name, text));
+    }
+}
+
+impl<T: FlagValue> Defaulted<T> {
+    pub const fn new(name: &'static str, default: fn() -> T, help: &'static str) -> Self {
+        Self { name, help, default }
+    }
+
+    pub fn default_value(&self) -> T {
+        (self.default)()
+    }
+
+    pub fn read(&self, flags: &Flags) -> Result<T, Error> {
+        match flags.text(self.name) {
+            Some(text) => self.parse(text),
+            None => Ok(self.default_value()),
+        }
+    }
+
+    pub fn parse(&self, text: &str) -> Result<T, Error> {
+        parse(self.name, text)
+    }
+
+    pub fn write(&self, flags: &mut Flags, value: &T) {
+        flags.insert(self.name, value.to_text());
+    }
+}
+
+impl Defaulted<bool> {
+    pub const fn switch(name: &'static str, help: &'static str) -> Self {
+        Self::new(name, || false, help)
+    }
+}
+
+impl<T: FlagValue> Optional<T> {
+    pub const fn new(name: &'static str, help: &'static str) -> Self {
+        Self { name, help, value: PhantomData }
+    }
+
+    pub fn read(&self, flags: &Flags) -> Result<Option<T>, Error> {
+        flags.text(self.name).map(|text| self.parse(text)).transpose()
+    }
+
+    pub fn parse(&self, text: &str) -> Result<T, Error> {
+        parse(self.name, text)
+    }
+
+    pub fn write(&self, flags: &mut Flags, value: Option<&T>) {
+        if let Some(value) = value {
+            flags.insert(self.name, value.to_text());
+        }
+    }
+}
+
+impl<T: FlagValue> Repeated<T> {
+    pub const fn new(name: &'static str, help: &'static str) -> Self {
+        Self { name, help, value: PhantomData }
+    }
+
+    pub fn read(&self, flags: &Flags) -> Result<Vec<T>, Error> {
+        let Some(list) = flags.text(self.name) else { return Ok(Vec::new()) };
+        list.split(',').map(|item| parse(self.name, item.trim())).collect()
+    }
+
+    pub fn write(&self, flags: &mut Flags, items: &[T]) {
+        for item in items {
+            flags.append(self.name, &item.to_text());
+        }
+    }
+}
+
+impl<T: FlagValue> Declared for Defaulted<T> {
+    fn describe(&self) -> Description {
+        let mut description = Description::of::<T>(self.name, self.help, T::SHAPE);
+        if T::SHAPE != Shape::Switch {
+            description.default = Some(self.default_value().to_text());
+        }
+        description
+    }
+}
+
+impl<T: FlagValue> Declared for Optional<T> {
+    fn describe(&self) -> Description {
+        Description::of::<T>(self.name, self.help, T::SHAPE)
+    }
+}
+
+impl<T: FlagValue> Declared for Repeated<T> {
+    fn describe(&self) -> Description {
+        Description::of::<T>(self.name, self.help, Shape::List)
+    }
+}
+
+impl Description {
+    fn of<T: FlagValue>(name: &'static str, help: &'static str, shape: Shape) -> Self {
+        Self { name, help, placeholder: T::PLACEHOLDER, default: None, choices: T::choices(), shape }
+    }
+
+    pub fn variable(&self) -> String {
+        format!("CERTKEEL_{}", self.name.replace('-', "_").to_ascii_uppercase())
+    }
+}
+
+fn parse<T: FlagValue>(flag: &str, text: &str) -> Result<T, Error> {
+    T::from_text(text).ok_or_else(|| Error::flag(flag, text, &format!("use {}", T::expected())))
+}

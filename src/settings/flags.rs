@@ -1,0 +1,96 @@
+//! Every flag, declared once. The command line, the variables, the library's defaults and the Lease all read this.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    num::NonZeroU16,
+    path::PathBuf,
+    time::Duration,
+};
+
+use super::{
+    Declared, Defaulted, Delivery, LogFormat, Optional, OutputFormat, Repeated,
+    value::{DAY, YEAR, every_address},
+};
+use crate::pki::KeyType;
+
+pub type Group = &'static [&'static dyn Declared];
+
+/// Which webhook is meant.
+pub const PLACE: Group = &[&SERVICE, &NAMESPACE, &SECRET, &CONTEXT];
+pub const SERVICE: Optional<String> = Optional::new("service", "The webhook's Service");
+pub const NAMESPACE: Optional<String> =
+    Optional::new("namespace", "The Service's namespace; without it, POD_NAMESPACE or the kubeconfig's");
+pub const SECRET: Optional<String> = Optional::new("secret", "The serving Secret; without it, <service>-tls");
+pub const CONTEXT: Optional<String> = Optional::new("context", "The kubeconfig context");
+
+pub const TARGETS: Group = &[&VALIDATING, &MUTATING, &CRD, &API_SERVICE];
+pub const VALIDATING: Repeated<String> = Repeated::new("validating", "A ValidatingWebhookConfiguration");
+pub const MUTATING: Repeated<String> = Repeated::new("mutating", "A MutatingWebhookConfiguration");
+pub const CRD: Repeated<String> = Repeated::new("crd", "A CRD with a conversion webhook");
+pub const API_SERVICE: Repeated<String> = Repeated::new("api-service", "An APIService");
+
+pub const CERTIFICATE: Group = &[
+    &DNS_NAME,
+    &IP_ADDRESS,
+    &CLUSTER_DOMAIN,
+    &CLIENT_AUTH,
+    &CERT_LIFETIME,
+    &CA_LIFETIME,
+    &SETTLE,
+    &KEY_TYPE,
+    &CERT_NAME,
+    &KEY_NAME,
+    &CA_NAME,
+    &ADOPT,
+    &INJECT_ONLY,
+    &CA_SECRET,
+];
+pub const DNS_NAME: Repeated<String> = Repeated::new("dns-name", "A further DNS name");
+pub const IP_ADDRESS: Repeated<IpAddr> = Repeated::new("ip-address", "An IP address to name");
+pub const CLUSTER_DOMAIN: Defaulted<String> =
+    Defaulted::new("cluster-domain", || "cluster.local".into(), "The cluster's DNS domain");
+pub const CLIENT_AUTH: Defaulted<bool> = Defaulted::switch("client-auth", "Make it a client certificate too");
+pub const CERT_LIFETIME: Defaulted<Duration> =
+    Defaulted::new("cert-lifetime", || Duration::from_secs(90 * DAY), "The leaf's lifetime");
+pub const CA_LIFETIME: Defaulted<Duration> =
+    Defaulted::new("ca-lifetime", || Duration::from_secs(YEAR), "The CA's lifetime");
+pub const SETTLE: Defaulted<Duration> =
+    Defaulted::new("settle", || Duration::from_secs(5), "How long every target holds a new CA before it signs");
+pub const KEY_TYPE: Defaulted<KeyType> = Defaulted::new("key-type", KeyType::default, "The algorithm of new keys");
+pub const CERT_NAME: Defaulted<String> =
+    Defaulted::new("cert-name", || "tls.crt".into(), "The certificate's key in the Secret");
+pub const KEY_NAME: Defaulted<String> =
+    Defaulted::new("key-name", || "tls.key".into(), "The private key's key in the Secret");
+pub const CA_NAME: Defaulted<String> = Defaulted::new("ca-name", || "ca.crt".into(), "The CA list's key in the Secret");
+pub const ADOPT: Defaulted<bool> = Defaulted::switch("adopt", "Take over a certificate that another tool left");
+pub const INJECT_ONLY: Defaulted<bool> = Defaulted::switch("inject-only", "Leave the Secret to another issuer");
+pub const CA_SECRET: Optional<String> = Optional::new("ca-secret", "Sign with the CA in this Secret");
+
+pub const REPLICA: Group = &[&CERT_DIR, &DELIVERY, &VERIFY_PORT, &HEALTH_ADDR];
+pub const CERT_DIR: Optional<PathBuf> =
+    Optional::new("cert-dir", "Where the Secret is mounted, or where direct delivery writes");
+pub const DELIVERY: Optional<Delivery> =
+    Optional::new("delivery", "How the files arrive; without it, by mount if there is a --cert-dir");
+pub const VERIFY_PORT: Optional<NonZeroU16> =
+    Optional::new("verify-port", "The webhook's TLS port; without it, old CAs stay until they expire");
+pub const HEALTH_ADDR: Defaulted<SocketAddr> =
+    Defaulted::new("health-addr", || every_address(9797), "Where to serve the probes, /metrics and /status");
+
+pub const FRONT: Group = &[&LISTEN, &FORWARD];
+pub const LISTEN: Optional<SocketAddr> = Optional::new("listen", "End TLS on this address, such as :8443");
+pub const FORWARD: Optional<SocketAddr> =
+    Optional::new("forward", "The webhook's plain HTTP address, such as 127.0.0.1:8080");
+
+// Those of single commands.
+pub const LOG_FORMAT: Defaulted<LogFormat> = Defaulted::new("log-format", || LogFormat::Text, "The form of the log");
+pub const OUTPUT: Defaulted<OutputFormat> = Defaulted::new("output", || OutputFormat::Table, "The form of the output");
+pub const TIMEOUT: Defaulted<Duration> = Defaulted::new("timeout", || Duration::from_secs(300), "How long to wait");
+pub const WAIT: Defaulted<bool> = Defaulted::switch("wait", "Wait until it is ready or done, and show the progress");
+pub const CA: Defaulted<bool> = Defaulted::switch("ca", "Replace the CA too");
+pub const FORCE: Defaulted<bool> =
+    Defaulted::switch("force", "With --ca, drop the old CA without waiting for the Pods; for a leaked key");
+pub const IMAGE: Optional<String> = Optional::new("image", "certkeel's image (required)");
+pub const CONTAINER: Optional<String> = Optional::new("container", "The webhook's container");
+pub const PORT: Optional<NonZeroU16> = Optional::new("port", "The port on which that container serves TLS");
+pub const NO_POLICY: Defaulted<bool> =
+    Defaulted::switch("no-policy", "Leave out the admission policy, which needs Kubernetes 1.30");

@@ -1,0 +1,107 @@
+//! What belongs to one replica, and what belongs to one process.
+
+use std::{fmt, net::SocketAddr, num::NonZeroU16, panic::AssertUnwindSafe, path::PathBuf, str::FromStr, sync::Arc};
+
+use super::{Flags, flags, variable};
+use crate::{Error, pki::KeyType};
+
+/// How one replica gets the certificate, and how it learns what is served.
+#[derive(Clone, Debug, Default)]
+pub struct ReplicaOptions {
+    pub cert_dir: Option<PathBuf>,
+    pub delivery: Option<Delivery>,
+    pub pod_name: Option<String>,
+    /// Where a handshake shows what the webhook serves.
+    pub verify_port: Option<u16>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ProcessOptions {
+    pub connection: Connection,
+    pub health_addr: Option<SocketAddr>,
+}
+
+/// How the certificate gets from the Secret to a replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Delivery {
+    /// Through the Secret's volume, which the kubelet fills.
+    Mount,
+    /// Straight from a watch of the Secret.
+    Direct,
+}
+
+/// How to reach the cluster. `Settings` was released as unwind safe, which kube's types do not claim to be.
+#[derive(Clone)]
+pub enum Connection {
+    /// As kubectl finds it.
+    Infer {
+        context: Option<String>,
+    },
+    Config(Arc<AssertUnwindSafe<kube::Config>>),
+    Client(Arc<AssertUnwindSafe<kube::Client>>),
+}
+
+impl ReplicaOptions {
+    pub fn from_flags(given: &Flags) -> Result<Self, Error> {
+        Ok(Self {
+            cert_dir: flags::CERT_DIR.read(given)?,
+            delivery: flags::DELIVERY.read(given)?,
+            pod_name: variable("POD_NAME"),
+            verify_port: flags::VERIFY_PORT.read(given)?.map(NonZeroU16::get),
+        })
+    }
+
+    /// Adds the flags that the Lease shows.
+    pub fn write_flags(&self, all: &mut Flags) {
+        let delivery = if self.is_mounted() { Delivery::Mount } else { Delivery::Direct };
+        flags::CERT_DIR.write(all, self.cert_dir.as_ref());
+        flags::DELIVERY.write(all, Some(&delivery));
+    }
+
+    pub fn is_mounted(&self) -> bool {
+        self.cert_dir.is_some() && self.delivery != Some(Delivery::Direct)
+    }
+}
+
+impl ProcessOptions {
+    pub fn from_flags(given: &Flags) -> Result<Self, Error> {
+        Ok(Self {
+            connection: Connection::Infer { context: flags::CONTEXT.read(given)? },
+            health_addr: Some(flags::HEALTH_ADDR.read(given)?),
+        })
+    }
+}
+
+impl Default for ProcessOptions {
+    fn default() -> Self {
+        Self { connection: Connection::Infer { context: None }, health_addr: Some(flags::HEALTH_ADDR.default_value()) }
+    }
+}
+
+/// It shows no credentials.
+impl fmt::Debug for Connection {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Infer { context } => out.debug_struct("Infer").field("context", context).finish(),
+            Self::Config(_) => out.write_str("Config"),
+            Self::Client(_) => out.write_str("Client"),
+        }
+    }
+}
+
+impl FromStr for Delivery {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        flags::DELIVERY.parse(text)
+    }
+}
+
+impl FromStr for KeyType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        flags::KEY_TYPE.parse(text)
+    }
+}

@@ -1,0 +1,177 @@
+//! One webhook: its objects in the cluster, and the certificate that it should have.
+
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
+
+use super::{Flags, TargetId, TargetKind, flags};
+use crate::{
+    Error,
+    pki::{KeyType, LeafSpec, Name},
+};
+
+/// What a webhook asks for. It says nothing of the process that provides it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WebhookSpec {
+    pub service: String,
+    /// Empty until the connection supplies the default.
+    pub namespace: String,
+    pub secret: String,
+    pub targets: BTreeSet<TargetId>,
+    pub dns_names: Vec<String>,
+    pub ip_addresses: Vec<IpAddr>,
+    pub cluster_domain: String,
+    pub client_auth: bool,
+    pub cert_lifetime: Duration,
+    pub ca_lifetime: Duration,
+    pub settle: Duration,
+    pub key_type: KeyType,
+    pub keys: KeyNames,
+    pub adopt: bool,
+    pub inject_only: bool,
+    pub ca_secret: Option<String>,
+    pub runner: Runner,
+}
+
+/// Where the protocol runs, on which a few of its rules depend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runner {
+    /// In the webhook's own Pods.
+    Replica,
+    /// One pass from outside them, as `certkeel ensure` makes.
+    Ensure,
+}
+
+/// The keys of the serving Secret, which are also the names of the files.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyNames {
+    pub cert: String,
+    pub key: String,
+    pub ca: String,
+}
+
+impl WebhookSpec {
+    pub fn new(namespace: &str, service: &str) -> Self {
+        Self {
+            service: service.to_owned(),
+            namespace: namespace.to_owned(),
+            secret: format!("{service}-tls"),
+            targets: BTreeSet::new(),
+            dns_names: Vec::new(),
+            ip_addresses: Vec::new(),
+            cluster_domain: flags::CLUSTER_DOMAIN.default_value(),
+            client_auth: flags::CLIENT_AUTH.default_value(),
+            cert_lifetime: flags::CERT_LIFETIME.default_value(),
+            ca_lifetime: flags::CA_LIFETIME.default_value(),
+            settle: flags::SETTLE.default_value(),
+            key_type: flags::KEY_TYPE.default_value(),
+            keys: KeyNames::default(),
+            adopt: flags::ADOPT.default_value(),
+            inject_only: flags::INJECT_ONLY.default_value(),
+            ca_secret: None,
+            runner: Runner::Replica,
+        }
+    }
+
+    pub fn from_flags(given: &Flags) -> Result<Self, Error> {
+        let Some(service) = flags::SERVICE.read(given)? else {
+            return Err(Error::Settings("--service is missing: set it or CERTKEEL_SERVICE, as in my-webhook".into()));
+        };
+        let usual = Self::new(&flags::NAMESPACE.read(given)?.unwrap_or_default(), &service);
+        let mut targets = BTreeSet::new();
+        for kind in TargetKind::ALL {
+            targets.extend(kind.flag().read(given)?.into_iter().map(|name| kind.named(name)));
+        }
+        Ok(Self {
+            secret: flags::SECRET.read(given)?.unwrap_or(usual.secret),
+            targets,
+            dns_names: flags::DNS_NAME.read(given)?,
+            ip_addresses: flags::IP_ADDRESS.read(given)?,
+            cluster_domain: flags::CLUSTER_DOMAIN.read(given)?,
+            client_auth: flags::CLIENT_AUTH.read(given)?,
+            cert_lifetime: flags::CERT_LIFETIME.read(given)?,
+            ca_lifetime: flags::CA_LIFETIME.read(given)?,
+            settle: flags::SETTLE.read(given)?,
+            key_type: flags::KEY_TYPE.read(given)?,
+            keys: KeyNames {
+                cert: flags::CERT_NAME.read(given)?,
+                key: flags::KEY_NAME.read(given)?,
+                ca: flags::CA_NAME.read(given)?,
+            },
+            adopt: flags::ADOPT.read(given)?,
+            inject_only: flags::INJECT_ONLY.read(given)?,
+            ca_secret: flags::CA_SECRET.read(given)?,
+            ..usual
+        })
+    }
+
+    /// The form that [`from_flags`](Self::from_flags) reads, without the namespace.
+    pub fn to_flags(&self) -> Flags {
+        let mut all = Flags::default();
+        flags::SERVICE.write(&mut all, Some(&self.service));
+        flags::SECRET.write(&mut all, Some(&self.secret));
+        for target in &self.targets {
+            all.append(target.kind.flag().name, &target.name);
+        }
+        flags::DNS_NAME.write(&mut all, &self.dns_names);
+        flags::IP_ADDRESS.write(&mut all, &self.ip_addresses);
+        flags::CLUSTER_DOMAIN.write(&mut all, &self.cluster_domain);
+        flags::CLIENT_AUTH.write(&mut all, &self.client_auth);
+        flags::CERT_LIFETIME.write(&mut all, &self.cert_lifetime);
+        flags::CA_LIFETIME.write(&mut all, &self.ca_lifetime);
+        flags::SETTLE.write(&mut all, &self.settle);
+        flags::KEY_TYPE.write(&mut all, &self.key_type);
+        flags::CERT_NAME.write(&mut all, &self.keys.cert);
+        flags::KEY_NAME.write(&mut all, &self.keys.key);
+        flags::CA_NAME.write(&mut all, &self.keys.ca);
+        flags::ADOPT.write(&mut all, &self.adopt);
+        flags::INJECT_ONLY.write(&mut all, &self.inject_only);
+        flags::CA_SECRET.write(&mut all, self.ca_secret.as_ref());
+        all
+    }
+
+    /// The name of the Secret that holds certkeel's own CAs.
+    pub fn ca_store(&self) -> String {
+        format!("{}-ca", self.secret)
+    }
+
+    /// The name that the API server verifies.
+    pub fn host(&self) -> String {
+        format!("{}.{}.svc", self.service, self.namespace)
+    }
+
+    /// The names without which a certificate will not do.
+    pub fn needed_names(&self) -> BTreeSet<Name> {
+        let mut names = BTreeSet::from([Name::Dns(self.host())]);
+        names.extend(self.dns_names.iter().map(|name| Name::from_host(name)));
+        names.extend(self.ip_addresses.iter().copied().map(Name::Ip));
+        names
+    }
+
+    /// The names of a leaf that certkeel issues.
+    pub fn names(&self) -> BTreeSet<Name> {
+        let mut names = self.needed_names();
+        names.insert(Name::from_host(&self.service));
+        names.insert(Name::from_host(&format!("{}.{}", self.service, self.namespace)));
+        names.insert(Name::from_host(&format!("{}.{}", self.host(), self.cluster_domain)));
+        names
+    }
+
+    pub fn leaf_spec(&self) -> LeafSpec {
+        LeafSpec {
+            common_name: self.host(),
+            names: self.names(),
+            client_auth: self.client_auth,
+            key_type: self.key_type,
+            lifetime: self.cert_lifetime,
+        }
+    }
+}
+
+impl Default for KeyNames {
+    fn default() -> Self {
+        Self {
+            cert: flags::CERT_NAME.default_value(),
+            key: flags::KEY_NAME.default_value(),
+            ca: flags::CA_NAME.default_value(),
+        }
+    }
+}
