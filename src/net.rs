@@ -3,7 +3,7 @@
 use std::{
     io::ErrorKind,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio::net::{TcpListener, TcpStream};
@@ -23,13 +23,35 @@ pub async fn listen(flag: &str, address: SocketAddr) -> Result<TcpListener, Erro
 
 /// Outlasts errors, such as running out of file descriptors.
 pub async fn accept(listener: &TcpListener) -> TcpStream {
+    let mut warnings = Occasional::default();
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
                 stream.set_nodelay(true).unwrap_or_default();
                 return stream;
             }
-            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            Err(error) => {
+                if warnings.is_due() {
+                    tracing::warn!("no connection can be accepted: {error}. Raise the limit of open files");
+                }
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
         }
+    }
+}
+
+/// Lets a warning through once a minute.
+#[derive(Default)]
+pub struct Occasional {
+    last: Option<Instant>,
+}
+
+impl Occasional {
+    pub fn is_due(&mut self) -> bool {
+        let is_due = self.last.is_none_or(|last| last.elapsed() >= Duration::from_secs(60));
+        if is_due {
+            self.last = Some(Instant::now());
+        }
+        is_due
     }
 }

@@ -12,6 +12,7 @@ use crate::{
         lease::{self, Lease},
         lookup,
     },
+    diagnose::summary::Manager,
     fault::Fault,
     objects::{pod, tls_files},
     settings::{Flags, TargetKind, WebhookSpec, flags},
@@ -32,6 +33,12 @@ pub struct Webhook {
     /// The flags in its Lease.
     published: Option<Flags>,
     pub uses_certkeel: bool,
+}
+
+impl Webhook {
+    pub fn manager(&self) -> Manager {
+        if self.uses_certkeel { Manager::Certkeel } else { Manager::Other }
+    }
 }
 
 impl Asked {
@@ -63,6 +70,30 @@ impl Asked {
             Ok(spec) => Ok(Webhook { spec: Arc::new(spec), published, uses_certkeel }),
             Err(error) => Err(Error::Cluster(format!("the webhook's own settings are wrong: {error}"))),
         })
+    }
+
+    /// The spec in the Pod templates, which is newer than the leader's during a rollout.
+    pub async fn rolled_out_spec(&self) -> Option<WebhookSpec> {
+        let (mut found, uses_certkeel) = self.guess().await.ok()?;
+        flags::NAMESPACE.write(&mut found, Some(&self.spec.namespace));
+        if uses_certkeel { WebhookSpec::from_flags(&found).ok() } else { None }
+    }
+
+    /// Why there is nothing to show: a name is mistyped, or nothing is installed yet.
+    pub async fn why_absent(&self, webhook: &Webhook) -> Result<Option<String>, Fault> {
+        let WebhookSpec { namespace, service, .. } = &self.spec;
+        if webhook.uses_certkeel
+            || !webhook.spec.targets.is_empty()
+            || lookup::service(&self.api, &self.spec).await?.is_some()
+        {
+            return Ok(None);
+        }
+        Ok(Some(match lookup::namespace(&self.api, namespace).await {
+            Ok(None) => format!("namespace {namespace} does not exist: check -n"),
+            _ => format!(
+                "Service {service} does not exist in namespace {namespace}, and no entry calls it: check --service and -n"
+            ),
+        }))
     }
 
     /// Everything that a leader would watch. Views come until the handle is dropped.

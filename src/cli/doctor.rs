@@ -8,13 +8,15 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{Api, Kind, lease, lookup, permissions},
+    cluster::{Api, Kind, lookup, permissions},
     diagnose::{
-        Report,
+        advice,
         checks::{self, Evidence, Finding},
+        summary::Summary,
     },
     fault::Fault,
     objects::pod,
+    plan::Cause,
     settings::{Flags, TargetKind},
     text::plain,
 };
@@ -25,6 +27,7 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
     let mut findings = Vec::new();
     let evidence = gather(&asked.api, &webhook, &mut findings).await?;
     findings.extend(checks::all(&evidence));
+    findings.extend(from_conditions(&asked, &webhook).await);
     findings.sort_by_key(|finding| !finding.error);
     let mut text = String::new();
     for finding in &findings {
@@ -48,7 +51,6 @@ async fn gather<'a>(api: &Api, webhook: &'a Webhook, findings: &mut Vec<Finding>
     let namespace = lookup::namespace(api, &spec.namespace).await;
     let namespace = readable(namespace, "the namespace's labels", findings).flatten().unwrap_or_default();
     let secret = readable(lookup::secret(api, &spec.namespace, &spec.secret).await, "the certificate", findings);
-    let lease = lease::read(api, &Kind::LEASE.named(&spec.namespace, &spec.secret)).await.ok().flatten();
     let mut targets = Vec::new();
     for kind in TargetKind::ALL {
         let what = Kind::from(kind).plural;
@@ -61,7 +63,13 @@ async fn gather<'a>(api: &Api, webhook: &'a Webhook, findings: &mut Vec<Finding>
         for account in templates.iter().map(pod::account_of).collect::<std::collections::BTreeSet<_>>() {
             let missing = permissions::missing_for(api, &spec.namespace, account, permissions::needed(spec)).await;
             let missing = readable(missing, "the service account's permissions", findings).unwrap_or_default();
-            findings.extend(missing.iter().map(|rule| checks::missing_permission(account, rule, &spec.namespace)));
+            for rule in &missing {
+                findings.push(checks::missing_permission(
+                    account,
+                    rule,
+                    permissions::advice(api, spec, account, rule).await,
+                ));
+            }
         }
     }
     let mut containers = templates.iter().flat_map(|template| pod::containers(&template["spec"]));
@@ -75,7 +83,6 @@ async fn gather<'a>(api: &Api, webhook: &'a Webhook, findings: &mut Vec<Finding>
         templates: templates.clone(),
         secret,
         targets,
-        report: Report::of(lease.as_ref().filter(|lease| lease.holder().is_some())),
         now: api.now().wall,
     })
 }
@@ -85,4 +92,18 @@ fn readable<T>(result: Result<T, Fault>, what: &str, findings: &mut Vec<Finding>
     let unchecked =
         |fault| Finding::new("NotChecked", format!("{what}: {fault}"), "run doctor as a user who may read that");
     result.map_err(|fault| findings.push(unchecked(fault).warning())).ok()
+}
+
+async fn from_conditions(asked: &Asked, webhook: &Webhook) -> Vec<Finding> {
+    let (feed, _watching) = asked.watch(webhook);
+    feed.follow_all_targets(&TargetKind::ALL);
+    drop(feed.subscribe().wait_for(|view| view.is_complete).await);
+    let mut summary = Summary::new(&feed.view(), &webhook.spec, webhook.manager(), None, asked.api.now());
+    // Replicas that cannot write the Lease can say why only in an Event.
+    if let Some(problem) = summary.problems.iter_mut().find(|problem| problem.cause == Cause::LeaseNotRenewed)
+        && let Ok(Some(message)) = lookup::last_event(&asked.api, &webhook.spec, problem.cause.name()).await
+    {
+        problem.message += &format!(". A replica last said: {message}");
+    }
+    advice::from_conditions(&summary)
 }

@@ -60,7 +60,7 @@ async fn until_done(context: &Context, awaited: &mut String) -> Result<(), Error
 }
 
 fn as_leader(context: &Context, view: &View, lead: &Lead) -> Result<Progress, Error> {
-    let harmless = [Cause::StaleCertificate, Cause::ForeignCertificateExpiring];
+    let harmless = [Cause::StaleCertificate, Cause::ForeignCertificateExpiring, Cause::RotationStalled];
     if let Some(problem) = lead.problems.iter().find(|problem| !harmless.contains(&problem.cause)) {
         return Err(Error::Cluster(problem.message.clone()));
     }

@@ -1,9 +1,19 @@
 //! `certkeel rotate`: records a request for the leader, and can follow it to the end.
 
-use super::{discover::Asked, terminal};
+use std::sync::Arc;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    discover::{Asked, Webhook},
+    terminal,
+};
 use crate::{
     Error,
-    cluster::secrets::{self, Rotation},
+    cluster::{
+        Feed,
+        secrets::{self, Rotation},
+    },
     diagnose::{rotation, summary},
     plan::CaRequest,
     settings::{Flags, flags},
@@ -20,17 +30,16 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
     let wait = flags::WAIT.read(given)?;
     let timeout = flags::TIMEOUT.read(given)?;
     let asked = Asked::connect(given).await?;
-    let webhook = asked.find().await?;
-    let (feed, _watching) = asked.watch(&webhook);
-    let mut views = feed.subscribe();
     let mut awaited = String::from("the API server");
     let follow = async {
-        let (object, version) = loop {
+        let (webhook, feed, _watching) = find_with_current_flags(&asked, &mut awaited).await?;
+        let mut views = feed.subscribe();
+        let (object, version, before) = loop {
             drop(views.wait_for(|view| view.is_complete).await);
             let view = views.borrow_and_update().clone();
             let (request, version) = rotation::request(&view, &webhook.spec, rotation).map_err(Error::Cluster)?;
             match secrets::request_rotation(&asked.api, &webhook.spec, request, &version).await {
-                Ok(()) => break (request.object(), version),
+                Ok(()) => break (request.object(), version, view.world.leaf().cloned()),
                 Err(fault) if fault.is_stale_read() => drop(views.changed().await),
                 Err(fault) => return Err(fault.into()),
             }
@@ -45,8 +54,14 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         }
         drop(views.wait_for(|view| view.world.version(&object) != Some(&version)).await);
         loop {
-            let Some(next) = rotation::progress(&views.borrow_and_update(), &webhook.spec, rotation, asked.api.now())
-            else {
+            let view = views.borrow_and_update().clone();
+            if rotation::is_overtaken(&view, before.as_ref()) {
+                let secret = &webhook.spec.secret;
+                return Err(Error::Cluster(format!(
+                    "something else has replaced the certificate in Secret {secret}: stop it, and rotate again"
+                )));
+            }
+            let Some(next) = rotation::progress(&view, &webhook.spec, rotation, asked.api.now()) else {
                 return terminal::print("Done.\n");
             };
             if next != awaited {
@@ -57,5 +72,28 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         }
     };
     let result = tokio::time::timeout(timeout, follow).await;
-    result.unwrap_or_else(|_| Err(Error::Cluster(format!("--timeout ran out, and the request stands. {awaited}"))))
+    result.unwrap_or_else(|_| {
+        Err(Error::Cluster(format!("--timeout ran out, and a request that was made stands. {awaited}")))
+    })
+}
+
+/// Right after a rollout that added `--adopt`, an old Pod may still lead. This waits for a new one.
+async fn find_with_current_flags(
+    asked: &Asked,
+    awaited: &mut String,
+) -> Result<(Webhook, Arc<Feed>, AbortOnDropHandle<()>), Error> {
+    loop {
+        let webhook = asked.find().await?;
+        let (feed, watching) = asked.watch(&webhook);
+        drop(feed.subscribe().wait_for(|view| view.is_complete).await);
+        let view = feed.view();
+        if !rotation::needs_other_flags(&view, &webhook.spec)
+            || asked.rolled_out_spec().await.is_none_or(|spec| rotation::needs_other_flags(&view, &spec))
+        {
+            return Ok((webhook, feed, watching));
+        }
+        *awaited = "Waiting for a Pod with the new flags to lead".into();
+        terminal::print(&format!("{awaited}\n"))?;
+        asked.republished(&webhook).await;
+    }
 }

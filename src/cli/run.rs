@@ -12,12 +12,13 @@ use crate::{
 };
 
 pub async fn run(given: &Flags) -> Result<(), Error> {
-    let settings = Settings::from_flags(given)?;
+    let mut settings = Settings::from_flags(given)?;
     settings.check()?;
     let front = front_addresses(given)?;
     if front.is_some() && settings.replica.verify_port.is_some() {
         return Err(Error::Settings("--verify-port and --listen exclude each other: keep one".into()));
     }
+    settings.replica.forward = front.map(|(_, forward)| forward);
     terminal::start_logging(given)?;
     let mut signals = Signals::new()?;
     let front = match front {

@@ -4,11 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 
-use super::{
-    Api, Feed, View,
-    pods::{self, Member},
-    write,
-};
+use super::{Api, Feed, Kind, View, pods::Member, write};
 use crate::{
     fault::{Fault, FaultKind},
     plan::{
@@ -68,12 +64,19 @@ impl Driver<'_> {
         stream::iter(objects).map(read).buffer_unordered(8).collect().await
     }
 
+    /// The whole namespace, since a Pod may serve the Secret's leaves without being selected today.
     async fn live_pods(&self, view: &View) -> Option<Vec<Arc<Pod>>> {
-        let Some(query) = view.service.get().and_then(|service| service.pod_query()) else {
+        let spec = &self.feed.spec;
+        let Some(service) = view.service.get().filter(|service| service.pod_query().is_some()) else {
             return view.world.pods.clone();
         };
-        let live = self.api.list(&query, |member: Member| Some(Arc::new(member))).await.ok()?;
-        Some(pods::counted(&live))
+        let concerned = |member: Member| {
+            let may_count = service.selects(&member) || member.is_marked || member.mounts(&spec.secret);
+            may_count.then(|| Arc::new(member))
+        };
+        let namespace = self.api.list(&Kind::POD.within(&spec.namespace), concerned).await.ok()?;
+        let selected: Vec<Arc<Member>> = namespace.iter().filter(|member| service.selects(member)).cloned().collect();
+        Some(view.counted(spec, &selected, &namespace))
     }
 
     async fn write_all(&self, writer: &mut Writer, view: &View, requests: Vec<Request>) {

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     plan::Known,
-    settings::{TargetId, WebhookSpec},
+    settings::{TargetId, TargetKind, WebhookSpec},
 };
 
 pub struct Feed {
@@ -48,6 +48,8 @@ struct LeaderSources {
     store: Option<Arc<Store<Secret>>>,
     user_ca: Option<Arc<Store<Secret>>>,
     selected: Option<Arc<Store<Member>>>,
+    namespace: Option<Arc<Store<Member>>>,
+    all_targets: Vec<(TargetKind, Arc<Store<TargetObject>>)>,
     workloads: BTreeMap<WorkloadId, Arc<Store<Workload>>>,
 }
 
@@ -96,6 +98,15 @@ impl Feed {
         self.set_leader_sources(Some(leader));
     }
 
+    /// Also follows every object of these kinds, to see entries that no flag names.
+    pub fn follow_all_targets(&self, kinds: &[TargetKind]) {
+        if let Some(Sources { leader: Some(leader), .. }) = &mut *lock(&self.sources) {
+            leader.all_targets =
+                kinds.iter().map(|kind| (*kind, self.follow(Kind::from(*kind).everywhere()))).collect();
+        }
+        self.refresh();
+    }
+
     pub fn forget_leader_objects(&self) {
         self.set_leader_sources(None);
     }
@@ -114,7 +125,7 @@ impl Feed {
         sources.targets.values().for_each(|store| store.list_again());
         if let Some(leader) = &sources.leader {
             leader.store.iter().chain(&leader.user_ca).for_each(|store| store.list_again());
-            leader.selected.iter().for_each(|store| store.list_again());
+            leader.selected.iter().chain(&leader.namespace).for_each(|store| store.list_again());
         }
     }
 
@@ -127,6 +138,20 @@ impl Feed {
 
     fn refresh(&self) {
         let Some(sources) = &mut *lock(&self.sources) else { return };
+        let mut view = self.project(sources);
+        if let Some(leader) = &mut sources.leader
+            && leader.namespace.is_some() != view.needs_outsiders(&self.spec)
+        {
+            leader.namespace = match leader.namespace {
+                Some(_) => None,
+                None => Some(self.follow(Kind::POD.within(&self.spec.namespace))),
+            };
+            view = self.project(sources);
+        }
+        self.views.send_replace(Arc::new(view));
+    }
+
+    fn project(&self, sources: &mut Sources) -> View {
         let mut inputs = Inputs::default();
         inputs.serving = inputs.only(&sources.serving);
         inputs.lease = inputs.only(&sources.lease);
@@ -141,8 +166,7 @@ impl Feed {
         if let Some(leader) = &mut sources.leader {
             self.read_leader_objects(leader, &mut inputs);
         }
-        let view = project(&self.spec, inputs, self.view().owner.as_ref());
-        self.views.send_replace(Arc::new(view));
+        project(&self.spec, inputs, self.view().owner.as_ref())
     }
 
     /// The Service says which Pods to follow, and the Pods say which workloads.
@@ -159,6 +183,15 @@ impl Feed {
             None if inputs.service.is_read() => Some(Vec::new()),
             None => None,
         };
+        if let Some(store) = &leader.namespace {
+            inputs.namespace = inputs.all(store).unwrap_or_default();
+        }
+        for (kind, store) in &leader.all_targets {
+            // What we may not read is no fault.
+            let listing = store.listing();
+            inputs.unanswered += usize::from(!listing.has_answered());
+            inputs.all_targets.extend(listing.all().into_iter().flatten().map(|object| (*kind, object)));
+        }
         let ids = inputs.selected.iter().flatten().filter_map(|member| member.workload.clone());
         let follow = |id: WorkloadId| (id.clone(), self.follow(id.kind.named(&self.spec.namespace, &id.name).query()));
         leader.workloads = ids.map(follow).collect();

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Api, Kind, ObjectRef, Query,
+    labels::LabelRights,
     meta::{self, Meta},
     store::Object,
 };
@@ -14,7 +15,7 @@ use crate::{
     clock::{Unix, parse_rfc3339},
     fault::Fault,
     plan::Version,
-    settings::Flags,
+    settings::{Flags, WebhookSpec},
 };
 
 /// The leader's flags as a JSON object, from which the other commands learn the rest.
@@ -47,6 +48,8 @@ pub struct Claim<'a> {
     /// The new count of transitions, if the holder changes.
     pub transitions: Option<i32>,
     pub posting: &'a Posting,
+    /// The Lease as it was last seen.
+    pub present: Option<&'a Lease>,
 }
 
 /// What a leader puts in the Lease for others to read.
@@ -66,6 +69,12 @@ impl Lease {
 
     pub fn flags(&self) -> Option<Flags> {
         serde_json::from_str(self.metadata.annotation(SETTINGS)?).ok()
+    }
+
+    /// The spec that its holder runs with.
+    pub fn spec(&self) -> Option<WebhookSpec> {
+        let spec = WebhookSpec::from_flags(&self.flags()?).ok()?;
+        Some(WebhookSpec { namespace: self.metadata.namespace.clone(), ..spec })
     }
 
     pub fn term(&self) -> Duration {
@@ -92,7 +101,12 @@ impl Claim<'_> {
             spec["leaseTransitions"] = transitions.into();
         }
         let posting = self.posting;
-        let mut metadata = meta::ours(&place.name, &posting.service, self.version, posting.owner.as_ref());
+        let rights = match (self.version, self.present) {
+            (Some(_), Some(lease)) => LabelRights::of(&lease.metadata),
+            _ => LabelRights::default(),
+        };
+        let mut metadata =
+            meta::ours(&place.name, rights.labels_to_set(&posting.service), self.version, posting.owner.as_ref());
         metadata["annotations"][SETTINGS] = json!(posting.flags).to_string().into();
         if let Some(report) = &posting.report {
             metadata["annotations"][REPORT] = report.as_str().into();

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Api, Kind, secrets::Secret, targets::TargetObject};
 use crate::{
     fault::Fault,
-    objects,
+    objects::{self, Json},
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
@@ -49,4 +49,14 @@ pub async fn targets_of(api: &Api, kind: TargetKind, spec: &WebhookSpec) -> Resu
 
 pub async fn whole_target(api: &Api, id: &TargetId) -> Result<Option<Value>, Fault> {
     api.get(&Kind::from(id.kind).named("", &id.name)).await
+}
+
+/// The message of the latest Event with this reason on the Service.
+pub async fn last_event(api: &Api, spec: &WebhookSpec, reason: &str) -> Result<Option<String>, Fault> {
+    let ours = Kind::EVENT.within(&spec.namespace).labelled("app.kubernetes.io/managed-by=certkeel".into());
+    let matching = |event: Value| {
+        let is_match = event["reason"] == reason && event["involvedObject"]["name"] == spec.service;
+        is_match.then(|| (event["lastTimestamp"].text().to_owned(), event["message"].text().to_owned()))
+    };
+    Ok(api.list(&ours, matching).await?.into_iter().max().map(|(_, message)| message))
 }

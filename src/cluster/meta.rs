@@ -25,6 +25,7 @@ pub struct Meta {
     pub resource_version: Version,
     pub generation: i64,
     pub deletion_timestamp: Option<String>,
+    pub deletion_grace_period_seconds: Option<i64>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub owner_references: Vec<Value>,
@@ -35,6 +36,7 @@ pub struct Meta {
 #[serde(default, rename_all = "camelCase")]
 struct Manager {
     manager: String,
+    operation: String,
     time: Option<String>,
     subresource: Option<String>,
     fields_v1: Option<Box<RawValue>>,
@@ -81,6 +83,15 @@ impl Meta {
         others.max_by_key(|entry| (entry.owns(field), &entry.time)).map(|entry| plain(&entry.manager))
     }
 
+    pub fn has_other_manager_of(&self, field: &str) -> bool {
+        self.managed_fields.iter().any(|entry| entry.manager != "certkeel" && entry.owns(field))
+    }
+
+    /// Someone applies it on the server side, and would conflict with us over any field that they set.
+    pub fn is_applied_by_another(&self) -> bool {
+        self.managed_fields.iter().any(|entry| entry.operation == "Apply")
+    }
+
     pub fn last_write_of(&self, field: &str) -> Option<Unix> {
         let owners = self.managed_fields.iter().filter(|entry| entry.owns(field));
         owners.filter_map(|entry| parse_rfc3339(entry.time.as_ref()?)).max()
@@ -94,9 +105,9 @@ impl Manager {
 }
 
 /// The metadata of a write to one of our objects: conditional on `version`, or else for its creation.
-pub fn ours(name: &str, service: &str, version: Option<&Version>, owner: Option<&Value>) -> Value {
+pub fn ours(name: &str, labels: Value, version: Option<&Version>, owner: Option<&Value>) -> Value {
     let mut metadata = json!({
-        "labels": {"app.kubernetes.io/managed-by": "certkeel", "certkeel.io/service": service},
+        "labels": labels,
         "annotations": {FORMAT_KEY: FORMAT},
     });
     match version {

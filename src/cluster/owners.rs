@@ -1,22 +1,32 @@
 //! Makes the Service the owner of objects that were there before it, so that an uninstall removes them.
+//!
+//! It also gives back a label that the first release took from a chart's Secret.
 
 use serde_json::{Value, json};
 
-use super::{Api, Kind, ObjectRef, View, write::place_of};
+use super::{Api, Kind, ObjectRef, View, labels::MANAGED_BY, write::place_of};
 use crate::{
     fault::Fault,
-    plan::{Frozen, Object, Origin, Version},
+    plan::{Frozen, Object, Origin},
     settings::WebhookSpec,
 };
 
-/// An object of ours, with the owners that it should have.
+/// An object of ours, with the patch that its metadata needs.
 pub struct Unowned {
     pub object: ObjectRef,
-    version: Version,
-    owners: Vec<Value>,
+    patch: Value,
 }
 
 pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
+    for object in [Object::Serving, Object::Store] {
+        if let Some(secret) = view.secret(&object).filter(|secret| secret.metadata.unknown_format("").is_none())
+            && let Some(value) = &secret.label_rights.give_back
+            && !spec.inject_only
+        {
+            let patch = json!({"resourceVersion": secret.metadata.resource_version, "labels": {MANAGED_BY: value}});
+            return Some(Unowned { object: place_of(&object, spec), patch });
+        }
+    }
     let owner = view.service.get().filter(|service| !service.is_leaving())?.as_owner();
     let mut secrets = Vec::new();
     if view.world.origin() != Origin::Stranger && !spec.inject_only {
@@ -35,12 +45,12 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
     }
     let (object, version, owners) =
         ours.into_iter().find(|(.., owners)| owners.iter().all(|present| present["uid"] != owner["uid"]))?;
-    Some(Unowned { object, version: version.clone(), owners: owners.iter().cloned().chain([owner]).collect() })
+    let owners: Vec<&Value> = owners.iter().chain([&owner]).collect();
+    Some(Unowned { object, patch: json!({"resourceVersion": version, "ownerReferences": owners}) })
 }
 
 impl Unowned {
-    pub async fn give_owner(&self, api: &Api) -> Result<(), Fault> {
-        let patch = json!({"metadata": {"resourceVersion": self.version, "ownerReferences": self.owners}});
-        api.patch(&self.object, patch).await.map(drop)
+    pub async fn mend(&self, api: &Api) -> Result<(), Fault> {
+        api.patch(&self.object, json!({"metadata": self.patch})).await.map(drop)
     }
 }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::rbac::v1::{ClusterRole, Role};
 use serde_json::{Value, json};
 
 use super::{Api, Kind};
@@ -15,6 +16,8 @@ use crate::{
 
 /// An install may create the Pod a moment before its RoleBinding.
 const RBAC_GRACE: Duration = Duration::from_secs(3);
+/// A review lists a Role's rules on cluster-wide objects too, which grant nothing. No Role can be in this namespace.
+const NO_NAMESPACE: &str = "no.namespace";
 const WATCH: &[&str] = &["list", "watch"];
 const READ: &[&str] = &["get", "list", "watch"];
 const UPDATE: &[&str] = &["get", "list", "watch", "patch"];
@@ -95,10 +98,38 @@ pub async fn check_at_start(
 
 /// The parts of `rules` that we lack.
 pub async fn missing_for_us(api: &Api, namespace: &str, rules: Vec<Rule>) -> Result<Vec<Rule>, Fault> {
-    // One request settles the usual case. Authorizers other than RBAC answer only single questions.
+    // Two requests settle the usual case. Authorizers other than RBAC answer only single questions.
+    let (local, everywhere) = futures::try_join!(own_rules(api, namespace), own_rules(api, NO_NAMESPACE))?;
+    let asker = Asker { api, namespace, review: Kind::OWN_ACCESS_REVIEW, who: json!({}), local, everywhere };
+    asker.missing(rules).await
+}
+
+/// The kinds of target of which we may follow every object.
+pub async fn listable_targets(api: &Api) -> Result<Vec<TargetKind>, Fault> {
+    let granted = own_rules(api, NO_NAMESPACE).await?;
+    let may = |kind: TargetKind, verb: &str| granted.iter().any(|grant| allows(grant, kind.into(), verb, ""));
+    Ok(TargetKind::ALL.into_iter().filter(|kind| WATCH.iter().all(|verb| may(*kind, verb))).collect())
+}
+
+async fn own_rules(api: &Api, namespace: &str) -> Result<Vec<Value>, Fault> {
     let review: Value = api.create(Kind::RULES_REVIEW, "", json!({"spec": {"namespace": namespace}})).await?;
-    let granted = review["status"]["resourceRules"].as_array().cloned().unwrap_or_default();
-    Asker { api, namespace, review: Kind::OWN_ACCESS_REVIEW, who: json!({}), granted }.missing(rules).await
+    Ok(review["status"]["resourceRules"].as_array().cloned().unwrap_or_default())
+}
+
+/// The role that was made for this rule and has it, so that only its binding can be missing.
+async fn unbound_role(api: &Api, spec: &WebhookSpec, rule: &Rule) -> Option<String> {
+    let roles = if rule.kind.namespaced { Kind::of::<Role>() } else { Kind::of::<ClusterRole>().cluster_wide() };
+    let names = if rule.names.is_empty() { &[String::new()][..] } else { &rule.names };
+    let has_rule = |role: Value| {
+        let name = role["metadata"]["name"].as_str()?;
+        let grants = role["rules"].as_array()?;
+        // A role such as cluster-admin has every rule, and is not the one to bind.
+        let is_ours = |grant: &&Value| name.contains(&spec.service) || grant["resourceNames"].is_array();
+        let grants_it =
+            |verb: &str, name: &str| grants.iter().filter(is_ours).any(|it| allows(it, rule.kind, verb, name));
+        rule.verbs.iter().all(|verb| names.iter().all(|name| grants_it(verb, name))).then(|| name.to_owned())
+    };
+    api.list(&roles.within(&spec.namespace), has_rule).await.ok()?.pop()
 }
 
 /// The parts of `rules` that a service account lacks.
@@ -107,7 +138,17 @@ pub async fn missing_for(api: &Api, namespace: &str, account: &str, rules: Vec<R
         "user": format!("system:serviceaccount:{namespace}:{account}"),
         "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{namespace}")],
     });
-    Asker { api, namespace, review: Kind::ACCESS_REVIEW, who, granted: Vec::new() }.missing(rules).await
+    Asker { api, namespace, review: Kind::ACCESS_REVIEW, who, local: Vec::new(), everywhere: Vec::new() }
+        .missing(rules)
+        .await
+}
+
+/// How to give `account` a rule that it lacks.
+pub async fn advice(api: &Api, spec: &WebhookSpec, account: &str, rule: &Rule) -> String {
+    match unbound_role(api, spec, rule).await {
+        Some(role) => rule.how_to_bind(&role, &spec.namespace, account),
+        None => rule.how_to_grant(&spec.namespace),
+    }
 }
 
 /// Names each missing verb and resource, as rules to paste.
@@ -125,7 +166,9 @@ struct Asker<'a> {
     review: Kind,
     who: Value,
     /// RBAC rules that are known to apply, and so need no question.
-    granted: Vec<Value>,
+    local: Vec<Value>,
+    /// Those that come from a ClusterRoleBinding.
+    everywhere: Vec<Value>,
 }
 
 struct Question {
@@ -153,10 +196,11 @@ impl Asker<'_> {
 
     fn open_questions(&self, rule: &Rule) -> Vec<Question> {
         let names = if rule.names.is_empty() { vec![String::new()] } else { rule.names.clone() };
+        let granted = if rule.kind.namespaced { &self.local } else { &self.everywhere };
         let mut questions = Vec::new();
         for verb in &rule.verbs {
             for name in &names {
-                if !self.granted.iter().any(|grant| allows(grant, rule.kind, verb, name)) {
+                if !granted.iter().any(|grant| allows(grant, rule.kind, verb, name)) {
                     questions.push(Question { verb, name: name.clone() });
                 }
             }
@@ -206,7 +250,16 @@ impl Rule {
     pub fn how_to_grant(&self, namespace: &str) -> String {
         let place =
             if self.kind.namespaced { format!("its Role in namespace {namespace}") } else { "its ClusterRole".into() };
-        format!("add to {place} the rule {}", self.to_json())
+        format!("add to {place} the rule {}, or bind a role that has it", self.to_json())
+    }
+
+    fn how_to_bind(&self, role: &str, namespace: &str, account: &str) -> String {
+        let (kind, scope) =
+            if self.kind.namespaced { ("role", format!(" -n {namespace}")) } else { ("clusterrole", String::new()) };
+        format!(
+            "{kind} {role} has the rule and is not bound: kubectl create {kind}binding {role}{scope} --{kind} {role} \
+             --serviceaccount {namespace}:{account}"
+        )
     }
 
     pub fn to_json(&self) -> Value {

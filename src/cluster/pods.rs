@@ -1,54 +1,66 @@
-//! The Pods behind the Service, and the annotations on our own.
+//! Pods, and which of them count for a webhook.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    Api, FORMAT, FORMAT_KEY, ObjectRef, WorkloadId,
-    meta::{Meta, base64, unbase64},
+    FORMAT_KEY, WorkloadId,
+    meta::Meta,
+    report::{self, PodReport},
     store::Object,
 };
 use crate::{
-    fault::Fault,
-    pki::{Cert, Chain},
-    plan::Pod,
+    clock::parse_rfc3339,
+    pki::{Chain, Fingerprint, Name},
+    plan::{Leaving, Pod},
+    settings::WebhookSpec,
 };
 
-/// Any change of value makes the kubelet refresh the Pod's volumes.
-const WAKE: &str = "certkeel.io/wake";
-/// The served chain, leaf first, as base64 DER with commas between.
-const SERVES: &str = "certkeel.io/serves";
-
-/// A Pod that the Service selects.
+/// Any Pod.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "RawPod")]
 pub struct Member {
-    pub pod: Arc<Pod>,
-    pub counted: bool,
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    /// It is on a node and has not ended.
+    pub may_serve: bool,
     pub ended: bool,
-    pub terminating: bool,
+    pub leaving: Option<Leaving>,
     pub ready: bool,
     /// Why a container does not run.
     pub trouble: Option<String>,
     pub workload: Option<WorkloadId>,
     pub service_account: String,
+    pub addresses: Vec<IpAddr>,
+    pub is_marked: bool,
+    pub reports: Vec<PodReport>,
+    first_release_report: Option<Chain>,
+    /// The Secrets of its volumes.
+    secrets: Vec<String>,
+    containers: Vec<Container>,
 }
 
-/// One write to a Pod.
 #[derive(Clone, Debug)]
-pub struct Annotation {
-    pub wake: bool,
-    pub serves: Option<Chain>,
+struct Container {
+    name: String,
+    ports: Vec<ContainerPort>,
+    command_line: Fingerprint,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerPort {
+    name: String,
+    container_port: u16,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct RawPod {
     metadata: Meta,
-    #[serde(default)]
     spec: Spec,
-    #[serde(default)]
     status: Status,
 }
 
@@ -57,12 +69,25 @@ struct RawPod {
 struct Spec {
     node_name: String,
     service_account_name: String,
+    containers: Vec<RawContainer>,
+    volumes: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawContainer {
+    name: String,
+    command: Vec<String>,
+    args: Vec<String>,
+    ports: Vec<ContainerPort>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
+    #[serde(rename = "podIPs")]
+    addresses: Vec<Value>,
     conditions: Vec<Value>,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
@@ -74,53 +99,126 @@ struct ContainerStatus {
     state: Value,
 }
 
-/// Marks our Pod as running certkeel, and wakes the kubelet or reports if asked to.
-pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &Annotation) -> Result<(), Fault> {
-    let mut annotations = json!({FORMAT_KEY: FORMAT});
-    if annotation.wake {
-        annotations[WAKE] = format!("{:016x}", fastrand::u64(..)).into();
-    }
-    if let Some(chain) = &annotation.serves {
-        annotations[SERVES] = chain.certs().iter().map(|cert| base64(cert.der())).collect::<Vec<_>>().join(",").into();
-    }
-    // Unconditional: these keys have one writer, and the kubelet changes the Pod's version all the time.
-    api.patch(pod, json!({"metadata": {"annotations": annotations}})).await.map(drop)
+/// Rule 2: the Service's Pods, and those of `namespace` that serve this Secret's leaves all the same.
+pub(super) fn counted(
+    spec: &WebhookSpec,
+    ports: &[&Value],
+    selected: &[Arc<Member>],
+    namespace: &[Arc<Member>],
+) -> Vec<Arc<Pod>> {
+    let outsiders = namespace.iter().filter(|member| selected.iter().all(|other| other.name != member.name));
+    let outsiders = outsiders.filter(|member| member.serves_from_outside(spec, ports, selected));
+    let members = selected.iter().chain(outsiders).filter(|member| member.may_serve);
+    members.flat_map(|member| member.seen_by(spec)).map(Arc::new).collect()
 }
 
-pub(super) fn counted(members: &[Arc<Member>]) -> Vec<Arc<Pod>> {
-    members.iter().filter(|member| member.counted).map(|member| member.pod.clone()).collect()
-}
-
-fn reported_chain(metadata: &Meta) -> Option<Chain> {
-    if metadata.annotation(FORMAT_KEY) != Some(FORMAT) {
-        return None;
+impl Member {
+    /// One for each report that concerns the webhook, and never none.
+    pub fn seen_by(&self, spec: &WebhookSpec) -> Vec<Pod> {
+        let bare = Pod { name: self.name.clone(), leaving: self.leaving, ..Pod::default() };
+        let mut reports: Vec<&PodReport> = self.reports.iter().filter(|report| report.secret == spec.secret).collect();
+        if reports.is_empty() {
+            // A revision with another --secret.
+            reports.extend(self.reports.iter().filter(|report| report.service == spec.service));
+        }
+        let reported = |report: &PodReport| Pod {
+            runs_certkeel: true,
+            serves: report.serves.clone(),
+            claims: Some(report.claims.clone()),
+            ..bare.clone()
+        };
+        match (reports.is_empty(), self.reports.is_empty()) {
+            (false, _) => reports.into_iter().map(reported).collect(),
+            (true, true) => {
+                vec![Pod { runs_certkeel: self.is_marked, serves: self.first_release_report.clone(), ..bare }]
+            }
+            (true, false) => vec![bare],
+        }
     }
-    let certs = metadata.annotation(SERVES)?.split(',').map(|der| Cert::from_der(&unbase64(der)).ok());
-    Chain::new(certs.collect::<Option<_>>()?).ok()
+
+    /// What it reports for the webhook, if anything.
+    pub fn serves(&self, spec: &WebhookSpec) -> Option<Chain> {
+        self.seen_by(spec).into_iter().find_map(|pod| pod.serves)
+    }
+
+    /// It gets calls if the Service selects it.
+    pub fn takes_calls(&self) -> bool {
+        self.ready && self.may_serve && self.leaving.is_none()
+    }
+
+    pub fn mounts(&self, secret: &str) -> bool {
+        self.secrets.iter().any(|mounted| mounted == secret)
+    }
+
+    /// The number of the port that a Service's `targetPort` means here.
+    pub fn port(&self, target: &Value) -> Option<u16> {
+        let mut declared = self.containers.iter().flat_map(|container| &container.ports);
+        let named = || declared.find(|port| *target == port.name).map(|port| port.container_port);
+        target.as_u64().and_then(|number| number.try_into().ok()).or_else(named)
+    }
+
+    fn serves_from_outside(&self, spec: &WebhookSpec, ports: &[&Value], selected: &[Arc<Self>]) -> bool {
+        let host = Name::Dns(spec.host());
+        let says_so = self.reports.iter().any(|report| report.secret == spec.secret)
+            || self.first_release_report.as_ref().is_some_and(|chain| chain.leaf().covers(&host));
+        says_so || self.mounts(&spec.secret) && selected.iter().any(|other| self.resembles(other, ports))
+    }
+
+    /// Whether it has the container and the port with which `selected` serves. Gatekeeper's audit lacks the port.
+    fn resembles(&self, selected: &Self, ports: &[&Value]) -> bool {
+        let has = |container: &Container, port: u16| container.ports.iter().any(|it| it.container_port == port);
+        let twin = |container: &Container| self.containers.iter().find(|own| own.name == container.name);
+        ports.iter().filter_map(|target| selected.port(target)).any(|port| {
+            match selected.containers.iter().find(|container| has(container, port)) {
+                Some(serving) => twin(serving).is_some_and(|own| has(own, port)),
+                // Declaring ports is optional, and then only the command line can tell.
+                None => {
+                    selected.containers.iter().any(|it| twin(it).is_some_and(|own| own.command_line == it.command_line))
+                }
+            }
+        })
+    }
 }
 
 impl From<RawPod> for Member {
     fn from(RawPod { metadata, spec, status }: RawPod) -> Self {
-        let serves = reported_chain(&metadata);
         let ended = matches!(status.phase.as_str(), "Succeeded" | "Failed");
         let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
         let reasons = containers.map(|container| &container.state["waiting"]["reason"]);
         let unscheduled = status.conditions.iter().filter(|it| it["type"] == "PodScheduled").map(|it| &it["reason"]);
+        let deadline = metadata.deletion_timestamp.as_deref().and_then(parse_rfc3339);
+        let grace = metadata.deletion_grace_period_seconds.unwrap_or(0);
         Self {
-            counted: !ended && !spec.node_name.is_empty(),
+            may_serve: !ended && !spec.node_name.is_empty(),
             ended,
-            terminating: metadata.deletion_timestamp.is_some(),
+            leaving: deadline.map(|deadline| Leaving { since: deadline.saturating_sub(grace), deadline }),
             ready: status.conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "True"),
             trouble: reasons.chain(unscheduled).find_map(Value::as_str).map(crate::text::plain),
             workload: WorkloadId::of(&metadata),
             service_account: spec.service_account_name,
-            pod: Arc::new(Pod {
-                runs_certkeel: metadata.annotation(FORMAT_KEY).is_some(),
-                serves,
-                name: metadata.name,
-            }),
+            addresses: status.addresses.iter().filter_map(|address| address["ip"].as_str()?.parse().ok()).collect(),
+            is_marked: metadata.annotation(FORMAT_KEY).is_some(),
+            reports: PodReport::all_in(&metadata),
+            first_release_report: report::first_release_report(&metadata),
+            secrets: spec.volumes.iter().flat_map(secrets_of).collect(),
+            containers: spec.containers.into_iter().map(Container::from).collect(),
+            name: metadata.name,
+            labels: metadata.labels,
         }
     }
 }
 
+impl From<RawContainer> for Container {
+    fn from(raw: RawContainer) -> Self {
+        let command_line = Fingerprint::of([raw.command, raw.args].concat().join("\0").as_bytes());
+        Self { name: raw.name, ports: raw.ports, command_line }
+    }
+}
+
 impl Object for Member {}
+
+fn secrets_of(volume: &Value) -> Vec<String> {
+    let projected = volume["projected"]["sources"].as_array().into_iter().flatten();
+    let names = projected.map(|source| &source["secret"]["name"]).chain([&volume["secret"]["secretName"]]);
+    names.filter_map(Value::as_str).map(String::from).collect()
+}

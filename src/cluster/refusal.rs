@@ -24,7 +24,8 @@ fn classify(code: u16, message: &str) -> Fault {
     let message = without_blobs(message);
     if message.contains("failed calling webhook") {
         let fix = "If that webhook is this one, exempt certkeel's objects from it with objectSelector: \
-                   {matchExpressions: [{key: app.kubernetes.io/managed-by, operator: NotIn, values: [certkeel]}]}, \
+                   {matchExpressions: [{key: app.kubernetes.io/managed-by, operator: NotIn, values: [certkeel]}, {key: \
+                   certkeel.io/service, operator: DoesNotExist}]}, \
                    and its Pods and Events with a namespaceSelector";
         let short: String = message.chars().take(400).collect();
         return Fault::new(FaultKind::Refused, format!("{short}. {fix}"));

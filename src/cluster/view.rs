@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     fault::Fault,
-    plan::{Known, Snapshot, TargetSlot},
-    settings::{TargetId, WebhookSpec},
+    plan::{Destination, Known, Object, Pod, Snapshot, Target, TargetSlot},
+    settings::{TargetId, TargetKind, WebhookSpec},
 };
 
 /// What the stores hold for one webhook, in types that know nothing of it.
@@ -28,6 +28,10 @@ pub struct Inputs {
     pub service: Known<Service>,
     pub own_pod: Known<Member>,
     pub selected: Option<Vec<Arc<Member>>>,
+    /// Every Pod of the namespace, while those are followed.
+    pub namespace: Vec<Arc<Member>>,
+    /// Every target that may be read, named or not.
+    pub all_targets: Vec<(TargetKind, Arc<TargetObject>)>,
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
     pub targets: BTreeMap<TargetId, (Known<TargetObject>, Option<Fault>)>,
     pub faults: Vec<WatchFault>,
@@ -42,9 +46,13 @@ pub struct WatchFault {
     pub fault: Fault,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct View {
     pub world: Snapshot,
+    serving: Known<Secret>,
+    store: Known<Secret>,
+    /// Objects that point at the webhook, and that no flag names.
+    pub unnamed: BTreeMap<TargetId, Target>,
     pub lease: Known<Lease>,
     pub service: Known<Service>,
     /// The Service as it was last seen, as an owner reference.
@@ -72,11 +80,21 @@ pub fn project(spec: &WebhookSpec, inputs: Inputs, last_owner: Option<&Value>) -
         store: inputs.store.map(Secret::store),
         user_ca: inputs.user_ca.map(|secret| secret.user_ca(spec)),
         targets: inputs.targets.into_iter().map(|(id, seen)| (id, slot(seen))).collect(),
-        pods: inputs.selected.as_deref().map(pods::counted),
+        pods: None,
         uninstalling,
     };
-    View {
+    let mut unnamed = BTreeMap::new();
+    for (kind, object) in &inputs.all_targets {
+        let (id, target) = (kind.named(&object.name), object.seen_by(spec));
+        if !target.entries.is_empty() && !world.targets.contains_key(&id) {
+            unnamed.insert(id, target);
+        }
+    }
+    let mut view = View {
         world,
+        serving: inputs.serving,
+        store: inputs.store,
+        unnamed,
         lease: inputs.lease,
         owner: inputs.service.get().map(Service::as_owner).or_else(|| last_owner.cloned()),
         service: inputs.service,
@@ -85,10 +103,44 @@ pub fn project(spec: &WebhookSpec, inputs: Inputs, last_owner: Option<&Value>) -
         workloads: inputs.workloads,
         faults: inputs.faults,
         is_complete: inputs.unanswered == 0,
-    }
+    };
+    view.world.pods = view.members.as_ref().map(|selected| view.counted(spec, selected, &inputs.namespace));
+    view
 }
 
 impl View {
+    pub(super) fn secret(&self, object: &Object) -> Option<&Secret> {
+        if *object == Object::Store { self.store.get() } else { self.serving.get() }
+    }
+
+    /// The Service's `targetPort`s that the entries reach.
+    pub fn webhook_ports(&self) -> Vec<&Value> {
+        let entries = self.world.present_targets().flat_map(|(_, target)| &target.entries);
+        let called = entries.map(|entry| match entry.destination {
+            Destination::Service { port, .. } | Destination::Url { port, .. } => port,
+        });
+        self.service.get().map(|service| service.target_ports(&called.collect::<Vec<_>>())).unwrap_or_default()
+    }
+
+    pub(super) fn counted(
+        &self,
+        spec: &WebhookSpec,
+        selected: &[Arc<Member>],
+        namespace: &[Arc<Member>],
+    ) -> Vec<Arc<Pod>> {
+        pods::counted(spec, &self.webhook_ports(), selected, namespace)
+    }
+
+    /// Whether only Pods outside the Service could still hold an old CA back. Only then is the namespace watched.
+    pub(super) fn needs_outsiders(&self, spec: &WebhookSpec) -> bool {
+        let world = &self.world;
+        let is_rotating = world.store.get().is_some_and(|it| it.list.current.is_some() && !it.list.old.is_empty());
+        let anchor = |ca| world.pair().is_some_and(|pair| pair.chain().anchored_by(ca));
+        let has_stray = world.bundled().any(|ca| !world.published().contains(ca) && !anchor(ca));
+        let is_current = |member: &Member| member.serves(spec).is_some_and(|chain| Some(chain.leaf()) == world.leaf());
+        (is_rotating || has_stray) && self.each_member().any(is_current)
+    }
+
     pub fn each_member(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().flatten().map(Arc::as_ref)
     }

@@ -26,6 +26,7 @@ pub async fn send(
     write: &Write,
     replaces: Option<&Version>,
 ) -> Result<(), Fault> {
+    let copies = view.world.serving.get().map(|secret| secret.copies.clone()).unwrap_or_default();
     let (object, contents) = match write {
         Write::Bundles { target, entries } => {
             let version = replaces.ok_or_else(|| Fault::new(FaultKind::NotFound, "the target is gone"))?;
@@ -33,13 +34,15 @@ pub async fn send(
             return api.patch(&place_of(&Object::Target(target.clone()), spec), patch).await.map(drop);
         }
         Write::Store { list, answers_request } => (Object::Store, Contents::store(list, *answers_request)),
-        Write::Leaf { pair, cas } => (Object::Serving, Contents::leaf(pair, cas, &spec.keys)),
-        Write::Publish(cas) => (Object::Serving, Contents::published(cas, &spec.keys)),
+        Write::Leaf { pair, cas } => (Object::Serving, Contents::leaf(pair, cas, &spec.keys, &copies)),
+        Write::Copy { pair, cas } => (Object::Serving, Contents::copy(pair, cas, &spec.keys, &copies)),
+        Write::Publish(cas) => (Object::Serving, Contents::published(cas, &spec.keys, &copies)),
         Write::Adopt(leaf) => (Object::Serving, Contents::adopted(leaf)),
     };
     let place = place_of(&object, spec);
-    let mut secret =
-        json!({"metadata": meta::ours(&place.name, &spec.service, replaces, view.owner.as_ref()), "data": {}});
+    let labels =
+        view.secret(&object).map(|secret| secret.label_rights.clone()).unwrap_or_default().labels_to_set(&spec.service);
+    let mut secret = json!({"metadata": meta::ours(&place.name, labels, replaces, view.owner.as_ref()), "data": {}});
     // In a new object, a null would become an empty value.
     let is_wanted = |(_, value): &(String, Value)| replaces.is_some() || !value.is_null();
     for (key, value) in contents.annotations.into_iter().filter(is_wanted) {

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Report, hooks};
+use super::hooks;
 use crate::{
     clock::{Unix, rfc3339},
     cluster::{permissions::Rule, secrets::Secret},
     objects::{Json, pod, tls_files},
-    pki::{Name, Pair, PkiError},
-    plan::{Cause, Destination, Entry},
+    pki::{Name, Pair, PkiError, verify},
+    plan::{Destination, Entry},
     settings::{Delivery, Flags, TargetId, WebhookSpec, flags},
 };
 
@@ -27,13 +27,12 @@ pub struct Evidence<'a> {
     pub secret: Option<Option<Secret>>,
     /// Every object with an entry that points at the webhook.
     pub targets: Vec<(TargetId, Value)>,
-    pub report: Report,
     pub now: Unix,
 }
 
 pub struct Finding {
     pub error: bool,
-    pub code: &'static str,
+    pub code: String,
     pub cause: String,
     pub fix: String,
 }
@@ -49,14 +48,14 @@ pub fn all(evidence: &Evidence<'_>) -> Vec<Finding> {
     found
 }
 
-pub fn missing_permission(account: &str, rule: &Rule, namespace: &str) -> Finding {
+pub fn missing_permission(account: &str, rule: &Rule, fix: String) -> Finding {
     let cause = format!("service account {account} cannot {} {}", rule.verbs.join(", "), rule.kind.plural);
-    Finding::new("MissingPermission", cause, rule.how_to_grant(namespace)).warning_if(!rule.vital)
+    Finding::new("MissingPermission", cause, fix).warning_if(!rule.vital)
 }
 
 impl Finding {
-    pub fn new(code: &'static str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { error: true, code, cause: cause.into(), fix: fix.into() }
+    pub fn new(code: &str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { error: true, code: code.into(), cause: cause.into(), fix: fix.into() }
     }
 
     pub fn warning(self) -> Self {
@@ -207,8 +206,11 @@ impl Evidence<'_> {
 
     fn trust(&self, pair: &Pair, found: &mut Vec<Finding>) {
         for (id, entry) in self.entries().filter(|(_, entry)| !entry.insecure) {
-            if !entry.cas.iter().any(|ca| ca.valid_at(self.now) && pair.chain().anchored_by(ca)) {
-                let cause = format!("the caBundle of {id} has no valid CA that signed the certificate");
+            // The leaf's own dates and names have their own findings.
+            let moment =
+                self.now.clamp(pair.cert().not_before, pair.cert().not_after.max(pair.cert().not_before + 1) - 1);
+            if let Some(rejection) = verify(pair.chain(), None, &entry.cas, moment).rejection() {
+                let cause = format!("the caBundle of {id} does not make the certificate work: {rejection}");
                 let fix =
                     if self.uses_certkeel { "see `certkeel status`" } else { "put the issuer's CA into the caBundle" };
                 found.push(Finding::new("NotTrusted", cause, fix));
@@ -223,8 +225,11 @@ impl Evidence<'_> {
             found.push(Finding::new("NoEntries", cause, "check the name and namespace in each clientConfig").warning());
         }
         let templates: Vec<&Value> = self.templates.iter().collect();
+        // A Secret that a chart ships keeps the chart's `managed-by`.
+        let secret = self.secret.as_ref().and_then(Option::as_ref);
+        let secret_labels = secret.map_or(Value::Null, |secret| serde_json::json!(secret.metadata.labels));
         for (id, object) in &self.targets {
-            for block in hooks::self_blocks(object, webhook, &self.namespace_labels, &templates) {
+            for block in hooks::self_blocks(object, webhook, &self.namespace_labels, &secret_labels, &templates) {
                 let finding =
                     Finding::new("BlocksItself", format!("in {id}, {}", block.cause()), block.fix(&webhook.namespace));
                 found.push(finding.warning_if(block.conditional));
@@ -244,13 +249,6 @@ impl Evidence<'_> {
                 let cause = format!("{id} has the annotation {annotation}, so another controller writes its caBundle");
                 found.push(Finding::new("RivalInjector", cause, "remove the annotation"));
             }
-        }
-        for problem in self.report.problems.iter().filter(|problem| problem.cause == Cause::RivalInjector) {
-            found.push(Finding::new(
-                "RivalInjector",
-                &problem.message,
-                "take caBundle out of that tool's manifests, or stop it",
-            ));
         }
     }
 }

@@ -58,10 +58,17 @@ pub fn self_blocks(
     target: &Value,
     spec: &WebhookSpec,
     namespace_labels: &Value,
+    secret_labels: &Value,
     templates: &[&Value],
 ) -> Vec<SelfBlock> {
     let ours = json!({"app.kubernetes.io/managed-by": "certkeel", "certkeel.io/service": spec.service});
-    let mut needed = vec![("Secrets", Kind::SECRET, &ours), ("Lease", Kind::LEASE, &ours)];
+    let mut secret_labels = secret_labels.clone();
+    for (key, value) in ours.as_object().into_iter().flatten() {
+        if secret_labels[key].is_null() {
+            *secret_labels.at(key) = value.clone();
+        }
+    }
+    let mut needed = vec![("Secrets", Kind::SECRET, &secret_labels), ("Lease", Kind::LEASE, &ours)];
     needed.extend(templates.iter().map(|template| ("Pods", Kind::POD, &template["metadata"]["labels"])));
     let mut namespace_labels = namespace_labels.clone();
     *namespace_labels.at("kubernetes.io/metadata.name") = spec.namespace.as_str().into();
@@ -97,6 +104,9 @@ impl SelfBlock {
     }
 
     pub fn fix(&self, namespace: &str) -> String {
+        if !self.objects.contains(&"Pods") {
+            return "add to the hook's objectSelector.matchExpressions: {key: certkeel.io/service, operator: DoesNotExist}".into();
+        }
         let term = format!("{{key: kubernetes.io/metadata.name, operator: NotIn, values: [{namespace}]}}");
         format!("add to the hook's namespaceSelector.matchExpressions: {term}")
     }

@@ -1,6 +1,8 @@
 //! From evidence to conditions and findings, for the replicas, `status` and `doctor`. No I/O.
 
 #[cfg(feature = "cli")]
+pub mod advice;
+#[cfg(feature = "cli")]
 pub mod checks;
 #[cfg(feature = "cli")]
 pub mod hooks;

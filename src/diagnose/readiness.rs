@@ -4,7 +4,7 @@ use crate::{
     clock::{Alarm, Unix, rfc3339},
     cluster::{Kind, View},
     pki::Pair,
-    plan::{Known, TargetSlot},
+    plan::{Destination, Entry, Known, Outage, TargetSlot},
     settings::{Runner, TargetId, TargetKind, WebhookSpec},
     text::some_of,
 };
@@ -20,6 +20,7 @@ pub struct NotReady {
 pub enum Unready {
     Certificate,
     Bundle,
+    Serving,
     Workload,
 }
 
@@ -29,6 +30,7 @@ impl Unready {
         match self {
             Self::Certificate => "CertificateNotIssued",
             Self::Bundle => "CaBundleNotInjected",
+            Self::Serving => "WebhookNotServing",
             Self::Workload => "DeploymentNotReady",
         }
     }
@@ -42,16 +44,42 @@ impl Unready {
 pub fn provisioned(view: &View, spec: &WebhookSpec, alarm: &mut Alarm, now: Unix) -> Result<(), NotReady> {
     let pair = issued(view, spec, alarm)
         .map_err(|why| Unready::Certificate.because(format!("Secret {} {why}", spec.secret)))?;
-    let lacking: Vec<String> =
+    let mut lacking: Vec<String> =
         view.world.targets.iter().filter_map(|(id, slot)| not_injected(id, slot, pair, spec, now)).collect();
+    for (id, target) in &view.unnamed {
+        if let Some(rejection) = target.rejection(pair.chain(), now) {
+            lacking.push(format!("{id}, which is not a named target, does not trust the certificate: {rejection}"));
+        }
+    }
     if lacking.is_empty() { Ok(()) } else { Err(Unready::Bundle.because(some_of(&lacking))) }
+}
+
+/// The third step of `Ready`: a call to any ready Pod would succeed.
+pub fn served(view: &View, spec: &WebhookSpec, alarm: &mut Alarm, now: Unix) -> Result<(), NotReady> {
+    let targets = || view.world.present_targets().chain(&view.unnamed);
+    let by_service = |entry: &std::sync::Arc<Entry>| matches!(entry.destination, Destination::Service { .. });
+    let is_called_by_service = targets().any(|(_, target)| target.entries.iter().any(by_service));
+    for pod in view.each_member().filter(|member| member.takes_calls()).flat_map(|member| member.seen_by(spec)) {
+        if let Some(outage) = pod.claims.as_ref().and_then(|claims| claims.outage)
+            && (outage != Outage::OnlyOnLoopback || is_called_by_service)
+        {
+            return Err(Unready::Serving.because(format!("Pod {} {}", pod.name, outage.explain())));
+        }
+        let Some(chain) = &pod.serves else { continue };
+        alarm.reached(chain.leaf().not_after);
+        if let Some((id, rejection)) = targets().find_map(|(id, target)| Some((id, target.rejection(chain, now)?))) {
+            let message = format!("Pod {} serves leaf {}, which {id} refuses: {rejection}", pod.name, chain.leaf());
+            return Err(Unready::Serving.because(message));
+        }
+    }
+    Ok(())
 }
 
 /// The last step of `Ready`: the workload behind the Service has rolled out.
 pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
     let behind_url = !spec.dns_names.is_empty() || !spec.ip_addresses.is_empty();
     let service = &spec.service;
-    let live = || view.each_member().filter(|member| !member.ended && !member.terminating);
+    let live = || view.each_member().filter(|member| !member.ended && member.leaving.is_none());
     let mut reasons = Vec::new();
     match &view.service {
         Known::Absent if behind_url => {}
@@ -64,7 +92,7 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
             reasons.extend(workloads.find_map(|(id, it)| Some(format!("{id}: {}", it.get()?.unfinished()?))));
             if let Some(member) = live().find(|member| !member.ready) {
                 let trouble = member.trouble.as_ref().map(|trouble| format!(" ({trouble})")).unwrap_or_default();
-                reasons.push(format!("Pod {} is not ready{trouble}", member.pod.name));
+                reasons.push(format!("Pod {} is not ready{trouble}", member.name));
             }
         }
     }
@@ -82,6 +110,9 @@ fn issued<'a>(view: &'a View, spec: &WebhookSpec, alarm: &mut Alarm) -> Result<&
         let flaw = secret.flaw.as_ref().map_or("it is empty".into(), ToString::to_string);
         return Err(format!("holds no usable pair: {flaw}"));
     };
+    if secret.lacks_our_keys {
+        return Err(format!("holds the pair under other keys than {} and {}", spec.keys.cert, spec.keys.key));
+    }
     let leaf = pair.cert();
     if alarm.reached(leaf.not_after) {
         return Err(format!("holds a certificate that expired at {}", rfc3339(leaf.not_after)));
@@ -102,7 +133,7 @@ fn not_injected(id: &TargetId, slot: &TargetSlot, pair: &Pair, spec: &WebhookSpe
         Known::Unread => "cannot be read",
         Known::Absent if !optional => "does not exist",
         Known::Present(target) if target.entries.is_empty() && !optional => "has no entry that points at the webhook",
-        Known::Present(target) if !target.trusts(pair.chain(), now) => "does not trust the certificate",
+        Known::Present(target) => &format!("does not trust the certificate: {}", target.rejection(pair.chain(), now)?),
         _ => return None,
     };
     Some(format!("{id} {why}"))

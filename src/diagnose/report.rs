@@ -35,6 +35,9 @@ pub struct Report {
     pub conditions: Vec<Condition>,
     pub problems: Vec<Problem>,
     pub rotating: bool,
+    /// The CAs that were forced out, so that every replica remembers them through a restore.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub revoked: Vec<crate::pki::Fingerprint>,
 }
 
 impl Report {
@@ -82,7 +85,7 @@ impl Report {
             Some(first) => condition("Degraded", "True", first.cause.name(), &messages.join("; ")),
             None => condition("Degraded", "False", "AsExpected", "nothing is wrong"),
         };
-        Self { conditions: vec![ready, degraded], problems, rotating: self.rotating }
+        Self { conditions: vec![ready, degraded], problems, rotating: self.rotating, revoked: self.revoked.clone() }
     }
 
     pub fn ready(&self) -> Option<&Condition> {
@@ -97,6 +100,8 @@ impl Report {
     pub fn workload(&self) -> Result<(), NotReady> {
         match self.ready() {
             Some(ready) if ready.status == "True" => Ok(()),
+            Some(ready) if ready.reason == Unready::Serving.name() => Err(Unready::Serving.because(&ready.message)),
+            Some(ready) if ready.reason == Unready::Bundle.name() => Err(Unready::Bundle.because(&ready.message)),
             Some(ready) if ready.reason == Unready::Workload.name() => Err(Unready::Workload.because(&ready.message)),
             _ => Err(Unready::Workload.because("the leader has not yet reported on the workload")),
         }

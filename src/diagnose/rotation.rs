@@ -3,6 +3,7 @@
 use crate::{
     clock::Now,
     cluster::{Kind, View, secrets::Rotation},
+    pki::Cert,
     plan::{self, CaRequest, Origin, Version},
     settings::WebhookSpec,
     text::some_of,
@@ -18,7 +19,7 @@ pub fn request(view: &View, spec: &WebhookSpec, asked: Rotation) -> Result<(Rota
     let Some(serving) = world.serving.get() else {
         return Err(format!("Secret {name} does not exist in namespace {}: check --service and -n", spec.namespace));
     };
-    if spec.inject_only || serving.origin == Origin::Stranger && serving.pair.is_some() && !spec.adopt {
+    if needs_other_flags(view, spec) {
         return Err(format!("certkeel did not issue Secret {name}: ask its issuer, or run certkeel with --adopt"));
     }
     if let (Some(user), Rotation::Ca(_)) = (&spec.ca_secret, asked) {
@@ -43,11 +44,24 @@ pub fn request(view: &View, spec: &WebhookSpec, asked: Rotation) -> Result<(Rota
     }
 }
 
+/// The leader leaves the Secret to another issuer.
+pub fn needs_other_flags(view: &View, spec: &WebhookSpec) -> bool {
+    spec.inject_only || !spec.adopt && view.world.serving.get().is_some_and(|secret| secret.is_occupied)
+}
+
+/// Whether someone else has written a leaf since the Secret held `before`, so that it is not the request's result.
+pub fn is_overtaken(view: &View, before: Option<&Cert>) -> bool {
+    let world = &view.world;
+    let is_filled = world.pair().is_some() || world.serving.get().is_some_and(|secret| secret.is_occupied);
+    is_filled && world.origin() != Origin::Issued && world.leaf() != before
+}
+
 /// The stage and what it waits for, or `None` when the rotation is over.
 pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> Option<String> {
     let world = &view.world;
     let plan = plan::observe(world, spec, now);
-    let mut is_under_way = world.serving.get().is_none_or(|secret| secret.renewal_requested);
+    let mut is_under_way =
+        world.serving.get().is_none_or(|secret| secret.renewal_requested || secret.origin != Origin::Issued);
     if asked != Rotation::Leaf {
         let has_one_ca = world.store.get().is_some_and(|it| it.request.is_none() && it.list.all().count() == 1);
         is_under_way |= !has_one_ca || plan.awaited.is_some();
@@ -58,11 +72,13 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
             None => "Requested: waiting for the leader".into(),
         });
     }
-    let serving = view.each_member().filter(|member| member.counted && member.ready && !member.terminating);
-    let behind = serving.filter(|member| member.pod.leaf().is_some() && member.pod.leaf() != world.leaf());
-    let behind: Vec<&String> = behind.map(|member| &member.pod.name).collect();
+    let serving = view.each_member().filter(|member| member.takes_calls()).flat_map(|member| member.seen_by(spec));
+    let behind = serving.filter(|pod| pod.leaf().is_some() && pod.leaf() != world.leaf());
+    let behind: Vec<String> = behind.map(|pod| pod.name).collect();
     if asked == Rotation::Leaf && !behind.is_empty() {
         return Some(format!("Delivering: waiting for Pod {} to serve the new leaf", some_of(&behind)));
     }
-    None
+    let untrusting =
+        world.present_targets().find(|(_, it)| world.pair().is_some_and(|pair| !it.trusts(pair.chain(), now.wall)));
+    untrusting.map(|(id, _)| format!("Delivering: waiting for {id} to trust the new leaf"))
 }

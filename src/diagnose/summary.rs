@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use super::{Condition, Report, readiness};
+use super::{Condition, NotReady, Report, readiness};
 use crate::{
     clock::{Alarm, Now, Unix, rfc3339, seconds},
     cluster::View,
@@ -29,7 +29,7 @@ pub struct Summary {
     pub targets: Vec<Target>,
     pub replicas: Vec<Replica>,
     #[serde(skip)]
-    pub is_ready: bool,
+    pub not_ready: Option<NotReady>,
 }
 
 #[derive(Serialize)]
@@ -68,15 +68,26 @@ pub struct Replica {
     pub current: bool,
 }
 
+/// Who keeps the webhook's certificate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manager {
+    Certkeel,
+    Other,
+}
+
 #[derive(Clone, Copy)]
 pub struct Time(pub Unix);
 
 impl Summary {
+    pub fn is_ready(&self) -> bool {
+        self.not_ready.is_none()
+    }
+
     /// `extra` is a problem that the caller has found by itself.
-    pub fn new(view: &View, spec: &WebhookSpec, extra: Option<Problem>, now: Now) -> Self {
+    pub fn new(view: &View, spec: &WebhookSpec, manager: Manager, extra: Option<Problem>, now: Now) -> Self {
         let world = &view.world;
         let plan = plan::observe(world, spec, now);
-        let unrenewed = unrenewed_lease(view, spec, now.wall);
+        let unrenewed = if manager == Manager::Certkeel { unrenewed_lease(view, spec, now.wall) } else { None };
         let leader = if unrenewed.is_some() { None } else { view.lease.get().and_then(|lease| lease.holder()) };
 
         let posted = Report::posted(view);
@@ -89,13 +100,23 @@ impl Summary {
         // A refused read here is about the user's rights, not the webhook's.
         problems.extend(plan.problems.iter().filter(|problem| problem.cause != Cause::PermissionsLost).cloned());
         problems.extend(unrenewed);
-        let ready = readiness::provisioned(view, spec, &mut Alarm::new(now), now.wall);
-        let report = posted.next(ready.and_then(|()| readiness::rolled_out(view, spec)), problems, now.wall);
+        if manager == Manager::Other {
+            problems.retain(|problem| problem.cause == Cause::ForeignCertificateExpiring);
+        }
+        let alarm = &mut Alarm::new(now);
+        let ready = readiness::provisioned(view, spec, alarm, now.wall)
+            .and_then(|()| readiness::served(view, spec, alarm, now.wall))
+            .and_then(|()| readiness::rolled_out(view, spec));
+        let report = posted.next(ready.clone(), problems, now.wall);
 
         let renewal = |cert: &Cert| (world.origin() != Origin::Stranger).then(|| cert.due(world.origin().author()));
         let ca_renewal = |ca: &Cert| if spec.ca_secret.is_some() { None } else { renewal(ca) };
         let signer = plan.signer.as_ref().or_else(|| world.find_anchor(world.pair()?.chain(), now.wall));
-        let left_alone = plan.left_alone.as_ref().map(|why| why.explain(&spec.secret));
+        let waiting_for = match (&plan.awaited, &plan.left_alone) {
+            _ if manager == Manager::Other => Some("another tool manages this certificate".into()),
+            (Some(awaited), _) => Some(awaited.to_string()),
+            (None, left_alone) => left_alone.as_ref().map(|why| why.explain(&spec.secret)),
+        };
         let target = |(id, slot)| Target::new(id, slot, world, &report.problems, now.wall);
         Self {
             service: spec.service.clone(),
@@ -103,13 +124,13 @@ impl Summary {
             secret: spec.secret.clone(),
             leader: leader.map(plain),
             stage: plan.stage(),
-            waiting_for: plan.awaited.as_ref().map(ToString::to_string).or(left_alone).as_deref().map(plain),
+            waiting_for: waiting_for.as_deref().map(plain),
             leaf: world.leaf().map(|leaf| Certificate::new(leaf, renewal(leaf))),
             ca: signer.map(|ca| Certificate::new(ca, ca_renewal(ca))),
-            extra_cas: extra_cas(world, &plan, signer),
+            extra_cas: extra_cas(world, spec, &plan, signer, now.wall),
             targets: world.targets.iter().map(target).collect(),
-            replicas: replicas(view),
-            is_ready: report.is_ready(),
+            replicas: replicas(view, spec),
+            not_ready: ready.err(),
             conditions: report.conditions,
             problems: report.problems,
         }
@@ -134,7 +155,7 @@ impl Target {
     }
 }
 
-fn extra_cas(world: &Snapshot, plan: &Plan, signer: Option<&Cert>) -> Vec<ExtraCa> {
+fn extra_cas(world: &Snapshot, spec: &WebhookSpec, plan: &Plan, signer: Option<&Cert>, now: Unix) -> Vec<ExtraCa> {
     let newest = world.store.get().and_then(|secret| secret.list.newest()).map(|ca| &ca.cert);
     let mut seen: Vec<&Cert> = signer.into_iter().collect();
     let mut extras = Vec::new();
@@ -144,21 +165,27 @@ fn extra_cas(world: &Snapshot, plan: &Plan, signer: Option<&Cert>) -> Vec<ExtraC
         }
         seen.push(ca);
         let next = Some(ca) == newest;
-        let held_by = if next { Vec::new() } else { world.pods_behind().map(|pod| pod.name.clone()).collect() };
+        let held_by = if next {
+            Vec::new()
+        } else {
+            world.pods_holding(ca, spec, now).iter().map(|pod| pod.name.clone()).collect()
+        };
         extras.push(ExtraCa { certificate: Certificate::new(ca, None), next, held_by });
     }
     extras
 }
 
-fn replicas(view: &View) -> Vec<Replica> {
-    let live = view.each_member().filter(|member| !member.ended);
-    live.map(|member| Replica {
-        name: member.pod.name.clone(),
-        ready: member.ready,
-        serves: member.pod.leaf().map(|leaf| leaf.fingerprint.to_string()),
-        current: member.pod.leaf().is_some() && member.pod.leaf() == view.world.leaf(),
-    })
-    .collect()
+fn replicas(view: &View, spec: &WebhookSpec) -> Vec<Replica> {
+    let replica = |member: &crate::cluster::pods::Member| {
+        let served = member.serves(spec).map(|chain| chain.leaf().clone());
+        Replica {
+            name: member.name.clone(),
+            ready: member.ready,
+            serves: served.as_ref().map(|leaf| leaf.fingerprint.to_string()),
+            current: served.is_some() && served.as_ref() == view.world.leaf(),
+        }
+    };
+    view.each_member().filter(|member| !member.ended).map(replica).collect()
 }
 
 /// One look cannot time a Lease, so this goes by its timestamp. Both ends use the API server's clock.

@@ -122,6 +122,12 @@ impl Election {
         is_silent
     }
 
+    /// Bids now, although another holds the Lease. Its watch tells it so, and its late writes conflict.
+    pub fn seize(&mut self, now: Duration) {
+        self.free_at = now;
+        self.next_try = now;
+    }
+
     /// Renews early.
     pub fn hurry(&mut self, moment: Duration) {
         if self.failures == 0 {

@@ -32,6 +32,8 @@ pub struct Candidate {
     pub posting: watch::Sender<Posting>,
     /// No Lease is made again during an uninstall.
     pub uninstalling: watch::Sender<bool>,
+    /// Makes this candidate take the Lease from its holder.
+    pub seize: Notify,
     /// A bid has been sent, so the Lease may be ours even without a tenure.
     has_bid: watch::Sender<bool>,
 }
@@ -53,6 +55,7 @@ impl Candidate {
             standing: watch::Sender::default(),
             posting: watch::Sender::new(posting),
             uninstalling: watch::Sender::default(),
+            seize: Notify::new(),
             has_bid: watch::Sender::default(),
         }
     }
@@ -106,7 +109,7 @@ impl Candidate {
             let due = if self.is_barred(&lease) { Duration::MAX } else { election.due() };
             if due <= now {
                 last_bid = now;
-                let fault = self.bid(api, &mut election).await.err();
+                let fault = self.bid(api, &mut election, lease.get()).await.err();
                 self.note(&election, fault, api.now().mono);
                 continue;
             }
@@ -114,6 +117,7 @@ impl Candidate {
             self.note(&election, fault, now);
             tokio::select! {
                 () = lease_changed.notified() => {}
+                () = self.seize.notified() => election.seize(now),
                 _ = uninstalling.changed() => {}
                 _ = postings.changed() => if election.tenure(now).is_some() {
                     election.hurry(last_bid + POSTING_DELAY);
@@ -146,7 +150,7 @@ impl Candidate {
         }
     }
 
-    async fn bid(&self, api: &Api, election: &mut Election) -> Result<(), Fault> {
+    async fn bid(&self, api: &Api, election: &mut Election, present: Option<&Lease>) -> Result<(), Fault> {
         let bid: Bid = election.bid();
         let posting = self.posting.borrow().clone();
         let claim = Claim {
@@ -155,6 +159,7 @@ impl Candidate {
             version: bid.version.as_ref(),
             transitions: bid.takeover.then_some(bid.transitions),
             posting: &posting,
+            present,
         };
         self.has_bid.send_replace(true);
         let sent = api.now().mono;

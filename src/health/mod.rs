@@ -15,8 +15,8 @@ use crate::{
     cluster::{Notice, Recorder},
     diagnose::Report,
     fault::Fault,
-    pki::Cert,
-    plan::{Awaited, LeftAlone, Milestone, Problem},
+    pki::{Cert, Fingerprint},
+    plan::{Awaited, LeftAlone, Milestone, Outage, Problem},
 };
 
 pub struct Health {
@@ -24,6 +24,8 @@ pub struct Health {
     /// Present while this replica leads and has read what it needs.
     pub lead: watch::Sender<Option<Lead>>,
     pub report: watch::Sender<Report>,
+    /// Every CA that this process has known to be forced out.
+    pub revoked: watch::Sender<std::collections::BTreeSet<Fingerprint>>,
     /// Why the tasks have ended, once they have.
     pub ended: watch::Sender<Option<Result<(), Error>>>,
     pub metrics: Metrics,
@@ -36,6 +38,7 @@ pub struct ReplicaState {
     pub started: bool,
     /// By handshake where there is one, else as delivered.
     pub served: Option<Cert>,
+    pub outage: Option<Outage>,
     pub awaited: Option<String>,
     /// Why our Pod cannot be annotated.
     pub pod_fault: Option<Fault>,
@@ -58,6 +61,7 @@ impl Health {
             replica: watch::Sender::default(),
             lead: watch::Sender::default(),
             report: watch::Sender::default(),
+            revoked: watch::Sender::default(),
             ended: watch::Sender::default(),
             metrics,
             recorder,
@@ -80,6 +84,9 @@ impl Health {
 
     pub fn ready(&self, now: Unix) -> Result<(), String> {
         self.started()?;
+        if self.replica.borrow().outage == Some(Outage::NotListening) {
+            return Err(format!("this Pod {}", Outage::NotListening.explain()));
+        }
         match &self.replica.borrow().served {
             None => Err("the webhook answers no handshake on --verify-port".into()),
             Some(leaf) if leaf.not_after <= now => Err(format!("leaf {leaf} expired at {}", rfc3339(leaf.not_after))),

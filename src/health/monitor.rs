@@ -87,9 +87,10 @@ impl Monitor {
         let provisioned = readiness::provisioned(view, &self.feed.spec, &mut alarm, now.wall);
         let lead = self.health.lead.borrow().clone();
         let report = match lead {
-            Some(lead) => self.report_as_leader(view, lead, provisioned, now),
+            Some(lead) => self.report_as_leader(view, lead, provisioned, &mut alarm, now),
             None => self.report_as_follower(view, provisioned, now),
         };
+        self.health.revoked.send_modify(|known| known.extend(&report.revoked));
         let posted = self.told.as_ref().and_then(|report| serde_json::to_string(report).ok());
         let posting = Posting { report: posted, owner: view.owner.clone(), ..self.candidate.posting.borrow().clone() };
         publish(&self.candidate.posting, posting);
@@ -103,11 +104,21 @@ impl Monitor {
         alarm.at()
     }
 
-    fn report_as_leader(&mut self, view: &View, lead: Lead, provisioned: Result<(), NotReady>, now: Now) -> Report {
+    fn report_as_leader(
+        &mut self,
+        view: &View,
+        lead: Lead,
+        provisioned: Result<(), NotReady>,
+        alarm: &mut Alarm,
+        now: Now,
+    ) -> Report {
         let before = self.told.take().unwrap_or_else(|| Report::posted(view));
-        let ready = provisioned.and_then(|()| readiness::rolled_out(view, &self.feed.spec));
+        let ready = provisioned
+            .and_then(|()| readiness::served(view, &self.feed.spec, alarm, now.wall))
+            .and_then(|()| readiness::rolled_out(view, &self.feed.spec));
         let mut report = before.next(ready, lead.problems.into_iter().chain(self.own_problems.clone()), now.wall);
         report.rotating = lead.rotating;
+        report.revoked = view.world.store.get().map(|secret| secret.list.revoked.clone()).unwrap_or_default();
         for problem in &report.problems {
             if !problem.is_among(&before.problems) && !problem.is_among(&self.own_problems) {
                 self.health.warn(problem, None);

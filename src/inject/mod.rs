@@ -67,8 +67,10 @@ fn warn(manifests: &Manifests, webhook: &Webhook, settings: &WebhookSpec, notes:
     let templates: Vec<_> = webhook.workloads.iter().filter_map(|it| pod::template(&manifests[it.index])).collect();
     let namespace = manifests.all().find(|(_, it)| it.kind() == "Namespace" && it.name() == webhook.namespace);
     let labels = namespace.map(|(_, it)| it["metadata"]["labels"].clone()).unwrap_or_default();
+    let shipped = manifests.find("Secret", &webhook.namespace, &settings.secret);
+    let secret_labels = shipped.map(|index| manifests[index]["metadata"]["labels"].clone()).unwrap_or_default();
     for (id, index) in &webhook.targets {
-        for block in hooks::self_blocks(&manifests[*index], settings, &labels, &templates) {
+        for block in hooks::self_blocks(&manifests[*index], settings, &labels, &secret_labels, &templates) {
             notes.warnings.push(format!("in {id}, {}: {}", block.cause(), block.fix(&webhook.namespace)));
         }
     }

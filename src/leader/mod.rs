@@ -9,7 +9,7 @@ use progress::Progress;
 use crate::{
     EventKind,
     channel::publish,
-    cluster::{Written, owners},
+    cluster::{Written, owners, permissions},
     context::Context,
     plan::{
         self,
@@ -28,7 +28,7 @@ pub async fn run(context: Context) {
         tokio::select! {
             biased;
             () = candidate.deposed(api, since) => {}
-            () = lead(&context, since) => {}
+            _ = async { tokio::join!(lead(&context, since), follow_unnamed_targets(&context)) } => {}
         }
         tracing::warn!("no longer the leader: the Lease was taken, or could not be renewed in time");
         publish(&health.lead, None);
@@ -52,14 +52,15 @@ async fn plan_and_apply(context: &Context, since: Duration) {
     let mut views = feed.subscribe();
     loop {
         let view = views.borrow_and_update().clone();
+        writer.ledger.revoked.extend(health.revoked.borrow().iter());
         let plan = plan::plan(&view.world, spec, &writer.ledger, api.now());
-        writer.ledger.keep_only(&plan.wanted);
+        writer.ledger.planned(&view.world, &plan, api.now().mono);
         if view.is_complete {
             progress().planned(context, &view, &plan);
         }
         let wake = match Box::pin(driver.carry_out(&mut writer, &view, plan.actions)).await {
             Outcome::Wrote => continue,
-            Outcome::Idle => plan.wake,
+            Outcome::Idle { until } => plan.wake.min(until),
             Outcome::Unconfirmed { retry_at, .. } => plan.wake.min(retry_at),
         };
         tokio::select! {
@@ -80,11 +81,11 @@ async fn keep_owned(context: &Context, since: Duration) {
             drop(views.changed().await);
             continue;
         };
-        let pause = match unowned.give_owner(api).await {
+        let pause = match unowned.mend(api).await {
             Err(fault) if !fault.is_stale_read() => {
                 if !has_warned {
                     let object = format!("{} {}", unowned.object.kind.name, unowned.object.name);
-                    tracing::warn!("{object} will stay after an uninstall, as it got no owner: {fault}");
+                    tracing::warn!("the owner or the labels of {object} cannot be set: {fault}");
                 }
                 has_warned = true;
                 Duration::from_secs(600)
@@ -93,4 +94,12 @@ async fn keep_owned(context: &Context, since: Duration) {
         };
         tokio::time::sleep(pause).await;
     }
+}
+
+/// `Ready` covers every entry that we may read. The shipped RBAC allows only the named ones.
+async fn follow_unnamed_targets(context: &Context) {
+    let mut kinds = permissions::listable_targets(&context.api).await.unwrap_or_default();
+    // A watch of every CRD would make the idle cost follow the whole cluster's schemas.
+    kinds.retain(|kind| *kind != crate::settings::TargetKind::Crd);
+    context.feed.follow_all_targets(&kinds);
 }

@@ -9,19 +9,28 @@ use std::{
 
 use aws_lc_rs::digest;
 use rustls::pki_types::CertificateDer;
+use serde::{Deserialize, Serialize};
 use x509_parser::{
     extensions::{GeneralName, ParsedExtension},
     parse_x509_certificate,
 };
 
-use super::{Name, PkiError};
+use super::{
+    Name, PkiError,
+    limits::Limits,
+    signature::{self, Signature},
+};
 use crate::clock::Unix;
 
 /// How far before its issue a certificate of ours is valid, to allow for slow clocks.
 pub(super) const BACKDATE: i64 = 3600;
 
+/// How the common name of each CA of ours begins.
+pub(super) const CA_NAME: &str = "certkeel CA";
+
 /// The SHA-256 of a certificate's DER.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Fingerprint([u8; 32]);
 
 /// Who made a certificate. Only our own are known to be backdated.
@@ -44,13 +53,14 @@ pub struct Facts {
     pub not_after: Unix,
     pub names: BTreeSet<Name>,
     pub client_auth: bool,
-    pub(super) may_sign: bool,
+    pub(super) limits: Limits,
+    has_our_ca: bool,
     pub(super) subject_der: Vec<u8>,
     pub(super) issuer_der: Vec<u8>,
     pub(super) public_key: Vec<u8>,
     pub(super) key_id: Option<Vec<u8>>,
     /// Signature checks already made: every plan asks the same questions again.
-    checked: Mutex<Vec<(Fingerprint, bool)>>,
+    checked: Mutex<Vec<(Fingerprint, Signature)>>,
 }
 
 /// A leaf, and then the certificates sent along with it. Never empty.
@@ -60,17 +70,16 @@ pub struct Chain(Vec<Cert>);
 impl Cert {
     pub fn from_der(der: &[u8]) -> Result<Self, PkiError> {
         let Ok(([], x509)) = parse_x509_certificate(der) else { return Err(PkiError::BadCertificate) };
-        let mut fingerprint = [0; 32];
-        fingerprint.copy_from_slice(digest::digest(&digest::SHA256, der).as_ref());
         let mut facts = Facts {
             der: der.to_vec().into(),
-            fingerprint: Fingerprint(fingerprint),
+            fingerprint: Fingerprint::of(der),
             subject: crate::text::plain(&x509.subject().to_string()),
             not_before: x509.validity().not_before.timestamp(),
             not_after: x509.validity().not_after.timestamp(),
             names: BTreeSet::new(),
             client_auth: false,
-            may_sign: x509.is_ca(),
+            limits: Limits::of(&x509),
+            has_our_ca: x509.issuer().to_string().starts_with(&format!("CN={CA_NAME} ")),
             subject_der: x509.subject().as_raw().to_vec(),
             issuer_der: x509.issuer().as_raw().to_vec(),
             public_key: x509.public_key().raw.to_vec(),
@@ -83,7 +92,6 @@ impl Cert {
                     facts.names.extend(all.general_names.iter().filter_map(name));
                 }
                 ParsedExtension::ExtendedKeyUsage(usage) => facts.client_auth = usage.client_auth,
-                ParsedExtension::KeyUsage(usage) => facts.may_sign &= usage.key_cert_sign(),
                 ParsedExtension::SubjectKeyIdentifier(id) => facts.key_id = Some(id.0.to_vec()),
                 _ => {}
             }
@@ -120,22 +128,42 @@ impl Cert {
         self.not_after - (self.not_after - self.issued(author)) / 6
     }
 
-    /// Decided by signature: some tools give every CA the same subject.
+    /// As far as its issuer's name tells. A leaf of ours under a user's CA does not show it.
+    pub fn author(&self) -> Author {
+        if self.has_our_ca { Author::Certkeel } else { Author::Other }
+    }
+
+    pub fn has_issuer_of(&self, other: &Self) -> bool {
+        self.issuer_der == other.issuer_der
+    }
+
+    /// Whether the name constraints let a certificate below this one have `name`.
+    pub fn permits(&self, name: &Name) -> bool {
+        self.limits.permits(name)
+    }
+
+    /// Decided by signature: some tools give every CA the same subject. One that cannot be checked may be good.
     pub fn signed_by(&self, ca: &Self) -> bool {
+        self.signature_by(ca) != Signature::Invalid
+    }
+
+    pub(super) fn signature_by(&self, ca: &Self) -> Signature {
         if self.issuer_der != ca.subject_der {
-            return false;
+            return Signature::Invalid;
         }
         let mut checked = self.checked.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, signed)) = checked.iter().find(|(by, _)| *by == ca.fingerprint) {
-            return *signed;
+        if let Some((_, signature)) = checked.iter().find(|(by, _)| *by == ca.fingerprint) {
+            return *signature;
         }
-        let signed = match (parse_x509_certificate(self.der()), parse_x509_certificate(ca.der())) {
-            (Ok((_, cert)), Ok((_, ca))) => cert.verify_signature(Some(ca.public_key())).is_ok(),
-            _ => false,
-        };
+        let signature = signature::check(self.der(), ca.der());
         checked.truncate(15);
-        checked.push((ca.fingerprint, signed));
-        signed
+        checked.push((ca.fingerprint, signature));
+        signature
+    }
+
+    /// Go takes these for one certificate, and puts only one of them on a path.
+    pub(super) fn is_twin_of(&self, other: &Self) -> bool {
+        self.subject_der == other.subject_der && self.public_key == other.public_key && self.names == other.names
     }
 }
 
@@ -164,9 +192,13 @@ impl Chain {
         &self.0
     }
 
-    /// Whether a client that trusts `ca` accepts this chain, dates and names aside.
+    /// Whether signatures lead from the leaf to `ca`. Only [`verify`](super::verify) says if that is enough.
     pub fn anchored_by(&self, ca: &Cert) -> bool {
         self.path().any(|cert| cert == ca || cert.signed_by(ca))
+    }
+
+    pub fn has_unchecked_link_to(&self, ca: &Cert) -> bool {
+        self.0.iter().any(|cert| cert.signature_by(ca) == Signature::Unchecked)
     }
 
     /// The highest certificate that the chain itself links the leaf to.
@@ -180,7 +212,29 @@ impl Chain {
     }
 }
 
+impl From<Fingerprint> for String {
+    fn from(fingerprint: Fingerprint) -> Self {
+        fingerprint.to_string()
+    }
+}
+
+impl TryFrom<String> for Fingerprint {
+    type Error = &'static str;
+
+    fn try_from(hex: String) -> Result<Self, Self::Error> {
+        let byte = |at: usize| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
+        let bytes: Option<Vec<u8>> = (0..hex.len()).step_by(2).map(byte).collect();
+        bytes.and_then(|bytes| bytes.try_into().ok()).map(Self).ok_or("a fingerprint is 64 hex digits")
+    }
+}
+
 impl Fingerprint {
+    pub fn of(bytes: &[u8]) -> Self {
+        let mut hash = [0; 32];
+        hash.copy_from_slice(digest::digest(&digest::SHA256, bytes).as_ref());
+        Self(hash)
+    }
+
     /// Enough digits to tell certificates apart in a log.
     pub fn short(self) -> String {
         self.to_string()[..12].to_owned()

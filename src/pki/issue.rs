@@ -6,11 +6,14 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
     KeyPair, KeyUsagePurpose, SanType, SerialNumber, SigningKey,
 };
-use rustls::pki_types::UnixTime;
 use time::OffsetDateTime;
 use x509_parser::asn1_rs::{Any, FromDer};
 
-use super::{Cert, Chain, Key, KeyType, Name, Pair, PkiError, cert::BACKDATE};
+use super::{
+    Cert, Chain, Key, KeyType, Name, Pair, PkiError, Rejection,
+    cert::{BACKDATE, CA_NAME},
+    verdict,
+};
 use crate::clock::{Unix, seconds};
 
 /// What a leaf is to be.
@@ -26,7 +29,7 @@ pub struct LeafSpec {
 /// A self-signed CA whose subject no other CA has.
 pub fn new_ca(key_type: KeyType, lifetime: Duration, now: Unix) -> Result<Pair, PkiError> {
     let key = Key::generate(key_type)?;
-    let subject = format!("certkeel CA {:016x}", u64::from_be_bytes(random()?));
+    let subject = format!("{CA_NAME} {:016x}", u64::from_be_bytes(random()?));
     let mut params = params(&subject, now, now.saturating_add(seconds(lifetime)))?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
@@ -59,22 +62,24 @@ pub fn new_leaf(spec: &LeafSpec, ca: &Pair, now: Unix) -> Result<Pair, PkiError>
 
     let mut certs = vec![Cert::from_der(&der)?];
     certs.extend(ca.chain().without_root().cloned());
-    Pair::new(Chain::new(certs)?, key)
+    let leaf = Pair::new(Chain::new(certs)?, key)?;
+    match verdict::verify(leaf.chain(), None, std::slice::from_ref(ca.cert()), now.min(not_after - 1)).rejection() {
+        Some(rejection) => Err(PkiError::Rejected(rejection)),
+        None => Ok(leaf),
+    }
 }
 
-/// Proves by a trial that a user's CA can sign for these names, name constraints included.
-pub fn check_issuer(ca: &Pair, spec: &LeafSpec) -> Result<(), PkiError> {
-    if !ca.cert().may_sign {
-        return Err(PkiError::NotCa);
+/// Whether an API server would accept a leaf with these names from a user's CA, dates aside.
+pub fn check_issuer(ca: &Pair, names: &BTreeSet<Name>) -> Result<(), PkiError> {
+    for cert in ca.chain().without_root() {
+        if let Some(flaw) = cert.limits.malformed {
+            return Err(PkiError::Rejected(Rejection::Because(cert.clone(), verdict::Defect::Malformed(flaw))));
+        }
     }
-    let time = ca.cert().not_after - 1;
-    let trial = new_leaf(&LeafSpec { key_type: KeyType::EcdsaP256, ..spec.clone() }, ca, time)?;
-    let anchors = [webpki::anchor_from_trusted_cert(ca.cert().der()).map_err(failed)?];
-    let time = UnixTime::since_unix_epoch(Duration::from_secs(time.try_into().map_err(failed)?));
-    let leaf = webpki::EndEntityCert::try_from(trial.cert().der()).map_err(failed)?;
-    let usage = webpki::KeyUsage::server_auth();
-    leaf.verify_for_usage(webpki::ALL_VERIFICATION_ALGS, &anchors, &[], time, usage, None, None).map_err(failed)?;
-    if trial.cert().signed_by(ca.cert()) { Ok(()) } else { Err(failed("use an RSA, P-256, P-384 or Ed25519 key")) }
+    match verdict::defect_as_issuer(ca.cert(), names) {
+        Some(defect) => Err(PkiError::Rejected(Rejection::Because(ca.cert().clone(), defect))),
+        None => Ok(()),
+    }
 }
 
 fn params(common_name: &str, now: Unix, not_after: Unix) -> Result<CertificateParams, PkiError> {

@@ -3,11 +3,14 @@
 mod cert;
 mod issue;
 mod key;
+mod limits;
 mod name;
 mod pair;
 mod pem;
+mod signature;
 #[cfg(test)]
 pub mod tests;
+mod verdict;
 
 pub use cert::{Author, Cert, Chain, Fingerprint};
 pub use issue::{LeafSpec, check_issuer, new_ca, new_leaf};
@@ -15,6 +18,7 @@ pub use key::{Key, KeyType};
 pub use name::Name;
 pub use pair::Pair;
 pub use pem::{MAX_PEM, bundle_from_pem, certs_from_pem, certs_to_pem};
+pub use verdict::{Rejection, verify};
 
 /// Why key material was refused. No message quotes the material.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,8 +37,8 @@ pub enum PkiError {
     BadKey,
     #[error("the certificate does not match the private key")]
     Mismatch,
-    #[error("the certificate is not a CA: it needs basicConstraints CA:TRUE and may not rule out keyCertSign")]
-    NotCa,
+    #[error("an API server would refuse its leaves, since {0}")]
+    Rejected(Rejection),
     #[error("it cannot sign a certificate for this webhook: {0}")]
     CannotIssue(String),
 }

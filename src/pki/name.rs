@@ -3,7 +3,8 @@
 use std::{fmt, net::IpAddr};
 
 /// A subject alternative name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(from = "String", into = "String")]
 pub enum Name {
     Dns(String),
     Ip(IpAddr),
@@ -33,5 +34,17 @@ impl fmt::Display for Name {
             Self::Dns(name) => out.write_str(&crate::text::plain(name)),
             Self::Ip(address) => address.fmt(out),
         }
+    }
+}
+
+impl From<String> for Name {
+    fn from(host: String) -> Self {
+        Self::from_host(&host)
+    }
+}
+
+impl From<Name> for String {
+    fn from(name: Name) -> Self {
+        name.to_string()
     }
 }

@@ -51,7 +51,7 @@ fn a_shared_subject_does_not_make_a_signer() {
     });
     assert_eq!(one.cert().subject, two.cert().subject);
     assert!(leaf(&one).cert().signed_by(one.cert()) && !leaf(&one).cert().signed_by(two.cert()));
-    assert_eq!(check_issuer(&leaf(&one), &spec()), Err(PkiError::NotCa));
+    assert!(check_issuer(&leaf(&one), &spec().names).unwrap_err().to_string().contains("is not a CA"));
 }
 
 #[test]

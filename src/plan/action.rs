@@ -37,6 +37,8 @@ pub enum Write {
     Leaf { pair: Pair, cas: Vec<Cert> },
     /// The serving Secret's CA list alone.
     Publish(Vec<Cert>),
+    /// The Secret's own pair, under the keys that lack it.
+    Copy { pair: Pair, cas: Vec<Cert> },
     /// Marks this leaf as ours.
     Adopt(Cert),
     /// New bundles by entry index. An insecure entry stops being so.
@@ -59,6 +61,8 @@ pub enum Proof {
     /// The serving Secret alone, for a replica that does not follow the CA Secret.
     ServingSecret,
     Secrets,
+    /// A renewal: the Secrets, and the Pods for the names that they need.
+    Pods,
     /// A switch or a removal: the Secrets, the targets and the Pods.
     Everything,
 }

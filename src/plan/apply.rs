@@ -6,7 +6,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{Action, Ledger, Object, Pod, Proof, Snapshot, Version, Write, plan};
 use crate::{
-    clock::{Now, backoff},
+    clock::{Alarm, Now, backoff},
     fault::{Fault, FaultKind},
     settings::WebhookSpec,
 };
@@ -36,7 +36,7 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// There was nothing to write.
-    Idle,
+    Idle { until: Duration },
     /// Writes were made or tried, so it is time for a new plan.
     Wrote,
     /// Live reads did not bear the plan out. `resync` says why the watches should start afresh, if they should.
@@ -74,7 +74,7 @@ impl Writer {
     /// Writes that only add trust go first, and wait for no read.
     pub fn begin(&mut self, world: &Snapshot, actions: Vec<Action>, now: Now) -> Step {
         if actions.is_empty() {
-            return Step::Done(Outcome::Idle);
+            return self.read_blocked_targets_again(world, now);
         }
         let (additions, mut guarded) = actions.into_iter().partition::<Vec<_>, _>(|it| it.proof == Proof::None);
         if now.mono < self.confirm_at {
@@ -103,6 +103,18 @@ impl Writer {
         self.ledger.record(object, result.err(), now)
     }
 
+    fn read_blocked_targets_again(&self, world: &Snapshot, now: Now) -> Step {
+        let mut alarm = Alarm::new(now);
+        let due = self.ledger.unreadable_targets_due(&mut alarm);
+        if due.is_empty() {
+            return Step::Done(Outcome::Idle { until: alarm.at() });
+        }
+        let reads = VecDeque::new();
+        // Whatever the reads show calls for a new plan, as a write does.
+        let round = Round { world: world.clone(), guarded: Vec::new(), proof: Proof::None, reads, has_written: true };
+        Step::ReadVersions(due, round)
+    }
+
     fn doubt(&mut self, why: Fault, now: Now) -> Step {
         self.doubts += 1;
         self.confirm_at = now.mono + backoff(Duration::from_millis(10), self.doubts, Duration::from_secs(10));
@@ -123,12 +135,20 @@ impl Round {
         spec: &WebhookSpec,
         now: Now,
     ) -> Step {
+        for (object, _) in live.iter().filter(|(_, version)| version.is_ok()) {
+            writer.ledger.record_readable(object);
+        }
         for (object, version) in live {
             match version {
                 Ok(version) if version.as_ref() == self.world.version(&object) => {}
                 Ok(_) => {
                     let behind = format!("the watch of {} is behind", object.name(spec));
                     return writer.doubt(Fault::new(FaultKind::Conflict, behind), now);
+                }
+                // The next plan takes that target for blocked, and does what it can without it.
+                Err(fault) if matches!(object, Object::Target(_)) => {
+                    writer.ledger.record_unreadable(object, &fault, now.mono);
+                    return writer.doubt(fault, now);
                 }
                 Err(fault) => return writer.doubt(fault, now),
             }
@@ -159,6 +179,8 @@ impl Round {
                 slot.fault.is_none() && slot.known.is_read() && ledger.blockage(id, slot).is_none()
             });
             reads.push_back(Read::Versions(readable.map(|(id, _)| Object::Target(id.clone())).collect()));
+        }
+        if proof >= Proof::Pods {
             reads.push_back(Read::Pods);
         }
         if proof >= Proof::Secrets && self.world.store.is_read() {
@@ -179,7 +201,7 @@ impl Round {
                 self.write(confirmed)
             }
             None if self.has_written => Step::Done(Outcome::Wrote),
-            None => Step::Done(Outcome::Idle),
+            None => Step::Done(Outcome::Idle { until: Duration::MAX }),
         }
     }
 

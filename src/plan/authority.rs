@@ -1,8 +1,8 @@
 //! The CA list: when a CA is made, and when it is put to use.
 
 use super::{
-    Action, Awaited, Ca, CaList, CaRequest, Change, Milestone, Origin, Planner, Proof, SecretsPlan, Step, Write,
-    trust::Proven,
+    Action, Awaited, Ca, CaList, CaRequest, Change, Linger, Milestone, Origin, Planner, Proof, SecretsPlan, Step,
+    Write, trust::Proven,
 };
 use crate::pki::{Author, Cert, Chain, Pair};
 
@@ -25,7 +25,7 @@ impl Authority<'_> {
     }
 
     /// No CA is on its way in.
-    fn has_switched(&self) -> bool {
+    pub fn has_switched(&self) -> bool {
         self.list.next.is_none() && self.leaf_is_on_current()
     }
 }
@@ -45,6 +45,7 @@ impl Planner<'_> {
         let leaf_step = self.plan_leaf(&authority);
         let writes = [
             self.adopt_leaf(&authority),
+            self.copy_to_our_keys(),
             ca_step.write,
             leaf_step.write,
             self.join_cas_in_use(list),
@@ -96,7 +97,8 @@ impl Planner<'_> {
                 certs.push(former);
             }
         }
-        let rebuilt = CaList { old: certs.iter().map(Ca::keyless).collect(), ..CaList::default() };
+        let rebuilt =
+            CaList { old: certs.iter().map(Ca::keyless).collect(), revoked: list.revoked.clone(), ..CaList::default() };
         let reason = format!("the CA Secret lacks the signer of leaf {}", pair.cert());
         Step::write(Action::store(rebuilt, Proof::Secrets, reason), Awaited::CaListRebuilt)
     }
@@ -109,10 +111,22 @@ impl Planner<'_> {
         Some(Action::new(Write::Adopt(leaf.clone()), Proof::Everything, format!("--adopt takes over leaf {leaf}")))
     }
 
+    fn copy_to_our_keys(&self) -> Option<Action> {
+        let secret = self.world.serving.get().filter(|secret| secret.lacks_our_keys)?;
+        let write = Write::Copy { pair: secret.pair.clone()?, cas: secret.cas.clone() };
+        Some(Action::new(write, Proof::Secrets, "it holds the pair under other keys than ours"))
+    }
+
     fn start_rotation(&mut self, authority: &Authority<'_>) -> Option<Step> {
-        let request = self.world.store.get().and_then(|secret| secret.request);
+        let mut request = self.world.store.get().and_then(|secret| secret.request);
+        // A restore has brought back a CA that was forced out.
+        if self.spec.ca_secret.is_none() && authority.list.newest().is_some_and(|ca| self.is_revoked(&ca.cert)) {
+            request = Some(CaRequest::Forced);
+        }
         let mut list = authority.list.clone();
         list.forced = request == Some(CaRequest::Forced) || list.forced && !authority.has_switched();
+        list.linger = Linger::No;
+        list.forget_oldest_revoked();
 
         let action = if let Some(name) = &self.spec.ca_secret {
             let user = self.user_ca()?.cert();
@@ -132,11 +146,23 @@ impl Planner<'_> {
                 Some(_) => "a CA rotation was requested".into(),
                 None => self.why_new_ca(authority)?,
             };
+            if request.is_none() && self.is_on_schedule(authority) {
+                list.linger = Linger::AfterReports;
+            }
             Action::new(Change::NewCa(list), Proof::Secrets, reason)
         };
         let replaces_one = authority.list.all().next().is_some() || self.world.bundled().next().is_some();
         let action = if replaces_one { action.marking(Milestone::CaRotationStarted) } else { action };
         Some(Step::write(action, Awaited::NewCaStored))
+    }
+
+    /// Whether it is time alone that calls for a new CA.
+    fn is_on_schedule(&self, authority: &Authority<'_>) -> bool {
+        let is_due = |cert: &Cert| cert.due(cert.author()) <= self.now.wall;
+        match authority.list.newest() {
+            Some(ca) => is_due(&ca.cert),
+            None => authority.signer.is_some_and(|ca| is_due(&ca.cert)) || self.world.leaf().is_some_and(is_due),
+        }
     }
 
     fn why_new_ca(&mut self, authority: &Authority<'_>) -> Option<String> {
@@ -155,7 +181,7 @@ impl Planner<'_> {
                 if self.alarm.reached(signer.cert.due(Author::Other)) {
                     return Some(format!("adopted CA {} is due", signer.cert));
                 }
-                self.why_renew(i64::MAX)
+                self.why_unusable().or_else(|| self.why_renew(None))
             }
             _ => Some("there is no CA to sign with".into()),
         }

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use crate::{
+    clock::{Unix, rfc3339},
     pki::{Cert, PkiError},
     settings::TargetId,
     text::some_of,
@@ -33,6 +34,8 @@ pub enum Awaited {
     LeafWritten,
     /// The names of the Pods that have not reported the new leaf.
     Reports(Vec<String>),
+    /// A scheduled rotation keeps the old CA until this time.
+    Linger(Cert, Unix),
     Removal(Cert),
     Expiry(Cert),
 }
@@ -59,13 +62,13 @@ impl Awaited {
             Self::Trust { .. } => Stage::AddingTrust,
             Self::ApiServers(_) => Stage::Settling,
             Self::LeafWritten => Stage::Switching,
-            Self::Reports(_) | Self::Removal(_) | Self::Expiry(_) => Stage::Retiring,
+            Self::Reports(_) | Self::Linger(..) | Self::Removal(_) | Self::Expiry(_) => Stage::Retiring,
         }
     }
 
     /// The new leaf is in place, and only the old CA's end is still to come.
     pub fn is_only_cleanup(&self) -> bool {
-        matches!(self, Self::Reports(_) | Self::Removal(_) | Self::Expiry(_))
+        matches!(self, Self::Reports(_) | Self::Linger(..) | Self::Removal(_) | Self::Expiry(_))
     }
 }
 
@@ -87,6 +90,7 @@ impl fmt::Display for Awaited {
             Self::ApiServers(ca) => write!(out, "API servers to pick up CA {ca}"),
             Self::LeafWritten => write!(out, "the new leaf to be written"),
             Self::Reports(pods) => write!(out, "the new leaf to be reported by Pod {}", some_of(pods)),
+            Self::Linger(ca, end) => write!(out, "{}, when CA {ca} goes", rfc3339(*end)),
             Self::Removal(ca) => write!(out, "CA {ca} to leave every bundle"),
             Self::Expiry(ca) => write!(out, "CA {ca} to expire, since no Pod reports what it serves"),
         }

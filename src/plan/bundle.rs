@@ -36,7 +36,12 @@ impl Planner<'_> {
             self.note_rival(id, target, &secrets.cas);
             let write = match add_trust(id, target, &secrets.cas) {
                 Some(action) => Some(BundleWrite { action, moved: secrets.cas.clone() }),
-                None if secrets.writes.is_empty() && slot.fault.is_none() => self.narrow_trust(id, target, secrets),
+                None if secrets.writes.is_empty()
+                    && slot.fault.is_none()
+                    && self.ledger.why_unreadable(id).is_none() =>
+                {
+                    self.narrow_trust(id, target, secrets)
+                }
                 None => None,
             };
             let Some(BundleWrite { action, moved }) = write else { continue };
@@ -59,11 +64,13 @@ impl Planner<'_> {
 
     /// Rules 2 and 5: a CA leaves a bundle only when it is in neither the list nor the serving Secret.
     fn remove_extras(&mut self, id: &TargetId, target: &Target, secrets: &SecretsPlan) -> Option<BundleWrite> {
-        let unused = secrets.by_force || self.world.all_pods_current();
         let mut going: Vec<Cert> = Vec::new();
         for ca in target.cas() {
             let listed = secrets.cas.contains(ca) || self.world.published().contains(ca);
-            if !listed && !going.contains(ca) && (unused || self.alarm.reached(ca.not_after)) {
+            if listed || going.contains(ca) {
+                continue;
+            }
+            if secrets.by_force || self.is_revoked(ca) || self.alarm.reached(ca.not_after) || self.is_unused(ca) {
                 going.push(ca.clone());
             }
         }

@@ -1,7 +1,9 @@
 //! The leaf: when it is issued, and by which CA.
 
-use super::{Action, Awaited, Change, Milestone, Origin, Planner, Proof, Step, authority::Authority, trust::Proven};
-use crate::{clock::Unix, pki::Pair};
+use super::{
+    Action, Awaited, Change, Milestone, Origin, Planner, Pod, Proof, Step, authority::Authority, trust::Proven,
+};
+use crate::pki::{Cert, LeafSpec, Name, Pair, verify};
 
 impl Planner<'_> {
     pub(super) fn plan_leaf(&mut self, authority: &Authority<'_>) -> Step {
@@ -17,28 +19,41 @@ impl Planner<'_> {
         Step { write: self.renew(authority), awaited: switch.awaited }
     }
 
-    /// Why the Secret's leaf should be replaced, given a CA that lasts until `ca_expiry`.
-    pub(super) fn why_renew(&mut self, ca_expiry: Unix) -> Option<String> {
-        let leaf = self.world.pair()?.cert();
+    /// Why the Secret's leaf should be replaced. Without an `issuer`, by a CA that is still to be made.
+    pub(super) fn why_renew(&mut self, issuer: Option<&Pair>) -> Option<String> {
+        let leaf = self.world.leaf()?;
         if self.world.serving.get()?.renewal_requested {
             return Some("a renewal was requested".into());
         }
         if self.now.wall < leaf.not_before {
             return Some(format!("leaf {leaf} is not valid yet"));
         }
+        if let Some(lack) = self.spec.unmet_by(leaf) {
+            return Some(format!("leaf {leaf} lacks {lack}"));
+        }
         // Other tools leave out the short forms of the Service's name, which no API server asks for.
         let origin = self.world.origin();
-        let wanted = if origin == Origin::Issued { self.spec.names() } else { self.spec.needed_names() };
-        if let Some(name) = wanted.iter().find(|name| !leaf.covers(name)) {
+        if let (Some(issuer), Origin::Issued) = (issuer, origin)
+            && let Some(name) = self.spec.names().iter().find(|name| !leaf.covers(name) && is_permitted(name, issuer))
+        {
             return Some(format!("leaf {leaf} lacks the name {name}"));
         }
-        if self.spec.client_auth && !leaf.client_auth {
-            return Some(format!("leaf {leaf} is no client certificate"));
-        }
-        if self.alarm.reached(leaf.due(origin.author())) && ca_expiry > leaf.not_after {
+        let would_last_longer = issuer.is_none_or(|issuer| issuer.cert().not_after > leaf.not_after);
+        if self.alarm.reached(leaf.due(origin.author())) && would_last_longer {
             return Some(format!("leaf {leaf} has passed two thirds of its lifetime"));
         }
         None
+    }
+
+    /// Why no bundle could make a stranger's leaf work for this webhook.
+    pub(super) fn why_unusable(&self) -> Option<String> {
+        let pair = self.world.pair()?;
+        if let Some(lack) = self.spec.unmet_by(pair.cert()) {
+            return Some(format!("leaf {} lacks {lack}", pair.cert()));
+        }
+        let rejection =
+            verify(pair.chain(), None, &self.world.cas_of_secret(self.now.wall), self.now.wall).rejection()?;
+        Some(format!("API servers refuse leaf {}: {rejection}", pair.cert()))
     }
 
     fn switch_to_current(&mut self, authority: &Authority<'_>) -> Step {
@@ -62,28 +77,57 @@ impl Planner<'_> {
         let pair = self.world.pair()?;
         let issuer = self.issuer(authority.signer?)?;
         let chain_changed = !issuer.chain().without_root().eq(&pair.chain().certs()[1..]);
-        let reason = match self.why_renew(issuer.cert().not_after) {
+        let reason = match self.why_renew(Some(&issuer)) {
             Some(reason) => reason,
             None if chain_changed && self.world.origin() == Origin::Issued => "the CA's chain has changed".into(),
             None => return None,
         };
-        Some(self.issue(issuer, authority, Proof::Secrets, &reason))
+        Some(self.issue(issuer, authority, Proof::Pods, &reason))
     }
 
     fn issue(&self, issuer: Pair, authority: &Authority<'_>, proof: Proof, reason: &str) -> Action {
+        let mut spec = self.leaf_for_every_revision();
+        let needed = self.spec.needed_names();
+        spec.names.retain(|name| needed.contains(name) || is_permitted(name, &issuer));
+        let milestone = if self.world.pair().is_some() { Milestone::Renewed } else { Milestone::Issued };
+        Action::new(Change::Issue { spec, issuer, cas: authority.list.certs() }, proof, reason).marking(milestone)
+    }
+
+    /// Rule 9: a name stays for as long as a Pod needs it, or may need it and cannot say.
+    fn leaf_for_every_revision(&self) -> LeafSpec {
         let mut spec = self.spec.leaf_spec();
-        let before = self.world.pair().map(Pair::cert);
-        if let Some(leaf) = before
-            && self.world.origin() == Origin::Issued
-        {
-            // Rule 9: Pods of the other revision may still need what they asked for.
-            let grows = spec.names.iter().any(|name| !leaf.covers(name)) || spec.client_auth && !leaf.client_auth;
-            if grows {
+        let present = if self.world.origin() == Origin::Stranger { None } else { self.world.leaf() };
+        let ours = if self.world.origin() == Origin::Issued { present } else { None };
+        let mut keeps_all = self.world.pods.is_none() || ours.is_some_and(|leaf| self.spec.unmet_by(leaf).is_some());
+        for pod in self.world.pods.iter().flatten() {
+            let Some(claims) = &pod.claims else {
+                keeps_all = true;
+                continue;
+            };
+            // A report can keep a name and cannot add one, so the right to annotate a Pod gets nothing signed.
+            let vouching = present.or(self.trusted_leaf_of(pod));
+            spec.names
+                .extend(claims.needs.iter().filter(|name| vouching.is_some_and(|leaf| leaf.covers(name))).cloned());
+            spec.client_auth |= claims.needs_client_auth && vouching.is_some_and(|leaf| leaf.client_auth);
+        }
+        let served = self.world.pods.iter().flatten().filter(|pod| pod.claims.is_none() && present.is_none());
+        let served = served.filter_map(|pod| self.trusted_leaf_of(pod));
+        if keeps_all {
+            for leaf in ours.into_iter().chain(served) {
                 spec.names.extend(leaf.names.iter().cloned());
                 spec.client_auth |= leaf.client_auth;
             }
         }
-        let milestone = if before.is_some() { Milestone::Renewed } else { Milestone::Issued };
-        Action::new(Change::Issue { spec, issuer, cas: authority.list.certs() }, proof, reason).marking(milestone)
+        spec
     }
+
+    /// With the Secret lost, what the Pods serve is the only record of its names.
+    fn trusted_leaf_of<'p>(&self, pod: &'p Pod) -> Option<&'p Cert> {
+        let chain = pod.serves.as_ref()?;
+        self.world.find_anchor(chain, self.now.wall).map(|_| chain.leaf())
+    }
+}
+
+fn is_permitted(name: &Name, issuer: &Pair) -> bool {
+    issuer.chain().certs().iter().all(|ca| ca.permits(name))
 }

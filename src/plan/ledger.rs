@@ -1,11 +1,15 @@
 //! What a writer remembers between plans: its failures, and when things began.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use super::{Object, TargetSlot};
+use super::{Object, Origin, Plan, Snapshot, TargetSlot};
 use crate::{
     clock::{Alarm, backoff},
     fault::Fault,
+    pki::Fingerprint,
     settings::TargetId,
 };
 
@@ -17,7 +21,15 @@ pub struct Ledger {
     pub adopted_at: Option<Duration>,
     /// When this leader last issued a leaf.
     pub issued_at: Duration,
+    /// CAs that were forced out. This memory outlasts a restore, which brings an older CA Secret back.
+    pub revoked: BTreeSet<Fingerprint>,
+    /// When a stranger last replaced a leaf that was ours.
+    pub overwritten_at: Option<Duration>,
+    leaf_was_ours: bool,
+    held_up_since: Option<Duration>,
     failures: BTreeMap<Object, Failure>,
+    /// Targets whose watch works, and whose live reads fail.
+    unreadable: BTreeMap<Object, Failure>,
 }
 
 #[derive(Clone, Debug)]
@@ -30,6 +42,7 @@ struct Failure {
 impl Ledger {
     /// After this many failures in a row, silence counts as a refusal.
     const PATIENCE: u32 = 6;
+    const READ_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
     pub fn new(start: Duration) -> Self {
         Self { start, issued_at: start, ..Self::default() }
@@ -45,6 +58,45 @@ impl Ledger {
         before.is_none_or(|before| before.fault.kind != fault.kind)
     }
 
+    pub fn record_unreadable(&mut self, target: Object, fault: &Fault, now: Duration) {
+        let count = self.unreadable.get(&target).map_or(0, |before| before.count) + 1;
+        self.unreadable.insert(target, Failure { fault: fault.clone(), count, retry_at: now + Self::READ_AGAIN_AFTER });
+    }
+
+    pub fn record_readable(&mut self, target: &Object) {
+        self.unreadable.remove(target);
+    }
+
+    /// The targets that could not be read live, once it is time to try again.
+    pub fn unreadable_targets_due(&self, alarm: &mut Alarm) -> Vec<Object> {
+        self.unreadable
+            .iter()
+            .filter(|(_, failure)| alarm.passed(failure.retry_at))
+            .map(|(target, _)| target.clone())
+            .collect()
+    }
+
+    /// Why a target cannot be read live, if that is more than a hiccup.
+    pub fn why_unreadable(&self, id: &TargetId) -> Option<&Fault> {
+        self.unreadable.get(&Object::Target(id.clone()))?.lasting()
+    }
+
+    /// Remembers what a series of plans shows, and one plan cannot.
+    pub fn planned(&mut self, world: &Snapshot, plan: &Plan, now: Duration) {
+        self.keep_only(&plan.wanted);
+        self.unreadable.retain(|target, _| world.version(target).is_some());
+        self.held_up_since = if plan.is_held_up() { self.held_up_since.or(Some(now)) } else { None };
+        self.revoked.extend(world.store.get().into_iter().flat_map(|secret| &secret.list.revoked));
+        if self.leaf_was_ours && world.serving.get().is_some_and(|secret| secret.is_occupied) {
+            self.overwritten_at = Some(now);
+        }
+        self.leaf_was_ours = world.origin() != Origin::Stranger;
+    }
+
+    pub fn waiting_since(&self) -> Option<Duration> {
+        self.held_up_since
+    }
+
     /// Forgets the failures of objects that no longer need a write.
     pub fn keep_only(&mut self, wanted: &[Object]) {
         self.failures.retain(|object, _| wanted.contains(object));
@@ -56,12 +108,21 @@ impl Ledger {
 
     /// Why writes to the object do not go through, if that is more than a hiccup.
     pub fn refusal(&self, object: &Object) -> Option<&Fault> {
-        let failure = self.failures.get(object)?;
-        (failure.fault.is_refusal() || failure.count >= Self::PATIENCE).then_some(&failure.fault)
+        self.failures.get(object)?.lasting()
     }
 
     /// Why a target cannot be read or written.
     pub fn blockage<'a>(&'a self, id: &TargetId, slot: &'a TargetSlot) -> Option<&'a Fault> {
-        slot.fault.as_ref().filter(|fault| fault.is_refusal()).or_else(|| self.refusal(&Object::Target(id.clone())))
+        slot.fault
+            .as_ref()
+            .filter(|fault| fault.is_refusal())
+            .or_else(|| self.refusal(&Object::Target(id.clone())))
+            .or_else(|| self.why_unreadable(id))
+    }
+}
+
+impl Failure {
+    fn lasting(&self) -> Option<&Fault> {
+        (self.fault.is_refusal() || self.count >= Ledger::PATIENCE).then_some(&self.fault)
     }
 }

@@ -14,6 +14,7 @@ mod pods;
 mod problem;
 mod retire;
 mod snapshot;
+mod stalls;
 mod stranger;
 mod target;
 #[cfg(test)]
@@ -28,9 +29,11 @@ pub use awaited::{Awaited, Stage};
 pub use bundle::add_trust;
 pub use entry::{Destination, Entry, Since};
 pub use ledger::Ledger;
-pub use pods::Pod;
+pub use pods::{Claims, Leaving, Outage, Pod};
 pub use problem::{Cause, Problem};
-pub use snapshot::{Ca, CaList, CaRequest, CaSecret, Frozen, Known, Origin, ServingSecret, Snapshot, Stored, Version};
+pub use snapshot::{
+    Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Known, Linger, Origin, ServingSecret, Snapshot, Stored, Version,
+};
 pub use stranger::LeftAlone;
 pub use target::{Target, TargetSlot};
 pub use trust::Proven;
@@ -106,6 +109,12 @@ pub fn observe(world: &Snapshot, spec: &WebhookSpec, now: Now) -> Plan {
 }
 
 impl Plan {
+    /// It waits for something that must come before the webhook has the leaf that it should have.
+    pub fn is_held_up(&self) -> bool {
+        let adoption_waits = matches!(self.left_alone, Some(LeftAlone::OtherPods(_) | LeftAlone::PodsUnknown));
+        adoption_waits || self.awaited.as_ref().is_some_and(|awaited| !awaited.is_only_cleanup())
+    }
+
     pub fn stage(&self) -> Stage {
         self.awaited.as_ref().map_or(Stage::Steady, Awaited::stage)
     }
@@ -127,7 +136,8 @@ impl Planner<'_> {
         if plan.awaited.is_none() {
             plan.awaited = self.awaited_to_retire(&secrets, plan.left_alone.is_some());
         }
-        self.note_stale_pods();
+        self.note_rival_issuer(plan.left_alone.as_ref());
+        self.note_stalls(&plan);
         plan
     }
 

@@ -1,22 +1,58 @@
-//! What the Pods serve, and what follows from it.
+//! What the Pods serve and need, and which CAs they hold back.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Cause, Planner, Problem, Snapshot};
+use serde::{Deserialize, Serialize};
+
+use super::{Planner, Snapshot};
 use crate::{
-    clock::rfc3339,
-    pki::{Cert, Chain, Pair},
+    clock::Unix,
+    pki::{Cert, Chain, Fingerprint, Name},
+    settings::WebhookSpec,
 };
 
-/// How many seconds a Pod gets to serve a new leaf: twice the kubelet's slowest sync.
-const PATIENCE: i64 = 180;
-
-/// A Pod behind the Service that is on a node and has not ended.
+/// A Pod that counts, with one report. A Pod that runs certkeel twice for this Secret appears twice.
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
     pub name: String,
     pub runs_certkeel: bool,
     pub serves: Option<Chain>,
+    /// `None` without a report, and in one of the first release.
+    pub claims: Option<Claims>,
+    pub leaving: Option<Leaving>,
+}
+
+/// What a report says besides the served chain.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Claims {
+    /// The names without which this Pod's revision does not work.
+    pub needs: BTreeSet<Name>,
+    pub needs_client_auth: bool,
+    /// The CAs that the reporter knew of. A report from before a CA was there cannot let that CA go.
+    pub knows: BTreeSet<Fingerprint>,
+    /// Tells whether the reporter watches the same targets as the leader.
+    pub targets: String,
+    pub outage: Option<Outage>,
+}
+
+/// Why calls to a Pod would fail, whatever its certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outage {
+    NoHandshake,
+    OnlyOnLoopback,
+    /// The front's webhook accepts no connection.
+    NotListening,
+    /// One that a later release reports.
+    #[serde(other)]
+    Other,
+}
+
+/// A Pod that is being deleted.
+#[derive(Clone, Copy, Debug)]
+pub struct Leaving {
+    pub since: Unix,
+    pub deadline: Unix,
 }
 
 impl Pod {
@@ -25,47 +61,93 @@ impl Pod {
     }
 }
 
+impl Claims {
+    /// Stored in reports, so it never changes.
+    pub fn digest_of_targets(spec: &WebhookSpec) -> String {
+        let names: Vec<String> = spec.targets.iter().map(|id| format!("{}/{}", id.kind.kind(), id.name)).collect();
+        Fingerprint::of(names.join(",").as_bytes()).short()
+    }
+}
+
+impl Outage {
+    pub fn explain(self) -> &'static str {
+        match self {
+            Self::NoHandshake => "answers no TLS handshake on the webhook's port",
+            Self::OnlyOnLoopback => "serves the webhook on loopback only, and not on the Pod's address",
+            Self::NotListening => "has no webhook listening on the address of --forward",
+            Self::Other => "reports that calls to it fail",
+        }
+    }
+}
+
+impl Leaving {
+    /// A live kubelet would have ended it by then, so its node is dead or cut off.
+    pub fn overdue_at(self) -> Unix {
+        self.deadline + 10
+    }
+}
+
 impl Snapshot {
     /// The counted Pods that do not report the Secret's leaf.
     ///
     /// An earlier leaf of the same CA will not do: if that CA came back into use, another CA's leaf may be on its way.
     pub fn pods_behind(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        let leaf = self.pair().map(Pair::cert);
-        self.pods.iter().flatten().filter(move |pod| pod.leaf().is_none() || pod.leaf() != leaf)
+        self.pods.iter().flatten().filter(|pod| !self.is_current(pod))
     }
 
     /// There are counted Pods, and none is behind.
     pub fn all_pods_current(&self) -> bool {
         self.pods.as_ref().is_some_and(|pods| !pods.is_empty()) && self.pods_behind().next().is_none()
     }
+
+    /// Rule 2: the Pods that may still serve a leaf of `ca`.
+    pub fn pods_holding(&self, ca: &Cert, spec: &WebhookSpec, now: Unix) -> Vec<&Arc<Pod>> {
+        self.pods.iter().flatten().filter(|pod| self.may_serve_under(pod, ca, spec, now)).collect()
+    }
+
+    fn is_current(&self, pod: &Pod) -> bool {
+        pod.leaf().is_some() && pod.leaf() == self.leaf()
+    }
+
+    fn may_serve_under(&self, pod: &Pod, ca: &Cert, spec: &WebhookSpec, now: Unix) -> bool {
+        if self.is_current(pod) {
+            // A restore brings old reports back. A replica cannot know of a CA that is only in another revision's target.
+            return pod.claims.as_ref().is_some_and(|claims| {
+                !claims.knows.contains(&ca.fingerprint)
+                    && (self.published().contains(ca) || claims.targets == Claims::digest_of_targets(spec))
+            });
+        }
+        match pod.leaving {
+            // Nothing has been delivered to it since, so it has no leaf of a later CA unless it says so.
+            Some(leaving) if now >= leaving.overdue_at() => {
+                ca.issued(ca.author()) <= leaving.since
+                    || pod.serves.as_ref().is_some_and(|chain| chain.anchored_by(ca))
+            }
+            _ => true,
+        }
+    }
 }
 
 impl Planner<'_> {
+    /// Rule 2: whether the Pods' reports show that no leaf of `ca` is served.
+    pub(super) fn is_unused(&mut self, ca: &Cert) -> bool {
+        for leaving in self.world.pods_behind().filter_map(|pod| pod.leaving) {
+            self.alarm.reached(leaving.overdue_at());
+        }
+        // A signature that cannot be checked removes nothing.
+        let may_have_signed = self.world.pair().is_some_and(|pair| pair.chain().has_unchecked_link_to(ca));
+        let has_witness = self.world.pods.iter().flatten().any(|pod| self.world.is_current(pod));
+        has_witness && !may_have_signed && self.world.pods_holding(ca, self.spec, self.now.wall).is_empty()
+    }
+
     /// Rule 3: CAs outside `listed` that signed a leaf which some Pod serves.
     pub(super) fn cas_in_use_besides(&self, listed: &[Cert]) -> Vec<Cert> {
         let mut found: Vec<Cert> = Vec::new();
         for chain in self.world.pods.iter().flatten().filter_map(|pod| pod.serves.as_ref()) {
             if !listed.iter().chain(&found).any(|ca| chain.anchored_by(ca)) {
-                found.extend(self.world.find_anchor(chain, self.now.wall).cloned());
+                found.extend(self.world.find_anchor(chain, self.now.wall).filter(|ca| !self.is_revoked(ca)).cloned());
             }
         }
         found
-    }
-
-    pub(super) fn note_stale_pods(&mut self) {
-        let (Some(secret), Some(pair)) = (self.world.serving.get(), self.world.pair()) else { return };
-        let patience = PATIENCE.min((pair.cert().not_after - secret.written) / 3);
-        for pod in self.world.pods_behind() {
-            let Some(served) = pod.leaf() else { continue };
-            if self.alarm.reached((secret.written + patience).min(served.not_after)) {
-                let message = format!(
-                    "Pod {} still serves leaf {served}, which ends at {}: make the webhook reload its files, or \
-                     restart the Pod",
-                    pod.name,
-                    rfc3339(served.not_after)
-                );
-                self.problems.push(Problem::new(Cause::StaleCertificate, &pod.name, message));
-            }
-        }
     }
 }

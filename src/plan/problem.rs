@@ -29,6 +29,9 @@ pub enum Cause {
     StaleCertificate,
     ForeignCertificateExpiring,
     LeaseNotRenewed,
+    RivalIssuer,
+    ForeignSecret,
+    RotationStalled,
     /// One that a later release has stored.
     Unknown(String),
 }
@@ -43,6 +46,9 @@ impl Cause {
         Self::StaleCertificate,
         Self::ForeignCertificateExpiring,
         Self::LeaseNotRenewed,
+        Self::RivalIssuer,
+        Self::ForeignSecret,
+        Self::RotationStalled,
     ];
 
     /// It is stored, and is a metric's label, so it never changes.
@@ -56,6 +62,9 @@ impl Cause {
             Self::StaleCertificate => "StaleCertificate",
             Self::ForeignCertificateExpiring => "ForeignCertificateExpiring",
             Self::LeaseNotRenewed => "LeaseNotRenewed",
+            Self::RivalIssuer => "RivalIssuer",
+            Self::ForeignSecret => "ForeignSecret",
+            Self::RotationStalled => "RotationStalled",
             Self::Unknown(name) => name,
         }
     }

@@ -1,32 +1,64 @@
 //! Rule 2: when an old CA goes. It leaves the list first, then the serving Secret, then the bundles.
 
-use super::{Action, Awaited, CaList, Planner, Proof, SecretsPlan, authority::Authority};
+use std::time::Duration;
+
+use super::{Action, Awaited, CaList, Linger, Planner, Proof, SecretsPlan, authority::Authority};
+use crate::{clock::seconds, pki::Cert};
+
+const LONGEST_LINGER: Duration = Duration::from_secs(3600);
+/// The oldest record of a forced rotation gives way beyond this many.
+const MOST_REVOKED: usize = 64;
 
 impl Planner<'_> {
     pub(super) fn retire(&mut self, authority: &Authority<'_>, by_force: bool) -> Option<Action> {
         authority.signer?;
         let list = authority.list;
-        let unused = by_force || self.world.all_pods_current();
         let mut kept = list.clone();
-        kept.old.retain(|ca| authority.is_signer(&ca.cert) || !(unused || self.alarm.reached(ca.cert.not_after)));
+        if by_force {
+            self.revoke_all_but_the_signer(authority, &mut kept);
+        }
+        let is_lingering = self.is_lingering(list);
+        let mut dropped = None;
+        kept.old.retain(|ca| {
+            let why = if authority.is_signer(&ca.cert) {
+                return true;
+            } else if by_force || self.is_revoked(&ca.cert) {
+                "goes by force"
+            } else if self.alarm.reached(ca.cert.not_after) {
+                "has expired"
+            } else if !is_lingering && self.is_unused(&ca.cert) {
+                "is served by no Pod"
+            } else {
+                return true;
+            };
+            dropped.get_or_insert(format!("old CA {} {why}", ca.cert));
+            false
+        });
         let mut had_spare_keys = false;
         for ca in kept.old.iter_mut().filter(|ca| !authority.is_signer(&ca.cert)) {
             had_spare_keys |= ca.key.take().is_some();
         }
+        if authority.has_switched() && kept.old.is_empty() {
+            kept.linger = Linger::No;
+        }
 
-        if let Some(dropped) = list.old.iter().find(|ca| !kept.contains(&ca.cert)) {
-            let why = if by_force {
-                "goes by force"
-            } else if unused {
-                "is served by no Pod"
-            } else {
-                "has expired"
-            };
-            return Some(Action::store(kept, Proof::Everything, format!("old CA {} {why}", dropped.cert)));
+        if let Some(reason) = dropped {
+            return Some(Action::store(kept, Proof::Everything, reason));
+        }
+        if kept.revoked != list.revoked {
+            return Some(Action::store(kept, Proof::Secrets, "the CAs that go by force must not come back"));
         }
         if by_force && self.world.published().iter().chain(self.world.bundled()).all(|ca| list.contains(ca)) {
             let over = CaList { forced: false, ..kept };
             return Some(Action::store(over, Proof::Everything, "the forced rotation is over"));
+        }
+        if kept.linger == Linger::AfterReports && authority.has_switched() && self.has_left_the_newest_old_ca(list) {
+            kept.linger = Linger::Until(self.now.wall + seconds(LONGEST_LINGER.min(self.spec.ca_lifetime / 10)));
+            return Some(Action::store(
+                kept,
+                Proof::Secrets,
+                "the Pods have moved, and the old CA stays a while longer",
+            ));
         }
         if had_spare_keys {
             return Some(Action::store(kept, Proof::Secrets, "the old CA's key is no longer needed"));
@@ -34,22 +66,62 @@ impl Planner<'_> {
         None
     }
 
+    /// Whether `ca` was ever forced out, as far as the CA Secret or this process remembers.
+    pub(super) fn is_revoked(&self, ca: &Cert) -> bool {
+        let is_stored = self.world.store.get().is_some_and(|secret| secret.list.revoked.contains(&ca.fingerprint));
+        is_stored || self.ledger.revoked.contains(&ca.fingerprint)
+    }
+
     /// What must happen before the last CA besides the signer is gone.
-    pub(super) fn awaited_to_retire(&self, secrets: &SecretsPlan, left_alone: bool) -> Option<Awaited> {
+    pub(super) fn awaited_to_retire(&mut self, secrets: &SecretsPlan, left_alone: bool) -> Option<Awaited> {
+        let world = self.world;
         let signer = secrets.signer.as_ref()?;
-        let has_own_ca = self.world.store.get().is_some_and(|secret| secret.list.current.is_some());
+        let list = world.store.get().map(|secret| &secret.list);
         // Another issuer may publish as many CAs as it likes.
-        let wanted = if has_own_ca && !left_alone { &[] } else { self.world.published() };
-        let mut everywhere = secrets.cas.iter().chain(self.world.published()).chain(self.world.bundled());
+        let has_own_ca = list.is_some_and(|list| list.current.is_some()) && !left_alone;
+        let wanted = if has_own_ca { &[] } else { world.published() };
+        let mut everywhere = secrets.cas.iter().chain(world.published()).chain(world.bundled());
         let extra = everywhere.find(|ca| *ca != signer && !wanted.contains(ca))?.clone();
 
-        let behind: Vec<String> = self.world.pods_behind().map(|pod| pod.name.clone()).collect();
-        if !behind.is_empty() {
-            Some(Awaited::Reports(behind))
-        } else if self.world.all_pods_current() {
-            Some(Awaited::Removal(extra))
-        } else {
-            Some(Awaited::Expiry(extra))
+        let holders = world.pods_holding(&extra, self.spec, self.now.wall);
+        if !holders.is_empty() {
+            return Some(Awaited::Reports(holders.iter().map(|pod| pod.name.clone()).collect()));
         }
+        Some(match list.map(|list| list.linger) {
+            _ if !self.is_unused(&extra) => Awaited::Expiry(extra),
+            Some(Linger::Until(end)) if end > self.now.wall => Awaited::Linger(extra, end),
+            _ => Awaited::Removal(extra),
+        })
+    }
+
+    fn is_lingering(&mut self, list: &CaList) -> bool {
+        match list.linger {
+            Linger::No => false,
+            Linger::AfterReports => true,
+            Linger::Until(end) => !self.alarm.reached(end),
+        }
+    }
+
+    fn has_left_the_newest_old_ca(&mut self, list: &CaList) -> bool {
+        list.old.iter().any(|ca| self.is_unused(&ca.cert))
+    }
+
+    fn revoke_all_but_the_signer(&self, authority: &Authority<'_>, list: &mut CaList) {
+        let listed = authority.list.certs();
+        for ca in listed.iter().chain(self.world.published()).chain(self.world.bundled()) {
+            if !authority.is_signer(ca)
+                && !list.revoked.contains(&ca.fingerprint)
+                && list.revoked.len() < 2 * MOST_REVOKED
+            {
+                list.revoked.push(ca.fingerprint);
+            }
+        }
+    }
+}
+
+impl CaList {
+    /// Makes room for the CAs that the next forced rotation drops.
+    pub(super) fn forget_oldest_revoked(&mut self) {
+        self.revoked.drain(..self.revoked.len().saturating_sub(MOST_REVOKED));
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Object, Pod, Target, TargetSlot};
 use crate::{
     clock::Unix,
-    pki::{Author, Cert, Chain, Key, Pair, PkiError},
+    pki::{Author, Cert, Chain, Fingerprint, Key, Pair, PkiError, verify},
     settings::TargetId,
 };
 
@@ -62,9 +62,22 @@ pub struct ServingSecret {
     pub flaw: Option<PkiError>,
     pub cas: Vec<Cert>,
     pub origin: Origin,
+    /// Our keys hold something that certkeel did not write, usable or not.
+    pub is_occupied: bool,
+    /// `pair` is ours, and is not under every one of our keys.
+    pub lacks_our_keys: bool,
+    pub copies: Copies,
     pub renewal_requested: bool,
     /// When the pair was put there, as far as can be told.
     pub written: Unix,
+}
+
+/// The keys under which other revisions have the same contents. Rule 9: each write keeps them up to date.
+#[derive(Clone, Debug, Default)]
+pub struct Copies {
+    pub certs: Vec<String>,
+    pub keys: Vec<String>,
+    pub cas: Vec<String>,
 }
 
 /// Who made the leaf in the serving Secret.
@@ -99,6 +112,19 @@ pub struct CaList {
     pub old: Vec<Ca>,
     /// After the switch, old CAs go whatever the Pods report.
     pub forced: bool,
+    pub linger: Linger,
+    /// The CAs that went by force, oldest first.
+    pub revoked: Vec<Fingerprint>,
+}
+
+/// Nobody waits for a scheduled rotation, so it keeps old CAs for workers that no handshake has met.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Linger {
+    #[default]
+    No,
+    /// The time starts once the Pods have reported.
+    AfterReports,
+    Until(Unix),
 }
 
 /// A CA, with its key for as long as that is ours and needed.
@@ -209,9 +235,11 @@ impl Snapshot {
         self.present_targets().flat_map(|(_, target)| target.cas())
     }
 
-    /// A CA that vouches for `chain`, from the serving Secret or a bundle.
+    /// A CA that vouches for `chain`, from the serving Secret or a bundle. One under which it works comes first.
     pub fn find_anchor(&self, chain: &Chain, now: Unix) -> Option<&Cert> {
-        self.published().iter().chain(self.bundled()).find(|ca| ca.not_after > now && chain.anchored_by(ca))
+        let anchors =
+            || self.published().iter().chain(self.bundled()).filter(|ca| ca.not_after > now && chain.anchored_by(ca));
+        anchors().find(|ca| verify(chain, None, std::slice::from_ref(ca), now).may_work()).or_else(|| anchors().next())
     }
 
     /// What a bundle needs in order to trust the serving Secret: its CA list, and the signer of its leaf.

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Awaited, Cause, Origin, Planner, Problem, SecretsPlan};
+use super::{Awaited, Cause, Planner, Problem, SecretsPlan};
 use crate::{clock::rfc3339, pki::Author, settings::Runner, text::some_of};
 
 /// Keeps an issuer that is still alive from drawing us into a fight over the Secret.
 const BETWEEN_ADOPTIONS: Duration = Duration::from_secs(30);
+
+/// How long a rival is named after its certificate has been adopted in turn.
+const RIVAL_REMEMBERED: Duration = Duration::from_secs(600);
 
 /// Why a stranger's certificate is not taken over.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,18 +36,18 @@ impl LeftAlone {
 
 impl Planner<'_> {
     pub(super) fn why_left_alone(&mut self) -> Option<LeftAlone> {
-        if self.spec.inject_only || self.world.origin() != Origin::Stranger {
+        if self.spec.inject_only || !self.world.serving.get()?.is_occupied {
             return None;
         }
-        let leaf = self.world.pair()?.cert();
         if !self.spec.adopt {
             return Some(LeftAlone::NotAsked);
         }
         if self.ledger.adopted_at.is_some_and(|at| !self.alarm.passed(at + BETWEEN_ADOPTIONS)) {
             return Some(LeftAlone::Rewritten);
         }
-        // New Pods cannot start on an expired leaf, so the old ones would never go.
-        if self.spec.runner == Runner::Ensure || self.alarm.reached(leaf.not_after) {
+        // New Pods cannot start on a leaf that does not work, so the old ones would never go.
+        let has_ended = self.world.leaf().is_none_or(|leaf| self.alarm.reached(leaf.not_after));
+        if self.spec.runner == Runner::Ensure || has_ended || self.why_unusable().is_some() {
             return None;
         }
         let Some(pods) = &self.world.pods else { return Some(LeftAlone::PodsUnknown) };
@@ -52,11 +55,29 @@ impl Planner<'_> {
         if others.is_empty() { None } else { Some(LeftAlone::OtherPods(others)) }
     }
 
+    pub(super) fn note_rival_issuer(&mut self, left_alone: Option<&LeftAlone>) {
+        let had_own_ca = self.world.store.get().is_some_and(|secret| secret.list.current.is_some());
+        let just_overwritten = self.ledger.overwritten_at.is_some_and(|at| !self.alarm.passed(at + RIVAL_REMEMBERED));
+        if !self.spec.inject_only && (just_overwritten || left_alone.is_some() && had_own_ca) {
+            let secret = &self.spec.secret;
+            let message = format!("something else has replaced certkeel's certificate in Secret {secret}: stop it");
+            self.problems.push(Problem::new(Cause::RivalIssuer, secret, message));
+        }
+    }
+
     /// Writes no Secret, and has the bundles trust whatever is in it.
     pub(super) fn follow_stranger(&mut self) -> SecretsPlan {
         let secret = &self.spec.secret;
         let Some(pair) = self.world.pair() else {
             let flaw = self.world.serving.get().and_then(|secret| secret.flaw.clone());
+            if !self.spec.inject_only {
+                let flaw = flaw.as_ref().map_or("it has only a CA".into(), ToString::to_string);
+                let message = format!(
+                    "Secret {secret} holds data that certkeel did not write and cannot use ({flaw}), and is left \
+                     untouched: mend it, or pass --adopt to have it overwritten"
+                );
+                self.problems.push(Problem::new(Cause::ForeignSecret, secret, message));
+            }
             return SecretsPlan {
                 awaited: Some(Awaited::OtherIssuer { secret: secret.clone(), flaw }),
                 ..SecretsPlan::default()

@@ -6,7 +6,7 @@ use super::{Entry, Known, Since, Version};
 use crate::{
     clock::{Alarm, Unix},
     fault::Fault,
-    pki::{Cert, Chain},
+    pki::{Cert, Chain, Rejection, verify},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -44,8 +44,13 @@ impl Target {
         self.verifying().all(|entry| entry.cas.contains(ca))
     }
 
+    /// Why an API server that calls one of these entries would refuse `chain`.
+    pub fn rejection(&self, chain: &Chain, now: Unix) -> Option<Rejection> {
+        self.verifying().find_map(|entry| verify(chain, Some(&entry.destination.host()), &entry.cas, now).rejection())
+    }
+
     pub fn trusts(&self, chain: &Chain, now: Unix) -> bool {
-        self.verifying().all(|entry| entry.cas.iter().any(|ca| ca.not_after > now && chain.anchored_by(ca)))
+        self.rejection(chain, now).is_none()
     }
 
     /// Since when every entry has held `ca`.

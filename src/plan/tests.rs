@@ -53,12 +53,17 @@ pub fn set_leaf(world: &mut Snapshot, pair: &Pair, cas: &[&Pair]) {
 fn set_list(world: &mut Snapshot, next: Option<&Pair>, current: &Pair, old: &[&Pair]) {
     let keyed = |ca: &Pair| Ca { cert: ca.cert().clone(), key: Some(ca.key().clone()) };
     let old = old.iter().map(|ca| Ca::keyless(ca.cert())).collect();
-    let list = CaList { next: next.map(keyed), current: Some(keyed(current)), old, forced: false };
+    let list = CaList { next: next.map(keyed), current: Some(keyed(current)), old, ..CaList::default() };
     world.store = Some(CaSecret { list, ..Default::default() }).into();
 }
 
 fn serving(pair: Option<&Pair>) -> Arc<Pod> {
-    Arc::new(Pod { name: "pod".into(), runs_certkeel: true, serves: pair.map(|pair| pair.chain().clone()) })
+    Arc::new(Pod {
+        name: "pod".into(),
+        runs_certkeel: true,
+        serves: pair.map(|pair| pair.chain().clone()),
+        ..Pod::default()
+    })
 }
 
 /// A healthy webhook on `ca`.

@@ -26,7 +26,7 @@ impl Planner<'_> {
             let contested_until = slot.known.get().and_then(|target| target.contested_until(ca));
             let contested = contested_until.is_some_and(|until| !self.alarm.passed(until));
             let since = match &slot.known {
-                _ if slot.fault.is_some() || contested => None,
+                _ if slot.fault.is_some() || contested || self.ledger.why_unreadable(id).is_some() => None,
                 Known::Unread => None,
                 Known::Absent => continue,
                 Known::Present(target) => target.since(ca),

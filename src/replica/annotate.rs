@@ -3,7 +3,13 @@
 use std::time::Duration;
 
 use super::{OwnPod, Replica, Situation};
-use crate::{clock::backoff, cluster::pods::Annotation, pki::Chain};
+use crate::{
+    clock::backoff,
+    cluster::report::{Annotation, PodReport},
+    pki::Chain,
+    plan::{Claims, Outage, Snapshot},
+    settings::WebhookSpec,
+};
 
 /// How long our own write is believed over a watch that does not show it yet.
 const ECHO: Duration = Duration::from_secs(3);
@@ -14,7 +20,7 @@ pub struct Annotator {
     wakes: u32,
     wake_at: Duration,
     written_at: Option<Duration>,
-    reported: Option<Chain>,
+    reported: Option<PodReport>,
     failures: u32,
     retry_at: Duration,
 }
@@ -37,9 +43,7 @@ impl Annotator {
     pub fn succeeded(&mut self, annotation: Annotation, now: Duration) {
         self.written_at = Some(now);
         self.failures = 0;
-        if annotation.serves.is_some() {
-            self.reported = annotation.serves;
-        }
+        self.reported = Some(annotation.report);
     }
 
     pub fn failed(&mut self, now: Duration) {
@@ -66,14 +70,70 @@ impl Replica {
             }
         }
 
-        let mut is_marked = pod.seen.is_some_and(|pod| pod.runs_certkeel);
-        let mut reported = pod.seen.and_then(|pod| pod.serves.as_ref());
-        if annotator.written_at.is_some_and(|at| pod.seen.is_none() || !situation.alarm.passed(at + ECHO)) {
-            is_marked = true;
-            reported = annotator.reported.as_ref().or(reported);
-        }
-        let serves = self.served(situation.options).filter(|served| Some(*served) != reported).cloned();
-        let is_needed = wake || serves.is_some() || situation.spec.adopt && !is_marked;
-        if is_needed && situation.alarm.passed(annotator.retry_at) { Some(Annotation { wake, serves }) } else { None }
+        let observed = Observed { serves: self.served(situation), outage: self.outage };
+        annotator.write(wake, pod, observed, situation)
     }
+}
+
+/// What is known of a Pod's webhook right now.
+pub struct Observed<'a> {
+    /// `None` leaves the last report standing.
+    pub serves: Option<&'a Chain>,
+    pub outage: Option<Outage>,
+}
+
+impl Annotator {
+    /// The write that wakes the kubelet or brings the report up to date, if either is needed.
+    pub fn write(
+        &self,
+        wake: bool,
+        pod: OwnPod<'_>,
+        observed: Observed<'_>,
+        situation: &mut Situation<'_>,
+    ) -> Option<Annotation> {
+        let (world, spec) = (situation.world, situation.spec);
+        let trusts_own_write =
+            self.written_at.is_some_and(|at| pod.seen.is_none() || !situation.alarm.passed(at + ECHO));
+        let before = if trusts_own_write {
+            self.reported.as_ref()
+        } else {
+            pod.seen.into_iter().flatten().find(|it| it.is_by(spec))
+        };
+
+        let mut report = PodReport {
+            service: spec.service.clone(),
+            secret: spec.secret.clone(),
+            serves: observed.serves.or(before.and_then(|report| report.serves.as_ref())).cloned(),
+            claims: claims(spec),
+        };
+        // A Pod that is not ready gets no calls, and each webhook is down for a moment at its start.
+        report.claims.outage = if pod.ready && !pod.terminating { observed.outage } else { None };
+        report.claims.knows = before.map(|report| report.claims.knows.clone()).unwrap_or_default();
+        let is_fresh = observed.serves.is_some();
+        let is_current = observed.serves.map(Chain::leaf) == world.leaf();
+        let is_asked = is_fresh && is_current && holds_back_a_ca(&report.claims, world);
+        if !wake && !is_asked && before == Some(&report) || !situation.alarm.passed(self.retry_at) {
+            return None;
+        }
+        if is_fresh {
+            report.claims.knows = world.published().iter().chain(world.bundled()).map(|ca| ca.fingerprint).collect();
+        }
+        let is_first = pod.seen.into_iter().flatten().all(|other| other.key() >= report.key());
+        Some(Annotation { wake, report, is_first })
+    }
+}
+
+fn claims(spec: &WebhookSpec) -> Claims {
+    Claims {
+        needs: spec.needed_names(),
+        needs_client_auth: spec.client_auth,
+        targets: Claims::digest_of_targets(spec),
+        ..Claims::default()
+    }
+}
+
+/// Whether the leader may be waiting for a report that knows of some CA. The Secret's first CA is not on its way out.
+fn holds_back_a_ca(claims: &Claims, world: &Snapshot) -> bool {
+    let mut cas = world.published().iter().chain(world.bundled());
+    cas.any(|ca| Some(ca) != world.published().first() && !claims.knows.contains(&ca.fingerprint))
 }

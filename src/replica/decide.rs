@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Hold, annotate::Annotator, trust::TrustKeeper};
+use super::{Hold, annotate::Annotator, challenge::Challenger, memory::Memory, trust::TrustKeeper};
 use crate::{
     clock::{Alarm, Now},
-    cluster::pods::Annotation,
+    cluster::report::{Annotation, PodReport},
     pki::{Cert, Chain, Fingerprint, Pair},
-    plan::{Action, Pod, Snapshot},
+    plan::{Action, Outage, Snapshot},
     settings::{ReplicaOptions, WebhookSpec},
+    tls::Witnessed,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -18,19 +19,23 @@ pub struct Replica {
     /// The pair in use. Startup has passed once there is one.
     pub loaded: Option<Pair>,
     /// What the handshakes with `--verify-port` showed.
-    pub witnessed: Option<Chain>,
+    pub witnessed: Witnessed,
+    pub outage: Option<Outage>,
     /// This process serves `loaded` itself, as the front does, and a library whose resolver is in use.
     pub ends_tls: bool,
     pub annotator: Annotator,
     pub trust: TrustKeeper,
+    pub challenger: Challenger,
+    pub memory: Memory,
     /// The Secret's leaf, and when it was first seen there.
     offered: Option<(Fingerprint, Duration)>,
 }
 
-/// This replica's Pod. `seen` is `None` while it cannot be watched.
+/// This replica's Pod. Its reports are `None` while it cannot be watched.
 #[derive(Clone, Copy, Debug)]
 pub struct OwnPod<'a> {
-    pub seen: Option<&'a Pod>,
+    pub seen: Option<&'a [PodReport]>,
+    pub ready: bool,
     pub terminating: bool,
 }
 
@@ -39,6 +44,7 @@ pub struct Orders {
     pub load: Option<Pair>,
     pub annotate: Option<Annotation>,
     pub trust: Vec<Action>,
+    pub seize_lease: bool,
     pub hold: Option<Hold>,
     pub wake: Duration,
 }
@@ -48,13 +54,15 @@ pub struct Situation<'a> {
     pub world: &'a Snapshot,
     pub spec: &'a WebhookSpec,
     pub options: &'a ReplicaOptions,
+    /// What the Lease's holder runs with, if that is another process.
+    pub leader: Option<&'a WebhookSpec>,
     pub now: Now,
     pub(super) alarm: Alarm,
 }
 
 impl<'a> Situation<'a> {
     pub fn new(world: &'a Snapshot, spec: &'a WebhookSpec, options: &'a ReplicaOptions, now: Now) -> Self {
-        Self { world, spec, options, now, alarm: Alarm::new(now) }
+        Self { world, spec, options, leader: None, now, alarm: Alarm::new(now) }
     }
 }
 
@@ -77,17 +85,20 @@ impl Replica {
             Err(hold) => orders.hold = Some(hold),
         }
         orders.annotate = pod.and_then(|pod| self.annotation(pod, &mut situation));
-        let cas = situation.world.cas_of_secret(situation.now.wall);
-        orders.trust = self.trust.missing(situation.world, &cas, situation.now, &mut situation.alarm);
+        let Situation { world, spec, leader, now, .. } = situation;
+        let in_use: Vec<&Chain> = self.loaded.iter().map(Pair::chain).chain(self.witnessed.chains()).collect();
+        let cas = self.memory.cas_to_trust(world, &in_use, now.wall);
+        orders.seize_lease = self.challenger.is_due(world, spec, leader, now, &mut situation.alarm);
+        orders.trust = self.trust.missing(world, &cas, now, &mut situation.alarm);
         orders.wake = situation.alarm.at();
         orders
     }
 
     /// Rule 6: what is known to be served, which is not always what was delivered.
-    pub fn served(&self, options: &ReplicaOptions) -> Option<&Chain> {
+    pub fn served(&self, situation: &Situation<'_>) -> Option<&Chain> {
         let loaded = self.loaded.as_ref()?;
-        if options.verify_port.is_some() {
-            self.witnessed.as_ref()
+        if situation.options.verify_port.is_some() {
+            self.witnessed.to_report(situation.world.leaf())
         } else if self.ends_tls {
             Some(loaded.chain())
         } else {

@@ -14,6 +14,8 @@ pub enum Hold {
         directory: PathBuf,
     },
     Expired(Cert),
+    /// The leaf, and what it lacks.
+    Unmet(Cert, String),
     NotYetValid(Cert),
     Trust {
         target: TargetId,
@@ -37,6 +39,7 @@ impl fmt::Display for Hold {
             Self::Expired(leaf) => {
                 write!(out, "a new certificate, since leaf {leaf} expired at {}", rfc3339(leaf.not_after))
             }
+            Self::Unmet(leaf, lack) => write!(out, "a new certificate, since leaf {leaf} lacks {lack}"),
             Self::NotYetValid(leaf) => write!(out, "leaf {leaf} to become valid at {}", rfc3339(leaf.not_before)),
             Self::Trust { target, leaf } => write!(out, "{target} to trust leaf {leaf}"),
             Self::Unwritable { directory, error } => {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Hold, Replica, Situation};
 use crate::{
-    pki::{Author, Cert, Pair},
-    plan::{Known, Proven, Since, Target},
+    pki::{Author, Cert, Name, Pair, verify},
+    plan::{Destination, Known, Proven, Since, Target},
 };
 
 /// How much longer than the leader a replica waits for a blocked target.
@@ -45,6 +45,9 @@ impl Replica {
         if overdue || situation.alarm.reached(present.cert().not_after) {
             return Ok(());
         }
+        if situation.has_our_names(present.cert()).is_ok() {
+            situation.has_our_names(next.cert())?;
+        }
         for (id, target) in situation.world.present_targets() {
             if !target.trusts(present.chain(), situation.now.wall) {
                 continue;
@@ -60,6 +63,7 @@ impl Replica {
 
     fn may_start_with(&self, pair: &Pair, situation: &mut Situation<'_>) -> Result<(), Hold> {
         situation.in_date(pair.cert())?;
+        situation.has_our_names(pair.cert())?;
         let world = situation.world;
         // The leader drops no CA that is still in the Secret.
         let cas = world.cas_of_secret(situation.now.wall);
@@ -94,9 +98,23 @@ impl Situation<'_> {
         Ok(())
     }
 
+    fn has_our_names(&self, leaf: &Cert) -> Result<(), Hold> {
+        let mut needed = self.spec.needed_names();
+        // Another issuer need not name a Service that no entry calls.
+        let mut entries = self.world.present_targets().flat_map(|(_, target)| &target.entries);
+        if needed.len() > 1 && !entries.any(|entry| matches!(entry.destination, Destination::Service { .. })) {
+            needed.remove(&Name::Dns(self.spec.host()));
+        }
+        match needed.iter().find(|name| !leaf.covers(name)) {
+            Some(name) => Err(Hold::Unmet(leaf.clone(), format!("the name {name}"))),
+            None => Ok(()),
+        }
+    }
+
     /// Whether API servers have had time to learn of a CA for `pair` in this target.
     fn has_settled(&mut self, target: &Target, pair: &Pair, proven: Proven) -> bool {
-        let anchors = target.cas().filter(|ca| ca.not_after > self.now.wall && pair.chain().anchored_by(ca));
+        let anchors =
+            target.cas().filter(|ca| verify(pair.chain(), None, std::slice::from_ref(ca), self.now.wall).may_work());
         let moments = anchors.filter_map(|ca| target.since(ca)).map(|since| match since {
             Since::Found(_) if proven == Proven::IfAlreadyThere => Duration::ZERO,
             since => since.settled_at(self.spec.settle, Duration::ZERO),

@@ -1,10 +1,12 @@
 //! The half that every replica runs: annotate, watch files, load, report.
 
 mod annotate;
+mod challenge;
 mod decide;
 mod files;
 mod hold;
 mod load;
+mod memory;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -24,15 +26,15 @@ use crate::{
     channel::publish,
     clock::rfc3339,
     cluster::{
-        Kind, View, Written,
-        pods::{self, Annotation},
+        Kind, View, Written, lookup,
+        report::{self, Annotation},
     },
     context::Context,
     fault::Fault,
     health::ReplicaState,
     pki::Pair,
     plan::{
-        Action, Known,
+        Action, Known, Outage,
         apply::{Outcome, Writer},
     },
     settings::ReplicaOptions,
@@ -50,6 +52,7 @@ pub struct Local {
 enum Finished {
     Annotating(Annotation, Result<(), Fault>),
     AddingTrust(Writer),
+    Seizing,
 }
 
 struct Runner<'a> {
@@ -75,10 +78,13 @@ pub async fn run(context: Context, local: Arc<Local>) {
         Some(directory) if local.options.is_mounted() => Some(FileWatcher::new(directory, &context.spec.keys)),
         _ => None,
     };
-    let (witness_says, mut witnessed) = watch::channel(None);
-    let mut witness = match local.options.verify_port {
-        Some(port) => witness::run(port, context.spec.host(), local.certificate.subscribe(), &witness_says).boxed(),
-        None => pending().boxed(),
+    let (witness_says, mut findings) = watch::channel(witness::Findings::default());
+    let mut witness = match (local.options.verify_port, local.options.forward) {
+        (Some(port), _) => {
+            witness::shake_hands(port, &context.feed, local.certificate.subscribe(), &witness_says).boxed()
+        }
+        (None, Some(webhook)) => witness::knock(webhook, &witness_says).boxed(),
+        (None, None) => pending().boxed(),
     };
     let mut runner = Runner {
         context: &context,
@@ -90,6 +96,10 @@ pub async fn run(context: Context, local: Arc<Local>) {
         is_annotating: false,
         is_adding_trust: false,
     };
+    if local.options.forward.is_some() {
+        runner.replica.outage = Some(Outage::NotListening);
+        witness_says.send_modify(|findings| findings.outage = runner.replica.outage);
+    }
     let mut views = context.feed.subscribe();
     let mut resolver_in_use = local.resolver.in_use.subscribe();
     loop {
@@ -101,7 +111,10 @@ pub async fn run(context: Context, local: Arc<Local>) {
             _ = views.changed() => {}
             _ = resolver_in_use.changed() => {}
             pair = next_files => runner.files_changed(pair),
-            _ = witnessed.changed() => runner.replica.witnessed.clone_from(&witnessed.borrow()),
+            _ = findings.changed() => {
+                runner.replica.witnessed = findings.borrow().witnessed.clone();
+                runner.replica.outage = findings.borrow().outage;
+            }
             Some(finished) = runner.requests.next() => runner.finish(finished),
             () = &mut witness => {}
             () = context.api.sleep_until(wake) => {}
@@ -140,6 +153,10 @@ impl Runner<'_> {
             self.is_adding_trust = true;
             self.requests.push(add_trust(context, self.replica.trust.writer.clone(), view, orders.trust).boxed());
         }
+        if orders.seize_lease {
+            self.replica.challenger.attempted(now);
+            self.requests.push(seize_lease(context).boxed());
+        }
         self.tell(orders.hold);
         orders.wake
     }
@@ -148,13 +165,22 @@ impl Runner<'_> {
         let options = &self.local.options;
         let pod = match (&options.pod_name, &view.own_pod) {
             (None, _) | (_, Known::Absent) => None,
-            (Some(_), Known::Unread) => Some(OwnPod { seen: None, terminating: false }),
+            (Some(_), Known::Unread) => Some(OwnPod { seen: None, ready: false, terminating: false }),
             (Some(name), Known::Present(member)) => {
                 let is_watched = view.fault(Kind::POD, name).is_none();
-                Some(OwnPod { seen: is_watched.then_some(&member.pod), terminating: member.terminating })
+                Some(OwnPod {
+                    seen: is_watched.then_some(&member.reports),
+                    ready: member.ready,
+                    terminating: member.leaving.is_some(),
+                })
             }
         };
-        self.replica.decide(Situation::new(&view.world, &self.context.spec, options, self.context.api.now()), pod)
+        let Context { spec, api, candidate, .. } = self.context;
+        let others_lease = view.lease.get().filter(|lease| lease.holder().is_some_and(|it| it != candidate.identity));
+        let leader = others_lease.and_then(|lease| lease.spec());
+        let mut situation = Situation::new(&view.world, spec, options, api.now());
+        situation.leader = leader.as_ref();
+        self.replica.decide(situation, pod)
     }
 
     /// Gives the pair and the Secret's CAs to whoever serves: the files first, since only they can fail.
@@ -209,6 +235,7 @@ impl Runner<'_> {
                 }
                 self.state.pod_fault = result.err();
             }
+            Finished::Seizing => {}
             Finished::AddingTrust(writer) => {
                 self.is_adding_trust = false;
                 self.replica.trust.writer = writer;
@@ -219,8 +246,11 @@ impl Runner<'_> {
     fn tell(&mut self, hold: Option<Hold>) {
         let Context { api, health, .. } = self.context;
         let has_witness = self.local.options.verify_port.is_some();
-        let served =
-            if has_witness { self.replica.witnessed.as_ref() } else { self.replica.loaded.as_ref().map(Pair::chain) };
+        let served = if has_witness {
+            self.replica.witnessed.latest.as_ref()
+        } else {
+            self.replica.loaded.as_ref().map(Pair::chain)
+        };
         let served = served.map(|chain| chain.leaf().clone());
         if served != self.state.served {
             if let Some(offered) = served.as_ref().and_then(|leaf| self.replica.offered_at(leaf))
@@ -243,6 +273,13 @@ impl Runner<'_> {
                 tracing::info!("waiting for {hold}");
             }
         }
+        if let Some(outage) = self.replica.outage
+            && self.state.outage != Some(outage)
+            && (outage != Outage::NoHandshake || self.state.served.is_none())
+        {
+            tracing::info!("this Pod {}", outage.explain());
+        }
+        self.state.outage = self.replica.outage;
         self.state.started = self.replica.loaded.is_some();
         self.state.served = served;
         self.state.awaited = hold.as_ref().map(Hold::to_string);
@@ -253,7 +290,7 @@ impl Runner<'_> {
 
 async fn annotate(context: &Context, options: &ReplicaOptions, annotation: Annotation) -> Finished {
     let pod = Kind::POD.named(&context.spec.namespace, options.pod_name.as_deref().unwrap_or_default());
-    let result = pods::annotate(&context.api, &pod, &annotation).await;
+    let result = report::annotate(&context.api, &pod, &annotation).await;
     Finished::Annotating(annotation, result)
 }
 
@@ -266,4 +303,18 @@ async fn add_trust(context: &Context, mut writer: Writer, view: Arc<View>, actio
         context.api.sleep_until(retry_at).await;
     }
     Finished::AddingTrust(writer)
+}
+
+/// A replica whose own CA is unusable could do no better than the leader.
+async fn seize_lease(context: &Context) -> Finished {
+    let Context { api, spec, candidate, .. } = context;
+    if let Some(name) = &spec.ca_secret {
+        let ca = lookup::secret(api, &spec.namespace, name).await.ok().flatten().and_then(|it| it.user_ca(spec).ok());
+        if !ca.is_some_and(|ca| ca.cert().valid_at(api.now().wall)) {
+            return Finished::Seizing;
+        }
+    }
+    tracing::warn!("taking the Lease, since its holder has other settings and leaves us without a usable leaf");
+    candidate.seize.notify_one();
+    Finished::Seizing
 }

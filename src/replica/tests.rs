@@ -10,7 +10,7 @@ use crate::{
     settings::KeyNames,
 };
 
-const POD: Option<OwnPod<'static>> = Some(OwnPod { seen: None, terminating: false });
+const POD: Option<OwnPod<'static>> = Some(OwnPod { seen: None, ready: true, terminating: false });
 
 fn mounted() -> ReplicaOptions {
     ReplicaOptions { cert_dir: Some("/certs".into()), ..ReplicaOptions::default() }
@@ -18,6 +18,10 @@ fn mounted() -> ReplicaOptions {
 
 fn decide(replica: &mut Replica, world: &Snapshot, options: &ReplicaOptions, second: u64) -> Orders {
     replica.decide(Situation::new(world, &settings(), options, at(0, second)), POD)
+}
+
+fn reported(replica: &mut Replica, world: &Snapshot, options: &ReplicaOptions) -> Option<crate::pki::Chain> {
+    decide(replica, world, options, 0).annotate?.report.serves
 }
 
 #[test]
@@ -46,14 +50,14 @@ fn waking_the_kubelet_backs_off_never_gives_up_and_stops_when_the_pod_terminates
     for second in 0..10_000 {
         if let Some(annotation) = decide(&mut replica, &world, &options, second).annotate {
             replica.annotator.sending(&annotation, Duration::from_secs(second));
+            replica.annotator.succeeded(annotation, Duration::from_secs(second));
             seconds.push(second);
         }
     }
     assert!(seconds[1] == 1 && seconds.len() < 350 && seconds[seconds.len() - 1] >= 9970, "{seconds:?}");
-    let terminating = Some(OwnPod { seen: None, terminating: true });
-    assert!(
-        replica.decide(Situation::new(&world, &settings(), &options, at(0, 20_000)), terminating).annotate.is_none()
-    );
+    let terminating = Some(OwnPod { seen: None, ready: true, terminating: true });
+    let orders = replica.decide(Situation::new(&world, &settings(), &options, at(0, 20_000)), terminating);
+    assert!(orders.annotate.is_none_or(|annotation| !annotation.wake));
 }
 
 #[test]
@@ -61,9 +65,10 @@ fn a_sidecar_reports_only_what_a_handshake_showed() {
     let (world, mut replica) = (steady(&ca()), Replica::default());
     let options = ReplicaOptions { verify_port: Some(8443), ..ReplicaOptions::default() };
     replica.loaded = world.pair().cloned();
-    assert!(decide(&mut replica, &world, &options, 0).annotate.is_none());
-    replica.witnessed = Some(leaf(&ca()).chain().clone());
-    assert_eq!(decide(&mut replica, &world, &options, 0).annotate.unwrap().serves, replica.witnessed);
+    assert!(reported(&mut replica, &world, &options).is_none());
+    let shown = leaf(&ca()).chain().clone();
+    replica.witnessed = crate::tls::Witnessed::of(vec![shown.clone()]);
+    assert_eq!(reported(&mut replica, &world, &options), Some(shown));
 }
 
 #[test]
@@ -71,9 +76,9 @@ fn a_pair_that_is_only_written_or_handed_over_is_not_reported() {
     let (world, mut replica) = (steady(&ca()), Replica::default());
     let options = ReplicaOptions { delivery: Some(crate::Delivery::Direct), ..mounted() };
     replica.loaded = world.pair().cloned();
-    assert!(decide(&mut replica, &world, &options, 0).annotate.is_none());
+    assert!(reported(&mut replica, &world, &options).is_none());
     replica.ends_tls = true;
-    assert!(decide(&mut replica, &world, &options, 0).annotate.unwrap().serves.is_some());
+    assert!(reported(&mut replica, &world, &options).is_some());
 }
 
 #[test]

@@ -13,6 +13,8 @@ pub struct ReplicaOptions {
     pub pod_name: Option<String>,
     /// Where a handshake shows what the webhook serves.
     pub verify_port: Option<u16>,
+    /// The webhook behind the front.
+    pub forward: Option<SocketAddr>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +51,7 @@ impl ReplicaOptions {
             delivery: flags::DELIVERY.read(given)?,
             pod_name: variable("POD_NAME"),
             verify_port: flags::VERIFY_PORT.read(given)?.map(NonZeroU16::get),
+            forward: None,
         })
     }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 use super::{Flags, TargetId, TargetKind, flags};
 use crate::{
     Error,
-    pki::{KeyType, LeafSpec, Name},
+    pki::{Cert, KeyType, LeafSpec, Name},
 };
 
 /// What a webhook asks for. It says nothing of the process that provides it.
@@ -146,7 +146,15 @@ impl WebhookSpec {
         names
     }
 
-    /// The names of a leaf that certkeel issues.
+    /// What `leaf` lacks for this webhook, to follow the word "lacks".
+    pub fn unmet_by(&self, leaf: &Cert) -> Option<String> {
+        if let Some(name) = self.needed_names().iter().find(|name| !leaf.covers(name)) {
+            return Some(format!("the name {name}"));
+        }
+        (self.client_auth && !leaf.client_auth).then(|| "the usage for clients".into())
+    }
+
+    /// The names of a leaf that certkeel issues, where its CA permits them.
     pub fn names(&self) -> BTreeSet<Name> {
         let mut names = self.needed_names();
         names.insert(Name::from_host(&self.service));

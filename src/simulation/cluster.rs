@@ -9,7 +9,7 @@ use crate::{
     fault::{Fault, FaultKind},
     pki::Cert,
     plan::{CaSecret, Known, Object, Origin, Pod, ServingSecret, Stored, Target, Version, Write, tests::target},
-    settings::{TargetId, TargetKind},
+    settings::{TargetId, TargetKind, WebhookSpec},
 };
 
 /// Each version of an object, with the tick that it was written at.
@@ -31,7 +31,12 @@ pub struct Cluster {
     pub targets: [Timeline<Bundles>; 2],
     pub pods: Timeline<Vec<Arc<Pod>>>,
     pub lease: Timeline<Option<LeaseRecord>>,
+    /// What the Lease's holder has posted there.
+    pub leader: Option<WebhookSpec>,
+    pub seized_at: Option<u32>,
     pub blocked_until: [u32; 2],
+    /// A `get` is refused until then. Watches go on.
+    pub unreadable_until: [u32; 2],
     /// CAs that a forced rotation may drop while they are served.
     pub condemned: Vec<Cert>,
     pub last_write: u32,
@@ -88,7 +93,10 @@ impl Cluster {
             targets: [blank(), blank()],
             pods: Timeline::starting_with(Vec::new()),
             lease: Timeline::starting_with(None),
+            leader: None,
+            seized_at: None,
             blocked_until: [0; 2],
+            unreadable_until: [0; 2],
             condemned: Vec::new(),
             last_write: 0,
             versions: 0,
@@ -116,6 +124,11 @@ impl Cluster {
         }
     }
 
+    pub fn refusal_to_read(&self, object: &Object) -> Option<Fault> {
+        let is_refused = matches!(object, Object::Target(id) if self.tick < self.unreadable_until[index_of(id)]);
+        is_refused.then(|| Fault::new(FaultKind::Refused, "no get"))
+    }
+
     pub fn set_serving(&mut self, secret: Option<ServingSecret>) {
         let stored = Stored { version: self.next_version(), ..Stored::default() };
         self.serving.push(self.tick, secret.map(|secret| ServingSecret { stored, ..secret }).into());
@@ -137,10 +150,14 @@ impl Cluster {
     }
 
     /// After an outside deletion, a newcomer cannot know that the Lease was held, so two may lead for a term.
+    /// So may they after a seizure, until the loser hears of it.
     pub fn may_hold_the_lease(&self, identity: &str) -> bool {
         let mut changes = self.lease.versions[1..].iter();
         let was_deleted = changes.any(|(tick, lease)| lease.is_none() && Self::elapsed(self.tick - tick) < TERM);
-        was_deleted || self.lease.now().as_ref().is_some_and(|lease| lease.holder.as_deref() == Some(identity))
+        let was_seized = self.seized_at.is_some_and(|tick| Self::elapsed(self.tick - tick) < TERM);
+        was_deleted
+            || was_seized
+            || self.lease.now().as_ref().is_some_and(|lease| lease.holder.as_deref() == Some(identity))
     }
 
     pub fn write(&mut self, object: &Object, replaces: Option<Version>, write: Write) -> Result<(), Fault> {
@@ -169,7 +186,7 @@ impl Cluster {
                 self.set_serving(Some(fresh));
             }
             Write::Publish(cas) => self.set_serving(Some(ServingSecret { cas, ..serving })),
-            Write::Adopt(_) => unreachable!("the model has no strangers"),
+            Write::Adopt(_) | Write::Copy { .. } => unreachable!("the model has no strangers, and one set of keys"),
             Write::Bundles { target, entries } => {
                 let index = index_of(&target);
                 let Bundles { target: Some(_), broken } = *self.targets[index].now() else { return conflict };

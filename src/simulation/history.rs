@@ -24,6 +24,14 @@ pub struct PodKind {
     pub kubelet_lag: u32,
     /// For a sidecar's webhook.
     pub reload_delay: u32,
+    /// How much longer its second worker takes.
+    pub worker_delay: u32,
+    /// The Service does not select it today, and may at any moment.
+    pub outsider: bool,
+    /// Its revision has an `--ip-address`.
+    pub needs_address: bool,
+    /// Its revision has `--inject-only`, and there is no other issuer.
+    pub cannot_issue: bool,
     /// In seconds. More than this is corrected by the API server's clock.
     pub skew: i64,
 }
@@ -86,6 +94,29 @@ pub enum Fault {
         kind: PodKind,
     },
     AddPod(PodKind),
+    /// Its node dies, and it stays Terminating for this long.
+    StrandPod {
+        pod: usize,
+        ticks: u32,
+    },
+    /// `get` is refused.
+    HideTarget {
+        target: usize,
+        ticks: u32,
+    },
+    /// Puts the Secrets, the targets and the Pods' reports back as they were.
+    RestoreEverything {
+        ticks_back: u32,
+    },
+    /// Not a fault: the history fails unless this holds now.
+    Expect(Expectation),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Expectation {
+    EveryPodServesAValidLeaf,
+    EveryPodIsTrusted,
+    AtMostCas(usize),
 }
 
 pub fn any() -> impl Strategy<Value = History> {
@@ -100,15 +131,21 @@ pub fn any() -> impl Strategy<Value = History> {
 
 fn pod() -> impl Strategy<Value = PodKind> {
     let delay = |longest: u32| prop_oneof![0..2u32, 0..longest];
-    (prop::bool::ANY, prop::bool::weighted(0.7), delay(8), delay(40), delay(20), delay(60), -4..=4i64).prop_map(
-        |(sidecar, mounted, watch_lag, kubelet_delay, kubelet_lag, reload_delay, skew)| PodKind {
-            sidecar,
-            mounted,
-            watch_lag,
-            kubelet_delay,
-            kubelet_lag,
-            reload_delay,
-            skew,
+    let delays = (delay(8), delay(40), delay(20), delay(60), delay(60));
+    (prop::bool::ANY, prop::bool::weighted(0.7), prop::bool::weighted(0.2), delays, -4..=4i64).prop_map(
+        |(sidecar, mounted, outsider, (watch_lag, kubelet_delay, kubelet_lag, reload_delay, worker_delay), skew)| {
+            PodKind {
+                sidecar,
+                mounted,
+                watch_lag,
+                kubelet_delay,
+                kubelet_lag,
+                reload_delay,
+                worker_delay,
+                outsider,
+                skew,
+                ..PodKind::default()
+            }
         },
     )
 }
@@ -130,5 +167,6 @@ fn fault() -> impl Strategy<Value = Fault> {
         1 => (who(), -1_000_000..1_000_000i64).prop_map(|(pod, seconds)| Fault::JumpClock { pod, seconds }),
         2 => (who(), pod()).prop_map(|(pod, kind)| Fault::ReplacePod { pod, kind }),
         1 => pod().prop_map(Fault::AddPod),
+        1 => (0..2usize, ticks()).prop_map(|(target, ticks)| Fault::HideTarget { target, ticks }),
     ]
 }

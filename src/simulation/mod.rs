@@ -6,13 +6,14 @@ mod cluster;
 mod history;
 mod node;
 mod process;
+mod situations;
 mod watches;
 mod world;
 
 use history::{Fault, History, PodKind};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 
-/// A rule of the leader, switched off to show that the checks can fail.
+/// A rule, switched off to show that the checks can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Without {
     Nothing,
@@ -24,6 +25,20 @@ enum Without {
     LiveReads,
     /// Rule 5: no live reads, and no conditions on writes.
     Conditions,
+    /// Of rule 2: only the Pods that the Service selects count.
+    Outsiders,
+    /// Of rule 2: a Pod that is stuck Terminating might serve anything.
+    Deadlines,
+    /// Of rule 2: a report from before a restore is believed, and replicas forget their CAs.
+    FreshReports,
+    /// Of rule 8: a target that cannot be read is asked for again and again.
+    Unreadable,
+    /// Rule 9: the leader knows only its own names.
+    Needs,
+    /// Of a replica's rule 6: one handshake stands for the Pod.
+    WholePod,
+    /// A replica's rule 8: the Lease stays with its holder.
+    Seizing,
 }
 
 fn search(seed: u64, cases: u32, without: Without) -> Result<(), TestError<History>> {
@@ -53,7 +68,7 @@ fn every_history_keeps_the_promise_and_converges() {
 
 #[test]
 fn each_rule_is_needed() {
-    for without in [Without::Settling, Without::Reports, Without::Conditions] {
+    for without in [Without::Settling, Without::Reports, Without::Conditions, Without::Outsiders, Without::WholePod] {
         let Err(TestError::Fail(why, _)) = search(0, 5000, without) else {
             panic!("no counterexample without {without:?}")
         };

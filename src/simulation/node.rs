@@ -10,10 +10,12 @@ use super::{
 };
 use crate::{
     Delivery,
+    cluster::report::PodReport,
     pki::{Chain, Pair},
-    plan::Pod,
+    plan::{Leaving, Pod},
     replica::Orders,
     settings::{ReplicaOptions, WebhookSpec},
+    tls::Witnessed,
 };
 
 const KUBELET_SYNC: u32 = 70 * TICKS_PER_SECOND;
@@ -23,15 +25,20 @@ pub struct Node {
     pub process: Option<Process>,
     pub mishap: Option<Mishap>,
     pub gone_at: u32,
-    kind: PodKind,
-    spec: WebhookSpec,
+    pub kind: PodKind,
+    pub spec: WebhookSpec,
     options: ReplicaOptions,
     restart_at: u32,
     files: Option<Pair>,
     sync_at: u32,
-    /// What the webhook beside a sidecar has loaded.
-    webhook: Option<Pair>,
-    reload_at: u32,
+    /// Of the webhook beside a sidecar.
+    workers: [Worker; 2],
+}
+
+#[derive(Default)]
+struct Worker {
+    loaded: Option<Pair>,
+    reload_at: Option<u32>,
 }
 
 /// A crash or a stall that is still to come.
@@ -48,27 +55,46 @@ impl Node {
             delivery: Some(if kind.mounted { Delivery::Mount } else { Delivery::Direct }),
             pod_name: Some(name.clone()),
             verify_port: kind.sidecar.then_some(8443),
+            forward: None,
         };
+        let mut spec = WebhookSpec { inject_only: kind.cannot_issue, ..spec.clone() };
+        spec.ip_addresses.extend(kind.needs_address.then_some(std::net::IpAddr::from([192, 0, 2, 1])));
         Self {
             pod: Arc::new(Pod { name, ..Pod::default() }),
             process: None,
             mishap: None,
             gone_at: u32::MAX,
             kind,
-            spec: spec.clone(),
+            spec,
             options,
             restart_at: tick,
             files: None,
             sync_at: tick,
-            webhook: None,
-            reload_at: u32::MAX,
+            workers: Default::default(),
         }
     }
 
-    /// What a request to this Pod would meet. A sidecar's webhook goes on serving when the sidecar is down.
-    pub fn serves(&self) -> Option<&Chain> {
-        let pair = if self.kind.sidecar { &self.webhook } else { &self.process.as_ref()?.replica.loaded };
-        pair.as_ref().map(Pair::chain)
+    /// What a request to this Pod may meet. A sidecar's webhook goes on serving when the sidecar is down.
+    pub fn serves(&self) -> Vec<&Chain> {
+        let pairs: Vec<&Pair> = if self.kind.sidecar {
+            self.workers.iter().filter_map(|worker| worker.loaded.as_ref()).collect()
+        } else {
+            self.process.iter().filter_map(|process| process.replica.loaded.as_ref()).collect()
+        };
+        pairs.into_iter().map(Pair::chain).collect()
+    }
+
+    pub fn is_stranded(&self) -> bool {
+        self.pod.leaving.is_some()
+    }
+
+    /// Nothing runs on it any more, and its Pod stays as it is.
+    pub fn strand(&mut self, cluster: &Cluster) {
+        let leaving = Some(Leaving { since: cluster.wall(), deadline: cluster.wall() + 5 });
+        self.pod = Arc::new(Pod { leaving, ..Pod::clone(&self.pod) });
+        self.process = None;
+        self.files = None;
+        self.workers = Default::default();
     }
 
     /// What is on disk, and so may be served next.
@@ -78,6 +104,9 @@ impl Node {
 
     pub fn step(&mut self, cluster: &mut Cluster, without: Without) -> Result<(), String> {
         let tick = cluster.tick;
+        if self.is_stranded() {
+            return Ok(());
+        }
         self.kubelet_and_webhook(cluster);
         if self.process.is_none() && tick >= self.restart_at {
             self.process = Some(Process::new(&self.pod.name, self.kind, &self.spec, without, tick));
@@ -88,13 +117,22 @@ impl Node {
         };
         process.land(cluster);
         let files = if self.kind.mounted { self.files.as_ref() } else { None };
-        let witnessed = self.webhook.as_ref().map(Pair::chain);
-        if process.replica.files.as_ref() != files || process.replica.witnessed.as_ref() != witnessed {
+        let shaken_hands_with = if without == Without::WholePod { &self.workers[..1] } else { &self.workers };
+        let witnessed = Witnessed::of(
+            shaken_hands_with.iter().filter_map(|it| Some(it.loaded.as_ref()?.chain().clone())).collect(),
+        );
+        if process.replica.files.as_ref() != files || process.replica.witnessed != witnessed {
             process.replica.files = files.cloned();
-            process.replica.witnessed = witnessed.cloned();
+            process.replica.witnessed = witnessed;
             process.stirred = true;
         }
-        if let Some(orders) = process.step(cluster, &self.pod, &self.options)? {
+        let report = self.pod.claims.clone().map(|claims| PodReport {
+            service: self.spec.service.clone(),
+            secret: self.spec.secret.clone(),
+            serves: self.pod.serves.clone(),
+            claims,
+        });
+        if let Some(orders) = process.step(cluster, report.as_slice(), &self.options)? {
             self.obey(orders, cluster);
         }
         Ok(())
@@ -124,14 +162,16 @@ impl Node {
                 self.files = Some(pair.clone());
             }
             // The startup probe has passed, so the webhook's container starts.
-            self.webhook.get_or_insert_with(|| pair.clone());
+            for worker in &mut self.workers {
+                worker.loaded.get_or_insert_with(|| pair.clone());
+            }
             process.replica.loaded = Some(pair);
             process.stirred = true;
         }
         if let Some(annotation) = orders.annotate {
             let now = process.now(cluster).mono;
-            let serves = annotation.serves.clone().or(self.pod.serves.clone());
-            self.pod = Arc::new(Pod { name: self.pod.name.clone(), runs_certkeel: true, serves });
+            let PodReport { serves, claims, .. } = annotation.report.clone();
+            self.pod = Arc::new(Pod { runs_certkeel: true, serves, claims: Some(claims), ..Pod::clone(&self.pod) });
             self.sync_at = self.sync_at.min(cluster.tick + self.kind.kubelet_delay);
             process.replica.annotator.sending(&annotation, now);
             process.replica.annotator.succeeded(annotation, now);
@@ -148,11 +188,11 @@ impl Node {
             self.files = copy.get().and_then(|secret| secret.pair.clone());
             self.sync_at = tick + KUBELET_SYNC;
         }
-        if self.webhook.is_some() && self.files.is_some() && self.webhook != self.files {
-            self.reload_at = self.reload_at.min(tick + self.kind.reload_delay);
-            if tick >= self.reload_at {
-                self.webhook = self.files.clone();
-                self.reload_at = u32::MAX;
+        let delays = [self.kind.reload_delay, self.kind.reload_delay + self.kind.worker_delay];
+        for (worker, delay) in self.workers.iter_mut().zip(delays) {
+            let is_behind = worker.loaded.is_some() && self.files.is_some() && worker.loaded != self.files;
+            if is_behind && tick >= *worker.reload_at.get_or_insert(tick + delay) {
+                *worker = Worker { loaded: self.files.clone(), reload_at: None };
             }
         }
     }

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     clock::Now,
+    cluster::report::PodReport,
     election::{Election, LeaseRecord, TERM},
     plan::{
         self, Object, Pod, Snapshot, Version, Write,
@@ -109,7 +110,7 @@ impl Process {
     pub fn step(
         &mut self,
         cluster: &mut Cluster,
-        pod: &Pod,
+        reports: &[PodReport],
         options: &ReplicaOptions,
     ) -> Result<Option<Orders>, String> {
         if (cluster.tick - self.started).is_multiple_of(10 * TICKS_PER_SECOND) {
@@ -122,8 +123,18 @@ impl Process {
         }
         let mut wake = if self.in_flight.is_empty() { self.lead(cluster)? } else { Duration::ZERO };
         let now = self.now(cluster);
-        let own_pod = OwnPod { seen: Some(pod), terminating: false };
-        let mut orders = self.replica.decide(Situation::new(&self.view, &self.spec, options, now), Some(own_pod));
+        let own_pod = OwnPod { seen: Some(reports), ready: true, terminating: false };
+        let mut situation = Situation::new(&self.view, &self.spec, options, now);
+        situation.leader = cluster.leader.as_ref().filter(|_| self.leading.is_none());
+        if self.without == Without::FreshReports {
+            self.replica.memory = Default::default();
+        }
+        let mut orders = self.replica.decide(situation, Some(own_pod));
+        if orders.seize_lease && self.without != Without::Seizing {
+            self.replica.challenger.attempted(now.mono);
+            self.election.seize(now.mono);
+            cluster.seized_at = Some(cluster.tick);
+        }
         if self.in_flight.is_empty() {
             let step = self.replica.trust.writer.begin(&self.view, std::mem::take(&mut orders.trust), now);
             wake = wake.min(self.drive(step, Role::Replica, cluster));
@@ -153,6 +164,7 @@ impl Process {
                 let holder = Some(self.identity.clone());
                 let lease = LeaseRecord { version: version.clone(), holder, term: TERM, transitions: bid.transitions };
                 cluster.lease.push(cluster.tick, Some(lease));
+                cluster.leader = Some(self.spec.clone());
                 self.election.won(&bid, version, now, now);
             } else {
                 self.election.failed(now);
@@ -177,8 +189,11 @@ impl Process {
         let Some(Leading { writer, round, .. }) = &mut self.leading else { return Ok(Duration::MAX) };
         let (step, wake) = match round.take().map(|round| round.written(writer)) {
             Some(Step::Done(_)) | None => {
+                if self.without == Without::Unreadable {
+                    (0..2).for_each(|index| writer.ledger.record_readable(&Object::Target(target_id(index))));
+                }
                 let plan = plan::plan(&world, &self.spec, &writer.ledger, now);
-                writer.ledger.keep_only(&plan.wanted);
+                writer.ledger.planned(&world, &plan, now.mono);
                 (writer.begin(&world, plan.actions, now), plan.wake)
             }
             Some(step) => (step, now.mono),
@@ -199,7 +214,8 @@ impl Process {
                     self.jump = 0;
                     let live =
                         |it: &Object| if reads_live { cluster.version(it) } else { self.view.version(it) }.cloned();
-                    let live = objects.into_iter().map(|object| (object.clone(), Ok(live(&object)))).collect();
+                    let read = |it: &Object| cluster.refusal_to_read(it).map_or_else(|| Ok(live(it)), Err);
+                    let live = objects.into_iter().map(|object| (object.clone(), read(&object))).collect();
                     let now = self.now(cluster);
                     let spec = self.spec.clone();
                     round.versions_read(self.writer(role).unwrap(), live, &spec, now)
@@ -227,17 +243,27 @@ impl Process {
                     return Duration::ZERO;
                 }
                 Step::Done(Outcome::Unconfirmed { retry_at, .. }) => return retry_at,
-                Step::Done(_) => return Duration::MAX,
+                Step::Done(Outcome::Idle { until }) => return until,
+                Step::Done(Outcome::Wrote) => return Duration::MAX,
             };
         }
     }
 
     /// The Pods as the leader is told of them.
     fn reports(&self, pods: Option<Vec<Arc<Pod>>>) -> Option<Vec<Arc<Pod>>> {
-        if self.without != Without::Reports {
-            return pods;
-        }
-        Some(vec![Arc::new(Pod { serves: self.view.pair().map(|pair| pair.chain().clone()), ..Pod::default() })])
+        let hide: fn(&mut Pod) = match self.without {
+            Without::Reports => {
+                let serves = self.view.pair().map(|pair| pair.chain().clone());
+                return Some(vec![Arc::new(Pod { serves, ..Pod::default() })]);
+            }
+            Without::FreshReports => |pod| pod.claims = None,
+            Without::Needs => |pod| pod.claims.iter_mut().for_each(|claims| claims.needs.clear()),
+            Without::Deadlines => |pod| pod.leaving = None,
+            _ => return pods,
+        };
+        let mut pods = pods?;
+        pods.iter_mut().for_each(|pod| hide(Arc::make_mut(pod)));
+        Some(pods)
     }
 
     fn writer(&mut self, role: Role) -> Option<&mut Writer> {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{
     Without,
     cluster::{Cluster, target_id},
-    history::{Fault, History, PodKind, TICKS_PER_SECOND},
+    history::{Expectation, Fault, History, PodKind, TICKS_PER_SECOND},
     node::{Mishap, Node},
 };
 use crate::{
@@ -46,6 +46,11 @@ pub fn play(history: &History, without: Without) -> Result<(), String> {
     history.pods.iter().for_each(|kind| world.add_pod(*kind));
     for (pause, fault) in &history.faults {
         (0..*pause).try_for_each(|_| world.tick())?;
+        if let Fault::Expect(expectation) = fault
+            && !world.meets(*expectation)
+        {
+            return Err(format!("at tick {}, {expectation:?} does not hold", world.cluster.tick));
+        }
         world.suffer(fault);
     }
     let deadline = world.cluster.tick + PATIENCE;
@@ -72,15 +77,59 @@ impl World {
             self.nodes[index].step(&mut self.cluster, self.without)?;
         }
         self.publish_pods();
+        self.check_names()?;
         (0..2).try_for_each(|index| self.check(index))
     }
 
     fn publish_pods(&mut self) {
         let known = self.cluster.pods.now();
-        if known.len() != self.nodes.len()
-            || known.iter().zip(&self.nodes).any(|(pod, node)| !Arc::ptr_eq(pod, &node.pod))
+        let counted = || self.nodes.iter().filter(|node| !node.kind.outsider || self.without != Without::Outsiders);
+        if known.len() != counted().count()
+            || known.iter().zip(counted()).any(|(pod, node)| !Arc::ptr_eq(pod, &node.pod))
         {
-            self.cluster.pods.push(self.cluster.tick, self.nodes.iter().map(|node| node.pod.clone()).collect());
+            self.cluster.pods.push(self.cluster.tick, counted().map(|node| node.pod.clone()).collect());
+        }
+    }
+
+    fn check_names(&self) -> Result<(), String> {
+        for node in self.nodes.iter().filter(|node| node.kind.needs_address) {
+            if let Some(lacking) = node.serves().iter().find_map(|chain| node.spec.unmet_by(chain.leaf())) {
+                return Err(format!("at tick {}, the leaf of {} lacks {lacking}", self.cluster.tick, node.pod.name));
+            }
+        }
+        Ok(())
+    }
+
+    fn meets(&self, expectation: Expectation) -> bool {
+        match expectation {
+            Expectation::EveryPodServesAValidLeaf => self.nodes.iter().map(Node::serves).all(|chains| {
+                !chains.is_empty() && chains.iter().all(|chain| chain.leaf().valid_at(self.cluster.wall()))
+            }),
+            Expectation::EveryPodIsTrusted => {
+                let mut targets = self.cluster.targets.iter().filter_map(|it| it.now().target.as_ref());
+                targets.all(|it| {
+                    self.nodes.iter().flat_map(Node::serves).all(|chain| it.trusts(chain, self.cluster.wall()))
+                })
+            }
+            Expectation::AtMostCas(most) => {
+                self.cluster.targets.iter().filter_map(|it| it.now().target.as_ref()).all(|it| it.cas().count() <= most)
+            }
+        }
+    }
+
+    fn restore_everything(&mut self, as_of: u32) {
+        let cluster = &mut self.cluster;
+        cluster.set_serving(cluster.serving.at(as_of).get().cloned());
+        cluster.set_store(cluster.store.at(as_of).get().cloned());
+        for index in 0..2 {
+            let cas = cluster.targets[index].at(as_of).target.as_ref().map(|it| it.cas().cloned().collect());
+            cluster.set_target(index, cas, true);
+        }
+        for node in &mut self.nodes {
+            if let Some(pod) = cluster.pods.at(as_of).iter().find(|pod| pod.name == node.pod.name) {
+                node.pod = pod.clone();
+            }
+            node.process.iter_mut().for_each(|process| process.stirred = true);
         }
     }
 
@@ -89,7 +138,11 @@ impl World {
         let covered = |chain: &&Chain| {
             chain.leaf().not_after > wall + SKEW && !cluster.condemned.iter().any(|ca| chain.anchored_by(ca))
         };
-        let served = || self.nodes.iter().filter_map(|node| Some((&node.pod.name, node.serves().filter(covered)?)));
+        let served = || {
+            self.nodes
+                .iter()
+                .flat_map(|node| node.serves().into_iter().filter(covered).map(|chain| (&node.pod.name, chain)))
+        };
         let timeline = &cluster.targets[index];
         let in_use = &timeline.versions[timeline.index_at(cluster.tick.saturating_sub(API_LAG))..];
         // A deletion also excuses the copies from before it, since an absent target is not waited for.
@@ -141,7 +194,11 @@ impl World {
             && store.request.is_none()
             && !serving.renewal_requested
             && cluster.targets.iter().all(only_ca)
-            && self.nodes.iter().all(|node| node.serves() == Some(pair.chain()))
+            && self
+                .nodes
+                .iter()
+                .map(Node::serves)
+                .all(|chains| !chains.is_empty() && chains.iter().all(|it| *it == pair.chain()))
     }
 
     fn add_pod(&mut self, kind: PodKind) {
@@ -211,6 +268,13 @@ impl World {
                 self.add_pod(kind);
             }
             Fault::AddPod(kind) => self.add_pod(kind),
+            Fault::StrandPod { pod, ticks } => {
+                self.nodes[pod].strand(cluster);
+                self.nodes[pod].gone_at = tick + ticks;
+            }
+            Fault::HideTarget { target, ticks } => cluster.unreadable_until[target] = tick + ticks,
+            Fault::RestoreEverything { ticks_back } => self.restore_everything(tick.saturating_sub(ticks_back)),
+            Fault::Expect(_) => {}
         }
     }
 }

@@ -4,6 +4,7 @@
 pub mod front;
 mod probe;
 mod resolver;
+mod tally;
 mod verifier;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 pub use probe::served_on;
 pub use resolver::Resolver;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
+pub use tally::{Tally, Witnessed};
 pub use verifier::{trusting, trusting_anyone, trusting_the_system};
 
 /// Always passed by hand: the process's default provider is the application's to choose.

@@ -1,7 +1,8 @@
-//! Asking the webhook beside us, by a handshake, which certificate it serves.
+//! Asking a webhook, by a handshake, which certificate it serves.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    io,
+    net::{IpAddr, SocketAddr},
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -12,8 +13,8 @@ use tokio_rustls::TlsConnector;
 
 use crate::pki::{Cert, Chain};
 
-/// The chain that the server on this loopback port presents for `host`. Any is accepted, since nothing is sent.
-pub async fn served_on(port: u16, host: &str) -> Option<Chain> {
+/// The chain that the server on one of these addresses presents for `host`. Any is accepted, since nothing is sent.
+pub async fn served_on(addresses: &[IpAddr], port: u16, host: &str) -> io::Result<Chain> {
     let seen = Arc::new(OnceLock::new());
     let witness = seen.clone();
     let builder = super::verifier::judging(Box::new(move |leaf, rest, _, _| {
@@ -21,18 +22,23 @@ pub async fn served_on(port: u16, host: &str) -> Option<Chain> {
         witness.get_or_init(|| Chain::new(certs).ok());
         Ok(())
     }));
-    let mut config = builder.ok()?.with_no_client_auth();
+    let mut config = builder.map_err(io::Error::other)?.with_no_client_auth();
     config.resumption = Resumption::disabled();
     let handshake = async {
-        let addresses = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].map(|ip| (ip, port).into());
-        let stream = TcpStream::connect(&addresses[..]).await.ok()?;
-        let name = ServerName::try_from(host.to_owned()).ok()?;
-        let mut stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await.ok()?;
+        let addresses: Vec<SocketAddr> = addresses.iter().map(|address| (*address, port).into()).collect();
+        let stream = TcpStream::connect(&addresses[..]).await?;
+        stream.set_nodelay(true)?;
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let mut stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
         // Saying goodbye and waiting for the answer keeps the webhook's log clean.
-        stream.shutdown().await.ok()?;
-        timeout(Duration::from_millis(50), tokio::io::copy(&mut stream, &mut tokio::io::sink())).await.ok()
+        stream.shutdown().await?;
+        timeout(Duration::from_millis(20), tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?
     };
+    let ended = timeout(Duration::from_secs(3), handshake).await;
     // A server that demands a client certificate fails the handshake, but has shown its own by then.
-    drop(timeout(Duration::from_secs(3), handshake).await);
-    seen.get()?.clone()
+    if let Some(Some(chain)) = seen.get() {
+        return Ok(chain.clone());
+    }
+    ended??;
+    Err(io::Error::other("it showed no certificate"))
 }

@@ -130,7 +130,9 @@ mod tests {
     fn a_server_needs_the_right_name_and_a_valid_certificate_that_is_a_root_or_is_signed_by_one() {
         let (now, spec) = (jiff::Timestamp::now().as_second(), pki::tests::spec());
         let [ca, other] = [(); 2].map(|()| pki::new_ca(spec.key_type, spec.lifetime, now).unwrap());
-        let [leaf, expired] = [now, 1_000_000].map(|time| pki::new_leaf(&spec, &ca, time).unwrap());
+        let leaf = pki::new_leaf(&spec, &ca, now).unwrap();
+        let expired =
+            pki::new_leaf(&spec, &pki::new_ca(spec.key_type, spec.lifetime, 1_000_000).unwrap(), 1_000_000).unwrap();
         assert!(accepts(&leaf, ca.cert(), "hook.ns.svc") && accepts(&leaf, leaf.cert(), "hook.ns.svc"));
         assert!(!accepts(&leaf, other.cert(), "hook.ns.svc") && !accepts(&leaf, leaf.cert(), "other.ns.svc"));
         assert!(!accepts(&expired, expired.cert(), "hook.ns.svc"));

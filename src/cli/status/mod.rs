@@ -15,7 +15,7 @@ use crate::{
     cluster::{View, permissions},
     diagnose::summary::Summary,
     plan::{Cause, Problem},
-    settings::{Flags, OutputFormat, flags},
+    settings::{Flags, OutputFormat, TargetKind, flags},
 };
 
 pub async fn run(given: &Flags) -> Result<bool, Error> {
@@ -34,44 +34,52 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
         break (webhook, view);
     };
     let lost = lost_permissions(&asked, &webhook, &view).await;
-    let summary = Summary::new(&view, &webhook.spec, lost, asked.api.now());
+    let summary = Summary::new(&view, &webhook.spec, webhook.manager(), lost, asked.api.now());
     terminal::print(&match format {
         OutputFormat::Json => format!("{:#}\n", serde_json::json!(summary)),
         OutputFormat::Table => table::render(&summary, asked.api.now().wall),
     })?;
-    if wait && !summary.is_ready {
+    if wait && !summary.is_ready() {
         terminal::say("error: --timeout ran out before the webhook was ready");
     }
-    Ok(summary.is_ready)
+    Ok(summary.is_ready())
 }
 
-/// Outlasts an API server that is away or busy, until the deadline.
+/// Outlasts an API server that is away or busy, and an install that is still to come, until the deadline.
 async fn find_by(asked: &Asked, deadline: Instant) -> Result<Webhook, Error> {
     let mut has_told = false;
     loop {
-        match asked.try_find().await {
-            Err(fault) if !fault.is_refusal() && Instant::now() < deadline => {
-                if !has_told {
-                    terminal::say(&format!("waiting: {fault}"));
-                }
-                has_told = true;
-                tokio::time::sleep(Duration::from_secs(1)).await;
+        let why = match asked.try_find().await {
+            Ok(webhook) => {
+                let webhook = webhook?;
+                let Ok(Some(why)) = asked.why_absent(&webhook).await else { return Ok(webhook) };
+                why
             }
-            found => return found?,
+            Err(fault) if fault.is_refusal() => return Err(fault.into()),
+            Err(fault) => fault.to_string(),
+        };
+        if Instant::now() >= deadline {
+            return Err(Error::Cluster(why));
         }
+        if !has_told {
+            terminal::say(&format!("waiting: {why}"));
+        }
+        has_told = true;
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 
 /// The first view in which the webhook is ready, or the one at the deadline.
 async fn ready_view(asked: &Asked, webhook: &Webhook, deadline: Instant) -> Arc<View> {
     let (feed, _watching) = asked.watch(webhook);
+    feed.follow_all_targets(&TargetKind::ALL);
     let mut views = feed.subscribe();
     let mut last_line = String::new();
     loop {
         drop(views.wait_for(|view| view.is_complete).await);
         let view = views.borrow_and_update().clone();
-        let summary = Summary::new(&view, &webhook.spec, None, asked.api.now());
-        if summary.is_ready || Instant::now() >= deadline {
+        let summary = Summary::new(&view, &webhook.spec, webhook.manager(), None, asked.api.now());
+        if summary.is_ready() || Instant::now() >= deadline {
             return view;
         }
         let ready = summary.conditions.first();
@@ -87,18 +95,16 @@ async fn ready_view(asked: &Asked, webhook: &Webhook, deadline: Instant) -> Arc<
 /// Asked here because a leader that has lost the Lease cannot report. Not every user may ask, so failure is silent.
 async fn lost_permissions(asked: &Asked, webhook: &Webhook, view: &View) -> Option<Problem> {
     let namespace = &webhook.spec.namespace;
-    let members = view.each_member().filter(|member| member.pod.runs_certkeel && !member.terminating);
+    let members = view.each_member().filter(|member| member.is_marked && member.leaving.is_none());
     let mut rules = permissions::needed(&webhook.spec);
     rules.retain(|rule| rule.vital);
     for account in members.map(|member| &member.service_account).collect::<BTreeSet<_>>() {
         let missing = permissions::missing_for(&asked.api, namespace, account, rules.clone()).await.ok()?;
-        if !missing.is_empty() {
-            let explained = permissions::explain(&missing, namespace).replace('\n', "; ");
-            return Some(Problem::new(
-                Cause::PermissionsLost,
-                account,
-                format!("service account {account} {explained}"),
-            ));
+        if let Some(rule) = missing.first() {
+            let advice = permissions::advice(&asked.api, &webhook.spec, account, rule).await;
+            let message =
+                format!("service account {account} cannot {} {}: {advice}", rule.verbs.join(", "), rule.kind.plural);
+            return Some(Problem::new(Cause::PermissionsLost, account, message));
         }
     }
     None

@@ -37,11 +37,11 @@ fn both_secrets_and_a_pods_report() {
     let serving = open::<Secret>("serving-secret").serving(&KeyNames::default());
     let pair = serving.pair.unwrap();
     assert!(serving.origin == Origin::Issued && serving.renewal_requested && serving.cas == store.list.certs());
-    assert_same_data(Contents::leaf(&pair, &serving.cas, &KeyNames::default()), "serving-secret");
+    assert_same_data(Contents::leaf(&pair, &serving.cas, &KeyNames::default(), &serving.copies), "serving-secret");
     assert_eq!(open::<Secret>("adopted-secret").serving(&KeyNames::default()).origin, Origin::Adopted);
 
-    let member = open::<Member>("pod");
-    assert!(member.pod.runs_certkeel && member.pod.serves.as_ref() == Some(pair.chain()));
+    let pod = open::<Member>("pod").seen_by(&WebhookSpec::new("ns", "hook")).remove(0);
+    assert!(pod.runs_certkeel && pod.serves.as_ref() == Some(pair.chain()));
 }
 
 #[test]

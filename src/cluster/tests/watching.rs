@@ -31,7 +31,7 @@ impl Followed {
     /// After the next change.
     async fn names(&self) -> Option<Vec<String>> {
         self.changed.notified().await;
-        Some(self.store.listing().all()?.iter().map(|member| member.pod.name.clone()).collect())
+        Some(self.store.listing().all()?.iter().map(|member| member.name.clone()).collect())
     }
 }
 
@@ -47,7 +47,7 @@ async fn a_list_is_paged_and_shows_only_once_it_is_whole() {
 
     let (mut script, query) = (Script::new(), Kind::POD.within("ns"));
     let api = script.api.clone();
-    let (names, ()) = tokio::join!(api.list(&query, |member: Member| Some(member.pod.name.clone())), async {
+    let (names, ()) = tokio::join!(api.list(&query, |member: Member| Some(member.name)), async {
         script.expect("limit=100").await.reply(first);
         script.expect("continue=next").await.list(vec![object("b", "2")]);
     });

@@ -1,5 +1,7 @@
 //! The stored form of both Secrets.
 
+mod serving;
+
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
@@ -8,14 +10,15 @@ use zeroize::Zeroizing;
 
 use super::{
     Api, FORMAT_KEY,
+    labels::LabelRights,
     meta::{Meta, base64, unbase64},
     store, write,
 };
 use crate::{
-    clock::Unix,
+    clock::{Unix, parse_rfc3339, rfc3339},
     fault::Fault,
     pki::{self, Cert, Chain, Key, Pair, PkiError, certs_from_pem, certs_to_pem},
-    plan::{Ca, CaList, CaRequest, CaSecret, Frozen, Object, Origin, ServingSecret, Stored, Version},
+    plan::{Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, Object, Stored, Version},
     settings::{KeyNames, WebhookSpec},
 };
 
@@ -25,6 +28,10 @@ const ROTATE: &str = "certkeel.io/rotate";
 const LEAF: &str = "certkeel.io/leaf";
 const ADOPTED: &str = "certkeel.io/adopted";
 const FORCED: &str = "certkeel.io/forced";
+/// `pending`, or the time until which a scheduled rotation keeps the old CAs.
+const LINGER: &str = "certkeel.io/linger";
+/// The fingerprints of the CAs that went by force, with commas between.
+const REVOKED: &str = "certkeel.io/revoked";
 
 /// Any Secret, with each value parsed once. It has no `Debug`, and keeps no text of its data.
 #[derive(Deserialize)]
@@ -32,6 +39,7 @@ const FORCED: &str = "certkeel.io/forced";
 pub struct Secret {
     pub metadata: Meta,
     pub immutable: bool,
+    pub(super) label_rights: LabelRights,
     values: BTreeMap<String, Parsed>,
 }
 
@@ -104,7 +112,12 @@ impl From<RawSecret> for Secret {
             let written = raw.metadata.last_write_of(&key);
             values.insert(key, Parsed::new(&text, written));
         }
-        Self { metadata: raw.metadata.slimmed(), immutable: raw.immutable, values }
+        Self {
+            label_rights: LabelRights::of(&raw.metadata),
+            metadata: raw.metadata.slimmed(),
+            immutable: raw.immutable,
+            values,
+        }
     }
 }
 
@@ -119,7 +132,7 @@ impl Parsed {
         }
         let keys = Key::all_from_pem(text);
         let keys = if keys.is_empty() { Key::from_pem(text).map(|key| vec![key]) } else { Ok(keys) };
-        Self { is_blank: text.is_empty(), chain: whole.and_then(Chain::new), certs, keys, written }
+        Self { is_blank: text.trim_ascii().is_empty(), chain: whole.and_then(Chain::new), certs, keys, written }
     }
 }
 
@@ -128,37 +141,18 @@ impl Secret {
         self.values.keys().map(String::as_str)
     }
 
-    pub fn serving(&self, names: &KeyNames) -> ServingSecret {
-        let pair = self.pair(&names.cert, &names.key);
-        let leaf = pair.as_ref().ok().map(Pair::cert);
-        let is_ours = leaf.is_some_and(|leaf| self.metadata.annotation(LEAF) == Some(&leaf.fingerprint.to_string()));
-        let origin = match self.metadata.annotation(ADOPTED) {
-            _ if !is_ours => Origin::Stranger,
-            Some(_) => Origin::Adopted,
-            None => Origin::Issued,
-        };
-        let written = match self.values.get(&names.cert).and_then(|value| value.written) {
-            Some(changed) if origin != Origin::Issued => changed,
-            _ => leaf.map_or(0, |leaf| leaf.issued(origin.author())),
-        };
-        let is_blank = self.is_blank(&names.cert) && self.is_blank(&names.key);
-        ServingSecret {
-            stored: self.stored(),
-            flaw: if is_blank { None } else { pair.as_ref().err().cloned() },
-            pair: pair.ok(),
-            cas: self.certs(&names.ca).to_vec(),
-            origin,
-            renewal_requested: self.metadata.annotation(ROTATE).is_some(),
-            written,
-        }
-    }
-
     pub fn store(&self) -> CaSecret {
+        let revoked = self.metadata.annotation(REVOKED).unwrap_or_default();
         let list = CaList {
             next: self.cas("next").into_iter().next(),
             current: self.cas("current").into_iter().next(),
             old: self.cas("old"),
             forced: self.metadata.annotation(FORCED).is_some(),
+            linger: match self.metadata.annotation(LINGER) {
+                Some(text) => parse_rfc3339(text).map_or(Linger::AfterReports, Linger::Until),
+                None => Linger::No,
+            },
+            revoked: revoked.split(',').filter_map(|hex| hex.to_owned().try_into().ok()).collect(),
         };
         let mut stored = self.stored();
         let is_filled = self.values.values().any(|value| !value.is_blank);
@@ -175,7 +169,7 @@ impl Secret {
 
     pub fn user_ca(&self, spec: &WebhookSpec) -> Result<Pair, PkiError> {
         let ca = self.pair("tls.crt", "tls.key")?;
-        pki::check_issuer(&ca, &spec.leaf_spec())?;
+        pki::check_issuer(&ca, &spec.needed_names())?;
         Ok(ca)
     }
 
@@ -228,25 +222,44 @@ impl Contents {
             contents.set(&format!("{role}.key"), &keys);
         }
         contents.annotate(FORCED, list.forced.then_some("true"));
+        let linger = match list.linger {
+            Linger::No => None,
+            Linger::AfterReports => Some("pending".into()),
+            Linger::Until(end) => Some(rfc3339(end)),
+        };
+        contents.annotate(LINGER, linger.as_deref());
+        let revoked: Vec<String> = list.revoked.iter().map(ToString::to_string).collect();
+        contents.annotate(REVOKED, Some(revoked.join(",")).filter(|text| !text.is_empty()).as_deref());
         if answers_request {
             contents.annotate(ROTATE, None);
         }
         contents
     }
 
-    pub fn leaf(pair: &Pair, cas: &[Cert], names: &KeyNames) -> Self {
-        let mut contents = Self::published(cas, names);
-        contents.set(&names.cert, &certs_to_pem(pair.chain().certs()));
-        contents.set(&names.key, &pair.key().to_pem());
+    pub fn copy(pair: &Pair, cas: &[Cert], names: &KeyNames, copies: &Copies) -> Self {
+        let mut contents = Self::published(cas, names, copies);
+        for name in copies.certs.iter().chain([&names.cert]) {
+            contents.set(name, &certs_to_pem(pair.chain().certs()));
+        }
+        for name in copies.keys.iter().chain([&names.key]) {
+            contents.set(name, &pair.key().to_pem());
+        }
+        contents
+    }
+
+    pub fn leaf(pair: &Pair, cas: &[Cert], names: &KeyNames, copies: &Copies) -> Self {
+        let mut contents = Self::copy(pair, cas, names, copies);
         contents.annotate(LEAF, Some(&pair.cert().fingerprint.to_string()));
         contents.annotate(ADOPTED, None);
         contents.annotate(ROTATE, None);
         contents
     }
 
-    pub fn published(cas: &[Cert], names: &KeyNames) -> Self {
+    pub fn published(cas: &[Cert], names: &KeyNames, copies: &Copies) -> Self {
         let mut contents = Self::default();
-        contents.set(&names.ca, &certs_to_pem(cas));
+        for name in copies.cas.iter().chain([&names.ca]) {
+            contents.set(name, &certs_to_pem(cas));
+        }
         contents
     }
 

@@ -1,24 +1,28 @@
 //! Ends TLS for a webhook that speaks plain HTTP on loopback. It copies bytes and does not read them.
 
-use std::{collections::VecDeque, io, net::SocketAddr, sync::Arc, time::Duration};
+mod places;
 
+use std::{
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use places::{Activity, LONGEST_REQUEST, Places};
 use rustls::ServerConfig;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
-    sync::{oneshot, watch},
-    task::JoinSet,
+    sync::watch,
     time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use crate::net;
+use crate::net::{self, Occasional};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const MOST_HANDSHAKES: usize = 256;
-/// The longest that an API server waits for a webhook.
-const LONGEST_DRAIN: Duration = Duration::from_secs(30);
 /// While draining, a connection whose last bytes were an answer closes after this much silence.
 const QUIET: Duration = Duration::from_millis(500);
 
@@ -26,53 +30,60 @@ const QUIET: Duration = Duration::from_millis(500);
 pub async fn serve(listener: TcpListener, mut config: ServerConfig, forward: SocketAddr, stop: CancellationToken) {
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     let acceptor = TlsAcceptor::from(Arc::new(config));
-    let (mut connections, mut shaking) = (JoinSet::new(), VecDeque::<oneshot::Sender<()>>::new());
+    let mut places = Places::new();
+    let mut warnings = Occasional::default();
     while let Some(stream) = stop.run_until_cancelled(net::accept(&listener)).await {
-        while connections.try_join_next().is_some() {}
-        // At the limit the oldest handshake gives way, so that stalled clients cannot lock the API server out.
-        shaking.retain(|place| !place.is_closed());
-        if shaking.len() >= MOST_HANDSHAKES {
-            shaking.pop_front();
+        while places.is_full() {
+            let has_room = places.close_an_idle_one();
+            if warnings.is_due() {
+                let result = if has_room { "the longest idle ones give way" } else { "new ones wait for an answer" };
+                let limit = places.limit;
+                tracing::warn!(
+                    "the front is at its limit of {limit} connections, set by memory and open files: {result}"
+                );
+            }
+            // The closed connection gives up its file descriptors only when its task runs.
+            tokio::task::yield_now().await;
+            if !has_room {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
         }
-        let (place, evicted) = oneshot::channel();
-        shaking.push_back(place);
-        connections.spawn(connect(acceptor.clone(), stream, evicted, forward, stop.clone()));
+        places.limit_handshakes();
+        let (acceptor, stop) = (acceptor.clone(), stop.clone());
+        places.admit(async move |activity| drop(connect(acceptor, stream, &activity, forward, stop).await));
     }
     drop(listener);
-    drop(timeout(LONGEST_DRAIN, connections.join_all()).await);
+    drop(timeout(LONGEST_REQUEST, places.all_closed()).await);
 }
 
 async fn connect(
     acceptor: TlsAcceptor,
     stream: TcpStream,
-    evicted: oneshot::Receiver<()>,
+    activity: &watch::Sender<Activity>,
     forward: SocketAddr,
     stop: CancellationToken,
 ) -> io::Result<()> {
-    let client = tokio::select! {
-        client = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)) => client??,
-        _ = evicted => return Ok(()),
-    };
+    let client = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
+    activity.send_replace(Activity::Idle(Instant::now()));
     let mut webhook = timeout(HANDSHAKE_TIMEOUT, TcpStream::connect(forward)).await?.inspect_err(|error| {
         tracing::warn!("the front cannot reach the webhook at {forward}: {error}");
     })?;
     webhook.set_nodelay(true)?;
     let ((from_client, mut to_client), (from_webhook, to_webhook)) = (tokio::io::split(client), webhook.split());
-    let asked = watch::Sender::new(false);
     let requests = async {
-        pump(from_client, to_webhook, || asked.send_modify(|asked| *asked = true)).await?;
+        pump(from_client, to_webhook, || activity.send_modify(|last| *last = Activity::Asking(Instant::now()))).await?;
         // The client has said all it has to say, and may still wait for the answer.
-        tokio::time::sleep(LONGEST_DRAIN).await;
+        tokio::time::sleep(LONGEST_REQUEST).await;
         Ok(())
     };
     let drained = async {
         stop.cancelled().await;
-        let mut asked = asked.subscribe();
-        while timeout(QUIET, asked.changed()).await.is_ok() || *asked.borrow() {}
+        let mut last = activity.subscribe();
+        while timeout(QUIET, last.changed()).await.is_ok() || matches!(*last.borrow(), Activity::Asking(_)) {}
     };
     tokio::select! {
         result = requests => return result,
-        result = pump(from_webhook, &mut to_client, || asked.send_modify(|asked| *asked = false)) => return result,
+        result = pump(from_webhook, &mut to_client, || activity.send_modify(|last| *last = Activity::Idle(Instant::now()))) => return result,
         () = drained => {}
     }
     to_client.shutdown().await

@@ -1,0 +1,100 @@
+//! The annotations on a Pod: the wake, and the reports.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{
+    Api, FORMAT, FORMAT_KEY, ObjectRef,
+    meta::{Meta, base64, unbase64},
+};
+use crate::{
+    fault::Fault,
+    pki::{Cert, Chain, Fingerprint},
+    plan::Claims,
+    settings::WebhookSpec,
+};
+
+/// Any change of value makes the kubelet refresh the Pod's volumes.
+const WAKE: &str = "certkeel.io/wake";
+/// The served chain, as the first release reports and reads it. A Pod has room for one.
+const SERVES: &str = "certkeel.io/serves";
+/// Followed by a digest of the Service and the Secret, so that each certkeel in a Pod has its own.
+const REPORT: &str = "certkeel.io/report-";
+
+/// What is known of one webhook in one Pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodReport {
+    pub service: String,
+    pub secret: String,
+    pub serves: Option<Chain>,
+    pub claims: Claims,
+}
+
+/// One write to a Pod.
+#[derive(Clone, Debug)]
+pub struct Annotation {
+    pub wake: bool,
+    pub report: PodReport,
+    /// This report is the one that the first release gets to see.
+    pub is_first: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredReport {
+    service: String,
+    secret: String,
+    serves: Option<String>,
+    #[serde(flatten)]
+    claims: Claims,
+}
+
+pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &Annotation) -> Result<(), Fault> {
+    let PodReport { service, secret, serves, claims } = annotation.report.clone();
+    let stored = StoredReport { service, secret, serves: serves.as_ref().map(encode), claims };
+    let mut annotations = json!({FORMAT_KEY: FORMAT, annotation.report.key(): json!(stored).to_string()});
+    if annotation.wake {
+        annotations[WAKE] = format!("{:016x}", fastrand::u64(..)).into();
+    }
+    if annotation.is_first && stored.serves.is_some() {
+        annotations[SERVES] = stored.serves.into();
+    }
+    // Unconditional: each key has one writer, and the kubelet changes the Pod's version all the time.
+    api.patch(pod, json!({"metadata": {"annotations": annotations}})).await.map(drop)
+}
+
+impl PodReport {
+    /// In the order of their keys. One that cannot be read is no report.
+    pub(super) fn all_in(pod: &Meta) -> Vec<Self> {
+        let texts = pod.annotations.iter().filter(|(key, _)| key.starts_with(REPORT));
+        let stored = texts.filter_map(|(_, text)| serde_json::from_str::<StoredReport>(text).ok());
+        stored
+            .map(|StoredReport { service, secret, serves, claims }| Self {
+                service,
+                secret,
+                serves: serves.as_deref().and_then(decode),
+                claims,
+            })
+            .collect()
+    }
+
+    pub fn is_by(&self, spec: &WebhookSpec) -> bool {
+        self.service == spec.service && self.secret == spec.secret
+    }
+
+    pub fn key(&self) -> String {
+        REPORT.to_owned() + &Fingerprint::of(format!("{}/{}", self.service, self.secret).as_bytes()).short()
+    }
+}
+
+pub(super) fn first_release_report(pod: &Meta) -> Option<Chain> {
+    if pod.annotation(FORMAT_KEY) == Some(FORMAT) { decode(pod.annotation(SERVES)?) } else { None }
+}
+
+/// Leaf first, as base64 DER with commas between.
+fn encode(chain: &Chain) -> String {
+    chain.certs().iter().map(|cert| base64(cert.der())).collect::<Vec<_>>().join(",")
+}
+
+fn decode(text: &str) -> Option<Chain> {
+    Chain::new(text.split(',').map(|der| Cert::from_der(&unbase64(der)).ok()).collect::<Option<_>>()?).ok()
+}

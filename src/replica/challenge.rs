@@ -1,0 +1,62 @@
+//! Rule 8: a replica takes the Lease from a leader of another revision that leaves it without a usable leaf.
+
+use std::time::Duration;
+
+use crate::{
+    clock::{Alarm, Now, backoff},
+    plan::{Origin, Snapshot},
+    settings::WebhookSpec,
+};
+
+/// How long the leader gets to mend the Secret.
+const GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default)]
+pub struct Challenger {
+    wanting_since: Option<Duration>,
+    attempts: u32,
+    next_attempt: Duration,
+}
+
+impl Challenger {
+    /// Whether to take the Lease now. `leader` is the spec that its holder has posted, if that is someone else.
+    pub fn is_due(
+        &mut self,
+        world: &Snapshot,
+        spec: &WebhookSpec,
+        leader: Option<&WebhookSpec>,
+        now: Now,
+        alarm: &mut Alarm,
+    ) -> bool {
+        if !is_wanting(world, spec, alarm) {
+            self.wanting_since = None;
+            return false;
+        }
+        let since = *self.wanting_since.get_or_insert(now.mono);
+        // A leader with our own settings would do just what we would.
+        let might_do_better = leader.is_some_and(|leader| leader != spec) && could_write(world, spec);
+        might_do_better && alarm.passed((since + GRACE).max(self.next_attempt))
+    }
+
+    /// Two replicas that both fail take the Lease from each other ever more rarely.
+    pub fn attempted(&mut self, now: Duration) {
+        self.next_attempt = now + backoff(Duration::from_secs(15), self.attempts, Duration::from_secs(600));
+        self.attempts += 1;
+    }
+}
+
+fn is_wanting(world: &Snapshot, spec: &WebhookSpec, alarm: &mut Alarm) -> bool {
+    if !world.serving.is_read() || world.uninstalling {
+        return false;
+    }
+    let Some(leaf) = world.leaf() else { return true };
+    world.serving.get().is_some_and(|secret| secret.lacks_our_keys)
+        || spec.unmet_by(leaf).is_some()
+        || alarm.reached(leaf.last_sixth(world.origin().author()))
+}
+
+fn could_write(world: &Snapshot, spec: &WebhookSpec) -> bool {
+    let Some(secret) = world.serving.get() else { return !spec.inject_only };
+    let is_strangers = secret.origin == Origin::Stranger && secret.is_occupied;
+    !spec.inject_only && secret.stored.frozen.is_none() && (!is_strangers || spec.adopt)
+}

@@ -1,0 +1,50 @@
+//! The CAs of the leaves that a Pod serves, remembered in case a restore takes them out of the cluster.
+
+use crate::{
+    clock::Unix,
+    pki::{Cert, Chain},
+    plan::Snapshot,
+};
+
+/// Besides those in use. A leaf may be loaded a while after it has left the Secret.
+const MOST_UNUSED: usize = 8;
+
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    leaves: Vec<Remembered>,
+}
+
+#[derive(Clone, Debug)]
+struct Remembered {
+    leaf: Cert,
+    issued: Unix,
+    anchor: Cert,
+}
+
+impl Memory {
+    /// What every bundle needs: the Secret's CAs, and those of served leaves that are newer than the Secret's.
+    ///
+    /// A leaf that is merely old gets no help here, since its CA may have been forced out.
+    pub fn cas_to_trust(&mut self, world: &Snapshot, in_use: &[&Chain], now: Unix) -> Vec<Cert> {
+        let mut cas = world.cas_of_secret(now);
+        let Some(pair) = world.pair() else { return cas };
+        let issued = pair.cert().issued(world.origin().author());
+        let is_in_use = |leaf: &Cert| in_use.iter().any(|chain| chain.leaf() == leaf);
+        if self.leaves.iter().all(|known| known.leaf != *pair.cert())
+            && let Some(anchor) = world.find_anchor(pair.chain(), now)
+        {
+            if self.leaves.len() >= in_use.len() + MOST_UNUSED
+                && let Some(oldest) = self.leaves.iter().position(|known| !is_in_use(&known.leaf))
+            {
+                self.leaves.remove(oldest);
+            }
+            self.leaves.push(Remembered { leaf: pair.cert().clone(), issued, anchor: anchor.clone() });
+        }
+        for known in self.leaves.iter().filter(|known| is_in_use(&known.leaf) && known.issued > issued) {
+            if known.anchor.not_after > now && !cas.contains(&known.anchor) {
+                cas.push(known.anchor.clone());
+            }
+        }
+        cas
+    }
+}

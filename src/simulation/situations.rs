@@ -1,0 +1,94 @@
+//! Histories of awkward clusters. Each passes, and fails once the rule that it needs is switched off.
+
+use super::{
+    Without,
+    history::{Expectation, Fault, History, PodKind},
+    world::play,
+};
+
+const LONG_LIVED: (u64, u64) = (86_400, 864_000);
+const ROTATE_CA: Fault = Fault::RotateCa { force: false };
+
+fn sidecar() -> PodKind {
+    PodKind { sidecar: true, mounted: true, ..PodKind::default() }
+}
+
+#[track_caller]
+fn assert_needs(rule: Without, symptom: &str, history: History) {
+    assert_eq!(play(&history, Without::Nothing), Ok(()));
+    let why = play(&history, rule).expect_err("no counterexample without the rule");
+    assert!(why.contains(symptom), "{why}");
+}
+
+#[test]
+fn a_leader_that_cannot_issue_gives_way() {
+    let pods = vec![PodKind { cannot_issue: true, ..sidecar() }];
+    let faults = vec![(40, Fault::AddPod(sidecar())), (120, Fault::Expect(Expectation::EveryPodServesAValidLeaf))];
+    assert_needs(Without::Seizing, "does not hold", History { lifetimes: LONG_LIVED, pods, faults });
+}
+
+#[test]
+fn a_slow_pod_outside_the_service_keeps_its_ca() {
+    let pods = vec![sidecar(), PodKind { outsider: true, reload_delay: 120, ..sidecar() }];
+    let faults = vec![(120, ROTATE_CA)];
+    assert_needs(Without::Outsiders, "does not verify", History { lifetimes: LONG_LIVED, pods, faults });
+}
+
+#[test]
+fn a_slow_worker_keeps_its_ca() {
+    let (pods, faults) = (vec![PodKind { worker_delay: 120, ..sidecar() }], vec![(120, ROTATE_CA)]);
+    assert_needs(Without::WholePod, "does not verify", History { lifetimes: LONG_LIVED, pods, faults });
+}
+
+#[test]
+fn a_renewal_keeps_the_names_of_the_other_revision() {
+    let pods = vec![PodKind { needs_address: true, ..sidecar() }];
+    // The sidecar that needs the name is down, so the other one leads.
+    let crash = Fault::Crash { pod: 0, after_writes: 0, ticks: 600 };
+    let faults = vec![(40, Fault::AddPod(sidecar())), (40, crash), (0, Fault::Renew), (120, Fault::Renew)];
+    assert_needs(Without::Needs, "lacks the name", History { lifetimes: LONG_LIVED, pods, faults });
+}
+
+#[test]
+fn after_a_restore_to_before_a_rotation_trust_comes_back_and_stays() {
+    let slow = PodKind { reload_delay: 80, ..sidecar() };
+    let history = |ticks_back| History {
+        lifetimes: LONG_LIVED,
+        pods: vec![slow, PodKind { watch_lag: 6, ..slow }],
+        faults: vec![
+            (120, ROTATE_CA),
+            (240, Fault::RestoreEverything { ticks_back }),
+            (60, Fault::Expect(Expectation::EveryPodIsTrusted)),
+        ],
+    };
+    for ticks_back in (0..300).step_by(10) {
+        assert_eq!(play(&history(ticks_back), Without::Nothing), Ok(()), "{ticks_back} ticks back");
+    }
+    assert_needs(Without::FreshReports, "does not", history(260));
+}
+
+#[test]
+fn renewals_go_on_when_a_target_can_no_longer_be_read() {
+    let faults = vec![
+        (120, ROTATE_CA),
+        (10, Fault::HideTarget { target: 0, ticks: 1000 }),
+        (900, Fault::Expect(Expectation::EveryPodServesAValidLeaf)),
+    ];
+    assert_needs(
+        Without::Unreadable,
+        "does not hold",
+        History { lifetimes: (150, 864_000), pods: vec![sidecar()], faults },
+    );
+}
+
+#[test]
+fn a_pod_on_a_dead_node_holds_back_only_the_ca_that_it_knew() {
+    let mut faults = vec![(120, Fault::StrandPod { pod: 1, ticks: 1000 })];
+    faults.extend(std::iter::repeat_n((120, ROTATE_CA), 4));
+    faults.push((120, Fault::Expect(Expectation::AtMostCas(2))));
+    assert_needs(
+        Without::Deadlines,
+        "does not hold",
+        History { lifetimes: LONG_LIVED, pods: vec![sidecar(); 2], faults },
+    );
+}
