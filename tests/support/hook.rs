@@ -16,6 +16,8 @@ pub struct Hook {
     pub flags: Vec<String>,
     pub keys: [&'static str; 3],
     pub reload_delay: &'static str,
+    /// Further flags of the test webhook. `$(POD_IP)` is the Pod's address.
+    pub webhook_flags: &'static [&'static str],
     pub extra: Vec<Value>,
     pub files: tempfile::TempDir,
     _turn: Box<dyn std::any::Any>,
@@ -35,7 +37,18 @@ impl Hook {
             flags.push("--settle=2s".into());
         }
         let (keys, files) = (["tls.crt", "tls.key", "ca.crt"], tempfile::tempdir().unwrap());
-        Self { ns, form, replicas, flags, keys, reload_delay: "0s", extra: Vec::new(), files, _turn: turn }
+        Self {
+            ns,
+            form,
+            replicas,
+            flags,
+            keys,
+            reload_delay: "0s",
+            webhook_flags: &[],
+            extra: Vec::new(),
+            files,
+            _turn: turn,
+        }
     }
 
     pub fn running(label: &str, form: Form, replicas: usize, flags: &str) -> Self {
@@ -62,6 +75,19 @@ impl Hook {
     }
 
     #[track_caller]
+    pub fn until_ready_pods(&self, selector: &str, count: usize) -> Vec<Value> {
+        let is_ready = |pod: &Value| {
+            items(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
+        };
+        let mut pods = Vec::new();
+        until("ready Pods", || {
+            pods = list(&self.path(&format!("pods?labelSelector={selector}")));
+            pods.iter().filter(|pod| is_ready(pod)).count() == count
+        });
+        pods
+    }
+
+    #[track_caller]
     pub fn until_admitting(&self) {
         self.until_rolled_out();
         self.until_called();
@@ -83,6 +109,23 @@ impl Hook {
     pub fn status(&self) -> Value {
         let ran = self.certkeel("status -o json");
         serde_json::from_str(&ran.out).unwrap_or_else(|_| panic!("{ran:?}"))
+    }
+
+    /// Until `status` gives that reason for not being ready, and `doctor` says so too. Returns the message.
+    #[track_caller]
+    pub fn until_unready(&self, reason: &str) -> String {
+        let mut ready = Value::Null;
+        until(&format!("Ready to be False for {reason}"), || {
+            ready = self.status()["conditions"][0].take();
+            ready["status"] == "False" && ready["reason"] == reason
+        });
+        self.until_found(reason);
+        text(&ready["message"]).to_owned()
+    }
+
+    #[track_caller]
+    pub fn until_found(&self, code: &str) {
+        until(&format!("doctor to find {code}"), || self.certkeel("doctor").out.contains(&format!(" {code}: ")));
     }
 
     /// Returns the message of that cause of `Degraded`.

@@ -19,8 +19,10 @@ impl Hook {
         let mut args =
             vec![format!("--tls-cert-file=/certs/{}", self.keys[0]), format!("--tls-key-file=/certs/{}", self.keys[1])];
         args.push(format!("--reload-delay={}", self.reload_delay));
+        args.extend(self.webhook_flags.iter().map(|flag| flag.to_string()));
         let container = json!({
             "name": "webhook", "image": "test-webhook:1", "args": args,
+            "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
             "ports": [{"name": "https", "containerPort": 8443}],
             "volumeMounts": [{"name": "certs", "mountPath": "/certs"}],
             "lifecycle": {"preStop": {"exec": {"command": ["sleep", "4"]}}},
@@ -69,6 +71,16 @@ impl Hook {
             spec[writer][0]["volumeMounts"][0]["readOnly"] = false.into();
         }
         objects
+    }
+
+    /// The Deployment under another name, whose Pods have the label `app`.
+    pub fn second_deployment(&self, name: &str, app: &str) -> Value {
+        let mut deployment = find(&mut self.manifests(), "Deployment").take();
+        let labels = json!({"app": app, "revision": name});
+        deployment["metadata"]["name"] = name.into();
+        deployment["spec"]["selector"]["matchLabels"] = labels.clone();
+        deployment["spec"]["template"]["metadata"]["labels"] = labels;
+        deployment
     }
 
     /// `kind` is `Validating` or `Mutating`.
