@@ -51,3 +51,43 @@ fn stalled_handshakes_are_limited_and_timed_out_and_lock_nobody_out() {
     assert_eq!(stalled[0].read(&mut [0]).unwrap(), 0, "the oldest has already made room");
     assert_eq!(stalled[299].read(&mut [0]).unwrap(), 0, "the newest runs into the timeout");
 }
+
+#[test]
+fn it_is_not_ready_until_its_webhook_accepts() {
+    let (hook, port, plain) =
+        (Hook::new("knock", Form::Sidecar, 1, "--ip-address=127.0.0.1"), free_port(), free_port());
+    hook.install_without_pods(Some(port));
+    let (_front, health) = hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}"));
+    until("the certificate", || http_get(&health, "/startupz").0 == 200);
+    assert_eq!(http_get(&health, "/readyz").0, 503);
+    let webhook = test_webhook(plain);
+    until("readiness", || http_get(&health, "/readyz").0 == 200);
+    drop(webhook);
+    until("readiness to go", || http_get(&health, "/readyz").0 == 503);
+}
+
+#[test]
+fn idle_connections_give_way_at_the_limit_and_when_file_descriptors_are_few() {
+    for (open_files, limit) in [(1024, 400), (128, 40)] {
+        let (hook, port, plain) =
+            (Hook::new("limit", Form::Sidecar, 1, "--ip-address=127.0.0.1"), free_port(), free_port());
+        hook.install_without_pods(Some(port));
+        let _webhook = test_webhook(plain);
+        let line = format!(
+            "ulimit -n {open_files}; exec \"$LAB_BIN/certkeel\" run --ip-address=127.0.0.1 --listen :{port} --forward 127.0.0.1:{plain}"
+        );
+        let (front, _) = hook.as_replica(Command::new("sh").args(["-c", &line]));
+        hook.until_called();
+        let (bundle, traffic) = (hook.bundle(), Traffic::start(&hook));
+        let use_once = |_| {
+            let mut stream = tls(&format!("127.0.0.1:{port}"), "127.0.0.1", &bundle).unwrap();
+            send_review(&mut stream, "/validate");
+            assert!(read_review(&mut stream));
+            stream
+        };
+        let mut idle: Vec<_> = (0..limit + 50).map(use_once).collect();
+        assert!(!idle[0].read(&mut [0]).is_ok_and(|read| read > 0), "the oldest was closed");
+        front.until_logged(&format!("the front is at its limit of {limit}"));
+        traffic.assert_none_failed();
+    }
+}

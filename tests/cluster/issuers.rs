@@ -93,3 +93,36 @@ fn every_key_type_works_for_a_url_webhook_with_an_ip_name() {
         assert!(describe(&hook.stored("hook-tls", "ca.crt")).contains(shown));
     }
 }
+
+#[test]
+fn a_ca_for_clients_is_refused_and_p521_and_constrained_ones_work() {
+    let hook = Hook::new("odd-cas", Form::Sidecar, 1, "--ca-secret=my-ca");
+    let put = |ca: &Issued| hook.put_secret("my-ca", &[("tls.crt", &ca.cert), ("tls.key", &ca.key)]);
+    let p521 = new_ca("/CN=p521", "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -sha512", None);
+    put(&p521);
+    hook.install();
+    let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
+    put(&new_ca("/CN=clients", &format!("{P256} -addext extendedKeyUsage=clientAuth"), None));
+    let message = hook.until_degraded("InvalidCaSecret");
+    assert!(message.contains("Secret my-ca") && message.contains("serverAuth"), "{message}");
+    hook.until_found("InvalidCaSecret");
+    assert_eq!((hook.leaf(), hook.bundle()), (leaf, vec![p521.der()]));
+
+    let constraints = "-addext nameConstraints=critical,permitted;DNS:svc,permitted;DNS:cluster.local";
+    put(&new_ca("/CN=constrained", &format!("{P256} {constraints}"), None));
+    hook.until_replaced(&p521.der());
+    let names = describe(&hook.stored("hook-tls", "tls.crt"));
+    assert!(names.contains(&format!("DNS:{}.cluster.local", hook.host())) && !names.contains("DNS:hook,"), "{names}");
+    traffic.assert_none_failed();
+}
+
+#[test]
+fn another_issuers_sha512_chain_keeps_its_ca() {
+    let hook = Hook::new("sha512", Form::Sidecar, 1, "--inject-only");
+    let ca = new_ca("/CN=ca", &format!("{P256} -sha512"), None);
+    let leaf = ca.leaf("/CN=leaf", &hook.host(), "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -sha512");
+    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    hook.install();
+    assert_eq!(hook.bundle(), [ca.der()]);
+    hook.certkeel("status --wait").ok();
+}

@@ -1,6 +1,7 @@
 //! Scenarios on a real API server and kubelet. `make test` starts the lab for them.
 
 mod adoption;
+mod awkward_pods;
 mod connection;
 mod delivery;
 mod doctor;
@@ -8,12 +9,16 @@ mod front;
 mod install;
 mod issuers;
 mod library;
+mod outages;
 mod packaging;
 mod policy;
 mod released;
+mod revisions;
 mod rotation;
 mod status;
+mod strangers;
 #[path = "../support/mod.rs"]
 mod support;
 mod targets;
+mod verdict;
 mod whole_cluster;
