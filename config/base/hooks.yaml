@@ -18,6 +18,7 @@ webhooks:
     objectSelector:
       matchExpressions:
         - {key: app.kubernetes.io/managed-by, operator: NotIn, values: [certkeel]}
+        - {key: certkeel.io/service, operator: DoesNotExist}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -37,3 +38,4 @@ webhooks:
     objectSelector:
       matchExpressions:
         - {key: app.kubernetes.io/managed-by, operator: NotIn, values: [certkeel]}
+        - {key: certkeel.io/service, operator: DoesNotExist}
