@@ -34,6 +34,8 @@ pub enum EventKind {
     NotReady,
     /// A cause of the `Degraded` condition appeared.
     Degraded,
+    /// A workload was rolled, because its Pods did not reload.
+    WorkloadRestarted,
 }
 
 impl EventKind {
@@ -50,6 +52,7 @@ impl EventKind {
             Self::Ready => "Ready",
             Self::NotReady => "NotReady",
             Self::Degraded => "Degraded",
+            Self::WorkloadRestarted => "WorkloadRestarted",
         }
     }
 }

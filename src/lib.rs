@@ -30,6 +30,8 @@ pub mod cli;
 mod clock;
 mod cluster;
 mod context;
+#[cfg(feature = "cli")]
+mod controller;
 mod diagnose;
 mod election;
 mod error;
@@ -45,6 +47,7 @@ mod objects;
 mod pki;
 mod plan;
 mod replica;
+mod restart;
 mod settings;
 #[cfg(test)]
 mod simulation;

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Error, Settings,
-    cluster::{Api, Feed, Kind, Recorder, Stores, lease::Posting, permissions},
+    cluster::{Api, Feed, Kind, Recorder, Stores, Subject, lease::Posting, permissions},
     context::Context,
     election::Candidate,
     health::{Health, Metrics, monitor::Monitor, server::Endpoints},
@@ -42,7 +42,7 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
     let mut posting = Posting { service: spec.service.clone(), flags: spec.to_flags(), ..Posting::default() };
     settings.replica.write_flags(&mut posting.flags);
     let candidate = Arc::new(Candidate::new(Kind::LEASE.named(&spec.namespace, &spec.secret), pod_name, posting));
-    let (recorder, recording) = Recorder::new(api.clone(), feed.clone(), pod_name.map(Into::into));
+    let (recorder, recording) = Recorder::new(api.clone(), Subject::Feed(feed.clone()), pod_name.map(Into::into));
     let health = Arc::new(Health::new(Metrics::new(&api), recorder));
 
     let mut services = JoinSet::new();

@@ -95,7 +95,10 @@ const SHARED: [&str; 5] = ["startupProbe", "readinessProbe", "livenessProbe", "r
 #[test]
 fn the_kustomize_base() {
     let files = ["rbac", "policy", "workload"].map(|name| read(&format!("config/base/{name}.yaml")));
-    let (base, source) = (objects(&files.join("---\n")), source());
+    // The library never needs a restart.
+    let never =
+        source().iter().map(|object| format!("---\n{object}\n")).collect::<String>().replace("after=1h", "after=never");
+    let (base, source) = (objects(&files.join("---\n")), objects(&certkeel("inject --image certkeel:0.1.0", &never)));
     assert_same_access(&base, &source);
     assert_same_container(&pod(&base)["containers"][0], &pod(&source)["initContainers"][0], &SHARED);
 }
@@ -112,6 +115,28 @@ fn the_chart() {
     let args =
         |container: &Value| container["args"].as_array().unwrap().iter().map(Value::to_string).collect::<BTreeSet<_>>();
     assert_eq!(args(copy), args(source));
+}
+
+#[test]
+fn the_chart_installs_the_controller_that_manifests_prints() {
+    for (flags, values) in
+        [("", ""), (" --namespaces b,a --no-policy", ",controller.namespaces={b,a},policy.enabled=false")]
+    {
+        let printed = objects(&certkeel(&format!("manifests --image certkeel:0.1.0 -n home{flags}"), ""));
+        let chart = helm(&format!("template any config/chart -n home --set controller.enabled=true{values}"));
+        assert_eq!((chart.len() + 1, &printed[0]["kind"]), (printed.len(), &json!("Namespace")));
+        printed[1..].iter().for_each(|object| assert!(chart.contains(object), "{object}"));
+    }
+}
+
+#[test]
+fn the_chart_grants_a_restart_only_under_the_policy() {
+    for values in ["policy.enabled=false", "policy.except={deployments}"] {
+        let chart = json!(helm(&format!("template a config/chart --set webhook.image=x,{values}")));
+        let rules = find(chart.as_array().unwrap(), "Role")["rules"].as_array().unwrap();
+        assert_eq!(rules.last().unwrap()["verbs"], json!(["list", "watch"]));
+        assert!(!chart.to_string().contains("--restart-after"));
+    }
 }
 
 #[test]

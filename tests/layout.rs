@@ -6,10 +6,12 @@ use std::{collections::BTreeSet, fs, path::Path};
 const ORDER: &[&str] = &[
     "simulation",
     "cli",
+    "controller",
     "inject",
     "keel",
     "supervisor",
     "leader",
+    "restart",
     "replica",
     "context",
     "health",

@@ -18,6 +18,9 @@ spec:
       - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [mutatingwebhookconfigurations]}
       - {apiGroups: [apiextensions.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [customresourcedefinitions]}
       - {apiGroups: [apiregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [apiservices]}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments]}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [statefulsets]}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [daemonsets]}
   variables:
     - name: secret
       expression: '"example-webhook-tls"'
@@ -38,23 +41,30 @@ spec:
             [[variables.new.spec.conversion.webhook.clientConfig, variables.old.spec.conversion.webhook.clientConfig]] : []) :
         has(variables.old.webhooks) ? variables.old.webhooks.map(hook,
           [variables.new.webhooks.filter(it, it.name == hook.name)[0].clientConfig, hook.clientConfig]) : []
+    - name: annotations
+      expression: |
+        [variables.new, variables.old].map(it, has(it.metadata.annotations) ? it.metadata.annotations : dyn({}))
     # Each part is a new map, the old map, and the keys in which they may differ.
     - name: parts
       expression: |
         [[variables.new.metadata, variables.old.metadata,
-          dyn(["managedFields", "generation", "resourceVersion"] + (variables.kind == "pods" ? ["annotations"] : []))]] +
+          dyn(["managedFields", "generation", "resourceVersion"] + (variables.kind in ["pods", "daemonsets"] ? ["annotations"] : []))]] +
         variables.entries.map(pair, [pair[0], pair[1], dyn(["caBundle", "insecureSkipTLSVerify"])]) +
         (variables.kind == "apiservices" ? [] :
          variables.kind == "pods" ? [[variables.new.spec, variables.old.spec, dyn([])]] :
+         request.resource.group == "apps" ?
+           [[variables.annotations[0], variables.annotations[1], dyn(["deprecated.daemonset.template.generation"])],
+            [variables.new.spec, variables.old.spec, dyn(["template"])],
+            [variables.new.spec.template, variables.old.spec.template, dyn(["metadata"])],
+            [variables.new.spec.template.metadata, variables.old.spec.template.metadata, dyn(["annotations"])],
+            [variables.new, variables.old].map(it, has(it.spec.template.metadata.annotations) ? it.spec.template.metadata.annotations : dyn({})) +
+              [dyn(["certkeel.io/restarted-for"])]] :
          variables.kind == "customresourcedefinitions" ?
            [[variables.new.spec, variables.old.spec, dyn(size(variables.entries) > 0 ? ["conversion"] : [])]] +
            variables.entries.map(pair,
              [variables.new.spec.conversion.webhook, variables.old.spec.conversion.webhook, dyn(["clientConfig"])]) :
          has(variables.old.webhooks) ? variables.old.webhooks.map(hook,
            [variables.new.webhooks.filter(it, it.name == hook.name)[0], hook, dyn(["clientConfig"])]) : [])
-    - name: annotations
-      expression: |
-        [variables.new, variables.old].map(it, has(it.metadata.annotations) ? it.metadata.annotations : dyn({}))
   validations:
     - message: certkeel may create only its own two Secrets and its Lease
       expression: |
@@ -74,7 +84,7 @@ spec:
         !variables.kind.endsWith("webhookconfigurations") ||
         (has(variables.new.webhooks) ? variables.new.webhooks.map(hook, hook.name) : []) ==
         (has(variables.old.webhooks) ? variables.old.webhooks.map(hook, hook.name) : [])
-    - message: certkeel may change only a target's caBundle, or its own Pod's annotations
+    - message: certkeel may change only a target's caBundle, its own Pod's annotations, or certkeel.io/restarted-for
       expression: |
         request.operation == "CREATE" || variables.parts.all(part,
           part[0].all(key, key in part[2] || key in part[1] && part[0][key] == part[1][key]) &&

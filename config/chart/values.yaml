@@ -2,6 +2,14 @@
 # With `webhook.image` set, it installs that webhook too.
 
 image: certkeel:0.1.0
+
+# Installs the controller instead. It takes only `image`, `extraArgs`, `securityContext` and `policy.enabled` from below.
+controller:
+  enabled: false
+  # Empty for the whole cluster.
+  namespaces: []
+  resources: {}
+
 # The webhook's Service, service account and workload. The default for each is the release's name.
 service: ""
 serviceAccount: ""
@@ -22,6 +30,8 @@ forwardPort: 0
 healthPort: 9797
 # Turn it off if the Pods also back another Service.
 readinessProbe: true
+# Rolls the workload if a Pod serves an old leaf for this long, or `never`. It needs the policy.
+restartAfter: 1h
 adopt: false
 injectOnly: false
 caSecret: ""

@@ -8,15 +8,20 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Error, Settings,
     cluster::{
-        Api, Feed, Kind, Stores,
+        Api, Feed, Kind, Service, Stores,
         lease::{self, Lease},
         lookup,
+        service::MANAGED,
+        targets::TargetObject,
     },
     diagnose::summary::Manager,
     fault::Fault,
     objects::{pod, tls_files},
-    settings::{Flags, TargetKind, WebhookSpec, flags},
+    plan::{Cause, Problem},
+    settings::{Connection, Flags, TargetId, TargetKind, WebhookSpec, flags},
 };
+
+type AllTargets = Vec<(TargetKind, Arc<TargetObject>)>;
 
 /// A connection, and the webhook that the user has named.
 pub struct Asked {
@@ -25,19 +30,33 @@ pub struct Asked {
     spec: WebhookSpec,
     /// Only if the user gave it.
     pub secret: Option<String>,
+    /// Every target, where one listing serves many webhooks.
+    pub known_targets: Option<Arc<AllTargets>>,
 }
 
 /// A webhook, as far as the cluster tells of it.
 pub struct Webhook {
     pub spec: Arc<WebhookSpec>,
-    /// The flags in its Lease.
+    /// The flags in its Lease, or on its Service.
     published: Option<Flags>,
     pub uses_certkeel: bool,
+    /// Its Service has the controller's label.
+    is_labelled: bool,
 }
 
 impl Webhook {
     pub fn manager(&self) -> Manager {
         if self.uses_certkeel { Manager::Certkeel } else { Manager::Other }
+    }
+
+    /// It waits for a controller that has not come.
+    pub fn unclaimed(&self) -> Option<Problem> {
+        let message = format!(
+            "Service {} has the label {MANAGED}, and no controller has taken it up: install one with `certkeel manifests`, \
+             or add this namespace to its --namespaces",
+            self.spec.service
+        );
+        (self.is_labelled && !self.uses_certkeel).then(|| Problem::new(Cause::LeaseNotRenewed, "controller", message))
     }
 }
 
@@ -49,25 +68,63 @@ impl Asked {
         if spec.namespace.is_empty() {
             spec.namespace = default_namespace;
         }
-        Ok(Self { stores: Stores::new(api.clone()), api, spec, secret: flags::SECRET.read(given)? })
+        Ok(Self {
+            stores: Stores::new(api.clone()),
+            api,
+            spec,
+            secret: flags::SECRET.read(given)?,
+            known_targets: None,
+        })
     }
 
-    /// Asks the Lease, then the Pod templates, and then looks for whatever points at the Service.
+    /// For no webhook in particular.
+    pub async fn connect_to_cluster(given: &Flags) -> Result<Self, Error> {
+        let (api, _) = Api::connect(&Connection::Infer { context: flags::CONTEXT.read(given)? }).await?;
+        Ok(Self {
+            stores: Stores::new(api.clone()),
+            api,
+            spec: WebhookSpec::new("", ""),
+            secret: None,
+            known_targets: None,
+        })
+    }
+
+    /// Another webhook, over the same connection.
+    pub fn about(&self, namespace: &str, service: &str) -> Self {
+        let (api, stores, known_targets) = (self.api.clone(), self.stores.clone(), self.known_targets.clone());
+        Self { api, stores, spec: WebhookSpec::new(namespace, service), secret: None, known_targets }
+    }
+
+    pub async fn targets_of(&self, kind: TargetKind, spec: &WebhookSpec) -> Result<Vec<TargetId>, Fault> {
+        let Some(known) = &self.known_targets else { return lookup::targets_of(&self.api, kind, spec).await };
+        let calling = known.iter().filter(|(own, object)| *own == kind && !object.seen_by(spec).entries.is_empty());
+        Ok(calling.map(|(_, object)| kind.named(&object.name)).collect())
+    }
+
+    /// Asks the Service and the Lease, then the Pod templates, and then looks for whatever points at the Service.
     pub async fn find(&self) -> Result<Webhook, Error> {
         self.try_find().await?
     }
 
     /// The outer error may pass, and the inner one will not.
     pub async fn try_find(&self) -> Result<Result<Webhook, Error>, Fault> {
-        let published = self.published().await?;
+        let service = unless_refused(lookup::typed_service(&self.api, &self.spec).await)?;
+        let is_labelled = service.as_ref().is_some_and(Service::is_managed);
+        let published = match service.as_ref().and_then(|service| self.posted_on(service)) {
+            Some(flags) => Some(flags),
+            None => self.published().await?,
+        };
         let (mut found, uses_certkeel) = match &published {
             Some(flags) => (flags.clone(), true),
             None => self.guess().await?,
         };
-        flags::SERVICE.write(&mut found, Some(&self.spec.service));
+        // Of Services that share a leaf, the first stands for all.
+        if !found.contains(flags::SHARED_WITH.name) {
+            flags::SERVICE.write(&mut found, Some(&self.spec.service));
+        }
         flags::NAMESPACE.write(&mut found, Some(&self.spec.namespace));
         Ok(match WebhookSpec::from_flags(&found).and_then(|spec| spec.check().map(|()| spec)) {
-            Ok(spec) => Ok(Webhook { spec: Arc::new(spec), published, uses_certkeel }),
+            Ok(spec) => Ok(Webhook { spec: Arc::new(spec), published, uses_certkeel, is_labelled }),
             Err(error) => Err(Error::Cluster(format!("the webhook's own settings are wrong: {error}"))),
         })
     }
@@ -96,6 +153,16 @@ impl Asked {
         }))
     }
 
+    /// Everything that a leader would watch, and the entries that no flag names. Views come until the handle is dropped.
+    pub fn watch_with_unnamed(&self, webhook: &Webhook) -> (Arc<Feed>, AbortOnDropHandle<()>) {
+        let (feed, watching) = self.watch(webhook);
+        // A survey has judged every entry already, and must not list all CRDs again for each webhook.
+        if self.known_targets.is_none() {
+            feed.follow_all_targets(&TargetKind::ALL);
+        }
+        (feed, watching)
+    }
+
     /// Everything that a leader would watch. Views come until the handle is dropped.
     pub fn watch(&self, webhook: &Webhook) -> (Arc<Feed>, AbortOnDropHandle<()>) {
         let feed = Feed::new(self.stores.clone(), webhook.spec.clone(), None);
@@ -107,13 +174,20 @@ impl Asked {
     pub async fn republished(&self, webhook: &Webhook) {
         let changed = Arc::new(Notify::new());
         let store = self.stores.follow::<Lease>(lease::of_service(&self.spec.namespace, &self.spec.service), &changed);
+        let service = Kind::SERVICE.named(&self.spec.namespace, &self.spec.service);
+        let service = self.stores.follow::<Service>(service.query(), &changed);
         loop {
-            changed.notified().await;
+            if !service.listing().has_answered() || !store.listing().has_answered() {
+                changed.notified().await;
+                continue;
+            }
             let leases = store.listing().all().unwrap_or_default();
             let newest = lease::newest_flags(leases.iter().map(Arc::as_ref)).filter(|flags| self.is_meant(flags));
+            let newest = service.listing().only().get().and_then(|service| self.posted_on(service)).or(newest);
             if newest.is_some() && newest != webhook.published {
                 return;
             }
+            changed.notified().await;
         }
     }
 
@@ -121,11 +195,21 @@ impl Asked {
         let WebhookSpec { namespace, service, secret, .. } = &self.spec;
         let published = match lease::published(&self.api, namespace, service).await {
             Err(fault) if fault.is_refusal() => {
-                lease::read(&self.api, &Kind::LEASE.named(namespace, secret)).await?.and_then(|lease| lease.flags())
+                let lease = lease::read(&self.api, &Kind::LEASE.named(namespace, secret)).await;
+                self.unless_surveying(lease)?.and_then(|lease| lease.flags())
             }
             published => published?,
         };
         Ok(published.filter(|flags| self.is_meant(flags)))
+    }
+
+    fn posted_on(&self, service: &Service) -> Option<Flags> {
+        service.posted_flags().filter(|flags| flags.contains(flags::CONTROLLER.name) && self.is_meant(flags))
+    }
+
+    /// A survey goes on with what it may read, and says what it may not.
+    fn unless_surveying<T>(&self, read: Result<Option<T>, Fault>) -> Result<Option<T>, Fault> {
+        if self.known_targets.is_some() { unless_refused(read) } else { read }
     }
 
     fn is_meant(&self, published: &Flags) -> bool {
@@ -135,7 +219,7 @@ impl Asked {
     /// The flags, and whether they are those of a certkeel container.
     async fn guess(&self) -> Result<(Flags, bool), Fault> {
         let Self { api, spec, .. } = self;
-        let service = lookup::service(api, spec).await?.unwrap_or_default();
+        let service = self.unless_surveying(lookup::service(api, spec).await)?.unwrap_or_default();
         let templates = lookup::templates(api, &spec.namespace, &service).await.unwrap_or_default();
         let pods = || templates.iter().map(|template| &template["spec"]);
         let configured = pods().flat_map(pod::containers).find_map(|it| pod::certkeel_flags(it, &spec.service));
@@ -149,7 +233,9 @@ impl Asked {
         }
         flags::SECRET.write(&mut found, self.secret.as_ref());
         let name = found.text(flags::SECRET.name).unwrap_or(&spec.secret);
-        if !uses_certkeel && let Some(secret) = lookup::secret(api, &spec.namespace, name).await? {
+        if !uses_certkeel
+            && let Some(secret) = self.unless_surveying(lookup::secret(api, &spec.namespace, name).await)?
+        {
             let keys = tls_files::layout_of(&secret.keys().collect::<Vec<_>>()).unwrap_or_default();
             flags::CERT_NAME.write(&mut found, &keys.cert);
             flags::KEY_NAME.write(&mut found, &keys.key);
@@ -157,11 +243,15 @@ impl Asked {
         }
         if TargetKind::ALL.iter().all(|kind| !found.contains(kind.flag().name)) {
             for kind in TargetKind::ALL {
-                for target in lookup::targets_of(api, kind, spec).await? {
+                for target in self.targets_of(kind, spec).await? {
                     found.append(kind.flag().name, &target.name);
                 }
             }
         }
         Ok((found, uses_certkeel))
     }
+}
+
+fn unless_refused<T>(read: Result<Option<T>, Fault>) -> Result<Option<T>, Fault> {
+    read.or_else(|fault| if fault.is_refusal() { Ok(None) } else { Err(fault) })
 }

@@ -1,48 +1,91 @@
 //! `certkeel doctor`: gathers what concerns a webhook, without a write, and prints what is wrong.
 
+use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use super::{
     discover::{Asked, Webhook},
+    survey::{self, Survey},
     terminal::{self, Colour, paint},
 };
 use crate::{
     Error,
-    cluster::{Api, Kind, lookup, permissions},
+    cluster::{Kind, lookup, permissions},
     diagnose::{
         advice,
         checks::{self, Evidence, Finding},
         summary::Summary,
+        survey::Row,
     },
     fault::Fault,
     objects::pod,
     plan::Cause,
-    settings::{Flags, TargetKind},
-    text::plain,
+    settings::{Flags, Runner, TargetKind},
+    text::{plain, some_of},
 };
 
 pub async fn run(given: &Flags) -> Result<bool, Error> {
+    if survey::is_wanted(given)? {
+        return Box::pin(run_on_all(given)).await;
+    }
     let asked = Asked::connect(given).await?;
     let webhook = asked.find().await?;
-    let mut findings = Vec::new();
-    let evidence = gather(&asked.api, &webhook, &mut findings).await?;
-    findings.extend(checks::all(&evidence));
-    findings.extend(from_conditions(&asked, &webhook).await);
-    findings.sort_by_key(|finding| !finding.error);
-    let mut text = String::new();
-    for finding in &findings {
-        let label = if finding.error { paint("error", Colour::Red) } else { paint("warning", Colour::Yellow) };
-        text += &format!("{label} {}: {}\n  fix: {}\n", finding.code, plain(&finding.cause), plain(&finding.fix));
+    let findings = examine(&asked, &webhook).await?;
+    let subject = format!("Service {}/{}", webhook.spec.namespace, webhook.spec.service);
+    conclude(render(&findings), &findings, &subject)
+}
+
+async fn run_on_all(given: &Flags) -> Result<bool, Error> {
+    let Survey { asked, rows, not_read } = survey::run(given).await?;
+    let mut all: Vec<Finding> = not_read.iter().map(|what| not_checked(what)).collect();
+    let mut text = render(&all);
+    let look = async |(row, service): &(Row, Option<(String, String)>)| {
+        let Some((namespace, name)) = service else { return advice::with_row(row, Vec::new()) };
+        let asked = asked.about(namespace, name);
+        let findings = async { examine(&asked, &asked.find().await?).await }.await;
+        advice::with_row(row, findings.unwrap_or_else(|error| vec![not_checked(&error.to_string())]))
+    };
+    let mut looks = stream::iter(&rows).map(look).buffered(4).zip(stream::iter(&rows)).enumerate();
+    while let Some((index, (findings, (row, _)))) = looks.next().await {
+        terminal::progress(&format!("Checked {} of {} webhooks", index + 1, rows.len()));
+        if !findings.is_empty() {
+            text += &format!("== {}\n{}\n", row.name(), render(&findings));
+        }
+        all.extend(findings);
     }
+    terminal::progress("");
+    conclude(text, &all, &format!("{} webhooks", rows.len()))
+}
+
+/// Errors first.
+async fn examine(asked: &Asked, webhook: &Webhook) -> Result<Vec<Finding>, Error> {
+    let mut findings = Vec::new();
+    let evidence = gather(asked, webhook, &mut findings).await?;
+    findings.extend(checks::all(&evidence));
+    findings.extend(from_conditions(asked, webhook, &evidence.templates).await);
+    findings.sort_by_key(|finding| !finding.error);
+    Ok(findings)
+}
+
+fn render(findings: &[Finding]) -> String {
+    let lines = |finding: &Finding| {
+        let label = if finding.error { paint("error", Colour::Red) } else { paint("warning", Colour::Yellow) };
+        format!("{label} {}: {}\n  fix: {}\n", finding.code, plain(&finding.cause), plain(&finding.fix))
+    };
+    findings.iter().map(lines).collect()
+}
+
+fn conclude(mut text: String, findings: &[Finding], subject: &str) -> Result<bool, Error> {
     let errors = findings.iter().filter(|finding| finding.error).count();
     text += &match findings.len() {
-        0 => format!("No findings for Service {}/{}.\n", webhook.spec.namespace, webhook.spec.service),
+        0 => format!("No findings for {subject}.\n"),
         all => format!("Errors: {errors}. Warnings: {}.\n", all - errors),
     };
     terminal::print(&text).map(|()| errors == 0)
 }
 
-async fn gather<'a>(api: &Api, webhook: &'a Webhook, findings: &mut Vec<Finding>) -> Result<Evidence<'a>, Error> {
+async fn gather<'a>(asked: &Asked, webhook: &'a Webhook, findings: &mut Vec<Finding>) -> Result<Evidence<'a>, Error> {
+    let api = &asked.api;
     let spec = &webhook.spec;
     let service = lookup::service(api, spec).await?;
     let templates = lookup::templates(api, &spec.namespace, service.as_ref().unwrap_or(&Value::Null)).await;
@@ -54,12 +97,17 @@ async fn gather<'a>(api: &Api, webhook: &'a Webhook, findings: &mut Vec<Finding>
     let mut targets = Vec::new();
     for kind in TargetKind::ALL {
         let what = Kind::from(kind).plural;
-        for id in readable(lookup::targets_of(api, kind, spec).await, what, findings).unwrap_or_default() {
+        for id in readable(asked.targets_of(kind, spec).await, what, findings).unwrap_or_default() {
             let object = readable(lookup::whole_target(api, &id).await, what, findings).flatten();
             targets.extend(object.map(|object| (id, object)));
         }
     }
-    if webhook.uses_certkeel {
+    if let Runner::Controller(home) = &spec.runner {
+        let labels =
+            lookup::namespace(api, home).await.ok().flatten().unwrap_or_default()["metadata"]["labels"].clone();
+        findings
+            .extend(targets.iter().flat_map(|(id, object)| checks::blocks_controller(id, object, spec, home, &labels)));
+    } else if webhook.uses_certkeel {
         for account in templates.iter().map(pod::account_of).collect::<std::collections::BTreeSet<_>>() {
             let missing = permissions::missing_for(api, &spec.namespace, account, permissions::needed(spec)).await;
             let missing = readable(missing, "the service account's permissions", findings).unwrap_or_default();
@@ -89,21 +137,37 @@ async fn gather<'a>(api: &Api, webhook: &'a Webhook, findings: &mut Vec<Finding>
 
 /// What cannot be read is a warning, so that a clean result means that everything was checked.
 fn readable<T>(result: Result<T, Fault>, what: &str, findings: &mut Vec<Finding>) -> Option<T> {
-    let unchecked =
-        |fault| Finding::new("NotChecked", format!("{what}: {fault}"), "run doctor as a user who may read that");
-    result.map_err(|fault| findings.push(unchecked(fault).warning())).ok()
+    result.map_err(|fault| findings.push(not_checked(&format!("{what}: {fault}")))).ok()
 }
 
-async fn from_conditions(asked: &Asked, webhook: &Webhook) -> Vec<Finding> {
-    let (feed, _watching) = asked.watch(webhook);
-    feed.follow_all_targets(&TargetKind::ALL);
+fn not_checked(what: &str) -> Finding {
+    Finding::new("NotChecked", what, "run doctor as a user who may read that").warning()
+}
+
+async fn from_conditions(asked: &Asked, webhook: &Webhook, templates: &[Value]) -> Vec<Finding> {
+    let (feed, _watching) = asked.watch_with_unnamed(webhook);
     drop(feed.subscribe().wait_for(|view| view.is_complete).await);
-    let mut summary = Summary::new(&feed.view(), &webhook.spec, webhook.manager(), None, asked.api.now());
+    let mut summary =
+        Summary::new(&feed.view(), &webhook.spec, webhook.manager(), webhook.unclaimed(), asked.api.now());
     // Replicas that cannot write the Lease can say why only in an Event.
     if let Some(problem) = summary.problems.iter_mut().find(|problem| problem.cause == Cause::LeaseNotRenewed)
         && let Ok(Some(message)) = lookup::last_event(&asked.api, &webhook.spec, problem.cause.name()).await
     {
         problem.message += &format!(". A replica last said: {message}");
     }
+    if let Some(problem) = summary.problems.iter_mut().find(|problem| problem.cause == Cause::PodUnreachable) {
+        let policies =
+            lookup::ingress_policies(&asked.api, &webhook.spec.namespace, templates).await.unwrap_or_default();
+        if !policies.is_empty() {
+            problem.message += &format!(". NetworkPolicy {} selects that Pod", some_of(&policies));
+        }
+    }
+    // What this user may not read has its own finding, and is not the webhook's fault.
+    summary.not_ready.take_if(|_| {
+        feed.view()
+            .faults
+            .iter()
+            .any(|watch| watch.kind == Kind::SECRET && watch.name.as_ref() == Some(&webhook.spec.secret))
+    });
     advice::from_conditions(&summary)
 }

@@ -13,6 +13,8 @@ const TARGETS_HEADING: &str = "Targets (repeat a flag, or use commas)";
 pub fn command() -> Command {
     let about = "TLS certificates for Kubernetes webhooks, rotated without a failed request";
     let examples = [
+        "certkeel status -A",
+        "certkeel manifests --image IMAGE | kubectl apply -f -",
         "certkeel inject install.yaml --image IMAGE | kubectl apply -f -",
         "certkeel status --service my-webhook --wait",
     ];
@@ -20,7 +22,17 @@ pub fn command() -> Command {
         .version(env!("CARGO_PKG_VERSION"))
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommands([run(), ensure(), status(), rotate(), doctor(), inject(), completions()])
+        .subcommands([
+            run(),
+            controller(),
+            ensure(),
+            status(),
+            rotate(),
+            doctor(),
+            inject(),
+            manifests(),
+            completions(),
+        ])
 }
 
 /// What one command was given, by flag or by variable.
@@ -59,6 +71,32 @@ fn run() -> Command {
         .args(args_under("Delivery", flags::FRONT))
 }
 
+fn controller() -> Command {
+    let about = "Keep the certificates of all Services with the label certkeel.io/managed=true valid";
+    described("controller", about, &["certkeel controller --namespaces team-a,team-b --cert-lifetime 30d"])
+        .args(args(&[
+            &flags::NAMESPACES,
+            &flags::OWN_NAMESPACE,
+            &flags::CONTEXT,
+            &flags::HEALTH_ADDR,
+            &flags::LOG_FORMAT,
+        ]))
+        .args(args_under("Defaults, which a Service's annotations override", flags::CONTROLLER_DEFAULTS))
+}
+
+fn manifests() -> Command {
+    let examples = [
+        "certkeel manifests --image IMAGE | kubectl apply -f -",
+        "kubectl label service my-webhook certkeel.io/managed=true",
+    ];
+    described(
+        "manifests",
+        "Print the controller's install, for namespace certkeel-system unless -n names another",
+        &examples,
+    )
+    .args(args(&[&flags::IMAGE, &flags::OWN_NAMESPACE, &flags::NAMESPACES, &flags::NO_POLICY]))
+}
+
 fn ensure() -> Command {
     let examples = ["certkeel ensure --service my-webhook --validating my-webhook"];
     described("ensure", "Bring the certificate and the bundles up to date once, then exit", &examples)
@@ -69,11 +107,14 @@ fn ensure() -> Command {
 }
 
 fn status() -> Command {
-    let examples =
-        ["certkeel status --service my-webhook -n my-namespace", "certkeel status --service my-webhook --wait -o json"];
+    let examples = [
+        "certkeel status -A",
+        "certkeel status --service my-webhook -n my-namespace",
+        "certkeel status --service my-webhook --wait -o json",
+    ];
     described("status", "Show the certificate, the targets and the replicas; exit 1 unless Ready", &examples)
         .args(args(flags::PLACE))
-        .args(args(&[&flags::WAIT, &flags::TIMEOUT, &flags::OUTPUT]))
+        .args(args(&[&flags::ALL_NAMESPACES, &flags::WAIT, &flags::TIMEOUT, &flags::OUTPUT]))
 }
 
 fn rotate() -> Command {
@@ -86,7 +127,9 @@ fn rotate() -> Command {
 
 fn doctor() -> Command {
     let about = "Find what is wrong with a webhook's TLS, with or without certkeel; changes nothing";
-    described("doctor", about, &["certkeel doctor --service my-webhook -n my-namespace"]).args(args(flags::PLACE))
+    described("doctor", about, &["certkeel doctor -A", "certkeel doctor --service my-webhook -n my-namespace"])
+        .args(args(flags::PLACE))
+        .args(args(&[&flags::ALL_NAMESPACES]))
 }
 
 fn inject() -> Command {
@@ -129,8 +172,9 @@ fn arg(flag: &Description) -> Arg {
     if let Some(default) = &flag.default {
         help += &format!(" [default: {default}]");
     }
-    let short =
-        [(flags::NAMESPACE.name, 'n'), (flags::OUTPUT.name, 'o')].into_iter().find(|(name, _)| *name == flag.name);
+    let short = [(flags::NAMESPACE.name, 'n'), (flags::OUTPUT.name, 'o'), (flags::ALL_NAMESPACES.name, 'A')]
+        .into_iter()
+        .find(|(name, _)| *name == flag.name);
     let arg = Arg::new(flag.name)
         .long(flag.name)
         .short(short.map(|(_, letter)| letter))

@@ -16,13 +16,17 @@ use crate::{
 
 const LARGEST: u64 = 64 << 20;
 
-pub fn run(given: &Flags) -> Result<(), Error> {
+pub fn image(given: &Flags) -> Result<String, Error> {
     let image = flags::IMAGE.read(given)?.unwrap_or_default();
     if image.is_empty() || !image.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(Error::flag("image", &image, "name certkeel's image, as in --image example.com/certkeel:0.1.0"));
     }
+    Ok(image)
+}
+
+pub fn run(given: &Flags) -> Result<(), Error> {
     let options = Options {
-        image,
+        image: image(given)?,
         service: flags::SERVICE.read(given)?,
         namespace: flags::NAMESPACE.read(given)?,
         container: flags::CONTAINER.read(given)?,

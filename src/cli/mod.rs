@@ -1,5 +1,6 @@
 //! The commands of the binary. Not part of the library's API.
 
+mod controller;
 mod discover;
 mod doctor;
 mod ensure;
@@ -8,6 +9,7 @@ mod inject;
 mod rotate;
 mod run;
 mod status;
+mod survey;
 mod terminal;
 
 use std::process::ExitCode;
@@ -35,6 +37,7 @@ fn dispatch(name: &str, matches: &ArgMatches) -> Result<bool, Error> {
     let given = grammar::given(matches);
     match name {
         "inject" => return inject::run(&given).map(|()| true),
+        "manifests" => return controller::print_manifests(&given).map(|()| true),
         "completions" => return terminal::print(&grammar::completion_script(matches)).map(|()| true),
         _ => {}
     }
@@ -44,6 +47,7 @@ fn dispatch(name: &str, matches: &ArgMatches) -> Result<bool, Error> {
     let result = runtime.block_on(async {
         match name {
             "run" => Box::pin(run::run(&given)).await.map(|()| true),
+            "controller" => Box::pin(controller::run(&given)).await.map(|()| true),
             "ensure" => Box::pin(ensure::run(&given)).await.map(|()| true),
             "rotate" => Box::pin(rotate::run(&given)).await.map(|()| true),
             "status" => Box::pin(status::run(&given)).await,

@@ -41,6 +41,13 @@ pub fn say(text: &str) {
     }
 }
 
+/// One line on a terminal, which the next one replaces. An empty one clears it.
+pub fn progress(text: &str) {
+    if stderr().is_terminal() {
+        stderr().write_all(format!("\r\x1b[K{text}").as_bytes()).unwrap_or_default();
+    }
+}
+
 pub fn paint(text: &str, colour: Colour) -> String {
     let wanted = stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     if wanted { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.to_owned() }

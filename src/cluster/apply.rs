@@ -4,7 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 
-use super::{Api, Feed, Kind, View, pods::Member, write};
+use super::{
+    Api, Feed, Kind, View,
+    pods::{self, Member},
+    write,
+};
 use crate::{
     fault::{Fault, FaultKind},
     plan::{
@@ -67,16 +71,17 @@ impl Driver<'_> {
     /// The whole namespace, since a Pod may serve the Secret's leaves without being selected today.
     async fn live_pods(&self, view: &View) -> Option<Vec<Arc<Pod>>> {
         let spec = &self.feed.spec;
-        let Some(service) = view.service.get().filter(|service| service.pod_query().is_some()) else {
+        if view.services().all(|service| service.pod_query().is_none()) {
             return view.world.pods.clone();
-        };
+        }
+        let is_selected = |member: &Member| view.services().any(|service| service.selects(member));
         let concerned = |member: Member| {
-            let may_count = service.selects(&member) || member.is_marked || member.mounts(&spec.secret);
+            let may_count = is_selected(&member) || member.is_marked || member.mounts(&spec.secret);
             may_count.then(|| Arc::new(member))
         };
         let namespace = self.api.list(&Kind::POD.within(&spec.namespace), concerned).await.ok()?;
-        let selected: Vec<Arc<Member>> = namespace.iter().filter(|member| service.selects(member)).cloned().collect();
-        Some(view.counted(spec, &selected, &namespace))
+        let selected: Vec<Arc<Member>> = namespace.iter().filter(|member| is_selected(member)).cloned().collect();
+        Some(pods::as_seen_by(spec, &pods::counted(spec, &view.webhook_ports(), &selected, &namespace)))
     }
 
     async fn write_all(&self, writer: &mut Writer, view: &View, requests: Vec<Request>) {

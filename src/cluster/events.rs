@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Api, Feed, Kind};
-use crate::{clock::rfc3339, settings::WebhookSpec, text::plain};
+use super::{Api, Feed, Kind, Service};
+use crate::{clock::rfc3339, objects::Json, text::plain};
 
 pub struct Notice {
     pub reason: String,
@@ -15,6 +15,13 @@ pub struct Notice {
     pub warning: bool,
     /// Names the occurrence, when several replicas may notice the same one.
     pub once_for: Option<String>,
+}
+
+/// The Service that the Events are about.
+pub enum Subject {
+    /// Whichever has the webhook's name at the time.
+    Feed(Arc<Feed>),
+    Service(Arc<Service>),
 }
 
 pub struct Recorder(mpsc::Sender<Job>);
@@ -26,7 +33,7 @@ enum Job {
 
 impl Recorder {
     /// The recorder, and the task that does its writing.
-    pub fn new(api: Arc<Api>, feed: Arc<Feed>, pod_name: Option<String>) -> (Self, impl Future<Output = ()> + use<>) {
+    pub fn new(api: Arc<Api>, subject: Subject, pod_name: Option<String>) -> (Self, impl Future<Output = ()> + use<>) {
         let (sender, mut jobs) = mpsc::channel(256);
         let task = async move {
             let mut failing = false;
@@ -38,8 +45,9 @@ impl Recorder {
                         continue;
                     }
                 };
-                let event = event(&api, &feed, pod_name.as_deref(), notice);
-                let written = api.create::<IgnoredAny>(Kind::EVENT, &feed.spec.namespace, event).await;
+                let service = subject.reference();
+                let event = event(&api, &service, pod_name.as_deref(), notice);
+                let written = Box::pin(api.create::<IgnoredAny>(Kind::EVENT, service["namespace"].text(), event)).await;
                 let fault = written.err().filter(|fault| !fault.is_stale_read());
                 if let Some(fault) = &fault
                     && !failing
@@ -65,16 +73,26 @@ impl Recorder {
     }
 }
 
-fn event(api: &Api, feed: &Feed, pod_name: Option<&str>, notice: Notice) -> serde_json::Value {
-    let spec: &WebhookSpec = &feed.spec;
-    let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": spec.service});
-    let mut service = feed.view().owner.clone().unwrap_or_else(unseen);
-    service["namespace"] = spec.namespace.as_str().into();
+impl Subject {
+    fn reference(&self) -> Value {
+        let (mut reference, namespace) = match self {
+            Self::Service(service) => (service.as_owner(), &service.metadata.namespace),
+            Self::Feed(feed) => {
+                let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": feed.spec.service});
+                (feed.view().owner.clone().unwrap_or_else(unseen), &feed.spec.namespace)
+            }
+        };
+        reference["namespace"] = namespace.as_str().into();
+        reference
+    }
+}
+
+fn event(api: &Api, service: &Value, pod_name: Option<&str>, notice: Notice) -> Value {
     let suffix = notice.once_for.unwrap_or_else(|| format!("{:x}", jiff::Timestamp::now().as_nanosecond()));
     let now = rfc3339(api.now().wall);
     json!({
         "metadata": {
-            "name": format!("{}.{suffix}", spec.service),
+            "name": format!("{}.{suffix}", service["name"].text()),
             "labels": {"app.kubernetes.io/managed-by": "certkeel"},
         },
         "involvedObject": service,

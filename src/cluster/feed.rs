@@ -8,9 +8,9 @@ use std::{
 use tokio::sync::{Notify, watch};
 
 use super::{
-    Kind, Query, Service, Store, Stores, View, WorkloadId,
+    Catalog, Kind, Query, Service, Share, Store, Stores, View, WorkloadId,
     kind::Selector,
-    lease::Lease,
+    lease::{self, Lease},
     pods::Member,
     secrets::Secret,
     store::Object,
@@ -35,11 +35,24 @@ pub struct Feed {
 
 struct Sources {
     serving: Arc<Store<Secret>>,
+    surroundings: Surroundings,
+    leader: Option<LeaderSources>,
+}
+
+/// Where the Services and the targets come from.
+enum Surroundings {
+    /// One watch for each name.
+    Named(NamedSources),
+    /// The controller's watches of the whole cluster, and this webhook's part of what they hold.
+    Shared(Arc<Catalog>, Share),
+}
+
+struct NamedSources {
     lease: Arc<Store<Lease>>,
     service: Arc<Store<Service>>,
+    shared: Vec<Arc<Store<Service>>>,
     own_pod: Option<Arc<Store<Member>>>,
     targets: BTreeMap<TargetId, Arc<Store<TargetObject>>>,
-    leader: Option<LeaderSources>,
 }
 
 /// What only a leader follows. A follower never holds a CA key.
@@ -47,7 +60,8 @@ struct Sources {
 struct LeaderSources {
     store: Option<Arc<Store<Secret>>>,
     user_ca: Option<Arc<Store<Secret>>>,
-    selected: Option<Arc<Store<Member>>>,
+    /// One for each Service that has a selector.
+    selected: Vec<Arc<Store<Member>>>,
     namespace: Option<Arc<Store<Member>>>,
     all_targets: Vec<(TargetKind, Arc<Store<TargetObject>>)>,
     workloads: BTreeMap<WorkloadId, Arc<Store<Workload>>>,
@@ -59,15 +73,39 @@ impl Feed {
         let changed = Arc::new(Notify::new());
         let named = |kind: Kind, name: &str| kind.named(&spec.namespace, name).query();
         let target = |id: &TargetId| (id.clone(), stores.follow(named(id.kind.into(), &id.name), &changed));
-        let sources = Sources {
-            serving: stores.follow(named(Kind::SECRET, &spec.secret), &changed),
-            lease: stores.follow(named(Kind::LEASE, &spec.secret), &changed),
+        let sources = NamedSources {
+            lease: stores.follow(lease::place(&spec).query(), &changed),
             service: stores.follow(named(Kind::SERVICE, &spec.service), &changed),
+            shared: spec.shared_with.iter().map(|name| stores.follow(named(Kind::SERVICE, name), &changed)).collect(),
             own_pod: own_pod.map(|name| stores.follow(named(Kind::POD, name), &changed)),
             targets: spec.targets.iter().map(target).collect(),
-            leader: None,
         };
-        let feed = Self { spec, stores, changed, sources: Some(sources).into(), views: watch::Sender::default() };
+        Self::start(stores, spec, changed, Surroundings::Named(sources))
+    }
+
+    /// For the controller, which hands each webhook its share so that a change wakes only those that it concerns.
+    pub fn sharing(stores: Arc<Stores>, spec: Arc<WebhookSpec>, catalog: Arc<Catalog>, share: Share) -> Arc<Self> {
+        Self::start(stores, spec, Arc::default(), Surroundings::Shared(catalog, share))
+    }
+
+    pub fn set_share(&self, next: Share) {
+        if let Some(Sources { surroundings: Surroundings::Shared(_, share), .. }) = &mut *lock(&self.sources)
+            && !share.is_same_as(&next)
+        {
+            *share = next;
+            self.changed.notify_one();
+        }
+    }
+
+    fn start(
+        stores: Arc<Stores>,
+        spec: Arc<WebhookSpec>,
+        changed: Arc<Notify>,
+        surroundings: Surroundings,
+    ) -> Arc<Self> {
+        let serving = stores.follow(Kind::SECRET.named(&spec.namespace, &spec.secret).query(), &changed);
+        let sources = Some(Sources { serving, surroundings, leader: None }).into();
+        let feed = Self { spec, stores, changed, sources, views: watch::Sender::default() };
         feed.refresh();
         Arc::new(feed)
     }
@@ -121,8 +159,13 @@ impl Feed {
     pub fn resync(&self) {
         let Some(sources) = &*lock(&self.sources) else { return };
         sources.serving.list_again();
-        sources.service.list_again();
-        sources.targets.values().for_each(|store| store.list_again());
+        match &sources.surroundings {
+            Surroundings::Named(named) => {
+                named.service.list_again();
+                named.targets.values().for_each(|store| store.list_again());
+            }
+            Surroundings::Shared(catalog, _) => catalog.list_again(),
+        }
         if let Some(leader) = &sources.leader {
             leader.store.iter().chain(&leader.user_ca).for_each(|store| store.list_again());
             leader.selected.iter().chain(&leader.namespace).for_each(|store| store.list_again());
@@ -154,14 +197,9 @@ impl Feed {
     fn project(&self, sources: &mut Sources) -> View {
         let mut inputs = Inputs::default();
         inputs.serving = inputs.only(&sources.serving);
-        inputs.lease = inputs.only(&sources.lease);
-        inputs.service = inputs.only(&sources.service);
-        if let Some(store) = &sources.own_pod {
-            inputs.own_pod = inputs.only(store);
-        }
-        for (id, store) in &sources.targets {
-            let object = inputs.only(store);
-            inputs.targets.insert(id.clone(), (object, store.listing().fault.clone()));
+        match &sources.surroundings {
+            Surroundings::Named(named) => inputs.read_named(named),
+            Surroundings::Shared(_, share) => inputs.read_share(share),
         }
         if let Some(leader) = &mut sources.leader {
             self.read_leader_objects(leader, &mut inputs);
@@ -177,12 +215,14 @@ impl Feed {
         if let Some(store) = &leader.user_ca {
             inputs.user_ca = inputs.only(store);
         }
-        leader.selected = inputs.service.get().and_then(Service::pod_query).map(|query| self.follow(query));
-        inputs.selected = match &leader.selected {
-            Some(store) => inputs.all(store),
-            None if inputs.service.is_read() => Some(Vec::new()),
-            None => None,
-        };
+        let services = inputs.service.get().into_iter().chain(inputs.shared.iter().map(Arc::as_ref));
+        leader.selected = services.filter_map(Service::pod_query).map(|query| self.follow(query)).collect();
+        let selections: Vec<_> = leader.selected.iter().map(|store| inputs.all(store)).collect();
+        if let (true, Some(selections)) = (inputs.service.is_read(), selections.into_iter().collect::<Option<Vec<_>>>())
+        {
+            let by_name: BTreeMap<_, _> = selections.concat().into_iter().map(|pod| (pod.name.clone(), pod)).collect();
+            inputs.selected = Some(by_name.into_values().collect());
+        }
         if let Some(store) = &leader.namespace {
             inputs.namespace = inputs.all(store).unwrap_or_default();
         }
@@ -207,6 +247,31 @@ impl Feed {
 }
 
 impl Inputs {
+    fn read_named(&mut self, named: &NamedSources) {
+        self.lease = self.only(&named.lease);
+        self.service = self.only(&named.service);
+        for store in &named.shared {
+            let found = self.all(store);
+            self.shared.extend(found.into_iter().flatten());
+        }
+        if let Some(store) = &named.own_pod {
+            self.own_pod = self.only(store);
+        }
+        for (id, store) in &named.targets {
+            let object = self.only(store);
+            self.targets.insert(id.clone(), (object, store.listing().fault.clone()));
+        }
+    }
+
+    fn read_share(&mut self, share: &Share) {
+        let mut services = share.services.iter().cloned();
+        self.service = services.next().map_or(Known::Absent, Known::Present);
+        self.shared = services.collect();
+        for (id, (object, fault)) in &share.targets {
+            self.targets.insert(id.clone(), (Known::Present(object.clone()), fault.clone()));
+        }
+    }
+
     fn only<T>(&mut self, store: &Store<T>) -> Known<T> {
         self.note_health(store);
         store.listing().only()

@@ -15,13 +15,16 @@ use crate::{
     clock::{Unix, parse_rfc3339},
     fault::Fault,
     plan::Version,
-    settings::{Flags, WebhookSpec},
+    settings::{Flags, Runner, WebhookSpec},
 };
 
 /// The leader's flags as a JSON object, from which the other commands learn the rest.
 pub const SETTINGS: &str = "certkeel.io/settings";
 /// The leader's conditions and problems as JSON.
 pub const REPORT: &str = "certkeel.io/report";
+
+/// The name of the controller's Lease.
+pub const CONTROLLER: &str = "certkeel-controller";
 
 #[derive(Debug, Deserialize)]
 pub struct Lease {
@@ -116,6 +119,14 @@ impl Claim<'_> {
             Some(_) => api.patch(place, lease).await,
             None => Ok(api.create::<Lease>(Kind::LEASE, &place.namespace, lease).await?.metadata.resource_version),
         }
+    }
+}
+
+/// The Lease whose holder leads this webhook.
+pub fn place(spec: &WebhookSpec) -> ObjectRef {
+    match &spec.runner {
+        Runner::Controller(namespace) => Kind::LEASE.named(namespace, CONTROLLER),
+        _ => Kind::LEASE.named(&spec.namespace, &spec.secret),
     }
 }
 

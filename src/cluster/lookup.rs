@@ -1,9 +1,11 @@
 //! Single reads for the commands, which look at objects of any shape and keep no watch.
 
-use k8s_openapi::api::{core::v1::Namespace, discovery::v1::EndpointSlice};
+use std::sync::Arc;
+
+use k8s_openapi::api::{core::v1::Namespace, discovery::v1::EndpointSlice, networking::v1::NetworkPolicy};
 use serde_json::Value;
 
-use super::{Api, Kind, secrets::Secret, targets::TargetObject};
+use super::{Api, Kind, Service, lease::Lease, secrets::Secret, targets::TargetObject};
 use crate::{
     fault::Fault,
     objects::{self, Json},
@@ -47,8 +49,40 @@ pub async fn targets_of(api: &Api, kind: TargetKind, spec: &WebhookSpec) -> Resu
     api.list(&Kind::from(kind).everywhere(), calling).await
 }
 
+/// The objects of one kind that call anything.
+pub async fn all_targets(api: &Api, kind: TargetKind) -> Result<Vec<Arc<TargetObject>>, Fault> {
+    let calling = |object: TargetObject| (!object.whole.entries.is_empty()).then(|| Arc::new(object));
+    api.list(&Kind::from(kind).everywhere(), calling).await
+}
+
+/// Without a CRD's schemas.
 pub async fn whole_target(api: &Api, id: &TargetId) -> Result<Option<Value>, Fault> {
-    api.get(&Kind::from(id.kind).named("", &id.name)).await
+    let mut object: Option<Value> = api.get(&Kind::from(id.kind).named("", &id.name)).await?;
+    if let Some(object) = &mut object {
+        object.take_out("/spec", "versions");
+        object.take_out("/metadata/annotations", "kubectl.kubernetes.io/last-applied-configuration");
+    }
+    Ok(object)
+}
+
+pub async fn typed_service(api: &Api, spec: &WebhookSpec) -> Result<Option<Service>, Fault> {
+    api.get(&Kind::SERVICE.named(&spec.namespace, &spec.service)).await
+}
+
+/// What the sidecars of one namespace, or of all, run with.
+pub async fn specs_in_leases(api: &Api, namespace: Option<&str>) -> Result<Vec<WebhookSpec>, Fault> {
+    let query = namespace.map_or(Kind::LEASE.everywhere(), |namespace| Kind::LEASE.within(namespace));
+    api.list(&query.labelled(super::labels::SERVICE.into()), |lease: Lease| lease.spec()).await
+}
+
+/// The names of the NetworkPolicies that limit who may reach Pods of these templates.
+pub async fn ingress_policies(api: &Api, namespace: &str, templates: &[Value]) -> Result<Vec<String>, Fault> {
+    let limiting = |policy: Value| {
+        let selects =
+            templates.iter().any(|it| objects::matches(&policy["spec"]["podSelector"], &it["metadata"]["labels"]));
+        (selects && policy["spec"]["policyTypes"].items().contains(&"Ingress".into())).then(|| policy.name().to_owned())
+    };
+    api.list(&Kind::of::<NetworkPolicy>().within(namespace), limiting).await
 }
 
 /// The message of the latest Event with this reason on the Service.

@@ -24,6 +24,7 @@ pub struct Meta {
     pub uid: String,
     pub resource_version: Version,
     pub generation: i64,
+    pub creation_timestamp: Option<String>,
     pub deletion_timestamp: Option<String>,
     pub deletion_grace_period_seconds: Option<i64>,
     pub labels: BTreeMap<String, String>,

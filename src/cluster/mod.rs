@@ -4,9 +4,13 @@
 
 mod api;
 mod apply;
+mod catalog;
 mod connect;
+mod consent;
 mod events;
 mod feed;
+#[cfg(feature = "cli")]
+pub mod forward;
 mod kind;
 mod labels;
 pub mod lease;
@@ -18,7 +22,7 @@ pub mod pods;
 mod refusal;
 pub mod report;
 pub mod secrets;
-mod service;
+pub mod service;
 mod store;
 pub mod targets;
 #[cfg(test)]
@@ -27,16 +31,19 @@ mod time;
 mod transport;
 mod view;
 mod watch;
-mod workload;
+pub mod workload;
 mod write;
 
 pub use api::Api;
 pub use apply::{Driver, Written};
-pub use events::{Notice, Recorder};
+pub use catalog::{Catalog, Share};
+pub use events::{Notice, Recorder, Subject};
 pub use feed::Feed;
 pub use kind::{Kind, ObjectRef, Query};
 pub use meta::{FORMAT, FORMAT_KEY};
 pub use service::Service;
 pub use store::{Store, Stores};
 pub use view::View;
+#[cfg(test)]
+pub use view::{Inputs, project};
 pub use workload::WorkloadId;

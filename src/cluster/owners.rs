@@ -27,6 +27,10 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
             return Some(Unowned { object: place_of(&object, spec), patch });
         }
     }
+    // Deleting a Service must not take along a Secret that the controller did not create.
+    if spec.is_controlled() {
+        return None;
+    }
     let owner = view.service.get().filter(|service| !service.is_leaving())?.as_owner();
     let mut secrets = Vec::new();
     if view.world.origin() != Origin::Stranger && !spec.inject_only {

@@ -19,6 +19,7 @@ const RBAC_GRACE: Duration = Duration::from_secs(3);
 /// A review lists a Role's rules on cluster-wide objects too, which grant nothing. No Role can be in this namespace.
 const NO_NAMESPACE: &str = "no.namespace";
 const WATCH: &[&str] = &["list", "watch"];
+const FOLLOW_AND_PATCH: &[&str] = &["list", "watch", "patch"];
 const READ: &[&str] = &["get", "list", "watch"];
 const UPDATE: &[&str] = &["get", "list", "watch", "patch"];
 
@@ -52,15 +53,35 @@ pub fn needed(spec: &WebhookSpec) -> Vec<Rule> {
         }
     }
     rules.push(Rule::useful(Kind::SERVICE, WATCH).only([&spec.service]));
-    rules
-        .push(Rule::useful(Kind::POD, if spec.runner == Runner::Ensure { WATCH } else { &["list", "watch", "patch"] }));
+    rules.push(Rule::useful(Kind::POD, if spec.runner == Runner::Ensure { WATCH } else { FOLLOW_AND_PATCH }));
     rules.push(Rule::useful(Kind::EVENT, &["create"]));
     rules
 }
 
-/// Lets `Ready` go by the rollout of this workload.
-pub fn for_workload(kind: Kind, name: &String) -> Rule {
-    Rule::useful(kind, WATCH).only([name])
+/// Lets `Ready` go by the rollout of this workload, and perhaps lets certkeel restart it.
+pub fn for_workload(kind: Kind, name: &String, may_restart: bool) -> Rule {
+    Rule::useful(kind, if may_restart { FOLLOW_AND_PATCH } else { WATCH }).only([name])
+}
+
+/// What the controller needs in its own namespace and in the whole cluster. `config/chart/files` grants it.
+pub fn for_controller() -> Vec<Rule> {
+    let lease = super::lease::CONTROLLER.to_owned();
+    let mut rules = vec![Rule::vital(Kind::LEASE, UPDATE).only([&lease]), Rule::vital(Kind::LEASE, &["create"])];
+    rules.extend(TargetKind::ALL.map(|kind| Rule::vital(kind.into(), UPDATE)));
+    rules
+}
+
+/// What the controller needs in each namespace that it serves.
+pub fn for_served_namespace() -> Vec<Rule> {
+    let mut rules = vec![
+        Rule::vital(Kind::SERVICE, FOLLOW_AND_PATCH),
+        Rule::vital(Kind::SECRET, &["get", "list", "watch", "patch", "create"]),
+        Rule::vital(Kind::POD, FOLLOW_AND_PATCH),
+        Rule::useful(Kind::LEASE, WATCH),
+        Rule::useful(Kind::EVENT, &["create"]),
+    ];
+    rules.extend(Kind::WORKLOADS.map(|kind| Rule::useful(kind, FOLLOW_AND_PATCH)));
+    rules
 }
 
 /// Waits for the API server's answer. Returns the kinds that we lack optional access to.

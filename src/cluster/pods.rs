@@ -12,7 +12,8 @@ use super::{
     store::Object,
 };
 use crate::{
-    clock::parse_rfc3339,
+    clock::{Unix, parse_rfc3339},
+    objects::{Json, pod},
     pki::{Chain, Fingerprint, Name},
     plan::{Leaving, Pod},
     settings::WebhookSpec,
@@ -27,6 +28,7 @@ pub struct Member {
     /// It is on a node and has not ended.
     pub may_serve: bool,
     pub ended: bool,
+    pub created: Unix,
     pub leaving: Option<Leaving>,
     pub ready: bool,
     /// Why a container does not run.
@@ -37,8 +39,12 @@ pub struct Member {
     pub is_marked: bool,
     pub reports: Vec<PodReport>,
     first_release_report: Option<Chain>,
-    /// The Secrets of its volumes.
-    secrets: Vec<String>,
+    /// The Secrets of its volumes, each with the keys that `items` names.
+    pub secrets: BTreeMap<String, Vec<String>>,
+    /// It has ports of the node, so its successor cannot start beside it.
+    pub uses_host_ports: bool,
+    /// The Services for which its containers run certkeel, as far as their flags and variables tell.
+    runs_certkeel_for: Vec<String>,
     containers: Vec<Container>,
 }
 
@@ -54,6 +60,7 @@ struct Container {
 struct ContainerPort {
     name: String,
     container_port: u16,
+    host_port: u16,
 }
 
 #[derive(Default, Deserialize)]
@@ -69,6 +76,8 @@ struct RawPod {
 struct Spec {
     node_name: String,
     service_account_name: String,
+    host_network: bool,
+    init_containers: Vec<RawContainer>,
     containers: Vec<RawContainer>,
     volumes: Vec<Value>,
 }
@@ -77,8 +86,10 @@ struct Spec {
 #[serde(default)]
 struct RawContainer {
     name: String,
+    image: String,
     command: Vec<String>,
     args: Vec<String>,
+    env: Vec<Value>,
     ports: Vec<ContainerPort>,
 }
 
@@ -105,21 +116,26 @@ pub(super) fn counted(
     ports: &[&Value],
     selected: &[Arc<Member>],
     namespace: &[Arc<Member>],
-) -> Vec<Arc<Pod>> {
+) -> Vec<Arc<Member>> {
     let outsiders = namespace.iter().filter(|member| selected.iter().all(|other| other.name != member.name));
     let outsiders = outsiders.filter(|member| member.serves_from_outside(spec, ports, selected));
-    let members = selected.iter().chain(outsiders).filter(|member| member.may_serve);
-    members.flat_map(|member| member.seen_by(spec)).map(Arc::new).collect()
+    selected.iter().chain(outsiders).filter(|member| member.may_serve).cloned().collect()
+}
+
+pub(super) fn as_seen_by(spec: &WebhookSpec, members: &[Arc<Member>]) -> Vec<Arc<Pod>> {
+    members.iter().flat_map(|member| member.seen_by(spec)).map(Arc::new).collect()
 }
 
 impl Member {
     /// One for each report that concerns the webhook, and never none.
     pub fn seen_by(&self, spec: &WebhookSpec) -> Vec<Pod> {
         let bare = Pod { name: self.name.clone(), leaving: self.leaving, ..Pod::default() };
-        let mut reports: Vec<&PodReport> = self.reports.iter().filter(|report| report.secret == spec.secret).collect();
+        // Nobody keeps the controller's reports current once it has let go of the webhook.
+        let kept = || self.reports.iter().filter(|report| spec.is_controlled() || !report.claims.by_controller);
+        let mut reports: Vec<&PodReport> = kept().filter(|report| report.secret == spec.secret).collect();
         if reports.is_empty() {
             // A revision with another --secret.
-            reports.extend(self.reports.iter().filter(|report| report.service == spec.service));
+            reports.extend(kept().filter(|report| report.service == spec.service));
         }
         let reported = |report: &PodReport| Pod {
             runs_certkeel: true,
@@ -147,7 +163,16 @@ impl Member {
     }
 
     pub fn mounts(&self, secret: &str) -> bool {
-        self.secrets.iter().any(|mounted| mounted == secret)
+        self.secrets.contains_key(secret)
+    }
+
+    /// Whether a sidecar or the library runs here for this Service or its Secret, or is about to.
+    pub fn runs_replica(&self, namespace: &str, service: &str, secret: Option<&str>) -> bool {
+        let host = Name::Dns(format!("{service}.{namespace}.svc"));
+        let mut reports = self.reports.iter().filter(|report| !report.claims.by_controller);
+        let says_so = reports.any(|report| report.service == service || Some(report.secret.as_str()) == secret)
+            || self.first_release_report.as_ref().is_some_and(|chain| chain.leaf().covers(&host));
+        !self.ended && (says_so || self.runs_certkeel_for.iter().any(|named| named == service))
     }
 
     /// The number of the port that a Service's `targetPort` means here.
@@ -191,6 +216,15 @@ impl From<RawPod> for Member {
         Self {
             may_serve: !ended && !spec.node_name.is_empty(),
             ended,
+            created: metadata.creation_timestamp.as_deref().and_then(parse_rfc3339).unwrap_or(0),
+            uses_host_ports: spec.host_network
+                || spec.containers.iter().flat_map(|it| &it.ports).any(|port| port.host_port != 0),
+            runs_certkeel_for: spec
+                .init_containers
+                .iter()
+                .chain(&spec.containers)
+                .filter_map(RawContainer::certkeel_service)
+                .collect(),
             leaving: deadline.map(|deadline| Leaving { since: deadline.saturating_sub(grace), deadline }),
             ready: status.conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "True"),
             trouble: reasons.chain(unscheduled).find_map(Value::as_str).map(crate::text::plain),
@@ -208,6 +242,16 @@ impl From<RawPod> for Member {
     }
 }
 
+impl RawContainer {
+    fn certkeel_service(&self) -> Option<String> {
+        let container = serde_json::json!({"name": self.name, "image": self.image, "command": self.command, "args": self.args, "env": self.env});
+        let variable = self.env.iter().find(|variable| variable["name"] == "CERTKEEL_SERVICE");
+        let flags = pod::flags(&container);
+        let service = flags.text("service").or(variable.map(|variable| variable["value"].text()))?;
+        pod::certkeel_flags(&container, service).map(|_| service.to_owned())
+    }
+}
+
 impl From<RawContainer> for Container {
     fn from(raw: RawContainer) -> Self {
         let command_line = Fingerprint::of([raw.command, raw.args].concat().join("\0").as_bytes());
@@ -217,8 +261,9 @@ impl From<RawContainer> for Container {
 
 impl Object for Member {}
 
-fn secrets_of(volume: &Value) -> Vec<String> {
-    let projected = volume["projected"]["sources"].as_array().into_iter().flatten();
-    let names = projected.map(|source| &source["secret"]["name"]).chain([&volume["secret"]["secretName"]]);
-    names.filter_map(Value::as_str).map(String::from).collect()
+fn secrets_of(volume: &Value) -> Vec<(String, Vec<String>)> {
+    let projected = volume["projected"]["sources"].items().iter().map(|source| (&source["secret"], "name"));
+    let keys = |source: &Value| source["items"].items().iter().map(|item| item["key"].text().to_owned()).collect();
+    let sources = projected.chain([(&volume["secret"], "secretName")]);
+    sources.filter_map(|(source, field)| Some((source[field].as_str()?.to_owned(), keys(source)))).collect()
 }

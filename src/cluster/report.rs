@@ -78,11 +78,16 @@ impl PodReport {
     }
 
     pub fn is_by(&self, spec: &WebhookSpec) -> bool {
-        self.service == spec.service && self.secret == spec.secret
+        let by_controller = self.claims.by_controller;
+        self.secret == spec.secret
+            && by_controller == spec.is_controlled()
+            && (by_controller || self.service == spec.service)
     }
 
     pub fn key(&self) -> String {
-        REPORT.to_owned() + &Fingerprint::of(format!("{}/{}", self.service, self.secret).as_bytes()).short()
+        // The controller has one report for a Secret, whichever Services share it.
+        let service = if self.claims.by_controller { "" } else { &self.service };
+        REPORT.to_owned() + &Fingerprint::of(format!("{service}/{}", self.secret).as_bytes()).short()
     }
 }
 

@@ -5,11 +5,21 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Kind, Query, meta::Meta, pods::Member, store::Object};
+use super::{
+    Api, Kind, Query,
+    lease::{REPORT, SETTINGS},
+    meta::Meta,
+    pods::Member,
+    store::Object,
+};
+use crate::{fault::Fault, settings::Flags};
+
+/// With the value `true`, this label hands the Service to the controller.
+pub const MANAGED: &str = "certkeel.io/managed";
 
 #[derive(Debug, Deserialize)]
 pub struct Service {
-    metadata: Meta,
+    pub metadata: Meta,
     #[serde(default)]
     spec: Spec,
 }
@@ -51,6 +61,34 @@ impl Service {
         !selector.is_empty() && selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
     }
 
+    pub fn has_selector_of(&self, other: &Self) -> bool {
+        !self.spec.selector.is_empty() && self.spec.selector == other.spec.selector
+    }
+
+    /// The `targetPort` behind one port.
+    pub fn target_port(&self, called: u16) -> Option<&Value> {
+        self.spec.ports.iter().find(|port| port.port == called).map(|port| &port.target_port)
+    }
+
+    pub fn is_managed(&self) -> bool {
+        self.metadata.labels.get(MANAGED).is_some_and(|value| value == "true")
+    }
+
+    /// The settings that the controller runs it with. Whoever may edit the Service can change them.
+    pub fn posted_flags(&self) -> Option<Flags> {
+        serde_json::from_str(self.metadata.annotation(SETTINGS).filter(|_| self.is_managed())?).ok()
+    }
+
+    /// Puts on the Service what a sidecar puts in its Lease, unless it is there already. `None` removes it.
+    pub async fn post(&self, api: &Api, settings: Option<&str>, report: Option<&str>) -> Result<(), Fault> {
+        let present = &self.metadata;
+        if present.annotation(SETTINGS) == settings && present.annotation(REPORT) == report {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"annotations": {SETTINGS: settings, REPORT: report}}});
+        api.patch(&Kind::SERVICE.named(&present.namespace, &present.name), patch).await.map(drop)
+    }
+
     pub fn is_leaving(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }
@@ -61,4 +99,8 @@ impl Service {
     }
 }
 
-impl Object for Service {}
+impl Object for Service {
+    fn after(self, _: Option<&Self>, _: std::time::Duration) -> Self {
+        Self { metadata: self.metadata.slimmed(), ..self }
+    }
+}

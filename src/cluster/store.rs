@@ -99,7 +99,7 @@ impl Stores {
     /// Each reopening is a request, so watches last longer the more there are: a process reopens about one a minute.
     fn watch_lifetime(&self) -> Duration {
         let watches = u32::try_from(lock(&self.open).len()).unwrap_or(u32::MAX);
-        let usual = (Duration::from_secs(90) * watches).clamp(Duration::from_secs(480), Duration::from_secs(7200));
+        let usual = (Duration::from_secs(90) * watches).clamp(Duration::from_secs(480), Duration::from_secs(12 * 3600));
         usual.mul_f64(1.0 + fastrand::f64() / 2.0)
     }
 
@@ -157,6 +157,11 @@ impl<T> Listing<T> {
         if self.fault.is_some() {
             return None;
         }
+        self.last_seen()
+    }
+
+    /// The objects as they were last seen, even while the watch fails. `None` until a first list has ended.
+    pub fn last_seen(&self) -> Option<Vec<Arc<T>>> {
         Some(self.objects.as_ref()?.values().map(|found| found.object.clone()).collect())
     }
 

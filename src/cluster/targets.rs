@@ -21,6 +21,9 @@ use crate::{
 pub struct TargetObject {
     pub name: String,
     pub whole: Target,
+    /// `NAMESPACE/NAME` of the Service for which the controller may fill the entries that have a `url`.
+    pub claimed_by: Option<String>,
+    pub asks_cert_manager: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -36,6 +39,7 @@ struct RawTarget {
 struct Hook {
     name: String,
     client_config: ClientConfig,
+    failure_policy: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -73,7 +77,13 @@ struct Conversion {
 
 impl TargetObject {
     pub fn seen_by(&self, spec: &WebhookSpec) -> Target {
-        let entries = self.whole.entries.iter().filter(|entry| entry.destination.is(spec)).cloned().collect();
+        let is_claimed =
+            || spec.services().any(|service| self.claimed_by == Some(format!("{}/{service}", spec.namespace)));
+        let is_ours = |entry: &&Arc<Entry>| match entry.destination {
+            Destination::Url { .. } if spec.is_controlled() && !is_claimed() => false,
+            _ => entry.destination.is(spec),
+        };
+        let entries = self.whole.entries.iter().filter(is_ours).cloned().collect();
         Target { version: self.whole.version.clone(), entries }
     }
 }
@@ -89,19 +99,25 @@ impl From<RawTarget> for TargetObject {
         webhooks.extend(spec.conversion.webhook);
         if spec.service.is_some() {
             let client_config = ClientConfig { url: None, service: spec.service, ca_bundle: spec.ca_bundle };
-            webhooks.push(Hook { name: String::new(), client_config });
+            webhooks.push(Hook { client_config, ..Hook::default() });
         }
         let other_manager = metadata.other_manager("caBundle");
         let mut entries = Vec::new();
-        for (index, Hook { name, client_config }) in webhooks.into_iter().enumerate() {
+        for (index, Hook { name, client_config, failure_policy }) in webhooks.into_iter().enumerate() {
             let Some(destination) = client_config.destination() else { continue };
             let cas = bundle_from_pem(&unbase64(client_config.ca_bundle.as_deref().unwrap_or_default()));
             let mut entry = Entry::new(name, index, destination, cas);
             entry.insecure = spec.insecure;
+            entry.fails_open = failure_policy.as_deref() == Some("Ignore");
             entry.other_manager.clone_from(&other_manager);
             entries.push(Arc::new(entry));
         }
-        Self { name: metadata.name, whole: Target { version: metadata.resource_version, entries } }
+        Self {
+            claimed_by: metadata.annotation(super::labels::SERVICE).map(|service| service.trim().to_owned()),
+            asks_cert_manager: metadata.annotation("cert-manager.io/inject-ca-from").is_some(),
+            name: metadata.name,
+            whole: Target { version: metadata.resource_version, entries },
+        }
     }
 }
 

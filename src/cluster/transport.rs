@@ -27,7 +27,7 @@ const USERS_PER_CONNECTION: usize = 80;
 pub struct Transport {
     pub clock: Clock,
     /// `None` with a client of the user's, which is then the only connection.
-    endpoint: Option<Arc<Endpoint>>,
+    pub(super) endpoint: Option<Arc<Endpoint>>,
     connections: Mutex<Vec<Arc<Client>>>,
     /// Until when each path must not be asked for.
     pauses: Mutex<BTreeMap<String, Instant>>,

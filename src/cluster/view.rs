@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    Kind, Service, WorkloadId,
+    Kind, Service, WorkloadId, consent,
     lease::Lease,
     pods::{self, Member},
     secrets::Secret,
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     fault::Fault,
-    plan::{Destination, Known, Object, Pod, Snapshot, Target, TargetSlot},
+    plan::{Destination, Known, Object, Problem, Snapshot, Target, TargetSlot},
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
@@ -26,6 +26,7 @@ pub struct Inputs {
     pub user_ca: Known<Secret>,
     pub lease: Known<Lease>,
     pub service: Known<Service>,
+    pub shared: Vec<Arc<Service>>,
     pub own_pod: Known<Member>,
     pub selected: Option<Vec<Arc<Member>>>,
     /// Every Pod of the namespace, while those are followed.
@@ -55,6 +56,14 @@ pub struct View {
     pub unnamed: BTreeMap<TargetId, Target>,
     pub lease: Known<Lease>,
     pub service: Known<Service>,
+    /// The other Services that the leaf serves.
+    pub shared: Vec<Arc<Service>>,
+    /// Why the controller may not use a Secret. Such a Secret counts as unread.
+    pub withheld: Vec<Problem>,
+    /// The leader's report is on the Service, and not in the Lease.
+    pub is_controlled: bool,
+    /// The Pods behind `world.pods`.
+    pub counted: Vec<Arc<Member>>,
     /// The Service as it was last seen, as an owner reference.
     pub owner: Option<Value>,
     pub own_pod: Known<Member>,
@@ -67,7 +76,8 @@ pub struct View {
 }
 
 /// `last_owner` is that of the view before. It tells a Service that has gone from one that never was.
-pub fn project(spec: &WebhookSpec, inputs: Inputs, last_owner: Option<&Value>) -> View {
+pub fn project(spec: &WebhookSpec, mut inputs: Inputs, last_owner: Option<&Value>) -> View {
+    let withheld = if spec.is_controlled() { consent::withhold(spec, &mut inputs) } else { Vec::new() };
     let slot =
         |(object, fault): (Known<TargetObject>, _)| TargetSlot { known: object.map(|it| it.seen_by(spec)), fault };
     let uninstalling = match &inputs.service {
@@ -98,13 +108,20 @@ pub fn project(spec: &WebhookSpec, inputs: Inputs, last_owner: Option<&Value>) -
         lease: inputs.lease,
         owner: inputs.service.get().map(Service::as_owner).or_else(|| last_owner.cloned()),
         service: inputs.service,
+        shared: inputs.shared,
+        withheld,
+        is_controlled: spec.is_controlled(),
+        counted: Vec::new(),
         own_pod: inputs.own_pod,
         members: inputs.selected,
         workloads: inputs.workloads,
         faults: inputs.faults,
         is_complete: inputs.unanswered == 0,
     };
-    view.world.pods = view.members.as_ref().map(|selected| view.counted(spec, selected, &inputs.namespace));
+    if let Some(selected) = &view.members {
+        view.counted = pods::counted(spec, &view.webhook_ports(), selected, &inputs.namespace);
+        view.world.pods = Some(pods::as_seen_by(spec, &view.counted));
+    }
     view
 }
 
@@ -113,22 +130,42 @@ impl View {
         if *object == Object::Store { self.store.get() } else { self.serving.get() }
     }
 
-    /// The Service's `targetPort`s that the entries reach.
-    pub fn webhook_ports(&self) -> Vec<&Value> {
-        let entries = self.world.present_targets().flat_map(|(_, target)| &target.entries);
-        let called = entries.map(|entry| match entry.destination {
-            Destination::Service { port, .. } | Destination::Url { port, .. } => port,
-        });
-        self.service.get().map(|service| service.target_ports(&called.collect::<Vec<_>>())).unwrap_or_default()
+    pub fn services(&self) -> impl Iterator<Item = &Service> {
+        self.service.get().into_iter().chain(self.shared.iter().map(Arc::as_ref))
     }
 
-    pub(super) fn counted(
-        &self,
-        spec: &WebhookSpec,
-        selected: &[Arc<Member>],
-        namespace: &[Arc<Member>],
-    ) -> Vec<Arc<Pod>> {
-        pods::counted(spec, &self.webhook_ports(), selected, namespace)
+    /// The `targetPort`s that the entries reach.
+    pub fn webhook_ports(&self) -> Vec<&Value> {
+        self.services().flat_map(|service| service.target_ports(&self.called_ports(service))).collect()
+    }
+
+    /// The ports on which entries reach this Pod, or would if it were selected. There are none without an entry.
+    pub fn ports_of(&self, member: &Member) -> Vec<u16> {
+        let is_selected = self.services().any(|service| service.selects(member));
+        let mut ports = Vec::new();
+        for service in self.services().filter(|service| !is_selected || service.selects(member)) {
+            let called = self.called_ports(service);
+            if !called.is_empty() {
+                ports.extend(service.target_ports(&called).into_iter().filter_map(|target| member.port(target)));
+            }
+        }
+        ports.sort_unstable();
+        ports.dedup();
+        ports
+    }
+
+    /// Whether the controller reports on this Pod.
+    pub fn is_attended(&self, member: &Member, spec: &WebhookSpec) -> bool {
+        spec.is_controlled() && member.mounts(&spec.secret) && !self.ports_of(member).is_empty()
+    }
+
+    fn called_ports(&self, service: &Service) -> Vec<u16> {
+        let entries = self.world.present_targets().flat_map(|(_, target)| &target.entries);
+        let port = |destination: &Destination| match destination {
+            Destination::Service { name, .. } if *name != service.metadata.name => None,
+            Destination::Service { port, .. } | Destination::Url { port, .. } => Some(*port),
+        };
+        entries.filter_map(|entry| port(&entry.destination)).collect()
     }
 
     /// Whether only Pods outside the Service could still hold an old CA back. Only then is the namespace watched.

@@ -1,8 +1,14 @@
-//! Whether a Deployment, StatefulSet or DaemonSet has rolled out.
+//! A Deployment, StatefulSet or DaemonSet: whether it has rolled out, and what a restart would do to it.
 
 use serde::Deserialize;
 
-use super::{Kind, meta::Meta, store::Object};
+use serde_json::{Value, json};
+
+use super::{Api, Kind, meta::Meta, store::Object};
+use crate::fault::Fault;
+
+/// In the Pod template. A new value rolls the workload.
+const RESTARTED_FOR: &str = "certkeel.io/restarted-for";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkloadId {
@@ -23,7 +29,16 @@ pub struct Workload {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     replicas: Option<i64>,
-    update_strategy: serde_json::Value,
+    paused: bool,
+    #[serde(alias = "strategy")]
+    update_strategy: Value,
+    template: Template,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    metadata: Meta,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -56,9 +71,14 @@ impl WorkloadId {
 impl Workload {
     /// What is missing for the rollout to be complete.
     pub fn unfinished(&self) -> Option<String> {
-        let status = &self.status;
-        let strategy = &self.spec.update_strategy;
-        let wanted = self.spec.replicas.unwrap_or(status.desired_number_scheduled);
+        let (available, wanted) = (self.status.available_replicas, self.wanted());
+        self.rolling_out()
+            .or_else(|| (available < wanted).then(|| format!("{available} of {wanted} replicas are available")))
+    }
+
+    /// Why its Pods are still being replaced.
+    pub fn rolling_out(&self) -> Option<String> {
+        let (status, strategy, wanted) = (&self.status, &self.spec.update_strategy, self.wanted());
         let held_back = match strategy["type"].as_str() {
             Some("OnDelete") => wanted,
             _ => strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0),
@@ -67,13 +87,47 @@ impl Workload {
             Some("its latest change has not been picked up".into())
         } else if status.updated_replicas < wanted - held_back {
             Some(format!("{} of {wanted} replicas are updated", status.updated_replicas))
-        } else if status.replicas > wanted {
-            Some(format!("{} old replicas remain", status.replicas - wanted))
         } else {
-            (status.available_replicas < wanted)
-                .then(|| format!("{} of {wanted} replicas are available", status.available_replicas))
+            (status.replicas > wanted).then(|| format!("{} old replicas remain", status.replicas - wanted))
         }
     }
+
+    pub fn restarted_for(&self) -> Option<&str> {
+        self.spec.template.metadata.annotation(RESTARTED_FOR)
+    }
+
+    /// Why a change of its template would replace no Pod.
+    pub fn why_immovable(&self) -> Option<&'static str> {
+        if self.spec.paused {
+            return Some("is paused");
+        }
+        (self.spec.update_strategy["type"] == "OnDelete").then_some("has the strategy OnDelete")
+    }
+
+    /// Whether some Pod stays ready all through a rollout.
+    pub fn keeps_a_pod_ready(&self, kind: Kind, uses_host_ports: bool) -> bool {
+        let (strategy, wanted) = (&self.spec.update_strategy, self.wanted());
+        // Only a Deployment rounds this down, and a StatefulSet has no such field unless a feature gate is on.
+        let share = |field: &str, rounds_up: bool| {
+            let value = &strategy["rollingUpdate"][field];
+            let percent = value.as_str().and_then(|text| text.strip_suffix('%')?.parse::<i64>().ok());
+            let rounding = if rounds_up { 99 } else { 0 };
+            value.as_i64().or(percent.map(|percent| percent.saturating_mul(wanted).saturating_add(rounding) / 100))
+        };
+        let can_surge = share("maxSurge", true).unwrap_or(0) > 0 && !(uses_host_ports && wanted <= 1);
+        let unavailable = share("maxUnavailable", kind.name != "Deployment").unwrap_or(1).max(i64::from(!can_surge));
+        strategy["type"] != "Recreate" && unavailable < wanted
+    }
+
+    fn wanted(&self) -> i64 {
+        self.spec.replicas.unwrap_or(self.status.desired_number_scheduled)
+    }
+}
+
+/// Rolls the workload, unless its template has this mark already.
+pub async fn restart(api: &Api, namespace: &str, id: &WorkloadId, mark: &str) -> Result<(), Fault> {
+    let patch = json!({"spec": {"template": {"metadata": {"annotations": {RESTARTED_FOR: mark}}}}});
+    api.patch(&id.kind.named(namespace, &id.name), patch).await.map(drop)
 }
 
 impl Object for Workload {

@@ -40,8 +40,11 @@ pub async fn send(
         Write::Adopt(leaf) => (Object::Serving, Contents::adopted(leaf)),
     };
     let place = place_of(&object, spec);
+    // A Service that is only lent the Secret leaves it to the one that it was made for.
+    let lent = view.secret(&Object::Serving).filter(|secret| spec.is_controlled() && secret.lists(&spec.service));
+    let made_for = lent.and_then(|secret| secret.made_for()).unwrap_or(&spec.service);
     let labels =
-        view.secret(&object).map(|secret| secret.label_rights.clone()).unwrap_or_default().labels_to_set(&spec.service);
+        view.secret(&object).map(|secret| secret.label_rights.clone()).unwrap_or_default().labels_to_set(made_for);
     let mut secret = json!({"metadata": meta::ours(&place.name, labels, replaces, view.owner.as_ref()), "data": {}});
     // In a new object, a null would become an empty value.
     let is_wanted = |(_, value): &(String, Value)| replaces.is_some() || !value.is_null();

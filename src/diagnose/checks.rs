@@ -53,6 +53,22 @@ pub fn missing_permission(account: &str, rule: &Rule, fix: String) -> Finding {
     Finding::new("MissingPermission", cause, fix).warning_if(!rule.vital)
 }
 
+/// A broken hook that is called for the controller's Lease or Pods keeps the controller from mending it.
+pub fn blocks_controller(
+    id: &TargetId,
+    target: &Value,
+    spec: &WebhookSpec,
+    home: &str,
+    home_labels: &Value,
+) -> Vec<Finding> {
+    let finding = |block: hooks::SelfBlock| {
+        let cause =
+            format!("in {id}, hook {} fails closed on the controller's {}", block.hook, block.objects.join(" and "));
+        Finding::new("BlocksController", cause, hooks::exempt_namespace(home)).warning_if(block.conditional)
+    };
+    hooks::controller_blocks(target, spec, home, home_labels).into_iter().map(finding).collect()
+}
+
 impl Finding {
     pub fn new(code: &str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { error: true, code: code.into(), cause: cause.into(), fix: fix.into() }
@@ -142,6 +158,13 @@ impl Evidence<'_> {
             found.push(Finding::new("MountNeverUpdates", format!("Secret {name} is immutable"), fix));
         }
         for spec in self.templates.iter().map(|template| &template["spec"]) {
+            if self.spec.restart_after.is_some() && pod::containers(spec).all(|it| it["lifecycle"]["preStop"].is_null())
+            {
+                let cause =
+                    "certkeel restarts this webhook if it does not reload, and no container has a preStop delay";
+                let fix = "add one of a few seconds, so that the Service forgets a Pod before it stops";
+                found.push(Finding::new("NoStopDelay", cause, fix).warning());
+            }
             for container in pod::containers(spec) {
                 let (who, mut mounts) = (container["name"].text(), tls_files::mounts(spec, container));
                 mounts.retain(|mount| mount.secret == *name);
@@ -237,7 +260,7 @@ impl Evidence<'_> {
             if !self.uses_certkeel {
                 continue;
             }
-            if !webhook.targets.contains(id) {
+            if !webhook.targets.contains(id) && !webhook.is_controlled() {
                 let cause = format!("{id} points at the webhook and is not one of certkeel's targets");
                 found.push(Finding::new(
                     "TargetNotNamed",

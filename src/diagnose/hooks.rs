@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Kind, targets::TargetObject},
+    cluster::{Kind, lease, targets::TargetObject},
     objects::{Json, matches},
     plan::Entry,
     settings::{TargetKind, WebhookSpec},
@@ -68,10 +68,34 @@ pub fn self_blocks(
             *secret_labels.at(key) = value.clone();
         }
     }
-    let mut needed = vec![("Secrets", Kind::SECRET, &secret_labels), ("Lease", Kind::LEASE, &ours)];
+    let mut needed = vec![("Secrets", Kind::SECRET, &secret_labels)];
+    needed.extend((!spec.is_controlled()).then_some(("Lease", Kind::LEASE, &ours)));
     needed.extend(templates.iter().map(|template| ("Pods", Kind::POD, &template["metadata"]["labels"])));
+    blocks_in(target, spec, &spec.namespace, namespace_labels, &needed)
+}
+
+/// The webhook's hooks that are called for what the controller in the namespace `home` cannot work without.
+pub fn controller_blocks(target: &Value, spec: &WebhookSpec, home: &str, home_labels: &Value) -> Vec<SelfBlock> {
+    let lease = json!({"app.kubernetes.io/managed-by": "certkeel", "certkeel.io/service": lease::CONTROLLER});
+    let pods = json!({"app.kubernetes.io/name": lease::CONTROLLER});
+    blocks_in(target, spec, home, home_labels, &[("Lease", Kind::LEASE, &lease), ("Pods", Kind::POD, &pods)])
+}
+
+pub fn exempt_namespace(namespace: &str) -> String {
+    let term = format!("{{key: kubernetes.io/metadata.name, operator: NotIn, values: [{namespace}]}}");
+    format!("add to the hook's namespaceSelector.matchExpressions: {term}")
+}
+
+/// `needed` has each object's name for people, its kind and its labels.
+fn blocks_in(
+    target: &Value,
+    spec: &WebhookSpec,
+    namespace: &str,
+    namespace_labels: &Value,
+    needed: &[(&'static str, Kind, &Value)],
+) -> Vec<SelfBlock> {
     let mut namespace_labels = namespace_labels.clone();
-    *namespace_labels.at("kubernetes.io/metadata.name") = spec.namespace.as_str().into();
+    *namespace_labels.at("kubernetes.io/metadata.name") = namespace.into();
     let hooks =
         entries(target).into_iter().map(|entry| (&target["webhooks"][entry.index], entry)).filter(|(hook, entry)| {
             entry.destination.is(spec)
@@ -107,8 +131,7 @@ impl SelfBlock {
         if !self.objects.contains(&"Pods") {
             return "add to the hook's objectSelector.matchExpressions: {key: certkeel.io/service, operator: DoesNotExist}".into();
         }
-        let term = format!("{{key: kubernetes.io/metadata.name, operator: NotIn, values: [{namespace}]}}");
-        format!("add to the hook's namespaceSelector.matchExpressions: {term}")
+        exempt_namespace(namespace)
     }
 }
 

@@ -12,6 +12,7 @@ mod report;
 pub mod rotation;
 #[cfg(feature = "cli")]
 pub mod summary;
+pub mod survey;
 
 pub use readiness::{NotReady, Unready};
-pub use report::{Condition, Report};
+pub use report::{Condition, Report, Restart};

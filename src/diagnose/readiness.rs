@@ -2,7 +2,7 @@
 
 use crate::{
     clock::{Alarm, Unix, rfc3339},
-    cluster::{Kind, View},
+    cluster::{Kind, View, pods::Member},
     pki::Pair,
     plan::{Destination, Entry, Known, Outage, TargetSlot},
     settings::{Runner, TargetId, TargetKind, WebhookSpec},
@@ -59,7 +59,11 @@ pub fn served(view: &View, spec: &WebhookSpec, alarm: &mut Alarm, now: Unix) -> 
     let targets = || view.world.present_targets().chain(&view.unnamed);
     let by_service = |entry: &std::sync::Arc<Entry>| matches!(entry.destination, Destination::Service { .. });
     let is_called_by_service = targets().any(|(_, target)| target.entries.iter().any(by_service));
-    for pod in view.each_member().filter(|member| member.takes_calls()).flat_map(|member| member.seen_by(spec)) {
+    // Where a bad leaf has taken every Pod out of the Service, that is the reason to give.
+    let none_takes_calls = !view.each_member().any(Member::takes_calls);
+    let is_judged =
+        |member: &&Member| member.takes_calls() || none_takes_calls && member.may_serve && member.leaving.is_none();
+    for pod in view.each_member().filter(is_judged).flat_map(|member| member.seen_by(spec)) {
         if let Some(outage) = pod.claims.as_ref().and_then(|claims| claims.outage)
             && (outage != Outage::OnlyOnLoopback || is_called_by_service)
         {
@@ -94,6 +98,12 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
                 let trouble = member.trouble.as_ref().map(|trouble| format!(" ({trouble})")).unwrap_or_default();
                 reasons.push(format!("Pod {} is not ready{trouble}", member.name));
             }
+            let is_unchecked = |member: &&Member| {
+                view.is_attended(member, spec) && member.seen_by(spec).iter().all(|pod| pod.claims.is_none())
+            };
+            if let Some(member) = live().filter(|member| member.ready).find(is_unchecked) {
+                reasons.push(format!("the controller has not yet looked at Pod {}", member.name));
+            }
         }
     }
     if reasons.is_empty() { Ok(()) } else { Err(Unready::Workload.because(reasons.join("; "))) }
@@ -104,6 +114,7 @@ fn issued<'a>(view: &'a View, spec: &WebhookSpec, alarm: &mut Alarm) -> Result<&
         (Known::Present(secret), _) => secret,
         (Known::Absent, _) => return Err("does not exist".into()),
         (Known::Unread, Some(fault)) => return Err(format!("cannot be read: {fault}")),
+        (Known::Unread, None) if !view.withheld.is_empty() => return Err("may not be used without consent".into()),
         (Known::Unread, None) => return Err("has not been read yet".into()),
     };
     let Some(pair) = &secret.pair else {
@@ -127,8 +138,8 @@ fn issued<'a>(view: &'a View, spec: &WebhookSpec, alarm: &mut Alarm) -> Result<&
 }
 
 fn not_injected(id: &TargetId, slot: &TargetSlot, pair: &Pair, spec: &WebhookSpec, now: Unix) -> Option<String> {
-    // A Job may run before the chart's other objects exist.
-    let optional = id.kind == TargetKind::Crd || spec.runner == Runner::Ensure;
+    // A Job may run before the chart's other objects exist, and the controller's targets come and go.
+    let optional = id.kind == TargetKind::Crd || spec.runner != Runner::Replica;
     let why = match &slot.known {
         Known::Unread => "cannot be read",
         Known::Absent if !optional => "does not exist",

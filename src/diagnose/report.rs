@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{NotReady, Unready};
 use crate::{
     clock::{Unix, rfc3339},
-    cluster::{View, lease},
+    cluster::{Service, View, lease},
     plan::Problem,
     text::plain,
 };
@@ -38,6 +38,28 @@ pub struct Report {
     /// The CAs that were forced out, so that every replica remembers them through a restore.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub revoked: Vec<crate::pki::Fingerprint>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub restarts: Vec<Restart>,
+    /// The leader's release. The first one gives none.
+    pub version: Option<String>,
+}
+
+/// The last restart of one workload. It is kept outside the workload, whose owner may revert it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Restart {
+    /// Its kind and name.
+    pub workload: String,
+    /// The short fingerprint of the leaf that the Pods are to serve.
+    pub leaf: String,
+    /// A Pod came up on the kubelet's older copy after the first one.
+    pub is_second: bool,
+    pub at: Unix,
+    pub is_started: bool,
+    pub is_over: bool,
+    /// How many restarts in a row have not helped, and whether this is one of them.
+    pub failures: u32,
+    pub has_failed: bool,
 }
 
 impl Report {
@@ -45,11 +67,18 @@ impl Report {
     const MOST_PROBLEMS: usize = 20;
 
     pub fn posted(view: &View) -> Self {
-        Self::of(view.lease.get())
+        if view.is_controlled { Self::on(view.service.get()) } else { Self::of(view.lease.get()) }
     }
 
     pub fn of(lease: Option<&lease::Lease>) -> Self {
-        let text = lease.and_then(|lease| lease.metadata.annotation(lease::REPORT));
+        Self::parse(lease.and_then(|lease| lease.metadata.annotation(lease::REPORT)))
+    }
+
+    pub fn on(service: Option<&Service>) -> Self {
+        Self::parse(service.and_then(|service| service.metadata.annotation(lease::REPORT)))
+    }
+
+    fn parse(text: Option<&str>) -> Self {
         let mut report: Self = text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let problems = report.problems.iter_mut().flat_map(|it| [&mut it.subject, &mut it.message]);
         let conditions = report.conditions.iter_mut().flat_map(|it| [&mut it.message, &mut it.last_transition_time]);
@@ -85,7 +114,7 @@ impl Report {
             Some(first) => condition("Degraded", "True", first.cause.name(), &messages.join("; ")),
             None => condition("Degraded", "False", "AsExpected", "nothing is wrong"),
         };
-        Self { conditions: vec![ready, degraded], problems, rotating: self.rotating, revoked: self.revoked.clone() }
+        Self { conditions: vec![ready, degraded], problems, ..self.clone() }
     }
 
     pub fn ready(&self) -> Option<&Condition> {

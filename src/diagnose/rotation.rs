@@ -2,9 +2,9 @@
 
 use crate::{
     clock::Now,
-    cluster::{Kind, View, secrets::Rotation},
+    cluster::{Kind, View, pods::Member, secrets::Rotation},
     pki::Cert,
-    plan::{self, CaRequest, Origin, Version},
+    plan::{self, CaRequest, Origin, Pod, Version},
     settings::WebhookSpec,
     text::some_of,
 };
@@ -72,9 +72,13 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
             None => "Requested: waiting for the leader".into(),
         });
     }
-    let serving = view.each_member().filter(|member| member.takes_calls()).flat_map(|member| member.seen_by(spec));
-    let behind = serving.filter(|pod| pod.leaf().is_some() && pod.leaf() != world.leaf());
-    let behind: Vec<String> = behind.map(|pod| pod.name).collect();
+    let is_behind = |member: &&Member| {
+        let is_attended = view.is_attended(member, spec);
+        let will_report =
+            |pod: &Pod| is_attended || pod.leaf().is_some() || pod.claims.as_ref().is_some_and(|it| it.is_witness);
+        member.takes_calls() && member.seen_by(spec).iter().any(|pod| will_report(pod) && pod.leaf() != world.leaf())
+    };
+    let behind: Vec<&String> = view.each_member().filter(is_behind).map(|member| &member.name).collect();
     if asked == Rotation::Leaf && !behind.is_empty() {
         return Some(format!("Delivering: waiting for Pod {} to serve the new leaf", some_of(&behind)));
     }

@@ -91,17 +91,26 @@ impl Summary {
         let leader = if unrenewed.is_some() { None } else { view.lease.get().and_then(|lease| lease.holder()) };
 
         let posted = Report::posted(view);
-        let mut problems: Vec<Problem> = extra.into_iter().collect();
-        if leader.is_some() {
+        let mut problems: Vec<Problem> = extra.iter().cloned().collect();
+        problems.extend(view.withheld.iter().cloned());
+        // Not every user may read the controller's Lease.
+        if leader.is_some() || spec.is_controlled() && unrenewed.is_none() {
             // Only the leader learns of refused writes and of rivals. The rest is seen here, and sooner.
-            let seen_here = [Cause::StaleCertificate, Cause::ForeignCertificateExpiring, Cause::InvalidCaSecret];
+            let seen_here = [
+                Cause::StaleCertificate,
+                Cause::ForeignCertificateExpiring,
+                Cause::InvalidCaSecret,
+                Cause::ConsentMissing,
+            ];
             problems.extend(posted.problems.iter().filter(|problem| !seen_here.contains(&problem.cause)).cloned());
         }
         // A refused read here is about the user's rights, not the webhook's.
         problems.extend(plan.problems.iter().filter(|problem| problem.cause != Cause::PermissionsLost).cloned());
         problems.extend(unrenewed);
         if manager == Manager::Other {
-            problems.retain(|problem| problem.cause == Cause::ForeignCertificateExpiring);
+            problems.retain(|problem| {
+                problem.cause == Cause::ForeignCertificateExpiring || Some(problem) == extra.as_ref()
+            });
         }
         let alarm = &mut Alarm::new(now);
         let ready = readiness::provisioned(view, spec, alarm, now.wall)
@@ -190,7 +199,7 @@ fn replicas(view: &View, spec: &WebhookSpec) -> Vec<Replica> {
 
 /// One look cannot time a Lease, so this goes by its timestamp. Both ends use the API server's clock.
 pub fn unrenewed_lease(view: &View, spec: &WebhookSpec, now: Unix) -> Option<Problem> {
-    let name = &spec.secret;
+    let name = &crate::cluster::lease::place(spec).name;
     let why = match &view.lease {
         Known::Unread => return None,
         Known::Absent => format!("Lease {name} does not exist"),

@@ -1,7 +1,11 @@
 //! The metrics of one replica. `docs/operations.md` lists them.
 
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Instant};
+
+use arc_swap::ArcSwapOption;
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    encoding::{EncodeMetric, MetricEncoder, text},
+    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
 
@@ -11,7 +15,7 @@ use crate::{
     cluster::Api,
     diagnose::Report,
     pki::Cert,
-    plan::{Cause, Snapshot},
+    plan::{Cause, Snapshot, Stage},
 };
 
 type ByLabel<M> = Family<[(&'static str, String); 1], M>;
@@ -28,7 +32,15 @@ pub struct Metrics {
     degraded: ByLabel<Gauge>,
     rotations: ByLabel<Counter>,
     repairs: Counter,
+    stage: StageSince,
 }
+
+/// `None` in a replica that does not lead.
+type StageSince = Arc<ArcSwapOption<(Stage, Instant)>>;
+
+/// One series, labelled with the present stage. Its value is worked out at each scrape.
+#[derive(Debug)]
+struct OfStage(StageSince, fn(Instant) -> f64);
 
 impl Metrics {
     pub fn new(api: &Api) -> Self {
@@ -44,6 +56,7 @@ impl Metrics {
             degraded: Family::default(),
             rotations: Family::default(),
             repairs: Counter::default(),
+            stage: StageSince::default(),
         };
         // A series that starts at its first count hides that count from `increase()`.
         for kind in ["leaf", "ca"] {
@@ -54,13 +67,17 @@ impl Metrics {
     }
 
     pub fn register(&self, registry: &mut Registry) {
+        register_process(registry, self.leader.clone(), self.errors.clone());
+        self.register_webhook(registry);
+    }
+
+    pub fn register_webhook(&self, registry: &mut Registry) {
         let registry = registry.sub_registry_with_prefix("certkeel");
         for (name, help, gauge) in [
             ("served_certificate_expiry_timestamp_seconds", "When the served leaf ends, or 0", &self.served_expiry),
             ("served_certificate_renewal_timestamp_seconds", "When the served leaf is due, or 0", &self.served_due),
             ("served_certificate_stale", "1 if the Secret holds another leaf than is served", &self.served_stale),
             ("ca_expiry_timestamp_seconds", "When the CA of the Secret's leaf ends, or 0", &self.ca_expiry),
-            ("leader", "1 if this replica holds the Lease", &self.leader),
             ("ready", "1 if the Ready condition is true", &self.ready),
         ] {
             registry.register(name, help, gauge.clone());
@@ -68,7 +85,9 @@ impl Metrics {
         registry.register("degraded", "1 for each present cause of Degraded", self.degraded.clone());
         registry.register("rotations", "Leaves replaced and CA rotations completed", self.rotations.clone());
         registry.register("bundle_repairs", "CAs put back into a bundle", self.repairs.clone());
-        registry.register("errors", "Failed operations", self.errors.clone());
+        registry.register("rotation_stage", "1 for the leader's present stage", OfStage(self.stage.clone(), |_| 1.0));
+        let age = OfStage(self.stage.clone(), |since| since.elapsed().as_secs_f64());
+        registry.register("rotation_stage_age_seconds", "How long this leader has seen that stage", age);
         registry.register(
             "delivery_duration_seconds",
             "From a new leaf in the Secret to served",
@@ -80,6 +99,12 @@ impl Metrics {
         self.errors.get_or_create(&[("operation", operation.into())]).inc();
     }
 
+    pub(super) fn set_stage(&self, stage: Option<Stage>) {
+        if stage != self.stage.load().as_deref().map(|(present, _)| *present) {
+            self.stage.store(stage.map(|stage| Arc::new((stage, Instant::now()))));
+        }
+    }
+
     pub(super) fn count(&self, event: EventKind) {
         match event {
             EventKind::CertificateRotated => self.rotations.get_or_create(&[("kind", "leaf".into())]).inc(),
@@ -89,7 +114,7 @@ impl Metrics {
         };
     }
 
-    pub(super) fn observe(&self, world: &Snapshot, served: Option<&Cert>, report: &Report, now: Unix) {
+    pub fn observe(&self, world: &Snapshot, served: Option<&Cert>, report: &Report, now: Unix) {
         self.served_expiry.set(served.map_or(0, |leaf| leaf.not_after));
         self.served_due.set(served.map_or(0, |leaf| leaf.due(world.origin().author())));
         self.served_stale.set(served.zip(world.pair()).is_some_and(|(leaf, pair)| leaf != pair.cert()).into());
@@ -101,4 +126,40 @@ impl Metrics {
             self.degraded.get_or_create(&[("reason", cause.name().into())]).set(present.into());
         }
     }
+}
+
+impl EncodeMetric for OfStage {
+    fn encode(&self, mut encoder: MetricEncoder<'_>) -> fmt::Result {
+        let Some((stage, since)) = self.0.load().as_deref().copied() else { return Ok(()) };
+        encoder.encode_family(&[("stage", stage.name())])?.encode_gauge(&self.1(since))
+    }
+
+    fn metric_type(&self) -> MetricType {
+        MetricType::Gauge
+    }
+}
+
+/// The metrics that a process has once, however many webhooks it serves.
+pub fn register_process(registry: &mut Registry, leader: Gauge, errors: ByLabel<Counter>) {
+    let registry = registry.sub_registry_with_prefix("certkeel");
+    let build = ByLabel::<Gauge>::default();
+    build.get_or_create(&[("version", env!("CARGO_PKG_VERSION").into())]).set(1);
+    registry.register("build_info", "Always 1", build);
+    registry.register("leader", "1 if this replica holds the Lease", leader);
+    registry.register("errors", "Failed operations", errors);
+}
+
+/// One page for registries that have metrics of the same names. OpenMetrics wants each name's series in one place.
+pub fn encode_together(registries: impl IntoIterator<Item = Registry>) -> Result<String, fmt::Error> {
+    let mut families = BTreeMap::<String, String>::new();
+    for registry in registries {
+        let mut page = String::new();
+        text::encode_registry(&mut page, &registry)?;
+        for family in page.split("# HELP ").skip(1) {
+            // A family starts with a line of help and a line with its type.
+            let (head, series) = family.split_at(family.split_inclusive('\n').take(2).map(str::len).sum());
+            *families.entry(head.to_owned()).or_default() += series;
+        }
+    }
+    Ok(families.iter().map(|(head, series)| format!("# HELP {head}{series}")).collect::<String>() + "# EOF\n")
 }

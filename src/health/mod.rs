@@ -6,17 +6,17 @@ pub mod server;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-pub use metrics::Metrics;
+pub use metrics::{Metrics, encode_together, register_process};
 use tokio::sync::{broadcast, watch};
 
 use crate::{
     Error, Event, EventKind,
     clock::{Unix, rfc3339},
     cluster::{Notice, Recorder},
-    diagnose::Report,
+    diagnose::{Report, Restart},
     fault::Fault,
     pki::{Cert, Fingerprint},
-    plan::{Awaited, LeftAlone, Milestone, Outage, Problem},
+    plan::{Awaited, LeftAlone, Milestone, Outage, Problem, Stage},
 };
 
 pub struct Health {
@@ -26,6 +26,10 @@ pub struct Health {
     pub report: watch::Sender<Report>,
     /// Every CA that this process has known to be forced out.
     pub revoked: watch::Sender<std::collections::BTreeSet<Fingerprint>>,
+    /// Causes of `Degraded` that neither the planner nor the monitor finds, by the task that does.
+    pub concerns: watch::Sender<std::collections::BTreeMap<&'static str, Vec<Problem>>>,
+    /// `None` until this leader has read the last one's.
+    pub restarts: watch::Sender<Option<Vec<Restart>>>,
     /// Why the tasks have ended, once they have.
     pub ended: watch::Sender<Option<Result<(), Error>>>,
     pub metrics: Metrics,
@@ -55,6 +59,12 @@ pub struct Lead {
     pub is_idle: bool,
 }
 
+impl Lead {
+    pub fn stage(&self) -> Stage {
+        self.awaited.as_ref().map_or(Stage::Steady, Awaited::stage)
+    }
+}
+
 impl Health {
     pub fn new(metrics: Metrics, recorder: Recorder) -> Self {
         Self {
@@ -62,11 +72,17 @@ impl Health {
             lead: watch::Sender::default(),
             report: watch::Sender::default(),
             revoked: watch::Sender::default(),
+            concerns: watch::Sender::default(),
+            restarts: watch::Sender::default(),
             ended: watch::Sender::default(),
             metrics,
             recorder,
             events: broadcast::Sender::new(64),
         }
+    }
+
+    pub fn set_concerns(&self, task: &'static str, problems: Vec<Problem>) {
+        self.concerns.send_if_modified(|all| all.insert(task, problems.clone()).unwrap_or_default() != problems);
     }
 
     pub fn live(&self) -> Result<(), String> {

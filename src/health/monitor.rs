@@ -58,13 +58,19 @@ impl Monitor {
         let mut standings = self.candidate.standing.subscribe();
         let mut replicas = self.health.replica.subscribe();
         let mut leads = self.health.lead.subscribe();
+        let mut concerns = self.health.concerns.subscribe();
+        let mut restarts = self.health.restarts.subscribe();
+        // The controller's Lease is its own business, and no webhook's.
+        let has_own_lease = !self.feed.spec.is_controlled();
         loop {
             let view = views.borrow_and_update().clone();
             let wake = self.assess(&view);
             drop(view);
             tokio::select! {
                 _ = views.changed() => {}
-                _ = standings.changed() => {}
+                _ = standings.changed(), if has_own_lease => {}
+                _ = concerns.changed() => {}
+                _ = restarts.changed() => {}
                 _ = replicas.changed() => {}
                 _ = leads.changed() => {}
                 () = self.api.sleep_until(wake) => {}
@@ -78,7 +84,9 @@ impl Monitor {
         let mut alarm = Alarm::new(now);
         self.note_reachability(view);
         let mut own = self.lost_permissions(view);
-        own.extend(self.unrenewed_lease(view, &mut alarm, now.mono));
+        if !view.is_controlled {
+            own.extend(self.unrenewed_lease(view, &mut alarm, now.mono));
+        }
         for problem in own.iter().filter(|problem| !problem.is_among(&self.own_problems)) {
             self.health.warn(problem, Some(now.wall / 300));
         }
@@ -91,17 +99,24 @@ impl Monitor {
             None => self.report_as_follower(view, provisioned, now),
         };
         self.health.revoked.send_modify(|known| known.extend(&report.revoked));
-        let posted = self.told.as_ref().and_then(|report| serde_json::to_string(report).ok());
-        let posting = Posting { report: posted, owner: view.owner.clone(), ..self.candidate.posting.borrow().clone() };
-        publish(&self.candidate.posting, posting);
-        publish(&self.candidate.uninstalling, view.world.uninstalling);
+        if !view.is_controlled {
+            self.post_in_the_lease(view);
+        }
 
         let leading = self.candidate.standing.borrow().tenure.is_some_and(|tenure| !alarm.passed(tenure.until));
         let served = self.health.replica.borrow().served.clone();
         self.health.metrics.leader.set(leading.into());
+        self.health.metrics.set_stage(self.health.lead.borrow().as_ref().map(Lead::stage));
         self.health.metrics.observe(&view.world, served.as_ref(), &report, now.wall);
         publish(&self.health.report, report);
         alarm.at()
+    }
+
+    fn post_in_the_lease(&self, view: &View) {
+        let posted = self.told.as_ref().and_then(|report| serde_json::to_string(report).ok());
+        let posting = Posting { report: posted, owner: view.owner.clone(), ..self.candidate.posting.borrow().clone() };
+        publish(&self.candidate.posting, posting);
+        publish(&self.candidate.uninstalling, view.world.uninstalling);
     }
 
     fn report_as_leader(
@@ -116,7 +131,13 @@ impl Monitor {
         let ready = provisioned
             .and_then(|()| readiness::served(view, &self.feed.spec, alarm, now.wall))
             .and_then(|()| readiness::rolled_out(view, &self.feed.spec));
-        let mut report = before.next(ready, lead.problems.into_iter().chain(self.own_problems.clone()), now.wall);
+        let concerns: Vec<Problem> = self.health.concerns.borrow().values().flatten().cloned().collect();
+        let problems = [view.withheld.clone(), lead.problems, concerns, self.own_problems.clone()].concat();
+        let mut report = before.next(ready, problems, now.wall);
+        report.version = Some(env!("CARGO_PKG_VERSION").into());
+        if let Some(restarts) = &*self.health.restarts.borrow() {
+            report.restarts.clone_from(restarts);
+        }
         report.rotating = lead.rotating;
         report.revoked = view.world.store.get().map(|secret| secret.list.revoked.clone()).unwrap_or_default();
         for problem in &report.problems {

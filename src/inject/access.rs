@@ -33,10 +33,15 @@ pub fn grant(
             "the Pods use the default service account, which can now read the CA key: give them their own".into(),
         );
     }
+    let is_confined = policy && policy_can_confine_restarts(manifests, webhook);
+    if !is_confined {
+        notes.warnings.push("no policy can confine a patch of the workload, so certkeel will not restart the webhook: it must reload its files".into());
+    }
+    let may_restart = is_confined && settings.restart_after.is_some();
     let mut rules = permissions::needed(settings);
     for object in webhook.workloads.iter().map(|workload| &manifests[workload.index]) {
         let kind = Kind::WORKLOADS.into_iter().find(|kind| kind.name == object.kind());
-        rules.extend(kind.map(|kind| permissions::for_workload(kind, &object.name().into())));
+        rules.extend(kind.map(|kind| permissions::for_workload(kind, &object.name().into(), may_restart)));
     }
     let subjects: Vec<Value> =
         accounts.iter().map(|it| json!({"kind": "ServiceAccount", "name": it, "namespace": namespace})).collect();
@@ -61,7 +66,7 @@ pub fn grant(
     for rule in &rules {
         let verbs: &[&str] = match rule.kind {
             Kind::SECRET | Kind::LEASE if rule.verbs == ["create"] => &["create"],
-            kind if kind == Kind::POD || !kind.namespaced => CHANGE,
+            kind if kind == Kind::POD || !kind.namespaced || may_restart && Kind::WORKLOADS.contains(&kind) => CHANGE,
             _ => continue,
         };
         if allow_any(&own, rule.kind, verbs) {
@@ -80,6 +85,15 @@ pub fn grant(
         manifests.put(binding, before);
     }
     Ok(())
+}
+
+/// The right to patch a workload is the right to run anything. The policy can narrow it only if nothing else needs it.
+pub fn policy_can_confine_restarts(manifests: &Manifests<'_>, webhook: &Webhook) -> bool {
+    let own = own_rules(manifests, webhook);
+    webhook.workloads.iter().all(|workload| {
+        let kind = Kind::WORKLOADS.into_iter().find(|kind| kind.name == manifests[workload.index].kind());
+        kind.is_some_and(|kind| !allow_any(&own, kind, CHANGE))
+    })
 }
 
 /// A sign of a built-in rotator.

@@ -7,7 +7,7 @@ mod manifests;
 mod rotators;
 mod sidecar;
 mod storage;
-mod stream;
+pub mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -51,6 +51,7 @@ pub fn inject(input: &[u8], options: &Options) -> Result<(String, Notes), Error>
     let webhook = locate::webhook(&manifests, options, &mut notes)?;
     let mut storage = storage::find(&manifests, &webhook, options, &mut notes)?;
     storage.client_auth |= rotators::switch_off(&mut manifests, &webhook, &storage, &mut notes);
+    storage.may_restart = !options.no_policy && access::policy_can_confine_restarts(&manifests, &webhook);
     let settings = sidecar::settings(&manifests, &webhook, &storage)?;
     cleanup::run(&mut manifests, &webhook, &storage, &settings, &mut notes);
     for workload in &webhook.workloads {

@@ -15,7 +15,7 @@ use crate::{
         pod::{self, account_of},
         selects, tls_files,
     },
-    settings::{Flags, KeyNames, WebhookSpec, flags},
+    settings::{FlagValue, Flags, KeyNames, WebhookSpec, flags},
 };
 
 const NAME: &str = "certkeel";
@@ -145,6 +145,9 @@ fn wanted_flags(webhook: &Webhook, storage: &Storage, present: &Flags) -> Vec<(&
     wanted.extend(
         switches.into_iter().filter(|(flag, on)| *on && !present.contains(flag)).map(|(flag, _)| (flag, "true".into())),
     );
+    if storage.may_restart && !present.contains(flags::RESTART_AFTER.name) {
+        wanted.push((flags::RESTART_AFTER.name, flags::USUAL_RESTART_AFTER.default_value().to_text()));
+    }
     wanted.retain(|(flag, value)| !present.text(flag).is_some_and(|list| list.split(',').any(|item| item == value)));
     wanted
 }

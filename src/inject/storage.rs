@@ -30,6 +30,8 @@ pub struct Storage {
     /// Where to mount the Secret in a container that does not have it yet.
     pub directory: String,
     pub adopt: bool,
+    /// The sidecar may restart a webhook that does not reload.
+    pub may_restart: bool,
     pub client_auth: bool,
     /// Further names that the old certificate had.
     pub dns_names: Vec<String>,
@@ -110,6 +112,7 @@ pub fn find(
     notes.found.extend(webhook.targets.iter().map(|(id, _)| id.to_string()));
     Ok(Storage {
         adopt: present.is_none() && before.as_ref() == Some(&secret),
+        may_restart: false,
         client_auth: listed("usages").contains(&"client auth"),
         dns_names: listed("dnsNames").into_iter().filter(extra).map(Into::into).collect(),
         directory: directory.unwrap_or_else(|| USUAL_DIRECTORY.into()),

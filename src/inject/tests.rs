@@ -190,7 +190,10 @@ fn the_policy_leaves_alone_what_the_applications_own_roles_grant() {
         let rules = all.iter().flat_map(|it| it["spec"]["matchConstraints"]["resourceRules"].items());
         rules.map(|rule| rule["resources"][0].text()).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!([guarded("app"), guarded("unknown")], ["secrets leases validatingwebhookconfigurations", ""]);
+    assert_eq!(
+        [guarded("app"), guarded("unknown")],
+        ["secrets leases validatingwebhookconfigurations deployments", ""]
+    );
 }
 
 #[test]

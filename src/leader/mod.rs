@@ -15,11 +15,13 @@ use crate::{
         self,
         apply::{Outcome, Writer},
     },
+    restart,
 };
 
 /// Leads whenever this replica holds the Lease. It never ends.
 pub async fn run(context: Context) {
     let Context { candidate, api, feed, health, .. } = &context;
+    let places = restart::Places::default();
     loop {
         let since = candidate.elected(api).await;
         let news = format!("{} holds Lease {}", candidate.identity, candidate.lease.name);
@@ -28,7 +30,7 @@ pub async fn run(context: Context) {
         tokio::select! {
             biased;
             () = candidate.deposed(api, since) => {}
-            _ = async { tokio::join!(lead(&context, since), follow_unnamed_targets(&context)) } => {}
+            _ = async { tokio::join!(lead(&context, since, &places), follow_unnamed_targets(&context)) } => {}
         }
         tracing::warn!("no longer the leader: the Lease was taken, or could not be renewed in time");
         publish(&health.lead, None);
@@ -37,8 +39,8 @@ pub async fn run(context: Context) {
 }
 
 /// One tenure's work for one webhook. It never ends.
-pub async fn lead(context: &Context, since: Duration) {
-    tokio::join!(plan_and_apply(context, since), keep_owned(context, since));
+pub async fn lead(context: &Context, since: Duration, places: &restart::Places) {
+    tokio::join!(plan_and_apply(context, since), keep_owned(context, since), restart::run(context, since, places));
 }
 
 async fn plan_and_apply(context: &Context, since: Duration) {
@@ -81,7 +83,7 @@ async fn keep_owned(context: &Context, since: Duration) {
             drop(views.changed().await);
             continue;
         };
-        let pause = match unowned.mend(api).await {
+        let pause = match Box::pin(unowned.mend(api)).await {
             Err(fault) if !fault.is_stale_read() => {
                 if !has_warned {
                     let object = format!("{} {}", unowned.object.kind.name, unowned.object.name);
@@ -98,6 +100,10 @@ async fn keep_owned(context: &Context, since: Duration) {
 
 /// `Ready` covers every entry that we may read. The shipped RBAC allows only the named ones.
 async fn follow_unnamed_targets(context: &Context) {
+    // `ensure` answers for the targets that it was given.
+    if context.spec.runner == crate::settings::Runner::Ensure {
+        return;
+    }
     let mut kinds = permissions::listable_targets(&context.api).await.unwrap_or_default();
     // A watch of every CRD would make the idle cost follow the whole cluster's schemas.
     kinds.retain(|kind| *kind != crate::settings::TargetKind::Crd);

@@ -25,6 +25,8 @@ pub struct Entry {
     pub cas: Vec<Cert>,
     /// An APIService with `insecureSkipTLSVerify`, which trusts everything.
     pub insecure: bool,
+    /// Its `failurePolicy` is `Ignore`.
+    pub fails_open: bool,
     /// The field manager, other than certkeel, that most likely took a CA out last.
     pub other_manager: Option<String>,
     history: Vec<CaHistory>,
@@ -33,7 +35,7 @@ pub struct Entry {
 }
 
 /// Where an API server sends an entry's calls.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Destination {
     Service { namespace: String, name: String, port: u16 },
     Url { host: Name, port: u16 },
@@ -61,7 +63,17 @@ struct CaHistory {
 impl Entry {
     pub fn new(name: String, index: usize, destination: Destination, cas: Vec<Cert>) -> Self {
         let history = Vec::new();
-        Self { name, index, destination, cas, insecure: false, other_manager: None, history, always_blank: false }
+        Self {
+            name,
+            index,
+            destination,
+            cas,
+            insecure: false,
+            fails_open: false,
+            other_manager: None,
+            history,
+            always_blank: false,
+        }
     }
 
     /// Carries the history over from the entries of the version just before. `None` if versions may have been missed.
@@ -151,7 +163,9 @@ impl Destination {
 
     pub fn is(&self, spec: &WebhookSpec) -> bool {
         match self {
-            Self::Service { namespace, name, .. } => *name == spec.service && *namespace == spec.namespace,
+            Self::Service { namespace, name, .. } => {
+                *namespace == spec.namespace && spec.services().any(|service| service == name)
+            }
             Self::Url { host, .. } => spec.names().iter().any(|name| name.covers(host)),
         }
     }

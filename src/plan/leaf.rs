@@ -96,6 +96,10 @@ impl Planner<'_> {
     /// Rule 9: a name stays for as long as a Pod needs it, or may need it and cannot say.
     fn leaf_for_every_revision(&self) -> LeafSpec {
         let mut spec = self.spec.leaf_spec();
+        // There is one revision, and a name that a user's CA has not allowed must not be carried over to it.
+        if self.spec.is_controlled() {
+            return spec;
+        }
         let present = if self.world.origin() == Origin::Stranger { None } else { self.world.leaf() };
         let ours = if self.world.origin() == Origin::Issued { present } else { None };
         let mut keeps_all = self.world.pods.is_none() || ours.is_some_and(|leaf| self.spec.unmet_by(leaf).is_some());

@@ -34,6 +34,10 @@ pub struct Claims {
     /// Tells whether the reporter watches the same targets as the leader.
     pub targets: String,
     pub outage: Option<Outage>,
+    /// The reporter can tell what is served, so a missing chain is only late.
+    pub is_witness: bool,
+    /// The controller wrote it, and no replica in the Pod.
+    pub by_controller: bool,
 }
 
 /// Why calls to a Pod would fail, whatever its certificate.
@@ -133,6 +137,12 @@ impl Planner<'_> {
     pub(super) fn is_unused(&mut self, ca: &Cert) -> bool {
         for leaving in self.world.pods_behind().filter_map(|pod| pod.leaving) {
             self.alarm.reached(leaving.overdue_at());
+        }
+        // With no startup probe to stop it, a new Pod may still come up on a lagging copy of the Secret.
+        if self.spec.is_controlled()
+            && !self.alarm.passed(self.ledger.issued_at.max(self.ledger.start) + self.spec.settle)
+        {
+            return false;
         }
         // A signature that cannot be checked removes nothing.
         let may_have_signed = self.world.pair().is_some_and(|pair| pair.chain().has_unchecked_link_to(ca));

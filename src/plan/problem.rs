@@ -32,6 +32,13 @@ pub enum Cause {
     RivalIssuer,
     ForeignSecret,
     RotationStalled,
+    InvalidAnnotation,
+    SecretUnknown,
+    ConsentMissing,
+    PodUnreachable,
+    RestartImpossible,
+    RestartDeferred,
+    RestartFailed,
     /// One that a later release has stored.
     Unknown(String),
 }
@@ -49,6 +56,13 @@ impl Cause {
         Self::RivalIssuer,
         Self::ForeignSecret,
         Self::RotationStalled,
+        Self::InvalidAnnotation,
+        Self::SecretUnknown,
+        Self::ConsentMissing,
+        Self::PodUnreachable,
+        Self::RestartImpossible,
+        Self::RestartDeferred,
+        Self::RestartFailed,
     ];
 
     /// It is stored, and is a metric's label, so it never changes.
@@ -65,6 +79,13 @@ impl Cause {
             Self::RivalIssuer => "RivalIssuer",
             Self::ForeignSecret => "ForeignSecret",
             Self::RotationStalled => "RotationStalled",
+            Self::InvalidAnnotation => "InvalidAnnotation",
+            Self::SecretUnknown => "SecretUnknown",
+            Self::ConsentMissing => "ConsentMissing",
+            Self::PodUnreachable => "PodUnreachable",
+            Self::RestartImpossible => "RestartImpossible",
+            Self::RestartDeferred => "RestartDeferred",
+            Self::RestartFailed => "RestartFailed",
             Self::Unknown(name) => name,
         }
     }

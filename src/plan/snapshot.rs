@@ -64,6 +64,8 @@ pub struct ServingSecret {
     pub origin: Origin,
     /// Our keys hold something that certkeel did not write, usable or not.
     pub is_occupied: bool,
+    /// It has held a leaf that certkeel issued or adopted.
+    pub was_ours: bool,
     /// `pair` is ours, and is not under every one of our keys.
     pub lacks_our_keys: bool,
     pub copies: Copies,

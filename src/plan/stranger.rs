@@ -17,6 +17,7 @@ pub enum LeftAlone {
     NotAsked,
     /// Its issuer wrote it again right after an adoption.
     Rewritten,
+    Overwritten,
     PodsUnknown,
     /// These Pods do not run certkeel, and so may run a rotator.
     OtherPods(Vec<String>),
@@ -27,6 +28,9 @@ impl LeftAlone {
         let why = match self {
             Self::NotAsked => "pass --adopt to take it over, or --inject-only to leave it".into(),
             Self::Rewritten => "it was replaced right after adoption: stop the tool that writes it".into(),
+            Self::Overwritten => {
+                "stop the tool that replaced certkeel's, then remove the Secret's annotation certkeel.io/leaf".into()
+            }
             Self::PodsUnknown => "adoption waits until the Pods can be listed".into(),
             Self::OtherPods(pods) => format!("adoption waits for Pods that do not run certkeel: {}", some_of(pods)),
         };
@@ -42,12 +46,16 @@ impl Planner<'_> {
         if !self.spec.adopt {
             return Some(LeftAlone::NotAsked);
         }
+        // Under the controller, `adopt` asserts that the old issuer is off. A second stranger shows that it is not.
+        if self.spec.is_controlled() && self.world.serving.get()?.was_ours {
+            return Some(LeftAlone::Overwritten);
+        }
         if self.ledger.adopted_at.is_some_and(|at| !self.alarm.passed(at + BETWEEN_ADOPTIONS)) {
             return Some(LeftAlone::Rewritten);
         }
         // New Pods cannot start on a leaf that does not work, so the old ones would never go.
         let has_ended = self.world.leaf().is_none_or(|leaf| self.alarm.reached(leaf.not_after));
-        if self.spec.runner == Runner::Ensure || has_ended || self.why_unusable().is_some() {
+        if self.spec.runner != Runner::Replica || has_ended || self.why_unusable().is_some() {
             return None;
         }
         let Some(pods) = &self.world.pods else { return Some(LeftAlone::PodsUnknown) };
@@ -58,7 +66,9 @@ impl Planner<'_> {
     pub(super) fn note_rival_issuer(&mut self, left_alone: Option<&LeftAlone>) {
         let had_own_ca = self.world.store.get().is_some_and(|secret| secret.list.current.is_some());
         let just_overwritten = self.ledger.overwritten_at.is_some_and(|at| !self.alarm.passed(at + RIVAL_REMEMBERED));
-        if !self.spec.inject_only && (just_overwritten || left_alone.is_some() && had_own_ca) {
+        if let Some(why @ LeftAlone::Overwritten) = left_alone {
+            self.problems.push(Problem::new(Cause::RivalIssuer, &self.spec.secret, why.explain(&self.spec.secret)));
+        } else if !self.spec.inject_only && (just_overwritten || left_alone.is_some() && had_own_ca) {
             let secret = &self.spec.secret;
             let message = format!("something else has replaced certkeel's certificate in Secret {secret}: stop it");
             self.problems.push(Problem::new(Cause::RivalIssuer, secret, message));

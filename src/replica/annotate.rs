@@ -17,8 +17,8 @@ const ECHO: Duration = Duration::from_secs(3);
 /// What has been written to the Pod, and when to write again.
 #[derive(Clone, Debug, Default)]
 pub struct Annotator {
-    wakes: u32,
-    wake_at: Duration,
+    pub(super) wakes: u32,
+    pub(super) wake_at: Duration,
     written_at: Option<Duration>,
     reported: Option<PodReport>,
     failures: u32,
@@ -70,7 +70,9 @@ impl Replica {
             }
         }
 
-        let observed = Observed { serves: self.served(situation), outage: self.outage };
+        let is_witness = self.ends_tls || situation.options.verify_port.is_some();
+        let observed =
+            Observed { serves: self.served(situation), outage: self.outage, is_witness, is_out_of_reach: false };
         annotator.write(wake, pod, observed, situation)
     }
 }
@@ -80,6 +82,8 @@ pub struct Observed<'a> {
     /// `None` leaves the last report standing.
     pub serves: Option<&'a Chain>,
     pub outage: Option<Outage>,
+    pub is_witness: bool,
+    pub is_out_of_reach: bool,
 }
 
 impl Annotator {
@@ -100,15 +104,18 @@ impl Annotator {
             pod.seen.into_iter().flatten().find(|it| it.is_by(spec))
         };
 
+        // The controller can look again at any time, so a Pod that it cannot reach has no report.
+        let standing = before.and_then(|report| report.serves.as_ref()).filter(|_| !observed.is_out_of_reach);
         let mut report = PodReport {
             service: spec.service.clone(),
             secret: spec.secret.clone(),
-            serves: observed.serves.or(before.and_then(|report| report.serves.as_ref())).cloned(),
+            serves: observed.serves.or(standing).cloned(),
             claims: claims(spec),
         };
         // A Pod that is not ready gets no calls, and each webhook is down for a moment at its start.
         report.claims.outage = if pod.ready && !pod.terminating { observed.outage } else { None };
         report.claims.knows = before.map(|report| report.claims.knows.clone()).unwrap_or_default();
+        report.claims.is_witness = observed.is_witness;
         let is_fresh = observed.serves.is_some();
         let is_current = observed.serves.map(Chain::leaf) == world.leaf();
         let is_asked = is_fresh && is_current && holds_back_a_ca(&report.claims, world);
@@ -118,7 +125,13 @@ impl Annotator {
         if is_fresh {
             report.claims.knows = world.published().iter().chain(world.bundled()).map(|ca| ca.fingerprint).collect();
         }
-        let is_first = pod.seen.into_iter().flatten().all(|other| other.key() >= report.key());
+        let is_first = !spec.is_controlled()
+            && pod
+                .seen
+                .into_iter()
+                .flatten()
+                .filter(|other| !other.claims.by_controller)
+                .all(|other| other.key() >= report.key());
         Some(Annotation { wake, report, is_first })
     }
 }
@@ -128,6 +141,7 @@ fn claims(spec: &WebhookSpec) -> Claims {
         needs: spec.needed_names(),
         needs_client_auth: spec.client_auth,
         targets: Claims::digest_of_targets(spec),
+        by_controller: spec.is_controlled(),
         ..Claims::default()
     }
 }

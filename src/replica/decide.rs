@@ -57,7 +57,7 @@ pub struct Situation<'a> {
     /// What the Lease's holder runs with, if that is another process.
     pub leader: Option<&'a WebhookSpec>,
     pub now: Now,
-    pub(super) alarm: Alarm,
+    pub alarm: Alarm,
 }
 
 impl<'a> Situation<'a> {

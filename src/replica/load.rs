@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Hold, Replica, Situation};
 use crate::{
-    pki::{Author, Cert, Name, Pair, verify},
-    plan::{Destination, Known, Proven, Since, Target},
+    pki::{Author, Cert, Chain, Name, Pair, verify},
+    plan::{Destination, Known, Origin, Proven, Since, Target},
 };
 
 /// How much longer than the leader a replica waits for a blocked target.
@@ -36,29 +36,8 @@ impl Replica {
         Ok(Some(pair.clone()))
     }
 
-    /// Rule 3: a pair that works is not given up for one that does not work yet.
     pub(super) fn may_move(&self, present: &Pair, next: &Pair, situation: &mut Situation<'_>) -> Result<(), Hold> {
-        // The leader goes past a blocked target when the leaf is about to end, and so must we.
-        let patience = situation.spec.settle + MARGIN;
-        let overdue = situation.alarm.reached(present.cert().last_sixth(Author::Certkeel))
-            && self.offered_at(next.cert()).is_some_and(|seen| situation.alarm.passed(seen + patience));
-        if overdue || situation.alarm.reached(present.cert().not_after) {
-            return Ok(());
-        }
-        if situation.has_our_names(present.cert()).is_ok() {
-            situation.has_our_names(next.cert())?;
-        }
-        for (id, target) in situation.world.present_targets() {
-            if !target.trusts(present.chain(), situation.now.wall) {
-                continue;
-            }
-            let signs_both =
-                |ca: &Cert| present.chain().anchored_by(ca) && next.chain().anchored_by(ca) && target.holds(ca);
-            if !target.cas().any(signs_both) && !situation.has_settled(target, next, Proven::Never) {
-                return Err(Hold::Trust { target: id.clone(), leaf: next.cert().clone() });
-            }
-        }
-        Ok(())
+        situation.may_move(present.chain(), next.chain(), self.offered_at(next.cert()))
     }
 
     fn may_start_with(&self, pair: &Pair, situation: &mut Situation<'_>) -> Result<(), Hold> {
@@ -71,6 +50,13 @@ impl Replica {
         if !world.serving.is_read() || world.pair().is_some() && !is_vouched_for {
             return Err(situation.why_nothing());
         }
+        // A webhook that never reloads would keep the kubelet's older copy, and need a second restart.
+        if let Some(newer) = world.pair().filter(|newer| *newer != pair && situation.spec.restart_after.is_some())
+            && situation.in_date(newer.cert()).is_ok()
+            && self.may_move(pair, newer, situation).is_ok()
+        {
+            return Err(situation.why_nothing());
+        }
         for (id, slot) in &world.targets {
             let target = match &slot.known {
                 _ if self.trust.writer.ledger.blockage(id, slot).is_some() => continue,
@@ -79,7 +65,7 @@ impl Replica {
                 Known::Present(target) => target,
             };
             let contested = cas.iter().any(|ca| target.contested_until(ca).is_some());
-            if !contested && !situation.has_settled(target, pair, Proven::IfAlreadyThere) {
+            if !contested && !situation.has_settled(target, pair.chain(), Proven::IfAlreadyThere) {
                 return Err(Hold::Trust { target: id.clone(), leaf: pair.cert().clone() });
             }
         }
@@ -88,6 +74,30 @@ impl Replica {
 }
 
 impl Situation<'_> {
+    /// Rule 3: a chain that works is not given up for one that does not work yet. `next` was first seen at `offered`.
+    pub(super) fn may_move(&mut self, present: &Chain, next: &Chain, offered: Option<Duration>) -> Result<(), Hold> {
+        // The leader goes past a blocked target when the leaf is about to end, and so must we.
+        let patience = self.spec.settle + MARGIN;
+        let overdue = self.alarm.reached(present.leaf().last_sixth(Author::Certkeel))
+            && offered.is_some_and(|seen| self.alarm.passed(seen + patience));
+        if overdue || self.alarm.reached(present.leaf().not_after) {
+            return Ok(());
+        }
+        if self.has_our_names(present.leaf()).is_ok() {
+            self.has_our_names(next.leaf())?;
+        }
+        for (id, target) in self.world.present_targets() {
+            if !target.trusts(present, self.now.wall) {
+                continue;
+            }
+            let signs_both = |ca: &Cert| present.anchored_by(ca) && next.anchored_by(ca) && target.holds(ca);
+            if !target.cas().any(signs_both) && !self.has_settled(target, next, Proven::Never) {
+                return Err(Hold::Trust { target: id.clone(), leaf: next.leaf().clone() });
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn in_date(&mut self, leaf: &Cert) -> Result<(), Hold> {
         if self.alarm.reached(leaf.not_after) {
             return Err(Hold::Expired(leaf.clone()));
@@ -111,10 +121,16 @@ impl Situation<'_> {
         }
     }
 
-    /// Whether API servers have had time to learn of a CA for `pair` in this target.
-    fn has_settled(&mut self, target: &Target, pair: &Pair, proven: Proven) -> bool {
-        let anchors =
-            target.cas().filter(|ca| verify(pair.chain(), None, std::slice::from_ref(ca), self.now.wall).may_work());
+    /// For a Pod of which nothing is known: whether it could load `chain` without harm.
+    pub(super) fn is_settled_everywhere(&mut self, chain: &Chain) -> bool {
+        let is_ours = self.world.origin() != Origin::Stranger;
+        is_ours
+            || self.world.present_targets().all(|(_, target)| self.has_settled(target, chain, Proven::IfAlreadyThere))
+    }
+
+    /// Whether API servers have had time to learn of a CA for `chain` in this target.
+    fn has_settled(&mut self, target: &Target, chain: &Chain, proven: Proven) -> bool {
+        let anchors = target.cas().filter(|ca| verify(chain, None, std::slice::from_ref(ca), self.now.wall).may_work());
         let moments = anchors.filter_map(|ca| target.since(ca)).map(|since| match since {
             Since::Found(_) if proven == Proven::IfAlreadyThere => Duration::ZERO,
             since => since.settled_at(self.spec.settle, Duration::ZERO),

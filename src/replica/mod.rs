@@ -1,6 +1,7 @@
 //! The half that every replica runs: annotate, watch files, load, report.
 
 mod annotate;
+mod attendant;
 mod challenge;
 mod decide;
 mod files;
@@ -15,10 +16,13 @@ mod witness;
 
 use std::{future::pending, sync::Arc, time::Duration};
 
+pub use attendant::{Attendant, Sighting};
 pub use decide::{Orders, OwnPod, Replica, Situation};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 pub use hold::Hold;
+pub use memory::Memory;
 use tokio::sync::watch;
+pub use trust::TrustKeeper;
 use watcher::FileWatcher;
 
 use crate::{
@@ -151,7 +155,8 @@ impl Runner<'_> {
         }
         if !orders.trust.is_empty() && !self.is_adding_trust {
             self.is_adding_trust = true;
-            self.requests.push(add_trust(context, self.replica.trust.writer.clone(), view, orders.trust).boxed());
+            let adding = add_trust(context, self.replica.trust.writer.clone(), view, orders.trust);
+            self.requests.push(adding.map(Finished::AddingTrust).boxed());
         }
         if orders.seize_lease {
             self.replica.challenger.attempted(now);
@@ -294,7 +299,8 @@ async fn annotate(context: &Context, options: &ReplicaOptions, annotation: Annot
     Finished::Annotating(annotation, result)
 }
 
-async fn add_trust(context: &Context, mut writer: Writer, view: Arc<View>, actions: Vec<Action>) -> Finished {
+/// Rule 7. Returns the writer, with what it has learnt.
+pub async fn add_trust(context: &Context, mut writer: Writer, view: Arc<View>, actions: Vec<Action>) -> Writer {
     let on_written = |Written { action, .. }: Written<'_>| {
         context.health.decided(action.milestone, format!("updated a bundle without the leader: {}", action.reason));
     };
@@ -302,7 +308,7 @@ async fn add_trust(context: &Context, mut writer: Writer, view: Arc<View>, actio
     if let Outcome::Unconfirmed { retry_at, .. } = outcome {
         context.api.sleep_until(retry_at).await;
     }
-    Finished::AddingTrust(writer)
+    writer
 }
 
 /// A replica whose own CA is unusable could do no better than the leader.

@@ -172,6 +172,14 @@ impl Settings {
         self
     }
 
+    /// Rolls the workload of a Pod that still serves an old leaf after this long. Without it, nothing is restarted.
+    ///
+    /// It needs the right to patch that workload.
+    pub fn restart_after(mut self, patience: Duration) -> Self {
+        self.spec.restart_after = Some(patience);
+        self
+    }
+
     /// The algorithm of new keys.
     pub fn key_type(mut self, key_type: KeyType) -> Self {
         self.spec.key_type = key_type;

@@ -45,6 +45,7 @@ impl WebhookSpec {
         if !self.namespace.is_empty() {
             check_label(flags::NAMESPACE.name, &self.namespace)?;
         }
+        self.shared_with.iter().try_for_each(|service| check_label(flags::SHARED_WITH.name, service))?;
         // The CA Secret's name adds three characters.
         check_object(flags::SECRET.name, &self.secret, 250)?;
         if let Some(name) = &self.ca_secret {
@@ -94,6 +95,11 @@ impl WebhookSpec {
             if !(SHORTEST_LIFETIME..=LONGEST_DURATION).contains(&lifetime) {
                 return refuse(flag, lifetime, "use a duration from 30s to 100y, such as 90d");
             }
+        }
+        if let Some(patience) =
+            self.restart_after.filter(|it| !(Duration::from_secs(1)..=LONGEST_DURATION).contains(it))
+        {
+            return refuse(flags::RESTART_AFTER.name, patience, "use never, or a duration from 1s to 100y");
         }
         if self.ca_secret.is_some() || self.inject_only {
             return Ok(());

@@ -66,13 +66,15 @@ pub const ADOPT: Defaulted<bool> = Defaulted::switch("adopt", "Take over a certi
 pub const INJECT_ONLY: Defaulted<bool> = Defaulted::switch("inject-only", "Leave the Secret to another issuer");
 pub const CA_SECRET: Optional<String> = Optional::new("ca-secret", "Sign with the CA in this Secret");
 
-pub const REPLICA: Group = &[&CERT_DIR, &DELIVERY, &VERIFY_PORT, &HEALTH_ADDR];
+pub const REPLICA: Group = &[&CERT_DIR, &DELIVERY, &VERIFY_PORT, &RESTART_AFTER, &HEALTH_ADDR];
 pub const CERT_DIR: Optional<PathBuf> =
     Optional::new("cert-dir", "Where the Secret is mounted, or where direct delivery writes");
 pub const DELIVERY: Optional<Delivery> =
     Optional::new("delivery", "How the files arrive; without it, by mount if there is a --cert-dir");
 pub const VERIFY_PORT: Optional<NonZeroU16> =
     Optional::new("verify-port", "The webhook's TLS port; without it, old CAs stay until they expire");
+pub const RESTART_AFTER: Defaulted<Option<Duration>> =
+    Defaulted::new("restart-after", || None, "Roll the workload of a Pod that serves an old leaf for this long");
 pub const HEALTH_ADDR: Defaulted<SocketAddr> =
     Defaulted::new("health-addr", || every_address(9797), "Where to serve the probes, /metrics and /status");
 
@@ -81,7 +83,21 @@ pub const LISTEN: Optional<SocketAddr> = Optional::new("listen", "End TLS on thi
 pub const FORWARD: Optional<SocketAddr> =
     Optional::new("forward", "The webhook's plain HTTP address, such as 127.0.0.1:8080");
 
+/// The controller's defaults for every webhook.
+pub const CONTROLLER_DEFAULTS: Group =
+    &[&CERT_LIFETIME, &CA_LIFETIME, &SETTLE, &KEY_TYPE, &CLUSTER_DOMAIN, &USUAL_RESTART_AFTER];
+/// `--restart-after` as the controller, `inject` and the chart set it.
+pub const USUAL_RESTART_AFTER: Defaulted<Option<Duration>> =
+    Defaulted::new(RESTART_AFTER.name, || Some(Duration::from_secs(3600)), RESTART_AFTER.help);
+pub const NAMESPACES: Repeated<String> = Repeated::new("namespaces", "Serve only these namespaces");
+pub const OWN_NAMESPACE: Optional<String> = Optional::new(NAMESPACE.name, "The controller's own namespace");
+
+// No command takes these two. The controller posts them with a webhook's settings.
+pub const CONTROLLER: Optional<String> = Optional::new("controller", "The namespace of the controller");
+pub const SHARED_WITH: Repeated<String> = Repeated::new("shared-with", "A further Service that the leaf serves");
+
 // Those of single commands.
+pub const ALL_NAMESPACES: Defaulted<bool> = Defaulted::switch("all-namespaces", "Look at every webhook in the cluster");
 pub const LOG_FORMAT: Defaulted<LogFormat> = Defaulted::new("log-format", || LogFormat::Text, "The form of the log");
 pub const OUTPUT: Defaulted<OutputFormat> = Defaulted::new("output", || OutputFormat::Table, "The form of the output");
 pub const TIMEOUT: Defaulted<Duration> = Defaulted::new("timeout", || Duration::from_secs(300), "How long to wait");

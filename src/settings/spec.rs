@@ -28,16 +28,21 @@ pub struct WebhookSpec {
     pub adopt: bool,
     pub inject_only: bool,
     pub ca_secret: Option<String>,
+    pub restart_after: Option<Duration>,
+    /// Further Services of the namespace that the same leaf serves.
+    pub shared_with: Vec<String>,
     pub runner: Runner,
 }
 
 /// Where the protocol runs, on which a few of its rules depend.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Runner {
     /// In the webhook's own Pods.
     Replica,
     /// One pass from outside them, as `certkeel ensure` makes.
     Ensure,
+    /// In the controller, which is installed in this namespace.
+    Controller(String),
 }
 
 /// The keys of the serving Secret, which are also the names of the files.
@@ -67,6 +72,8 @@ impl WebhookSpec {
             adopt: flags::ADOPT.default_value(),
             inject_only: flags::INJECT_ONLY.default_value(),
             ca_secret: None,
+            restart_after: flags::RESTART_AFTER.default_value(),
+            shared_with: Vec::new(),
             runner: Runner::Replica,
         }
     }
@@ -99,6 +106,9 @@ impl WebhookSpec {
             adopt: flags::ADOPT.read(given)?,
             inject_only: flags::INJECT_ONLY.read(given)?,
             ca_secret: flags::CA_SECRET.read(given)?,
+            restart_after: flags::RESTART_AFTER.read(given)?,
+            shared_with: flags::SHARED_WITH.read(given)?,
+            runner: flags::CONTROLLER.read(given)?.map_or(Runner::Replica, Runner::Controller),
             ..usual
         })
     }
@@ -125,7 +135,23 @@ impl WebhookSpec {
         flags::ADOPT.write(&mut all, &self.adopt);
         flags::INJECT_ONLY.write(&mut all, &self.inject_only);
         flags::CA_SECRET.write(&mut all, self.ca_secret.as_ref());
+        if self.restart_after.is_some() || self.is_controlled() {
+            flags::RESTART_AFTER.write(&mut all, &self.restart_after);
+        }
+        flags::SHARED_WITH.write(&mut all, &self.shared_with);
+        if let Runner::Controller(namespace) = &self.runner {
+            flags::CONTROLLER.write(&mut all, Some(namespace));
+        }
         all
+    }
+
+    pub fn is_controlled(&self) -> bool {
+        matches!(self.runner, Runner::Controller(_))
+    }
+
+    /// Its own Service first.
+    pub fn services(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.service).chain(&self.shared_with)
     }
 
     /// The name of the Secret that holds certkeel's own CAs.
@@ -140,7 +166,8 @@ impl WebhookSpec {
 
     /// The names without which a certificate will not do.
     pub fn needed_names(&self) -> BTreeSet<Name> {
-        let mut names = BTreeSet::from([Name::Dns(self.host())]);
+        let host = |service| Name::Dns(format!("{service}.{}.svc", self.namespace));
+        let mut names: BTreeSet<Name> = self.services().map(host).collect();
         names.extend(self.dns_names.iter().map(|name| Name::from_host(name)));
         names.extend(self.ip_addresses.iter().copied().map(Name::Ip));
         names
@@ -157,9 +184,12 @@ impl WebhookSpec {
     /// The names of a leaf that certkeel issues, where its CA permits them.
     pub fn names(&self) -> BTreeSet<Name> {
         let mut names = self.needed_names();
-        names.insert(Name::from_host(&self.service));
-        names.insert(Name::from_host(&format!("{}.{}", self.service, self.namespace)));
-        names.insert(Name::from_host(&format!("{}.{}", self.host(), self.cluster_domain)));
+        let Self { namespace, cluster_domain, .. } = self;
+        for service in self.services() {
+            names.insert(Name::from_host(service));
+            names.insert(Name::from_host(&format!("{service}.{namespace}")));
+            names.insert(Name::from_host(&format!("{service}.{namespace}.svc.{cluster_domain}")));
+        }
         names
     }
 

@@ -166,6 +166,23 @@ impl FlagValue for Duration {
     }
 }
 
+/// `None` is `never`.
+impl FlagValue for Option<Duration> {
+    const PLACEHOLDER: &'static str = "DURATION";
+
+    fn from_text(text: &str) -> Option<Self> {
+        if text == "never" { Some(None) } else { Duration::from_text(text).map(Some) }
+    }
+
+    fn to_text(&self) -> String {
+        self.map_or("never".into(), |duration| duration.to_text())
+    }
+
+    fn expected() -> String {
+        format!("never, or {}", Duration::expected())
+    }
+}
+
 impl FlagValue for NonZeroU16 {
     const PLACEHOLDER: &'static str = "PORT";
 

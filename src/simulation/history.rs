@@ -4,10 +4,12 @@ use proptest::{collection::vec, prelude::*};
 
 pub const TICKS_PER_SECOND: u32 = 4;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct History {
     /// The lifetimes of the leaf and the CA, in seconds.
     pub lifetimes: (u64, u64),
+    /// The Pods are plain, and each node's process is a replica of the controller.
+    pub is_controlled: bool,
     pub pods: Vec<PodKind>,
     /// Each fault, and how long after the one before it.
     pub faults: Vec<(u32, Fault)>,
@@ -122,11 +124,8 @@ pub enum Expectation {
 pub fn any() -> impl Strategy<Value = History> {
     let lifetimes = prop_oneof![Just((150, 300)), Just((200, 200)), Just((86_400, 864_000))];
     let pause = prop_oneof![0..4u32, 0..40u32, 0..160u32];
-    (lifetimes, vec(pod(), 1..4), vec((pause, fault()), 0..16)).prop_map(|(lifetimes, pods, faults)| History {
-        lifetimes,
-        pods,
-        faults,
-    })
+    (lifetimes, prop::bool::weighted(0.3), vec(pod(), 1..4), vec((pause, fault()), 0..16))
+        .prop_map(|(lifetimes, is_controlled, pods, faults)| History { lifetimes, is_controlled, pods, faults })
 }
 
 fn pod() -> impl Strategy<Value = PodKind> {

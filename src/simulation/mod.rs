@@ -39,6 +39,8 @@ enum Without {
     WholePod,
     /// A replica's rule 8: the Lease stays with its holder.
     Seizing,
+    /// A replica's rule 2: an annotation does not wake the kubelet.
+    Waking,
 }
 
 fn search(seed: u64, cases: u32, without: Without) -> Result<(), TestError<History>> {
@@ -84,6 +86,7 @@ fn only_a_live_read_shows_a_pod_that_starts_on_the_old_leaf_just_before_its_ca_w
     let leader = PodKind { watch_lag: 7, ..PodKind::default() };
     let late = PodKind { sidecar: true, mounted: true, kubelet_lag: 19, kubelet_delay: 39, reload_delay: 59, ..leader };
     let histories = (50..110).map(|pause| History {
+        is_controlled: false,
         lifetimes: (86_400, 864_000),
         pods: vec![leader],
         faults: vec![

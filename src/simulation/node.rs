@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Delivery,
-    cluster::report::PodReport,
+    cluster::report::{Annotation, PodReport},
     pki::{Chain, Pair},
     plan::{Leaving, Pod},
     replica::Orders,
@@ -50,6 +50,7 @@ pub struct Mishap {
 
 impl Node {
     pub fn new(name: String, kind: PodKind, spec: &WebhookSpec, tick: u32) -> Self {
+        let kind = if spec.is_controlled() { PodKind { sidecar: true, mounted: true, ..kind } } else { kind };
         let options = ReplicaOptions {
             cert_dir: Some("/certs".into()),
             delivery: Some(if kind.mounted { Delivery::Mount } else { Delivery::Direct }),
@@ -112,30 +113,44 @@ impl Node {
             self.process = Some(Process::new(&self.pod.name, self.kind, &self.spec, without, tick));
         }
         self.suffer_mishap(tick);
+        let (witnessed, report) = (self.witnessed(without), self.report());
         let Some(process) = self.process.as_mut().filter(|process| tick >= process.stalled_until) else {
             return Ok(());
         };
         process.land(cluster);
+        if self.spec.is_controlled() {
+            // Of a replica's orders, only the adding of trust applies, and the process has done that.
+            return process.step(cluster, &[], &self.options).map(drop);
+        }
         let files = if self.kind.mounted { self.files.as_ref() } else { None };
-        let shaken_hands_with = if without == Without::WholePod { &self.workers[..1] } else { &self.workers };
-        let witnessed = Witnessed::of(
-            shaken_hands_with.iter().filter_map(|it| Some(it.loaded.as_ref()?.chain().clone())).collect(),
-        );
         if process.replica.files.as_ref() != files || process.replica.witnessed != witnessed {
             process.replica.files = files.cloned();
             process.replica.witnessed = witnessed;
             process.stirred = true;
         }
-        let report = self.pod.claims.clone().map(|claims| PodReport {
-            service: self.spec.service.clone(),
-            secret: self.spec.secret.clone(),
-            serves: self.pod.serves.clone(),
-            claims,
-        });
         if let Some(orders) = process.step(cluster, report.as_slice(), &self.options)? {
-            self.obey(orders, cluster);
+            self.obey(orders, cluster, without);
         }
         Ok(())
+    }
+
+    pub fn witnessed(&self, without: Without) -> Witnessed {
+        let workers = if without == Without::WholePod { &self.workers[..1] } else { &self.workers };
+        Witnessed::of(workers.iter().filter_map(|it| Some(it.loaded.as_ref()?.chain().clone())).collect())
+    }
+
+    pub fn report(&self) -> Option<PodReport> {
+        let (service, secret) = (self.spec.service.clone(), self.spec.secret.clone());
+        Some(PodReport { service, secret, serves: self.pod.serves.clone(), claims: self.pod.claims.clone()? })
+    }
+
+    pub fn annotate(&mut self, annotation: &Annotation, cluster: &mut Cluster, without: Without) {
+        let PodReport { serves, claims, .. } = annotation.report.clone();
+        self.pod = Arc::new(Pod { runs_certkeel: true, serves, claims: Some(claims), ..Pod::clone(&self.pod) });
+        if without != Without::Waking || self.files.is_none() {
+            self.sync_at = self.sync_at.min(cluster.tick + self.kind.kubelet_delay);
+        }
+        cluster.last_write = cluster.tick;
     }
 
     fn suffer_mishap(&mut self, tick: u32) {
@@ -155,7 +170,10 @@ impl Node {
         self.mishap = None;
     }
 
-    fn obey(&mut self, orders: Orders, cluster: &mut Cluster) {
+    fn obey(&mut self, orders: Orders, cluster: &mut Cluster, without: Without) {
+        if let Some(annotation) = &orders.annotate {
+            self.annotate(annotation, cluster, without);
+        }
         let Some(process) = &mut self.process else { return };
         if let Some(pair) = orders.load {
             if !self.kind.mounted {
@@ -170,14 +188,10 @@ impl Node {
         }
         if let Some(annotation) = orders.annotate {
             let now = process.now(cluster).mono;
-            let PodReport { serves, claims, .. } = annotation.report.clone();
-            self.pod = Arc::new(Pod { runs_certkeel: true, serves, claims: Some(claims), ..Pod::clone(&self.pod) });
-            self.sync_at = self.sync_at.min(cluster.tick + self.kind.kubelet_delay);
             process.replica.annotator.sending(&annotation, now);
             process.replica.annotator.succeeded(annotation, now);
             process.stirred = true;
             process.jump = 0;
-            cluster.last_write = cluster.tick;
         }
     }
 
@@ -190,6 +204,10 @@ impl Node {
         }
         let delays = [self.kind.reload_delay, self.kind.reload_delay + self.kind.worker_delay];
         for (worker, delay) in self.workers.iter_mut().zip(delays) {
+            // A plain Pod starts on whatever the kubelet brings.
+            if self.spec.is_controlled() && worker.loaded.is_none() {
+                worker.loaded.clone_from(&self.files);
+            }
             let is_behind = worker.loaded.is_some() && self.files.is_some() && worker.loaded != self.files;
             if is_behind && tick >= *worker.reload_at.get_or_insert(tick + delay) {
                 *worker = Worker { loaded: self.files.clone(), reload_at: None };

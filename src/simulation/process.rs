@@ -1,6 +1,10 @@
 //! One certkeel process: the real decisions and the real writer, with the model in place of the API server.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     Without,
@@ -10,14 +14,15 @@ use super::{
 };
 use crate::{
     clock::Now,
-    cluster::report::PodReport,
+    cluster::report::{Annotation, PodReport},
     election::{Election, LeaseRecord, TERM},
     plan::{
         self, Object, Pod, Snapshot, Version, Write,
         apply::{Outcome, Round, Step, Writer},
     },
-    replica::{Orders, OwnPod, Replica, Situation},
+    replica::{Attendant, Orders, OwnPod, Replica, Sighting, Situation},
     settings::{ReplicaOptions, WebhookSpec},
+    tls::Witnessed,
 };
 
 pub struct Process {
@@ -47,6 +52,8 @@ struct Leading {
     writer: Writer,
     /// It goes on when the writes in flight have landed.
     round: Option<Round>,
+    /// The controller's, by Pod.
+    attendants: BTreeMap<String, Attendant>,
 }
 
 pub struct SentWrite {
@@ -143,6 +150,26 @@ impl Process {
         Ok(Some(orders))
     }
 
+    /// Returns the annotation that a leading controller writes to this Pod now.
+    pub fn attend_to(
+        &mut self,
+        pod: String,
+        reports: &[PodReport],
+        witnessed: Witnessed,
+        cluster: &Cluster,
+    ) -> Option<Annotation> {
+        let (now, options) = (self.now(cluster), ReplicaOptions::default());
+        let leading = self.leading.as_mut().filter(|_| cluster.tick >= self.stalled_until)?;
+        let attendant = leading.attendants.entry(pod).or_default();
+        let failure = witnessed.latest.is_none().then_some((8443, std::io::ErrorKind::ConnectionRefused));
+        attendant.sighting = Some(Sighting { witnessed, failure });
+        let own = OwnPod { seen: Some(reports), ready: true, terminating: false };
+        let annotation = attendant.decide(own, &mut Situation::new(&self.view, &self.spec, &options, now))?;
+        attendant.annotator.sending(&annotation, now.mono);
+        attendant.annotator.succeeded(annotation.clone(), now.mono);
+        Some(annotation)
+    }
+
     fn learn_the_time(&mut self) {
         self.stirred |= std::mem::take(&mut self.jump) != 0;
     }
@@ -174,7 +201,12 @@ impl Process {
         }
         let since = self.election.tenure(now).map(|tenure| tenure.since);
         if since != self.leading.as_ref().map(|leading| leading.since) {
-            self.leading = since.map(|since| Leading { since, writer: Writer::new(now), round: None });
+            self.leading = since.map(|since| Leading {
+                since,
+                writer: Writer::new(now),
+                round: None,
+                attendants: BTreeMap::new(),
+            });
             self.watches.restart_those_of_the_leader();
             self.stirred = true;
             self.watch(cluster);

@@ -24,20 +24,32 @@ fn assert_needs(rule: Without, symptom: &str, history: History) {
 fn a_leader_that_cannot_issue_gives_way() {
     let pods = vec![PodKind { cannot_issue: true, ..sidecar() }];
     let faults = vec![(40, Fault::AddPod(sidecar())), (120, Fault::Expect(Expectation::EveryPodServesAValidLeaf))];
-    assert_needs(Without::Seizing, "does not hold", History { lifetimes: LONG_LIVED, pods, faults });
+    assert_needs(
+        Without::Seizing,
+        "does not hold",
+        History { is_controlled: false, lifetimes: LONG_LIVED, pods, faults },
+    );
 }
 
 #[test]
 fn a_slow_pod_outside_the_service_keeps_its_ca() {
     let pods = vec![sidecar(), PodKind { outsider: true, reload_delay: 120, ..sidecar() }];
     let faults = vec![(120, ROTATE_CA)];
-    assert_needs(Without::Outsiders, "does not verify", History { lifetimes: LONG_LIVED, pods, faults });
+    assert_needs(
+        Without::Outsiders,
+        "does not verify",
+        History { is_controlled: false, lifetimes: LONG_LIVED, pods, faults },
+    );
 }
 
 #[test]
 fn a_slow_worker_keeps_its_ca() {
     let (pods, faults) = (vec![PodKind { worker_delay: 120, ..sidecar() }], vec![(120, ROTATE_CA)]);
-    assert_needs(Without::WholePod, "does not verify", History { lifetimes: LONG_LIVED, pods, faults });
+    assert_needs(
+        Without::WholePod,
+        "does not verify",
+        History { is_controlled: false, lifetimes: LONG_LIVED, pods, faults },
+    );
 }
 
 #[test]
@@ -46,13 +58,18 @@ fn a_renewal_keeps_the_names_of_the_other_revision() {
     // The sidecar that needs the name is down, so the other one leads.
     let crash = Fault::Crash { pod: 0, after_writes: 0, ticks: 600 };
     let faults = vec![(40, Fault::AddPod(sidecar())), (40, crash), (0, Fault::Renew), (120, Fault::Renew)];
-    assert_needs(Without::Needs, "lacks the name", History { lifetimes: LONG_LIVED, pods, faults });
+    assert_needs(
+        Without::Needs,
+        "lacks the name",
+        History { is_controlled: false, lifetimes: LONG_LIVED, pods, faults },
+    );
 }
 
 #[test]
 fn after_a_restore_to_before_a_rotation_trust_comes_back_and_stays() {
     let slow = PodKind { reload_delay: 80, ..sidecar() };
     let history = |ticks_back| History {
+        is_controlled: false,
         lifetimes: LONG_LIVED,
         pods: vec![slow, PodKind { watch_lag: 6, ..slow }],
         faults: vec![
@@ -77,7 +94,7 @@ fn renewals_go_on_when_a_target_can_no_longer_be_read() {
     assert_needs(
         Without::Unreadable,
         "does not hold",
-        History { lifetimes: (150, 864_000), pods: vec![sidecar()], faults },
+        History { is_controlled: false, lifetimes: (150, 864_000), pods: vec![sidecar()], faults },
     );
 }
 
@@ -89,6 +106,23 @@ fn a_pod_on_a_dead_node_holds_back_only_the_ca_that_it_knew() {
     assert_needs(
         Without::Deadlines,
         "does not hold",
-        History { lifetimes: LONG_LIVED, pods: vec![sidecar(); 2], faults },
+        History { is_controlled: false, lifetimes: LONG_LIVED, pods: vec![sidecar(); 2], faults },
     );
+}
+
+#[test]
+fn the_controller_waits_for_a_slow_worker_of_a_plain_pod() {
+    let (pods, faults) = (vec![PodKind { worker_delay: 120, ..sidecar() }], vec![(120, ROTATE_CA)]);
+    assert_needs(
+        Without::WholePod,
+        "does not verify",
+        History { is_controlled: true, lifetimes: LONG_LIVED, pods, faults },
+    );
+}
+
+#[test]
+fn the_controller_wakes_the_kubelet() {
+    let faults = vec![(40, ROTATE_CA), (80, Fault::Expect(Expectation::AtMostCas(1)))];
+    let history = History { is_controlled: true, lifetimes: LONG_LIVED, pods: vec![sidecar()], faults };
+    assert_needs(Without::Waking, "does not hold", history);
 }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     pki::Chain,
     plan::{CaRequest, CaSecret, ServingSecret},
-    settings::WebhookSpec,
+    settings::{Runner, WebhookSpec},
 };
 
 const SETTLE: Duration = Duration::from_secs(5);
@@ -39,6 +39,7 @@ pub fn play(history: &History, without: Without) -> Result<(), String> {
         cert_lifetime: Duration::from_secs(leaf),
         ca_lifetime: Duration::from_secs(ca),
         settle: if without == Without::Settling { Duration::ZERO } else { SETTLE },
+        runner: if history.is_controlled { Runner::Controller("home".into()) } else { Runner::Replica },
         ..WebhookSpec::new("ns", "hook")
     };
     let mut world =
@@ -76,9 +77,27 @@ impl World {
             self.publish_pods();
             self.nodes[index].step(&mut self.cluster, self.without)?;
         }
+        if self.spec.is_controlled() {
+            self.attend_to_pods();
+        }
         self.publish_pods();
         self.check_names()?;
         (0..2).try_for_each(|index| self.check(index))
+    }
+
+    /// Whoever believes that it leads wakes and witnesses every Pod.
+    fn attend_to_pods(&mut self) {
+        let count = self.nodes.len();
+        for (leader, pod) in (0..count).flat_map(|leader| (0..count).map(move |pod| (leader, pod))) {
+            let Some(node) = self.nodes.get(pod).filter(|node| !node.is_stranded()) else { continue };
+            let (name, report, witnessed) = (node.pod.name.clone(), node.report(), node.witnessed(self.without));
+            let process = self.nodes[leader].process.as_mut();
+            if let Some(annotation) =
+                process.and_then(|it| it.attend_to(name, report.as_slice(), witnessed, &self.cluster))
+            {
+                self.nodes[pod].annotate(&annotation, &mut self.cluster, self.without);
+            }
+        }
     }
 
     fn publish_pods(&mut self) {

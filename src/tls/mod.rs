@@ -9,7 +9,7 @@ mod verifier;
 
 use std::sync::Arc;
 
-pub use probe::served_on;
+pub use probe::{served_on, served_over};
 pub use resolver::Resolver;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 pub use tally::{Tally, Witnessed};

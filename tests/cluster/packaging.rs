@@ -57,11 +57,20 @@ fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
         include("volume")
     );
     write("templates/pod.yaml", &pod);
-    let mut rendered = objects(&tool(&format!("helm template example-webhook {place} -n certkeel-example"), "").ok());
+    let mut rendered = objects(
+        &tool(
+            &format!("helm template example-webhook {place} -n certkeel-example --set certkeel.restartAfter=never"),
+            "",
+        )
+        .ok(),
+    );
     let spec = find(&mut rendered, "Pod")["spec"].take();
     assert!(items(&spec["initContainers"][0]["args"]).contains(&"--crd=things.example.com".into()));
     assert_eq!(spec["volumes"][0]["secret"], json!({"secretName": "example-webhook-tls", "optional": true}));
     let mut base = objects(&tool("kustomize build config/base", "").ok());
+    // The example never needs a restart, so its Role has no use for the policy's rules on workloads.
+    let rules = &mut find(&mut base, "ValidatingAdmissionPolicy")["spec"]["matchConstraints"]["resourceRules"];
+    rules.as_array_mut().unwrap().retain(|rule| rule["apiGroups"][0] != "apps");
     for kind in ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "Role", "RoleBinding"] {
         assert_eq!(find(&mut rendered, kind), find(&mut base, kind));
     }

@@ -32,12 +32,17 @@ pub fn lab_dir() -> String {
 }
 
 pub fn call(method: &str, path: &str, body: Option<&Value>) -> Result<Value, String> {
+    call_as(None, method, path, body)
+}
+
+pub fn call_as(user: Option<&str>, method: &str, path: &str, body: Option<&Value>) -> Result<Value, String> {
     let format = match (method, body) {
         ("PATCH", Some(Value::Array(_))) => "application/json-patch+json",
         ("PATCH", _) => "application/merge-patch+json",
         _ => "application/json",
     };
     let request = http::Request::builder().method(method).uri(path).header("content-type", format);
+    let request = user.into_iter().fold(request, |request, user| request.header("impersonate-user", user));
     let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default()).unwrap();
     let client = &*CLIENT;
     let text = RUNTIME.block_on(client.request_text(request)).map_err(|error| error.to_string())?;

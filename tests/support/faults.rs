@@ -70,12 +70,12 @@ impl Hook {
     pub fn block(&self, path: &str) -> Block {
         let object = get(path);
         let (label, user) =
-            (format!("{}-block-{}", self.ns, fastrand::u16(..)), format!("system:serviceaccount:{}:hook", self.ns));
+            (format!("{}-block-{}", self.ns, fastrand::u16(..)), format!("system:serviceaccount:{}:", self.ns));
         let metadata = json!({"name": label, "labels": {"test": self.ns}});
         let resource = path.rsplit('/').nth(1).unwrap();
         let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": [resource], "resourceNames": [name(&object)]});
         let ours = format!(
-            "request.userInfo.username == '{user}' || request.dryRun && has(object.metadata.labels) && '{label}' in object.metadata.labels"
+            "request.userInfo.username.startsWith('{user}') || request.dryRun && has(object.metadata.labels) && '{label}' in object.metadata.labels"
         );
         let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": format!("!({ours})"), "message": "frozen by the test"}]});
         create(POLICIES, &json!({"metadata": metadata, "spec": policy}));

@@ -189,13 +189,13 @@ impl Drop for Hook {
                 self.logs()
             );
         }
-        for kind in [VALIDATING, MUTATING, CRDS, API_SERVICES, POLICIES] {
+        for kind in [VALIDATING, MUTATING, CRDS, API_SERVICES, POLICIES, BINDINGS] {
             drop(call("DELETE", &format!("{kind}?labelSelector=test%3D{}", self.ns), None));
         }
         for kind in [BINDINGS, POLICIES] {
             drop(call("DELETE", &format!("{kind}/certkeel.{}.hook", self.ns), None));
         }
-        drop(call("DELETE", &self.deployment(), None));
+        drop(call("DELETE", &format!("/apis/apps/v1/namespaces/{}/deployments", self.ns), None));
         drop(call("DELETE", &format!("/api/v1/namespaces/{}", self.ns), None));
     }
 }

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Hook, items, tool};
+use super::{Hook, items, text, tool};
+
+const NEVER: &str = "--restart-after=never";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
@@ -24,6 +26,8 @@ impl Hook {
             "name": "webhook", "image": "test-webhook:1", "args": args,
             "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
             "ports": [{"name": "https", "containerPort": 8443}],
+            // With no request, a busy machine starves it for seconds on end.
+            "resources": {"requests": {"cpu": "30m"}},
             "volumeMounts": [{"name": "certs", "mountPath": "/certs"}],
             "lifecycle": {"preStop": {"exec": {"command": ["sleep", "4"]}}},
         });
@@ -56,11 +60,15 @@ impl Hook {
         }
         objects = inject(objects);
         let args = pod_spec(&mut objects)["initContainers"][0]["args"].as_array_mut().unwrap();
-        args.retain(|arg| arg != "--adopt" && !arg.as_str().unwrap().starts_with("--ca-name"));
+        args.retain(|arg| !["--adopt", "--ca-name", "--restart-after"].iter().any(|flag| text(arg).starts_with(flag)));
+        let restarts = self.flags.iter().any(|flag| flag.starts_with("--restart-after"));
+        args.extend((!restarts).then(|| json!(NEVER)));
         args.extend(self.flags.iter().map(|flag| json!(flag)).chain([json!(format!("--ca-name={}", self.keys[2]))]));
         // The second run makes the RBAC follow those flags.
         objects = inject(objects);
         let spec = pod_spec(&mut objects);
+        // That is the default, and the first release does not know the flag.
+        spec["initContainers"][0]["args"].as_array_mut().unwrap().retain(|arg| arg != NEVER);
         spec["initContainers"][0]["readinessProbe"]["periodSeconds"] = 1.into();
         if self.form == Form::Library {
             into_library(spec);

@@ -5,6 +5,7 @@
 
 mod api;
 mod certs;
+mod controller;
 mod faults;
 mod hook;
 mod install;

@@ -64,19 +64,28 @@ impl Hook {
     /// certkeel's log, from all Pods.
     pub fn logs(&self) -> String {
         let log = |pod: &Value| call("GET", &self.path(&format!("pods/{}/log?container=certkeel", name(pod))), None);
-        self.pods().iter().map(|pod| format!("--- {}\n{}", name(pod), text(&log(pod).unwrap_or_default()))).collect()
+        [self.pods(), self.controller_pods()]
+            .concat()
+            .iter()
+            .map(|pod| format!("--- {}\n{}", name(pod), text(&log(pod).unwrap_or_default())))
+            .collect()
     }
 
     pub fn events(&self, reason: &str) -> Vec<Value> {
         list(&self.path(&format!("events?fieldSelector=source%3Dcertkeel,reason%3D{reason}")))
     }
 
-    /// Every request of our service account so far.
+    /// Every request of our service account and our controller so far.
     pub fn audit(&self) -> Vec<Value> {
         let log = std::fs::read_to_string(format!("{}/log/audit.jsonl", lab_dir())).unwrap();
-        let user = format!("\"system:serviceaccount:{}:hook\"", self.ns);
-        let entries =
-            log.lines().filter(|line| line.contains(&user)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let users = [
+            format!("\"system:serviceaccount:{}:hook\"", self.ns),
+            format!("\"username\":\"{}\"", self.controller_account()),
+        ];
+        let entries = log
+            .lines()
+            .filter(|line| users.iter().any(|user| line.contains(user)))
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
         entries.filter(|entry| entry["verb"] != "watch" || entry["stage"] == "ResponseStarted").collect()
     }
 

@@ -28,6 +28,12 @@ pub fn review(ns: &str, probe: &str, key: &str) -> Result<Value, String> {
 
 impl Traffic {
     pub fn start(hook: &Hook) -> Self {
+        Self::to(hook, &hook.ns)
+    }
+
+    /// To the configuration named `probe`.
+    pub fn to(hook: &Hook, probe: &str) -> Self {
+        let probe = probe.to_owned();
         let (stop, sent, ns) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)), hook.ns.clone());
         let (stopped, count) = (stop.clone(), sent.clone());
         let failures = std::thread::spawn(move || {
@@ -35,7 +41,7 @@ impl Traffic {
             while !stopped.load(Relaxed) {
                 // Every other request must be denied, so that a hook that is not called fails too.
                 let bad = count.fetch_add(1, Relaxed) % 2 == 1;
-                match review(&ns, &ns, if bad { "password" } else { "colour" }) {
+                match review(&ns, &probe, if bad { "password" } else { "colour" }) {
                     Ok(_) if !bad => {}
                     Err(error) if bad && error.contains("denied the request") => {}
                     other => failures.push(format!("{} {:?}", jiff::Timestamp::now(), other.map(|_| "admitted"))),

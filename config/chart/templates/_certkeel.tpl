@@ -5,6 +5,12 @@
 {{- define "certkeel.secret" }}{{ .Values.secret | default (printf "%s-tls" (include "certkeel.service" .)) }}{{ end }}
 {{- define "certkeel.name" }}certkeel.{{ .Release.Namespace }}.{{ include "certkeel.service" . }}{{ end }}
 
+{{/* Not empty if certkeel may patch the workload. That is the right to run anything, unless the policy confines it. */}}
+{{- define "certkeel.restarts" }}
+{{- $confined := and .Values.policy.enabled (not (has .Values.workload.resource .Values.policy.except)) }}
+{{- if and $confined (ne (toString .Values.restartAfter) "never") (not .Values.forwardPort) }}true{{ end }}
+{{- end }}
+
 {{- define "certkeel.targets" }}
 {{- $own := ternary (list (include "certkeel.service" .)) list (not (empty .Values.webhook.rules)) }}
 - {flag: validating, group: admissionregistration.k8s.io, resource: validatingwebhookconfigurations, names: {{ concat (list) .Values.validating $own | toJson }}}
@@ -40,6 +46,9 @@
     {{- else }}
     - --cert-dir=/var/run/certkeel
     - --verify-port={{ int .Values.port }}
+    {{- end }}
+    {{- if include "certkeel.restarts" . }}
+    - {{ printf "--restart-after=%v" .Values.restartAfter | quote }}
     {{- end }}
     {{- if .Values.adopt }}
     - --adopt

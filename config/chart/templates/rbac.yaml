@@ -1,3 +1,4 @@
+{{- if not .Values.controller.enabled }}
 {{- $name := include "certkeel.name" . | quote }}
 {{- $secret := include "certkeel.secret" . }}
 apiVersion: rbac.authorization.k8s.io/v1
@@ -21,7 +22,7 @@ rules:
   - apiGroups: [apps]
     resources: [{{ quote .Values.workload.resource }}]
     resourceNames: [{{ .Values.workload.name | default .Release.Name | quote }}]
-    verbs: [list, watch]
+    verbs: [list, watch{{ if include "certkeel.restarts" . }}, patch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -44,4 +45,5 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ include "certkeel.serviceAccount" $ | quote }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
 {{- end }}

@@ -1,5 +1,6 @@
 //! `certkeel status`: the state of a webhook, from the cluster's objects alone.
 
+mod cluster;
 mod table;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -15,10 +16,13 @@ use crate::{
     cluster::{View, permissions},
     diagnose::summary::Summary,
     plan::{Cause, Problem},
-    settings::{Flags, OutputFormat, TargetKind, flags},
+    settings::{Flags, OutputFormat, flags},
 };
 
 pub async fn run(given: &Flags) -> Result<bool, Error> {
+    if super::survey::is_wanted(given)? {
+        return Box::pin(cluster::run(given)).await;
+    }
     let format = flags::OUTPUT.read(given)?;
     let wait = flags::WAIT.read(given)?;
     let timeout = flags::TIMEOUT.read(given)?;
@@ -33,7 +37,7 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
         };
         break (webhook, view);
     };
-    let lost = lost_permissions(&asked, &webhook, &view).await;
+    let lost = lost_permissions(&asked, &webhook, &view).await.or_else(|| webhook.unclaimed());
     let summary = Summary::new(&view, &webhook.spec, webhook.manager(), lost, asked.api.now());
     terminal::print(&match format {
         OutputFormat::Json => format!("{:#}\n", serde_json::json!(summary)),
@@ -71,8 +75,7 @@ async fn find_by(asked: &Asked, deadline: Instant) -> Result<Webhook, Error> {
 
 /// The first view in which the webhook is ready, or the one at the deadline.
 async fn ready_view(asked: &Asked, webhook: &Webhook, deadline: Instant) -> Arc<View> {
-    let (feed, _watching) = asked.watch(webhook);
-    feed.follow_all_targets(&TargetKind::ALL);
+    let (feed, _watching) = asked.watch_with_unnamed(webhook);
     let mut views = feed.subscribe();
     let mut last_line = String::new();
     loop {
@@ -95,7 +98,8 @@ async fn ready_view(asked: &Asked, webhook: &Webhook, deadline: Instant) -> Arc<
 /// Asked here because a leader that has lost the Lease cannot report. Not every user may ask, so failure is silent.
 async fn lost_permissions(asked: &Asked, webhook: &Webhook, view: &View) -> Option<Problem> {
     let namespace = &webhook.spec.namespace;
-    let members = view.each_member().filter(|member| member.is_marked && member.leaving.is_none());
+    let runs_replicas = webhook.uses_certkeel && !webhook.spec.is_controlled();
+    let members = view.each_member().filter(|member| runs_replicas && member.is_marked && member.leaving.is_none());
     let mut rules = permissions::needed(&webhook.spec);
     rules.retain(|rule| rule.vital);
     for account in members.map(|member| &member.service_account).collect::<BTreeSet<_>>() {

@@ -54,7 +54,7 @@ fn dates(certificate: &Certificate, now: Unix) -> String {
     format!("{short}  ends {} ({}){renewal}", rfc3339(end), relative(end - now))
 }
 
-fn relative(seconds: i64) -> String {
+pub fn relative(seconds: i64) -> String {
     let units = [(86400, "d"), (3600, "h"), (60, "m")];
     let (size, unit) = units.into_iter().find(|(size, _)| seconds.abs() >= 2 * size).unwrap_or((1, "s"));
     if seconds < 0 { format!("{}{unit} ago", -seconds / size) } else { format!("in {}{unit}", seconds / size) }
@@ -65,7 +65,7 @@ fn section(head: [&str; 3], rows: impl Iterator<Item = Vec<String>>) -> String {
     if rows.len() == 1 { String::new() } else { format!("\n{}", columns(&rows)) }
 }
 
-fn columns(rows: &[Vec<String>]) -> String {
+pub fn columns(rows: &[Vec<String>]) -> String {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + 2;
     let line = |row: &Vec<String>| {
         let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));

@@ -53,8 +53,17 @@ impl Endpoint {
 
     /// A client with a connection of its own.
     pub fn client(self: &Arc<Self>) -> Result<Client, Error> {
+        self.client_with(true)
+    }
+
+    /// It speaks HTTP/1.1, without which there is no WebSocket.
+    pub fn upgradable_client(self: &Arc<Self>) -> Result<Client, Error> {
+        self.client_with(false)
+    }
+
+    fn client_with(self: &Arc<Self>, offers_http2: bool) -> Result<Client, Error> {
         let endpoint = self.clone();
-        let connector = tower::service_fn(move |uri: Uri| Box::pin(endpoint.clone().connect(uri)));
+        let connector = tower::service_fn(move |uri: Uri| Box::pin(endpoint.clone().connect(uri, offers_http2)));
         // Watches are silent for minutes. Pings find a dead connection without an API request.
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -82,14 +91,23 @@ impl Endpoint {
     }
 
     /// TLS is set up anew for each connection, so that a rotated cluster CA or client certificate is picked up.
-    async fn connect(self: Arc<Self>, uri: Uri) -> Result<hyper_rustls::MaybeHttpsStream<socket::Socket>, BoxError> {
+    async fn connect(
+        self: Arc<Self>,
+        uri: Uri,
+        offers_http2: bool,
+    ) -> Result<hyper_rustls::MaybeHttpsStream<socket::Socket>, BoxError> {
         let tls = self.tls()?;
         let mut https = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
         if let Some(name) = &self.config.tls_server_name {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(ServerName::try_from(name.clone())?));
         }
         let route = tower::service_fn(move |uri| socket::open(self.proxy.clone(), tls.clone(), uri));
-        https.enable_all_versions().wrap_connector(route).oneshot(uri).await
+        let connector = if offers_http2 {
+            https.enable_all_versions().wrap_connector(route)
+        } else {
+            https.enable_http1().wrap_connector(route)
+        };
+        connector.oneshot(uri).await
     }
 
     fn tls(&self) -> Result<ClientConfig, BoxError> {

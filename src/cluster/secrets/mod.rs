@@ -141,6 +141,10 @@ impl Secret {
         self.values.keys().map(String::as_str)
     }
 
+    pub fn holds_data(&self) -> bool {
+        self.values.values().any(|value| !value.is_blank)
+    }
+
     pub fn store(&self) -> CaSecret {
         let revoked = self.metadata.annotation(REVOKED).unwrap_or_default();
         let list = CaList {

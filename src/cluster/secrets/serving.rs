@@ -40,6 +40,7 @@ impl Secret {
             cas: self.certs(ca_key).to_vec(),
             origin,
             is_occupied,
+            was_ours: self.metadata.annotation(LEAF).is_some(),
             lacks_our_keys,
             copies,
             renewal_requested: self.metadata.annotation(ROTATE).is_some(),

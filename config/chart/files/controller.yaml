@@ -1,0 +1,192 @@
+# The controller's install. `certkeel manifests` and the chart both fill in the namespace and the image.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: certkeel-controller, namespace: "certkeel-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: certkeel-controller, namespace: "certkeel-system"}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [certkeel-controller], verbs: [get, list, watch, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: certkeel-controller, namespace: "certkeel-system"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certkeel-controller}
+subjects: [{kind: ServiceAccount, name: certkeel-controller, namespace: "certkeel-system"}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: certkeel-controller.certkeel-system.targets}
+rules:
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [get, list, watch, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: certkeel-controller.certkeel-system.targets}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certkeel-controller.certkeel-system.targets}
+subjects: [{kind: ServiceAccount, name: certkeel-controller, namespace: "certkeel-system"}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: certkeel-controller.certkeel-system.served}
+rules:
+  - {apiGroups: [""], resources: [services, pods], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, patch, create]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch, patch]}
+---
+# With a list of namespaces, this becomes a RoleBinding in each.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: certkeel-controller.certkeel-system.served}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certkeel-controller.certkeel-system.served}
+subjects: [{kind: ServiceAccount, name: certkeel-controller, namespace: "certkeel-system"}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: certkeel-controller.certkeel-system}
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: service-account
+      expression: request.userInfo.username == "system:serviceaccount:certkeel-system:certkeel-controller"
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets, events]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [leases]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [secrets, services, pods]}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments, statefulsets, daemonsets]}
+      - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]}
+      - {apiGroups: [apiextensions.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [customresourcedefinitions]}
+      - {apiGroups: [apiregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [apiservices]}
+  variables:
+    - {name: kind, expression: request.resource.resource}
+    - {name: creates, expression: request.operation == "CREATE"}
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+    # These two are pairs of new and old.
+    - name: annotations
+      expression: |
+        [variables.new, variables.old].map(it, it != null && has(it.metadata.annotations) ? it.metadata.annotations : dyn({}))
+    - name: labels
+      expression: |
+        [variables.new, variables.old].map(it, it != null && has(it.metadata.labels) ? it.metadata.labels : dyn({}))
+    # The entries of a target, each as a pair of new and old.
+    - name: entries
+      expression: |
+        variables.kind == "apiservices" ? [[variables.new.spec, variables.old.spec]] :
+        variables.kind == "customresourcedefinitions" ?
+          (has(variables.old.spec.conversion.webhook) ?
+            [[variables.new.spec.conversion.webhook.clientConfig, variables.old.spec.conversion.webhook.clientConfig]] : []) :
+        has(variables.old.webhooks) ? variables.old.webhooks.map(hook,
+          [variables.new.webhooks.filter(it, it.name == hook.name)[0].clientConfig, hook.clientConfig]) : []
+    - name: ownAnnotations
+      expression: |
+        variables.kind == "services" ? ["certkeel.io/settings", "certkeel.io/report"] :
+        variables.kind == "daemonsets" ? ["deprecated.daemonset.template.generation"] :
+        variables.kind == "secrets" ? ["format", "leaf", "adopted", "rotate", "forced", "linger", "revoked"].map(key, "certkeel.io/" + key) :
+        variables.kind == "pods" ? ["certkeel.io/format", "certkeel.io/wake"] +
+          variables.annotations[0].filter(key, key.startsWith("certkeel.io/report-")).map(key, string(key)) : []
+    # Each part is a new map, the old map, and the keys in which they may differ.
+    - name: parts
+      expression: |
+        [[variables.new.metadata, variables.old.metadata, dyn(["managedFields", "generation", "resourceVersion", "annotations", "labels"])],
+         [variables.annotations[0], variables.annotations[1], dyn(variables.ownAnnotations)],
+         [variables.labels[0], variables.labels[1], dyn(variables.kind == "secrets" ? ["certkeel.io/service", "app.kubernetes.io/managed-by"] : [])]] +
+        variables.entries.map(pair, [pair[0], pair[1], dyn(["caBundle", "insecureSkipTLSVerify"])]) +
+        (variables.kind == "apiservices" ? [] :
+         variables.kind == "secrets" ? [[variables.new, variables.old, dyn(["metadata", "data"])]] :
+         variables.kind in ["pods", "services"] ? [[variables.new.spec, variables.old.spec, dyn([])]] :
+         request.resource.group == "apps" ?
+           [[variables.new.spec, variables.old.spec, dyn(["template"])],
+            [variables.new.spec.template, variables.old.spec.template, dyn(["metadata"])],
+            [variables.new.spec.template.metadata, variables.old.spec.template.metadata, dyn(["annotations"])],
+            [variables.new, variables.old].map(it, has(it.spec.template.metadata.annotations) ? it.spec.template.metadata.annotations : dyn({})) +
+              [dyn(["certkeel.io/restarted-for"])]] :
+         variables.kind == "customresourcedefinitions" ?
+           [[variables.new.spec, variables.old.spec, dyn(size(variables.entries) > 0 ? ["conversion"] : [])]] +
+           variables.entries.map(pair,
+             [variables.new.spec.conversion.webhook, variables.old.spec.conversion.webhook, dyn(["clientConfig"])]) :
+         has(variables.old.webhooks) ? variables.old.webhooks.map(hook,
+           [variables.new.webhooks.filter(it, it.name == hook.name)[0], hook, dyn(["clientConfig"])]) : [])
+  validations:
+    - message: certkeel may create only its Lease, its Events, and Secrets that it labels
+      expression: |
+        !variables.creates ||
+        (variables.kind == "leases" ? variables.new.metadata.name == "certkeel-controller" :
+         variables.kind == "events" ? variables.new.reportingComponent == "certkeel" && variables.new.involvedObject.kind == "Service" :
+         variables.new.type in ["Opaque", "kubernetes.io/tls"] && "certkeel.io/service" in variables.labels[0])
+    - message: certkeel may change only a Secret that is blank, is its own, or lists Services
+      expression: |
+        variables.creates || variables.kind != "secrets" ||
+        "certkeel.io/service" in variables.labels[1] || "certkeel.io/services" in variables.annotations[1] ||
+        !has(variables.old.data) || variables.old.data.all(key, variables.old.data[key] in [dyn(null), dyn(""), dyn("Cg==")])
+    - message: certkeel may annotate only a Service with the label certkeel.io/managed, and a Pod that mounts a Secret
+      expression: |
+        variables.kind == "services" ? "certkeel.io/managed" in variables.labels[1] :
+        variables.kind == "pods" ? has(variables.old.spec.volumes) && variables.old.spec.volumes.exists(volume,
+          has(volume.secret) || has(volume.projected) && volume.projected.sources.exists(source, has(source.secret))) : true
+    - message: certkeel may not add, remove or reorder webhooks
+      expression: |
+        !variables.kind.endsWith("webhookconfigurations") ||
+        (has(variables.new.webhooks) ? variables.new.webhooks.map(hook, hook.name) : []) ==
+        (has(variables.old.webhooks) ? variables.old.webhooks.map(hook, hook.name) : [])
+    - message: certkeel may change only a caBundle, a Secret's data, or its own annotations and labels
+      expression: |
+        variables.creates || variables.parts.all(part,
+          part[0].all(key, key in part[2] || key in part[1] && part[0][key] == part[1][key]) &&
+          part[1].all(key, key in part[2] || key in part[0]))
+    - message: certkeel may not turn verification off, nor change an entry with a url that no annotation hands to it
+      expression: |
+        variables.creates || variables.entries.all(pair, pair[0] == pair[1] ||
+          !(has(pair[0].insecureSkipTLSVerify) && pair[0].insecureSkipTLSVerify) &&
+          (has(pair[1].service) || "certkeel.io/service" in variables.annotations[1]))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: certkeel-controller.certkeel-system}
+spec: {policyName: certkeel-controller.certkeel-system, validationActions: [Deny]}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: certkeel-controller, namespace: "certkeel-system"}
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app.kubernetes.io/name: certkeel-controller}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: certkeel-controller}
+    spec:
+      serviceAccountName: certkeel-controller
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: certkeel-controller}
+      containers:
+        - name: certkeel
+          image: IMAGE
+          args: [controller]
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+          ports: [{name: certkeel, containerPort: 9797}]
+          livenessProbe: {httpGet: {path: /livez, port: certkeel}, periodSeconds: 20, timeoutSeconds: 5}
+          readinessProbe: {httpGet: {path: /readyz, port: certkeel}, periodSeconds: 2, timeoutSeconds: 5}
+          resources:
+            requests: {cpu: 20m, memory: 24Mi}
+            limits: {memory: 128Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            runAsUser: 65532
+            seccompProfile: {type: RuntimeDefault}

@@ -1,0 +1,95 @@
+//! What the controller does for each labelled Service of one namespace. No I/O.
+
+use std::collections::BTreeMap;
+
+use super::settings::{Evidence, Settled};
+use crate::{
+    plan::{Cause, Known, Problem},
+    settings::{Flags, WebhookSpec},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Assignment {
+    /// With a warning about its annotations, if they need one.
+    Serve(Box<WebhookSpec>, Option<Problem>),
+    /// It is among another Service's `shared_with`.
+    Shared,
+    /// A sidecar does the work.
+    StandBack,
+    Wait(Problem),
+}
+
+/// One Service's claim to a Secret.
+struct Claim<'a> {
+    evidence: &'a Evidence,
+    settled: Settled,
+}
+
+/// By the name of the Service. `base` has the controller's defaults.
+pub fn assign(services: &[Evidence], base: &Flags) -> BTreeMap<String, Assignment> {
+    let mut assignments = BTreeMap::new();
+    let mut by_secret = BTreeMap::<String, Vec<Claim<'_>>>::new();
+    for evidence in services {
+        let assignment = match evidence.settle(base) {
+            _ if evidence.has_sidecar() => Assignment::StandBack,
+            Err(problem) => Assignment::Wait(problem),
+            Ok(settled) => {
+                by_secret.entry(settled.0.secret.clone()).or_default().push(Claim { evidence, settled });
+                continue;
+            }
+        };
+        assignments.insert(evidence.name().to_owned(), assignment);
+    }
+    for mut claims in by_secret.into_values() {
+        claims.sort_by_key(Claim::rank);
+        let first = claims.remove(0);
+        let (mut spec, warning) = first.settled.clone();
+        for claim in claims {
+            let name = claim.evidence.name().to_owned();
+            let assignment = claim.refusal_to_join(&first).map_or(Assignment::Shared, Assignment::Wait);
+            spec.shared_with.extend((assignment == Assignment::Shared).then(|| name.clone()));
+            assignments.insert(name, assignment);
+        }
+        spec.shared_with.sort();
+        assignments.insert(spec.service.clone(), Assignment::Serve(Box::new(spec), warning));
+    }
+    assignments
+}
+
+impl Claim<'_> {
+    fn secret(&self) -> Option<&crate::cluster::secrets::Secret> {
+        self.evidence.secrets.get(&self.settled.0.secret).and_then(Known::get)
+    }
+
+    fn has_consent(&self) -> bool {
+        self.secret().is_some_and(|secret| secret.consents_to(self.evidence.name()))
+    }
+
+    /// The lowest leads, and only its annotations count.
+    fn rank(&self) -> (bool, bool, Option<String>, String) {
+        let name = self.evidence.name();
+        let is_made_for_it = self.secret().is_some_and(|secret| secret.made_for() == Some(name));
+        (!is_made_for_it, !self.has_consent(), self.evidence.service.metadata.creation_timestamp.clone(), name.into())
+    }
+
+    fn refusal_to_join(&self, first: &Self) -> Option<Problem> {
+        let (own, other) = (self.evidence, first.evidence);
+        let selects_all = |one: &Evidence, two: &Evidence| {
+            !two.pods.is_empty() && two.pods.iter().all(|pod| one.service.selects(pod))
+        };
+        let has_same_pods =
+            own.service.has_selector_of(&other.service) || selects_all(own, other) && selects_all(other, own);
+        if self.has_consent() || own.is_called && other.is_called && has_same_pods {
+            return None;
+        }
+        let secret = &self.settled.0.secret;
+        let unmade = || {
+            Problem::new(
+                Cause::ConsentMissing,
+                "unmade",
+                format!("Secret {secret} is being made for Service {}", other.name()),
+            )
+        };
+        Some(self.secret().map_or_else(unmade, |secret| secret.ask_for(own.name())))
+    }
+}

@@ -1,0 +1,161 @@
+//! One process for the webhooks of a whole cluster. It runs the sidecar's leader for each, and stands in for its replicas.
+
+mod assign;
+mod directory;
+pub mod manifests;
+mod pods;
+mod settings;
+mod site;
+#[cfg(test)]
+mod tests;
+mod webhook;
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinSet,
+};
+
+use crate::{
+    Error,
+    cluster::{
+        Api, Catalog, Kind, Stores,
+        lease::{self, Posting},
+        permissions::{self, Rule},
+    },
+    election::Candidate,
+    health::{Health, server},
+    net, restart,
+    settings::{Connection, Flags, WebhookSpec, check_label, flags, variable},
+};
+
+/// A namespace and a Service.
+type Key = (String, String);
+
+/// The flags of `certkeel controller`.
+pub struct Options {
+    connection: Connection,
+    namespace: Option<String>,
+    /// Empty for all.
+    namespaces: Vec<String>,
+    health_addr: SocketAddr,
+    defaults: Flags,
+}
+
+/// What all of its tasks share.
+struct Controller {
+    namespace: String,
+    pod_name: Option<String>,
+    defaults: Flags,
+    api: Arc<Api>,
+    stores: Arc<Stores>,
+    candidate: Arc<Candidate>,
+    places: restart::Places,
+    /// `None` until the cluster has been read.
+    webhooks: watch::Sender<Option<BTreeMap<Key, Arc<Health>>>>,
+}
+
+impl Options {
+    pub fn from_flags(given: &Flags) -> Result<Self, Error> {
+        let mut defaults = given.clone();
+        defaults.retain(|name, _| flags::CONTROLLER_DEFAULTS.iter().any(|flag| flag.describe().name == name));
+        flags::RESTART_AFTER.write(&mut defaults, &flags::USUAL_RESTART_AFTER.read(given)?);
+        let mut sample = defaults.clone();
+        flags::SERVICE.write(&mut sample, Some(&"sample".to_owned()));
+        WebhookSpec::from_flags(&sample)?.check()?;
+        let namespace = flags::OWN_NAMESPACE.read(given)?.or_else(|| variable("POD_NAMESPACE"));
+        namespace.iter().try_for_each(|name| check_label(flags::OWN_NAMESPACE.name, name))?;
+        Ok(Self {
+            connection: Connection::Infer { context: flags::CONTEXT.read(given)? },
+            namespace,
+            namespaces: served_namespaces(given)?,
+            health_addr: flags::HEALTH_ADDR.read(given)?,
+            defaults,
+        })
+    }
+}
+
+/// `--namespaces`, checked, sorted and without repeats.
+pub fn served_namespaces(given: &Flags) -> Result<Vec<String>, Error> {
+    let mut namespaces = flags::NAMESPACES.read(given)?;
+    namespaces.iter().try_for_each(|name| check_label(flags::NAMESPACES.name, name))?;
+    namespaces.sort();
+    namespaces.dedup();
+    Ok(namespaces)
+}
+
+/// Runs until `stop` ends, and then hands the Lease on.
+pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
+    let (api, default_namespace) = Api::connect(&options.connection).await?;
+    let listener = net::listen(flags::HEALTH_ADDR.name, options.health_addr).await?;
+    let namespace = options.namespace.unwrap_or(default_namespace);
+    let pod_name = variable("POD_NAME");
+    let posting = Posting { service: lease::CONTROLLER.into(), ..Posting::default() };
+    let controller = Arc::new(Controller {
+        candidate: Arc::new(Candidate::new(
+            Kind::LEASE.named(&namespace, lease::CONTROLLER),
+            pod_name.as_deref(),
+            posting,
+        )),
+        namespace,
+        pod_name,
+        defaults: options.defaults,
+        stores: Stores::new(api.clone()),
+        api: api.clone(),
+        places: restart::Places::default(),
+        webhooks: watch::Sender::default(),
+    });
+    let mut tasks = JoinSet::new();
+    tasks.spawn(server::serve(listener, controller.clone()));
+    tasks.spawn(api.clone().keep_time(controller.candidate.lease.clone()));
+    let work = async {
+        let changed = Arc::new(Notify::new());
+        let catalog = Arc::new(Catalog::follow(&controller.stores, &options.namespaces, &changed));
+        controller.check_permissions(&options.namespaces, &catalog).await?;
+        tokio::select! {
+            () = controller.candidate.stand(&api, &controller.stores) => {}
+            () = controller.log_tenures() => {}
+            () = directory::run(&controller, catalog, changed) => {}
+            _ = tasks.join_next() => {}
+        }
+        Err(Error::Local("a task of certkeel has ended, which is a bug; restart the process".into()))
+    };
+    let result = tokio::select! {
+        result = work => result,
+        () = stop => Ok(()),
+    };
+    controller.candidate.release(&api, None).await;
+    result
+}
+
+impl Controller {
+    async fn check_permissions(&self, namespaces: &[String], catalog: &Catalog) -> Result<(), Error> {
+        let mut rules = permissions::for_controller();
+        if namespaces.is_empty() {
+            let everywhere = |rule: Rule| Rule { kind: rule.kind.cluster_wide(), ..rule };
+            rules.extend(permissions::for_served_namespace().into_iter().map(everywhere));
+        }
+        permissions::check_at_start(&self.api, &self.namespace, rules, || catalog.targets_by_service().is_some())
+            .await?;
+        // A namespace that is yet to be made must not stop the others.
+        for namespace in namespaces {
+            let (api, namespace) = (self.api.clone(), namespace.clone());
+            tokio::spawn(async move {
+                let missing = permissions::missing_for_us(&api, &namespace, permissions::for_served_namespace()).await;
+                let explained = permissions::explain(&missing.unwrap_or_default(), &namespace);
+                explained.lines().for_each(|line| tracing::warn!("in namespace {namespace}, the controller {line}"));
+            });
+        }
+        Ok(())
+    }
+
+    async fn log_tenures(&self) {
+        loop {
+            let since = self.candidate.elected(&self.api).await;
+            tracing::info!("{} holds Lease {}", self.candidate.identity, lease::CONTROLLER);
+            self.candidate.deposed(&self.api, since).await;
+            tracing::warn!("no longer the leader: the Lease was taken, or could not be renewed in time");
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! The controller in place of one webhook's replicas: it wakes and witnesses the Pods, and adds trust without the Lease.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio::{sync::watch, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    channel::publish,
+    cluster::{
+        Feed, Kind, View,
+        pods::Member,
+        report::{self, Annotation},
+    },
+    context::Context,
+    fault::Fault,
+    health::ReplicaState,
+    pki::{Chain, Fingerprint},
+    plan::{Cause, Problem, apply::Writer},
+    replica::{self, Attendant, Memory, OwnPod, Sighting, Situation, TrustKeeper},
+    settings::ReplicaOptions,
+    tls::{self, Tally},
+};
+
+const SOONEST: Duration = Duration::from_millis(50);
+const IDLE: Duration = Duration::from_secs(10);
+/// A Pod without a readiness probe is ready before it listens.
+const UNREACHABLE_AFTER: Duration = Duration::from_secs(10);
+
+type Sightings = Arc<watch::Sender<BTreeMap<String, Sighting>>>;
+
+struct Attended {
+    attendant: Attendant,
+    route: Route,
+    is_annotating: bool,
+    fault: Option<Fault>,
+    failing_since: Option<Duration>,
+    _witness: AbortOnDropHandle<()>,
+}
+
+/// Where a Pod is called. The handshakes start afresh when this changes.
+#[derive(Clone, PartialEq)]
+struct Route {
+    addresses: Vec<IpAddr>,
+    ports: Vec<u16>,
+    ready: bool,
+}
+
+enum Finished {
+    Annotating(String, Annotation, Result<(), Fault>),
+    AddingTrust(Writer),
+}
+
+struct Runner<'a> {
+    context: &'a Context,
+    pods: BTreeMap<String, Attended>,
+    sightings: Sightings,
+    memory: Memory,
+    trust: TrustKeeper,
+    is_adding_trust: bool,
+    /// The Secret's leaf, since when it is there, and whether every Pod has been seen to serve it.
+    delivery: Option<(Fingerprint, Duration, bool)>,
+    requests: FuturesUnordered<BoxFuture<'a, Finished>>,
+}
+
+/// A follower's view has no Pods, so it only adds trust. It never ends.
+pub async fn attend(context: Context) {
+    let mut runner = Runner {
+        context: &context,
+        pods: BTreeMap::new(),
+        sightings: Sightings::default(),
+        memory: Memory::default(),
+        trust: TrustKeeper::new(fastrand::f64()),
+        is_adding_trust: false,
+        delivery: None,
+        requests: FuturesUnordered::new(),
+    };
+    let (mut views, mut sightings) = (context.feed.subscribe(), runner.sightings.subscribe());
+    loop {
+        let view = views.borrow_and_update().clone();
+        let wake = runner.step(view);
+        tokio::select! {
+            _ = views.changed() => {}
+            _ = sightings.changed() => {}
+            Some(finished) = runner.requests.next() => runner.finish(finished),
+            () = context.api.sleep_until(wake) => {}
+        }
+    }
+}
+
+impl Runner<'_> {
+    /// Decides and acts. Returns when to do so again.
+    fn step(&mut self, view: Arc<View>) -> Duration {
+        let context = self.context;
+        let (spec, options) = (&context.spec, ReplicaOptions::default());
+        let mut situation = Situation::new(&view.world, spec, &options, context.api.now());
+        let is_ours = |member: &&Arc<Member>| {
+            let has_replica = member.runs_replica(&spec.namespace, &spec.service, Some(&spec.secret));
+            view.world.pair().is_some() && member.mounts(&spec.secret) && !member.addresses.is_empty() && !has_replica
+        };
+        let members: Vec<&Arc<Member>> = view.counted.iter().filter(is_ours).collect();
+        self.pods.retain(|name, _| members.iter().any(|member| member.name == *name));
+        self.sightings.send_if_modified(|all| {
+            all.retain(|name, _| self.pods.contains_key(name));
+            false
+        });
+        let mut problems = Vec::new();
+        for member in members {
+            problems.extend(self.attend_to(member, view.ports_of(member), &mut situation));
+        }
+        context.health.set_concerns("pods", problems);
+        self.note_served(&view);
+
+        let sightings = self.sightings.borrow().clone();
+        let in_use: Vec<&Chain> = sightings.values().flat_map(|sighting| sighting.witnessed.chains()).collect();
+        let cas = self.memory.cas_to_trust(&view.world, &in_use, situation.now.wall);
+        let missing = self.trust.missing(&view.world, &cas, situation.now, &mut situation.alarm);
+        let wake = situation.alarm.at();
+        if !missing.is_empty() && !std::mem::replace(&mut self.is_adding_trust, true) {
+            let adding = replica::add_trust(context, self.trust.writer.clone(), view.clone(), missing);
+            self.requests.push(adding.map(Finished::AddingTrust).boxed());
+        }
+        wake
+    }
+
+    fn attend_to(&mut self, member: &Member, ports: Vec<u16>, situation: &mut Situation<'_>) -> Option<Problem> {
+        let (context, name, now) = (self.context, &member.name, situation.now.mono);
+        let route = Route { addresses: member.addresses.clone(), ports, ready: member.ready };
+        if self.pods.get(name).is_none_or(|pod| pod.route != route) {
+            let witness = shake_hands(name.clone(), route.clone(), context.feed.clone(), self.sightings.clone());
+            let _witness = AbortOnDropHandle::new(tokio::spawn(witness));
+            let (attendant, is_annotating) =
+                self.pods.remove(name).map(|it| (it.attendant, it.is_annotating)).unwrap_or_default();
+            self.sightings.send_modify(|all| drop(all.remove(name)));
+            self.pods.insert(
+                name.clone(),
+                Attended { attendant, route, is_annotating, fault: None, failing_since: None, _witness },
+            );
+        }
+        let pod = self.pods.get_mut(name)?;
+        pod.attendant.sighting = self.sightings.borrow().get(name).cloned();
+        let own = OwnPod { seen: Some(&member.reports), ready: member.ready, terminating: member.leaving.is_some() };
+        if let Some(annotation) = pod.attendant.decide(own, situation).filter(|_| !pod.is_annotating) {
+            pod.is_annotating = true;
+            pod.attendant.annotator.sending(&annotation, now);
+            let place = Kind::POD.named(&context.spec.namespace, name);
+            let request = async move {
+                let result = report::annotate(&context.api, &place, &annotation).await;
+                Finished::Annotating(place.name, annotation, result)
+            };
+            self.requests.push(request.boxed());
+        }
+        if let Some(fault) = pod.fault.as_ref().filter(|fault| fault.is_refusal()) {
+            return Some(Problem::refused(Cause::PodUnreachable, format!("Pod {name}"), fault));
+        }
+        let failure = pod.attendant.sighting.as_ref().and_then(|it| it.failure).filter(|_| member.takes_calls());
+        pod.failing_since = failure.map(|_| pod.failing_since.unwrap_or(now));
+        let (port, why) = failure
+            .filter(|_| pod.failing_since.is_some_and(|since| situation.alarm.passed(since + UNREACHABLE_AFTER)))?;
+        let message = format!(
+            "the controller gets no handshake from Pod {name} on port {port} ({why}), so old CAs stay and it is not \
+             restarted: check the Service's targetPort, and let the controller's Pods through any NetworkPolicy"
+        );
+        Some(Problem::new(Cause::PodUnreachable, name, message))
+    }
+
+    /// The metrics show the worst leaf that any Pod serves, and how long the last Pod took to get the newest.
+    fn note_served(&mut self, view: &View) {
+        let (health, now) = (&self.context.health, self.context.api.now().mono);
+        let sightings = self.sightings.borrow();
+        let leaves = sightings.values().flat_map(|sighting| sighting.witnessed.chains()).map(Chain::leaf);
+        let served = leaves.min_by_key(|leaf| (Some(*leaf) == view.world.leaf(), leaf.not_after)).cloned();
+        if let Some(leaf) = view.world.leaf() {
+            let is_served = served.as_ref() == Some(leaf);
+            match &mut self.delivery {
+                Some((known, since, is_over)) if *known == leaf.fingerprint => {
+                    if is_served && !std::mem::replace(is_over, true) {
+                        health.metrics.delivery.observe(now.saturating_sub(*since).as_secs_f64());
+                    }
+                }
+                before => *before = Some((leaf.fingerprint, now, served.is_none())),
+            }
+        }
+        publish(&health.replica, ReplicaState { served, ..ReplicaState::default() });
+    }
+
+    fn finish(&mut self, finished: Finished) {
+        let now = self.context.api.now().mono;
+        match finished {
+            Finished::Annotating(name, annotation, result) => {
+                let Some(pod) = self.pods.get_mut(&name) else { return };
+                pod.is_annotating = false;
+                match &result {
+                    Ok(()) => pod.attendant.annotator.succeeded(annotation, now),
+                    Err(_) => pod.attendant.annotator.failed(now),
+                }
+                pod.fault = result.err();
+            }
+            Finished::AddingTrust(writer) => {
+                self.is_adding_trust = false;
+                self.trust.writer = writer;
+            }
+        }
+    }
+}
+
+/// Shakes hands with one Pod on each port that is called, and often after the Secret's leaf has changed.
+async fn shake_hands(pod: String, route: Route, feed: Arc<Feed>, sightings: Sightings) {
+    let (host, started, mut views) = (feed.spec.host(), Instant::now(), feed.subscribe());
+    let (mut tally, mut pause) = (Tally::default(), SOONEST);
+    loop {
+        let leaf = views.borrow_and_update().world.leaf().cloned();
+        let mut chains = Vec::new();
+        let mut failure = None;
+        for port in &route.ports {
+            match Box::pin(tls::served_on(&route.addresses, *port, &host)).await {
+                Ok(chain) => chains.push(chain),
+                Err(error) => failure = Some((*port, error.kind())),
+            }
+        }
+        let hurry = match failure {
+            Some(_) => tally.count(None, started.elapsed()),
+            None => chains.into_iter().map(|chain| tally.count(Some(chain), started.elapsed())).last().flatten(),
+        };
+        let witnessed = tally.witnessed.clone();
+        let is_at_rest = route.ports.is_empty() || leaf.as_ref().is_some_and(|leaf| witnessed.is_only(leaf));
+        let sighting = Sighting { failure: failure.filter(|_| witnessed.latest.is_none()), witnessed };
+        sightings.send_if_modified(|all| all.insert(pod.clone(), sighting.clone()) != Some(sighting));
+        if let Some(short) = hurry {
+            tokio::time::sleep(short).await;
+            continue;
+        }
+        tokio::select! {
+            _ = async { views.wait_for(|view| view.world.leaf() != leaf.as_ref()).await.is_ok() } => pause = SOONEST,
+            () = tokio::time::sleep(if is_at_rest { IDLE } else { pause }) => pause = pause.mul_f64(1.1).min(IDLE / 4),
+        }
+    }
+}
