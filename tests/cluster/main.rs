@@ -3,6 +3,7 @@
 mod adoption;
 mod awkward_pods;
 mod connection;
+mod controller;
 mod delivery;
 mod doctor;
 mod front;
@@ -13,12 +14,14 @@ mod outages;
 mod packaging;
 mod policy;
 mod released;
+mod restarts;
 mod revisions;
 mod rotation;
 mod status;
 mod strangers;
 #[path = "../support/mod.rs"]
 mod support;
+mod survey;
 mod targets;
 mod verdict;
 mod whole_cluster;
