@@ -1,4 +1,5 @@
-# Prometheus rules. They expect the labels `namespace`, `job` and `pod`; docs/operations.md says what to do.
+# Prometheus rules. They expect the labels `namespace`, `job` and `pod`, and the controller's own `namespace` and
+# `service`; docs/operations.md says what to do.
 groups:
   - name: certkeel
     rules:
@@ -10,13 +11,13 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.pod }} serves a certificate whose renewal is long overdue"
+          summary: "{{ or $labels.service $labels.pod }} serves a certificate whose renewal is long overdue"
       - alert: CertkeelCertificateStale
         expr: certkeel_served_certificate_stale == 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.pod }} does not serve the certificate that is in the Secret"
+          summary: "{{ or $labels.service $labels.pod }} does not serve the certificate that is in the Secret"
       - alert: CertkeelNoLeader
         expr: sum by (namespace, job) (certkeel_leader) == 0
         for: 5m
@@ -24,20 +25,29 @@ groups:
         annotations:
           summary: "No replica of {{ $labels.job }} holds the Lease"
       - alert: CertkeelNotReady
-        expr: max by (namespace, job) (certkeel_ready) == 0
+        expr: max by (namespace, job, service) (certkeel_ready) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The Ready condition of {{ $labels.job }} is false"
+          summary: "The Ready condition of {{ or $labels.service $labels.job }} is false"
       - alert: CertkeelDegraded
-        expr: max by (namespace, job, reason) (certkeel_degraded) == 1
+        expr: max by (namespace, job, service, reason) (certkeel_degraded) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.job }} is degraded: {{ $labels.reason }}"
+          summary: "{{ or $labels.service $labels.job }} is degraded: {{ $labels.reason }}"
       - alert: CertkeelErrors
         expr: sum by (namespace, job, operation) (rate(certkeel_errors_total[5m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.operation }} keeps failing in {{ $labels.job }}"
+      - alert: CertkeelGone
+        # It ends by itself a day after an uninstall.
+        expr: |
+          max by (namespace, job) (max_over_time(certkeel_build_info[1d]))
+          unless max by (namespace, job) (certkeel_build_info)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Every replica of {{ $labels.job }} is gone, so nothing is rotated"
