@@ -1,5 +1,6 @@
 //! `make bench`: the figures of `docs/performance.md`, as one table. Arguments pick sections by name.
 
+mod controller;
 mod footprint;
 mod latency;
 mod scale;
@@ -14,7 +15,7 @@ use support::{Form, Hook, Value, pod_spec};
 pub type Row = [String; 4];
 type Section = (&'static str, fn() -> Vec<Row>);
 
-const SECTIONS: [Section; 8] = [
+const SECTIONS: [Section; 9] = [
     ("delivery", latency::delivery),
     ("install", latency::install),
     ("rotation", latency::rotation),
@@ -23,6 +24,7 @@ const SECTIONS: [Section; 8] = [
     ("front", footprint::front),
     ("replicas", scale::replicas),
     ("size", scale::size),
+    ("controller", controller::controller),
 ];
 
 fn main() {
