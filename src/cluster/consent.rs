@@ -23,7 +23,7 @@ impl Secret {
         self.metadata.labels.get(SERVICE).map(String::as_str)
     }
 
-    pub(super) fn lists(&self, service: &str) -> bool {
+    pub fn lists(&self, service: &str) -> bool {
         self.items(SERVICES).any(|listed| listed == service)
     }
 

@@ -12,7 +12,7 @@ use super::{
     store::Object,
 };
 use crate::{
-    clock::{Unix, parse_rfc3339},
+    clock::{Unix, parse_rfc3339, seconds},
     fault::Fault,
     plan::Version,
     settings::{Flags, Runner, WebhookSpec},
@@ -88,7 +88,12 @@ impl Lease {
         self.spec.lease_transitions.unwrap_or(0)
     }
 
-    /// For display only: elections never trust another machine's timestamp.
+    /// A hint, for someone who has not watched it.
+    pub fn seems_held(&self, now: Unix) -> bool {
+        self.holder().is_some() && self.renewed().is_some_and(|renewed| now - renewed <= 2 * seconds(self.term()))
+    }
+
+    /// Elections never trust another machine's timestamp.
     pub fn renewed(&self) -> Option<Unix> {
         parse_rfc3339(self.spec.renew_time.as_ref()?)
     }

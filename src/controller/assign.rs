@@ -30,8 +30,10 @@ pub fn assign(services: &[Evidence], base: &Flags) -> BTreeMap<String, Assignmen
     let mut assignments = BTreeMap::new();
     let mut by_secret = BTreeMap::<String, Vec<Claim<'_>>>::new();
     for evidence in services {
-        let assignment = match evidence.settle(base) {
-            _ if evidence.has_sidecar() => Assignment::StandBack,
+        let settled = evidence.settle(base);
+        let secret = settled.as_ref().ok().map(|(spec, _)| spec.secret.clone());
+        let assignment = match settled {
+            _ if evidence.has_sidecar(secret.as_deref()) => Assignment::StandBack,
             Err(problem) => Assignment::Wait(problem),
             Ok(settled) => {
                 by_secret.entry(settled.0.secret.clone()).or_default().push(Claim { evidence, settled });

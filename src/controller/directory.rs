@@ -37,7 +37,8 @@ struct Directory<'a> {
 struct Followed {
     pods: Option<Arc<Store<Member>>>,
     secrets: BTreeMap<String, Arc<Store<Secret>>>,
-    /// Only until it has answered.
+    neighbours: Option<Arc<Store<Member>>>,
+    /// Only until no sidecar holds one.
     leases: Option<Arc<Store<Lease>>>,
     inherited: Option<Flags>,
 }
@@ -144,16 +145,17 @@ impl Directory<'_> {
         let mut evidence = Evidence {
             service: service.clone(),
             pods: pods?,
+            neighbours: Vec::new(),
             secrets: BTreeMap::new(),
             inherited: Flags::default(),
             is_called,
         };
-        if evidence.has_sidecar() {
+        if evidence.has_sidecar(None) {
             // Its Lease is read once the last sidecar has gone.
             *followed = Followed { pods: followed.pods.take(), ..Followed::default() };
             return Ok(evidence);
         }
-        if followed.inherited.is_none() {
+        if followed.inherited.is_none() || followed.leases.is_some() {
             let store =
                 followed.leases.get_or_insert_with(|| stores.follow(lease::of_service(namespace, name), changed));
             let leases = match contents(store) {
@@ -161,7 +163,8 @@ impl Directory<'_> {
                 leases => leases?,
             };
             followed.inherited = Some(lease::newest_flags(leases.iter().map(Arc::as_ref)).unwrap_or_default());
-            followed.leases = None;
+            let now = self.controller.api.now().wall;
+            followed.leases.take_if(|_| !leases.iter().any(|lease| lease.seems_held(now)));
         }
         evidence.inherited = followed.inherited.clone().unwrap_or_default();
         let follow =
@@ -171,6 +174,11 @@ impl Directory<'_> {
             contents(store)?;
             evidence.secrets.insert(secret.clone(), store.listing().only());
         }
+        // A sidecar may run in Pods that this Service does not select.
+        evidence.neighbours = followed.neighbours.as_deref().and_then(|store| contents(store).ok()).unwrap_or_default();
+        let looks_further = followed.leases.is_some() || evidence.borrows_a_secret() || evidence.has_sidecar(None);
+        followed.neighbours = looks_further.then(|| stores.follow(Kind::POD.within(namespace), changed));
+        evidence.neighbours = followed.neighbours.as_deref().map_or(Ok(Vec::new()), contents)?;
         Ok(evidence)
     }
 }

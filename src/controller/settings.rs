@@ -24,6 +24,8 @@ pub struct Evidence {
     pub service: Arc<Service>,
     /// The Pods that it selects.
     pub pods: Vec<Arc<Member>>,
+    /// All Pods of the namespace, while there is a sign of a sidecar among them.
+    pub neighbours: Vec<Arc<Member>>,
     /// Those that [`secrets_to_read`](Self::secrets_to_read) names.
     pub secrets: BTreeMap<String, Known<Secret>>,
     /// The flags in the Lease that a sidecar has left behind.
@@ -48,9 +50,19 @@ impl Evidence {
         names
     }
 
-    pub fn has_sidecar(&self) -> bool {
-        let (namespace, secret) = (&self.service.metadata.namespace, self.named_secret());
-        self.pods.iter().any(|pod| pod.runs_replica(namespace, self.name(), secret.as_deref()))
+    /// Whether some Pod runs a sidecar for this Service, or for `secret`.
+    pub fn has_sidecar(&self, secret: Option<&str>) -> bool {
+        let namespace = &self.service.metadata.namespace;
+        let lender = secret.and_then(|name| self.secrets.get(name)?.get()).filter(|it| it.lists(self.name()));
+        let services = [Some(self.name()), lender.and_then(Secret::made_for)];
+        let mut pods = self.pods.iter().chain(&self.neighbours);
+        pods.any(|pod| services.iter().flatten().any(|service| pod.runs_replica(namespace, service, secret)))
+    }
+
+    /// A Secret that was made for another Service, whose Pods may run a sidecar.
+    pub fn borrows_a_secret(&self) -> bool {
+        let mut secrets = self.secrets.values().filter_map(Known::get);
+        secrets.any(|secret| secret.lists(self.name()) && secret.made_for().is_some_and(|other| other != self.name()))
     }
 
     /// `base` has the controller's defaults. A wrong annotation leaves the last good settings in force.
@@ -62,7 +74,7 @@ impl Evidence {
             Err(error) => {
                 let message =
                     format!("the Service's annotations are wrong: {}", error.to_string().replace("--", PREFIX));
-                let problem = Problem::new(Cause::InvalidAnnotation, "value", message);
+                let problem = Problem::new(Cause::InvalidAnnotation, &error, message);
                 let posted = self.posted();
                 match self.spec(base, posted.clone()) {
                     Ok(spec) if posted.contains(flags::SECRET.name) => Ok((spec, Some(problem))),
@@ -164,7 +176,10 @@ impl Evidence {
     /// Whoever edits the Service can forge these, so they give nothing that an annotation could not.
     fn posted(&self) -> Flags {
         let mut posted = self.service.posted_flags().unwrap_or_default();
-        posted.retain(|flag, _| is_annotation(flag));
+        // A copy of another Service brings that one's posting along.
+        let services = [flags::SERVICE.name, flags::SHARED_WITH.name].map(|flag| posted.text(flag).unwrap_or_default());
+        let is_about_it = services.iter().flat_map(|list| list.split(',')).any(|service| service == self.name());
+        posted.retain(|flag, _| is_about_it && is_annotation(flag));
         posted
     }
 

@@ -29,6 +29,7 @@ fn evidence(annotations: Value, secrets: &[(&str, Option<&[&str]>)]) -> Evidence
         service: Arc::new(parse(json!({"metadata": metadata}))),
         pods: vec![Arc::new(parse(json!({"spec": {"volumes": volumes}})))],
         secrets: secrets.iter().map(|(name, keys)| (name.to_string(), Known::from(keys.map(stored)))).collect(),
+        neighbours: Vec::new(),
         inherited: Flags::default(),
         is_called: true,
     }
@@ -50,7 +51,7 @@ fn the_one_missing_or_tls_secret_is_taken_and_kept() {
     assert!(outcome(evidence(json!({}), &[password])).unwrap_err().contains("certkeel.io/secret=NAME"));
     let two = [certgen, ("missing", None)];
     assert!(outcome(evidence(json!({}), &two)).unwrap_err().contains("missing, theirs"));
-    let posted = json!({"certkeel.io/settings": r#"{"secret": "theirs", "shared-with": "victim", "controller": "x"}"#});
+    let posted = json!({"certkeel.io/settings": r#"{"service": "hook", "secret": "theirs", "shared-with": "victim", "controller": "x"}"#});
     let spec = outcome(evidence(posted, &two)).unwrap();
     assert!(spec.secret == "theirs" && spec.shared_with.is_empty());
 }
@@ -74,6 +75,18 @@ fn it_stands_back_from_a_sidecar_that_has_not_started_yet() {
         outcome(Evidence { pods: vec![Arc::new(parse(pod))], ..evidence(json!({}), &[]) }),
         Err("StandBack".into())
     );
+}
+
+#[test]
+fn it_stands_back_from_a_lent_secret_while_the_lenders_pods_run_a_sidecar() {
+    let mut borrower = evidence(json!({"certkeel.io/secret": "lent"}), &[]);
+    let metadata =
+        json!({"labels": {"certkeel.io/service": "lender"}, "annotations": {"certkeel.io/services": "hook"}});
+    borrower.secrets.insert("lent".into(), Some(parse(json!({"metadata": metadata}))).into());
+    let pod = json!({"spec": {"containers": [{"env": [{"name": "CERTKEEL_SERVICE", "value": "lender"}]}]}});
+    borrower.neighbours.push(Arc::new(parse(pod)));
+    assert!(borrower.borrows_a_secret());
+    assert_eq!(outcome(borrower), Err("StandBack".into()));
 }
 
 #[test]
