@@ -100,7 +100,8 @@ fn events_come_once_metrics_tell_the_truth_and_an_idle_replica_is_silent() {
         let words = shipped.iter().flat_map(|file| file.split(|it: char| !it.is_alphanumeric() && it != '_'));
         let named: Vec<&str> = words.filter(|word| word.starts_with("certkeel_")).collect();
         assert!(named.len() > 10);
-        for series in named {
+        // Only the leader knows the stage.
+        for series in named.into_iter().filter(|series| leading == 1.0 || !series.contains("rotation_stage")) {
             assert!(page.lines().any(|line| line.split([' ', '{']).next() == Some(series)), "{series} is missing");
         }
         let own: Value = serde_json::from_str(&http_get(&address(&pod, 9797), "/status").1).unwrap();
