@@ -69,7 +69,7 @@ fn green_reloads_slowly_and_the_selector_switches_after_a_ca_rotation() {
     let (ca, traffic) = (hook.ca(), Traffic::start(&hook));
     hook.certkeel("rotate --ca").ok();
     until("green alone to hold the old CA", || {
-        let holders = hook.status()["extraCas"][0]["heldBy"].take();
+        let holders = hook.status()["extraCas"][0]["heldBy"].clone();
         items(&holders).len() == 1 && text(&holders[0]).starts_with("green")
     });
     patch(&hook.path("services/hook"), json!({"spec": {"selector": {"app": "green"}}}));

@@ -116,7 +116,7 @@ impl Hook {
     pub fn until_unready(&self, reason: &str) -> String {
         let mut ready = Value::Null;
         until(&format!("Ready to be False for {reason}"), || {
-            ready = self.status()["conditions"][0].take();
+            ready = self.status()["conditions"][0].clone();
             ready["status"] == "False" && ready["reason"] == reason
         });
         self.until_found(reason);
