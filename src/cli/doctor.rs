@@ -162,12 +162,5 @@ async fn from_conditions(asked: &Asked, webhook: &Webhook, templates: &[Value]) 
             problem.message += &format!(". NetworkPolicy {} selects that Pod", some_of(&policies));
         }
     }
-    // What this user may not read has its own finding, and is not the webhook's fault.
-    summary.not_ready.take_if(|_| {
-        feed.view()
-            .faults
-            .iter()
-            .any(|watch| watch.kind == Kind::SECRET && watch.name.as_ref() == Some(&webhook.spec.secret))
-    });
     advice::from_conditions(&summary)
 }

@@ -113,9 +113,7 @@ async fn examine(asked: &Asked, callers: &Callers, found: &mut Found) -> Result<
     }
     found.stored = found.secret.as_ref().and_then(|secret| Some(secret.serving(&spec.keys).pair?.chain().clone()));
     if webhook.uses_certkeel {
-        let mut summary = Summary::new(&view, spec, webhook.manager(), webhook.unclaimed(), asked.api.now());
-        // What this user may not read is not the webhook's fault.
-        summary.not_ready.take_if(|_| !view.faults.is_empty());
+        let summary = Summary::new(&view, spec, webhook.manager(), webhook.unclaimed(), asked.api.now());
         found.ours = Some((summary, Report::posted(&view).version));
     }
     if let Err(fault) = shake_hands(asked, &webhook, &view, callers, found).await {

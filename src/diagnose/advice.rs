@@ -10,10 +10,10 @@ use crate::plan::Cause;
 
 pub fn from_conditions(summary: &Summary) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let Some(not_ready) = &summary.not_ready {
-        let finding = Finding::new(not_ready.reason.name(), &not_ready.message, fix_for_unready(not_ready.reason));
+    if let Some(fault) = &summary.seen_fault {
+        let finding = Finding::new(fault.reason.name(), &fault.message, fix_for_unready(fault.reason));
         // A rollout fails no request by itself. `NoReadyEndpoint` is the error for one that does.
-        findings.push(finding.warning_if(not_ready.reason == Unready::Workload));
+        findings.push(finding.warning_if(fault.reason == Unready::Workload));
     }
     for problem in &summary.problems {
         findings.push(Finding::new(problem.cause.name(), &problem.message, fix_for(&problem.cause)));

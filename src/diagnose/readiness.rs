@@ -42,10 +42,30 @@ impl Unready {
 
 /// The first two steps of `Ready`: a certificate, and bundles that trust it.
 pub fn provisioned(view: &View, spec: &WebhookSpec, alarm: &mut Alarm, now: Unix) -> Result<(), NotReady> {
+    provisioned_for(view.world.targets.iter().collect(), view, spec, alarm, now)
+}
+
+/// `Ready` without the objects that an onlooker may not read, which are no fault of the webhook's.
+pub fn where_readable(view: &View, spec: &WebhookSpec, alarm: &mut Alarm, now: Unix) -> Result<(), NotReady> {
+    if view.world.serving.is_read() || !view.withheld.is_empty() {
+        let readable = view.world.targets.iter().filter(|(_, slot)| slot.known.is_read());
+        provisioned_for(readable.collect(), view, spec, alarm, now)?;
+    }
+    served(view, spec, alarm, now)?;
+    if view.members.is_some() { rolled_out(view, spec) } else { Ok(()) }
+}
+
+fn provisioned_for(
+    targets: Vec<(&TargetId, &TargetSlot)>,
+    view: &View,
+    spec: &WebhookSpec,
+    alarm: &mut Alarm,
+    now: Unix,
+) -> Result<(), NotReady> {
     let pair = issued(view, spec, alarm)
         .map_err(|why| Unready::Certificate.because(format!("Secret {} {why}", spec.secret)))?;
     let mut lacking: Vec<String> =
-        view.world.targets.iter().filter_map(|(id, slot)| not_injected(id, slot, pair, spec, now)).collect();
+        targets.into_iter().filter_map(|(id, slot)| not_injected(id, slot, pair, spec, now)).collect();
     for (id, target) in &view.unnamed {
         if let Some(rejection) = target.rejection(pair.chain(), now) {
             lacking.push(format!("{id}, which is not a named target, does not trust the certificate: {rejection}"));
@@ -148,4 +168,25 @@ fn not_injected(id: &TargetId, slot: &TargetSlot, pair: &Pair, spec: &WebhookSpe
         _ => return None,
     };
     Some(format!("{id} {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        clock::Now,
+        cluster::{Inputs, project},
+    };
+
+    #[test]
+    fn what_an_onlooker_may_not_read_hides_no_fault_in_the_rest() {
+        let spec = WebhookSpec::new("ns", "hook");
+        let reason = |inputs| {
+            let alarm = &mut Alarm::new(Now { wall: 0, mono: Default::default() });
+            where_readable(&project(&spec, inputs, None), &spec, alarm, 0).err().map(|why| why.reason)
+        };
+        assert_eq!(reason(Inputs::default()), None);
+        assert_eq!(reason(Inputs { serving: Known::Absent, ..Inputs::default() }), Some(Unready::Certificate));
+        assert_eq!(reason(Inputs { selected: Some(Vec::new()), ..Inputs::default() }), Some(Unready::Workload));
+    }
 }

@@ -30,6 +30,9 @@ pub struct Summary {
     pub replicas: Vec<Replica>,
     #[serde(skip)]
     pub not_ready: Option<NotReady>,
+    /// `not_ready` without what this user may not read.
+    #[serde(skip)]
+    pub seen_fault: Option<NotReady>,
 }
 
 #[derive(Serialize)]
@@ -140,6 +143,7 @@ impl Summary {
             targets: world.targets.iter().map(target).collect(),
             replicas: replicas(view, spec),
             not_ready: ready.err(),
+            seen_fault: readiness::where_readable(view, spec, alarm, now.wall).err(),
             conditions: report.conditions,
             problems: report.problems,
         }

@@ -115,7 +115,7 @@ impl Row {
         let mut dated = chain.map(|chain| ("leaf", chain.leaf())).into_iter().chain(ca.iter().map(|ca| ("CA", ca)));
         let ending = dated.find(|(_, cert)| now >= cert.last_sixth(cert.author()).max(cert.not_after - ENDS_SOON));
         let summary = found.ours.as_ref().map(|(summary, _)| summary);
-        let unready = summary.and_then(|summary| summary.not_ready.as_ref());
+        let unready = summary.and_then(|summary| summary.seen_fault.as_ref());
         let failures = [
             refusal.clone(),
             found.outage.clone(),
