@@ -12,7 +12,10 @@ use super::{
     pods::Member,
     store::Object,
 };
-use crate::{fault::Fault, settings::Flags};
+use crate::{
+    fault::Fault,
+    settings::{Flags, flags},
+};
 
 /// With the value `true`, this label hands the Service to the controller.
 pub const MANAGED: &str = "certkeel.io/managed";
@@ -76,7 +79,14 @@ impl Service {
 
     /// The settings that the controller runs it with. Whoever may edit the Service can change them.
     pub fn posted_flags(&self) -> Option<Flags> {
-        serde_json::from_str(self.metadata.annotation(SETTINGS).filter(|_| self.is_managed())?).ok()
+        if !self.is_managed() {
+            return None;
+        }
+        let posted: Flags = serde_json::from_str(self.metadata.annotation(SETTINGS)?).ok()?;
+        // A copy of another Service brings that one's posting along.
+        let lists = [flags::SERVICE.name, flags::SHARED_WITH.name].map(|flag| posted.text(flag).unwrap_or_default());
+        let is_about_it = lists.iter().flat_map(|list| list.split(',')).any(|name| name == self.metadata.name);
+        is_about_it.then_some(posted)
     }
 
     /// Puts on the Service what a sidecar puts in its Lease, unless it is there already. `None` removes it.

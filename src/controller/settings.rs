@@ -7,7 +7,7 @@ use crate::{
     cluster::{Service, pods::Member, secrets::Secret},
     objects::tls_files,
     plan::{Cause, Known, Problem},
-    settings::{Flags, WebhookSpec, flags},
+    settings::{Flags, WebhookSpec, check_secret, flags},
     text::{plain, some_of},
 };
 
@@ -46,7 +46,7 @@ impl Evidence {
     pub fn secrets_to_read(&self) -> Vec<String> {
         let mut names = self.named_secret().map_or_else(|| self.mounted(), |name| vec![name]);
         names.extend(self.posted().text(flags::SECRET.name).map(String::from));
-        names.retain(|name| WebhookSpec { secret: name.clone(), ..WebhookSpec::new("a", "a") }.check().is_ok());
+        names.retain(|name| check_secret(name).is_ok());
         names
     }
 
@@ -176,10 +176,7 @@ impl Evidence {
     /// Whoever edits the Service can forge these, so they give nothing that an annotation could not.
     fn posted(&self) -> Flags {
         let mut posted = self.service.posted_flags().unwrap_or_default();
-        // A copy of another Service brings that one's posting along.
-        let services = [flags::SERVICE.name, flags::SHARED_WITH.name].map(|flag| posted.text(flag).unwrap_or_default());
-        let is_about_it = services.iter().flat_map(|list| list.split(',')).any(|service| service == self.name());
-        posted.retain(|flag, _| is_about_it && is_annotation(flag));
+        posted.retain(|flag, _| is_annotation(flag));
         posted
     }
 

@@ -106,3 +106,11 @@ fn the_install_grants_what_the_controller_checks_for_and_no_more() {
     let size = |rule: &&Value| rule["verbs"].as_array().unwrap().len() * rule["resources"].as_array().unwrap().len();
     assert_eq!(granted.iter().map(size).sum::<usize>(), needed.iter().map(|rule| rule.verbs.len()).sum::<usize>());
 }
+
+#[test]
+fn a_copy_of_a_service_does_not_inherit_its_posting() {
+    let posted = json!({"certkeel.io/settings": r#"{"service": "original", "secret": "theirs", "controller": "x"}"#});
+    let copy = evidence(posted, &[("missing", None)]);
+    assert_eq!(copy.service.posted_flags(), None);
+    assert_eq!(outcome(copy).unwrap().secret, "missing");
+}

@@ -46,8 +46,7 @@ impl WebhookSpec {
             check_label(flags::NAMESPACE.name, &self.namespace)?;
         }
         self.shared_with.iter().try_for_each(|service| check_label(flags::SHARED_WITH.name, service))?;
-        // The CA Secret's name adds three characters.
-        check_object(flags::SECRET.name, &self.secret, 250)?;
+        check_secret(&self.secret)?;
         if let Some(name) = &self.ca_secret {
             check_object(flags::CA_SECRET.name, name, 253)?;
             if *name == self.secret || *name == self.ca_store() {
@@ -123,6 +122,11 @@ pub fn check_label(flag: &str, name: &str) -> Result<(), Error> {
         return Ok(());
     }
     Err(Error::flag(flag, name, "use up to 63 lowercase letters, digits and inner '-', as in my-webhook"))
+}
+
+/// The CA Secret's name adds three characters.
+pub fn check_secret(name: &str) -> Result<(), Error> {
+    check_object(flags::SECRET.name, name, 250)
 }
 
 fn check_object(flag: &str, name: &str, longest: usize) -> Result<(), Error> {

@@ -12,7 +12,7 @@ mod tests;
 mod value;
 
 pub use builder::Settings;
-pub use check::check_label;
+pub use check::{check_label, check_secret};
 pub use flag::{Declared, Defaulted, Description, Flags, Optional, Repeated, Shape};
 pub use options::{Connection, Delivery, ProcessOptions, ReplicaOptions};
 pub use spec::{KeyNames, Runner, WebhookSpec};
