@@ -1,10 +1,10 @@
-//! What the controller watches once for all webhooks: the labelled Services, and every target.
+//! What the controller watches once for all webhooks: the labelled Services, the sidecars' Leases, and every target.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::Notify;
 
-use super::{Kind, Service, Store, Stores, service::MANAGED, targets::TargetObject};
+use super::{Kind, Query, Service, Store, Stores, labels, lease::Observed, service::MANAGED, targets::TargetObject};
 use crate::{
     fault::Fault,
     plan::Destination,
@@ -13,6 +13,7 @@ use crate::{
 
 pub struct Catalog {
     services: Vec<Arc<Store<Service>>>,
+    leases: Vec<Arc<Store<Observed>>>,
     targets: Vec<(TargetKind, Arc<Store<TargetObject>>)>,
 }
 
@@ -30,13 +31,11 @@ pub struct Share {
 impl Catalog {
     /// With no `namespaces`, it follows the Services of all.
     pub fn follow(stores: &Arc<Stores>, namespaces: &[String], changed: &Arc<Notify>) -> Self {
-        let mut queries: Vec<_> = namespaces.iter().map(|namespace| Kind::SERVICE.within(namespace)).collect();
-        if queries.is_empty() {
-            queries.push(Kind::SERVICE.everywhere());
-        }
-        let labelled = queries.into_iter().map(|query| query.labelled(format!("{MANAGED}=true")));
+        let services = Query::in_each(Kind::SERVICE, namespaces).into_iter();
+        let leases = Query::in_each(Kind::LEASE, namespaces).into_iter();
         Self {
-            services: labelled.map(|query| stores.follow(query, changed)).collect(),
+            services: services.map(|query| stores.follow(query.labelled(format!("{MANAGED}=true")), changed)).collect(),
+            leases: leases.map(|query| stores.follow(query.labelled(labels::SERVICE.into()), changed)).collect(),
             targets: TargetKind::ALL.map(|kind| (kind, stores.follow(Kind::from(kind).everywhere(), changed))).into(),
         }
     }
@@ -44,6 +43,19 @@ impl Catalog {
     /// As last seen. A namespace that cannot be read holds up no other.
     pub fn services(&self) -> Vec<Arc<Service>> {
         self.services.iter().flat_map(|store| store.listing().last_seen().unwrap_or_default()).collect()
+    }
+
+    /// The Leases of a Service's sidecars, past or present. `None` while that is still to be found out.
+    pub fn leases_of(&self, namespace: &str, service: &str) -> Option<Vec<Arc<Observed>>> {
+        let store = self.leases.iter().find(|store| store.query.namespace.as_ref().is_none_or(|it| it == namespace))?;
+        let listing = store.listing();
+        let is_refused = listing.fault.as_ref().is_some_and(Fault::is_refusal);
+        let mut leases = listing.last_seen().or(is_refused.then(Vec::new))?;
+        leases.retain(|lease| {
+            let metadata = &lease.0.metadata;
+            metadata.namespace == namespace && metadata.labels.get(labels::SERVICE).is_some_and(|it| it == service)
+        });
+        Some(leases)
     }
 
     /// The targets by `NAMESPACE/NAME` of each Service that they call or name. `None` until every kind is listed.

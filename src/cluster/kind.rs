@@ -102,6 +102,14 @@ impl ObjectRef {
 }
 
 impl Query {
+    /// With no `namespaces`, one for the whole cluster.
+    pub fn in_each(kind: Kind, namespaces: &[String]) -> Vec<Self> {
+        if namespaces.is_empty() {
+            return vec![kind.everywhere()];
+        }
+        namespaces.iter().map(|namespace| kind.within(namespace)).collect()
+    }
+
     pub fn labelled(self, selector: String) -> Self {
         Self { selector: Selector::Labels(selector), ..self }
     }

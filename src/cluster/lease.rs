@@ -42,6 +42,10 @@ struct Spec {
     lease_transitions: Option<i32>,
 }
 
+/// Someone else's Lease, whose plain renewals wake nobody.
+#[derive(Deserialize)]
+pub struct Observed(pub Lease);
+
 /// One write that takes or renews the Lease.
 pub struct Claim<'a> {
     pub identity: &'a str,
@@ -170,3 +174,14 @@ fn timestamp(api: &Api) -> String {
 }
 
 impl Object for Lease {}
+
+impl Object for Observed {
+    fn after(self, _: Option<&Self>, _: Duration) -> Self {
+        Self(Lease { metadata: self.0.metadata.slimmed(), ..self.0 })
+    }
+
+    fn is_news(&self, Self(before): &Self) -> bool {
+        let had_run_out = !before.seems_held(self.0.renewed().unwrap_or_default());
+        had_run_out || self.0.holder() != before.holder() || self.0.flags() != before.flags()
+    }
+}

@@ -25,6 +25,11 @@ pub trait Object: DeserializeOwned + Send + Sync + 'static {
     fn after(self, _before: Option<&Self>, _now: Duration) -> Self {
         self
     }
+
+    /// Whether the listeners need to hear that this has replaced `before`.
+    fn is_news(&self, _before: &Self) -> bool {
+        true
+    }
 }
 
 /// Hands out stores. A store's watch runs for as long as someone holds it.
@@ -47,10 +52,11 @@ pub struct Listing<T> {
     pub fault: Option<Fault>,
 }
 
-type Objects<T> = BTreeMap<(String, String), Versioned<T>>;
+/// Most stores have one object, and a map reserves room for eleven. So keys and values are small.
+type Objects<T> = BTreeMap<Box<str>, Versioned<T>>;
 
 struct Versioned<T> {
-    version: String,
+    version: Box<str>,
     object: Arc<T>,
 }
 
@@ -181,7 +187,8 @@ impl<T: Object> Listing<T> {
             }
             Update::Listed(raw) => {
                 let before = self.objects.as_ref().and_then(|objects| objects.get(&key(&raw)));
-                let unchanged = before.filter(|before| Some(&before.version) == raw.metadata.resource_version.as_ref());
+                let unchanged =
+                    before.filter(|before| Some(&*before.version) == raw.metadata.resource_version.as_deref());
                 incoming.insert(key(&raw), Versioned::parse(&raw, unchanged, now)?);
                 return Ok(false);
             }
@@ -191,7 +198,11 @@ impl<T: Object> Listing<T> {
             }
             Update::Put(raw) => {
                 let objects = self.objects.get_or_insert_default();
-                objects.insert(key(&raw), Versioned::parse(&raw, objects.get(&key(&raw)), now)?);
+                let before = objects.get(&key(&raw));
+                let next = Versioned::parse(&raw, before, now)?;
+                let is_news = before.is_none_or(|before| next.object.is_news(&before.object));
+                objects.insert(key(&raw), next);
+                return Ok(is_news);
             }
             Update::Gone(raw) => drop(self.objects.get_or_insert_default().remove(&key(&raw))),
             Update::Failed(fault) => self.fault = Some(fault),
@@ -209,10 +220,14 @@ impl<T> Default for Listing<T> {
 impl<T: Object> Versioned<T> {
     fn parse(raw: &Unparsed, before: Option<&Self>, now: Duration) -> Result<Self, Fault> {
         let object = parse::<T>(raw.json.get().as_bytes())?.after(before.map(|before| &*before.object), now);
-        Ok(Self { version: raw.metadata.resource_version.clone().unwrap_or_default(), object: Arc::new(object) })
+        Ok(Self {
+            version: raw.metadata.resource_version.as_deref().unwrap_or_default().into(),
+            object: Arc::new(object),
+        })
     }
 }
 
-fn key(raw: &Unparsed) -> (String, String) {
-    (raw.metadata.namespace.clone().unwrap_or_default(), raw.metadata.name.clone().unwrap_or_default())
+fn key(raw: &Unparsed) -> Box<str> {
+    let [namespace, name] = [&raw.metadata.namespace, &raw.metadata.name].map(|it| it.as_deref().unwrap_or_default());
+    format!("{namespace} {name}").into()
 }

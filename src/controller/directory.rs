@@ -11,12 +11,7 @@ use super::{
     webhook::Running,
 };
 use crate::{
-    cluster::{
-        Catalog, Kind, Service, Share, Store,
-        lease::{self, Lease},
-        pods::Member,
-        secrets::Secret,
-    },
+    cluster::{Catalog, Kind, Service, Share, Store, lease, pods::Member, secrets::Secret},
     fault::Fault,
     plan::{Cause, Problem},
     settings::{Flags, flags},
@@ -38,9 +33,6 @@ struct Followed {
     pods: Option<Arc<Store<Member>>>,
     secrets: BTreeMap<String, Arc<Store<Secret>>>,
     neighbours: Option<Arc<Store<Member>>>,
-    /// Only until no sidecar holds one.
-    leases: Option<Arc<Store<Lease>>>,
-    inherited: Option<Flags>,
 }
 
 /// Why a Service cannot be judged now. It then keeps the assignment that it has.
@@ -151,22 +143,13 @@ impl Directory<'_> {
             is_called,
         };
         if evidence.has_sidecar(None) {
-            // Its Lease is read once the last sidecar has gone.
             *followed = Followed { pods: followed.pods.take(), ..Followed::default() };
             return Ok(evidence);
         }
-        if followed.inherited.is_none() || followed.leases.is_some() {
-            let store =
-                followed.leases.get_or_insert_with(|| stores.follow(lease::of_service(namespace, name), changed));
-            let leases = match contents(store) {
-                Err(Unread::Because(fault)) if fault.is_refusal() => Vec::new(),
-                leases => leases?,
-            };
-            followed.inherited = Some(lease::newest_flags(leases.iter().map(Arc::as_ref)).unwrap_or_default());
-            let now = self.controller.api.now().wall;
-            followed.leases.take_if(|_| !leases.iter().any(|lease| lease.seems_held(now)));
-        }
-        evidence.inherited = followed.inherited.clone().unwrap_or_default();
+        let leases = self.catalog.leases_of(namespace, name).ok_or(Unread::Yet)?;
+        let leases = || leases.iter().map(|lease| &lease.0);
+        let is_lease_held = leases().any(|lease| lease.seems_held(self.controller.api.now().wall));
+        evidence.inherited = lease::newest_flags(leases()).unwrap_or_default();
         let follow =
             |secret: String| (secret.clone(), stores.follow(Kind::SECRET.named(namespace, &secret).query(), changed));
         followed.secrets = evidence.secrets_to_read().into_iter().map(follow).collect();
@@ -176,7 +159,7 @@ impl Directory<'_> {
         }
         // A sidecar may run in Pods that this Service does not select.
         evidence.neighbours = followed.neighbours.as_deref().and_then(|store| contents(store).ok()).unwrap_or_default();
-        let looks_further = followed.leases.is_some() || evidence.borrows_a_secret() || evidence.has_sidecar(None);
+        let looks_further = is_lease_held || evidence.borrows_a_secret() || evidence.has_sidecar(None);
         followed.neighbours = looks_further.then(|| stores.follow(Kind::POD.within(namespace), changed));
         evidence.neighbours = followed.neighbours.as_deref().map_or(Ok(Vec::new()), contents)?;
         Ok(evidence)

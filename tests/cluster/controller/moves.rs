@@ -88,3 +88,16 @@ fn another_issuer_keeps_the_secret_and_gains_delivery_reports_and_restarts() {
     traffic.assert_none_failed();
     assert!(hook.writes("secrets").is_empty());
 }
+
+#[test]
+fn it_stands_back_for_a_sidecar_that_starts_later_in_pods_that_are_not_selected() {
+    let mut hook = Hook::controlled("unselected", 1, "");
+    let traffic = Traffic::start(&hook);
+    hook.form = Form::Sidecar;
+    let mut objects = hook.manifests();
+    objects.retain(|object| object["kind"] != "Deployment");
+    objects.push(hook.second_deployment("green", "green"));
+    apply(&objects);
+    until("it to stand back", || hook.logs().contains("standing back"));
+    traffic.assert_none_failed();
+}
