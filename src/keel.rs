@@ -88,7 +88,7 @@ impl Certkeel {
 
     /// What happens from now on. A reader that falls 64 events behind misses the oldest.
     pub fn events(&self) -> impl Stream<Item = Event> + Send + Unpin + use<> {
-        let state = (self.running.context.health.events.subscribe(), self.stop.clone());
+        let state = (self.running.context.health.subscribe(), self.stop.clone());
         Box::pin(stream::unfold(state, |(mut events, stop)| async move {
             loop {
                 match stop.run_until_cancelled(events.recv()).await? {

@@ -27,7 +27,7 @@ pub enum Subject {
 pub struct Recorder(mpsc::Sender<Job>);
 
 enum Job {
-    Write(Notice),
+    Write(Box<Notice>),
     Flush(oneshot::Sender<()>),
 }
 
@@ -39,7 +39,7 @@ impl Recorder {
             let mut failing = false;
             while let Some(job) = jobs.recv().await {
                 let notice = match job {
-                    Job::Write(notice) => notice,
+                    Job::Write(notice) => *notice,
                     Job::Flush(done) => {
                         done.send(()).unwrap_or_default();
                         continue;
@@ -62,7 +62,7 @@ impl Recorder {
 
     /// Drops the Event if too many are waiting.
     pub fn record(&self, notice: Notice) {
-        self.0.try_send(Job::Write(notice)).unwrap_or_default();
+        self.0.try_send(Job::Write(Box::new(notice))).unwrap_or_default();
     }
 
     pub async fn flush(&self) {

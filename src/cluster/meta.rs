@@ -1,6 +1,6 @@
 //! The metadata that every object has, and the marks that certkeel puts in it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
@@ -29,7 +29,7 @@ pub struct Meta {
     pub deletion_grace_period_seconds: Option<i64>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
-    pub owner_references: Vec<Value>,
+    pub owner_references: Arc<[Value]>,
     managed_fields: Vec<Manager>,
 }
 

@@ -34,7 +34,8 @@ pub(super) const LARGE_EVENT: usize = 64 << 10;
 /// An object that is still JSON. Stores parse it, so the watcher's code exists once, and kube logs no Secret.
 #[derive(Clone)]
 pub struct Unparsed {
-    pub metadata: ObjectMeta,
+    /// Boxed, since the watcher's state has room for several objects.
+    pub metadata: Box<ObjectMeta>,
     pub json: Box<RawValue>,
 }
 
@@ -130,7 +131,9 @@ async fn relay(
         Answer::Whole(bytes) => Full::new(bytes).map_err(|never| match never {}).boxed_unsync(),
         Answer::Stream(body, connection) => {
             let open = OpenWatch { body, _connection: connection, opened: Instant::now(), event_size: 0, over: false };
-            StreamBody::new(stream::unfold(open, OpenWatch::next_frame)).boxed_unsync()
+            // kube holds on to the last frame, and with it to the connection's whole buffer. An empty one frees that.
+            let then_empty = |frame| stream::iter([frame, Ok(Frame::data(Bytes::new()))]);
+            StreamBody::new(stream::unfold(open, OpenWatch::next_frame).flat_map(then_empty)).boxed_unsync()
         }
     };
     Ok(Response::new(body))
@@ -180,7 +183,7 @@ impl<'de> Deserialize<'de> for Unparsed {
             resource_version: Some(head.resource_version.to_string()),
             ..ObjectMeta::default()
         };
-        Ok(Self { metadata, json })
+        Ok(Self { metadata: Box::new(metadata), json })
     }
 }
 

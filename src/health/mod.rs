@@ -4,7 +4,10 @@ mod metrics;
 pub mod monitor;
 pub mod server;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::OnceLock,
+};
 
 pub use metrics::{Metrics, encode_together, register_process};
 use tokio::sync::{broadcast, watch};
@@ -34,7 +37,8 @@ pub struct Health {
     pub ended: watch::Sender<Option<Result<(), Error>>>,
     pub metrics: Metrics,
     pub recorder: Recorder,
-    pub events: broadcast::Sender<Event>,
+    /// Made when the library's user first asks, so that the controller pays nothing for it.
+    events: OnceLock<broadcast::Sender<Event>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -77,7 +81,7 @@ impl Health {
             ended: watch::Sender::default(),
             metrics,
             recorder,
-            events: broadcast::Sender::new(64),
+            events: OnceLock::new(),
         }
     }
 
@@ -123,7 +127,7 @@ impl Health {
             });
         }
         self.metrics.count(kind);
-        self.events.send(Event { kind, message }).unwrap_or_default();
+        self.tell_user(Event { kind, message });
     }
 
     /// Tells of a write that has been made.
@@ -152,6 +156,16 @@ impl Health {
             warning: true,
             once_for,
         });
-        self.events.send(Event { kind: EventKind::Degraded, message }).unwrap_or_default();
+        self.tell_user(Event { kind: EventKind::Degraded, message });
+    }
+
+    pub fn subscribe(&self) -> broadcast::Receiver<Event> {
+        self.events.get_or_init(|| broadcast::Sender::new(64)).subscribe()
+    }
+
+    fn tell_user(&self, event: Event) {
+        if let Some(events) = self.events.get() {
+            events.send(event).unwrap_or_default();
+        }
     }
 }

@@ -41,7 +41,7 @@ pub struct Stored {
     pub version: Version,
     pub frozen: Option<Frozen>,
     /// The owner references.
-    pub owners: Vec<serde_json::Value>,
+    pub owners: Arc<[serde_json::Value]>,
 }
 
 /// Why a Secret must not be written.

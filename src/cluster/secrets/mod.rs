@@ -40,7 +40,8 @@ pub struct Secret {
     pub metadata: Meta,
     pub immutable: bool,
     pub(super) label_rights: LabelRights,
-    values: BTreeMap<String, Parsed>,
+    /// Boxed, since a map reserves room for eleven.
+    values: BTreeMap<String, Box<Parsed>>,
 }
 
 #[derive(Deserialize)]
@@ -110,7 +111,7 @@ impl From<RawSecret> for Secret {
         for (key, encoded) in raw.data {
             let text = Zeroizing::new(unbase64(&Zeroizing::new(encoded.unwrap_or_default())));
             let written = raw.metadata.last_write_of(&key);
-            values.insert(key, Parsed::new(&text, written));
+            values.insert(key, Box::new(Parsed::new(&text, written)));
         }
         Self {
             label_rights: LabelRights::of(&raw.metadata),
