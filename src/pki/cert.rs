@@ -241,7 +241,7 @@ impl Fingerprint {
     }
 }
 
-fn name(general: &GeneralName<'_>) -> Option<Name> {
+pub(super) fn name(general: &GeneralName<'_>) -> Option<Name> {
     match *general {
         GeneralName::DNSName(name) => Some(Name::Dns(name.to_ascii_lowercase())),
         GeneralName::IPAddress(bytes) => {

@@ -7,11 +7,11 @@ use rcgen::{
     KeyPair, KeyUsagePurpose, SanType, SerialNumber, SigningKey,
 };
 use time::OffsetDateTime;
-use x509_parser::asn1_rs::{Any, FromDer};
 
 use super::{
-    Cert, Chain, Key, KeyType, Name, Pair, PkiError, Rejection,
+    Cert, Chain, Key, KeyType, Name, Pair, PkiError, Rejection, Shape,
     cert::{BACKDATE, CA_NAME},
+    der::{BIT_STRING, SEQUENCE, members, wrap},
     verdict,
 };
 use crate::clock::{Unix, seconds};
@@ -30,18 +30,17 @@ pub struct LeafSpec {
 pub fn new_ca(key_type: KeyType, lifetime: Duration, now: Unix) -> Result<Pair, PkiError> {
     let key = Key::generate(key_type)?;
     let subject = format!("{CA_NAME} {:016x}", u64::from_be_bytes(random()?));
-    let mut params = params(&subject, now, now.saturating_add(seconds(lifetime)))?;
+    let mut params = params(&subject, now - BACKDATE, now.saturating_add(seconds(lifetime)))?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-    let cert = params.self_signed(&*key.for_rcgen()?).map_err(failed)?;
-    Pair::new(Chain::of(Cert::from_der(cert.der())?), key)
+    sign(params, None, key, None)
 }
 
 /// A leaf with a new key, which does not outlive `ca` and carries its intermediates.
 pub fn new_leaf(spec: &LeafSpec, ca: &Pair, now: Unix) -> Result<Pair, PkiError> {
     let key = Key::generate(spec.key_type)?;
     let not_after = now.saturating_add(seconds(spec.lifetime)).min(ca.cert().not_after);
-    let mut params = params(&spec.common_name, now, not_after)?;
+    let mut params = params(&spec.common_name, now - BACKDATE, not_after)?;
     params.is_ca = IsCa::ExplicitNoCa;
     params.subject_alt_names = spec.names.iter().map(alt_name).collect::<Result<_, _>>()?;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -51,18 +50,7 @@ pub fn new_leaf(spec: &LeafSpec, ca: &Pair, now: Unix) -> Result<Pair, PkiError>
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     params.extended_key_usages.extend(spec.client_auth.then_some(ExtendedKeyUsagePurpose::ClientAuth));
 
-    let mut issuer = CertificateParams::default();
-    if let Some(id) = &ca.cert().key_id {
-        issuer.key_identifier_method = KeyIdMethod::PreSpecified(id.clone());
-        params.use_authority_key_identifier_extension = true;
-    }
-    let ca_key = ca.key().for_rcgen()?;
-    let draft = params.signed_by(&*key.for_rcgen()?, &Issuer::new(issuer, &*ca_key)).map_err(failed)?;
-    let der = with_issuer(draft.der(), &ca.cert().subject_der, &ca_key).ok_or_else(|| failed("signing failed"))?;
-
-    let mut certs = vec![Cert::from_der(&der)?];
-    certs.extend(ca.chain().without_root().cloned());
-    let leaf = Pair::new(Chain::new(certs)?, key)?;
+    let leaf = sign(params, None, key, Some(ca))?;
     match verdict::verify(leaf.chain(), None, std::slice::from_ref(ca.cert()), now.min(not_after - 1)).rejection() {
         Some(rejection) => Err(PkiError::Rejected(rejection)),
         None => Ok(leaf),
@@ -82,12 +70,39 @@ pub fn check_issuer(ca: &Pair, names: &BTreeSet<Name>) -> Result<(), PkiError> {
     }
 }
 
-fn params(common_name: &str, now: Unix, not_after: Unix) -> Result<CertificateParams, PkiError> {
+/// The same for a certificate that may be for clients only.
+pub fn check_issuer_for(ca: &Pair, shape: &Shape) -> Result<(), PkiError> {
+    let can_sign = ca.cert().limits.is_ca && !ca.cert().limits.rules_out_signing;
+    if can_sign && !shape.is_for_servers() { Ok(()) } else { check_issuer(ca, &shape.names()) }
+}
+
+/// `subject` replaces that of `params`. Without a `ca` it signs itself, and with one it carries its intermediates.
+pub(super) fn sign(
+    mut params: CertificateParams,
+    subject: Option<&[u8]>,
+    key: Key,
+    ca: Option<&Pair>,
+) -> Result<Pair, PkiError> {
+    let mut issuer = CertificateParams::default();
+    if let Some(id) = ca.and_then(|ca| ca.cert().key_id.as_ref()) {
+        issuer.key_identifier_method = KeyIdMethod::PreSpecified(id.clone());
+        params.use_authority_key_identifier_extension = true;
+    }
+    let ca_key = ca.map_or(&key, Pair::key).for_rcgen()?;
+    let draft = params.signed_by(&*key.for_rcgen()?, &Issuer::new(issuer, &*ca_key)).map_err(failed)?;
+    let issuer = ca.map(|ca| &ca.cert().subject_der[..]);
+    let der = with_names(draft.der(), subject, issuer, &ca_key).ok_or_else(|| failed("signing failed"))?;
+    let mut certs = vec![Cert::from_der(&der)?];
+    certs.extend(ca.into_iter().flat_map(|ca| ca.chain().without_root().cloned()));
+    Pair::new(Chain::new(certs)?, key)
+}
+
+pub(super) fn params(common_name: &str, not_before: Unix, not_after: Unix) -> Result<CertificateParams, PkiError> {
     let mut serial: [u8; 16] = random()?;
     serial[0] = serial[0] & 0x7f | 0x40; // Positive, and of fixed length.
     let mut params = CertificateParams::default();
     params.serial_number = Some(SerialNumber::from_slice(&serial));
-    params.not_before = OffsetDateTime::from_unix_timestamp(now - BACKDATE).map_err(failed)?;
+    params.not_before = OffsetDateTime::from_unix_timestamp(not_before).map_err(failed)?;
     params.not_after = OffsetDateTime::from_unix_timestamp(not_after).map_err(failed)?;
     params.distinguished_name = DistinguishedName::new();
     // X.509 allows a common name 64 characters.
@@ -95,46 +110,27 @@ fn params(common_name: &str, now: Unix, not_after: Unix) -> Result<CertificatePa
     Ok(params)
 }
 
-fn alt_name(name: &Name) -> Result<SanType, PkiError> {
+pub(super) fn alt_name(name: &Name) -> Result<SanType, PkiError> {
     match name {
         Name::Dns(name) => name.as_str().try_into().map(SanType::DnsName).map_err(failed),
         Name::Ip(address) => Ok(SanType::IpAddress(*address)),
     }
 }
 
-/// Signs `draft` again with the CA's subject as its issuer, byte for byte.
+/// Signs `draft` again with these names, byte for byte. Without an `issuer`, that is its own subject.
 ///
 /// Clients compare those bytes, and rcgen cannot write a subject that repeats an attribute (`DC=a,DC=b`).
-fn with_issuer(draft: &[u8], issuer: &[u8], ca_key: &KeyPair) -> Option<Vec<u8>> {
-    const SEQUENCE: u8 = 0x30;
-    const BIT_STRING: u8 = 0x03;
+fn with_names(draft: &[u8], subject: Option<&[u8]>, issuer: Option<&[u8]>, ca_key: &KeyPair) -> Option<Vec<u8>> {
     const ISSUER_FIELD: usize = 3;
+    const SUBJECT_FIELD: usize = 5;
     let parts = members(draft)?;
     let mut fields = members(parts.first()?)?;
-    *fields.get_mut(ISSUER_FIELD)? = issuer;
+    let subject = subject.unwrap_or(fields.get(SUBJECT_FIELD)?);
+    *fields.get_mut(SUBJECT_FIELD)? = subject;
+    *fields.get_mut(ISSUER_FIELD)? = issuer.unwrap_or(subject);
     let body = wrap(SEQUENCE, &fields.concat());
     let signature = wrap(BIT_STRING, &[&[0], &ca_key.sign(&body).ok()?[..]].concat());
     Some(wrap(SEQUENCE, &[&body[..], parts.get(1)?, &signature].concat()))
-}
-
-/// The encoded members of a DER sequence.
-fn members(sequence: &[u8]) -> Option<Vec<&[u8]>> {
-    let mut content = Any::from_der(sequence).ok()?.1.data;
-    let mut members = Vec::new();
-    while !content.is_empty() {
-        let rest = Any::from_der(content).ok()?.0;
-        members.push(&content[..content.len() - rest.len()]);
-        content = rest;
-    }
-    Some(members)
-}
-
-fn wrap(tag: u8, content: &[u8]) -> Vec<u8> {
-    let digits: Vec<u8> = content.len().to_be_bytes().into_iter().skip_while(|byte| *byte == 0).collect();
-    match u8::try_from(content.len()) {
-        Ok(short @ ..0x80) => [&[tag, short], content].concat(),
-        _ => [&[tag, 0x80 | digits.len() as u8], &digits[..], content].concat(),
-    }
 }
 
 fn random<const N: usize>() -> Result<[u8; N], PkiError> {

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use rcgen::{KeyPair, RsaKeySize};
+use rcgen::KeyPair;
 use rustls::{
     crypto::aws_lc_rs::sign::any_supported_type,
     pki_types::{PrivateKeyDer, pem::SectionKind},
@@ -10,7 +10,7 @@ use rustls::{
 };
 use zeroize::Zeroizing;
 
-use super::{Cert, PkiError, pem};
+use super::{Algorithm, Cert, PkiError, pem};
 
 /// The algorithm of the keys that certkeel makes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,13 +36,7 @@ pub struct Key {
 
 impl Key {
     pub fn generate(kind: KeyType) -> Result<Self, PkiError> {
-        let pair = match kind {
-            KeyType::EcdsaP256 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256),
-            KeyType::EcdsaP384 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384),
-            KeyType::Rsa2048 => KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, RsaKeySize::_2048),
-            KeyType::Rsa4096 => KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, RsaKeySize::_4096),
-        };
-        Self::from_der(Zeroizing::new(pair.map_err(|_| PkiError::BadKey)?).serialized_der())
+        Algorithm::from(kind).generate()
     }
 
     pub fn from_pem(text: &[u8]) -> Result<Self, PkiError> {
@@ -58,7 +52,7 @@ impl Key {
     }
 
     /// The content tells the format, since some tools put PKCS#1 under the PKCS#8 label.
-    fn from_der(der: &[u8]) -> Result<Self, PkiError> {
+    pub(super) fn from_der(der: &[u8]) -> Result<Self, PkiError> {
         let der = Zeroizing::new(PrivateKeyDer::try_from(der).map_err(|_| PkiError::BadKey)?.clone_key());
         let signer = any_supported_type(&der).map_err(|_| PkiError::BadKey)?;
         Ok(Self { der: Arc::new(der), signer })
@@ -79,6 +73,10 @@ impl Key {
 
     pub fn signer(&self) -> Arc<dyn SigningKey> {
         self.signer.clone()
+    }
+
+    pub(super) fn der(&self) -> &PrivateKeyDer<'static> {
+        &self.der
     }
 
     pub(super) fn for_rcgen(&self) -> Result<Zeroizing<KeyPair>, PkiError> {

@@ -1,23 +1,30 @@
 //! Keys, CAs, leaves, bundles and PEM. No Kubernetes, no clock, no I/O.
 
+mod algorithm;
 mod cert;
+mod der;
 mod issue;
 mod key;
 mod limits;
 mod name;
 mod pair;
 mod pem;
+mod profile;
 mod signature;
+mod subject;
 #[cfg(test)]
 pub mod tests;
 mod verdict;
 
+pub use algorithm::{Algorithm, Encoding};
 pub use cert::{Author, Cert, Chain, Fingerprint};
-pub use issue::{LeafSpec, check_issuer, new_ca, new_leaf};
+pub use issue::{LeafSpec, check_issuer, check_issuer_for, new_ca, new_leaf};
 pub use key::{Key, KeyType};
 pub use name::Name;
 pub use pair::Pair;
 pub use pem::{MAX_PEM, bundle_from_pem, certs_from_pem, certs_to_pem};
+pub use profile::{ANY_PURPOSE, CLIENT_AUTH, Profile, SERVER_AUTH, Shape, Strictness};
+pub use subject::{Attribute, Subject};
 pub use verdict::{Rejection, verify};
 
 /// Why key material was refused. No message quotes the material.
@@ -39,6 +46,6 @@ pub enum PkiError {
     Mismatch,
     #[error("an API server would refuse its leaves, since {0}")]
     Rejected(Rejection),
-    #[error("it cannot sign a certificate for this webhook: {0}")]
+    #[error("it cannot sign a certificate of this kind: {0}")]
     CannotIssue(String),
 }

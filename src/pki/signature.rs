@@ -8,10 +8,10 @@ use x509_parser::{
 const RSA: &str = "1.2.840.113549.1.1.1";
 const RSA_PSS: &str = "1.2.840.113549.1.1.10";
 const EC: &str = "1.2.840.10045.2.1";
-const ED25519: &str = "1.3.101.112";
-const P256: &str = "1.2.840.10045.3.1.7";
-const P384: &str = "1.3.132.0.34";
-const P521: &str = "1.3.132.0.35";
+pub const ED25519: &str = "1.3.101.112";
+pub const P256: &str = "1.2.840.10045.3.1.7";
+pub const P384: &str = "1.3.132.0.34";
+pub const P521: &str = "1.3.132.0.35";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signature {
@@ -105,6 +105,11 @@ fn pss(cert: &X509Certificate) -> Option<&'static dyn VerificationAlgorithm> {
 
 fn rsa_bits(issuer: &X509Certificate) -> usize {
     let Ok(PublicKey::RSA(key)) = issuer.public_key().parsed() else { return 0 };
-    let digits: Vec<&u8> = key.modulus.iter().skip_while(|byte| **byte == 0).collect();
+    bits(key.modulus)
+}
+
+/// The length of a big-endian number.
+pub fn bits(number: &[u8]) -> usize {
+    let digits: Vec<&u8> = number.iter().skip_while(|byte| **byte == 0).collect();
     digits.first().map_or(0, |first| digits.len() * 8 - first.leading_zeros() as usize)
 }
