@@ -1,6 +1,6 @@
 //! Has the linker keep the code that a sidecar never runs apart from the rest.
 //!
-//! Linux maps 64 KiB around each page that is read, so scattered cold code becomes resident too: 1.6 MiB of it.
+//! Linux maps 64 KiB around each page that is read, so scattered cold code becomes resident too: 1.1 MiB of it.
 
 fn main() {
     const SCRIPT: &str = "config/cold-code.ld";

@@ -23,6 +23,8 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod certificate;
+#[cfg(feature = "cli")]
+mod certificates;
 mod channel;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -119,9 +119,11 @@ fn the_chart() {
 
 #[test]
 fn the_chart_installs_the_controller_that_manifests_prints() {
-    for (flags, values) in
-        [("", ""), (" --namespaces b,a --no-policy", ",controller.namespaces={b,a},policy.enabled=false")]
-    {
+    for (flags, values) in [
+        ("", ""),
+        (" --namespaces b,a --no-policy", ",controller.namespaces={b,a},policy.enabled=false"),
+        (" --certificates --namespaces a", ",controller.certificates=true,controller.namespaces={a}"),
+    ] {
         let printed = objects(&certkeel(&format!("manifests --image certkeel:0.1.0 -n home{flags}"), ""));
         let chart = helm(&format!("template any config/chart -n home --set controller.enabled=true{values}"));
         assert_eq!((chart.len() + 1, &printed[0]["kind"]), (printed.len(), &json!("Namespace")));

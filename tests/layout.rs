@@ -7,6 +7,7 @@ const ORDER: &[&str] = &[
     "simulation",
     "cli",
     "controller",
+    "certificates",
     "inject",
     "keel",
     "supervisor",

@@ -8,6 +8,10 @@ controller:
   enabled: false
   # Empty for the whole cluster.
   namespaces: []
+  # Serves cert-manager's Certificates and Issuers, on a cluster that has no cert-manager.
+  certificates: false
+  # Where the CAs of ClusterIssuers are.
+  clusterResourceNamespace: cert-manager
   resources: {}
 
 # The webhook's Service, service account and workload. The default for each is the release's name.

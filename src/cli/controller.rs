@@ -24,6 +24,7 @@ pub fn print_manifests(given: &Flags) -> Result<(), Error> {
         image: super::inject::image(given)?,
         namespace,
         namespaces: controller::served_namespaces(given)?,
+        resource_namespace: controller::resource_namespace(given)?,
         policy: !flags::NO_POLICY.read(given)?,
     };
     terminal::print(&install.render()?)

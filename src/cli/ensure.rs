@@ -88,7 +88,7 @@ fn as_follower(context: &Context, view: &View) -> Progress {
         return Progress::WaitingFor("the API server".into());
     };
     let now = context.api.now();
-    let is_due = view.world.leaf().is_none_or(|leaf| leaf.due(view.world.origin().author()) <= now.wall);
+    let is_due = view.world.leaf().is_none_or(|leaf| view.world.due(leaf) <= now.wall);
     let is_requested = view.world.serving.get().is_some_and(|secret| secret.renewal_requested);
     let provisioned = readiness::provisioned(view, &context.spec, &mut Alarm::new(now), now.wall);
     if provisioned.is_ok() && !is_due && !is_requested {

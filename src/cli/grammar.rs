@@ -76,6 +76,8 @@ fn controller() -> Command {
     described("controller", about, &["certkeel controller --namespaces team-a,team-b --cert-lifetime 30d"])
         .args(args(&[
             &flags::NAMESPACES,
+            &flags::CERTIFICATES,
+            &flags::CLUSTER_RESOURCE_NAMESPACE,
             &flags::OWN_NAMESPACE,
             &flags::CONTEXT,
             &flags::HEALTH_ADDR,
@@ -94,7 +96,14 @@ fn manifests() -> Command {
         "Print the controller's install, for namespace certkeel-system unless -n names another",
         &examples,
     )
-    .args(args(&[&flags::IMAGE, &flags::OWN_NAMESPACE, &flags::NAMESPACES, &flags::NO_POLICY]))
+    .args(args(&[
+        &flags::IMAGE,
+        &flags::OWN_NAMESPACE,
+        &flags::NAMESPACES,
+        &flags::CERTIFICATES,
+        &flags::CLUSTER_RESOURCE_NAMESPACE,
+        &flags::NO_POLICY,
+    ]))
 }
 
 fn ensure() -> Command {

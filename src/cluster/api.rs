@@ -128,8 +128,13 @@ impl Api {
 
     /// An array is a JSON patch, and an object a merge patch. Returns the new version.
     pub(super) async fn patch(&self, object: &ObjectRef, patch: Value) -> Result<Version, Fault> {
+        self.patch_part(object, "", patch).await
+    }
+
+    /// `part` is empty, or a subresource with its slash.
+    pub(super) async fn patch_part(&self, object: &ObjectRef, part: &str, patch: Value) -> Result<Version, Fault> {
         let format = if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
-        let path = format!("{}?fieldManager=certkeel", object.path());
+        let path = format!("{}{part}?fieldManager=certkeel", object.path());
         let head: Head = parse(&self.call(object.kind, Method::PATCH, path, METADATA, Some((format, patch))).await?)?;
         Ok(head.metadata.resource_version)
     }

@@ -4,10 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::Notify;
 
-use super::{Kind, Query, Service, Store, Stores, labels, lease::Observed, service::MANAGED, targets::TargetObject};
+use super::{
+    Kind, Query, Service, Store, Stores, labels, lease::Observed, resource::Resource, service::MANAGED,
+    targets::TargetObject,
+};
 use crate::{
     fault::Fault,
-    plan::Destination,
+    plan::{Destination, Family},
     settings::{TargetId, TargetKind},
 };
 
@@ -26,6 +29,7 @@ pub struct Share {
     /// Its own first.
     pub services: Vec<Arc<Service>>,
     pub targets: Targets,
+    pub certificate: Option<(Arc<Resource>, Arc<Family>)>,
 }
 
 impl Catalog {
@@ -61,20 +65,33 @@ impl Catalog {
     /// The targets by `NAMESPACE/NAME` of each Service that they call or name. `None` until every kind is listed.
     pub fn targets_by_service(&self) -> Option<BTreeMap<String, Targets>> {
         let mut index = BTreeMap::<String, Targets>::new();
-        for (kind, store) in &self.targets {
-            let listing = store.listing();
-            for object in listing.last_seen()? {
-                let called = object.whole.entries.iter().filter_map(|entry| match &entry.destination {
-                    Destination::Service { namespace, name, .. } => Some(format!("{namespace}/{name}")),
-                    Destination::Url { .. } => object.claimed_by.clone(),
-                });
-                for service in called {
-                    let slot = (object.clone(), listing.fault.clone());
-                    index.entry(service).or_default().insert(kind.named(&object.name), slot);
-                }
+        for (id, (object, fault)) in self.targets()? {
+            let called = object.whole.entries.iter().filter_map(|entry| match &entry.destination {
+                Destination::Service { namespace, name, .. } => Some(format!("{namespace}/{name}")),
+                Destination::Url { .. } => object.claimed_by.clone(),
+            });
+            for service in called {
+                index.entry(service).or_default().insert(id.clone(), (object.clone(), fault.clone()));
             }
         }
         Some(index)
+    }
+
+    /// As last seen, with or without entries. `None` until every kind is listed.
+    pub fn targets(&self) -> Option<Targets> {
+        let mut targets = Targets::new();
+        for (kind, store) in &self.targets {
+            let listing = store.listing();
+            for object in listing.last_seen()? {
+                targets.insert(kind.named(&object.name), (object, listing.fault.clone()));
+            }
+        }
+        Some(targets)
+    }
+
+    pub fn fault_of_configurations(&self) -> Option<Fault> {
+        let is_one = |kind: &TargetKind| matches!(kind, TargetKind::Validating | TargetKind::Mutating);
+        self.targets.iter().filter(|(kind, _)| is_one(kind)).find_map(|(_, store)| store.listing().fault.clone())
     }
 
     pub fn faults(&self) -> Vec<Fault> {
@@ -90,9 +107,11 @@ impl Catalog {
 
 impl Share {
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
-        let same_targets = self.targets.values().zip(other.targets.values());
+        let certificate = |share: &Self| share.certificate.clone().map(|(it, family)| (Arc::as_ptr(&it), family));
+        let mut targets = self.targets.values().zip(other.targets.values());
         self.services.iter().map(Arc::as_ptr).eq(other.services.iter().map(Arc::as_ptr))
-            && self.targets.len() == other.targets.len()
-            && same_targets.into_iter().all(|(one, two)| Arc::ptr_eq(&one.0, &two.0) && one.1 == two.1)
+            && certificate(self) == certificate(other)
+            && self.targets.keys().eq(other.targets.keys())
+            && targets.all(|(one, two)| one.0.is_same_as(&two.0) && one.1 == two.1)
     }
 }

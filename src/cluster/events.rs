@@ -17,11 +17,13 @@ pub struct Notice {
     pub once_for: Option<String>,
 }
 
-/// The Service that the Events are about.
+/// What the Events are about.
 pub enum Subject {
     /// Whichever has the webhook's name at the time.
     Feed(Arc<Feed>),
     Service(Arc<Service>),
+    /// A reference to another kind of object.
+    Other(Value),
 }
 
 pub struct Recorder(mpsc::Sender<Job>);
@@ -76,6 +78,7 @@ impl Recorder {
 impl Subject {
     fn reference(&self) -> Value {
         let (mut reference, namespace) = match self {
+            Self::Other(reference) => return reference.clone(),
             Self::Service(service) => (service.as_owner(), &service.metadata.namespace),
             Self::Feed(feed) => {
                 let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": feed.spec.service});
@@ -87,7 +90,7 @@ impl Subject {
     }
 }
 
-fn event(api: &Api, service: &Value, pod_name: Option<&str>, notice: Notice) -> Value {
+pub(super) fn event(api: &Api, service: &Value, pod_name: Option<&str>, notice: Notice) -> Value {
     let suffix = notice.once_for.unwrap_or_else(|| format!("{:x}", jiff::Timestamp::now().as_nanosecond()));
     let now = rfc3339(api.now().wall);
     json!({

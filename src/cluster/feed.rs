@@ -127,12 +127,12 @@ impl Feed {
     }
 
     pub fn follow_leader_objects(&self) {
-        let secret = |name: &str| self.follow(Kind::SECRET.named(&self.spec.namespace, name).query());
         let mut leader = LeaderSources::default();
         if !self.spec.inject_only {
-            leader.store = Some(secret(&self.spec.ca_store()));
+            leader.store = Some(self.follow(Kind::SECRET.named(&self.spec.namespace, &self.spec.ca_store()).query()));
         }
-        leader.user_ca = self.spec.ca_secret.as_deref().map(secret);
+        let home = self.spec.certificate.as_ref().map_or(&self.spec.namespace, |it| &it.ca_namespace);
+        leader.user_ca = self.spec.ca_secret.as_ref().map(|name| self.follow(Kind::SECRET.named(home, name).query()));
         self.set_leader_sources(Some(leader));
     }
 
@@ -267,6 +267,7 @@ impl Inputs {
         let mut services = share.services.iter().cloned();
         self.service = services.next().map_or(Known::Absent, Known::Present);
         self.shared = services.collect();
+        self.certificate.clone_from(&share.certificate);
         for (id, (object, fault)) in &share.targets {
             self.targets.insert(id.clone(), (Known::Present(object.clone()), fault.clone()));
         }

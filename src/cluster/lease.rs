@@ -25,6 +25,8 @@ pub const REPORT: &str = "certkeel.io/report";
 
 /// The name of the controller's Lease.
 pub const CONTROLLER: &str = "certkeel-controller";
+/// The name of cert-manager's, in whichever namespace.
+pub const CERT_MANAGER: &str = "cert-manager-controller";
 
 #[derive(Debug, Deserialize)]
 pub struct Lease {

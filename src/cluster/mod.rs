@@ -5,6 +5,7 @@
 mod api;
 mod apply;
 mod catalog;
+mod chore;
 mod connect;
 mod consent;
 mod events;
@@ -21,6 +22,7 @@ pub mod permissions;
 pub mod pods;
 mod refusal;
 pub mod report;
+pub mod resource;
 pub mod secrets;
 pub mod service;
 mod store;
@@ -36,13 +38,14 @@ mod write;
 
 pub use api::Api;
 pub use apply::{Driver, Written};
-pub use catalog::{Catalog, Share};
+pub use catalog::{Catalog, Share, Targets};
+pub use chore::Chore;
 pub use events::{Notice, Recorder, Subject};
 pub use feed::Feed;
 pub use kind::{Kind, ObjectRef, Query};
 pub use meta::{FORMAT, FORMAT_KEY};
 pub use service::Service;
-pub use store::{Store, Stores};
+pub use store::{Object, Store, Stores};
 pub use view::View;
 #[cfg(test)]
 pub use view::{Inputs, project};

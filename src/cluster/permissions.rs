@@ -84,6 +84,28 @@ pub fn for_served_namespace() -> Vec<Rule> {
     rules
 }
 
+/// What `--certificates` adds in the whole cluster.
+pub fn for_certificates() -> Vec<Rule> {
+    let their_lease = super::lease::CERT_MANAGER.to_owned();
+    vec![
+        Rule::vital(Kind::CLUSTER_ISSUER, WATCH),
+        Rule::vital(Kind { plural: "clusterissuers/status", ..Kind::CLUSTER_ISSUER }, &["patch"]),
+        Rule::vital(TargetKind::Crd.into(), &["create"]),
+        // Without it the controller touches no Certificate, and serves the labelled Services all the same.
+        Rule::useful(Kind::LEASE.cluster_wide(), WATCH).only([&their_lease]),
+    ]
+}
+
+/// What `--certificates` adds in each namespace that the controller serves.
+pub fn for_served_certificates() -> Vec<Rule> {
+    vec![
+        Rule::vital(Kind::CERTIFICATE, WATCH),
+        Rule::vital(Kind::ISSUER, WATCH),
+        Rule::vital(Kind { plural: "certificates/status", ..Kind::CERTIFICATE }, &["patch"]),
+        Rule::vital(Kind { plural: "issuers/status", ..Kind::ISSUER }, &["patch"]),
+    ]
+}
+
 /// Waits for the API server's answer. Returns the kinds that we lack optional access to.
 ///
 /// If `reads_work` while no answer comes, it is the review that hangs, perhaps in our own fail-closed hook.

@@ -131,7 +131,7 @@ impl Member {
     pub fn seen_by(&self, spec: &WebhookSpec) -> Vec<Pod> {
         let bare = Pod { name: self.name.clone(), leaving: self.leaving, ..Pod::default() };
         // Nobody keeps the controller's reports current once it has let go of the webhook.
-        let kept = || self.reports.iter().filter(|report| spec.is_controlled() || !report.claims.by_controller);
+        let kept = || self.reports.iter().filter(|report| !report.claims.by_controller || report.is_by(spec));
         let mut reports: Vec<&PodReport> = kept().filter(|report| report.secret == spec.secret).collect();
         if reports.is_empty() {
             // A revision with another --secret.

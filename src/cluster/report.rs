@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    Api, FORMAT, FORMAT_KEY, ObjectRef,
+    Api, FORMAT, FORMAT_KEY, Kind, ObjectRef,
     meta::{Meta, base64, unbase64},
+    pods::Member,
 };
 use crate::{
     fault::Fault,
@@ -53,13 +54,32 @@ pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &Annotation) -> Re
     let stored = StoredReport { service, secret, serves: serves.as_ref().map(encode), claims };
     let mut annotations = json!({FORMAT_KEY: FORMAT, annotation.report.key(): json!(stored).to_string()});
     if annotation.wake {
-        annotations[WAKE] = format!("{:016x}", fastrand::u64(..)).into();
+        annotations[WAKE] = wake_value().into();
     }
     if annotation.is_first && stored.serves.is_some() {
         annotations[SERVES] = stored.serves.into();
     }
     // Unconditional: each key has one writer, and the kubelet changes the Pod's version all the time.
     api.patch(pod, json!({"metadata": {"annotations": annotations}})).await.map(drop)
+}
+
+/// Wakes the kubelet for each Pod that mounts the Secret. One that cannot be woken holds up no other.
+pub async fn wake_all(api: &Api, namespace: &str, secret: &str) -> Result<(), Fault> {
+    let mounting = |pod: Member| (pod.mounts(secret) && pod.may_serve && pod.leaving.is_none()).then_some(pod.name);
+    let mut result = Ok(());
+    for name in api.list(&Kind::POD.within(namespace), mounting).await? {
+        let patch = json!({"metadata": {"annotations": {WAKE: wake_value()}}});
+        if let Err(fault) = api.patch(&Kind::POD.named(namespace, &name), patch).await
+            && !fault.is_stale_read()
+        {
+            result = Err(fault);
+        }
+    }
+    result
+}
+
+fn wake_value() -> String {
+    format!("{:016x}", fastrand::u64(..))
 }
 
 impl PodReport {
@@ -81,12 +101,19 @@ impl PodReport {
         let by_controller = self.claims.by_controller;
         self.secret == spec.secret
             && by_controller == spec.is_controlled()
+            && self.claims.for_certificate == spec.certificate.is_some()
             && (by_controller || self.service == spec.service)
     }
 
     pub fn key(&self) -> String {
         // The controller has one report for a Secret, whichever Services share it.
-        let service = if self.claims.by_controller { "" } else { &self.service };
+        let service = if self.claims.for_certificate {
+            "/"
+        } else if self.claims.by_controller {
+            ""
+        } else {
+            &self.service
+        };
         REPORT.to_owned() + &Fingerprint::of(format!("{service}/{}", self.secret).as_bytes()).short()
     }
 }

@@ -23,7 +23,14 @@ pub struct TargetObject {
     pub whole: Target,
     /// `NAMESPACE/NAME` of the Service for which the controller may fill the entries that have a `url`.
     pub claimed_by: Option<String>,
-    pub asks_cert_manager: bool,
+    pub source: Option<Source>,
+}
+
+/// Whose CAs an object asks cert-manager for, as `NAMESPACE/NAME`.
+#[derive(Clone)]
+pub enum Source {
+    Certificate(String),
+    Secret(String),
 }
 
 #[derive(Default, Deserialize)]
@@ -75,8 +82,30 @@ struct Conversion {
     webhook: Option<Hook>,
 }
 
+impl Source {
+    /// With both annotations, cainjector takes the Secret.
+    fn of(metadata: &Meta) -> Option<Self> {
+        let secret = metadata.annotation("cert-manager.io/inject-ca-from-secret").map(|it| Self::Secret(it.into()));
+        secret.or_else(|| metadata.annotation("cert-manager.io/inject-ca-from").map(|it| Self::Certificate(it.into())))
+    }
+}
+
 impl TargetObject {
+    pub fn with_only(&self, entries: Vec<Arc<Entry>>) -> Self {
+        let whole = Target { version: self.whole.version.clone(), entries };
+        Self { name: self.name.clone(), whole, claimed_by: None, source: None }
+    }
+
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        let (own, other) = (&self.whole, &other.whole);
+        own.version == other.version && own.entries.iter().map(Arc::as_ptr).eq(other.entries.iter().map(Arc::as_ptr))
+    }
+
     pub fn seen_by(&self, spec: &WebhookSpec) -> Target {
+        // A Certificate is handed only the entries that are its own.
+        if spec.certificate.is_some() {
+            return self.whole.clone();
+        }
         let is_claimed =
             || spec.services().any(|service| self.claimed_by == Some(format!("{}/{service}", spec.namespace)));
         let is_ours = |entry: &&Arc<Entry>| match entry.destination {
@@ -114,7 +143,7 @@ impl From<RawTarget> for TargetObject {
         }
         Self {
             claimed_by: metadata.annotation(super::labels::SERVICE).map(|service| service.trim().to_owned()),
-            asks_cert_manager: metadata.annotation("cert-manager.io/inject-ca-from").is_some(),
+            source: Source::of(&metadata),
             name: metadata.name,
             whole: Target { version: metadata.resource_version, entries },
         }

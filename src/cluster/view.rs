@@ -5,16 +5,18 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    Kind, Service, WorkloadId, consent,
-    lease::Lease,
+    Api, Kind, Service, WorkloadId, consent,
+    lease::{Lease, REPORT},
     pods::{self, Member},
+    resource::Resource,
     secrets::Secret,
     targets::TargetObject,
     workload::Workload,
 };
 use crate::{
+    clock::Unix,
     fault::Fault,
-    plan::{Destination, Known, Object, Problem, Snapshot, Target, TargetSlot},
+    plan::{Destination, Family, Known, Object, Problem, Snapshot, Target, TargetSlot},
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
@@ -37,6 +39,7 @@ pub struct Inputs {
     pub targets: BTreeMap<TargetId, (Known<TargetObject>, Option<Fault>)>,
     pub faults: Vec<WatchFault>,
     pub unanswered: usize,
+    pub certificate: Option<(Arc<Resource>, Arc<Family>)>,
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +65,8 @@ pub struct View {
     pub withheld: Vec<Problem>,
     /// The leader's report is on the Service, and not in the Lease.
     pub is_controlled: bool,
+    /// The report is then on the CA Secret.
+    pub certificate: Option<Arc<Resource>>,
     /// The Pods behind `world.pods`.
     pub counted: Vec<Arc<Member>>,
     /// The Service as it was last seen, as an owner reference.
@@ -77,7 +82,9 @@ pub struct View {
 
 /// `last_owner` is that of the view before. It tells a Service that has gone from one that never was.
 pub fn project(spec: &WebhookSpec, mut inputs: Inputs, last_owner: Option<&Value>) -> View {
-    let withheld = if spec.is_controlled() { consent::withhold(spec, &mut inputs) } else { Vec::new() };
+    // Whoever may write a Certificate may have any Secret of its namespace filled, as with cert-manager.
+    let needs_consent = spec.is_controlled() && spec.certificate.is_none();
+    let withheld = if needs_consent { consent::withhold(spec, &mut inputs) } else { Vec::new() };
     let slot =
         |(object, fault): (Known<TargetObject>, _)| TargetSlot { known: object.map(|it| it.seen_by(spec)), fault };
     let uninstalling = match &inputs.service {
@@ -85,14 +92,22 @@ pub fn project(spec: &WebhookSpec, mut inputs: Inputs, last_owner: Option<&Value
         Known::Absent => last_owner.is_some(),
         Known::Unread => false,
     };
-    let world = Snapshot {
+    let mut world = Snapshot {
         serving: inputs.serving.map(|secret| secret.serving(&spec.keys)),
         store: inputs.store.map(Secret::store),
         user_ca: inputs.user_ca.map(|secret| secret.user_ca(spec)),
         targets: inputs.targets.into_iter().map(|(id, seen)| (id, slot(seen))).collect(),
-        pods: None,
         uninstalling,
+        ..Snapshot::default()
     };
+    if let (Some(certificate), Some((resource, family))) = (&spec.certificate, &inputs.certificate) {
+        world.serving = inputs.serving.map(|secret| secret.certified(certificate, resource, spec.ca_secret.is_none()));
+        world.user_ca = inputs.user_ca.map(|secret| secret.ca_for(&certificate.profile.shape));
+        world.announced = inputs.user_ca.get().map(Secret::announced).unwrap_or_default();
+        world.schedule = Some(certificate.schedule);
+        world.family = family.clone();
+        world.uninstalling = resource.metadata.deletion_timestamp.is_some();
+    }
     let mut unnamed = BTreeMap::new();
     for (kind, object) in &inputs.all_targets {
         let (id, target) = (kind.named(&object.name), object.seen_by(spec));
@@ -111,6 +126,7 @@ pub fn project(spec: &WebhookSpec, mut inputs: Inputs, last_owner: Option<&Value
         shared: inputs.shared,
         withheld,
         is_controlled: spec.is_controlled(),
+        certificate: inputs.certificate.map(|(resource, _)| resource),
         counted: Vec::new(),
         own_pod: inputs.own_pod,
         members: inputs.selected,
@@ -128,6 +144,21 @@ pub fn project(spec: &WebhookSpec, mut inputs: Inputs, last_owner: Option<&Value
 impl View {
     pub(super) fn secret(&self, object: &Object) -> Option<&Secret> {
         if *object == Object::Store { self.store.get() } else { self.serving.get() }
+    }
+
+    /// When the serving Secret's data last changed, as far as can be told.
+    pub fn last_write(&self) -> Option<Unix> {
+        self.serving.get()?.last_write()
+    }
+
+    pub fn report_on_store(&self) -> Option<&str> {
+        self.store.get()?.metadata.annotation(REPORT)
+    }
+
+    pub async fn post_on_store(&self, api: &Api, report: &str) -> Result<(), Fault> {
+        let Some(store) = self.store.get().map(|secret| &secret.metadata) else { return Ok(()) };
+        let patch = serde_json::json!({"metadata": {"annotations": {REPORT: report}}});
+        api.patch(&Kind::SECRET.named(&store.namespace, &store.name), patch).await.map(drop)
     }
 
     pub fn services(&self) -> impl Iterator<Item = &Service> {
@@ -175,7 +206,8 @@ impl View {
         let anchor = |ca| world.pair().is_some_and(|pair| pair.chain().anchored_by(ca));
         let has_stray = world.bundled().any(|ca| !world.published().contains(ca) && !anchor(ca));
         let is_current = |member: &Member| member.serves(spec).is_some_and(|chain| Some(chain.leaf()) == world.leaf());
-        (is_rotating || has_stray) && self.each_member().any(is_current)
+        // A Certificate's old CAs go by time, and stay for months.
+        (is_rotating && spec.certificate.is_none() || has_stray) && self.each_member().any(is_current)
     }
 
     pub fn each_member(&self) -> impl Iterator<Item = &Member> {

@@ -3,11 +3,17 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Api, Kind, ObjectRef, View, meta, secrets::Contents, targets};
+use super::{
+    Api, Kind, ObjectRef, View,
+    labels::MANAGED_BY,
+    meta,
+    secrets::{Contents, GENERATION, Marks, REVISION, Secret},
+    targets,
+};
 use crate::{
     fault::{Fault, FaultKind},
     plan::{Object, Version, Write},
-    settings::{KeyNames, WebhookSpec},
+    settings::{CertificateSpec, KeyNames, WebhookSpec},
 };
 
 pub fn place_of(object: &Object, spec: &WebhookSpec) -> ObjectRef {
@@ -27,7 +33,7 @@ pub async fn send(
     replaces: Option<&Version>,
 ) -> Result<(), Fault> {
     let copies = view.world.serving.get().map(|secret| secret.copies.clone()).unwrap_or_default();
-    let (object, contents) = match write {
+    let (object, mut contents) = match write {
         Write::Bundles { target, entries } => {
             let version = replaces.ok_or_else(|| Fault::new(FaultKind::NotFound, "the target is gone"))?;
             let patch = targets::patch(target.kind, version, entries);
@@ -40,12 +46,18 @@ pub async fn send(
         Write::Adopt(leaf) => (Object::Serving, Contents::adopted(leaf)),
     };
     let place = place_of(&object, spec);
-    // A Service that is only lent the Secret leaves it to the one that it was made for.
-    let lent = view.secret(&Object::Serving).filter(|secret| spec.is_controlled() && secret.lists(&spec.service));
-    let made_for = lent.and_then(|secret| secret.made_for()).unwrap_or(&spec.service);
-    let labels =
-        view.secret(&object).map(|secret| secret.label_rights.clone()).unwrap_or_default().labels_to_set(made_for);
-    let mut secret = json!({"metadata": meta::ours(&place.name, labels, replaces, view.owner.as_ref()), "data": {}});
+    let (labels, owner) = match &spec.certificate {
+        Some(certificate) if object == Object::Serving => (mark(certificate, view, write, &mut contents), None),
+        // Deleting a Certificate leaves its Secret, and takes the CA Secret along.
+        Some(certificate) => {
+            let CertificateSpec { name, uid, .. } = &**certificate;
+            let owner =
+                json!({"apiVersion": Kind::CERTIFICATE.api_version, "kind": "Certificate", "name": name, "uid": uid});
+            (json!({MANAGED_BY: "certkeel"}), Some(owner))
+        }
+        None => (labels_for_service(spec, view, &object), view.owner.clone()),
+    };
+    let mut secret = json!({"metadata": meta::ours(&place.name, labels, replaces, owner.as_ref()), "data": {}});
     // In a new object, a null would become an empty value.
     let is_wanted = |(_, value): &(String, Value)| replaces.is_some() || !value.is_null();
     for (key, value) in contents.annotations.into_iter().filter(is_wanted) {
@@ -61,4 +73,37 @@ pub async fn send(
     let is_tls = object == Object::Serving && spec.keys.cert == usual.cert && spec.keys.key == usual.key;
     secret["type"] = if is_tls { "kubernetes.io/tls" } else { "Opaque" }.into();
     api.create::<IgnoredAny>(Kind::SECRET, &spec.namespace, secret).await.map(drop)
+}
+
+fn labels_for_service(spec: &WebhookSpec, view: &View, object: &Object) -> Value {
+    // A Service that is only lent the Secret leaves it to the one that it was made for.
+    let lent = view.secret(&Object::Serving).filter(|secret| spec.is_controlled() && secret.lists(&spec.service));
+    let made_for = lent.and_then(|secret| secret.made_for()).unwrap_or(&spec.service);
+    view.secret(object).map(|secret| secret.label_rights.clone()).unwrap_or_default().labels_to_set(made_for)
+}
+
+/// Adds the annotations that describe a Certificate's leaf to the write that brings it. Returns the labels.
+fn mark(certificate: &CertificateSpec, view: &View, write: &Write, contents: &mut Contents) -> Value {
+    let secret = view.secret(&Object::Serving);
+    let leaf = match write {
+        Write::Leaf { pair, .. } => {
+            let last = secret.map_or(0, Secret::revision).max(view.certificate.as_ref().map_or(0, |it| it.revision()));
+            contents.annotations.insert(REVISION.into(), last.saturating_add(1).to_string().into());
+            contents.annotations.insert(GENERATION.into(), Value::Null);
+            pair.cert()
+        }
+        Write::Adopt(leaf) => {
+            contents.annotations.insert(GENERATION.into(), certificate.generation.to_string().into());
+            let name = secret.and_then(Secret::certificate_name);
+            // Its issuer's name must stay until it is known whether `issuerRef` has changed.
+            if name == Some(&certificate.name) {
+                return json!({});
+            }
+            leaf
+        }
+        _ => return json!({}),
+    };
+    let marks = Marks::missing_from(secret, certificate, leaf);
+    contents.annotations.extend(marks.annotations);
+    marks.labels.into()
 }

@@ -1,6 +1,9 @@
 //! One process for the webhooks of a whole cluster. It runs the sidecar's leader for each, and stands in for its replicas.
 
 mod assign;
+mod certificates;
+mod chores;
+mod deliver;
 mod directory;
 pub mod manifests;
 mod pods;
@@ -19,6 +22,7 @@ use tokio::{
 
 use crate::{
     Error,
+    certificates::Scope,
     cluster::{
         Api, Catalog, Kind, Stores,
         lease::{self, Posting},
@@ -27,10 +31,10 @@ use crate::{
     election::Candidate,
     health::{Health, server},
     net, restart,
-    settings::{Connection, Flags, WebhookSpec, check_label, flags, variable},
+    settings::{Connection, Flags, Runner, WebhookSpec, check_label, flags, variable},
 };
 
-/// A namespace and a Service.
+/// A namespace, and a Service or a Certificate.
 type Key = (String, String);
 
 /// The flags of `certkeel controller`.
@@ -39,6 +43,8 @@ pub struct Options {
     namespace: Option<String>,
     /// Empty for all.
     namespaces: Vec<String>,
+    /// With `--certificates`.
+    resource_namespace: Option<String>,
     health_addr: SocketAddr,
     defaults: Flags,
 }
@@ -54,6 +60,9 @@ struct Controller {
     places: restart::Places,
     /// `None` until the cluster has been read.
     webhooks: watch::Sender<Option<BTreeMap<Key, Arc<Health>>>>,
+    certificates: watch::Sender<BTreeMap<Key, Arc<Health>>>,
+    /// `None` without `--certificates`.
+    certificates_state: watch::Sender<Option<certificates::State>>,
 }
 
 impl Options {
@@ -61,19 +70,25 @@ impl Options {
         let mut defaults = given.clone();
         defaults.retain(|name, _| flags::CONTROLLER_DEFAULTS.iter().any(|flag| flag.describe().name == name));
         flags::RESTART_AFTER.write(&mut defaults, &flags::USUAL_RESTART_AFTER.read(given)?);
-        let mut sample = defaults.clone();
-        flags::SERVICE.write(&mut sample, Some(&"sample".to_owned()));
-        WebhookSpec::from_flags(&sample)?.check()?;
+        usual_spec(&defaults)?.check()?;
         let namespace = flags::OWN_NAMESPACE.read(given)?.or_else(|| variable("POD_NAMESPACE"));
         namespace.iter().try_for_each(|name| check_label(flags::OWN_NAMESPACE.name, name))?;
         Ok(Self {
             connection: Connection::Infer { context: flags::CONTEXT.read(given)? },
             namespace,
             namespaces: served_namespaces(given)?,
+            resource_namespace: resource_namespace(given)?,
             health_addr: flags::HEALTH_ADDR.read(given)?,
             defaults,
         })
     }
+}
+
+/// That of a Service without annotations.
+fn usual_spec(defaults: &Flags) -> Result<WebhookSpec, Error> {
+    let mut sample = defaults.clone();
+    flags::SERVICE.write(&mut sample, Some(&"sample".to_owned()));
+    WebhookSpec::from_flags(&sample)
 }
 
 /// `--namespaces`, checked, sorted and without repeats.
@@ -85,6 +100,17 @@ pub fn served_namespaces(given: &Flags) -> Result<Vec<String>, Error> {
     Ok(namespaces)
 }
 
+/// Where the CAs of ClusterIssuers are, or `None` without `--certificates`.
+pub fn resource_namespace(given: &Flags) -> Result<Option<String>, Error> {
+    let flag = &flags::CLUSTER_RESOURCE_NAMESPACE;
+    let namespace = flag.read(given)?;
+    check_label(flag.name, &namespace)?;
+    match flags::CERTIFICATES.read(given)? {
+        false if given.contains(flag.name) => Err(Error::flag(flag.name, &namespace, "it needs --certificates")),
+        is_on => Ok(is_on.then_some(namespace)),
+    }
+}
+
 /// Runs until `stop` ends, and then hands the Lease on.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let (api, default_namespace) = Api::connect(&options.connection).await?;
@@ -92,6 +118,9 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let namespace = options.namespace.unwrap_or(default_namespace);
     let pod_name = variable("POD_NAME");
     let posting = Posting { service: lease::CONTROLLER.into(), ..Posting::default() };
+    let usual = WebhookSpec { runner: Runner::Controller(namespace.clone()), ..usual_spec(&options.defaults)? };
+    let namespaces = options.namespaces.clone();
+    let scope = options.resource_namespace.map(|resource_namespace| Scope { namespaces, resource_namespace, usual });
     let controller = Arc::new(Controller {
         candidate: Arc::new(Candidate::new(
             Kind::LEASE.named(&namespace, lease::CONTROLLER),
@@ -105,6 +134,8 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         api: api.clone(),
         places: restart::Places::default(),
         webhooks: watch::Sender::default(),
+        certificates: watch::Sender::default(),
+        certificates_state: watch::Sender::new(scope.as_ref().map(|_| certificates::State::Starting)),
     });
     let mut tasks = JoinSet::new();
     tasks.spawn(server::serve(listener, controller.clone()));
@@ -113,6 +144,9 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         let changed = Arc::new(Notify::new());
         let catalog = Arc::new(Catalog::follow(&controller.stores, &options.namespaces, &changed));
         controller.check_permissions(&options.namespaces, &catalog).await?;
+        if let Some(scope) = scope {
+            tasks.spawn(certificates::run(controller.clone(), scope));
+        }
         tokio::select! {
             () = controller.candidate.stand(&api, &controller.stores) => {}
             () = controller.log_tenures() => {}
@@ -131,18 +165,22 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
 
 impl Controller {
     async fn check_permissions(&self, namespaces: &[String], catalog: &Catalog) -> Result<(), Error> {
-        let mut rules = permissions::for_controller();
+        let (mut rules, mut served) = (permissions::for_controller(), permissions::for_served_namespace());
+        if self.certificates_state.borrow().is_some() {
+            rules.extend(permissions::for_certificates());
+            served.extend(permissions::for_served_certificates());
+        }
         if namespaces.is_empty() {
             let everywhere = |rule: Rule| Rule { kind: rule.kind.cluster_wide(), ..rule };
-            rules.extend(permissions::for_served_namespace().into_iter().map(everywhere));
+            rules.extend(served.iter().cloned().map(everywhere));
         }
         permissions::check_at_start(&self.api, &self.namespace, rules, || catalog.targets_by_service().is_some())
             .await?;
         // A namespace that is yet to be made must not stop the others.
         for namespace in namespaces {
-            let (api, namespace) = (self.api.clone(), namespace.clone());
+            let (api, namespace, served) = (self.api.clone(), namespace.clone(), served.clone());
             tokio::spawn(async move {
-                let missing = permissions::missing_for_us(&api, &namespace, permissions::for_served_namespace()).await;
+                let missing = permissions::missing_for_us(&api, &namespace, served).await;
                 let explained = permissions::explain(&missing.unwrap_or_default(), &namespace);
                 explained.lines().for_each(|line| tracing::warn!("in namespace {namespace}, the controller {line}"));
             });

@@ -5,16 +5,22 @@ use std::sync::Arc;
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use serde_json::{Value, json};
 
-use super::{Controller, Key};
+use super::{Controller, Key, certificates::State};
 use crate::health::{Health, register_process, server::Site};
 
 impl Controller {
     fn is_leading(&self) -> bool {
-        self.candidate.standing.borrow().tenure.is_some_and(|tenure| self.api.now().mono < tenure.until)
+        self.candidate.is_leading(&self.api)
     }
 
-    fn led_webhooks(&self) -> Vec<(Key, Arc<Health>)> {
-        self.webhooks.borrow().clone().filter(|_| self.is_leading()).into_iter().flatten().collect()
+    /// Each with the kind of object that it is kept for, as a metric's label.
+    fn led(&self) -> Vec<(&'static str, Key, Arc<Health>)> {
+        if !self.is_leading() {
+            return Vec::new();
+        }
+        let services = self.webhooks.borrow().clone().into_iter().flatten().map(|(key, it)| ("service", key, it));
+        let certificates = self.certificates.borrow().clone().into_iter().map(|(key, it)| ("certificate", key, it));
+        services.chain(certificates).collect()
     }
 }
 
@@ -25,12 +31,13 @@ impl Site for Controller {
     }
 
     fn ready(&self) -> Result<(), String> {
-        let has_read = self.webhooks.borrow().is_some();
-        if has_read {
-            Ok(())
-        } else {
-            Err("waiting for our permissions to be confirmed, and for the list of targets".into())
+        if self.webhooks.borrow().is_none() {
+            return Err("waiting for our permissions to be confirmed, and for the list of targets".into());
         }
+        if *self.certificates_state.borrow() == Some(State::Starting) {
+            return Err("waiting for the CRDs of cert-manager.io to be served".into());
+        }
+        Ok(())
     }
 
     async fn started(&self) -> Result<(), String> {
@@ -42,8 +49,8 @@ impl Site for Controller {
         leader.set(self.is_leading().into());
         register_process(&mut own, leader, self.api.errors.clone());
         let mut registries = vec![own];
-        for ((namespace, service), health) in self.led_webhooks() {
-            let labels = [("namespace".into(), namespace.into()), ("service".into(), service.into())];
+        for (kind, (namespace, name), health) in self.led() {
+            let labels = [("namespace".into(), namespace.into()), (kind.into(), name.into())];
             let mut registry = Registry::with_labels(labels.into_iter());
             health.metrics.register_webhook(&mut registry);
             registries.push(registry);
@@ -52,12 +59,17 @@ impl Site for Controller {
     }
 
     fn status(&self) -> Value {
-        let webhook = |((namespace, service), health): (Key, Arc<Health>)| {
+        let webhook = |(kind, (namespace, name), health): (&str, Key, Arc<Health>)| {
             let (report, stage) =
                 (health.report.borrow().clone(), health.lead.borrow().as_ref().map(|lead| lead.stage()));
-            json!({"namespace": namespace, "service": service, "stage": stage, "conditions": report.conditions, "problems": report.problems})
+            json!({"namespace": namespace, kind: name, "stage": stage, "conditions": report.conditions, "problems": report.problems})
         };
-        let webhooks: Vec<Value> = self.led_webhooks().into_iter().map(webhook).collect();
-        json!({"identity": self.candidate.identity, "leading": self.is_leading(), "webhooks": webhooks})
+        let webhooks: Vec<Value> = self.led().into_iter().map(webhook).collect();
+        let certificates = self.certificates_state.borrow().clone().map(|state| match state {
+            State::Starting => "starting".into(),
+            State::StandingBack(why) => format!("standing back, since {why}"),
+            State::Serving => "serving".into(),
+        });
+        json!({"identity": self.candidate.identity, "leading": self.is_leading(), "webhooks": webhooks, "certificates": certificates})
     }
 }

@@ -91,11 +91,16 @@ fn it_stands_back_from_a_lent_secret_while_the_lenders_pods_run_a_sidecar() {
 
 #[test]
 fn the_install_grants_what_the_controller_checks_for_and_no_more() {
-    let install = include_str!("../../config/chart/files/controller.yaml");
+    let needed = [permissions::for_controller(), permissions::for_served_namespace()].concat();
+    assert_grants_exactly(include_str!("../../config/chart/files/controller.yaml"), needed);
+    let needed = [permissions::for_certificates(), permissions::for_served_certificates()].concat();
+    assert_grants_exactly(include_str!("../../config/chart/files/certificates.yaml"), needed);
+}
+
+fn assert_grants_exactly(install: &str, needed: Vec<permissions::Rule>) {
     let stream = crate::inject::stream::read(install.as_bytes()).unwrap();
     let granted: Vec<&Value> =
         stream.documents.iter().filter_map(|it| it.value["rules"].as_array()).flatten().collect();
-    let needed = [permissions::for_controller(), permissions::for_served_namespace()].concat();
     for rule in &needed {
         let name = rule.names.first().map_or("", String::as_str);
         assert!(

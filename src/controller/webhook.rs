@@ -3,9 +3,9 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::{sync::watch, task::JoinSet};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
-use super::{Controller, assign::Assignment, pods};
+use super::{Controller, assign::Assignment, deliver, pods};
 use crate::{
     channel::publish,
     clock::backoff,
@@ -39,7 +39,7 @@ impl Running {
         assignment: Assignment,
         share: Share,
     ) -> Self {
-        let Controller { api, stores, candidate, pod_name, .. } = &**controller;
+        let Controller { api, stores, pod_name, .. } = &**controller;
         let span =
             tracing::info_span!("webhook", namespace = %service.metadata.namespace, service = %service.metadata.name);
         let (recorder, recording) = Recorder::new(api.clone(), Subject::Service(service.clone()), pod_name.clone());
@@ -52,11 +52,7 @@ impl Running {
                 health.set_concerns("settings", warning.iter().cloned().collect());
                 let spec = Arc::new(WebhookSpec::clone(spec));
                 let feed = feed.insert(Feed::sharing(stores.clone(), spec.clone(), catalog.clone(), share)).clone();
-                tasks.spawn(feed.clone().run());
-                let context =
-                    Context { spec, feed, health: health.clone(), api: api.clone(), candidate: candidate.clone() };
-                tasks.spawn(pods::attend(context.clone()).instrument(span.clone()));
-                tasks.spawn(lead_in_turn(controller.clone(), context).instrument(span));
+                serve(controller, &feed, &health, &mut tasks, span);
             }
             Assignment::Wait(problem) => {
                 let telling = keep_told(controller.clone(), service.subscribe(), health.clone(), Some(problem.clone()));
@@ -100,15 +96,43 @@ impl Running {
     }
 }
 
+/// Starts the tasks that keep one Secret, for a Service or for a Certificate.
+pub fn serve(
+    controller: &Arc<Controller>,
+    feed: &Arc<Feed>,
+    health: &Arc<Health>,
+    tasks: &mut JoinSet<()>,
+    span: Span,
+) {
+    let context = Context {
+        spec: feed.spec.clone(),
+        feed: feed.clone(),
+        health: health.clone(),
+        api: controller.api.clone(),
+        candidate: controller.candidate.clone(),
+    };
+    tasks.spawn(feed.clone().run());
+    tasks.spawn(pods::attend(context.clone()).instrument(span.clone()));
+    tasks.spawn(lead_in_turn(controller.clone(), context).instrument(span));
+}
+
 async fn lead_in_turn(controller: Arc<Controller>, context: Context) {
     let Context { api, feed, candidate, health, .. } = &context;
     loop {
         let since = candidate.elected(api).await;
         feed.follow_leader_objects();
         let monitor = Monitor::new(api.clone(), feed.clone(), candidate.clone(), health.clone(), BTreeSet::new());
-        let work = async {
-            tokio::join!(leader::lead(&context, since, &controller.places), monitor.run(), keep_posted(&context))
+        let besides = async {
+            if context.spec.certificate.is_some() {
+                Box::pin(async {
+                    tokio::join!(deliver::wake_mounting_pods(&context), deliver::record_restarts(&context))
+                })
+                .await;
+            } else {
+                keep_posted(&context).await;
+            }
         };
+        let work = async { tokio::join!(leader::lead(&context, since, &controller.places), monitor.run(), besides) };
         tokio::select! {
             biased;
             () = candidate.deposed(api, since) => {}
@@ -187,12 +211,12 @@ async fn keep_told(
 }
 
 /// Returns whether the posting was made.
-async fn pause_after(result: Result<(), Fault>, failures: &mut u32) -> bool {
+pub async fn pause_after(result: Result<(), Fault>, failures: &mut u32) -> bool {
     match &result {
         Ok(()) => *failures = 0,
         Err(fault) => {
             if *failures == 0 && !fault.is_stale_read() {
-                tracing::warn!("the report cannot be posted on the Service: {fault}");
+                tracing::warn!("the report cannot be posted: {fault}");
             }
             *failures += 1;
         }

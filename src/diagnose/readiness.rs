@@ -3,7 +3,7 @@
 use crate::{
     clock::{Alarm, Unix, rfc3339},
     cluster::{Kind, View, pods::Member},
-    pki::Pair,
+    pki::{Pair, Rejection},
     plan::{Destination, Entry, Known, Outage, TargetSlot},
     settings::{Runner, TargetId, TargetKind, WebhookSpec},
     text::some_of,
@@ -101,6 +101,10 @@ pub fn served(view: &View, spec: &WebhookSpec, alarm: &mut Alarm, now: Unix) -> 
 
 /// The last step of `Ready`: the workload behind the Service has rolled out.
 pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
+    // A Certificate has no workload of its own.
+    if spec.certificate.is_some() {
+        return Ok(());
+    }
     let behind_url = !spec.dns_names.is_empty() || !spec.ip_addresses.is_empty();
     let service = &spec.service;
     let live = || view.each_member().filter(|member| !member.ended && member.leaving.is_none());
@@ -164,7 +168,13 @@ fn not_injected(id: &TargetId, slot: &TargetSlot, pair: &Pair, spec: &WebhookSpe
         Known::Unread => "cannot be read",
         Known::Absent if !optional => "does not exist",
         Known::Present(target) if target.entries.is_empty() && !optional => "has no entry that points at the webhook",
-        Known::Present(target) => &format!("does not trust the certificate: {}", target.rejection(pair.chain(), now)?),
+        Known::Present(target) => match target.rejection(pair.chain(), now)? {
+            // An entry may name a CA and call one of its leaves.
+            Rejection::LacksName(_) if spec.certificate.as_ref().is_some_and(|it| it.profile.shape.is_ca) => {
+                return None;
+            }
+            rejection => &format!("does not trust the certificate: {rejection}"),
+        },
         _ => return None,
     };
     Some(format!("{id} {why}"))

@@ -67,7 +67,13 @@ impl Report {
     const MOST_PROBLEMS: usize = 20;
 
     pub fn posted(view: &View) -> Self {
-        if view.is_controlled { Self::on(view.service.get()) } else { Self::of(view.lease.get()) }
+        if view.certificate.is_some() {
+            Self::parse(view.report_on_store())
+        } else if view.is_controlled {
+            Self::on(view.service.get())
+        } else {
+            Self::of(view.lease.get())
+        }
     }
 
     pub fn of(lease: Option<&lease::Lease>) -> Self {

@@ -89,7 +89,10 @@ impl Summary {
     /// `extra` is a problem that the caller has found by itself.
     pub fn new(view: &View, spec: &WebhookSpec, manager: Manager, extra: Option<Problem>, now: Now) -> Self {
         let world = &view.world;
-        let plan = plan::observe(world, spec, now);
+        // certkeel wrote the Secret, and no leader has posted a spec for it.
+        let is_unattended = manager == Manager::Other && world.origin() != Origin::Stranger;
+        let observed = WebhookSpec { inject_only: spec.inject_only || is_unattended, ..spec.clone() };
+        let plan = plan::observe(world, &observed, now);
         let unrenewed = if manager == Manager::Certkeel { unrenewed_lease(view, spec, now.wall) } else { None };
         let leader = if unrenewed.is_some() { None } else { view.lease.get().and_then(|lease| lease.holder()) };
 
@@ -121,10 +124,12 @@ impl Summary {
             .and_then(|()| readiness::rolled_out(view, spec));
         let report = posted.next(ready.clone(), problems, now.wall);
 
-        let renewal = |cert: &Cert| (world.origin() != Origin::Stranger).then(|| cert.due(world.origin().author()));
+        let is_renewed = world.origin() != Origin::Stranger && !is_unattended;
+        let renewal = |cert: &Cert| is_renewed.then(|| cert.due(world.origin().author()));
         let ca_renewal = |ca: &Cert| if spec.ca_secret.is_some() { None } else { renewal(ca) };
         let signer = plan.signer.as_ref().or_else(|| world.find_anchor(world.pair()?.chain(), now.wall));
         let waiting_for = match (&plan.awaited, &plan.left_alone) {
+            _ if is_unattended => Some("only a Certificate would renew this: see kubectl get certificates".into()),
             _ if manager == Manager::Other => Some("another tool manages this certificate".into()),
             (Some(awaited), _) => Some(awaited.to_string()),
             (None, left_alone) => left_alone.as_ref().map(|why| why.explain(&spec.secret)),

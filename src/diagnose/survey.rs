@@ -82,7 +82,7 @@ pub fn places(targets: &[(TargetKind, Arc<TargetObject>)]) -> BTreeMap<Destinati
             }
             let callers = places.entry(place).or_default();
             callers.entries.push((kind.named(&object.name), entry.clone()));
-            callers.asks_cert_manager |= object.asks_cert_manager;
+            callers.asks_cert_manager |= object.source.is_some();
             callers.claimed_by = callers.claimed_by.take().or_else(|| object.claimed_by.clone());
         }
     }
@@ -185,7 +185,7 @@ fn manager(found: &Found, callers: &Callers) -> &'static str {
         |wanted: &[&str]| secret.is_some_and(|secret| wanted.iter().all(|key| secret.keys().any(|it| it == *key)));
     let has_annotation = |key: &str| secret.is_some_and(|secret| secret.metadata.annotation(key).is_some());
     let label = secret.and_then(|secret| secret.metadata.labels.get("app.kubernetes.io/managed-by"));
-    if found.ours.is_some() {
+    if found.ours.is_some() || secret.is_some_and(Secret::is_certified) {
         "certkeel"
     } else if has_annotation("cert-manager.io/certificate-name") || callers.asks_cert_manager {
         "cert-manager"

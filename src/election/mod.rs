@@ -65,6 +65,10 @@ impl Candidate {
         self.standing.borrow().tenure.is_some_and(|tenure| tenure.since == since && now < tenure.until)
     }
 
+    pub fn is_leading(&self, api: &Api) -> bool {
+        self.standing.borrow().tenure.is_some_and(|tenure| api.now().mono < tenure.until)
+    }
+
     /// Waits for a tenure, and returns when it began.
     pub async fn elected(&self, api: &Api) -> Duration {
         let mut standings = self.standing.subscribe();

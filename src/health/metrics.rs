@@ -116,7 +116,7 @@ impl Metrics {
 
     pub fn observe(&self, world: &Snapshot, served: Option<&Cert>, report: &Report, now: Unix) {
         self.served_expiry.set(served.map_or(0, |leaf| leaf.not_after));
-        self.served_due.set(served.map_or(0, |leaf| leaf.due(world.origin().author())));
+        self.served_due.set(served.map_or(0, |leaf| world.due(leaf)));
         self.served_stale.set(served.zip(world.pair()).is_some_and(|(leaf, pair)| leaf != pair.cert()).into());
         self.ca_expiry
             .set(world.pair().and_then(|pair| world.find_anchor(pair.chain(), now)).map_or(0, |ca| ca.not_after));

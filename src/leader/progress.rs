@@ -80,7 +80,7 @@ fn describe(written: &Written<'_>) -> String {
             format!("issued leaf {}, which ends at {}", pair.cert(), rfc3339(pair.cert().not_after))
         }
         Write::Store { list, .. } => match (&written.action.change, &list.next) {
-            (Change::NewCa(_), Some(ca)) => format!("made CA {}", ca.cert),
+            (Change::NewCa(_) | Change::NewRoot { .. }, Some(ca)) => format!("made CA {}", ca.cert),
             _ => "updated the CA Secret".into(),
         },
         Write::Bundles { .. } => "updated a bundle".into(),

@@ -25,6 +25,16 @@ pub enum Change {
         issuer: Pair,
         cas: Vec<Cert>,
     },
+    /// The same two for a Certificate, which may keep the `present` key.
+    NewRoot {
+        list: CaList,
+        present: Option<Pair>,
+    },
+    Certify {
+        present: Option<Pair>,
+        issuer: Pair,
+        cas: Vec<Cert>,
+    },
     Write(Write),
 }
 
@@ -92,7 +102,7 @@ impl Action {
 
     pub fn object(&self) -> Object {
         match &self.change {
-            Change::NewCa(_) | Change::Write(Write::Store { .. }) => Object::Store,
+            Change::NewCa(_) | Change::NewRoot { .. } | Change::Write(Write::Store { .. }) => Object::Store,
             Change::Write(Write::Bundles { target, .. }) => Object::Target(target.clone()),
             _ => Object::Serving,
         }
@@ -112,12 +122,18 @@ impl Object {
 impl Change {
     /// Makes the keys. With RSA this takes seconds.
     pub fn into_write(self, webhook: &WebhookSpec, now: Unix) -> Result<Write, PkiError> {
+        let with_next = |list, ca: Pair| {
+            let next = Some(Ca { cert: ca.cert().clone(), key: Some(ca.key().clone()) });
+            Write::Store { list: CaList { next, ..list }, answers_request: true }
+        };
+        let certify = |present: Option<Pair>, ca: Option<Pair>| match &webhook.certificate {
+            Some(certificate) => certificate.profile.issue(present.as_ref(), ca.as_ref(), now),
+            None => Err(PkiError::CannotIssue("no Certificate asks for it".into())),
+        };
         Ok(match self {
-            Self::NewCa(list) => {
-                let ca = pki::new_ca(webhook.key_type, webhook.ca_lifetime, now)?;
-                let next = Some(Ca { cert: ca.cert().clone(), key: Some(ca.key().clone()) });
-                Write::Store { list: CaList { next, ..list }, answers_request: true }
-            }
+            Self::NewCa(list) => with_next(list, pki::new_ca(webhook.key_type, webhook.ca_lifetime, now)?),
+            Self::NewRoot { list, present } => with_next(list, certify(present, None)?),
+            Self::Certify { present, issuer, cas } => Write::Leaf { pair: certify(present, Some(issuer))?, cas },
             Self::Issue { spec, issuer, cas } => Write::Leaf { pair: pki::new_leaf(&spec, &issuer, now)?, cas },
             Self::Write(write) => write,
         })

@@ -1,8 +1,8 @@
 //! The CA list: when a CA is made, and when it is put to use.
 
 use super::{
-    Action, Awaited, Ca, CaList, CaRequest, Change, Linger, Milestone, Origin, Planner, Proof, SecretsPlan, Step,
-    Write, trust::Proven,
+    Action, Awaited, Ca, CaList, CaRequest, Linger, Milestone, Origin, Planner, Proof, SecretsPlan, Step, Write,
+    trust::Proven,
 };
 use crate::pki::{Author, Cert, Chain, Pair};
 
@@ -34,7 +34,7 @@ impl Planner<'_> {
     pub(super) fn manage_secrets(&mut self) -> SecretsPlan {
         let empty = CaList::default();
         let list = self.world.store.get().map_or(&empty, |secret| &secret.list);
-        let signer = self.world.pair().and_then(|pair| list.signer_of(pair.chain()));
+        let signer = self.signer_in(list);
         let authority = Authority { list, signer, is_lost: self.world.pair().is_some() && signer.is_none() };
         self.note_unusable_user_ca();
 
@@ -57,12 +57,18 @@ impl Planner<'_> {
         if awaited.is_none() && self.world.pair().is_none() {
             awaited = Some(Awaited::AnyCa);
         }
-        let mut cas = list.certs();
+        let mut cas = self.listed(list);
         if signer.is_none() {
             // Until the list is whole again, the Secret's own CAs must reach every bundle too.
-            cas.extend(self.world.cas_of_secret(self.now.wall).into_iter().filter(|ca| !list.contains(ca)));
+            let mut own = self.world.cas_of_secret(self.now.wall);
+            own.retain(|ca| !cas.contains(ca));
+            cas.extend(own);
         }
-        let signer = signer.map(|ca| ca.cert.clone());
+        let signer = signer.map(|ca| self.anchor_of(&ca.cert));
+        if let (Some(signer), true) = (&signer, self.certificate().is_some_and(|it| it.profile.shape.is_ca)) {
+            // A leaf below may keep the same bundle, and would take out a CA that it has not heard of.
+            cas.retain(|ca| ca == signer || self.world.published().contains(ca));
+        }
         SecretsPlan { writes: writes.into_iter().flatten().collect(), awaited, cas, signer, by_force }
     }
 
@@ -97,8 +103,13 @@ impl Planner<'_> {
                 certs.push(former);
             }
         }
-        let rebuilt =
-            CaList { old: certs.iter().map(Ca::keyless).collect(), revoked: list.revoked.clone(), ..CaList::default() };
+        let mut rebuilt = CaList { revoked: list.revoked.clone(), ..CaList::default() };
+        // A Certificate that is under its Issuer's CA already needs no rotation to get there.
+        if let Some(ca) = self.user_ca().filter(|ca| self.certificate().is_some() && pair.cert().signed_by(ca.cert())) {
+            certs.retain(|cert| cert != ca.cert() && !self.world.announced.contains(cert));
+            rebuilt.current = Some(Ca::keyless(ca.cert()));
+        }
+        rebuilt.old = certs.iter().map(Ca::keyless).collect();
         let reason = format!("the CA Secret lacks the signer of leaf {}", pair.cert());
         Step::write(Action::store(rebuilt, Proof::Secrets, reason), Awaited::CaListRebuilt)
     }
@@ -125,7 +136,9 @@ impl Planner<'_> {
         }
         let mut list = authority.list.clone();
         list.forced = request == Some(CaRequest::Forced) || list.forced && !authority.has_switched();
-        list.linger = Linger::No;
+        if self.certificate().is_none() {
+            list.linger = Linger::No;
+        }
         list.forget_oldest_revoked();
 
         let action = if let Some(name) = &self.spec.ca_secret {
@@ -146,10 +159,10 @@ impl Planner<'_> {
                 Some(_) => "a CA rotation was requested".into(),
                 None => self.why_new_ca(authority)?,
             };
-            if request.is_none() && self.is_on_schedule(authority) {
+            if request.is_none() && self.certificate().is_none() && self.is_on_schedule(authority) {
                 list.linger = Linger::AfterReports;
             }
-            Action::new(Change::NewCa(list), Proof::Secrets, reason)
+            Action::new(self.new_ca(list), Proof::Secrets, reason)
         };
         let replaces_one = authority.list.all().next().is_some() || self.world.bundled().next().is_some();
         let action = if replaces_one { action.marking(Milestone::CaRotationStarted) } else { action };
@@ -167,13 +180,19 @@ impl Planner<'_> {
 
     fn why_new_ca(&mut self, authority: &Authority<'_>) -> Option<String> {
         if let Some(ca) = authority.list.newest() {
-            if self.alarm.reached(ca.cert.due(Author::Certkeel)) {
+            if self.spec.is_root() {
+                return self.why_new_root(ca, authority);
+            }
+            if self.alarm.reached(self.due_as_ca(&ca.cert)) {
                 return Some(format!("CA {} has passed two thirds of its lifetime", ca.cert));
             }
             if self.issuer(ca).is_none() {
                 return Some(format!("CA {} cannot sign: its key is gone or its dates are wrong", ca.cert));
             }
             return None;
+        }
+        if self.certificate().is_some() {
+            return self.why_first_ca(authority);
         }
         match authority.signer {
             // An adopted leaf stays for as long as it would have with its old owner.
@@ -194,11 +213,13 @@ impl Planner<'_> {
         if self.issuer(next).is_none() {
             return Step::wait(Awaited::CaKey(next.cert.clone()));
         }
-        if let Some(awaited) = self.awaited_for_trust(&next.cert, authority, Proven::Never) {
+        let untrusted = self.awaited_for_trust(&next.cert, authority, Proven::Never);
+        if let Some(awaited) = untrusted.or_else(|| self.awaited_for_peers(&next.cert, authority)) {
             return Step::wait(awaited);
         }
         let old = list.current.iter().chain(&list.old).filter(|ca| ca.cert != next.cert).cloned().collect();
-        let promoted = CaList { next: None, current: Some(next.clone()), old, ..list.clone() };
+        let linger = self.linger_for_peers(list);
+        let promoted = CaList { next: None, current: Some(next.clone()), old, linger, ..list.clone() };
         let reason = format!("CA {} is trusted and now signs", next.cert);
         Step::write(Action::store(promoted, Proof::Everything, reason), Awaited::LeafWritten)
     }
@@ -208,7 +229,7 @@ impl Planner<'_> {
         if list.forced {
             return None;
         }
-        let found = self.cas_in_use_besides(&list.certs());
+        let found = self.cas_in_use_besides(&self.listed(list));
         let reason = format!("CA {} signed a leaf that is being served", found.first()?);
         let mut list = list.clone();
         list.old.extend(found.iter().map(Ca::keyless));
@@ -221,7 +242,7 @@ impl Planner<'_> {
         if self.world.origin() != Origin::Issued && authority.list.newest().is_none() {
             return None;
         }
-        let cas = authority.list.certs();
+        let cas = self.listed(authority.list);
         if cas == self.world.published() {
             return None;
         }

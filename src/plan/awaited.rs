@@ -31,6 +31,9 @@ pub enum Awaited {
         targets: Vec<TargetId>,
     },
     ApiServers(Cert),
+    /// A scheduled CA sits in a Certificate's `ca.crt` until this time.
+    Notice(Cert, Unix),
+    Peers(Cert),
     LeafWritten,
     /// The names of the Pods that have not reported the new leaf.
     Reports(Vec<String>),
@@ -60,7 +63,7 @@ impl Awaited {
             Self::CaKey(_) | Self::AnyCa => Stage::Waiting,
             Self::CaListRebuilt | Self::NewCaStored => Stage::StoringCa,
             Self::Trust { .. } => Stage::AddingTrust,
-            Self::ApiServers(_) => Stage::Settling,
+            Self::ApiServers(_) | Self::Notice(..) | Self::Peers(_) => Stage::Settling,
             Self::LeafWritten => Stage::Switching,
             Self::Reports(_) | Self::Linger(..) | Self::Removal(_) | Self::Expiry(_) => Stage::Retiring,
         }
@@ -88,6 +91,8 @@ impl fmt::Display for Awaited {
             Self::NewCaStored => write!(out, "the new CA to be stored"),
             Self::Trust { ca, targets } => write!(out, "CA {ca} to be in {}", some_of(targets)),
             Self::ApiServers(ca) => write!(out, "API servers to pick up CA {ca}"),
+            Self::Notice(ca, end) => write!(out, "{}, when CA {ca} begins to sign", rfc3339(*end)),
+            Self::Peers(ca) => write!(out, "every Certificate under the same root to get CA {ca} in its ca.crt"),
             Self::LeafWritten => write!(out, "the new leaf to be written"),
             Self::Reports(pods) => write!(out, "the new leaf to be reported by Pod {}", some_of(pods)),
             Self::Linger(ca, end) => write!(out, "{}, when CA {ca} goes", rfc3339(*end)),

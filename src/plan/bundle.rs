@@ -6,18 +6,23 @@ use crate::{pki::Cert, settings::TargetId};
 /// A write that puts the missing ones of `cas` into a target and takes nothing out. Any replica may make it.
 pub fn add_trust(id: &TargetId, target: &Target, cas: &[Cert]) -> Option<Action> {
     let missing = cas.iter().find(|ca| !target.holds(ca))?;
-    let mut entries = Vec::new();
-    for entry in target.verifying().filter(|entry| cas.iter().any(|ca| !entry.cas.contains(ca))) {
-        let others = entry.cas.iter().filter(|ca| !cas.contains(ca));
-        entries.push((entry.index, cas.iter().chain(others).cloned().collect()));
-    }
-    let write = Write::Bundles { target: id.clone(), entries };
+    let write = Write::Bundles { target: id.clone(), entries: with_trust(target, cas) };
     let action = Action::new(write, Proof::None, format!("{id} lacks CA {missing}"));
     if cas.iter().any(|ca| target.has_lost(ca)) {
         Some(action.marking(Milestone::BundleRepaired))
     } else {
         Some(action)
     }
+}
+
+/// By entry index: the new bundle of each entry that lacks one of `cas`.
+pub fn with_trust(target: &Target, cas: &[Cert]) -> Vec<(usize, Vec<Cert>)> {
+    let mut entries = Vec::new();
+    for entry in target.verifying().filter(|entry| cas.iter().any(|ca| !entry.cas.contains(ca))) {
+        let others = entry.cas.iter().filter(|ca| !cas.contains(ca));
+        entries.push((entry.index, cas.iter().chain(others).cloned().collect()));
+    }
+    entries
 }
 
 /// A write to a target, and the CAs that it puts in or takes out.

@@ -21,6 +21,9 @@ impl Planner<'_> {
 
     /// Why the Secret's leaf should be replaced. Without an `issuer`, by a CA that is still to be made.
     pub(super) fn why_renew(&mut self, issuer: Option<&Pair>) -> Option<String> {
+        if self.certificate().is_some() {
+            return self.why_renew_certificate();
+        }
         let leaf = self.world.leaf()?;
         if self.world.serving.get()?.renewal_requested {
             return Some("a renewal was requested".into());
@@ -39,7 +42,7 @@ impl Planner<'_> {
             return Some(format!("leaf {leaf} lacks the name {name}"));
         }
         let would_last_longer = issuer.is_none_or(|issuer| issuer.cert().not_after > leaf.not_after);
-        if self.alarm.reached(leaf.due(origin.author())) && would_last_longer {
+        if self.alarm.reached(self.world.due(leaf)) && would_last_longer {
             return Some(format!("leaf {leaf} has passed two thirds of its lifetime"));
         }
         None
@@ -74,6 +77,9 @@ impl Planner<'_> {
     }
 
     fn renew(&mut self, authority: &Authority<'_>) -> Option<Action> {
+        if self.spec.is_root() {
+            return None;
+        }
         let pair = self.world.pair()?;
         let issuer = self.issuer(authority.signer?)?;
         let chain_changed = !issuer.chain().without_root().eq(&pair.chain().certs()[1..]);
@@ -86,11 +92,15 @@ impl Planner<'_> {
     }
 
     fn issue(&self, issuer: Pair, authority: &Authority<'_>, proof: Proof, reason: &str) -> Action {
+        let milestone = if self.world.pair().is_some() { Milestone::Renewed } else { Milestone::Issued };
+        let cas = self.listed(authority.list);
+        if self.certificate().is_some() {
+            return self.certify(issuer, cas, proof, reason).marking(milestone);
+        }
         let mut spec = self.leaf_for_every_revision();
         let needed = self.spec.needed_names();
         spec.names.retain(|name| needed.contains(name) || is_permitted(name, &issuer));
-        let milestone = if self.world.pair().is_some() { Milestone::Renewed } else { Milestone::Issued };
-        Action::new(Change::Issue { spec, issuer, cas: authority.list.certs() }, proof, reason).marking(milestone)
+        Action::new(Change::Issue { spec, issuer, cas }, proof, reason).marking(milestone)
     }
 
     /// Rule 9: a name stays for as long as a Pod needs it, or may need it and cannot say.

@@ -9,7 +9,7 @@ use super::{Object, Origin, Plan, Snapshot, TargetSlot};
 use crate::{
     clock::{Alarm, backoff},
     fault::Fault,
-    pki::Fingerprint,
+    pki::{Cert, Fingerprint},
     settings::TargetId,
 };
 
@@ -25,6 +25,10 @@ pub struct Ledger {
     pub revoked: BTreeSet<Fingerprint>,
     /// When a stranger last replaced a leaf that was ours.
     pub overwritten_at: Option<Duration>,
+    /// The last leaf that the Secret was seen to hold.
+    pub last_leaf: Option<Fingerprint>,
+    /// Since when each CA has been in the `ca.crt` of a Certificate's whole family.
+    common_since: BTreeMap<Fingerprint, Duration>,
     leaf_was_ours: bool,
     held_up_since: Option<Duration>,
     failures: BTreeMap<Object, Failure>,
@@ -91,6 +95,13 @@ impl Ledger {
             self.overwritten_at = Some(now);
         }
         self.leaf_was_ours = world.origin() != Origin::Stranger;
+        self.last_leaf = world.leaf().map(|leaf| leaf.fingerprint).or(self.last_leaf);
+        let since = |ca: &Cert| (ca.fingerprint, self.common_since(ca).unwrap_or(now));
+        self.common_since = world.family.common.iter().map(since).collect();
+    }
+
+    pub fn common_since(&self, ca: &Cert) -> Option<Duration> {
+        self.common_since.get(&ca.fingerprint).copied()
     }
 
     pub fn waiting_since(&self) -> Option<Duration> {

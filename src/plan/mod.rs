@@ -7,9 +7,11 @@ pub mod apply;
 mod authority;
 mod awaited;
 mod bundle;
+mod certificate;
 mod entry;
 mod leaf;
 mod ledger;
+mod peers;
 mod pods;
 mod problem;
 mod retire;
@@ -26,9 +28,10 @@ use std::time::Duration;
 
 pub use action::{Action, Change, Milestone, Object, Proof, Write};
 pub use awaited::{Awaited, Stage};
-pub use bundle::add_trust;
+pub use bundle::{add_trust, with_trust};
 pub use entry::{Destination, Entry, Since};
 pub use ledger::Ledger;
+pub use peers::Family;
 pub use pods::{Claims, Leaving, Outage, Pod};
 pub use problem::{Cause, Problem};
 pub use snapshot::{
@@ -112,7 +115,8 @@ impl Plan {
     /// It waits for something that must come before the webhook has the leaf that it should have.
     pub fn is_held_up(&self) -> bool {
         let adoption_waits = matches!(self.left_alone, Some(LeftAlone::OtherPods(_) | LeftAlone::PodsUnknown));
-        adoption_waits || self.awaited.as_ref().is_some_and(|awaited| !awaited.is_only_cleanup())
+        let is_as_planned = |awaited: &Awaited| awaited.is_only_cleanup() || matches!(awaited, Awaited::Notice(..));
+        adoption_waits || !self.awaited.as_ref().is_none_or(is_as_planned)
     }
 
     pub fn stage(&self) -> Stage {

@@ -38,6 +38,9 @@ pub struct Claims {
     pub is_witness: bool,
     /// The controller wrote it, and no replica in the Pod.
     pub by_controller: bool,
+    /// It did so for a Certificate. A labelled Service may follow the same Secret.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub for_certificate: bool,
 }
 
 /// Why calls to a Pod would fail, whatever its certificate.

@@ -26,6 +26,11 @@ impl Planner<'_> {
                 "goes by force"
             } else if self.alarm.reached(ca.cert.not_after) {
                 "has expired"
+            } else if self.certificate().is_some() {
+                if !self.has_outlived_its_leaves(&ca.cert, authority) {
+                    return true;
+                }
+                "has no leaf left that is valid"
             } else if !is_lingering && self.is_unused(&ca.cert) {
                 "is served by no Pod"
             } else {
@@ -77,6 +82,10 @@ impl Planner<'_> {
         let world = self.world;
         let signer = secrets.signer.as_ref()?;
         let list = world.store.get().map(|secret| &secret.list);
+        if self.certificate().is_some() {
+            let (old, Linger::Until(end)) = (list?.old.last()?, list?.linger) else { return None };
+            return Some(Awaited::Linger(old.cert.clone(), end.min(old.cert.not_after)));
+        }
         // Another issuer may publish as many CAs as it likes.
         let has_own_ca = list.is_some_and(|list| list.current.is_some()) && !left_alone;
         let wanted = if has_own_ca { &[] } else { world.published() };

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Object, Pod, Target, TargetSlot};
+use super::{Family, Object, Pod, Target, TargetSlot};
 use crate::{
     clock::Unix,
     pki::{Author, Cert, Chain, Fingerprint, Key, Pair, PkiError, verify},
-    settings::TargetId,
+    settings::{Schedule, TargetId},
 };
 
 /// A `resourceVersion`.
@@ -33,6 +33,11 @@ pub struct Snapshot {
     pub pods: Option<Vec<Arc<Pod>>>,
     /// The Service was there and is gone, so the webhook is being uninstalled.
     pub uninstalling: bool,
+    // Only a Certificate has these three.
+    pub schedule: Option<Schedule>,
+    pub family: Arc<Family>,
+    /// The roots that its Issuer's Secret lists, those to come and those to go included.
+    pub announced: Vec<Cert>,
 }
 
 /// What both of our Secrets carry.
@@ -70,6 +75,8 @@ pub struct ServingSecret {
     pub lacks_our_keys: bool,
     pub copies: Copies,
     pub renewal_requested: bool,
+    /// The field of a Certificate's spec that `pair` does not follow.
+    pub unmet_field: Option<&'static str>,
     /// When the pair was put there, as far as can be told.
     pub written: Unix,
 }
@@ -204,6 +211,16 @@ impl Snapshot {
 
     pub fn origin(&self) -> Origin {
         self.serving.get().map_or(Origin::Stranger, |secret| secret.origin)
+    }
+
+    /// Whether the Secret's leaves are backdated as a webhook's are. A Certificate's are not.
+    pub fn author(&self) -> Author {
+        if self.schedule.is_some() { Author::Other } else { self.origin().author() }
+    }
+
+    /// When one of the Secret's leaves is renewed.
+    pub fn due(&self, leaf: &Cert) -> Unix {
+        self.schedule.map_or_else(|| leaf.due(self.author()), |schedule| schedule.due(leaf))
     }
 
     /// `None` for a target, and for a Secret that is not there.

@@ -47,7 +47,8 @@ impl Planner<'_> {
             return Some(LeftAlone::NotAsked);
         }
         // Under the controller, `adopt` asserts that the old issuer is off. A second stranger shows that it is not.
-        if self.spec.is_controlled() && self.world.serving.get()?.was_ours {
+        // A Certificate's Secret may have been cert-manager's again in between.
+        if self.spec.is_controlled() && self.certificate().is_none() && self.world.serving.get()?.was_ours {
             return Some(LeftAlone::Overwritten);
         }
         if self.ledger.adopted_at.is_some_and(|at| !self.alarm.passed(at + BETWEEN_ADOPTIONS)) {

@@ -19,6 +19,7 @@ impl Planner<'_> {
         authority: &Authority<'_>,
         proven: Proven,
     ) -> Option<Awaited> {
+        let ca = &self.anchor_of(ca);
         let urgent = self.cannot_wait(authority);
         let mut lacking = Vec::new();
         let mut settling = false;
@@ -48,7 +49,7 @@ impl Planner<'_> {
     }
 
     /// Waiting for a blocked target would take all the others down with it.
-    fn cannot_wait(&mut self, authority: &Authority<'_>) -> bool {
+    pub(super) fn cannot_wait(&mut self, authority: &Authority<'_>) -> bool {
         let Some(leaf) = self.world.leaf().filter(|leaf| leaf.valid_at(self.now.wall)) else { return true };
         let Some(signer) = authority.signer else { return false };
         if signer.cert.not_after > leaf.not_after && self.issuer(signer).is_some() {
@@ -57,7 +58,7 @@ impl Planner<'_> {
         let deadline = if signer.cert.not_after < leaf.not_after {
             signer.cert.last_sixth(Author::Other)
         } else {
-            leaf.last_sixth(self.world.origin().author())
+            leaf.last_sixth(self.world.author())
         };
         self.alarm.reached(deadline)
     }

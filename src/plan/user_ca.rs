@@ -13,7 +13,8 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn note_unusable_user_ca(&mut self) {
-        let Some(name) = &self.spec.ca_secret else { return };
+        // A Certificate's status says it in its own words.
+        let (Some(name), None) = (&self.spec.ca_secret, self.certificate()) else { return };
         let why = match self.world.user_ca.get() {
             None => "it does not exist".into(),
             Some(Err(flaw)) => flaw.to_string(),

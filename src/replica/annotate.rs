@@ -142,6 +142,7 @@ fn claims(spec: &WebhookSpec) -> Claims {
         needs_client_auth: spec.client_auth,
         targets: Claims::digest_of_targets(spec),
         by_controller: spec.is_controlled(),
+        for_certificate: spec.certificate.is_some(),
         ..Claims::default()
     }
 }

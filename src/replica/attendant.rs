@@ -11,7 +11,7 @@ use crate::{cluster::report::Annotation, pki::Fingerprint, plan::Outage, tls::Wi
 /// The controller cannot see the files, and a webhook may never reload. After these the kubelet's own sync has come.
 const MOST_WAKES: u32 = 8;
 /// A leaf that has been in the Secret for this many seconds has reached every Pod's volume.
-const LONGEST_DELIVERY: i64 = 180;
+pub const LONGEST_DELIVERY: i64 = 180;
 
 #[derive(Clone, Debug, Default)]
 pub struct Attendant {

@@ -52,7 +52,7 @@ fn is_wanting(world: &Snapshot, spec: &WebhookSpec, alarm: &mut Alarm) -> bool {
     let Some(leaf) = world.leaf() else { return true };
     world.serving.get().is_some_and(|secret| secret.lacks_our_keys)
         || spec.unmet_by(leaf).is_some()
-        || alarm.reached(leaf.last_sixth(world.origin().author()))
+        || alarm.reached(leaf.last_sixth(world.author()))
 }
 
 fn could_write(world: &Snapshot, spec: &WebhookSpec) -> bool {

@@ -28,7 +28,7 @@ impl Memory {
     pub fn cas_to_trust(&mut self, world: &Snapshot, in_use: &[&Chain], now: Unix) -> Vec<Cert> {
         let mut cas = world.cas_of_secret(now);
         let Some(pair) = world.pair() else { return cas };
-        let issued = pair.cert().issued(world.origin().author());
+        let issued = pair.cert().issued(world.author());
         let is_in_use = |leaf: &Cert| in_use.iter().any(|chain| chain.leaf() == leaf);
         if self.leaves.iter().all(|known| known.leaf != *pair.cert())
             && let Some(anchor) = world.find_anchor(pair.chain(), now)

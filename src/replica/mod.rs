@@ -16,7 +16,7 @@ mod witness;
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-pub use attendant::{Attendant, Sighting};
+pub use attendant::{Attendant, LONGEST_DELIVERY, Sighting};
 pub use decide::{Orders, OwnPod, Replica, Situation};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 pub use hold::Hold;

@@ -117,7 +117,7 @@ impl Restarter {
     fn overdue_pods<'a>(&mut self, pass: &mut Pass<'a>) -> Vec<Overdue<'a>> {
         let Pass { view, spec, leaf, now, .. } = *pass;
         let before = std::mem::take(&mut self.behind_since);
-        let (world, author) = (&view.world, view.world.origin().author());
+        let (world, author) = (&view.world, view.world.author());
         let (Some(secret), Some(pair)) = (world.serving.get(), world.pair()) else { return Vec::new() };
         let is_called = |member: &&Member| {
             let is_ours = !spec.is_controlled() || member.mounts(&spec.secret);
@@ -140,8 +140,10 @@ impl Restarter {
             let (old, is_strangers) = (served.leaf(), world.origin() == Origin::Stranger);
             let lifetime = (old.not_after - old.issued(author)).min(leaf.not_after - leaf.issued(author));
             let mut patience = self.patience.min(Duration::from_secs(lifetime.max(0).unsigned_abs() / 6));
-            let is_scheduled = world.store.get().is_some_and(|store| store.list.linger != Linger::No);
-            if !is_strangers && !is_scheduled && secret.written < old.due(author) {
+            // Each of a Certificate's CA rotations lingers.
+            let is_scheduled =
+                spec.certificate.is_none() && world.store.get().is_some_and(|store| store.list.linger != Linger::No);
+            if !is_strangers && !is_scheduled && secret.written < world.due(old) {
                 patience = patience.min(WHEN_ASKED);
             }
             let last_sixth = old.last_sixth(author);

@@ -14,7 +14,7 @@ use crate::{EventKind, channel::publish, cluster::workload, context::Context, di
 /// How many workloads one process rolls at once.
 const MOST_AT_ONCE: usize = 3;
 
-/// How many workloads each webhook of a process is rolling, by `NAMESPACE/SERVICE`.
+/// How many workloads each webhook of a process is rolling.
 #[derive(Default)]
 pub struct Places(watch::Sender<BTreeMap<String, usize>>);
 
@@ -32,7 +32,7 @@ pub async fn run(context: &Context, since: Duration, places: &Places) {
     let mut views = feed.subscribe();
     drop(views.wait_for(|view| view.is_complete).await);
     let mut restarter = Restarter::new(patience, Report::posted(&feed.view()).restarts);
-    let turn = Turn { context, places, key: format!("{}/{}", spec.namespace, spec.service) };
+    let turn = Turn { context, places, key: format!("{}/{}/{}", spec.namespace, spec.service, spec.ca_store()) };
     let mut others = places.0.subscribe();
     loop {
         let view = views.borrow_and_update().clone();

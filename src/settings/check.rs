@@ -143,7 +143,7 @@ fn is_host(name: &str) -> bool {
     is_subdomain(&name, 253) && name.split('.').all(|label| label.len() <= 63) && !numeric
 }
 
-fn is_subdomain(name: &str, longest: usize) -> bool {
+pub fn is_subdomain(name: &str, longest: usize) -> bool {
     let is_label = |label: &str| {
         let allowed = label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         allowed && !label.is_empty() && !label.starts_with('-') && !label.ends_with('-')

@@ -90,6 +90,10 @@ pub const CONTROLLER_DEFAULTS: Group =
 pub const USUAL_RESTART_AFTER: Defaulted<Option<Duration>> =
     Defaulted::new(RESTART_AFTER.name, || Some(Duration::from_secs(3600)), RESTART_AFTER.help);
 pub const NAMESPACES: Repeated<String> = Repeated::new("namespaces", "Serve only these namespaces");
+pub const CERTIFICATES: Defaulted<bool> =
+    Defaulted::switch("certificates", "Also serve cert-manager's Certificates, while cert-manager is not installed");
+pub const CLUSTER_RESOURCE_NAMESPACE: Defaulted<String> =
+    Defaulted::new("cluster-resource-namespace", || "cert-manager".into(), "Where the CAs of ClusterIssuers are");
 pub const OWN_NAMESPACE: Optional<String> = Optional::new(NAMESPACE.name, "The controller's own namespace");
 
 // No command takes these two. The controller posts them with a webhook's settings.

@@ -1,6 +1,7 @@
 //! What the user asks for: a webhook's spec, apart from a replica's and a process's options.
 
 mod builder;
+mod certificate;
 mod check;
 mod flag;
 pub mod flags;
@@ -12,7 +13,8 @@ mod tests;
 mod value;
 
 pub use builder::Settings;
-pub use check::{check_label, check_secret};
+pub use certificate::{CertificateSpec, IssuerRef, STORE_SUFFIX, Schedule};
+pub use check::{check_label, check_secret, is_subdomain};
 pub use flag::{Declared, Defaulted, Description, Flags, Optional, Repeated, Shape};
 pub use options::{Connection, Delivery, ProcessOptions, ReplicaOptions};
 pub use spec::{KeyNames, Runner, WebhookSpec};

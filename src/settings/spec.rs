@@ -1,8 +1,8 @@
 //! One webhook: its objects in the cluster, and the certificate that it should have.
 
-use std::{collections::BTreeSet, net::IpAddr, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
-use super::{Flags, TargetId, TargetKind, flags};
+use super::{CertificateSpec, Flags, STORE_SUFFIX, TargetId, TargetKind, flags};
 use crate::{
     Error,
     pki::{Cert, KeyType, LeafSpec, Name},
@@ -32,6 +32,8 @@ pub struct WebhookSpec {
     /// Further Services of the namespace that the same leaf serves.
     pub shared_with: Vec<String>,
     pub runner: Runner,
+    /// It replaces the names and the key type. `service` is then its name, and the targets tell the Services.
+    pub certificate: Option<Arc<CertificateSpec>>,
 }
 
 /// Where the protocol runs, on which a few of its rules depend.
@@ -75,6 +77,7 @@ impl WebhookSpec {
             restart_after: flags::RESTART_AFTER.default_value(),
             shared_with: Vec::new(),
             runner: Runner::Replica,
+            certificate: None,
         }
     }
 
@@ -149,6 +152,11 @@ impl WebhookSpec {
         matches!(self.runner, Runner::Controller(_))
     }
 
+    /// A Certificate that is a CA and signs itself.
+    pub fn is_root(&self) -> bool {
+        self.ca_secret.is_none() && self.certificate.as_ref().is_some_and(|it| it.profile.shape.is_ca)
+    }
+
     /// Its own Service first.
     pub fn services(&self) -> impl Iterator<Item = &String> {
         std::iter::once(&self.service).chain(&self.shared_with)
@@ -156,7 +164,7 @@ impl WebhookSpec {
 
     /// The name of the Secret that holds certkeel's own CAs.
     pub fn ca_store(&self) -> String {
-        format!("{}-ca", self.secret)
+        self.secret.clone() + if self.certificate.is_some() { STORE_SUFFIX } else { "-ca" }
     }
 
     /// The name that the API server verifies.
@@ -166,6 +174,9 @@ impl WebhookSpec {
 
     /// The names without which a certificate will not do.
     pub fn needed_names(&self) -> BTreeSet<Name> {
+        if let Some(certificate) = &self.certificate {
+            return certificate.profile.shape.names();
+        }
         let host = |service| Name::Dns(format!("{service}.{}.svc", self.namespace));
         let mut names: BTreeSet<Name> = self.services().map(host).collect();
         names.extend(self.dns_names.iter().map(|name| Name::from_host(name)));

@@ -62,9 +62,11 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [secrets, services, pods]}
       - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments, statefulsets, daemonsets]}
       - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]}
-      - {apiGroups: [apiextensions.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [customresourcedefinitions]}
+      - {apiGroups: [apiextensions.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [customresourcedefinitions]}
       - {apiGroups: [apiregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [apiservices]}
   variables:
+    # `--certificates` turns this on.
+    - {name: certificates, expression: "false"}
     - {name: kind, expression: request.resource.resource}
     - {name: creates, expression: request.operation == "CREATE"}
     - {name: new, expression: dyn(object)}
@@ -76,6 +78,11 @@ spec:
     - name: labels
       expression: |
         [variables.new, variables.old].map(it, it != null && has(it.metadata.labels) ? it.metadata.labels : dyn({}))
+    # A Certificate's Secret, and the CA Secret beside it.
+    - name: certified
+      expression: |
+        variables.certificates && variables.kind == "secrets" && variables.new.type in ["Opaque", "kubernetes.io/tls"] &&
+        ("cert-manager.io/certificate-name" in variables.annotations[0] || variables.new.metadata.name.endsWith(".certkeel"))
     # The entries of a target, each as a pair of new and old.
     - name: entries
       expression: |
@@ -89,6 +96,7 @@ spec:
       expression: |
         variables.kind == "services" ? ["certkeel.io/settings", "certkeel.io/report"] :
         variables.kind == "daemonsets" ? ["deprecated.daemonset.template.generation"] :
+        variables.certified ? variables.annotations[0].map(key, string(key)) + variables.annotations[1].map(key, string(key)) :
         variables.kind == "secrets" ? ["format", "leaf", "adopted", "rotate", "forced", "linger", "revoked"].map(key, "certkeel.io/" + key) :
         variables.kind == "pods" ? ["certkeel.io/format", "certkeel.io/wake"] +
           variables.annotations[0].filter(key, key.startsWith("certkeel.io/report-")).map(key, string(key)) : []
@@ -97,7 +105,9 @@ spec:
       expression: |
         [[variables.new.metadata, variables.old.metadata, dyn(["managedFields", "generation", "resourceVersion", "annotations", "labels"])],
          [variables.annotations[0], variables.annotations[1], dyn(variables.ownAnnotations)],
-         [variables.labels[0], variables.labels[1], dyn(variables.kind == "secrets" ? ["certkeel.io/service", "app.kubernetes.io/managed-by"] : [])]] +
+         [variables.labels[0], variables.labels[1], dyn(
+           variables.certified ? variables.labels[0].map(key, string(key)) + variables.labels[1].map(key, string(key)) :
+           variables.kind == "secrets" ? ["certkeel.io/service", "app.kubernetes.io/managed-by"] : [])]] +
         variables.entries.map(pair, [pair[0], pair[1], dyn(["caBundle", "insecureSkipTLSVerify"])]) +
         (variables.kind == "apiservices" ? [] :
          variables.kind == "secrets" ? [[variables.new, variables.old, dyn(["metadata", "data"])]] :
@@ -115,15 +125,17 @@ spec:
          has(variables.old.webhooks) ? variables.old.webhooks.map(hook,
            [variables.new.webhooks.filter(it, it.name == hook.name)[0], hook, dyn(["clientConfig"])]) : [])
   validations:
-    - message: certkeel may create only its Lease, its Events, and Secrets that it labels
+    - message: certkeel may create only its Lease, its Events, cert-manager's three CRDs, and Secrets that it marks
       expression: |
         !variables.creates ||
         (variables.kind == "leases" ? variables.new.metadata.name == "certkeel-controller" :
-         variables.kind == "events" ? variables.new.reportingComponent == "certkeel" && variables.new.involvedObject.kind == "Service" :
-         variables.new.type in ["Opaque", "kubernetes.io/tls"] && "certkeel.io/service" in variables.labels[0])
-    - message: certkeel may change only a Secret that is blank, is its own, or lists Services
+         variables.kind == "events" ? variables.new.reportingComponent == "certkeel" && variables.new.involvedObject.kind in ["Service", "Certificate"] :
+         variables.kind == "customresourcedefinitions" ? variables.certificates && variables.new.spec.group == "cert-manager.io" &&
+           variables.new.spec.names.plural in ["certificates", "issuers", "clusterissuers"] && variables.new.spec.conversion.strategy == "None" :
+         variables.certified || variables.new.type in ["Opaque", "kubernetes.io/tls"] && "certkeel.io/service" in variables.labels[0])
+    - message: certkeel may change only a Secret that is blank, is its own or a Certificate's, or lists Services
       expression: |
-        variables.creates || variables.kind != "secrets" ||
+        variables.creates || variables.kind != "secrets" || variables.certified ||
         "certkeel.io/service" in variables.labels[1] || "certkeel.io/services" in variables.annotations[1] ||
         !has(variables.old.data) || variables.old.data.all(key, variables.old.data[key] in [dyn(null), dyn(""), dyn("Cg==")])
     - message: certkeel may annotate only a Service with the label certkeel.io/managed, and a Pod that mounts a Secret
@@ -145,7 +157,8 @@ spec:
       expression: |
         variables.creates || variables.entries.all(pair, pair[0] == pair[1] ||
           !(has(pair[0].insecureSkipTLSVerify) && pair[0].insecureSkipTLSVerify) &&
-          (has(pair[1].service) || "certkeel.io/service" in variables.annotations[1]))
+          (has(pair[1].service) || "certkeel.io/service" in variables.annotations[1] ||
+           variables.certificates && variables.annotations[1].exists(key, key.startsWith("cert-manager.io/inject-ca-from"))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -1,9 +1,12 @@
 //! The stored form of both Secrets.
 
+mod certified;
 mod serving;
 
 use std::collections::BTreeMap;
 
+pub use certified::ALLOWS_INJECTION;
+pub(super) use certified::{GENERATION, Marks, REVISION};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use zeroize::Zeroizing;

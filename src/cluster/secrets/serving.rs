@@ -11,7 +11,8 @@ use crate::{
 impl Secret {
     pub fn serving(&self, names: &KeyNames) -> ServingSecret {
         let named = self.pair(&names.cert, &names.key);
-        let marked = self.marked_pair();
+        // A root CA also leads the list in its own `ca.crt`, which is not its chain.
+        let marked = named.clone().ok().filter(|pair| self.is_marked(pair.cert())).or_else(|| self.marked_pair());
         let is_occupied = self.holds_a_strangers_value(names, marked.as_ref());
         // Another revision may have put our pair under other keys.
         let ours = if is_occupied { None } else { marked };
@@ -44,6 +45,7 @@ impl Secret {
             lacks_our_keys,
             copies,
             renewal_requested: self.metadata.annotation(ROTATE).is_some(),
+            unmet_field: None,
             written,
         }
     }

@@ -1,0 +1,92 @@
+//! cert-manager's objects in, webhook specs and statuses out. No I/O. `docs/certificates.md` says what is understood.
+
+pub mod crds;
+mod fields;
+mod injection;
+mod issuer;
+pub mod presence;
+mod resolve;
+mod spec;
+pub mod status;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use injection::{assign_targets, secrets_named_by};
+pub use resolve::{Order, Outcome, Resolved, resolve};
+
+use crate::{
+    cluster::{Targets, resource::Resource, secrets::Secret},
+    fault::Fault,
+    plan::Known,
+    settings::WebhookSpec,
+};
+
+/// A namespace and a name. A ClusterIssuer's namespace is empty.
+pub type Place = (String, String);
+
+/// What the controller's flags say.
+pub struct Scope {
+    /// Empty for all.
+    pub namespaces: Vec<String>,
+    /// Where the CAs of ClusterIssuers are.
+    pub resource_namespace: String,
+    /// The controller's defaults.
+    pub usual: WebhookSpec,
+}
+
+/// What the cluster holds.
+#[derive(Default)]
+pub struct Objects {
+    pub certificates: BTreeMap<Place, Arc<Resource>>,
+    pub issuers: BTreeMap<Place, Arc<Resource>>,
+    /// Those that ask for a CA.
+    pub targets: Targets,
+    /// Those that [`secrets_to_read`](Self::secrets_to_read) names, each with the fault of its watch.
+    pub secrets: BTreeMap<Place, (Known<Secret>, Option<Fault>)>,
+}
+
+/// Why an object is not ready.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// The reason of its `Ready` condition.
+    pub reason: &'static str,
+    /// The cause and the fix.
+    pub message: String,
+}
+
+impl Scope {
+    pub fn serves(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|served| served == namespace)
+    }
+}
+
+impl Objects {
+    pub fn secrets_to_read(&self, scope: &Scope) -> Vec<Place> {
+        let of_certificates = self.certificates.values().filter_map(|certificate| spec::secret_of(certificate));
+        let of_issuers = self.issuers.values().filter_map(|it| issuer::ca_secret(it, scope).ok().flatten());
+        let all = of_certificates.chain(of_issuers).chain(secrets_named_by(&self.targets));
+        all.filter(|(namespace, _)| scope.serves(namespace)).collect()
+    }
+
+    pub fn secret(&self, place: &Place) -> Known<Secret> {
+        self.secrets.get(place).map_or(Known::Unread, |(secret, _)| secret.clone())
+    }
+}
+
+impl Refusal {
+    pub const UNSUPPORTED: &str = "Unsupported";
+
+    fn new(reason: &'static str, message: impl AsRef<str>) -> Self {
+        Self { reason, message: crate::text::plain(message.as_ref()) }
+    }
+
+    fn invalid(message: impl AsRef<str>) -> Self {
+        Self::new("InvalidSpec", message)
+    }
+
+    fn unsupported(what: &str) -> Self {
+        Self::new(Self::UNSUPPORTED, format!("certkeel does not support {what}: remove that, or use cert-manager"))
+    }
+}

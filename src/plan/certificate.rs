@@ -1,0 +1,123 @@
+//! Where a `Certificate` differs from a webhook: what it asks for is exact, and it may be a root CA itself.
+
+use super::{Action, Change, Planner, Proof, Write, authority::Authority};
+use crate::{
+    clock::Unix,
+    pki::{Cert, Chain, Pair, Strictness},
+    plan::{Ca, CaList},
+    settings::CertificateSpec,
+};
+
+impl<'a> Planner<'a> {
+    pub(super) fn certificate(&self) -> Option<&'a CertificateSpec> {
+        self.spec.certificate.as_deref()
+    }
+
+    /// The CAs for `ca.crt` and the bundles. A Certificate has roots there, and some programs read only the first.
+    pub(super) fn listed(&self, list: &CaList) -> Vec<Cert> {
+        if self.certificate().is_none() {
+            return list.certs();
+        }
+        let own = list.current.iter().chain(&list.next).chain(&list.old).map(|ca| self.anchor_of(&ca.cert));
+        let announced = self.world.announced.iter().filter(|ca| ca.not_after > self.now.wall).cloned();
+        let mut listed = Vec::new();
+        for ca in own.chain(announced) {
+            if !listed.contains(&ca) {
+                listed.push(ca);
+            }
+        }
+        listed
+    }
+
+    /// What stands for `ca` in a bundle.
+    pub(super) fn anchor_of(&self, ca: &Cert) -> Cert {
+        if self.certificate().is_none() || ca.signed_by(ca) {
+            return ca.clone();
+        }
+        let chain = match self.user_ca() {
+            Some(user) if user.cert() == ca => user.chain().clone(),
+            _ => Chain::of(ca.clone()),
+        };
+        let mut known = self.world.announced.iter().chain(self.world.published());
+        known
+            .find(|root| *root != ca && root.not_after > self.now.wall && chain.anchored_by(root))
+            .unwrap_or(ca)
+            .clone()
+    }
+
+    /// A root that is renewed with its old key vouches for its predecessor, and is not yet in the Secret.
+    pub(super) fn signer_in<'l>(&self, list: &'l CaList) -> Option<&'l Ca> {
+        let pair = self.world.pair()?;
+        let itself = list.current.iter().chain(&list.old).find(|ca| self.spec.is_root() && ca.cert == *pair.cert());
+        itself.or_else(|| list.signer_of(pair.chain()))
+    }
+
+    pub(super) fn why_renew_certificate(&mut self) -> Option<String> {
+        let leaf = self.world.leaf()?;
+        if let Some(reason) = self.why_renew_early() {
+            return Some(reason);
+        }
+        self.alarm.reached(self.world.due(leaf)).then(|| format!("leaf {leaf} has reached its renewalTime"))
+    }
+
+    pub(super) fn why_renew_early(&self) -> Option<String> {
+        let (secret, leaf) = (self.world.serving.get()?, self.world.leaf()?);
+        if secret.renewal_requested {
+            return Some("a renewal was requested".into());
+        }
+        if self.now.wall < leaf.not_before {
+            return Some(format!("leaf {leaf} is not valid yet"));
+        }
+        secret.unmet_field.map(|field| format!("leaf {leaf} does not follow the Certificate's {field}"))
+    }
+
+    /// For a list that has no CA of ours yet. What cert-manager left stays until it is due.
+    pub(super) fn why_first_ca(&mut self, authority: &Authority<'_>) -> Option<String> {
+        let (Some(leaf), Some(signer)) = (self.world.leaf(), authority.signer) else {
+            return Some("there is no CA to sign with".into());
+        };
+        if signer.cert != *leaf && self.alarm.reached(signer.cert.due(signer.cert.author())) {
+            return Some(format!("adopted CA {} is due", signer.cert));
+        }
+        self.why_renew_certificate()
+    }
+
+    /// A root is its own leaf, so each renewal of it is a CA rotation.
+    pub(super) fn why_new_root(&mut self, newest: &Ca, authority: &Authority<'_>) -> Option<String> {
+        let ca = &newest.cert;
+        let Some(pair) = self.issuer(newest) else {
+            return Some(format!("CA {ca} cannot sign: its key is gone or its dates are wrong"));
+        };
+        if let Some(field) = self.certificate()?.profile.unmet_by(&pair, Strictness::Everything) {
+            return Some(format!("CA {ca} does not follow the Certificate's {field}"));
+        }
+        if authority.list.next.is_some() {
+            return None;
+        }
+        // With cert-manager this is a way to ask for a new CA. The old one comes back until the new one is trusted.
+        if self.world.pair().is_none() && self.ledger.last_leaf == Some(ca.fingerprint) {
+            return Some("its Secret was deleted".into());
+        }
+        if authority.leaf_is_on_current() { self.why_renew_certificate() } else { None }
+    }
+
+    pub(super) fn new_ca(&self, list: CaList) -> Change {
+        if self.spec.is_root() {
+            Change::NewRoot { list, present: self.world.pair().cloned() }
+        } else {
+            Change::NewCa(list)
+        }
+    }
+
+    pub(super) fn certify(&self, issuer: Pair, cas: Vec<Cert>, proof: Proof, reason: &str) -> Action {
+        if self.spec.is_root() {
+            return Action::new(Write::Leaf { pair: issuer, cas }, proof, reason);
+        }
+        Action::new(Change::Certify { present: self.world.pair().cloned(), issuer, cas }, proof, reason)
+    }
+
+    /// When a CA that certkeel made or adopted for a Certificate is replaced.
+    pub(super) fn due_as_ca(&self, ca: &Cert) -> Unix {
+        if self.spec.is_root() { self.world.due(ca) } else { ca.due(ca.author()) }
+    }
+}
