@@ -2,6 +2,7 @@
 
 mod adoption;
 mod awkward_pods;
+mod certificates;
 mod connection;
 mod controller;
 mod delivery;

@@ -18,8 +18,13 @@ impl Hook {
     }
 
     pub fn controller_manifests(&self, replicas: usize) -> Vec<Value> {
-        let yaml =
-            tool(&format!("certkeel manifests --image certkeel:0.1.0 -n {0} --namespaces {0}", self.ns), "").ok();
+        self.controller_manifests_with(replicas, "")
+    }
+
+    /// `flags` are those of `certkeel manifests`.
+    pub fn controller_manifests_with(&self, replicas: usize, flags: &str) -> Vec<Value> {
+        let line = format!("certkeel manifests --image certkeel:0.1.0 -n {0} --namespaces {0} {flags}", self.ns);
+        let yaml = tool(&line, "").ok();
         let documents = yaml.split("---\n").filter_map(|text| serde_saphyr::from_str::<Option<Value>>(text).unwrap());
         let mut objects: Vec<Value> = documents.filter(|object| object["kind"] != "Namespace").collect();
         objects.iter_mut().for_each(|object| object["metadata"]["labels"] = json!({"test": self.ns}));

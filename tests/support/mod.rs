@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod api;
+mod certificates;
 mod certs;
 mod controller;
 mod faults;
@@ -16,6 +17,7 @@ mod process;
 mod traffic;
 
 pub use api::*;
+pub use certificates::*;
 pub use certs::*;
 pub use hook::*;
 pub use install::*;

@@ -1,0 +1,75 @@
+//! What a spec asks of the key and the certificate, as OpenSSL reads it.
+
+use crate::support::*;
+
+#[test]
+fn each_key_has_the_algorithm_size_and_encoding_that_was_asked_for() {
+    let hook = Hook::with_certificates("keys", 0);
+    let kinds = [
+        ("RSA", 0, "RSA PRIVATE KEY", "(2048 bit"),
+        ("RSA", 3072, "RSA PRIVATE KEY", "(3072 bit"),
+        ("RSA", 4096, "RSA PRIVATE KEY", "(4096 bit"),
+        ("ECDSA", 0, "EC PRIVATE KEY", "P-256"),
+        ("ECDSA", 384, "EC PRIVATE KEY", "P-384"),
+        ("ECDSA", 521, "EC PRIVATE KEY", "P-521"),
+        ("Ed25519", 0, "PRIVATE KEY", "ED25519"),
+    ];
+    apply(&[hook.issuer("self", None)]);
+    for (index, (algorithm, size, ..)) in kinds.iter().enumerate() {
+        let key = json!({"algorithm": algorithm, "size": size, "rotationPolicy": "Never"});
+        apply(&[hook.certificate(&format!("key-{index}"), "self", json!({"privateKey": key}))]);
+    }
+    for (index, (_, _, label, description)) in kinds.into_iter().enumerate() {
+        let name = format!("key-{index}");
+        let read = |label: &str| {
+            hook.until_issued(&name);
+            let [cert, key] = ["tls.crt", "tls.key"].map(|key| hook.stored(&format!("{name}-tls"), key));
+            assert!(key.starts_with(&format!("-----BEGIN {label}-----")), "{name}: {}", &key[..30]);
+            assert!(describe(&cert).contains(description), "{name}");
+            let public = tool("openssl pkey -pubout", &key).ok();
+            assert_eq!(tool("openssl x509 -noout -pubkey", &cert).ok(), public);
+            public
+        };
+        let public = read(label);
+        hook.change_certificate(&name, json!({"privateKey": {"encoding": "PKCS8"}}));
+        assert_eq!(read("PRIVATE KEY"), public, "rotationPolicy Never keeps the key");
+    }
+    hook.change_certificate("key-0", json!({"privateKey": {"algorithm": "ECDSA"}}));
+    assert!(hook.until_reason("certificates/key-0", "CannotRegenerateKey").contains("make that Always"));
+}
+
+#[test]
+fn a_served_certificate_follows_each_change_of_its_spec_under_traffic() {
+    let hook = Hook::with_certificates("respec", 1);
+    let certificate = hook.certificate("hook", "self", json!({"secretTemplate": {"labels": {"team": "a"}}}));
+    apply(&[vec![certificate], hook.ca_chain(), hook.annotated_manifests()].concat());
+    hook.until_admitting();
+    let lasts = |days: u32| {
+        let line = format!("openssl x509 -noout -checkend {}", days * 86_400);
+        tool(&line, &hook.stored("hook-tls", "tls.crt")).code == 0
+    };
+    let labels = || get(&hook.path("secrets/hook-tls"))["metadata"]["labels"].clone();
+    assert!(hook.stored("hook-tls", "tls.key").starts_with("-----BEGIN RSA PRIVATE KEY-----"));
+    assert!(lasts(89) && !lasts(90) && labels()["team"] == "a");
+
+    let traffic = Traffic::start(&hook);
+    for (change, shown) in [
+        (json!({"duration": "8760h", "secretTemplate": null}), "Digital Signature, Key Encipherment"),
+        (json!({"privateKey": {"algorithm": "ECDSA", "size": 521}}), "P-521"),
+        (json!({"privateKey": {"algorithm": "Ed25519", "size": null}}), "ED25519"),
+        (json!({"usages": ["signing", "server auth", "client auth"]}), "TLS Web Client Authentication"),
+        (json!({"ipAddresses": ["10.1.2.3"], "subject": {"organizations": ["Ünïon, Inc"]}}), "IP Address:10.1.2.3"),
+        (json!({"issuerRef": {"name": "ca"}}), "Issuer: CN=root"),
+    ] {
+        let key = hook.stored("hook-tls", "tls.key");
+        hook.change_certificate("hook", change);
+        hook.until_issued("hook");
+        let description = describe(&hook.stored("hook-tls", "tls.crt"));
+        assert!(description.contains(shown), "{description}");
+        assert_ne!(hook.stored("hook-tls", "tls.key"), key);
+        hook.until_served();
+        traffic.let_through(10);
+    }
+    assert!(lasts(364) && !lasts(365) && labels()["team"].is_null());
+    traffic.assert_none_failed();
+}
