@@ -62,7 +62,7 @@ pub use diagnose::Condition;
 pub use error::{Error, ErrorKind};
 pub use event::{Event, EventKind};
 pub use keel::Certkeel;
-pub use pki::KeyType;
+pub use pki::{KeyEncoding, KeyType};
 pub use settings::{Delivery, Settings};
 // The crates whose types are in this API, so that a user need not match their versions.
 pub use {futures, kube, prometheus_client, rustls};

@@ -8,7 +8,7 @@ use crate::{
         resource::{GROUP, Resource},
         secrets::ALLOWS_INJECTION,
     },
-    pki::{ANY_PURPOSE, Algorithm, Attribute, CLIENT_AUTH, Encoding, Profile, SERVER_AUTH, Shape},
+    pki::{ANY_PURPOSE, Algorithm, Attribute, CLIENT_AUTH, KeyEncoding, Profile, SERVER_AUTH, Shape},
     settings::{CertificateSpec, IssuerRef, STORE_SUFFIX, Schedule, is_subdomain},
 };
 
@@ -190,8 +190,8 @@ fn profile(mut key: Fields<'_>, shape: Shape) -> Result<Profile, Refusal> {
         _ => return Err(key.invalid("size", "use 2048, 3072, 4096 or 8192 for RSA, and 256, 384 or 521 for ECDSA")),
     }
     let encoding = match key.take::<String>("encoding")?.as_str() {
-        "" | "PKCS1" => Encoding::Pkcs1,
-        "PKCS8" => Encoding::Pkcs8,
+        "" | "PKCS1" => KeyEncoding::Pkcs1,
+        "PKCS8" => KeyEncoding::Pkcs8,
         _ => return Err(key.invalid("encoding", "use PKCS1 or PKCS8")),
     };
     let keeps_key = match key.take::<String>("rotationPolicy")?.as_str() {

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::pki::{Algorithm, Encoding, Shape, Strictness, tests::NOW};
+use crate::pki::{Algorithm, KeyEncoding, Shape, Strictness, tests::NOW};
 
 fn resource(namespace: &str, name: &str, spec: Value) -> (Place, Arc<Resource>) {
     let object = json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec});
@@ -43,7 +43,7 @@ fn the_defaults_are_cert_managers() {
         read(json!({"subject": {}, "keystores": null, "uris": [], "revisionHistoryLimit": 1})).unwrap().profile;
     assert_eq!(
         (profile.algorithm, profile.encoding, profile.keeps_key),
-        (Algorithm::Rsa(2048), Encoding::Pkcs1, false)
+        (Algorithm::Rsa(2048), KeyEncoding::Pkcs1, false)
     );
     assert_eq!((profile.shape.lifetime, profile.shape.key_usages, profile.shape.purposes.len()), (7_776_000, 0b101, 0));
 }

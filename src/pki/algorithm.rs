@@ -8,7 +8,6 @@ use aws_lc_rs::{
     rsa::{self, KeySize},
     signature::{self, EcdsaKeyPair, EcdsaSigningAlgorithm, Ed25519KeyPair},
 };
-use rustls::pki_types::PrivateKeyDer;
 use x509_parser::{public_key::PublicKey, x509::SubjectPublicKeyInfo};
 
 use super::{Key, KeyType, PkiError, der, signature as oids};
@@ -21,10 +20,14 @@ pub enum Algorithm {
     Ed25519,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
+/// How a private key is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyEncoding {
     /// PKCS#1 for RSA and SEC1 for ECDSA. Ed25519 has no such form, and stays PKCS#8.
     Pkcs1,
+    /// PKCS#8, with the PEM label `PRIVATE KEY`.
+    #[default]
     Pkcs8,
 }
 
@@ -62,28 +65,28 @@ impl Algorithm {
     }
 
     /// Whether `key`, which is of this algorithm, has that encoding.
-    pub(super) fn is_encoded(self, key: &Key, encoding: Encoding) -> bool {
-        self == Self::Ed25519 || matches!(key.der(), PrivateKeyDer::Pkcs8(_)) == (encoding == Encoding::Pkcs8)
+    pub(super) fn is_encoded(self, key: &Key, encoding: KeyEncoding) -> bool {
+        self == Self::Ed25519 || key.encoding() == encoding
     }
 
     /// The same `key`, which is of this algorithm.
-    pub(super) fn encode(self, key: &Key, encoding: Encoding) -> Result<Key, PkiError> {
+    pub(super) fn encode(self, key: &Key, encoding: KeyEncoding) -> Result<Key, PkiError> {
         const PRIVATE_KEY_FIELD: usize = 2;
         if self.is_encoded(key, encoding) {
             return Ok(key.clone());
         }
         let present = key.der().secret_der();
         match (self.curve(), encoding) {
-            (None, Encoding::Pkcs8) => rsa_as_pkcs8(&rsa::KeyPair::from_der(present).map_err(unusable)?),
-            (None, Encoding::Pkcs1) => {
+            (None, KeyEncoding::Pkcs8) => rsa_as_pkcs8(&rsa::KeyPair::from_der(present).map_err(unusable)?),
+            (None, KeyEncoding::Pkcs1) => {
                 let inner = der::members(present).and_then(|fields| der::content(fields.get(PRIVATE_KEY_FIELD)?));
                 Key::from_der(inner.ok_or(PkiError::BadKey)?)
             }
-            (Some(curve), Encoding::Pkcs8) => {
+            (Some(curve), KeyEncoding::Pkcs8) => {
                 let pair = EcdsaKeyPair::from_private_key_der(curve, present).map_err(unusable)?;
                 Key::from_der(pair.to_pkcs8v1().map_err(unusable)?.as_ref())
             }
-            (Some(curve), Encoding::Pkcs1) => {
+            (Some(curve), KeyEncoding::Pkcs1) => {
                 let pair = EcdsaKeyPair::from_private_key_der(curve, present).map_err(unusable)?;
                 let sec1: EcPrivateKeyRfc5915Der<'_> = pair.private_key().as_der().map_err(unusable)?;
                 Key::from_der(sec1.as_ref())

@@ -9,7 +9,7 @@ use rcgen::{
 use time::OffsetDateTime;
 
 use super::{
-    Cert, Chain, Key, KeyType, Name, Pair, PkiError, Rejection, Shape,
+    Algorithm, Cert, Chain, Key, KeyEncoding, KeyType, Name, Pair, PkiError, Rejection, Shape,
     cert::{BACKDATE, CA_NAME},
     der::{BIT_STRING, SEQUENCE, members, wrap},
     verdict,
@@ -23,6 +23,7 @@ pub struct LeafSpec {
     pub names: BTreeSet<Name>,
     pub client_auth: bool,
     pub key_type: KeyType,
+    pub key_encoding: KeyEncoding,
     pub lifetime: Duration,
 }
 
@@ -38,7 +39,7 @@ pub fn new_ca(key_type: KeyType, lifetime: Duration, now: Unix) -> Result<Pair, 
 
 /// A leaf with a new key, which does not outlive `ca` and carries its intermediates.
 pub fn new_leaf(spec: &LeafSpec, ca: &Pair, now: Unix) -> Result<Pair, PkiError> {
-    let key = Key::generate(spec.key_type)?;
+    let key = Algorithm::from(spec.key_type).encode(&Key::generate(spec.key_type)?, spec.key_encoding)?;
     let not_after = now.saturating_add(seconds(spec.lifetime)).min(ca.cert().not_after);
     let mut params = params(&spec.common_name, now - BACKDATE, not_after)?;
     params.is_ca = IsCa::ExplicitNoCa;

@@ -10,7 +10,7 @@ use rustls::{
 };
 use zeroize::Zeroizing;
 
-use super::{Algorithm, Cert, PkiError, pem};
+use super::{Algorithm, Cert, KeyEncoding, PkiError, pem};
 
 /// The algorithm of the keys that certkeel makes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,6 +65,10 @@ impl Key {
             _ => "PRIVATE KEY",
         };
         Zeroizing::new(pem::encode(label, self.der.secret_der()))
+    }
+
+    pub fn encoding(&self) -> KeyEncoding {
+        if matches!(self.der(), PrivateKeyDer::Pkcs8(_)) { KeyEncoding::Pkcs8 } else { KeyEncoding::Pkcs1 }
     }
 
     pub fn matches(&self, cert: &Cert) -> bool {

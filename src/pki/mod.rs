@@ -16,7 +16,7 @@ mod subject;
 pub mod tests;
 mod verdict;
 
-pub use algorithm::{Algorithm, Encoding};
+pub use algorithm::{Algorithm, KeyEncoding};
 pub use cert::{Author, Cert, Chain, Fingerprint};
 pub use issue::{LeafSpec, check_issuer, check_issuer_for, new_ca, new_leaf};
 pub use key::{Key, KeyType};

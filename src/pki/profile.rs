@@ -9,7 +9,7 @@ use x509_parser::{
     parse_x509_certificate,
 };
 
-use super::{Algorithm, Attribute, Cert, Encoding, Key, Name, Pair, PkiError, Subject, cert, der, issue};
+use super::{Algorithm, Attribute, Cert, Key, KeyEncoding, Name, Pair, PkiError, Subject, cert, der, issue};
 use crate::clock::Unix;
 
 pub const SERVER_AUTH: &[u64] = &[1, 3, 6, 1, 5, 5, 7, 3, 1];
@@ -49,7 +49,7 @@ pub struct Shape {
 pub struct Profile {
     pub shape: Shape,
     pub algorithm: Algorithm,
-    pub encoding: Encoding,
+    pub encoding: KeyEncoding,
     /// A renewal keeps the private key.
     pub keeps_key: bool,
 }

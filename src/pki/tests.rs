@@ -14,7 +14,14 @@ pub fn ca() -> Pair {
 pub fn spec() -> LeafSpec {
     let names = [Name::from_host("hook.ns.svc")].into();
     let lifetime = Duration::from_secs(90 * DAY as u64);
-    LeafSpec { common_name: "hook".into(), names, client_auth: false, key_type: KeyType::default(), lifetime }
+    LeafSpec {
+        common_name: "hook".into(),
+        names,
+        client_auth: false,
+        key_type: KeyType::default(),
+        key_encoding: KeyEncoding::default(),
+        lifetime,
+    }
 }
 
 pub fn leaf(ca: &Pair) -> Pair {

@@ -3,7 +3,7 @@
 use super::{
     Action, Awaited, Change, Milestone, Origin, Planner, Pod, Proof, Step, authority::Authority, trust::Proven,
 };
-use crate::pki::{Cert, LeafSpec, Name, Pair, verify};
+use crate::pki::{Cert, KeyEncoding, LeafSpec, Name, Pair, verify};
 
 impl Planner<'_> {
     pub(super) fn plan_leaf(&mut self, authority: &Authority<'_>) -> Step {
@@ -40,6 +40,11 @@ impl Planner<'_> {
             && let Some(name) = self.spec.names().iter().find(|name| !leaf.covers(name) && is_permitted(name, issuer))
         {
             return Some(format!("leaf {leaf} lacks the name {name}"));
+        }
+        // A program that needs PKCS#1 cannot start without it. None needs PKCS#8, so revisions do not take turns.
+        let needs_pkcs1 = self.spec.key_encoding == KeyEncoding::Pkcs1 && origin == Origin::Issued;
+        if needs_pkcs1 && self.world.pair()?.key().encoding() != KeyEncoding::Pkcs1 {
+            return Some(format!("the key of leaf {leaf} is not in PKCS#1"));
         }
         let would_last_longer = issuer.is_none_or(|issuer| issuer.cert().not_after > leaf.not_after);
         if self.alarm.reached(self.world.due(leaf)) && would_last_longer {

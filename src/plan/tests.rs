@@ -178,3 +178,16 @@ fn a_surplus_name_or_another_key_type_waits_for_the_next_renewal() {
             .is_empty()
     );
 }
+
+#[test]
+fn a_key_is_replaced_at_once_for_pkcs1_and_stays_for_pkcs8() {
+    let (ca, pkcs1) = (ca(), WebhookSpec { key_encoding: crate::KeyEncoding::Pkcs1, ..settings() });
+    let mut world = steady(&ca);
+    assert!(plan(&world, &pkcs1, &Ledger::default(), at(0, 0)).actions[0].reason.contains("not in PKCS#1"));
+    let pair = pki::new_leaf(&pkcs1.leaf_spec(), &ca, NOW).unwrap();
+    assert!(pair.key().to_pem().starts_with("-----BEGIN EC PRIVATE KEY"));
+    set_leaf(&mut world, &pair, &[&ca]);
+    for spec in [pkcs1, settings()] {
+        assert!(plan(&world, &spec, &Ledger::default(), at(0, 0)).actions.is_empty());
+    }
+}

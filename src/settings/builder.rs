@@ -9,7 +9,10 @@ use std::{
 };
 
 use super::{Connection, Delivery, Flags, ProcessOptions, ReplicaOptions, TargetKind, WebhookSpec, flags, variable};
-use crate::{Error, pki::KeyType};
+use crate::{
+    Error,
+    pki::{KeyEncoding, KeyType},
+};
 
 /// The settings of one webhook. Each method is the flag of `certkeel run` with the same name.
 ///
@@ -183,6 +186,12 @@ impl Settings {
     /// The algorithm of new keys.
     pub fn key_type(mut self, key_type: KeyType) -> Self {
         self.spec.key_type = key_type;
+        self
+    }
+
+    /// How the leaf's key is written. The default is PKCS#8.
+    pub fn key_encoding(mut self, encoding: KeyEncoding) -> Self {
+        self.spec.key_encoding = encoding;
         self
     }
 

@@ -11,7 +11,7 @@ use super::{
     Declared, Defaulted, Delivery, LogFormat, Optional, OutputFormat, Repeated,
     value::{DAY, YEAR, every_address},
 };
-use crate::pki::KeyType;
+use crate::pki::{KeyEncoding, KeyType};
 
 pub type Group = &'static [&'static dyn Declared];
 
@@ -38,6 +38,7 @@ pub const CERTIFICATE: Group = &[
     &CA_LIFETIME,
     &SETTLE,
     &KEY_TYPE,
+    &KEY_ENCODING,
     &CERT_NAME,
     &KEY_NAME,
     &CA_NAME,
@@ -57,6 +58,8 @@ pub const CA_LIFETIME: Defaulted<Duration> =
 pub const SETTLE: Defaulted<Duration> =
     Defaulted::new("settle", || Duration::from_secs(5), "How long every target holds a new CA before it signs");
 pub const KEY_TYPE: Defaulted<KeyType> = Defaulted::new("key-type", KeyType::default, "The algorithm of new keys");
+pub const KEY_ENCODING: Defaulted<KeyEncoding> =
+    Defaulted::new("key-encoding", KeyEncoding::default, "How the leaf's key is written; pkcs1 is SEC1 for ECDSA");
 pub const CERT_NAME: Defaulted<String> =
     Defaulted::new("cert-name", || "tls.crt".into(), "The certificate's key in the Secret");
 pub const KEY_NAME: Defaulted<String> =

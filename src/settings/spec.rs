@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 use super::{CertificateSpec, Flags, STORE_SUFFIX, TargetId, TargetKind, flags};
 use crate::{
     Error,
-    pki::{Cert, KeyType, LeafSpec, Name},
+    pki::{Cert, KeyEncoding, KeyType, LeafSpec, Name},
 };
 
 /// What a webhook asks for. It says nothing of the process that provides it.
@@ -24,6 +24,7 @@ pub struct WebhookSpec {
     pub ca_lifetime: Duration,
     pub settle: Duration,
     pub key_type: KeyType,
+    pub key_encoding: KeyEncoding,
     pub keys: KeyNames,
     pub adopt: bool,
     pub inject_only: bool,
@@ -70,6 +71,7 @@ impl WebhookSpec {
             ca_lifetime: flags::CA_LIFETIME.default_value(),
             settle: flags::SETTLE.default_value(),
             key_type: flags::KEY_TYPE.default_value(),
+            key_encoding: flags::KEY_ENCODING.default_value(),
             keys: KeyNames::default(),
             adopt: flags::ADOPT.default_value(),
             inject_only: flags::INJECT_ONLY.default_value(),
@@ -101,6 +103,7 @@ impl WebhookSpec {
             ca_lifetime: flags::CA_LIFETIME.read(given)?,
             settle: flags::SETTLE.read(given)?,
             key_type: flags::KEY_TYPE.read(given)?,
+            key_encoding: flags::KEY_ENCODING.read(given)?,
             keys: KeyNames {
                 cert: flags::CERT_NAME.read(given)?,
                 key: flags::KEY_NAME.read(given)?,
@@ -132,6 +135,7 @@ impl WebhookSpec {
         flags::CA_LIFETIME.write(&mut all, &self.ca_lifetime);
         flags::SETTLE.write(&mut all, &self.settle);
         flags::KEY_TYPE.write(&mut all, &self.key_type);
+        flags::KEY_ENCODING.write(&mut all, &self.key_encoding);
         flags::CERT_NAME.write(&mut all, &self.keys.cert);
         flags::KEY_NAME.write(&mut all, &self.keys.key);
         flags::CA_NAME.write(&mut all, &self.keys.ca);
@@ -210,6 +214,7 @@ impl WebhookSpec {
             names: self.names(),
             client_auth: self.client_auth,
             key_type: self.key_type,
+            key_encoding: self.key_encoding,
             lifetime: self.cert_lifetime,
         }
     }

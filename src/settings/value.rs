@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{Delivery, Shape};
-use crate::pki::KeyType;
+use crate::pki::{KeyEncoding, KeyType};
 
 pub const DAY: u64 = 24 * 3600;
 /// What `1y` means.
@@ -53,6 +53,10 @@ impl Choice for KeyType {
         ("rsa-2048", Self::Rsa2048),
         ("rsa-4096", Self::Rsa4096),
     ];
+}
+
+impl Choice for KeyEncoding {
+    const WORDS: &'static [(&'static str, Self)] = &[("pkcs8", Self::Pkcs8), ("pkcs1", Self::Pkcs1)];
 }
 
 impl Choice for Delivery {
