@@ -57,7 +57,7 @@ impl Planner<'_> {
         if awaited.is_none() && self.world.pair().is_none() {
             awaited = Some(Awaited::AnyCa);
         }
-        let mut cas = self.listed(list);
+        let mut cas = self.listed(list, None);
         if signer.is_none() {
             // Until the list is whole again, the Secret's own CAs must reach every bundle too.
             let mut own = self.world.cas_of_secret(self.now.wall);
@@ -229,7 +229,7 @@ impl Planner<'_> {
         if list.forced {
             return None;
         }
-        let found = self.cas_in_use_besides(&self.listed(list));
+        let found = self.cas_in_use_besides(&self.listed(list, None));
         let reason = format!("CA {} signed a leaf that is being served", found.first()?);
         let mut list = list.clone();
         list.old.extend(found.iter().map(Ca::keyless));
@@ -237,12 +237,12 @@ impl Planner<'_> {
     }
 
     fn publish(&self, authority: &Authority<'_>) -> Option<Action> {
-        authority.signer?;
+        let signer = authority.signer?;
         // An adopted Secret stays as it is until it has a CA of ours to announce.
         if self.world.origin() != Origin::Issued && authority.list.newest().is_none() {
             return None;
         }
-        let cas = self.listed(authority.list);
+        let cas = self.listed(authority.list, Some(&signer.cert));
         if cas == self.world.published() {
             return None;
         }

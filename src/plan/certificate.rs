@@ -13,8 +13,15 @@ impl<'a> Planner<'a> {
         self.spec.certificate.as_deref()
     }
 
-    /// The CAs for `ca.crt` and the bundles. A Certificate has roots there, and some programs read only the first.
-    pub(super) fn listed(&self, list: &CaList) -> Vec<Cert> {
+    /// The CAs for `ca.crt` and the bundles. Some programs read only the first, so that is the leaf's `signer`.
+    pub(super) fn listed(&self, list: &CaList, signer: Option<&Cert>) -> Vec<Cert> {
+        let (mut listed, first) = (self.anchors_in(list), signer.map(|ca| self.anchor_of(ca)));
+        listed.sort_by_key(|ca| Some(ca) != first.as_ref());
+        listed
+    }
+
+    /// For a Certificate these are roots.
+    fn anchors_in(&self, list: &CaList) -> Vec<Cert> {
         if self.certificate().is_none() {
             return list.certs();
         }

@@ -98,7 +98,7 @@ impl Planner<'_> {
 
     fn issue(&self, issuer: Pair, authority: &Authority<'_>, proof: Proof, reason: &str) -> Action {
         let milestone = if self.world.pair().is_some() { Milestone::Renewed } else { Milestone::Issued };
-        let cas = self.listed(authority.list);
+        let cas = self.listed(authority.list, Some(issuer.cert()));
         if self.certificate().is_some() {
             return self.certify(issuer, cas, proof, reason).marking(milestone);
         }

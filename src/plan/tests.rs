@@ -99,7 +99,7 @@ fn the_wait_for_api_servers_starts_again_after_a_gap_and_with_a_new_leader() {
     let (old, new) = (ca(), ca());
     let mut world = steady(&old);
     set_list(&mut world, Some(&new), &old, &[]);
-    set_leaf(&mut world, &leaf(&old), &[&new, &old]);
+    set_leaf(&mut world, &leaf(&old), &[&old, &new]);
     for (cas, second) in [(&[&new, &old][..], 10), (&[&old], 13), (&[&new, &old], 14)] {
         set_bundle(&mut world, cas, second);
     }
@@ -139,7 +139,7 @@ fn a_blocked_target_is_passed_only_in_the_last_sixth_of_a_leaf_that_cannot_be_ex
     let (old, new) = (ca(), pki::new_ca(Default::default(), Duration::from_secs(900 * DAY as u64), NOW).unwrap());
     let mut world = steady(&old);
     set_list(&mut world, Some(&new), &old, &[]);
-    set_leaf(&mut world, &pki::new_leaf(&settings().leaf_spec(), &old, NOW + 240 * DAY).unwrap(), &[&new, &old]);
+    set_leaf(&mut world, &pki::new_leaf(&settings().leaf_spec(), &old, NOW + 240 * DAY).unwrap(), &[&old, &new]);
     let mut ledger = Ledger::default();
     ledger.record(Object::Target(target_id()), Some(&Fault::new(FaultKind::Refused, "no")), Duration::ZERO);
     let [early, late] = [289, 290].map(|day| plan(&world, &settings(), &ledger, at(day, 100)));
@@ -190,4 +190,13 @@ fn a_key_is_replaced_at_once_for_pkcs1_and_stays_for_pkcs8() {
     for spec in [pkcs1, settings()] {
         assert!(plan(&world, &spec, &Ledger::default(), at(0, 0)).actions.is_empty());
     }
+}
+
+#[test]
+fn the_signer_of_the_leaf_leads_the_published_cas() {
+    let (old, new) = (ca(), ca());
+    let mut world = steady(&old);
+    set_list(&mut world, Some(&new), &old, &[]);
+    let first = plan(&world, &settings(), &Ledger::default(), at(0, 0)).actions.remove(0).change;
+    assert!(matches!(first, Change::Write(Write::Publish(cas)) if cas == [old.cert().clone(), new.cert().clone()]));
 }
