@@ -1,9 +1,10 @@
 # As a dependency, this chart makes the RBAC and the policy, and lends its named templates to your Deployment.
 # With `webhook.image` set, it installs that webhook too.
 
-image: certkeel:0.1.0
+# One string, or {repository, tag}. The default is certkeel at the chart's appVersion.
+image: null
 
-# Installs the controller instead. It takes only `image`, `extraArgs`, `securityContext` and `policy.enabled` from below.
+# Installs the controller instead. From below it takes only `extraArgs`, `securityContext`, `policy.enabled` and the monitoring.
 controller:
   enabled: false
   # Empty for the whole cluster.
@@ -57,6 +58,16 @@ policy:
   enabled: true
   # Resources that the application itself writes with the same service account, such as pods or secrets.
   except: []
+
+# Both need the Prometheus operator's CRDs. `labels` are those by which Prometheus selects them.
+podMonitor:
+  enabled: false
+  labels: {}
+  # The webhook's Pods. The default is app.kubernetes.io/instance with the release's name.
+  podLabels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
 
 webhook:
   image: ""

@@ -5,6 +5,12 @@
 {{- define "certkeel.secret" }}{{ .Values.secret | default (printf "%s-tls" (include "certkeel.service" .)) }}{{ end }}
 {{- define "certkeel.name" }}certkeel.{{ .Release.Namespace }}.{{ include "certkeel.service" . }}{{ end }}
 
+{{- define "certkeel.image" }}
+{{- $image := .Values.image | default dict }}
+{{- if kindIs "string" $image }}{{ $image }}
+{{- else }}{{ $image.repository | default "certkeel" }}:{{ $image.tag | default .Chart.AppVersion }}{{ end }}
+{{- end }}
+
 {{/* Not empty if certkeel may patch the workload. That is the right to run anything, unless the policy confines it. */}}
 {{- define "certkeel.restarts" }}
 {{- $confined := and .Values.policy.enabled (not (has .Values.workload.resource .Values.policy.except)) }}
@@ -28,7 +34,7 @@
 {{/* An item for `initContainers`. */}}
 {{- define "certkeel.sidecar" -}}
 - name: certkeel
-  image: {{ .Values.image | quote }}
+  image: {{ include "certkeel.image" . | quote }}
   restartPolicy: Always
   args:
     - run

@@ -12,7 +12,7 @@
 {{- $args := concat $container.args $.Values.extraArgs }}
 {{- if $namespaces }}{{ $args = append $args (printf "--namespaces=%s" (join "," $namespaces)) }}{{ end }}
 {{- if $.Values.controller.certificates }}{{ $args = concat $args (list "--certificates" (printf "--cluster-resource-namespace=%s" $.Values.controller.clusterResourceNamespace)) }}{{ end }}
-{{- $_ := set (set (set $container "image" $.Values.image) "args" $args) "securityContext" $.Values.securityContext }}
+{{- $_ := set (set (set $container "image" (include "certkeel.image" $)) "args" $args) "securityContext" $.Values.securityContext }}
 {{- with $.Values.controller.resources }}{{ $_ := set $container "resources" . }}{{ end }}
 {{- end }}
 {{- if and $namespaces (eq $object.kind "ClusterRoleBinding") (hasSuffix ".served" $object.metadata.name) }}

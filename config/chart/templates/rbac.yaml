@@ -1,4 +1,7 @@
 {{- if not .Values.controller.enabled }}
+{{- if gt (len (compact (list .Values.adopt .Values.injectOnly .Values.caSecret))) 1 }}
+{{- fail "adopt, injectOnly and caSecret exclude each other: keep one" }}
+{{- end }}
 {{- $name := include "certkeel.name" . | quote }}
 {{- $secret := include "certkeel.secret" . }}
 apiVersion: rbac.authorization.k8s.io/v1
