@@ -57,7 +57,7 @@ fn a_variable_stands_in_for_its_flag_unless_it_is_empty_and_the_flag_wins() {
 
 #[test]
 fn every_command_has_examples_and_there_are_completions() {
-    for command in ["", "run", "ensure", "status", "rotate", "doctor", "inject"] {
+    for command in ["", "run", "ensure", "status", "rotate", "doctor", "inject", "uninstall"] {
         assert!(certkeel(&format!("{command} --help"), &[]).1.contains("Examples:\n  certkeel "), "{command}");
     }
     for shell in ["bash", "zsh", "fish"] {
@@ -71,4 +71,15 @@ fn inject_prints_nothing_for_input_that_it_refuses() {
         let (code, out, error) = certkeel(&format!("inject {file} --image x"), &[]);
         assert!(code == 1 && out.is_empty() && error.contains(why), "{file}: {error}");
     }
+}
+
+#[test]
+fn the_variables_of_a_service_named_certkeel_are_no_flags() {
+    let variables = [
+        ("CERTKEEL_PORT", "tcp://10.0.0.1:443"),
+        ("CERTKEEL_SERVICE_PORT", "443"),
+        ("CERTKEEL_VERIFY_PORT", "tcp://10.0.0.2:80"),
+    ];
+    let (code, out, error) = certkeel("inject examples/plain.yaml --image x", &variables);
+    assert!(code == 0 && out.contains("--verify-port=8443"), "{error}");
 }

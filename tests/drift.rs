@@ -142,6 +142,36 @@ fn the_chart_grants_a_restart_only_under_the_policy() {
 }
 
 #[test]
+fn the_chart_refuses_wrong_values_and_takes_its_image_in_either_form() {
+    for (values, why) in [
+        ("validatng={a}", "validatng"),
+        ("adopt=true,injectOnly=true", "exclude each other"),
+        ("policy.except={pod}", "except"),
+        ("image.repo=a", "repo"),
+    ] {
+        let line = ["tool", "helm", "template", "a", "config/chart", "--set", values];
+        let ran = Command::new("tests/lab/lab").args(line).output().unwrap();
+        assert!(!ran.status.success() && String::from_utf8_lossy(&ran.stderr).contains(why), "{values}");
+    }
+    for (values, image) in
+        [("image=a/b:1", "a/b:1"), ("image.repository=a/b", "a/b:0.1.0"), ("image.tag=2", "certkeel:2")]
+    {
+        let chart = helm(&format!("template a config/chart --set controller.enabled=true,{values}"));
+        assert_eq!(pod(&chart)["containers"][0]["image"], image);
+    }
+}
+
+#[test]
+fn the_chart_monitors_its_own_pods_with_the_shipped_alerts() {
+    for mode in ["controller.enabled=true", "webhook.image=x"] {
+        let chart =
+            helm(&format!("template a config/chart --set {mode},podMonitor.enabled=true,prometheusRule.enabled=true"));
+        assert_eq!(find(&chart, "PodMonitor")["spec"]["selector"], find(&chart, "Deployment")["spec"]["selector"]);
+        assert_eq!(find(&chart, "PrometheusRule")["spec"], objects(&read("config/monitoring/alerts.yaml"))[0]);
+    }
+}
+
+#[test]
 fn the_sidecar_in_the_readme() {
     let readme = read("README.md");
     let shown = objects(readme.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap()).remove(0);

@@ -4,7 +4,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, parser::ValueSource, value_parse
 use clap_complete::Shell;
 
 use crate::settings::{
-    Description, Flags, Shape,
+    Description, Flags, Shape, counts_as_unset,
     flags::{self, Group},
 };
 
@@ -30,6 +30,7 @@ pub fn command() -> Command {
             rotate(),
             doctor(),
             inject(),
+            uninstall(),
             manifests(),
             completions(),
         ])
@@ -41,8 +42,7 @@ pub fn given(matches: &ArgMatches) -> Flags {
     for name in matches.ids().map(clap::Id::as_str) {
         let Ok(Some(values)) = matches.try_get_many::<String>(name) else { continue };
         let text = values.cloned().collect::<Vec<_>>().join(",");
-        // An empty variable counts as unset, since templates often leave them so.
-        if !text.is_empty() || matches.value_source(name) != Some(ValueSource::EnvVariable) {
+        if !counts_as_unset(&text) || matches.value_source(name) != Some(ValueSource::EnvVariable) {
             given.insert(name, text);
         }
     }
@@ -64,7 +64,7 @@ fn run() -> Command {
     ];
     described("run", "Keep a webhook's certificate valid, as its sidecar", &examples)
         .args(args(flags::PLACE))
-        .args(args(&[&flags::LOG_FORMAT]))
+        .args(args(&[&flags::SHARED_WITH, &flags::LOG_FORMAT]))
         .args(args_under(TARGETS_HEADING, flags::TARGETS))
         .args(args_under("Certificate", flags::CERTIFICATE))
         .args(args_under("Delivery", flags::REPLICA))
@@ -145,14 +145,36 @@ fn inject() -> Command {
     let examples = [
         "certkeel inject install.yaml --image IMAGE | kubectl apply -f -",
         "helm template my-chart | certkeel inject --image IMAGE --service my-webhook",
+        "certkeel inject install.yaml --controller | kubectl apply -f -",
     ];
     described("inject", "Add certkeel to a webhook's manifests, and take out what it replaces", &examples)
         .arg(Arg::new("file").value_name("FILE").help("YAML or JSON manifests [default: - for standard input]"))
-        .args(args(&[&flags::IMAGE, &flags::NO_POLICY]))
+        .args(args(&[&flags::IMAGE, &flags::FOR_CONTROLLER, &flags::NO_POLICY, &flags::STRICT, &flags::ANYWAY]))
         .args(args_under(
             "Only where the manifests do not tell",
-            &[&flags::SERVICE, &flags::NAMESPACE, &flags::CONTAINER, &flags::PORT, &flags::SECRET],
+            &[
+                &flags::SERVICES,
+                &flags::NAMESPACE,
+                &flags::CONTAINER,
+                &flags::PORT,
+                &flags::SECRET,
+                &flags::READS_FROM,
+                &flags::PROGRAM,
+            ],
         ))
+        .args(args_under("Targets that are made at run time", flags::TARGETS))
+        .args(args_under("Certificate", flags::CERTIFICATE))
+        .args(args_under("Sidecar", flags::PASSED_ON))
+        .args(args_under("Sidecar", &[&flags::VERIFY_PORT, &flags::REQUESTS, &flags::LIMITS]))
+        .args(args_under("Sidecar", flags::FRONT))
+}
+
+fn uninstall() -> Command {
+    let examples =
+        ["certkeel uninstall --service gatekeeper-webhook-service -n gatekeeper-system --rotator-ca gatekeeper-ca"];
+    described("uninstall", "Hand a webhook back to its old issuer, and remove what certkeel has left", &examples)
+        .args(args(flags::PLACE))
+        .args(args(&[&flags::ROTATOR_CA, &flags::TIMEOUT]))
 }
 
 fn completions() -> Command {

@@ -11,6 +11,7 @@ mod run;
 mod status;
 mod survey;
 mod terminal;
+mod uninstall;
 
 use std::process::ExitCode;
 
@@ -50,6 +51,7 @@ fn dispatch(name: &str, matches: &ArgMatches) -> Result<bool, Error> {
             "controller" => Box::pin(controller::run(&given)).await.map(|()| true),
             "ensure" => Box::pin(ensure::run(&given)).await.map(|()| true),
             "rotate" => Box::pin(rotate::run(&given)).await.map(|()| true),
+            "uninstall" => Box::pin(uninstall::run(&given)).await.map(|()| true),
             "status" => Box::pin(status::run(&given)).await,
             _ => Box::pin(doctor::run(&given)).await,
         }

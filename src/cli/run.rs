@@ -46,7 +46,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
     }
 }
 
-fn front_addresses(given: &Flags) -> Result<Option<(SocketAddr, SocketAddr)>, Error> {
+pub fn front_addresses(given: &Flags) -> Result<Option<(SocketAddr, SocketAddr)>, Error> {
     let (listen, asked) = match (flags::LISTEN.read(given)?, flags::FORWARD.read(given)?) {
         (None, None) => return Ok(None),
         (Some(listen), Some(forward)) => (listen, forward),

@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use http::{Method, Request, header};
 use prometheus_client::metrics::{counter::Counter, family::Family};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::Value;
 
 use super::{
@@ -137,6 +140,12 @@ impl Api {
         let path = format!("{}{part}?fieldManager=certkeel", object.path());
         let head: Head = parse(&self.call(object.kind, Method::PATCH, path, METADATA, Some((format, patch))).await?)?;
         Ok(head.metadata.resource_version)
+    }
+
+    /// Returns whether it was there.
+    pub(super) async fn delete(&self, object: &ObjectRef) -> Result<bool, Fault> {
+        let answer = found::<IgnoredAny>(self.call(object.kind, Method::DELETE, object.path(), JSON, None).await)?;
+        Ok(answer.is_some())
     }
 
     pub(super) fn count_error(&self, verb: &str, kind: Kind) {

@@ -31,6 +31,8 @@ pub mod targets;
 pub mod tests;
 mod time;
 mod transport;
+#[cfg(feature = "cli")]
+pub mod uninstall;
 mod view;
 mod watch;
 pub mod workload;

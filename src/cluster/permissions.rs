@@ -52,7 +52,7 @@ pub fn needed(spec: &WebhookSpec) -> Vec<Rule> {
             rules.push(Rule::vital(kind.into(), UPDATE).only(names));
         }
     }
-    rules.push(Rule::useful(Kind::SERVICE, WATCH).only([&spec.service]));
+    rules.push(Rule::useful(Kind::SERVICE, WATCH).only(spec.services()));
     rules.push(Rule::useful(Kind::POD, if spec.runner == Runner::Ensure { WATCH } else { FOLLOW_AND_PATCH }));
     rules.push(Rule::useful(Kind::EVENT, &["create"]));
     rules

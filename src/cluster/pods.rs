@@ -16,7 +16,7 @@ use crate::{
     objects::{Json, pod},
     pki::{Chain, Fingerprint, Name},
     plan::{Leaving, Pod},
-    settings::WebhookSpec,
+    settings::{WebhookSpec, flags},
 };
 
 /// Any Pod.
@@ -223,7 +223,7 @@ impl From<RawPod> for Member {
                 .init_containers
                 .iter()
                 .chain(&spec.containers)
-                .filter_map(RawContainer::certkeel_service)
+                .flat_map(RawContainer::certkeel_services)
                 .collect(),
             leaving: deadline.map(|deadline| Leaving { since: deadline.saturating_sub(grace), deadline }),
             ready: status.conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "True"),
@@ -243,12 +243,11 @@ impl From<RawPod> for Member {
 }
 
 impl RawContainer {
-    fn certkeel_service(&self) -> Option<String> {
+    fn certkeel_services(&self) -> Vec<String> {
         let container = serde_json::json!({"name": self.name, "image": self.image, "command": self.command, "args": self.args, "env": self.env});
-        let variable = self.env.iter().find(|variable| variable["name"] == "CERTKEEL_SERVICE");
-        let flags = pod::flags(&container);
-        let service = flags.text("service").or(variable.map(|variable| variable["value"].text()))?;
-        pod::certkeel_flags(&container, service).map(|_| service.to_owned())
+        let found = pod::any_certkeel_flags(&container).unwrap_or_default();
+        let lists = [flags::SERVICE.name, flags::SHARED_WITH.name].into_iter().filter_map(|flag| found.text(flag));
+        lists.flat_map(|list| list.split(',')).map(String::from).collect()
     }
 }
 

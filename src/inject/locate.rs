@@ -18,8 +18,14 @@ pub struct Webhook {
     pub namespace: String,
     pub service_index: usize,
     pub targets: Vec<(TargetId, usize)>,
-    /// The other Services of the namespace that entries call.
-    pub neighbours: BTreeSet<String>,
+    /// Further Services that the same Pods serve with the same certificate.
+    pub shared_with: Vec<String>,
+    /// An entry skips verification.
+    pub is_insecure: bool,
+    /// An entry comes with a CA.
+    pub has_bundle: bool,
+    /// The Services' ports that entries call, each with the index of its Service.
+    called: Vec<(usize, u16)>,
     /// Never empty.
     pub workloads: Vec<Workload>,
 }
@@ -39,13 +45,51 @@ struct Call {
     service: String,
     namespace: String,
     port: u16,
+    is_insecure: bool,
+    has_bundle: bool,
 }
 
-pub fn webhook(manifests: &Manifests<'_>, options: &Options, notes: &mut Notes) -> Result<Webhook, Error> {
-    let mut calls = calls(manifests, options);
-    let (namespace, service) = pick_service(manifests, &calls, options)?;
-    calls.retain(|call| call.namespace == namespace);
-    let neighbours = calls.extract_if(.., |call| call.service != service).map(|call| call.service).collect();
+/// Those of `--service`, or else all that entries call.
+pub fn asked(manifests: &Manifests<'_>, options: &Options, notes: &mut Notes) -> Result<Vec<Webhook>, Error> {
+    let calls = calls(manifests, options);
+    let mut places = BTreeSet::new();
+    for service in &options.services {
+        places.insert(named_service(manifests, &calls, service, options)?);
+    }
+    if options.services.is_empty() {
+        places = called_services(manifests, &calls, options)?;
+    }
+    places
+        .into_iter()
+        .map(|(namespace, service)| webhook(manifests, &calls, namespace, service, options, notes))
+        .collect()
+}
+
+/// The rest of those that entries call, as far as they can be found.
+pub fn others<'a>(
+    manifests: &Manifests<'_>,
+    asked: impl Iterator<Item = &'a Webhook>,
+    options: &Options,
+) -> Vec<Webhook> {
+    let calls = calls(manifests, options);
+    let mut places: BTreeSet<(&String, &String)> = calls.iter().map(|call| (&call.namespace, &call.service)).collect();
+    asked.for_each(|webhook| places.retain(|place| *place != (&webhook.namespace, &webhook.service)));
+    let find = |(namespace, service): (&String, &String)| {
+        webhook(manifests, &calls, namespace.clone(), service.clone(), &Options::default(), &mut Notes::default()).ok()
+    };
+    places.into_iter().filter_map(find).collect()
+}
+
+fn webhook(
+    manifests: &Manifests<'_>,
+    calls: &[Call],
+    namespace: String,
+    service: String,
+    options: &Options,
+    notes: &mut Notes,
+) -> Result<Webhook, Error> {
+    let calls: Vec<&Call> =
+        calls.iter().filter(|call| call.namespace == namespace && call.service == service).collect();
     let Some((service_index, object)) =
         manifests.of_kind("Service", &namespace).find(|(_, it)| it.name() == service && it["apiVersion"] == "v1")
     else {
@@ -59,7 +103,7 @@ pub fn webhook(manifests: &Manifests<'_>, options: &Options, notes: &mut Notes) 
     if backing.iter().any(|(.., spec)| gets_calls(spec)) {
         for (index, ..) in backing.extract_if(.., |(.., spec)| !gets_calls(spec)) {
             let (kind, name) = (manifests[index].kind(), manifests[index].name());
-            notes.warnings.push(format!(
+            notes.doubt(format!(
                 "Service {service} also selects {kind} {name}, which serves no webhook: narrow the selector, or its \
                  Pods hold back adoption and keep old CAs trusted"
             ));
@@ -73,22 +117,57 @@ pub fn webhook(manifests: &Manifests<'_>, options: &Options, notes: &mut Notes) 
     }
     if workloads.is_empty() {
         return Err(Error::Local(format!(
-            "Service {service} selects no workload in the input: pass all of the webhook's manifests"
+            "Service {service} selects no workload in the input: pass all of its manifests, or pick others with --service"
         )));
     }
-    let mut targets: Vec<(TargetId, usize)> = calls.into_iter().map(|call| (call.id, call.index)).collect();
+    let mut targets: Vec<(TargetId, usize)> = calls.iter().map(|call| (call.id.clone(), call.index)).collect();
     targets.dedup();
-    Ok(Webhook { service, namespace, service_index, targets, neighbours, workloads })
+    Ok(Webhook {
+        service,
+        namespace,
+        service_index,
+        targets,
+        shared_with: Vec::new(),
+        is_insecure: calls.iter().any(|call| call.is_insecure),
+        has_bundle: calls.iter().any(|call| call.has_bundle),
+        called: calls.iter().map(|call| (service_index, call.port)).collect(),
+        workloads,
+    })
+}
+
+impl Webhook {
+    pub fn services(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.service).chain(&self.shared_with)
+    }
+
+    pub fn has_pods_of(&self, other: &Self) -> bool {
+        self.workloads.iter().map(|it| it.index).eq(other.workloads.iter().map(|it| it.index))
+    }
+
+    pub fn share_with(&mut self, mut other: Self) {
+        self.shared_with.extend(other.services().cloned());
+        other.targets.retain(|target| !self.targets.contains(target));
+        self.targets.extend(other.targets);
+        self.called.extend(other.called);
+    }
+
+    /// Points the Services at another port of the Pods.
+    pub fn send_calls_to(&self, manifests: &mut Manifests<'_>, target: u16) {
+        let is_called = |index: usize, port: &Value| {
+            self.called.is_empty() || self.called.iter().any(|(it, called)| *it == index && port["port"] == *called)
+        };
+        for index in self.called.iter().map(|(index, _)| *index).chain([self.service_index]) {
+            for port in manifests[index].each_mut("/spec/ports").filter(|port| is_called(index, port)) {
+                *port.at("targetPort") = target.into();
+            }
+        }
+    }
 }
 
 /// The workloads that a Service selects, each with the pointer to its template and its Pod spec.
 ///
 /// Pods that run to an end, such as Jobs and Helm's tests, often carry the same labels and serve nothing.
-pub fn behind<'a>(
-    manifests: &'a Manifests<'_>,
-    namespace: &str,
-    service: &Value,
-) -> Vec<(usize, &'static str, &'a Value)> {
+fn behind<'a>(manifests: &'a Manifests<'_>, namespace: &str, service: &Value) -> Vec<(usize, &'static str, &'a Value)> {
     let selected = |(index, workload): (usize, &Value)| {
         if workload.kind().ends_with("Job") {
             return None;
@@ -103,6 +182,10 @@ pub fn behind<'a>(
 impl Workload {
     pub fn pod<'a>(&self, manifests: &'a Manifests<'_>) -> &'a Value {
         manifests[self.index].pointer(self.template).unwrap_or(&Value::Null)
+    }
+
+    pub fn spec_mut<'a>(&self, manifests: &'a mut Manifests<'_>) -> Option<&'a mut Value> {
+        manifests[self.index].pointer_mut(&format!("{}/spec", self.template))
     }
 
     pub fn container<'a>(&self, manifests: &'a Manifests<'_>) -> &'a Value {
@@ -126,17 +209,26 @@ fn calls(manifests: &Manifests<'_>, options: &Options) -> Vec<Call> {
     let mut calls = Vec::new();
     for (index, object) in manifests.all() {
         let Some(kind) = hooks::target_kind(object) else { continue };
-        for (service, namespace, port) in hooks::entries(object).iter().filter_map(|entry| called(&entry.destination)) {
-            let namespace =
-                if namespace.is_empty() { options.namespace.clone().unwrap_or_default() } else { namespace };
-            calls.push(Call { id: TargetId { kind, name: object.name().into() }, index, service, namespace, port });
+        for entry in hooks::entries(object) {
+            let Some((service, mut namespace, port)) = called(&entry.destination) else { continue };
+            if namespace.is_empty() {
+                namespace = options.namespace.clone().unwrap_or_default();
+            }
+            let places = [
+                &object["webhooks"][entry.index]["clientConfig"],
+                &object["spec"]["conversion"]["webhook"]["clientConfig"],
+                &object["spec"],
+            ];
+            let has_bundle = places.iter().any(|place| !["", "Cg=="].contains(&place["caBundle"].text().trim()));
+            let id = TargetId { kind, name: object.name().into() };
+            calls.push(Call { id, index, service, namespace, port, is_insecure: entry.insecure, has_bundle });
         }
     }
     calls
 }
 
 /// The Service, its namespace and its port, also where a URL names them.
-fn called(destination: &Destination) -> Option<(String, String, u16)> {
+pub fn called(destination: &Destination) -> Option<(String, String, u16)> {
     match destination {
         Destination::Service { namespace, name, port } => Some((name.clone(), namespace.clone(), *port)),
         Destination::Url { host, port } => match host.to_string().split('.').collect::<Vec<_>>()[..] {
@@ -148,52 +240,68 @@ fn called(destination: &Destination) -> Option<(String, String, u16)> {
     }
 }
 
-fn pick_service(manifests: &Manifests<'_>, calls: &[Call], options: &Options) -> Result<(String, String), Error> {
-    let wanted = |(namespace, name): &(&str, &str)| {
-        options.service.as_ref().is_none_or(|it| it == name)
-            && options.namespace.as_ref().is_none_or(|it| it == namespace)
-    };
-    let mut found: BTreeSet<(&str, &str)> =
-        calls.iter().map(|call| (&*call.namespace, &*call.service)).filter(wanted).collect();
-    if found.is_empty()
-        && !calls.is_empty()
-        && calls.iter().all(|call| options.service.as_ref().is_none_or(|it| *it == call.service))
-    {
-        let fix = format!("the entries name namespace {}: use that, or change the manifests", calls[0].namespace);
-        return Err(Error::flag(
-            "namespace",
-            options.namespace.as_deref().unwrap_or_default(),
-            &crate::text::plain(&fix),
-        ));
+/// As namespace and name.
+fn called_services(
+    manifests: &Manifests<'_>,
+    calls: &[Call],
+    options: &Options,
+) -> Result<BTreeSet<(String, String)>, Error> {
+    if calls.is_empty() {
+        let fix = "name it with --service, and its targets with --validating, --mutating, --crd or --api-service";
+        return Err(Error::Settings(format!("no entry here calls a Service: {fix}")));
     }
-    if found.is_empty() && options.service.is_some() {
-        let namespace = |it: &'_ Value| -> Option<String> {
-            it["metadata"]["namespace"].as_str().map(Into::into).or(options.namespace.clone())
-        };
-        let services =
-            manifests.all().filter(|(_, it)| it.kind() == "Service" && Some(it.name()) == options.service.as_deref());
-        let namespaces: BTreeSet<String> = services.map(|(_, it)| namespace(it).unwrap_or_default()).collect();
-        let name = options.service.clone().unwrap_or_default();
-        if namespaces.is_empty() {
-            return Err(Error::flag(
-                "service",
-                &name,
-                "the input has no such Service; use the one that the webhook's entries name",
-            ));
-        }
-        let namespaces = namespaces.into_iter().filter(|it| !it.is_empty() && wanted(&(it, &name)));
-        return Ok((only(namespaces, "the Service's namespace", "namespace")?, name));
-    }
+    let mut found = in_namespace(calls.iter(), options)?;
     // Entries may also call Services that are installed separately.
     if found.iter().any(|(namespace, name)| manifests.find("Service", namespace, name).is_some()) {
         found.retain(|(namespace, name)| manifests.find("Service", namespace, name).is_some());
     }
-    let name = only(found.iter().map(|(_, name)| *name).collect::<BTreeSet<_>>(), "the webhook's Service", "service")?;
-    let namespaces = found.iter().map(|(namespace, _)| *namespace).filter(|it| !it.is_empty());
-    Ok((only(namespaces, "the Service's namespace", "namespace")?.into(), name.into()))
+    Ok(found)
 }
 
-fn called_ports(service: &Value, calls: &[Call], spec: &Value) -> BTreeSet<u16> {
+fn named_service(
+    manifests: &Manifests<'_>,
+    calls: &[Call],
+    name: &str,
+    options: &Options,
+) -> Result<(String, String), Error> {
+    let calling = in_namespace(calls.iter().filter(|call| call.service == name), options)?;
+    let mut namespaces: BTreeSet<String> = calling.into_iter().map(|(namespace, _)| namespace).collect();
+    if namespaces.is_empty() {
+        let services = manifests.all().filter(|(_, it)| it.kind() == "Service" && it.name() == name);
+        let usual = options.namespace.as_deref().unwrap_or_default();
+        namespaces = services.map(|(_, it)| it["metadata"]["namespace"].as_str().unwrap_or(usual).to_owned()).collect();
+        if namespaces.is_empty() {
+            return Err(Error::flag(
+                "service",
+                name,
+                "the input has no such Service; use the one that the webhook's entries name",
+            ));
+        }
+        namespaces.retain(|it| !it.is_empty() && options.namespace.as_ref().is_none_or(|wanted| wanted == it));
+    }
+    Ok((only(namespaces, "the Service's namespace", "namespace")?, name.to_owned()))
+}
+
+/// The called Services that `--namespace` leaves.
+fn in_namespace<'a>(
+    calls: impl Iterator<Item = &'a Call>,
+    options: &Options,
+) -> Result<BTreeSet<(String, String)>, Error> {
+    let mut found: BTreeSet<(String, String)> =
+        calls.map(|call| (call.namespace.clone(), call.service.clone())).collect();
+    let Some((first, _)) = found.first().cloned() else { return Ok(found) };
+    if first.is_empty() {
+        return Err(Error::Settings("cannot find the Service's namespace: name it with --namespace".into()));
+    }
+    found.retain(|(namespace, _)| options.namespace.as_ref().is_none_or(|wanted| wanted == namespace));
+    if found.is_empty() {
+        let fix = crate::text::plain(&format!("the entries name namespace {first}: use that, or change the manifests"));
+        return Err(Error::flag("namespace", options.namespace.as_deref().unwrap_or_default(), &fix));
+    }
+    Ok(found)
+}
+
+fn called_ports(service: &Value, calls: &[&Call], spec: &Value) -> BTreeSet<u16> {
     let mut called: Vec<&Value> = calls.iter().filter_map(|call| pod::service_port(service, call.port)).collect();
     if called.is_empty() {
         called.extend(service["spec"]["ports"].items());

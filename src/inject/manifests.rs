@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use serde_json::Value;
 
 use super::stream::{Stream, is_separator, objects_in};
-use crate::objects::Json;
+use crate::objects::{Json, pod};
 
 pub struct Manifests<'a>(Vec<Item<'a>>);
 
@@ -46,6 +46,30 @@ impl<'a> Manifests<'a> {
 
     pub fn find(&self, kind: &str, namespace: &str, name: &str) -> Option<usize> {
         self.of_kind(kind, namespace).find(|(_, object)| object.name() == name).map(|(index, _)| index)
+    }
+
+    /// The Pod template of a workload.
+    pub fn template(&self, index: usize) -> &Value {
+        pod::template(&self[index]).unwrap_or(&Value::Null)
+    }
+
+    /// Each with its workload, and the pointer to that one's template.
+    pub fn containers<'s>(&'s self, namespace: &'s str) -> impl Iterator<Item = (usize, &'static str, &'s Value)> {
+        let workloads =
+            self.within(namespace).filter_map(|(index, object)| Some((index, pod::template_pointer(object)?)));
+        workloads.flat_map(|(index, pointer)| {
+            pod::containers(&self.template(index)["spec"]).map(move |it| (index, pointer, it))
+        })
+    }
+
+    /// Returns whether the annotation was there.
+    pub fn unannotate(&mut self, index: usize, key: &str) -> bool {
+        let object = &mut self[index];
+        let was_there = object.take_out("/metadata/annotations", key).is_some();
+        if was_there && object["metadata"]["annotations"].as_object().is_some_and(serde_json::Map::is_empty) {
+            object.take_out("/metadata", "annotations");
+        }
+        was_there
     }
 
     pub fn remove(&mut self, index: usize) -> Value {

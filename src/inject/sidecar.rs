@@ -1,219 +1,226 @@
-//! The sidecar container, and the volumes that it needs.
+//! The sidecar container.
 
 use serde_json::{Value, json};
 
 use super::{
-    Notes,
-    locate::{Webhook, Workload},
+    Notes, Options,
+    files::Files,
+    locate::Workload,
     manifests::Manifests,
-    storage::Storage,
+    mesh,
+    plan::Conversion,
+    resources, switch,
+    volumes::{self, free_name},
 };
 use crate::{
     Error,
     objects::{
         Json,
         pod::{self, account_of},
-        selects, tls_files,
+        selects,
     },
-    settings::{FlagValue, Flags, KeyNames, WebhookSpec, flags},
+    pki::Fingerprint,
+    settings::{Flags, flags},
 };
 
-const NAME: &str = "certkeel";
-const DIRECTORY: &str = "/var/run/certkeel";
+/// Seconds that a stopping Pod goes on serving while the Service forgets it.
+const STOP_DELAY: u64 = 3;
+/// Above the ports that Kubernetes' own parts take, and below the node ports.
+const HOST_PORTS: std::ops::Range<u16> = 11_000..20_000;
 
 /// The flags of the sidecar that an earlier run added.
 pub fn present(spec: &Value, service: &str) -> Result<Option<Flags>, Error> {
-    let Some(container) = pod::containers(spec).find(|container| container["name"] == NAME) else { return Ok(None) };
-    let taken = || {
-        Error::Local(format!(
-            "the Pods have a container named {NAME} that is not the sidecar of Service {service}: rename it"
-        ))
-    };
-    pod::certkeel_flags(container, service).map(Some).ok_or_else(taken)
+    if spec["containers"].items().iter().any(|container| pod::certkeel_flags(container, service).is_some()) {
+        return Err(Error::Local(format!(
+            "the Pods of Service {service} run certkeel as a library, and need no sidecar"
+        )));
+    }
+    Ok(spec["initContainers"].items().iter().find_map(|container| pod::certkeel_flags(container, service)))
 }
 
-/// The spec that the sidecar will run with.
-pub fn settings(manifests: &Manifests<'_>, webhook: &Webhook, storage: &Storage) -> Result<WebhookSpec, Error> {
-    let mut given = present(&webhook.workloads[0].pod(manifests)["spec"], &webhook.service)?.unwrap_or_default();
-    given.retain(|_, text| pod::is_literal(text));
-    for (flag, value) in wanted_flags(webhook, storage, &given) {
-        given.append(flag, &value);
-    }
-    flags::NAMESPACE.write(&mut given, Some(&webhook.namespace));
-    let spec = WebhookSpec::from_flags(&given)?;
-    spec.check()?;
-    Ok(spec)
+pub fn secret_of(present: &Flags) -> String {
+    let usual = || format!("{}-tls", present.text(flags::SERVICE.name).unwrap_or_default());
+    present.text(flags::SECRET.name).map_or_else(usual, String::from)
+}
+
+/// The sidecar of that Service in a workload.
+pub fn find_mut<'a>(workload: &'a mut Value, service: &str) -> Option<&'a mut Value> {
+    let pointer = format!("{}/spec/initContainers", pod::template_pointer(workload)?);
+    workload.each_mut(&pointer).find(|container| pod::certkeel_flags(container, service).is_some())
 }
 
 pub fn add(
     manifests: &mut Manifests<'_>,
-    workload: &Workload,
-    webhook: &Webhook,
-    storage: &Storage,
-    image: &str,
+    conversion: &Conversion,
+    options: &Options,
     notes: &mut Notes,
-) {
-    let (template, object) = (workload.pod(manifests).clone(), &manifests[workload.index]);
-    notes.found.push(format!(
-        "{} {}, container {}, port {}",
-        object.kind(),
-        object.name(),
-        workload.container,
-        workload.port
-    ));
-    let other = manifests
-        .of_kind("Service", &webhook.namespace)
-        .find(|(index, it)| *index != webhook.service_index && selects(it, &template));
-    let other = other.map(|(_, service)| service.name().to_owned());
-    let account =
-        manifests.find("ServiceAccount", &webhook.namespace, account_of(&template)).map(|index| &manifests[index]);
-    let automount = [Some(&template["spec"]), account]
-        .into_iter()
-        .flatten()
-        .find_map(|it| it["automountServiceAccountToken"].as_bool());
-    let Some(spec) = manifests[workload.index].pointer_mut(&format!("{}/spec", workload.template)) else { return };
+) -> Result<(), Error> {
+    for workload in &conversion.source.webhook.workloads {
+        let service = &conversion.spec.service;
+        if find_mut(&mut manifests[workload.index], service).is_none() {
+            insert(manifests, workload, conversion, options, notes)?;
+        } else if let Some(flag) = flags::of_the_pod().find(|flag| {
+            options.run.contains(flag)
+                && options.run.text(flag) != conversion.source.present.as_ref().and_then(|it| it.text(flag))
+        }) {
+            return Err(Error::Settings(format!(
+                "--{flag} cannot change a sidecar that is there: run inject on the original manifests"
+            )));
+        }
+        if let Some(sidecar) = find_mut(&mut manifests[workload.index], service) {
+            sidecar["image"] = options.image.as_str().into();
+            let mut wanted = conversion.flags.clone();
+            wanted.retain(|flag, _| flags::of_the_pod().all(|own| own != flag));
+            if !wanted.contains(flags::ADOPT.name) {
+                switch::drop_flags(sidecar, |flag| flag == flags::ADOPT.name);
+            }
+            set_flags(sidecar, service, &wanted);
+            resources::set_given(sidecar, options)?;
+        }
+        // The handler came with Kubernetes 1.30, as the policy did.
+        if let Some(spec) = workload.spec_mut(manifests).filter(|_| !options.no_policy) {
+            delay_stop(spec, &workload.container);
+        }
+    }
+    Ok(())
+}
 
-    let as_args = |flags: Vec<(&str, String)>| -> Vec<Value> {
-        flags
-            .into_iter()
-            .map(|(flag, value)| if value == "true" { format!("--{flag}") } else { format!("--{flag}={value}") }.into())
-            .collect()
+/// Only what differs, so that a second run changes nothing.
+pub fn set_flags(sidecar: &mut Value, service: &str, wanted: &Flags) {
+    let present = pod::certkeel_flags(sidecar, service).unwrap_or_default();
+    for (flag, text) in wanted.iter().filter(|(flag, text)| present.text(flag) != Some(text)) {
+        switch::drop_flags(sidecar, |other| other == flag);
+        let as_arg = |item: &str| {
+            json!(if item == "true" && flags::is_switch(flag) {
+                format!("--{flag}")
+            } else {
+                format!("--{flag}={item}")
+            })
+        };
+        sidecar.at("args").list().extend(text.split(',').map(as_arg));
+    }
+}
+
+fn insert(
+    manifests: &mut Manifests<'_>,
+    workload: &Workload,
+    conversion: &Conversion,
+    options: &Options,
+    notes: &mut Notes,
+) -> Result<(), Error> {
+    let (template, own) = (workload.pod(manifests).clone(), &conversion.spec);
+    let object = |kind: &str, name: &str| {
+        manifests.find(kind, &own.namespace, name).map_or(&Value::Null, |index| &manifests[index])
     };
-    if let Some(sidecar) = spec.each_mut("/initContainers").find(|container| container["name"] == NAME) {
-        let present = pod::certkeel_flags(sidecar, &webhook.service).unwrap_or_default();
-        sidecar["image"] = image.into();
-        return sidecar.at("args").list().extend(as_args(wanted_flags(webhook, storage, &present)));
+    let position = mesh::position(&template, object("Namespace", &own.namespace), &own.secret, notes);
+    let automount = [&template["spec"], object("ServiceAccount", account_of(&template))]
+        .map(|it| it["automountServiceAccountToken"].as_bool());
+    let is_other = |service: &Value| own.services().all(|name| name != service.name()) && selects(service, &template);
+    let other_service =
+        manifests.of_kind("Service", &own.namespace).find(|(_, it)| is_other(it)).map(|(_, it)| it.name().to_owned());
+    let amounts = resources::usual_for(manifests, &own.namespace, &template["spec"]);
+    let health = health_port(manifests, workload, conversion, options)?;
+
+    let mut args = vec!["run".to_owned(), format!("--service={}", own.service), format!("--health-addr=:{health}")];
+    args.extend(
+        [flags::DELIVERY.name, flags::LISTEN.name, flags::FORWARD.name]
+            .iter()
+            .filter_map(|flag| Some(format!("--{flag}={}", options.run.text(flag)?))),
+    );
+    let mut ports = Vec::new();
+    match flags::LISTEN.read(&options.run)?.filter(|_| conversion.files == Files::Front) {
+        Some(address) => {
+            ports.push(json!({"containerPort": address.port()}));
+            conversion.source.webhook.send_calls_to(manifests, address.port());
+        }
+        None => args.push(format!("--verify-port={}", workload.port)),
     }
-    let health = free_port(spec, workload.port);
-    let mut wanted = wanted_flags(webhook, storage, &Flags::default());
-    wanted.extend([
-        (flags::CERT_DIR.name, DIRECTORY.into()),
-        (flags::VERIFY_PORT.name, workload.port.to_string()),
-        (flags::HEALTH_ADDR.name, format!(":{health}")),
-    ]);
-    let mut mounts =
-        vec![json!({"name": mount_secret(spec, workload, storage, notes), "mountPath": DIRECTORY, "readOnly": true})];
-    if automount == Some(false) {
-        let name = add_volume(spec, "certkeel-token", "projected", token_sources());
-        mounts.push(
-            json!({"name": name, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true}),
-        );
+    let Some(spec) = workload.spec_mut(manifests) else { return Ok(()) };
+    let mut mounts = Vec::from_iter(volumes::deliver(spec, &workload.container, conversion, notes));
+    if !mounts.is_empty() {
+        args.push(format!("--cert-dir={}", volumes::DIRECTORY));
     }
+    if automount.into_iter().flatten().next() == Some(false) {
+        mounts.push(volumes::token(spec));
+    }
+    let name = free_name("certkeel", pod::containers(spec));
+    ports.insert(0, json!({"name": name, "containerPort": health}));
+    let mut sidecar = container(&name, health, spec["securityContext"]["runAsUser"].as_u64());
+    for (key, value) in
+        [("args", json!(args)), ("ports", json!(ports)), ("resources", amounts), ("volumeMounts", json!(mounts))]
+    {
+        sidecar[key] = value;
+    }
+    if let Some(other) = other_service {
+        sidecar.take_out("", "readinessProbe");
+        notes.found(format!("the Pods also back Service {other}, so the sidecar has no readiness probe"));
+    }
+    spec.at("initContainers").list().insert(position, sidecar);
+    Ok(())
+}
+
+fn container(name: &str, health: u16, pod_user: Option<u64>) -> Value {
     let field = |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     let probe = |path: &str| json!({"path": path, "port": health});
-    let mut sidecar = json!({
-        "name": NAME,
-        "image": image,
+    json!({
+        "name": name,
+        "image": "",
         "restartPolicy": "Always",
-        "args": ([vec!["run".into()], as_args(wanted)].concat()),
+        "args": [],
         "env": [field("POD_NAME", "metadata.name"), field("POD_NAMESPACE", "metadata.namespace")],
-        "ports": [{"name": NAME, "containerPort": health}],
         "startupProbe": {"httpGet": probe("/startupz"), "periodSeconds": 1, "failureThreshold": 1_000_000},
         "livenessProbe": {"httpGet": probe("/livez"), "periodSeconds": 20, "timeoutSeconds": 5},
         "readinessProbe": {"httpGet": probe("/readyz"), "periodSeconds": 5, "timeoutSeconds": 5},
-        "resources": {"requests": {"cpu": "5m", "memory": "12Mi"}, "limits": {"memory": "64Mi"}},
         "securityContext": {
             "allowPrivilegeEscalation": false,
             "capabilities": {"drop": ["ALL"]},
             "readOnlyRootFilesystem": true,
             "runAsNonRoot": true,
-            "runAsUser": spec["securityContext"]["runAsUser"].as_u64().filter(|user| *user != 0).unwrap_or(65532),
+            "runAsUser": pod_user.filter(|user| *user != 0).unwrap_or(65532),
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "volumeMounts": mounts,
-    });
-    if let Some(other) = other {
-        sidecar.take_out("", "readinessProbe");
-        notes.found.push(format!("the Pods also back Service {other}, so the sidecar has no readiness probe"));
-    }
-    spec.at("initContainers").list().insert(0, sidecar);
+    })
 }
 
-/// The flags that follow from the manifests and are not among those `present`.
-fn wanted_flags(webhook: &Webhook, storage: &Storage, present: &Flags) -> Vec<(&'static str, String)> {
-    let mut wanted = vec![(flags::SERVICE.name, webhook.service.clone()), (flags::SECRET.name, storage.secret.clone())];
-    wanted.extend(webhook.targets.iter().map(|(id, _)| (id.kind.flag().name, id.name.clone())));
-    wanted.extend(storage.dns_names.iter().map(|name| (flags::DNS_NAME.name, name.clone())));
-    let (keys, usual) = (storage.keys.clone(), KeyNames::default());
-    let names = [
-        (flags::CERT_NAME.name, keys.cert, usual.cert),
-        (flags::KEY_NAME.name, keys.key, usual.key),
-        (flags::CA_NAME.name, keys.ca, usual.ca),
-    ];
-    wanted.extend(names.into_iter().filter(|(_, name, usual)| name != usual).map(|(flag, name, _)| (flag, name)));
-    let switches = [(flags::CLIENT_AUTH.name, storage.client_auth), (flags::ADOPT.name, storage.adopt)];
-    wanted.extend(
-        switches.into_iter().filter(|(flag, on)| *on && !present.contains(flag)).map(|(flag, _)| (flag, "true".into())),
-    );
-    if storage.may_restart && !present.contains(flags::RESTART_AFTER.name) {
-        wanted.push((flags::RESTART_AFTER.name, flags::USUAL_RESTART_AFTER.default_value().to_text()));
+/// On the host's network, webhooks that are converted apart must not meet on one port. So it follows from the name.
+fn health_port(
+    manifests: &Manifests<'_>,
+    workload: &Workload,
+    conversion: &Conversion,
+    options: &Options,
+) -> Result<u16, Error> {
+    let usual = flags::HEALTH_ADDR.read(&options.run)?;
+    if options.run.contains(flags::HEALTH_ADDR.name) {
+        if !usual.ip().is_unspecified() || usual.port() == 0 || usual.port() == workload.port {
+            return Err(Error::flag(
+                flags::HEALTH_ADDR.name,
+                &usual.to_string(),
+                "the kubelet must reach it: use a free port, as in :9797",
+            ));
+        }
+        return Ok(usual.port());
     }
-    wanted.retain(|(flag, value)| !present.text(flag).is_some_and(|list| list.split(',').any(|item| item == value)));
-    wanted
+    let spec = &workload.pod(manifests)["spec"];
+    let (mut first, mut taken) = (usual.port(), pod::numbers_in(spec));
+    if spec["hostNetwork"] == true {
+        let digest = Fingerprint::of(conversion.spec.host().as_bytes()).short();
+        first =
+            HOST_PORTS.start + u16::from_str_radix(&digest[..4], 16).unwrap_or(0) % (HOST_PORTS.end - HOST_PORTS.start);
+        let on_host =
+            manifests.all().filter_map(|(_, it)| pod::template(it)).filter(|it| it["spec"]["hostNetwork"] == true);
+        taken.extend(on_host.flat_map(|template| pod::numbers_in(&template["spec"])));
+    }
+    Ok((first..=u16::MAX).find(|port| !taken.contains(port) && *port != workload.port).unwrap_or(first))
 }
 
-/// Gives the webhook's container the Secret, without making it wait for one. Returns the volume for the sidecar.
-fn mount_secret(spec: &mut Value, workload: &Workload, storage: &Storage, notes: &mut Notes) -> String {
-    let source = json!({"secretName": storage.secret, "optional": true});
-    for volume in spec.each_mut("/volumes") {
-        if volume["secret"]["secretName"] == storage.secret {
-            volume["secret"]["optional"] = true.into();
-        }
-        for part in volume.each_mut("/projected/sources").filter(|part| part["secret"]["name"] == storage.secret) {
-            part["secret"]["optional"] = true.into();
-        }
-    }
-    let is_webhook = |container: &Value| container["name"].text() == workload.container;
-    let container = spec["containers"].items().iter().find(|it| is_webhook(it)).cloned().unwrap_or_default();
-    let mut mounts = tls_files::mounts(spec, &container);
-    mounts.retain(|mount| mount.secret == storage.secret);
-    if mounts.iter().any(|mount| mount.frozen) {
-        let name = &workload.container;
-        notes.warnings.push(format!(
-            "container {name} mounts the certificate by subPath and will never get a new one: mount the directory"
-        ));
-    }
-    let Some(mount) = mounts.first() else {
-        let name = add_volume(spec, "certkeel-tls", "secret", source);
-        for container in spec.each_mut("/containers").filter(|it| is_webhook(it)) {
-            let mounts = container.at("volumeMounts").list();
-            mounts.retain(|mount| mount["mountPath"].text().trim_end_matches('/') != storage.directory);
-            mounts.push(json!({"name": name, "mountPath": storage.directory, "readOnly": true}));
-        }
-        return name;
+fn delay_stop(spec: &mut Value, name: &str) {
+    let mut containers = spec.each_mut("/containers");
+    let Some(container) = containers.find(|it| it["name"] == name && it["lifecycle"]["preStop"].is_null()) else {
+        return;
     };
-    // The sidecar needs the files under their keys' names, and readable by its own user.
-    let volume =
-        spec["volumes"].items().iter().find(|volume| volume["name"] == mount.volume).map(|volume| &volume["secret"]);
-    let readable =
-        volume.is_some_and(|it| it.is_object() && it["defaultMode"].as_u64().is_none_or(|mode| mode & 0o4 != 0));
-    if readable && mount.items.is_empty() {
-        mount.volume.clone()
-    } else {
-        add_volume(spec, "certkeel-tls", "secret", source)
+    *container.at("lifecycle").at("preStop") = json!({"sleep": {"seconds": STOP_DELAY}});
+    // The delay counts against this period, and must be shorter.
+    if let Some(grace) = spec["terminationGracePeriodSeconds"].as_u64() {
+        spec["terminationGracePeriodSeconds"] = (grace.max(1).saturating_add(STOP_DELAY)).into();
     }
-}
-
-fn add_volume(spec: &mut Value, name: &str, kind: &str, source: Value) -> String {
-    let (volumes, mut name) = (spec.at("volumes").list(), name.to_owned());
-    while volumes.iter().any(|volume| volume["name"] == name) {
-        name += "-2";
-    }
-    volumes.push(json!({"name": name, kind: source}));
-    name
-}
-
-/// What the kubelet mounts by default, for a Pod that has opted out of that.
-fn token_sources() -> Value {
-    json!({"sources": [
-        {"serviceAccountToken": {"path": "token"}},
-        {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
-        {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
-    ]})
-}
-
-fn free_port(spec: &Value, serving: u16) -> u16 {
-    let taken = pod::numbers_in(spec);
-    let usual = flags::HEALTH_ADDR.default_value().port();
-    (usual..=u16::MAX).find(|port| !taken.contains(port) && *port != serving).unwrap_or(usual)
 }

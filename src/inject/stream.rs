@@ -2,7 +2,13 @@
 
 use serde_json::Value;
 
-use crate::{Error, diagnose::hooks, objects::Json, text::plain};
+use super::yaml;
+use crate::{
+    Error,
+    diagnose::hooks,
+    objects::{Json, pod},
+    text::plain,
+};
 
 pub struct Stream<'a> {
     pub bom: &'a str,
@@ -45,7 +51,7 @@ impl Stream<'_> {
                 before.unwrap_or_default().lines().map(|line| if is_separator(line) { line[3..].trim() } else { line });
             let top = lines.take_while(|line| line.trim().is_empty() || line.trim_start().starts_with('#'));
             let comments: String = top.filter(|line| !line.trim().is_empty()).map(|line| format!("{line}\n")).collect();
-            format!("---\n{comments}{}", to_yaml(value))
+            format!("---\n{comments}{}", yaml::write(value))
         };
         if self.crlf { text.replace('\n', "\r\n") } else { text }
     }
@@ -61,31 +67,6 @@ pub fn objects_in(value: &Value) -> Vec<&Value> {
 
 pub fn is_separator(line: &str) -> bool {
     line.strip_prefix("---").is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace))
-}
-
-/// JSON is YAML too, and stands in for anything that would not read back the same.
-fn to_yaml(value: &Value) -> String {
-    let options = serde_saphyr::ser_options! { compact_list_indent: true, folded_wrap_chars: 100_000 };
-    let yaml = serde_saphyr::to_string_with_options(value, options).ok();
-    yaml.filter(|yaml| parse_yaml(yaml).is_ok_and(|again| again == *value)).unwrap_or_else(|| format!("{value:#}\n"))
-}
-
-/// As kubectl reads it, which is YAML 1.1: `0644` is octal and `yes` is true.
-fn parse_yaml(text: &str) -> Result<Value, serde_saphyr::Error> {
-    let options = serde_saphyr::options! {
-        legacy_octal_numbers: true,
-        with_snippet: false,
-        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 200_000 },
-        budget: serde_saphyr::budget! {
-            max_depth: 120,
-            max_events: 20_000_000,
-            max_nodes: 10_000_000,
-            max_buffered_comment_events: 1_000_000,
-            enforce_alias_anchor_ratio: false,
-        },
-    };
-    serde_saphyr::from_str_with_options(text, options)
 }
 
 fn yaml_documents(text: &str) -> Result<Vec<Document<'_>>, Error> {
@@ -124,13 +105,22 @@ fn yaml_documents(text: &str) -> Result<Vec<Document<'_>>, Error> {
             continue;
         };
         number += 1;
-        let value = parse_yaml(text).map_err(|error| {
+        // Text that is copied from a web page has these where YAML needs spaces.
+        let blame_no_break =
+            |at: usize| malformed(number, line + at, "it has a non-breaking space (U+00A0), which is no space to YAML");
+        let value = yaml::parse(text).map_err(|error| {
+            if let Some(at) = text.lines().position(has_misplaced_no_break) {
+                return blame_no_break(at);
+            }
             let within = error.location().map_or(first, |location| (location.line() as usize).saturating_sub(1));
             malformed(number, line + within, &error.to_string())
         })?;
         room = room
             .checked_sub(weight(&value))
             .ok_or_else(|| malformed(number, line + first, "its aliases expand too far"))?;
+        if let Some(at) = text.lines().position(has_misplaced_no_break).filter(|_| is_garbled(&value)) {
+            return Err(blame_no_break(at));
+        }
         check(&value).map_err(|why| malformed(number, line + first, &why))?;
         documents.push(Document { text, value });
     }
@@ -158,9 +148,48 @@ fn check(value: &Value) -> Result<(), String> {
     // A target that cannot be read would be passed over, and never get a bundle.
     for target in objects_in(value).into_iter().filter(|it| hooks::target_kind(it).is_some()) {
         let wrong = |error| format!("{} {} has a malformed entry: {error}", target.kind(), target.name());
+        check_ports(target)?;
         hooks::parse_entries(target).map_err(wrong)?;
     }
-    Ok(())
+    objects_in(value).into_iter().try_for_each(check_ports)
+}
+
+/// The API server refuses a port in quotes, and the webhook's port would not be found.
+fn check_ports(object: &Value) -> Result<(), String> {
+    let spec = &object["spec"];
+    let clients =
+        object["webhooks"].items().iter().chain([&spec["conversion"]["webhook"]]).map(|it| &it["clientConfig"]);
+    let mut ports = Vec::new();
+    if hooks::target_kind(object).is_some() {
+        ports.extend(clients.chain([spec]).map(|client| &client["service"]["port"]));
+    } else if object.kind() == "Service" {
+        ports.extend(spec["ports"].items().iter().flat_map(|port| [&port["port"], &port["targetPort"]]));
+    } else if let Some(template) = pod::template(object) {
+        let declared = pod::containers(&template["spec"]).flat_map(|container| container["ports"].items());
+        ports.extend(declared.map(|port| &port["containerPort"]));
+    }
+    match ports.into_iter().find_map(|port| port.as_str()?.parse::<u16>().ok()) {
+        Some(port) => Err(format!("{} {} has port {port} in quotes, and needs a number", object.kind(), object.name())),
+        None => Ok(()),
+    }
+}
+
+/// In the indentation, or where a key or an item ends.
+fn has_misplaced_no_break(line: &str) -> bool {
+    line.trim_start_matches([' ', '-']).starts_with('\u{a0}') || line.contains(":\u{a0}") || line.contains(": \u{a0}")
+}
+
+/// Such a space often leaves YAML that parses, with the wrong keys. Inside a longer text it is only text.
+fn is_garbled(value: &Value) -> bool {
+    match value {
+        Value::String(text) => {
+            let first_word = text.split([' ', '\n']).next().unwrap_or_default();
+            !text.contains('\n') && has_misplaced_no_break(first_word)
+        }
+        Value::Array(items) => items.iter().any(is_garbled),
+        Value::Object(members) => members.iter().any(|(key, member)| key.contains('\u{a0}') || is_garbled(member)),
+        _ => false,
+    }
 }
 
 fn weight(value: &Value) -> usize {

@@ -3,7 +3,10 @@
 use serde_json::Value;
 
 use super::Json;
-use crate::settings::{Flags, flags::SERVICE};
+use crate::settings::{
+    Flags,
+    flags::{SERVICE, SHARED_WITH},
+};
 
 /// The JSON pointer to the Pod template of any workload, or to a bare Pod.
 pub fn template_pointer(object: &Value) -> Option<&'static str> {
@@ -37,8 +40,19 @@ pub fn flags(container: &Value) -> Flags {
     flags
 }
 
-/// certkeel's settings in a container, if it runs certkeel for this Service: as the sidecar, or from variables.
+/// certkeel's settings in a container, if it runs certkeel for this Service.
 pub fn certkeel_flags(container: &Value, service: &str) -> Option<Flags> {
+    let found = any_certkeel_flags(container)?;
+    let is_for_it = [SERVICE.name, SHARED_WITH.name]
+        .iter()
+        .filter_map(|flag| found.text(flag))
+        .flat_map(|list| list.split(','))
+        .any(|name| name == service);
+    is_for_it.then_some(found)
+}
+
+/// certkeel's settings in a container, if it runs certkeel: as the sidecar, or from variables.
+pub fn any_certkeel_flags(container: &Value) -> Option<Flags> {
     let mut found = Flags::default();
     for variable in container["env"].items().iter().filter(|variable| !variable["value"].text().is_empty()) {
         if let Some(name) = variable["name"].text().strip_prefix("CERTKEEL_") {
@@ -49,7 +63,7 @@ pub fn certkeel_flags(container: &Value, service: &str) -> Option<Flags> {
     if words(container).any(|word| word == "run") && named.into_iter().any(|text| text.contains("certkeel")) {
         found.overlay(flags(container));
     }
-    (found.text(SERVICE.name)? == service).then_some(found)
+    found.contains(SERVICE.name).then_some(found)
 }
 
 /// The Pod's port behind a port of the Service. `Err` has the name that no container declares.

@@ -23,7 +23,7 @@ pub use key::{Key, KeyType};
 pub use name::Name;
 pub use pair::Pair;
 pub use pem::{MAX_PEM, bundle_from_pem, certs_from_pem, certs_to_pem};
-pub use profile::{ANY_PURPOSE, CLIENT_AUTH, Profile, SERVER_AUTH, Shape, Strictness};
+pub use profile::{ANY_PURPOSE, CLIENT_AUTH, Profile, SERVER_AUTH, Shape, Strictness, rotator_ca};
 pub use subject::{Attribute, Subject};
 pub use verdict::{Rejection, verify};
 

@@ -172,6 +172,21 @@ impl Profile {
     }
 }
 
+/// A CA that cert-controller takes for its own: it has its name, an RSA key in PKCS#1, and ten years to run.
+pub fn rotator_ca(name: &str, now: Unix) -> Result<Pair, PkiError> {
+    const SIGNS_DATA_AND_CERTIFICATES: u16 = 0b10_0001;
+    let mut shape = Shape {
+        dns_names: vec![name.to_owned()],
+        is_ca: true,
+        key_usages: SIGNS_DATA_AND_CERTIFICATES,
+        lifetime: 3650 * 86_400,
+        ..Shape::default()
+    };
+    shape.subject.add(Attribute::CommonName, name);
+    Profile { shape, algorithm: Algorithm::Rsa(2048), encoding: KeyEncoding::Pkcs1, keeps_key: false }
+        .issue(None, None, now)
+}
+
 fn arcs(identifier: &[u8]) -> Option<Vec<u64>> {
     Some(Oid::from_der(identifier).ok()?.1.iter()?.collect())
 }

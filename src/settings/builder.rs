@@ -50,7 +50,7 @@ impl Settings {
     /// # Errors
     /// [`Error::Settings`] if `CERTKEEL_SERVICE` is missing or a value cannot be read.
     pub fn from_env() -> Result<Self, Error> {
-        let groups = [flags::PLACE, flags::TARGETS, flags::CERTIFICATE, flags::REPLICA];
+        let groups = [flags::PLACE, flags::TARGETS, flags::CERTIFICATE, flags::REPLICA, &[&flags::SHARED_WITH]];
         Self::from_flags(&Flags::from_env(groups.into_iter().flatten()))
     }
 

@@ -96,6 +96,13 @@ impl Flags {
         }
     }
 
+    /// Adds an item to a list that lacks it.
+    pub fn include(&mut self, name: &str, item: &str) {
+        if !self.text(name).is_some_and(|list| list.split(',').any(|present| present == item)) {
+            self.append(name, item);
+        }
+    }
+
     /// The flags of `other` win.
     pub fn overlay(&mut self, other: Self) {
         self.0.extend(other.0);

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Declared, Defaulted, Delivery, LogFormat, Optional, OutputFormat, Repeated,
+    Declared, Defaulted, Delivery, LogFormat, Optional, OutputFormat, Repeated, Shape,
     value::{DAY, YEAR, every_address},
 };
 use crate::pki::{KeyEncoding, KeyType};
@@ -99,9 +99,10 @@ pub const CLUSTER_RESOURCE_NAMESPACE: Defaulted<String> =
     Defaulted::new("cluster-resource-namespace", || "cert-manager".into(), "Where the CAs of ClusterIssuers are");
 pub const OWN_NAMESPACE: Optional<String> = Optional::new(NAMESPACE.name, "The controller's own namespace");
 
-// No command takes these two. The controller posts them with a webhook's settings.
+/// No command takes it. The controller posts it with a webhook's settings.
 pub const CONTROLLER: Optional<String> = Optional::new("controller", "The namespace of the controller");
-pub const SHARED_WITH: Repeated<String> = Repeated::new("shared-with", "A further Service that the leaf serves");
+pub const SHARED_WITH: Repeated<String> =
+    Repeated::new("shared-with", "A further Service that the same Pods serve with this leaf");
 
 // Those of single commands.
 pub const ALL_NAMESPACES: Defaulted<bool> = Defaulted::switch("all-namespaces", "Look at every webhook in the cluster");
@@ -112,8 +113,43 @@ pub const WAIT: Defaulted<bool> = Defaulted::switch("wait", "Wait until it is re
 pub const CA: Defaulted<bool> = Defaulted::switch("ca", "Replace the CA too");
 pub const FORCE: Defaulted<bool> =
     Defaulted::switch("force", "With --ca, drop the old CA without waiting for the Pods; for a leaked key");
+pub const ROTATOR_CA: Optional<String> =
+    Optional::new("rotator-ca", "For a program that uses cert-controller: the name of its CA, such as gatekeeper-ca");
 pub const IMAGE: Optional<String> = Optional::new("image", "certkeel's image (required)");
 pub const CONTAINER: Optional<String> = Optional::new("container", "The webhook's container");
 pub const PORT: Optional<NonZeroU16> = Optional::new("port", "The port on which that container serves TLS");
 pub const NO_POLICY: Defaulted<bool> =
     Defaulted::switch("no-policy", "Leave out the admission policy, which needs Kubernetes 1.30");
+
+// Those of `inject`. Where a name is another command's too, it means something else here.
+pub const SERVICES: Repeated<String> = Repeated::new(SERVICE.name, "Convert only this Service");
+pub const READS_FROM: Optional<String> =
+    Optional::new(CERT_DIR.name, "The directory from which the webhook reads its files");
+pub const PROGRAM: Optional<String> =
+    Optional::new("program", "The known program behind a renamed image, or plain for one that only serves its files");
+pub const FOR_CONTROLLER: Defaulted<bool> =
+    Defaulted::switch(CONTROLLER.name, "Label the Service for the controller, and add no sidecar");
+pub const ANYWAY: Defaulted<bool> =
+    Defaulted::switch(FORCE.name, "Print output that is known not to work, to finish it by hand");
+pub const STRICT: Defaulted<bool> = Defaulted::switch("strict", "Refuse on any warning too");
+pub const REQUESTS: Repeated<String> = Repeated::new("requests", "The sidecar's requests, as in cpu=5m,memory=12Mi");
+pub const LIMITS: Repeated<String> = Repeated::new("limits", "The sidecar's limits, as in cpu=100m,memory=64Mi");
+/// Besides the targets, the certificate and the front.
+pub const PASSED_ON: Group = &[&DELIVERY, &USUAL_RESTART_AFTER, &HEALTH_ADDR, &LOG_FORMAT];
+
+/// The flags of `run` that the Pod's ports or volumes must match.
+pub fn of_the_pod() -> impl Iterator<Item = &'static str> {
+    [CERT_DIR.name, DELIVERY.name, VERIFY_PORT.name, HEALTH_ADDR.name, LISTEN.name, FORWARD.name].into_iter()
+}
+
+pub fn is_list(name: &str) -> bool {
+    shape_of(name) == Some(Shape::List)
+}
+
+pub fn is_switch(name: &str) -> bool {
+    shape_of(name) == Some(Shape::Switch)
+}
+
+fn shape_of(name: &str) -> Option<Shape> {
+    TARGETS.iter().chain(CERTIFICATE).map(|flag| flag.describe()).find(|flag| flag.name == name).map(|flag| flag.shape)
+}

@@ -19,10 +19,14 @@ pub use flag::{Declared, Defaulted, Description, Flags, Optional, Repeated, Shap
 pub use options::{Connection, Delivery, ProcessOptions, ReplicaOptions};
 pub use spec::{KeyNames, Runner, WebhookSpec};
 pub use target::{TargetId, TargetKind};
-pub use value::{FlagValue, LogFormat, OutputFormat};
+pub use value::{FlagValue, LONGEST_DURATION, LogFormat, OutputFormat};
 
-/// An empty variable counts as unset, since templates often leave them so.
 pub fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().into_owned();
-    if value.is_empty() { None } else { Some(value) }
+    if counts_as_unset(&value) { None } else { Some(value) }
+}
+
+/// Templates often leave a variable empty. And a Service named `certkeel` makes Kubernetes set `CERTKEEL_PORT=tcp://…`.
+pub fn counts_as_unset(value: &str) -> bool {
+    value.is_empty() || ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.starts_with(scheme))
 }

@@ -83,15 +83,13 @@ spec:
       expression: |
         variables.certificates && variables.kind == "secrets" && variables.new.type in ["Opaque", "kubernetes.io/tls"] &&
         ("cert-manager.io/certificate-name" in variables.annotations[0] || variables.new.metadata.name.endsWith(".certkeel"))
-    # The entries of a target, each as a pair of new and old.
+    # The entry of a CRD or an APIService, as a pair of new and old.
     - name: entries
       expression: |
         variables.kind == "apiservices" ? [[variables.new.spec, variables.old.spec]] :
         variables.kind == "customresourcedefinitions" ?
           (has(variables.old.spec.conversion.webhook) ?
-            [[variables.new.spec.conversion.webhook.clientConfig, variables.old.spec.conversion.webhook.clientConfig]] : []) :
-        has(variables.old.webhooks) ? variables.old.webhooks.map(hook,
-          [variables.new.webhooks.filter(it, it.name == hook.name)[0].clientConfig, hook.clientConfig]) : []
+            [[variables.new.spec.conversion.webhook.clientConfig, variables.old.spec.conversion.webhook.clientConfig]] : []) : []
     - name: ownAnnotations
       expression: |
         variables.kind == "services" ? ["certkeel.io/settings", "certkeel.io/report"] :
@@ -121,9 +119,31 @@ spec:
          variables.kind == "customresourcedefinitions" ?
            [[variables.new.spec, variables.old.spec, dyn(size(variables.entries) > 0 ? ["conversion"] : [])]] +
            variables.entries.map(pair,
-             [variables.new.spec.conversion.webhook, variables.old.spec.conversion.webhook, dyn(["clientConfig"])]) :
-         has(variables.old.webhooks) ? variables.old.webhooks.map(hook,
-           [variables.new.webhooks.filter(it, it.name == hook.name)[0], hook, dyn(["clientConfig"])]) : [])
+             [variables.new.spec.conversion.webhook, variables.old.spec.conversion.webhook, dyn(["clientConfig"])]) : [])
+    - name: isClaimed
+      expression: |
+        "certkeel.io/service" in variables.annotations[1] ||
+        variables.certificates && variables.annotations[1].exists(key, key.startsWith("cert-manager.io/inject-ca-from"))
+    # The new and the old hooks. Pairing them up would exceed CEL's cost limit, so each list is reduced and then compared.
+    - name: hooks
+      expression: |
+        [variables.new, variables.old].map(it, it != null && has(it.webhooks) ? it.webhooks : dyn([]))
+    - name: knownFields
+      expression: |
+        ["name", "clientConfig", "rules", "failurePolicy", "matchPolicy", "namespaceSelector", "objectSelector", "sideEffects",
+         "timeoutSeconds", "admissionReviewVersions", "reinvocationPolicy", "matchConditions"]
+    - name: fixedFields
+      expression: |
+        variables.knownFields.filter(key, key != "clientConfig") + (size(variables.hooks[1]) == 0 ? [] :
+          variables.hooks[1][0].filter(key, !(key in variables.knownFields)).map(key, string(key)))
+    - name: fixedParts
+      expression: |
+        variables.hooks.map(hooks, hooks.map(hook, variables.fixedFields.map(key, key in hook ? hook[key] : dyn(null)) + [dyn(size(hook))]))
+    - name: fixedClients
+      expression: |
+        variables.hooks.map(hooks, hooks.map(hook, hook.clientConfig).map(client, [
+          has(client.service) ? client.service : client.url,
+          has(client.caBundle) && has(client.url) && !variables.isClaimed ? client.caBundle : dyn("")]))
   validations:
     - message: certkeel may create only its Lease, its Events, cert-manager's three CRDs, and Secrets that it marks
       expression: |
@@ -143,11 +163,8 @@ spec:
         variables.kind == "services" ? "certkeel.io/managed" in variables.labels[1] :
         variables.kind == "pods" ? has(variables.old.spec.volumes) && variables.old.spec.volumes.exists(volume,
           has(volume.secret) || has(volume.projected) && volume.projected.sources.exists(source, has(source.secret))) : true
-    - message: certkeel may not add, remove or reorder webhooks
-      expression: |
-        !variables.kind.endsWith("webhookconfigurations") ||
-        (has(variables.new.webhooks) ? variables.new.webhooks.map(hook, hook.name) : []) ==
-        (has(variables.old.webhooks) ? variables.old.webhooks.map(hook, hook.name) : [])
+    - message: certkeel may change nothing in a list of webhooks but a caBundle, and that of a url only where an annotation hands it over
+      expression: variables.fixedParts[0] == variables.fixedParts[1] && variables.fixedClients[0] == variables.fixedClients[1]
     - message: certkeel may change only a caBundle, a Secret's data, or its own annotations and labels
       expression: |
         variables.creates || variables.parts.all(part,
@@ -157,8 +174,7 @@ spec:
       expression: |
         variables.creates || variables.entries.all(pair, pair[0] == pair[1] ||
           !(has(pair[0].insecureSkipTLSVerify) && pair[0].insecureSkipTLSVerify) &&
-          (has(pair[1].service) || "certkeel.io/service" in variables.annotations[1] ||
-           variables.certificates && variables.annotations[1].exists(key, key.startsWith("cert-manager.io/inject-ca-from"))))
+          (has(pair[1].service) || variables.isClaimed))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -36,25 +36,23 @@ spec:
       - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [{{ quote .Values.workload.resource }}]}
       {{- end }}
   variables:
-    - name: secret
-      expression: {{ include "certkeel.secret" . | toJson | quote }}
-    - name: service
-      expression: {{ printf "%s/%s" .Release.Namespace (include "certkeel.service" .) | toJson | quote }}
+    - name: secrets
+      expression: {{ include "certkeel.secret" . | list | toJson | quote }}
+    - name: services
+      expression: {{ printf "%s/%s" .Release.Namespace (include "certkeel.service" .) | list | toJson | quote }}
     - name: kind
       expression: request.resource.resource
     - name: new
       expression: dyn(object)
     - name: old
       expression: dyn(oldObject)
-    # The entries of a target, each as a pair of new and old.
+    # The entry of a CRD or an APIService, as a pair of new and old.
     - name: entries
       expression: |
         variables.kind == "apiservices" ? [[variables.new.spec, variables.old.spec]] :
         variables.kind == "customresourcedefinitions" ?
           (has(variables.old.spec.conversion.webhook) ?
-            [[variables.new.spec.conversion.webhook.clientConfig, variables.old.spec.conversion.webhook.clientConfig]] : []) :
-        has(variables.old.webhooks) ? variables.old.webhooks.map(hook,
-          [variables.new.webhooks.filter(it, it.name == hook.name)[0].clientConfig, hook.clientConfig]) : []
+            [[variables.new.spec.conversion.webhook.clientConfig, variables.old.spec.conversion.webhook.clientConfig]] : []) : []
     - name: annotations
       expression: |
         [variables.new, variables.old].map(it, has(it.metadata.annotations) ? it.metadata.annotations : dyn({}))
@@ -76,15 +74,33 @@ spec:
          variables.kind == "customresourcedefinitions" ?
            [[variables.new.spec, variables.old.spec, dyn(size(variables.entries) > 0 ? ["conversion"] : [])]] +
            variables.entries.map(pair,
-             [variables.new.spec.conversion.webhook, variables.old.spec.conversion.webhook, dyn(["clientConfig"])]) :
-         has(variables.old.webhooks) ? variables.old.webhooks.map(hook,
-           [variables.new.webhooks.filter(it, it.name == hook.name)[0], hook, dyn(["clientConfig"])]) : [])
+             [variables.new.spec.conversion.webhook, variables.old.spec.conversion.webhook, dyn(["clientConfig"])]) : [])
+    - name: hooks
+      expression: |
+        [variables.new, variables.old].map(it, it != null && has(it.webhooks) ? it.webhooks : dyn([]))
+    - name: knownFields
+      expression: |
+        ["name", "clientConfig", "rules", "failurePolicy", "matchPolicy", "namespaceSelector", "objectSelector", "sideEffects",
+         "timeoutSeconds", "admissionReviewVersions", "reinvocationPolicy", "matchConditions"]
+    - name: fixedFields
+      expression: |
+        variables.knownFields.filter(key, key != "clientConfig") + (size(variables.hooks[1]) == 0 ? [] :
+          variables.hooks[1][0].filter(key, !(key in variables.knownFields)).map(key, string(key)))
+    - name: fixedParts
+      expression: |
+        variables.hooks.map(hooks, hooks.map(hook, variables.fixedFields.map(key, key in hook ? hook[key] : dyn(null)) + [dyn(size(hook))]))
+    - name: fixedClients
+      expression: |
+        variables.hooks.map(hooks, hooks.map(hook, hook.clientConfig).map(client, [
+          has(client.service) ? client.service : client.url,
+          has(client.caBundle) && has(client.service) &&
+            !(client.service["namespace"] + "/" + client.service.name in variables.services) ? client.caBundle : dyn("")]))
   validations:
     - message: certkeel may create only its own two Secrets and its Lease
       expression: |
         request.operation != "CREATE" ||
-        (variables.kind == "leases" ? variables.new.metadata.name == variables.secret :
-          variables.new.metadata.name in [variables.secret, variables.secret + "-ca"] &&
+        (variables.kind == "leases" ? variables.new.metadata.name in variables.secrets :
+          variables.secrets.exists(name, variables.new.metadata.name in [name, name + "-ca"]) &&
           variables.new.type in ["Opaque", "kubernetes.io/tls"])
     - message: certkeel may change only the certkeel.io/ annotations of its own Pod
       expression: |
@@ -93,11 +109,8 @@ spec:
         request.userInfo.extra["authentication.kubernetes.io/pod-name"] == [request.name] &&
         variables.annotations.all(one, variables.annotations.all(other,
           one.all(key, key.startsWith("certkeel.io/") || key in other && one[key] == other[key])))
-    - message: certkeel may not add, remove or reorder webhooks
-      expression: |
-        !variables.kind.endsWith("webhookconfigurations") ||
-        (has(variables.new.webhooks) ? variables.new.webhooks.map(hook, hook.name) : []) ==
-        (has(variables.old.webhooks) ? variables.old.webhooks.map(hook, hook.name) : [])
+    - message: certkeel may change nothing in a list of webhooks but the caBundle of its own Service
+      expression: variables.fixedParts[0] == variables.fixedParts[1] && variables.fixedClients[0] == variables.fixedClients[1]
     - message: certkeel may change only a target's caBundle, its own Pod's annotations, or certkeel.io/restarted-for
       expression: |
         request.operation == "CREATE" || variables.parts.all(part,
@@ -107,7 +120,7 @@ spec:
       expression: |
         request.operation == "CREATE" || variables.entries.all(pair, pair[0] == pair[1] ||
           !(has(pair[0].insecureSkipTLSVerify) && pair[0].insecureSkipTLSVerify) &&
-          (!has(pair[1].service) || pair[1].service["namespace"] + "/" + pair[1].service.name == variables.service))
+          (!has(pair[1].service) || pair[1].service["namespace"] + "/" + pair[1].service.name in variables.services))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

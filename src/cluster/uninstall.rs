@@ -1,0 +1,112 @@
+//! The writes of `certkeel uninstall`.
+
+use k8s_openapi::api::{
+    admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
+    rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
+};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{
+    Api, Kind, ObjectRef, View,
+    labels::MANAGED_BY,
+    lease,
+    meta::{Meta, base64},
+    pods::Member,
+    write,
+};
+use crate::{
+    fault::Fault,
+    pki::{Key, Pair},
+    plan::{Ca, CaList, CaSecret, Frozen, Origin, Write},
+    settings::WebhookSpec,
+};
+
+/// What `inject` and the chart add, rights first: the policy must not go while the rights that it narrows are there.
+const ACCESS: [Kind; 6] = [
+    Kind::of::<RoleBinding>(),
+    Kind::of::<ClusterRoleBinding>().cluster_wide(),
+    Kind::of::<Role>(),
+    Kind::of::<ClusterRole>().cluster_wide(),
+    Kind::of::<ValidatingAdmissionPolicyBinding>().cluster_wide(),
+    Kind::of::<ValidatingAdmissionPolicy>().cluster_wide(),
+];
+
+#[derive(Deserialize)]
+struct Marked {
+    metadata: Meta,
+}
+
+/// The leader then takes `ca` along the staged path, as if it had made it.
+pub async fn offer_ca(api: &Api, spec: &WebhookSpec, view: &View, store: &CaSecret, ca: &Pair) -> Result<(), Fault> {
+    let next = Some(Ca { cert: ca.cert().clone(), key: Some(ca.key().clone()) });
+    let offer = Write::Store { list: CaList { next, ..store.list.clone() }, answers_request: true };
+    write::send(api, spec, view, &offer, Some(&store.stored.version)).await
+}
+
+/// Where cert-controller keeps it.
+pub async fn hand_over_key(api: &Api, spec: &WebhookSpec, key: &Key) -> Result<(), Fault> {
+    let patch = json!({"data": {"ca.key": base64(key.to_pem().as_bytes())}});
+    api.patch(&Kind::SECRET.named(&spec.namespace, &spec.secret), patch).await.map(drop)
+}
+
+pub async fn release_services(api: &Api, spec: &WebhookSpec) -> Result<(), Fault> {
+    for name in spec.services() {
+        unmark(api, &Kind::SERVICE.named(&spec.namespace, name), None).await?;
+    }
+    Ok(())
+}
+
+/// Returns what it has deleted. The serving Secret stays unless certkeel made it and no Pod mounts it.
+pub async fn remove_all(api: &Api, spec: &WebhookSpec, view: &View) -> Result<Vec<ObjectRef>, Fault> {
+    let WebhookSpec { namespace, service, secret, .. } = spec;
+    let mounting = |pod: Member| (pod.mounts(secret) && !pod.ended).then_some(pod.name);
+    let pods = api.list(&Kind::POD.within(namespace), mounting).await?;
+    for name in &pods {
+        unmark(api, &Kind::POD.named(namespace, name), None).await?;
+    }
+    let (serving, owner) = (Kind::SECRET.named(namespace, secret), view.owner.as_ref().map(|owner| &owner["uid"]));
+    let is_made_by_us = view.world.origin() == Origin::Issued
+        && view.world.serving.get().is_some_and(|it| it.stored.owners.iter().any(|other| Some(&other["uid"]) == owner));
+    let mut doomed = Vec::new();
+    if is_made_by_us && pods.is_empty() {
+        doomed.push(serving);
+    } else {
+        unmark(api, &serving, owner).await?;
+    }
+    if view.world.store.get().is_some_and(|store| !matches!(store.stored.frozen, Some(Frozen::Unrelated))) {
+        doomed.push(Kind::SECRET.named(namespace, &spec.ca_store()));
+    }
+    doomed.extend(ACCESS.map(|kind| kind.named(namespace, &format!("certkeel.{namespace}.{service}"))));
+    // The Lease goes last, since a second attempt learns the flags from it.
+    let lease = Kind::LEASE.named(namespace, secret);
+    doomed.extend(lease::read(api, &lease).await?.and_then(|found| found.flags()).map(|_| lease));
+    let mut deleted = Vec::new();
+    for object in doomed {
+        if api.delete(&object).await? {
+            deleted.push(object);
+        }
+    }
+    Ok(deleted)
+}
+
+/// Takes off our labels and annotations, and the owner with that `uid`.
+async fn unmark(api: &Api, object: &ObjectRef, owner: Option<&Value>) -> Result<(), Fault> {
+    let Some(Marked { metadata }) = api.get(object).await? else { return Ok(()) };
+    let Meta { labels, annotations, owner_references, .. } = &metadata;
+    let removals = |marks: &std::collections::BTreeMap<String, String>| -> Map<String, Value> {
+        let ours = marks
+            .iter()
+            .filter(|(key, value)| key.starts_with("certkeel.io/") || *key == MANAGED_BY && *value == "certkeel");
+        ours.map(|(key, _)| (key.clone(), Value::Null)).collect()
+    };
+    let mut patch = json!({"metadata": {"labels": removals(labels), "annotations": removals(annotations)}});
+    if owner.is_some() {
+        let others: Vec<&Value> = owner_references.iter().filter(|other| Some(&other["uid"]) != owner).collect();
+        patch["metadata"]["ownerReferences"] = json!(others);
+    }
+    match api.patch(object, patch).await {
+        Err(fault) if !fault.is_stale_read() => Err(fault),
+        _ => Ok(()),
+    }
+}
