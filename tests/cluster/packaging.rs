@@ -75,3 +75,47 @@ fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
         assert_eq!(find(&mut rendered, kind), find(&mut base, kind));
     }
 }
+
+#[test]
+fn the_plugin_installs_rotates_upgrades_and_rolls_back_a_chart_that_ships_an_empty_secret() {
+    let hook = Hook::new("plugin", Form::Bare, 2, "");
+    let chart = hook.files.path().join("chart");
+    std::fs::create_dir_all(chart.join("templates")).unwrap();
+    std::fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: operator, version: 1.0.0}").unwrap();
+    let mut objects = hook.bare_manifests();
+    objects.push(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hook-tls"}}));
+    find(&mut objects, "Deployment")["spec"]["template"]["metadata"]["annotations"] =
+        json!({"revision": "{{ .Release.Revision }}"});
+    // A doubt that a value brings in.
+    let mesh = "{{ if .Values.mesh }}\n---\n{apiVersion: v1, kind: Namespace, metadata: {name: {{ .Release.Namespace }}, labels: {istio-injection: enabled}}}\n{{ end }}";
+    let documents: String =
+        objects.iter().map(|object| format!("---\n{}", serde_saphyr::to_string(object).unwrap())).collect();
+    std::fs::write(chart.join("templates/all.yaml"), documents + mesh).unwrap();
+    let helm = |line: &str| {
+        let mut command = std::process::Command::new("helm");
+        command.env("PATH", format!("{}:{}", std::env::var("LAB_BIN").unwrap(), std::env::var("PATH").unwrap()));
+        run(command.env("HELM_DATA_HOME", hook.files.path()).args(["-n", &hook.ns]).args(line.split_whitespace()), "")
+    };
+    let release = format!(
+        "hook {} --wait --post-renderer certkeel --post-renderer-args=--image=certkeel:0.1.0 --post-renderer-args=--settle=2s",
+        chart.display()
+    );
+    helm("plugin install config/helm-plugin").ok();
+    let doubtful = helm(&format!("install {release} --set mesh=true"));
+    assert!(doubtful.code != 0 && doubtful.err.contains("istio-injection adds a proxy"), "{doubtful:?}");
+    helm(&format!("install {release}")).ok();
+    hook.until_called();
+
+    let traffic = Traffic::start(&hook);
+    for line in [format!("upgrade {release}"), "rollback hook 1 --wait".into()] {
+        hook.certkeel("rotate --ca --wait").ok();
+        let leaf = hook.leaf();
+        helm(&line).ok();
+        hook.until_rolled_out();
+        assert_eq!(hook.leaf(), leaf);
+    }
+    traffic.assert_none_failed();
+    assert_eq!(hook.events("CaBundleRepaired").len(), 0);
+    helm("uninstall hook").ok();
+    until("nothing to be left", || list(&hook.path("secrets")).is_empty() && get(&hook.lease()).is_null());
+}
