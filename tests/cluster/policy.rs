@@ -78,3 +78,33 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
         assert!(ran.code == 1 && ran.err.contains("ValidatingAdmissionPolicy"), "write {index}: {ran:?}");
     }
 }
+
+#[test]
+fn both_policies_judge_a_configuration_with_600_webhooks() {
+    let mut hook = Hook::new("many-hooks", Form::Sidecar, 0, "");
+    let mut large = hook.configuration("Mutating", &hook.ns);
+    let mut entry = large["webhooks"][0].clone();
+    entry["rules"] = json!([]);
+    let named = |index| {
+        entry["name"] = format!("hook-{index}.with-a-long-name.example.com").into();
+        entry.clone()
+    };
+    large["webhooks"] = (0..600).map(named).collect();
+    hook.extra.push(large);
+    let mut controller = hook.controller_manifests(0);
+    controller.extend(hook.manifests());
+    tool("kubectl create --validate=false -f -", &as_list(&controller)).ok();
+
+    let path = format!("{MUTATING}/{}?dryRun=All", hook.ns);
+    let bundles = (0..600)
+        .map(|index| json!({"op": "add", "path": format!("/webhooks/{index}/clientConfig/caBundle"), "value": "YQ=="}));
+    let (allowed, forbidden): (Value, _) =
+        (bundles.collect(), json!([{"op": "add", "path": "/webhooks/599/timeoutSeconds", "value": 1}]));
+    for account in [format!("system:serviceaccount:{}:hook", hook.ns), hook.controller_account()] {
+        until("the policy", || {
+            call_as(Some(&account), "PATCH", &path, Some(&forbidden))
+                .is_err_and(|why| why.contains("nothing in a list of webhooks"))
+        });
+        call_as(Some(&account), "PATCH", &path, Some(&allowed)).unwrap();
+    }
+}

@@ -192,8 +192,8 @@ impl Drop for Hook {
         for kind in [VALIDATING, MUTATING, CRDS, API_SERVICES, POLICIES, BINDINGS] {
             drop(call("DELETE", &format!("{kind}?labelSelector=test%3D{}", self.ns), None));
         }
-        for kind in [BINDINGS, POLICIES] {
-            drop(call("DELETE", &format!("{kind}/certkeel.{}.hook", self.ns), None));
+        for (kind, service) in [BINDINGS, POLICIES].iter().flat_map(|kind| [(kind, "hook"), (kind, "other")]) {
+            drop(call("DELETE", &format!("{kind}/certkeel.{}.{service}", self.ns), None));
         }
         drop(call("DELETE", &format!("/apis/apps/v1/namespaces/{}/deployments", self.ns), None));
         drop(call("DELETE", &format!("/api/v1/namespaces/{}", self.ns), None));

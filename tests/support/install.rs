@@ -150,8 +150,12 @@ pub fn as_list(objects: &[Value]) -> String {
 }
 
 pub fn inject(objects: Vec<Value>) -> Vec<Value> {
+    inject_with(objects, "")
+}
+
+pub fn inject_with(objects: Vec<Value>, flags: &str) -> Vec<Value> {
     let policy = if std::env::var("LAB_VERSION").is_ok_and(|it| it.starts_with("1.29")) { "--no-policy" } else { "" };
-    let output = tool(&format!("certkeel inject --image certkeel:0.1.0 {policy}"), &as_list(&objects)).ok();
+    let output = tool(&format!("certkeel inject --image certkeel:0.1.0 {policy} {flags}"), &as_list(&objects)).ok();
     items(&serde_json::from_str::<Value>(&output).unwrap()["items"]).to_vec()
 }
 
