@@ -1,7 +1,7 @@
 LAB := tests/lab/with-cluster
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build demo test unit cluster oldest lint packaging simulate soak bench
+.PHONY: build demo test unit cluster oldest lint packaging dist simulate soak bench
 
 build:
 	cargo build --locked --bins --examples
@@ -26,12 +26,13 @@ cluster: build
 oldest:
 	LAB_VERSION=1.29.4 LAB_DIR=/tmp/certkeel-oldest $(MAKE) cluster ONLY=a_sidecar_bootstraps
 
-# Needs shellcheck, promtool, ruff and mypy.
+# Needs actionlint, shellcheck, promtool, ruff and mypy.
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --test soak --test bench -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib
-	shellcheck .ci/run examples/demo tests/packaging tests/released/build tests/lab/lab tests/lab/with-cluster
+	actionlint
+	shellcheck .ci/run config/helm-plugin/post-render release/build release/check examples/demo tests/packaging tests/released/build tests/lab/lab tests/lab/with-cluster
 	ruff check --no-cache examples/python
 	ruff format --no-cache --check examples/python
 	mypy --strict --cache-dir=/dev/null examples/python
@@ -39,6 +40,10 @@ lint:
 
 packaging:
 	tests/packaging
+
+# `release/check` tries the result on a lab.
+dist:
+	release/build
 
 simulate:
 	SIMULATE_HISTORIES=100000 cargo test --locked --profile simulate --lib simulation -- --nocapture
