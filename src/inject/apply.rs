@@ -24,7 +24,9 @@ pub fn apply(
         notes.turn_to(&conversion.spec.service);
         targets::free(manifests, conversion, conversions, options, notes);
         follow_new_secret(manifests, conversion);
-        if let Some(program) = conversion.source.program.filter(|_| !options.keeps_the_issuer()) {
+        if let Some(program) = conversion.source.program
+            && !conversion.source.keeps_issuer
+        {
             switch::switch_off(manifests, conversion, program, notes);
         }
         if options.controller {
@@ -33,7 +35,7 @@ pub fn apply(
             sidecar::add(manifests, conversion, options, notes)?;
         }
     }
-    for conversion in conversions.iter().filter(|_| !options.keeps_the_issuer()) {
+    for conversion in conversions.iter().filter(|conversion| !conversion.source.keeps_issuer) {
         notes.turn_to(&conversion.spec.service);
         issuers::take_out(manifests, conversion, notes);
     }

@@ -37,6 +37,7 @@ pub fn decide(manifests: &Manifests<'_>, source: &Source, options: &Options, not
         (Some(Reads::Flags), mount, _) if mount.is_none() || needs_its_mount => Files::AddAndTell(OWN_DIRECTORY.into()),
         (_, Some(mount), _) => {
             check_mount(source, container, mount, notes);
+            check_other_workloads(manifests, source, &mount.secret, notes);
             Files::Mounted
         }
         (_, None, Some(directory)) => Files::Add(directory.trim_end_matches('/').into()),
@@ -44,15 +45,35 @@ pub fn decide(manifests: &Manifests<'_>, source: &Source, options: &Options, not
     }
 }
 
+/// Whether the container's flags point into the mount, or it is where most programs look.
+pub fn is_served(container: &Value, mount: &tls_files::Mount) -> bool {
+    mount.path == USUAL_DIRECTORY || named(container).is_some_and(|named| mount.holds(&named.directory))
+}
+
+fn check_other_workloads(manifests: &Manifests<'_>, source: &Source, secret: &str, notes: &mut Notes) {
+    for workload in &source.webhook.workloads {
+        let mounts = tls_files::mounts(&workload.pod(manifests)["spec"], workload.container(manifests));
+        if mounts.iter().all(|mount| mount.secret != secret) {
+            let (kind, name) = (manifests[workload.index].kind(), manifests[workload.index].name());
+            notes.refuse(format!("it also selects {kind} {name}, which does not mount Secret {secret}: mount it there too, or narrow the selector"));
+        }
+    }
+}
+
+/// For a Secret that was picked by its name alone.
 fn check_mount(source: &Source, container: &Value, mount: &tls_files::Mount, notes: &mut Notes) {
-    let is_told = tls_files::named_paths(container).iter().any(|(_, path)| mount.holds(path));
-    if is_told || source.program.is_some() || !source.is_guess {
+    if is_served(container, mount) || source.program.is_some() || !source.is_guess {
         return;
     }
+    let mut words = [&mount.secret, &mount.path].into_iter().flat_map(|text| text.split(['-', '_', '.', '/']));
+    let is_for_others = words.any(|word| ["ca", "client", "trust", "trusted", "metrics", "etcd", "db"].contains(&word));
+    let is_told = tls_files::named_paths(container).iter().any(|(_, path)| mount.holds(path));
     let (name, secret) = (container["name"].text(), &mount.secret);
-    if source.webhook.is_insecure {
+    if source.webhook.is_insecure && !is_told {
         notes.refuse(format!("nothing verifies container {name} today, and no flag has it serve Secret {secret}. If it does, pass --secret {secret}"));
-    } else if let Some(Named { directory, .. }) = named(container) {
+    } else if is_for_others {
+        notes.refuse(format!("Secret {secret} does not look like a serving certificate. If it is one, pass --secret {secret}; if not, name another"));
+    } else if let Some(Named { directory, .. }) = named(container).filter(|_| !is_told) {
         notes.doubt(format!("container {name} looks in {directory}, and Secret {secret} is elsewhere. If it serves that, pass --secret {secret}"));
     }
 }

@@ -26,7 +26,7 @@ pub fn check_before(
     notes: &mut Notes,
 ) {
     let (source, namespace) = (&conversion.source, &conversion.spec.namespace);
-    if !options.keeps_the_issuer() {
+    if !source.keeps_issuer {
         peers::check(manifests, source, &peers_of(manifests, conversion, all), notes);
     }
     if options.controller || options.names_targets() {

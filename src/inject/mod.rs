@@ -5,6 +5,7 @@
 
 mod access;
 mod apply;
+mod calls;
 mod files;
 mod hazards;
 mod issuers;
@@ -28,6 +29,7 @@ mod targets;
 #[cfg(test)]
 mod tests;
 mod volumes;
+mod wanted;
 mod yaml;
 
 use manifests::Manifests;

@@ -39,10 +39,6 @@ pub enum Caution {
 }
 
 impl Options {
-    pub fn keeps_the_issuer(&self) -> bool {
-        flags::INJECT_ONLY.read(&self.run).unwrap_or_default()
-    }
-
     pub fn has_front(&self) -> bool {
         self.run.contains(flags::LISTEN.name)
     }

@@ -1,13 +1,11 @@
 //! What is to be done for one webhook. It changes nothing.
 
-use std::time::Duration;
-
 use serde_json::Value;
 
 use super::{
-    Notes, Options,
+    Caution, Notes, Options,
     files::{self, Files},
-    issuers::{Issuer, cert_manager, certgen, rotator, shipped},
+    issuers::{Issuer, cert_manager, rotator},
     manifests::Manifests,
     programs,
     source::Source,
@@ -15,7 +13,7 @@ use super::{
 use crate::{
     Error,
     objects::{Json, pod, tls_files},
-    settings::{FlagValue, Flags, KeyNames, LONGEST_DURATION, WebhookSpec, flags},
+    settings::{Flags, WebhookSpec, flags},
 };
 
 pub struct Conversion {
@@ -49,18 +47,16 @@ pub fn plan(
         Some(program) => {
             program.refusal.iter().for_each(|why| notes.refuse(format!("it is {}, and {why}", program.name)))
         }
-        None if source.issuer != Issuer::Certkeel && !options.keeps_the_issuer() => {
-            rotator::check(manifests, &source, notes)
-        }
+        None if source.issuer != Issuer::Certkeel && !source.keeps_issuer => rotator::check(manifests, &source, notes),
         None => {}
     }
     // The first cause is the one to mend. What follows from it would only bury it.
     let mut unsaid = Notes::default();
-    let notes = if notes.has_refused() { &mut unsaid } else { notes };
+    let notes = if notes.has_refused() && options.caution != Caution::Force { &mut unsaid } else { notes };
     let files = files::decide(manifests, &source, options, notes);
     let (secret, renaming) = choose_secret(manifests, &source, &files, options, notes);
     let certificate = match source.issuer {
-        _ if options.keeps_the_issuer() || source.present.is_some() => None,
+        _ if source.keeps_issuer || source.present.is_some() => None,
         Issuer::CertManager(index) => Some(manifests[index]["spec"].clone()),
         Issuer::CertManagerOutside { .. } if source.secret.is_some() => Some(Value::Null),
         _ => None,
@@ -95,7 +91,7 @@ fn choose_secret(
     let fresh = || wished.clone().unwrap_or_else(|| unused_name(manifests, &webhook.service));
     let Some(before) = &source.secret else { return (fresh(), Renaming::Nobody) };
     let is_shared = source.has_neighbour || source.program.is_some_and(|program| program.shares_its_secret);
-    if source.present.is_some() || options.keeps_the_issuer() {
+    if source.present.is_some() || source.keeps_issuer {
         return (before.clone(), Renaming::Nobody);
     }
     if options.controller {
@@ -122,82 +118,11 @@ fn choose_secret(
 }
 
 impl Conversion {
-    /// Each source overrides those before it.
-    fn wanted_flags(&self, manifests: &Manifests<'_>, options: &Options, notes: &mut Notes) -> Flags {
-        let Source { webhook, program, present, .. } = &self.source;
-        let own = WebhookSpec {
-            shared_with: webhook.shared_with.clone(),
-            ..WebhookSpec::new(&webhook.namespace, &webhook.service)
-        };
-        let mut wanted =
-            self.certificate.as_ref().map(|spec| cert_manager::flags_for(spec, &own, notes)).unwrap_or_default();
-        if self.renaming != Renaming::Everybody && self.source.secret.as_ref() != Some(&self.secret) {
-            // The other names are those of the old Secret's other users.
-            wanted.retain(|flag, _| flag != flags::DNS_NAME.name);
-        }
-        for (flag, value) in program.map_or(&[][..], |program| program.needs) {
-            let is_longer = |text: &str| Duration::from_text(text) > Duration::from_text(value);
-            if !wanted.text(flag).is_some_and(is_longer) {
-                wanted.insert(flag, *value);
-            }
-        }
-        let (keys, usual) = (self.key_names(manifests), KeyNames::default());
-        let names = [
-            (flags::CERT_NAME, keys.cert, usual.cert),
-            (flags::KEY_NAME, keys.key, usual.key),
-            (flags::CA_NAME, keys.ca, usual.ca),
-        ];
-        names.iter().filter(|(_, name, usual)| name != usual).for_each(|(flag, name, _)| flag.write(&mut wanted, name));
-        let is_converted = present.is_some() || options.controller && self.source.issuer == Issuer::Certkeel;
-        let names_an_issuer = options.keeps_the_issuer() || options.run.contains(flags::CA_SECRET.name);
-        if !is_converted && !names_an_issuer && self.source.secret.as_ref() == Some(&self.secret) {
-            flags::ADOPT.write(&mut wanted, &true);
-        }
-        wanted.overlay(present.clone().unwrap_or_default());
-        if names_an_issuer {
-            wanted.retain(|flag, _| flag != flags::ADOPT.name);
-        }
-        wanted.insert(flags::SERVICE.name, &webhook.service);
-        wanted.insert(flags::SECRET.name, &self.secret);
-        webhook.shared_with.iter().for_each(|name| wanted.include(flags::SHARED_WITH.name, name));
-        webhook.targets.iter().for_each(|(id, _)| wanted.include(id.kind.flag().name, &id.name));
-        for (flag, text) in options.run.iter() {
-            if flags::is_list(flag) {
-                text.split(',').for_each(|item| wanted.include(flag, item.trim()));
-            } else {
-                wanted.insert(flag, text);
-            }
-        }
-        if let Some(lifetime) = wanted.text(flags::CERT_LIFETIME.name).and_then(Duration::from_text)
-            && !wanted.contains(flags::CA_LIFETIME.name)
-            && 3 * lifetime > flags::CA_LIFETIME.default_value()
-        {
-            // A CA is replaced with a third left, so it then never cuts a leaf short.
-            flags::CA_LIFETIME.write(&mut wanted, &(3 * lifetime).min(LONGEST_DURATION));
-        }
-        wanted
-    }
-
-    fn key_names(&self, manifests: &Manifests<'_>) -> KeyNames {
-        let Source { webhook, mount, secret, present, .. } = &self.source;
-        let (container, before) = (webhook.workloads[0].container(manifests), secret.as_deref().unwrap_or_default());
-        let by_flags = || match (&self.files, mount) {
-            (Files::Add(directory), _) => tls_files::keys_named(container, directory, &[]),
-            (Files::Mounted, Some(mount)) => tls_files::keys_named(container, &mount.path, &mount.items),
-            _ => None,
-        };
-        if present.is_some() {
-            return KeyNames::default();
-        }
-        let found = certgen::key_names(manifests, &webhook.namespace, before).or_else(by_flags);
-        found.or_else(|| shipped::key_names(manifests, &webhook.namespace, before)).unwrap_or_default()
-    }
-
     /// Whether the Secret is only the webhook's.
     fn check_other_users(&self, manifests: &Manifests<'_>, options: &Options, notes: &mut Notes) {
         let Source { webhook, issuer, program, .. } = &self.source;
         let Some(before) =
-            self.source.secret.as_ref().filter(|_| *issuer != Issuer::Certkeel && !options.keeps_the_issuer())
+            self.source.secret.as_ref().filter(|_| *issuer != Issuer::Certkeel && !self.source.keeps_issuer)
         else {
             return;
         };

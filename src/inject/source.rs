@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Caution, Notes, Options, Program,
+    Caution, Notes, Options, Program, files,
     issuers::{self, Issuer},
     locate::{self, Webhook, only},
     manifests::Manifests,
@@ -33,6 +33,8 @@ pub struct Source {
     pub is_guess: bool,
     /// The Secret is also another webhook's, in other Pods.
     pub has_neighbour: bool,
+    /// `--inject-only`, from this run or from an earlier one.
+    pub keeps_issuer: bool,
 }
 
 /// One for each certificate that is to be kept.
@@ -103,6 +105,10 @@ impl Source {
         let service = &manifests[webhook.service_index]["metadata"];
         let is_labelled = service["labels"][MANAGED] == "true";
 
+        let earlier = present.as_ref().and_then(|present| present.text(flags::INJECT_ONLY.name));
+        let earlier = earlier.or(service["annotations"]["certkeel.io/inject-only"].as_str());
+        let keeps_issuer = matches!(options.run.text(flags::INJECT_ONLY.name).or(earlier), Some("true" | "1"));
+
         let mounts = tls_files::mounts(spec, container);
         let is_mounted = |name: &String| mounts.iter().any(|mount| mount.secret == *name);
         let issued = issuers::issued_for(manifests, &webhook);
@@ -114,11 +120,14 @@ impl Source {
             }
             _ => options.secret.clone().filter(|name| is_mounted(name) || issued.contains(name)),
         };
+        let mut likely = tls_files::likely_mounts(spec, container);
+        // With a `--secret` that is not mounted, only a Secret that the program is known to serve gets that name.
+        likely.retain(|mount| options.secret.is_none() || files::is_served(container, mount));
         let rounds: [BTreeSet<String>; 4] = [
             named.into_iter().collect(),
             issued.iter().filter(|name| is_mounted(name)).cloned().collect(),
             issued,
-            tls_files::likely_mounts(spec, container).into_iter().map(|mount| mount.secret).collect(),
+            likely.into_iter().map(|mount| mount.secret).collect(),
         ];
         let is_guess = rounds[..3].iter().all(BTreeSet::is_empty);
         let secret = match rounds.into_iter().find(|names| !names.is_empty()) {
@@ -130,7 +139,7 @@ impl Source {
             issuer => issuer,
         };
         let mount = mounts.iter().find(|mount| Some(&mount.secret) == secret.as_ref()).cloned();
-        Ok(Self { webhook, program, present, secret, mount, issuer, is_guess, has_neighbour: false })
+        Ok(Self { webhook, program, present, secret, mount, issuer, is_guess, has_neighbour: false, keeps_issuer })
     }
 
     /// A port that nobody verifies today most likely has a certificate of its own making.

@@ -49,7 +49,20 @@ pub fn set_flag(container: &mut Value, flag: &str, notes: &mut Notes) {
         notes.refuse(format!("container {} starts through a shell: add {flag} there", container["name"].text()));
         return;
     }
-    drop_flags(container, |other| other == name.trim_start_matches('-'));
+    if matches!(value, "true" | "false") {
+        // The word after a switch is not its value.
+        let is_it =
+            |word: &Value| word.text().split('=').next().map(|it| it.trim_start_matches('-')) == Some(&name[2..]);
+        for words in ["command", "args"] {
+            container
+                .get_mut(words)
+                .and_then(Value::as_array_mut)
+                .into_iter()
+                .for_each(|words| words.retain(|word| !is_it(word)));
+        }
+    } else {
+        drop_flags(container, |other| other == &name[2..]);
+    }
     container.at("args").list().push(flag.into());
 }
 

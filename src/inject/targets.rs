@@ -47,7 +47,7 @@ pub fn free(
 }
 
 fn calls(entry: &Entry, webhook: &Webhook) -> bool {
-    super::locate::called(&entry.destination).is_some_and(|(service, namespace, _)| {
+    super::calls::called(&entry.destination).is_some_and(|(service, namespace, _)| {
         webhook.services().any(|name| *name == service) && ["", &webhook.namespace].contains(&namespace.as_str())
     })
 }

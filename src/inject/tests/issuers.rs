@@ -106,6 +106,7 @@ fn a_certificate_that_only_an_annotation_names_loses_its_secret() {
 fn with_inject_only_the_issuer_and_the_secret_stay() {
     let output = convert(&install(), &with_flags(&[("inject-only", "true")])).0;
     assert_eq!(names(&objects(&output)), names(&objects(&install())));
+    assert_eq!(convert(&output, &options()).0, output, "a later run goes by the sidecar's flags");
     assert!(
         output.contains("--secret=serving-cert") && !output.contains("inject-ca-from") && !output.contains("--adopt")
     );

@@ -131,3 +131,15 @@ fn a_program_that_reads_its_secret_once_gets_no_volume_and_must_be_restartable()
     assert_eq!(container(&output)["args"][2], "--enable-cert-manager=true");
     assert!(refusal(&text, &Options { no_policy: true, ..options() }).contains("its leaf would expire"));
 }
+
+#[test]
+fn a_secret_that_is_for_something_else_is_never_taken_for_the_webhooks() {
+    let text = edited(|all| {
+        drop_cert_manager(all);
+        spec(all)["volumes"][0]["secret"] = json!({"secretName": "db-client-cert"});
+        spec(all)["containers"][0]["args"] = json!([]);
+    });
+    assert!(refusal(&text, &options()).contains("db-client-cert does not look like a serving certificate"));
+    let output = convert(&text, &Options { secret: Some("fresh".into()), ..options() }).0;
+    assert_eq!(spec(&mut objects(&output))["volumes"][0]["secret"], json!({"secretName": "db-client-cert"}));
+}

@@ -83,3 +83,14 @@ fn an_entry_is_never_left_without_its_injector() {
     });
     assert!(refusal(&text, &options()).contains("also calls elsewhere.ns.svc"));
 }
+
+#[test]
+fn every_workload_behind_a_service_must_mount_its_secret() {
+    let text = edited(|all| {
+        let mut green = vec![one(all, "Deployment").clone()];
+        green[0]["metadata"]["name"] = "green".into();
+        spec(&mut green)["volumes"][0]["secret"]["secretName"] = "green-cert".into();
+        all.extend(green);
+    });
+    assert!(refusal(&text, &options()).contains("Deployment green, which does not mount Secret serving-cert"));
+}
