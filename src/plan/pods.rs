@@ -36,6 +36,9 @@ pub struct Claims {
     pub outage: Option<Outage>,
     /// The reporter can tell what is served, so a missing chain is only late.
     pub is_witness: bool,
+    /// Some worker may serve another chain. With a slow watch, the reporter can take the newest leaf for an old one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
     /// The controller wrote it, and no replica in the Pod.
     pub by_controller: bool,
     /// It did so for a Certificate. A labelled Service may follow the same Secret.
@@ -113,7 +116,8 @@ impl Snapshot {
     }
 
     fn is_current(&self, pod: &Pod) -> bool {
-        pod.leaf().is_some() && pod.leaf() == self.leaf()
+        let is_partial = pod.claims.as_ref().is_some_and(|claims| claims.is_partial);
+        !is_partial && pod.leaf().is_some() && pod.leaf() == self.leaf()
     }
 
     fn may_serve_under(&self, pod: &Pod, ca: &Cert, spec: &WebhookSpec, now: Unix) -> bool {

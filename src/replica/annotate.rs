@@ -71,8 +71,13 @@ impl Replica {
         }
 
         let is_witness = self.ends_tls || situation.options.verify_port.is_some();
-        let observed =
-            Observed { serves: self.served(situation), outage: self.outage, is_witness, is_out_of_reach: false };
+        let observed = Observed {
+            serves: self.served(situation),
+            is_whole: situation.options.verify_port.is_none() || self.witnessed.is_proven,
+            outage: self.outage,
+            is_witness,
+            is_out_of_reach: false,
+        };
         annotator.write(wake, pod, observed, situation)
     }
 }
@@ -81,6 +86,8 @@ impl Replica {
 pub struct Observed<'a> {
     /// `None` leaves the last report standing.
     pub serves: Option<&'a Chain>,
+    /// No worker serves anything else.
+    pub is_whole: bool,
     pub outage: Option<Outage>,
     pub is_witness: bool,
     pub is_out_of_reach: bool,
@@ -116,6 +123,12 @@ impl Annotator {
         report.claims.outage = if pod.ready && !pod.terminating { observed.outage } else { None };
         report.claims.knows = before.map(|report| report.claims.knows.clone()).unwrap_or_default();
         report.claims.is_witness = observed.is_witness;
+        report.claims.is_partial = match before {
+            _ if observed.serves.is_some() && observed.is_whole => false,
+            // A Pod that is leaving its reported leaf needs no write to say so.
+            Some(before) if before.serves == report.serves => before.claims.is_partial,
+            _ => report.serves.is_some(),
+        };
         let is_fresh = observed.serves.is_some();
         let is_current = observed.serves.map(Chain::leaf) == world.leaf();
         let is_asked = is_fresh && is_current && holds_back_a_ca(&report.claims, world);

@@ -58,6 +58,7 @@ impl Attendant {
         let outage = failure.filter(|(_, kind)| !is_silence(*kind)).map(|_| Outage::NoHandshake);
         let observed = Observed {
             serves: witnessed.to_report(Some(leaf)),
+            is_whole: witnessed.is_proven,
             outage,
             is_witness: true,
             is_out_of_reach: failure.is_some(),

@@ -37,6 +37,8 @@ enum Without {
     Needs,
     /// Of a replica's rule 6: one handshake stands for the Pod.
     WholePod,
+    /// Of a replica's rule 6: a report does not say that it is only about some workers.
+    PartialReports,
     /// A replica's rule 8: the Lease stays with its holder.
     Seizing,
     /// A replica's rule 2: an annotation does not wake the kubelet.

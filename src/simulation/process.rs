@@ -290,6 +290,7 @@ impl Process {
             }
             Without::FreshReports => |pod| pod.claims = None,
             Without::Needs => |pod| pod.claims.iter_mut().for_each(|claims| claims.needs.clear()),
+            Without::PartialReports => |pod| pod.claims.iter_mut().for_each(|claims| claims.is_partial = false),
             Without::Deadlines => |pod| pod.leaving = None,
             _ => return pods,
         };

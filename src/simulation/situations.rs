@@ -126,3 +126,14 @@ fn the_controller_wakes_the_kubelet() {
     let history = History { is_controlled: true, lifetimes: LONG_LIVED, pods: vec![sidecar()], faults };
     assert_needs(Without::Waking, "does not hold", history);
 }
+
+#[test]
+fn a_sidecar_that_has_not_heard_of_the_new_leaf_does_not_vouch_for_a_slow_worker() {
+    const BOTH_SECRETS: u8 = 0b11;
+    let pods = vec![PodKind::default(), PodKind { worker_delay: 200, ..sidecar() }];
+    // The kubelet's own sync brings the leaf.
+    let faults =
+        vec![(120, Fault::FreezeWatch { pod: 1, objects: BOTH_SECRETS, ticks: 400, relist: false }), (0, ROTATE_CA)];
+    let history = History { is_controlled: false, lifetimes: LONG_LIVED, pods, faults };
+    assert_needs(Without::PartialReports, "does not verify", history);
+}

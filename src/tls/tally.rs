@@ -26,7 +26,7 @@ pub struct Witnessed {
     chains: Vec<Chain>,
     pub latest: Option<Chain>,
     /// Enough handshakes have shown `latest` and nothing else.
-    is_proven: bool,
+    pub is_proven: bool,
 }
 
 impl Tally {
