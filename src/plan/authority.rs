@@ -213,6 +213,12 @@ impl Planner<'_> {
         if self.issuer(next).is_none() {
             return Step::wait(Awaited::CaKey(next.cert.clone()));
         }
+        // Rule 8: an empty Secret is in a hurry, and the present CA can fill it without leaving a target behind.
+        let can_refill =
+            list.current.as_ref().is_some_and(|ca| self.issuer(ca).is_some() && !self.is_revoked(&ca.cert));
+        if self.world.pair().is_none() && can_refill {
+            return Step::wait(Awaited::LeafWritten);
+        }
         let untrusted = self.awaited_for_trust(&next.cert, authority, Proven::Never);
         if let Some(awaited) = untrusted.or_else(|| self.awaited_for_peers(&next.cert, authority)) {
             return Step::wait(awaited);

@@ -35,7 +35,13 @@ impl Planner<'_> {
             match since {
                 Some(Since::Found(_)) if proven == Proven::IfAlreadyThere => {}
                 Some(since) => settling |= !self.alarm.passed(since.settled_at(self.spec.settle, self.ledger.start)),
-                None if urgent && (contested || self.ledger.blockage(id, slot).is_some()) => {}
+                None if urgent && contested => {}
+                None if urgent && self.ledger.blockage(id, slot).is_some() => {
+                    // It may have taken the CA all the same, and then its wait is a short one.
+                    if let Some(since @ Since::Added(_)) = slot.known.get().and_then(|target| target.since(ca)) {
+                        settling |= !self.alarm.passed(since.settled_at(self.spec.settle, self.ledger.start));
+                    }
+                }
                 None => lacking.push(id.clone()),
             }
         }

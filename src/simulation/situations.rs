@@ -137,3 +137,18 @@ fn a_sidecar_that_has_not_heard_of_the_new_leaf_does_not_vouch_for_a_slow_worker
     let history = History { is_controlled: false, lifetimes: LONG_LIVED, pods, faults };
     assert_needs(Without::PartialReports, "does not verify", history);
 }
+
+#[test]
+fn a_lost_secret_is_no_reason_to_leave_a_target_behind_while_the_old_ca_can_sign() {
+    let faults = vec![
+        (8, Fault::HideTarget { target: 0, ticks: 2 }),
+        (1, Fault::LoseSecrets { serving: true, store: false, delete: false }),
+        (0, ROTATE_CA),
+        (0, Fault::DeleteTarget { target: 1, ticks: 1 }),
+        (3, Fault::ReplacePod { pod: 0, kind: PodKind::default() }),
+        (1, Fault::BlockTarget { target: 0, ticks: 1 }),
+    ];
+    let pods = vec![PodKind { watch_lag: 1, ..PodKind::default() }];
+    let history = History { is_controlled: false, lifetimes: LONG_LIVED, pods, faults };
+    assert_eq!(play(&history, Without::Nothing), Ok(()));
+}
