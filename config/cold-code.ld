@@ -18,6 +18,8 @@ SECTIONS {
     *(.text.*8certkeel3cli6rotate* .text.*8certkeel3cli6ensure* .text.*8certkeel3cli8discover*)
     *(.text.*8diagnose6checks* .text.*8diagnose5hooks* .text.*8diagnose6survey* .text.*8diagnose7summary*)
     *(.text.*8diagnose6advice* .text.*8diagnose8rotation* .text.*7cluster6lookup* .text.*7cluster7forward*)
+    *(.text.*8certkeel3cli9uninstall* .text.*7cluster9uninstall*)
+    /* The controller comes last, so that its pages hold little else. */
     *(.text.*8certkeel12certificates* .text.*certkeel..certificates..* .text.*7secrets9certified* .text.*3pki7profile*)
     *(.text.*8certkeel10controller* .text.*certkeel..controller..*)
   }

@@ -79,10 +79,10 @@ impl Subject {
     fn reference(&self) -> Value {
         let (mut reference, namespace) = match self {
             Self::Other(reference) => return reference.clone(),
-            Self::Service(service) => (service.as_owner(), &service.metadata.namespace),
+            Self::Service(service) => (json!(service.as_owner()), &service.metadata.namespace),
             Self::Feed(feed) => {
                 let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": feed.spec.service});
-                (feed.view().owner.clone().unwrap_or_else(unseen), &feed.spec.namespace)
+                (feed.view().owner.as_ref().map_or_else(unseen, |owner| json!(owner)), &feed.spec.namespace)
             }
         };
         reference["namespace"] = namespace.as_str().into();

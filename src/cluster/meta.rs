@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
@@ -29,7 +30,7 @@ pub struct Meta {
     pub deletion_grace_period_seconds: Option<i64>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
-    pub owner_references: Arc<[Value]>,
+    pub owner_references: Arc<[OwnerReference]>,
     managed_fields: Vec<Manager>,
 }
 

@@ -48,8 +48,8 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
         ours.push((Kind::LEASE.named(&spec.namespace, &lease.name), &lease.resource_version, &lease.owner_references));
     }
     let (object, version, owners) =
-        ours.into_iter().find(|(.., owners)| owners.iter().all(|present| present["uid"] != owner["uid"]))?;
-    let owners: Vec<&Value> = owners.iter().chain([&owner]).collect();
+        ours.into_iter().find(|(.., owners)| owners.iter().all(|present| present.uid != owner.uid))?;
+    let owners: Vec<_> = owners.iter().chain([&owner]).collect();
     Some(Unowned { object, patch: json!({"resourceVersion": version, "ownerReferences": owners}) })
 }
 

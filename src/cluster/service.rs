@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -31,7 +32,7 @@ pub struct Service {
 #[serde(default)]
 struct Spec {
     selector: BTreeMap<String, String>,
-    ports: Vec<Port>,
+    ports: Box<[Port]>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -104,8 +105,14 @@ impl Service {
     }
 
     /// The Service outlives every rollout and goes with an uninstall, so the garbage collector does the right thing.
-    pub fn as_owner(&self) -> Value {
-        json!({"apiVersion": "v1", "kind": "Service", "name": self.metadata.name, "uid": self.metadata.uid})
+    pub fn as_owner(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: "v1".into(),
+            kind: "Service".into(),
+            name: self.metadata.name.clone(),
+            uid: self.metadata.uid.clone(),
+            ..OwnerReference::default()
+        }
     }
 }
 

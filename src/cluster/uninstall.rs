@@ -65,9 +65,9 @@ pub async fn remove_all(api: &Api, spec: &WebhookSpec, view: &View) -> Result<Ve
     for name in &pods {
         unmark(api, &Kind::POD.named(namespace, name), None).await?;
     }
-    let (serving, owner) = (Kind::SECRET.named(namespace, secret), view.owner.as_ref().map(|owner| &owner["uid"]));
+    let (serving, owner) = (Kind::SECRET.named(namespace, secret), view.owner.as_ref().map(|owner| &owner.uid));
     let is_made_by_us = view.world.origin() == Origin::Issued
-        && view.world.serving.get().is_some_and(|it| it.stored.owners.iter().any(|other| Some(&other["uid"]) == owner));
+        && view.world.serving.get().is_some_and(|it| it.stored.owners.iter().any(|other| Some(&other.uid) == owner));
     let mut doomed = Vec::new();
     if is_made_by_us && pods.is_empty() {
         doomed.push(serving);
@@ -91,7 +91,7 @@ pub async fn remove_all(api: &Api, spec: &WebhookSpec, view: &View) -> Result<Ve
 }
 
 /// Takes off our labels and annotations, and the owner with that `uid`.
-async fn unmark(api: &Api, object: &ObjectRef, owner: Option<&Value>) -> Result<(), Fault> {
+async fn unmark(api: &Api, object: &ObjectRef, owner: Option<&String>) -> Result<(), Fault> {
     let Some(Marked { metadata }) = api.get(object).await? else { return Ok(()) };
     let Meta { labels, annotations, owner_references, .. } = &metadata;
     let removals = |marks: &std::collections::BTreeMap<String, String>| -> Map<String, Value> {
@@ -102,7 +102,7 @@ async fn unmark(api: &Api, object: &ObjectRef, owner: Option<&Value>) -> Result<
     };
     let mut patch = json!({"metadata": {"labels": removals(labels), "annotations": removals(annotations)}});
     if owner.is_some() {
-        let others: Vec<&Value> = owner_references.iter().filter(|other| Some(&other["uid"]) != owner).collect();
+        let others: Vec<_> = owner_references.iter().filter(|other| Some(&other.uid) != owner).collect();
         patch["metadata"]["ownerReferences"] = json!(others);
     }
     match api.patch(object, patch).await {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
 use super::{
@@ -70,7 +71,7 @@ pub struct View {
     /// The Pods behind `world.pods`.
     pub counted: Vec<Arc<Member>>,
     /// The Service as it was last seen, as an owner reference.
-    pub owner: Option<Value>,
+    pub owner: Option<OwnerReference>,
     pub own_pod: Known<Member>,
     /// The Pods that the Service selects, if they can be listed.
     pub members: Option<Vec<Arc<Member>>>,
@@ -81,7 +82,7 @@ pub struct View {
 }
 
 /// `last_owner` is that of the view before. It tells a Service that has gone from one that never was.
-pub fn project(spec: &WebhookSpec, mut inputs: Inputs, last_owner: Option<&Value>) -> View {
+pub fn project(spec: &WebhookSpec, mut inputs: Inputs, last_owner: Option<&OwnerReference>) -> View {
     // Whoever may write a Certificate may have any Secret of its namespace filled, as with cert-manager.
     let needs_consent = spec.is_controlled() && spec.certificate.is_none();
     let withheld = if needs_consent { consent::withhold(spec, &mut inputs) } else { Vec::new() };

@@ -57,8 +57,8 @@ struct Status {
 impl WorkloadId {
     /// The workload of a Pod. A Deployment's name is its ReplicaSet's without the template's hash.
     pub(super) fn of(pod: &Meta) -> Option<Self> {
-        let owner = pod.owner_references.iter().find(|owner| owner["controller"] == true)?;
-        let (kind, name) = match (owner["kind"].as_str()?, owner["name"].as_str()?) {
+        let owner = pod.owner_references.iter().find(|owner| owner.controller == Some(true))?;
+        let (kind, name) = match (owner.kind.as_str(), owner.name.as_str()) {
             ("ReplicaSet", name) => {
                 ("Deployment", name.strip_suffix(pod.labels.get("pod-template-hash")?)?.strip_suffix('-')?)
             }

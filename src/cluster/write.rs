@@ -55,7 +55,7 @@ pub async fn send(
                 json!({"apiVersion": Kind::CERTIFICATE.api_version, "kind": "Certificate", "name": name, "uid": uid});
             (json!({MANAGED_BY: "certkeel"}), Some(owner))
         }
-        None => (labels_for_service(spec, view, &object), view.owner.clone()),
+        None => (labels_for_service(spec, view, &object), view.owner.as_ref().map(|owner| json!(owner))),
     };
     let mut secret = json!({"metadata": meta::ours(&place.name, labels, replaces, owner.as_ref()), "data": {}});
     // In a new object, a null would become an empty value.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Instant};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use prometheus_client::{
     encoding::{EncodeMetric, MetricEncoder, text},
     metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
@@ -29,7 +29,7 @@ pub struct Metrics {
     ca_expiry: Gauge,
     pub leader: Gauge,
     ready: Gauge,
-    degraded: ByLabel<Gauge>,
+    degraded: PresentCauses,
     rotations: ByLabel<Counter>,
     repairs: Counter,
     stage: StageSince,
@@ -42,6 +42,10 @@ type StageSince = Arc<ArcSwapOption<(Stage, Instant)>>;
 #[derive(Debug)]
 struct OfStage(StageSince, fn(Instant) -> f64);
 
+/// One series for every cause. Only the present ones are stored, since a controller has these for each webhook.
+#[derive(Clone, Debug, Default)]
+struct PresentCauses(Arc<ArcSwap<Vec<Cause>>>);
+
 impl Metrics {
     pub fn new(api: &Api) -> Self {
         let metrics = Self {
@@ -53,7 +57,7 @@ impl Metrics {
             ca_expiry: Gauge::default(),
             leader: Gauge::default(),
             ready: Gauge::default(),
-            degraded: Family::default(),
+            degraded: PresentCauses::default(),
             rotations: Family::default(),
             repairs: Counter::default(),
             stage: StageSince::default(),
@@ -121,10 +125,21 @@ impl Metrics {
         self.ca_expiry
             .set(world.pair().and_then(|pair| world.find_anchor(pair.chain(), now)).map_or(0, |ca| ca.not_after));
         self.ready.set(report.is_ready().into());
+        self.degraded.0.store(Arc::new(report.problems.iter().map(|problem| problem.cause.clone()).collect()));
+    }
+}
+
+impl EncodeMetric for PresentCauses {
+    fn encode(&self, mut encoder: MetricEncoder<'_>) -> fmt::Result {
+        let present = self.0.load();
         for cause in Cause::ALL {
-            let present = report.problems.iter().any(|problem| problem.cause == *cause);
-            self.degraded.get_or_create(&[("reason", cause.name().into())]).set(present.into());
+            encoder.encode_family(&[("reason", cause.name())])?.encode_gauge(&i64::from(present.contains(cause)))?;
         }
+        Ok(())
+    }
+
+    fn metric_type(&self) -> MetricType {
+        MetricType::Gauge
     }
 }
 

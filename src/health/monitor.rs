@@ -114,7 +114,8 @@ impl Monitor {
 
     fn post_in_the_lease(&self, view: &View) {
         let posted = self.told.as_ref().and_then(|report| serde_json::to_string(report).ok());
-        let posting = Posting { report: posted, owner: view.owner.clone(), ..self.candidate.posting.borrow().clone() };
+        let owner = view.owner.as_ref().map(|owner| serde_json::json!(owner));
+        let posting = Posting { report: posted, owner, ..self.candidate.posting.borrow().clone() };
         publish(&self.candidate.posting, posting);
         publish(&self.candidate.uninstalling, view.world.uninstalling);
     }

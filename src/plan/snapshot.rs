@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+
 use super::{Family, Object, Pod, Target, TargetSlot};
 use crate::{
     clock::Unix,
@@ -46,7 +48,7 @@ pub struct Stored {
     pub version: Version,
     pub frozen: Option<Frozen>,
     /// The owner references.
-    pub owners: Arc<[serde_json::Value]>,
+    pub owners: Arc<[OwnerReference]>,
 }
 
 /// Why a Secret must not be written.

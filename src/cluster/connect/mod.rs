@@ -22,6 +22,7 @@ pub use kubeconfig::load;
 use proxy::Proxy;
 use rustls::{
     ClientConfig,
+    client::Resumption,
     pki_types::{CertificateDer, ServerName, pem::PemObject},
     sign::SingleCertAndKey,
 };
@@ -128,10 +129,13 @@ impl Endpoint {
             tls::trusting(roots)?
         };
         // `with_client_auth_cert` would refuse an X.509 v1 certificate, which `openssl x509 -req` makes.
-        Ok(match self.credentials.identity()? {
+        let mut config = match self.credentials.identity()? {
             Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
             None => builder.with_no_client_auth(),
-        })
+        };
+        // It serves one connection, so a cache of sessions would only take memory.
+        config.resumption = Resumption::disabled();
+        Ok(config)
     }
 }
 
