@@ -56,6 +56,7 @@ mod simulation;
 mod supervisor;
 mod text;
 mod tls;
+mod turns;
 
 pub use certificate::Certificate;
 pub use diagnose::Condition;

@@ -30,6 +30,7 @@ const ORDER: &[&str] = &[
     "event",
     "fault",
     "channel",
+    "turns",
     "clock",
     "text",
 ];

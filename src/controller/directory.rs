@@ -1,8 +1,8 @@
 //! Follows the labelled Services, and keeps the tasks of each in step with its assignment.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Controller, Key,
@@ -49,6 +49,7 @@ pub async fn run(controller: &Arc<Controller>, catalog: Arc<Catalog>, changed: A
         Directory { controller, catalog, changed, base, followed: BTreeMap::new(), running: BTreeMap::new() };
     let mut was_failing = false;
     loop {
+        let began = Instant::now();
         directory.reconcile();
         let faults = directory.catalog.faults();
         match faults.first() {
@@ -57,8 +58,8 @@ pub async fn run(controller: &Arc<Controller>, catalog: Arc<Catalog>, changed: A
             _ => {}
         }
         was_failing = !faults.is_empty();
-        // Changes come in bursts, and one pass takes them all.
-        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        // Changes come in bursts, and one pass takes them all. A pass grows with the fleet, and must not starve its tasks.
+        tokio::time::sleep(Duration::from_millis(5) + 9 * began.elapsed()).await;
         directory.changed.notified().await;
     }
 }

@@ -21,12 +21,16 @@ use crate::{
     replica::{self, Attendant, Memory, OwnPod, Sighting, Situation, TrustKeeper},
     settings::ReplicaOptions,
     tls::{self, Tally},
+    turns::Turns,
 };
 
 const SOONEST: Duration = Duration::from_millis(50);
 const IDLE: Duration = Duration::from_secs(10);
 /// A Pod without a readiness probe is ready before it listens.
 const UNREACHABLE_AFTER: Duration = Duration::from_secs(10);
+
+/// A new leader has 160 handshakes to make with every Pod.
+static HANDSHAKES: Turns = Turns::new(4, Duration::from_millis(25));
 
 type Sightings = Arc<watch::Sender<BTreeMap<String, Sighting>>>;
 
@@ -214,7 +218,7 @@ async fn shake_hands(pod: String, route: Route, feed: Arc<Feed>, sightings: Sigh
         let mut chains = Vec::new();
         let mut failure = None;
         for port in &route.ports {
-            match Box::pin(tls::served_on(&route.addresses, *port, &host)).await {
+            match Box::pin(HANDSHAKES.take(tls::served_on(&route.addresses, *port, &host))).await {
                 Ok(chain) => chains.push(chain),
                 Err(error) => failure = Some((*port, error.kind())),
             }

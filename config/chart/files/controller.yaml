@@ -210,8 +210,8 @@ spec:
           livenessProbe: {httpGet: {path: /livez, port: certkeel}, periodSeconds: 20, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: certkeel}, periodSeconds: 2, timeoutSeconds: 5}
           resources:
-            requests: {cpu: 20m, memory: 24Mi}
-            limits: {memory: 128Mi}
+            requests: {cpu: 100m, memory: 24Mi}
+            limits: {memory: 256Mi}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
