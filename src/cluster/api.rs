@@ -27,6 +27,7 @@ use crate::{
 
 const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 /// One cluster.
 pub struct Api {
@@ -104,11 +105,29 @@ impl Api {
         query: &Query,
         pick: impl Fn(T) -> Option<Kept>,
     ) -> Result<Vec<Kept>, Fault> {
+        self.list_as(JSON, query, pick).await
+    }
+
+    /// The same, where each object has only its `metadata`.
+    pub(super) async fn list_metadata<T: DeserializeOwned, Kept>(
+        &self,
+        query: &Query,
+        pick: impl Fn(T) -> Option<Kept>,
+    ) -> Result<Vec<Kept>, Fault> {
+        self.list_as(METADATA_LIST, query, pick).await
+    }
+
+    async fn list_as<T: DeserializeOwned, Kept>(
+        &self,
+        accept: &str,
+        query: &Query,
+        pick: impl Fn(T) -> Option<Kept>,
+    ) -> Result<Vec<Kept>, Fault> {
         let first_page = query.path();
         let mut path = first_page.clone();
         let mut kept = Vec::new();
         loop {
-            let page: Page<T> = parse(&self.call(query.kind, Method::GET, path, JSON, None).await?)?;
+            let page: Page<T> = parse(&self.call(query.kind, Method::GET, path, accept, None).await?)?;
             kept.extend(page.items.into_iter().flatten().filter_map(&pick));
             if page.metadata.next.is_empty() {
                 return Ok(kept);

@@ -5,7 +5,13 @@ use std::sync::Arc;
 use k8s_openapi::api::{core::v1::Namespace, discovery::v1::EndpointSlice, networking::v1::NetworkPolicy};
 use serde_json::Value;
 
-use super::{Api, Kind, Service, lease::Lease, secrets::Secret, targets::TargetObject};
+use super::{
+    Api, Kind, Service,
+    lease::Lease,
+    meta::{Meta, OnlyMeta},
+    secrets::Secret,
+    targets::TargetObject,
+};
 use crate::{
     fault::Fault,
     objects::{self, Json},
@@ -45,14 +51,30 @@ pub async fn templates(api: &Api, namespace: &str, service: &Value) -> Result<Ve
 
 /// The objects of one kind that have an entry which points at the webhook.
 pub async fn targets_of(api: &Api, kind: TargetKind, spec: &WebhookSpec) -> Result<Vec<TargetId>, Fault> {
-    let calling = |object: TargetObject| (!object.seen_by(spec).entries.is_empty()).then(|| kind.named(object.name));
-    api.list(&Kind::from(kind).everywhere(), calling).await
+    let mut calling = all_targets(api, kind).await?;
+    calling.retain(|object| !object.seen_by(spec).entries.is_empty());
+    Ok(calling.iter().map(|object| kind.named(&object.name)).collect())
 }
 
 /// The objects of one kind that call anything.
 pub async fn all_targets(api: &Api, kind: TargetKind) -> Result<Vec<Arc<TargetObject>>, Fault> {
     let calling = |object: TargetObject| (!object.whole.entries.is_empty()).then(|| Arc::new(object));
-    api.list(&Kind::from(kind).everywhere(), calling).await
+    let everywhere = Kind::from(kind).everywhere();
+    if kind != TargetKind::Crd {
+        return api.list(&everywhere, calling).await;
+    }
+    // Schemas can add up to 100 MB, and few CRDs convert. A list by name needs no further permission.
+    let names = api.list_metadata(&everywhere, |crd: OnlyMeta| may_convert(&crd.metadata).then_some(crd.metadata.name));
+    let mut found = Vec::new();
+    for name in names.await? {
+        found.extend(api.list(&Kind::from(kind).named("", &name).query(), calling).await?);
+    }
+    Ok(found)
+}
+
+/// By its field managers. They tell nothing unless they cover the spec.
+fn may_convert(crd: &Meta) -> bool {
+    !crd.has_manager_of("versions") || crd.has_manager_of("webhook") || crd.has_manager_of("webhookClientConfig")
 }
 
 /// Without a CRD's schemas.

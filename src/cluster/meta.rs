@@ -44,6 +44,12 @@ struct Manager {
     fields_v1: Option<Box<RawValue>>,
 }
 
+/// An object of any kind, for its metadata.
+#[derive(Deserialize)]
+pub struct OnlyMeta {
+    pub metadata: Meta,
+}
+
 /// Which object an answer is about, and at which version.
 #[derive(Deserialize)]
 pub struct Head {
@@ -87,6 +93,10 @@ impl Meta {
 
     pub fn has_other_manager_of(&self, field: &str) -> bool {
         self.managed_fields.iter().any(|entry| entry.manager != "certkeel" && entry.owns(field))
+    }
+
+    pub fn has_manager_of(&self, field: &str) -> bool {
+        self.managed_fields.iter().any(|entry| entry.owns(field))
     }
 
     /// Someone applies it on the server side, and would conflict with us over any field that they set.

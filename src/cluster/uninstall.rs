@@ -4,13 +4,13 @@ use k8s_openapi::api::{
     admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
     rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
 };
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
     Api, Kind, ObjectRef, View,
     labels::MANAGED_BY,
     lease,
+    meta::OnlyMeta,
     meta::{Meta, base64},
     pods::Member,
     write,
@@ -31,11 +31,6 @@ const ACCESS: [Kind; 6] = [
     Kind::of::<ValidatingAdmissionPolicyBinding>().cluster_wide(),
     Kind::of::<ValidatingAdmissionPolicy>().cluster_wide(),
 ];
-
-#[derive(Deserialize)]
-struct Marked {
-    metadata: Meta,
-}
 
 /// The leader then takes `ca` along the staged path, as if it had made it.
 pub async fn offer_ca(api: &Api, spec: &WebhookSpec, view: &View, store: &CaSecret, ca: &Pair) -> Result<(), Fault> {
@@ -92,7 +87,7 @@ pub async fn remove_all(api: &Api, spec: &WebhookSpec, view: &View) -> Result<Ve
 
 /// Takes off our labels and annotations, and the owner with that `uid`.
 async fn unmark(api: &Api, object: &ObjectRef, owner: Option<&String>) -> Result<(), Fault> {
-    let Some(Marked { metadata }) = api.get(object).await? else { return Ok(()) };
+    let Some(OnlyMeta { metadata }) = api.get(object).await? else { return Ok(()) };
     let Meta { labels, annotations, owner_references, .. } = &metadata;
     let removals = |marks: &std::collections::BTreeMap<String, String>| -> Map<String, Value> {
         let ours = marks

@@ -57,3 +57,27 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
     let ran = run(program("certkeel").args(["status", "-A"]).env("KUBECONFIG", kubeconfig), "");
     assert!(ran.out.contains("Could not read customresourcedefinitions"), "{ran:?}");
 }
+
+#[test]
+fn a_conversion_webhook_is_found_however_its_crd_was_written() {
+    let hook = Hook::new("converts", Form::Bare, 0, "");
+    let calling = |service: &str| {
+        let mut crd = hook.crd(service, true);
+        crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["name"] = service.into();
+        crd
+    };
+    create(CRDS, &hook.crd("plain", false));
+    create(CRDS, &calling("created"));
+    tool("kubectl apply --server-side -f -", &calling("applied").to_string()).ok();
+    let path_of = |crd: Value| format!("{CRDS}/{}", name(&crd));
+    let patched = path_of(create(CRDS, &hook.crd("patched", false)));
+    patch(&patched, json!({"spec": {"conversion": calling("patched")["spec"]["conversion"]}}));
+    let unmanaged = path_of(create(CRDS, &calling("unmanaged")));
+    assert!(patch(&unmanaged, json!({"metadata": {"managedFields": [{}]}}))["metadata"]["managedFields"].is_null());
+
+    let answer: Value =
+        serde_json::from_str(&tool(&format!("certkeel status -n {} -o json", hook.ns), "").out).unwrap();
+    let mut services: Vec<&str> = items(&answer["webhooks"]).iter().map(|row| text(&row["service"])).collect();
+    services.sort();
+    assert_eq!(services, ["applied", "created", "patched", "unmanaged"]);
+}
