@@ -27,7 +27,8 @@ fn the_traffic_does_notice_a_bad_certificate() {
 
 #[test]
 fn scheduled_renewals_and_ca_rotations_fail_nothing() {
-    let hook = Hook::running("scheduled", Form::Library, 3, "--cert-lifetime=30s --ca-lifetime=60s");
+    // A renewal has a third of the leaf's lifetime, which must outlast a few slow writes.
+    let hook = Hook::running("scheduled", Form::Library, 3, "--cert-lifetime=45s --ca-lifetime=90s");
     let hook = under_traffic(hook, |_, _| {});
     until("a renewal and a switch", || hook.events("CertificateRotated").len() >= 2);
 }

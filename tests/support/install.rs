@@ -70,6 +70,10 @@ impl Hook {
         // That is the default, and the first release does not know the flag.
         spec["initContainers"][0]["args"].as_array_mut().unwrap().retain(|arg| arg != NEVER);
         spec["initContainers"][0]["readinessProbe"]["periodSeconds"] = 1.into();
+        // The shipped request is sized for the release build. With it, a busy machine starves this one.
+        if std::env::var("LAB_BIN").is_ok_and(|build| build.ends_with("debug")) {
+            spec["initContainers"][0]["resources"]["requests"]["cpu"] = "30m".into();
+        }
         if self.form == Form::Library {
             into_library(spec);
         }
