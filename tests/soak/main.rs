@@ -1,66 +1,70 @@
-//! `make soak`: CA rotations under traffic, each with a random fault. `SOAK_ROTATIONS` and `SOAK_SEED` vary it.
+//! `make soak`: a fleet of webhooks goes through CA rotations under traffic, each rotation with a random fault.
+//!
+//! `SOAK_ROTATIONS` and `SOAK_SEED` vary it. `SOAK_LAG_MS` beyond `--settle` shows that it can fail.
 
+mod admissions;
+mod faults;
+mod fleet;
+mod lagging_server;
+#[path = "../support/mod.rs"]
 mod support;
 
-use support::*;
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
-const FAULTS: [&str; 11] = [
-    "nothing",
-    "forced",
-    "slow reload",
-    "leader killed",
-    "leader stalled",
-    "rollout",
-    "scale",
-    "eviction",
-    "serving Secret deleted",
-    "CA Secret deleted",
-    "both Secrets deleted",
-];
+use admissions::{Admissions, Tally};
+use fleet::{Controller, FLEET, Member, SETTLE};
+use lagging_server::LaggingServer;
+
+/// What the threads of all webhooks share.
+struct Soak {
+    rotations: u64,
+    begun: AtomicU64,
+    controller: Controller,
+    lagging: LaggingServer,
+    tally: Tally,
+}
 
 fn main() {
     let number = |name: &str, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let (rotations, mut random) = (number("SOAK_ROTATIONS", 100), fastrand::Rng::with_seed(number("SOAK_SEED", 1)));
-    let hook = Hook::running("soak", Form::Sidecar, 3, "");
-    let traffic = Traffic::start(&hook);
-    for rotation in 1..=rotations {
-        let (fault, ca) = (FAULTS[random.usize(..FAULTS.len())], hook.ca());
-        println!("rotation {rotation} of {rotations}: {fault} ({} admissions so far)", traffic.sent());
-        if fault == "slow reload" {
-            hook.stall_next_reload();
-        }
-        let leaf = hook.leaf();
-        hook.certkeel(if fault == "forced" { "rotate --ca --force" } else { "rotate --ca" }).ok();
-        // The fault falls anywhere in the rotation, which lasts about 50 requests.
-        traffic.let_through(random.usize(..50));
-        inflict(&hook, fault);
-        hook.until_rolled_out();
-        until("the switch", || hook.leaf() != leaf);
-        hook.until_replaced(&ca);
-        until("a steady state", || hook.status()["stage"] == "Steady");
-    }
-    let (sent, failures) = traffic.finish();
-    failures.iter().for_each(|failure| println!("{failure}"));
-    println!("{rotations} CA rotations: {sent} admissions sent, {} failed", failures.len());
-    assert!(failures.is_empty());
+    let (rotations, seed) = (number("SOAK_ROTATIONS", 300), number("SOAK_SEED", 1));
+    // The last tenth of `--settle` is left for the API server's own work.
+    let longest_lag = Duration::from_millis(number("SOAK_LAG_MS", SETTLE.as_millis() as u64 * 9 / 10));
+    let (controller, _its_namespace) = Controller::install();
+    let lagging = LaggingServer::start(longest_lag, seed);
+    let soak = Soak { rotations, begun: AtomicU64::new(0), controller, lagging, tally: Tally::default() };
+
+    let stuck = std::thread::scope(|scope| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let threads = FLEET.each_ref().map(|member| {
+            let (soak, random) = (&soak, random.fork());
+            scope.spawn(move || soak.keep_rotating(member, random))
+        });
+        threads.into_iter().filter_map(|thread| thread.join().err()).count()
+    });
+    let failed = soak.tally.print();
+    assert_eq!(stuck, 0, "webhooks got stuck");
+    assert_eq!(failed, 0, "admissions failed");
 }
 
-fn inflict(hook: &Hook, fault: &str) {
-    let lose = |secrets: &[&str]| secrets.iter().for_each(|name| delete(&hook.path(&format!("secrets/{name}"))));
-    match fault {
-        "leader killed" => hook.kill_leader(),
-        "leader stalled" => {
-            let (holder, pid) = (hook.holder(), hook.pid(&hook.leader_pod()).unwrap());
-            signal(pid, "STOP");
-            until("a new leader", || hook.holder() != holder);
-            signal(pid, "CONT");
+impl Soak {
+    fn keep_rotating(&self, member: &Member, mut random: fastrand::Rng) {
+        let mut hook = member.install();
+        let admissions = Admissions::start(&hook, &self.lagging);
+        let possible = faults::possible_for(member);
+        loop {
+            let number = self.begun.fetch_add(1, Relaxed) + 1;
+            if number > self.rotations {
+                return;
+            }
+            let fault = possible[random.usize(..possible.len())];
+            println!("{} rotation {number}: {} with {fault:?}", jiff::Timestamp::now(), hook.ns);
+            // The fault falls anywhere in the rotation.
+            let moment = SETTLE.mul_f64(1.5 * random.f64());
+            faults::rotate_with(fault, moment, member, &mut hook, &self.controller);
+            self.tally.add(member, fault, admissions.take());
         }
-        "rollout" => hook.restart(),
-        "scale" => hook.scale(if hook.pods().len() == 3 { 4 } else { 3 }),
-        "eviction" => hook.evict_leader(),
-        "serving Secret deleted" => lose(&["hook-tls"]),
-        "CA Secret deleted" => lose(&["hook-tls-ca"]),
-        "both Secrets deleted" => lose(&["hook-tls", "hook-tls-ca"]),
-        _ => {}
     }
 }

@@ -14,17 +14,23 @@ pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 pub const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-pub static CLIENT: LazyLock<kube::Client> = LazyLock::new(|| {
+pub static CLIENT: LazyLock<kube::Client> = LazyLock::new(|| admin_client(None));
+
+/// `server` is the URL of another API server of the lab.
+pub fn admin_client(server: Option<String>) -> kube::Client {
     let kubeconfig = kube::config::Kubeconfig::read_from(format!("{}/admin.conf", lab_dir())).unwrap();
     RUNTIME.block_on(async {
         let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+        if let Some(server) = server {
+            config.cluster_url = server.parse().unwrap();
+        }
         // A retry would hide a failed admission.
         config.default_retry = false;
         // The lab's certificate is its own CA, which kube refuses.
         config.accept_invalid_certs = true;
         config.try_into().unwrap()
     })
-});
+}
 
 pub fn lab_dir() -> String {
     assert!(std::env::var("LAB_BIN").is_ok(), "no cluster: run `make test`, or tests/lab/with-cluster COMMAND");
@@ -36,6 +42,16 @@ pub fn call(method: &str, path: &str, body: Option<&Value>) -> Result<Value, Str
 }
 
 pub fn call_as(user: Option<&str>, method: &str, path: &str, body: Option<&Value>) -> Result<Value, String> {
+    call_through(&CLIENT, user, method, path, body)
+}
+
+pub fn call_through(
+    client: &kube::Client,
+    user: Option<&str>,
+    method: &str,
+    path: &str,
+    body: Option<&Value>,
+) -> Result<Value, String> {
     let format = match (method, body) {
         ("PATCH", Some(Value::Array(_))) => "application/json-patch+json",
         ("PATCH", _) => "application/merge-patch+json",
@@ -44,7 +60,6 @@ pub fn call_as(user: Option<&str>, method: &str, path: &str, body: Option<&Value
     let request = http::Request::builder().method(method).uri(path).header("content-type", format);
     let request = user.into_iter().fold(request, |request, user| request.header("impersonate-user", user));
     let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default()).unwrap();
-    let client = &*CLIENT;
     let text = RUNTIME.block_on(client.request_text(request)).map_err(|error| error.to_string())?;
     Ok(serde_json::from_str(&text).unwrap_or(Value::String(text)))
 }

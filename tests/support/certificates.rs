@@ -17,7 +17,7 @@ impl Hook {
             self.controller_manifests_with(1, &format!("--certificates --cluster-resource-namespace {}", self.ns));
         pod_spec(&mut objects)["containers"][0]["args"].as_array_mut().unwrap().push("--settle=2s".into());
         apply(&objects);
-        self.until_ready_pods("app.kubernetes.io/name%3Dcertkeel-controller", 1);
+        self.until_ready_pods(CONTROLLER_PODS, 1);
     }
 
     /// `tail` is such as `certificates/hook`.

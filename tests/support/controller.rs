@@ -2,6 +2,8 @@
 
 use super::*;
 
+pub const CONTROLLER_PODS: &str = "app.kubernetes.io/name%3Dcertkeel-controller";
+
 impl Hook {
     /// A plain webhook that the controller has brought up. Our flags become its annotations.
     pub fn controlled(label: &str, replicas: usize, flags: &str) -> Self {
@@ -23,18 +25,23 @@ impl Hook {
 
     /// `flags` are those of `certkeel manifests`.
     pub fn controller_manifests_with(&self, replicas: usize, flags: &str) -> Vec<Value> {
-        let line = format!("certkeel manifests --image certkeel:0.1.0 -n {0} --namespaces {0} {flags}", self.ns);
-        let yaml = tool(&line, "").ok();
+        let mut objects = self.cluster_wide_controller_manifests(&format!("--namespaces {} {flags}", self.ns));
+        find(&mut objects, "Deployment")["spec"]["replicas"] = replicas.into();
+        objects
+    }
+
+    /// As shipped, but in our namespace.
+    pub fn cluster_wide_controller_manifests(&self, flags: &str) -> Vec<Value> {
+        let yaml = tool(&format!("certkeel manifests --image certkeel:0.1.0 -n {} {flags}", self.ns), "").ok();
         let documents = yaml.split("---\n").filter_map(|text| serde_saphyr::from_str::<Option<Value>>(text).unwrap());
         let mut objects: Vec<Value> = documents.filter(|object| object["kind"] != "Namespace").collect();
         objects.iter_mut().for_each(|object| object["metadata"]["labels"] = json!({"test": self.ns}));
-        find(&mut objects, "Deployment")["spec"]["replicas"] = replicas.into();
         objects
     }
 
     pub fn install_controller(&self, replicas: usize) {
         apply(&self.controller_manifests(replicas));
-        self.until_ready_pods("app.kubernetes.io/name%3Dcertkeel-controller", replicas);
+        self.until_ready_pods(CONTROLLER_PODS, replicas);
     }
 
     /// Labels a Service, and gives it our flags as annotations.
@@ -70,6 +77,12 @@ impl Hook {
     /// The name of a sibling's configuration.
     pub fn probe_of(&self, name: &str) -> String {
         format!("{}-{name}", self.ns)
+    }
+
+    /// Whether a sibling has its leaf and its bundle.
+    pub fn is_provided(&self, name: &str) -> bool {
+        !self.stored(&format!("{name}-tls"), "tls.crt").is_empty()
+            && !bundle_of(&format!("{VALIDATING}/{}", self.probe_of(name))).is_empty()
     }
 
     #[track_caller]
@@ -112,7 +125,7 @@ impl Hook {
     }
 
     pub fn controller_pods(&self) -> Vec<Value> {
-        list(&self.path("pods?labelSelector=app.kubernetes.io/name%3Dcertkeel-controller"))
+        list(&self.path(&format!("pods?labelSelector={CONTROLLER_PODS}")))
     }
 
     pub fn leading_controller(&self) -> Value {

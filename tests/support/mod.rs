@@ -19,6 +19,7 @@ mod traffic;
 pub use api::*;
 pub use certificates::*;
 pub use certs::*;
+pub use controller::*;
 pub use hook::*;
 pub use install::*;
 pub use net::*;

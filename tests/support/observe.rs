@@ -50,15 +50,8 @@ impl Hook {
         self.holder().split('_').next().unwrap().to_owned()
     }
 
-    /// The process that runs certkeel in a Pod.
     pub fn pid(&self, pod: &str) -> Option<u32> {
-        let wanted = [format!("POD_NAME={pod}"), format!("POD_NAMESPACE={}", self.ns)];
-        std::fs::read_dir("/proc").unwrap().flatten().find_map(|entry| {
-            let variables = String::from_utf8(std::fs::read(entry.path().join("environ")).ok()?).ok()?;
-            let ours = wanted.iter().all(|it| variables.split('\0').any(|variable| variable == it));
-            let is_hook = std::fs::read(entry.path().join("cmdline")).ok()?.starts_with(b"sleep");
-            entry.file_name().to_str()?.parse().ok().filter(|_| ours && !is_hook)
-        })
+        pid_in(&self.ns, pod)
     }
 
     /// certkeel's log, from all Pods.
@@ -97,6 +90,17 @@ impl Hook {
         });
         entries
     }
+}
+
+/// The process that runs certkeel in a Pod.
+pub fn pid_in(namespace: &str, pod: &str) -> Option<u32> {
+    let wanted = [format!("POD_NAME={pod}"), format!("POD_NAMESPACE={namespace}")];
+    std::fs::read_dir("/proc").unwrap().flatten().find_map(|entry| {
+        let variables = String::from_utf8(std::fs::read(entry.path().join("environ")).ok()?).ok()?;
+        let ours = wanted.iter().all(|it| variables.split('\0').any(|variable| variable == it));
+        let is_hook = std::fs::read(entry.path().join("cmdline")).ok()?.starts_with(b"sleep");
+        if ours && !is_hook { entry.file_name().to_str()?.parse().ok() } else { None }
+    })
 }
 
 pub fn address(pod: &Value, port: u16) -> String {

@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Hook, call, until};
+use super::{CLIENT, Hook, call_through, until};
 
 /// About 20 requests a second, until dropped.
 pub struct Traffic {
@@ -20,10 +20,33 @@ pub struct Traffic {
     failures: Option<JoinHandle<Vec<String>>>,
 }
 
+/// Every other request must be denied, so that a hook that is not called fails too.
+#[derive(Clone, Copy)]
+pub enum Wanted {
+    Admitted,
+    Denied,
+}
+
 /// A dry-run ConfigMap with one key, which the configuration named `probe` is called for.
 pub fn review(ns: &str, probe: &str, key: &str) -> Result<Value, String> {
+    review_through(&CLIENT, ns, probe, key)
+}
+
+fn review_through(client: &kube::Client, ns: &str, probe: &str, key: &str) -> Result<Value, String> {
     let object = json!({"metadata": {"name": "probe", "labels": {"probe": probe}}, "data": {key: "x"}});
-    call("POST", &format!("/api/v1/namespaces/{ns}/configmaps?dryRun=All"), Some(&object))
+    call_through(client, None, "POST", &format!("/api/v1/namespaces/{ns}/configmaps?dryRun=All"), Some(&object))
+}
+
+/// Sends one request that the webhook should judge so.
+pub fn check_admission(client: &kube::Client, ns: &str, probe: &str, wanted: Wanted) -> Result<(), String> {
+    match wanted {
+        Wanted::Admitted => review_through(client, ns, probe, "colour").map(drop),
+        Wanted::Denied => match review_through(client, ns, probe, "password") {
+            Err(error) if error.contains("denied the request") => Ok(()),
+            Err(error) => Err(error),
+            Ok(_) => Err("admitted".into()),
+        },
+    }
 }
 
 impl Traffic {
@@ -39,12 +62,9 @@ impl Traffic {
         let failures = std::thread::spawn(move || {
             let mut failures = Vec::new();
             while !stopped.load(Relaxed) {
-                // Every other request must be denied, so that a hook that is not called fails too.
-                let bad = count.fetch_add(1, Relaxed) % 2 == 1;
-                match review(&ns, &probe, if bad { "password" } else { "colour" }) {
-                    Ok(_) if !bad => {}
-                    Err(error) if bad && error.contains("denied the request") => {}
-                    other => failures.push(format!("{} {:?}", jiff::Timestamp::now(), other.map(|_| "admitted"))),
+                let wanted = [Wanted::Admitted, Wanted::Denied][count.fetch_add(1, Relaxed) % 2];
+                if let Err(error) = check_admission(&CLIENT, &ns, &probe, wanted) {
+                    failures.push(format!("{} {error}", jiff::Timestamp::now()));
                 }
                 std::thread::sleep(Duration::from_millis(45));
             }
