@@ -48,12 +48,15 @@ dist:
 simulate:
 	SIMULATE_HISTORIES=100000 cargo test --locked --profile simulate --lib simulation -- --nocapture
 
-soak: build
-	cargo test --locked --test soak --no-run
-	$(LAB) cargo test --offline --test soak
+# Twenty webhooks on two cores need the release build.
+soak:
+	cargo build --locked --release --bins --examples
+	cargo test --locked --profile simulate --test soak --no-run
+	LAB_BIN=$(TARGET)/release $(LAB) cargo test --offline --profile simulate --test soak
 
 # The driver is optimised too, so that it does not slow down what it measures.
 bench:
+	command -v haproxy || { apt-get update -qq && apt-get install -y -qq --no-install-recommends haproxy; }
 	cargo build --locked --release --bins --examples
 	cargo test --locked --profile simulate --test bench --no-run
 	LAB_BIN=$(TARGET)/release $(LAB) cargo test --offline --profile simulate --test bench -- $(ONLY)

@@ -1,68 +1,77 @@
-//! What the controller costs with 100 webhooks.
+//! How fast the controller is.
 
 use std::time::Instant;
 
-use crate::{Row, memory, pause, row, seconds_until, support::*};
+use crate::{Row, memory, pause, percentile, row, seconds_until, support::*};
 
 const WEBHOOKS: usize = 100;
 
-pub fn controller() -> Vec<Row> {
-    let hook = Hook::new("hundred", Form::Bare, 0, "--settle=5s");
-    let names: Vec<String> = (0..WEBHOOKS).map(|index| format!("hook-{index}")).collect();
-    for name in &names {
-        let mut objects = hook.sibling(name);
-        let annotations = json!({"certkeel.io/secret": format!("{name}-tls")});
-        find(&mut objects, "Service")["metadata"]["annotations"] = annotations;
-        // No Pods run, and so no address is needed.
-        find(&mut objects, "Service")["spec"]["clusterIP"] = "None".into();
-        create(&hook.path("services"), find(&mut objects, "Service"));
-        create(VALIDATING, find(&mut objects, "ValidatingWebhookConfiguration"));
-    }
-    hook.install_controller(2);
-    let pid = hook.pid(name(&hook.leading_controller())).unwrap();
-    pause(5.0);
-    let first = Instant::now();
-    for name in &names {
-        patch(
-            &hook.path(&format!("services/{name}")),
-            json!({"metadata": {"labels": {"certkeel.io/managed": "true"}}}),
-        );
-    }
-    let (labelling, last) = (first.elapsed().as_secs_f64(), Instant::now());
-    let seconds = seconds_until(last, || {
-        pause(0.2);
-        list(&hook.path("secrets?fieldSelector=type%3Dkubernetes.io/tls")).len() == WEBHOOKS
-    });
-    pause(20.0);
-    let requests = hook.audit().len();
-    pause(60.0);
-    let (requests, idle) = (hook.audit().len() - requests, memory(pid, "VmRSS"));
-
-    let before = hook.audit().len();
-    let start = Instant::now();
-    for index in 0..500 {
-        let metadata = json!({"name": format!("unrelated-{index}")});
-        create(&hook.path("secrets"), &json!({"metadata": metadata, "stringData": {"a": "b".repeat(4096)}}));
-        create(&hook.path("services"), &json!({"metadata": metadata, "spec": {"clusterIP": "None"}}));
-        let spec = json!({"schedulerName": "none", "containers": [{"name": "a", "image": "a"}]});
-        create(&hook.path("pods"), &json!({"metadata": metadata, "spec": spec}));
-    }
-    pause((60.0 - start.elapsed().as_secs_f64()).max(0.0));
-    let meanwhile = (hook.audit().len() - before) as f64 * 60.0 / start.elapsed().as_secs_f64();
-    let crowded = format!("While 500 each of unrelated Secrets, Services and Pods are made: {meanwhile:.0}");
+pub fn from_outside() -> Vec<Row> {
+    let hook = Hook::controlled("outside", 3, "");
+    let (pods, host, bundle) = (hook.pods(), hook.host(), hook.bundle());
+    let deliver = |_| {
+        pause(3.0);
+        let before = hook.leaf();
+        hook.annotate("secrets/hook-tls", "rotate", "leaf");
+        let mut leaf = None;
+        seconds_until(Instant::now(), || {
+            leaf = hook.leaf();
+            leaf != before
+        });
+        let serves_it = |pod: &Value| tls(&address(pod, 8443), &host, &bundle).map(|stream| leaf_of(&stream)) == leaf;
+        seconds_until(Instant::now(), || pods.iter().all(serves_it))
+    };
+    let delivery = percentile((0..20).map(deliver).collect(), 95);
+    let label = |index| {
+        let service = format!("late-{index}");
+        let mut objects = hook.sibling(&service);
+        objects.retain(|object| object["kind"] != "Deployment");
+        apply(&objects);
+        hook.annotate(&format!("services/{service}"), "secret", format!("{service}-tls"));
+        pause(0.5);
+        let start = Instant::now();
+        hook.hand_over(&service);
+        seconds_until(start, || hook.is_provided(&service))
+    };
+    let labelled = percentile((0..9).map(label).collect(), 50);
     vec![
         row(
-            "From the last of 100 labels to the last certificate",
-            format!("{seconds:.1} s"),
-            "5 s",
-            format!("Labelling took {labelling:.1} s"),
+            "Secret written until 3 Pods with no sidecar serve it, 95th percentile of 20",
+            format!("{delivery:.2} s"),
+            "0.5 s",
+            "",
         ),
-        row(
-            "Leading controller's resident memory",
-            format!("{idle:.1} MiB"),
-            "20 MiB",
-            format!("With the unrelated objects: {:.1} MiB", memory(pid, "VmRSS")),
-        ),
-        row("Idle API requests a minute, 2 replicas", requests.to_string(), "15", crowded),
+        row("Label until the Secret and the bundle are in place, median of 9", format!("{labelled:.2} s"), "0.1 s", ""),
     ]
+}
+
+pub fn certificates() -> Vec<Row> {
+    let hook = Hook::with_certificates("rsa", 0);
+    apply(&[hook.issuer("self", None)]);
+    let (pod, start) = (hook.leading_controller(), Instant::now());
+    for index in 0..WEBHOOKS {
+        create(&hook.resource("certificates"), &hook.certificate(&format!("hook-{index}"), "self", json!({})));
+    }
+    let (mut slowest_probe, mut oldest_renewal) = (0.0_f64, 0.0_f64);
+    let mut watch_health = || {
+        let probe = seconds_until(Instant::now(), || http_get(&address(&pod, 9797), "/livez").0 == 200);
+        slowest_probe = slowest_probe.max(probe);
+        let renewed: jiff::Timestamp = text(&get(&hook.controller_lease())["spec"]["renewTime"]).parse().unwrap();
+        oldest_renewal = oldest_renewal.max(jiff::Timestamp::now().duration_since(renewed).as_secs_f64());
+    };
+    for index in 0..WEBHOOKS {
+        let path = hook.resource(&format!("certificates/hook-{index}"));
+        while condition(&get(&path), "Ready")["status"] != "True" {
+            assert!(start.elapsed().as_secs() < 900, "{path} never became Ready");
+            watch_health();
+            pause(0.2);
+        }
+    }
+    let seconds = start.elapsed().as_secs_f64();
+    pause(10.0);
+    let resident = memory(hook.pid(name(&pod)).unwrap(), "VmRSS");
+    let beside = format!(
+        "Slowest probe: {slowest_probe:.2} s. Oldest Lease renewal: {oldest_renewal:.1} s. Memory: {resident:.1} MiB"
+    );
+    vec![row("100 Certificates with RSA keys, until all are Ready", format!("{seconds:.1} s"), "20 s", beside)]
 }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::{Row, as_shipped, memory, pause, percentile, row, seconds_until, support::*};
+use crate::{Row, as_shipped, memory, pause, row, seconds_until, support::*};
 
 /// Nanoseconds on a CPU, of all threads.
 fn cpu(pid: u32) -> f64 {
@@ -45,40 +45,4 @@ pub fn footprint() -> Vec<Row> {
         row("Idle API requests a minute, 3 replicas", requests.to_string(), "15", ""),
         row("Idle CPU of the leading sidecar", format!("{millicores:.2} millicores"), "1 millicore", ""),
     ]
-}
-
-pub fn front() -> Vec<Row> {
-    let (hook, [own, front, plain]) = (Hook::new("front", Form::Sidecar, 1, ""), [(); 3].map(|()| free_port()));
-    hook.install_without_pods(None);
-    let processes = [
-        hook.as_replica(program("examples/webhook").env("WEBHOOK_ADDR", format!("127.0.0.1:{own}"))).0,
-        hook.local(&format!("run --listen :{front} --forward :{plain}")).0,
-    ];
-    let _webhook = Process::start(program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain}")));
-    processes.iter().for_each(|process| process.until_logged("loaded leaf"));
-    let (host, cas) = (hook.host(), hook.bundle());
-    let rate = |port: u16| {
-        let start = Instant::now();
-        let connection = || {
-            let (mut stream, mut answered) = (tls(&format!("127.0.0.1:{port}"), &host, &cas).unwrap(), 0.0);
-            while start.elapsed().as_secs() < 3 {
-                send_review(&mut stream, "/validate");
-                assert!(read_review(&mut stream));
-                answered += 1.0;
-            }
-            answered
-        };
-        std::thread::scope(|scope| {
-            [(); 16].map(|()| scope.spawn(connection)).map(|it| it.join().unwrap()).iter().sum::<f64>() / 3.0
-        })
-    };
-    let rounds: Vec<[f64; 2]> = (0..5).map(|_| [own, front].map(rate)).collect();
-    let [own, front] = [0, 1].map(|way| percentile(rounds.iter().map(|round| round[way]).collect(), 50));
-    let measured = format!("{front:.0}, or {:.0}%", 100.0 * front / own);
-    vec![row(
-        "Requests a second through the front, 16 kept-alive connections",
-        measured,
-        "90%",
-        format!("the example's own TLS: {own:.0}"),
-    )]
 }

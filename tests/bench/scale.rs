@@ -5,7 +5,7 @@ use std::time::Instant;
 use crate::{Row, memory, pause, row, seconds_until, support::*};
 
 /// Each process has a Pod to report on. The Pods are on a node that has no kubelet.
-fn start(hook: &Hook, count: usize) -> Vec<Process> {
+pub fn start(hook: &Hook, count: usize) -> Vec<Process> {
     let mut objects = hook.manifests();
     objects.retain(|object| object["kind"] != "Deployment");
     // The policy lets only a Pod's own token annotate it.
@@ -27,23 +27,27 @@ fn start(hook: &Hook, count: usize) -> Vec<Process> {
     replicas
 }
 
-/// Gives a CRD a schema of 500 KB, which is more than `kubectl apply` can carry.
-fn enlarge(crd: &Value) {
+/// Properties of 500 KB, which is more than `kubectl apply` can carry.
+pub fn large_schema() -> Value {
     let field = json!({"type": "string", "description": "x".repeat(1000)});
-    let fields: serde_json::Map<_, _> = (0..480).map(|index| (format!("field{index}"), field.clone())).collect();
-    let step = json!({"op": "add", "path": "/spec/versions/0/schema/openAPIV3Schema/properties", "value": fields});
+    (0..480).map(|index| (format!("field{index}"), field.clone())).collect()
+}
+
+fn enlarge(crd: &Value) {
+    let place = "/spec/versions/0/schema/openAPIV3Schema/properties";
+    let step = json!({"op": "add", "path": place, "value": large_schema()});
     let path = format!("{CRDS}/{}", name(crd));
     let stored = patch(&path, json!([step]));
     assert!(stored.to_string().len() > 500_000);
 }
 
-fn pod_on_no_kubelet(name: &str, app: &str) -> Value {
+pub fn pod_on_no_kubelet(name: &str, app: &str) -> Value {
     let spec = json!({"nodeName": "nowhere", "serviceAccountName": "hook", "tolerations": [{"operator": "Exists"}], "containers": [{"name": "c", "image": "none"}]});
     json!({"metadata": {"name": name, "labels": {"app": app}}, "spec": spec})
 }
 
 /// One CA rotation, and what it and the leader cost.
-fn measure(hook: &Hook, replicas: &[Process]) -> String {
+pub fn measure(hook: &Hook, replicas: &[Process]) -> String {
     let work = || {
         hook.audit()
             .into_iter()
@@ -81,27 +85,8 @@ pub fn replicas() -> Vec<Row> {
     vec![with(5), with(50)]
 }
 
-/// It comes last, since the API server does not get over it quickly.
-pub fn size() -> Vec<Row> {
-    let hook = Hook::new("unrelated", Form::Sidecar, 1, "");
-    let (replicas, secrets, pods) = (start(&hook, 1), hook.path("secrets"), hook.path("pods"));
-    let unrelated = |(from, to): (usize, usize)| {
-        let fill = |lane: usize| {
-            for index in (from + lane..to).step_by(4) {
-                create(
-                    &secrets,
-                    &json!({"metadata": {"name": format!("other-{index}")}, "stringData": {"x": "x".repeat(1000)}}),
-                );
-                if index % 15 == 0 {
-                    create(&pods, &pod_on_no_kubelet(&format!("other-{index}"), "other"));
-                }
-            }
-        };
-        std::thread::scope(|scope| (0..4).for_each(|lane| drop(scope.spawn(move || fill(lane)))));
-        scale_row(format!("1 replica, {to} unrelated Secrets and {} Pods", to / 15), measure(&hook, &replicas))
-    };
-    let mut rows = [(0, 1500), (1500, 15000)].map(unrelated).to_vec();
-    drop(replicas);
+pub fn targets() -> Vec<Row> {
+    let mut rows = Vec::new();
     for count in [20, 200] {
         let mut hook = Hook::new("crds", Form::Sidecar, 1, "");
         hook.extra = (0..count).map(|index| hook.crd(&format!("thing{index}s"), true)).collect();

@@ -1,0 +1,82 @@
+//! What a replica, the controller and `status -A` cost in a cluster that is full of other things.
+
+use std::time::Instant;
+
+use crate::{Row, fleet::Fleet, in_parallel, pause, row, scale, support::*, try_memory, until_calm};
+
+pub fn crowd() -> Vec<Row> {
+    let fleet = Fleet::new(100);
+    fleet.label_all();
+    fleet.until_idle();
+    let alone = fleet.memory("VmRSS");
+
+    let hook = Hook::new("crowd", Form::Sidecar, 1, "");
+    let replicas = scale::start(&hook, 1);
+    let mut rows = Vec::new();
+    for (from, to) in [(0, 1500), (1500, 15000)] {
+        add_secrets_and_pods(&hook, from..to);
+        let figure = format!("1 replica, {to} unrelated Secrets and {} Pods", to / 15);
+        rows.push(row(&figure, scale::measure(&hook, &replicas), "", ""));
+    }
+    add_services_and_crds(&hook);
+    until_calm();
+    let crowded = fleet.memory("VmRSS");
+    rows.push(survey());
+
+    delete(&fleet.hook.path(&format!("pods?labelSelector={CONTROLLER_PODS}")));
+    pause(5.0);
+    fleet.hook.until_ready_pods(CONTROLLER_PODS, 2);
+    fleet.until_idle();
+    let (restarted, peak) = (fleet.memory("VmRSS"), fleet.memory("VmHWM"));
+    rows.push(row(
+        "Controller's memory, 100 webhooks beside those, 1,000 Services and 200 CRDs of 500 KB",
+        format!("{crowded:.1} MiB"),
+        "5 MiB more",
+        format!("Before they were made: {alone:.1} MiB. Started among them: {restarted:.1} MiB, peak {peak:.1}"),
+    ));
+    rows
+}
+
+fn add_secrets_and_pods(hook: &Hook, numbers: std::ops::Range<usize>) {
+    let (secrets, pods) = (hook.path("secrets"), hook.path("pods"));
+    in_parallel(numbers, |index| {
+        let name = format!("other-{index}");
+        create(&secrets, &json!({"metadata": {"name": name}, "stringData": {"x": "x".repeat(1000)}}));
+        if index % 15 == 0 {
+            create(&pods, &scale::pod_on_no_kubelet(&name, "other"));
+        }
+    });
+}
+
+fn add_services_and_crds(hook: &Hook) {
+    let services = hook.path("services");
+    in_parallel(0..1000, |index| {
+        create(&services, &json!({"metadata": {"name": format!("other-{index}")}, "spec": {"clusterIP": "None"}}));
+    });
+    for index in 0..200 {
+        let mut crd = hook.crd(&format!("thing{index}s"), false);
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] = scale::large_schema();
+        create(CRDS, &crd);
+    }
+}
+
+fn survey() -> Row {
+    let (start, mut peak) = (Instant::now(), 0.0);
+    let mut status = Process::start(program("certkeel").args(["status", "-A"]));
+    while status.exit_code().is_none() {
+        peak = try_memory(status.pid(), "VmHWM").unwrap_or(peak);
+        pause(0.01);
+    }
+    let seconds = start.elapsed().as_secs_f64();
+    assert!(status.log().contains("/hook-99 "), "{}", status.log());
+
+    let start = Instant::now();
+    tool(&format!("kubectl get --raw {CRDS}"), "").ok();
+    let beside = format!("`kubectl get --raw` of the CRDs alone: {:.1} s", start.elapsed().as_secs_f64());
+    row(
+        "`status -A` on 100 webhooks and those CRDs",
+        format!("{seconds:.1} s and {peak:.0} MiB"),
+        "3 s and 50 MiB",
+        beside,
+    )
+}
