@@ -98,3 +98,20 @@ fn a_reader_never_sees_half_of_a_write_and_old_snapshots_go() {
     assert_eq!(fs::read_dir(path).unwrap().count(), 5);
     assert_eq!(fs::metadata(path.join("tls.key")).unwrap().permissions().mode() & 0o777, 0o600);
 }
+
+#[test]
+fn the_controller_stops_waking_a_kubelet_once_a_worker_serves_the_new_leaf() {
+    let authority = ca();
+    let (mut world, next) = (steady(&authority), leaf(&authority));
+    let old = world.pair().unwrap().chain().clone();
+    set_leaf(&mut world, &next, &[&authority]);
+    let wakes = |chains| {
+        let mut attendant = Attendant::default();
+        attendant.sighting = Some(Sighting { witnessed: crate::tls::Witnessed::of(chains), failure: None });
+        let (spec, options) = (settings(), ReplicaOptions::default());
+        let annotation = attendant.decide(POD.unwrap(), &mut Situation::new(&world, &spec, &options, at(0, 60)));
+        annotation.unwrap().wake
+    };
+    assert!(wakes(vec![old.clone()]));
+    assert!(!wakes(vec![old, next.chain().clone()]));
+}
