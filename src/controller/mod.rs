@@ -12,6 +12,7 @@ mod site;
 #[cfg(test)]
 mod tests;
 mod webhook;
+mod witness;
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 

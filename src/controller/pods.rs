@@ -1,15 +1,15 @@
 //! The controller in place of one webhook's replicas: it wakes and witnesses the Pods, and adds trust without the Lease.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::witness::{Route, Sightings, shake_hands};
 use crate::{
     channel::publish,
     cluster::{
-        Feed, Kind, View,
+        Kind, View,
         pods::Member,
         report::{self, Annotation},
     },
@@ -18,21 +18,12 @@ use crate::{
     health::ReplicaState,
     pki::{Chain, Fingerprint},
     plan::{Cause, Problem, apply::Writer},
-    replica::{self, Attendant, Memory, OwnPod, Sighting, Situation, TrustKeeper},
+    replica::{self, Attendant, Memory, OwnPod, Situation, TrustKeeper},
     settings::ReplicaOptions,
-    tls::{self, Tally},
-    turns::Turns,
 };
 
-const SOONEST: Duration = Duration::from_millis(50);
-const IDLE: Duration = Duration::from_secs(10);
 /// A Pod without a readiness probe is ready before it listens.
 const UNREACHABLE_AFTER: Duration = Duration::from_secs(10);
-
-/// A new leader has 160 handshakes to make with every Pod.
-static HANDSHAKES: Turns = Turns::new(4, Duration::from_millis(25));
-
-type Sightings = Arc<watch::Sender<BTreeMap<String, Sighting>>>;
 
 struct Attended {
     attendant: Attendant,
@@ -41,14 +32,6 @@ struct Attended {
     fault: Option<Fault>,
     failing_since: Option<Duration>,
     _witness: AbortOnDropHandle<()>,
-}
-
-/// Where a Pod is called. The handshakes start afresh when this changes.
-#[derive(Clone, PartialEq)]
-struct Route {
-    addresses: Vec<IpAddr>,
-    ports: Vec<u16>,
-    ready: bool,
 }
 
 enum Finished {
@@ -205,39 +188,6 @@ impl Runner<'_> {
                 self.is_adding_trust = false;
                 self.trust.writer = writer;
             }
-        }
-    }
-}
-
-/// Shakes hands with one Pod on each port that is called, and often after the Secret's leaf has changed.
-async fn shake_hands(pod: String, route: Route, feed: Arc<Feed>, sightings: Sightings) {
-    let (host, started, mut views) = (feed.spec.host(), Instant::now(), feed.subscribe());
-    let (mut tally, mut pause) = (Tally::default(), SOONEST);
-    loop {
-        let leaf = views.borrow_and_update().world.leaf().cloned();
-        let mut chains = Vec::new();
-        let mut failure = None;
-        for port in &route.ports {
-            match Box::pin(HANDSHAKES.take(tls::served_on(&route.addresses, *port, &host))).await {
-                Ok(chain) => chains.push(chain),
-                Err(error) => failure = Some((*port, error.kind())),
-            }
-        }
-        let hurry = match failure {
-            Some(_) => tally.count(None, started.elapsed()),
-            None => chains.into_iter().map(|chain| tally.count(Some(chain), started.elapsed())).last().flatten(),
-        };
-        let witnessed = tally.witnessed.clone();
-        let is_at_rest = route.ports.is_empty() || leaf.as_ref().is_some_and(|leaf| witnessed.is_only(leaf));
-        let sighting = Sighting { failure: failure.filter(|_| witnessed.latest.is_none()), witnessed };
-        sightings.send_if_modified(|all| all.insert(pod.clone(), sighting.clone()) != Some(sighting));
-        if let Some(short) = hurry {
-            tokio::time::sleep(short).await;
-            continue;
-        }
-        tokio::select! {
-            _ = async { views.wait_for(|view| view.world.leaf() != leaf.as_ref()).await.is_ok() } => pause = SOONEST,
-            () = tokio::time::sleep(if is_at_rest { IDLE } else { pause }) => pause = pause.mul_f64(1.1).min(IDLE / 4),
         }
     }
 }

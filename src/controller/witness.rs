@@ -1,0 +1,98 @@
+//! Finding out, by handshakes from outside, what one Pod serves.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    cluster::Feed,
+    replica::Sighting,
+    tls::{self, Tally},
+    turns::Turns,
+};
+
+const SOONEST: Duration = Duration::from_millis(50);
+const IDLE: Duration = Duration::from_secs(10);
+
+/// A new leader has a first handshake to make with every Pod.
+static HANDSHAKES: Turns = Turns::new(4, Duration::from_millis(25));
+/// A proof is worth nothing until its last handshake. If all shared a busy thread, none would end before the next leaf.
+static PROOFS: Turns = Turns::new(8, Duration::from_secs(30));
+
+/// By the Pod's name.
+pub type Sightings = Arc<watch::Sender<BTreeMap<String, Sighting>>>;
+
+/// Where a Pod is called. The handshakes start afresh when this changes.
+#[derive(Clone, PartialEq)]
+pub struct Route {
+    pub addresses: Vec<IpAddr>,
+    pub ports: Vec<u16>,
+    pub ready: bool,
+}
+
+struct Witness {
+    pod: String,
+    route: Route,
+    host: String,
+    started: Instant,
+    tally: Tally,
+    sightings: Sightings,
+}
+
+/// Shakes hands with one Pod now and then, and often after the Secret's leaf has changed. It never ends.
+pub async fn shake_hands(pod: String, route: Route, feed: Arc<Feed>, sightings: Sightings) {
+    let host = feed.spec.host();
+    let mut witness = Witness { pod, route, host, started: Instant::now(), tally: Tally::default(), sightings };
+    let mut views = feed.subscribe();
+    let mut pause = SOONEST;
+    loop {
+        let leaf = views.borrow_and_update().world.leaf().cloned();
+        if let Some(spacing) = witness.look().await {
+            Box::pin(PROOFS.take(witness.prove(spacing))).await;
+        }
+        let is_current = leaf.as_ref().is_some_and(|leaf| witness.tally.witnessed.is_only(leaf));
+        let is_at_rest = is_current || witness.route.ports.is_empty();
+        tokio::select! {
+            _ = async { views.wait_for(|view| view.world.leaf() != leaf.as_ref()).await.is_ok() } => pause = SOONEST,
+            () = sleep(if is_at_rest { IDLE } else { pause }) => pause = pause.mul_f64(1.1).min(IDLE / 4),
+        }
+    }
+}
+
+impl Witness {
+    /// Shakes hands until all workers are shown to serve one leaf, or are shown to differ.
+    async fn prove(&mut self, spacing: Duration) {
+        sleep(spacing).await;
+        while let Some(spacing) = self.look().await {
+            sleep(spacing).await;
+        }
+    }
+
+    /// One handshake on each port that is called. Returns the pause before the next, if a proof is under way.
+    async fn look(&mut self) -> Option<Duration> {
+        let mut chains = Vec::new();
+        let mut failure = None;
+        for port in &self.route.ports {
+            match Box::pin(HANDSHAKES.take(tls::served_on(&self.route.addresses, *port, &self.host))).await {
+                Ok(chain) => chains.push(chain),
+                Err(error) => failure = Some((*port, error.kind())),
+            }
+        }
+        let now = self.started.elapsed();
+        let mut spacing = None;
+        if failure.is_some() {
+            self.tally.count(None, now);
+        } else {
+            for chain in chains {
+                spacing = self.tally.count(Some(chain), now);
+            }
+        }
+        let witnessed = self.tally.witnessed.clone();
+        let sighting = Sighting { failure: if witnessed.latest.is_none() { failure } else { None }, witnessed };
+        self.sightings.send_if_modified(|all| all.insert(self.pod.clone(), sighting.clone()) != Some(sighting));
+        spacing
+    }
+}
