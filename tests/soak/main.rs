@@ -32,6 +32,7 @@ fn main() {
     let (rotations, seed) = (number("SOAK_ROTATIONS", 300), number("SOAK_SEED", 1));
     // The last tenth of `--settle` is left for the API server's own work.
     let longest_lag = Duration::from_millis(number("SOAK_LAG_MS", SETTLE.as_millis() as u64 * 9 / 10));
+    support::POLL_PAUSE.set(Duration::from_secs(1)).unwrap();
     let (controller, _its_namespace) = Controller::install();
     let lagging = LaggingServer::start(longest_lag, seed);
     let soak = Soak { rotations, begun: AtomicU64::new(0), controller, lagging, tally: Tally::default() };

@@ -1,7 +1,7 @@
 //! The lab's API server, as its admin.
 
 use std::{
-    sync::LazyLock,
+    sync::{LazyLock, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -103,12 +103,15 @@ pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
+/// Between two looks of `until`. With many threads, a longer one keeps the looks from loading the API server.
+pub static POLL_PAUSE: OnceLock<Duration> = OnceLock::new();
+
 /// Waits for a condition. The limit is generous: it only keeps a broken test from hanging.
 #[track_caller]
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(180);
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep(*POLL_PAUSE.get_or_init(|| Duration::from_millis(100)));
     }
 }
