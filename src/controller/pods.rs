@@ -18,7 +18,7 @@ use crate::{
     health::ReplicaState,
     pki::{Chain, Fingerprint},
     plan::{Cause, Problem, apply::Writer},
-    replica::{self, Attendant, Memory, OwnPod, Situation, TrustKeeper},
+    replica::{self, Attendant, Memory, OwnPod, Sighting, Situation, TrustKeeper},
     settings::ReplicaOptions,
 };
 
@@ -169,7 +169,13 @@ impl Runner<'_> {
                 before => *before = Some((leaf.fingerprint, now, served.is_none())),
             }
         }
-        publish(&health.replica, ReplicaState { served, ..ReplicaState::default() });
+        let mut reloaded_pods = Vec::new();
+        for (name, Sighting { witnessed, .. }) in sightings.iter() {
+            if view.world.leaf().is_some_and(|leaf| witnessed.seems_only(leaf)) {
+                reloaded_pods.push(name.clone());
+            }
+        }
+        publish(&health.replica, ReplicaState { served, reloaded_pods, ..ReplicaState::default() });
     }
 
     fn finish(&mut self, finished: Finished) {

@@ -50,6 +50,8 @@ pub struct ReplicaState {
     pub awaited: Option<String>,
     /// Why our Pod cannot be annotated.
     pub pod_fault: Option<Fault>,
+    /// The Pods that the controller has seen move to the Secret's leaf. Their reports follow after the proof.
+    pub reloaded_pods: Vec<String>,
 }
 
 /// The leader's last plan, as far as others care.

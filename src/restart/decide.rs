@@ -25,6 +25,8 @@ const DAY: i64 = 86_400;
 pub struct Restarter {
     patience: Duration,
     pub records: Vec<Restart>,
+    /// Pods that have loaded the leaf, whatever their reports still say. A slow proof is no reason for a restart.
+    pub reloaded_pods: Vec<String>,
     /// By Pod: the leaf that it lacks, and since when we have seen that.
     behind_since: BTreeMap<String, (Fingerprint, Duration)>,
     /// By workload: why the last patch failed, and when to try again.
@@ -61,7 +63,7 @@ struct Pass<'a> {
 
 impl Restarter {
     pub fn new(patience: Duration, records: Vec<Restart>) -> Self {
-        Self { patience, records, behind_since: BTreeMap::new(), refusals: BTreeMap::new() }
+        Self { patience, records, reloaded_pods: Vec::new(), behind_since: BTreeMap::new(), refusals: BTreeMap::new() }
     }
 
     /// `places` is how many workloads this webhook may have rolling.
@@ -149,7 +151,8 @@ impl Restarter {
             let last_sixth = old.last_sixth(author);
             let due = (secret.written.max(member.created) + seconds(patience)).min(last_sixth);
             let look = SECOND_LOOK.min(patience / 2).max(if is_strangers { spec.settle } else { Duration::ZERO });
-            if pass.alarm.reached(due) && pass.alarm.passed(since + look) {
+            if pass.alarm.reached(due) && pass.alarm.passed(since + look) && !self.reloaded_pods.contains(&member.name)
+            {
                 overdue.push(Overdue { member, last_sixth });
             }
         }

@@ -34,7 +34,9 @@ pub async fn run(context: &Context, since: Duration, places: &Places) {
     let mut restarter = Restarter::new(patience, Report::posted(&feed.view()).restarts);
     let turn = Turn { context, places, key: format!("{}/{}/{}", spec.namespace, spec.service, spec.ca_store()) };
     let mut others = places.0.subscribe();
+    let mut witness = health.replica.subscribe();
     loop {
+        restarter.reloaded_pods.clone_from(&witness.borrow_and_update().reloaded_pods);
         let view = views.borrow_and_update().clone();
         let orders = restarter.decide(&view, spec, turn.free_places(), api.now());
         drop(view);
@@ -56,6 +58,7 @@ pub async fn run(context: &Context, since: Duration, places: &Places) {
         tokio::select! {
             _ = views.changed() => {}
             _ = others.changed() => {}
+            _ = witness.changed() => {}
             () = api.sleep_until(orders.wake) => {}
         }
     }

@@ -192,3 +192,12 @@ fn what_a_new_template_would_not_move_is_not_touched() {
         assert_eq!(scene.run_to(29 * DAY), (false, "RestartImpossible".into()));
     }
 }
+
+#[test]
+fn a_pod_that_has_reloaded_is_spared_while_its_report_is_late() {
+    let mut scene = Scene::renewed_after(DAY);
+    scene.restarter.reloaded_pods = vec!["pod".into()];
+    assert_eq!(scene.run_to(HOUR), (false, String::new()));
+    scene.restarter.reloaded_pods.clear();
+    assert_eq!(scene.run_to(HOUR + 20), restarted());
+}

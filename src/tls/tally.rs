@@ -27,6 +27,8 @@ pub struct Witnessed {
     pub latest: Option<Chain>,
     /// Enough handshakes have shown `latest` and nothing else.
     pub is_proven: bool,
+    /// An earlier chain has shown again since the newest first did.
+    workers_differ: bool,
 }
 
 impl Tally {
@@ -48,6 +50,7 @@ impl Tally {
             self.streak = 0;
             self.streak_began = now;
             witnessed.is_proven = false;
+            witnessed.workers_differ = !is_new;
         }
         if is_new {
             witnessed.chains.truncate(MOST_LEAVES - 1);
@@ -57,6 +60,7 @@ impl Tally {
         if self.streak >= ENOUGH && now >= self.streak_began + SPREAD {
             witnessed.chains = vec![chain.clone()];
             witnessed.is_proven = true;
+            witnessed.workers_differ = false;
         }
         witnessed.latest = Some(chain);
         // Back at a leaf that was seen before: the workers differ, and hurrying would prove nothing.
@@ -69,7 +73,7 @@ impl Witnessed {
     #[cfg(test)]
     pub fn of(mut chains: Vec<Chain>) -> Self {
         chains.dedup();
-        Self { latest: chains.last().cloned(), is_proven: chains.len() == 1, chains }
+        Self { latest: chains.last().cloned(), is_proven: chains.len() == 1, workers_differ: false, chains }
     }
 
     /// What to report: any other leaf than the Secret's while one may be served, and the Secret's only once proven.
@@ -80,6 +84,11 @@ impl Witnessed {
 
     pub fn chains(&self) -> &[Chain] {
         &self.chains
+    }
+
+    /// Every handshake since the first with `leaf` has shown it, though they may be too few yet for a proof.
+    pub fn seems_only(&self, leaf: &Cert) -> bool {
+        !self.workers_differ && self.latest.as_ref().is_some_and(|chain| chain.leaf() == leaf)
     }
 
     pub fn is_only(&self, leaf: &Cert) -> bool {
@@ -105,6 +114,17 @@ mod tests {
             tally.count(Some(new.clone()), SPACING * 2 * turn);
         }
         assert_eq!(tally.witnessed.to_report(Some(new.leaf())), Some(&new));
+    }
+
+    #[test]
+    fn a_pod_seems_to_have_reloaded_until_an_old_leaf_shows_again() {
+        let [old, new] = [(); 2].map(|()| leaf(&ca()).chain().clone());
+        let mut tally = Tally::default();
+        let seems_new = [&old, &new, &new, &old, &new, &new].map(|chain| {
+            tally.count(Some(chain.clone()), Duration::ZERO);
+            tally.witnessed.seems_only(new.leaf())
+        });
+        assert_eq!(seems_new, [false, true, true, false, false, false]);
     }
 
     #[test]
