@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+
 use crate::{
     fleet::{Controller, Member, Runner, Shape},
     support::*,
@@ -138,6 +140,10 @@ fn until_rotated(member: &Member, hook: &Hook, old_ca: &Der) {
     let root = [signing_ca(member, hook)];
     let has_followed = |pod: &Value| tls(&address(pod, 8443), &hook.host(), &root).is_some();
     until("the Pods to follow the root", || hook.pods().iter().all(has_followed));
+    until("the controller to report that", || {
+        let Some(leaf) = hook.leaf().map(|leaf| BASE64_STANDARD.encode(leaf)) else { return false };
+        hook.pods().iter().all(|pod| pod["metadata"]["annotations"].to_string().contains(&leaf))
+    });
     until("the renewal to end", || condition(&get(&hook.resource("certificates/root")), "Issuing").is_null());
 }
 

@@ -1,11 +1,11 @@
 //! A second API server on the lab's etcd. It hears late of each change to a webhook configuration.
 
-use std::{process::Command, time::Duration};
+use std::{collections::VecDeque, process::Command, time::Duration};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
-    sync::{mpsc, watch},
+    sync::watch,
     time::Instant,
 };
 
@@ -14,6 +14,8 @@ use crate::support::*;
 const ETCD: &str = "127.0.0.1:2379";
 /// How long one lag lasts before another is drawn.
 const SPELL: Duration = Duration::from_secs(7);
+/// With more than HTTP/2's window on its way, etcd would wait for our answer, and the lag would double.
+const MOST_BYTES_HELD: usize = 32 << 10;
 
 pub struct LaggingServer {
     pub client: kube::Client,
@@ -55,26 +57,25 @@ async fn relay_to_etcd(listener: TcpListener, lag: watch::Receiver<Duration>) {
 async fn delay_answers(server: TcpStream, lag: watch::Receiver<Duration>) -> std::io::Result<()> {
     let (mut from_server, mut to_server) = server.into_split();
     let (mut from_etcd, mut to_etcd) = TcpStream::connect(ETCD).await?.into_split();
-    let (held, mut released) = mpsc::unbounded_channel();
-    let hold = async move {
+    let delay = async {
+        let mut held = VecDeque::<(Instant, Vec<u8>)>::new();
         loop {
+            let is_full = held.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > MOST_BYTES_HELD;
+            if let Some((_, bytes)) = held.pop_front_if(|(due, _)| is_full || *due <= Instant::now()) {
+                to_server.write_all(&bytes).await?;
+                continue;
+            }
+            let next_due = held.front().map_or(Instant::now() + SPELL, |(due, _)| *due);
             let mut bytes = Vec::with_capacity(64 << 10);
-            if from_etcd.read_buf(&mut bytes).await? == 0 {
+            let Ok(count) = tokio::time::timeout_at(next_due, from_etcd.read_buf(&mut bytes)).await else { continue };
+            if count? == 0 {
                 return Ok(());
             }
-            drop(held.send((Instant::now() + *lag.borrow(), bytes)));
+            held.push_back((Instant::now() + *lag.borrow(), bytes));
         }
-    };
-    let release = async {
-        while let Some((due, bytes)) = released.recv().await {
-            tokio::time::sleep_until(due).await;
-            to_server.write_all(&bytes).await?;
-        }
-        Ok(())
     };
     tokio::select! {
-        result = hold => result,
-        result = release => result,
+        result = delay => result,
         result = tokio::io::copy(&mut from_server, &mut to_etcd) => result.map(drop),
     }
 }

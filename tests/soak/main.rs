@@ -5,6 +5,7 @@
 mod admissions;
 mod faults;
 mod fleet;
+mod lag_meter;
 mod lagging_server;
 #[path = "../support/mod.rs"]
 mod support;
@@ -16,6 +17,7 @@ use std::{
 
 use admissions::{Admissions, Tally};
 use fleet::{Controller, FLEET, Member, SETTLE};
+use lag_meter::LagMeter;
 use lagging_server::LaggingServer;
 
 /// What the threads of all webhooks share.
@@ -35,6 +37,7 @@ fn main() {
     support::POLL_PAUSE.set(Duration::from_secs(1)).unwrap();
     let (controller, _its_namespace) = Controller::install();
     let lagging = LaggingServer::start(longest_lag, seed);
+    let meter = LagMeter::start(&lagging.client);
     let soak = Soak { rotations, begun: AtomicU64::new(0), controller, lagging, tally: Tally::default() };
 
     let stuck = std::thread::scope(|scope| {
@@ -46,6 +49,7 @@ fn main() {
         threads.into_iter().filter_map(|thread| thread.join().err()).count()
     });
     let failed = soak.tally.print();
+    meter.print();
     assert_eq!(stuck, 0, "webhooks got stuck");
     assert_eq!(failed, 0, "admissions failed");
 }
