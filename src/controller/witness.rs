@@ -9,7 +9,7 @@ use tokio::{
 
 use crate::{
     cluster::Feed,
-    replica::Sighting,
+    replica::{self, Sighting},
     tls::{self, Tally},
     turns::Turns,
 };
@@ -50,19 +50,40 @@ pub async fn shake_hands(pod: String, route: Route, feed: Arc<Feed>, sightings: 
     let mut pause = SOONEST;
     loop {
         let leaf = views.borrow_and_update().world.leaf().cloned();
-        if let Some(spacing) = witness.look().await {
-            Box::pin(PROOFS.take(witness.prove(spacing))).await;
-        }
-        let is_current = leaf.as_ref().is_some_and(|leaf| witness.tally.witnessed.is_only(leaf));
-        let is_at_rest = is_current || witness.route.ports.is_empty();
+        let turn = async {
+            let is_at_rest = witness.take_turn(&feed).await;
+            sleep(if is_at_rest { IDLE } else { pause }).await;
+        };
+        // A new leaf also takes the Pod out of the queue for a proof of the last one.
         tokio::select! {
             _ = async { views.wait_for(|view| view.world.leaf() != leaf.as_ref()).await.is_ok() } => pause = SOONEST,
-            () = sleep(if is_at_rest { IDLE } else { pause }) => pause = pause.mul_f64(1.1).min(IDLE / 4),
+            () = turn => pause = pause.mul_f64(1.1).min(IDLE / 4),
         }
     }
 }
 
 impl Witness {
+    /// One look, and a proof if someone waits for it. Returns whether there is nothing more to find out for now.
+    async fn take_turn(&mut self, feed: &Feed) -> bool {
+        let spacing = self.look().await;
+        let (leaf, is_awaited) = {
+            let view = feed.view();
+            let member = view.counted.iter().find(|member| member.name == self.pod);
+            let report = member.and_then(|member| member.reports.iter().find(|report| report.is_by(&feed.spec)));
+            (view.world.leaf().cloned(), replica::is_proof_awaited(report, &view.world))
+        };
+        let Some(leaf) = leaf else { return false };
+        if !is_awaited && self.tally.witnessed.seems_only(&leaf) {
+            return true;
+        }
+        // Any other leaf is reported at first sight.
+        let shows_the_leaf = self.tally.witnessed.latest.as_ref().is_some_and(|chain| *chain.leaf() == leaf);
+        if shows_the_leaf && let Some(spacing) = spacing {
+            Box::pin(PROOFS.take(self.prove(spacing))).await;
+        }
+        self.route.ports.is_empty() || self.tally.witnessed.is_only(&leaf)
+    }
+
     /// Shakes hands until all workers are shown to serve one leaf, or are shown to differ.
     async fn prove(&mut self, spacing: Duration) {
         sleep(spacing).await;

@@ -160,6 +160,12 @@ fn claims(spec: &WebhookSpec) -> Claims {
     }
 }
 
+/// Whether a fresh proof of the Secret's leaf would say more than a Pod's report does already.
+pub fn is_proof_awaited(report: Option<&PodReport>, world: &Snapshot) -> bool {
+    let Some(PodReport { serves: Some(chain), claims, .. }) = report else { return true };
+    Some(chain.leaf()) != world.leaf() || claims.is_partial || holds_back_a_ca(claims, world)
+}
+
 /// Whether the leader may be waiting for a report that knows of some CA. The Secret's first CA is not on its way out.
 fn holds_back_a_ca(claims: &Claims, world: &Snapshot) -> bool {
     let mut cas = world.published().iter().chain(world.bundled());

@@ -16,6 +16,7 @@ mod witness;
 
 use std::{future::pending, sync::Arc, time::Duration};
 
+pub use annotate::is_proof_awaited;
 pub use attendant::{Attendant, LONGEST_DELIVERY, Sighting};
 pub use decide::{Orders, OwnPod, Replica, Situation};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};

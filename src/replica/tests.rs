@@ -115,3 +115,18 @@ fn the_controller_stops_waking_a_kubelet_once_a_worker_serves_the_new_leaf() {
     assert!(wakes(vec![old.clone()]));
     assert!(!wakes(vec![old, next.chain().clone()]));
 }
+
+#[test]
+fn a_new_leader_proves_only_what_a_report_does_not_settle() {
+    let (first, second) = (ca(), ca());
+    let mut world = steady(&first);
+    let serves = world.pair().map(|pair| pair.chain().clone());
+    let whole = report::PodReport { service: "hook".into(), secret: "tls".into(), serves, claims: Default::default() };
+    let mut partial = whole.clone();
+    partial.claims.is_partial = true;
+    let stale = report::PodReport { serves: Some(leaf(&first).chain().clone()), ..whole.clone() };
+    let awaited = [Some(&whole), Some(&partial), Some(&stale), None].map(|report| is_proof_awaited(report, &world));
+    assert_eq!(awaited, [false, true, true, true]);
+    set_bundle(&mut world, &[&first, &second], 0);
+    assert!(is_proof_awaited(Some(&whole), &world), "the report is from before the second CA");
+}
