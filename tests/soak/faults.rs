@@ -140,9 +140,12 @@ fn until_rotated(member: &Member, hook: &Hook, old_ca: &Der) {
     let root = [signing_ca(member, hook)];
     let has_followed = |pod: &Value| tls(&address(pod, 8443), &hook.host(), &root).is_some();
     until("the Pods to follow the root", || hook.pods().iter().all(has_followed));
+    // It does not witness a Certificate's Pods outside the Service.
+    let app = get(&hook.path("services/hook"))["spec"]["selector"]["app"].take();
+    let selected = hook.path(&format!("pods?labelSelector=app%3D{}", text(&app)));
     until("the controller to report that", || {
         let Some(leaf) = hook.leaf().map(|leaf| BASE64_STANDARD.encode(leaf)) else { return false };
-        hook.pods().iter().all(|pod| pod["metadata"]["annotations"].to_string().contains(&leaf))
+        list(&selected).iter().all(|pod| pod["metadata"]["annotations"].to_string().contains(&leaf))
     });
     until("the renewal to end", || condition(&get(&hook.resource("certificates/root")), "Issuing").is_null());
 }
