@@ -19,6 +19,7 @@ use admissions::{Admissions, Tally};
 use fleet::{Controller, FLEET, Member, SETTLE};
 use lag_meter::LagMeter;
 use lagging_server::LaggingServer;
+use support::{WAITING, Waiting};
 
 /// What the threads of all webhooks share.
 struct Soak {
@@ -34,7 +35,8 @@ fn main() {
     let (rotations, seed) = (number("SOAK_ROTATIONS", 300), number("SOAK_SEED", 1));
     // The last tenth of `--settle` is left for the API server's own work.
     let longest_lag = Duration::from_millis(number("SOAK_LAG_MS", SETTLE.as_millis() as u64 * 9 / 10));
-    support::POLL_PAUSE.set(Duration::from_secs(1)).unwrap();
+    // The fleet saturates two cores. A Pod then queues a minute for its proof, and again after each new leader.
+    WAITING.set(Waiting { pause: Duration::from_secs(1), limit: Duration::from_secs(480) }).unwrap();
     let (controller, _its_namespace) = Controller::install();
     let lagging = LaggingServer::start(longest_lag, seed);
     let meter = LagMeter::start(&lagging.client);

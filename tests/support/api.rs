@@ -103,15 +103,24 @@ pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-/// Between two looks of `until`. With many threads, a longer one keeps the looks from loading the API server.
-pub static POLL_PAUSE: OnceLock<Duration> = OnceLock::new();
+/// How `until` waits. The soak sets its own.
+pub static WAITING: OnceLock<Waiting> = OnceLock::new();
+
+#[derive(Debug)]
+pub struct Waiting {
+    /// Between two looks.
+    pub pause: Duration,
+    pub limit: Duration,
+}
 
 /// Waits for a condition. The limit is generous: it only keeps a broken test from hanging.
 #[track_caller]
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(180);
+    let waiting =
+        WAITING.get_or_init(|| Waiting { pause: Duration::from_millis(100), limit: Duration::from_secs(180) });
+    let deadline = Instant::now() + waiting.limit;
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(*POLL_PAUSE.get_or_init(|| Duration::from_millis(100)));
+        std::thread::sleep(waiting.pause);
     }
 }
