@@ -77,8 +77,9 @@ impl Witness {
             return true;
         }
         // Any other leaf is reported at first sight.
-        let shows_the_leaf = self.tally.witnessed.latest.as_ref().is_some_and(|chain| *chain.leaf() == leaf);
-        if shows_the_leaf && let Some(spacing) = spacing {
+        if self.tally.witnessed.last_showed(&leaf)
+            && let Some(spacing) = spacing
+        {
             Box::pin(PROOFS.take(self.prove(spacing))).await;
         }
         self.route.ports.is_empty() || self.tally.witnessed.is_only(&leaf)

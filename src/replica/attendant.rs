@@ -47,7 +47,7 @@ impl Attendant {
             let offered = self.offered.map(|(_, moment)| moment);
             situation.in_date(leaf).and_then(|()| situation.may_move(present, pair.chain(), offered)).ok()?;
             // A worker that serves the leaf has read it from the volume, however long the proof still takes.
-            needs_files = witnessed.latest.as_ref().is_none_or(|latest| latest.leaf() != leaf);
+            needs_files = !witnessed.last_showed(leaf);
         } else if witnessed.latest.is_none() && !situation.is_settled_everywhere(pair.chain()) {
             return None;
         }

@@ -86,13 +86,17 @@ impl Witnessed {
         &self.chains
     }
 
+    pub fn last_showed(&self, leaf: &Cert) -> bool {
+        self.latest.as_ref().is_some_and(|chain| chain.leaf() == leaf)
+    }
+
     /// Every handshake since the first with `leaf` has shown it, though they may be too few yet for a proof.
     pub fn seems_only(&self, leaf: &Cert) -> bool {
-        !self.workers_differ && self.latest.as_ref().is_some_and(|chain| chain.leaf() == leaf)
+        !self.workers_differ && self.last_showed(leaf)
     }
 
     pub fn is_only(&self, leaf: &Cert) -> bool {
-        self.is_proven && self.latest.as_ref().is_some_and(|chain| chain.leaf() == leaf)
+        self.is_proven && self.last_showed(leaf)
     }
 }
 
