@@ -55,16 +55,18 @@ pub async fn release_services(api: &Api, spec: &WebhookSpec) -> Result<(), Fault
 /// Returns what it has deleted. The serving Secret stays unless certkeel made it and no Pod mounts it.
 pub async fn remove_all(api: &Api, spec: &WebhookSpec, view: &View) -> Result<Vec<ObjectRef>, Fault> {
     let WebhookSpec { namespace, service, secret, .. } = spec;
-    let mounting = |pod: Member| (pod.mounts(secret) && !pod.ended).then_some(pod.name);
-    let pods = api.list(&Kind::POD.within(namespace), mounting).await?;
-    for name in &pods {
-        unmark(api, &Kind::POD.named(namespace, name), None).await?;
+    // A Pod that has ended keeps its annotations until it is deleted, which for an evicted one can be never.
+    let is_concerned = |pod: &Member| pod.mounts(secret) || pod.reports.iter().any(|report| report.secret == *secret);
+    let pods = api.list(&Kind::POD.within(namespace), |pod: Member| is_concerned(&pod).then_some(pod)).await?;
+    for pod in &pods {
+        unmark(api, &Kind::POD.named(namespace, &pod.name), None).await?;
     }
+    let is_mounted = pods.iter().any(|pod| pod.mounts(secret) && !pod.ended);
     let (serving, owner) = (Kind::SECRET.named(namespace, secret), view.owner.as_ref().map(|owner| &owner.uid));
     let is_made_by_us = view.world.origin() == Origin::Issued
         && view.world.serving.get().is_some_and(|it| it.stored.owners.iter().any(|other| Some(&other.uid) == owner));
     let mut doomed = Vec::new();
-    if is_made_by_us && pods.is_empty() {
+    if is_made_by_us && !is_mounted {
         doomed.push(serving);
     } else {
         unmark(api, &serving, owner).await?;

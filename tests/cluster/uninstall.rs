@@ -24,6 +24,16 @@ fn assert_nothing_is_left(hook: &Hook) {
     }
 }
 
+/// As an eviction leaves one: it has our annotations, and nothing deletes it.
+fn leave_an_ended_pod(hook: &Hook) {
+    let running = hook.pods().remove(0);
+    let container = json!({"name": "ends", "image": "test-webhook:1", "command": ["/bin/true"]});
+    let metadata = json!({"name": "ended", "labels": {"app": "hook"}, "annotations": {"certkeel.io/wake": "1"}});
+    let spec = json!({"restartPolicy": "Never", "containers": [container], "volumes": running["spec"]["volumes"]});
+    create(&hook.path("pods"), &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
+    until("the Pod to end", || get(&hook.path("pods/ended"))["status"]["phase"] == "Succeeded");
+}
+
 #[test]
 fn cert_controller_gets_a_ca_that_it_keeps_so_no_request_fails() {
     let hook = Hook::running("way-back", Form::Sidecar, 2, "--adopt");
@@ -85,6 +95,7 @@ fn any_other_issuers_certificate_is_delivered_at_once_and_a_timeout_removes_noth
 #[test]
 fn the_controller_lets_go_and_the_certificate_keeps_working() {
     let hook = Hook::controlled("way-back-controller", 1, "");
+    leave_an_ended_pod(&hook);
     let traffic = Traffic::start(&hook);
     assert!(hook.certkeel("uninstall").ok().contains("Deleted Secret hook-tls-ca"));
     traffic.assert_none_failed();
