@@ -80,7 +80,8 @@ impl Witness {
         if self.tally.witnessed.last_showed(&leaf)
             && let Some(spacing) = spacing
         {
-            Box::pin(PROOFS.take(self.prove(spacing))).await;
+            // Pods outside the Service are found last. In the order of arrival, each new leader would put them last.
+            Box::pin(PROOFS.take_oldest_first(leaf.not_before, self.prove(spacing))).await;
         }
         self.route.ports.is_empty() || self.tally.witnessed.is_only(&leaf)
     }
