@@ -44,6 +44,15 @@ pub struct Webhook {
     is_labelled: bool,
 }
 
+/// A webhook's flags, and what their source shows.
+struct Found {
+    flags: Flags,
+    /// The flags are those of a leader, or of a certkeel container.
+    uses_certkeel: bool,
+    /// The controller keeps the Secret for a Certificate.
+    is_certified: bool,
+}
+
 impl Webhook {
     pub fn manager(&self) -> Manager {
         if self.uses_certkeel { Manager::Certkeel } else { Manager::Other }
@@ -114,8 +123,8 @@ impl Asked {
             Some(flags) => Some(flags),
             None => self.published().await?,
         };
-        let (mut found, uses_certkeel) = match &published {
-            Some(flags) => (flags.clone(), true),
+        let Found { flags: mut found, uses_certkeel, is_certified } = match &published {
+            Some(flags) => Found { flags: flags.clone(), uses_certkeel: true, is_certified: false },
             None => self.guess().await?,
         };
         // Of Services that share a leaf, the first stands for all.
@@ -124,14 +133,17 @@ impl Asked {
         }
         flags::NAMESPACE.write(&mut found, Some(&self.spec.namespace));
         Ok(match WebhookSpec::from_flags(&found).and_then(|spec| spec.check().map(|()| spec)) {
-            Ok(spec) => Ok(Webhook { spec: Arc::new(spec), published, uses_certkeel, is_labelled }),
+            Ok(spec) => {
+                let spec = Arc::new(WebhookSpec { observes_certificate: is_certified, ..spec });
+                Ok(Webhook { spec, published, uses_certkeel, is_labelled })
+            }
             Err(error) => Err(Error::Cluster(format!("the webhook's own settings are wrong: {error}"))),
         })
     }
 
     /// The spec in the Pod templates, which is newer than the leader's during a rollout.
     pub async fn rolled_out_spec(&self) -> Option<WebhookSpec> {
-        let (mut found, uses_certkeel) = self.guess().await.ok()?;
+        let Found { flags: mut found, uses_certkeel, .. } = self.guess().await.ok()?;
         flags::NAMESPACE.write(&mut found, Some(&self.spec.namespace));
         if uses_certkeel { WebhookSpec::from_flags(&found).ok() } else { None }
     }
@@ -216,8 +228,8 @@ impl Asked {
         self.secret.is_none() || published.text(flags::SECRET.name) == self.secret.as_deref()
     }
 
-    /// The flags, and whether they are those of a certkeel container.
-    async fn guess(&self) -> Result<(Flags, bool), Fault> {
+    /// From the Pod templates, the Secret, and whatever points at the Service.
+    async fn guess(&self) -> Result<Found, Fault> {
         let Self { api, spec, .. } = self;
         let service = self.unless_surveying(lookup::service(api, spec).await)?.unwrap_or_default();
         let templates = lookup::templates(api, &spec.namespace, &service).await.unwrap_or_default();
@@ -233,9 +245,11 @@ impl Asked {
         }
         flags::SECRET.write(&mut found, self.secret.as_ref());
         let name = found.text(flags::SECRET.name).unwrap_or(&spec.secret);
+        let mut is_certified = false;
         if !uses_certkeel
             && let Some(secret) = self.unless_surveying(lookup::secret(api, &spec.namespace, name).await)?
         {
+            is_certified = secret.is_certified();
             let keys = tls_files::layout_of(&secret.keys().collect::<Vec<_>>()).unwrap_or_default();
             flags::CERT_NAME.write(&mut found, &keys.cert);
             flags::KEY_NAME.write(&mut found, &keys.key);
@@ -248,7 +262,7 @@ impl Asked {
                 }
             }
         }
-        Ok((found, uses_certkeel))
+        Ok(Found { flags: found, uses_certkeel, is_certified })
     }
 }
 

@@ -131,7 +131,11 @@ impl Member {
     pub fn seen_by(&self, spec: &WebhookSpec) -> Vec<Pod> {
         let bare = Pod { name: self.name.clone(), leaving: self.leaving, ..Pod::default() };
         // Nobody keeps the controller's reports current once it has let go of the webhook.
-        let kept = || self.reports.iter().filter(|report| !report.claims.by_controller || report.is_by(spec));
+        let is_kept = |report: &&PodReport| {
+            let is_observed = spec.observes_certificate && report.claims.for_certificate;
+            !report.claims.by_controller || report.is_by(spec) || is_observed && report.secret == spec.secret
+        };
+        let kept = || self.reports.iter().filter(is_kept);
         let mut reports: Vec<&PodReport> = kept().filter(|report| report.secret == spec.secret).collect();
         if reports.is_empty() {
             // A revision with another --secret.

@@ -35,6 +35,8 @@ pub struct WebhookSpec {
     pub runner: Runner,
     /// It replaces the names and the key type. `service` is then its name, and the targets tell the Services.
     pub certificate: Option<Arc<CertificateSpec>>,
+    /// A command has found that the Secret is a Certificate's, so the controller's reports for that one count.
+    pub observes_certificate: bool,
 }
 
 /// Where the protocol runs, on which a few of its rules depend.
@@ -80,6 +82,7 @@ impl WebhookSpec {
             shared_with: Vec::new(),
             runner: Runner::Replica,
             certificate: None,
+            observes_certificate: false,
         }
     }
 

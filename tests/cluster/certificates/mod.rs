@@ -79,6 +79,30 @@ fn a_webhook_that_never_reloads_is_restarted_and_a_pod_that_nobody_calls_is_only
 }
 
 #[test]
+fn status_is_not_ready_while_a_pod_serves_a_leaf_that_api_servers_refuse() {
+    let mut hook = Hook::with_certificates("certified-status", 1);
+    hook.reload_delay = "1000h";
+    let never =
+        json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--restart-after=never"}]);
+    patch(&hook.controller_deployment(), never);
+    let for_another_name = hook.certificate("hook", "self", json!({"dnsNames": ["other.example.com"]}));
+    apply(&[vec![hook.issuer("self", None), for_another_name], hook.annotated_manifests()].concat());
+    let pod = hook.until_ready_pods("app%3Dhook", 1).remove(0);
+    hook.change_certificate("hook", json!({"dnsNames": [hook.host()]}));
+
+    let complaint = format!("Pod {} serves leaf", name(&pod));
+    until("status to name the Pod", || {
+        let status = hook.certkeel("status");
+        status.code == 1 && status.out.contains(&complaint)
+    });
+    assert!(review(&hook.ns, &hook.ns, "password").is_err_and(|why| why.contains("x509")));
+
+    hook.restart();
+    hook.until_admitting();
+    until("status to show the new Pod's leaf", || hook.status()["replicas"][0]["current"] == true);
+}
+
+#[test]
 fn helm_finds_the_api_group_and_installs_upgrades_rolls_back_and_uninstalls() {
     let hook = Hook::with_certificates("certified-helm", 1);
     let chart = hook.files.path();
