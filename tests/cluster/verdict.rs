@@ -101,7 +101,15 @@ fn cases() -> Vec<Case> {
         served: pick(served),
         bundle: pick(bundle),
     }));
+    cases.push(leaf_with_the_subject_of_its_ca());
     cases
+}
+
+/// KEDA's chart asks for this. OpenSSL 4 takes such a leaf for self-signed, and Go does not.
+fn leaf_with_the_subject_of_its_ca() -> Case {
+    let root = issue("/CN=shared", &format!("{P256} {CA}"), None);
+    let leaf = issue("/CN=shared", &format!("{P256} {NAME}"), Some(&root));
+    Case { label: "a leaf with the subject of its CA".into(), served: vec![leaf], bundle: vec![root] }
 }
 
 /// Whether the API server accepts the chain, and whether `status` says that it would.
