@@ -41,8 +41,15 @@ fn enlarge(crd: &Value) {
     assert!(stored.to_string().len() > 500_000);
 }
 
+/// It has no grace period. No kubelet would confirm its end, and its namespace would never go.
 pub fn pod_on_no_kubelet(name: &str, app: &str) -> Value {
-    let spec = json!({"nodeName": "nowhere", "serviceAccountName": "hook", "tolerations": [{"operator": "Exists"}], "containers": [{"name": "c", "image": "none"}]});
+    let spec = json!({
+        "nodeName": "nowhere",
+        "serviceAccountName": "hook",
+        "terminationGracePeriodSeconds": 0,
+        "tolerations": [{"operator": "Exists"}],
+        "containers": [{"name": "c", "image": "none"}],
+    });
     json!({"metadata": {"name": name, "labels": {"app": app}}, "spec": spec})
 }
 
