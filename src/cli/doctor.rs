@@ -54,7 +54,8 @@ async fn run_on_all(given: &Flags) -> Result<bool, Error> {
         all.extend(findings);
     }
     terminal::progress("");
-    conclude(text, &all, &format!("{} webhooks", rows.len()))
+    let noun = if rows.len() == 1 { "webhook" } else { "webhooks" };
+    conclude(text, &all, &format!("{} {noun}", rows.len()))
 }
 
 /// Errors first.
