@@ -30,6 +30,10 @@ fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolle
     tool(&format!("kubectl set image -n {} deployment/hook webhook=test-webhook:1", hook.ns), "").ok();
     assert_eq!(waiting.wait(), 0);
     assert!(!waiting.log().contains('\x1b'), "no colour in a file");
+    let asked = std::time::Instant::now();
+    hook.certkeel("status --wait").ok();
+    assert!(asked.elapsed().as_secs() >= 2, "kube-proxy gets time to route to a Pod that has just become ready");
+    hook.certkeel("status --wait --timeout 1s").ok();
     let condition = hook.status()["conditions"][0].take();
     assert_eq!([&condition["type"], &condition["status"], &condition["reason"]], ["Ready", "True", "Provisioned"]);
     assert!(text(&condition["lastTransitionTime"]).parse::<jiff::Timestamp>().is_ok());

@@ -19,6 +19,10 @@ use crate::{
     settings::{Flags, OutputFormat, flags},
 };
 
+/// How long `Ready` must hold before `--wait` ends. A Service refuses calls until kube-proxy has routed it to a newly
+/// ready Pod. It does that at most once a second, and no object shows when it has.
+const ROUTING: Duration = Duration::from_secs(2);
+
 pub async fn run(given: &Flags) -> Result<bool, Error> {
     if super::survey::is_wanted(given)? {
         return Box::pin(cluster::run(given)).await;
@@ -73,25 +77,29 @@ async fn find_by(asked: &Asked, deadline: Instant) -> Result<Webhook, Error> {
     }
 }
 
-/// The first view in which the webhook is ready, or the one at the deadline.
+/// The view once the webhook has stayed ready for [`ROUTING`], or the one at the deadline.
 async fn ready_view(asked: &Asked, webhook: &Webhook, deadline: Instant) -> Arc<View> {
     let (feed, _watching) = asked.watch_with_unnamed(webhook);
     let mut views = feed.subscribe();
     let mut last_line = String::new();
+    let mut ready_since: Option<Instant> = None;
     loop {
         drop(views.wait_for(|view| view.is_complete).await);
         let view = views.borrow_and_update().clone();
         let summary = Summary::new(&view, &webhook.spec, webhook.manager(), None, asked.api.now());
-        if summary.is_ready() || Instant::now() >= deadline {
+        let now = Instant::now();
+        ready_since = if summary.is_ready() { ready_since.or(Some(now)) } else { None };
+        let end = ready_since.map_or(deadline, |since| deadline.min(since + ROUTING));
+        if now >= end {
             return view;
         }
         let ready = summary.conditions.first();
         let line = ready.map(|ready| format!("waiting: {}: {}", ready.reason, ready.message)).unwrap_or_default();
-        if line != last_line {
+        if !summary.is_ready() && line != last_line {
             terminal::say(&line);
             last_line = line;
         }
-        drop(tokio::time::timeout_at(deadline, views.changed()).await);
+        drop(tokio::time::timeout_at(end, views.changed()).await);
     }
 }
 
