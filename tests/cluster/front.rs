@@ -1,6 +1,10 @@
 //! The sidecar ending TLS for a plain HTTP webhook.
 
-use std::{io::Read, process::Command};
+use std::{
+    io::{ErrorKind, Read},
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use crate::support::*;
 
@@ -9,6 +13,19 @@ fn front(label: &str, webhook: impl FnOnce(u16) -> Process) -> (Hook, Process, P
     hook.install_without_pods(Some(port));
     let (webhook, (front, _)) =
         (webhook(plain), hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}")));
+    hook.until_called();
+    (hook, webhook, front, format!("127.0.0.1:{port}"))
+}
+
+/// With a webhook behind it. Returns the hook, the webhook, the front and its address.
+fn front_with_open_files(label: &str, open_files: usize) -> (Hook, Process, Process, String) {
+    let (hook, port, plain) = (Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1"), free_port(), free_port());
+    hook.install_without_pods(Some(port));
+    let webhook = test_webhook(plain);
+    let line = format!(
+        "ulimit -n {open_files}; exec \"$LAB_BIN/certkeel\" run --ip-address=127.0.0.1 --listen :{port} --forward 127.0.0.1:{plain}"
+    );
+    let (front, _) = hook.as_replica(Command::new("sh").args(["-c", &line]));
     hook.until_called();
     (hook, webhook, front, format!("127.0.0.1:{port}"))
 }
@@ -69,25 +86,31 @@ fn it_is_not_ready_until_its_webhook_accepts() {
 #[test]
 fn idle_connections_give_way_at_the_limit_and_when_file_descriptors_are_few() {
     for (open_files, limit) in [(1024, 400), (128, 40)] {
-        let (hook, port, plain) =
-            (Hook::new("limit", Form::Sidecar, 1, "--ip-address=127.0.0.1"), free_port(), free_port());
-        hook.install_without_pods(Some(port));
-        let _webhook = test_webhook(plain);
-        let line = format!(
-            "ulimit -n {open_files}; exec \"$LAB_BIN/certkeel\" run --ip-address=127.0.0.1 --listen :{port} --forward 127.0.0.1:{plain}"
-        );
-        let (front, _) = hook.as_replica(Command::new("sh").args(["-c", &line]));
-        hook.until_called();
+        let (hook, _webhook, front, address) = front_with_open_files("limit", open_files);
         let (bundle, traffic) = (hook.bundle(), Traffic::start(&hook));
         let use_once = |_| {
-            let mut stream = tls(&format!("127.0.0.1:{port}"), "127.0.0.1", &bundle).unwrap();
+            let mut stream = tls(&address, "127.0.0.1", &bundle).unwrap();
             send_review(&mut stream, "/validate");
             assert!(read_review(&mut stream));
             stream
         };
         let mut idle: Vec<_> = (0..limit + 50).map(use_once).collect();
-        assert!(!idle[0].read(&mut [0]).is_ok_and(|read| read > 0), "the oldest was closed");
+        assert_eq!(idle[0].read(&mut [0]).unwrap_err().kind(), ErrorKind::UnexpectedEof, "the oldest was closed");
         front.until_logged(&format!("the front is at its limit of {limit}"));
         traffic.assert_none_failed();
+    }
+}
+
+/// A busy API server is slow between the steps of a call, and does not repeat one whose connection was closed.
+#[test]
+fn a_new_connection_waits_until_the_oldest_has_had_time_for_its_handshake() {
+    for (open_files, limit, seconds) in [(128, 40, 1), (1024, 256, 3)] {
+        let (hook, _webhook, _front, address) = front_with_open_files("patient", open_files);
+        let bundle = hook.bundle();
+        let began = Instant::now();
+        // Well past the limit, so that the API server's own idle connection cannot make all the room.
+        let _silent: Vec<_> = (0..limit + 40).map(|_| dial(&address).unwrap()).collect();
+        assert!(tls(&address, "127.0.0.1", &bundle).is_some());
+        assert!(began.elapsed() >= Duration::from_secs(seconds), "one gave way after {:?}", began.elapsed());
     }
 }

@@ -33,27 +33,25 @@ pub async fn serve(listener: TcpListener, mut config: ServerConfig, forward: Soc
     let mut places = Places::new();
     let mut warnings = Occasional::default();
     while let Some(stream) = stop.run_until_cancelled(net::accept(&listener)).await {
-        while places.is_full() {
-            let has_room = places.close_an_idle_one();
-            if warnings.is_due() {
-                let result = if has_room { "the longest idle ones give way" } else { "new ones wait for an answer" };
-                let limit = places.limit;
-                tracing::warn!(
-                    "the front is at its limit of {limit} connections, set by memory and open files: {result}"
-                );
-            }
-            // The closed connection gives up its file descriptors only when its task runs.
-            tokio::task::yield_now().await;
-            if !has_room {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        }
-        places.limit_handshakes();
+        wait_for_room(&mut places, &mut warnings).await;
         let (acceptor, stop) = (acceptor.clone(), stop.clone());
         places.admit(async move |activity| drop(connect(acceptor, stream, &activity, forward, stop).await));
     }
     drop(listener);
     drop(timeout(LONGEST_REQUEST, places.all_closed()).await);
+}
+
+async fn wait_for_room(places: &mut Places, warnings: &mut Occasional) {
+    while let Some(limit) = places.reached_limit() {
+        if warnings.is_due() {
+            tracing::warn!("the front is at its limit of {limit}: new ones wait until the longest idle ones give way");
+        }
+        // A connection notices new bytes, and a closed one gives up its file descriptors, only when its task runs.
+        tokio::task::yield_now().await;
+        if !places.make_room(limit, Instant::now()) {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
 }
 
 async fn connect(
@@ -64,7 +62,7 @@ async fn connect(
     stop: CancellationToken,
 ) -> io::Result<()> {
     let client = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
-    activity.send_replace(Activity::Idle(Instant::now()));
+    activity.send_replace(Activity::Opened(Instant::now()));
     let mut webhook = timeout(HANDSHAKE_TIMEOUT, TcpStream::connect(forward)).await?.inspect_err(|error| {
         tracing::warn!("the front cannot reach the webhook at {forward}: {error}");
     })?;
