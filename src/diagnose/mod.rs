@@ -12,6 +12,7 @@ mod report;
 pub mod rotation;
 #[cfg(feature = "cli")]
 pub mod summary;
+#[cfg(feature = "cli")]
 pub mod survey;
 
 pub use readiness::{NotReady, Unready};
