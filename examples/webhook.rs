@@ -58,15 +58,22 @@ async fn main() -> ExitCode {
 
 async fn run() -> Result<(), Box<dyn Error>> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let tcp = TcpListener::bind(std::env::var("WEBHOOK_ADDR").unwrap_or("0.0.0.0:8443".into())).await?;
+    let tcp =
+        TcpListener::bind(std::env::var("WEBHOOK_ADDR").unwrap_or("0.0.0.0:8443".into())).await?;
 
     // These two lines are all that certkeel needs.
     let keel = certkeel::Settings::from_env()?.start().await?;
     let tls = TlsAcceptor::from(Arc::new(keel.server_config()));
 
     let routes = Router::new()
-        .route("/validate", post(async |Json(review): Review| answer(review, validate)))
-        .route("/mutate", post(async |Json(review): Review| answer(review, mutate)))
+        .route(
+            "/validate",
+            post(async |Json(review): Review| answer(review, validate)),
+        )
+        .route(
+            "/mutate",
+            post(async |Json(review): Review| answer(review, mutate)),
+        )
         .layer(DefaultBodyLimit::max(8 << 20))
         .layer(map_response(close_when_stopping));
     let stop = async move {
@@ -74,8 +81,15 @@ async fn run() -> Result<(), Box<dyn Error>> {
         STOPPING.store(true, Relaxed);
         sleep(Duration::from_secs(1)).await;
     };
-    let serving =
-        axum::serve(TlsListener { tcp, tls, handshakes: JoinSet::new() }, routes).with_graceful_shutdown(stop);
+    let serving = axum::serve(
+        TlsListener {
+            tcp,
+            tls,
+            handshakes: JoinSet::new(),
+        },
+        routes,
+    )
+    .with_graceful_shutdown(stop);
     tokio::select! {
         result = serving => result?,
         result = keel.stopped() => result?,
@@ -84,18 +98,29 @@ async fn run() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn validate(response: AdmissionResponse, config_map: &ConfigMap) -> Result<AdmissionResponse, Box<dyn Error>> {
-    if config_map.data.as_ref().is_some_and(|data| data.contains_key("password")) {
+fn validate(
+    response: AdmissionResponse,
+    config_map: &ConfigMap,
+) -> Result<AdmissionResponse, Box<dyn Error>> {
+    if config_map
+        .data
+        .as_ref()
+        .is_some_and(|data| data.contains_key("password"))
+    {
         return Ok(response.deny("a password belongs in a Secret"));
     }
     Ok(response)
 }
 
-fn mutate(response: AdmissionResponse, config_map: &ConfigMap) -> Result<AdmissionResponse, Box<dyn Error>> {
+fn mutate(
+    response: AdmissionResponse,
+    config_map: &ConfigMap,
+) -> Result<AdmissionResponse, Box<dyn Error>> {
     let mut labels = config_map.labels().clone();
     labels.insert("example.com/checked".into(), "true".into());
-    let patch: json_patch::Patch =
-        serde_json::from_value(json!([{"op": "add", "path": "/metadata/labels", "value": labels}]))?;
+    let patch: json_patch::Patch = serde_json::from_value(
+        json!([{"op": "add", "path": "/metadata/labels", "value": labels}]),
+    )?;
     Ok(response.with_patch(patch)?)
 }
 
@@ -109,7 +134,9 @@ fn answer(
     };
     let allowed = AdmissionResponse::from(&request);
     let response = match &request.object {
-        Some(config_map) => decide(allowed.clone(), config_map).unwrap_or_else(|error| allowed.deny(error)),
+        Some(config_map) => {
+            decide(allowed.clone(), config_map).unwrap_or_else(|error| allowed.deny(error))
+        }
         None => allowed,
     };
     Json(response.into_review())
@@ -118,7 +145,9 @@ fn answer(
 /// An API server goes on using an open connection after the Service has forgotten the Pod, until an answer ends it.
 async fn close_when_stopping(mut response: Response) -> Response {
     if STOPPING.load(Relaxed) {
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        response
+            .headers_mut()
+            .insert(CONNECTION, HeaderValue::from_static("close"));
     }
     response
 }

@@ -26,7 +26,10 @@ impl Alarm {
     const LONGEST: Duration = Duration::from_secs(60);
 
     pub fn new(now: Now) -> Self {
-        Self { now, at: now.mono + Self::LONGEST }
+        Self {
+            now,
+            at: now.mono + Self::LONGEST,
+        }
     }
 
     /// Whether a monotonic moment has come. If not, the alarm rings when it does.
@@ -60,11 +63,14 @@ pub fn seconds(duration: Duration) -> i64 {
 
 pub fn rfc3339(time: Unix) -> String {
     // Certificates may say 9999-12-31, which is just past what jiff holds.
-    jiff::Timestamp::from_second(time).map_or_else(|_| "9999-12-31T23:59:59Z".into(), |time| time.to_string())
+    jiff::Timestamp::from_second(time)
+        .map_or_else(|_| "9999-12-31T23:59:59Z".into(), |time| time.to_string())
 }
 
 pub fn parse_rfc3339(text: &str) -> Option<Unix> {
-    text.parse::<jiff::Timestamp>().ok().map(jiff::Timestamp::as_second)
+    text.parse::<jiff::Timestamp>()
+        .ok()
+        .map(jiff::Timestamp::as_second)
 }
 
 #[cfg(test)]
@@ -73,7 +79,10 @@ mod tests {
 
     #[test]
     fn an_alarm_keeps_the_earliest_future_moment_and_at_most_a_minute() {
-        let mut alarm = Alarm::new(Now { wall: 1000, mono: Duration::from_secs(10) });
+        let mut alarm = Alarm::new(Now {
+            wall: 1000,
+            mono: Duration::from_secs(10),
+        });
         assert!(!alarm.reached(i64::MAX));
         assert_eq!(alarm.at(), Duration::from_secs(70));
         assert!(alarm.reached(1000) && alarm.passed(Duration::from_secs(10)));

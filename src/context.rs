@@ -25,6 +25,11 @@ impl Context {
         may_write: &'a (dyn Fn() -> bool + Sync),
         on_written: &'a (dyn Fn(Written<'_>) + Sync),
     ) -> Driver<'a> {
-        Driver { api: &self.api, feed: &self.feed, may_write, on_written }
+        Driver {
+            api: &self.api,
+            feed: &self.feed,
+            may_write,
+            on_written,
+        }
     }
 }

@@ -55,6 +55,9 @@ impl Error {
     }
 
     pub(crate) fn flag(flag: &str, value: &str, fix: &str) -> Self {
-        Self::Settings(format!("invalid value '{}' for --{flag}: {fix}", crate::text::plain(value)))
+        Self::Settings(format!(
+            "invalid value '{}' for --{flag}: {fix}",
+            crate::text::plain(value)
+        ))
     }
 }

@@ -23,7 +23,10 @@ pub enum FaultKind {
 
 impl Fault {
     pub fn new(kind: FaultKind, message: impl std::fmt::Display) -> Self {
-        Self { kind, message: crate::text::plain(&message.to_string()) }
+        Self {
+            kind,
+            message: crate::text::plain(&message.to_string()),
+        }
     }
 
     pub fn unavailable(message: impl std::fmt::Display) -> Self {

@@ -29,7 +29,10 @@ impl Settings {
     /// A wrong setting, no cluster to talk to, or a health port that is taken.
     pub async fn start(self) -> Result<Certkeel, Error> {
         let stop = CancellationToken::new();
-        Ok(Certkeel { running: supervisor::start(self, stop.clone()).await?, stop })
+        Ok(Certkeel {
+            running: supervisor::start(self, stop.clone()).await?,
+            stop,
+        })
     }
 }
 
@@ -75,15 +78,18 @@ impl Certkeel {
     pub fn certificates(&self) -> impl Stream<Item = Certificate> + Send + Unpin + use<> {
         let mut changes = self.running.local.certificate.subscribe();
         changes.mark_changed();
-        Box::pin(stream::unfold((changes, self.stop.clone()), |(mut changes, stop)| async move {
-            loop {
-                stop.run_until_cancelled(changes.changed()).await?.ok()?;
-                let latest = changes.borrow_and_update().clone();
-                if let Some(certificate) = latest {
-                    return Some((certificate, (changes, stop)));
+        Box::pin(stream::unfold(
+            (changes, self.stop.clone()),
+            |(mut changes, stop)| async move {
+                loop {
+                    stop.run_until_cancelled(changes.changed()).await?.ok()?;
+                    let latest = changes.borrow_and_update().clone();
+                    if let Some(certificate) = latest {
+                        return Some((certificate, (changes, stop)));
+                    }
                 }
-            }
-        }))
+            },
+        ))
     }
 
     /// What happens from now on. A reader that falls 64 events behind misses the oldest.
@@ -103,7 +109,13 @@ impl Certkeel {
     /// `Ready` and `Degraded`, as `certkeel status` shows them. Empty until the permissions have been checked.
     #[must_use]
     pub fn conditions(&self) -> Vec<Condition> {
-        self.running.context.health.report.borrow().conditions.clone()
+        self.running
+            .context
+            .health
+            .report
+            .borrow()
+            .conditions
+            .clone()
     }
 
     /// `/livez`, for a webhook that serves its own probes.
@@ -121,7 +133,11 @@ impl Certkeel {
     /// `/readyz`, for a webhook that serves its own probes.
     #[must_use]
     pub fn is_ready(&self) -> bool {
-        self.running.context.health.ready(self.running.context.api.now().wall).is_ok()
+        self.running
+            .context
+            .health
+            .ready(self.running.context.api.now().wall)
+            .is_ok()
     }
 
     /// Adds the `certkeel_` metrics to your own registry.
@@ -136,7 +152,10 @@ impl Certkeel {
     pub async fn stopped(&self) -> Result<(), Error> {
         let mut ended = self.running.context.health.ended.subscribe();
         let result = ended.wait_for(Option::is_some).await;
-        result.ok().and_then(|result| result.clone()).unwrap_or(Ok(()))
+        result
+            .ok()
+            .and_then(|result| result.clone())
+            .unwrap_or(Ok(()))
     }
 
     /// Stops all work and releases the Lease. Server configurations keep the last certificate.
@@ -148,6 +167,8 @@ impl Certkeel {
 
 impl fmt::Debug for Certkeel {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Certkeel").field("identity", &self.running.context.candidate.identity).finish_non_exhaustive()
+        out.debug_struct("Certkeel")
+            .field("identity", &self.running.context.candidate.identity)
+            .finish_non_exhaustive()
     }
 }

@@ -13,12 +13,18 @@ use crate::Error;
 /// `[::]` means every address, also on a machine with no IPv6.
 pub async fn listen(flag: &str, address: SocketAddr) -> Result<TcpListener, Error> {
     let listener = match TcpListener::bind(address).await {
-        Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != ErrorKind::AddrInUse => {
+        Err(error)
+            if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != ErrorKind::AddrInUse =>
+        {
             TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
         }
         listener => listener,
     };
-    listener.map_err(|error| Error::Local(format!("cannot listen on {address}: {error}. Pick another --{flag}")))
+    listener.map_err(|error| {
+        Error::Local(format!(
+            "cannot listen on {address}: {error}. Pick another --{flag}"
+        ))
+    })
 }
 
 /// Outlasts errors, such as running out of file descriptors.
@@ -32,7 +38,9 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
             }
             Err(error) => {
                 if warnings.is_due() {
-                    tracing::warn!("no connection can be accepted: {error}. Raise the limit of open files");
+                    tracing::warn!(
+                        "no connection can be accepted: {error}. Raise the limit of open files"
+                    );
                 }
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
@@ -48,7 +56,9 @@ pub struct Occasional {
 
 impl Occasional {
     pub fn is_due(&mut self) -> bool {
-        let is_due = self.last.is_none_or(|last| last.elapsed() >= Duration::from_secs(60));
+        let is_due = self
+            .last
+            .is_none_or(|last| last.elapsed() >= Duration::from_secs(60));
         if is_due {
             self.last = Some(Instant::now());
         }

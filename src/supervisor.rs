@@ -39,10 +39,22 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
     let pod_name = settings.replica.pod_name.as_deref();
     let stores = Stores::new(api.clone());
     let feed = Feed::new(stores.clone(), spec.clone(), pod_name);
-    let mut posting = Posting { service: spec.service.clone(), flags: spec.to_flags(), ..Posting::default() };
+    let mut posting = Posting {
+        service: spec.service.clone(),
+        flags: spec.to_flags(),
+        ..Posting::default()
+    };
     settings.replica.write_flags(&mut posting.flags);
-    let candidate = Arc::new(Candidate::new(Kind::LEASE.named(&spec.namespace, &spec.secret), pod_name, posting));
-    let (recorder, recording) = Recorder::new(api.clone(), Subject::Feed(feed.clone()), pod_name.map(Into::into));
+    let candidate = Arc::new(Candidate::new(
+        Kind::LEASE.named(&spec.namespace, &spec.secret),
+        pod_name,
+        posting,
+    ));
+    let (recorder, recording) = Recorder::new(
+        api.clone(),
+        Subject::Feed(feed.clone()),
+        pod_name.map(Into::into),
+    );
     let health = Arc::new(Health::new(Metrics::new(&api), recorder));
 
     let mut services = JoinSet::new();
@@ -50,24 +62,46 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
     services.spawn(recording);
     services.spawn(api.clone().keep_time(candidate.lease.clone()));
     if let Some(listener) = listener {
-        let endpoints = Endpoints { health: health.clone(), api: api.clone(), identity: candidate.identity.clone() };
+        let endpoints = Endpoints {
+            health: health.clone(),
+            api: api.clone(),
+            identity: candidate.identity.clone(),
+        };
         services.spawn(crate::health::server::serve(listener, Arc::new(endpoints)));
     }
-    let context = Context { spec, feed, health, api, candidate };
-    let running = Arc::new(Running { context, local: Arc::new(Local::new(settings.replica)), stores });
+    let context = Context {
+        spec,
+        feed,
+        health,
+        api,
+        candidate,
+    };
+    let running = Arc::new(Running {
+        context,
+        local: Arc::new(Local::new(settings.replica)),
+        stores,
+    });
     tokio::spawn(supervise(running.clone(), services, stop));
     Ok(running)
 }
 
 async fn supervise(running: Arc<Running>, mut services: JoinSet<()>, stop: CancellationToken) {
-    let Context { api, feed, candidate, health, .. } = &running.context;
+    let Context {
+        api,
+        feed,
+        candidate,
+        health,
+        ..
+    } = &running.context;
     let mut workers = JoinSet::new();
     let work = async {
         let waived = check_permissions(&running.context).await?;
         running.start_workers(&mut workers, waived);
         // No task ends by itself.
         let ended = tokio::select! { ended = workers.join_next() => ended, ended = services.join_next() => ended };
-        Err(Error::Local(format!("a task of certkeel has ended, which is a bug; restart the process: {ended:?}")))
+        Err(Error::Local(format!(
+            "a task of certkeel has ended, which is a bug; restart the process: {ended:?}"
+        )))
     };
     let result = stop.run_until_cancelled(work).await.unwrap_or(Ok(()));
     workers.shutdown().await;
@@ -84,7 +118,13 @@ async fn supervise(running: Arc<Running>, mut services: JoinSet<()>, stop: Cance
 
 impl Running {
     fn start_workers(self: &Arc<Self>, workers: &mut JoinSet<()>, waived: BTreeSet<Kind>) {
-        let Context { api, feed, candidate, health, spec } = self.context.clone();
+        let Context {
+            api,
+            feed,
+            candidate,
+            health,
+            spec,
+        } = self.context.clone();
         workers.spawn(Monitor::new(api.clone(), feed, candidate.clone(), health, waived).run());
         let stores = self.stores.clone();
         workers.spawn(async move { candidate.stand(&api, &stores).await });

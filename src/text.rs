@@ -22,8 +22,17 @@ pub fn plain(text: &str) -> String {
 
 /// The first few items, and how many more there are.
 pub fn some_of(items: &[impl ToString]) -> String {
-    let first = items.iter().take(3).map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    if items.len() > 3 { format!("{first} and {} more", items.len() - 3) } else { first }
+    let first = items
+        .iter()
+        .take(3)
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(", ");
+    if items.len() > 3 {
+        format!("{first} and {} more", items.len() - 3)
+    } else {
+        first
+    }
 }
 
 #[cfg(test)]

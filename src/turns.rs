@@ -28,7 +28,11 @@ struct Waiter<'a> {
 
 impl Turns {
     pub const fn new(at_once: usize, longest: Duration) -> Self {
-        Self { free: Semaphore::const_new(at_once), longest, waiting: Mutex::new(BTreeMap::new()) }
+        Self {
+            free: Semaphore::const_new(at_once),
+            longest,
+            waiting: Mutex::new(BTreeMap::new()),
+        }
     }
 
     /// In the order of arrival.
@@ -110,7 +114,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn work_that_hangs_gives_up_its_turn_and_still_ends() {
-        assert_eq!(beginnings([9000, 9000, 10, 10, 10]).await, [0, 0, 100, 100, 110]);
+        assert_eq!(
+            beginnings([9000, 9000, 10, 10, 10]).await,
+            [0, 0, 100, 100, 110]
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -121,7 +128,8 @@ mod tests {
             sleep(Duration::from_millis(10)).await;
             began
         };
-        let patient = join_all([9, 8, 5, 8, 2].map(|due_since| turns.take_oldest_first(due_since, work())));
+        let patient =
+            join_all([9, 8, 5, 8, 2].map(|due_since| turns.take_oldest_first(due_since, work())));
         let impatient = timeout(Duration::from_millis(5), turns.take_oldest_first(1, work()));
         let (mut began, gave_up) = tokio::join!(biased; patient, impatient);
         assert!(gave_up.is_err());

@@ -41,11 +41,21 @@ fn code(path: &Path) -> String {
         return String::new();
     }
     if path.is_dir() {
-        return fs::read_dir(path).unwrap().map(|entry| code(&entry.unwrap().path())).collect();
+        return fs::read_dir(path)
+            .unwrap()
+            .map(|entry| code(&entry.unwrap().path()))
+            .collect();
     }
     let text = fs::read_to_string(path).unwrap();
-    let lines = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
-    lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n")
+    let lines = text
+        .split("#[cfg(test)]\nmod tests {")
+        .next()
+        .unwrap()
+        .lines();
+    lines
+        .filter(|line| !line.trim_start().starts_with("//"))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// The first segment of each path after `crate::`.
@@ -59,7 +69,12 @@ fn imports(code: &str) -> BTreeSet<String> {
                 '}' => depth -= 1,
                 ',' if depth == 1 => starts_path = true,
                 letter if letter.is_alphabetic() && starts_path => {
-                    found.insert(rest[at..].chars().take_while(|it| it.is_alphanumeric() || *it == '_').collect());
+                    found.insert(
+                        rest[at..]
+                            .chars()
+                            .take_while(|it| it.is_alphanumeric() || *it == '_')
+                            .collect(),
+                    );
                     starts_path = false;
                 }
                 _ => {}
@@ -83,8 +98,14 @@ fn every_module_imports_only_from_the_layers_below_it() {
         }
         let own = rank(module).unwrap_or_else(|| panic!("{module} has no place in the order"));
         for import in imports(&code(&path)) {
-            assert!(rank(&import).is_none_or(|other| other >= own), "{module} imports {import}");
+            assert!(
+                rank(&import).is_none_or(|other| other >= own),
+                "{module} imports {import}"
+            );
         }
     }
-    assert!(imports(&code(Path::new("src/cli"))).contains("cluster"), "the scan finds imports");
+    assert!(
+        imports(&code(Path::new("src/cli"))).contains("cluster"),
+        "the scan finds imports"
+    );
 }

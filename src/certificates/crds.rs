@@ -14,7 +14,11 @@ pub fn missing_from(targets: &Targets) -> Vec<Chore> {
     for kind in KINDS {
         let name = format!("{}.{}", kind.plural, kind.group);
         if !targets.contains_key(&TargetKind::Crd.named(&name)) {
-            chores.push(Chore::create(TargetKind::Crd.into(), &name, definition(kind, &name)));
+            chores.push(Chore::create(
+                TargetKind::Crd.into(),
+                &name,
+                definition(kind, &name),
+            ));
         }
     }
     chores
@@ -56,7 +60,10 @@ fn columns(kind: Kind) -> Vec<Value> {
     let text = |name: &str, path: &str, priority: u8| json!({"name": name, "type": "string", "jsonPath": path, "priority": priority});
     let mut columns = vec![text("Ready", &ready("status"), 0)];
     if kind == Kind::CERTIFICATE {
-        columns.extend([text("Secret", ".spec.secretName", 0), text("Issuer", ".spec.issuerRef.name", 1)]);
+        columns.extend([
+            text("Secret", ".spec.secretName", 0),
+            text("Issuer", ".spec.issuerRef.name", 1),
+        ]);
     }
     columns.push(text("Status", &ready("message"), 1));
     if kind == Kind::CERTIFICATE {

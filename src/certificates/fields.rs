@@ -13,7 +13,11 @@ pub struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     pub fn of(spec: &'a Value) -> Self {
-        Self { path: "spec".into(), object: spec, read: Vec::new() }
+        Self {
+            path: "spec".into(),
+            object: spec,
+            read: Vec::new(),
+        }
     }
 
     /// The type's default if the field is missing.
@@ -31,7 +35,11 @@ impl<'a> Fields<'a> {
         if !object.is_object() && !object.is_null() {
             return Err(self.invalid(key, "it must be a map"));
         }
-        Ok(Self { path: format!("{}.{key}", self.path), object, read: Vec::new() })
+        Ok(Self {
+            path: format!("{}.{key}", self.path),
+            object,
+            read: Vec::new(),
+        })
     }
 
     pub fn is_present(&self) -> bool {

@@ -48,7 +48,12 @@ pub fn secrets_named_by(targets: &Targets) -> Vec<Place> {
     targets.values().filter_map(named).collect()
 }
 
-pub fn assign_targets(objects: &Objects, resolved: &Resolved, alarm: &mut Alarm, now: Unix) -> Injection {
+pub fn assign_targets(
+    objects: &Objects,
+    resolved: &Resolved,
+    alarm: &mut Alarm,
+    now: Unix,
+) -> Injection {
     let mut kept = Vec::new();
     for (place, outcome) in resolved {
         if let Outcome::Kept(order) = outcome {
@@ -57,53 +62,103 @@ pub fn assign_targets(objects: &Objects, resolved: &Resolved, alarm: &mut Alarm,
     }
     let mut injection = Injection::default();
     for (id, (object, fault)) in &objects.targets {
-        let Some(origin) = object.source.as_ref().and_then(|source| origin(source, objects, &kept)) else { continue };
+        let Some(origin) = object
+            .source
+            .as_ref()
+            .and_then(|source| origin(source, objects, &kept))
+        else {
+            continue;
+        };
         let mut entries = BTreeMap::<&Place, Vec<Arc<Entry>>>::new();
         // An APIService that skips verification can have no bundle, and its chart owns that choice.
         for entry in object.whole.entries.iter().filter(|entry| !entry.insecure) {
             let server = server(entry, &origin, &kept);
-            if let (Some(place), Destination::Service { namespace, name, .. }) = (server, &entry.destination)
+            if let (
+                Some(place),
+                Destination::Service {
+                    namespace, name, ..
+                },
+            ) = (server, &entry.destination)
                 && *namespace == place.0
             {
-                injection.parts.entry(place.clone()).or_default().services.insert(name.clone());
+                injection
+                    .parts
+                    .entry(place.clone())
+                    .or_default()
+                    .services
+                    .insert(name.clone());
             }
-            for place in BTreeSet::from_iter(server.into_iter().chain(origin.keeper.map(|(place, _)| place))) {
+            for place in BTreeSet::from_iter(
+                server
+                    .into_iter()
+                    .chain(origin.keeper.map(|(place, _)| place)),
+            ) {
                 entries.entry(place).or_default().push(entry.clone());
             }
         }
         for (place, entries) in entries {
             let slot = (Arc::new(object.with_only(entries)), fault.clone());
-            injection.parts.entry(place.clone()).or_default().targets.insert(id.clone(), slot);
+            injection
+                .parts
+                .entry(place.clone())
+                .or_default()
+                .targets
+                .insert(id.clone(), slot);
         }
-        if let (None, Some(secret), None) = (origin.keeper, objects.secret(&origin.secret).get(), fault) {
-            injection.copies.extend(copy(id, object, secret.ca_crt(), alarm, now));
+        if let (None, Some(secret), None) =
+            (origin.keeper, objects.secret(&origin.secret).get(), fault)
+        {
+            injection
+                .copies
+                .extend(copy(id, object, secret.ca_crt(), alarm, now));
         }
     }
     injection
 }
 
 /// `None` where cainjector would refuse.
-fn origin<'a>(source: &Source, objects: &Objects, kept: &[(&'a Place, &'a Order)]) -> Option<Origin<'a>> {
+fn origin<'a>(
+    source: &Source,
+    objects: &Objects,
+    kept: &[(&'a Place, &'a Order)],
+) -> Option<Origin<'a>> {
     match source {
         Source::Secret(reference) => {
             let secret = place(reference)?;
-            let keeper = kept.iter().find(|(_, order)| order.secret == secret).copied();
-            objects.secret(&secret).get()?.allows_injection().then_some(Origin { secret, keeper })
+            let keeper = kept
+                .iter()
+                .find(|(_, order)| order.secret == secret)
+                .copied();
+            objects
+                .secret(&secret)
+                .get()?
+                .allows_injection()
+                .then_some(Origin { secret, keeper })
         }
         Source::Certificate(reference) => {
             let named = place(reference)?;
             let secret = spec::secret_of(objects.certificates.get(&named)?)?;
             let keeper = kept.iter().find(|(place, _)| **place == named).copied();
-            let is_its_own = objects.secret(&secret).get().is_some_and(|it| it.certificate_name() == Some(&named.1));
+            let is_its_own = objects
+                .secret(&secret)
+                .get()
+                .is_some_and(|it| it.certificate_name() == Some(&named.1));
             (keeper.is_some() || is_its_own).then_some(Origin { secret, keeper })
         }
     }
 }
 
 /// The Certificate whose leaf answers this entry: the one that it names, or else the only one below that could.
-fn server<'a>(entry: &Entry, origin: &Origin<'a>, kept: &[(&'a Place, &'a Order)]) -> Option<&'a Place> {
+fn server<'a>(
+    entry: &Entry,
+    origin: &Origin<'a>,
+    kept: &[(&'a Place, &'a Order)],
+) -> Option<&'a Place> {
     let host = entry.destination.host();
-    if let Some((place, _)) = origin.keeper.filter(|(_, order)| order.shape().can_serve(&host)) {
+    if let Some((place, _)) = origin
+        .keeper
+        .filter(|(_, order)| order.shape().can_serve(&host))
+    {
         return Some(place);
     }
     // Under a ClusterIssuer, any namespace can ask for any name. It must not get to write another's bundle.
@@ -119,15 +174,28 @@ fn server<'a>(entry: &Entry, origin: &Origin<'a>, kept: &[(&'a Place, &'a Order)
 }
 
 /// Adds what is missing, and drops only what has expired.
-fn copy(id: &TargetId, object: &TargetObject, cas: &[Cert], alarm: &mut Alarm, now: Unix) -> Option<Chore> {
-    let cas: Vec<Cert> = cas.iter().filter(|ca| ca.not_after > now).cloned().collect();
+fn copy(
+    id: &TargetId,
+    object: &TargetObject,
+    cas: &[Cert],
+    alarm: &mut Alarm,
+    now: Unix,
+) -> Option<Chore> {
+    let cas: Vec<Cert> = cas
+        .iter()
+        .filter(|ca| ca.not_after > now)
+        .cloned()
+        .collect();
     let mut entries = plan::with_trust(&object.whole, &cas);
-    entries.iter_mut().for_each(|(_, bundle)| bundle.retain(|ca| ca.not_after > now));
+    entries
+        .iter_mut()
+        .for_each(|(_, bundle)| bundle.retain(|ca| ca.not_after > now));
     let is_due = !entries.is_empty() && object.whole.may_change(&cas, alarm);
     is_due.then(|| Chore::bundles(id, &object.whole.version, &entries))
 }
 
 fn place(reference: &str) -> Option<Place> {
     let (namespace, name) = reference.split_once('/')?;
-    (is_subdomain(namespace, 63) && is_subdomain(name, 253)).then(|| (namespace.to_owned(), name.to_owned()))
+    (is_subdomain(namespace, 63) && is_subdomain(name, 253))
+        .then(|| (namespace.to_owned(), name.to_owned()))
 }

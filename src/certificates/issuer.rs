@@ -16,27 +16,51 @@ pub fn ca_secret(issuer: &Resource, scope: &Scope) -> Result<Option<Place>, Refu
     let name: String = ca.take("secretName")?;
     spec.finish().and(self_signed.finish()).and(ca.finish())?;
     if self_signed.is_present() == ca.is_present() {
-        return Err(Refusal::invalid("the spec needs either selfSigned: {} or ca"));
+        return Err(Refusal::invalid(
+            "the spec needs either selfSigned: {} or ca",
+        ));
     }
     if self_signed.is_present() {
         return Ok(None);
     }
     if !is_subdomain(&name, 253) {
-        return Err(ca.invalid("secretName", "it must be the name of a Secret, without a namespace"));
+        return Err(ca.invalid(
+            "secretName",
+            "it must be the name of a Secret, without a namespace",
+        ));
     }
     let own = &issuer.metadata.namespace;
-    Ok(Some((if own.is_empty() { &scope.resource_namespace } else { own }.clone(), name)))
+    Ok(Some((
+        if own.is_empty() {
+            &scope.resource_namespace
+        } else {
+            own
+        }
+        .clone(),
+        name,
+    )))
 }
 
 /// The CA in that Secret, if it can sign a certificate of this shape now. `None` until the Secret has been read.
-pub fn usable_ca(objects: &Objects, place: &Place, shape: &Shape, alarm: &mut Alarm) -> Option<Result<Pair, Refusal>> {
+pub fn usable_ca(
+    objects: &Objects,
+    place: &Place,
+    shape: &Shape,
+    alarm: &mut Alarm,
+) -> Option<Result<Pair, Refusal>> {
     let secret = format!("Secret {}/{}", place.0, place.1);
     let refuse = |reason, why: String| {
-        Some(Err(Refusal::new(reason, format!("{secret} {why}: put a valid CA in its tls.crt and tls.key"))))
+        Some(Err(Refusal::new(
+            reason,
+            format!("{secret} {why}: put a valid CA in its tls.crt and tls.key"),
+        )))
     };
     let ca = match objects.secrets.get(place)? {
         (Known::Unread, Some(fault)) if fault.is_refusal() => {
-            return Some(Err(Refusal::new("ErrGetKeyPair", format!("{secret} cannot be read: {fault}"))));
+            return Some(Err(Refusal::new(
+                "ErrGetKeyPair",
+                format!("{secret} cannot be read: {fault}"),
+            )));
         }
         (Known::Unread, _) => return None,
         (Known::Absent, _) => return refuse("ErrGetKeyPair", "does not exist".into()),
@@ -47,12 +71,18 @@ pub fn usable_ca(objects: &Objects, place: &Place, shape: &Shape, alarm: &mut Al
     };
     let cert = ca.cert();
     if alarm.reached(cert.not_after) {
-        return refuse("ErrInvalidKeyPair", format!("holds a CA that expired at {}", rfc3339(cert.not_after)));
+        return refuse(
+            "ErrInvalidKeyPair",
+            format!("holds a CA that expired at {}", rfc3339(cert.not_after)),
+        );
     }
     if !alarm.reached(cert.not_before) {
         return refuse(
             "ErrInvalidKeyPair",
-            format!("holds a CA that is not valid before {}", rfc3339(cert.not_before)),
+            format!(
+                "holds a CA that is not valid before {}",
+                rfc3339(cert.not_before)
+            ),
         );
     }
     Some(Ok(ca))

@@ -64,14 +64,25 @@ impl Scope {
 
 impl Objects {
     pub fn secrets_to_read(&self, scope: &Scope) -> Vec<Place> {
-        let of_certificates = self.certificates.values().filter_map(|certificate| spec::secret_of(certificate));
-        let of_issuers = self.issuers.values().filter_map(|it| issuer::ca_secret(it, scope).ok().flatten());
-        let all = of_certificates.chain(of_issuers).chain(secrets_named_by(&self.targets));
-        all.filter(|(namespace, _)| scope.serves(namespace)).collect()
+        let of_certificates = self
+            .certificates
+            .values()
+            .filter_map(|certificate| spec::secret_of(certificate));
+        let of_issuers = self
+            .issuers
+            .values()
+            .filter_map(|it| issuer::ca_secret(it, scope).ok().flatten());
+        let all = of_certificates
+            .chain(of_issuers)
+            .chain(secrets_named_by(&self.targets));
+        all.filter(|(namespace, _)| scope.serves(namespace))
+            .collect()
     }
 
     pub fn secret(&self, place: &Place) -> Known<Secret> {
-        self.secrets.get(place).map_or(Known::Unread, |(secret, _)| secret.clone())
+        self.secrets
+            .get(place)
+            .map_or(Known::Unread, |(secret, _)| secret.clone())
     }
 }
 
@@ -79,7 +90,10 @@ impl Refusal {
     pub const UNSUPPORTED: &str = "Unsupported";
 
     fn new(reason: &'static str, message: impl AsRef<str>) -> Self {
-        Self { reason, message: crate::text::plain(message.as_ref()) }
+        Self {
+            reason,
+            message: crate::text::plain(message.as_ref()),
+        }
     }
 
     fn invalid(message: impl AsRef<str>) -> Self {
@@ -87,6 +101,9 @@ impl Refusal {
     }
 
     fn unsupported(what: &str) -> Self {
-        Self::new(Self::UNSUPPORTED, format!("certkeel does not support {what}: remove that, or use cert-manager"))
+        Self::new(
+            Self::UNSUPPORTED,
+            format!("certkeel does not support {what}: remove that, or use cert-manager"),
+        )
     }
 }

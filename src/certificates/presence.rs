@@ -11,17 +11,30 @@ use crate::{
 const GRACE: i64 = 5;
 
 /// The Lease alone would not do, since cert-manager releases it at each restart.
-pub fn why_stand_back(targets: &Targets, leases: &[&Lease], fault: Option<Fault>, alarm: &mut Alarm) -> Option<String> {
-    let configurations =
-        targets.iter().filter(|(id, _)| matches!(id.kind, TargetKind::Validating | TargetKind::Mutating));
+pub fn why_stand_back(
+    targets: &Targets,
+    leases: &[&Lease],
+    fault: Option<Fault>,
+    alarm: &mut Alarm,
+) -> Option<String> {
+    let configurations = targets
+        .iter()
+        .filter(|(id, _)| matches!(id.kind, TargetKind::Validating | TargetKind::Mutating));
     for (id, (object, _)) in configurations {
-        let has_its_hook = object.whole.entries.iter().any(|entry| entry.name == "webhook.cert-manager.io");
+        let has_its_hook = object
+            .whole
+            .entries
+            .iter()
+            .any(|entry| entry.name == "webhook.cert-manager.io");
         if has_its_hook || id.name.ends_with("cert-manager-webhook") {
             return Some(format!("cert-manager is installed: {id} exists"));
         }
     }
     for lease in leases.iter().filter(|lease| lease.holder().is_some()) {
-        if lease.renewed().is_none_or(|renewed| !alarm.reached(renewed + seconds(lease.term()) + GRACE)) {
+        if lease
+            .renewed()
+            .is_none_or(|renewed| !alarm.reached(renewed + seconds(lease.term()) + GRACE))
+        {
             return Some(format!(
                 "cert-manager runs: Lease {}/{} is held",
                 lease.metadata.namespace, lease.metadata.name

@@ -36,13 +36,18 @@ pub fn resolve(objects: &Objects, scope: &Scope) -> Resolved {
     let mut orders = BTreeMap::new();
     for (place, resource) in &objects.certificates {
         match order(resource, objects, scope, &owners) {
-            _ if spec::is_foreign(resource) => drop(resolved.insert(place.clone(), Outcome::Foreign)),
+            _ if spec::is_foreign(resource) => {
+                drop(resolved.insert(place.clone(), Outcome::Foreign))
+            }
             Ok(order) => drop(orders.insert(place.clone(), order)),
             Err(refusal) => drop(resolved.insert(place.clone(), Outcome::Refused(refusal))),
         }
     }
     trace_ancestors(&mut orders);
-    let families = families(orders.values().filter(|order| !order.is_in_a_circle()), objects);
+    let families = families(
+        orders.values().filter(|order| !order.is_in_a_circle()),
+        objects,
+    );
     for (place, mut order) in orders {
         order.family = families.get(order.top()).cloned().unwrap_or_default();
         let outcome = match objects.secrets.get(&order.secret) {
@@ -53,7 +58,10 @@ pub fn resolve(objects: &Objects, scope: &Scope) -> Resolved {
             },
             Some((Known::Absent, _)) => Outcome::Kept(Box::new(order)),
             Some((Known::Unread, Some(fault))) if fault.is_refusal() => {
-                Outcome::Refused(Refusal::new("PermissionsLost", format!("its Secret cannot be read: {fault}")))
+                Outcome::Refused(Refusal::new(
+                    "PermissionsLost",
+                    format!("its Secret cannot be read: {fault}"),
+                ))
             }
             _ => Outcome::Pending,
         };
@@ -110,7 +118,11 @@ impl Order {
             return Some(Refusal::new("IncorrectCertificate", message));
         }
         let profile = &self.certificate.profile;
-        if profile.keeps_key && secret.tls_pair().is_ok_and(|pair| !profile.fits_key_of(&pair)) {
+        if profile.keeps_key
+            && secret
+                .tls_pair()
+                .is_ok_and(|pair| !profile.fits_key_of(&pair))
+        {
             let message = format!(
                 "the key in Secret {name} is not {}, and spec.privateKey.rotationPolicy is Never: make that Always",
                 profile.algorithm
@@ -121,16 +133,31 @@ impl Order {
     }
 }
 
-fn order(resource: &Resource, objects: &Objects, scope: &Scope, owners: &Owners<'_>) -> Result<Order, Refusal> {
+fn order(
+    resource: &Resource,
+    objects: &Objects,
+    scope: &Scope,
+    owners: &Owners<'_>,
+) -> Result<Order, Refusal> {
     let (mut certificate, secret) = spec::read(resource)?;
     let secret = (resource.metadata.namespace.clone(), secret);
-    if let Some(owner) = owners.get(&secret).filter(|owner| **owner != certificate.name) {
-        let message = format!("Secret {} belongs to Certificate {owner}: give this one another secretName", secret.1);
+    if let Some(owner) = owners
+        .get(&secret)
+        .filter(|owner| **owner != certificate.name)
+    {
+        let message = format!(
+            "Secret {} belongs to Certificate {owner}: give this one another secretName",
+            secret.1
+        );
         return Err(Refusal::new("IncorrectCertificate", message));
     }
     let reference = &certificate.issuer;
     let named = format!("{} {}", reference.kind(), reference.name);
-    let namespace = if reference.kind() == "Issuer" { secret.0.clone() } else { String::new() };
+    let namespace = if reference.kind() == "Issuer" {
+        secret.0.clone()
+    } else {
+        String::new()
+    };
     let Some(found) = objects.issuers.get(&(namespace, reference.name.clone())) else {
         return Err(Refusal::new(
             "IssuerNotFound",
@@ -138,7 +165,10 @@ fn order(resource: &Resource, objects: &Objects, scope: &Scope, owners: &Owners<
         ));
     };
     let ca = issuer::ca_secret(found, scope).map_err(|refusal| {
-        Refusal::new(refusal.reason, format!("{named} cannot be used, since {}", refusal.message))
+        Refusal::new(
+            refusal.reason,
+            format!("{named} cannot be used, since {}", refusal.message),
+        )
     })?;
     if let Some((namespace, _)) = &ca {
         if !scope.serves(namespace) {
@@ -150,7 +180,12 @@ fn order(resource: &Resource, objects: &Objects, scope: &Scope, owners: &Owners<
         }
         certificate.ca_namespace.clone_from(namespace);
     }
-    Ok(Order { certificate: Arc::new(certificate), secret, above: ca.into_iter().collect(), family: Arc::default() })
+    Ok(Order {
+        certificate: Arc::new(certificate),
+        secret,
+        above: ca.into_iter().collect(),
+        family: Arc::default(),
+    })
 }
 
 /// By Secret: the name of the Certificate that may write it.
@@ -160,14 +195,29 @@ type Owners<'a> = BTreeMap<Place, &'a str>;
 fn owners(objects: &Objects) -> Owners<'_> {
     let mut claims = Vec::new();
     for resource in objects.certificates.values() {
-        let Some(place) = spec::secret_of(resource) else { continue };
+        let Some(place) = spec::secret_of(resource) else {
+            continue;
+        };
         let name = resource.metadata.name.as_str();
-        let is_named = objects.secret(&place).get().and_then(Secret::certificate_name) == Some(name);
-        claims.push((!is_named, &resource.metadata.creation_timestamp, name, place));
+        let is_named = objects
+            .secret(&place)
+            .get()
+            .and_then(Secret::certificate_name)
+            == Some(name);
+        claims.push((
+            !is_named,
+            &resource.metadata.creation_timestamp,
+            name,
+            place,
+        ));
     }
     claims.sort();
     // The last entry for a key stays.
-    claims.into_iter().rev().map(|(.., name, place)| (place, name)).collect()
+    claims
+        .into_iter()
+        .rev()
+        .map(|(.., name, place)| (place, name))
+        .collect()
 }
 
 /// Follows each Issuer's CA up to one that no Certificate here has a CA sign, or round a circle once.
@@ -175,7 +225,11 @@ fn trace_ancestors(orders: &mut BTreeMap<Place, Order>) {
     let parent = |order: &Order| Some((order.secret.clone(), order.above.first()?.clone()));
     let parents: BTreeMap<Place, Place> = orders.values().filter_map(parent).collect();
     for order in orders.values_mut() {
-        while let Some(next) = order.above.last().and_then(|ca| parents.get(ca)).filter(|it| !order.above.contains(it))
+        while let Some(next) = order
+            .above
+            .last()
+            .and_then(|ca| parents.get(ca))
+            .filter(|it| !order.above.contains(it))
         {
             order.above.push(next.clone());
         }
@@ -183,10 +237,16 @@ fn trace_ancestors(orders: &mut BTreeMap<Place, Order>) {
 }
 
 /// By the Secret at the top of each.
-fn families<'a>(orders: impl Iterator<Item = &'a Order>, objects: &Objects) -> BTreeMap<Place, Arc<Family>> {
+fn families<'a>(
+    orders: impl Iterator<Item = &'a Order>,
+    objects: &Objects,
+) -> BTreeMap<Place, Arc<Family>> {
     let mut members = BTreeMap::<&Place, Vec<&Order>>::new();
     orders.for_each(|order| members.entry(order.top()).or_default().push(order));
-    members.into_iter().map(|(top, members)| (top.clone(), Arc::new(family(&members, objects)))).collect()
+    members
+        .into_iter()
+        .map(|(top, members)| (top.clone(), Arc::new(family(&members, objects))))
+        .collect()
 }
 
 fn family(members: &[&Order], objects: &Objects) -> Family {
@@ -197,7 +257,9 @@ fn family(members: &[&Order], objects: &Objects) -> Family {
         let pair = secret.get().and_then(|secret| secret.tls_pair().ok());
         // A root without names is served by nobody.
         if !order.above.is_empty() || !order.shape().is_ca || !order.shape().names().is_empty() {
-            let present = pair.as_ref().map_or(0, |pair| pair.cert().not_after - pair.cert().not_before);
+            let present = pair
+                .as_ref()
+                .map_or(0, |pair| pair.cert().not_after - pair.cert().not_before);
             longest_leaf = longest_leaf.max(present).max(order.shape().lifetime);
         }
         let trusted = match secret.get() {
@@ -205,7 +267,12 @@ fn family(members: &[&Order], objects: &Objects) -> Family {
             None if !secret.is_read() => &[],
             _ => continue,
         };
-        common.get_or_insert_with(|| trusted.to_vec()).retain(|ca| trusted.contains(ca));
+        common
+            .get_or_insert_with(|| trusted.to_vec())
+            .retain(|ca| trusted.contains(ca));
     }
-    Family { common: common.unwrap_or_default(), longest_leaf }
+    Family {
+        common: common.unwrap_or_default(),
+        longest_leaf,
+    }
 }

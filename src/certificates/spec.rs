@@ -8,7 +8,9 @@ use crate::{
         resource::{GROUP, Resource},
         secrets::ALLOWS_INJECTION,
     },
-    pki::{ANY_PURPOSE, Algorithm, Attribute, CLIENT_AUTH, KeyEncoding, Profile, SERVER_AUTH, Shape},
+    pki::{
+        ANY_PURPOSE, Algorithm, Attribute, CLIENT_AUTH, KeyEncoding, Profile, SERVER_AUTH, Shape,
+    },
     settings::{CertificateSpec, IssuerRef, STORE_SUFFIX, Schedule, is_subdomain},
 };
 
@@ -57,13 +59,17 @@ const SUBJECT_LISTS: [(&str, Attribute); 7] = [
 
 /// `None` if the name is missing or no Secret could have it.
 pub fn secret_of(certificate: &Resource) -> Option<Place> {
-    let name = certificate.spec["secretName"].as_str().filter(|name| is_subdomain(name, 253))?;
+    let name = certificate.spec["secretName"]
+        .as_str()
+        .filter(|name| is_subdomain(name, 253))?;
     Some((certificate.metadata.namespace.clone(), name.to_owned()))
 }
 
 /// Its issuer is of another API group, and so has a controller of its own.
 pub fn is_foreign(certificate: &Resource) -> bool {
-    certificate.spec["issuerRef"]["group"].as_str().is_some_and(|group| !group.is_empty() && group != GROUP)
+    certificate.spec["issuerRef"]["group"]
+        .as_str()
+        .is_some_and(|group| !group.is_empty() && group != GROUP)
 }
 
 /// With the name of its Secret. `ca_namespace` is left for the Issuer to say.
@@ -80,11 +86,15 @@ pub fn read(certificate: &Resource) -> Result<(CertificateSpec, String), Refusal
 
     let shape = &profile.shape;
     if !is_subdomain(&secret, 253 - STORE_SUFFIX.len()) || secret.ends_with(STORE_SUFFIX) {
-        let fix = format!("use up to 244 lowercase letters, digits and inner '-' or '.', not ending in {STORE_SUFFIX}");
+        let fix = format!(
+            "use up to 244 lowercase letters, digits and inner '-' or '.', not ending in {STORE_SUFFIX}"
+        );
         return Err(spec.invalid("secretName", &fix));
     }
     if shape.names().is_empty() && shape.subject.values(Attribute::CommonName).is_empty() {
-        return Err(Refusal::invalid("the spec names nothing: set commonName, dnsNames or ipAddresses"));
+        return Err(Refusal::invalid(
+            "the spec names nothing: set commonName, dnsNames or ipAddresses",
+        ));
     }
     if matches!(schedule, Schedule::Seconds(before) if before >= shape.lifetime) {
         return Err(spec.invalid("renewBefore", "it must be shorter than the duration"));
@@ -112,21 +122,37 @@ fn shape(spec: &mut Fields<'_>) -> Result<Shape, Refusal> {
         lifetime: duration(spec, "duration")?.unwrap_or(USUAL_LIFETIME),
         ..Shape::default()
     };
-    if shape.dns_names.iter().any(|name| name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic())) {
-        return Err(spec.invalid("dnsNames", "a name may not be empty, and must be ASCII without spaces"));
+    if shape
+        .dns_names
+        .iter()
+        .any(|name| name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic()))
+    {
+        return Err(spec.invalid(
+            "dnsNames",
+            "a name may not be empty, and must be ASCII without spaces",
+        ));
     }
     if !LIFETIMES.contains(&shape.lifetime) {
         return Err(spec.invalid("duration", "use from 30s to 200 years, as in 2160h"));
     }
     let common_name: String = spec.take("commonName")?;
     if common_name.len() > 64 {
-        return Err(spec.invalid("commonName", "X.509 allows it 64 bytes; put a longer name in dnsNames"));
+        return Err(spec.invalid(
+            "commonName",
+            "X.509 allows it 64 bytes; put a longer name in dnsNames",
+        ));
     }
     shape.subject.add(Attribute::CommonName, &common_name);
     let mut subject = spec.nested("subject")?;
-    shape.subject.add(Attribute::SerialNumber, &subject.take::<String>("serialNumber")?);
+    shape.subject.add(
+        Attribute::SerialNumber,
+        &subject.take::<String>("serialNumber")?,
+    );
     for (key, attribute) in SUBJECT_LISTS {
-        subject.take::<Vec<String>>(key)?.iter().for_each(|value| shape.subject.add(attribute, value));
+        subject
+            .take::<Vec<String>>(key)?
+            .iter()
+            .for_each(|value| shape.subject.add(attribute, value));
     }
     subject.finish()?;
     add_usages(spec, &mut shape)?;
@@ -142,31 +168,45 @@ fn add_usages(spec: &mut Fields<'_>, shape: &mut Shape) -> Result<(), Refusal> {
         usages.push("cert sign".into());
     }
     for usage in &usages {
-        let usage = if usage == "signing" { "digital signature" } else { usage };
+        let usage = if usage == "signing" {
+            "digital signature"
+        } else {
+            usage
+        };
         if let Some(bit) = KEY_USAGES.iter().position(|name| *name == usage) {
             shape.key_usages |= 1 << bit;
         } else if let Some((_, identifier)) = PURPOSES.iter().find(|(name, _)| *name == usage) {
             shape.purposes.insert(identifier.to_vec());
         } else {
-            return Err(spec.invalid("usages", &format!("'{usage}' is no usage; one is 'server auth'")));
+            return Err(spec.invalid(
+                "usages",
+                &format!("'{usage}' is no usage; one is 'server auth'"),
+            ));
         }
     }
     Ok(())
 }
 
 fn schedule(spec: &mut Fields<'_>) -> Result<Schedule, Refusal> {
-    match (duration(spec, "renewBefore")?, spec.take("renewBeforePercentage")?) {
+    match (
+        duration(spec, "renewBefore")?,
+        spec.take("renewBeforePercentage")?,
+    ) {
         (None, None) => Ok(Schedule::Third),
         (Some(seconds @ 1..), None) => Ok(Schedule::Seconds(seconds)),
         (None, Some(percent @ 1..100)) => Ok(Schedule::Percent(percent)),
         (Some(_), None) => Err(spec.invalid("renewBefore", "use at least 1s")),
         (None, Some(_)) => Err(spec.invalid("renewBeforePercentage", "use a number from 1 to 99")),
-        (Some(_), Some(_)) => Err(spec.invalid("renewBeforePercentage", "it excludes renewBefore; keep one")),
+        (Some(_), Some(_)) => {
+            Err(spec.invalid("renewBeforePercentage", "it excludes renewBefore; keep one"))
+        }
     }
 }
 
 fn duration(spec: &mut Fields<'_>, key: &'static str) -> Result<Option<i64>, Refusal> {
-    let Some(text) = spec.take::<Option<String>>(key)? else { return Ok(None) };
+    let Some(text) = spec.take::<Option<String>>(key)? else {
+        return Ok(None);
+    };
     match text.parse::<jiff::SignedDuration>() {
         Ok(duration) => Ok(Some(duration.as_secs())),
         Err(_) => Err(spec.invalid(key, "use hours, minutes and seconds, as in 2160h")),
@@ -185,9 +225,16 @@ fn profile(mut key: Fields<'_>, shape: Shape) -> Result<Profile, Refusal> {
     match algorithm {
         _ if algorithm.can_be_made() => {}
         Algorithm::Rsa(2048..=8192) => {
-            return Err(Refusal::unsupported(&format!("{size} as spec.privateKey.size, but 2048, 3072, 4096 or 8192")));
+            return Err(Refusal::unsupported(&format!(
+                "{size} as spec.privateKey.size, but 2048, 3072, 4096 or 8192"
+            )));
         }
-        _ => return Err(key.invalid("size", "use 2048, 3072, 4096 or 8192 for RSA, and 256, 384 or 521 for ECDSA")),
+        _ => {
+            return Err(key.invalid(
+                "size",
+                "use 2048, 3072, 4096 or 8192 for RSA, and 256, 384 or 521 for ECDSA",
+            ));
+        }
     }
     let encoding = match key.take::<String>("encoding")?.as_str() {
         "" | "PKCS1" => KeyEncoding::Pkcs1,
@@ -200,18 +247,29 @@ fn profile(mut key: Fields<'_>, shape: Shape) -> Result<Profile, Refusal> {
         _ => return Err(key.invalid("rotationPolicy", "use Always or Never")),
     };
     key.finish()?;
-    Ok(Profile { shape, algorithm, encoding, keeps_key })
+    Ok(Profile {
+        shape,
+        algorithm,
+        encoding,
+        keeps_key,
+    })
 }
 
 fn issuer(mut reference: Fields<'_>) -> Result<IssuerRef, Refusal> {
-    let issuer =
-        IssuerRef { name: reference.take("name")?, kind: reference.take("kind")?, group: reference.take("group")? };
+    let issuer = IssuerRef {
+        name: reference.take("name")?,
+        kind: reference.take("kind")?,
+        group: reference.take("group")?,
+    };
     reference.finish()?;
     if issuer.name.is_empty() {
         return Err(reference.invalid("name", "it must name an Issuer or a ClusterIssuer"));
     }
     if !["Issuer", "ClusterIssuer"].contains(&issuer.kind()) {
-        return Err(reference.invalid("kind", "use Issuer or ClusterIssuer, or set the group of the other kind"));
+        return Err(reference.invalid(
+            "kind",
+            "use Issuer or ClusterIssuer, or set the group of the other kind",
+        ));
     }
     Ok(issuer)
 }
@@ -227,7 +285,9 @@ fn template(mut template: Fields<'_>) -> Result<Template, Refusal> {
     };
     for (field, keys) in [("labels", &labels), ("annotations", &annotations)] {
         if let Some(key) = keys.keys().find(is_reserved) {
-            return Err(template.invalid(field, &format!("{key} is the issuer's to set; remove it")));
+            return Err(
+                template.invalid(field, &format!("{key} is the issuer's to set; remove it"))
+            );
         }
     }
     Ok((labels, annotations))

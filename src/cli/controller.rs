@@ -18,7 +18,9 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
 }
 
 pub fn print_manifests(given: &Flags) -> Result<(), Error> {
-    let namespace = flags::OWN_NAMESPACE.read(given)?.unwrap_or_else(|| USUAL_NAMESPACE.into());
+    let namespace = flags::OWN_NAMESPACE
+        .read(given)?
+        .unwrap_or_else(|| USUAL_NAMESPACE.into());
     check_label(flags::OWN_NAMESPACE.name, &namespace)?;
     let install = Install {
         image: super::inject::image(given)?,

@@ -55,7 +55,11 @@ struct Found {
 
 impl Webhook {
     pub fn manager(&self) -> Manager {
-        if self.uses_certkeel { Manager::Certkeel } else { Manager::Other }
+        if self.uses_certkeel {
+            Manager::Certkeel
+        } else {
+            Manager::Other
+        }
     }
 
     /// It waits for a controller that has not come.
@@ -65,13 +69,16 @@ impl Webhook {
              or add this namespace to its --namespaces",
             self.spec.service
         );
-        (self.is_labelled && !self.uses_certkeel).then(|| Problem::new(Cause::LeaseNotRenewed, "controller", message))
+        (self.is_labelled && !self.uses_certkeel)
+            .then(|| Problem::new(Cause::LeaseNotRenewed, "controller", message))
     }
 }
 
 impl Asked {
     pub async fn connect(given: &Flags) -> Result<Self, Error> {
-        let Settings { mut spec, process, .. } = Settings::from_flags(given)?;
+        let Settings {
+            mut spec, process, ..
+        } = Settings::from_flags(given)?;
         spec.check()?;
         let (api, default_namespace) = Api::connect(&process.connection).await?;
         if spec.namespace.is_empty() {
@@ -88,7 +95,10 @@ impl Asked {
 
     /// For no webhook in particular.
     pub async fn connect_to_cluster(given: &Flags) -> Result<Self, Error> {
-        let (api, _) = Api::connect(&Connection::Infer { context: flags::CONTEXT.read(given)? }).await?;
+        let (api, _) = Api::connect(&Connection::Infer {
+            context: flags::CONTEXT.read(given)?,
+        })
+        .await?;
         Ok(Self {
             stores: Stores::new(api.clone()),
             api,
@@ -100,14 +110,34 @@ impl Asked {
 
     /// Another webhook, over the same connection.
     pub fn about(&self, namespace: &str, service: &str) -> Self {
-        let (api, stores, known_targets) = (self.api.clone(), self.stores.clone(), self.known_targets.clone());
-        Self { api, stores, spec: WebhookSpec::new(namespace, service), secret: None, known_targets }
+        let (api, stores, known_targets) = (
+            self.api.clone(),
+            self.stores.clone(),
+            self.known_targets.clone(),
+        );
+        Self {
+            api,
+            stores,
+            spec: WebhookSpec::new(namespace, service),
+            secret: None,
+            known_targets,
+        }
     }
 
-    pub async fn targets_of(&self, kind: TargetKind, spec: &WebhookSpec) -> Result<Vec<TargetId>, Fault> {
-        let Some(known) = &self.known_targets else { return lookup::targets_of(&self.api, kind, spec).await };
-        let calling = known.iter().filter(|(own, object)| *own == kind && !object.seen_by(spec).entries.is_empty());
-        Ok(calling.map(|(_, object)| kind.named(&object.name)).collect())
+    pub async fn targets_of(
+        &self,
+        kind: TargetKind,
+        spec: &WebhookSpec,
+    ) -> Result<Vec<TargetId>, Fault> {
+        let Some(known) = &self.known_targets else {
+            return lookup::targets_of(&self.api, kind, spec).await;
+        };
+        let calling = known
+            .iter()
+            .filter(|(own, object)| *own == kind && !object.seen_by(spec).entries.is_empty());
+        Ok(calling
+            .map(|(_, object)| kind.named(&object.name))
+            .collect())
     }
 
     /// Asks the Service and the Lease, then the Pod templates, and then looks for whatever points at the Service.
@@ -123,8 +153,16 @@ impl Asked {
             Some(flags) => Some(flags),
             None => self.published().await?,
         };
-        let Found { flags: mut found, uses_certkeel, is_certified } = match &published {
-            Some(flags) => Found { flags: flags.clone(), uses_certkeel: true, is_certified: false },
+        let Found {
+            flags: mut found,
+            uses_certkeel,
+            is_certified,
+        } = match &published {
+            Some(flags) => Found {
+                flags: flags.clone(),
+                uses_certkeel: true,
+                is_certified: false,
+            },
             None => self.guess().await?,
         };
         // Of Services that share a leaf, the first stands for all.
@@ -132,25 +170,47 @@ impl Asked {
             flags::SERVICE.write(&mut found, Some(&self.spec.service));
         }
         flags::NAMESPACE.write(&mut found, Some(&self.spec.namespace));
-        Ok(match WebhookSpec::from_flags(&found).and_then(|spec| spec.check().map(|()| spec)) {
-            Ok(spec) => {
-                let spec = Arc::new(WebhookSpec { observes_certificate: is_certified, ..spec });
-                Ok(Webhook { spec, published, uses_certkeel, is_labelled })
-            }
-            Err(error) => Err(Error::Cluster(format!("the webhook's own settings are wrong: {error}"))),
-        })
+        Ok(
+            match WebhookSpec::from_flags(&found).and_then(|spec| spec.check().map(|()| spec)) {
+                Ok(spec) => {
+                    let spec = Arc::new(WebhookSpec {
+                        observes_certificate: is_certified,
+                        ..spec
+                    });
+                    Ok(Webhook {
+                        spec,
+                        published,
+                        uses_certkeel,
+                        is_labelled,
+                    })
+                }
+                Err(error) => Err(Error::Cluster(format!(
+                    "the webhook's own settings are wrong: {error}"
+                ))),
+            },
+        )
     }
 
     /// The spec in the Pod templates, which is newer than the leader's during a rollout.
     pub async fn rolled_out_spec(&self) -> Option<WebhookSpec> {
-        let Found { flags: mut found, uses_certkeel, .. } = self.guess().await.ok()?;
+        let Found {
+            flags: mut found,
+            uses_certkeel,
+            ..
+        } = self.guess().await.ok()?;
         flags::NAMESPACE.write(&mut found, Some(&self.spec.namespace));
-        if uses_certkeel { WebhookSpec::from_flags(&found).ok() } else { None }
+        if uses_certkeel {
+            WebhookSpec::from_flags(&found).ok()
+        } else {
+            None
+        }
     }
 
     /// Why there is nothing to show: a name is mistyped, or nothing is installed yet.
     pub async fn why_absent(&self, webhook: &Webhook) -> Result<Option<String>, Fault> {
-        let WebhookSpec { namespace, service, .. } = &self.spec;
+        let WebhookSpec {
+            namespace, service, ..
+        } = &self.spec;
         if webhook.uses_certkeel
             || !webhook.spec.targets.is_empty()
             || lookup::service(&self.api, &self.spec).await?.is_some()
@@ -179,13 +239,19 @@ impl Asked {
     pub fn watch(&self, webhook: &Webhook) -> (Arc<Feed>, AbortOnDropHandle<()>) {
         let feed = Feed::new(self.stores.clone(), webhook.spec.clone(), None);
         feed.follow_leader_objects();
-        (feed.clone(), AbortOnDropHandle::new(tokio::spawn(feed.run())))
+        (
+            feed.clone(),
+            AbortOnDropHandle::new(tokio::spawn(feed.run())),
+        )
     }
 
     /// Waits until a leader of the Service publishes other flags than those that `webhook` came from.
     pub async fn republished(&self, webhook: &Webhook) {
         let changed = Arc::new(Notify::new());
-        let store = self.stores.follow::<Lease>(lease::of_service(&self.spec.namespace, &self.spec.service), &changed);
+        let store = self.stores.follow::<Lease>(
+            lease::of_service(&self.spec.namespace, &self.spec.service),
+            &changed,
+        );
         let service = Kind::SERVICE.named(&self.spec.namespace, &self.spec.service);
         let service = self.stores.follow::<Service>(service.query(), &changed);
         loop {
@@ -194,8 +260,14 @@ impl Asked {
                 continue;
             }
             let leases = store.listing().all().unwrap_or_default();
-            let newest = lease::newest_flags(leases.iter().map(Arc::as_ref)).filter(|flags| self.is_meant(flags));
-            let newest = service.listing().only().get().and_then(|service| self.posted_on(service)).or(newest);
+            let newest = lease::newest_flags(leases.iter().map(Arc::as_ref))
+                .filter(|flags| self.is_meant(flags));
+            let newest = service
+                .listing()
+                .only()
+                .get()
+                .and_then(|service| self.posted_on(service))
+                .or(newest);
             if newest.is_some() && newest != webhook.published {
                 return;
             }
@@ -204,11 +276,17 @@ impl Asked {
     }
 
     async fn published(&self) -> Result<Option<Flags>, Fault> {
-        let WebhookSpec { namespace, service, secret, .. } = &self.spec;
+        let WebhookSpec {
+            namespace,
+            service,
+            secret,
+            ..
+        } = &self.spec;
         let published = match lease::published(&self.api, namespace, service).await {
             Err(fault) if fault.is_refusal() => {
                 let lease = lease::read(&self.api, &Kind::LEASE.named(namespace, secret)).await;
-                self.unless_surveying(lease)?.and_then(|lease| lease.flags())
+                self.unless_surveying(lease)?
+                    .and_then(|lease| lease.flags())
             }
             published => published?,
         };
@@ -216,12 +294,18 @@ impl Asked {
     }
 
     fn posted_on(&self, service: &Service) -> Option<Flags> {
-        service.posted_flags().filter(|flags| flags.contains(flags::CONTROLLER.name) && self.is_meant(flags))
+        service
+            .posted_flags()
+            .filter(|flags| flags.contains(flags::CONTROLLER.name) && self.is_meant(flags))
     }
 
     /// A survey goes on with what it may read, and says what it may not.
     fn unless_surveying<T>(&self, read: Result<Option<T>, Fault>) -> Result<Option<T>, Fault> {
-        if self.known_targets.is_some() { unless_refused(read) } else { read }
+        if self.known_targets.is_some() {
+            unless_refused(read)
+        } else {
+            read
+        }
     }
 
     fn is_meant(&self, published: &Flags) -> bool {
@@ -231,23 +315,31 @@ impl Asked {
     /// From the Pod templates, the Secret, and whatever points at the Service.
     async fn guess(&self) -> Result<Found, Fault> {
         let Self { api, spec, .. } = self;
-        let service = self.unless_surveying(lookup::service(api, spec).await)?.unwrap_or_default();
-        let templates = lookup::templates(api, &spec.namespace, &service).await.unwrap_or_default();
+        let service = self
+            .unless_surveying(lookup::service(api, spec).await)?
+            .unwrap_or_default();
+        let templates = lookup::templates(api, &spec.namespace, &service)
+            .await
+            .unwrap_or_default();
         let pods = || templates.iter().map(|template| &template["spec"]);
-        let configured = pods().flat_map(pod::containers).find_map(|it| pod::certkeel_flags(it, &spec.service));
+        let configured = pods()
+            .flat_map(pod::containers)
+            .find_map(|it| pod::certkeel_flags(it, &spec.service));
         let uses_certkeel = configured.is_some();
         let mut found = configured.unwrap_or_default();
         found.retain(|_, text| pod::is_literal(text));
         if !uses_certkeel {
-            let mut mounts =
-                pods().flat_map(|pod| pod::containers(pod).flat_map(|it| tls_files::likely_mounts(pod, it)));
+            let mut mounts = pods().flat_map(|pod| {
+                pod::containers(pod).flat_map(|it| tls_files::likely_mounts(pod, it))
+            });
             flags::SECRET.write(&mut found, mounts.next().map(|mount| mount.secret).as_ref());
         }
         flags::SECRET.write(&mut found, self.secret.as_ref());
         let name = found.text(flags::SECRET.name).unwrap_or(&spec.secret);
         let mut is_certified = false;
         if !uses_certkeel
-            && let Some(secret) = self.unless_surveying(lookup::secret(api, &spec.namespace, name).await)?
+            && let Some(secret) =
+                self.unless_surveying(lookup::secret(api, &spec.namespace, name).await)?
         {
             is_certified = secret.is_certified();
             let keys = tls_files::layout_of(&secret.keys().collect::<Vec<_>>()).unwrap_or_default();
@@ -255,17 +347,30 @@ impl Asked {
             flags::KEY_NAME.write(&mut found, &keys.key);
             flags::CA_NAME.write(&mut found, &keys.ca);
         }
-        if TargetKind::ALL.iter().all(|kind| !found.contains(kind.flag().name)) {
+        if TargetKind::ALL
+            .iter()
+            .all(|kind| !found.contains(kind.flag().name))
+        {
             for kind in TargetKind::ALL {
                 for target in self.targets_of(kind, spec).await? {
                     found.append(kind.flag().name, &target.name);
                 }
             }
         }
-        Ok(Found { flags: found, uses_certkeel, is_certified })
+        Ok(Found {
+            flags: found,
+            uses_certkeel,
+            is_certified,
+        })
     }
 }
 
 fn unless_refused<T>(read: Result<Option<T>, Fault>) -> Result<Option<T>, Fault> {
-    read.or_else(|fault| if fault.is_refusal() { Ok(None) } else { Err(fault) })
+    read.or_else(|fault| {
+        if fault.is_refusal() {
+            Ok(None)
+        } else {
+            Err(fault)
+        }
+    })
 }

@@ -31,21 +31,37 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
     let asked = Asked::connect(given).await?;
     let webhook = asked.find().await?;
     let findings = examine(&asked, &webhook).await?;
-    let subject = format!("Service {}/{}", webhook.spec.namespace, webhook.spec.service);
+    let subject = format!(
+        "Service {}/{}",
+        webhook.spec.namespace, webhook.spec.service
+    );
     conclude(render(&findings), &findings, &subject)
 }
 
 async fn run_on_all(given: &Flags) -> Result<bool, Error> {
-    let Survey { asked, rows, not_read } = survey::run(given).await?;
+    let Survey {
+        asked,
+        rows,
+        not_read,
+    } = survey::run(given).await?;
     let mut all: Vec<Finding> = not_read.iter().map(|what| not_checked(what)).collect();
     let mut text = render(&all);
     let look = async |(row, service): &(Row, Option<(String, String)>)| {
-        let Some((namespace, name)) = service else { return advice::with_row(row, Vec::new()) };
+        let Some((namespace, name)) = service else {
+            return advice::with_row(row, Vec::new());
+        };
         let asked = asked.about(namespace, name);
         let findings = async { examine(&asked, &asked.find().await?).await }.await;
-        advice::with_row(row, findings.unwrap_or_else(|error| vec![not_checked(&error.to_string())]))
+        advice::with_row(
+            row,
+            findings.unwrap_or_else(|error| vec![not_checked(&error.to_string())]),
+        )
     };
-    let mut looks = stream::iter(&rows).map(look).buffered(4).zip(stream::iter(&rows)).enumerate();
+    let mut looks = stream::iter(&rows)
+        .map(look)
+        .buffered(4)
+        .zip(stream::iter(&rows))
+        .enumerate();
     while let Some((index, (findings, (row, _)))) = looks.next().await {
         terminal::progress(&format!("Checked {} of {} webhooks", index + 1, rows.len()));
         if !findings.is_empty() {
@@ -54,7 +70,11 @@ async fn run_on_all(given: &Flags) -> Result<bool, Error> {
         all.extend(findings);
     }
     terminal::progress("");
-    let noun = if rows.len() == 1 { "webhook" } else { "webhooks" };
+    let noun = if rows.len() == 1 {
+        "webhook"
+    } else {
+        "webhooks"
+    };
     conclude(text, &all, &format!("{} {noun}", rows.len()))
 }
 
@@ -70,8 +90,17 @@ async fn examine(asked: &Asked, webhook: &Webhook) -> Result<Vec<Finding>, Error
 
 fn render(findings: &[Finding]) -> String {
     let lines = |finding: &Finding| {
-        let label = if finding.error { paint("error", Colour::Red) } else { paint("warning", Colour::Yellow) };
-        format!("{label} {}: {}\n  fix: {}\n", finding.code, plain(&finding.cause), plain(&finding.fix))
+        let label = if finding.error {
+            paint("error", Colour::Red)
+        } else {
+            paint("warning", Colour::Yellow)
+        };
+        format!(
+            "{label} {}: {}\n  fix: {}\n",
+            finding.code,
+            plain(&finding.cause),
+            plain(&finding.fix)
+        )
     };
     findings.iter().map(lines).collect()
 }
@@ -85,16 +114,35 @@ fn conclude(mut text: String, findings: &[Finding], subject: &str) -> Result<boo
     terminal::print(&text).map(|()| errors == 0)
 }
 
-async fn gather<'a>(asked: &Asked, webhook: &'a Webhook, findings: &mut Vec<Finding>) -> Result<Evidence<'a>, Error> {
+async fn gather<'a>(
+    asked: &Asked,
+    webhook: &'a Webhook,
+    findings: &mut Vec<Finding>,
+) -> Result<Evidence<'a>, Error> {
     let api = &asked.api;
     let spec = &webhook.spec;
     let service = lookup::service(api, spec).await?;
-    let templates = lookup::templates(api, &spec.namespace, service.as_ref().unwrap_or(&Value::Null)).await;
+    let templates = lookup::templates(
+        api,
+        &spec.namespace,
+        service.as_ref().unwrap_or(&Value::Null),
+    )
+    .await;
     let templates = readable(templates, "the workloads", findings).unwrap_or_default();
-    let slices = readable(lookup::endpoint_slices(api, spec).await, "the endpoints", findings);
+    let slices = readable(
+        lookup::endpoint_slices(api, spec).await,
+        "the endpoints",
+        findings,
+    );
     let namespace = lookup::namespace(api, &spec.namespace).await;
-    let namespace = readable(namespace, "the namespace's labels", findings).flatten().unwrap_or_default();
-    let secret = readable(lookup::secret(api, &spec.namespace, &spec.secret).await, "the certificate", findings);
+    let namespace = readable(namespace, "the namespace's labels", findings)
+        .flatten()
+        .unwrap_or_default();
+    let secret = readable(
+        lookup::secret(api, &spec.namespace, &spec.secret).await,
+        "the certificate",
+        findings,
+    );
     let mut targets = Vec::new();
     for kind in TargetKind::ALL {
         let what = Kind::from(kind).plural;
@@ -104,14 +152,28 @@ async fn gather<'a>(asked: &Asked, webhook: &'a Webhook, findings: &mut Vec<Find
         }
     }
     if let Runner::Controller(home) = &spec.runner {
-        let labels =
-            lookup::namespace(api, home).await.ok().flatten().unwrap_or_default()["metadata"]["labels"].clone();
-        findings
-            .extend(targets.iter().flat_map(|(id, object)| checks::blocks_controller(id, object, spec, home, &labels)));
+        let labels = lookup::namespace(api, home)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_default()["metadata"]["labels"]
+            .clone();
+        findings.extend(
+            targets.iter().flat_map(|(id, object)| {
+                checks::blocks_controller(id, object, spec, home, &labels)
+            }),
+        );
     } else if webhook.uses_certkeel {
-        for account in templates.iter().map(pod::account_of).collect::<std::collections::BTreeSet<_>>() {
-            let missing = permissions::missing_for(api, &spec.namespace, account, permissions::needed(spec)).await;
-            let missing = readable(missing, "the service account's permissions", findings).unwrap_or_default();
+        for account in templates
+            .iter()
+            .map(pod::account_of)
+            .collect::<std::collections::BTreeSet<_>>()
+        {
+            let missing =
+                permissions::missing_for(api, &spec.namespace, account, permissions::needed(spec))
+                    .await;
+            let missing = readable(missing, "the service account's permissions", findings)
+                .unwrap_or_default();
             for rule in &missing {
                 findings.push(checks::missing_permission(
                     account,
@@ -121,11 +183,15 @@ async fn gather<'a>(asked: &Asked, webhook: &'a Webhook, findings: &mut Vec<Find
             }
         }
     }
-    let mut containers = templates.iter().flat_map(|template| pod::containers(&template["spec"]));
+    let mut containers = templates
+        .iter()
+        .flat_map(|template| pod::containers(&template["spec"]));
     Ok(Evidence {
         spec,
         uses_certkeel: webhook.uses_certkeel,
-        flags: containers.find_map(|container| pod::certkeel_flags(container, &spec.service)).unwrap_or_default(),
+        flags: containers
+            .find_map(|container| pod::certkeel_flags(container, &spec.service))
+            .unwrap_or_default(),
         service,
         slices,
         namespace_labels: namespace["metadata"]["labels"].clone(),
@@ -138,7 +204,9 @@ async fn gather<'a>(asked: &Asked, webhook: &'a Webhook, findings: &mut Vec<Find
 
 /// What cannot be read is a warning, so that a clean result means that everything was checked.
 fn readable<T>(result: Result<T, Fault>, what: &str, findings: &mut Vec<Finding>) -> Option<T> {
-    result.map_err(|fault| findings.push(not_checked(&format!("{what}: {fault}")))).ok()
+    result
+        .map_err(|fault| findings.push(not_checked(&format!("{what}: {fault}"))))
+        .ok()
 }
 
 fn not_checked(what: &str) -> Finding {
@@ -148,17 +216,31 @@ fn not_checked(what: &str) -> Finding {
 async fn from_conditions(asked: &Asked, webhook: &Webhook, templates: &[Value]) -> Vec<Finding> {
     let (feed, _watching) = asked.watch_with_unnamed(webhook);
     drop(feed.subscribe().wait_for(|view| view.is_complete).await);
-    let mut summary =
-        Summary::new(&feed.view(), &webhook.spec, webhook.manager(), webhook.unclaimed(), asked.api.now());
+    let mut summary = Summary::new(
+        &feed.view(),
+        &webhook.spec,
+        webhook.manager(),
+        webhook.unclaimed(),
+        asked.api.now(),
+    );
     // Replicas that cannot write the Lease can say why only in an Event.
-    if let Some(problem) = summary.problems.iter_mut().find(|problem| problem.cause == Cause::LeaseNotRenewed)
-        && let Ok(Some(message)) = lookup::last_event(&asked.api, &webhook.spec, problem.cause.name()).await
+    if let Some(problem) = summary
+        .problems
+        .iter_mut()
+        .find(|problem| problem.cause == Cause::LeaseNotRenewed)
+        && let Ok(Some(message)) =
+            lookup::last_event(&asked.api, &webhook.spec, problem.cause.name()).await
     {
         problem.message += &format!(". A replica last said: {message}");
     }
-    if let Some(problem) = summary.problems.iter_mut().find(|problem| problem.cause == Cause::PodUnreachable) {
-        let policies =
-            lookup::ingress_policies(&asked.api, &webhook.spec.namespace, templates).await.unwrap_or_default();
+    if let Some(problem) = summary
+        .problems
+        .iter_mut()
+        .find(|problem| problem.cause == Cause::PodUnreachable)
+    {
+        let policies = lookup::ingress_policies(&asked.api, &webhook.spec.namespace, templates)
+            .await
+            .unwrap_or_default();
         if !policies.is_empty() {
             problem.message += &format!(". NetworkPolicy {} selects that Pod", some_of(&policies));
         }

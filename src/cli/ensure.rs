@@ -33,8 +33,15 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         () = signals.next() => Some(Err(Error::Local("stopped by a signal".into()))),
     };
     keel.shutdown().await;
-    result.unwrap_or_else(|| Err(Error::Cluster(format!("--timeout ran out while waiting for {awaited}"))))?;
-    tracing::info!("Secret {} and the bundles are up to date", context.spec.secret);
+    result.unwrap_or_else(|| {
+        Err(Error::Cluster(format!(
+            "--timeout ran out while waiting for {awaited}"
+        )))
+    })?;
+    tracing::info!(
+        "Secret {} and the bundles are up to date",
+        context.spec.secret
+    );
     Ok(())
 }
 
@@ -60,8 +67,16 @@ async fn until_done(context: &Context, awaited: &mut String) -> Result<(), Error
 }
 
 fn as_leader(context: &Context, view: &View, lead: &Lead) -> Result<Progress, Error> {
-    let harmless = [Cause::StaleCertificate, Cause::ForeignCertificateExpiring, Cause::RotationStalled];
-    if let Some(problem) = lead.problems.iter().find(|problem| !harmless.contains(&problem.cause)) {
+    let harmless = [
+        Cause::StaleCertificate,
+        Cause::ForeignCertificateExpiring,
+        Cause::RotationStalled,
+    ];
+    if let Some(problem) = lead
+        .problems
+        .iter()
+        .find(|problem| !harmless.contains(&problem.cause))
+    {
         return Err(Error::Cluster(problem.message.clone()));
     }
     if lead.is_idle && lead.awaited.as_ref().is_none_or(Awaited::is_only_cleanup) {
@@ -70,16 +85,21 @@ fn as_leader(context: &Context, view: &View, lead: &Lead) -> Result<Progress, Er
         match readiness::provisioned(view, &context.spec, &mut Alarm::new(now), now.wall) {
             Ok(()) => return Ok(Progress::Done),
             Err(why) if why.reason == Unready::Certificate && is_strangers => {
-                return Err(Error::Cluster(format!("{}, and it is not certkeel's: pass --adopt", why.message)));
+                return Err(Error::Cluster(format!(
+                    "{}, and it is not certkeel's: pass --adopt",
+                    why.message
+                )));
             }
             Err(_) => {}
         }
     }
-    Ok(Progress::WaitingFor(match (&lead.awaited, &lead.left_alone) {
-        (Some(awaited), _) => awaited.to_string(),
-        (None, Some(left_alone)) => left_alone.explain(&context.spec.secret),
-        (None, None) => "a write to go through".into(),
-    }))
+    Ok(Progress::WaitingFor(
+        match (&lead.awaited, &lead.left_alone) {
+            (Some(awaited), _) => awaited.to_string(),
+            (None, Some(left_alone)) => left_alone.explain(&context.spec.secret),
+            (None, None) => "a write to go through".into(),
+        },
+    ))
 }
 
 fn as_follower(context: &Context, view: &View) -> Progress {
@@ -88,11 +108,21 @@ fn as_follower(context: &Context, view: &View) -> Progress {
         return Progress::WaitingFor("the API server".into());
     };
     let now = context.api.now();
-    let is_due = view.world.leaf().is_none_or(|leaf| view.world.due(leaf) <= now.wall);
-    let is_requested = view.world.serving.get().is_some_and(|secret| secret.renewal_requested);
+    let is_due = view
+        .world
+        .leaf()
+        .is_none_or(|leaf| view.world.due(leaf) <= now.wall);
+    let is_requested = view
+        .world
+        .serving
+        .get()
+        .is_some_and(|secret| secret.renewal_requested);
     let provisioned = readiness::provisioned(view, &context.spec, &mut Alarm::new(now), now.wall);
     if provisioned.is_ok() && !is_due && !is_requested {
         return Progress::Done;
     }
-    Progress::WaitingFor(format!("{holder}, which holds Lease {}", context.spec.secret))
+    Progress::WaitingFor(format!(
+        "{holder}, which holds Lease {}",
+        context.spec.secret
+    ))
 }

@@ -40,7 +40,9 @@ pub fn command() -> Command {
 pub fn given(matches: &ArgMatches) -> Flags {
     let mut given = Flags::default();
     for name in matches.ids().map(clap::Id::as_str) {
-        let Ok(Some(values)) = matches.try_get_many::<String>(name) else { continue };
+        let Ok(Some(values)) = matches.try_get_many::<String>(name) else {
+            continue;
+        };
         let text = values.cloned().collect::<Vec<_>>().join(",");
         if !counts_as_unset(&text) || matches.value_source(name) != Some(ValueSource::EnvVariable) {
             given.insert(name, text);
@@ -62,28 +64,40 @@ fn run() -> Command {
         "certkeel run --service my-webhook --validating my-webhook --cert-dir /certs --verify-port 8443",
         "certkeel run --service my-webhook --mutating my-webhook --listen :8443 --forward 127.0.0.1:8080",
     ];
-    described("run", "Keep a webhook's certificate valid, as its sidecar", &examples)
-        .args(args(flags::PLACE))
-        .args(args(&[&flags::SHARED_WITH, &flags::LOG_FORMAT]))
-        .args(args_under(TARGETS_HEADING, flags::TARGETS))
-        .args(args_under("Certificate", flags::CERTIFICATE))
-        .args(args_under("Delivery", flags::REPLICA))
-        .args(args_under("Delivery", flags::FRONT))
+    described(
+        "run",
+        "Keep a webhook's certificate valid, as its sidecar",
+        &examples,
+    )
+    .args(args(flags::PLACE))
+    .args(args(&[&flags::SHARED_WITH, &flags::LOG_FORMAT]))
+    .args(args_under(TARGETS_HEADING, flags::TARGETS))
+    .args(args_under("Certificate", flags::CERTIFICATE))
+    .args(args_under("Delivery", flags::REPLICA))
+    .args(args_under("Delivery", flags::FRONT))
 }
 
 fn controller() -> Command {
-    let about = "Keep the certificates of all Services with the label certkeel.io/managed=true valid";
-    described("controller", about, &["certkeel controller --namespaces team-a,team-b --cert-lifetime 30d"])
-        .args(args(&[
-            &flags::NAMESPACES,
-            &flags::CERTIFICATES,
-            &flags::CLUSTER_RESOURCE_NAMESPACE,
-            &flags::OWN_NAMESPACE,
-            &flags::CONTEXT,
-            &flags::HEALTH_ADDR,
-            &flags::LOG_FORMAT,
-        ]))
-        .args(args_under("Defaults, which a Service's annotations override", flags::CONTROLLER_DEFAULTS))
+    let about =
+        "Keep the certificates of all Services with the label certkeel.io/managed=true valid";
+    described(
+        "controller",
+        about,
+        &["certkeel controller --namespaces team-a,team-b --cert-lifetime 30d"],
+    )
+    .args(args(&[
+        &flags::NAMESPACES,
+        &flags::CERTIFICATES,
+        &flags::CLUSTER_RESOURCE_NAMESPACE,
+        &flags::OWN_NAMESPACE,
+        &flags::CONTEXT,
+        &flags::HEALTH_ADDR,
+        &flags::LOG_FORMAT,
+    ]))
+    .args(args_under(
+        "Defaults, which a Service's annotations override",
+        flags::CONTROLLER_DEFAULTS,
+    ))
 }
 
 fn manifests() -> Command {
@@ -108,11 +122,15 @@ fn manifests() -> Command {
 
 fn ensure() -> Command {
     let examples = ["certkeel ensure --service my-webhook --validating my-webhook"];
-    described("ensure", "Bring the certificate and the bundles up to date once, then exit", &examples)
-        .args(args(flags::PLACE))
-        .args(args(&[&flags::TIMEOUT, &flags::LOG_FORMAT]))
-        .args(args_under(TARGETS_HEADING, flags::TARGETS))
-        .args(args_under("Certificate", flags::CERTIFICATE))
+    described(
+        "ensure",
+        "Bring the certificate and the bundles up to date once, then exit",
+        &examples,
+    )
+    .args(args(flags::PLACE))
+    .args(args(&[&flags::TIMEOUT, &flags::LOG_FORMAT]))
+    .args(args_under(TARGETS_HEADING, flags::TARGETS))
+    .args(args_under("Certificate", flags::CERTIFICATE))
 }
 
 fn status() -> Command {
@@ -121,24 +139,52 @@ fn status() -> Command {
         "certkeel status --service my-webhook -n my-namespace",
         "certkeel status --service my-webhook --wait -o json",
     ];
-    described("status", "Show the certificate, the targets and the replicas; exit 1 unless Ready", &examples)
-        .args(args(flags::PLACE))
-        .args(args(&[&flags::ALL_NAMESPACES, &flags::WAIT, &flags::TIMEOUT, &flags::OUTPUT]))
+    described(
+        "status",
+        "Show the certificate, the targets and the replicas; exit 1 unless Ready",
+        &examples,
+    )
+    .args(args(flags::PLACE))
+    .args(args(&[
+        &flags::ALL_NAMESPACES,
+        &flags::WAIT,
+        &flags::TIMEOUT,
+        &flags::OUTPUT,
+    ]))
 }
 
 fn rotate() -> Command {
-    let examples =
-        ["certkeel rotate --service my-webhook --wait", "certkeel rotate --service my-webhook --ca --force --wait"];
-    described("rotate", "Ask the leader for a new certificate or a new CA", &examples)
-        .args(args(flags::PLACE))
-        .args(args(&[&flags::WAIT, &flags::TIMEOUT, &flags::CA, &flags::FORCE]))
+    let examples = [
+        "certkeel rotate --service my-webhook --wait",
+        "certkeel rotate --service my-webhook --ca --force --wait",
+    ];
+    described(
+        "rotate",
+        "Ask the leader for a new certificate or a new CA",
+        &examples,
+    )
+    .args(args(flags::PLACE))
+    .args(args(&[
+        &flags::WAIT,
+        &flags::TIMEOUT,
+        &flags::CA,
+        &flags::FORCE,
+    ]))
 }
 
 fn doctor() -> Command {
-    let about = "Find what is wrong with a webhook's TLS, with or without certkeel; changes nothing";
-    described("doctor", about, &["certkeel doctor -A", "certkeel doctor --service my-webhook -n my-namespace"])
-        .args(args(flags::PLACE))
-        .args(args(&[&flags::ALL_NAMESPACES]))
+    let about =
+        "Find what is wrong with a webhook's TLS, with or without certkeel; changes nothing";
+    described(
+        "doctor",
+        about,
+        &[
+            "certkeel doctor -A",
+            "certkeel doctor --service my-webhook -n my-namespace",
+        ],
+    )
+    .args(args(flags::PLACE))
+    .args(args(&[&flags::ALL_NAMESPACES]))
 }
 
 fn inject() -> Command {
@@ -147,43 +193,78 @@ fn inject() -> Command {
         "helm template my-chart | certkeel inject --image IMAGE --service my-webhook",
         "certkeel inject install.yaml --controller | kubectl apply -f -",
     ];
-    described("inject", "Add certkeel to a webhook's manifests, and take out what it replaces", &examples)
-        .arg(Arg::new("file").value_name("FILE").help("YAML or JSON manifests [default: - for standard input]"))
-        .args(args(&[&flags::IMAGE, &flags::FOR_CONTROLLER, &flags::NO_POLICY, &flags::STRICT, &flags::ANYWAY]))
-        .args(args_under(
-            "Only where the manifests do not tell",
-            &[
-                &flags::SERVICES,
-                &flags::NAMESPACE,
-                &flags::CONTAINER,
-                &flags::PORT,
-                &flags::SECRET,
-                &flags::READS_FROM,
-                &flags::PROGRAM,
-            ],
-        ))
-        .args(args_under("Targets that are made at run time", flags::TARGETS))
-        .args(args_under("Certificate", flags::CERTIFICATE))
-        .args(args_under("Sidecar", flags::PASSED_ON))
-        .args(args_under("Sidecar", &[&flags::VERIFY_PORT, &flags::REQUESTS, &flags::LIMITS]))
-        .args(args_under("Sidecar", flags::FRONT))
+    described(
+        "inject",
+        "Add certkeel to a webhook's manifests, and take out what it replaces",
+        &examples,
+    )
+    .arg(
+        Arg::new("file")
+            .value_name("FILE")
+            .help("YAML or JSON manifests [default: - for standard input]"),
+    )
+    .args(args(&[
+        &flags::IMAGE,
+        &flags::FOR_CONTROLLER,
+        &flags::NO_POLICY,
+        &flags::STRICT,
+        &flags::ANYWAY,
+    ]))
+    .args(args_under(
+        "Only where the manifests do not tell",
+        &[
+            &flags::SERVICES,
+            &flags::NAMESPACE,
+            &flags::CONTAINER,
+            &flags::PORT,
+            &flags::SECRET,
+            &flags::READS_FROM,
+            &flags::PROGRAM,
+        ],
+    ))
+    .args(args_under(
+        "Targets that are made at run time",
+        flags::TARGETS,
+    ))
+    .args(args_under("Certificate", flags::CERTIFICATE))
+    .args(args_under("Sidecar", flags::PASSED_ON))
+    .args(args_under(
+        "Sidecar",
+        &[&flags::VERIFY_PORT, &flags::REQUESTS, &flags::LIMITS],
+    ))
+    .args(args_under("Sidecar", flags::FRONT))
 }
 
 fn uninstall() -> Command {
-    let examples =
-        ["certkeel uninstall --service gatekeeper-webhook-service -n gatekeeper-system --rotator-ca gatekeeper-ca"];
-    described("uninstall", "Hand a webhook back to its old issuer, and remove what certkeel has left", &examples)
-        .args(args(flags::PLACE))
-        .args(args(&[&flags::ROTATOR_CA, &flags::TIMEOUT]))
+    let examples = [
+        "certkeel uninstall --service gatekeeper-webhook-service -n gatekeeper-system --rotator-ca gatekeeper-ca",
+    ];
+    described(
+        "uninstall",
+        "Hand a webhook back to its old issuer, and remove what certkeel has left",
+        &examples,
+    )
+    .args(args(flags::PLACE))
+    .args(args(&[&flags::ROTATOR_CA, &flags::TIMEOUT]))
 }
 
 fn completions() -> Command {
-    described("completions", "Print completions for a shell", &["source <(certkeel completions bash)"])
-        .arg(Arg::new("shell").required(true).value_parser(value_parser!(Shell)))
+    described(
+        "completions",
+        "Print completions for a shell",
+        &["source <(certkeel completions bash)"],
+    )
+    .arg(
+        Arg::new("shell")
+            .required(true)
+            .value_parser(value_parser!(Shell)),
+    )
 }
 
 fn described(name: &'static str, about: &'static str, examples: &[&str]) -> Command {
-    Command::new(name).about(about).after_help(format!("Examples:\n  {}", examples.join("\n  ")))
+    Command::new(name)
+        .about(about)
+        .after_help(format!("Examples:\n  {}", examples.join("\n  ")))
 }
 
 fn args(group: Group) -> impl Iterator<Item = Arg> {
@@ -203,9 +284,13 @@ fn arg(flag: &Description) -> Arg {
     if let Some(default) = &flag.default {
         help += &format!(" [default: {default}]");
     }
-    let short = [(flags::NAMESPACE.name, 'n'), (flags::OUTPUT.name, 'o'), (flags::ALL_NAMESPACES.name, 'A')]
-        .into_iter()
-        .find(|(name, _)| *name == flag.name);
+    let short = [
+        (flags::NAMESPACE.name, 'n'),
+        (flags::OUTPUT.name, 'o'),
+        (flags::ALL_NAMESPACES.name, 'A'),
+    ]
+    .into_iter()
+    .find(|(name, _)| *name == flag.name);
     let arg = Arg::new(flag.name)
         .long(flag.name)
         .short(short.map(|(_, letter)| letter))
@@ -217,6 +302,9 @@ fn arg(flag: &Description) -> Arg {
     match flag.shape {
         Shape::Single => arg,
         Shape::List => arg.action(ArgAction::Append),
-        Shape::Switch => arg.num_args(0..=1).require_equals(true).default_missing_value("true"),
+        Shape::Switch => arg
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true"),
     }
 }

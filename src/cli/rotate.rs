@@ -25,7 +25,11 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         (false, false) => Rotation::Leaf,
         (true, false) => Rotation::Ca(CaRequest::Staged),
         (true, true) => Rotation::Ca(CaRequest::Forced),
-        (false, true) => return Err(Error::Settings("--force needs --ca, as in: certkeel rotate --ca --force".into())),
+        (false, true) => {
+            return Err(Error::Settings(
+                "--force needs --ca, as in: certkeel rotate --ca --force".into(),
+            ));
+        }
     };
     let wait = flags::WAIT.read(given)?;
     let timeout = flags::TIMEOUT.read(given)?;
@@ -37,22 +41,33 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         let (object, version, before) = loop {
             drop(views.wait_for(|view| view.is_complete).await);
             let view = views.borrow_and_update().clone();
-            let (request, version) = rotation::request(&view, &webhook.spec, rotation).map_err(Error::Cluster)?;
+            let (request, version) =
+                rotation::request(&view, &webhook.spec, rotation).map_err(Error::Cluster)?;
             match secrets::request_rotation(&asked.api, &webhook.spec, request, &version).await {
                 Ok(()) => break (request.object(), version, view.world.leaf().cloned()),
                 Err(fault) if fault.is_stale_read() => drop(views.changed().await),
                 Err(fault) => return Err(fault.into()),
             }
         };
-        let what = if rotation == Rotation::Leaf { "certificate" } else { "CA" };
+        let what = if rotation == Rotation::Leaf {
+            "certificate"
+        } else {
+            "CA"
+        };
         terminal::print(&format!("A new {what} is requested.\n"))?;
-        if let Some(problem) = summary::unrenewed_lease(&feed.view(), &webhook.spec, asked.api.now().wall) {
+        if let Some(problem) =
+            summary::unrenewed_lease(&feed.view(), &webhook.spec, asked.api.now().wall)
+        {
             terminal::say(&format!("warning: {}", problem.message));
         }
         if !wait {
             return Ok(());
         }
-        drop(views.wait_for(|view| view.world.version(&object) != Some(&version)).await);
+        drop(
+            views
+                .wait_for(|view| view.world.version(&object) != Some(&version))
+                .await,
+        );
         loop {
             let view = views.borrow_and_update().clone();
             if rotation::is_overtaken(&view, before.as_ref()) {
@@ -61,7 +76,8 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
                     "something else has replaced the certificate in Secret {secret}: stop it, and rotate again"
                 )));
             }
-            let Some(next) = rotation::progress(&view, &webhook.spec, rotation, asked.api.now()) else {
+            let Some(next) = rotation::progress(&view, &webhook.spec, rotation, asked.api.now())
+            else {
                 return terminal::print("Done.\n");
             };
             if next != awaited {
@@ -73,7 +89,9 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
     };
     let result = tokio::time::timeout(timeout, follow).await;
     result.unwrap_or_else(|_| {
-        Err(Error::Cluster(format!("--timeout ran out, and a request that was made stands. {awaited}")))
+        Err(Error::Cluster(format!(
+            "--timeout ran out, and a request that was made stands. {awaited}"
+        )))
     })
 }
 
@@ -88,7 +106,10 @@ async fn find_with_current_flags(
         drop(feed.subscribe().wait_for(|view| view.is_complete).await);
         let view = feed.view();
         if !rotation::needs_other_flags(&view, &webhook.spec)
-            || asked.rolled_out_spec().await.is_none_or(|spec| rotation::needs_other_flags(&view, &spec))
+            || asked
+                .rolled_out_spec()
+                .await
+                .is_none_or(|spec| rotation::needs_other_flags(&view, &spec))
         {
             return Ok((webhook, feed, watching));
         }

@@ -16,7 +16,9 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
     settings.check()?;
     let front = front_addresses(given)?;
     if front.is_some() && settings.replica.verify_port.is_some() {
-        return Err(Error::Settings("--verify-port and --listen exclude each other: keep one".into()));
+        return Err(Error::Settings(
+            "--verify-port and --listen exclude each other: keep one".into(),
+        ));
     }
     settings.replica.forward = front.map(|(_, forward)| forward);
     terminal::start_logging(given)?;
@@ -27,8 +29,14 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
     };
     let keel = settings.start().await?;
     let drain = CancellationToken::new();
-    let front = front
-        .map(|(listener, forward)| tokio::spawn(front::serve(listener, keel.server_config(), forward, drain.clone())));
+    let front = front.map(|(listener, forward)| {
+        tokio::spawn(front::serve(
+            listener,
+            keel.server_config(),
+            forward,
+            drain.clone(),
+        ))
+    });
     tokio::select! {
         failure = keel.stopped() => return failure,
         () = signals.next() => drain.cancel(),
@@ -52,7 +60,8 @@ pub fn front_addresses(given: &Flags) -> Result<Option<(SocketAddr, SocketAddr)>
         (Some(listen), Some(forward)) => (listen, forward),
         _ => {
             return Err(Error::Settings(
-                "--listen and --forward go together, as in --listen :8443 --forward 127.0.0.1:8080".into(),
+                "--listen and --forward go together, as in --listen :8443 --forward 127.0.0.1:8080"
+                    .into(),
             ));
         }
     };
@@ -60,7 +69,8 @@ pub fn front_addresses(given: &Flags) -> Result<Option<(SocketAddr, SocketAddr)>
     if forward.ip().is_unspecified() {
         forward.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
     }
-    let circular = forward.port() == listen.port() && (listen.ip().is_unspecified() || listen.ip() == forward.ip());
+    let circular = forward.port() == listen.port()
+        && (listen.ip().is_unspecified() || listen.ip() == forward.ip());
     if !forward.ip().is_loopback() || forward.port() == 0 || circular {
         let fix = "plain HTTP must stay in the Pod: use the webhook's own loopback port, such as 127.0.0.1:8080";
         return Err(Error::flag(flags::FORWARD.name, &asked.to_text(), fix));

@@ -29,20 +29,39 @@ struct Handover<'a> {
 
 pub async fn run(given: &Flags) -> Result<(), Error> {
     let (timeout, ca_name) = (flags::TIMEOUT.read(given)?, flags::ROTATOR_CA.read(given)?);
-    if let Some(name) = ca_name.as_ref().filter(|name| !crate::settings::is_subdomain(&name.to_lowercase(), 64)) {
-        return Err(Error::flag(flags::ROTATOR_CA.name, name, "use the rotator's CAName, such as gatekeeper-ca"));
+    if let Some(name) = ca_name
+        .as_ref()
+        .filter(|name| !crate::settings::is_subdomain(&name.to_lowercase(), 64))
+    {
+        return Err(Error::flag(
+            flags::ROTATOR_CA.name,
+            name,
+            "use the rotator's CAName, such as gatekeeper-ca",
+        ));
     }
     let asked = Asked::connect(given).await?;
     let webhook = asked.find().await?;
     let (feed, _watching) = asked.watch(&webhook);
-    let mut handover = Handover { asked: &asked, spec: &webhook.spec, views: feed.subscribe(), awaited: String::new() };
+    let mut handover = Handover {
+        asked: &asked,
+        spec: &webhook.spec,
+        views: feed.subscribe(),
+        awaited: String::new(),
+    };
     let steps = async {
         drop(handover.views.wait_for(|view| view.is_complete).await);
         if let Some(watch) = feed.view().faults.first() {
             return Err(watch.fault.clone().into());
         }
         // A Certificate's Secret has our marks too, and is not this command's to take apart.
-        if !webhook.uses_certkeel && feed.view().world.store.get().is_none_or(|it| it.list.all().next().is_none()) {
+        if !webhook.uses_certkeel
+            && feed
+                .view()
+                .world
+                .store
+                .get()
+                .is_none_or(|it| it.list.all().next().is_none())
+        {
             return Err(Error::Cluster(format!(
                 "no sidecar or controller keeps Service {}: check --service and -n",
                 webhook.spec.service
@@ -53,8 +72,11 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         }
         handover.see_replicas_out().await
     };
-    let late =
-        |awaited| Error::Cluster(format!("--timeout ran out, and nothing was removed: run this again. {awaited}"));
+    let late = |awaited| {
+        Error::Cluster(format!(
+            "--timeout ran out, and nothing was removed: run this again. {awaited}"
+        ))
+    };
     let result = tokio::time::timeout(timeout, steps).await;
     result.map_err(|_| late(&handover.awaited))??;
 
@@ -77,18 +99,27 @@ impl Handover<'_> {
         loop {
             let view = self.views.borrow_and_update().clone();
             // An adopted certificate is still the rotator's own.
-            let Some(store) = view.world.store.get().filter(|_| view.world.origin() == Origin::Issued) else {
+            let Some(store) = view
+                .world
+                .store
+                .get()
+                .filter(|_| view.world.origin() == Origin::Issued)
+            else {
                 return Ok(());
             };
             rotation::request(&view, spec, staged).map_err(Error::Cluster)?;
-            let offered = store.list.newest().filter(|ca| ca.cert.covers(&Name::from_host(name)));
+            let offered = store
+                .list
+                .newest()
+                .filter(|ca| ca.cert.covers(&Name::from_host(name)));
             if let Some(key) = offered.and_then(|ca| ca.key.as_ref()) {
                 let Some(stage) = rotation::progress(&view, spec, staged, api.now()) else {
                     return Ok(uninstall::hand_over_key(api, spec, key).await?);
                 };
                 self.say(&stage)?;
             } else {
-                let ca = pki::rotator_ca(name, api.now().wall).map_err(|error| Error::Local(error.to_string()))?;
+                let ca = pki::rotator_ca(name, api.now().wall)
+                    .map_err(|error| Error::Local(error.to_string()))?;
                 match uninstall::offer_ca(api, spec, &view, store, &ca).await {
                     Err(fault) if !fault.is_stale_read() => return Err(fault.into()),
                     _ => self.say("Requested: waiting for the leader")?,
@@ -100,7 +131,15 @@ impl Handover<'_> {
 
     /// The new Pods have nobody to wake their kubelet when the old issuer writes the Secret, so this does.
     async fn see_replicas_out(&mut self) -> Result<(), Error> {
-        let (api, WebhookSpec { namespace, service, secret, .. }) = (&self.asked.api, self.spec);
+        let (
+            api,
+            WebhookSpec {
+                namespace,
+                service,
+                secret,
+                ..
+            },
+        ) = (&self.asked.api, self.spec);
         let (mut delivered, mut wakes) = (self.views.borrow().world.leaf().cloned(), 0);
         loop {
             let view = self.views.borrow_and_update().clone();
@@ -111,13 +150,19 @@ impl Handover<'_> {
             if wakes > 0 {
                 wakes -= 1;
                 report::wake_all(api, namespace, secret).await?;
-            } else if !view.each_member().any(|pod| pod.runs_replica(namespace, service, Some(secret)))
+            } else if !view
+                .each_member()
+                .any(|pod| pod.runs_replica(namespace, service, Some(secret)))
                 && self.asked.rolled_out_spec().await.is_none()
             {
                 return Ok(());
             }
-            self.say("Now apply the manifests without certkeel. Waiting for the last sidecar to go")?;
-            let new_leaf = self.views.wait_for(|view| view.world.leaf() != delivered.as_ref());
+            self.say(
+                "Now apply the manifests without certkeel. Waiting for the last sidecar to go",
+            )?;
+            let new_leaf = self
+                .views
+                .wait_for(|view| view.world.leaf() != delivered.as_ref());
             drop(tokio::time::timeout(TICK, new_leaf).await);
         }
     }

@@ -56,7 +56,10 @@ impl Api {
     pub async fn connect(connection: &Connection) -> Result<(Arc<Self>, String), Error> {
         let config = match connection {
             Connection::Client(client) => {
-                return Ok((Self::with_client(client.0.clone()), client.default_namespace().trim().to_owned()));
+                return Ok((
+                    Self::with_client(client.0.clone()),
+                    client.default_namespace().trim().to_owned(),
+                ));
             }
             Connection::Config(config) => config.0.clone(),
             Connection::Infer { context } => connect::load(context.as_deref()).await?,
@@ -90,12 +93,21 @@ impl Api {
     }
 
     /// `None` only when the API server says that there is no such object.
-    pub(super) async fn get<T: DeserializeOwned>(&self, object: &ObjectRef) -> Result<Option<T>, Fault> {
-        found(self.call(object.kind, Method::GET, object.path(), JSON, None).await)
+    pub(super) async fn get<T: DeserializeOwned>(
+        &self,
+        object: &ObjectRef,
+    ) -> Result<Option<T>, Fault> {
+        found(
+            self.call(object.kind, Method::GET, object.path(), JSON, None)
+                .await,
+        )
     }
 
     pub(super) async fn version(&self, object: &ObjectRef) -> Result<Option<Version>, Fault> {
-        let head: Option<Head> = found(self.call(object.kind, Method::GET, object.path(), METADATA, None).await)?;
+        let head: Option<Head> = found(
+            self.call(object.kind, Method::GET, object.path(), METADATA, None)
+                .await,
+        )?;
         Ok(head.map(|head| head.metadata.resource_version))
     }
 
@@ -127,7 +139,11 @@ impl Api {
         let mut path = first_page.clone();
         let mut kept = Vec::new();
         loop {
-            let page: Page<T> = parse(&self.call(query.kind, Method::GET, path, accept, None).await?)?;
+            let page: Page<T> = parse(
+                &self
+                    .call(query.kind, Method::GET, path, accept, None)
+                    .await?,
+            )?;
             kept.extend(page.items.into_iter().flatten().filter_map(&pick));
             if page.metadata.next.is_empty() {
                 return Ok(kept);
@@ -145,7 +161,11 @@ impl Api {
         object["apiVersion"] = kind.api_version.into();
         object["kind"] = kind.name.into();
         let path = format!("{}?fieldManager=certkeel", kind.path(Some(namespace)));
-        parse(&self.call(kind, Method::POST, path, JSON, Some((JSON, object))).await?)
+        parse(
+            &self
+                .call(kind, Method::POST, path, JSON, Some((JSON, object)))
+                .await?,
+        )
     }
 
     /// An array is a JSON patch, and an object a merge patch. Returns the new version.
@@ -154,25 +174,52 @@ impl Api {
     }
 
     /// `part` is empty, or a subresource with its slash.
-    pub(super) async fn patch_part(&self, object: &ObjectRef, part: &str, patch: Value) -> Result<Version, Fault> {
-        let format = if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
+    pub(super) async fn patch_part(
+        &self,
+        object: &ObjectRef,
+        part: &str,
+        patch: Value,
+    ) -> Result<Version, Fault> {
+        let format = if patch.is_array() {
+            "application/json-patch+json"
+        } else {
+            "application/merge-patch+json"
+        };
         let path = format!("{}{part}?fieldManager=certkeel", object.path());
-        let head: Head = parse(&self.call(object.kind, Method::PATCH, path, METADATA, Some((format, patch))).await?)?;
+        let head: Head = parse(
+            &self
+                .call(
+                    object.kind,
+                    Method::PATCH,
+                    path,
+                    METADATA,
+                    Some((format, patch)),
+                )
+                .await?,
+        )?;
         Ok(head.metadata.resource_version)
     }
 
     /// Returns whether it was there.
     pub(super) async fn delete(&self, object: &ObjectRef) -> Result<bool, Fault> {
-        let answer = found::<IgnoredAny>(self.call(object.kind, Method::DELETE, object.path(), JSON, None).await)?;
+        let answer = found::<IgnoredAny>(
+            self.call(object.kind, Method::DELETE, object.path(), JSON, None)
+                .await,
+        )?;
         Ok(answer.is_some())
     }
 
     pub(super) fn count_error(&self, verb: &str, kind: Kind) {
-        self.errors.get_or_create(&[("operation", format!("{verb}_{}", kind.plural))]).inc();
+        self.errors
+            .get_or_create(&[("operation", format!("{verb}_{}", kind.plural))])
+            .inc();
     }
 
     fn over(transport: Transport) -> Arc<Self> {
-        Arc::new(Self { errors: Family::default(), transport: Arc::new(transport) })
+        Arc::new(Self {
+            errors: Family::default(),
+            transport: Arc::new(transport),
+        })
     }
 
     async fn call(
@@ -184,14 +231,21 @@ impl Api {
         content: Option<Content>,
     ) -> Result<hyper::body::Bytes, Fault> {
         let verb = if content.is_some() { "write" } else { "read" };
-        let request = Request::builder().method(method).uri(path).header(header::ACCEPT, accept);
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::ACCEPT, accept);
         let request = match content {
-            Some((format, body)) => request.header(header::CONTENT_TYPE, format).body(body.to_string().into_bytes()),
+            Some((format, body)) => request
+                .header(header::CONTENT_TYPE, format)
+                .body(body.to_string().into_bytes()),
             None => request.body(Vec::new()),
         };
         match Box::pin(self.transport.send(request.map_err(Fault::unavailable)?)).await {
             Ok(Answer::Whole(body)) => Ok(body),
-            Ok(Answer::Stream(..)) => Err(Fault::unavailable("a single request was answered by a stream")),
+            Ok(Answer::Stream(..)) => Err(Fault::unavailable(
+                "a single request was answered by a stream",
+            )),
             Err(fault) => {
                 if !fault.is_stale_read() {
                     self.count_error(verb, kind);
@@ -205,7 +259,10 @@ impl Api {
 pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Fault> {
     // The parser's message may quote a value, which may be a key.
     serde_json::from_slice(body).map_err(|error| {
-        Fault::unavailable(format!("the API server's answer is unreadable at byte {}", error.column()))
+        Fault::unavailable(format!(
+            "the API server's answer is unreadable at byte {}",
+            error.column()
+        ))
     })
 }
 

@@ -36,7 +36,12 @@ pub struct Written<'a> {
 }
 
 impl Driver<'_> {
-    pub async fn carry_out(&self, writer: &mut Writer, view: &View, actions: Vec<Action>) -> Outcome {
+    pub async fn carry_out(
+        &self,
+        writer: &mut Writer,
+        view: &View,
+        actions: Vec<Action>,
+    ) -> Outcome {
         let mut step = writer.begin(&view.world, actions, self.api.now());
         loop {
             step = match step {
@@ -50,8 +55,13 @@ impl Driver<'_> {
                 }
                 Step::ReadPods(round) => round.pods_read(writer, self.live_pods(view).await),
                 Step::Done(outcome) => {
-                    if let Outcome::Unconfirmed { resync: Some(why), .. } = &outcome {
-                        tracing::warn!("live reads do not confirm the plan, so the watches start again: {why}");
+                    if let Outcome::Unconfirmed {
+                        resync: Some(why), ..
+                    } = &outcome
+                    {
+                        tracing::warn!(
+                            "live reads do not confirm the plan, so the watches start again: {why}"
+                        );
                         self.feed.resync();
                     }
                     return outcome;
@@ -60,12 +70,22 @@ impl Driver<'_> {
         }
     }
 
-    async fn live_versions(&self, objects: Vec<Object>) -> Vec<(Object, Result<Option<Version>, Fault>)> {
+    async fn live_versions(
+        &self,
+        objects: Vec<Object>,
+    ) -> Vec<(Object, Result<Option<Version>, Fault>)> {
         let read = |object: Object| async move {
-            let version = self.api.version(&write::place_of(&object, &self.feed.spec)).await;
+            let version = self
+                .api
+                .version(&write::place_of(&object, &self.feed.spec))
+                .await;
             (object, version)
         };
-        stream::iter(objects).map(read).buffer_unordered(8).collect().await
+        stream::iter(objects)
+            .map(read)
+            .buffer_unordered(8)
+            .collect()
+            .await
     }
 
     /// The whole namespace, since a Pod may serve the Secret's leaves without being selected today.
@@ -79,9 +99,20 @@ impl Driver<'_> {
             let may_count = is_selected(&member) || member.is_marked || member.mounts(&spec.secret);
             may_count.then(|| Arc::new(member))
         };
-        let namespace = self.api.list(&Kind::POD.within(&spec.namespace), concerned).await.ok()?;
-        let selected: Vec<Arc<Member>> = namespace.iter().filter(|member| is_selected(member)).cloned().collect();
-        Some(pods::as_seen_by(spec, &pods::counted(spec, &view.webhook_ports(), &selected, &namespace)))
+        let namespace = self
+            .api
+            .list(&Kind::POD.within(&spec.namespace), concerned)
+            .await
+            .ok()?;
+        let selected: Vec<Arc<Member>> = namespace
+            .iter()
+            .filter(|member| is_selected(member))
+            .cloned()
+            .collect();
+        Some(pods::as_seen_by(
+            spec,
+            &pods::counted(spec, &view.webhook_ports(), &selected, &namespace),
+        ))
     }
 
     async fn write_all(&self, writer: &mut Writer, view: &View, requests: Vec<Request>) {
@@ -94,9 +125,15 @@ impl Driver<'_> {
         while let Some((Request { action, replaces }, result)) = results.next().await {
             let is_news = writer.record(action.object(), result.as_ref(), self.api.now().mono);
             match &result {
-                Ok(write) => (self.on_written)(Written { action: &action, write }),
+                Ok(write) => (self.on_written)(Written {
+                    action: &action,
+                    write,
+                }),
                 Err(fault) if is_news => {
-                    tracing::warn!("a write failed and will be tried again ({}): {fault}", action.reason);
+                    tracing::warn!(
+                        "a write failed and will be tried again ({}): {fault}",
+                        action.reason
+                    );
                 }
                 Err(_) => {}
             }
@@ -104,8 +141,11 @@ impl Driver<'_> {
                 outdated.push((action.object(), replaces));
             }
         }
-        let has_moved =
-            |view: &Arc<View>| outdated.iter().all(|(object, old)| view.world.version(object) != old.as_ref());
+        let has_moved = |view: &Arc<View>| {
+            outdated
+                .iter()
+                .all(|(object, old)| view.world.version(object) != old.as_ref())
+        };
         drop(tokio::time::timeout(ECHO, self.feed.subscribe().wait_for(has_moved)).await);
     }
 
@@ -115,14 +155,23 @@ impl Driver<'_> {
             needs_keys => {
                 let spec = self.feed.spec.clone();
                 let now = self.api.now().wall;
-                let made = tokio::task::spawn_blocking(move || needs_keys.into_write(&spec, now)).await;
-                made.map_err(Fault::unavailable)?.map_err(|error| Fault::new(FaultKind::Refused, error))?
+                let made =
+                    tokio::task::spawn_blocking(move || needs_keys.into_write(&spec, now)).await;
+                made.map_err(Fault::unavailable)?
+                    .map_err(|error| Fault::new(FaultKind::Refused, error))?
             }
         };
         if !(self.may_write)() {
             return Err(Fault::unavailable("the Lease has run out"));
         }
-        write::send(self.api, &self.feed.spec, view, &write, request.replaces.as_ref()).await?;
+        write::send(
+            self.api,
+            &self.feed.spec,
+            view,
+            &write,
+            request.replaces.as_ref(),
+        )
+        .await?;
         Ok(write)
     }
 }

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::Notify;
 
 use super::{
-    Kind, Query, Service, Store, Stores, labels, lease::Observed, resource::Resource, service::MANAGED,
-    targets::TargetObject,
+    Kind, Query, Service, Store, Stores, labels, lease::Observed, resource::Resource,
+    service::MANAGED, targets::TargetObject,
 };
 use crate::{
     fault::Fault,
@@ -38,26 +38,45 @@ impl Catalog {
         let services = Query::in_each(Kind::SERVICE, namespaces).into_iter();
         let leases = Query::in_each(Kind::LEASE, namespaces).into_iter();
         Self {
-            services: services.map(|query| stores.follow(query.labelled(format!("{MANAGED}=true")), changed)).collect(),
-            leases: leases.map(|query| stores.follow(query.labelled(labels::SERVICE.into()), changed)).collect(),
-            targets: TargetKind::ALL.map(|kind| (kind, stores.follow(Kind::from(kind).everywhere(), changed))).into(),
+            services: services
+                .map(|query| stores.follow(query.labelled(format!("{MANAGED}=true")), changed))
+                .collect(),
+            leases: leases
+                .map(|query| stores.follow(query.labelled(labels::SERVICE.into()), changed))
+                .collect(),
+            targets: TargetKind::ALL
+                .map(|kind| (kind, stores.follow(Kind::from(kind).everywhere(), changed)))
+                .into(),
         }
     }
 
     /// As last seen. A namespace that cannot be read holds up no other.
     pub fn services(&self) -> Vec<Arc<Service>> {
-        self.services.iter().flat_map(|store| store.listing().last_seen().unwrap_or_default()).collect()
+        self.services
+            .iter()
+            .flat_map(|store| store.listing().last_seen().unwrap_or_default())
+            .collect()
     }
 
     /// The Leases of a Service's sidecars, past or present. `None` while that is still to be found out.
     pub fn leases_of(&self, namespace: &str, service: &str) -> Option<Vec<Arc<Observed>>> {
-        let store = self.leases.iter().find(|store| store.query.namespace.as_ref().is_none_or(|it| it == namespace))?;
+        let store = self.leases.iter().find(|store| {
+            store
+                .query
+                .namespace
+                .as_ref()
+                .is_none_or(|it| it == namespace)
+        })?;
         let listing = store.listing();
         let is_refused = listing.fault.as_ref().is_some_and(Fault::is_refusal);
         let mut leases = listing.last_seen().or(is_refused.then(Vec::new))?;
         leases.retain(|lease| {
             let metadata = &lease.0.metadata;
-            metadata.namespace == namespace && metadata.labels.get(labels::SERVICE).is_some_and(|it| it == service)
+            metadata.namespace == namespace
+                && metadata
+                    .labels
+                    .get(labels::SERVICE)
+                    .is_some_and(|it| it == service)
         });
         Some(leases)
     }
@@ -66,12 +85,21 @@ impl Catalog {
     pub fn targets_by_service(&self) -> Option<BTreeMap<String, Targets>> {
         let mut index = BTreeMap::<String, Targets>::new();
         for (id, (object, fault)) in self.targets()? {
-            let called = object.whole.entries.iter().filter_map(|entry| match &entry.destination {
-                Destination::Service { namespace, name, .. } => Some(format!("{namespace}/{name}")),
-                Destination::Url { .. } => object.claimed_by.clone(),
-            });
+            let called = object
+                .whole
+                .entries
+                .iter()
+                .filter_map(|entry| match &entry.destination {
+                    Destination::Service {
+                        namespace, name, ..
+                    } => Some(format!("{namespace}/{name}")),
+                    Destination::Url { .. } => object.claimed_by.clone(),
+                });
             for service in called {
-                index.entry(service).or_default().insert(id.clone(), (object.clone(), fault.clone()));
+                index
+                    .entry(service)
+                    .or_default()
+                    .insert(id.clone(), (object.clone(), fault.clone()));
             }
         }
         Some(index)
@@ -90,26 +118,50 @@ impl Catalog {
     }
 
     pub fn fault_of_configurations(&self) -> Option<Fault> {
-        let is_one = |kind: &TargetKind| matches!(kind, TargetKind::Validating | TargetKind::Mutating);
-        self.targets.iter().filter(|(kind, _)| is_one(kind)).find_map(|(_, store)| store.listing().fault.clone())
+        let is_one =
+            |kind: &TargetKind| matches!(kind, TargetKind::Validating | TargetKind::Mutating);
+        self.targets
+            .iter()
+            .filter(|(kind, _)| is_one(kind))
+            .find_map(|(_, store)| store.listing().fault.clone())
     }
 
     pub fn faults(&self) -> Vec<Fault> {
-        let of_services = self.services.iter().map(|store| store.listing().fault.clone());
-        of_services.chain(self.targets.iter().map(|(_, store)| store.listing().fault.clone())).flatten().collect()
+        let of_services = self
+            .services
+            .iter()
+            .map(|store| store.listing().fault.clone());
+        of_services
+            .chain(
+                self.targets
+                    .iter()
+                    .map(|(_, store)| store.listing().fault.clone()),
+            )
+            .flatten()
+            .collect()
     }
 
     pub(super) fn list_again(&self) {
         self.services.iter().for_each(|store| store.list_again());
-        self.targets.iter().for_each(|(_, store)| store.list_again());
+        self.targets
+            .iter()
+            .for_each(|(_, store)| store.list_again());
     }
 }
 
 impl Share {
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
-        let certificate = |share: &Self| share.certificate.clone().map(|(it, family)| (Arc::as_ptr(&it), family));
+        let certificate = |share: &Self| {
+            share
+                .certificate
+                .clone()
+                .map(|(it, family)| (Arc::as_ptr(&it), family))
+        };
         let mut targets = self.targets.values().zip(other.targets.values());
-        self.services.iter().map(Arc::as_ptr).eq(other.services.iter().map(Arc::as_ptr))
+        self.services
+            .iter()
+            .map(Arc::as_ptr)
+            .eq(other.services.iter().map(Arc::as_ptr))
             && certificate(self) == certificate(other)
             && self.targets.keys().eq(other.targets.keys())
             && targets.all(|(one, two)| one.0.is_same_as(&two.0) && one.1 == two.1)

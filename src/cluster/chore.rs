@@ -17,24 +17,39 @@ enum Request {
     Create(Value),
     Patch(Value),
     PatchStatus(Value),
-    Warn { subject: Value, reason: String, message: String, once_for: String },
+    Warn {
+        subject: Value,
+        reason: String,
+        message: String,
+        once_for: String,
+    },
 }
 
 impl Chore {
     pub fn create(kind: Kind, name: &str, object: Value) -> Self {
-        Self { object: kind.named("", name), request: Request::Create(object) }
+        Self {
+            object: kind.named("", name),
+            request: Request::Create(object),
+        }
     }
 
     /// A null in `status` removes a field.
     pub fn status(kind: Kind, resource: &Resource, status: Value) -> Self {
         let metadata = &resource.metadata;
-        let patch = json!({"metadata": {"resourceVersion": metadata.resource_version}, "status": status});
-        Self { object: kind.named(&metadata.namespace, &metadata.name), request: Request::PatchStatus(patch) }
+        let patch =
+            json!({"metadata": {"resourceVersion": metadata.resource_version}, "status": status});
+        Self {
+            object: kind.named(&metadata.namespace, &metadata.name),
+            request: Request::PatchStatus(patch),
+        }
     }
 
     pub fn bundles(id: &TargetId, version: &Version, entries: &[(usize, Vec<Cert>)]) -> Self {
         let patch = targets::patch(id.kind, version, entries);
-        Self { object: Kind::from(id.kind).named("", &id.name), request: Request::Patch(patch) }
+        Self {
+            object: Kind::from(id.kind).named("", &id.name),
+            request: Request::Patch(patch),
+        }
     }
 
     /// One Warning Event for each generation of the object, however many leaders see it.
@@ -44,25 +59,57 @@ impl Chore {
             subject: resource.as_reference(kind),
             reason: reason.into(),
             message: message.into(),
-            once_for: format!("{}-{}", metadata.uid.split('-').next().unwrap_or_default(), metadata.generation),
+            once_for: format!(
+                "{}-{}",
+                metadata.uid.split('-').next().unwrap_or_default(),
+                metadata.generation
+            ),
         };
-        Self { object: Kind::EVENT.named(&metadata.namespace, &metadata.name), request }
+        Self {
+            object: Kind::EVENT.named(&metadata.namespace, &metadata.name),
+            request,
+        }
     }
 
     pub(super) fn patch(object: ObjectRef, patch: Value) -> Self {
-        Self { object, request: Request::Patch(patch) }
+        Self {
+            object,
+            request: Request::Patch(patch),
+        }
     }
 
     pub async fn send(self, api: &Api) -> Result<(), Fault> {
-        let ObjectRef { kind, namespace, .. } = &self.object;
+        let ObjectRef {
+            kind, namespace, ..
+        } = &self.object;
         let created = match self.request {
             Request::Patch(patch) => return api.patch(&self.object, patch).await.map(drop),
-            Request::PatchStatus(patch) => return api.patch_part(&self.object, "/status", patch).await.map(drop),
-            Request::Create(object) => object,
-            Request::Warn { subject, reason, message, once_for } => {
-                events::event(api, &subject, None, Notice { reason, message, warning: true, once_for: Some(once_for) })
+            Request::PatchStatus(patch) => {
+                return api
+                    .patch_part(&self.object, "/status", patch)
+                    .await
+                    .map(drop);
             }
+            Request::Create(object) => object,
+            Request::Warn {
+                subject,
+                reason,
+                message,
+                once_for,
+            } => events::event(
+                api,
+                &subject,
+                None,
+                Notice {
+                    reason,
+                    message,
+                    warning: true,
+                    once_for: Some(once_for),
+                },
+            ),
         };
-        api.create::<IgnoredAny>(*kind, namespace, created).await.map(drop)
+        api.create::<IgnoredAny>(*kind, namespace, created)
+            .await
+            .map(drop)
     }
 }

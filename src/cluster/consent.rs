@@ -29,13 +29,24 @@ impl Secret {
 
     /// Asks for consent, with a command that keeps what is listed already.
     pub fn ask_for(&self, service: &str) -> Problem {
-        self.ask(SERVICES, service, &format!("does not allow Service {service} to use it"))
+        self.ask(
+            SERVICES,
+            service,
+            &format!("does not allow Service {service} to use it"),
+        )
     }
 
     fn ask(&self, annotation: &str, item: &str, why: &str) -> Problem {
         let (name, namespace) = (&self.metadata.name, &self.metadata.namespace);
-        let list = self.items(annotation).chain([item]).collect::<Vec<_>>().join(",").replace('\'', "");
-        let command = format!("kubectl annotate --overwrite secret {name} -n {namespace} '{annotation}={list}'");
+        let list = self
+            .items(annotation)
+            .chain([item])
+            .collect::<Vec<_>>()
+            .join(",")
+            .replace('\'', "");
+        let command = format!(
+            "kubectl annotate --overwrite secret {name} -n {namespace} '{annotation}={list}'"
+        );
         Problem::new(
             Cause::ConsentMissing,
             format!("{name}: {item}"),
@@ -44,17 +55,34 @@ impl Secret {
     }
 
     fn items(&self, annotation: &str) -> impl Iterator<Item = &str> {
-        self.metadata.annotation(annotation).unwrap_or_default().split(',').map(str::trim).filter(|it| !it.is_empty())
+        self.metadata
+            .annotation(annotation)
+            .unwrap_or_default()
+            .split(',')
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
     }
 
     fn refusal_to_sign(&self, spec: &WebhookSpec) -> Option<Problem> {
         if let Some(service) = spec.services().find(|service| !self.lists(service)) {
             return Some(self.ask_for(service));
         }
-        let mut further = spec.dns_names.iter().cloned().chain(spec.ip_addresses.iter().map(ToString::to_string));
-        let is_allowed = |name: &Name| self.items(NAMES).map(Name::from_host).any(|it| it == *name || it.covers(name));
+        let mut further = spec
+            .dns_names
+            .iter()
+            .cloned()
+            .chain(spec.ip_addresses.iter().map(ToString::to_string));
+        let is_allowed = |name: &Name| {
+            self.items(NAMES)
+                .map(Name::from_host)
+                .any(|it| it == *name || it.covers(name))
+        };
         let name = further.find(|name| !is_allowed(&Name::from_host(name)))?;
-        Some(self.ask(NAMES, &name, &format!("does not allow its CA to sign the name {name}")))
+        Some(self.ask(
+            NAMES,
+            &name,
+            &format!("does not allow its CA to sign the name {name}"),
+        ))
     }
 }
 
@@ -63,14 +91,24 @@ pub(super) fn withhold(spec: &WebhookSpec, inputs: &mut Inputs) -> Vec<Problem> 
     let service = &spec.service;
     let mut problems = Vec::new();
     let mut check = |known: &mut Known<Secret>, refusal: &dyn Fn(&Secret) -> Option<Problem>| {
-        if let Some(problem) = known.get().filter(|secret| secret.holds_data()).and_then(refusal) {
+        if let Some(problem) = known
+            .get()
+            .filter(|secret| secret.holds_data())
+            .and_then(refusal)
+        {
             problems.push(problem);
             *known = Known::Unread;
         }
     };
-    check(&mut inputs.serving, &|secret| (!secret.consents_to(service)).then(|| secret.ask_for(service)));
+    check(&mut inputs.serving, &|secret| {
+        (!secret.consents_to(service)).then(|| secret.ask_for(service))
+    });
     // A serving Secret that is lent brings the CA along that certkeel made with it.
-    let lender = inputs.serving.get().filter(|secret| secret.lists(service)).and_then(Secret::made_for);
+    let lender = inputs
+        .serving
+        .get()
+        .filter(|secret| secret.lists(service))
+        .and_then(Secret::made_for);
     check(&mut inputs.store, &|secret| {
         let is_lent = lender.is_some() && secret.made_for() == lender;
         (!secret.consents_to(service) && !is_lent).then(|| secret.ask_for(service))

@@ -35,7 +35,11 @@ enum Job {
 
 impl Recorder {
     /// The recorder, and the task that does its writing.
-    pub fn new(api: Arc<Api>, subject: Subject, pod_name: Option<String>) -> (Self, impl Future<Output = ()> + use<>) {
+    pub fn new(
+        api: Arc<Api>,
+        subject: Subject,
+        pod_name: Option<String>,
+    ) -> (Self, impl Future<Output = ()> + use<>) {
         let (sender, mut jobs) = mpsc::channel(256);
         let task = async move {
             let mut failing = false;
@@ -49,7 +53,12 @@ impl Recorder {
                 };
                 let service = subject.reference();
                 let event = event(&api, &service, pod_name.as_deref(), notice);
-                let written = Box::pin(api.create::<IgnoredAny>(Kind::EVENT, service["namespace"].text(), event)).await;
+                let written = Box::pin(api.create::<IgnoredAny>(
+                    Kind::EVENT,
+                    service["namespace"].text(),
+                    event,
+                ))
+                .await;
                 let fault = written.err().filter(|fault| !fault.is_stale_read());
                 if let Some(fault) = &fault
                     && !failing
@@ -64,7 +73,9 @@ impl Recorder {
 
     /// Drops the Event if too many are waiting.
     pub fn record(&self, notice: Notice) {
-        self.0.try_send(Job::Write(Box::new(notice))).unwrap_or_default();
+        self.0
+            .try_send(Job::Write(Box::new(notice)))
+            .unwrap_or_default();
     }
 
     pub async fn flush(&self) {
@@ -81,8 +92,15 @@ impl Subject {
             Self::Other(reference) => return reference.clone(),
             Self::Service(service) => (json!(service.as_owner()), &service.metadata.namespace),
             Self::Feed(feed) => {
-                let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": feed.spec.service});
-                (feed.view().owner.as_ref().map_or_else(unseen, |owner| json!(owner)), &feed.spec.namespace)
+                let unseen =
+                    || json!({"apiVersion": "v1", "kind": "Service", "name": feed.spec.service});
+                (
+                    feed.view()
+                        .owner
+                        .as_ref()
+                        .map_or_else(unseen, |owner| json!(owner)),
+                    &feed.spec.namespace,
+                )
             }
         };
         reference["namespace"] = namespace.as_str().into();
@@ -91,7 +109,9 @@ impl Subject {
 }
 
 pub(super) fn event(api: &Api, service: &Value, pod_name: Option<&str>, notice: Notice) -> Value {
-    let suffix = notice.once_for.unwrap_or_else(|| format!("{:x}", jiff::Timestamp::now().as_nanosecond()));
+    let suffix = notice
+        .once_for
+        .unwrap_or_else(|| format!("{:x}", jiff::Timestamp::now().as_nanosecond()));
     let now = rfc3339(api.now().wall);
     json!({
         "metadata": {

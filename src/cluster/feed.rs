@@ -72,11 +72,20 @@ impl Feed {
     pub fn new(stores: Arc<Stores>, spec: Arc<WebhookSpec>, own_pod: Option<&str>) -> Arc<Self> {
         let changed = Arc::new(Notify::new());
         let named = |kind: Kind, name: &str| kind.named(&spec.namespace, name).query();
-        let target = |id: &TargetId| (id.clone(), stores.follow(named(id.kind.into(), &id.name), &changed));
+        let target = |id: &TargetId| {
+            (
+                id.clone(),
+                stores.follow(named(id.kind.into(), &id.name), &changed),
+            )
+        };
         let sources = NamedSources {
             lease: stores.follow(lease::place(&spec).query(), &changed),
             service: stores.follow(named(Kind::SERVICE, &spec.service), &changed),
-            shared: spec.shared_with.iter().map(|name| stores.follow(named(Kind::SERVICE, name), &changed)).collect(),
+            shared: spec
+                .shared_with
+                .iter()
+                .map(|name| stores.follow(named(Kind::SERVICE, name), &changed))
+                .collect(),
             own_pod: own_pod.map(|name| stores.follow(named(Kind::POD, name), &changed)),
             targets: spec.targets.iter().map(target).collect(),
         };
@@ -84,12 +93,25 @@ impl Feed {
     }
 
     /// For the controller, which hands each webhook its share so that a change wakes only those that it concerns.
-    pub fn sharing(stores: Arc<Stores>, spec: Arc<WebhookSpec>, catalog: Arc<Catalog>, share: Share) -> Arc<Self> {
-        Self::start(stores, spec, Arc::default(), Surroundings::Shared(catalog, share))
+    pub fn sharing(
+        stores: Arc<Stores>,
+        spec: Arc<WebhookSpec>,
+        catalog: Arc<Catalog>,
+        share: Share,
+    ) -> Arc<Self> {
+        Self::start(
+            stores,
+            spec,
+            Arc::default(),
+            Surroundings::Shared(catalog, share),
+        )
     }
 
     pub fn set_share(&self, next: Share) {
-        if let Some(Sources { surroundings: Surroundings::Shared(_, share), .. }) = &mut *lock(&self.sources)
+        if let Some(Sources {
+            surroundings: Surroundings::Shared(_, share),
+            ..
+        }) = &mut *lock(&self.sources)
             && !share.is_same_as(&next)
         {
             *share = next;
@@ -103,9 +125,23 @@ impl Feed {
         changed: Arc<Notify>,
         surroundings: Surroundings,
     ) -> Arc<Self> {
-        let serving = stores.follow(Kind::SECRET.named(&spec.namespace, &spec.secret).query(), &changed);
-        let sources = Some(Sources { serving, surroundings, leader: None }).into();
-        let feed = Self { spec, stores, changed, sources, views: watch::Sender::default() };
+        let serving = stores.follow(
+            Kind::SECRET.named(&spec.namespace, &spec.secret).query(),
+            &changed,
+        );
+        let sources = Some(Sources {
+            serving,
+            surroundings,
+            leader: None,
+        })
+        .into();
+        let feed = Self {
+            spec,
+            stores,
+            changed,
+            sources,
+            views: watch::Sender::default(),
+        };
         feed.refresh();
         Arc::new(feed)
     }
@@ -129,18 +165,38 @@ impl Feed {
     pub fn follow_leader_objects(&self) {
         let mut leader = LeaderSources::default();
         if !self.spec.inject_only {
-            leader.store = Some(self.follow(Kind::SECRET.named(&self.spec.namespace, &self.spec.ca_store()).query()));
+            leader.store = Some(
+                self.follow(
+                    Kind::SECRET
+                        .named(&self.spec.namespace, &self.spec.ca_store())
+                        .query(),
+                ),
+            );
         }
-        let home = self.spec.certificate.as_ref().map_or(&self.spec.namespace, |it| &it.ca_namespace);
-        leader.user_ca = self.spec.ca_secret.as_ref().map(|name| self.follow(Kind::SECRET.named(home, name).query()));
+        let home = self
+            .spec
+            .certificate
+            .as_ref()
+            .map_or(&self.spec.namespace, |it| &it.ca_namespace);
+        leader.user_ca = self
+            .spec
+            .ca_secret
+            .as_ref()
+            .map(|name| self.follow(Kind::SECRET.named(home, name).query()));
         self.set_leader_sources(Some(leader));
     }
 
     /// Also follows every object of these kinds, to see entries that no flag names.
     pub fn follow_all_targets(&self, kinds: &[TargetKind]) {
-        if let Some(Sources { leader: Some(leader), .. }) = &mut *lock(&self.sources) {
-            leader.all_targets =
-                kinds.iter().map(|kind| (*kind, self.follow(Kind::from(*kind).everywhere()))).collect();
+        if let Some(Sources {
+            leader: Some(leader),
+            ..
+        }) = &mut *lock(&self.sources)
+        {
+            leader.all_targets = kinds
+                .iter()
+                .map(|kind| (*kind, self.follow(Kind::from(*kind).everywhere())))
+                .collect();
         }
         self.refresh();
     }
@@ -157,7 +213,9 @@ impl Feed {
 
     /// Lists again what plans rest on. For when live reads keep disagreeing with the watches.
     pub fn resync(&self) {
-        let Some(sources) = &*lock(&self.sources) else { return };
+        let Some(sources) = &*lock(&self.sources) else {
+            return;
+        };
         sources.serving.list_again();
         match &sources.surroundings {
             Surroundings::Named(named) => {
@@ -167,8 +225,16 @@ impl Feed {
             Surroundings::Shared(catalog, _) => catalog.list_again(),
         }
         if let Some(leader) = &sources.leader {
-            leader.store.iter().chain(&leader.user_ca).for_each(|store| store.list_again());
-            leader.selected.iter().chain(&leader.namespace).for_each(|store| store.list_again());
+            leader
+                .store
+                .iter()
+                .chain(&leader.user_ca)
+                .for_each(|store| store.list_again());
+            leader
+                .selected
+                .iter()
+                .chain(&leader.namespace)
+                .for_each(|store| store.list_again());
         }
     }
 
@@ -180,7 +246,9 @@ impl Feed {
     }
 
     fn refresh(&self) {
-        let Some(sources) = &mut *lock(&self.sources) else { return };
+        let Some(sources) = &mut *lock(&self.sources) else {
+            return;
+        };
         let mut view = self.project(sources);
         if let Some(leader) = &mut sources.leader
             && leader.namespace.is_some() != view.needs_outsiders(&self.spec)
@@ -215,12 +283,29 @@ impl Feed {
         if let Some(store) = &leader.user_ca {
             inputs.user_ca = inputs.only(store);
         }
-        let services = inputs.service.get().into_iter().chain(inputs.shared.iter().map(Arc::as_ref));
-        leader.selected = services.filter_map(Service::pod_query).map(|query| self.follow(query)).collect();
-        let selections: Vec<_> = leader.selected.iter().map(|store| inputs.all(store)).collect();
-        if let (true, Some(selections)) = (inputs.service.is_read(), selections.into_iter().collect::<Option<Vec<_>>>())
-        {
-            let by_name: BTreeMap<_, _> = selections.concat().into_iter().map(|pod| (pod.name.clone(), pod)).collect();
+        let services = inputs
+            .service
+            .get()
+            .into_iter()
+            .chain(inputs.shared.iter().map(Arc::as_ref));
+        leader.selected = services
+            .filter_map(Service::pod_query)
+            .map(|query| self.follow(query))
+            .collect();
+        let selections: Vec<_> = leader
+            .selected
+            .iter()
+            .map(|store| inputs.all(store))
+            .collect();
+        if let (true, Some(selections)) = (
+            inputs.service.is_read(),
+            selections.into_iter().collect::<Option<Vec<_>>>(),
+        ) {
+            let by_name: BTreeMap<_, _> = selections
+                .concat()
+                .into_iter()
+                .map(|pod| (pod.name.clone(), pod))
+                .collect();
             inputs.selected = Some(by_name.into_values().collect());
         }
         if let Some(store) = &leader.namespace {
@@ -230,10 +315,25 @@ impl Feed {
             // What we may not read is no fault.
             let listing = store.listing();
             inputs.unanswered += usize::from(!listing.has_answered());
-            inputs.all_targets.extend(listing.all().into_iter().flatten().map(|object| (*kind, object)));
+            inputs.all_targets.extend(
+                listing
+                    .all()
+                    .into_iter()
+                    .flatten()
+                    .map(|object| (*kind, object)),
+            );
         }
-        let ids = inputs.selected.iter().flatten().filter_map(|member| member.workload.clone());
-        let follow = |id: WorkloadId| (id.clone(), self.follow(id.kind.named(&self.spec.namespace, &id.name).query()));
+        let ids = inputs
+            .selected
+            .iter()
+            .flatten()
+            .filter_map(|member| member.workload.clone());
+        let follow = |id: WorkloadId| {
+            (
+                id.clone(),
+                self.follow(id.kind.named(&self.spec.namespace, &id.name).query()),
+            )
+        };
         leader.workloads = ids.map(follow).collect();
         for (id, store) in &leader.workloads {
             let workload = inputs.only(store);
@@ -259,7 +359,8 @@ impl Inputs {
         }
         for (id, store) in &named.targets {
             let object = self.only(store);
-            self.targets.insert(id.clone(), (object, store.listing().fault.clone()));
+            self.targets
+                .insert(id.clone(), (object, store.listing().fault.clone()));
         }
     }
 
@@ -269,7 +370,8 @@ impl Inputs {
         self.shared = services.collect();
         self.certificate.clone_from(&share.certificate);
         for (id, (object, fault)) in &share.targets {
-            self.targets.insert(id.clone(), (Known::Present(object.clone()), fault.clone()));
+            self.targets
+                .insert(id.clone(), (Known::Present(object.clone()), fault.clone()));
         }
     }
 
@@ -293,7 +395,11 @@ impl Inputs {
                 Selector::Name(name) => Some(name.clone()),
                 _ => None,
             };
-            self.faults.push(WatchFault { kind: store.query.kind, name, fault });
+            self.faults.push(WatchFault {
+                kind: store.query.kind,
+                name,
+                fault,
+            });
         }
     }
 }

@@ -11,22 +11,42 @@ use super::{Api, refusal};
 use crate::{fault::Fault, pki::Chain, tls};
 
 /// The chain that a Pod presents for `host`. Nothing but the handshake is sent.
-pub async fn served_by(api: &Api, namespace: &str, pod: &str, port: u16, host: &str) -> Result<Chain, Fault> {
-    let endpoint = api.transport.endpoint.as_ref().ok_or_else(Fault::no_answer)?;
+pub async fn served_by(
+    api: &Api,
+    namespace: &str,
+    pod: &str,
+    port: u16,
+    host: &str,
+) -> Result<Chain, Fault> {
+    let endpoint = api
+        .transport
+        .endpoint
+        .as_ref()
+        .ok_or_else(Fault::no_answer)?;
     let login = endpoint.credentials.header().await?;
     let inner = endpoint.upgradable_client().map_err(Fault::unavailable)?;
     let logged_in = tower::service_fn(move |mut request: Request<Body>| {
-        request.headers_mut().extend(login.clone().map(|login| (header::AUTHORIZATION, login)));
+        request
+            .headers_mut()
+            .extend(login.clone().map(|login| (header::AUTHORIZATION, login)));
         let inner = inner.clone();
         async move { inner.send(request).await }
     });
-    let pods = kube::Api::<Pod>::namespaced(kube::Client::new(logged_in.map_err(BoxError::from), ""), namespace);
+    let pods = kube::Api::<Pod>::namespaced(
+        kube::Client::new(logged_in.map_err(BoxError::from), ""),
+        namespace,
+    );
     let handshake = async {
-        let mut forwarder = pods.portforward(pod, &[port]).await.map_err(|error| refusal::unreachable(&error, None))?;
+        let mut forwarder = pods
+            .portforward(pod, &[port])
+            .await
+            .map_err(|error| refusal::unreachable(&error, None))?;
         let stream = forwarder.take_stream(port).ok_or_else(Fault::no_answer)?;
         let chain = tls::served_over(async { Ok(stream) }, host).await;
         forwarder.abort();
         chain.map_err(Fault::unavailable)
     };
-    tokio::time::timeout(Duration::from_secs(8), handshake).await.unwrap_or_else(|_| Err(Fault::no_answer()))
+    tokio::time::timeout(Duration::from_secs(8), handshake)
+        .await
+        .unwrap_or_else(|_| Err(Fault::no_answer()))
 }

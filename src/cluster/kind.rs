@@ -2,7 +2,10 @@
 
 use k8s_openapi::{
     Resource,
-    api::{admissionregistration::v1 as admission, apps::v1 as apps, authorization::v1 as auth, coordination, core},
+    api::{
+        admissionregistration::v1 as admission, apps::v1 as apps, authorization::v1 as auth,
+        coordination, core,
+    },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
@@ -51,8 +54,11 @@ impl Kind {
     pub const RULES_REVIEW: Self = Self::of::<auth::SelfSubjectRulesReview>().cluster_wide();
     pub const OWN_ACCESS_REVIEW: Self = Self::of::<auth::SelfSubjectAccessReview>().cluster_wide();
     pub const ACCESS_REVIEW: Self = Self::of::<auth::SubjectAccessReview>().cluster_wide();
-    pub const WORKLOADS: [Self; 3] =
-        [Self::of::<apps::Deployment>(), Self::of::<apps::StatefulSet>(), Self::of::<apps::DaemonSet>()];
+    pub const WORKLOADS: [Self; 3] = [
+        Self::of::<apps::Deployment>(),
+        Self::of::<apps::StatefulSet>(),
+        Self::of::<apps::DaemonSet>(),
+    ];
 
     pub const fn of<K: Resource>() -> Self {
         Self {
@@ -65,20 +71,34 @@ impl Kind {
     }
 
     pub const fn cluster_wide(self) -> Self {
-        Self { namespaced: false, ..self }
+        Self {
+            namespaced: false,
+            ..self
+        }
     }
 
     /// The namespace is ignored for a kind that has none.
     pub fn named(self, namespace: &str, name: &str) -> ObjectRef {
-        ObjectRef { kind: self, namespace: namespace.to_owned(), name: name.to_owned() }
+        ObjectRef {
+            kind: self,
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
     }
 
     pub fn within(self, namespace: &str) -> Query {
-        Query { namespace: self.namespaced.then(|| namespace.to_owned()), ..self.everywhere() }
+        Query {
+            namespace: self.namespaced.then(|| namespace.to_owned()),
+            ..self.everywhere()
+        }
     }
 
     pub fn everywhere(self) -> Query {
-        Query { kind: self, namespace: None, selector: Selector::All }
+        Query {
+            kind: self,
+            namespace: None,
+            selector: Selector::All,
+        }
     }
 
     pub(super) fn path(self, namespace: Option<&str>) -> String {
@@ -93,11 +113,18 @@ impl Kind {
 
 impl ObjectRef {
     pub fn query(&self) -> Query {
-        Query { selector: Selector::Name(self.name.clone()), ..self.kind.within(&self.namespace) }
+        Query {
+            selector: Selector::Name(self.name.clone()),
+            ..self.kind.within(&self.namespace)
+        }
     }
 
     pub(super) fn path(&self) -> String {
-        format!("{}/{}", self.kind.path(Some(&self.namespace)), escape(&self.name))
+        format!(
+            "{}/{}",
+            self.kind.path(Some(&self.namespace)),
+            escape(&self.name)
+        )
     }
 }
 
@@ -107,34 +134,55 @@ impl Query {
         if namespaces.is_empty() {
             return vec![kind.everywhere()];
         }
-        namespaces.iter().map(|namespace| kind.within(namespace)).collect()
+        namespaces
+            .iter()
+            .map(|namespace| kind.within(namespace))
+            .collect()
     }
 
     pub fn labelled(self, selector: String) -> Self {
-        Self { selector: Selector::Labels(selector), ..self }
+        Self {
+            selector: Selector::Labels(selector),
+            ..self
+        }
     }
 
     /// A CRD can be a megabyte.
     pub(super) fn page_size(&self) -> u32 {
-        if self.kind == TargetKind::Crd.into() { 4 } else { 100 }
+        if self.kind == TargetKind::Crd.into() {
+            4
+        } else {
+            100
+        }
     }
 
     /// The first page.
     pub(super) fn path(&self) -> String {
         let selector = match &self.selector {
             Selector::All => String::new(),
-            Selector::Name(name) => format!("&fieldSelector={}", escape(&format!("metadata.name={name}"))),
+            Selector::Name(name) => format!(
+                "&fieldSelector={}",
+                escape(&format!("metadata.name={name}"))
+            ),
             Selector::Labels(labels) => format!("&labelSelector={}", escape(labels)),
         };
-        format!("{}?limit={}{selector}", self.kind.path(self.namespace.as_deref()), self.page_size())
+        format!(
+            "{}?limit={}{selector}",
+            self.kind.path(self.namespace.as_deref()),
+            self.page_size()
+        )
     }
 }
 
 impl From<TargetKind> for Kind {
     fn from(kind: TargetKind) -> Self {
         match kind {
-            TargetKind::Validating => Self::of::<admission::ValidatingWebhookConfiguration>().cluster_wide(),
-            TargetKind::Mutating => Self::of::<admission::MutatingWebhookConfiguration>().cluster_wide(),
+            TargetKind::Validating => {
+                Self::of::<admission::ValidatingWebhookConfiguration>().cluster_wide()
+            }
+            TargetKind::Mutating => {
+                Self::of::<admission::MutatingWebhookConfiguration>().cluster_wide()
+            }
             TargetKind::Crd => Self::of::<CustomResourceDefinition>().cluster_wide(),
             TargetKind::ApiService => Self::of::<APIService>().cluster_wide(),
         }

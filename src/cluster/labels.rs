@@ -20,7 +20,10 @@ impl LabelRights {
     pub fn of(object: &Meta) -> Self {
         let is_helms = object.annotation("meta.helm.sh/release-name").is_some();
         let is_applied = is_helms || object.is_applied_by_another();
-        let mut rights = Self { leaves_service: object.has_other_manager_of(SERVICE), ..Self::default() };
+        let mut rights = Self {
+            leaves_service: object.has_other_manager_of(SERVICE),
+            ..Self::default()
+        };
         match object.labels.get(MANAGED_BY).map(String::as_str) {
             Some("certkeel") if is_applied && !object.has_other_manager_of(MANAGED_BY) => {
                 rights.leaves_managed_by = true;

@@ -73,7 +73,10 @@ pub struct Posting {
 
 impl Lease {
     pub fn holder(&self) -> Option<&str> {
-        self.spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+        self.spec
+            .holder_identity
+            .as_deref()
+            .filter(|holder| !holder.is_empty())
     }
 
     pub fn flags(&self) -> Option<Flags> {
@@ -83,11 +86,20 @@ impl Lease {
     /// The spec that its holder runs with.
     pub fn spec(&self) -> Option<WebhookSpec> {
         let spec = WebhookSpec::from_flags(&self.flags()?).ok()?;
-        Some(WebhookSpec { namespace: self.metadata.namespace.clone(), ..spec })
+        Some(WebhookSpec {
+            namespace: self.metadata.namespace.clone(),
+            ..spec
+        })
     }
 
     pub fn term(&self) -> Duration {
-        Duration::from_secs(self.spec.lease_duration_seconds.unwrap_or(15).clamp(1, i32::MAX.into()).unsigned_abs())
+        Duration::from_secs(
+            self.spec
+                .lease_duration_seconds
+                .unwrap_or(15)
+                .clamp(1, i32::MAX.into())
+                .unsigned_abs(),
+        )
     }
 
     pub fn transitions(&self) -> i32 {
@@ -96,7 +108,10 @@ impl Lease {
 
     /// A hint, for someone who has not watched it.
     pub fn seems_held(&self, now: Unix) -> bool {
-        self.holder().is_some() && self.renewed().is_some_and(|renewed| now - renewed <= 2 * seconds(self.term()))
+        self.holder().is_some()
+            && self
+                .renewed()
+                .is_some_and(|renewed| now - renewed <= 2 * seconds(self.term()))
     }
 
     /// Elections never trust another machine's timestamp.
@@ -108,8 +123,7 @@ impl Lease {
 impl Claim<'_> {
     pub async fn send(self, api: &Api, place: &ObjectRef) -> Result<Version, Fault> {
         let now = timestamp(api);
-        let mut spec =
-            json!({"holderIdentity": self.identity, "leaseDurationSeconds": self.term.as_secs(), "renewTime": now});
+        let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": self.term.as_secs(), "renewTime": now});
         if let Some(transitions) = self.transitions {
             spec["acquireTime"] = now.into();
             spec["leaseTransitions"] = transitions.into();
@@ -119,8 +133,12 @@ impl Claim<'_> {
             (Some(_), Some(lease)) => LabelRights::of(&lease.metadata),
             _ => LabelRights::default(),
         };
-        let mut metadata =
-            meta::ours(&place.name, rights.labels_to_set(&posting.service), self.version, posting.owner.as_ref());
+        let mut metadata = meta::ours(
+            &place.name,
+            rights.labels_to_set(&posting.service),
+            self.version,
+            posting.owner.as_ref(),
+        );
         metadata["annotations"][SETTINGS] = json!(posting.flags).to_string().into();
         if let Some(report) = &posting.report {
             metadata["annotations"][REPORT] = report.as_str().into();
@@ -128,7 +146,11 @@ impl Claim<'_> {
         let lease = json!({"metadata": metadata, "spec": spec});
         match self.version {
             Some(_) => api.patch(place, lease).await,
-            None => Ok(api.create::<Lease>(Kind::LEASE, &place.namespace, lease).await?.metadata.resource_version),
+            None => Ok(api
+                .create::<Lease>(Kind::LEASE, &place.namespace, lease)
+                .await?
+                .metadata
+                .resource_version),
         }
     }
 }
@@ -146,7 +168,12 @@ pub async fn read(api: &Api, place: &ObjectRef) -> Result<Option<Lease>, Fault> 
 }
 
 /// Gives the Lease up, if `identity` still holds it. The test stands in for a version, since a renewal may be in flight.
-pub async fn release(api: &Api, place: &ObjectRef, identity: &str, report: Option<&String>) -> Result<(), Fault> {
+pub async fn release(
+    api: &Api,
+    place: &ObjectRef,
+    identity: &str,
+    report: Option<&String>,
+) -> Result<(), Fault> {
     let mut steps = vec![
         json!({"op": "test", "path": "/spec/holderIdentity", "value": identity}),
         json!({"op": "replace", "path": "/spec/holderIdentity", "value": ""}),
@@ -159,27 +186,41 @@ pub async fn release(api: &Api, place: &ObjectRef, identity: &str, report: Optio
 
 /// The flags that the leader of a Service has published, if there is one.
 pub async fn published(api: &Api, namespace: &str, service: &str) -> Result<Option<Flags>, Fault> {
-    Ok(newest_flags(&api.list(&of_service(namespace, service), Some::<Lease>).await?))
+    Ok(newest_flags(
+        &api.list(&of_service(namespace, service), Some::<Lease>)
+            .await?,
+    ))
 }
 
 /// A change of `--secret` leaves a Service with several Leases.
 pub fn newest_flags<'a>(leases: impl IntoIterator<Item = &'a Lease>) -> Option<Flags> {
-    leases.into_iter().max_by_key(|lease| lease.renewed())?.flags()
+    leases
+        .into_iter()
+        .max_by_key(|lease| lease.renewed())?
+        .flags()
 }
 
 pub fn of_service(namespace: &str, service: &str) -> Query {
-    Kind::LEASE.within(namespace).labelled(format!("certkeel.io/service={service}"))
+    Kind::LEASE
+        .within(namespace)
+        .labelled(format!("certkeel.io/service={service}"))
 }
 
 fn timestamp(api: &Api) -> String {
-    format!("{:.6}", jiff::Timestamp::from_millisecond(api.transport.clock.millis()).unwrap_or_default())
+    format!(
+        "{:.6}",
+        jiff::Timestamp::from_millisecond(api.transport.clock.millis()).unwrap_or_default()
+    )
 }
 
 impl Object for Lease {}
 
 impl Object for Observed {
     fn after(self, _: Option<&Self>, _: Duration) -> Self {
-        Self(Lease { metadata: self.0.metadata.slimmed(), ..self.0 })
+        Self(Lease {
+            metadata: self.0.metadata.slimmed(),
+            ..self.0
+        })
     }
 
     fn is_news(&self, Self(before): &Self) -> bool {

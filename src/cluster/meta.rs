@@ -68,7 +68,8 @@ impl Meta {
     /// Without the bulk. kubectl's copy of the last applied object may also hold a key.
     pub fn slimmed(mut self) -> Self {
         self.managed_fields = Vec::new();
-        self.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        self.annotations
+            .remove("kubectl.kubernetes.io/last-applied-configuration");
         self
     }
 
@@ -78,21 +79,31 @@ impl Meta {
 
     /// Why this release must leave the object alone, if a later one wrote it.
     pub fn unknown_format(&self, kind: &str) -> Option<String> {
-        let format = self.annotation(FORMAT_KEY).filter(|format| *format != FORMAT)?;
+        let format = self
+            .annotation(FORMAT_KEY)
+            .filter(|format| *format != FORMAT)?;
         let name = &self.name;
         let format = plain(format);
-        Some(format!("{kind} {name} has format {format}, and this certkeel knows only {FORMAT}: upgrade certkeel"))
+        Some(format!(
+            "{kind} {name} has format {format}, and this certkeel knows only {FORMAT}: upgrade certkeel"
+        ))
     }
 
     /// The last manager other than certkeel that wrote `field`, or else that wrote anything.
     pub fn other_manager(&self, field: &str) -> Option<String> {
-        let others =
-            self.managed_fields.iter().filter(|entry| entry.manager != "certkeel" && entry.subresource.is_none());
-        others.max_by_key(|entry| (entry.owns(field), &entry.time)).map(|entry| plain(&entry.manager))
+        let others = self
+            .managed_fields
+            .iter()
+            .filter(|entry| entry.manager != "certkeel" && entry.subresource.is_none());
+        others
+            .max_by_key(|entry| (entry.owns(field), &entry.time))
+            .map(|entry| plain(&entry.manager))
     }
 
     pub fn has_other_manager_of(&self, field: &str) -> bool {
-        self.managed_fields.iter().any(|entry| entry.manager != "certkeel" && entry.owns(field))
+        self.managed_fields
+            .iter()
+            .any(|entry| entry.manager != "certkeel" && entry.owns(field))
     }
 
     pub fn has_manager_of(&self, field: &str) -> bool {
@@ -101,18 +112,24 @@ impl Meta {
 
     /// Someone applies it on the server side, and would conflict with us over any field that they set.
     pub fn is_applied_by_another(&self) -> bool {
-        self.managed_fields.iter().any(|entry| entry.operation == "Apply")
+        self.managed_fields
+            .iter()
+            .any(|entry| entry.operation == "Apply")
     }
 
     pub fn last_write_of(&self, field: &str) -> Option<Unix> {
         let owners = self.managed_fields.iter().filter(|entry| entry.owns(field));
-        owners.filter_map(|entry| parse_rfc3339(entry.time.as_ref()?)).max()
+        owners
+            .filter_map(|entry| parse_rfc3339(entry.time.as_ref()?))
+            .max()
     }
 }
 
 impl Manager {
     fn owns(&self, field: &str) -> bool {
-        self.fields_v1.as_ref().is_some_and(|fields| fields.get().contains(&format!("\"f:{field}\"")))
+        self.fields_v1
+            .as_ref()
+            .is_some_and(|fields| fields.get().contains(&format!("\"f:{field}\"")))
     }
 }
 

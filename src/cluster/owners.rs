@@ -19,42 +19,71 @@ pub struct Unowned {
 
 pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
     for object in [Object::Serving, Object::Store] {
-        if let Some(secret) = view.secret(&object).filter(|secret| secret.metadata.unknown_format("").is_none())
+        if let Some(secret) = view
+            .secret(&object)
+            .filter(|secret| secret.metadata.unknown_format("").is_none())
             && let Some(value) = &secret.label_rights.give_back
             && !spec.inject_only
         {
             let patch = json!({"resourceVersion": secret.metadata.resource_version, "labels": {MANAGED_BY: value}});
-            return Some(Unowned { object: place_of(&object, spec), patch });
+            return Some(Unowned {
+                object: place_of(&object, spec),
+                patch,
+            });
         }
     }
     // Deleting a Service must not take along a Secret that the controller did not create.
     if spec.is_controlled() {
         return None;
     }
-    let owner = view.service.get().filter(|service| !service.is_leaving())?.as_owner();
+    let owner = view
+        .service
+        .get()
+        .filter(|service| !service.is_leaving())?
+        .as_owner();
     let mut secrets = Vec::new();
     if view.world.origin() != Origin::Stranger && !spec.inject_only {
         secrets.push(Object::Serving);
     }
-    if view.world.store.get().is_some_and(|secret| secret.list.all().next().is_some()) {
+    if view
+        .world
+        .store
+        .get()
+        .is_some_and(|secret| secret.list.all().next().is_some())
+    {
         secrets.push(Object::Store);
     }
     let mut ours = Vec::new();
     for secret in secrets {
-        let stored = view.world.stored(&secret).filter(|it| !matches!(it.frozen, Some(Frozen::LaterFormat(_))));
-        ours.extend(stored.map(|stored| (place_of(&secret, spec), &stored.version, &stored.owners)));
+        let stored = view
+            .world
+            .stored(&secret)
+            .filter(|it| !matches!(it.frozen, Some(Frozen::LaterFormat(_))));
+        ours.extend(
+            stored.map(|stored| (place_of(&secret, spec), &stored.version, &stored.owners)),
+        );
     }
     if let Some(lease) = view.lease.get().map(|lease| &lease.metadata) {
-        ours.push((Kind::LEASE.named(&spec.namespace, &lease.name), &lease.resource_version, &lease.owner_references));
+        ours.push((
+            Kind::LEASE.named(&spec.namespace, &lease.name),
+            &lease.resource_version,
+            &lease.owner_references,
+        ));
     }
-    let (object, version, owners) =
-        ours.into_iter().find(|(.., owners)| owners.iter().all(|present| present.uid != owner.uid))?;
+    let (object, version, owners) = ours
+        .into_iter()
+        .find(|(.., owners)| owners.iter().all(|present| present.uid != owner.uid))?;
     let owners: Vec<_> = owners.iter().chain([&owner]).collect();
-    Some(Unowned { object, patch: json!({"resourceVersion": version, "ownerReferences": owners}) })
+    Some(Unowned {
+        object,
+        patch: json!({"resourceVersion": version, "ownerReferences": owners}),
+    })
 }
 
 impl Unowned {
     pub async fn mend(&self, api: &Api) -> Result<(), Fault> {
-        api.patch(&self.object, json!({"metadata": self.patch})).await.map(drop)
+        api.patch(&self.object, json!({"metadata": self.patch}))
+            .await
+            .map(drop)
     }
 }

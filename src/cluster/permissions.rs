@@ -36,7 +36,10 @@ pub struct Rule {
 
 /// The least RBAC for a webhook. It is the one source: `inject` prints it, and tests hold `config/` and the docs to it.
 pub fn needed(spec: &WebhookSpec) -> Vec<Rule> {
-    let mut rules = vec![Rule::vital(Kind::LEASE, UPDATE).only([&spec.secret]), Rule::vital(Kind::LEASE, &["create"])];
+    let mut rules = vec![
+        Rule::vital(Kind::LEASE, UPDATE).only([&spec.secret]),
+        Rule::vital(Kind::LEASE, &["create"]),
+    ];
     if spec.inject_only {
         rules.push(Rule::vital(Kind::SECRET, READ).only([&spec.secret]));
     } else {
@@ -47,13 +50,25 @@ pub fn needed(spec: &WebhookSpec) -> Vec<Rule> {
         rules.push(Rule::vital(Kind::SECRET, READ).only([name]));
     }
     for kind in TargetKind::ALL {
-        let names: Vec<&String> = spec.targets.iter().filter(|id| id.kind == kind).map(|id| &id.name).collect();
+        let names: Vec<&String> = spec
+            .targets
+            .iter()
+            .filter(|id| id.kind == kind)
+            .map(|id| &id.name)
+            .collect();
         if !names.is_empty() {
             rules.push(Rule::vital(kind.into(), UPDATE).only(names));
         }
     }
     rules.push(Rule::useful(Kind::SERVICE, WATCH).only(spec.services()));
-    rules.push(Rule::useful(Kind::POD, if spec.runner == Runner::Ensure { WATCH } else { FOLLOW_AND_PATCH }));
+    rules.push(Rule::useful(
+        Kind::POD,
+        if spec.runner == Runner::Ensure {
+            WATCH
+        } else {
+            FOLLOW_AND_PATCH
+        },
+    ));
     rules.push(Rule::useful(Kind::EVENT, &["create"]));
     rules
 }
@@ -66,7 +81,10 @@ pub fn for_workload(kind: Kind, name: &String, may_restart: bool) -> Rule {
 /// What the controller needs in its own namespace and in the whole cluster. `config/chart/files` grants it.
 pub fn for_controller() -> Vec<Rule> {
     let lease = super::lease::CONTROLLER.to_owned();
-    let mut rules = vec![Rule::vital(Kind::LEASE, UPDATE).only([&lease]), Rule::vital(Kind::LEASE, &["create"])];
+    let mut rules = vec![
+        Rule::vital(Kind::LEASE, UPDATE).only([&lease]),
+        Rule::vital(Kind::LEASE, &["create"]),
+    ];
     rules.extend(TargetKind::ALL.map(|kind| Rule::vital(kind.into(), UPDATE)));
     rules
 }
@@ -89,7 +107,13 @@ pub fn for_certificates() -> Vec<Rule> {
     let their_lease = super::lease::CERT_MANAGER.to_owned();
     vec![
         Rule::vital(Kind::CLUSTER_ISSUER, WATCH),
-        Rule::vital(Kind { plural: "clusterissuers/status", ..Kind::CLUSTER_ISSUER }, &["patch"]),
+        Rule::vital(
+            Kind {
+                plural: "clusterissuers/status",
+                ..Kind::CLUSTER_ISSUER
+            },
+            &["patch"],
+        ),
         Rule::vital(TargetKind::Crd.into(), &["create"]),
         // Without it the controller touches no Certificate, and serves the labelled Services all the same.
         Rule::useful(Kind::LEASE.cluster_wide(), WATCH).only([&their_lease]),
@@ -101,8 +125,20 @@ pub fn for_served_certificates() -> Vec<Rule> {
     vec![
         Rule::vital(Kind::CERTIFICATE, WATCH),
         Rule::vital(Kind::ISSUER, WATCH),
-        Rule::vital(Kind { plural: "certificates/status", ..Kind::CERTIFICATE }, &["patch"]),
-        Rule::vital(Kind { plural: "issuers/status", ..Kind::ISSUER }, &["patch"]),
+        Rule::vital(
+            Kind {
+                plural: "certificates/status",
+                ..Kind::CERTIFICATE
+            },
+            &["patch"],
+        ),
+        Rule::vital(
+            Kind {
+                plural: "issuers/status",
+                ..Kind::ISSUER
+            },
+            &["patch"],
+        ),
     ]
 }
 
@@ -120,70 +156,142 @@ pub async fn check_at_start(
             Ok(missing) => {
                 let explained = explain(&missing, namespace);
                 if !missing.iter().any(|rule| rule.vital) {
-                    explained.lines().for_each(|line| tracing::warn!("certkeel works less well, since it {line}"));
+                    explained.lines().for_each(|line| {
+                        tracing::warn!("certkeel works less well, since it {line}")
+                    });
                     return Ok(missing.iter().map(|rule| rule.kind).collect());
                 }
                 if api.now().mono > RBAC_GRACE {
-                    return Err(Error::Permissions(format!("the service account lacks permissions:\n{explained}")));
+                    return Err(Error::Permissions(format!(
+                        "the service account lacks permissions:\n{explained}"
+                    )));
                 }
             }
-            Err(fault) if fault.is_refusal() || fault.is_stale_read() || attempt > 0 && reads_work() => {
+            Err(fault)
+                if fault.is_refusal() || fault.is_stale_read() || attempt > 0 && reads_work() =>
+            {
                 tracing::warn!("going on without checking our permissions: {fault}");
                 break;
             }
-            Err(fault) if attempt % 10 == 0 => tracing::warn!("waiting for the API server: {fault}"),
+            Err(fault) if attempt % 10 == 0 => {
+                tracing::warn!("waiting for the API server: {fault}")
+            }
             Err(_) => {}
         }
-        tokio::time::sleep(backoff(Duration::from_millis(100), attempt, Duration::from_secs(2))).await;
+        tokio::time::sleep(backoff(
+            Duration::from_millis(100),
+            attempt,
+            Duration::from_secs(2),
+        ))
+        .await;
     }
     Ok(BTreeSet::new())
 }
 
 /// The parts of `rules` that we lack.
-pub async fn missing_for_us(api: &Api, namespace: &str, rules: Vec<Rule>) -> Result<Vec<Rule>, Fault> {
+pub async fn missing_for_us(
+    api: &Api,
+    namespace: &str,
+    rules: Vec<Rule>,
+) -> Result<Vec<Rule>, Fault> {
     // Two requests settle the usual case. Authorizers other than RBAC answer only single questions.
-    let (local, everywhere) = futures::try_join!(own_rules(api, namespace), own_rules(api, NO_NAMESPACE))?;
-    let asker = Asker { api, namespace, review: Kind::OWN_ACCESS_REVIEW, who: json!({}), local, everywhere };
+    let (local, everywhere) =
+        futures::try_join!(own_rules(api, namespace), own_rules(api, NO_NAMESPACE))?;
+    let asker = Asker {
+        api,
+        namespace,
+        review: Kind::OWN_ACCESS_REVIEW,
+        who: json!({}),
+        local,
+        everywhere,
+    };
     asker.missing(rules).await
 }
 
 /// The kinds of target of which we may follow every object.
 pub async fn listable_targets(api: &Api) -> Result<Vec<TargetKind>, Fault> {
     let granted = own_rules(api, NO_NAMESPACE).await?;
-    let may = |kind: TargetKind, verb: &str| granted.iter().any(|grant| allows(grant, kind.into(), verb, ""));
-    Ok(TargetKind::ALL.into_iter().filter(|kind| WATCH.iter().all(|verb| may(*kind, verb))).collect())
+    let may = |kind: TargetKind, verb: &str| {
+        granted
+            .iter()
+            .any(|grant| allows(grant, kind.into(), verb, ""))
+    };
+    Ok(TargetKind::ALL
+        .into_iter()
+        .filter(|kind| WATCH.iter().all(|verb| may(*kind, verb)))
+        .collect())
 }
 
 async fn own_rules(api: &Api, namespace: &str) -> Result<Vec<Value>, Fault> {
-    let review: Value = api.create(Kind::RULES_REVIEW, "", json!({"spec": {"namespace": namespace}})).await?;
-    Ok(review["status"]["resourceRules"].as_array().cloned().unwrap_or_default())
+    let review: Value = api
+        .create(
+            Kind::RULES_REVIEW,
+            "",
+            json!({"spec": {"namespace": namespace}}),
+        )
+        .await?;
+    Ok(review["status"]["resourceRules"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default())
 }
 
 /// The role that was made for this rule and has it, so that only its binding can be missing.
 async fn unbound_role(api: &Api, spec: &WebhookSpec, rule: &Rule) -> Option<String> {
-    let roles = if rule.kind.namespaced { Kind::of::<Role>() } else { Kind::of::<ClusterRole>().cluster_wide() };
-    let names = if rule.names.is_empty() { &[String::new()][..] } else { &rule.names };
+    let roles = if rule.kind.namespaced {
+        Kind::of::<Role>()
+    } else {
+        Kind::of::<ClusterRole>().cluster_wide()
+    };
+    let names = if rule.names.is_empty() {
+        &[String::new()][..]
+    } else {
+        &rule.names
+    };
     let has_rule = |role: Value| {
         let name = role["metadata"]["name"].as_str()?;
         let grants = role["rules"].as_array()?;
         // A role such as cluster-admin has every rule, and is not the one to bind.
-        let is_ours = |grant: &&Value| name.contains(&spec.service) || grant["resourceNames"].is_array();
-        let grants_it =
-            |verb: &str, name: &str| grants.iter().filter(is_ours).any(|it| allows(it, rule.kind, verb, name));
-        rule.verbs.iter().all(|verb| names.iter().all(|name| grants_it(verb, name))).then(|| name.to_owned())
+        let is_ours =
+            |grant: &&Value| name.contains(&spec.service) || grant["resourceNames"].is_array();
+        let grants_it = |verb: &str, name: &str| {
+            grants
+                .iter()
+                .filter(is_ours)
+                .any(|it| allows(it, rule.kind, verb, name))
+        };
+        rule.verbs
+            .iter()
+            .all(|verb| names.iter().all(|name| grants_it(verb, name)))
+            .then(|| name.to_owned())
     };
-    api.list(&roles.within(&spec.namespace), has_rule).await.ok()?.pop()
+    api.list(&roles.within(&spec.namespace), has_rule)
+        .await
+        .ok()?
+        .pop()
 }
 
 /// The parts of `rules` that a service account lacks.
-pub async fn missing_for(api: &Api, namespace: &str, account: &str, rules: Vec<Rule>) -> Result<Vec<Rule>, Fault> {
+pub async fn missing_for(
+    api: &Api,
+    namespace: &str,
+    account: &str,
+    rules: Vec<Rule>,
+) -> Result<Vec<Rule>, Fault> {
     let who = json!({
         "user": format!("system:serviceaccount:{namespace}:{account}"),
         "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{namespace}")],
     });
-    Asker { api, namespace, review: Kind::ACCESS_REVIEW, who, local: Vec::new(), everywhere: Vec::new() }
-        .missing(rules)
-        .await
+    Asker {
+        api,
+        namespace,
+        review: Kind::ACCESS_REVIEW,
+        who,
+        local: Vec::new(),
+        everywhere: Vec::new(),
+    }
+    .missing(rules)
+    .await
 }
 
 /// How to give `account` a rule that it lacks.
@@ -197,7 +305,12 @@ pub async fn advice(api: &Api, spec: &WebhookSpec, account: &str, rule: &Rule) -
 /// Names each missing verb and resource, as rules to paste.
 pub fn explain(missing: &[Rule], namespace: &str) -> String {
     let line = |rule: &Rule| {
-        format!("cannot {} {}: {}", rule.verbs.join(", "), rule.kind.plural, rule.how_to_grant(namespace))
+        format!(
+            "cannot {} {}: {}",
+            rule.verbs.join(", "),
+            rule.kind.plural,
+            rule.how_to_grant(namespace)
+        )
     };
     missing.iter().map(line).collect::<Vec<_>>().join("\n")
 }
@@ -225,12 +338,20 @@ impl Asker<'_> {
         let mut lacking = Vec::new();
         for mut rule in rules {
             let kind = rule.kind;
-            let answers = stream::iter(self.open_questions(&rule)).map(|question| self.if_denied(kind, question));
-            let denied: Vec<Question> =
-                answers.buffered(8).try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
+            let answers = stream::iter(self.open_questions(&rule))
+                .map(|question| self.if_denied(kind, question));
+            let denied: Vec<Question> = answers
+                .buffered(8)
+                .try_collect::<Vec<_>>()
+                .await?
+                .into_iter()
+                .flatten()
+                .collect();
             if !denied.is_empty() {
-                rule.verbs.retain(|verb| denied.iter().any(|question| question.verb == *verb));
-                rule.names.retain(|name| denied.iter().any(|question| question.name == *name));
+                rule.verbs
+                    .retain(|verb| denied.iter().any(|question| question.verb == *verb));
+                rule.names
+                    .retain(|name| denied.iter().any(|question| question.name == *name));
                 lacking.push(rule);
             }
         }
@@ -238,13 +359,27 @@ impl Asker<'_> {
     }
 
     fn open_questions(&self, rule: &Rule) -> Vec<Question> {
-        let names = if rule.names.is_empty() { vec![String::new()] } else { rule.names.clone() };
-        let granted = if rule.kind.namespaced { &self.local } else { &self.everywhere };
+        let names = if rule.names.is_empty() {
+            vec![String::new()]
+        } else {
+            rule.names.clone()
+        };
+        let granted = if rule.kind.namespaced {
+            &self.local
+        } else {
+            &self.everywhere
+        };
         let mut questions = Vec::new();
         for verb in &rule.verbs {
             for name in &names {
-                if !granted.iter().any(|grant| allows(grant, rule.kind, verb, name)) {
-                    questions.push(Question { verb, name: name.clone() });
+                if !granted
+                    .iter()
+                    .any(|grant| allows(grant, rule.kind, verb, name))
+                {
+                    questions.push(Question {
+                        verb,
+                        name: name.clone(),
+                    });
                 }
             }
         }
@@ -260,17 +395,28 @@ impl Asker<'_> {
             "name": question.name,
             "namespace": if kind.namespaced { self.namespace } else { "" },
         });
-        let answer: Value = self.api.create(self.review, "", json!({"spec": spec})).await?;
-        Ok(if answer["status"]["allowed"] == true { None } else { Some(question) })
+        let answer: Value = self
+            .api
+            .create(self.review, "", json!({"spec": spec}))
+            .await?;
+        Ok(if answer["status"]["allowed"] == true {
+            None
+        } else {
+            Some(question)
+        })
     }
 }
 
 /// Whether an RBAC rule allows `verb` on the object `name`, or on all objects if that is empty.
 pub fn allows(rule: &Value, kind: Kind, verb: &str, name: &str) -> bool {
     let has = |list: &str, item: &str| {
-        rule[list].as_array().is_some_and(|list| list.iter().any(|it| it == item || it == "*"))
+        rule[list]
+            .as_array()
+            .is_some_and(|list| list.iter().any(|it| it == item || it == "*"))
     };
-    let names = rule["resourceNames"].as_array().filter(|names| !names.is_empty());
+    let names = rule["resourceNames"]
+        .as_array()
+        .filter(|names| !names.is_empty());
     has("apiGroups", kind.group)
         && has("resources", kind.plural)
         && has("verbs", verb)
@@ -279,26 +425,46 @@ pub fn allows(rule: &Value, kind: Kind, verb: &str, name: &str) -> bool {
 
 impl Rule {
     pub fn vital(kind: Kind, verbs: &[&'static str]) -> Self {
-        Self { kind, names: Vec::new(), verbs: verbs.to_vec(), vital: true }
+        Self {
+            kind,
+            names: Vec::new(),
+            verbs: verbs.to_vec(),
+            vital: true,
+        }
     }
 
     pub fn useful(kind: Kind, verbs: &[&'static str]) -> Self {
-        Self { vital: false, ..Self::vital(kind, verbs) }
+        Self {
+            vital: false,
+            ..Self::vital(kind, verbs)
+        }
     }
 
     pub fn only<'a>(self, names: impl IntoIterator<Item = &'a String>) -> Self {
-        Self { names: names.into_iter().cloned().collect(), ..self }
+        Self {
+            names: names.into_iter().cloned().collect(),
+            ..self
+        }
     }
 
     pub fn how_to_grant(&self, namespace: &str) -> String {
-        let place =
-            if self.kind.namespaced { format!("its Role in namespace {namespace}") } else { "its ClusterRole".into() };
-        format!("add to {place} the rule {}, or bind a role that has it", self.to_json())
+        let place = if self.kind.namespaced {
+            format!("its Role in namespace {namespace}")
+        } else {
+            "its ClusterRole".into()
+        };
+        format!(
+            "add to {place} the rule {}, or bind a role that has it",
+            self.to_json()
+        )
     }
 
     fn how_to_bind(&self, role: &str, namespace: &str, account: &str) -> String {
-        let (kind, scope) =
-            if self.kind.namespaced { ("role", format!(" -n {namespace}")) } else { ("clusterrole", String::new()) };
+        let (kind, scope) = if self.kind.namespaced {
+            ("role", format!(" -n {namespace}"))
+        } else {
+            ("clusterrole", String::new())
+        };
         format!(
             "{kind} {role} has the rule and is not bound: kubectl create {kind}binding {role}{scope} --{kind} {role} \
              --serviceaccount {namespace}:{account}"

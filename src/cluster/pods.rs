@@ -117,26 +117,45 @@ pub(super) fn counted(
     selected: &[Arc<Member>],
     namespace: &[Arc<Member>],
 ) -> Vec<Arc<Member>> {
-    let outsiders = namespace.iter().filter(|member| selected.iter().all(|other| other.name != member.name));
+    let outsiders = namespace
+        .iter()
+        .filter(|member| selected.iter().all(|other| other.name != member.name));
     let outsiders = outsiders.filter(|member| member.serves_from_outside(spec, ports, selected));
-    selected.iter().chain(outsiders).filter(|member| member.may_serve).cloned().collect()
+    selected
+        .iter()
+        .chain(outsiders)
+        .filter(|member| member.may_serve)
+        .cloned()
+        .collect()
 }
 
 pub(super) fn as_seen_by(spec: &WebhookSpec, members: &[Arc<Member>]) -> Vec<Arc<Pod>> {
-    members.iter().flat_map(|member| member.seen_by(spec)).map(Arc::new).collect()
+    members
+        .iter()
+        .flat_map(|member| member.seen_by(spec))
+        .map(Arc::new)
+        .collect()
 }
 
 impl Member {
     /// One for each report that concerns the webhook, and never none.
     pub fn seen_by(&self, spec: &WebhookSpec) -> Vec<Pod> {
-        let bare = Pod { name: self.name.clone(), leaving: self.leaving, ..Pod::default() };
+        let bare = Pod {
+            name: self.name.clone(),
+            leaving: self.leaving,
+            ..Pod::default()
+        };
         // Nobody keeps the controller's reports current once it has let go of the webhook.
         let is_kept = |report: &&PodReport| {
             let is_observed = spec.observes_certificate && report.claims.for_certificate;
-            !report.claims.by_controller || report.is_by(spec) || is_observed && report.secret == spec.secret
+            !report.claims.by_controller
+                || report.is_by(spec)
+                || is_observed && report.secret == spec.secret
         };
         let kept = || self.reports.iter().filter(is_kept);
-        let mut reports: Vec<&PodReport> = kept().filter(|report| report.secret == spec.secret).collect();
+        let mut reports: Vec<&PodReport> = kept()
+            .filter(|report| report.secret == spec.secret)
+            .collect();
         if reports.is_empty() {
             // A revision with another --secret.
             reports.extend(kept().filter(|report| report.service == spec.service));
@@ -150,7 +169,11 @@ impl Member {
         match (reports.is_empty(), self.reports.is_empty()) {
             (false, _) => reports.into_iter().map(reported).collect(),
             (true, true) => {
-                vec![Pod { runs_certkeel: self.is_marked, serves: self.first_release_report.clone(), ..bare }]
+                vec![Pod {
+                    runs_certkeel: self.is_marked,
+                    serves: self.first_release_report.clone(),
+                    ..bare
+                }]
             }
             (true, false) => vec![bare],
         }
@@ -173,68 +196,149 @@ impl Member {
     /// Whether a sidecar or the library runs here for this Service or its Secret, or is about to.
     pub fn runs_replica(&self, namespace: &str, service: &str, secret: Option<&str>) -> bool {
         let host = Name::Dns(format!("{service}.{namespace}.svc"));
-        let mut reports = self.reports.iter().filter(|report| !report.claims.by_controller);
-        let says_so = reports.any(|report| report.service == service || Some(report.secret.as_str()) == secret)
-            || self.first_release_report.as_ref().is_some_and(|chain| chain.leaf().covers(&host));
+        let mut reports = self
+            .reports
+            .iter()
+            .filter(|report| !report.claims.by_controller);
+        let says_so = reports
+            .any(|report| report.service == service || Some(report.secret.as_str()) == secret)
+            || self
+                .first_release_report
+                .as_ref()
+                .is_some_and(|chain| chain.leaf().covers(&host));
         !self.ended && (says_so || self.runs_certkeel_for.iter().any(|named| named == service))
     }
 
     /// The number of the port that a Service's `targetPort` means here.
     pub fn port(&self, target: &Value) -> Option<u16> {
-        let mut declared = self.containers.iter().flat_map(|container| &container.ports);
-        let named = || declared.find(|port| *target == port.name).map(|port| port.container_port);
-        target.as_u64().and_then(|number| number.try_into().ok()).or_else(named)
+        let mut declared = self
+            .containers
+            .iter()
+            .flat_map(|container| &container.ports);
+        let named = || {
+            declared
+                .find(|port| *target == port.name)
+                .map(|port| port.container_port)
+        };
+        target
+            .as_u64()
+            .and_then(|number| number.try_into().ok())
+            .or_else(named)
     }
 
-    fn serves_from_outside(&self, spec: &WebhookSpec, ports: &[&Value], selected: &[Arc<Self>]) -> bool {
+    fn serves_from_outside(
+        &self,
+        spec: &WebhookSpec,
+        ports: &[&Value],
+        selected: &[Arc<Self>],
+    ) -> bool {
         let host = Name::Dns(spec.host());
-        let says_so = self.reports.iter().any(|report| report.secret == spec.secret)
-            || self.first_release_report.as_ref().is_some_and(|chain| chain.leaf().covers(&host));
-        says_so || self.mounts(&spec.secret) && selected.iter().any(|other| self.resembles(other, ports))
+        let says_so = self
+            .reports
+            .iter()
+            .any(|report| report.secret == spec.secret)
+            || self
+                .first_release_report
+                .as_ref()
+                .is_some_and(|chain| chain.leaf().covers(&host));
+        says_so
+            || self.mounts(&spec.secret)
+                && selected.iter().any(|other| self.resembles(other, ports))
     }
 
     /// Whether it has the container and the port with which `selected` serves. Gatekeeper's audit lacks the port.
     fn resembles(&self, selected: &Self, ports: &[&Value]) -> bool {
-        let has = |container: &Container, port: u16| container.ports.iter().any(|it| it.container_port == port);
-        let twin = |container: &Container| self.containers.iter().find(|own| own.name == container.name);
-        ports.iter().filter_map(|target| selected.port(target)).any(|port| {
-            match selected.containers.iter().find(|container| has(container, port)) {
-                Some(serving) => twin(serving).is_some_and(|own| has(own, port)),
-                // Declaring ports is optional, and then only the command line can tell.
-                None => {
-                    selected.containers.iter().any(|it| twin(it).is_some_and(|own| own.command_line == it.command_line))
+        let has = |container: &Container, port: u16| {
+            container.ports.iter().any(|it| it.container_port == port)
+        };
+        let twin = |container: &Container| {
+            self.containers
+                .iter()
+                .find(|own| own.name == container.name)
+        };
+        ports
+            .iter()
+            .filter_map(|target| selected.port(target))
+            .any(|port| {
+                match selected
+                    .containers
+                    .iter()
+                    .find(|container| has(container, port))
+                {
+                    Some(serving) => twin(serving).is_some_and(|own| has(own, port)),
+                    // Declaring ports is optional, and then only the command line can tell.
+                    None => selected
+                        .containers
+                        .iter()
+                        .any(|it| twin(it).is_some_and(|own| own.command_line == it.command_line)),
                 }
-            }
-        })
+            })
     }
 }
 
 impl From<RawPod> for Member {
-    fn from(RawPod { metadata, spec, status }: RawPod) -> Self {
+    fn from(
+        RawPod {
+            metadata,
+            spec,
+            status,
+        }: RawPod,
+    ) -> Self {
         let ended = matches!(status.phase.as_str(), "Succeeded" | "Failed");
-        let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+        let containers = status
+            .init_container_statuses
+            .iter()
+            .chain(&status.container_statuses);
         let reasons = containers.map(|container| &container.state["waiting"]["reason"]);
-        let unscheduled = status.conditions.iter().filter(|it| it["type"] == "PodScheduled").map(|it| &it["reason"]);
-        let deadline = metadata.deletion_timestamp.as_deref().and_then(parse_rfc3339);
+        let unscheduled = status
+            .conditions
+            .iter()
+            .filter(|it| it["type"] == "PodScheduled")
+            .map(|it| &it["reason"]);
+        let deadline = metadata
+            .deletion_timestamp
+            .as_deref()
+            .and_then(parse_rfc3339);
         let grace = metadata.deletion_grace_period_seconds.unwrap_or(0);
         Self {
             may_serve: !ended && !spec.node_name.is_empty(),
             ended,
-            created: metadata.creation_timestamp.as_deref().and_then(parse_rfc3339).unwrap_or(0),
+            created: metadata
+                .creation_timestamp
+                .as_deref()
+                .and_then(parse_rfc3339)
+                .unwrap_or(0),
             uses_host_ports: spec.host_network
-                || spec.containers.iter().flat_map(|it| &it.ports).any(|port| port.host_port != 0),
+                || spec
+                    .containers
+                    .iter()
+                    .flat_map(|it| &it.ports)
+                    .any(|port| port.host_port != 0),
             runs_certkeel_for: spec
                 .init_containers
                 .iter()
                 .chain(&spec.containers)
                 .flat_map(RawContainer::certkeel_services)
                 .collect(),
-            leaving: deadline.map(|deadline| Leaving { since: deadline.saturating_sub(grace), deadline }),
-            ready: status.conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "True"),
-            trouble: reasons.chain(unscheduled).find_map(Value::as_str).map(crate::text::plain),
+            leaving: deadline.map(|deadline| Leaving {
+                since: deadline.saturating_sub(grace),
+                deadline,
+            }),
+            ready: status
+                .conditions
+                .iter()
+                .any(|it| it["type"] == "Ready" && it["status"] == "True"),
+            trouble: reasons
+                .chain(unscheduled)
+                .find_map(Value::as_str)
+                .map(crate::text::plain),
             workload: WorkloadId::of(&metadata),
             service_account: spec.service_account_name,
-            addresses: status.addresses.iter().filter_map(|address| address["ip"].as_str()?.parse().ok()).collect(),
+            addresses: status
+                .addresses
+                .iter()
+                .filter_map(|address| address["ip"].as_str()?.parse().ok())
+                .collect(),
             is_marked: metadata.annotation(FORMAT_KEY).is_some(),
             reports: PodReport::all_in(&metadata),
             first_release_report: report::first_release_report(&metadata),
@@ -250,23 +354,43 @@ impl RawContainer {
     fn certkeel_services(&self) -> Vec<String> {
         let container = serde_json::json!({"name": self.name, "image": self.image, "command": self.command, "args": self.args, "env": self.env});
         let found = pod::any_certkeel_flags(&container).unwrap_or_default();
-        let lists = [flags::SERVICE.name, flags::SHARED_WITH.name].into_iter().filter_map(|flag| found.text(flag));
-        lists.flat_map(|list| list.split(',')).map(String::from).collect()
+        let lists = [flags::SERVICE.name, flags::SHARED_WITH.name]
+            .into_iter()
+            .filter_map(|flag| found.text(flag));
+        lists
+            .flat_map(|list| list.split(','))
+            .map(String::from)
+            .collect()
     }
 }
 
 impl From<RawContainer> for Container {
     fn from(raw: RawContainer) -> Self {
         let command_line = Fingerprint::of([raw.command, raw.args].concat().join("\0").as_bytes());
-        Self { name: raw.name, ports: raw.ports, command_line }
+        Self {
+            name: raw.name,
+            ports: raw.ports,
+            command_line,
+        }
     }
 }
 
 impl Object for Member {}
 
 fn secrets_of(volume: &Value) -> Vec<(String, Vec<String>)> {
-    let projected = volume["projected"]["sources"].items().iter().map(|source| (&source["secret"], "name"));
-    let keys = |source: &Value| source["items"].items().iter().map(|item| item["key"].text().to_owned()).collect();
+    let projected = volume["projected"]["sources"]
+        .items()
+        .iter()
+        .map(|source| (&source["secret"], "name"));
+    let keys = |source: &Value| {
+        source["items"]
+            .items()
+            .iter()
+            .map(|item| item["key"].text().to_owned())
+            .collect()
+    };
     let sources = projected.chain([(&volume["secret"], "secretName")]);
-    sources.filter_map(|(source, field)| Some((source[field].as_str()?.to_owned(), keys(source)))).collect()
+    sources
+        .filter_map(|(source, field)| Some((source[field].as_str()?.to_owned(), keys(source))))
+        .collect()
 }

@@ -10,13 +10,18 @@ struct Status {
 }
 
 pub fn from_answer(code: http::StatusCode, body: &[u8]) -> Fault {
-    let message = serde_json::from_slice::<Status>(body).map_or_else(|_| code.to_string(), |status| status.message);
+    let message = serde_json::from_slice::<Status>(body)
+        .map_or_else(|_| code.to_string(), |status| status.message);
     classify(code.as_u16(), &message)
 }
 
 pub fn unreachable(error: &dyn std::error::Error, proxy: Option<&http::Uri>) -> Fault {
-    let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    let route = proxy.map(|proxy| format!(" through proxy {proxy}")).unwrap_or_default();
+    let root = std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .unwrap_or(error);
+    let route = proxy
+        .map(|proxy| format!(" through proxy {proxy}"))
+        .unwrap_or_default();
     Fault::unavailable(format!("the API server cannot be reached{route}: {root}"))
 }
 
@@ -43,9 +48,12 @@ fn classify(code: u16, message: &str) -> Fault {
 
 /// A refusal may echo the request, and a request may hold a key.
 fn without_blobs(message: &str) -> String {
-    let encoded = |character: char| character.is_ascii_alphanumeric() || matches!(character, '+' | '/');
+    let encoded =
+        |character: char| character.is_ascii_alphanumeric() || matches!(character, '+' | '/');
     let words = message.split_inclusive(|character| !encoded(character));
-    words.map(|word| if word.len() > 60 { "… " } else { word }).collect()
+    words
+        .map(|word| if word.len() > 60 { "… " } else { word })
+        .collect()
 }
 
 #[cfg(test)]
@@ -56,15 +64,27 @@ mod tests {
     fn a_refusal_that_echoes_a_key_does_not_pass_it_on() {
         let key = crate::cluster::meta::base64(crate::pki::tests::ca().key().to_pem().as_bytes());
         let fault = classify(422, &format!("Invalid value: map[tls.key:{key}]: bad"));
-        assert!(fault.message.starts_with("Invalid value: map[tls.key:…") && fault.message.len() < 50, "{fault}");
+        assert!(
+            fault.message.starts_with("Invalid value: map[tls.key:…") && fault.message.len() < 50,
+            "{fault}"
+        );
     }
 
     #[test]
     fn only_rbac_counts_as_a_lost_permission_and_only_the_api_server_says_not_found() {
         let kind = |code, message| classify(code, message).kind;
-        assert_eq!(kind(403, r#"secrets "a" is forbidden: User "b" cannot patch resource"#), FaultKind::Forbidden);
+        assert_eq!(
+            kind(
+                403,
+                r#"secrets "a" is forbidden: User "b" cannot patch resource"#
+            ),
+            FaultKind::Forbidden
+        );
         assert_eq!(kind(403, "exceeded quota"), FaultKind::Refused);
-        assert_eq!(kind(404, r#"admission webhook "x" denied the request"#), FaultKind::Refused);
+        assert_eq!(
+            kind(404, r#"admission webhook "x" denied the request"#),
+            FaultKind::Refused
+        );
         assert_eq!(kind(503, "etcd is away"), FaultKind::Unavailable);
     }
 }

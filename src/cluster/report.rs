@@ -50,9 +50,20 @@ struct StoredReport {
 }
 
 pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &Annotation) -> Result<(), Fault> {
-    let PodReport { service, secret, serves, claims } = annotation.report.clone();
-    let stored = StoredReport { service, secret, serves: serves.as_ref().map(encode), claims };
-    let mut annotations = json!({FORMAT_KEY: FORMAT, annotation.report.key(): json!(stored).to_string()});
+    let PodReport {
+        service,
+        secret,
+        serves,
+        claims,
+    } = annotation.report.clone();
+    let stored = StoredReport {
+        service,
+        secret,
+        serves: serves.as_ref().map(encode),
+        claims,
+    };
+    let mut annotations =
+        json!({FORMAT_KEY: FORMAT, annotation.report.key(): json!(stored).to_string()});
     if annotation.wake {
         annotations[WAKE] = wake_value().into();
     }
@@ -60,12 +71,16 @@ pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &Annotation) -> Re
         annotations[SERVES] = stored.serves.into();
     }
     // Unconditional: each key has one writer, and the kubelet changes the Pod's version all the time.
-    api.patch(pod, json!({"metadata": {"annotations": annotations}})).await.map(drop)
+    api.patch(pod, json!({"metadata": {"annotations": annotations}}))
+        .await
+        .map(drop)
 }
 
 /// Wakes the kubelet for each Pod that mounts the Secret. One that cannot be woken holds up no other.
 pub async fn wake_all(api: &Api, namespace: &str, secret: &str) -> Result<(), Fault> {
-    let mounting = |pod: Member| (pod.mounts(secret) && pod.may_serve && pod.leaving.is_none()).then_some(pod.name);
+    let mounting = |pod: Member| {
+        (pod.mounts(secret) && pod.may_serve && pod.leaving.is_none()).then_some(pod.name)
+    };
     let mut result = Ok(());
     for name in api.list(&Kind::POD.within(namespace), mounting).await? {
         let patch = json!({"metadata": {"annotations": {WAKE: wake_value()}}});
@@ -85,15 +100,25 @@ fn wake_value() -> String {
 impl PodReport {
     /// In the order of their keys. One that cannot be read is no report.
     pub(super) fn all_in(pod: &Meta) -> Vec<Self> {
-        let texts = pod.annotations.iter().filter(|(key, _)| key.starts_with(REPORT));
+        let texts = pod
+            .annotations
+            .iter()
+            .filter(|(key, _)| key.starts_with(REPORT));
         let stored = texts.filter_map(|(_, text)| serde_json::from_str::<StoredReport>(text).ok());
         stored
-            .map(|StoredReport { service, secret, serves, claims }| Self {
-                service,
-                secret,
-                serves: serves.as_deref().and_then(decode),
-                claims,
-            })
+            .map(
+                |StoredReport {
+                     service,
+                     secret,
+                     serves,
+                     claims,
+                 }| Self {
+                    service,
+                    secret,
+                    serves: serves.as_deref().and_then(decode),
+                    claims,
+                },
+            )
             .collect()
     }
 
@@ -114,19 +139,34 @@ impl PodReport {
         } else {
             &self.service
         };
-        REPORT.to_owned() + &Fingerprint::of(format!("{service}/{}", self.secret).as_bytes()).short()
+        REPORT.to_owned()
+            + &Fingerprint::of(format!("{service}/{}", self.secret).as_bytes()).short()
     }
 }
 
 pub(super) fn first_release_report(pod: &Meta) -> Option<Chain> {
-    if pod.annotation(FORMAT_KEY) == Some(FORMAT) { decode(pod.annotation(SERVES)?) } else { None }
+    if pod.annotation(FORMAT_KEY) == Some(FORMAT) {
+        decode(pod.annotation(SERVES)?)
+    } else {
+        None
+    }
 }
 
 /// Leaf first, as base64 DER with commas between.
 fn encode(chain: &Chain) -> String {
-    chain.certs().iter().map(|cert| base64(cert.der())).collect::<Vec<_>>().join(",")
+    chain
+        .certs()
+        .iter()
+        .map(|cert| base64(cert.der()))
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 fn decode(text: &str) -> Option<Chain> {
-    Chain::new(text.split(',').map(|der| Cert::from_der(&unbase64(der)).ok()).collect::<Option<_>>()?).ok()
+    Chain::new(
+        text.split(',')
+            .map(|der| Cert::from_der(&unbase64(der)).ok())
+            .collect::<Option<_>>()?,
+    )
+    .ok()
 }

@@ -20,16 +20,25 @@ pub struct Resource {
 impl Kind {
     pub const CERTIFICATE: Self = Self::of_cert_manager("Certificate", "certificates");
     pub const ISSUER: Self = Self::of_cert_manager("Issuer", "issuers");
-    pub const CLUSTER_ISSUER: Self = Self::of_cert_manager("ClusterIssuer", "clusterissuers").cluster_wide();
+    pub const CLUSTER_ISSUER: Self =
+        Self::of_cert_manager("ClusterIssuer", "clusterissuers").cluster_wide();
 
     pub(super) const fn of_cert_manager(name: &'static str, plural: &'static str) -> Self {
-        Self { name, group: GROUP, api_version: "cert-manager.io/v1", plural, namespaced: true }
+        Self {
+            name,
+            group: GROUP,
+            api_version: "cert-manager.io/v1",
+            plural,
+            namespaced: true,
+        }
     }
 }
 
 impl Resource {
     pub fn conditions(&self) -> &[Value] {
-        self.status["conditions"].as_array().map_or(&[], Vec::as_slice)
+        self.status["conditions"]
+            .as_array()
+            .map_or(&[], Vec::as_slice)
     }
 
     pub fn revision(&self) -> u64 {
@@ -38,17 +47,27 @@ impl Resource {
 
     /// `cmctl renew` asks for a new leaf in this way.
     pub fn is_issuing(&self) -> bool {
-        self.conditions().iter().any(|condition| condition["type"] == "Issuing" && condition["status"] == "True")
+        self.conditions()
+            .iter()
+            .any(|condition| condition["type"] == "Issuing" && condition["status"] == "True")
     }
 
     pub fn as_reference(&self, kind: Kind) -> Value {
-        let Meta { name, namespace, uid, .. } = &self.metadata;
+        let Meta {
+            name,
+            namespace,
+            uid,
+            ..
+        } = &self.metadata;
         serde_json::json!({"apiVersion": kind.api_version, "kind": kind.name, "namespace": namespace, "name": name, "uid": uid})
     }
 }
 
 impl Object for Resource {
     fn after(self, _: Option<&Self>, _: std::time::Duration) -> Self {
-        Self { metadata: self.metadata.slimmed(), ..self }
+        Self {
+            metadata: self.metadata.slimmed(),
+            ..self
+        }
     }
 }

@@ -48,7 +48,12 @@ impl Service {
     pub fn target_ports(&self, called: &[u16]) -> Vec<&Value> {
         let is_called = |port: &Port| called.contains(&port.port);
         let takes_all = !self.spec.ports.iter().any(is_called);
-        self.spec.ports.iter().filter(|port| takes_all || is_called(port)).map(|port| &port.target_port).collect()
+        self.spec
+            .ports
+            .iter()
+            .filter(|port| takes_all || is_called(port))
+            .map(|port| &port.target_port)
+            .collect()
     }
 
     /// Selects its Pods. A Service with no selector has none.
@@ -56,13 +61,25 @@ impl Service {
         if self.spec.selector.is_empty() {
             return None;
         }
-        let terms: Vec<String> = self.spec.selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        Some(Kind::POD.within(&self.metadata.namespace).labelled(terms.join(",")))
+        let terms: Vec<String> = self
+            .spec
+            .selector
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect();
+        Some(
+            Kind::POD
+                .within(&self.metadata.namespace)
+                .labelled(terms.join(",")),
+        )
     }
 
     pub fn selects(&self, pod: &Member) -> bool {
         let selector = &self.spec.selector;
-        !selector.is_empty() && selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
+        !selector.is_empty()
+            && selector
+                .iter()
+                .all(|(key, value)| pod.labels.get(key) == Some(value))
     }
 
     pub fn has_selector_of(&self, other: &Self) -> bool {
@@ -71,11 +88,18 @@ impl Service {
 
     /// The `targetPort` behind one port.
     pub fn target_port(&self, called: u16) -> Option<&Value> {
-        self.spec.ports.iter().find(|port| port.port == called).map(|port| &port.target_port)
+        self.spec
+            .ports
+            .iter()
+            .find(|port| port.port == called)
+            .map(|port| &port.target_port)
     }
 
     pub fn is_managed(&self) -> bool {
-        self.metadata.labels.get(MANAGED).is_some_and(|value| value == "true")
+        self.metadata
+            .labels
+            .get(MANAGED)
+            .is_some_and(|value| value == "true")
     }
 
     /// The settings that the controller runs it with. Whoever may edit the Service can change them.
@@ -85,19 +109,33 @@ impl Service {
         }
         let posted: Flags = serde_json::from_str(self.metadata.annotation(SETTINGS)?).ok()?;
         // A copy of another Service brings that one's posting along.
-        let lists = [flags::SERVICE.name, flags::SHARED_WITH.name].map(|flag| posted.text(flag).unwrap_or_default());
-        let is_about_it = lists.iter().flat_map(|list| list.split(',')).any(|name| name == self.metadata.name);
+        let lists = [flags::SERVICE.name, flags::SHARED_WITH.name]
+            .map(|flag| posted.text(flag).unwrap_or_default());
+        let is_about_it = lists
+            .iter()
+            .flat_map(|list| list.split(','))
+            .any(|name| name == self.metadata.name);
         is_about_it.then_some(posted)
     }
 
     /// Puts on the Service what a sidecar puts in its Lease, unless it is there already. `None` removes it.
-    pub async fn post(&self, api: &Api, settings: Option<&str>, report: Option<&str>) -> Result<(), Fault> {
+    pub async fn post(
+        &self,
+        api: &Api,
+        settings: Option<&str>,
+        report: Option<&str>,
+    ) -> Result<(), Fault> {
         let present = &self.metadata;
         if present.annotation(SETTINGS) == settings && present.annotation(REPORT) == report {
             return Ok(());
         }
         let patch = json!({"metadata": {"annotations": {SETTINGS: settings, REPORT: report}}});
-        api.patch(&Kind::SERVICE.named(&present.namespace, &present.name), patch).await.map(drop)
+        api.patch(
+            &Kind::SERVICE.named(&present.namespace, &present.name),
+            patch,
+        )
+        .await
+        .map(drop)
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -118,6 +156,9 @@ impl Service {
 
 impl Object for Service {
     fn after(self, _: Option<&Self>, _: std::time::Duration) -> Self {
-        Self { metadata: self.metadata.slimmed(), ..self }
+        Self {
+            metadata: self.metadata.slimmed(),
+            ..self
+        }
     }
 }

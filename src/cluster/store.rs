@@ -72,22 +72,30 @@ trait AnyStore: Any + Send + Sync {
 
 impl Stores {
     pub fn new(api: Arc<Api>) -> Arc<Self> {
-        Arc::new(Self { watcher: Arc::new(Watcher::new(api)), open: Mutex::default() })
+        Arc::new(Self {
+            watcher: Arc::new(Watcher::new(api)),
+            open: Mutex::default(),
+        })
     }
 
     /// The store of `query`. `listener` is notified of each change, for as long as it lives.
-    pub fn follow<T: Object>(self: &Arc<Self>, query: Query, listener: &Arc<Notify>) -> Arc<Store<T>> {
+    pub fn follow<T: Object>(
+        self: &Arc<Self>,
+        query: Query,
+        listener: &Arc<Notify>,
+    ) -> Arc<Store<T>> {
         let mut open = lock(&self.open);
         let shared = open.get(&query).and_then(Weak::upgrade);
-        let store = match shared.and_then(|store| (store as Arc<dyn Any + Send + Sync>).downcast().ok()) {
-            Some(store) => store,
-            None => {
-                let store = self.start(query.clone());
-                open.retain(|_, store| store.strong_count() > 0);
-                open.insert(query, Arc::downgrade(&store) as Weak<dyn AnyStore>);
-                store
-            }
-        };
+        let store =
+            match shared.and_then(|store| (store as Arc<dyn Any + Send + Sync>).downcast().ok()) {
+                Some(store) => store,
+                None => {
+                    let store = self.start(query.clone());
+                    open.retain(|_, store| store.strong_count() > 0);
+                    open.insert(query, Arc::downgrade(&store) as Weak<dyn AnyStore>);
+                    store
+                }
+            };
         let listener = Arc::downgrade(listener);
         let mut listeners = lock(&store.state.listeners);
         listeners.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&listener));
@@ -99,20 +107,32 @@ impl Stores {
     /// Starts every watch afresh, on a new connection. For when they have fallen silent.
     pub fn reconnect(&self) {
         self.watcher.api.transport.reconnect();
-        lock(&self.open).values().filter_map(Weak::upgrade).for_each(|store| store.restart());
+        lock(&self.open)
+            .values()
+            .filter_map(Weak::upgrade)
+            .for_each(|store| store.restart());
     }
 
     /// Each reopening is a request, so watches last longer the more there are: a process reopens about one a minute.
     fn watch_lifetime(&self) -> Duration {
         let watches = u32::try_from(lock(&self.open).len()).unwrap_or(u32::MAX);
-        let usual = (Duration::from_secs(90) * watches).clamp(Duration::from_secs(480), Duration::from_secs(12 * 3600));
+        let usual = (Duration::from_secs(90) * watches)
+            .clamp(Duration::from_secs(480), Duration::from_secs(12 * 3600));
         usual.mul_f64(1.0 + fastrand::f64() / 2.0)
     }
 
     fn start<T: Object>(self: &Arc<Self>, query: Query) -> Arc<Store<T>> {
-        let state = Arc::new(State { listing: Mutex::default(), listeners: Mutex::default(), restart: Notify::new() });
+        let state = Arc::new(State {
+            listing: Mutex::default(),
+            listeners: Mutex::default(),
+            restart: Notify::new(),
+        });
         let watch = tokio::spawn(keep_fresh(self.clone(), query.clone(), state.clone()));
-        Arc::new(Store { query, state, _watch: AbortOnDropHandle::new(watch) })
+        Arc::new(Store {
+            query,
+            state,
+            _watch: AbortOnDropHandle::new(watch),
+        })
     }
 }
 
@@ -136,7 +156,10 @@ async fn keep_fresh<T: Object>(stores: Arc<Stores>, query: Query, state: Arc<Sta
     let mut incoming = Objects::new();
     let mut report = |update| {
         if lock(&state.listing).apply(update, &mut incoming, stores.watcher.api.now().mono)? {
-            lock(&state.listeners).iter().filter_map(Weak::upgrade).for_each(|listener| listener.notify_one());
+            lock(&state.listeners)
+                .iter()
+                .filter_map(Weak::upgrade)
+                .for_each(|listener| listener.notify_one());
         }
         Ok(())
     };
@@ -168,7 +191,13 @@ impl<T> Listing<T> {
 
     /// The objects as they were last seen, even while the watch fails. `None` until a first list has ended.
     pub fn last_seen(&self) -> Option<Vec<Arc<T>>> {
-        Some(self.objects.as_ref()?.values().map(|found| found.object.clone()).collect())
+        Some(
+            self.objects
+                .as_ref()?
+                .values()
+                .map(|found| found.object.clone())
+                .collect(),
+        )
     }
 
     /// Whether the watch has given a first answer, good or bad.
@@ -179,16 +208,25 @@ impl<T> Listing<T> {
 
 impl<T: Object> Listing<T> {
     /// Returns whether readers would see a change. A list builds up in `incoming`, and then replaces everything.
-    fn apply(&mut self, update: Update, incoming: &mut Objects<T>, now: Duration) -> Result<bool, Fault> {
+    fn apply(
+        &mut self,
+        update: Update,
+        incoming: &mut Objects<T>,
+        now: Duration,
+    ) -> Result<bool, Fault> {
         match update {
             Update::ListStarted => {
                 incoming.clear();
                 return Ok(false);
             }
             Update::Listed(raw) => {
-                let before = self.objects.as_ref().and_then(|objects| objects.get(&key(&raw)));
-                let unchanged =
-                    before.filter(|before| Some(&*before.version) == raw.metadata.resource_version.as_deref());
+                let before = self
+                    .objects
+                    .as_ref()
+                    .and_then(|objects| objects.get(&key(&raw)));
+                let unchanged = before.filter(|before| {
+                    Some(&*before.version) == raw.metadata.resource_version.as_deref()
+                });
                 incoming.insert(key(&raw), Versioned::parse(&raw, unchanged, now)?);
                 return Ok(false);
             }
@@ -213,21 +251,31 @@ impl<T: Object> Listing<T> {
 
 impl<T> Default for Listing<T> {
     fn default() -> Self {
-        Self { objects: None, fault: None }
+        Self {
+            objects: None,
+            fault: None,
+        }
     }
 }
 
 impl<T: Object> Versioned<T> {
     fn parse(raw: &Unparsed, before: Option<&Self>, now: Duration) -> Result<Self, Fault> {
-        let object = parse::<T>(raw.json.get().as_bytes())?.after(before.map(|before| &*before.object), now);
+        let object =
+            parse::<T>(raw.json.get().as_bytes())?.after(before.map(|before| &*before.object), now);
         Ok(Self {
-            version: raw.metadata.resource_version.as_deref().unwrap_or_default().into(),
+            version: raw
+                .metadata
+                .resource_version
+                .as_deref()
+                .unwrap_or_default()
+                .into(),
             object: Arc::new(object),
         })
     }
 }
 
 fn key(raw: &Unparsed) -> Box<str> {
-    let [namespace, name] = [&raw.metadata.namespace, &raw.metadata.name].map(|it| it.as_deref().unwrap_or_default());
+    let [namespace, name] =
+        [&raw.metadata.namespace, &raw.metadata.name].map(|it| it.as_deref().unwrap_or_default());
     format!("{namespace} {name}").into()
 }

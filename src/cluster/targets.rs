@@ -85,20 +85,39 @@ struct Conversion {
 impl Source {
     /// With both annotations, cainjector takes the Secret.
     fn of(metadata: &Meta) -> Option<Self> {
-        let secret = metadata.annotation("cert-manager.io/inject-ca-from-secret").map(|it| Self::Secret(it.into()));
-        secret.or_else(|| metadata.annotation("cert-manager.io/inject-ca-from").map(|it| Self::Certificate(it.into())))
+        let secret = metadata
+            .annotation("cert-manager.io/inject-ca-from-secret")
+            .map(|it| Self::Secret(it.into()));
+        secret.or_else(|| {
+            metadata
+                .annotation("cert-manager.io/inject-ca-from")
+                .map(|it| Self::Certificate(it.into()))
+        })
     }
 }
 
 impl TargetObject {
     pub fn with_only(&self, entries: Vec<Arc<Entry>>) -> Self {
-        let whole = Target { version: self.whole.version.clone(), entries };
-        Self { name: self.name.clone(), whole, claimed_by: None, source: None }
+        let whole = Target {
+            version: self.whole.version.clone(),
+            entries,
+        };
+        Self {
+            name: self.name.clone(),
+            whole,
+            claimed_by: None,
+            source: None,
+        }
     }
 
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         let (own, other) = (&self.whole, &other.whole);
-        own.version == other.version && own.entries.iter().map(Arc::as_ptr).eq(other.entries.iter().map(Arc::as_ptr))
+        own.version == other.version
+            && own
+                .entries
+                .iter()
+                .map(Arc::as_ptr)
+                .eq(other.entries.iter().map(Arc::as_ptr))
     }
 
     pub fn seen_by(&self, spec: &WebhookSpec) -> Target {
@@ -106,35 +125,68 @@ impl TargetObject {
         if spec.certificate.is_some() {
             return self.whole.clone();
         }
-        let is_claimed =
-            || spec.services().any(|service| self.claimed_by == Some(format!("{}/{service}", spec.namespace)));
+        let is_claimed = || {
+            spec.services()
+                .any(|service| self.claimed_by == Some(format!("{}/{service}", spec.namespace)))
+        };
         let is_ours = |entry: &&Arc<Entry>| match entry.destination {
             Destination::Url { .. } if spec.is_controlled() && !is_claimed() => false,
             _ => entry.destination.is(spec),
         };
         let entries = self.whole.entries.iter().filter(is_ours).cloned().collect();
-        Target { version: self.whole.version.clone(), entries }
+        Target {
+            version: self.whole.version.clone(),
+            entries,
+        }
     }
 }
 
 impl Object for TargetObject {
     fn after(self, before: Option<&Self>, now: Duration) -> Self {
-        Self { whole: self.whole.after(before.map(|before| &before.whole), now), ..self }
+        Self {
+            whole: self.whole.after(before.map(|before| &before.whole), now),
+            ..self
+        }
     }
 }
 
 impl From<RawTarget> for TargetObject {
-    fn from(RawTarget { metadata, mut webhooks, spec }: RawTarget) -> Self {
+    fn from(
+        RawTarget {
+            metadata,
+            mut webhooks,
+            spec,
+        }: RawTarget,
+    ) -> Self {
         webhooks.extend(spec.conversion.webhook);
         if spec.service.is_some() {
-            let client_config = ClientConfig { url: None, service: spec.service, ca_bundle: spec.ca_bundle };
-            webhooks.push(Hook { client_config, ..Hook::default() });
+            let client_config = ClientConfig {
+                url: None,
+                service: spec.service,
+                ca_bundle: spec.ca_bundle,
+            };
+            webhooks.push(Hook {
+                client_config,
+                ..Hook::default()
+            });
         }
         let other_manager = metadata.other_manager("caBundle");
         let mut entries = Vec::new();
-        for (index, Hook { name, client_config, failure_policy }) in webhooks.into_iter().enumerate() {
-            let Some(destination) = client_config.destination() else { continue };
-            let cas = bundle_from_pem(&unbase64(client_config.ca_bundle.as_deref().unwrap_or_default()));
+        for (
+            index,
+            Hook {
+                name,
+                client_config,
+                failure_policy,
+            },
+        ) in webhooks.into_iter().enumerate()
+        {
+            let Some(destination) = client_config.destination() else {
+                continue;
+            };
+            let cas = bundle_from_pem(&unbase64(
+                client_config.ca_bundle.as_deref().unwrap_or_default(),
+            ));
             let mut entry = Entry::new(name, index, destination, cas);
             entry.insecure = spec.insecure;
             entry.fails_open = failure_policy.as_deref() == Some("Ignore");
@@ -142,35 +194,57 @@ impl From<RawTarget> for TargetObject {
             entries.push(Arc::new(entry));
         }
         Self {
-            claimed_by: metadata.annotation(super::labels::SERVICE).map(|service| service.trim().to_owned()),
+            claimed_by: metadata
+                .annotation(super::labels::SERVICE)
+                .map(|service| service.trim().to_owned()),
             source: Source::of(&metadata),
             name: metadata.name,
-            whole: Target { version: metadata.resource_version, entries },
+            whole: Target {
+                version: metadata.resource_version,
+                entries,
+            },
         }
     }
 }
 
 impl ClientConfig {
     fn destination(&self) -> Option<Destination> {
-        if let Some(ServiceRef { name, namespace, port }) = &self.service {
+        if let Some(ServiceRef {
+            name,
+            namespace,
+            port,
+        }) = &self.service
+        {
             let port = port.unwrap_or(443);
-            return Some(Destination::Service { namespace: namespace.clone(), name: name.clone(), port });
+            return Some(Destination::Service {
+                namespace: namespace.clone(),
+                name: name.clone(),
+                port,
+            });
         }
         let url: http::Uri = self.url.as_ref()?.parse().ok()?;
-        Some(Destination::Url { host: Name::from_host(url.host()?), port: url.port_u16().unwrap_or(443) })
+        Some(Destination::Url {
+            host: Name::from_host(url.host()?),
+            port: url.port_u16().unwrap_or(443),
+        })
     }
 }
 
 /// A JSON patch that sets these bundles, if the object is still at `version`.
 pub(super) fn patch(kind: TargetKind, version: &Version, entries: &[(usize, Vec<Cert>)]) -> Value {
-    let mut steps = vec![json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version})];
+    let mut steps =
+        vec![json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version})];
     for (index, cas) in entries {
         let path = match kind {
-            TargetKind::Validating | TargetKind::Mutating => format!("/webhooks/{index}/clientConfig/caBundle"),
+            TargetKind::Validating | TargetKind::Mutating => {
+                format!("/webhooks/{index}/clientConfig/caBundle")
+            }
             TargetKind::Crd => "/spec/conversion/webhook/clientConfig/caBundle".into(),
             TargetKind::ApiService => "/spec/caBundle".into(),
         };
-        steps.push(json!({"op": "add", "path": path, "value": base64(certs_to_pem(cas).as_bytes())}));
+        steps.push(
+            json!({"op": "add", "path": path, "value": base64(certs_to_pem(cas).as_bytes())}),
+        );
     }
     // An APIService cannot have a bundle and be insecure.
     if kind == TargetKind::ApiService {

@@ -21,11 +21,18 @@ pub struct Clock {
 impl Clock {
     pub fn new() -> Self {
         let origin = jiff::Timestamp::now().as_millisecond();
-        Self { started: Instant::now(), origin: origin.into(), own_origin: origin.into() }
+        Self {
+            started: Instant::now(),
+            origin: origin.into(),
+            own_origin: origin.into(),
+        }
     }
 
     pub fn now(&self) -> Now {
-        Now { wall: self.millis().div_euclid(1000), mono: self.started.elapsed() }
+        Now {
+            wall: self.millis().div_euclid(1000),
+            mono: self.started.elapsed(),
+        }
     }
 
     pub fn millis(&self) -> i64 {
@@ -37,7 +44,14 @@ impl Clock {
         let own = self.own_origin_now();
         let theirs = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date);
         let theirs = theirs.map_or(own, |time| time.as_millisecond() - self.elapsed());
-        self.origin.store(if (theirs - own).abs() > TOLERANCE { theirs } else { own }, Relaxed);
+        self.origin.store(
+            if (theirs - own).abs() > TOLERANCE {
+                theirs
+            } else {
+                own
+            },
+            Relaxed,
+        );
         self.own_origin.store(own, Relaxed);
     }
 
@@ -63,8 +77,14 @@ mod tests {
     async fn it_follows_the_api_server_and_notices_when_the_two_local_clocks_part() {
         let clock = Clock::new();
         clock.read(b"Sun, 09 Sep 2001 01:46:40 GMT");
-        assert_eq!((clock.now().wall, clock.is_in_doubt()), (1_000_000_000, false));
+        assert_eq!(
+            (clock.now().wall, clock.is_in_doubt()),
+            (1_000_000_000, false)
+        );
         tokio::time::advance(std::time::Duration::from_secs(600)).await;
-        assert_eq!((clock.now().wall, clock.is_in_doubt()), (1_000_000_600, true));
+        assert_eq!(
+            (clock.now().wall, clock.is_in_doubt()),
+            (1_000_000_600, true)
+        );
     }
 }

@@ -48,7 +48,10 @@ enum Attempt {
 
 impl Transport {
     pub fn to(endpoint: Arc<Endpoint>, first: Client) -> Self {
-        Self { endpoint: Some(endpoint), ..Self::through(first) }
+        Self {
+            endpoint: Some(endpoint),
+            ..Self::through(first)
+        }
     }
 
     pub fn through(client: Client) -> Self {
@@ -81,7 +84,8 @@ impl Transport {
                 Attempt::Answered(answer) => return Ok(answer),
                 Attempt::Failed(fault) => return Err(fault),
                 Attempt::ComeBackIn(pause, fault) => {
-                    lock(&self.pauses).insert(path.to_owned(), Instant::now() + pause.min(LONGEST_PAUSE));
+                    lock(&self.pauses)
+                        .insert(path.to_owned(), Instant::now() + pause.min(LONGEST_PAUSE));
                     if attempts == MOST_ATTEMPTS {
                         return Err(fault);
                     }
@@ -108,19 +112,41 @@ impl Transport {
         attempt
     }
 
-    async fn exchange(&self, connection: &Arc<Client>, request: Request<Vec<u8>>) -> Result<Attempt, Fault> {
-        let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|term| term == "watch=true"));
+    async fn exchange(
+        &self,
+        connection: &Arc<Client>,
+        request: Request<Vec<u8>>,
+    ) -> Result<Attempt, Fault> {
+        let is_watch = request
+            .uri()
+            .query()
+            .is_some_and(|query| query.split('&').any(|term| term == "watch=true"));
         let sent = Instant::now();
-        let response = connection.send(request.map(Body::from)).await.map_err(|error| self.unreachable(&error))?;
+        let response = connection
+            .send(request.map(Body::from))
+            .await
+            .map_err(|error| self.unreachable(&error))?;
         if sent.elapsed() < Duration::from_secs(2) {
-            self.clock.read(response.headers().get(header::DATE).map_or(&[], HeaderValue::as_bytes));
+            self.clock.read(
+                response
+                    .headers()
+                    .get(header::DATE)
+                    .map_or(&[], HeaderValue::as_bytes),
+            );
         }
         let code = response.status();
         if code.is_success() && is_watch {
-            return Ok(Attempt::Answered(Answer::Stream(response.into_body(), connection.clone())));
+            return Ok(Attempt::Answered(Answer::Stream(
+                response.into_body(),
+                connection.clone(),
+            )));
         }
         let pause = retry_after(&response);
-        let body = response.into_body().collect_bytes().await.map_err(|error| self.unreachable(&error))?;
+        let body = response
+            .into_body()
+            .collect_bytes()
+            .await
+            .map_err(|error| self.unreachable(&error))?;
         if code.is_success() {
             return Ok(Attempt::Answered(Answer::Whole(body)));
         }
@@ -143,7 +169,9 @@ impl Transport {
 
     fn connection(&self) -> Result<Arc<Client>, Fault> {
         let mut connections = lock(&self.connections);
-        let has_room = |it: &&Arc<Client>| self.endpoint.is_none() || Arc::strong_count(it) < USERS_PER_CONNECTION;
+        let has_room = |it: &&Arc<Client>| {
+            self.endpoint.is_none() || Arc::strong_count(it) < USERS_PER_CONNECTION
+        };
         if let Some(connection) = connections.iter().find(has_room) {
             return Ok(connection.clone());
         }
@@ -161,13 +189,18 @@ impl Transport {
     }
 
     fn unreachable(&self, error: &dyn std::error::Error) -> Fault {
-        refusal::unreachable(error, self.endpoint.as_ref().and_then(|endpoint| endpoint.proxy()))
+        refusal::unreachable(
+            error,
+            self.endpoint.as_ref().and_then(|endpoint| endpoint.proxy()),
+        )
     }
 }
 
 fn retry_after(response: &Response<Body>) -> Option<Duration> {
     let header = response.headers().get(header::RETRY_AFTER);
-    let asked = header.and_then(|seconds| seconds.to_str().ok()?.parse().ok()).map(Duration::from_secs);
+    let asked = header
+        .and_then(|seconds| seconds.to_str().ok()?.parse().ok())
+        .map(Duration::from_secs);
     match response.status() {
         StatusCode::TOO_MANY_REQUESTS => Some(asked.unwrap_or(Duration::from_secs(1))),
         code if code.is_server_error() => asked,

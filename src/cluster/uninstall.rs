@@ -33,16 +33,33 @@ const ACCESS: [Kind; 6] = [
 ];
 
 /// The leader then takes `ca` along the staged path, as if it had made it.
-pub async fn offer_ca(api: &Api, spec: &WebhookSpec, view: &View, store: &CaSecret, ca: &Pair) -> Result<(), Fault> {
-    let next = Some(Ca { cert: ca.cert().clone(), key: Some(ca.key().clone()) });
-    let offer = Write::Store { list: CaList { next, ..store.list.clone() }, answers_request: true };
+pub async fn offer_ca(
+    api: &Api,
+    spec: &WebhookSpec,
+    view: &View,
+    store: &CaSecret,
+    ca: &Pair,
+) -> Result<(), Fault> {
+    let next = Some(Ca {
+        cert: ca.cert().clone(),
+        key: Some(ca.key().clone()),
+    });
+    let offer = Write::Store {
+        list: CaList {
+            next,
+            ..store.list.clone()
+        },
+        answers_request: true,
+    };
     write::send(api, spec, view, &offer, Some(&store.stored.version)).await
 }
 
 /// Where cert-controller keeps it.
 pub async fn hand_over_key(api: &Api, spec: &WebhookSpec, key: &Key) -> Result<(), Fault> {
     let patch = json!({"data": {"ca.key": base64(key.to_pem().as_bytes())}});
-    api.patch(&Kind::SECRET.named(&spec.namespace, &spec.secret), patch).await.map(drop)
+    api.patch(&Kind::SECRET.named(&spec.namespace, &spec.secret), patch)
+        .await
+        .map(drop)
 }
 
 pub async fn release_services(api: &Api, spec: &WebhookSpec) -> Result<(), Fault> {
@@ -53,31 +70,66 @@ pub async fn release_services(api: &Api, spec: &WebhookSpec) -> Result<(), Fault
 }
 
 /// Returns what it has deleted. The serving Secret stays unless certkeel made it and no Pod mounts it.
-pub async fn remove_all(api: &Api, spec: &WebhookSpec, view: &View) -> Result<Vec<ObjectRef>, Fault> {
-    let WebhookSpec { namespace, service, secret, .. } = spec;
+pub async fn remove_all(
+    api: &Api,
+    spec: &WebhookSpec,
+    view: &View,
+) -> Result<Vec<ObjectRef>, Fault> {
+    let WebhookSpec {
+        namespace,
+        service,
+        secret,
+        ..
+    } = spec;
     // A Pod that has ended keeps its annotations until it is deleted, which for an evicted one can be never.
-    let is_concerned = |pod: &Member| pod.mounts(secret) || pod.reports.iter().any(|report| report.secret == *secret);
-    let pods = api.list(&Kind::POD.within(namespace), |pod: Member| is_concerned(&pod).then_some(pod)).await?;
+    let is_concerned = |pod: &Member| {
+        pod.mounts(secret) || pod.reports.iter().any(|report| report.secret == *secret)
+    };
+    let pods = api
+        .list(&Kind::POD.within(namespace), |pod: Member| {
+            is_concerned(&pod).then_some(pod)
+        })
+        .await?;
     for pod in &pods {
         unmark(api, &Kind::POD.named(namespace, &pod.name), None).await?;
     }
     let is_mounted = pods.iter().any(|pod| pod.mounts(secret) && !pod.ended);
-    let (serving, owner) = (Kind::SECRET.named(namespace, secret), view.owner.as_ref().map(|owner| &owner.uid));
+    let (serving, owner) = (
+        Kind::SECRET.named(namespace, secret),
+        view.owner.as_ref().map(|owner| &owner.uid),
+    );
     let is_made_by_us = view.world.origin() == Origin::Issued
-        && view.world.serving.get().is_some_and(|it| it.stored.owners.iter().any(|other| Some(&other.uid) == owner));
+        && view.world.serving.get().is_some_and(|it| {
+            it.stored
+                .owners
+                .iter()
+                .any(|other| Some(&other.uid) == owner)
+        });
     let mut doomed = Vec::new();
     if is_made_by_us && !is_mounted {
         doomed.push(serving);
     } else {
         unmark(api, &serving, owner).await?;
     }
-    if view.world.store.get().is_some_and(|store| !matches!(store.stored.frozen, Some(Frozen::Unrelated))) {
+    if view
+        .world
+        .store
+        .get()
+        .is_some_and(|store| !matches!(store.stored.frozen, Some(Frozen::Unrelated)))
+    {
         doomed.push(Kind::SECRET.named(namespace, &spec.ca_store()));
     }
-    doomed.extend(ACCESS.map(|kind| kind.named(namespace, &format!("certkeel.{namespace}.{service}"))));
+    doomed.extend(
+        ACCESS.map(|kind| kind.named(namespace, &format!("certkeel.{namespace}.{service}"))),
+    );
     // The Lease goes last, since a second attempt learns the flags from it.
     let lease = Kind::LEASE.named(namespace, secret);
-    doomed.extend(lease::read(api, &lease).await?.and_then(|found| found.flags()).map(|_| lease));
+    doomed.extend(
+        lease::read(api, &lease)
+            .await?
+            .and_then(|found| found.flags())
+            .map(|_| lease),
+    );
     let mut deleted = Vec::new();
     for object in doomed {
         if api.delete(&object).await? {
@@ -89,17 +141,28 @@ pub async fn remove_all(api: &Api, spec: &WebhookSpec, view: &View) -> Result<Ve
 
 /// Takes off our labels and annotations, and the owner with that `uid`.
 async fn unmark(api: &Api, object: &ObjectRef, owner: Option<&String>) -> Result<(), Fault> {
-    let Some(OnlyMeta { metadata }) = api.get(object).await? else { return Ok(()) };
-    let Meta { labels, annotations, owner_references, .. } = &metadata;
+    let Some(OnlyMeta { metadata }) = api.get(object).await? else {
+        return Ok(());
+    };
+    let Meta {
+        labels,
+        annotations,
+        owner_references,
+        ..
+    } = &metadata;
     let removals = |marks: &std::collections::BTreeMap<String, String>| -> Map<String, Value> {
-        let ours = marks
-            .iter()
-            .filter(|(key, value)| key.starts_with("certkeel.io/") || *key == MANAGED_BY && *value == "certkeel");
+        let ours = marks.iter().filter(|(key, value)| {
+            key.starts_with("certkeel.io/") || *key == MANAGED_BY && *value == "certkeel"
+        });
         ours.map(|(key, _)| (key.clone(), Value::Null)).collect()
     };
-    let mut patch = json!({"metadata": {"labels": removals(labels), "annotations": removals(annotations)}});
+    let mut patch =
+        json!({"metadata": {"labels": removals(labels), "annotations": removals(annotations)}});
     if owner.is_some() {
-        let others: Vec<_> = owner_references.iter().filter(|other| Some(&other.uid) != owner).collect();
+        let others: Vec<_> = owner_references
+            .iter()
+            .filter(|other| Some(&other.uid) != owner)
+            .collect();
         patch["metadata"]["ownerReferences"] = json!(others);
     }
     match api.patch(object, patch).await {

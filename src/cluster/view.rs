@@ -82,12 +82,22 @@ pub struct View {
 }
 
 /// `last_owner` is that of the view before. It tells a Service that has gone from one that never was.
-pub fn project(spec: &WebhookSpec, mut inputs: Inputs, last_owner: Option<&OwnerReference>) -> View {
+pub fn project(
+    spec: &WebhookSpec,
+    mut inputs: Inputs,
+    last_owner: Option<&OwnerReference>,
+) -> View {
     // Whoever may write a Certificate may have any Secret of its namespace filled, as with cert-manager.
     let needs_consent = spec.is_controlled() && spec.certificate.is_none();
-    let withheld = if needs_consent { consent::withhold(spec, &mut inputs) } else { Vec::new() };
-    let slot =
-        |(object, fault): (Known<TargetObject>, _)| TargetSlot { known: object.map(|it| it.seen_by(spec)), fault };
+    let withheld = if needs_consent {
+        consent::withhold(spec, &mut inputs)
+    } else {
+        Vec::new()
+    };
+    let slot = |(object, fault): (Known<TargetObject>, _)| TargetSlot {
+        known: object.map(|it| it.seen_by(spec)),
+        fault,
+    };
     let uninstalling = match &inputs.service {
         Known::Present(service) => service.is_leaving(),
         Known::Absent => last_owner.is_some(),
@@ -97,14 +107,27 @@ pub fn project(spec: &WebhookSpec, mut inputs: Inputs, last_owner: Option<&Owner
         serving: inputs.serving.map(|secret| secret.serving(&spec.keys)),
         store: inputs.store.map(Secret::store),
         user_ca: inputs.user_ca.map(|secret| secret.user_ca(spec)),
-        targets: inputs.targets.into_iter().map(|(id, seen)| (id, slot(seen))).collect(),
+        targets: inputs
+            .targets
+            .into_iter()
+            .map(|(id, seen)| (id, slot(seen)))
+            .collect(),
         uninstalling,
         ..Snapshot::default()
     };
-    if let (Some(certificate), Some((resource, family))) = (&spec.certificate, &inputs.certificate) {
-        world.serving = inputs.serving.map(|secret| secret.certified(certificate, resource, spec.ca_secret.is_none()));
-        world.user_ca = inputs.user_ca.map(|secret| secret.ca_for(&certificate.profile.shape));
-        world.announced = inputs.user_ca.get().map(Secret::announced).unwrap_or_default();
+    if let (Some(certificate), Some((resource, family))) = (&spec.certificate, &inputs.certificate)
+    {
+        world.serving = inputs
+            .serving
+            .map(|secret| secret.certified(certificate, resource, spec.ca_secret.is_none()));
+        world.user_ca = inputs
+            .user_ca
+            .map(|secret| secret.ca_for(&certificate.profile.shape));
+        world.announced = inputs
+            .user_ca
+            .get()
+            .map(Secret::announced)
+            .unwrap_or_default();
         world.schedule = Some(certificate.schedule);
         world.family = family.clone();
         world.uninstalling = resource.metadata.deletion_timestamp.is_some();
@@ -122,7 +145,11 @@ pub fn project(spec: &WebhookSpec, mut inputs: Inputs, last_owner: Option<&Owner
         store: inputs.store,
         unnamed,
         lease: inputs.lease,
-        owner: inputs.service.get().map(Service::as_owner).or_else(|| last_owner.cloned()),
+        owner: inputs
+            .service
+            .get()
+            .map(Service::as_owner)
+            .or_else(|| last_owner.cloned()),
         service: inputs.service,
         shared: inputs.shared,
         withheld,
@@ -144,7 +171,11 @@ pub fn project(spec: &WebhookSpec, mut inputs: Inputs, last_owner: Option<&Owner
 
 impl View {
     pub(super) fn secret(&self, object: &Object) -> Option<&Secret> {
-        if *object == Object::Store { self.store.get() } else { self.serving.get() }
+        if *object == Object::Store {
+            self.store.get()
+        } else {
+            self.serving.get()
+        }
     }
 
     /// When the serving Secret's data last changed, as far as can be told.
@@ -157,28 +188,45 @@ impl View {
     }
 
     pub async fn post_on_store(&self, api: &Api, report: &str) -> Result<(), Fault> {
-        let Some(store) = self.store.get().map(|secret| &secret.metadata) else { return Ok(()) };
+        let Some(store) = self.store.get().map(|secret| &secret.metadata) else {
+            return Ok(());
+        };
         let patch = serde_json::json!({"metadata": {"annotations": {REPORT: report}}});
-        api.patch(&Kind::SECRET.named(&store.namespace, &store.name), patch).await.map(drop)
+        api.patch(&Kind::SECRET.named(&store.namespace, &store.name), patch)
+            .await
+            .map(drop)
     }
 
     pub fn services(&self) -> impl Iterator<Item = &Service> {
-        self.service.get().into_iter().chain(self.shared.iter().map(Arc::as_ref))
+        self.service
+            .get()
+            .into_iter()
+            .chain(self.shared.iter().map(Arc::as_ref))
     }
 
     /// The `targetPort`s that the entries reach.
     pub fn webhook_ports(&self) -> Vec<&Value> {
-        self.services().flat_map(|service| service.target_ports(&self.called_ports(service))).collect()
+        self.services()
+            .flat_map(|service| service.target_ports(&self.called_ports(service)))
+            .collect()
     }
 
     /// The ports on which entries reach this Pod, or would if it were selected. There are none without an entry.
     pub fn ports_of(&self, member: &Member) -> Vec<u16> {
         let is_selected = self.services().any(|service| service.selects(member));
         let mut ports = Vec::new();
-        for service in self.services().filter(|service| !is_selected || service.selects(member)) {
+        for service in self
+            .services()
+            .filter(|service| !is_selected || service.selects(member))
+        {
             let called = self.called_ports(service);
             if !called.is_empty() {
-                ports.extend(service.target_ports(&called).into_iter().filter_map(|target| member.port(target)));
+                ports.extend(
+                    service
+                        .target_ports(&called)
+                        .into_iter()
+                        .filter_map(|target| member.port(target)),
+                );
             }
         }
         ports.sort_unstable();
@@ -192,23 +240,42 @@ impl View {
     }
 
     fn called_ports(&self, service: &Service) -> Vec<u16> {
-        let entries = self.world.present_targets().flat_map(|(_, target)| &target.entries);
+        let entries = self
+            .world
+            .present_targets()
+            .flat_map(|(_, target)| &target.entries);
         let port = |destination: &Destination| match destination {
             Destination::Service { name, .. } if *name != service.metadata.name => None,
             Destination::Service { port, .. } | Destination::Url { port, .. } => Some(*port),
         };
-        entries.filter_map(|entry| port(&entry.destination)).collect()
+        entries
+            .filter_map(|entry| port(&entry.destination))
+            .collect()
     }
 
     /// Whether only Pods outside the Service could still hold an old CA back. Only then is the namespace watched.
     pub(super) fn needs_outsiders(&self, spec: &WebhookSpec) -> bool {
         let world = &self.world;
-        let is_rotating = world.store.get().is_some_and(|it| it.list.current.is_some() && !it.list.old.is_empty());
-        let anchor = |ca| world.pair().is_some_and(|pair| pair.chain().anchored_by(ca));
-        let has_stray = world.bundled().any(|ca| !world.published().contains(ca) && !anchor(ca));
-        let is_current = |member: &Member| member.serves(spec).is_some_and(|chain| Some(chain.leaf()) == world.leaf());
+        let is_rotating = world
+            .store
+            .get()
+            .is_some_and(|it| it.list.current.is_some() && !it.list.old.is_empty());
+        let anchor = |ca| {
+            world
+                .pair()
+                .is_some_and(|pair| pair.chain().anchored_by(ca))
+        };
+        let has_stray = world
+            .bundled()
+            .any(|ca| !world.published().contains(ca) && !anchor(ca));
+        let is_current = |member: &Member| {
+            member
+                .serves(spec)
+                .is_some_and(|chain| Some(chain.leaf()) == world.leaf())
+        };
         // A Certificate's old CAs go by time, and stay for months.
-        (is_rotating && spec.certificate.is_none() || has_stray) && self.each_member().any(is_current)
+        (is_rotating && spec.certificate.is_none() || has_stray)
+            && self.each_member().any(is_current)
     }
 
     pub fn each_member(&self) -> impl Iterator<Item = &Member> {
@@ -217,7 +284,10 @@ impl View {
 
     /// Why the watch of this object fails.
     pub fn fault(&self, kind: Kind, name: &str) -> Option<&Fault> {
-        let failing = self.faults.iter().find(|watch| watch.kind == kind && watch.name.as_deref() == Some(name));
+        let failing = self
+            .faults
+            .iter()
+            .find(|watch| watch.kind == kind && watch.name.as_deref() == Some(name));
         failing.map(|watch| &watch.fault)
     }
 }

@@ -63,8 +63,15 @@ pub type Report<'a> = &'a mut (dyn FnMut(Update) -> Result<(), Fault> + Send);
 impl Watcher {
     pub fn new(api: Arc<Api>) -> Self {
         let transport = api.transport.clone();
-        let client = Client::new(tower::service_fn(move |request| relay(transport.clone(), request)), "");
-        Self { api, client, lists: Semaphore::new(6) }
+        let client = Client::new(
+            tower::service_fn(move |request| relay(transport.clone(), request)),
+            "",
+        );
+        Self {
+            api,
+            client,
+            lists: Semaphore::new(6),
+        }
     }
 
     /// Reports every change to what `query` selects, and reopens a watch that has lasted `lifetime`. It never ends.
@@ -76,7 +83,11 @@ impl Watcher {
             let fault = self.list_and_watch(query, lifetime, report).await;
             self.api.count_error("read", query.kind);
             drop(report(Update::Failed(fault)));
-            failures = if began.elapsed() > Duration::from_secs(30) { 0 } else { failures + 1 };
+            failures = if began.elapsed() > Duration::from_secs(30) {
+                0
+            } else {
+                failures + 1
+            };
             let pause = backoff(Duration::from_millis(100), failures, Duration::from_secs(8));
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         }
@@ -84,12 +95,16 @@ impl Watcher {
 
     async fn list_and_watch(&self, query: &Query, lifetime: Duration, report: Report<'_>) -> Fault {
         let objects = match &query.namespace {
-            Some(namespace) => kube::Api::<Unparsed>::namespaced_with(self.client.clone(), namespace, &query.kind),
+            Some(namespace) => {
+                kube::Api::<Unparsed>::namespaced_with(self.client.clone(), namespace, &query.kind)
+            }
             None => kube::Api::all_with(self.client.clone(), &query.kind),
         };
         // The watcher also gives a watch up that has been silent for this long.
         let seconds = u32::try_from(lifetime.as_secs()).unwrap_or(u32::MAX);
-        let config = watcher::Config::default().timeout(seconds).page_size(query.page_size());
+        let config = watcher::Config::default()
+            .timeout(seconds)
+            .page_size(query.page_size());
         let config = match &query.selector {
             Selector::All => config,
             Selector::Name(name) => config.fields(&format!("metadata.name={name}")),
@@ -128,12 +143,21 @@ async fn relay(
     request: Request<Body>,
 ) -> Result<Response<UnsyncBoxBody<Bytes, kube::Error>>, Fault> {
     let body = match transport.send(request.map(|_| Vec::new())).await? {
-        Answer::Whole(bytes) => Full::new(bytes).map_err(|never| match never {}).boxed_unsync(),
+        Answer::Whole(bytes) => Full::new(bytes)
+            .map_err(|never| match never {})
+            .boxed_unsync(),
         Answer::Stream(body, connection) => {
-            let open = OpenWatch { body, _connection: connection, opened: Instant::now(), event_size: 0, over: false };
+            let open = OpenWatch {
+                body,
+                _connection: connection,
+                opened: Instant::now(),
+                event_size: 0,
+                over: false,
+            };
             // kube holds on to the last frame, and with it to the connection's whole buffer. An empty one frees that.
             let then_empty = |frame| stream::iter([frame, Ok(Frame::data(Bytes::new()))]);
-            StreamBody::new(stream::unfold(open, OpenWatch::next_frame).flat_map(then_empty)).boxed_unsync()
+            StreamBody::new(stream::unfold(open, OpenWatch::next_frame).flat_map(then_empty))
+                .boxed_unsync()
         }
     };
     Ok(Response::new(body))
@@ -169,21 +193,30 @@ impl OpenWatch {
 }
 
 fn fault_in(error: &watcher::Error) -> Fault {
-    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    causes.find_map(|cause| cause.downcast_ref::<Fault>().cloned()).unwrap_or_else(|| refusal::unreachable(error, None))
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
+        error.source()
+    });
+    causes
+        .find_map(|cause| cause.downcast_ref::<Fault>().cloned())
+        .unwrap_or_else(|| refusal::unreachable(error, None))
 }
 
 impl<'de> Deserialize<'de> for Unparsed {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
-        let head = parse::<Head>(json.get().as_bytes()).map_err(D::Error::custom)?.metadata;
+        let head = parse::<Head>(json.get().as_bytes())
+            .map_err(D::Error::custom)?
+            .metadata;
         let metadata = ObjectMeta {
             name: Some(head.name),
             namespace: Some(head.namespace),
             resource_version: Some(head.resource_version.to_string()),
             ..ObjectMeta::default()
         };
-        Ok(Self { metadata: Box::new(metadata), json })
+        Ok(Self {
+            metadata: Box::new(metadata),
+            json,
+        })
     }
 }
 
@@ -206,7 +239,11 @@ impl kube::Resource for Unparsed {
     }
 
     fn version(kind: &Kind) -> Cow<'_, str> {
-        kind.api_version.rsplit('/').next().unwrap_or_default().into()
+        kind.api_version
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+            .into()
     }
 
     fn plural(kind: &Kind) -> Cow<'_, str> {

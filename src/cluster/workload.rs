@@ -57,14 +57,24 @@ struct Status {
 impl WorkloadId {
     /// The workload of a Pod. A Deployment's name is its ReplicaSet's without the template's hash.
     pub(super) fn of(pod: &Meta) -> Option<Self> {
-        let owner = pod.owner_references.iter().find(|owner| owner.controller == Some(true))?;
+        let owner = pod
+            .owner_references
+            .iter()
+            .find(|owner| owner.controller == Some(true))?;
         let (kind, name) = match (owner.kind.as_str(), owner.name.as_str()) {
-            ("ReplicaSet", name) => {
-                ("Deployment", name.strip_suffix(pod.labels.get("pod-template-hash")?)?.strip_suffix('-')?)
-            }
+            ("ReplicaSet", name) => (
+                "Deployment",
+                name.strip_suffix(pod.labels.get("pod-template-hash")?)?
+                    .strip_suffix('-')?,
+            ),
             other => other,
         };
-        Some(Self { kind: Kind::WORKLOADS.into_iter().find(|known| known.name == kind)?, name: name.into() })
+        Some(Self {
+            kind: Kind::WORKLOADS
+                .into_iter()
+                .find(|known| known.name == kind)?,
+            name: name.into(),
+        })
     }
 }
 
@@ -72,8 +82,9 @@ impl Workload {
     /// What is missing for the rollout to be complete.
     pub fn unfinished(&self) -> Option<String> {
         let (available, wanted) = (self.status.available_replicas, self.wanted());
-        self.rolling_out()
-            .or_else(|| (available < wanted).then(|| format!("{available} of {wanted} replicas are available")))
+        self.rolling_out().or_else(|| {
+            (available < wanted).then(|| format!("{available} of {wanted} replicas are available"))
+        })
     }
 
     /// Why its Pods are still being replaced.
@@ -86,9 +97,13 @@ impl Workload {
         if status.observed_generation < self.metadata.generation {
             Some("its latest change has not been picked up".into())
         } else if status.updated_replicas < wanted - held_back {
-            Some(format!("{} of {wanted} replicas are updated", status.updated_replicas))
+            Some(format!(
+                "{} of {wanted} replicas are updated",
+                status.updated_replicas
+            ))
         } else {
-            (status.replicas > wanted).then(|| format!("{} old replicas remain", status.replicas - wanted))
+            (status.replicas > wanted)
+                .then(|| format!("{} old replicas remain", status.replicas - wanted))
         }
     }
 
@@ -110,29 +125,42 @@ impl Workload {
         // Only a Deployment rounds this down, and a StatefulSet has no such field unless a feature gate is on.
         let share = |field: &str, rounds_up: bool| {
             let value = &strategy["rollingUpdate"][field];
-            let percent = value.as_str().and_then(|text| text.strip_suffix('%')?.parse::<i64>().ok());
+            let percent = value
+                .as_str()
+                .and_then(|text| text.strip_suffix('%')?.parse::<i64>().ok());
             let rounding = if rounds_up { 99 } else { 0 };
-            value.as_i64().or(percent.map(|percent| percent.saturating_mul(wanted).saturating_add(rounding) / 100))
+            value.as_i64().or(percent
+                .map(|percent| percent.saturating_mul(wanted).saturating_add(rounding) / 100))
         };
-        let can_surge = share("maxSurge", true).unwrap_or(0) > 0 && !(uses_host_ports && wanted <= 1);
-        let unavailable = share("maxUnavailable", kind.name != "Deployment").unwrap_or(1).max(i64::from(!can_surge));
+        let can_surge =
+            share("maxSurge", true).unwrap_or(0) > 0 && !(uses_host_ports && wanted <= 1);
+        let unavailable = share("maxUnavailable", kind.name != "Deployment")
+            .unwrap_or(1)
+            .max(i64::from(!can_surge));
         strategy["type"] != "Recreate" && unavailable < wanted
     }
 
     fn wanted(&self) -> i64 {
-        self.spec.replicas.unwrap_or(self.status.desired_number_scheduled)
+        self.spec
+            .replicas
+            .unwrap_or(self.status.desired_number_scheduled)
     }
 }
 
 /// Rolls the workload, unless its template has this mark already.
 pub async fn restart(api: &Api, namespace: &str, id: &WorkloadId, mark: &str) -> Result<(), Fault> {
     let patch = json!({"spec": {"template": {"metadata": {"annotations": {RESTARTED_FOR: mark}}}}});
-    api.patch(&id.kind.named(namespace, &id.name), patch).await.map(drop)
+    api.patch(&id.kind.named(namespace, &id.name), patch)
+        .await
+        .map(drop)
 }
 
 impl Object for Workload {
     fn after(self, _: Option<&Self>, _: std::time::Duration) -> Self {
-        Self { metadata: self.metadata.slimmed(), ..self }
+        Self {
+            metadata: self.metadata.slimmed(),
+            ..self
+        }
     }
 }
 

@@ -32,32 +32,58 @@ pub async fn send(
     write: &Write,
     replaces: Option<&Version>,
 ) -> Result<(), Fault> {
-    let copies = view.world.serving.get().map(|secret| secret.copies.clone()).unwrap_or_default();
+    let copies = view
+        .world
+        .serving
+        .get()
+        .map(|secret| secret.copies.clone())
+        .unwrap_or_default();
     let (object, mut contents) = match write {
         Write::Bundles { target, entries } => {
-            let version = replaces.ok_or_else(|| Fault::new(FaultKind::NotFound, "the target is gone"))?;
+            let version =
+                replaces.ok_or_else(|| Fault::new(FaultKind::NotFound, "the target is gone"))?;
             let patch = targets::patch(target.kind, version, entries);
-            return api.patch(&place_of(&Object::Target(target.clone()), spec), patch).await.map(drop);
+            return api
+                .patch(&place_of(&Object::Target(target.clone()), spec), patch)
+                .await
+                .map(drop);
         }
-        Write::Store { list, answers_request } => (Object::Store, Contents::store(list, *answers_request)),
-        Write::Leaf { pair, cas } => (Object::Serving, Contents::leaf(pair, cas, &spec.keys, &copies)),
-        Write::Copy { pair, cas } => (Object::Serving, Contents::copy(pair, cas, &spec.keys, &copies)),
-        Write::Publish(cas) => (Object::Serving, Contents::published(cas, &spec.keys, &copies)),
+        Write::Store {
+            list,
+            answers_request,
+        } => (Object::Store, Contents::store(list, *answers_request)),
+        Write::Leaf { pair, cas } => (
+            Object::Serving,
+            Contents::leaf(pair, cas, &spec.keys, &copies),
+        ),
+        Write::Copy { pair, cas } => (
+            Object::Serving,
+            Contents::copy(pair, cas, &spec.keys, &copies),
+        ),
+        Write::Publish(cas) => (
+            Object::Serving,
+            Contents::published(cas, &spec.keys, &copies),
+        ),
         Write::Adopt(leaf) => (Object::Serving, Contents::adopted(leaf)),
     };
     let place = place_of(&object, spec);
     let (labels, owner) = match &spec.certificate {
-        Some(certificate) if object == Object::Serving => (mark(certificate, view, write, &mut contents), None),
+        Some(certificate) if object == Object::Serving => {
+            (mark(certificate, view, write, &mut contents), None)
+        }
         // Deleting a Certificate leaves its Secret, and takes the CA Secret along.
         Some(certificate) => {
             let CertificateSpec { name, uid, .. } = &**certificate;
-            let owner =
-                json!({"apiVersion": Kind::CERTIFICATE.api_version, "kind": "Certificate", "name": name, "uid": uid});
+            let owner = json!({"apiVersion": Kind::CERTIFICATE.api_version, "kind": "Certificate", "name": name, "uid": uid});
             (json!({MANAGED_BY: "certkeel"}), Some(owner))
         }
-        None => (labels_for_service(spec, view, &object), view.owner.as_ref().map(|owner| json!(owner))),
+        None => (
+            labels_for_service(spec, view, &object),
+            view.owner.as_ref().map(|owner| json!(owner)),
+        ),
     };
-    let mut secret = json!({"metadata": meta::ours(&place.name, labels, replaces, owner.as_ref()), "data": {}});
+    let mut secret =
+        json!({"metadata": meta::ours(&place.name, labels, replaces, owner.as_ref()), "data": {}});
     // In a new object, a null would become an empty value.
     let is_wanted = |(_, value): &(String, Value)| replaces.is_some() || !value.is_null();
     for (key, value) in contents.annotations.into_iter().filter(is_wanted) {
@@ -70,30 +96,56 @@ pub async fn send(
         return api.patch(&place, secret).await.map(drop);
     }
     let usual = KeyNames::default();
-    let is_tls = object == Object::Serving && spec.keys.cert == usual.cert && spec.keys.key == usual.key;
-    secret["type"] = if is_tls { "kubernetes.io/tls" } else { "Opaque" }.into();
-    api.create::<IgnoredAny>(Kind::SECRET, &spec.namespace, secret).await.map(drop)
+    let is_tls =
+        object == Object::Serving && spec.keys.cert == usual.cert && spec.keys.key == usual.key;
+    secret["type"] = if is_tls {
+        "kubernetes.io/tls"
+    } else {
+        "Opaque"
+    }
+    .into();
+    api.create::<IgnoredAny>(Kind::SECRET, &spec.namespace, secret)
+        .await
+        .map(drop)
 }
 
 fn labels_for_service(spec: &WebhookSpec, view: &View, object: &Object) -> Value {
     // A Service that is only lent the Secret leaves it to the one that it was made for.
-    let lent = view.secret(&Object::Serving).filter(|secret| spec.is_controlled() && secret.lists(&spec.service));
-    let made_for = lent.and_then(|secret| secret.made_for()).unwrap_or(&spec.service);
-    view.secret(object).map(|secret| secret.label_rights.clone()).unwrap_or_default().labels_to_set(made_for)
+    let lent = view
+        .secret(&Object::Serving)
+        .filter(|secret| spec.is_controlled() && secret.lists(&spec.service));
+    let made_for = lent
+        .and_then(|secret| secret.made_for())
+        .unwrap_or(&spec.service);
+    view.secret(object)
+        .map(|secret| secret.label_rights.clone())
+        .unwrap_or_default()
+        .labels_to_set(made_for)
 }
 
 /// Adds the annotations that describe a Certificate's leaf to the write that brings it. Returns the labels.
-fn mark(certificate: &CertificateSpec, view: &View, write: &Write, contents: &mut Contents) -> Value {
+fn mark(
+    certificate: &CertificateSpec,
+    view: &View,
+    write: &Write,
+    contents: &mut Contents,
+) -> Value {
     let secret = view.secret(&Object::Serving);
     let leaf = match write {
         Write::Leaf { pair, .. } => {
-            let last = secret.map_or(0, Secret::revision).max(view.certificate.as_ref().map_or(0, |it| it.revision()));
-            contents.annotations.insert(REVISION.into(), last.saturating_add(1).to_string().into());
+            let last = secret
+                .map_or(0, Secret::revision)
+                .max(view.certificate.as_ref().map_or(0, |it| it.revision()));
+            contents
+                .annotations
+                .insert(REVISION.into(), last.saturating_add(1).to_string().into());
             contents.annotations.insert(GENERATION.into(), Value::Null);
             pair.cert()
         }
         Write::Adopt(leaf) => {
-            contents.annotations.insert(GENERATION.into(), certificate.generation.to_string().into());
+            contents
+                .annotations
+                .insert(GENERATION.into(), certificate.generation.to_string().into());
             let name = secret.and_then(Secret::certificate_name);
             // Its issuer's name must stay until it is known whether `issuerRef` has changed.
             if name == Some(&certificate.name) {

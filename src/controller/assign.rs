@@ -36,7 +36,10 @@ pub fn assign(services: &[Evidence], base: &Flags) -> BTreeMap<String, Assignmen
             _ if evidence.has_sidecar(secret.as_deref()) => Assignment::StandBack,
             Err(problem) => Assignment::Wait(problem),
             Ok(settled) => {
-                by_secret.entry(settled.0.secret.clone()).or_default().push(Claim { evidence, settled });
+                by_secret
+                    .entry(settled.0.secret.clone())
+                    .or_default()
+                    .push(Claim { evidence, settled });
                 continue;
             }
         };
@@ -48,30 +51,47 @@ pub fn assign(services: &[Evidence], base: &Flags) -> BTreeMap<String, Assignmen
         let (mut spec, warning) = first.settled.clone();
         for claim in claims {
             let name = claim.evidence.name().to_owned();
-            let assignment = claim.refusal_to_join(&first).map_or(Assignment::Shared, Assignment::Wait);
-            spec.shared_with.extend((assignment == Assignment::Shared).then(|| name.clone()));
+            let assignment = claim
+                .refusal_to_join(&first)
+                .map_or(Assignment::Shared, Assignment::Wait);
+            spec.shared_with
+                .extend((assignment == Assignment::Shared).then(|| name.clone()));
             assignments.insert(name, assignment);
         }
         spec.shared_with.sort();
-        assignments.insert(spec.service.clone(), Assignment::Serve(Box::new(spec), warning));
+        assignments.insert(
+            spec.service.clone(),
+            Assignment::Serve(Box::new(spec), warning),
+        );
     }
     assignments
 }
 
 impl Claim<'_> {
     fn secret(&self) -> Option<&crate::cluster::secrets::Secret> {
-        self.evidence.secrets.get(&self.settled.0.secret).and_then(Known::get)
+        self.evidence
+            .secrets
+            .get(&self.settled.0.secret)
+            .and_then(Known::get)
     }
 
     fn has_consent(&self) -> bool {
-        self.secret().is_some_and(|secret| secret.consents_to(self.evidence.name()))
+        self.secret()
+            .is_some_and(|secret| secret.consents_to(self.evidence.name()))
     }
 
     /// The lowest leads, and only its annotations count.
     fn rank(&self) -> (bool, bool, Option<String>, String) {
         let name = self.evidence.name();
-        let is_made_for_it = self.secret().is_some_and(|secret| secret.made_for() == Some(name));
-        (!is_made_for_it, !self.has_consent(), self.evidence.service.metadata.creation_timestamp.clone(), name.into())
+        let is_made_for_it = self
+            .secret()
+            .is_some_and(|secret| secret.made_for() == Some(name));
+        (
+            !is_made_for_it,
+            !self.has_consent(),
+            self.evidence.service.metadata.creation_timestamp.clone(),
+            name.into(),
+        )
     }
 
     fn refusal_to_join(&self, first: &Self) -> Option<Problem> {
@@ -79,8 +99,8 @@ impl Claim<'_> {
         let selects_all = |one: &Evidence, two: &Evidence| {
             !two.pods.is_empty() && two.pods.iter().all(|pod| one.service.selects(pod))
         };
-        let has_same_pods =
-            own.service.has_selector_of(&other.service) || selects_all(own, other) && selects_all(other, own);
+        let has_same_pods = own.service.has_selector_of(&other.service)
+            || selects_all(own, other) && selects_all(other, own);
         if self.has_consent() || own.is_called && other.is_called && has_same_pods {
             return None;
         }
@@ -92,6 +112,9 @@ impl Claim<'_> {
                 format!("Secret {secret} is being made for Service {}", other.name()),
             )
         };
-        Some(self.secret().map_or_else(unmade, |secret| secret.ask_for(own.name())))
+        Some(
+            self.secret()
+                .map_or_else(unmade, |secret| secret.ask_for(own.name())),
+        )
     }
 }

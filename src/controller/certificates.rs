@@ -11,7 +11,8 @@ use crate::{
     channel::publish,
     clock::{Alarm, Now},
     cluster::{
-        Catalog, Chore, Feed, Kind, Object, Query, Recorder, Service, Share, Store, Subject, Targets,
+        Catalog, Chore, Feed, Kind, Object, Query, Recorder, Service, Share, Store, Subject,
+        Targets,
         lease::{self, Lease},
         resource::Resource,
         secrets::Secret,
@@ -52,10 +53,24 @@ struct Running {
 /// It never ends.
 pub async fn run(controller: Arc<Controller>, scope: Scope) {
     let controller = &controller;
-    let (Controller { api, stores, candidate, .. }, changed) = (&**controller, Arc::new(Notify::new()));
+    let (
+        Controller {
+            api,
+            stores,
+            candidate,
+            ..
+        },
+        changed,
+    ) = (&**controller, Arc::new(Notify::new()));
     let mut directory = Directory {
         catalog: Arc::new(Catalog::follow(stores, &scope.namespaces, &changed)),
-        their_leases: stores.follow(Kind::LEASE.cluster_wide().named("", lease::CERT_MANAGER).query(), &changed),
+        their_leases: stores.follow(
+            Kind::LEASE
+                .cluster_wide()
+                .named("", lease::CERT_MANAGER)
+                .query(),
+            &changed,
+        ),
         controller,
         scope,
         changed: changed.clone(),
@@ -70,7 +85,10 @@ pub async fn run(controller: Arc<Controller>, scope: Scope) {
         let mut alarm = Alarm::new(now);
         let wanted = directory.reconcile(now, &mut alarm);
         chores.send(api, wanted, &mut alarm);
-        let healths = directory.running.iter().map(|(place, running)| (place.clone(), running.health.clone()));
+        let healths = directory
+            .running
+            .iter()
+            .map(|(place, running)| (place.clone(), running.health.clone()));
         controller.certificates.send_replace(healths.collect());
         // Changes come in bursts, and one pass takes them all. With many objects, passes must leave time for the rest.
         tokio::time::sleep((api.now().mono - now.mono).max(Duration::from_millis(5)) * 2).await;
@@ -85,7 +103,11 @@ pub async fn run(controller: Arc<Controller>, scope: Scope) {
 
 impl Directory<'_> {
     fn reconcile(&mut self, now: Now, alarm: &mut Alarm) -> Vec<Chore> {
-        let Some(targets) = self.catalog.targets().filter(|_| self.their_leases.listing().has_answered()) else {
+        let Some(targets) = self
+            .catalog
+            .targets()
+            .filter(|_| self.their_leases.listing().has_answered())
+        else {
             return Vec::new();
         };
         if let Some(why) = self.why_stand_back(&targets, alarm) {
@@ -97,17 +119,32 @@ impl Directory<'_> {
             self.let_go(State::Starting);
             return missing;
         }
-        let Some(objects) = self.read(targets) else { return Vec::new() };
+        let Some(objects) = self.read(targets) else {
+            return Vec::new();
+        };
         self.enter(State::Serving);
         let resolved = certificates::resolve(&objects, &self.scope);
         let mut chores = self.keep_running(&objects, &resolved, now, alarm);
         if !self.controller.candidate.is_leading(&self.controller.api) {
             return Vec::new();
         }
-        let mut judge = Judge { objects: &objects, scope: &self.scope, alarm, now: now.wall };
-        chores.extend(objects.issuers.values().filter_map(|issuer| judge.issuer(issuer)));
+        let mut judge = Judge {
+            objects: &objects,
+            scope: &self.scope,
+            alarm,
+            now: now.wall,
+        };
+        chores.extend(
+            objects
+                .issuers
+                .values()
+                .filter_map(|issuer| judge.issuer(issuer)),
+        );
         for (resource, (place, outcome)) in objects.certificates.values().zip(&resolved) {
-            let report = self.running.get(place).map_or_else(Report::default, |it| it.health.report.borrow().clone());
+            let report = self
+                .running
+                .get(place)
+                .map_or_else(Report::default, |it| it.health.report.borrow().clone());
             chores.extend(judge.certificate(resource, outcome, &report));
         }
         chores
@@ -116,8 +153,16 @@ impl Directory<'_> {
     fn why_stand_back(&self, targets: &Targets, alarm: &mut Alarm) -> Option<String> {
         let listing = self.their_leases.listing();
         let leases = listing.last_seen().unwrap_or_default();
-        let fault = listing.fault.clone().or_else(|| self.catalog.fault_of_configurations());
-        presence::why_stand_back(targets, &leases.iter().map(Arc::as_ref).collect::<Vec<_>>(), fault, alarm)
+        let fault = listing
+            .fault
+            .clone()
+            .or_else(|| self.catalog.fault_of_configurations());
+        presence::why_stand_back(
+            targets,
+            &leases.iter().map(Arc::as_ref).collect::<Vec<_>>(),
+            fault,
+            alarm,
+        )
     }
 
     fn let_go(&mut self, state: State) {
@@ -131,9 +176,15 @@ impl Directory<'_> {
     fn enter(&self, state: State) {
         match &state {
             _ if self.controller.certificates_state.borrow().as_ref() == Some(&state) => {}
-            State::StandingBack(why) => tracing::warn!("certkeel touches no Certificate, since {why}"),
-            State::Serving => tracing::info!("cert-manager is not installed, so certkeel keeps the Certificates"),
-            State::Starting => tracing::info!("creating the CRDs of cert-manager.io that the cluster lacks"),
+            State::StandingBack(why) => {
+                tracing::warn!("certkeel touches no Certificate, since {why}")
+            }
+            State::Serving => {
+                tracing::info!("cert-manager is not installed, so certkeel keeps the Certificates")
+            }
+            State::Starting => {
+                tracing::info!("creating the CRDs of cert-manager.io that the cluster lacks")
+            }
         }
         publish(&self.controller.certificates_state, Some(state));
     }
@@ -142,31 +193,55 @@ impl Directory<'_> {
     fn read(&mut self, mut targets: Targets) -> Option<Objects> {
         let (stores, changed) = (&self.controller.stores, &self.changed);
         if self.resources.is_empty() {
-            let namespaced = [Kind::ISSUER, Kind::CERTIFICATE].map(|kind| Query::in_each(kind, &self.scope.namespaces));
-            let queries = std::iter::once(Kind::CLUSTER_ISSUER.everywhere()).chain(namespaced.concat());
+            let namespaced = [Kind::ISSUER, Kind::CERTIFICATE]
+                .map(|kind| Query::in_each(kind, &self.scope.namespaces));
+            let queries =
+                std::iter::once(Kind::CLUSTER_ISSUER.everywhere()).chain(namespaced.concat());
             self.resources = queries.map(|query| stores.follow(query, changed)).collect();
         }
         targets.retain(|_, (object, _)| object.source.is_some());
-        let mut objects = Objects { targets, ..Objects::default() };
+        let mut objects = Objects {
+            targets,
+            ..Objects::default()
+        };
         let mut without_issuers = Vec::new();
         for store in &self.resources {
-            let (Query { kind, namespace, .. }, listing) = (&store.query, store.listing());
+            let (
+                Query {
+                    kind, namespace, ..
+                },
+                listing,
+            ) = (&store.query, store.listing());
             let Some(found) = listing.last_seen() else {
-                listing.fault.as_ref().filter(|fault| fault.is_refusal() && namespace.is_some())?;
+                listing
+                    .fault
+                    .as_ref()
+                    .filter(|fault| fault.is_refusal() && namespace.is_some())?;
                 without_issuers.push(namespace);
                 continue;
             };
-            let place = |it: Arc<Resource>| ((it.metadata.namespace.clone(), it.metadata.name.clone()), it);
+            let place = |it: Arc<Resource>| {
+                (
+                    (it.metadata.namespace.clone(), it.metadata.name.clone()),
+                    it,
+                )
+            };
             match *kind {
                 Kind::CERTIFICATE if without_issuers.contains(&namespace) => {}
                 Kind::CERTIFICATE => objects.certificates.extend(found.into_iter().map(place)),
                 _ => objects.issuers.extend(found.into_iter().map(place)),
             }
         }
-        self.secrets = self.follow(Kind::SECRET, objects.secrets_to_read(&self.scope), &self.secrets);
+        self.secrets = self.follow(
+            Kind::SECRET,
+            objects.secrets_to_read(&self.scope),
+            &self.secrets,
+        );
         for (place, store) in &self.secrets {
             let listing = store.listing();
-            objects.secrets.insert(place.clone(), (listing.only(), listing.fault.clone()));
+            objects
+                .secrets
+                .insert(place.clone(), (listing.only(), listing.fault.clone()));
         }
         Some(objects)
     }
@@ -179,7 +254,11 @@ impl Directory<'_> {
     ) -> BTreeMap<Place, Arc<Store<T>>> {
         let mut stores = BTreeMap::new();
         for place in places {
-            let start = || self.controller.stores.follow(kind.named(&place.0, &place.1).query(), &self.changed);
+            let start = || {
+                self.controller
+                    .stores
+                    .follow(kind.named(&place.0, &place.1).query(), &self.changed)
+            };
             let store = open.get(&place).cloned().unwrap_or_else(start);
             stores.insert(place, store);
         }
@@ -187,24 +266,42 @@ impl Directory<'_> {
     }
 
     /// Returns the writes to bundles that fall to no Certificate.
-    fn keep_running(&mut self, objects: &Objects, resolved: &Resolved, now: Now, alarm: &mut Alarm) -> Vec<Chore> {
+    fn keep_running(
+        &mut self,
+        objects: &Objects,
+        resolved: &Resolved,
+        now: Now,
+        alarm: &mut Alarm,
+    ) -> Vec<Chore> {
         let mut injection = certificates::assign_targets(objects, resolved, alarm, now.wall);
         let called = injection.parts.iter().flat_map(|((namespace, _), part)| {
-            part.services.iter().map(|service| (namespace.clone(), service.clone()))
+            part.services
+                .iter()
+                .map(|service| (namespace.clone(), service.clone()))
         });
         self.services = self.follow(Kind::SERVICE, called, &self.services);
         let mut before = std::mem::take(&mut self.running);
         for (resource, (place, outcome)) in objects.certificates.values().zip(resolved) {
-            let Outcome::Kept(order) = outcome else { continue };
+            let Outcome::Kept(order) = outcome else {
+                continue;
+            };
             let part = injection.parts.remove(place).unwrap_or_default();
-            let stores = part.services.into_iter().filter_map(|name| self.services.get(&(place.0.clone(), name)));
+            let stores = part
+                .services
+                .into_iter()
+                .filter_map(|name| self.services.get(&(place.0.clone(), name)));
             let share = Share {
-                services: stores.filter_map(|store| store.listing().last_seen()?.pop()).collect(),
+                services: stores
+                    .filter_map(|store| store.listing().last_seen()?.pop())
+                    .collect(),
                 targets: part.targets,
                 certificate: Some((resource.clone(), order.family.clone())),
             };
             let spec = order.webhook(&self.scope);
-            let running = match before.remove(place).filter(|running| *running.feed.spec == spec) {
+            let running = match before
+                .remove(place)
+                .filter(|running| *running.feed.spec == spec)
+            {
                 Some(running) => {
                     running.feed.set_share(share);
                     running
@@ -230,8 +327,17 @@ impl Directory<'_> {
                 changed.notify_one();
             }
         });
-        let feed = Feed::sharing(self.controller.stores.clone(), Arc::new(spec), self.catalog.clone(), share);
+        let feed = Feed::sharing(
+            self.controller.stores.clone(),
+            Arc::new(spec),
+            self.catalog.clone(),
+            share,
+        );
         webhook::serve(self.controller, &feed, &health, &mut tasks, span);
-        Running { feed, health, _tasks: tasks }
+        Running {
+            feed,
+            health,
+            _tasks: tasks,
+        }
     }
 }

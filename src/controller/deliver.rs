@@ -20,7 +20,8 @@ pub async fn wake_mounting_pods(context: &Context) {
     let mut delivered = files(&context.feed.view());
     // The last leader may have gone between the write and the wakes.
     let written = context.feed.view().last_write();
-    let mut is_due = written.is_some_and(|written| context.api.now().wall < written + LONGEST_DELIVERY);
+    let mut is_due =
+        written.is_some_and(|written| context.api.now().wall < written + LONGEST_DELIVERY);
     loop {
         let waking = async {
             if is_due {
@@ -42,23 +43,38 @@ async fn wake_twice(context: &Context) {
     for pause in PAUSES {
         tokio::time::sleep(pause).await;
         for failures in 0..8 {
-            let Err(fault) = Box::pin(report::wake_all(api, &spec.namespace, &spec.secret)).await else { break };
+            let Err(fault) = Box::pin(report::wake_all(api, &spec.namespace, &spec.secret)).await
+            else {
+                break;
+            };
             if failures == 0 {
-                tracing::warn!("a Pod that mounts the Secret cannot be woken, and gets its files later: {fault}");
+                tracing::warn!(
+                    "a Pod that mounts the Secret cannot be woken, and gets its files later: {fault}"
+                );
             }
-            tokio::time::sleep(backoff(Duration::from_millis(500), failures, Duration::from_secs(30))).await;
+            tokio::time::sleep(backoff(
+                Duration::from_millis(500),
+                failures,
+                Duration::from_secs(30),
+            ))
+            .await;
         }
     }
 }
 
 /// Records each restart on the CA Secret before it starts, since a Certificate has no Service of its own. It never ends.
 pub async fn record_restarts(context: &Context) {
-    let Context { api, feed, health, .. } = context;
-    let (mut views, mut restarts, mut failures) = (feed.subscribe(), health.restarts.subscribe(), 0);
+    let Context {
+        api, feed, health, ..
+    } = context;
+    let (mut views, mut restarts, mut failures) =
+        (feed.subscribe(), health.restarts.subscribe(), 0);
     loop {
         let records = restarts.borrow_and_update().clone();
         let view: Arc<View> = views.borrow_and_update().clone();
-        if let Some(records) = records.filter(|records| *records != crate::diagnose::Report::posted(&view).restarts) {
+        if let Some(records) =
+            records.filter(|records| *records != crate::diagnose::Report::posted(&view).restarts)
+        {
             let report = serde_json::json!({"restarts": records}).to_string();
             let result = Box::pin(view.post_on_store(api, &report)).await;
             if !super::webhook::pause_after(result, &mut failures).await {
@@ -74,5 +90,10 @@ pub async fn record_restarts(context: &Context) {
 }
 
 fn files(view: &View) -> Vec<Cert> {
-    view.world.leaf().into_iter().chain(view.world.published()).cloned().collect()
+    view.world
+        .leaf()
+        .into_iter()
+        .chain(view.world.published())
+        .cloned()
+        .collect()
 }

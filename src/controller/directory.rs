@@ -45,15 +45,23 @@ enum Unread {
 pub async fn run(controller: &Arc<Controller>, catalog: Arc<Catalog>, changed: Arc<Notify>) {
     let mut base = controller.defaults.clone();
     flags::CONTROLLER.write(&mut base, Some(&controller.namespace));
-    let mut directory =
-        Directory { controller, catalog, changed, base, followed: BTreeMap::new(), running: BTreeMap::new() };
+    let mut directory = Directory {
+        controller,
+        catalog,
+        changed,
+        base,
+        followed: BTreeMap::new(),
+        running: BTreeMap::new(),
+    };
     let mut was_failing = false;
     loop {
         let began = Instant::now();
         directory.reconcile();
         let faults = directory.catalog.faults();
         match faults.first() {
-            Some(fault) if !was_failing => tracing::warn!("a watch failed and will be tried again: {fault}"),
+            Some(fault) if !was_failing => {
+                tracing::warn!("a watch failed and will be tried again: {fault}")
+            }
             None if was_failing => tracing::info!("the watches work again"),
             _ => {}
         }
@@ -66,53 +74,102 @@ pub async fn run(controller: &Arc<Controller>, catalog: Arc<Catalog>, changed: A
 
 impl Directory<'_> {
     fn reconcile(&mut self) {
-        let Some(targets) = self.catalog.targets_by_service() else { return };
-        let key = |service: &Service| (service.metadata.namespace.clone(), service.metadata.name.clone());
-        let services: BTreeMap<Key, Arc<Service>> =
-            self.catalog.services().into_iter().filter(|it| !it.is_leaving()).map(|it| (key(&it), it)).collect();
+        let Some(targets) = self.catalog.targets_by_service() else {
+            return;
+        };
+        let key = |service: &Service| {
+            (
+                service.metadata.namespace.clone(),
+                service.metadata.name.clone(),
+            )
+        };
+        let services: BTreeMap<Key, Arc<Service>> = self
+            .catalog
+            .services()
+            .into_iter()
+            .filter(|it| !it.is_leaving())
+            .map(|it| (key(&it), it))
+            .collect();
         self.followed.retain(|key, _| services.contains_key(key));
-        self.running.retain(|key, running| services.get(key).is_some_and(|service| running.is_for(service)));
+        self.running.retain(|key, running| {
+            services
+                .get(key)
+                .is_some_and(|service| running.is_for(service))
+        });
 
         let mut assignments = BTreeMap::<Key, Assignment>::new();
         let mut by_namespace = BTreeMap::<&String, Vec<Evidence>>::new();
         for (key @ (namespace, name), service) in &services {
-            match self.gather(key, service, targets.contains_key(&format!("{namespace}/{name}"))) {
+            match self.gather(
+                key,
+                service,
+                targets.contains_key(&format!("{namespace}/{name}")),
+            ) {
                 Ok(evidence) => by_namespace.entry(namespace).or_default().push(evidence),
-                Err(Unread::Because(fault)) if fault.is_refusal() && !self.running.contains_key(key) => {
-                    let message = format!("the controller cannot read the Service's Pods or Secrets: {fault}");
-                    assignments
-                        .insert(key.clone(), Assignment::Wait(Problem::new(Cause::PermissionsLost, name, message)));
+                Err(Unread::Because(fault))
+                    if fault.is_refusal() && !self.running.contains_key(key) =>
+                {
+                    let message = format!(
+                        "the controller cannot read the Service's Pods or Secrets: {fault}"
+                    );
+                    assignments.insert(
+                        key.clone(),
+                        Assignment::Wait(Problem::new(Cause::PermissionsLost, name, message)),
+                    );
                 }
                 Err(_) => {}
             }
         }
         for (namespace, evidence) in by_namespace {
-            assignments
-                .extend(assign(&evidence, &self.base).into_iter().map(|(name, it)| ((namespace.clone(), name), it)));
+            assignments.extend(
+                assign(&evidence, &self.base)
+                    .into_iter()
+                    .map(|(name, it)| ((namespace.clone(), name), it)),
+            );
         }
         self.keep_unjudged_groups(&mut assignments, &services);
 
         for (key @ (namespace, name), service) in &services {
-            let Some(assignment) = assignments.get(key).or(self.running.get(key).map(|it| &it.assignment)).cloned()
+            let Some(assignment) = assignments
+                .get(key)
+                .or(self.running.get(key).map(|it| &it.assignment))
+                .cloned()
             else {
                 continue;
             };
             let mut share = Share::default();
-            let shared_with = if let Assignment::Serve(spec, _) = &assignment { &spec.shared_with[..] } else { &[] };
+            let shared_with = if let Assignment::Serve(spec, _) = &assignment {
+                &spec.shared_with[..]
+            } else {
+                &[]
+            };
             for name in std::iter::once(name).chain(shared_with) {
-                share.services.extend(services.get(&(namespace.clone(), name.clone())).cloned());
-                share.targets.extend(targets.get(&format!("{namespace}/{name}")).cloned().unwrap_or_default());
+                share
+                    .services
+                    .extend(services.get(&(namespace.clone(), name.clone())).cloned());
+                share.targets.extend(
+                    targets
+                        .get(&format!("{namespace}/{name}"))
+                        .cloned()
+                        .unwrap_or_default(),
+                );
             }
             match self.running.get_mut(key) {
                 Some(running) if running.can_do(&assignment) => running.update(assignment, share),
                 _ => {
-                    let running = Running::start(self.controller, &self.catalog, service, assignment, share);
+                    let running =
+                        Running::start(self.controller, &self.catalog, service, assignment, share);
                     self.running.insert(key.clone(), running);
                 }
             }
         }
-        let healths = self.running.iter().filter_map(|(key, running)| Some((key.clone(), running.health()?)));
-        self.controller.webhooks.send_replace(Some(healths.collect()));
+        let healths = self
+            .running
+            .iter()
+            .filter_map(|(key, running)| Some((key.clone(), running.health()?)));
+        self.controller
+            .webhooks
+            .send_replace(Some(healths.collect()));
     }
 
     /// While one of the Services that share a leaf cannot be judged, none of them changes. The leaf would lose a name.
@@ -122,18 +179,33 @@ impl Directory<'_> {
         services: &BTreeMap<Key, Arc<Service>>,
     ) {
         for ((namespace, _), running) in &self.running {
-            let Assignment::Serve(spec, _) = &running.assignment else { continue };
-            let group: Vec<Key> = spec.services().map(|name| (namespace.clone(), name.clone())).collect();
-            if group.iter().any(|key| services.contains_key(key) && !assignments.contains_key(key)) {
+            let Assignment::Serve(spec, _) = &running.assignment else {
+                continue;
+            };
+            let group: Vec<Key> = spec
+                .services()
+                .map(|name| (namespace.clone(), name.clone()))
+                .collect();
+            if group
+                .iter()
+                .any(|key| services.contains_key(key) && !assignments.contains_key(key))
+            {
                 assignments.retain(|key, _| !group.contains(key));
             }
         }
     }
 
-    fn gather(&mut self, key: &Key, service: &Arc<Service>, is_called: bool) -> Result<Evidence, Unread> {
+    fn gather(
+        &mut self,
+        key: &Key,
+        service: &Arc<Service>,
+        is_called: bool,
+    ) -> Result<Evidence, Unread> {
         let ((namespace, name), stores, changed) = (key, &self.controller.stores, &self.changed);
         let followed = self.followed.entry(key.clone()).or_default();
-        followed.pods = service.pod_query().map(|query| stores.follow(query, changed));
+        followed.pods = service
+            .pod_query()
+            .map(|query| stores.follow(query, changed));
         let pods = followed.pods.as_deref().map_or(Ok(Vec::new()), contents);
         let mut evidence = Evidence {
             service: service.clone(),
@@ -144,25 +216,43 @@ impl Directory<'_> {
             is_called,
         };
         if evidence.has_sidecar(None) {
-            *followed = Followed { pods: followed.pods.take(), ..Followed::default() };
+            *followed = Followed {
+                pods: followed.pods.take(),
+                ..Followed::default()
+            };
             return Ok(evidence);
         }
         let leases = self.catalog.leases_of(namespace, name).ok_or(Unread::Yet)?;
         let leases = || leases.iter().map(|lease| &lease.0);
         let is_lease_held = leases().any(|lease| lease.seems_held(self.controller.api.now().wall));
         evidence.inherited = lease::newest_flags(leases()).unwrap_or_default();
-        let follow =
-            |secret: String| (secret.clone(), stores.follow(Kind::SECRET.named(namespace, &secret).query(), changed));
+        let follow = |secret: String| {
+            (
+                secret.clone(),
+                stores.follow(Kind::SECRET.named(namespace, &secret).query(), changed),
+            )
+        };
         followed.secrets = evidence.secrets_to_read().into_iter().map(follow).collect();
         for (secret, store) in &followed.secrets {
             contents(store)?;
-            evidence.secrets.insert(secret.clone(), store.listing().only());
+            evidence
+                .secrets
+                .insert(secret.clone(), store.listing().only());
         }
         // A sidecar may run in Pods that this Service does not select.
-        evidence.neighbours = followed.neighbours.as_deref().and_then(|store| contents(store).ok()).unwrap_or_default();
-        let looks_further = is_lease_held || evidence.borrows_a_secret() || evidence.has_sidecar(None);
-        followed.neighbours = looks_further.then(|| stores.follow(Kind::POD.within(namespace), changed));
-        evidence.neighbours = followed.neighbours.as_deref().map_or(Ok(Vec::new()), contents)?;
+        evidence.neighbours = followed
+            .neighbours
+            .as_deref()
+            .and_then(|store| contents(store).ok())
+            .unwrap_or_default();
+        let looks_further =
+            is_lease_held || evidence.borrows_a_secret() || evidence.has_sidecar(None);
+        followed.neighbours =
+            looks_further.then(|| stores.follow(Kind::POD.within(namespace), changed));
+        evidence.neighbours = followed
+            .neighbours
+            .as_deref()
+            .map_or(Ok(Vec::new()), contents)?;
         Ok(evidence)
     }
 }
@@ -170,5 +260,7 @@ impl Directory<'_> {
 /// As last seen, so that a watch that fails for a while changes no assignment.
 fn contents<T>(store: &Store<T>) -> Result<Vec<Arc<T>>, Unread> {
     let listing = store.listing();
-    listing.last_seen().ok_or_else(|| listing.fault.clone().map_or(Unread::Yet, Unread::Because))
+    listing
+        .last_seen()
+        .ok_or_else(|| listing.fault.clone().map_or(Unread::Yet, Unread::Because))
 }

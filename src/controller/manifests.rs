@@ -30,11 +30,21 @@ impl Install {
         }
         let text = text.replace(USUAL_NAMESPACE, &self.namespace);
         let stream = stream::read(text.as_bytes())?;
-        let mut objects = vec![json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})];
-        for object in stream.documents.iter().map(|document| &document.value).filter(|object| object.is_object()) {
+        let mut objects = vec![
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}),
+        ];
+        for object in stream
+            .documents
+            .iter()
+            .map(|document| &document.value)
+            .filter(|object| object.is_object())
+        {
             objects.extend(self.adapt(object.clone()));
         }
-        Ok(objects.iter().map(|object| stream.render(object, None)).collect())
+        Ok(objects
+            .iter()
+            .map(|object| stream.render(object, None))
+            .collect())
     }
 
     fn args(&self) -> Vec<String> {
@@ -43,7 +53,10 @@ impl Install {
             args.push(format!("--namespaces={}", self.namespaces.join(",")));
         }
         if let Some(namespace) = &self.resource_namespace {
-            args.extend(["--certificates".into(), format!("--cluster-resource-namespace={namespace}")]);
+            args.extend([
+                "--certificates".into(),
+                format!("--cluster-resource-namespace={namespace}"),
+            ]);
         }
         args
     }
@@ -54,7 +67,9 @@ impl Install {
             "Deployment" => {
                 let container = &mut object["spec"]["template"]["spec"]["containers"][0];
                 container["image"] = self.image.as_str().into();
-                container["args"].list().extend(self.args().into_iter().map(Value::from));
+                container["args"]
+                    .list()
+                    .extend(self.args().into_iter().map(Value::from));
             }
             "ClusterRoleBinding" if is_limited && object.name().ends_with(".served") => {
                 let bind_in = |namespace: &String| {
@@ -65,7 +80,9 @@ impl Install {
                 };
                 return self.namespaces.iter().map(bind_in).collect();
             }
-            kind if kind.starts_with("ValidatingAdmissionPolicy") && !self.policy => return Vec::new(),
+            kind if kind.starts_with("ValidatingAdmissionPolicy") && !self.policy => {
+                return Vec::new();
+            }
             _ => {}
         }
         vec![object]

@@ -69,13 +69,23 @@ struct Controller {
 impl Options {
     pub fn from_flags(given: &Flags) -> Result<Self, Error> {
         let mut defaults = given.clone();
-        defaults.retain(|name, _| flags::CONTROLLER_DEFAULTS.iter().any(|flag| flag.describe().name == name));
+        defaults.retain(|name, _| {
+            flags::CONTROLLER_DEFAULTS
+                .iter()
+                .any(|flag| flag.describe().name == name)
+        });
         flags::RESTART_AFTER.write(&mut defaults, &flags::USUAL_RESTART_AFTER.read(given)?);
         usual_spec(&defaults)?.check()?;
-        let namespace = flags::OWN_NAMESPACE.read(given)?.or_else(|| variable("POD_NAMESPACE"));
-        namespace.iter().try_for_each(|name| check_label(flags::OWN_NAMESPACE.name, name))?;
+        let namespace = flags::OWN_NAMESPACE
+            .read(given)?
+            .or_else(|| variable("POD_NAMESPACE"));
+        namespace
+            .iter()
+            .try_for_each(|name| check_label(flags::OWN_NAMESPACE.name, name))?;
         Ok(Self {
-            connection: Connection::Infer { context: flags::CONTEXT.read(given)? },
+            connection: Connection::Infer {
+                context: flags::CONTEXT.read(given)?,
+            },
             namespace,
             namespaces: served_namespaces(given)?,
             resource_namespace: resource_namespace(given)?,
@@ -95,7 +105,9 @@ fn usual_spec(defaults: &Flags) -> Result<WebhookSpec, Error> {
 /// `--namespaces`, checked, sorted and without repeats.
 pub fn served_namespaces(given: &Flags) -> Result<Vec<String>, Error> {
     let mut namespaces = flags::NAMESPACES.read(given)?;
-    namespaces.iter().try_for_each(|name| check_label(flags::NAMESPACES.name, name))?;
+    namespaces
+        .iter()
+        .try_for_each(|name| check_label(flags::NAMESPACES.name, name))?;
     namespaces.sort();
     namespaces.dedup();
     Ok(namespaces)
@@ -107,7 +119,11 @@ pub fn resource_namespace(given: &Flags) -> Result<Option<String>, Error> {
     let namespace = flag.read(given)?;
     check_label(flag.name, &namespace)?;
     match flags::CERTIFICATES.read(given)? {
-        false if given.contains(flag.name) => Err(Error::flag(flag.name, &namespace, "it needs --certificates")),
+        false if given.contains(flag.name) => Err(Error::flag(
+            flag.name,
+            &namespace,
+            "it needs --certificates",
+        )),
         is_on => Ok(is_on.then_some(namespace)),
     }
 }
@@ -118,10 +134,20 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let listener = net::listen(flags::HEALTH_ADDR.name, options.health_addr).await?;
     let namespace = options.namespace.unwrap_or(default_namespace);
     let pod_name = variable("POD_NAME");
-    let posting = Posting { service: lease::CONTROLLER.into(), ..Posting::default() };
-    let usual = WebhookSpec { runner: Runner::Controller(namespace.clone()), ..usual_spec(&options.defaults)? };
+    let posting = Posting {
+        service: lease::CONTROLLER.into(),
+        ..Posting::default()
+    };
+    let usual = WebhookSpec {
+        runner: Runner::Controller(namespace.clone()),
+        ..usual_spec(&options.defaults)?
+    };
     let namespaces = options.namespaces.clone();
-    let scope = options.resource_namespace.map(|resource_namespace| Scope { namespaces, resource_namespace, usual });
+    let scope = options.resource_namespace.map(|resource_namespace| Scope {
+        namespaces,
+        resource_namespace,
+        usual,
+    });
     let controller = Arc::new(Controller {
         candidate: Arc::new(Candidate::new(
             Kind::LEASE.named(&namespace, lease::CONTROLLER),
@@ -136,15 +162,23 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         places: restart::Places::default(),
         webhooks: watch::Sender::default(),
         certificates: watch::Sender::default(),
-        certificates_state: watch::Sender::new(scope.as_ref().map(|_| certificates::State::Starting)),
+        certificates_state: watch::Sender::new(
+            scope.as_ref().map(|_| certificates::State::Starting),
+        ),
     });
     let mut tasks = JoinSet::new();
     tasks.spawn(server::serve(listener, controller.clone()));
     tasks.spawn(api.clone().keep_time(controller.candidate.lease.clone()));
     let work = async {
         let changed = Arc::new(Notify::new());
-        let catalog = Arc::new(Catalog::follow(&controller.stores, &options.namespaces, &changed));
-        controller.check_permissions(&options.namespaces, &catalog).await?;
+        let catalog = Arc::new(Catalog::follow(
+            &controller.stores,
+            &options.namespaces,
+            &changed,
+        ));
+        controller
+            .check_permissions(&options.namespaces, &catalog)
+            .await?;
         if let Some(scope) = scope {
             tasks.spawn(certificates::run(controller.clone(), scope));
         }
@@ -154,7 +188,9 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
             () = directory::run(&controller, catalog, changed) => {}
             _ = tasks.join_next() => {}
         }
-        Err(Error::Local("a task of certkeel has ended, which is a bug; restart the process".into()))
+        Err(Error::Local(
+            "a task of certkeel has ended, which is a bug; restart the process".into(),
+        ))
     };
     let result = tokio::select! {
         result = work => result,
@@ -165,25 +201,39 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
 }
 
 impl Controller {
-    async fn check_permissions(&self, namespaces: &[String], catalog: &Catalog) -> Result<(), Error> {
-        let (mut rules, mut served) = (permissions::for_controller(), permissions::for_served_namespace());
+    async fn check_permissions(
+        &self,
+        namespaces: &[String],
+        catalog: &Catalog,
+    ) -> Result<(), Error> {
+        let (mut rules, mut served) = (
+            permissions::for_controller(),
+            permissions::for_served_namespace(),
+        );
         if self.certificates_state.borrow().is_some() {
             rules.extend(permissions::for_certificates());
             served.extend(permissions::for_served_certificates());
         }
         if namespaces.is_empty() {
-            let everywhere = |rule: Rule| Rule { kind: rule.kind.cluster_wide(), ..rule };
+            let everywhere = |rule: Rule| Rule {
+                kind: rule.kind.cluster_wide(),
+                ..rule
+            };
             rules.extend(served.iter().cloned().map(everywhere));
         }
-        permissions::check_at_start(&self.api, &self.namespace, rules, || catalog.targets_by_service().is_some())
-            .await?;
+        permissions::check_at_start(&self.api, &self.namespace, rules, || {
+            catalog.targets_by_service().is_some()
+        })
+        .await?;
         // A namespace that is yet to be made must not stop the others.
         for namespace in namespaces {
             let (api, namespace, served) = (self.api.clone(), namespace.clone(), served.clone());
             tokio::spawn(async move {
                 let missing = permissions::missing_for_us(&api, &namespace, served).await;
                 let explained = permissions::explain(&missing.unwrap_or_default(), &namespace);
-                explained.lines().for_each(|line| tracing::warn!("in namespace {namespace}, the controller {line}"));
+                explained.lines().for_each(|line| {
+                    tracing::warn!("in namespace {namespace}, the controller {line}")
+                });
             });
         }
         Ok(())
@@ -192,9 +242,15 @@ impl Controller {
     async fn log_tenures(&self) {
         loop {
             let since = self.candidate.elected(&self.api).await;
-            tracing::info!("{} holds Lease {}", self.candidate.identity, lease::CONTROLLER);
+            tracing::info!(
+                "{} holds Lease {}",
+                self.candidate.identity,
+                lease::CONTROLLER
+            );
             self.candidate.deposed(&self.api, since).await;
-            tracing::warn!("no longer the leader: the Lease was taken, or could not be renewed in time");
+            tracing::warn!(
+                "no longer the leader: the Lease was taken, or could not be renewed in time"
+            );
         }
     }
 }

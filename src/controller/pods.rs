@@ -83,11 +83,16 @@ impl Runner<'_> {
         let (spec, options) = (&context.spec, ReplicaOptions::default());
         let mut situation = Situation::new(&view.world, spec, &options, context.api.now());
         let is_ours = |member: &&Arc<Member>| {
-            let has_replica = member.runs_replica(&spec.namespace, &spec.service, Some(&spec.secret));
-            view.world.pair().is_some() && member.mounts(&spec.secret) && !member.addresses.is_empty() && !has_replica
+            let has_replica =
+                member.runs_replica(&spec.namespace, &spec.service, Some(&spec.secret));
+            view.world.pair().is_some()
+                && member.mounts(&spec.secret)
+                && !member.addresses.is_empty()
+                && !has_replica
         };
         let members: Vec<&Arc<Member>> = view.counted.iter().filter(is_ours).collect();
-        self.pods.retain(|name, _| members.iter().any(|member| member.name == *name));
+        self.pods
+            .retain(|name, _| members.iter().any(|member| member.name == *name));
         self.sightings.send_if_modified(|all| {
             all.retain(|name, _| self.pods.contains_key(name));
             false
@@ -100,35 +105,76 @@ impl Runner<'_> {
         self.note_served(&view);
 
         let sightings = self.sightings.borrow().clone();
-        let in_use: Vec<&Chain> = sightings.values().flat_map(|sighting| sighting.witnessed.chains()).collect();
-        let cas = self.memory.cas_to_trust(&view.world, &in_use, situation.now.wall);
-        let missing = self.trust.missing(&view.world, &cas, situation.now, &mut situation.alarm);
+        let in_use: Vec<&Chain> = sightings
+            .values()
+            .flat_map(|sighting| sighting.witnessed.chains())
+            .collect();
+        let cas = self
+            .memory
+            .cas_to_trust(&view.world, &in_use, situation.now.wall);
+        let missing = self
+            .trust
+            .missing(&view.world, &cas, situation.now, &mut situation.alarm);
         let wake = situation.alarm.at();
         if !missing.is_empty() && !std::mem::replace(&mut self.is_adding_trust, true) {
-            let adding = replica::add_trust(context, self.trust.writer.clone(), view.clone(), missing);
-            self.requests.push(adding.map(Finished::AddingTrust).boxed());
+            let adding =
+                replica::add_trust(context, self.trust.writer.clone(), view.clone(), missing);
+            self.requests
+                .push(adding.map(Finished::AddingTrust).boxed());
         }
         wake
     }
 
-    fn attend_to(&mut self, member: &Member, ports: Vec<u16>, situation: &mut Situation<'_>) -> Option<Problem> {
+    fn attend_to(
+        &mut self,
+        member: &Member,
+        ports: Vec<u16>,
+        situation: &mut Situation<'_>,
+    ) -> Option<Problem> {
         let (context, name, now) = (self.context, &member.name, situation.now.mono);
-        let route = Route { addresses: member.addresses.clone(), ports, ready: member.ready };
+        let route = Route {
+            addresses: member.addresses.clone(),
+            ports,
+            ready: member.ready,
+        };
         if self.pods.get(name).is_none_or(|pod| pod.route != route) {
-            let witness = shake_hands(name.clone(), route.clone(), context.feed.clone(), self.sightings.clone());
+            let witness = shake_hands(
+                name.clone(),
+                route.clone(),
+                context.feed.clone(),
+                self.sightings.clone(),
+            );
             let _witness = AbortOnDropHandle::new(tokio::spawn(witness));
-            let (attendant, is_annotating) =
-                self.pods.remove(name).map(|it| (it.attendant, it.is_annotating)).unwrap_or_default();
+            let (attendant, is_annotating) = self
+                .pods
+                .remove(name)
+                .map(|it| (it.attendant, it.is_annotating))
+                .unwrap_or_default();
             self.sightings.send_modify(|all| drop(all.remove(name)));
             self.pods.insert(
                 name.clone(),
-                Attended { attendant, route, is_annotating, fault: None, failing_since: None, _witness },
+                Attended {
+                    attendant,
+                    route,
+                    is_annotating,
+                    fault: None,
+                    failing_since: None,
+                    _witness,
+                },
             );
         }
         let pod = self.pods.get_mut(name)?;
         pod.attendant.sighting = self.sightings.borrow().get(name).cloned();
-        let own = OwnPod { seen: Some(&member.reports), ready: member.ready, terminating: member.leaving.is_some() };
-        if let Some(annotation) = pod.attendant.decide(own, situation).filter(|_| !pod.is_annotating) {
+        let own = OwnPod {
+            seen: Some(&member.reports),
+            ready: member.ready,
+            terminating: member.leaving.is_some(),
+        };
+        if let Some(annotation) = pod
+            .attendant
+            .decide(own, situation)
+            .filter(|_| !pod.is_annotating)
+        {
             pod.is_annotating = true;
             pod.attendant.annotator.sending(&annotation, now);
             let place = Kind::POD.named(&context.spec.namespace, name);
@@ -139,12 +185,23 @@ impl Runner<'_> {
             self.requests.push(request.boxed());
         }
         if let Some(fault) = pod.fault.as_ref().filter(|fault| fault.is_refusal()) {
-            return Some(Problem::refused(Cause::PodUnreachable, format!("Pod {name}"), fault));
+            return Some(Problem::refused(
+                Cause::PodUnreachable,
+                format!("Pod {name}"),
+                fault,
+            ));
         }
-        let failure = pod.attendant.sighting.as_ref().and_then(|it| it.failure).filter(|_| member.takes_calls());
+        let failure = pod
+            .attendant
+            .sighting
+            .as_ref()
+            .and_then(|it| it.failure)
+            .filter(|_| member.takes_calls());
         pod.failing_since = failure.map(|_| pod.failing_since.unwrap_or(now));
-        let (port, why) = failure
-            .filter(|_| pod.failing_since.is_some_and(|since| situation.alarm.passed(since + UNREACHABLE_AFTER)))?;
+        let (port, why) = failure.filter(|_| {
+            pod.failing_since
+                .is_some_and(|since| situation.alarm.passed(since + UNREACHABLE_AFTER))
+        })?;
         let message = format!(
             "the controller gets no handshake from Pod {name} on port {port} ({why}), so old CAs stay and it is not \
              restarted: check the Service's targetPort, and let the controller's Pods through any NetworkPolicy"
@@ -156,14 +213,22 @@ impl Runner<'_> {
     fn note_served(&mut self, view: &View) {
         let (health, now) = (&self.context.health, self.context.api.now().mono);
         let sightings = self.sightings.borrow();
-        let leaves = sightings.values().flat_map(|sighting| sighting.witnessed.chains()).map(Chain::leaf);
-        let served = leaves.min_by_key(|leaf| (Some(*leaf) == view.world.leaf(), leaf.not_after)).cloned();
+        let leaves = sightings
+            .values()
+            .flat_map(|sighting| sighting.witnessed.chains())
+            .map(Chain::leaf);
+        let served = leaves
+            .min_by_key(|leaf| (Some(*leaf) == view.world.leaf(), leaf.not_after))
+            .cloned();
         if let Some(leaf) = view.world.leaf() {
             let is_served = served.as_ref() == Some(leaf);
             match &mut self.delivery {
                 Some((known, since, is_over)) if *known == leaf.fingerprint => {
                     if is_served && !std::mem::replace(is_over, true) {
-                        health.metrics.delivery.observe(now.saturating_sub(*since).as_secs_f64());
+                        health
+                            .metrics
+                            .delivery
+                            .observe(now.saturating_sub(*since).as_secs_f64());
                     }
                 }
                 before => *before = Some((leaf.fingerprint, now, served.is_none())),
@@ -171,18 +236,31 @@ impl Runner<'_> {
         }
         let mut reloaded_pods = Vec::new();
         for (name, Sighting { witnessed, .. }) in sightings.iter() {
-            if view.world.leaf().is_some_and(|leaf| witnessed.seems_only(leaf)) {
+            if view
+                .world
+                .leaf()
+                .is_some_and(|leaf| witnessed.seems_only(leaf))
+            {
                 reloaded_pods.push(name.clone());
             }
         }
-        publish(&health.replica, ReplicaState { served, reloaded_pods, ..ReplicaState::default() });
+        publish(
+            &health.replica,
+            ReplicaState {
+                served,
+                reloaded_pods,
+                ..ReplicaState::default()
+            },
+        );
     }
 
     fn finish(&mut self, finished: Finished) {
         let now = self.context.api.now().mono;
         match finished {
             Finished::Annotating(name, annotation, result) => {
-                let Some(pod) = self.pods.get_mut(&name) else { return };
+                let Some(pod) = self.pods.get_mut(&name) else {
+                    return;
+                };
                 pod.is_annotating = false;
                 match &result {
                     Ok(()) => pod.attendant.annotator.succeeded(annotation, now),

@@ -14,10 +14,22 @@ use crate::{
 const PREFIX: &str = "certkeel.io/";
 /// Annotations under the prefix that are the controller's own.
 const POSTED: [&str; 2] = ["settings", "report"];
-const ISSUER: [&str; 3] = [flags::ADOPT.name, flags::INJECT_ONLY.name, flags::CA_SECRET.name];
-const KEYS: [&str; 3] = [flags::CERT_NAME.name, flags::KEY_NAME.name, flags::CA_NAME.name];
-const NAMES: [&str; 4] =
-    [flags::DNS_NAME.name, flags::IP_ADDRESS.name, flags::CLUSTER_DOMAIN.name, flags::CLIENT_AUTH.name];
+const ISSUER: [&str; 3] = [
+    flags::ADOPT.name,
+    flags::INJECT_ONLY.name,
+    flags::CA_SECRET.name,
+];
+const KEYS: [&str; 3] = [
+    flags::CERT_NAME.name,
+    flags::KEY_NAME.name,
+    flags::CA_NAME.name,
+];
+const NAMES: [&str; 4] = [
+    flags::DNS_NAME.name,
+    flags::IP_ADDRESS.name,
+    flags::CLUSTER_DOMAIN.name,
+    flags::CLIENT_AUTH.name,
+];
 
 /// What is known of one labelled Service.
 pub struct Evidence {
@@ -44,7 +56,9 @@ impl Evidence {
 
     /// The Secret that it names or has had, or else all that its Pods mount.
     pub fn secrets_to_read(&self) -> Vec<String> {
-        let mut names = self.named_secret().map_or_else(|| self.mounted(), |name| vec![name]);
+        let mut names = self
+            .named_secret()
+            .map_or_else(|| self.mounted(), |name| vec![name]);
         names.extend(self.posted().text(flags::SECRET.name).map(String::from));
         names.retain(|name| check_secret(name).is_ok());
         names
@@ -53,27 +67,40 @@ impl Evidence {
     /// Whether some Pod runs a sidecar for this Service, or for `secret`.
     pub fn has_sidecar(&self, secret: Option<&str>) -> bool {
         let namespace = &self.service.metadata.namespace;
-        let lender = secret.and_then(|name| self.secrets.get(name)?.get()).filter(|it| it.lists(self.name()));
+        let lender = secret
+            .and_then(|name| self.secrets.get(name)?.get())
+            .filter(|it| it.lists(self.name()));
         let services = [Some(self.name()), lender.and_then(Secret::made_for)];
         let mut pods = self.pods.iter().chain(&self.neighbours);
-        pods.any(|pod| services.iter().flatten().any(|service| pod.runs_replica(namespace, service, secret)))
+        pods.any(|pod| {
+            services
+                .iter()
+                .flatten()
+                .any(|service| pod.runs_replica(namespace, service, secret))
+        })
     }
 
     /// A Secret that was made for another Service, whose Pods may run a sidecar.
     pub fn borrows_a_secret(&self) -> bool {
         let mut secrets = self.secrets.values().filter_map(Known::get);
-        secrets.any(|secret| secret.lists(self.name()) && secret.made_for().is_some_and(|other| other != self.name()))
+        secrets.any(|secret| {
+            secret.lists(self.name()) && secret.made_for().is_some_and(|other| other != self.name())
+        })
     }
 
     /// `base` has the controller's defaults. A wrong annotation leaves the last good settings in force.
     pub fn settle(&self, base: &Flags) -> Result<Settled, Problem> {
-        let secret = self.named_secret().map_or_else(|| self.only_candidate(), Ok)?;
+        let secret = self
+            .named_secret()
+            .map_or_else(|| self.only_candidate(), Ok)?;
         let unknown = self.unknown_annotation();
         match self.spec(base, self.wanted_flags(secret)) {
             Ok(spec) => Ok((spec, unknown)),
             Err(error) => {
-                let message =
-                    format!("the Service's annotations are wrong: {}", error.to_string().replace("--", PREFIX));
+                let message = format!(
+                    "the Service's annotations are wrong: {}",
+                    error.to_string().replace("--", PREFIX)
+                );
                 let problem = Problem::new(Cause::InvalidAnnotation, &error, message);
                 let posted = self.posted();
                 match self.spec(base, posted.clone()) {
@@ -103,14 +130,27 @@ impl Evidence {
     /// Each source overrides those before it.
     fn wanted_flags(&self, secret: String) -> Flags {
         let (annotated, mut wanted) = (self.annotated(), Flags::default());
-        let stored = self.secrets.get(&secret).and_then(Known::get).into_iter().flat_map(Secret::keys);
-        let mounted = self.pods.iter().filter_map(|pod| pod.secrets.get(&secret)).flatten().map(String::as_str);
+        let stored = self
+            .secrets
+            .get(&secret)
+            .and_then(Known::get)
+            .into_iter()
+            .flat_map(Secret::keys);
+        let mounted = self
+            .pods
+            .iter()
+            .filter_map(|pod| pod.secrets.get(&secret))
+            .flatten()
+            .map(String::as_str);
         if let Some(keys) = tls_files::layout_of(&stored.chain(mounted).collect::<Vec<_>>()) {
-            KEYS.iter().zip([keys.cert, keys.key, keys.ca]).for_each(|(flag, name)| wanted.insert(flag, name));
+            KEYS.iter()
+                .zip([keys.cert, keys.key, keys.ca])
+                .for_each(|(flag, name)| wanted.insert(flag, name));
         }
         let keeps_issuer = !ISSUER.iter().any(|flag| annotated.contains(flag));
-        let is_inherited =
-            |flag: &str| KEYS.contains(&flag) || NAMES.contains(&flag) || keeps_issuer && ISSUER.contains(&flag);
+        let is_inherited = |flag: &str| {
+            KEYS.contains(&flag) || NAMES.contains(&flag) || keeps_issuer && ISSUER.contains(&flag)
+        };
         let (mut inherited, mut posted) = (self.inherited.clone(), self.posted());
         let is_about_it = |flags: &Flags| flags.text(flags::SECRET.name) == Some(&secret);
         let (inherits, continues) = (is_about_it(&inherited), is_about_it(&posted));
@@ -128,14 +168,19 @@ impl Evidence {
         let sources = [self.annotated(), self.posted(), self.inherited.clone()];
         sources
             .iter()
-            .find_map(|flags| flags.text(flags::SECRET.name).filter(|name| !name.is_empty()))
+            .find_map(|flags| {
+                flags
+                    .text(flags::SECRET.name)
+                    .filter(|name| !name.is_empty())
+            })
             .map(String::from)
     }
 
     fn only_candidate(&self) -> Result<String, Problem> {
         let could_be_it = |name: &String| match self.secrets.get(name) {
             Some(Known::Present(secret)) => {
-                !secret.holds_data() || tls_files::layout_of(&secret.keys().collect::<Vec<_>>()).is_some()
+                !secret.holds_data()
+                    || tls_files::layout_of(&secret.keys().collect::<Vec<_>>()).is_some()
             }
             Some(_) => true,
             None => false,
@@ -143,18 +188,32 @@ impl Evidence {
         let mut candidates: Vec<String> = self.mounted().into_iter().filter(could_be_it).collect();
         let why = match candidates.len() {
             1 => return Ok(candidates.remove(0)),
-            0 if self.pods.is_empty() => "the Service has no Pod yet, so its Secret is unknown".into(),
+            0 if self.pods.is_empty() => {
+                "the Service has no Pod yet, so its Secret is unknown".into()
+            }
             0 => "the Service's Pods mount no missing or TLS Secret".into(),
-            _ => format!("the Service's Pods mount several Secrets that could be meant ({})", some_of(&candidates)),
+            _ => format!(
+                "the Service's Pods mount several Secrets that could be meant ({})",
+                some_of(&candidates)
+            ),
         };
         let (service, namespace) = (self.name(), &self.service.metadata.namespace);
-        let command = format!("kubectl annotate service {service} -n {namespace} {PREFIX}secret=NAME");
-        Err(Problem::new(Cause::SecretUnknown, candidates.join(","), format!("{why}. To name it, run: {command}")))
+        let command =
+            format!("kubectl annotate service {service} -n {namespace} {PREFIX}secret=NAME");
+        Err(Problem::new(
+            Cause::SecretUnknown,
+            candidates.join(","),
+            format!("{why}. To name it, run: {command}"),
+        ))
     }
 
     fn mounted(&self) -> Vec<String> {
-        let mut names: Vec<String> =
-            self.pods.iter().filter(|pod| !pod.ended).flat_map(|pod| pod.secrets.keys().cloned()).collect();
+        let mut names: Vec<String> = self
+            .pods
+            .iter()
+            .filter(|pod| !pod.ended)
+            .flat_map(|pod| pod.secrets.keys().cloned())
+            .collect();
         names.sort();
         names.dedup();
         names
@@ -181,14 +240,25 @@ impl Evidence {
     }
 
     fn unknown_annotation(&self) -> Option<Problem> {
-        let (flag, _) = self.annotations().find(|(flag, _)| !is_annotation(flag) && !POSTED.contains(flag))?;
-        let message = format!("annotation {PREFIX}{} means nothing and is ignored: check its spelling", plain(flag));
+        let (flag, _) = self
+            .annotations()
+            .find(|(flag, _)| !is_annotation(flag) && !POSTED.contains(flag))?;
+        let message = format!(
+            "annotation {PREFIX}{} means nothing and is ignored: check its spelling",
+            plain(flag)
+        );
         Some(Problem::new(Cause::InvalidAnnotation, flag, message))
     }
 }
 
 fn is_annotation(flag: &str) -> bool {
-    static OF_CERTIFICATE: std::sync::LazyLock<Vec<&str>> =
-        std::sync::LazyLock::new(|| flags::CERTIFICATE.iter().map(|flag| flag.describe().name).collect());
-    flag == flags::SECRET.name || flag == flags::RESTART_AFTER.name || OF_CERTIFICATE.contains(&flag)
+    static OF_CERTIFICATE: std::sync::LazyLock<Vec<&str>> = std::sync::LazyLock::new(|| {
+        flags::CERTIFICATE
+            .iter()
+            .map(|flag| flag.describe().name)
+            .collect()
+    });
+    flag == flags::SECRET.name
+        || flag == flags::RESTART_AFTER.name
+        || OF_CERTIFICATE.contains(&flag)
 }

@@ -18,8 +18,19 @@ impl Controller {
         if !self.is_leading() {
             return Vec::new();
         }
-        let services = self.webhooks.borrow().clone().into_iter().flatten().map(|(key, it)| ("service", key, it));
-        let certificates = self.certificates.borrow().clone().into_iter().map(|(key, it)| ("certificate", key, it));
+        let services = self
+            .webhooks
+            .borrow()
+            .clone()
+            .into_iter()
+            .flatten()
+            .map(|(key, it)| ("service", key, it));
+        let certificates = self
+            .certificates
+            .borrow()
+            .clone()
+            .into_iter()
+            .map(|(key, it)| ("certificate", key, it));
         services.chain(certificates).collect()
     }
 }
@@ -32,7 +43,9 @@ impl Site for Controller {
 
     fn ready(&self) -> Result<(), String> {
         if self.webhooks.borrow().is_none() {
-            return Err("waiting for our permissions to be confirmed, and for the list of targets".into());
+            return Err(
+                "waiting for our permissions to be confirmed, and for the list of targets".into(),
+            );
         }
         if *self.certificates_state.borrow() == Some(State::Starting) {
             return Err("waiting for the CRDs of cert-manager.io to be served".into());
@@ -50,7 +63,10 @@ impl Site for Controller {
         register_process(&mut own, leader, self.api.errors.clone());
         let mut registries = vec![own];
         for (kind, (namespace, name), health) in self.led() {
-            let labels = [("namespace".into(), namespace.into()), (kind.into(), name.into())];
+            let labels = [
+                ("namespace".into(), namespace.into()),
+                (kind.into(), name.into()),
+            ];
             let mut registry = Registry::with_labels(labels.into_iter());
             health.metrics.register_webhook(&mut registry);
             registries.push(registry);
@@ -60,16 +76,22 @@ impl Site for Controller {
 
     fn status(&self) -> Value {
         let webhook = |(kind, (namespace, name), health): (&str, Key, Arc<Health>)| {
-            let (report, stage) =
-                (health.report.borrow().clone(), health.lead.borrow().as_ref().map(|lead| lead.stage()));
+            let (report, stage) = (
+                health.report.borrow().clone(),
+                health.lead.borrow().as_ref().map(|lead| lead.stage()),
+            );
             json!({"namespace": namespace, kind: name, "stage": stage, "conditions": report.conditions, "problems": report.problems})
         };
         let webhooks: Vec<Value> = self.led().into_iter().map(webhook).collect();
-        let certificates = self.certificates_state.borrow().clone().map(|state| match state {
-            State::Starting => "starting".into(),
-            State::StandingBack(why) => format!("standing back, since {why}"),
-            State::Serving => "serving".into(),
-        });
+        let certificates = self
+            .certificates_state
+            .borrow()
+            .clone()
+            .map(|state| match state {
+                State::Starting => "starting".into(),
+                State::StandingBack(why) => format!("standing back, since {why}"),
+                State::Serving => "serving".into(),
+            });
         json!({"identity": self.candidate.identity, "leading": self.is_leading(), "webhooks": webhooks, "certificates": certificates})
     }
 }

@@ -21,14 +21,22 @@ fn parse<T: serde::de::DeserializeOwned>(object: Value) -> T {
 /// Its one Pod mounts `secrets`, each of which has these keys or is missing.
 fn evidence(annotations: Value, secrets: &[(&str, Option<&[&str]>)]) -> Evidence {
     let metadata = json!({"name": "hook", "namespace": "ns", "labels": {"certkeel.io/managed": "true"}, "annotations": annotations});
-    let volumes: Vec<Value> = secrets.iter().map(|(name, _)| json!({"secret": {"secretName": name}})).collect();
+    let volumes: Vec<Value> = secrets
+        .iter()
+        .map(|(name, _)| json!({"secret": {"secretName": name}}))
+        .collect();
     let stored = |keys: &[&str]| {
-        parse(json!({"metadata": {}, "data": keys.iter().map(|key| (*key, "eA==")).collect::<Value>()}))
+        parse(
+            json!({"metadata": {}, "data": keys.iter().map(|key| (*key, "eA==")).collect::<Value>()}),
+        )
     };
     Evidence {
         service: Arc::new(parse(json!({"metadata": metadata}))),
         pods: vec![Arc::new(parse(json!({"spec": {"volumes": volumes}})))],
-        secrets: secrets.iter().map(|(name, keys)| (name.to_string(), Known::from(keys.map(stored)))).collect(),
+        secrets: secrets
+            .iter()
+            .map(|(name, keys)| (name.to_string(), Known::from(keys.map(stored))))
+            .collect(),
         neighbours: Vec::new(),
         inherited: Flags::default(),
         is_called: true,
@@ -36,7 +44,10 @@ fn evidence(annotations: Value, secrets: &[(&str, Option<&[&str]>)]) -> Evidence
 }
 
 fn outcome(evidence: Evidence) -> Result<WebhookSpec, String> {
-    match assign(&[evidence], &parse(json!({"controller": "home"}))).remove("hook").unwrap() {
+    match assign(&[evidence], &parse(json!({"controller": "home"})))
+        .remove("hook")
+        .unwrap()
+    {
         Assignment::Serve(spec, _) => Ok(*spec),
         Assignment::Wait(problem) => Err(problem.message),
         other => Err(format!("{other:?}")),
@@ -45,12 +56,34 @@ fn outcome(evidence: Evidence) -> Result<WebhookSpec, String> {
 
 #[test]
 fn the_one_missing_or_tls_secret_is_taken_and_kept() {
-    let (password, certgen) = (("password", Some(&["word"][..])), ("theirs", Some(&["cert", "key", "ca"][..])));
-    assert_eq!(outcome(evidence(json!({}), &[password, ("missing", None)])).unwrap().secret, "missing");
-    assert_eq!(outcome(evidence(json!({}), &[password, certgen])).unwrap().keys.cert, "cert");
-    assert!(outcome(evidence(json!({}), &[password])).unwrap_err().contains("certkeel.io/secret=NAME"));
+    let (password, certgen) = (
+        ("password", Some(&["word"][..])),
+        ("theirs", Some(&["cert", "key", "ca"][..])),
+    );
+    assert_eq!(
+        outcome(evidence(json!({}), &[password, ("missing", None)]))
+            .unwrap()
+            .secret,
+        "missing"
+    );
+    assert_eq!(
+        outcome(evidence(json!({}), &[password, certgen]))
+            .unwrap()
+            .keys
+            .cert,
+        "cert"
+    );
+    assert!(
+        outcome(evidence(json!({}), &[password]))
+            .unwrap_err()
+            .contains("certkeel.io/secret=NAME")
+    );
     let two = [certgen, ("missing", None)];
-    assert!(outcome(evidence(json!({}), &two)).unwrap_err().contains("missing, theirs"));
+    assert!(
+        outcome(evidence(json!({}), &two))
+            .unwrap_err()
+            .contains("missing, theirs")
+    );
     let posted = json!({"certkeel.io/settings": r#"{"service": "hook", "secret": "theirs", "shared-with": "victim", "controller": "x"}"#});
     let spec = outcome(evidence(posted, &two)).unwrap();
     assert!(spec.secret == "theirs" && spec.shared_with.is_empty());
@@ -59,11 +92,23 @@ fn the_one_missing_or_tls_secret_is_taken_and_kept() {
 #[test]
 fn a_sidecars_issuer_and_names_stay_unless_an_annotation_says_otherwise() {
     let after_a_sidecar = |annotations| {
-        let inherited = parse(json!({"secret": "old", "ca-secret": "my-ca", "dns-name": "a.example.com"}));
-        outcome(Evidence { inherited, ..evidence(annotations, &[]) }).unwrap()
+        let inherited =
+            parse(json!({"secret": "old", "ca-secret": "my-ca", "dns-name": "a.example.com"}));
+        outcome(Evidence {
+            inherited,
+            ..evidence(annotations, &[])
+        })
+        .unwrap()
     };
     let kept = after_a_sidecar(json!({}));
-    assert_eq!((kept.secret.as_str(), kept.ca_secret.as_deref(), kept.dns_names.len()), ("old", Some("my-ca"), 1));
+    assert_eq!(
+        (
+            kept.secret.as_str(),
+            kept.ca_secret.as_deref(),
+            kept.dns_names.len()
+        ),
+        ("old", Some("my-ca"), 1)
+    );
     let changed = after_a_sidecar(json!({"certkeel.io/adopt": "true", "certkeel.io/dns-name": ""}));
     assert!(changed.adopt && changed.ca_secret.is_none() && changed.dns_names.is_empty());
 }
@@ -72,7 +117,10 @@ fn a_sidecars_issuer_and_names_stay_unless_an_annotation_says_otherwise() {
 fn it_stands_back_from_a_sidecar_that_has_not_started_yet() {
     let pod = json!({"spec": {"initContainers": [{"name": "certkeel", "args": ["run", "--service", "hook", "--validating=a"]}]}});
     assert_eq!(
-        outcome(Evidence { pods: vec![Arc::new(parse(pod))], ..evidence(json!({}), &[]) }),
+        outcome(Evidence {
+            pods: vec![Arc::new(parse(pod))],
+            ..evidence(json!({}), &[])
+        }),
         Err("StandBack".into())
     );
 }
@@ -80,9 +128,11 @@ fn it_stands_back_from_a_sidecar_that_has_not_started_yet() {
 #[test]
 fn it_stands_back_from_a_lent_secret_while_the_lenders_pods_run_a_sidecar() {
     let mut borrower = evidence(json!({"certkeel.io/secret": "lent"}), &[]);
-    let metadata =
-        json!({"labels": {"certkeel.io/service": "lender"}, "annotations": {"certkeel.io/services": "hook"}});
-    borrower.secrets.insert("lent".into(), Some(parse(json!({"metadata": metadata}))).into());
+    let metadata = json!({"labels": {"certkeel.io/service": "lender"}, "annotations": {"certkeel.io/services": "hook"}});
+    borrower.secrets.insert(
+        "lent".into(),
+        Some(parse(json!({"metadata": metadata}))).into(),
+    );
     let pod = json!({"spec": {"containers": [{"env": [{"name": "CERTKEEL_SERVICE", "value": "lender"}]}]}});
     borrower.neighbours.push(Arc::new(parse(pod)));
     assert!(borrower.borrows_a_secret());
@@ -91,25 +141,50 @@ fn it_stands_back_from_a_lent_secret_while_the_lenders_pods_run_a_sidecar() {
 
 #[test]
 fn the_install_grants_what_the_controller_checks_for_and_no_more() {
-    let needed = [permissions::for_controller(), permissions::for_served_namespace()].concat();
-    assert_grants_exactly(include_str!("../../config/chart/files/controller.yaml"), needed);
-    let needed = [permissions::for_certificates(), permissions::for_served_certificates()].concat();
-    assert_grants_exactly(include_str!("../../config/chart/files/certificates.yaml"), needed);
+    let needed = [
+        permissions::for_controller(),
+        permissions::for_served_namespace(),
+    ]
+    .concat();
+    assert_grants_exactly(
+        include_str!("../../config/chart/files/controller.yaml"),
+        needed,
+    );
+    let needed = [
+        permissions::for_certificates(),
+        permissions::for_served_certificates(),
+    ]
+    .concat();
+    assert_grants_exactly(
+        include_str!("../../config/chart/files/certificates.yaml"),
+        needed,
+    );
 }
 
 fn assert_grants_exactly(install: &str, needed: Vec<permissions::Rule>) {
     let stream = crate::inject::stream::read(install.as_bytes()).unwrap();
-    let granted: Vec<&Value> =
-        stream.documents.iter().filter_map(|it| it.value["rules"].as_array()).flatten().collect();
+    let granted: Vec<&Value> = stream
+        .documents
+        .iter()
+        .filter_map(|it| it.value["rules"].as_array())
+        .flatten()
+        .collect();
     for rule in &needed {
         let name = rule.names.first().map_or("", String::as_str);
         assert!(
-            rule.verbs.iter().all(|verb| granted.iter().any(|it| permissions::allows(it, rule.kind, verb, name))),
+            rule.verbs.iter().all(|verb| granted
+                .iter()
+                .any(|it| permissions::allows(it, rule.kind, verb, name))),
             "{rule:?}"
         );
     }
-    let size = |rule: &&Value| rule["verbs"].as_array().unwrap().len() * rule["resources"].as_array().unwrap().len();
-    assert_eq!(granted.iter().map(size).sum::<usize>(), needed.iter().map(|rule| rule.verbs.len()).sum::<usize>());
+    let size = |rule: &&Value| {
+        rule["verbs"].as_array().unwrap().len() * rule["resources"].as_array().unwrap().len()
+    };
+    assert_eq!(
+        granted.iter().map(size).sum::<usize>(),
+        needed.iter().map(|rule| rule.verbs.len()).sum::<usize>()
+    );
 }
 
 #[test]

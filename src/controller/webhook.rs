@@ -39,32 +39,67 @@ impl Running {
         assignment: Assignment,
         share: Share,
     ) -> Self {
-        let Controller { api, stores, pod_name, .. } = &**controller;
-        let span =
-            tracing::info_span!("webhook", namespace = %service.metadata.namespace, service = %service.metadata.name);
-        let (recorder, recording) = Recorder::new(api.clone(), Subject::Service(service.clone()), pod_name.clone());
+        let Controller {
+            api,
+            stores,
+            pod_name,
+            ..
+        } = &**controller;
+        let span = tracing::info_span!("webhook", namespace = %service.metadata.namespace, service = %service.metadata.name);
+        let (recorder, recording) = Recorder::new(
+            api.clone(),
+            Subject::Service(service.clone()),
+            pod_name.clone(),
+        );
         let health = Arc::new(Health::new(Metrics::new(api), recorder));
-        let (mut tasks, mut feed, service) = (JoinSet::new(), None, watch::Sender::new(service.clone()));
+        let (mut tasks, mut feed, service) =
+            (JoinSet::new(), None, watch::Sender::new(service.clone()));
         tasks.spawn(recording.instrument(span.clone()));
         match &assignment {
             Assignment::Serve(spec, warning) => {
                 span.in_scope(|| tracing::info!("the webhook's Secret is {}", spec.secret));
                 health.set_concerns("settings", warning.iter().cloned().collect());
                 let spec = Arc::new(WebhookSpec::clone(spec));
-                let feed = feed.insert(Feed::sharing(stores.clone(), spec.clone(), catalog.clone(), share)).clone();
+                let feed = feed
+                    .insert(Feed::sharing(
+                        stores.clone(),
+                        spec.clone(),
+                        catalog.clone(),
+                        share,
+                    ))
+                    .clone();
                 serve(controller, &feed, &health, &mut tasks, span);
             }
             Assignment::Wait(problem) => {
-                let telling = keep_told(controller.clone(), service.subscribe(), health.clone(), Some(problem.clone()));
+                let telling = keep_told(
+                    controller.clone(),
+                    service.subscribe(),
+                    health.clone(),
+                    Some(problem.clone()),
+                );
                 tasks.spawn(telling.instrument(span));
             }
             Assignment::StandBack => {
                 span.in_scope(|| tracing::info!("standing back while a Pod runs certkeel itself"));
-                tasks.spawn(keep_told(controller.clone(), service.subscribe(), health.clone(), None).instrument(span));
+                tasks.spawn(
+                    keep_told(
+                        controller.clone(),
+                        service.subscribe(),
+                        health.clone(),
+                        None,
+                    )
+                    .instrument(span),
+                );
             }
             Assignment::Shared => {}
         }
-        Self { assignment, service, feed, health, _tasks: tasks }
+        Self {
+            assignment,
+            service,
+            feed,
+            health,
+            _tasks: tasks,
+        }
     }
 
     /// A Service that was made again under the same name is another one.
@@ -81,18 +116,26 @@ impl Running {
 
     pub fn update(&mut self, assignment: Assignment, share: Share) {
         if let Assignment::Serve(_, warning) = &assignment {
-            self.health.set_concerns("settings", warning.iter().cloned().collect());
+            self.health
+                .set_concerns("settings", warning.iter().cloned().collect());
         }
-        if let Some(service) = share.services.first().filter(|it| !Arc::ptr_eq(it, &self.service.borrow())) {
+        if let Some(service) = share
+            .services
+            .first()
+            .filter(|it| !Arc::ptr_eq(it, &self.service.borrow()))
+        {
             self.service.send_replace(service.clone());
         }
-        self.feed.iter().for_each(|feed| feed.set_share(share.clone()));
+        self.feed
+            .iter()
+            .for_each(|feed| feed.set_share(share.clone()));
         self.assignment = assignment;
     }
 
     /// `None` where another Service or a sidecar has the metrics.
     pub fn health(&self) -> Option<Arc<Health>> {
-        matches!(self.assignment, Assignment::Serve(..) | Assignment::Wait(_)).then(|| self.health.clone())
+        matches!(self.assignment, Assignment::Serve(..) | Assignment::Wait(_))
+            .then(|| self.health.clone())
     }
 }
 
@@ -117,22 +160,43 @@ pub fn serve(
 }
 
 async fn lead_in_turn(controller: Arc<Controller>, context: Context) {
-    let Context { api, feed, candidate, health, .. } = &context;
+    let Context {
+        api,
+        feed,
+        candidate,
+        health,
+        ..
+    } = &context;
     loop {
         let since = candidate.elected(api).await;
         feed.follow_leader_objects();
-        let monitor = Monitor::new(api.clone(), feed.clone(), candidate.clone(), health.clone(), BTreeSet::new());
+        let monitor = Monitor::new(
+            api.clone(),
+            feed.clone(),
+            candidate.clone(),
+            health.clone(),
+            BTreeSet::new(),
+        );
         let besides = async {
             if context.spec.certificate.is_some() {
                 Box::pin(async {
-                    tokio::join!(deliver::wake_mounting_pods(&context), deliver::record_restarts(&context))
+                    tokio::join!(
+                        deliver::wake_mounting_pods(&context),
+                        deliver::record_restarts(&context)
+                    )
                 })
                 .await;
             } else {
                 keep_posted(&context).await;
             }
         };
-        let work = async { tokio::join!(leader::lead(&context, since, &controller.places), monitor.run(), besides) };
+        let work = async {
+            tokio::join!(
+                leader::lead(&context, since, &controller.places),
+                monitor.run(),
+                besides
+            )
+        };
         tokio::select! {
             biased;
             () = candidate.deposed(api, since) => {}
@@ -145,20 +209,36 @@ async fn lead_in_turn(controller: Arc<Controller>, context: Context) {
 
 /// Keeps the settings and the report on the Services, where the commands and the next leader find them.
 async fn keep_posted(context: &Context) {
-    let Context { api, feed, spec, health, .. } = context;
+    let Context {
+        api,
+        feed,
+        spec,
+        health,
+        ..
+    } = context;
     let (mut views, mut reports, mut failures) = (feed.subscribe(), health.report.subscribe(), 0);
     // The first certificate comes before any word about it.
     let mut leads = health.lead.subscribe();
     drop(
-        tokio::time::timeout(2 * POSTING_DELAY, leads.wait_for(|lead| lead.as_ref().is_some_and(|it| it.is_idle)))
-            .await,
+        tokio::time::timeout(
+            2 * POSTING_DELAY,
+            leads.wait_for(|lead| lead.as_ref().is_some_and(|it| it.is_idle)),
+        )
+        .await,
     );
     drop(leads.wait_for(Option::is_some).await);
     loop {
         tokio::task::yield_now().await;
         let view = views.borrow_and_update().clone();
         let targets = view.world.targets.keys().cloned().collect();
-        let settings = serde_json::json!(WebhookSpec { targets, ..WebhookSpec::clone(spec) }.to_flags()).to_string();
+        let settings = serde_json::json!(
+            WebhookSpec {
+                targets,
+                ..WebhookSpec::clone(spec)
+            }
+            .to_flags()
+        )
+        .to_string();
         let report = serde_json::json!(*reports.borrow_and_update()).to_string();
         let mut result = Ok(());
         for service in view.services() {
@@ -183,7 +263,12 @@ async fn keep_told(
 ) {
     let (api, mut failures, mut has_warned) = (&controller.api, 0, false);
     // An install makes its Service a moment before its Pods.
-    tokio::time::sleep(if why.is_some() { 4 * POSTING_DELAY } else { Duration::ZERO }).await;
+    tokio::time::sleep(if why.is_some() {
+        4 * POSTING_DELAY
+    } else {
+        Duration::ZERO
+    })
+    .await;
     loop {
         controller.candidate.elected(api).await;
         let service = services.borrow_and_update().clone();
@@ -193,18 +278,31 @@ async fn keep_told(
             if !std::mem::replace(&mut has_warned, true) && !problem.is_among(&before.problems) {
                 health.warn(problem, None);
             }
-            let mut report = before.next(Err(Unready::Certificate.because(&problem.message)), [problem.clone()], now);
+            let mut report = before.next(
+                Err(Unready::Certificate.because(&problem.message)),
+                [problem.clone()],
+                now,
+            );
             report.version = Some(env!("CARGO_PKG_VERSION").into());
             let mut posted: Flags = service.posted_flags().unwrap_or_default();
             posted.retain(|flag, _| flag != flags::SHARED_WITH.name);
             flags::SERVICE.write(&mut posted, Some(&service.metadata.name));
             flags::CONTROLLER.write(&mut posted, Some(&controller.namespace));
-            (settings, text) =
-                (Some(serde_json::json!(posted).to_string()), Some(serde_json::json!(report).to_string()));
-            health.metrics.observe(&Snapshot::default(), None, &report, now);
+            (settings, text) = (
+                Some(serde_json::json!(posted).to_string()),
+                Some(serde_json::json!(report).to_string()),
+            );
+            health
+                .metrics
+                .observe(&Snapshot::default(), None, &report, now);
             publish(&health.report, report);
         }
-        if pause_after(Box::pin(service.post(api, settings.as_deref(), text.as_deref())).await, &mut failures).await {
+        if pause_after(
+            Box::pin(service.post(api, settings.as_deref(), text.as_deref())).await,
+            &mut failures,
+        )
+        .await
+        {
             drop(services.changed().await);
         }
     }

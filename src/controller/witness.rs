@@ -45,7 +45,14 @@ struct Witness {
 /// Shakes hands with one Pod now and then, and often after the Secret's leaf has changed. It never ends.
 pub async fn shake_hands(pod: String, route: Route, feed: Arc<Feed>, sightings: Sightings) {
     let host = feed.spec.host();
-    let mut witness = Witness { pod, route, host, started: Instant::now(), tally: Tally::default(), sightings };
+    let mut witness = Witness {
+        pod,
+        route,
+        host,
+        started: Instant::now(),
+        tally: Tally::default(),
+        sightings,
+    };
     let mut views = feed.subscribe();
     let mut pause = SOONEST;
     loop {
@@ -69,8 +76,16 @@ impl Witness {
         let (leaf, is_awaited) = {
             let view = feed.view();
             let member = view.counted.iter().find(|member| member.name == self.pod);
-            let report = member.and_then(|member| member.reports.iter().find(|report| report.is_by(&feed.spec)));
-            (view.world.leaf().cloned(), replica::is_proof_awaited(report, &view.world))
+            let report = member.and_then(|member| {
+                member
+                    .reports
+                    .iter()
+                    .find(|report| report.is_by(&feed.spec))
+            });
+            (
+                view.world.leaf().cloned(),
+                replica::is_proof_awaited(report, &view.world),
+            )
         };
         let Some(leaf) = leaf else { return false };
         if !is_awaited && self.tally.witnessed.seems_only(&leaf) {
@@ -99,7 +114,13 @@ impl Witness {
         let mut chains = Vec::new();
         let mut failure = None;
         for port in &self.route.ports {
-            match Box::pin(HANDSHAKES.take(tls::served_on(&self.route.addresses, *port, &self.host))).await {
+            match Box::pin(HANDSHAKES.take(tls::served_on(
+                &self.route.addresses,
+                *port,
+                &self.host,
+            )))
+            .await
+            {
                 Ok(chain) => chains.push(chain),
                 Err(error) => failure = Some((*port, error.kind())),
             }
@@ -114,8 +135,17 @@ impl Witness {
             }
         }
         let witnessed = self.tally.witnessed.clone();
-        let sighting = Sighting { failure: if witnessed.latest.is_none() { failure } else { None }, witnessed };
-        self.sightings.send_if_modified(|all| all.insert(self.pod.clone(), sighting.clone()) != Some(sighting));
+        let sighting = Sighting {
+            failure: if witnessed.latest.is_none() {
+                failure
+            } else {
+                None
+            },
+            witnessed,
+        };
+        self.sightings.send_if_modified(|all| {
+            all.insert(self.pod.clone(), sighting.clone()) != Some(sighting)
+        });
         spacing
     }
 }

@@ -11,12 +11,20 @@ use crate::plan::Cause;
 pub fn from_conditions(summary: &Summary) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(fault) = &summary.seen_fault {
-        let finding = Finding::new(fault.reason.name(), &fault.message, fix_for_unready(fault.reason));
+        let finding = Finding::new(
+            fault.reason.name(),
+            &fault.message,
+            fix_for_unready(fault.reason),
+        );
         // A rollout fails no request by itself. `NoReadyEndpoint` is the error for one that does.
         findings.push(finding.warning_if(fault.reason == Unready::Workload));
     }
     for problem in &summary.problems {
-        findings.push(Finding::new(problem.cause.name(), &problem.message, fix_for(&problem.cause)));
+        findings.push(Finding::new(
+            problem.cause.name(),
+            &problem.message,
+            fix_for(&problem.cause),
+        ));
     }
     findings
 }
@@ -25,7 +33,9 @@ pub fn from_conditions(summary: &Summary) -> Vec<Finding> {
 pub fn with_row(row: &Row, mut findings: Vec<Finding>) -> Vec<Finding> {
     // Many webhooks keep their certificate in no Secret, or in one that nothing points to.
     if row.secret.is_none() && row.manager != "certkeel" {
-        findings.retain(|finding| finding.code != "NoCertificate" && finding.code != Unready::Certificate.name());
+        findings.retain(|finding| {
+            finding.code != "NoCertificate" && finding.code != Unready::Certificate.name()
+        });
     }
     let Some(message) = &row.message else {
         let unknown = Finding::new(
@@ -37,10 +47,19 @@ pub fn with_row(row: &Row, mut findings: Vec<Finding>) -> Vec<Finding> {
         return findings;
     };
     let is_failing = row.state == State::Failing;
-    if findings.iter().all(|finding| finding.cause != *message && !finding.error) {
+    if findings
+        .iter()
+        .all(|finding| finding.cause != *message && !finding.error)
+    {
         let (code, fix) = match is_failing {
-            true => ("CallsFail", "mend the certificate or the bundle, and restart any Pod that has not loaded it"),
-            false => ("AtRisk", "have it renewed, loaded and verified, or hand the webhook to certkeel's controller"),
+            true => (
+                "CallsFail",
+                "mend the certificate or the bundle, and restart any Pod that has not loaded it",
+            ),
+            false => (
+                "AtRisk",
+                "have it renewed, loaded and verified, or hand the webhook to certkeel's controller",
+            ),
         };
         findings.insert(0, Finding::new(code, message, fix).warning_if(!is_failing));
     }
@@ -49,9 +68,15 @@ pub fn with_row(row: &Row, mut findings: Vec<Finding>) -> Vec<Finding> {
 
 fn fix_for_unready(reason: Unready) -> &'static str {
     match reason {
-        Unready::Certificate => "have its issuer fill the Secret; certkeel replaces a stranger's only with --adopt",
-        Unready::Bundle => "make that object exist, point at the webhook, and be one of its issuer's targets",
-        Unready::Serving => "restart that Pod, and check that the webhook listens on the Pod's address and reloads",
+        Unready::Certificate => {
+            "have its issuer fill the Secret; certkeel replaces a stranger's only with --adopt"
+        }
+        Unready::Bundle => {
+            "make that object exist, point at the webhook, and be one of its issuer's targets"
+        }
+        Unready::Serving => {
+            "restart that Pod, and check that the webhook listens on the Pod's address and reloads"
+        }
         Unready::Workload => "wait for the rollout, or see why it is stuck: kubectl describe pods",
     }
 }
@@ -64,20 +89,36 @@ fn fix_for(cause: &Cause) -> &'static str {
         Cause::PermissionsLost => {
             "grant the rule that MissingPermission names; for the controller, apply `certkeel manifests` again"
         }
-        Cause::SecretNotWritable => "delete the Secret, exempt it from that refusal, or upgrade certkeel",
-        Cause::InvalidCaSecret => "put a CA that may sign for the webhook into that Secret, or correct --ca-secret",
+        Cause::SecretNotWritable => {
+            "delete the Secret, exempt it from that refusal, or upgrade certkeel"
+        }
+        Cause::InvalidCaSecret => {
+            "put a CA that may sign for the webhook into that Secret, or correct --ca-secret"
+        }
         Cause::StaleCertificate => "make the webhook reload its files, or restart that Pod",
         Cause::ForeignCertificateExpiring => "have its issuer renew it, or pass --adopt",
         Cause::ForeignSecret => "mend the Secret, empty it, or pass --adopt to have it overwritten",
-        Cause::LeaseNotRenewed => "start a replica, or lift what keeps the replicas from writing the Lease",
+        Cause::LeaseNotRenewed => {
+            "start a replica, or lift what keeps the replicas from writing the Lease"
+        }
         Cause::RotationStalled => "end that wait as the message says; renewals go on meanwhile",
         Cause::InvalidAnnotation => "correct that annotation of the Service, or remove it",
-        Cause::SecretUnknown => "name the Secret: kubectl annotate service NAME certkeel.io/secret=SECRET",
+        Cause::SecretUnknown => {
+            "name the Secret: kubectl annotate service NAME certkeel.io/secret=SECRET"
+        }
         Cause::ConsentMissing => "have the Secret's owner run the command in the message",
-        Cause::PodUnreachable => "let the controller's Pods reach that port, and check the Service's targetPort",
-        Cause::RestartImpossible => "restart those Pods yourself, or make the webhook reload its files",
-        Cause::RestartDeferred => "restart it at a quiet time, or give it a second replica and a rolling update",
-        Cause::RestartFailed => "let certkeel.io/restarted-for stay in the Pod template, and see how the rollout went",
+        Cause::PodUnreachable => {
+            "let the controller's Pods reach that port, and check the Service's targetPort"
+        }
+        Cause::RestartImpossible => {
+            "restart those Pods yourself, or make the webhook reload its files"
+        }
+        Cause::RestartDeferred => {
+            "restart it at a quiet time, or give it a second replica and a rolling update"
+        }
+        Cause::RestartFailed => {
+            "let certkeel.io/restarted-for stay in the Pod template, and see how the rollout went"
+        }
         Cause::Unknown(_) => "run the doctor of the release that the webhook runs",
     }
 }

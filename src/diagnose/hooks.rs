@@ -31,7 +31,10 @@ pub struct SelfBlock {
 
 pub fn target_kind(object: &Value) -> Option<TargetKind> {
     let is = |kind: &TargetKind| {
-        object.kind() == kind.kind() && object["apiVersion"].text().starts_with(Kind::from(*kind).group)
+        object.kind() == kind.kind()
+            && object["apiVersion"]
+                .text()
+                .starts_with(Kind::from(*kind).group)
     };
     TargetKind::ALL.into_iter().find(is)
 }
@@ -48,8 +51,11 @@ pub fn parse_entries(target: &Value) -> serde_json::Result<Vec<Arc<Entry>>> {
             spec[key] = target["spec"][key].clone();
         }
     }
-    let hooks: Vec<Value> =
-        target["webhooks"].items().iter().map(|hook| json!({"clientConfig": hook["clientConfig"]})).collect();
+    let hooks: Vec<Value> = target["webhooks"]
+        .items()
+        .iter()
+        .map(|hook| json!({"clientConfig": hook["clientConfig"]}))
+        .collect();
     let slim = json!({"webhooks": hooks, "spec": spec}).to_string();
     serde_json::from_str::<TargetObject>(&slim).map(|target| target.whole.entries)
 }
@@ -61,7 +67,8 @@ pub fn self_blocks(
     secret_labels: &Value,
     templates: &[&Value],
 ) -> Vec<SelfBlock> {
-    let ours = json!({"app.kubernetes.io/managed-by": "certkeel", "certkeel.io/service": spec.service});
+    let ours =
+        json!({"app.kubernetes.io/managed-by": "certkeel", "certkeel.io/service": spec.service});
     let mut secret_labels = secret_labels.clone();
     for (key, value) in ours.as_object().into_iter().flatten() {
         if secret_labels[key].is_null() {
@@ -70,19 +77,35 @@ pub fn self_blocks(
     }
     let mut needed = vec![("Secrets", Kind::SECRET, &secret_labels)];
     needed.extend((!spec.is_controlled()).then_some(("Lease", Kind::LEASE, &ours)));
-    needed.extend(templates.iter().map(|template| ("Pods", Kind::POD, &template["metadata"]["labels"])));
+    needed.extend(
+        templates
+            .iter()
+            .map(|template| ("Pods", Kind::POD, &template["metadata"]["labels"])),
+    );
     blocks_in(target, spec, &spec.namespace, namespace_labels, &needed)
 }
 
 /// The webhook's hooks that are called for what the controller in the namespace `home` cannot work without.
-pub fn controller_blocks(target: &Value, spec: &WebhookSpec, home: &str, home_labels: &Value) -> Vec<SelfBlock> {
+pub fn controller_blocks(
+    target: &Value,
+    spec: &WebhookSpec,
+    home: &str,
+    home_labels: &Value,
+) -> Vec<SelfBlock> {
     let lease = json!({"app.kubernetes.io/managed-by": "certkeel", "certkeel.io/service": lease::CONTROLLER});
     let pods = json!({"app.kubernetes.io/name": lease::CONTROLLER});
-    blocks_in(target, spec, home, home_labels, &[("Lease", Kind::LEASE, &lease), ("Pods", Kind::POD, &pods)])
+    blocks_in(
+        target,
+        spec,
+        home,
+        home_labels,
+        &[("Lease", Kind::LEASE, &lease), ("Pods", Kind::POD, &pods)],
+    )
 }
 
 pub fn exempt_namespace(namespace: &str) -> String {
-    let term = format!("{{key: kubernetes.io/metadata.name, operator: NotIn, values: [{namespace}]}}");
+    let term =
+        format!("{{key: kubernetes.io/metadata.name, operator: NotIn, values: [{namespace}]}}");
     format!("add to the hook's namespaceSelector.matchExpressions: {term}")
 }
 
@@ -96,15 +119,18 @@ fn blocks_in(
 ) -> Vec<SelfBlock> {
     let mut namespace_labels = namespace_labels.clone();
     *namespace_labels.at("kubernetes.io/metadata.name") = namespace.into();
-    let hooks =
-        entries(target).into_iter().map(|entry| (&target["webhooks"][entry.index], entry)).filter(|(hook, entry)| {
+    let hooks = entries(target)
+        .into_iter()
+        .map(|entry| (&target["webhooks"][entry.index], entry))
+        .filter(|(hook, entry)| {
             entry.destination.is(spec)
                 && hook["failurePolicy"] != "Ignore"
                 && matches(&hook["namespaceSelector"], &namespace_labels)
         });
     let blocks = hooks.map(|(hook, _)| {
         let called = needed.iter().filter(|(_, kind, labels)| {
-            matches(&hook["objectSelector"], labels) && hook["rules"].items().iter().any(|rule| covers(rule, *kind))
+            matches(&hook["objectSelector"], labels)
+                && hook["rules"].items().iter().any(|rule| covers(rule, *kind))
         });
         let mut objects: Vec<&str> = called.map(|(name, ..)| *name).collect();
         objects.dedup();
@@ -119,7 +145,11 @@ fn blocks_in(
 
 impl SelfBlock {
     pub fn cause(&self) -> String {
-        let unless = if self.conditional { ", unless its matchConditions exempt them" } else { "" };
+        let unless = if self.conditional {
+            ", unless its matchConditions exempt them"
+        } else {
+            ""
+        };
         let objects = self.objects.join(" and ");
         format!(
             "hook {} fails closed on the webhook's own {objects}{unless}, so an outage cannot mend itself",
@@ -136,8 +166,12 @@ impl SelfBlock {
 }
 
 fn covers(rule: &Value, kind: Kind) -> bool {
-    let has =
-        |list: &str, wanted: &[&str]| rule[list].items().iter().any(|it| it == "*" || wanted.contains(&it.text()));
+    let has = |list: &str, wanted: &[&str]| {
+        rule[list]
+            .items()
+            .iter()
+            .any(|it| it == "*" || wanted.contains(&it.text()))
+    };
     has("apiGroups", &[kind.group])
         && has("apiVersions", &["v1"])
         && has("resources", &[kind.plural, "*/*"])

@@ -36,23 +36,44 @@ impl Unready {
     }
 
     pub fn because(self, message: impl Into<String>) -> NotReady {
-        NotReady { reason: self, message: message.into() }
+        NotReady {
+            reason: self,
+            message: message.into(),
+        }
     }
 }
 
 /// The first two steps of `Ready`: a certificate, and bundles that trust it.
-pub fn provisioned(view: &View, spec: &WebhookSpec, alarm: &mut Alarm, now: Unix) -> Result<(), NotReady> {
+pub fn provisioned(
+    view: &View,
+    spec: &WebhookSpec,
+    alarm: &mut Alarm,
+    now: Unix,
+) -> Result<(), NotReady> {
     provisioned_for(view.world.targets.iter().collect(), view, spec, alarm, now)
 }
 
 /// `Ready` without the objects that an onlooker may not read, which are no fault of the webhook's.
-pub fn where_readable(view: &View, spec: &WebhookSpec, alarm: &mut Alarm, now: Unix) -> Result<(), NotReady> {
+pub fn where_readable(
+    view: &View,
+    spec: &WebhookSpec,
+    alarm: &mut Alarm,
+    now: Unix,
+) -> Result<(), NotReady> {
     if view.world.serving.is_read() || !view.withheld.is_empty() {
-        let readable = view.world.targets.iter().filter(|(_, slot)| slot.known.is_read());
+        let readable = view
+            .world
+            .targets
+            .iter()
+            .filter(|(_, slot)| slot.known.is_read());
         provisioned_for(readable.collect(), view, spec, alarm, now)?;
     }
     served(view, spec, alarm, now)?;
-    if view.members.is_some() { rolled_out(view, spec) } else { Ok(()) }
+    if view.members.is_some() {
+        rolled_out(view, spec)
+    } else {
+        Ok(())
+    }
 }
 
 fn provisioned_for(
@@ -64,26 +85,45 @@ fn provisioned_for(
 ) -> Result<(), NotReady> {
     let pair = issued(view, spec, alarm)
         .map_err(|why| Unready::Certificate.because(format!("Secret {} {why}", spec.secret)))?;
-    let mut lacking: Vec<String> =
-        targets.into_iter().filter_map(|(id, slot)| not_injected(id, slot, pair, spec, now)).collect();
+    let mut lacking: Vec<String> = targets
+        .into_iter()
+        .filter_map(|(id, slot)| not_injected(id, slot, pair, spec, now))
+        .collect();
     for (id, target) in &view.unnamed {
         if let Some(rejection) = target.rejection(pair.chain(), now) {
-            lacking.push(format!("{id}, which is not a named target, does not trust the certificate: {rejection}"));
+            lacking.push(format!(
+                "{id}, which is not a named target, does not trust the certificate: {rejection}"
+            ));
         }
     }
-    if lacking.is_empty() { Ok(()) } else { Err(Unready::Bundle.because(some_of(&lacking))) }
+    if lacking.is_empty() {
+        Ok(())
+    } else {
+        Err(Unready::Bundle.because(some_of(&lacking)))
+    }
 }
 
 /// The third step of `Ready`: a call to any ready Pod would succeed.
-pub fn served(view: &View, spec: &WebhookSpec, alarm: &mut Alarm, now: Unix) -> Result<(), NotReady> {
+pub fn served(
+    view: &View,
+    spec: &WebhookSpec,
+    alarm: &mut Alarm,
+    now: Unix,
+) -> Result<(), NotReady> {
     let targets = || view.world.present_targets().chain(&view.unnamed);
-    let by_service = |entry: &std::sync::Arc<Entry>| matches!(entry.destination, Destination::Service { .. });
+    let by_service =
+        |entry: &std::sync::Arc<Entry>| matches!(entry.destination, Destination::Service { .. });
     let is_called_by_service = targets().any(|(_, target)| target.entries.iter().any(by_service));
     // Where a bad leaf has taken every Pod out of the Service, that is the reason to give.
     let none_takes_calls = !view.each_member().any(Member::takes_calls);
-    let is_judged =
-        |member: &&Member| member.takes_calls() || none_takes_calls && member.may_serve && member.leaving.is_none();
-    for pod in view.each_member().filter(is_judged).flat_map(|member| member.seen_by(spec)) {
+    let is_judged = |member: &&Member| {
+        member.takes_calls() || none_takes_calls && member.may_serve && member.leaving.is_none()
+    };
+    for pod in view
+        .each_member()
+        .filter(is_judged)
+        .flat_map(|member| member.seen_by(spec))
+    {
         if let Some(outage) = pod.claims.as_ref().and_then(|claims| claims.outage)
             && (outage != Outage::OnlyOnLoopback || is_called_by_service)
         {
@@ -91,8 +131,14 @@ pub fn served(view: &View, spec: &WebhookSpec, alarm: &mut Alarm, now: Unix) -> 
         }
         let Some(chain) = &pod.serves else { continue };
         alarm.reached(chain.leaf().not_after);
-        if let Some((id, rejection)) = targets().find_map(|(id, target)| Some((id, target.rejection(chain, now)?))) {
-            let message = format!("Pod {} serves leaf {}, which {id} refuses: {rejection}", pod.name, chain.leaf());
+        if let Some((id, rejection)) =
+            targets().find_map(|(id, target)| Some((id, target.rejection(chain, now)?)))
+        {
+            let message = format!(
+                "Pod {} serves leaf {}, which {id} refuses: {rejection}",
+                pod.name,
+                chain.leaf()
+            );
             return Err(Unready::Serving.because(message));
         }
     }
@@ -107,30 +153,49 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
     }
     let behind_url = !spec.dns_names.is_empty() || !spec.ip_addresses.is_empty();
     let service = &spec.service;
-    let live = || view.each_member().filter(|member| !member.ended && member.leaving.is_none());
+    let live = || {
+        view.each_member()
+            .filter(|member| !member.ended && member.leaving.is_none())
+    };
     let mut reasons = Vec::new();
     match &view.service {
         Known::Absent if behind_url => {}
         Known::Absent => reasons.push(format!("Service {service} does not exist")),
         Known::Present(service) if service.pod_query().is_none() => {}
-        _ if view.members.is_none() => reasons.push(format!("the Pods behind Service {service} cannot be listed")),
+        _ if view.members.is_none() => reasons.push(format!(
+            "the Pods behind Service {service} cannot be listed"
+        )),
         _ if live().next().is_none() => reasons.push(format!("no Pod is behind Service {service}")),
         _ => {
             let mut workloads = view.workloads.iter();
-            reasons.extend(workloads.find_map(|(id, it)| Some(format!("{id}: {}", it.get()?.unfinished()?))));
+            reasons.extend(
+                workloads.find_map(|(id, it)| Some(format!("{id}: {}", it.get()?.unfinished()?))),
+            );
             if let Some(member) = live().find(|member| !member.ready) {
-                let trouble = member.trouble.as_ref().map(|trouble| format!(" ({trouble})")).unwrap_or_default();
+                let trouble = member
+                    .trouble
+                    .as_ref()
+                    .map(|trouble| format!(" ({trouble})"))
+                    .unwrap_or_default();
                 reasons.push(format!("Pod {} is not ready{trouble}", member.name));
             }
             let is_unchecked = |member: &&Member| {
-                view.is_attended(member, spec) && member.seen_by(spec).iter().all(|pod| pod.claims.is_none())
+                view.is_attended(member, spec)
+                    && member.seen_by(spec).iter().all(|pod| pod.claims.is_none())
             };
             if let Some(member) = live().filter(|member| member.ready).find(is_unchecked) {
-                reasons.push(format!("the controller has not yet looked at Pod {}", member.name));
+                reasons.push(format!(
+                    "the controller has not yet looked at Pod {}",
+                    member.name
+                ));
             }
         }
     }
-    if reasons.is_empty() { Ok(()) } else { Err(Unready::Workload.because(reasons.join("; "))) }
+    if reasons.is_empty() {
+        Ok(())
+    } else {
+        Err(Unready::Workload.because(reasons.join("; ")))
+    }
 }
 
 fn issued<'a>(view: &'a View, spec: &WebhookSpec, alarm: &mut Alarm) -> Result<&'a Pair, String> {
@@ -138,22 +203,36 @@ fn issued<'a>(view: &'a View, spec: &WebhookSpec, alarm: &mut Alarm) -> Result<&
         (Known::Present(secret), _) => secret,
         (Known::Absent, _) => return Err("does not exist".into()),
         (Known::Unread, Some(fault)) => return Err(format!("cannot be read: {fault}")),
-        (Known::Unread, None) if !view.withheld.is_empty() => return Err("may not be used without consent".into()),
+        (Known::Unread, None) if !view.withheld.is_empty() => {
+            return Err("may not be used without consent".into());
+        }
         (Known::Unread, None) => return Err("has not been read yet".into()),
     };
     let Some(pair) = &secret.pair else {
-        let flaw = secret.flaw.as_ref().map_or("it is empty".into(), ToString::to_string);
+        let flaw = secret
+            .flaw
+            .as_ref()
+            .map_or("it is empty".into(), ToString::to_string);
         return Err(format!("holds no usable pair: {flaw}"));
     };
     if secret.lacks_our_keys {
-        return Err(format!("holds the pair under other keys than {} and {}", spec.keys.cert, spec.keys.key));
+        return Err(format!(
+            "holds the pair under other keys than {} and {}",
+            spec.keys.cert, spec.keys.key
+        ));
     }
     let leaf = pair.cert();
     if alarm.reached(leaf.not_after) {
-        return Err(format!("holds a certificate that expired at {}", rfc3339(leaf.not_after)));
+        return Err(format!(
+            "holds a certificate that expired at {}",
+            rfc3339(leaf.not_after)
+        ));
     }
     if !alarm.reached(leaf.not_before) {
-        return Err(format!("holds a certificate that is not valid before {}", rfc3339(leaf.not_before)));
+        return Err(format!(
+            "holds a certificate that is not valid before {}",
+            rfc3339(leaf.not_before)
+        ));
     }
     match spec.needed_names().iter().find(|name| !leaf.covers(name)) {
         Some(name) => Err(format!("holds a certificate that lacks the name {name}")),
@@ -161,16 +240,29 @@ fn issued<'a>(view: &'a View, spec: &WebhookSpec, alarm: &mut Alarm) -> Result<&
     }
 }
 
-fn not_injected(id: &TargetId, slot: &TargetSlot, pair: &Pair, spec: &WebhookSpec, now: Unix) -> Option<String> {
+fn not_injected(
+    id: &TargetId,
+    slot: &TargetSlot,
+    pair: &Pair,
+    spec: &WebhookSpec,
+    now: Unix,
+) -> Option<String> {
     // A Job may run before the chart's other objects exist, and the controller's targets come and go.
     let optional = id.kind == TargetKind::Crd || spec.runner != Runner::Replica;
     let why = match &slot.known {
         Known::Unread => "cannot be read",
         Known::Absent if !optional => "does not exist",
-        Known::Present(target) if target.entries.is_empty() && !optional => "has no entry that points at the webhook",
+        Known::Present(target) if target.entries.is_empty() && !optional => {
+            "has no entry that points at the webhook"
+        }
         Known::Present(target) => match target.rejection(pair.chain(), now)? {
             // An entry may name a CA and call one of its leaves.
-            Rejection::LacksName(_) if spec.certificate.as_ref().is_some_and(|it| it.profile.shape.is_ca) => {
+            Rejection::LacksName(_)
+                if spec
+                    .certificate
+                    .as_ref()
+                    .is_some_and(|it| it.profile.shape.is_ca) =>
+            {
                 return None;
             }
             rejection => &format!("does not trust the certificate: {rejection}"),
@@ -192,11 +284,28 @@ mod tests {
     fn what_an_onlooker_may_not_read_hides_no_fault_in_the_rest() {
         let spec = WebhookSpec::new("ns", "hook");
         let reason = |inputs| {
-            let alarm = &mut Alarm::new(Now { wall: 0, mono: Default::default() });
-            where_readable(&project(&spec, inputs, None), &spec, alarm, 0).err().map(|why| why.reason)
+            let alarm = &mut Alarm::new(Now {
+                wall: 0,
+                mono: Default::default(),
+            });
+            where_readable(&project(&spec, inputs, None), &spec, alarm, 0)
+                .err()
+                .map(|why| why.reason)
         };
         assert_eq!(reason(Inputs::default()), None);
-        assert_eq!(reason(Inputs { serving: Known::Absent, ..Inputs::default() }), Some(Unready::Certificate));
-        assert_eq!(reason(Inputs { selected: Some(Vec::new()), ..Inputs::default() }), Some(Unready::Workload));
+        assert_eq!(
+            reason(Inputs {
+                serving: Known::Absent,
+                ..Inputs::default()
+            }),
+            Some(Unready::Certificate)
+        );
+        assert_eq!(
+            reason(Inputs {
+                selected: Some(Vec::new()),
+                ..Inputs::default()
+            }),
+            Some(Unready::Workload)
+        );
     }
 }

@@ -85,15 +85,30 @@ impl Report {
     }
 
     fn parse(text: Option<&str>) -> Self {
-        let mut report: Self = text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        let problems = report.problems.iter_mut().flat_map(|it| [&mut it.subject, &mut it.message]);
-        let conditions = report.conditions.iter_mut().flat_map(|it| [&mut it.message, &mut it.last_transition_time]);
-        problems.chain(conditions).for_each(|text| *text = plain(text));
+        let mut report: Self = text
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default();
+        let problems = report
+            .problems
+            .iter_mut()
+            .flat_map(|it| [&mut it.subject, &mut it.message]);
+        let conditions = report
+            .conditions
+            .iter_mut()
+            .flat_map(|it| [&mut it.message, &mut it.last_transition_time]);
+        problems
+            .chain(conditions)
+            .for_each(|text| *text = plain(text));
         report
     }
 
     /// The report that follows this one. A condition whose status stays keeps its time.
-    pub fn next(&self, ready: Result<(), NotReady>, found: impl IntoIterator<Item = Problem>, now: Unix) -> Self {
+    pub fn next(
+        &self,
+        ready: Result<(), NotReady>,
+        found: impl IntoIterator<Item = Problem>,
+        now: Unix,
+    ) -> Self {
         let mut problems: Vec<Problem> = Vec::new();
         for problem in found {
             if problems.len() < Self::MOST_PROBLEMS && !problem.is_among(&problems) {
@@ -101,8 +116,14 @@ impl Report {
             }
         }
         let condition = |type_: &str, status: &str, reason: &str, message: &str| {
-            let same = self.conditions.iter().find(|before| before.type_ == type_ && before.status == status);
-            let last_transition_time = same.map_or_else(|| rfc3339(now), |before| before.last_transition_time.clone());
+            let same = self
+                .conditions
+                .iter()
+                .find(|before| before.type_ == type_ && before.status == status);
+            let last_transition_time = same.map_or_else(
+                || rfc3339(now),
+                |before| before.last_transition_time.clone(),
+            );
             Condition {
                 type_: type_.into(),
                 status: status.into(),
@@ -112,19 +133,33 @@ impl Report {
             }
         };
         let ready = match ready {
-            Ok(()) => condition("Ready", "True", "Provisioned", "the certificate is issued, trusted and served"),
+            Ok(()) => condition(
+                "Ready",
+                "True",
+                "Provisioned",
+                "the certificate is issued, trusted and served",
+            ),
             Err(why) => condition("Ready", "False", why.reason.name(), &why.message),
         };
-        let messages: Vec<&str> = problems.iter().map(|problem| problem.message.as_str()).collect();
+        let messages: Vec<&str> = problems
+            .iter()
+            .map(|problem| problem.message.as_str())
+            .collect();
         let degraded = match problems.first() {
             Some(first) => condition("Degraded", "True", first.cause.name(), &messages.join("; ")),
             None => condition("Degraded", "False", "AsExpected", "nothing is wrong"),
         };
-        Self { conditions: vec![ready, degraded], problems, ..self.clone() }
+        Self {
+            conditions: vec![ready, degraded],
+            problems,
+            ..self.clone()
+        }
     }
 
     pub fn ready(&self) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.type_ == "Ready")
+        self.conditions
+            .iter()
+            .find(|condition| condition.type_ == "Ready")
     }
 
     pub fn is_ready(&self) -> bool {
@@ -135,9 +170,15 @@ impl Report {
     pub fn workload(&self) -> Result<(), NotReady> {
         match self.ready() {
             Some(ready) if ready.status == "True" => Ok(()),
-            Some(ready) if ready.reason == Unready::Serving.name() => Err(Unready::Serving.because(&ready.message)),
-            Some(ready) if ready.reason == Unready::Bundle.name() => Err(Unready::Bundle.because(&ready.message)),
-            Some(ready) if ready.reason == Unready::Workload.name() => Err(Unready::Workload.because(&ready.message)),
+            Some(ready) if ready.reason == Unready::Serving.name() => {
+                Err(Unready::Serving.because(&ready.message))
+            }
+            Some(ready) if ready.reason == Unready::Bundle.name() => {
+                Err(Unready::Bundle.because(&ready.message))
+            }
+            Some(ready) if ready.reason == Unready::Workload.name() => {
+                Err(Unready::Workload.because(&ready.message))
+            }
             _ => Err(Unready::Workload.because("the leader has not yet reported on the workload")),
         }
     }

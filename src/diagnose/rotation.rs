@@ -10,28 +10,40 @@ use crate::{
 };
 
 /// The request to leave and the version to leave it on, or why none can be made.
-pub fn request(view: &View, spec: &WebhookSpec, asked: Rotation) -> Result<(Rotation, Version), String> {
+pub fn request(
+    view: &View,
+    spec: &WebhookSpec,
+    asked: Rotation,
+) -> Result<(Rotation, Version), String> {
     let world = &view.world;
     if let Some(watch) = view.faults.iter().find(|watch| watch.kind == Kind::SECRET) {
         return Err(watch.fault.to_string());
     }
     let name = &spec.secret;
     let Some(serving) = world.serving.get() else {
-        return Err(format!("Secret {name} does not exist in namespace {}: check --service and -n", spec.namespace));
+        return Err(format!(
+            "Secret {name} does not exist in namespace {}: check --service and -n",
+            spec.namespace
+        ));
     };
     if needs_other_flags(view, spec) {
-        return Err(format!("certkeel did not issue Secret {name}: ask its issuer, or run certkeel with --adopt"));
+        return Err(format!(
+            "certkeel did not issue Secret {name}: ask its issuer, or run certkeel with --adopt"
+        ));
     }
     if let (Some(user), Rotation::Ca(_)) = (&spec.ca_secret, asked) {
-        return Err(format!("the CA is your own (--ca-secret): put a new one in Secret {user}"));
+        return Err(format!(
+            "the CA is your own (--ca-secret): put a new one in Secret {user}"
+        ));
     }
     if let Some(frozen) = &serving.stored.frozen {
         return Err(frozen.explain(name));
     }
     match (asked, world.store.get()) {
-        (Rotation::Ca(CaRequest::Forced), None) => {
-            Err(format!("Secret {} does not exist yet: see certkeel status", spec.ca_store()))
-        }
+        (Rotation::Ca(CaRequest::Forced), None) => Err(format!(
+            "Secret {} does not exist yet: see certkeel status",
+            spec.ca_store()
+        )),
         // Before adoption there is no CA Secret, and a new leaf brings a new CA anyway.
         (Rotation::Leaf, _) | (_, None) => Ok((Rotation::Leaf, serving.stored.version.clone())),
         (Rotation::Ca(_), Some(store)) => {
@@ -39,20 +51,34 @@ pub fn request(view: &View, spec: &WebhookSpec, asked: Rotation) -> Result<(Rota
                 return Err(frozen.explain(&spec.ca_store()));
             }
             let stays_forced = store.request == Some(CaRequest::Forced);
-            Ok((if stays_forced { Rotation::Ca(CaRequest::Forced) } else { asked }, store.stored.version.clone()))
+            Ok((
+                if stays_forced {
+                    Rotation::Ca(CaRequest::Forced)
+                } else {
+                    asked
+                },
+                store.stored.version.clone(),
+            ))
         }
     }
 }
 
 /// The leader leaves the Secret to another issuer.
 pub fn needs_other_flags(view: &View, spec: &WebhookSpec) -> bool {
-    spec.inject_only || !spec.adopt && view.world.serving.get().is_some_and(|secret| secret.is_occupied)
+    spec.inject_only
+        || !spec.adopt
+            && view
+                .world
+                .serving
+                .get()
+                .is_some_and(|secret| secret.is_occupied)
 }
 
 /// Whether someone else has written a leaf since the Secret held `before`, so that it is not the request's result.
 pub fn is_overtaken(view: &View, before: Option<&Cert>) -> bool {
     let world = &view.world;
-    let is_filled = world.pair().is_some() || world.serving.get().is_some_and(|secret| secret.is_occupied);
+    let is_filled =
+        world.pair().is_some() || world.serving.get().is_some_and(|secret| secret.is_occupied);
     is_filled && world.origin() != Origin::Issued && world.leaf() != before
 }
 
@@ -60,10 +86,15 @@ pub fn is_overtaken(view: &View, before: Option<&Cert>) -> bool {
 pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> Option<String> {
     let world = &view.world;
     let plan = plan::observe(world, spec, now);
-    let mut is_under_way =
-        world.serving.get().is_none_or(|secret| secret.renewal_requested || secret.origin != Origin::Issued);
+    let mut is_under_way = world
+        .serving
+        .get()
+        .is_none_or(|secret| secret.renewal_requested || secret.origin != Origin::Issued);
     if asked != Rotation::Leaf {
-        let has_one_ca = world.store.get().is_some_and(|it| it.request.is_none() && it.list.all().count() == 1);
+        let has_one_ca = world
+            .store
+            .get()
+            .is_some_and(|it| it.request.is_none() && it.list.all().count() == 1);
         is_under_way |= !has_one_ca || plan.awaited.is_some();
     }
     if is_under_way {
@@ -74,15 +105,32 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
     }
     let is_behind = |member: &&Member| {
         let is_attended = view.is_attended(member, spec);
-        let will_report =
-            |pod: &Pod| is_attended || pod.leaf().is_some() || pod.claims.as_ref().is_some_and(|it| it.is_witness);
-        member.takes_calls() && member.seen_by(spec).iter().any(|pod| will_report(pod) && pod.leaf() != world.leaf())
+        let will_report = |pod: &Pod| {
+            is_attended
+                || pod.leaf().is_some()
+                || pod.claims.as_ref().is_some_and(|it| it.is_witness)
+        };
+        member.takes_calls()
+            && member
+                .seen_by(spec)
+                .iter()
+                .any(|pod| will_report(pod) && pod.leaf() != world.leaf())
     };
-    let behind: Vec<&String> = view.each_member().filter(is_behind).map(|member| &member.name).collect();
+    let behind: Vec<&String> = view
+        .each_member()
+        .filter(is_behind)
+        .map(|member| &member.name)
+        .collect();
     if asked == Rotation::Leaf && !behind.is_empty() {
-        return Some(format!("Delivering: waiting for Pod {} to serve the new leaf", some_of(&behind)));
+        return Some(format!(
+            "Delivering: waiting for Pod {} to serve the new leaf",
+            some_of(&behind)
+        ));
     }
-    let untrusting =
-        world.present_targets().find(|(_, it)| world.pair().is_some_and(|pair| !it.trusts(pair.chain(), now.wall)));
+    let untrusting = world.present_targets().find(|(_, it)| {
+        world
+            .pair()
+            .is_some_and(|pair| !it.trusts(pair.chain(), now.wall))
+    });
     untrusting.map(|(id, _)| format!("Delivering: waiting for {id} to trust the new leaf"))
 }

@@ -87,14 +87,31 @@ impl Summary {
     }
 
     /// `extra` is a problem that the caller has found by itself.
-    pub fn new(view: &View, spec: &WebhookSpec, manager: Manager, extra: Option<Problem>, now: Now) -> Self {
+    pub fn new(
+        view: &View,
+        spec: &WebhookSpec,
+        manager: Manager,
+        extra: Option<Problem>,
+        now: Now,
+    ) -> Self {
         let world = &view.world;
         // certkeel wrote the Secret, and no leader has posted a spec for it.
         let is_unattended = manager == Manager::Other && world.origin() != Origin::Stranger;
-        let observed = WebhookSpec { inject_only: spec.inject_only || is_unattended, ..spec.clone() };
+        let observed = WebhookSpec {
+            inject_only: spec.inject_only || is_unattended,
+            ..spec.clone()
+        };
         let plan = plan::observe(world, &observed, now);
-        let unrenewed = if manager == Manager::Certkeel { unrenewed_lease(view, spec, now.wall) } else { None };
-        let leader = if unrenewed.is_some() { None } else { view.lease.get().and_then(|lease| lease.holder()) };
+        let unrenewed = if manager == Manager::Certkeel {
+            unrenewed_lease(view, spec, now.wall)
+        } else {
+            None
+        };
+        let leader = if unrenewed.is_some() {
+            None
+        } else {
+            view.lease.get().and_then(|lease| lease.holder())
+        };
 
         let posted = Report::posted(view);
         let mut problems: Vec<Problem> = extra.iter().cloned().collect();
@@ -108,14 +125,26 @@ impl Summary {
                 Cause::InvalidCaSecret,
                 Cause::ConsentMissing,
             ];
-            problems.extend(posted.problems.iter().filter(|problem| !seen_here.contains(&problem.cause)).cloned());
+            problems.extend(
+                posted
+                    .problems
+                    .iter()
+                    .filter(|problem| !seen_here.contains(&problem.cause))
+                    .cloned(),
+            );
         }
         // A refused read here is about the user's rights, not the webhook's.
-        problems.extend(plan.problems.iter().filter(|problem| problem.cause != Cause::PermissionsLost).cloned());
+        problems.extend(
+            plan.problems
+                .iter()
+                .filter(|problem| problem.cause != Cause::PermissionsLost)
+                .cloned(),
+        );
         problems.extend(unrenewed);
         if manager == Manager::Other {
             problems.retain(|problem| {
-                problem.cause == Cause::ForeignCertificateExpiring || Some(problem) == extra.as_ref()
+                problem.cause == Cause::ForeignCertificateExpiring
+                    || Some(problem) == extra.as_ref()
             });
         }
         let alarm = &mut Alarm::new(now);
@@ -126,10 +155,21 @@ impl Summary {
 
         let is_renewed = world.origin() != Origin::Stranger && !is_unattended;
         let renewal = |cert: &Cert| is_renewed.then(|| cert.due(world.origin().author()));
-        let ca_renewal = |ca: &Cert| if spec.ca_secret.is_some() { None } else { renewal(ca) };
-        let signer = plan.signer.as_ref().or_else(|| world.find_anchor(world.pair()?.chain(), now.wall));
+        let ca_renewal = |ca: &Cert| {
+            if spec.ca_secret.is_some() {
+                None
+            } else {
+                renewal(ca)
+            }
+        };
+        let signer = plan
+            .signer
+            .as_ref()
+            .or_else(|| world.find_anchor(world.pair()?.chain(), now.wall));
         let waiting_for = match (&plan.awaited, &plan.left_alone) {
-            _ if is_unattended => Some("only a Certificate would renew this: see kubectl get certificates".into()),
+            _ if is_unattended => {
+                Some("only a Certificate would renew this: see kubectl get certificates".into())
+            }
             _ if manager == Manager::Other => Some("another tool manages this certificate".into()),
             (Some(awaited), _) => Some(awaited.to_string()),
             (None, left_alone) => left_alone.as_ref().map(|why| why.explain(&spec.secret)),
@@ -142,7 +182,9 @@ impl Summary {
             leader: leader.map(plain),
             stage: plan.stage(),
             waiting_for: waiting_for.as_deref().map(plain),
-            leaf: world.leaf().map(|leaf| Certificate::new(leaf, renewal(leaf))),
+            leaf: world
+                .leaf()
+                .map(|leaf| Certificate::new(leaf, renewal(leaf))),
             ca: signer.map(|ca| Certificate::new(ca, ca_renewal(ca))),
             extra_cas: extra_cas(world, spec, &plan, signer, now.wall),
             targets: world.targets.iter().map(target).collect(),
@@ -156,7 +198,13 @@ impl Summary {
 }
 
 impl Target {
-    fn new(id: &TargetId, slot: &TargetSlot, world: &Snapshot, problems: &[Problem], now: Unix) -> Self {
+    fn new(
+        id: &TargetId,
+        slot: &TargetSlot,
+        world: &Snapshot,
+        problems: &[Problem],
+        now: Unix,
+    ) -> Self {
         let has = |cause| Problem::new(cause, id, "").is_among(problems);
         let state = match &slot.known {
             Known::Unread => "Unreadable",
@@ -165,19 +213,45 @@ impl Target {
             _ if has(Cause::RivalInjector) => "Contested",
             Known::Present(target) if target.entries.is_empty() => "Skipped",
             Known::Present(target) if target.verifying().next().is_none() => "Insecure",
-            Known::Present(target) if world.pair().is_some_and(|pair| target.trusts(pair.chain(), now)) => "Trusted",
+            Known::Present(target)
+                if world
+                    .pair()
+                    .is_some_and(|pair| target.trusts(pair.chain(), now)) =>
+            {
+                "Trusted"
+            }
             Known::Present(_) => "NotTrusted",
         };
         let entries = slot.known.get().map_or(0, |target| target.entries.len());
-        Self { kind: id.kind.kind(), name: id.name.clone(), entries, state }
+        Self {
+            kind: id.kind.kind(),
+            name: id.name.clone(),
+            entries,
+            state,
+        }
     }
 }
 
-fn extra_cas(world: &Snapshot, spec: &WebhookSpec, plan: &Plan, signer: Option<&Cert>, now: Unix) -> Vec<ExtraCa> {
-    let newest = world.store.get().and_then(|secret| secret.list.newest()).map(|ca| &ca.cert);
+fn extra_cas(
+    world: &Snapshot,
+    spec: &WebhookSpec,
+    plan: &Plan,
+    signer: Option<&Cert>,
+    now: Unix,
+) -> Vec<ExtraCa> {
+    let newest = world
+        .store
+        .get()
+        .and_then(|secret| secret.list.newest())
+        .map(|ca| &ca.cert);
     let mut seen: Vec<&Cert> = signer.into_iter().collect();
     let mut extras = Vec::new();
-    for ca in plan.cas.iter().chain(world.published()).chain(world.bundled()) {
+    for ca in plan
+        .cas
+        .iter()
+        .chain(world.published())
+        .chain(world.bundled())
+    {
         if seen.contains(&ca) {
             continue;
         }
@@ -186,9 +260,17 @@ fn extra_cas(world: &Snapshot, spec: &WebhookSpec, plan: &Plan, signer: Option<&
         let held_by = if next {
             Vec::new()
         } else {
-            world.pods_holding(ca, spec, now).iter().map(|pod| pod.name.clone()).collect()
+            world
+                .pods_holding(ca, spec, now)
+                .iter()
+                .map(|pod| pod.name.clone())
+                .collect()
         };
-        extras.push(ExtraCa { certificate: Certificate::new(ca, None), next, held_by });
+        extras.push(ExtraCa {
+            certificate: Certificate::new(ca, None),
+            next,
+            held_by,
+        });
     }
     extras
 }
@@ -203,7 +285,10 @@ fn replicas(view: &View, spec: &WebhookSpec) -> Vec<Replica> {
             current: served.is_some() && served.as_ref() == view.world.leaf(),
         }
     };
-    view.each_member().filter(|member| !member.ended).map(replica).collect()
+    view.each_member()
+        .filter(|member| !member.ended)
+        .map(replica)
+        .collect()
 }
 
 /// One look cannot time a Lease, so this goes by its timestamp. Both ends use the API server's clock.
@@ -215,7 +300,10 @@ pub fn unrenewed_lease(view: &View, spec: &WebhookSpec, now: Unix) -> Option<Pro
         Known::Present(lease) => match (lease.metadata.unknown_format("Lease"), lease.renewed()) {
             (Some(why), _) => why,
             (None, Some(renewed)) if now - renewed <= seconds(lease.term()) + 5 => return None,
-            (None, renewed) => format!("Lease {name} was last renewed at {}", rfc3339(renewed.unwrap_or(0))),
+            (None, renewed) => format!(
+                "Lease {name} was last renewed at {}",
+                rfc3339(renewed.unwrap_or(0))
+            ),
         },
     };
     Some(Problem::new(
@@ -228,7 +316,12 @@ pub fn unrenewed_lease(view: &View, spec: &WebhookSpec, now: Unix) -> Option<Pro
 impl Certificate {
     fn new(cert: &Cert, renew_at: Option<Unix>) -> Self {
         let (fingerprint, subject) = (cert.fingerprint.to_string(), cert.subject.clone());
-        Self { fingerprint, subject, not_after: Time(cert.not_after), renew_at: renew_at.map(Time) }
+        Self {
+            fingerprint,
+            subject,
+            not_after: Time(cert.not_after),
+            renew_at: renew_at.map(Time),
+        }
     }
 }
 

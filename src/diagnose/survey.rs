@@ -81,9 +81,14 @@ pub fn places(targets: &[(TargetKind, Arc<TargetObject>)]) -> BTreeMap<Destinati
                 *port = 0;
             }
             let callers = places.entry(place).or_default();
-            callers.entries.push((kind.named(&object.name), entry.clone()));
+            callers
+                .entries
+                .push((kind.named(&object.name), entry.clone()));
             callers.asks_cert_manager |= object.source.is_some();
-            callers.claimed_by = callers.claimed_by.take().or_else(|| object.claimed_by.clone());
+            callers.claimed_by = callers
+                .claimed_by
+                .take()
+                .or_else(|| object.claimed_by.clone());
         }
     }
     places
@@ -93,14 +98,24 @@ impl Row {
     pub fn new(place: &Destination, callers: &Callers, found: Found, now: Unix) -> Self {
         let chain = found.served.as_ref().or(found.stored.as_ref());
         // An entry with a url and no bundle goes by the API server's own roots, which are unknown here.
-        let uses_system_roots =
-            |entry: &Entry| entry.cas.is_empty() && matches!(entry.destination, Destination::Url { .. });
-        let verifying = || callers.entries.iter().filter(|(_, entry)| !entry.insecure && !uses_system_roots(entry));
+        let uses_system_roots = |entry: &Entry| {
+            entry.cas.is_empty() && matches!(entry.destination, Destination::Url { .. })
+        };
+        let verifying = || {
+            callers
+                .entries
+                .iter()
+                .filter(|(_, entry)| !entry.insecure && !uses_system_roots(entry))
+        };
         let refusal = |(id, entry): &(TargetId, Arc<Entry>)| match chain {
             Some(chain) => verify(chain, Some(&entry.destination.host()), &entry.cas, now)
                 .rejection()
                 .map(|why| format!("{id} refuses the leaf: {why}")),
-            None => entry.cas.iter().all(|ca| !ca.valid_at(now)).then(|| format!("{id} has no valid CA")),
+            None => entry
+                .cas
+                .iter()
+                .all(|ca| !ca.valid_at(now))
+                .then(|| format!("{id} has no valid CA")),
         };
         let refusal = verifying().find_map(refusal);
         let last_ca = |entry: &Entry| {
@@ -111,19 +126,33 @@ impl Row {
                 .max_by_key(|ca| ca.not_after)
                 .cloned()
         };
-        let ca = verifying().filter_map(|(_, entry)| last_ca(entry)).min_by_key(|ca| ca.not_after);
-        let mut dated = chain.map(|chain| ("leaf", chain.leaf())).into_iter().chain(ca.iter().map(|ca| ("CA", ca)));
-        let ending = dated.find(|(_, cert)| now >= cert.last_sixth(cert.author()).max(cert.not_after - ENDS_SOON));
+        let ca = verifying()
+            .filter_map(|(_, entry)| last_ca(entry))
+            .min_by_key(|ca| ca.not_after);
+        let mut dated = chain
+            .map(|chain| ("leaf", chain.leaf()))
+            .into_iter()
+            .chain(ca.iter().map(|ca| ("CA", ca)));
+        let ending = dated.find(|(_, cert)| {
+            now >= cert
+                .last_sixth(cert.author())
+                .max(cert.not_after - ENDS_SOON)
+        });
         let summary = found.ours.as_ref().map(|(summary, _)| summary);
         let unready = summary.and_then(|summary| summary.seen_fault.as_ref());
         let failures = [
             refusal.clone(),
             found.outage.clone(),
-            unready.filter(|why| why.reason != super::Unready::Workload).map(|why| why.message.clone()),
+            unready
+                .filter(|why| why.reason != super::Unready::Workload)
+                .map(|why| why.message.clone()),
         ];
-        let is_stale = found.served.is_some() && found.stored.is_some() && found.served != found.stored;
+        let is_stale =
+            found.served.is_some() && found.stored.is_some() && found.served != found.stored;
         let warnings = [
-            summary.and_then(|summary| summary.problems.first()).map(|problem| problem.message.clone()),
+            summary
+                .and_then(|summary| summary.problems.first())
+                .map(|problem| problem.message.clone()),
             ending.map(|(what, cert)| format!("the {what} ends at {}", rfc3339(cert.not_after))),
             is_stale.then(|| "a Pod serves another leaf than the Secret holds".into()),
             callers
@@ -133,19 +162,30 @@ impl Row {
                 .map(|(id, _)| format!("{id} does not verify the certificate")),
             unready.map(|why| why.message.clone()),
         ];
-        let trusted =
-            (refusal.is_some() || chain.is_some() && verifying().next().is_some()).then_some(refusal.is_none());
-        let (state, message) = match (failures.into_iter().flatten().next(), warnings.into_iter().flatten().next()) {
+        let trusted = (refusal.is_some() || chain.is_some() && verifying().next().is_some())
+            .then_some(refusal.is_none());
+        let (state, message) = match (
+            failures.into_iter().flatten().next(),
+            warnings.into_iter().flatten().next(),
+        ) {
             (Some(why), _) => (State::Failing, Some(why)),
             (None, Some(why)) => (State::Warning, Some(why)),
             (None, None) if trusted.is_none() => (State::Unknown, None),
             (None, None) => (State::Fine, None),
         };
-        let mut targets: Vec<String> = callers.entries.iter().map(|(id, _)| id.to_string()).collect();
+        let mut targets: Vec<String> = callers
+            .entries
+            .iter()
+            .map(|(id, _)| id.to_string())
+            .collect();
         targets.dedup();
         let (namespace, service, url) = match place {
-            Destination::Service { namespace, name, .. } => (Some(plain(namespace)), Some(plain(name)), None),
-            Destination::Url { host, port } => (None, None, Some(plain(&format!("https://{host}:{port}")))),
+            Destination::Service {
+                namespace, name, ..
+            } => (Some(plain(namespace)), Some(plain(name)), None),
+            Destination::Url { host, port } => {
+                (None, None, Some(plain(&format!("https://{host}:{port}"))))
+            }
         };
         Self {
             namespace,
@@ -154,11 +194,23 @@ impl Row {
             state,
             message: message.as_deref().map(plain),
             manager: manager(&found, callers),
-            version: found.ours.as_ref().and_then(|(_, version)| version.as_deref().map(plain)),
-            secret: found.secret.as_ref().map(|secret| secret.metadata.name.clone()),
+            version: found
+                .ours
+                .as_ref()
+                .and_then(|(_, version)| version.as_deref().map(plain)),
+            secret: found
+                .secret
+                .as_ref()
+                .map(|secret| secret.metadata.name.clone()),
             leaf_not_after: chain.map(|chain| Time(chain.leaf().not_after)),
             ca_not_after: ca.map(|ca| Time(ca.not_after)),
-            leaf_from: chain.map(|_| if found.served.is_some() { "handshake" } else { "secret" }),
+            leaf_from: chain.map(|_| {
+                if found.served.is_some() {
+                    "handshake"
+                } else {
+                    "secret"
+                }
+            }),
             trusted,
             fails_closed: callers.entries.iter().any(|(_, entry)| !entry.fails_open),
             targets,
@@ -167,24 +219,42 @@ impl Row {
     }
 
     pub fn name(&self) -> String {
-        let service = || Some(format!("{}/{}", self.namespace.as_ref()?, self.service.as_ref()?));
+        let service = || {
+            Some(format!(
+                "{}/{}",
+                self.namespace.as_ref()?,
+                self.service.as_ref()?
+            ))
+        };
         service().or_else(|| self.url.clone()).unwrap_or_default()
     }
 
     /// The lowest is the worst.
     pub fn rank(&self) -> (State, bool, Unix, String) {
-        let first_end = [self.leaf_not_after, self.ca_not_after].into_iter().flatten().map(|Time(end)| end).min();
-        (self.state, !self.fails_closed, first_end.unwrap_or(Unix::MAX), self.name())
+        let first_end = [self.leaf_not_after, self.ca_not_after]
+            .into_iter()
+            .flatten()
+            .map(|Time(end)| end)
+            .min();
+        (
+            self.state,
+            !self.fails_closed,
+            first_end.unwrap_or(Unix::MAX),
+            self.name(),
+        )
     }
 }
 
 /// By the marks that each tool leaves on its Secret.
 fn manager(found: &Found, callers: &Callers) -> &'static str {
     let secret = found.secret.as_ref();
-    let has_keys =
-        |wanted: &[&str]| secret.is_some_and(|secret| wanted.iter().all(|key| secret.keys().any(|it| it == *key)));
-    let has_annotation = |key: &str| secret.is_some_and(|secret| secret.metadata.annotation(key).is_some());
-    let label = secret.and_then(|secret| secret.metadata.labels.get("app.kubernetes.io/managed-by"));
+    let has_keys = |wanted: &[&str]| {
+        secret.is_some_and(|secret| wanted.iter().all(|key| secret.keys().any(|it| it == *key)))
+    };
+    let has_annotation =
+        |key: &str| secret.is_some_and(|secret| secret.metadata.annotation(key).is_some());
+    let label =
+        secret.and_then(|secret| secret.metadata.labels.get("app.kubernetes.io/managed-by"));
     if found.ours.is_some() || secret.is_some_and(Secret::is_certified) {
         "certkeel"
     } else if has_annotation("cert-manager.io/certificate-name") || callers.asks_cert_manager {
@@ -193,7 +263,9 @@ fn manager(found: &Found, callers: &Callers) -> &'static str {
         "cert-controller"
     } else if has_keys(&["cert", "key", "ca"]) {
         "certgen"
-    } else if has_annotation("meta.helm.sh/release-name") || label.is_some_and(|label| label == "Helm") {
+    } else if has_annotation("meta.helm.sh/release-name")
+        || label.is_some_and(|label| label == "Helm")
+    {
         "Helm"
     } else {
         "unknown"

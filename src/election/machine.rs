@@ -74,8 +74,14 @@ impl Election {
 
     pub fn bid(&self) -> Bid {
         let takeover = !self.is_ours(self.record.as_ref());
-        let transitions = self.record.as_ref().map_or(0, |record| record.transitions.saturating_add(takeover.into()));
-        Bid { version: self.record.as_ref().map(|record| record.version.clone()), transitions, takeover }
+        let transitions = self.record.as_ref().map_or(0, |record| {
+            record.transitions.saturating_add(takeover.into())
+        });
+        Bid {
+            version: self.record.as_ref().map(|record| record.version.clone()),
+            transitions,
+            takeover,
+        }
     }
 
     /// What a watch delivered. It may be older than our own last write, so a leader only checks by renewing.
@@ -98,8 +104,13 @@ impl Election {
             return;
         }
         // Deleting the Lease does not tell its holder to stop, so that holder's term still has to run out.
-        let held = record.as_ref().or(self.record.as_ref()).filter(|record| record.holder.is_some());
-        self.free_at = held.filter(|held| !self.is_ours(Some(held))).map_or(now, |held| now + held.term);
+        let held = record
+            .as_ref()
+            .or(self.record.as_ref())
+            .filter(|record| record.holder.is_some());
+        self.free_at = held
+            .filter(|held| !self.is_ours(Some(held)))
+            .map_or(now, |held| now + held.term);
         if !self.is_ours(record.as_ref()) {
             self.tenure = None;
             if self.failures == 0 {
@@ -111,7 +122,11 @@ impl Election {
 
     /// Whether the watch has delivered nothing for `patience`, although the Lease has changed. It says so once.
     pub fn take_silence(&mut self, patience: Duration, now: Duration) -> bool {
-        if self.delivered.as_ref().is_none_or(|delivered| *delivered == self.record) {
+        if self
+            .delivered
+            .as_ref()
+            .is_none_or(|delivered| *delivered == self.record)
+        {
             self.watch_behind_since = None;
             return false;
         }
@@ -138,7 +153,10 @@ impl Election {
     /// The term counts from when the bid was sent, since others may have seen it from then on.
     pub fn won(&mut self, bid: &Bid, version: Version, sent: Duration, now: Duration) {
         let since = self.tenure(now).map_or(now, |tenure| tenure.since);
-        self.tenure = Some(Tenure { since, until: sent + GOOD_FOR });
+        self.tenure = Some(Tenure {
+            since,
+            until: sent + GOOD_FOR,
+        });
         self.record = Some(LeaseRecord {
             version,
             holder: Some(self.identity.clone()),
@@ -151,7 +169,12 @@ impl Election {
     }
 
     pub fn failed(&mut self, now: Duration) {
-        self.next_try = now + backoff(Duration::from_millis(20), self.failures, Duration::from_secs(2));
+        self.next_try = now
+            + backoff(
+                Duration::from_millis(20),
+                self.failures,
+                Duration::from_secs(2),
+            );
         self.failures = self.failures.saturating_add(1);
     }
 
@@ -174,7 +197,12 @@ mod tests {
     }
 
     fn held(version: &str, holder: Option<&str>) -> Option<LeaseRecord> {
-        Some(LeaseRecord { version: version.into(), holder: holder.map(Into::into), term: TERM, transitions: 4 })
+        Some(LeaseRecord {
+            version: version.into(),
+            holder: holder.map(Into::into),
+            term: TERM,
+            transitions: 4,
+        })
     }
 
     fn leader() -> Election {
@@ -193,7 +221,14 @@ mod tests {
         assert_eq!(election.due(), at(115));
         election.watched(held("2", Some("other")), at(110));
         assert_eq!(election.due(), at(125));
-        assert_eq!(election.bid(), Bid { version: Some("2".into()), transitions: 5, takeover: true });
+        assert_eq!(
+            election.bid(),
+            Bid {
+                version: Some("2".into()),
+                transitions: 5,
+                takeover: true
+            }
+        );
     }
 
     #[test]
@@ -217,9 +252,15 @@ mod tests {
     #[test]
     fn a_watch_that_does_not_show_our_own_renewal_has_fallen_silent() {
         let mut election = leader();
-        assert_eq!([1, 8, 9].map(|second| election.take_silence(at(8), at(second))), [false, false, true]);
+        assert_eq!(
+            [1, 8, 9].map(|second| election.take_silence(at(8), at(second))),
+            [false, false, true]
+        );
         election.watched(election.record.clone(), at(10));
-        assert_eq!([10, 30].map(|second| election.take_silence(at(8), at(second))), [false, false]);
+        assert_eq!(
+            [10, 30].map(|second| election.take_silence(at(8), at(second))),
+            [false, false]
+        );
     }
 
     #[test]

@@ -47,10 +47,16 @@ pub struct Standing {
 
 impl Candidate {
     pub fn new(lease: ObjectRef, pod_name: Option<&str>, posting: Posting) -> Self {
-        let host = pod_name.map(String::from).or_else(|| std::env::var("HOSTNAME").ok());
+        let host = pod_name
+            .map(String::from)
+            .or_else(|| std::env::var("HOSTNAME").ok());
         Self {
             // The random part tells a restarted container from the one before it.
-            identity: format!("{}_{:08x}", host.as_deref().unwrap_or("certkeel"), fastrand::u32(..)),
+            identity: format!(
+                "{}_{:08x}",
+                host.as_deref().unwrap_or("certkeel"),
+                fastrand::u32(..)
+            ),
             lease,
             standing: watch::Sender::default(),
             posting: watch::Sender::new(posting),
@@ -62,18 +68,28 @@ impl Candidate {
 
     /// Whether the tenure that began at `since` still runs.
     pub fn holds(&self, since: Duration, now: Duration) -> bool {
-        self.standing.borrow().tenure.is_some_and(|tenure| tenure.since == since && now < tenure.until)
+        self.standing
+            .borrow()
+            .tenure
+            .is_some_and(|tenure| tenure.since == since && now < tenure.until)
     }
 
     pub fn is_leading(&self, api: &Api) -> bool {
-        self.standing.borrow().tenure.is_some_and(|tenure| api.now().mono < tenure.until)
+        self.standing
+            .borrow()
+            .tenure
+            .is_some_and(|tenure| api.now().mono < tenure.until)
     }
 
     /// Waits for a tenure, and returns when it began.
     pub async fn elected(&self, api: &Api) -> Duration {
         let mut standings = self.standing.subscribe();
         loop {
-            if let Some(tenure) = standings.borrow_and_update().tenure.filter(|tenure| api.now().mono < tenure.until) {
+            if let Some(tenure) = standings
+                .borrow_and_update()
+                .tenure
+                .filter(|tenure| api.now().mono < tenure.until)
+            {
                 return tenure.since;
             }
             drop(standings.changed().await);
@@ -84,7 +100,10 @@ impl Candidate {
     pub async fn deposed(&self, api: &Api, since: Duration) {
         let mut standings = self.standing.subscribe();
         while self.holds(since, api.now().mono) {
-            let until = standings.borrow_and_update().tenure.map_or(since, |tenure| tenure.until);
+            let until = standings
+                .borrow_and_update()
+                .tenure
+                .map_or(since, |tenure| tenure.until);
             tokio::select! {
                 _ = standings.changed() => {}
                 () = api.sleep_until(until) => {}
@@ -107,17 +126,27 @@ impl Candidate {
                 election.watched(lease.get().map(record), now);
             }
             if election.take_silence(SILENCE, now) && store.listing().fault.is_none() {
-                tracing::warn!("the watches have fallen silent, so they start again on a new connection");
+                tracing::warn!(
+                    "the watches have fallen silent, so they start again on a new connection"
+                );
                 stores.reconnect();
             }
-            let due = if self.is_barred(&lease) { Duration::MAX } else { election.due() };
+            let due = if self.is_barred(&lease) {
+                Duration::MAX
+            } else {
+                election.due()
+            };
             if due <= now {
                 last_bid = now;
                 let fault = self.bid(api, &mut election, lease.get()).await.err();
                 self.note(&election, fault, api.now().mono);
                 continue;
             }
-            let fault = if election.is_taken(now) { None } else { self.standing.borrow().fault.clone() };
+            let fault = if election.is_taken(now) {
+                None
+            } else {
+                self.standing.borrow().fault.clone()
+            };
             self.note(&election, fault, now);
             tokio::select! {
                 () = lease_changed.notified() => {}
@@ -133,16 +162,32 @@ impl Candidate {
 
     /// Call it after [`stand`](Self::stand) and every write of the leader have been stopped.
     pub async fn release(&self, api: &Api, last_seen: Option<&Lease>) {
-        let was_leading = self.standing.send_replace(Standing::default()).tenure.is_some();
-        let is_taken = last_seen.and_then(Lease::holder).is_some_and(|holder| holder != self.identity);
+        let was_leading = self
+            .standing
+            .send_replace(Standing::default())
+            .tenure
+            .is_some();
+        let is_taken = last_seen
+            .and_then(Lease::holder)
+            .is_some_and(|holder| holder != self.identity);
         if !was_leading && (is_taken || !*self.has_bid.borrow()) {
             return;
         }
         let report = self.posting.borrow().report.clone();
-        match bounded(lease::release(api, &self.lease, &self.identity, report.as_ref())).await {
+        match bounded(lease::release(
+            api,
+            &self.lease,
+            &self.identity,
+            report.as_ref(),
+        ))
+        .await
+        {
             Ok(()) => tracing::info!("released Lease {}", self.lease.name),
             Err(fault) if fault.is_stale_read() || !was_leading => {}
-            Err(fault) => tracing::warn!("Lease {} was not released, and will run out: {fault}", self.lease.name),
+            Err(fault) => tracing::warn!(
+                "Lease {} was not released, and will run out: {fault}",
+                self.lease.name
+            ),
         }
     }
 
@@ -154,7 +199,12 @@ impl Candidate {
         }
     }
 
-    async fn bid(&self, api: &Api, election: &mut Election, present: Option<&Lease>) -> Result<(), Fault> {
+    async fn bid(
+        &self,
+        api: &Api,
+        election: &mut Election,
+        present: Option<&Lease>,
+    ) -> Result<(), Fault> {
         let bid: Bid = election.bid();
         let posting = self.posting.borrow().clone();
         let claim = Claim {
@@ -181,15 +231,33 @@ impl Candidate {
         let live = bounded(lease::read(api, &self.lease)).await?;
         election.read(live.as_ref().map(record), api.now().mono);
         // Nothing to replace and nothing created: the namespace is missing.
-        if live.is_none() && bid.version.is_none() { Err(fault) } else { Ok(()) }
+        if live.is_none() && bid.version.is_none() {
+            Err(fault)
+        } else {
+            Ok(())
+        }
     }
 
     fn note(&self, election: &Election, fault: Option<Fault>, now: Duration) {
-        let kind_before = self.standing.borrow().fault.as_ref().map(|fault| fault.kind);
-        if let Some(fault) = fault.as_ref().filter(|fault| Some(fault.kind) != kind_before) {
+        let kind_before = self
+            .standing
+            .borrow()
+            .fault
+            .as_ref()
+            .map(|fault| fault.kind);
+        if let Some(fault) = fault
+            .as_ref()
+            .filter(|fault| Some(fault.kind) != kind_before)
+        {
             tracing::warn!("the Lease cannot be written: {fault}");
         }
-        publish(&self.standing, Standing { tenure: election.tenure(now), fault });
+        publish(
+            &self.standing,
+            Standing {
+                tenure: election.tenure(now),
+                fault,
+            },
+        );
     }
 }
 
@@ -203,5 +271,7 @@ fn record(lease: &Lease) -> LeaseRecord {
 }
 
 async fn bounded<T>(request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    tokio::time::timeout(DEADLINE, request).await.unwrap_or_else(|_| Err(Fault::no_answer()))
+    tokio::time::timeout(DEADLINE, request)
+        .await
+        .unwrap_or_else(|_| Err(Fault::no_answer()))
 }

@@ -88,7 +88,9 @@ impl Health {
     }
 
     pub fn set_concerns(&self, task: &'static str, problems: Vec<Problem>) {
-        self.concerns.send_if_modified(|all| all.insert(task, problems.clone()).unwrap_or_default() != problems);
+        self.concerns.send_if_modified(|all| {
+            all.insert(task, problems.clone()).unwrap_or_default() != problems
+        });
     }
 
     pub fn live(&self) -> Result<(), String> {
@@ -100,8 +102,15 @@ impl Health {
 
     pub fn started(&self) -> Result<(), String> {
         let state = self.replica.borrow();
-        let awaited = state.awaited.as_deref().unwrap_or("the API server to confirm our permissions");
-        if state.started { Ok(()) } else { Err(format!("waiting for {awaited}")) }
+        let awaited = state
+            .awaited
+            .as_deref()
+            .unwrap_or("the API server to confirm our permissions");
+        if state.started {
+            Ok(())
+        } else {
+            Err(format!("waiting for {awaited}"))
+        }
     }
 
     pub fn ready(&self, now: Unix) -> Result<(), String> {
@@ -111,7 +120,10 @@ impl Health {
         }
         match &self.replica.borrow().served {
             None => Err("the webhook answers no handshake on --verify-port".into()),
-            Some(leaf) if leaf.not_after <= now => Err(format!("leaf {leaf} expired at {}", rfc3339(leaf.not_after))),
+            Some(leaf) if leaf.not_after <= now => Err(format!(
+                "leaf {leaf} expired at {}",
+                rfc3339(leaf.not_after)
+            )),
             Some(_) => Ok(()),
         }
     }
@@ -138,7 +150,9 @@ impl Health {
             None => tracing::info!("{message}"),
             Some(Milestone::Issued) => self.announce(EventKind::CertificateIssued, message),
             Some(Milestone::Renewed) => self.announce(EventKind::CertificateRotated, message),
-            Some(Milestone::CaRotationStarted) => self.announce(EventKind::CaRotationStarted, message),
+            Some(Milestone::CaRotationStarted) => {
+                self.announce(EventKind::CaRotationStarted, message)
+            }
             Some(Milestone::BundleRepaired) => self.announce(EventKind::CaBundleRepaired, message),
         }
     }
@@ -158,11 +172,16 @@ impl Health {
             warning: true,
             once_for,
         });
-        self.tell_user(Event { kind: EventKind::Degraded, message });
+        self.tell_user(Event {
+            kind: EventKind::Degraded,
+            message,
+        });
     }
 
     pub fn subscribe(&self) -> broadcast::Receiver<Event> {
-        self.events.get_or_init(|| broadcast::Sender::new(64)).subscribe()
+        self.events
+            .get_or_init(|| broadcast::Sender::new(64))
+            .subscribe()
     }
 
     fn tell_user(&self, event: Event) {

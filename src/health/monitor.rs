@@ -87,7 +87,10 @@ impl Monitor {
         if !view.is_controlled {
             own.extend(self.unrenewed_lease(view, &mut alarm, now.mono));
         }
-        for problem in own.iter().filter(|problem| !problem.is_among(&self.own_problems)) {
+        for problem in own
+            .iter()
+            .filter(|problem| !problem.is_among(&self.own_problems))
+        {
             self.health.warn(problem, Some(now.wall / 300));
         }
         self.own_problems = own;
@@ -98,24 +101,42 @@ impl Monitor {
             Some(lead) => self.report_as_leader(view, lead, provisioned, &mut alarm, now),
             None => self.report_as_follower(view, provisioned, now),
         };
-        self.health.revoked.send_modify(|known| known.extend(&report.revoked));
+        self.health
+            .revoked
+            .send_modify(|known| known.extend(&report.revoked));
         if !view.is_controlled {
             self.post_in_the_lease(view);
         }
 
-        let leading = self.candidate.standing.borrow().tenure.is_some_and(|tenure| !alarm.passed(tenure.until));
+        let leading = self
+            .candidate
+            .standing
+            .borrow()
+            .tenure
+            .is_some_and(|tenure| !alarm.passed(tenure.until));
         let served = self.health.replica.borrow().served.clone();
         self.health.metrics.leader.set(leading.into());
-        self.health.metrics.set_stage(self.health.lead.borrow().as_ref().map(Lead::stage));
-        self.health.metrics.observe(&view.world, served.as_ref(), &report, now.wall);
+        self.health
+            .metrics
+            .set_stage(self.health.lead.borrow().as_ref().map(Lead::stage));
+        self.health
+            .metrics
+            .observe(&view.world, served.as_ref(), &report, now.wall);
         publish(&self.health.report, report);
         alarm.at()
     }
 
     fn post_in_the_lease(&self, view: &View) {
-        let posted = self.told.as_ref().and_then(|report| serde_json::to_string(report).ok());
+        let posted = self
+            .told
+            .as_ref()
+            .and_then(|report| serde_json::to_string(report).ok());
         let owner = view.owner.as_ref().map(|owner| serde_json::json!(owner));
-        let posting = Posting { report: posted, owner, ..self.candidate.posting.borrow().clone() };
+        let posting = Posting {
+            report: posted,
+            owner,
+            ..self.candidate.posting.borrow().clone()
+        };
         publish(&self.candidate.posting, posting);
         publish(&self.candidate.uninstalling, view.world.uninstalling);
     }
@@ -132,15 +153,33 @@ impl Monitor {
         let ready = provisioned
             .and_then(|()| readiness::served(view, &self.feed.spec, alarm, now.wall))
             .and_then(|()| readiness::rolled_out(view, &self.feed.spec));
-        let concerns: Vec<Problem> = self.health.concerns.borrow().values().flatten().cloned().collect();
-        let problems = [view.withheld.clone(), lead.problems, concerns, self.own_problems.clone()].concat();
+        let concerns: Vec<Problem> = self
+            .health
+            .concerns
+            .borrow()
+            .values()
+            .flatten()
+            .cloned()
+            .collect();
+        let problems = [
+            view.withheld.clone(),
+            lead.problems,
+            concerns,
+            self.own_problems.clone(),
+        ]
+        .concat();
         let mut report = before.next(ready, problems, now.wall);
         report.version = Some(env!("CARGO_PKG_VERSION").into());
         if let Some(restarts) = &*self.health.restarts.borrow() {
             report.restarts.clone_from(restarts);
         }
         report.rotating = lead.rotating;
-        report.revoked = view.world.store.get().map(|secret| secret.list.revoked.clone()).unwrap_or_default();
+        report.revoked = view
+            .world
+            .store
+            .get()
+            .map(|secret| secret.list.revoked.clone())
+            .unwrap_or_default();
         for problem in &report.problems {
             if !problem.is_among(&before.problems) && !problem.is_among(&self.own_problems) {
                 self.health.warn(problem, None);
@@ -150,31 +189,69 @@ impl Monitor {
             && before.is_ready() != report.is_ready()
             && self.feed.spec.runner != Runner::Ensure
         {
-            let kind = if report.is_ready() { EventKind::Ready } else { EventKind::NotReady };
-            self.health.announce(kind, format!("{}: {}", ready.reason, ready.message));
+            let kind = if report.is_ready() {
+                EventKind::Ready
+            } else {
+                EventKind::NotReady
+            };
+            self.health
+                .announce(kind, format!("{}: {}", ready.reason, ready.message));
         }
         self.told.insert(report).clone()
     }
 
-    fn report_as_follower(&mut self, view: &View, provisioned: Result<(), NotReady>, now: Now) -> Report {
+    fn report_as_follower(
+        &mut self,
+        view: &View,
+        provisioned: Result<(), NotReady>,
+        now: Now,
+    ) -> Report {
         self.told = None;
         let mut leaders = Report::posted(view);
         let ready = provisioned.and_then(|()| leaders.workload());
-        let problems = self.own_problems.iter().cloned().chain(std::mem::take(&mut leaders.problems));
+        let problems = self
+            .own_problems
+            .iter()
+            .cloned()
+            .chain(std::mem::take(&mut leaders.problems));
         // Where we differ from the leader, our own last conditions supply the time of the transition.
-        leaders.conditions.extend(self.health.report.borrow().conditions.clone());
+        leaders
+            .conditions
+            .extend(self.health.report.borrow().conditions.clone());
         leaders.next(ready, problems, now.wall)
     }
 
     /// What this replica can see for itself, leader or not.
     fn lost_permissions(&self, view: &View) -> Vec<Problem> {
-        let mut faults: Vec<_> = view.faults.iter().map(|watch| (watch.kind, watch.fault.clone())).collect();
-        faults.extend(self.candidate.standing.borrow().fault.clone().map(|fault| (Kind::LEASE, fault)));
-        faults.extend(self.health.replica.borrow().pod_fault.clone().map(|fault| (Kind::POD, fault)));
+        let mut faults: Vec<_> = view
+            .faults
+            .iter()
+            .map(|watch| (watch.kind, watch.fault.clone()))
+            .collect();
+        faults.extend(
+            self.candidate
+                .standing
+                .borrow()
+                .fault
+                .clone()
+                .map(|fault| (Kind::LEASE, fault)),
+        );
+        faults.extend(
+            self.health
+                .replica
+                .borrow()
+                .pod_fault
+                .clone()
+                .map(|fault| (Kind::POD, fault)),
+        );
         let mut problems = Vec::new();
-        for (kind, fault) in faults.into_iter().filter(|(_, fault)| fault.kind == FaultKind::Forbidden) {
+        for (kind, fault) in faults
+            .into_iter()
+            .filter(|(_, fault)| fault.kind == FaultKind::Forbidden)
+        {
             // Targets are the planner's business, and workloads are optional.
-            let is_ours = kind.namespaced && !Kind::WORKLOADS.contains(&kind) && !self.waived.contains(&kind);
+            let is_ours =
+                kind.namespaced && !Kind::WORKLOADS.contains(&kind) && !self.waived.contains(&kind);
             let problem = Problem::refused(Cause::PermissionsLost, kind.plural, &fault);
             if is_ours && !problem.is_among(&problems) {
                 problems.push(problem);
@@ -183,27 +260,59 @@ impl Monitor {
         problems
     }
 
-    fn unrenewed_lease(&mut self, view: &View, alarm: &mut Alarm, now: Duration) -> Option<Problem> {
-        let version = view.lease.get().map(|lease| lease.metadata.resource_version.clone());
+    fn unrenewed_lease(
+        &mut self,
+        view: &View,
+        alarm: &mut Alarm,
+        now: Duration,
+    ) -> Option<Problem> {
+        let version = view
+            .lease
+            .get()
+            .map(|lease| lease.metadata.resource_version.clone());
         if version != self.lease_version {
             self.lease_version = version;
             self.lease_changed_at = now;
         }
-        if let Some(why) = view.lease.get().and_then(|lease| lease.metadata.unknown_format("Lease")) {
+        if let Some(why) = view
+            .lease
+            .get()
+            .and_then(|lease| lease.metadata.unknown_format("Lease"))
+        {
             return Some(Problem::new(Cause::LeaseNotRenewed, "format", why));
         }
         if view.world.uninstalling || !alarm.passed(self.lease_changed_at + TERM + TERM / 3) {
             return None;
         }
-        let why = self.candidate.standing.borrow().fault.as_ref().map(|fault| format!(": {fault}")).unwrap_or_default();
-        let message = format!("nobody renews Lease {}, so nothing is rotated{why}", self.candidate.lease.name);
-        Some(Problem::new(Cause::LeaseNotRenewed, self.lease_version.as_deref().unwrap_or_default(), message))
+        let why = self
+            .candidate
+            .standing
+            .borrow()
+            .fault
+            .as_ref()
+            .map(|fault| format!(": {fault}"))
+            .unwrap_or_default();
+        let message = format!(
+            "nobody renews Lease {}, so nothing is rotated{why}",
+            self.candidate.lease.name
+        );
+        Some(Problem::new(
+            Cause::LeaseNotRenewed,
+            self.lease_version.as_deref().unwrap_or_default(),
+            message,
+        ))
     }
 
     fn note_reachability(&mut self, view: &View) {
-        let fault = view.faults.iter().map(|watch| &watch.fault).find(|fault| !fault.is_refusal());
+        let fault = view
+            .faults
+            .iter()
+            .map(|watch| &watch.fault)
+            .find(|fault| !fault.is_refusal());
         match fault {
-            Some(fault) if !self.is_unreachable => tracing::warn!("a watch failed and will be tried again: {fault}"),
+            Some(fault) if !self.is_unreachable => {
+                tracing::warn!("a watch failed and will be tried again: {fault}")
+            }
             None if self.is_unreachable => tracing::info!("the watches work again"),
             _ => {}
         }

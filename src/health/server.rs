@@ -60,10 +60,20 @@ pub async fn serve(listener: TcpListener, site: Arc<impl Site>) {
 }
 
 async fn converse(stream: TcpStream, site: Arc<impl Site>) {
-    let service = service_fn(|request| async { Ok::<_, Infallible>(answer(request, &*site).await) });
+    let service =
+        service_fn(|request| async { Ok::<_, Infallible>(answer(request, &*site).await) });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(16 << 10);
-    drop(timeout(LONGEST_CONNECTION, builder.serve_connection(TokioIo::new(stream), service)).await);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(16 << 10);
+    drop(
+        timeout(
+            LONGEST_CONNECTION,
+            builder.serve_connection(TokioIo::new(stream), service),
+        )
+        .await,
+    );
 }
 
 async fn answer(request: Request<Incoming>, site: &impl Site) -> Response<String> {
@@ -75,7 +85,13 @@ async fn answer(request: Request<Incoming>, site: &impl Site) -> Response<String
             Ok(page) => return respond(StatusCode::OK, OPEN_METRICS, page),
             Err(error) => Err(error.to_string()),
         },
-        "/status" => return respond(StatusCode::OK, "application/json", format!("{:#}\n", site.status())),
+        "/status" => {
+            return respond(
+                StatusCode::OK,
+                "application/json",
+                format!("{:#}\n", site.status()),
+            );
+        }
         _ => {
             return respond(
                 StatusCode::NOT_FOUND,
@@ -100,7 +116,16 @@ impl Site for Endpoints {
     }
 
     async fn started(&self) -> Result<(), String> {
-        drop(timeout(STARTUP_HOLD, self.health.replica.subscribe().wait_for(|state| state.started)).await);
+        drop(
+            timeout(
+                STARTUP_HOLD,
+                self.health
+                    .replica
+                    .subscribe()
+                    .wait_for(|state| state.started),
+            )
+            .await,
+        );
         self.health.started()
     }
 
@@ -111,7 +136,10 @@ impl Site for Endpoints {
     }
 
     fn status(&self) -> Value {
-        let (replica, lead) = (self.health.replica.borrow().clone(), self.health.lead.borrow().clone());
+        let (replica, lead) = (
+            self.health.replica.borrow().clone(),
+            self.health.lead.borrow().clone(),
+        );
         let report = self.health.report.borrow().clone();
         let leaf = |leaf: crate::pki::Cert| json!({"fingerprint": leaf.fingerprint.to_string(), "notAfter": rfc3339(leaf.not_after)});
         json!({
@@ -130,6 +158,8 @@ impl Site for Endpoints {
 fn respond(status: StatusCode, format: &'static str, body: String) -> Response<String> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, http::HeaderValue::from_static(format));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, http::HeaderValue::from_static(format));
     response
 }

@@ -40,12 +40,22 @@ pub fn grant(
     options: &Options,
     notes: &mut Notes,
 ) -> Result<(), Error> {
-    let namespaces: BTreeSet<&String> = conversions.iter().map(|conversion| &conversion.spec.namespace).collect();
+    let namespaces: BTreeSet<&String> = conversions
+        .iter()
+        .map(|conversion| &conversion.spec.namespace)
+        .collect();
     for namespace in namespaces {
         let all = sidecars_in(manifests, namespace)?;
-        let is_converted = |it: &Sidecars| conversions.iter().any(|other| other.spec.host() == it.spec.host());
+        let is_converted = |it: &Sidecars| {
+            conversions
+                .iter()
+                .any(|other| other.spec.host() == it.spec.host())
+        };
         for own in &all {
-            let alike: Vec<&Sidecars> = all.iter().filter(|other| !other.accounts.is_disjoint(&own.accounts)).collect();
+            let alike: Vec<&Sidecars> = all
+                .iter()
+                .filter(|other| !other.accounts.is_disjoint(&own.accounts))
+                .collect();
             if alike.iter().any(|it| is_converted(it)) {
                 notes.turn_to(&own.spec.service);
                 grant_to(manifests, own, &alike, options, notes)?;
@@ -65,8 +75,14 @@ impl Sidecars {
 fn sidecars_in(manifests: &Manifests<'_>, namespace: &str) -> Result<Vec<Sidecars>, Error> {
     let mut by_service = BTreeMap::<String, Sidecars>::new();
     for (index, object) in manifests.within(namespace) {
-        let Some(template) = pod::template(object) else { continue };
-        for given in template["spec"]["initContainers"].items().iter().filter_map(pod::any_certkeel_flags) {
+        let Some(template) = pod::template(object) else {
+            continue;
+        };
+        for given in template["spec"]["initContainers"]
+            .items()
+            .iter()
+            .filter_map(pod::any_certkeel_flags)
+        {
             let spec = spec_of(&given, namespace)?;
             let service = spec.service.clone();
             let found = by_service.entry(service).or_insert(Sidecars {
@@ -96,27 +112,46 @@ fn grant_to(
             notes.remark(
                 "the Pods use the default service account, which can now read the CA key: give them their own".into(),
             );
-        } else if !options.no_policy && manifests.find("ServiceAccount", &own.spec.namespace, account).is_none() {
+        } else if !options.no_policy
+            && manifests
+                .find("ServiceAccount", &own.spec.namespace, account)
+                .is_none()
+        {
             notes.doubt(format!(
                 "service account {account} is not in the input. If other roles or webhooks use it, the policy may refuse \
                  their writes: add those manifests, or pass --no-policy"
             ));
         }
     }
-    let kind_of = |index: &usize| Kind::WORKLOADS.into_iter().find(|kind| kind.name == manifests[*index].kind());
-    let workloads: Vec<_> =
-        own.workloads.iter().map(|index| (kind_of(index), manifests[*index].name().to_owned())).collect();
+    let kind_of = |index: &usize| {
+        Kind::WORKLOADS
+            .into_iter()
+            .find(|kind| kind.name == manifests[*index].kind())
+    };
+    let workloads: Vec<_> = own
+        .workloads
+        .iter()
+        .map(|index| (kind_of(index), manifests[*index].name().to_owned()))
+        .collect();
     // The right to patch a workload is the right to run anything. The policy can narrow it only if nothing else needs it.
-    let can_confine =
-        !options.no_policy && workloads.iter().all(|(kind, _)| kind.is_some_and(|kind| !rights.allow(kind, CHANGE)));
+    let can_confine = !options.no_policy
+        && workloads
+            .iter()
+            .all(|(kind, _)| kind.is_some_and(|kind| !rights.allow(kind, CHANGE)));
     let may_restart = settle_restarts(manifests, own, can_confine, options, notes);
 
     let mut rules = permissions::needed(&own.spec);
     rules.extend(
-        workloads.iter().filter_map(|(kind, name)| Some(permissions::for_workload((*kind)?, name, may_restart))),
+        workloads.iter().filter_map(|(kind, name)| {
+            Some(permissions::for_workload((*kind)?, name, may_restart))
+        }),
     );
     put_roles(manifests, own, &rules);
-    let guarded = if options.no_policy { Vec::new() } else { policy::guarded(&rules, &rights, notes) };
+    let guarded = if options.no_policy {
+        Vec::new()
+    } else {
+        policy::guarded(&rules, &rights, notes)
+    };
     policy::put(manifests, own, alike, &guarded, options, notes)
 }
 
@@ -129,8 +164,8 @@ fn settle_restarts(
     notes: &mut Notes,
 ) -> bool {
     let flag = flags::RESTART_AFTER.name;
-    let is_wanted =
-        !own.given.contains(flags::LISTEN.name) && (own.spec.restart_after.is_some() || !own.given.contains(flag));
+    let is_wanted = !own.given.contains(flags::LISTEN.name)
+        && (own.spec.restart_after.is_some() || !own.given.contains(flag));
     if is_wanted && !can_confine {
         let why = "no policy can confine a patch of the workload, so certkeel will not restart it";
         if options.run.contains(flag) {
@@ -142,7 +177,9 @@ fn settle_restarts(
     let mut usual = Flags::default();
     flags::RESTART_AFTER.write(&mut usual, &flags::USUAL_RESTART_AFTER.default_value());
     for index in own.workloads.iter().filter(|_| is_wanted) {
-        let Some(sidecar) = sidecar::find_mut(&mut manifests[*index], &own.spec.service) else { continue };
+        let Some(sidecar) = sidecar::find_mut(&mut manifests[*index], &own.spec.service) else {
+            continue;
+        };
         if !can_confine {
             switch::drop_flags(sidecar, |other| other == flag);
         } else if !own.given.contains(flag) {
@@ -154,17 +191,33 @@ fn settle_restarts(
 
 fn put_roles(manifests: &mut Manifests<'_>, own: &Sidecars, rules: &[Rule]) {
     let (name, namespace, before) = (own.name(), &own.spec.namespace, own.workloads[0]);
-    let subjects: Vec<Value> =
-        own.accounts.iter().map(|it| json!({"kind": "ServiceAccount", "name": it, "namespace": namespace})).collect();
+    let subjects: Vec<Value> = own
+        .accounts
+        .iter()
+        .map(|it| json!({"kind": "ServiceAccount", "name": it, "namespace": namespace}))
+        .collect();
     for (role, namespaced) in [("Role", true), ("ClusterRole", false)] {
-        let rules: Vec<Value> =
-            rules.iter().filter(|rule| rule.kind.namespaced == namespaced).map(Rule::to_json).collect();
+        let rules: Vec<Value> = rules
+            .iter()
+            .filter(|rule| rule.kind.namespaced == namespaced)
+            .map(Rule::to_json)
+            .collect();
         if rules.is_empty() {
             continue;
         }
-        let metadata = if namespaced { json!({"name": name, "namespace": namespace}) } else { json!({"name": name}) };
-        let (version, reference) = (format!("{RBAC}/v1"), json!({"apiGroup": RBAC, "kind": role, "name": name}));
-        manifests.put(json!({"apiVersion": version, "kind": role, "metadata": metadata, "rules": rules}), before);
+        let metadata = if namespaced {
+            json!({"name": name, "namespace": namespace})
+        } else {
+            json!({"name": name})
+        };
+        let (version, reference) = (
+            format!("{RBAC}/v1"),
+            json!({"apiGroup": RBAC, "kind": role, "name": name}),
+        );
+        manifests.put(
+            json!({"apiVersion": version, "kind": role, "metadata": metadata, "rules": rules}),
+            before,
+        );
         let kind = format!("{role}Binding");
         manifests.put(json!({"apiVersion": version, "kind": kind, "metadata": metadata, "roleRef": reference, "subjects": subjects}), before);
     }

@@ -35,7 +35,10 @@ pub fn apply(
             sidecar::add(manifests, conversion, options, notes)?;
         }
     }
-    for conversion in conversions.iter().filter(|conversion| !conversion.source.keeps_issuer) {
+    for conversion in conversions
+        .iter()
+        .filter(|conversion| !conversion.source.keeps_issuer)
+    {
         notes.turn_to(&conversion.spec.service);
         issuers::take_out(manifests, conversion, notes);
     }
@@ -50,41 +53,64 @@ pub fn apply(
 }
 
 fn follow_new_secret(manifests: &mut Manifests<'_>, conversion: &Conversion) {
-    let (Some(before), webhook) = (&conversion.source.secret, &conversion.source.webhook) else { return };
+    let (Some(before), webhook) = (&conversion.source.secret, &conversion.source.webhook) else {
+        return;
+    };
     match conversion.renaming {
         Renaming::Nobody => {}
-        Renaming::OwnPods => webhook
-            .workloads
-            .iter()
-            .for_each(|it| references::rename(&mut manifests[it.index], before, &conversion.secret)),
-        Renaming::Everybody => references::rename_everywhere(manifests, &webhook.namespace, before, &conversion.secret),
+        Renaming::OwnPods => webhook.workloads.iter().for_each(|it| {
+            references::rename(&mut manifests[it.index], before, &conversion.secret)
+        }),
+        Renaming::Everybody => {
+            references::rename_everywhere(manifests, &webhook.namespace, before, &conversion.secret)
+        }
     }
 }
 
 /// The controller finds the targets by itself, and takes the other flags from annotations.
 fn hand_to_controller(manifests: &mut Manifests<'_>, conversion: &Conversion, notes: &mut Notes) {
-    let Conversion { spec, secret, source, .. } = conversion;
+    let Conversion {
+        spec,
+        secret,
+        source,
+        ..
+    } = conversion;
     let mut annotations = conversion.flags.clone();
-    let of_certificate = |flag: &str| flags::CERTIFICATE.iter().any(|known| known.describe().name == flag);
-    annotations
-        .retain(|flag, _| of_certificate(flag) || [flags::SECRET.name, flags::RESTART_AFTER.name].contains(&flag));
+    let of_certificate = |flag: &str| {
+        flags::CERTIFICATE
+            .iter()
+            .any(|known| known.describe().name == flag)
+    };
+    annotations.retain(|flag, _| {
+        of_certificate(flag) || [flags::SECRET.name, flags::RESTART_AFTER.name].contains(&flag)
+    });
     for name in spec.services() {
-        let Some(index) = manifests.find("Service", &spec.namespace, name) else { continue };
+        let Some(index) = manifests.find("Service", &spec.namespace, name) else {
+            continue;
+        };
         let metadata = manifests[index].at("metadata");
         *metadata.at("labels").at(MANAGED) = "true".into();
         for (flag, text) in annotations.iter() {
-            *metadata.at("annotations").at(&format!("certkeel.io/{flag}")) = text.into();
+            *metadata
+                .at("annotations")
+                .at(&format!("certkeel.io/{flag}")) = text.into();
         }
     }
     if source.issuer == Issuer::Certkeel {
         return;
     }
-    let services = spec.services().map(String::as_str).collect::<Vec<_>>().join(",");
+    let services = spec
+        .services()
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join(",");
     for secret in std::iter::once(secret).chain(&spec.ca_secret) {
         let (secret, namespace) = (shell_word(secret), &spec.namespace);
         notes.run_first(format!(
             "kubectl annotate secret {secret} -n {namespace} --overwrite certkeel.io/services={services}"
         ));
     }
-    notes.remark("nothing happens until the controller is installed: see `certkeel manifests`".into());
+    notes.remark(
+        "nothing happens until the controller is installed: see `certkeel manifests`".into(),
+    );
 }

@@ -41,7 +41,11 @@ pub struct Workload {
 }
 
 /// Those of `--service`, or else all that entries call.
-pub fn asked(manifests: &Manifests<'_>, options: &Options, notes: &mut Notes) -> Result<Vec<Webhook>, Error> {
+pub fn asked(
+    manifests: &Manifests<'_>,
+    options: &Options,
+    notes: &mut Notes,
+) -> Result<Vec<Webhook>, Error> {
     let calls = calls(manifests, options);
     let mut places = BTreeSet::new();
     for service in &options.services {
@@ -63,10 +67,23 @@ pub fn others<'a>(
     options: &Options,
 ) -> Vec<Webhook> {
     let calls = calls(manifests, options);
-    let mut places: BTreeSet<(&String, &String)> = calls.iter().map(|call| (&call.namespace, &call.service)).collect();
-    asked.for_each(|webhook| places.retain(|place| *place != (&webhook.namespace, &webhook.service)));
+    let mut places: BTreeSet<(&String, &String)> = calls
+        .iter()
+        .map(|call| (&call.namespace, &call.service))
+        .collect();
+    asked.for_each(|webhook| {
+        places.retain(|place| *place != (&webhook.namespace, &webhook.service))
+    });
     let find = |(namespace, service): (&String, &String)| {
-        webhook(manifests, &calls, namespace.clone(), service.clone(), &Options::default(), &mut Notes::default()).ok()
+        webhook(
+            manifests,
+            &calls,
+            namespace.clone(),
+            service.clone(),
+            &Options::default(),
+            &mut Notes::default(),
+        )
+        .ok()
     };
     places.into_iter().filter_map(find).collect()
 }
@@ -79,10 +96,13 @@ fn webhook(
     options: &Options,
     notes: &mut Notes,
 ) -> Result<Webhook, Error> {
-    let calls: Vec<&Call> =
-        calls.iter().filter(|call| call.namespace == namespace && call.service == service).collect();
-    let Some((service_index, object)) =
-        manifests.of_kind("Service", &namespace).find(|(_, it)| it.name() == service && it["apiVersion"] == "v1")
+    let calls: Vec<&Call> = calls
+        .iter()
+        .filter(|call| call.namespace == namespace && call.service == service)
+        .collect();
+    let Some((service_index, object)) = manifests
+        .of_kind("Service", &namespace)
+        .find(|(_, it)| it.name() == service && it["apiVersion"] == "v1")
     else {
         return Err(Error::Local(format!(
             "Service {namespace}/{service} is not in the input: pass all of the webhook's manifests"
@@ -102,16 +122,26 @@ fn webhook(
     }
     let mut workloads = Vec::new();
     for (index, template, spec) in backing {
-        let ports = options.port.map_or_else(|| called_ports(object, &calls, spec), |port| [port].into());
+        let ports = options
+            .port
+            .map_or_else(|| called_ports(object, &calls, spec), |port| [port].into());
         let port = only(ports, "the webhook's TLS port", "port")?;
-        workloads.push(Workload { index, template, container: pick_container(spec, port, options)?, port });
+        workloads.push(Workload {
+            index,
+            template,
+            container: pick_container(spec, port, options)?,
+            port,
+        });
     }
     if workloads.is_empty() {
         return Err(Error::Local(format!(
             "Service {service} selects no workload in the input: pass all of its manifests, or pick others with --service"
         )));
     }
-    let mut targets: Vec<(TargetId, usize)> = calls.iter().map(|call| (call.id.clone(), call.index)).collect();
+    let mut targets: Vec<(TargetId, usize)> = calls
+        .iter()
+        .map(|call| (call.id.clone(), call.index))
+        .collect();
     targets.dedup();
     Ok(Webhook {
         service,
@@ -121,7 +151,10 @@ fn webhook(
         shared_with: Vec::new(),
         is_insecure: calls.iter().any(|call| call.is_insecure),
         has_bundle: calls.iter().any(|call| call.has_bundle),
-        called: calls.iter().map(|call| (service_index, call.port)).collect(),
+        called: calls
+            .iter()
+            .map(|call| (service_index, call.port))
+            .collect(),
         workloads,
     })
 }
@@ -132,12 +165,17 @@ impl Webhook {
     }
 
     pub fn has_pods_of(&self, other: &Self) -> bool {
-        self.workloads.iter().map(|it| it.index).eq(other.workloads.iter().map(|it| it.index))
+        self.workloads
+            .iter()
+            .map(|it| it.index)
+            .eq(other.workloads.iter().map(|it| it.index))
     }
 
     pub fn share_with(&mut self, mut other: Self) {
         self.shared_with.extend(other.services().cloned());
-        other.targets.retain(|target| !self.targets.contains(target));
+        other
+            .targets
+            .retain(|target| !self.targets.contains(target));
         self.targets.extend(other.targets);
         self.called.extend(other.called);
     }
@@ -145,10 +183,22 @@ impl Webhook {
     /// Points the Services at another port of the Pods.
     pub fn send_calls_to(&self, manifests: &mut Manifests<'_>, target: u16) {
         let is_called = |index: usize, port: &Value| {
-            self.called.is_empty() || self.called.iter().any(|(it, called)| *it == index && port["port"] == *called)
+            self.called.is_empty()
+                || self
+                    .called
+                    .iter()
+                    .any(|(it, called)| *it == index && port["port"] == *called)
         };
-        for index in self.called.iter().map(|(index, _)| *index).chain([self.service_index]) {
-            for port in manifests[index].each_mut("/spec/ports").filter(|port| is_called(index, port)) {
+        for index in self
+            .called
+            .iter()
+            .map(|(index, _)| *index)
+            .chain([self.service_index])
+        {
+            for port in manifests[index]
+                .each_mut("/spec/ports")
+                .filter(|port| is_called(index, port))
+            {
                 *port.at("targetPort") = target.into();
             }
         }
@@ -158,13 +208,19 @@ impl Webhook {
 /// The workloads that a Service selects, each with the pointer to its template and its Pod spec.
 ///
 /// Pods that run to an end, such as Jobs and Helm's tests, often carry the same labels and serve nothing.
-fn behind<'a>(manifests: &'a Manifests<'_>, namespace: &str, service: &Value) -> Vec<(usize, &'static str, &'a Value)> {
+fn behind<'a>(
+    manifests: &'a Manifests<'_>,
+    namespace: &str,
+    service: &Value,
+) -> Vec<(usize, &'static str, &'a Value)> {
     let selected = |(index, workload): (usize, &Value)| {
         if workload.kind().ends_with("Job") {
             return None;
         }
         let template = pod::template_pointer(workload)?;
-        let spec = &manifests[index].pointer(template).filter(|pod| selects(service, pod))?["spec"];
+        let spec = &manifests[index]
+            .pointer(template)
+            .filter(|pod| selects(service, pod))?["spec"];
         matches!(spec["restartPolicy"].text(), "" | "Always").then_some((index, template, spec))
     };
     manifests.within(namespace).filter_map(selected).collect()
@@ -172,7 +228,9 @@ fn behind<'a>(manifests: &'a Manifests<'_>, namespace: &str, service: &Value) ->
 
 impl Workload {
     pub fn pod<'a>(&self, manifests: &'a Manifests<'_>) -> &'a Value {
-        manifests[self.index].pointer(self.template).unwrap_or(&Value::Null)
+        manifests[self.index]
+            .pointer(self.template)
+            .unwrap_or(&Value::Null)
     }
 
     pub fn spec_mut<'a>(&self, manifests: &'a mut Manifests<'_>) -> Option<&'a mut Value> {
@@ -181,33 +239,59 @@ impl Workload {
 
     pub fn container<'a>(&self, manifests: &'a Manifests<'_>) -> &'a Value {
         let containers = self.pod(manifests)["spec"]["containers"].items();
-        containers.iter().find(|it| it["name"].text() == self.container).unwrap_or(&Value::Null)
+        containers
+            .iter()
+            .find(|it| it["name"].text() == self.container)
+            .unwrap_or(&Value::Null)
     }
 }
 
 /// The one item, or a refusal that names the flag which settles it.
-pub fn only<T: ToString>(candidates: impl IntoIterator<Item = T>, what: &str, flag: &str) -> Result<T, Error> {
+pub fn only<T: ToString>(
+    candidates: impl IntoIterator<Item = T>,
+    what: &str,
+    flag: &str,
+) -> Result<T, Error> {
     let mut candidates: Vec<T> = candidates.into_iter().collect();
-    let names = crate::text::plain(&candidates.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+    let names = crate::text::plain(
+        &candidates
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(", "),
+    );
     match (candidates.pop(), candidates.is_empty()) {
         (Some(one), true) => Ok(one),
-        (None, _) => Err(Error::Settings(format!("cannot find {what}: name it with --{flag}"))),
-        _ => Err(Error::Settings(format!("cannot tell {what} ({names}): pick one with --{flag}"))),
+        (None, _) => Err(Error::Settings(format!(
+            "cannot find {what}: name it with --{flag}"
+        ))),
+        _ => Err(Error::Settings(format!(
+            "cannot tell {what} ({names}): pick one with --{flag}"
+        ))),
     }
 }
 
 fn called_ports(service: &Value, calls: &[&Call], spec: &Value) -> BTreeSet<u16> {
-    let mut called: Vec<&Value> = calls.iter().filter_map(|call| pod::service_port(service, call.port)).collect();
+    let mut called: Vec<&Value> = calls
+        .iter()
+        .filter_map(|call| pod::service_port(service, call.port))
+        .collect();
     if called.is_empty() {
         called.extend(service["spec"]["ports"].items());
     }
-    called.into_iter().filter_map(|port| pod::target_port(port, spec).ok()).collect()
+    called
+        .into_iter()
+        .filter_map(|port| pod::target_port(port, spec).ok())
+        .collect()
 }
 
 fn pick_container(spec: &Value, port: u16, options: &Options) -> Result<String, Error> {
     let all = spec["containers"].items();
     let names = |keep: &dyn Fn(&Value) -> bool| {
-        all.iter().filter(|it| keep(it)).map(|it| it["name"].text()).collect::<Vec<_>>()
+        all.iter()
+            .filter(|it| keep(it))
+            .map(|it| it["name"].text())
+            .collect::<Vec<_>>()
     };
     if let Some(name) = &options.container {
         let fix = crate::text::plain(&format!("use one of: {}", names(&|_| true).join(", ")));
@@ -221,6 +305,9 @@ fn pick_container(spec: &Value, port: u16, options: &Options) -> Result<String, 
         names(&|it| !tls_files::likely_mounts(spec, it).is_empty()),
         names(&|_| true),
     ];
-    let candidates = rounds.into_iter().find(|names| !names.is_empty()).unwrap_or_default();
+    let candidates = rounds
+        .into_iter()
+        .find(|names| !names.is_empty())
+        .unwrap_or_default();
     only(candidates, "the webhook's container", "container").map(Into::into)
 }

@@ -32,20 +32,33 @@ impl<'a> Manifests<'a> {
     }
 
     pub fn all(&self) -> impl Iterator<Item = (usize, &Value)> {
-        self.0.iter().map(|item| &item.value).enumerate().filter(|(_, value)| value.is_object())
+        self.0
+            .iter()
+            .map(|item| &item.value)
+            .enumerate()
+            .filter(|(_, value)| value.is_object())
     }
 
     /// An object that names no namespace is in whichever one it is applied to.
     pub fn within<'s>(&'s self, namespace: &'s str) -> impl Iterator<Item = (usize, &'s Value)> {
-        self.all().filter(move |(_, object)| ["", namespace].contains(&object["metadata"]["namespace"].text()))
+        self.all().filter(move |(_, object)| {
+            ["", namespace].contains(&object["metadata"]["namespace"].text())
+        })
     }
 
-    pub fn of_kind<'s>(&'s self, kind: &'s str, namespace: &'s str) -> impl Iterator<Item = (usize, &'s Value)> {
-        self.within(namespace).filter(move |(_, object)| object.kind() == kind)
+    pub fn of_kind<'s>(
+        &'s self,
+        kind: &'s str,
+        namespace: &'s str,
+    ) -> impl Iterator<Item = (usize, &'s Value)> {
+        self.within(namespace)
+            .filter(move |(_, object)| object.kind() == kind)
     }
 
     pub fn find(&self, kind: &str, namespace: &str, name: &str) -> Option<usize> {
-        self.of_kind(kind, namespace).find(|(_, object)| object.name() == name).map(|(index, _)| index)
+        self.of_kind(kind, namespace)
+            .find(|(_, object)| object.name() == name)
+            .map(|(index, _)| index)
     }
 
     /// The Pod template of a workload.
@@ -54,9 +67,13 @@ impl<'a> Manifests<'a> {
     }
 
     /// Each with its workload, and the pointer to that one's template.
-    pub fn containers<'s>(&'s self, namespace: &'s str) -> impl Iterator<Item = (usize, &'static str, &'s Value)> {
-        let workloads =
-            self.within(namespace).filter_map(|(index, object)| Some((index, pod::template_pointer(object)?)));
+    pub fn containers<'s>(
+        &'s self,
+        namespace: &'s str,
+    ) -> impl Iterator<Item = (usize, &'static str, &'s Value)> {
+        let workloads = self
+            .within(namespace)
+            .filter_map(|(index, object)| Some((index, pod::template_pointer(object)?)));
         workloads.flat_map(|(index, pointer)| {
             pod::containers(&self.template(index)["spec"]).map(move |it| (index, pointer, it))
         })
@@ -66,7 +83,11 @@ impl<'a> Manifests<'a> {
     pub fn unannotate(&mut self, index: usize, key: &str) -> bool {
         let object = &mut self[index];
         let was_there = object.take_out("/metadata/annotations", key).is_some();
-        if was_there && object["metadata"]["annotations"].as_object().is_some_and(serde_json::Map::is_empty) {
+        if was_there
+            && object["metadata"]["annotations"]
+                .as_object()
+                .is_some_and(serde_json::Map::is_empty)
+        {
             object.take_out("/metadata", "annotations");
         }
         was_there
@@ -78,8 +99,16 @@ impl<'a> Manifests<'a> {
 
     /// Updates the object of that kind and name, or adds it in front of `before`.
     pub fn put(&mut self, mut object: Value, before: usize) {
-        let Some(index) = self.find(object.kind(), object["metadata"]["namespace"].text(), object.name()) else {
-            return self.0.push(Item { value: object, original: None, document: self.0[before].document });
+        let Some(index) = self.find(
+            object.kind(),
+            object["metadata"]["namespace"].text(),
+            object.name(),
+        ) else {
+            return self.0.push(Item {
+                value: object,
+                original: None,
+                document: self.0[before].document,
+            });
         };
         object["metadata"] = self[index]["metadata"].take();
         self[index] = object;
@@ -91,7 +120,11 @@ impl<'a> Manifests<'a> {
             Some(original) if *original == item.value => None,
             Some(original) => Some(format!(
                 "{} {} {}",
-                if item.value.is_null() { "removed" } else { "edited" },
+                if item.value.is_null() {
+                    "removed"
+                } else {
+                    "edited"
+                },
                 original.kind(),
                 original.name()
             )),
@@ -101,7 +134,10 @@ impl<'a> Manifests<'a> {
 
     pub fn print(&self, stream: &Stream<'_>) -> String {
         let newline = if stream.crlf { "\r\n" } else { "\n" };
-        let (mut output, mut rest) = (String::new(), &self.0[..self.0.partition_point(|item| item.original.is_some())]);
+        let (mut output, mut rest) = (
+            String::new(),
+            &self.0[..self.0.partition_point(|item| item.original.is_some())],
+        );
         let added = &self.0[rest.len()..];
         let mut push = |text: &str| {
             if !output.is_empty() && !output.ends_with('\n') && !stream.json {
@@ -112,13 +148,21 @@ impl<'a> Manifests<'a> {
         for (index, document) in stream.documents.iter().enumerate() {
             let (items, later) = rest.split_at(rest.partition_point(|item| item.document == index));
             rest = later;
-            let mut values: Vec<&Value> =
-                added.iter().filter(|item| item.document == index).map(|item| &item.value).collect();
+            let mut values: Vec<&Value> = added
+                .iter()
+                .filter(|item| item.document == index)
+                .map(|item| &item.value)
+                .collect();
             let is_list = items.len() != 1 || items[0].original != Some(&document.value);
             let untouched = items.iter().all(|item| item.original == Some(&item.value));
             if is_list && !(untouched && values.is_empty()) {
                 // New objects join the List, after any Namespace in it.
-                values.extend(items.iter().map(|item| &item.value).filter(|value| !value.is_null()));
+                values.extend(
+                    items
+                        .iter()
+                        .map(|item| &item.value)
+                        .filter(|value| !value.is_null()),
+                );
                 values.sort_by_key(|value| value.kind() != "Namespace");
                 let mut list = document.value.clone();
                 list["apiVersion"] = "v1".into();
@@ -127,9 +171,14 @@ impl<'a> Manifests<'a> {
                 push(&stream.render(&list, Some(document.text)));
                 continue;
             }
-            values.iter().for_each(|value| push(&stream.render(value, None)));
+            values
+                .iter()
+                .for_each(|value| push(&stream.render(value, None)));
             if untouched {
-                if !values.is_empty() && !stream.json && !document.text.lines().next().is_some_and(is_separator) {
+                if !values.is_empty()
+                    && !stream.json
+                    && !document.text.lines().next().is_some_and(is_separator)
+                {
                     push(&format!("---{newline}"));
                 }
                 push(document.text);

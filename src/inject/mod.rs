@@ -44,7 +44,9 @@ pub fn inject(input: &[u8], options: &Options) -> Result<(String, Notes), Error>
     let stream = stream::read(input)?;
     let (mut manifests, mut notes) = (Manifests::of(&stream), Notes::default());
     if manifests.all().next().is_none() {
-        return Err(Error::Local("the input holds no objects: check the file, or the command that feeds it".into()));
+        return Err(Error::Local(
+            "the input holds no objects: check the file, or the command that feeds it".into(),
+        ));
     }
     let sources = source::find_all(&manifests, options, &mut notes)?;
     let mut conversions = Vec::new();

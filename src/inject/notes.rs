@@ -63,16 +63,30 @@ impl Notes {
     /// The output would not work. The line says what to do.
     pub(super) fn refuse(&mut self, line: String) {
         self.refused.insert(self.subject.clone());
-        add(&mut self.refusals, format!("Service {}: {line}", self.subject));
+        add(
+            &mut self.refusals,
+            format!("Service {}: {line}", self.subject),
+        );
     }
 
     pub(super) fn run_first(&mut self, command: String) {
         add(&mut self.first, command);
     }
 
-    pub(super) fn leftover(&mut self, when: When, resource: &str, name: &str, namespace: Option<&str>) {
-        let scope = namespace.map(|namespace| format!(" -n {}", shell_word(namespace))).unwrap_or_default();
-        let command = format!("kubectl delete --ignore-not-found{scope} {}", shell_word(&format!("{resource}/{name}")));
+    pub(super) fn leftover(
+        &mut self,
+        when: When,
+        resource: &str,
+        name: &str,
+        namespace: Option<&str>,
+    ) {
+        let scope = namespace
+            .map(|namespace| format!(" -n {}", shell_word(namespace)))
+            .unwrap_or_default();
+        let command = format!(
+            "kubectl delete --ignore-not-found{scope} {}",
+            shell_word(&format!("{resource}/{name}"))
+        );
         match when {
             When::First => add(&mut self.first, command),
             When::AfterRollout => add(&mut self.leftovers, command),
@@ -82,15 +96,26 @@ impl Notes {
     pub(super) fn verdict(&self, caution: Caution) -> Result<(), Error> {
         if caution != Caution::Force && !self.refusals.is_empty() {
             let mut message = section("the result would not work", &self.refusals);
-            let others: Vec<&str> = self.services.difference(&self.refused).map(String::as_str).collect();
+            let others: Vec<&str> = self
+                .services
+                .difference(&self.refused)
+                .map(String::as_str)
+                .collect();
             if !others.is_empty() {
-                message += &format!("To convert the rest, pass --service {}\n", plain(&others.join(",")));
+                message += &format!(
+                    "To convert the rest, pass --service {}\n",
+                    plain(&others.join(","))
+                );
             }
-            return Err(Error::Local(message + "To get the output anyway and finish by hand, pass --force"));
+            return Err(Error::Local(
+                message + "To get the output anyway and finish by hand, pass --force",
+            ));
         }
         if caution == Caution::Strict && !self.doubts.is_empty() {
             let message = section("it cannot be told whether the result works", &self.doubts);
-            return Err(Error::Local(message + "Once you have checked that, pass --strict=false"));
+            return Err(Error::Local(
+                message + "Once you have checked that, pass --strict=false",
+            ));
         }
         Ok(())
     }
@@ -99,20 +124,46 @@ impl Notes {
         let unchanged = ["nothing: certkeel is already there".to_owned()];
         let sections = [
             ("Found", &self.found[..]),
-            ("Changed", if self.changes.is_empty() { &unchanged } else { &self.changes[..] }),
+            (
+                "Changed",
+                if self.changes.is_empty() {
+                    &unchanged
+                } else {
+                    &self.changes[..]
+                },
+            ),
             ("Notes", &self.remarks),
             ("Warnings", &self.doubts),
-            ("The output does not work until you mend this", &self.refusals),
-            ("If the webhook is running already, do this before you apply", &self.first),
-            ("Once the rollout is over, delete the leftovers", &self.leftovers),
+            (
+                "The output does not work until you mend this",
+                &self.refusals,
+            ),
+            (
+                "If the webhook is running already, do this before you apply",
+                &self.first,
+            ),
+            (
+                "Once the rollout is over, delete the leftovers",
+                &self.leftovers,
+            ),
         ];
-        sections.iter().filter(|(_, lines)| !lines.is_empty()).map(|(title, lines)| section(title, lines)).collect()
+        sections
+            .iter()
+            .filter(|(_, lines)| !lines.is_empty())
+            .map(|(title, lines)| section(title, lines))
+            .collect()
     }
 }
 
 pub fn shell_word(text: &str) -> String {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.:_/".contains(&byte));
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    let is_plain = text
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-.:_/".contains(&byte));
+    if is_plain {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
 }
 
 fn add(lines: &mut Vec<String>, line: String) {
@@ -122,5 +173,11 @@ fn add(lines: &mut Vec<String>, line: String) {
 }
 
 fn section(title: &str, lines: &[String]) -> String {
-    format!("{title}:\n{}", lines.iter().map(|line| format!("  {}\n", plain(line))).collect::<String>())
+    format!(
+        "{title}:\n{}",
+        lines
+            .iter()
+            .map(|line| format!("  {}\n", plain(line)))
+            .collect::<String>()
+    )
 }

@@ -44,7 +44,9 @@ impl Options {
     }
 
     pub fn names_targets(&self) -> bool {
-        flags::TARGETS.iter().any(|flag| self.run.contains(flag.describe().name))
+        flags::TARGETS
+            .iter()
+            .any(|flag| self.run.contains(flag.describe().name))
     }
 
     /// A flag that was given, and that cannot be meant for several webhooks.
@@ -56,13 +58,18 @@ impl Options {
             (flags::CERT_DIR.name, self.cert_dir.is_some()),
             (flags::PROGRAM.name, self.program.is_some()),
         ];
-        let of_run = flags::TARGETS.iter().map(|flag| flag.describe().name).chain([
-            flags::DNS_NAME.name,
-            flags::IP_ADDRESS.name,
-            flags::HEALTH_ADDR.name,
-            flags::LISTEN.name,
-        ]);
-        let mut all = own.into_iter().chain(of_run.map(|name| (name, self.run.contains(name))));
+        let of_run = flags::TARGETS
+            .iter()
+            .map(|flag| flag.describe().name)
+            .chain([
+                flags::DNS_NAME.name,
+                flags::IP_ADDRESS.name,
+                flags::HEALTH_ADDR.name,
+                flags::LISTEN.name,
+            ]);
+        let mut all = own
+            .into_iter()
+            .chain(of_run.map(|name| (name, self.run.contains(name))));
         all.find(|(_, is_given)| *is_given).map(|(name, _)| name)
     }
 }

@@ -50,7 +50,11 @@ pub enum Helper {
     /// The workload with this argument does nothing else, and goes.
     Remove(&'static str),
     /// The container with the argument `on` gets `flag`, which it knows from that release on.
-    Narrow { on: &'static str, flag: &'static str, since: [u32; 2] },
+    Narrow {
+        on: &'static str,
+        flag: &'static str,
+        since: [u32; 2],
+    },
 }
 
 /// Any program that serves the files that it is given, and makes none.
@@ -80,10 +84,19 @@ static PROGRAMS: [Program; 18] = [
         name: "cloudnative-pg",
         images: &["cloudnative-pg"],
         // It then believes that OLM looks after the certificate.
-        edits: &[Edit::Directory { variable: "WEBHOOK_CERT_DIR", cert: "apiserver.crt", key: "apiserver.key" }],
+        edits: &[Edit::Directory {
+            variable: "WEBHOOK_CERT_DIR",
+            cert: "apiserver.crt",
+            key: "apiserver.key",
+        }],
         ..PLAIN
     },
-    Program { name: "eck", images: &["eck-operator"], edits: &[Edit::Flag("--manage-webhook-certs=false")], ..PLAIN },
+    Program {
+        name: "eck",
+        images: &["eck-operator"],
+        edits: &[Edit::Flag("--manage-webhook-certs=false")],
+        ..PLAIN
+    },
     Program {
         name: "envoy-gateway",
         images: &["envoyproxy-gateway"],
@@ -117,14 +130,25 @@ static PROGRAMS: [Program; 18] = [
             "istio-io-release-pilot",
             "istio-io-testing-pilot",
         ],
-        refusal: Some("it is the mesh's own CA, and rewrites its bundles itself. Leave it out of the input"),
+        refusal: Some(
+            "it is the mesh's own CA, and rewrites its bundles itself. Leave it out of the input",
+        ),
         ..PLAIN
     },
-    Program { name: "jobset", images: &["jobset"], edits: &[Edit::Disable("internalCertManagement")], ..PLAIN },
+    Program {
+        name: "jobset",
+        images: &["jobset"],
+        edits: &[Edit::Disable("internalCertManagement")],
+        ..PLAIN
+    },
     Program {
         name: "keda-admission",
         images: &["keda-admission-webhooks"],
-        helper: Some(Helper::Narrow { on: KEDA_ROTATES, flag: "--enable-webhook-patching=false", since: [2, 17] }),
+        helper: Some(Helper::Narrow {
+            on: KEDA_ROTATES,
+            flag: "--enable-webhook-patching=false",
+            since: [2, 17],
+        }),
         shares_its_secret: true,
         ..PLAIN
     },
@@ -132,7 +156,11 @@ static PROGRAMS: [Program; 18] = [
         name: "keda-metrics",
         images: &["keda-metrics-apiserver"],
         reads: Reads::Flags,
-        helper: Some(Helper::Narrow { on: KEDA_ROTATES, flag: "--enable-apiservice-patching=false", since: [2, 20] }),
+        helper: Some(Helper::Narrow {
+            on: KEDA_ROTATES,
+            flag: "--enable-apiservice-patching=false",
+            since: [2, 20],
+        }),
         shares_its_secret: true,
         ..PLAIN
     },
@@ -157,14 +185,24 @@ static PROGRAMS: [Program; 18] = [
         ),
         ..PLAIN
     },
-    Program { name: "lws", images: &["lws"], edits: &[Edit::Disable("internalCertManagement")], ..PLAIN },
+    Program {
+        name: "lws",
+        images: &["lws"],
+        edits: &[Edit::Disable("internalCertManagement")],
+        ..PLAIN
+    },
     Program {
         name: "metallb",
         images: &["metallb-controller"],
         edits: &[Edit::Flag("--disable-cert-rotation")],
         ..PLAIN
     },
-    Program { name: "metrics-server", images: &["metrics-server"], reads: Reads::Flags, ..PLAIN },
+    Program {
+        name: "metrics-server",
+        images: &["metrics-server"],
+        reads: Reads::Flags,
+        ..PLAIN
+    },
     Program {
         name: "openkruise",
         images: &["kruise-manager"],
@@ -187,13 +225,27 @@ static PROGRAMS: [Program; 18] = [
 
 impl Program {
     pub fn named(name: &str) -> Result<&'static Self, Error> {
-        let unknown = || Error::flag("program", name, &format!("use one of: {}", plain(&Self::names())));
-        PROGRAMS.iter().find(|program| program.name == name).ok_or_else(unknown)
+        let unknown = || {
+            Error::flag(
+                "program",
+                name,
+                &format!("use one of: {}", plain(&Self::names())),
+            )
+        };
+        PROGRAMS
+            .iter()
+            .find(|program| program.name == name)
+            .ok_or_else(unknown)
     }
 
     pub fn of_image(image: &str) -> Option<&'static Self> {
         let flat = format!("-{}", repository(image).replace(['/', '_', '.'], "-"));
-        PROGRAMS.iter().find(|program| program.images.iter().any(|end| flat.ends_with(&format!("-{end}"))))
+        PROGRAMS.iter().find(|program| {
+            program
+                .images
+                .iter()
+                .any(|end| flat.ends_with(&format!("-{end}")))
+        })
     }
 
     pub fn is_plain(&self) -> bool {
@@ -201,7 +253,11 @@ impl Program {
     }
 
     fn names() -> String {
-        PROGRAMS.iter().map(|program| program.name).collect::<Vec<_>>().join(", ")
+        PROGRAMS
+            .iter()
+            .map(|program| program.name)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -212,11 +268,18 @@ pub fn repository(image: &str) -> &str {
 
 /// The first two numbers of its tag.
 pub fn release_of(image: &str) -> Option<[u32; 2]> {
-    let mut numbers = split(image).1.trim_start_matches('v').split('.').map(str::parse);
+    let mut numbers = split(image)
+        .1
+        .trim_start_matches('v')
+        .split('.')
+        .map(str::parse);
     Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
 }
 
 fn split(image: &str) -> (&str, &str) {
     let tagged = image.split('@').next().unwrap_or_default();
-    tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((tagged, ""))
+    tagged
+        .rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .unwrap_or((tagged, ""))
 }

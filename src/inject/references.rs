@@ -17,23 +17,40 @@ pub fn users_of<'a>(
     namespace: &'a str,
     secret: &'a str,
 ) -> impl Iterator<Item = (usize, &'a Value)> {
-    let may_use = |object: &Value| !matches!(object.kind(), "Certificate" | "CustomResourceDefinition");
-    manifests.within(namespace).filter(move |(_, object)| may_use(object) && names_secret(&object["spec"], secret))
+    let may_use =
+        |object: &Value| !matches!(object.kind(), "Certificate" | "CustomResourceDefinition");
+    manifests
+        .within(namespace)
+        .filter(move |(_, object)| may_use(object) && names_secret(&object["spec"], secret))
 }
 
 /// In the specs and the roles of the namespace. cert-manager's own objects stay as they are.
-pub fn rename_everywhere(manifests: &mut Manifests<'_>, namespace: &str, before: &str, secret: &str) {
+pub fn rename_everywhere(
+    manifests: &mut Manifests<'_>,
+    namespace: &str,
+    before: &str,
+    secret: &str,
+) {
     let stays = |object: &Value| {
-        object["apiVersion"].text().starts_with("cert-manager.io/") || object.kind() == "CustomResourceDefinition"
+        object["apiVersion"].text().starts_with("cert-manager.io/")
+            || object.kind() == "CustomResourceDefinition"
     };
-    let indexes: Vec<usize> =
-        manifests.within(namespace).filter(|(_, it)| !stays(it)).map(|(index, _)| index).collect();
+    let indexes: Vec<usize> = manifests
+        .within(namespace)
+        .filter(|(_, it)| !stays(it))
+        .map(|(index, _)| index)
+        .collect();
     for index in indexes {
         if let Some(spec) = manifests[index].get_mut("spec") {
             rename(spec, before, secret);
         }
-        for rule in manifests[index].each_mut("/rules").filter(|rule| rule["resources"].items() == ["secrets"]) {
-            rule.each_mut("/resourceNames").filter(|name| *name == before).for_each(|name| *name = secret.into());
+        for rule in manifests[index]
+            .each_mut("/rules")
+            .filter(|rule| rule["resources"].items() == ["secrets"])
+        {
+            rule.each_mut("/resourceNames")
+                .filter(|name| *name == before)
+                .for_each(|name| *name = secret.into());
         }
     }
 }
@@ -50,11 +67,18 @@ fn rename_under(value: &mut Value, context: &str, before: &str, secret: &str) {
             let mut flag = None;
             for item in items {
                 rename_under(item, flag.as_deref().unwrap_or(context), before, secret);
-                flag = item.as_str().filter(|word| word.starts_with('-') && !word.contains('=')).map(String::from);
+                flag = item
+                    .as_str()
+                    .filter(|word| word.starts_with('-') && !word.contains('='))
+                    .map(String::from);
             }
         }
         Value::Object(members) => {
-            let own_name = members.get("name").map(Json::text).unwrap_or_default().to_owned();
+            let own_name = members
+                .get("name")
+                .map(Json::text)
+                .unwrap_or_default()
+                .to_owned();
             for (key, member) in members {
                 let context = match key.as_str() {
                     "name" => context,
@@ -66,8 +90,9 @@ fn rename_under(value: &mut Value, context: &str, before: &str, secret: &str) {
         }
         Value::String(text) if text == before && says_secret(context) => *text = secret.into(),
         Value::String(text) => {
-            if let Some(flag) =
-                text.strip_suffix(before).filter(|it| it.starts_with('-') && it.ends_with('=') && says_secret(it))
+            if let Some(flag) = text
+                .strip_suffix(before)
+                .filter(|it| it.starts_with('-') && it.ends_with('=') && says_secret(it))
             {
                 *text = format!("{flag}{secret}");
             }

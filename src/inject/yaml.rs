@@ -10,14 +10,26 @@ pub fn parse(text: &str) -> Result<Value, serde_saphyr::Error> {
     let mut text = std::borrow::Cow::Borrowed(text);
     for _ in 0..MOST_OVERFLOWS {
         let result = parse_strictly(&text);
-        let Err(serde_saphyr::Error::NonFiniteFloat { value, location }) = &result else { return result };
-        let start = location.span().byte_offset().and_then(|offset| usize::try_from(offset).ok());
-        let is_there = |start: &usize| text.get(*start..).is_some_and(|rest| rest.starts_with(value.as_str()));
-        // kubectl refuses `.inf` and `.nan` too.
-        let Some(start) = start.filter(is_there).filter(|_| value.contains(|it: char| it.is_ascii_digit())) else {
+        let Err(serde_saphyr::Error::NonFiniteFloat { value, location }) = &result else {
             return result;
         };
-        text.to_mut().replace_range(start..start + value.len(), &format!("\"{value}\""));
+        let start = location
+            .span()
+            .byte_offset()
+            .and_then(|offset| usize::try_from(offset).ok());
+        let is_there = |start: &usize| {
+            text.get(*start..)
+                .is_some_and(|rest| rest.starts_with(value.as_str()))
+        };
+        // kubectl refuses `.inf` and `.nan` too.
+        let Some(start) = start
+            .filter(is_there)
+            .filter(|_| value.contains(|it: char| it.is_ascii_digit()))
+        else {
+            return result;
+        };
+        text.to_mut()
+            .replace_range(start..start + value.len(), &format!("\"{value}\""));
     }
     parse_strictly(&text)
 }
@@ -30,7 +42,8 @@ pub fn write(value: &Value) -> String {
         prefer_block_scalars: !has_leading_tab(value),
     };
     let yaml = serde_saphyr::to_string_with_options(value, options).ok();
-    yaml.filter(|yaml| parse(yaml).is_ok_and(|again| again == *value)).unwrap_or_else(|| format!("{value:#}\n"))
+    yaml.filter(|yaml| parse(yaml).is_ok_and(|again| again == *value))
+        .unwrap_or_else(|| format!("{value:#}\n"))
 }
 
 /// kubectl takes a tab at the start of a block string for indentation.

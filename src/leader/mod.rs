@@ -20,11 +20,20 @@ use crate::{
 
 /// Leads whenever this replica holds the Lease. It never ends.
 pub async fn run(context: Context) {
-    let Context { candidate, api, feed, health, .. } = &context;
+    let Context {
+        candidate,
+        api,
+        feed,
+        health,
+        ..
+    } = &context;
     let places = restart::Places::default();
     loop {
         let since = candidate.elected(api).await;
-        let news = format!("{} holds Lease {}", candidate.identity, candidate.lease.name);
+        let news = format!(
+            "{} holds Lease {}",
+            candidate.identity, candidate.lease.name
+        );
         health.announce(EventKind::LeaderElected, news);
         feed.follow_leader_objects();
         tokio::select! {
@@ -32,7 +41,9 @@ pub async fn run(context: Context) {
             () = candidate.deposed(api, since) => {}
             _ = async { tokio::join!(lead(&context, since, &places), follow_unnamed_targets(&context)) } => {}
         }
-        tracing::warn!("no longer the leader: the Lease was taken, or could not be renewed in time");
+        tracing::warn!(
+            "no longer the leader: the Lease was taken, or could not be renewed in time"
+        );
         publish(&health.lead, None);
         feed.forget_leader_objects();
     }
@@ -40,13 +51,27 @@ pub async fn run(context: Context) {
 
 /// One tenure's work for one webhook. It never ends.
 pub async fn lead(context: &Context, since: Duration, places: &restart::Places) {
-    tokio::join!(plan_and_apply(context, since), keep_owned(context, since), restart::run(context, since, places));
+    tokio::join!(
+        plan_and_apply(context, since),
+        keep_owned(context, since),
+        restart::run(context, since, places)
+    );
 }
 
 async fn plan_and_apply(context: &Context, since: Duration) {
-    let Context { api, feed, spec, candidate, health } = context;
+    let Context {
+        api,
+        feed,
+        spec,
+        candidate,
+        health,
+    } = context;
     let progress = std::sync::Mutex::new(Progress::default());
-    let progress = || progress.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let progress = || {
+        progress
+            .lock()
+            .unwrap_or_else(std::sync::PoisonError::into_inner)
+    };
     let may_write = || candidate.holds(since, api.now().mono);
     let on_written = |written: Written<'_>| progress().written(health, &written);
     let driver = context.driver(&may_write, &on_written);
@@ -74,7 +99,13 @@ async fn plan_and_apply(context: &Context, since: Duration) {
 
 /// Some clusters forbid changing owners, so a failure only brings a warning.
 async fn keep_owned(context: &Context, since: Duration) {
-    let Context { api, feed, spec, candidate, .. } = context;
+    let Context {
+        api,
+        feed,
+        spec,
+        candidate,
+        ..
+    } = context;
     let mut views = feed.subscribe();
     let mut has_warned = false;
     loop {
@@ -104,7 +135,9 @@ async fn follow_unnamed_targets(context: &Context) {
     if context.spec.runner == crate::settings::Runner::Ensure {
         return;
     }
-    let mut kinds = permissions::listable_targets(&context.api).await.unwrap_or_default();
+    let mut kinds = permissions::listable_targets(&context.api)
+        .await
+        .unwrap_or_default();
     // A watch of every CRD would make the idle cost follow the whole cluster's schemas.
     kinds.retain(|kind| *kind != crate::settings::TargetKind::Crd);
     context.feed.follow_all_targets(&kinds);

@@ -24,7 +24,10 @@ impl Progress {
         if written.action.milestone == Some(Milestone::CaRotationStarted) {
             self.rotating = Some(true);
         }
-        health.decided(written.action.milestone, format!("{}: {}", describe(written), written.action.reason));
+        health.decided(
+            written.action.milestone,
+            format!("{}: {}", describe(written), written.action.reason),
+        );
     }
 
     pub fn planned(&mut self, context: &Context, view: &View, plan: &Plan) {
@@ -32,7 +35,9 @@ impl Progress {
         let is_idle = plan.wanted.is_empty();
         let list = view.world.store.get().map(|secret| &secret.list);
         let under_way = list.is_some_and(|list| list.all().count() > 1 && list.newest().is_some());
-        let was_rotating = self.rotating.unwrap_or_else(|| Report::posted(view).rotating);
+        let was_rotating = self
+            .rotating
+            .unwrap_or_else(|| Report::posted(view).rotating);
         let mut rotating = was_rotating || under_way;
         if let Some(ca) = &plan.signer
             && was_rotating
@@ -41,7 +46,9 @@ impl Progress {
             && plan.awaited.is_none()
         {
             let news = format!("CA {ca} has replaced the old CA in every bundle");
-            context.health.announce(EventKind::CaRotationCompleted, news);
+            context
+                .health
+                .announce(EventKind::CaRotationCompleted, news);
             rotating = false;
         }
         self.rotating = Some(rotating);
@@ -56,7 +63,11 @@ impl Progress {
     }
 
     fn log_waits(&mut self, plan: &Plan, secret: &str) {
-        let waits_for = if plan.wanted.is_empty() { plan.awaited.as_ref() } else { None };
+        let waits_for = if plan.wanted.is_empty() {
+            plan.awaited.as_ref()
+        } else {
+            None
+        };
         // Who is awaited changes with each Pod, so only the stage is news.
         let stage = waits_for.map(|awaited| awaited.stage());
         if let Some(awaited) = waits_for
@@ -77,7 +88,11 @@ impl Progress {
 fn describe(written: &Written<'_>) -> String {
     match written.write {
         Write::Leaf { pair, .. } => {
-            format!("issued leaf {}, which ends at {}", pair.cert(), rfc3339(pair.cert().not_after))
+            format!(
+                "issued leaf {}, which ends at {}",
+                pair.cert(),
+                rfc3339(pair.cert().not_after)
+            )
         }
         Write::Store { list, .. } => match (&written.action.change, &list.next) {
             (Change::NewCa(_) | Change::NewRoot { .. }, Some(ca)) => format!("made CA {}", ca.cert),

@@ -56,18 +56,29 @@ impl Json for Value {
     }
 
     fn each_mut(&mut self, pointer: &str) -> std::slice::IterMut<'_, Value> {
-        self.pointer_mut(pointer).and_then(Value::as_array_mut).map(|items| items.iter_mut()).unwrap_or_default()
+        self.pointer_mut(pointer)
+            .and_then(Value::as_array_mut)
+            .map(|items| items.iter_mut())
+            .unwrap_or_default()
     }
 
     fn take_out(&mut self, pointer: &str, key: &str) -> Option<Value> {
-        self.pointer_mut(pointer)?.as_object_mut()?.shift_remove(key)
+        self.pointer_mut(pointer)?
+            .as_object_mut()?
+            .shift_remove(key)
     }
 }
 
 /// Whether a Service selects a Pod or a Pod template.
 pub fn selects(service: &Value, pod: &Value) -> bool {
-    let selector = service["spec"]["selector"].as_object().filter(|selector| !selector.is_empty());
-    selector.is_some_and(|selector| selector.iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value))
+    let selector = service["spec"]["selector"]
+        .as_object()
+        .filter(|selector| !selector.is_empty());
+    selector.is_some_and(|selector| {
+        selector
+            .iter()
+            .all(|(key, value)| pod["metadata"]["labels"][key] == *value)
+    })
 }
 
 /// Whether a label selector matches. An absent or empty one matches everything.

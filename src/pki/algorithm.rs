@@ -40,8 +40,17 @@ impl Algorithm {
         if let Ok(PublicKey::RSA(key)) = key.parsed() {
             return Some(Self::Rsa(oids::bits(key.modulus)));
         }
-        let curve = key.algorithm.parameters.as_ref().and_then(|curve| curve.as_oid().ok());
-        match curve.as_ref().unwrap_or(&key.algorithm.algorithm).to_id_string().as_str() {
+        let curve = key
+            .algorithm
+            .parameters
+            .as_ref()
+            .and_then(|curve| curve.as_oid().ok());
+        match curve
+            .as_ref()
+            .unwrap_or(&key.algorithm.algorithm)
+            .to_id_string()
+            .as_str()
+        {
             oids::P256 => Some(Self::Ecdsa(256)),
             oids::P384 => Some(Self::Ecdsa(384)),
             oids::P521 => Some(Self::Ecdsa(521)),
@@ -77,9 +86,12 @@ impl Algorithm {
         }
         let present = key.der().secret_der();
         match (self.curve(), encoding) {
-            (None, KeyEncoding::Pkcs8) => rsa_as_pkcs8(&rsa::KeyPair::from_der(present).map_err(unusable)?),
+            (None, KeyEncoding::Pkcs8) => {
+                rsa_as_pkcs8(&rsa::KeyPair::from_der(present).map_err(unusable)?)
+            }
             (None, KeyEncoding::Pkcs1) => {
-                let inner = der::members(present).and_then(|fields| der::content(fields.get(PRIVATE_KEY_FIELD)?));
+                let inner = der::members(present)
+                    .and_then(|fields| der::content(fields.get(PRIVATE_KEY_FIELD)?));
                 Key::from_der(inner.ok_or(PkiError::BadKey)?)
             }
             (Some(curve), KeyEncoding::Pkcs8) => {
@@ -88,7 +100,8 @@ impl Algorithm {
             }
             (Some(curve), KeyEncoding::Pkcs1) => {
                 let pair = EcdsaKeyPair::from_private_key_der(curve, present).map_err(unusable)?;
-                let sec1: EcPrivateKeyRfc5915Der<'_> = pair.private_key().as_der().map_err(unusable)?;
+                let sec1: EcPrivateKeyRfc5915Der<'_> =
+                    pair.private_key().as_der().map_err(unusable)?;
                 Key::from_der(sec1.as_ref())
             }
         }

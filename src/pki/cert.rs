@@ -69,7 +69,9 @@ pub struct Chain(Vec<Cert>);
 
 impl Cert {
     pub fn from_der(der: &[u8]) -> Result<Self, PkiError> {
-        let Ok(([], x509)) = parse_x509_certificate(der) else { return Err(PkiError::BadCertificate) };
+        let Ok(([], x509)) = parse_x509_certificate(der) else {
+            return Err(PkiError::BadCertificate);
+        };
         let mut facts = Facts {
             der: der.to_vec().into(),
             fingerprint: Fingerprint::of(der),
@@ -79,7 +81,10 @@ impl Cert {
             names: BTreeSet::new(),
             client_auth: false,
             limits: Limits::of(&x509),
-            has_our_ca: x509.issuer().to_string().starts_with(&format!("CN={CA_NAME} ")),
+            has_our_ca: x509
+                .issuer()
+                .to_string()
+                .starts_with(&format!("CN={CA_NAME} ")),
             subject_der: x509.subject().as_raw().to_vec(),
             issuer_der: x509.issuer().as_raw().to_vec(),
             public_key: x509.public_key().raw.to_vec(),
@@ -89,7 +94,9 @@ impl Cert {
         for extension in x509.extensions() {
             match extension.parsed_extension() {
                 ParsedExtension::SubjectAlternativeName(all) => {
-                    facts.names.extend(all.general_names.iter().filter_map(name));
+                    facts
+                        .names
+                        .extend(all.general_names.iter().filter_map(name));
                 }
                 ParsedExtension::ExtendedKeyUsage(usage) => facts.client_auth = usage.client_auth,
                 ParsedExtension::SubjectKeyIdentifier(id) => facts.key_id = Some(id.0.to_vec()),
@@ -130,7 +137,11 @@ impl Cert {
 
     /// As far as its issuer's name tells. A leaf of ours under a user's CA does not show it.
     pub fn author(&self) -> Author {
-        if self.has_our_ca { Author::Certkeel } else { Author::Other }
+        if self.has_our_ca {
+            Author::Certkeel
+        } else {
+            Author::Other
+        }
     }
 
     pub fn has_issuer_of(&self, other: &Self) -> bool {
@@ -163,7 +174,9 @@ impl Cert {
 
     /// Go takes these for one certificate, and puts only one of them on a path.
     pub(super) fn is_twin_of(&self, other: &Self) -> bool {
-        self.subject_der == other.subject_der && self.public_key == other.public_key && self.names == other.names
+        self.subject_der == other.subject_der
+            && self.public_key == other.public_key
+            && self.names == other.names
     }
 }
 
@@ -172,7 +185,11 @@ impl Chain {
     const DEEPEST: usize = 8;
 
     pub fn new(certs: Vec<Cert>) -> Result<Self, PkiError> {
-        if certs.is_empty() { Err(PkiError::NoCertificate) } else { Ok(Self(certs)) }
+        if certs.is_empty() {
+            Err(PkiError::NoCertificate)
+        } else {
+            Ok(Self(certs))
+        }
     }
 
     pub fn of(cert: Cert) -> Self {
@@ -198,7 +215,9 @@ impl Chain {
     }
 
     pub fn has_unchecked_link_to(&self, ca: &Cert) -> bool {
-        self.0.iter().any(|cert| cert.signature_by(ca) == Signature::Unchecked)
+        self.0
+            .iter()
+            .any(|cert| cert.signature_by(ca) == Signature::Unchecked)
     }
 
     /// The highest certificate that the chain itself links the leaf to.
@@ -207,7 +226,11 @@ impl Chain {
     }
 
     fn path(&self) -> impl Iterator<Item = &Cert> {
-        let parent = |cert: &&Cert| self.0[1..].iter().find(|ca| ca != cert && cert.signed_by(ca));
+        let parent = |cert: &&Cert| {
+            self.0[1..]
+                .iter()
+                .find(|ca| ca != cert && cert.signed_by(ca))
+        };
         std::iter::successors(Some(self.leaf()), parent).take(Self::DEEPEST)
     }
 }
@@ -224,7 +247,10 @@ impl TryFrom<String> for Fingerprint {
     fn try_from(hex: String) -> Result<Self, Self::Error> {
         let byte = |at: usize| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
         let bytes: Option<Vec<u8>> = (0..hex.len()).step_by(2).map(byte).collect();
-        bytes.and_then(|bytes| bytes.try_into().ok()).map(Self).ok_or("a fingerprint is 64 hex digits")
+        bytes
+            .and_then(|bytes| bytes.try_into().ok())
+            .map(Self)
+            .ok_or("a fingerprint is 64 hex digits")
     }
 }
 
@@ -246,7 +272,9 @@ pub(super) fn name(general: &GeneralName<'_>) -> Option<Name> {
         GeneralName::DNSName(name) => Some(Name::Dns(name.to_ascii_lowercase())),
         GeneralName::IPAddress(bytes) => {
             let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(Name::Ip)
+            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+                .ok()
+                .map(Name::Ip)
         }
         _ => None,
     }

@@ -27,7 +27,12 @@ pub fn members(sequence: &[u8]) -> Option<Vec<&[u8]>> {
 }
 
 pub fn wrap(tag: u8, content: &[u8]) -> Vec<u8> {
-    let digits: Vec<u8> = content.len().to_be_bytes().into_iter().skip_while(|byte| *byte == 0).collect();
+    let digits: Vec<u8> = content
+        .len()
+        .to_be_bytes()
+        .into_iter()
+        .skip_while(|byte| *byte == 0)
+        .collect();
     match u8::try_from(content.len()) {
         Ok(short @ ..0x80) => [&[tag, short], content].concat(),
         _ => [&[tag, 0x80 | digits.len() as u8], &digits[..], content].concat(),

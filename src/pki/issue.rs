@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
-    KeyPair, KeyUsagePurpose, SanType, SerialNumber, SigningKey,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose, SanType, SerialNumber, SigningKey,
 };
 use time::OffsetDateTime;
 
@@ -31,16 +31,26 @@ pub struct LeafSpec {
 pub fn new_ca(key_type: KeyType, lifetime: Duration, now: Unix) -> Result<Pair, PkiError> {
     let key = Key::generate(key_type)?;
     let subject = format!("{CA_NAME} {:016x}", u64::from_be_bytes(random()?));
-    let mut params = params(&subject, now - BACKDATE, now.saturating_add(seconds(lifetime)))?;
+    let mut params = params(
+        &subject,
+        now - BACKDATE,
+        now.saturating_add(seconds(lifetime)),
+    )?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+    params.key_usages = vec![
+        KeyUsagePurpose::KeyCertSign,
+        KeyUsagePurpose::DigitalSignature,
+    ];
     sign(params, None, key, None)
 }
 
 /// A leaf with a new key, which does not outlive `ca` and carries its intermediates.
 pub fn new_leaf(spec: &LeafSpec, ca: &Pair, now: Unix) -> Result<Pair, PkiError> {
-    let key = Algorithm::from(spec.key_type).encode(&Key::generate(spec.key_type)?, spec.key_encoding)?;
-    let not_after = now.saturating_add(seconds(spec.lifetime)).min(ca.cert().not_after);
+    let key =
+        Algorithm::from(spec.key_type).encode(&Key::generate(spec.key_type)?, spec.key_encoding)?;
+    let not_after = now
+        .saturating_add(seconds(spec.lifetime))
+        .min(ca.cert().not_after);
     let mut params = params(&spec.common_name, now - BACKDATE, not_after)?;
     params.is_ca = IsCa::ExplicitNoCa;
     params.subject_alt_names = spec.names.iter().map(alt_name).collect::<Result<_, _>>()?;
@@ -49,10 +59,20 @@ pub fn new_leaf(spec: &LeafSpec, ca: &Pair, now: Unix) -> Result<Pair, PkiError>
         params.key_usages.push(KeyUsagePurpose::KeyEncipherment);
     }
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    params.extended_key_usages.extend(spec.client_auth.then_some(ExtendedKeyUsagePurpose::ClientAuth));
+    params.extended_key_usages.extend(
+        spec.client_auth
+            .then_some(ExtendedKeyUsagePurpose::ClientAuth),
+    );
 
     let leaf = sign(params, None, key, Some(ca))?;
-    match verdict::verify(leaf.chain(), None, std::slice::from_ref(ca.cert()), now.min(not_after - 1)).rejection() {
+    match verdict::verify(
+        leaf.chain(),
+        None,
+        std::slice::from_ref(ca.cert()),
+        now.min(not_after - 1),
+    )
+    .rejection()
+    {
         Some(rejection) => Err(PkiError::Rejected(rejection)),
         None => Ok(leaf),
     }
@@ -62,11 +82,17 @@ pub fn new_leaf(spec: &LeafSpec, ca: &Pair, now: Unix) -> Result<Pair, PkiError>
 pub fn check_issuer(ca: &Pair, names: &BTreeSet<Name>) -> Result<(), PkiError> {
     for cert in ca.chain().without_root() {
         if let Some(flaw) = cert.limits.malformed {
-            return Err(PkiError::Rejected(Rejection::Because(cert.clone(), verdict::Defect::Malformed(flaw))));
+            return Err(PkiError::Rejected(Rejection::Because(
+                cert.clone(),
+                verdict::Defect::Malformed(flaw),
+            )));
         }
     }
     match verdict::defect_as_issuer(ca.cert(), names) {
-        Some(defect) => Err(PkiError::Rejected(Rejection::Because(ca.cert().clone(), defect))),
+        Some(defect) => Err(PkiError::Rejected(Rejection::Because(
+            ca.cert().clone(),
+            defect,
+        ))),
         None => Ok(()),
     }
 }
@@ -74,7 +100,11 @@ pub fn check_issuer(ca: &Pair, names: &BTreeSet<Name>) -> Result<(), PkiError> {
 /// The same for a certificate that may be for clients only.
 pub fn check_issuer_for(ca: &Pair, shape: &Shape) -> Result<(), PkiError> {
     let can_sign = ca.cert().limits.is_ca && !ca.cert().limits.rules_out_signing;
-    if can_sign && !shape.is_for_servers() { Ok(()) } else { check_issuer(ca, &shape.names()) }
+    if can_sign && !shape.is_for_servers() {
+        Ok(())
+    } else {
+        check_issuer(ca, &shape.names())
+    }
 }
 
 /// `subject` replaces that of `params`. Without a `ca` it signs itself, and with one it carries its intermediates.
@@ -90,15 +120,25 @@ pub(super) fn sign(
         params.use_authority_key_identifier_extension = true;
     }
     let ca_key = ca.map_or(&key, Pair::key).for_rcgen()?;
-    let draft = params.signed_by(&*key.for_rcgen()?, &Issuer::new(issuer, &*ca_key)).map_err(failed)?;
+    let draft = params
+        .signed_by(&*key.for_rcgen()?, &Issuer::new(issuer, &*ca_key))
+        .map_err(failed)?;
     let issuer = ca.map(|ca| &ca.cert().subject_der[..]);
-    let der = with_names(draft.der(), subject, issuer, &ca_key).ok_or_else(|| failed("signing failed"))?;
+    let der = with_names(draft.der(), subject, issuer, &ca_key)
+        .ok_or_else(|| failed("signing failed"))?;
     let mut certs = vec![Cert::from_der(&der)?];
-    certs.extend(ca.into_iter().flat_map(|ca| ca.chain().without_root().cloned()));
+    certs.extend(
+        ca.into_iter()
+            .flat_map(|ca| ca.chain().without_root().cloned()),
+    );
     Pair::new(Chain::new(certs)?, key)
 }
 
-pub(super) fn params(common_name: &str, not_before: Unix, not_after: Unix) -> Result<CertificateParams, PkiError> {
+pub(super) fn params(
+    common_name: &str,
+    not_before: Unix,
+    not_after: Unix,
+) -> Result<CertificateParams, PkiError> {
     let mut serial: [u8; 16] = random()?;
     serial[0] = serial[0] & 0x7f | 0x40; // Positive, and of fixed length.
     let mut params = CertificateParams::default();
@@ -107,13 +147,20 @@ pub(super) fn params(common_name: &str, not_before: Unix, not_after: Unix) -> Re
     params.not_after = OffsetDateTime::from_unix_timestamp(not_after).map_err(failed)?;
     params.distinguished_name = DistinguishedName::new();
     // X.509 allows a common name 64 characters.
-    params.distinguished_name.push(DnType::CommonName, common_name.chars().take(64).collect::<String>());
+    params.distinguished_name.push(
+        DnType::CommonName,
+        common_name.chars().take(64).collect::<String>(),
+    );
     Ok(params)
 }
 
 pub(super) fn alt_name(name: &Name) -> Result<SanType, PkiError> {
     match name {
-        Name::Dns(name) => name.as_str().try_into().map(SanType::DnsName).map_err(failed),
+        Name::Dns(name) => name
+            .as_str()
+            .try_into()
+            .map(SanType::DnsName)
+            .map_err(failed),
         Name::Ip(address) => Ok(SanType::IpAddress(*address)),
     }
 }
@@ -121,7 +168,12 @@ pub(super) fn alt_name(name: &Name) -> Result<SanType, PkiError> {
 /// Signs `draft` again with these names, byte for byte. Without an `issuer`, that is its own subject.
 ///
 /// Clients compare those bytes, and rcgen cannot write a subject that repeats an attribute (`DC=a,DC=b`).
-fn with_names(draft: &[u8], subject: Option<&[u8]>, issuer: Option<&[u8]>, ca_key: &KeyPair) -> Option<Vec<u8>> {
+fn with_names(
+    draft: &[u8],
+    subject: Option<&[u8]>,
+    issuer: Option<&[u8]>,
+    ca_key: &KeyPair,
+) -> Option<Vec<u8>> {
     const ISSUER_FIELD: usize = 3;
     const SUBJECT_FIELD: usize = 5;
     let parts = members(draft)?;
@@ -131,7 +183,10 @@ fn with_names(draft: &[u8], subject: Option<&[u8]>, issuer: Option<&[u8]>, ca_ke
     *fields.get_mut(ISSUER_FIELD)? = issuer.unwrap_or(subject);
     let body = wrap(SEQUENCE, &fields.concat());
     let signature = wrap(BIT_STRING, &[&[0], &ca_key.sign(&body).ok()?[..]].concat());
-    Some(wrap(SEQUENCE, &[&body[..], parts.get(1)?, &signature].concat()))
+    Some(wrap(
+        SEQUENCE,
+        &[&body[..], parts.get(1)?, &signature].concat(),
+    ))
 }
 
 fn random<const N: usize>() -> Result<[u8; N], PkiError> {

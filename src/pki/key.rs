@@ -42,20 +42,33 @@ impl Key {
     pub fn from_pem(text: &[u8]) -> Result<Self, PkiError> {
         use SectionKind::{EcPrivateKey, PrivateKey, RsaPrivateKey};
         let blocks = pem::blocks(text)?;
-        let block = blocks.iter().find(|(kind, _)| matches!(kind, PrivateKey | RsaPrivateKey | EcPrivateKey));
+        let block = blocks
+            .iter()
+            .find(|(kind, _)| matches!(kind, PrivateKey | RsaPrivateKey | EcPrivateKey));
         Self::from_der(&block.ok_or(PkiError::NoKey)?.1)
     }
 
     /// Every key that can be read from the text.
     pub fn all_from_pem(text: &[u8]) -> Vec<Self> {
-        pem::blocks(text).unwrap_or_default().iter().filter_map(|(_, der)| Self::from_der(der).ok()).collect()
+        pem::blocks(text)
+            .unwrap_or_default()
+            .iter()
+            .filter_map(|(_, der)| Self::from_der(der).ok())
+            .collect()
     }
 
     /// The content tells the format, since some tools put PKCS#1 under the PKCS#8 label.
     pub(super) fn from_der(der: &[u8]) -> Result<Self, PkiError> {
-        let der = Zeroizing::new(PrivateKeyDer::try_from(der).map_err(|_| PkiError::BadKey)?.clone_key());
+        let der = Zeroizing::new(
+            PrivateKeyDer::try_from(der)
+                .map_err(|_| PkiError::BadKey)?
+                .clone_key(),
+        );
         let signer = any_supported_type(&der).map_err(|_| PkiError::BadKey)?;
-        Ok(Self { der: Arc::new(der), signer })
+        Ok(Self {
+            der: Arc::new(der),
+            signer,
+        })
     }
 
     pub fn to_pem(&self) -> Zeroizing<String> {
@@ -68,11 +81,17 @@ impl Key {
     }
 
     pub fn encoding(&self) -> KeyEncoding {
-        if matches!(self.der(), PrivateKeyDer::Pkcs8(_)) { KeyEncoding::Pkcs8 } else { KeyEncoding::Pkcs1 }
+        if matches!(self.der(), PrivateKeyDer::Pkcs8(_)) {
+            KeyEncoding::Pkcs8
+        } else {
+            KeyEncoding::Pkcs1
+        }
     }
 
     pub fn matches(&self, cert: &Cert) -> bool {
-        self.signer.public_key().is_some_and(|public| *public == *cert.public_key)
+        self.signer
+            .public_key()
+            .is_some_and(|public| *public == *cert.public_key)
     }
 
     pub fn signer(&self) -> Arc<dyn SigningKey> {
@@ -84,7 +103,9 @@ impl Key {
     }
 
     pub(super) fn for_rcgen(&self) -> Result<Zeroizing<KeyPair>, PkiError> {
-        KeyPair::try_from(&**self.der).map(Zeroizing::new).map_err(|_| PkiError::BadKey)
+        KeyPair::try_from(&**self.der)
+            .map(Zeroizing::new)
+            .map_err(|_| PkiError::BadKey)
     }
 }
 

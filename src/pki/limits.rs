@@ -34,8 +34,15 @@ enum Subtree {
 
 impl Limits {
     pub fn of(x509: &X509Certificate) -> Self {
-        let mut limits = Self { is_version_1: x509.version() != X509Version::V3, ..Self::default() };
-        if x509.raw_serial().first().is_some_and(|byte| byte & 0x80 != 0) {
+        let mut limits = Self {
+            is_version_1: x509.version() != X509Version::V3,
+            ..Self::default()
+        };
+        if x509
+            .raw_serial()
+            .first()
+            .is_some_and(|byte| byte & 0x80 != 0)
+        {
             limits.malformed = Some("a negative serial number");
         }
         if x509.extensions_map().is_err() {
@@ -50,8 +57,15 @@ impl Limits {
 
     /// Whether the name constraints let a certificate below this one have `name`.
     pub fn permits(&self, name: &Name) -> bool {
-        let permitted: Vec<bool> = self.permitted.iter().filter_map(|subtree| subtree.contains(name)).collect();
-        let is_excluded = self.excluded.iter().any(|subtree| subtree.contains(name) == Some(true));
+        let permitted: Vec<bool> = self
+            .permitted
+            .iter()
+            .filter_map(|subtree| subtree.contains(name))
+            .collect();
+        let is_excluded = self
+            .excluded
+            .iter()
+            .any(|subtree| subtree.contains(name) == Some(true));
         !is_excluded && (permitted.is_empty() || permitted.contains(&true))
     }
 
@@ -62,16 +76,26 @@ impl Limits {
                 self.is_ca = constraints.ca;
                 self.path_length = constraints.path_len_constraint;
             }
-            ParsedExtension::KeyUsage(usage) => self.rules_out_signing = usage.flags != 0 && !usage.key_cert_sign(),
-            ParsedExtension::ExtendedKeyUsage(usage) => self.rules_out_servers = !usage.server_auth && !usage.any,
+            ParsedExtension::KeyUsage(usage) => {
+                self.rules_out_signing = usage.flags != 0 && !usage.key_cert_sign()
+            }
+            ParsedExtension::ExtendedKeyUsage(usage) => {
+                self.rules_out_servers = !usage.server_auth && !usage.any
+            }
             ParsedExtension::NameConstraints(constraints) => {
-                let permitted = constraints.permitted_subtrees.as_deref().unwrap_or_default();
+                let permitted = constraints
+                    .permitted_subtrees
+                    .as_deref()
+                    .unwrap_or_default();
                 let excluded = constraints.excluded_subtrees.as_deref().unwrap_or_default();
                 self.permitted = permitted.iter().filter_map(Subtree::of).collect();
                 self.excluded = excluded.iter().filter_map(Subtree::of).collect();
                 let is_known = |subtree: &GeneralSubtree| {
                     Subtree::of(subtree).is_some()
-                        || matches!(subtree.base, GeneralName::RFC822Name(_) | GeneralName::URI(_))
+                        || matches!(
+                            subtree.base,
+                            GeneralName::RFC822Name(_) | GeneralName::URI(_)
+                        )
                 };
                 return permitted.iter().chain(excluded).all(is_known);
             }
@@ -99,10 +123,14 @@ impl Subtree {
     /// `None` if it is about another type of name.
     fn contains(&self, name: &Name) -> Option<bool> {
         match (self, name) {
-            (Self::Domain(domain), Name::Dns(name)) if domain.is_empty() || domain.starts_with('.') => {
+            (Self::Domain(domain), Name::Dns(name))
+                if domain.is_empty() || domain.starts_with('.') =>
+            {
                 Some(name.ends_with(domain))
             }
-            (Self::Domain(domain), Name::Dns(name)) => Some(name == domain || name.ends_with(&format!(".{domain}"))),
+            (Self::Domain(domain), Name::Dns(name)) => {
+                Some(name == domain || name.ends_with(&format!(".{domain}")))
+            }
             (Self::Network(bytes), Name::Ip(address)) => {
                 let address = match address {
                     IpAddr::V4(address) => address.octets().to_vec(),

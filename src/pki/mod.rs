@@ -40,7 +40,9 @@ pub enum PkiError {
     BadCertificate,
     #[error("there is no PEM block with an unencrypted private key")]
     NoKey,
-    #[error("the private key is not RSA (2048 bits or more), ECDSA or Ed25519 in PKCS#8, PKCS#1 or SEC1")]
+    #[error(
+        "the private key is not RSA (2048 bits or more), ECDSA or Ed25519 in PKCS#8, PKCS#1 or SEC1"
+    )]
     BadKey,
     #[error("the certificate does not match the private key")]
     Mismatch,

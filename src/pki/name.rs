@@ -14,7 +14,10 @@ impl Name {
     /// The host of a URL, with or without the brackets of IPv6.
     pub fn from_host(host: &str) -> Self {
         let address = host.trim_start_matches('[').trim_end_matches(']').parse();
-        address.map_or_else(|_| Self::Dns(host.trim_end_matches('.').to_ascii_lowercase()), Self::Ip)
+        address.map_or_else(
+            |_| Self::Dns(host.trim_end_matches('.').to_ascii_lowercase()),
+            Self::Ip,
+        )
     }
 
     /// Whether a certificate with this name is good for `host`. A wildcard stands for one label.

@@ -11,7 +11,11 @@ pub struct Pair {
 
 impl Pair {
     pub fn new(chain: Chain, key: Key) -> Result<Self, PkiError> {
-        if key.matches(chain.leaf()) { Ok(Self { chain, key }) } else { Err(PkiError::Mismatch) }
+        if key.matches(chain.leaf()) {
+            Ok(Self { chain, key })
+        } else {
+            Err(PkiError::Mismatch)
+        }
     }
 
     pub fn from_pem(certs: &[u8], key: &[u8]) -> Result<Self, PkiError> {

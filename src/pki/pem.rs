@@ -20,7 +20,11 @@ pub fn certs_from_pem(text: &[u8]) -> Result<Vec<Cert>, PkiError> {
         .filter(|(kind, _)| *kind == SectionKind::Certificate)
         .map(|(_, der)| Cert::from_der(&der))
         .collect::<Result<Vec<_>, _>>()?;
-    if certs.is_empty() { Err(PkiError::NoCertificate) } else { Ok(certs) }
+    if certs.is_empty() {
+        Err(PkiError::NoCertificate)
+    } else {
+        Ok(certs)
+    }
 }
 
 /// The certificates that an API server takes from a `caBundle`: it skips what it cannot read.
@@ -39,14 +43,19 @@ pub fn bundle_from_pem(text: &[u8]) -> Vec<Cert> {
 }
 
 pub fn certs_to_pem(certs: &[Cert]) -> String {
-    certs.iter().map(|cert| encode("CERTIFICATE", cert.der())).collect()
+    certs
+        .iter()
+        .map(|cert| encode("CERTIFICATE", cert.der()))
+        .collect()
 }
 
 pub(super) fn blocks(text: &[u8]) -> Result<Vec<Block>, PkiError> {
     if text.len() as u64 > MAX_PEM {
         return Err(PkiError::TooLarge(text.len() as u64));
     }
-    pieces(text).filter_map(|(_, piece)| decode(piece).transpose()).collect()
+    pieces(text)
+        .filter_map(|(_, piece)| decode(piece).transpose())
+        .collect()
 }
 
 pub(super) fn encode(label: &str, der: &[u8]) -> String {
@@ -62,15 +71,23 @@ pub(super) fn encode(label: &str, der: &[u8]) -> String {
 
 /// Cuts the text before each block, so that a BOM or a broken block spoils no other.
 fn pieces(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    let mut starts = (0..text.len()).filter(|&at| text[at..].starts_with(BEGIN)).peekable();
+    let mut starts = (0..text.len())
+        .filter(|&at| text[at..].starts_with(BEGIN))
+        .peekable();
     std::iter::from_fn(move || {
         let start = starts.next()?;
-        Some((start, &text[start..starts.peek().copied().unwrap_or(text.len())]))
+        Some((
+            start,
+            &text[start..starts.peek().copied().unwrap_or(text.len())],
+        ))
     })
 }
 
 fn decode(piece: &[u8]) -> Result<Option<Block>, PkiError> {
     // The parser's own errors quote the input, which may be a key.
-    let block = <(SectionKind, Vec<u8>)>::pem_slice_iter(piece).next().transpose().map_err(|_| PkiError::BrokenPem)?;
+    let block = <(SectionKind, Vec<u8>)>::pem_slice_iter(piece)
+        .next()
+        .transpose()
+        .map_err(|_| PkiError::BrokenPem)?;
     Ok(block.map(|(kind, der)| (kind, Zeroizing::new(der))))
 }

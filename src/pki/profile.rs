@@ -9,7 +9,9 @@ use x509_parser::{
     parse_x509_certificate,
 };
 
-use super::{Algorithm, Attribute, Cert, Key, KeyEncoding, Name, Pair, PkiError, Subject, cert, der, issue};
+use super::{
+    Algorithm, Attribute, Cert, Key, KeyEncoding, Name, Pair, PkiError, Subject, cert, der, issue,
+};
 use crate::clock::Unix;
 
 pub const SERVER_AUTH: &[u64] = &[1, 3, 6, 1, 5, 5, 7, 3, 1];
@@ -64,18 +66,29 @@ pub enum Strictness {
 
 impl Shape {
     pub fn of(cert: &Cert) -> Self {
-        let mut shape =
-            Self { is_ca: cert.limits.is_ca, lifetime: cert.not_after - cert.not_before, ..Self::default() };
-        let Ok((_, x509)) = parse_x509_certificate(cert.der()) else { return shape };
+        let mut shape = Self {
+            is_ca: cert.limits.is_ca,
+            lifetime: cert.not_after - cert.not_before,
+            ..Self::default()
+        };
+        let Ok((_, x509)) = parse_x509_certificate(cert.der()) else {
+            return shape;
+        };
         shape.subject = Subject::of(x509.subject());
         for extension in x509.extensions() {
             match extension.parsed_extension() {
                 ParsedExtension::SubjectAlternativeName(all) => {
-                    all.general_names.iter().for_each(|name| shape.add_name(name));
+                    all.general_names
+                        .iter()
+                        .for_each(|name| shape.add_name(name));
                 }
                 ParsedExtension::KeyUsage(usage) => shape.key_usages = usage.flags,
                 ParsedExtension::ExtendedKeyUsage(_) => {
-                    shape.purposes = der::members(extension.value).into_iter().flatten().filter_map(arcs).collect();
+                    shape.purposes = der::members(extension.value)
+                        .into_iter()
+                        .flatten()
+                        .filter_map(arcs)
+                        .collect();
                 }
                 _ => {}
             }
@@ -85,16 +98,26 @@ impl Shape {
 
     /// The least that any CA can sign.
     pub fn for_clients() -> Self {
-        Self { purposes: [CLIENT_AUTH.to_vec()].into(), ..Self::default() }
+        Self {
+            purposes: [CLIENT_AUTH.to_vec()].into(),
+            ..Self::default()
+        }
     }
 
     pub fn names(&self) -> BTreeSet<Name> {
-        let hosts = self.dns_names.iter().map(|name| Name::Dns(name.to_ascii_lowercase()));
-        hosts.chain(self.ip_addresses.iter().copied().map(Name::Ip)).collect()
+        let hosts = self
+            .dns_names
+            .iter()
+            .map(|name| Name::Dns(name.to_ascii_lowercase()));
+        hosts
+            .chain(self.ip_addresses.iter().copied().map(Name::Ip))
+            .collect()
     }
 
     pub fn is_for_servers(&self) -> bool {
-        self.purposes.is_empty() || self.purposes.contains(SERVER_AUTH) || self.purposes.contains(ANY_PURPOSE)
+        self.purposes.is_empty()
+            || self.purposes.contains(SERVER_AUTH)
+            || self.purposes.contains(ANY_PURPOSE)
     }
 
     /// Whether a client that calls `host` would take it.
@@ -131,12 +154,21 @@ impl Profile {
             checks.extend([
                 ("isCA", wanted.is_ca == found.is_ca),
                 ("subject", wanted.subject == found.subject),
-                ("usages", wanted.key_usages == found.key_usages && wanted.purposes == found.purposes),
+                (
+                    "usages",
+                    wanted.key_usages == found.key_usages && wanted.purposes == found.purposes,
+                ),
                 ("duration", wanted.lifetime == found.lifetime),
-                ("privateKey.encoding", self.algorithm.is_encoded(pair.key(), self.encoding)),
+                (
+                    "privateKey.encoding",
+                    self.algorithm.is_encoded(pair.key(), self.encoding),
+                ),
             ]);
         }
-        checks.into_iter().find(|(_, is_met)| !is_met).map(|(field, _)| field)
+        checks
+            .into_iter()
+            .find(|(_, is_met)| !is_met)
+            .map(|(field, _)| field)
     }
 
     pub fn fits_key_of(&self, pair: &Pair) -> bool {
@@ -145,7 +177,12 @@ impl Profile {
     }
 
     /// It follows `present`, and signs itself if there is no `ca`. As with cert-manager, it may outlive its CA.
-    pub fn issue(&self, present: Option<&Pair>, ca: Option<&Pair>, now: Unix) -> Result<Pair, PkiError> {
+    pub fn issue(
+        &self,
+        present: Option<&Pair>,
+        ca: Option<&Pair>,
+        now: Unix,
+    ) -> Result<Pair, PkiError> {
         let shape = &self.shape;
         let not_before = now - shape.head_start();
         let mut params = issue::params("to be replaced", not_before, not_before + shape.lifetime)?;
@@ -153,14 +190,33 @@ impl Profile {
             // rcgen then marks the names critical, as RFC 5280 asks.
             params.distinguished_name = DistinguishedName::new();
         }
-        params.is_ca = if shape.is_ca { IsCa::Ca(BasicConstraints::Unconstrained) } else { IsCa::ExplicitNoCa };
+        params.is_ca = if shape.is_ca {
+            IsCa::Ca(BasicConstraints::Unconstrained)
+        } else {
+            IsCa::ExplicitNoCa
+        };
         let hosts = shape.dns_names.iter().cloned().map(Name::Dns);
         let names = hosts.chain(shape.ip_addresses.iter().copied().map(Name::Ip));
-        params.subject_alt_names = names.map(|name| issue::alt_name(&name)).collect::<Result<_, _>>()?;
-        let usages = KEY_USAGES.into_iter().enumerate().filter(|(bit, _)| shape.key_usages >> bit & 1 == 1);
+        params.subject_alt_names = names
+            .map(|name| issue::alt_name(&name))
+            .collect::<Result<_, _>>()?;
+        let usages = KEY_USAGES
+            .into_iter()
+            .enumerate()
+            .filter(|(bit, _)| shape.key_usages >> bit & 1 == 1);
         params.key_usages = usages.map(|(_, usage)| usage).collect();
-        params.extended_key_usages = shape.purposes.iter().cloned().map(ExtendedKeyUsagePurpose::Other).collect();
-        issue::sign(params, Some(&shape.subject.to_der()), self.key_after(present)?, ca)
+        params.extended_key_usages = shape
+            .purposes
+            .iter()
+            .cloned()
+            .map(ExtendedKeyUsagePurpose::Other)
+            .collect();
+        issue::sign(
+            params,
+            Some(&shape.subject.to_der()),
+            self.key_after(present)?,
+            ca,
+        )
     }
 
     fn key_after(&self, present: Option<&Pair>) -> Result<Key, PkiError> {
@@ -183,8 +239,13 @@ pub fn rotator_ca(name: &str, now: Unix) -> Result<Pair, PkiError> {
         ..Shape::default()
     };
     shape.subject.add(Attribute::CommonName, name);
-    Profile { shape, algorithm: Algorithm::Rsa(2048), encoding: KeyEncoding::Pkcs1, keeps_key: false }
-        .issue(None, None, now)
+    Profile {
+        shape,
+        algorithm: Algorithm::Rsa(2048),
+        encoding: KeyEncoding::Pkcs1,
+        keeps_key: false,
+    }
+    .issue(None, None, now)
 }
 
 fn arcs(identifier: &[u8]) -> Option<Vec<u64>> {

@@ -40,12 +40,20 @@ const NUMBERS: [(Attribute, u8); 9] = [
 impl Subject {
     pub fn add(&mut self, attribute: Attribute, value: &str) {
         if !value.is_empty() {
-            self.0.entry(attribute).or_default().insert(value.to_owned());
+            self.0
+                .entry(attribute)
+                .or_default()
+                .insert(value.to_owned());
         }
     }
 
     pub fn values(&self, attribute: Attribute) -> Vec<&str> {
-        self.0.get(&attribute).into_iter().flatten().map(String::as_str).collect()
+        self.0
+            .get(&attribute)
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
+            .collect()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -55,7 +63,10 @@ impl Subject {
     pub(super) fn of(name: &X509Name<'_>) -> Self {
         let mut subject = Self::default();
         for (attribute, number) in NUMBERS {
-            for found in name.iter_attributes().filter(|found| found.attr_type().as_bytes() == identifier(number)) {
+            for found in name
+                .iter_attributes()
+                .filter(|found| found.attr_type().as_bytes() == identifier(number))
+            {
                 subject.add(attribute, found.as_str().unwrap_or_default());
             }
         }
@@ -65,7 +76,12 @@ impl Subject {
     pub(super) fn to_der(&self) -> Vec<u8> {
         let mut sets = Vec::new();
         for (attribute, number) in NUMBERS {
-            let pair = |value: &str| wrap(SEQUENCE, &[wrap(OBJECT_ID, &identifier(number)), string(value)].concat());
+            let pair = |value: &str| {
+                wrap(
+                    SEQUENCE,
+                    &[wrap(OBJECT_ID, &identifier(number)), string(value)].concat(),
+                )
+            };
             let mut pairs: Vec<Vec<u8>> = self.values(attribute).into_iter().map(pair).collect();
             // DER wants a set sorted.
             pairs.sort();
@@ -82,6 +98,15 @@ fn identifier(number: u8) -> [u8; 3] {
 }
 
 fn string(value: &str) -> Vec<u8> {
-    let is_printable = value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" '()+,-./:=?".contains(&byte));
-    wrap(if is_printable { PRINTABLE_STRING } else { UTF8_STRING }, value.as_bytes())
+    let is_printable = value
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b" '()+,-./:=?".contains(&byte));
+    wrap(
+        if is_printable {
+            PRINTABLE_STRING
+        } else {
+            UTF8_STRING
+        },
+        value.as_bytes(),
+    )
 }

@@ -8,7 +8,12 @@ pub const NOW: i64 = 1_800_000_000;
 const DAY: i64 = 86_400;
 
 pub fn ca() -> Pair {
-    new_ca(KeyType::EcdsaP256, Duration::from_secs(300 * DAY as u64), NOW).unwrap()
+    new_ca(
+        KeyType::EcdsaP256,
+        Duration::from_secs(300 * DAY as u64),
+        NOW,
+    )
+    .unwrap()
 }
 
 pub fn spec() -> LeafSpec {
@@ -36,7 +41,13 @@ fn a_leaf_is_backdated_due_at_two_thirds_and_never_outlives_its_ca() {
         [cert.not_before, cert.due(Author::Certkeel), cert.not_after],
         [NOW - 3600, NOW + 60 * DAY, NOW + 90 * DAY]
     );
-    assert_eq!(new_leaf(&spec(), &ca, NOW + 290 * DAY).unwrap().cert().not_after, ca.cert().not_after);
+    assert_eq!(
+        new_leaf(&spec(), &ca, NOW + 290 * DAY)
+            .unwrap()
+            .cert()
+            .not_after,
+        ca.cert().not_after
+    );
 }
 
 #[test]
@@ -45,41 +56,71 @@ fn each_ca_has_its_own_subject_and_each_leaf_its_own_key_and_signer() {
     assert_ne!(one.cert().subject, two.cert().subject);
     let (first, second) = (leaf(&one), leaf(&one));
     assert!(first.chain().anchored_by(one.cert()) && !first.chain().anchored_by(two.cert()));
-    assert_eq!(Pair::new(first.chain().clone(), second.key().clone()).unwrap_err(), PkiError::Mismatch);
+    assert_eq!(
+        Pair::new(first.chain().clone(), second.key().clone()).unwrap_err(),
+        PkiError::Mismatch
+    );
 }
 
 #[test]
 fn a_shared_subject_does_not_make_a_signer() {
     let [one, two] = [(); 2].map(|()| {
-        let (key, mut params) = (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::default());
+        let (key, mut params) = (
+            rcgen::KeyPair::generate().unwrap(),
+            rcgen::CertificateParams::default(),
+        );
         params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         let cert = pem::encode("CERTIFICATE", params.self_signed(&key).unwrap().der());
-        Pair::from_pem(cert.as_bytes(), pem::encode("PRIVATE KEY", key.serialized_der()).as_bytes()).unwrap()
+        Pair::from_pem(
+            cert.as_bytes(),
+            pem::encode("PRIVATE KEY", key.serialized_der()).as_bytes(),
+        )
+        .unwrap()
     });
     assert_eq!(one.cert().subject, two.cert().subject);
     assert!(leaf(&one).cert().signed_by(one.cert()) && !leaf(&one).cert().signed_by(two.cert()));
-    assert!(check_issuer(&leaf(&one), &spec().names).unwrap_err().to_string().contains("is not a CA"));
+    assert!(
+        check_issuer(&leaf(&one), &spec().names)
+            .unwrap_err()
+            .to_string()
+            .contains("is not a CA")
+    );
 }
 
 #[test]
 fn pem_with_a_bom_crlf_or_text_around_it_loads_like_clean_pem() {
     let pair = leaf(&ca());
     let both = certs_to_pem(pair.chain().certs()) + "Bag Attributes\n" + &pair.key().to_pem();
-    for text in [both.clone(), format!("\u{feff}{both}"), both.replace('\n', "\r\n"), format!("é\n{}", both.trim_end())]
-    {
-        assert_eq!(Pair::from_pem(text.as_bytes(), text.as_bytes()).unwrap(), pair);
+    for text in [
+        both.clone(),
+        format!("\u{feff}{both}"),
+        both.replace('\n', "\r\n"),
+        format!("é\n{}", both.trim_end()),
+    ] {
+        assert_eq!(
+            Pair::from_pem(text.as_bytes(), text.as_bytes()).unwrap(),
+            pair
+        );
     }
 }
 
 #[test]
 fn oversized_pem_is_refused_with_its_size() {
-    assert!(certs_from_pem(&vec![b' '; (1 << 20) + 1]).unwrap_err().to_string().contains("1048577 bytes"));
+    assert!(
+        certs_from_pem(&vec![b' '; (1 << 20) + 1])
+            .unwrap_err()
+            .to_string()
+            .contains("1048577 bytes")
+    );
 }
 
 #[test]
 fn a_wildcard_covers_one_label() {
     let covers = |host| Name::from_host("*.example.com").covers(&Name::from_host(host));
-    assert_eq!(["A.example.com.", "a.b.example.com", "example.com"].map(covers), [true, false, false]);
+    assert_eq!(
+        ["A.example.com.", "a.b.example.com", "example.com"].map(covers),
+        [true, false, false]
+    );
 }
 
 proptest! {

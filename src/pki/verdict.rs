@@ -53,7 +53,13 @@ pub fn verify(chain: &Chain, host: Option<&Name>, bundle: &[Cert], now: Unix) ->
     if bundle.contains(leaf) {
         return Verdict::Works;
     }
-    Search { chain, bundle, now, candidates: 0 }.upwards(&[leaf])
+    Search {
+        chain,
+        bundle,
+        now,
+        candidates: 0,
+    }
+    .upwards(&[leaf])
 }
 
 /// Why no leaf with these names would work under `ca`.
@@ -81,7 +87,11 @@ impl Verdict {
             Self::Fails(Rejection::UnknownAuthority) => 0,
             Self::Fails(_) => 1,
         };
-        if rank(&other) > rank(&self) { other } else { self }
+        if rank(&other) > rank(&self) {
+            other
+        } else {
+            self
+        }
     }
 }
 
@@ -102,7 +112,9 @@ impl<'a> Search<'a> {
     /// The best verdict on any path that begins with `path`, which starts at the leaf.
     fn upwards(&mut self, path: &[&'a Cert]) -> Verdict {
         let roots = self.bundle.iter().map(|root| (root, Role::Root));
-        let intermediates = self.chain.certs()[1..].iter().map(|cert| (cert, Role::Intermediate));
+        let intermediates = self.chain.certs()[1..]
+            .iter()
+            .map(|cert| (cert, Role::Intermediate));
         let mut best = Verdict::Fails(Rejection::UnknownAuthority);
         for (parent, role) in roots.chain(intermediates) {
             if best != Verdict::Works && !path.iter().any(|below| below.is_twin_of(parent)) {
@@ -127,8 +139,16 @@ impl<'a> Search<'a> {
         if let Some(defect) = defect {
             return Verdict::Fails(Rejection::Because(parent.clone(), defect));
         }
-        let above = if role == Role::Root { Verdict::Works } else { self.upwards(&[path, &[parent]].concat()) };
-        if above == Verdict::Works && signature == Signature::Unchecked { Verdict::CannotTell } else { above }
+        let above = if role == Role::Root {
+            Verdict::Works
+        } else {
+            self.upwards(&[path, &[parent]].concat())
+        };
+        if above == Verdict::Works && signature == Signature::Unchecked {
+            Verdict::CannotTell
+        } else {
+            above
+        }
     }
 }
 
@@ -146,16 +166,28 @@ fn defect_in_any_role(cert: &Cert, now: Unix) -> Option<Defect> {
     }
 }
 
-fn defect_as_parent(ca: &Cert, names: &BTreeSet<Name>, intermediates_below: usize, role: Role) -> Option<Defect> {
+fn defect_as_parent(
+    ca: &Cert,
+    names: &BTreeSet<Name>,
+    intermediates_below: usize,
+    role: Role,
+) -> Option<Defect> {
     let limits = &ca.limits;
     let is_ca = limits.is_ca || limits.is_version_1 && role == Role::Root;
     if !is_ca || limits.rules_out_signing {
         return Some(Defect::NotCa);
     }
-    if limits.path_length.is_some_and(|most| intermediates_below > most as usize) {
+    if limits
+        .path_length
+        .is_some_and(|most| intermediates_below > most as usize)
+    {
         return Some(Defect::PathTooLong);
     }
-    names.iter().find(|name| !limits.permits(name)).cloned().map(Defect::ForbidsName)
+    names
+        .iter()
+        .find(|name| !limits.permits(name))
+        .cloned()
+        .map(Defect::ForbidsName)
 }
 
 impl fmt::Display for Rejection {
@@ -168,12 +200,22 @@ impl fmt::Display for Rejection {
         write!(out, "certificate {cert} ({}) ", cert.subject)?;
         match defect {
             Defect::Malformed(flaw) => write!(out, "has {flaw}"),
-            Defect::UnknownCriticalExtension => write!(out, "has a critical extension that API servers do not know"),
+            Defect::UnknownCriticalExtension => {
+                write!(out, "has a critical extension that API servers do not know")
+            }
             Defect::OutOfDate => {
-                write!(out, "is valid only from {} to {}", rfc3339(cert.not_before), rfc3339(cert.not_after))
+                write!(
+                    out,
+                    "is valid only from {} to {}",
+                    rfc3339(cert.not_before),
+                    rfc3339(cert.not_after)
+                )
             }
             Defect::NotForServers => write!(out, "has an extended key usage without serverAuth"),
-            Defect::NotCa => write!(out, "is not a CA: it needs CA:TRUE, and may not rule out keyCertSign"),
+            Defect::NotCa => write!(
+                out,
+                "is not a CA: it needs CA:TRUE, and may not rule out keyCertSign"
+            ),
             Defect::WeakSignature => write!(out, "is signed with SHA-1 or MD5"),
             Defect::PathTooLong => write!(out, "allows fewer intermediates below it"),
             Defect::ForbidsName(name) => write!(out, "has name constraints that forbid {name}"),

@@ -52,7 +52,10 @@ pub enum Write {
     /// Marks this leaf as ours.
     Adopt(Cert),
     /// New bundles by entry index. An insecure entry stops being so.
-    Bundles { target: TargetId, entries: Vec<(usize, Vec<Cert>)> },
+    Bundles {
+        target: TargetId,
+        entries: Vec<(usize, Vec<Cert>)>,
+    },
 }
 
 /// An object that plans write.
@@ -88,21 +91,38 @@ pub enum Milestone {
 
 impl Action {
     pub fn new(change: impl Into<Change>, proof: Proof, reason: impl Into<String>) -> Self {
-        Self { change: change.into(), proof, reason: reason.into(), milestone: None }
+        Self {
+            change: change.into(),
+            proof,
+            reason: reason.into(),
+            milestone: None,
+        }
     }
 
     /// A write of the CA list that leaves a pending request pending.
     pub fn store(list: CaList, proof: Proof, reason: impl Into<String>) -> Self {
-        Self::new(Write::Store { list, answers_request: false }, proof, reason)
+        Self::new(
+            Write::Store {
+                list,
+                answers_request: false,
+            },
+            proof,
+            reason,
+        )
     }
 
     pub fn marking(self, milestone: Milestone) -> Self {
-        Self { milestone: Some(milestone), ..self }
+        Self {
+            milestone: Some(milestone),
+            ..self
+        }
     }
 
     pub fn object(&self) -> Object {
         match &self.change {
-            Change::NewCa(_) | Change::NewRoot { .. } | Change::Write(Write::Store { .. }) => Object::Store,
+            Change::NewCa(_) | Change::NewRoot { .. } | Change::Write(Write::Store { .. }) => {
+                Object::Store
+            }
             Change::Write(Write::Bundles { target, .. }) => Object::Target(target.clone()),
             _ => Object::Serving,
         }
@@ -123,18 +143,39 @@ impl Change {
     /// Makes the keys. With RSA this takes seconds.
     pub fn into_write(self, webhook: &WebhookSpec, now: Unix) -> Result<Write, PkiError> {
         let with_next = |list, ca: Pair| {
-            let next = Some(Ca { cert: ca.cert().clone(), key: Some(ca.key().clone()) });
-            Write::Store { list: CaList { next, ..list }, answers_request: true }
+            let next = Some(Ca {
+                cert: ca.cert().clone(),
+                key: Some(ca.key().clone()),
+            });
+            Write::Store {
+                list: CaList { next, ..list },
+                answers_request: true,
+            }
         };
         let certify = |present: Option<Pair>, ca: Option<Pair>| match &webhook.certificate {
-            Some(certificate) => certificate.profile.issue(present.as_ref(), ca.as_ref(), now),
+            Some(certificate) => certificate
+                .profile
+                .issue(present.as_ref(), ca.as_ref(), now),
             None => Err(PkiError::CannotIssue("no Certificate asks for it".into())),
         };
         Ok(match self {
-            Self::NewCa(list) => with_next(list, pki::new_ca(webhook.key_type, webhook.ca_lifetime, now)?),
+            Self::NewCa(list) => with_next(
+                list,
+                pki::new_ca(webhook.key_type, webhook.ca_lifetime, now)?,
+            ),
             Self::NewRoot { list, present } => with_next(list, certify(present, None)?),
-            Self::Certify { present, issuer, cas } => Write::Leaf { pair: certify(present, Some(issuer))?, cas },
-            Self::Issue { spec, issuer, cas } => Write::Leaf { pair: pki::new_leaf(&spec, &issuer, now)?, cas },
+            Self::Certify {
+                present,
+                issuer,
+                cas,
+            } => Write::Leaf {
+                pair: certify(present, Some(issuer))?,
+                cas,
+            },
+            Self::Issue { spec, issuer, cas } => Write::Leaf {
+                pair: pki::new_leaf(&spec, &issuer, now)?,
+                cas,
+            },
             Self::Write(write) => write,
         })
     }

@@ -40,7 +40,10 @@ pub enum Outcome {
     /// Writes were made or tried, so it is time for a new plan.
     Wrote,
     /// Live reads did not bear the plan out. `resync` says why the watches should start afresh, if they should.
-    Unconfirmed { retry_at: Duration, resync: Option<Fault> },
+    Unconfirmed {
+        retry_at: Duration,
+        resync: Option<Fault>,
+    },
 }
 
 /// A write, and the version that it replaces. `None` creates the object.
@@ -68,7 +71,11 @@ enum Read {
 
 impl Writer {
     pub fn new(start: Duration) -> Self {
-        Self { ledger: Ledger::new(start), doubts: 0, confirm_at: start }
+        Self {
+            ledger: Ledger::new(start),
+            doubts: 0,
+            confirm_at: start,
+        }
     }
 
     /// Writes that only add trust go first, and wait for no read.
@@ -76,10 +83,15 @@ impl Writer {
         if actions.is_empty() {
             return self.read_blocked_targets_again(world, now);
         }
-        let (additions, mut guarded) = actions.into_iter().partition::<Vec<_>, _>(|it| it.proof == Proof::None);
+        let (additions, mut guarded) = actions
+            .into_iter()
+            .partition::<Vec<_>, _>(|it| it.proof == Proof::None);
         if now.mono < self.confirm_at {
             if additions.is_empty() {
-                return Step::Done(Outcome::Unconfirmed { retry_at: self.confirm_at, resync: None });
+                return Step::Done(Outcome::Unconfirmed {
+                    retry_at: self.confirm_at,
+                    resync: None,
+                });
             }
             guarded.clear();
         }
@@ -87,14 +99,33 @@ impl Writer {
         if !additions.is_empty() {
             guarded.retain(|action| action.proof != Proof::Everything);
         }
-        let proof = guarded.iter().map(|action| action.proof).max().unwrap_or(Proof::None);
-        let mut round = Round { world: world.clone(), guarded, proof, reads: VecDeque::new(), has_written: false };
+        let proof = guarded
+            .iter()
+            .map(|action| action.proof)
+            .max()
+            .unwrap_or(Proof::None);
+        let mut round = Round {
+            world: world.clone(),
+            guarded,
+            proof,
+            reads: VecDeque::new(),
+            has_written: false,
+        };
         round.reads = round.reads_needed(&self.ledger);
-        if additions.is_empty() { round.advance(self) } else { round.write(additions) }
+        if additions.is_empty() {
+            round.advance(self)
+        } else {
+            round.write(additions)
+        }
     }
 
     /// Notes how a write ended. Returns whether it is a failure that differs from the last one.
-    pub fn record(&mut self, object: Object, result: Result<&Write, &Fault>, now: Duration) -> bool {
+    pub fn record(
+        &mut self,
+        object: Object,
+        result: Result<&Write, &Fault>,
+        now: Duration,
+    ) -> bool {
         match result {
             Ok(Write::Leaf { .. }) => self.ledger.issued_at = now,
             Ok(Write::Adopt(_)) => self.ledger.adopted_at = Some(now),
@@ -111,15 +142,32 @@ impl Writer {
         }
         let reads = VecDeque::new();
         // Whatever the reads show calls for a new plan, as a write does.
-        let round = Round { world: world.clone(), guarded: Vec::new(), proof: Proof::None, reads, has_written: true };
+        let round = Round {
+            world: world.clone(),
+            guarded: Vec::new(),
+            proof: Proof::None,
+            reads,
+            has_written: true,
+        };
         Step::ReadVersions(due, round)
     }
 
     fn doubt(&mut self, why: Fault, now: Now) -> Step {
         self.doubts += 1;
-        self.confirm_at = now.mono + backoff(Duration::from_millis(10), self.doubts, Duration::from_secs(10));
-        let resync = self.doubts.is_multiple_of(DOUBTS_BEFORE_RESYNC).then_some(why);
-        Step::Done(Outcome::Unconfirmed { retry_at: self.confirm_at, resync })
+        self.confirm_at = now.mono
+            + backoff(
+                Duration::from_millis(10),
+                self.doubts,
+                Duration::from_secs(10),
+            );
+        let resync = self
+            .doubts
+            .is_multiple_of(DOUBTS_BEFORE_RESYNC)
+            .then_some(why);
+        Step::Done(Outcome::Unconfirmed {
+            retry_at: self.confirm_at,
+            resync,
+        })
     }
 }
 
@@ -156,9 +204,13 @@ impl Round {
         // The reads brought the live Pods, and the API server's time, so the leader's plan is made again.
         if self.reads.is_empty() && self.proof >= Proof::Secrets {
             self.guarded = plan(&self.world, spec, &writer.ledger, now).actions;
-            self.guarded.retain(|action| action.proof != Proof::None && action.proof <= self.proof);
+            self.guarded
+                .retain(|action| action.proof != Proof::None && action.proof <= self.proof);
             if self.guarded.is_empty() {
-                return writer.doubt(Fault::new(FaultKind::Conflict, "the watch of the Pods is behind"), now);
+                return writer.doubt(
+                    Fault::new(FaultKind::Conflict, "the watch of the Pods is behind"),
+                    now,
+                );
             }
         }
         self.advance(writer)
@@ -178,7 +230,9 @@ impl Round {
             let readable = self.world.targets.iter().filter(|(id, slot)| {
                 slot.fault.is_none() && slot.known.is_read() && ledger.blockage(id, slot).is_none()
             });
-            reads.push_back(Read::Versions(readable.map(|(id, _)| Object::Target(id.clone())).collect()));
+            reads.push_back(Read::Versions(
+                readable.map(|(id, _)| Object::Target(id.clone())).collect(),
+            ));
         }
         if proof >= Proof::Pods {
             reads.push_back(Read::Pods);
@@ -201,12 +255,17 @@ impl Round {
                 self.write(confirmed)
             }
             None if self.has_written => Step::Done(Outcome::Wrote),
-            None => Step::Done(Outcome::Idle { until: Duration::MAX }),
+            None => Step::Done(Outcome::Idle {
+                until: Duration::MAX,
+            }),
         }
     }
 
     fn write(mut self, actions: Vec<Action>) -> Step {
-        let request = |action: Action| Request { replaces: self.world.version(&action.object()).cloned(), action };
+        let request = |action: Action| Request {
+            replaces: self.world.version(&action.object()).cloned(),
+            action,
+        };
         let requests = actions.into_iter().map(request).collect();
         self.has_written = true;
         Step::Write(requests, self)

@@ -1,8 +1,8 @@
 //! The CA list: when a CA is made, and when it is put to use.
 
 use super::{
-    Action, Awaited, Ca, CaList, CaRequest, Linger, Milestone, Origin, Planner, Proof, SecretsPlan, Step, Write,
-    trust::Proven,
+    Action, Awaited, Ca, CaList, CaRequest, Linger, Milestone, Origin, Planner, Proof, SecretsPlan,
+    Step, Write, trust::Proven,
 };
 use crate::pki::{Author, Cert, Chain, Pair};
 
@@ -17,7 +17,10 @@ pub(super) struct Authority<'a> {
 
 impl Authority<'_> {
     pub fn leaf_is_on_current(&self) -> bool {
-        self.list.current.as_ref().is_some_and(|current| self.is_signer(&current.cert))
+        self.list
+            .current
+            .as_ref()
+            .is_some_and(|current| self.is_signer(&current.cert))
     }
 
     pub fn is_signer(&self, ca: &Cert) -> bool {
@@ -35,12 +38,17 @@ impl Planner<'_> {
         let empty = CaList::default();
         let list = self.world.store.get().map_or(&empty, |secret| &secret.list);
         let signer = self.signer_in(list);
-        let authority = Authority { list, signer, is_lost: self.world.pair().is_some() && signer.is_none() };
+        let authority = Authority {
+            list,
+            signer,
+            is_lost: self.world.pair().is_some() && signer.is_none(),
+        };
         self.note_unusable_user_ca();
 
         // Even by force, healthy replicas get as long to load the leaf as API servers got to load the CA.
-        let by_force =
-            list.forced && authority.has_switched() && self.alarm.passed(self.ledger.issued_at + self.spec.settle);
+        let by_force = list.forced
+            && authority.has_switched()
+            && self.alarm.passed(self.ledger.issued_at + self.spec.settle);
         let ca_step = self.plan_ca(&authority);
         let leaf_step = self.plan_leaf(&authority);
         let writes = [
@@ -65,11 +73,20 @@ impl Planner<'_> {
             cas.extend(own);
         }
         let signer = signer.map(|ca| self.anchor_of(&ca.cert));
-        if let (Some(signer), true) = (&signer, self.certificate().is_some_and(|it| it.profile.shape.is_ca)) {
+        if let (Some(signer), true) = (
+            &signer,
+            self.certificate().is_some_and(|it| it.profile.shape.is_ca),
+        ) {
             // A leaf below may keep the same bundle, and would take out a CA that it has not heard of.
             cas.retain(|ca| ca == signer || self.world.published().contains(ca));
         }
-        SecretsPlan { writes: writes.into_iter().flatten().collect(), awaited, cas, signer, by_force }
+        SecretsPlan {
+            writes: writes.into_iter().flatten().collect(),
+            awaited,
+            cas,
+            signer,
+            by_force,
+        }
     }
 
     /// `ca` with its key, if it can sign now.
@@ -93,7 +110,9 @@ impl Planner<'_> {
 
     /// Rule 10, and the first half of adoption: start the list again from what the Secret's leaf needs.
     fn rebuild_list(&self, list: &CaList) -> Step {
-        let Some(pair) = self.world.pair() else { return Step::default() };
+        let Some(pair) = self.world.pair() else {
+            return Step::default();
+        };
         let mut certs = self.world.cas_of_secret(self.now.wall);
         if !certs.iter().any(|ca| pair.chain().anchored_by(ca)) {
             certs.push(pair.chain().top().clone());
@@ -103,15 +122,24 @@ impl Planner<'_> {
                 certs.push(former);
             }
         }
-        let mut rebuilt = CaList { revoked: list.revoked.clone(), ..CaList::default() };
+        let mut rebuilt = CaList {
+            revoked: list.revoked.clone(),
+            ..CaList::default()
+        };
         // A Certificate that is under its Issuer's CA already needs no rotation to get there.
-        if let Some(ca) = self.user_ca().filter(|ca| self.certificate().is_some() && pair.cert().signed_by(ca.cert())) {
+        if let Some(ca) = self
+            .user_ca()
+            .filter(|ca| self.certificate().is_some() && pair.cert().signed_by(ca.cert()))
+        {
             certs.retain(|cert| cert != ca.cert() && !self.world.announced.contains(cert));
             rebuilt.current = Some(Ca::keyless(ca.cert()));
         }
         rebuilt.old = certs.iter().map(Ca::keyless).collect();
         let reason = format!("the CA Secret lacks the signer of leaf {}", pair.cert());
-        Step::write(Action::store(rebuilt, Proof::Secrets, reason), Awaited::CaListRebuilt)
+        Step::write(
+            Action::store(rebuilt, Proof::Secrets, reason),
+            Awaited::CaListRebuilt,
+        )
     }
 
     fn adopt_leaf(&self, authority: &Authority<'_>) -> Option<Action> {
@@ -119,23 +147,44 @@ impl Planner<'_> {
             return None;
         }
         let leaf = self.world.pair()?.cert();
-        Some(Action::new(Write::Adopt(leaf.clone()), Proof::Everything, format!("--adopt takes over leaf {leaf}")))
+        Some(Action::new(
+            Write::Adopt(leaf.clone()),
+            Proof::Everything,
+            format!("--adopt takes over leaf {leaf}"),
+        ))
     }
 
     fn copy_to_our_keys(&self) -> Option<Action> {
-        let secret = self.world.serving.get().filter(|secret| secret.lacks_our_keys)?;
-        let write = Write::Copy { pair: secret.pair.clone()?, cas: secret.cas.clone() };
-        Some(Action::new(write, Proof::Secrets, "it holds the pair under other keys than ours"))
+        let secret = self
+            .world
+            .serving
+            .get()
+            .filter(|secret| secret.lacks_our_keys)?;
+        let write = Write::Copy {
+            pair: secret.pair.clone()?,
+            cas: secret.cas.clone(),
+        };
+        Some(Action::new(
+            write,
+            Proof::Secrets,
+            "it holds the pair under other keys than ours",
+        ))
     }
 
     fn start_rotation(&mut self, authority: &Authority<'_>) -> Option<Step> {
         let mut request = self.world.store.get().and_then(|secret| secret.request);
         // A restore has brought back a CA that was forced out.
-        if self.spec.ca_secret.is_none() && authority.list.newest().is_some_and(|ca| self.is_revoked(&ca.cert)) {
+        if self.spec.ca_secret.is_none()
+            && authority
+                .list
+                .newest()
+                .is_some_and(|ca| self.is_revoked(&ca.cert))
+        {
             request = Some(CaRequest::Forced);
         }
         let mut list = authority.list.clone();
-        list.forced = request == Some(CaRequest::Forced) || list.forced && !authority.has_switched();
+        list.forced =
+            request == Some(CaRequest::Forced) || list.forced && !authority.has_switched();
         if self.certificate().is_none() {
             list.linger = Linger::No;
         }
@@ -145,15 +194,34 @@ impl Planner<'_> {
             let user = self.user_ca()?.cert();
             if list.newest().is_some_and(|ca| ca.cert == *user) {
                 request?;
-                let answer = Write::Store { list, answers_request: true };
-                let action = Action::new(answer, Proof::Secrets, "--ca-secret leaves no CA to make");
-                return Some(Step { write: Some(action), awaited: None });
+                let answer = Write::Store {
+                    list,
+                    answers_request: true,
+                };
+                let action =
+                    Action::new(answer, Proof::Secrets, "--ca-secret leaves no CA to make");
+                return Some(Step {
+                    write: Some(action),
+                    awaited: None,
+                });
             }
-            list.old.retain(|ca| ca.cert != *user || authority.is_signer(user));
+            list.old
+                .retain(|ca| ca.cert != *user || authority.is_signer(user));
             let is_current = list.current.as_ref().is_some_and(|ca| ca.cert == *user);
-            list.next = if is_current { None } else { Some(Ca::keyless(user)) };
+            list.next = if is_current {
+                None
+            } else {
+                Some(Ca::keyless(user))
+            };
             let reason = format!("Secret {name} holds CA {user}, which is not in use");
-            Action::new(Write::Store { list, answers_request: true }, Proof::Secrets, reason)
+            Action::new(
+                Write::Store {
+                    list,
+                    answers_request: true,
+                },
+                Proof::Secrets,
+                reason,
+            )
         } else {
             let reason = match request {
                 Some(_) => "a CA rotation was requested".into(),
@@ -164,8 +232,13 @@ impl Planner<'_> {
             }
             Action::new(self.new_ca(list), Proof::Secrets, reason)
         };
-        let replaces_one = authority.list.all().next().is_some() || self.world.bundled().next().is_some();
-        let action = if replaces_one { action.marking(Milestone::CaRotationStarted) } else { action };
+        let replaces_one =
+            authority.list.all().next().is_some() || self.world.bundled().next().is_some();
+        let action = if replaces_one {
+            action.marking(Milestone::CaRotationStarted)
+        } else {
+            action
+        };
         Some(Step::write(action, Awaited::NewCaStored))
     }
 
@@ -174,7 +247,10 @@ impl Planner<'_> {
         let is_due = |cert: &Cert| cert.due(cert.author()) <= self.now.wall;
         match authority.list.newest() {
             Some(ca) => is_due(&ca.cert),
-            None => authority.signer.is_some_and(|ca| is_due(&ca.cert)) || self.world.leaf().is_some_and(is_due),
+            None => {
+                authority.signer.is_some_and(|ca| is_due(&ca.cert))
+                    || self.world.leaf().is_some_and(is_due)
+            }
         }
     }
 
@@ -184,10 +260,16 @@ impl Planner<'_> {
                 return self.why_new_root(ca, authority);
             }
             if self.alarm.reached(self.due_as_ca(&ca.cert)) {
-                return Some(format!("CA {} has passed two thirds of its lifetime", ca.cert));
+                return Some(format!(
+                    "CA {} has passed two thirds of its lifetime",
+                    ca.cert
+                ));
             }
             if self.issuer(ca).is_none() {
-                return Some(format!("CA {} cannot sign: its key is gone or its dates are wrong", ca.cert));
+                return Some(format!(
+                    "CA {} cannot sign: its key is gone or its dates are wrong",
+                    ca.cert
+                ));
             }
             return None;
         }
@@ -209,13 +291,17 @@ impl Planner<'_> {
     /// Rule 1. This write comes before the new leaf, so a lost serving Secret never goes back to the older CA.
     fn promote(&mut self, authority: &Authority<'_>) -> Step {
         let list = authority.list;
-        let Some(next) = &list.next else { return Step::default() };
+        let Some(next) = &list.next else {
+            return Step::default();
+        };
         if self.issuer(next).is_none() {
             return Step::wait(Awaited::CaKey(next.cert.clone()));
         }
         // Rule 8: an empty Secret is in a hurry, and the present CA can fill it without leaving a target behind.
-        let can_refill =
-            list.current.as_ref().is_some_and(|ca| self.issuer(ca).is_some() && !self.is_revoked(&ca.cert));
+        let can_refill = list
+            .current
+            .as_ref()
+            .is_some_and(|ca| self.issuer(ca).is_some() && !self.is_revoked(&ca.cert));
         if self.world.pair().is_none() && can_refill {
             return Step::wait(Awaited::LeafWritten);
         }
@@ -223,11 +309,26 @@ impl Planner<'_> {
         if let Some(awaited) = untrusted.or_else(|| self.awaited_for_peers(&next.cert, authority)) {
             return Step::wait(awaited);
         }
-        let old = list.current.iter().chain(&list.old).filter(|ca| ca.cert != next.cert).cloned().collect();
+        let old = list
+            .current
+            .iter()
+            .chain(&list.old)
+            .filter(|ca| ca.cert != next.cert)
+            .cloned()
+            .collect();
         let linger = self.linger_for_peers(list);
-        let promoted = CaList { next: None, current: Some(next.clone()), old, linger, ..list.clone() };
+        let promoted = CaList {
+            next: None,
+            current: Some(next.clone()),
+            old,
+            linger,
+            ..list.clone()
+        };
         let reason = format!("CA {} is trusted and now signs", next.cert);
-        Step::write(Action::store(promoted, Proof::Everything, reason), Awaited::LeafWritten)
+        Step::write(
+            Action::store(promoted, Proof::Everything, reason),
+            Awaited::LeafWritten,
+        )
     }
 
     /// Rule 3.
@@ -252,6 +353,10 @@ impl Planner<'_> {
         if cas == self.world.published() {
             return None;
         }
-        Some(Action::new(Write::Publish(cas), Proof::Secrets, "the CA list has changed"))
+        Some(Action::new(
+            Write::Publish(cas),
+            Proof::Secrets,
+            "the CA list has changed",
+        ))
     }
 }

@@ -59,19 +59,26 @@ pub enum Stage {
 impl Awaited {
     pub fn stage(&self) -> Stage {
         match self {
-            Self::FirstRead | Self::Upgrade(_) | Self::OtherIssuer { .. } | Self::Service => Stage::Waiting,
+            Self::FirstRead | Self::Upgrade(_) | Self::OtherIssuer { .. } | Self::Service => {
+                Stage::Waiting
+            }
             Self::CaKey(_) | Self::AnyCa => Stage::Waiting,
             Self::CaListRebuilt | Self::NewCaStored => Stage::StoringCa,
             Self::Trust { .. } => Stage::AddingTrust,
             Self::ApiServers(_) | Self::Notice(..) | Self::Peers(_) => Stage::Settling,
             Self::LeafWritten => Stage::Switching,
-            Self::Reports(_) | Self::Linger(..) | Self::Removal(_) | Self::Expiry(_) => Stage::Retiring,
+            Self::Reports(_) | Self::Linger(..) | Self::Removal(_) | Self::Expiry(_) => {
+                Stage::Retiring
+            }
         }
     }
 
     /// The new leaf is in place, and only the old CA's end is still to come.
     pub fn is_only_cleanup(&self) -> bool {
-        matches!(self, Self::Reports(_) | Self::Linger(..) | Self::Removal(_) | Self::Expiry(_))
+        matches!(
+            self,
+            Self::Reports(_) | Self::Linger(..) | Self::Removal(_) | Self::Expiry(_)
+        )
     }
 }
 
@@ -80,8 +87,13 @@ impl fmt::Display for Awaited {
         match self {
             Self::FirstRead => write!(out, "a first read of the Secrets"),
             Self::Upgrade(why) => write!(out, "{why}"),
-            Self::OtherIssuer { secret, flaw: None } => write!(out, "another issuer to fill Secret {secret}"),
-            Self::OtherIssuer { secret, flaw: Some(flaw) } => {
+            Self::OtherIssuer { secret, flaw: None } => {
+                write!(out, "another issuer to fill Secret {secret}")
+            }
+            Self::OtherIssuer {
+                secret,
+                flaw: Some(flaw),
+            } => {
                 write!(out, "another issuer to fill Secret {secret} ({flaw})")
             }
             Self::Service => write!(out, "the Service to exist again"),
@@ -92,12 +104,20 @@ impl fmt::Display for Awaited {
             Self::Trust { ca, targets } => write!(out, "CA {ca} to be in {}", some_of(targets)),
             Self::ApiServers(ca) => write!(out, "API servers to pick up CA {ca}"),
             Self::Notice(ca, end) => write!(out, "{}, when CA {ca} begins to sign", rfc3339(*end)),
-            Self::Peers(ca) => write!(out, "every Certificate under the same root to get CA {ca} in its ca.crt"),
+            Self::Peers(ca) => write!(
+                out,
+                "every Certificate under the same root to get CA {ca} in its ca.crt"
+            ),
             Self::LeafWritten => write!(out, "the new leaf to be written"),
-            Self::Reports(pods) => write!(out, "the new leaf to be reported by Pod {}", some_of(pods)),
+            Self::Reports(pods) => {
+                write!(out, "the new leaf to be reported by Pod {}", some_of(pods))
+            }
             Self::Linger(ca, end) => write!(out, "{}, when CA {ca} goes", rfc3339(*end)),
             Self::Removal(ca) => write!(out, "CA {ca} to leave every bundle"),
-            Self::Expiry(ca) => write!(out, "CA {ca} to expire, since no Pod reports what it serves"),
+            Self::Expiry(ca) => write!(
+                out,
+                "CA {ca} to expire, since no Pod reports what it serves"
+            ),
         }
     }
 }

@@ -6,7 +6,10 @@ use crate::{pki::Cert, settings::TargetId};
 /// A write that puts the missing ones of `cas` into a target and takes nothing out. Any replica may make it.
 pub fn add_trust(id: &TargetId, target: &Target, cas: &[Cert]) -> Option<Action> {
     let missing = cas.iter().find(|ca| !target.holds(ca))?;
-    let write = Write::Bundles { target: id.clone(), entries: with_trust(target, cas) };
+    let write = Write::Bundles {
+        target: id.clone(),
+        entries: with_trust(target, cas),
+    };
     let action = Action::new(write, Proof::None, format!("{id} lacks CA {missing}"));
     if cas.iter().any(|ca| target.has_lost(ca)) {
         Some(action.marking(Milestone::BundleRepaired))
@@ -18,7 +21,10 @@ pub fn add_trust(id: &TargetId, target: &Target, cas: &[Cert]) -> Option<Action>
 /// By entry index: the new bundle of each entry that lacks one of `cas`.
 pub fn with_trust(target: &Target, cas: &[Cert]) -> Vec<(usize, Vec<Cert>)> {
     let mut entries = Vec::new();
-    for entry in target.verifying().filter(|entry| cas.iter().any(|ca| !entry.cas.contains(ca))) {
+    for entry in target
+        .verifying()
+        .filter(|entry| cas.iter().any(|ca| !entry.cas.contains(ca)))
+    {
         let others = entry.cas.iter().filter(|ca| !cas.contains(ca));
         entries.push((entry.index, cas.iter().chain(others).cloned().collect()));
     }
@@ -35,12 +41,18 @@ impl Planner<'_> {
     pub(super) fn plan_bundles(&mut self, secrets: &SecretsPlan, plan: &mut Plan) {
         for (id, slot) in &self.world.targets {
             if let Some(fault) = self.ledger.blockage(id, slot) {
-                self.problems.push(Problem::refused(Cause::TargetBlocked, id, fault));
+                self.problems
+                    .push(Problem::refused(Cause::TargetBlocked, id, fault));
             }
-            let Some(target) = slot.known.get() else { continue };
+            let Some(target) = slot.known.get() else {
+                continue;
+            };
             self.note_rival(id, target, &secrets.cas);
             let write = match add_trust(id, target, &secrets.cas) {
-                Some(action) => Some(BundleWrite { action, moved: secrets.cas.clone() }),
+                Some(action) => Some(BundleWrite {
+                    action,
+                    moved: secrets.cas.clone(),
+                }),
                 None if secrets.writes.is_empty()
                     && slot.fault.is_none()
                     && self.ledger.why_unreadable(id).is_none() =>
@@ -49,43 +61,91 @@ impl Planner<'_> {
                 }
                 None => None,
             };
-            let Some(BundleWrite { action, moved }) = write else { continue };
+            let Some(BundleWrite { action, moved }) = write else {
+                continue;
+            };
             plan.wanted.push(action.object());
-            if target.may_change(&moved, &mut self.alarm) && self.ledger.may_write(&action.object(), &mut self.alarm) {
+            if target.may_change(&moved, &mut self.alarm)
+                && self.ledger.may_write(&action.object(), &mut self.alarm)
+            {
                 plan.actions.push(action);
             }
         }
     }
 
-    fn narrow_trust(&mut self, id: &TargetId, target: &Target, secrets: &SecretsPlan) -> Option<BundleWrite> {
+    fn narrow_trust(
+        &mut self,
+        id: &TargetId,
+        target: &Target,
+        secrets: &SecretsPlan,
+    ) -> Option<BundleWrite> {
         secrets.signer.as_ref()?;
         if self.world.all_pods_current() && target.entries.iter().any(|entry| entry.insecure) {
-            let write = Write::Bundles { target: id.clone(), entries: vec![(0, secrets.cas.clone())] };
+            let write = Write::Bundles {
+                target: id.clone(),
+                entries: vec![(0, secrets.cas.clone())],
+            };
             let reason = format!("{id} can verify now that every Pod serves our leaf");
-            return Some(BundleWrite { action: Action::new(write, Proof::Everything, reason), moved: Vec::new() });
+            return Some(BundleWrite {
+                action: Action::new(write, Proof::Everything, reason),
+                moved: Vec::new(),
+            });
         }
         self.remove_extras(id, target, secrets)
     }
 
     /// Rules 2 and 5: a CA leaves a bundle only when it is in neither the list nor the serving Secret.
-    fn remove_extras(&mut self, id: &TargetId, target: &Target, secrets: &SecretsPlan) -> Option<BundleWrite> {
+    fn remove_extras(
+        &mut self,
+        id: &TargetId,
+        target: &Target,
+        secrets: &SecretsPlan,
+    ) -> Option<BundleWrite> {
         let mut going: Vec<Cert> = Vec::new();
         for ca in target.cas() {
             let listed = secrets.cas.contains(ca) || self.world.published().contains(ca);
             if listed || going.contains(ca) {
                 continue;
             }
-            if secrets.by_force || self.is_revoked(ca) || self.alarm.reached(ca.not_after) || self.is_unused(ca) {
+            if secrets.by_force
+                || self.is_revoked(ca)
+                || self.alarm.reached(ca.not_after)
+                || self.is_unused(ca)
+            {
                 going.push(ca.clone());
             }
         }
-        let reason = format!("{id} holds CA {}, which is no longer needed", going.first()?);
+        let reason = format!(
+            "{id} holds CA {}, which is no longer needed",
+            going.first()?
+        );
         let mut entries = Vec::new();
-        for entry in target.verifying().filter(|entry| entry.cas.iter().any(|ca| going.contains(ca))) {
-            entries.push((entry.index, entry.cas.iter().filter(|ca| !going.contains(ca)).cloned().collect()));
+        for entry in target
+            .verifying()
+            .filter(|entry| entry.cas.iter().any(|ca| going.contains(ca)))
+        {
+            entries.push((
+                entry.index,
+                entry
+                    .cas
+                    .iter()
+                    .filter(|ca| !going.contains(ca))
+                    .cloned()
+                    .collect(),
+            ));
         }
-        let action = Action::new(Write::Bundles { target: id.clone(), entries }, Proof::Everything, reason);
-        Some(BundleWrite { action, moved: going })
+        let action = Action::new(
+            Write::Bundles {
+                target: id.clone(),
+                entries,
+            },
+            Proof::Everything,
+            reason,
+        );
+        Some(BundleWrite {
+            action,
+            moved: going,
+        })
     }
 
     fn note_rival(&mut self, id: &TargetId, target: &Target, cas: &[Cert]) {
@@ -95,7 +155,8 @@ impl Planner<'_> {
             let message = format!(
                 "field manager '{manager}' keeps reverting the caBundle of {id}: stop it from setting that field"
             );
-            self.problems.push(Problem::new(Cause::RivalInjector, id, message));
+            self.problems
+                .push(Problem::new(Cause::RivalInjector, id, message));
         }
     }
 }

@@ -25,8 +25,18 @@ impl<'a> Planner<'a> {
         if self.certificate().is_none() {
             return list.certs();
         }
-        let own = list.current.iter().chain(&list.next).chain(&list.old).map(|ca| self.anchor_of(&ca.cert));
-        let announced = self.world.announced.iter().filter(|ca| ca.not_after > self.now.wall).cloned();
+        let own = list
+            .current
+            .iter()
+            .chain(&list.next)
+            .chain(&list.old)
+            .map(|ca| self.anchor_of(&ca.cert));
+        let announced = self
+            .world
+            .announced
+            .iter()
+            .filter(|ca| ca.not_after > self.now.wall)
+            .cloned();
         let mut listed = Vec::new();
         for ca in own.chain(announced) {
             if !listed.contains(&ca) {
@@ -55,7 +65,11 @@ impl<'a> Planner<'a> {
     /// A root that is renewed with its old key vouches for its predecessor, and is not yet in the Secret.
     pub(super) fn signer_in<'l>(&self, list: &'l CaList) -> Option<&'l Ca> {
         let pair = self.world.pair()?;
-        let itself = list.current.iter().chain(&list.old).find(|ca| self.spec.is_root() && ca.cert == *pair.cert());
+        let itself = list
+            .current
+            .iter()
+            .chain(&list.old)
+            .find(|ca| self.spec.is_root() && ca.cert == *pair.cert());
         itself.or_else(|| list.signer_of(pair.chain()))
     }
 
@@ -64,7 +78,9 @@ impl<'a> Planner<'a> {
         if let Some(reason) = self.why_renew_early() {
             return Some(reason);
         }
-        self.alarm.reached(self.world.due(leaf)).then(|| format!("leaf {leaf} has reached its renewalTime"))
+        self.alarm
+            .reached(self.world.due(leaf))
+            .then(|| format!("leaf {leaf} has reached its renewalTime"))
     }
 
     pub(super) fn why_renew_early(&self) -> Option<String> {
@@ -75,7 +91,9 @@ impl<'a> Planner<'a> {
         if self.now.wall < leaf.not_before {
             return Some(format!("leaf {leaf} is not valid yet"));
         }
-        secret.unmet_field.map(|field| format!("leaf {leaf} does not follow the Certificate's {field}"))
+        secret
+            .unmet_field
+            .map(|field| format!("leaf {leaf} does not follow the Certificate's {field}"))
     }
 
     /// For a list that has no CA of ours yet. What cert-manager left stays until it is due.
@@ -90,12 +108,22 @@ impl<'a> Planner<'a> {
     }
 
     /// A root is its own leaf, so each renewal of it is a CA rotation.
-    pub(super) fn why_new_root(&mut self, newest: &Ca, authority: &Authority<'_>) -> Option<String> {
+    pub(super) fn why_new_root(
+        &mut self,
+        newest: &Ca,
+        authority: &Authority<'_>,
+    ) -> Option<String> {
         let ca = &newest.cert;
         let Some(pair) = self.issuer(newest) else {
-            return Some(format!("CA {ca} cannot sign: its key is gone or its dates are wrong"));
+            return Some(format!(
+                "CA {ca} cannot sign: its key is gone or its dates are wrong"
+            ));
         };
-        if let Some(field) = self.certificate()?.profile.unmet_by(&pair, Strictness::Everything) {
+        if let Some(field) = self
+            .certificate()?
+            .profile
+            .unmet_by(&pair, Strictness::Everything)
+        {
             return Some(format!("CA {ca} does not follow the Certificate's {field}"));
         }
         if authority.list.next.is_some() {
@@ -105,26 +133,51 @@ impl<'a> Planner<'a> {
         if self.world.pair().is_none() && self.ledger.last_leaf == Some(ca.fingerprint) {
             return Some("its Secret was deleted".into());
         }
-        if authority.leaf_is_on_current() { self.why_renew_certificate() } else { None }
+        if authority.leaf_is_on_current() {
+            self.why_renew_certificate()
+        } else {
+            None
+        }
     }
 
     pub(super) fn new_ca(&self, list: CaList) -> Change {
         if self.spec.is_root() {
-            Change::NewRoot { list, present: self.world.pair().cloned() }
+            Change::NewRoot {
+                list,
+                present: self.world.pair().cloned(),
+            }
         } else {
             Change::NewCa(list)
         }
     }
 
-    pub(super) fn certify(&self, issuer: Pair, cas: Vec<Cert>, proof: Proof, reason: &str) -> Action {
+    pub(super) fn certify(
+        &self,
+        issuer: Pair,
+        cas: Vec<Cert>,
+        proof: Proof,
+        reason: &str,
+    ) -> Action {
         if self.spec.is_root() {
             return Action::new(Write::Leaf { pair: issuer, cas }, proof, reason);
         }
-        Action::new(Change::Certify { present: self.world.pair().cloned(), issuer, cas }, proof, reason)
+        Action::new(
+            Change::Certify {
+                present: self.world.pair().cloned(),
+                issuer,
+                cas,
+            },
+            proof,
+            reason,
+        )
     }
 
     /// When a CA that certkeel made or adopted for a Certificate is replaced.
     pub(super) fn due_as_ca(&self, ca: &Cert) -> Unix {
-        if self.spec.is_root() { self.world.due(ca) } else { ca.due(ca.author()) }
+        if self.spec.is_root() {
+            self.world.due(ca)
+        } else {
+            ca.due(ca.author())
+        }
     }
 }

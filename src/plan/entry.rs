@@ -37,8 +37,15 @@ pub struct Entry {
 /// Where an API server sends an entry's calls.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Destination {
-    Service { namespace: String, name: String, port: u16 },
-    Url { host: Name, port: u16 },
+    Service {
+        namespace: String,
+        name: String,
+        port: u16,
+    },
+    Url {
+        host: Name,
+        port: u16,
+    },
 }
 
 /// Since when an entry has held a CA, on the monotonic clock.
@@ -78,10 +85,18 @@ impl Entry {
 
     /// Carries the history over from the entries of the version just before. `None` if versions may have been missed.
     pub fn follow(&mut self, earlier: Option<&[std::sync::Arc<Self>]>, now: Duration) {
-        let alike = || earlier.into_iter().flatten().filter(|entry| entry.destination == self.destination);
+        let alike = || {
+            earlier
+                .into_iter()
+                .flatten()
+                .filter(|entry| entry.destination == self.destination)
+        };
         let was_blank = alike().all(|entry| entry.always_blank);
         // A renamed webhook takes over from another one that calls the same place.
-        let before = alike().find(|entry| entry.name == self.name).or_else(|| alike().next()).cloned();
+        let before = alike()
+            .find(|entry| entry.name == self.name)
+            .or_else(|| alike().next())
+            .cloned();
 
         let held: Vec<Fingerprint> = self.cas.iter().map(|ca| ca.fingerprint).collect();
         if let Some(before) = before {
@@ -91,8 +106,13 @@ impl Entry {
                 self.other_manager.clone_from(&before.other_manager);
             }
         }
-        self.history.retain(|history| history.since.is_some() || now < history.lost_at + 4 * CALM);
-        for history in self.history.iter_mut().filter(|history| !held.contains(&history.ca)) {
+        self.history
+            .retain(|history| history.since.is_some() || now < history.lost_at + 4 * CALM);
+        for history in self
+            .history
+            .iter_mut()
+            .filter(|history| !held.contains(&history.ca))
+        {
             history.note_loss(now);
         }
         let arrival = match earlier {
@@ -103,7 +123,12 @@ impl Entry {
         for ca in held {
             match self.history.iter_mut().find(|history| history.ca == ca) {
                 Some(history) => history.since = history.since.or(Some(arrival)),
-                None => self.history.push(CaHistory { ca, since: Some(arrival), losses: 0, lost_at: now }),
+                None => self.history.push(CaHistory {
+                    ca,
+                    since: Some(arrival),
+                    losses: 0,
+                    lost_at: now,
+                }),
             }
         }
         self.always_blank = was_blank && self.cas.is_empty();
@@ -115,37 +140,57 @@ impl Entry {
 
     /// Whether `ca` was here and was taken out.
     pub fn has_lost(&self, ca: &Cert) -> bool {
-        self.history_of(ca).is_some_and(|history| history.since.is_none())
+        self.history_of(ca)
+            .is_some_and(|history| history.since.is_none())
     }
 
     /// Until when someone counts as reverting `ca`, if they have done so repeatedly.
     pub fn contested_until(&self, ca: &Cert) -> Option<Duration> {
-        let history = self.history_of(ca).filter(|history| history.losses >= RIVAL_AFTER)?;
-        Some(history.since.map_or(Duration::MAX, |since| since.moment() + CALM))
+        let history = self
+            .history_of(ca)
+            .filter(|history| history.losses >= RIVAL_AFTER)?;
+        Some(
+            history
+                .since
+                .map_or(Duration::MAX, |since| since.moment() + CALM),
+        )
     }
 
     /// When `ca` may next be put in or taken out. Every replica sees the same reverts, so all back off together.
     pub fn writable_at(&self, ca: &Cert) -> Duration {
         match self.history_of(ca) {
             Some(history) if history.losses > FREE_REPAIRS => {
-                history.lost_at + backoff(Duration::from_secs(1), history.losses - FREE_REPAIRS - 1, CALM)
+                history.lost_at
+                    + backoff(
+                        Duration::from_secs(1),
+                        history.losses - FREE_REPAIRS - 1,
+                        CALM,
+                    )
             }
             _ => Duration::ZERO,
         }
     }
 
     pub fn last_loss(&self) -> Option<Duration> {
-        self.history.iter().filter(|history| history.losses > 0).map(|history| history.lost_at).max()
+        self.history
+            .iter()
+            .filter(|history| history.losses > 0)
+            .map(|history| history.lost_at)
+            .max()
     }
 
     fn history_of(&self, ca: &Cert) -> Option<&CaHistory> {
-        self.history.iter().find(|history| history.ca == ca.fingerprint)
+        self.history
+            .iter()
+            .find(|history| history.ca == ca.fingerprint)
     }
 }
 
 impl CaHistory {
     fn note_loss(&mut self, now: Duration) {
-        let Some(since) = self.since.take() else { return };
+        let Some(since) = self.since.take() else {
+            return;
+        };
         let was_calm = now >= since.moment() + CALM;
         self.losses = if was_calm { 1 } else { self.losses + 1 };
         self.lost_at = now;
@@ -156,16 +201,18 @@ impl Destination {
     /// The name that the API server verifies.
     pub fn host(&self) -> Name {
         match self {
-            Self::Service { namespace, name, .. } => Name::Dns(format!("{name}.{namespace}.svc")),
+            Self::Service {
+                namespace, name, ..
+            } => Name::Dns(format!("{name}.{namespace}.svc")),
             Self::Url { host, .. } => host.clone(),
         }
     }
 
     pub fn is(&self, spec: &WebhookSpec) -> bool {
         match self {
-            Self::Service { namespace, name, .. } => {
-                *namespace == spec.namespace && spec.services().any(|service| service == name)
-            }
+            Self::Service {
+                namespace, name, ..
+            } => *namespace == spec.namespace && spec.services().any(|service| service == name),
             Self::Url { host, .. } => spec.names().iter().any(|name| name.covers(host)),
         }
     }
@@ -181,7 +228,11 @@ impl Since {
 
     /// When API servers have caught up, for someone who has been watching since `start`.
     pub fn settled_at(self, settle: Duration, start: Duration) -> Duration {
-        if self == Self::Blank { Duration::ZERO } else { self.moment().max(start) + settle }
+        if self == Self::Blank {
+            Duration::ZERO
+        } else {
+            self.moment().max(start) + settle
+        }
     }
 
     /// The one that needs the longer wait.

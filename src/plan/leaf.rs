@@ -1,7 +1,8 @@
 //! The leaf: when it is issued, and by which CA.
 
 use super::{
-    Action, Awaited, Change, Milestone, Origin, Planner, Pod, Proof, Step, authority::Authority, trust::Proven,
+    Action, Awaited, Change, Milestone, Origin, Planner, Pod, Proof, Step, authority::Authority,
+    trust::Proven,
 };
 use crate::pki::{Cert, KeyEncoding, LeafSpec, Name, Pair, verify};
 
@@ -16,7 +17,10 @@ impl Planner<'_> {
             return switch;
         }
         // Rule 8: a rotation that has to wait does not stop renewals under the leaf's own CA.
-        Step { write: self.renew(authority), awaited: switch.awaited }
+        Step {
+            write: self.renew(authority),
+            awaited: switch.awaited,
+        }
     }
 
     /// Why the Secret's leaf should be replaced. Without an `issuer`, by a CA that is still to be made.
@@ -37,7 +41,11 @@ impl Planner<'_> {
         // Other tools leave out the short forms of the Service's name, which no API server asks for.
         let origin = self.world.origin();
         if let (Some(issuer), Origin::Issued) = (issuer, origin)
-            && let Some(name) = self.spec.names().iter().find(|name| !leaf.covers(name) && is_permitted(name, issuer))
+            && let Some(name) = self
+                .spec
+                .names()
+                .iter()
+                .find(|name| !leaf.covers(name) && is_permitted(name, issuer))
         {
             return Some(format!("leaf {leaf} lacks the name {name}"));
         }
@@ -46,7 +54,8 @@ impl Planner<'_> {
         if needs_pkcs1 && self.world.pair()?.key().encoding() != KeyEncoding::Pkcs1 {
             return Some(format!("the key of leaf {leaf} is not in PKCS#1"));
         }
-        let would_last_longer = issuer.is_none_or(|issuer| issuer.cert().not_after > leaf.not_after);
+        let would_last_longer =
+            issuer.is_none_or(|issuer| issuer.cert().not_after > leaf.not_after);
         if self.alarm.reached(self.world.due(leaf)) && would_last_longer {
             return Some(format!("leaf {leaf} has passed two thirds of its lifetime"));
         }
@@ -59,16 +68,29 @@ impl Planner<'_> {
         if let Some(lack) = self.spec.unmet_by(pair.cert()) {
             return Some(format!("leaf {} lacks {lack}", pair.cert()));
         }
-        let rejection =
-            verify(pair.chain(), None, &self.world.cas_of_secret(self.now.wall), self.now.wall).rejection()?;
-        Some(format!("API servers refuse leaf {}: {rejection}", pair.cert()))
+        let rejection = verify(
+            pair.chain(),
+            None,
+            &self.world.cas_of_secret(self.now.wall),
+            self.now.wall,
+        )
+        .rejection()?;
+        Some(format!(
+            "API servers refuse leaf {}: {rejection}",
+            pair.cert()
+        ))
     }
 
     fn switch_to_current(&mut self, authority: &Authority<'_>) -> Step {
         if authority.leaf_is_on_current() {
             return Step::default();
         }
-        let Some(issuer) = authority.list.current.as_ref().and_then(|ca| self.issuer(ca)) else {
+        let Some(issuer) = authority
+            .list
+            .current
+            .as_ref()
+            .and_then(|ca| self.issuer(ca))
+        else {
             return Step::default();
         };
         let (proven, reason) = match self.world.pair() {
@@ -77,7 +99,10 @@ impl Planner<'_> {
         };
         match self.awaited_for_trust(issuer.cert(), authority, proven) {
             Some(awaited) => Step::wait(awaited),
-            None => Step::write(self.issue(issuer, authority, Proof::Everything, reason), Awaited::LeafWritten),
+            None => Step::write(
+                self.issue(issuer, authority, Proof::Everything, reason),
+                Awaited::LeafWritten,
+            ),
         }
     }
 
@@ -90,21 +115,28 @@ impl Planner<'_> {
         let chain_changed = !issuer.chain().without_root().eq(&pair.chain().certs()[1..]);
         let reason = match self.why_renew(Some(&issuer)) {
             Some(reason) => reason,
-            None if chain_changed && self.world.origin() == Origin::Issued => "the CA's chain has changed".into(),
+            None if chain_changed && self.world.origin() == Origin::Issued => {
+                "the CA's chain has changed".into()
+            }
             None => return None,
         };
         Some(self.issue(issuer, authority, Proof::Pods, &reason))
     }
 
     fn issue(&self, issuer: Pair, authority: &Authority<'_>, proof: Proof, reason: &str) -> Action {
-        let milestone = if self.world.pair().is_some() { Milestone::Renewed } else { Milestone::Issued };
+        let milestone = if self.world.pair().is_some() {
+            Milestone::Renewed
+        } else {
+            Milestone::Issued
+        };
         let cas = self.listed(authority.list, Some(issuer.cert()));
         if self.certificate().is_some() {
             return self.certify(issuer, cas, proof, reason).marking(milestone);
         }
         let mut spec = self.leaf_for_every_revision();
         let needed = self.spec.needed_names();
-        spec.names.retain(|name| needed.contains(name) || is_permitted(name, &issuer));
+        spec.names
+            .retain(|name| needed.contains(name) || is_permitted(name, &issuer));
         Action::new(Change::Issue { spec, issuer, cas }, proof, reason).marking(milestone)
     }
 
@@ -115,9 +147,18 @@ impl Planner<'_> {
         if self.spec.is_controlled() {
             return spec;
         }
-        let present = if self.world.origin() == Origin::Stranger { None } else { self.world.leaf() };
-        let ours = if self.world.origin() == Origin::Issued { present } else { None };
-        let mut keeps_all = self.world.pods.is_none() || ours.is_some_and(|leaf| self.spec.unmet_by(leaf).is_some());
+        let present = if self.world.origin() == Origin::Stranger {
+            None
+        } else {
+            self.world.leaf()
+        };
+        let ours = if self.world.origin() == Origin::Issued {
+            present
+        } else {
+            None
+        };
+        let mut keeps_all = self.world.pods.is_none()
+            || ours.is_some_and(|leaf| self.spec.unmet_by(leaf).is_some());
         for pod in self.world.pods.iter().flatten() {
             let Some(claims) = &pod.claims else {
                 keeps_all = true;
@@ -125,11 +166,22 @@ impl Planner<'_> {
             };
             // A report can keep a name and cannot add one, so the right to annotate a Pod gets nothing signed.
             let vouching = present.or(self.trusted_leaf_of(pod));
-            spec.names
-                .extend(claims.needs.iter().filter(|name| vouching.is_some_and(|leaf| leaf.covers(name))).cloned());
-            spec.client_auth |= claims.needs_client_auth && vouching.is_some_and(|leaf| leaf.client_auth);
+            spec.names.extend(
+                claims
+                    .needs
+                    .iter()
+                    .filter(|name| vouching.is_some_and(|leaf| leaf.covers(name)))
+                    .cloned(),
+            );
+            spec.client_auth |=
+                claims.needs_client_auth && vouching.is_some_and(|leaf| leaf.client_auth);
         }
-        let served = self.world.pods.iter().flatten().filter(|pod| pod.claims.is_none() && present.is_none());
+        let served = self
+            .world
+            .pods
+            .iter()
+            .flatten()
+            .filter(|pod| pod.claims.is_none() && present.is_none());
         let served = served.filter_map(|pod| self.trusted_leaf_of(pod));
         if keeps_all {
             for leaf in ours.into_iter().chain(served) {
@@ -143,7 +195,9 @@ impl Planner<'_> {
     /// With the Secret lost, what the Pods serve is the only record of its names.
     fn trusted_leaf_of<'p>(&self, pod: &'p Pod) -> Option<&'p Cert> {
         let chain = pod.serves.as_ref()?;
-        self.world.find_anchor(chain, self.now.wall).map(|_| chain.leaf())
+        self.world
+            .find_anchor(chain, self.now.wall)
+            .map(|_| chain.leaf())
     }
 }
 

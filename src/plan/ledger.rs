@@ -49,22 +49,46 @@ impl Ledger {
     const READ_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
     pub fn new(start: Duration) -> Self {
-        Self { start, issued_at: start, ..Self::default() }
+        Self {
+            start,
+            issued_at: start,
+            ..Self::default()
+        }
     }
 
     /// Notes how a request ended. Returns whether it is a failure that differs from the last one.
     pub fn record(&mut self, object: Object, fault: Option<&Fault>, now: Duration) -> bool {
         let before = self.failures.remove(&object);
-        let Some(fault) = fault.filter(|fault| !fault.is_stale_read()) else { return false };
+        let Some(fault) = fault.filter(|fault| !fault.is_stale_read()) else {
+            return false;
+        };
         let count = before.as_ref().map_or(0, |before| before.count);
         let retry_at = now + backoff(Duration::from_millis(250), count, Duration::from_secs(15));
-        self.failures.insert(object, Failure { fault: fault.clone(), count: count + 1, retry_at });
+        self.failures.insert(
+            object,
+            Failure {
+                fault: fault.clone(),
+                count: count + 1,
+                retry_at,
+            },
+        );
         before.is_none_or(|before| before.fault.kind != fault.kind)
     }
 
     pub fn record_unreadable(&mut self, target: Object, fault: &Fault, now: Duration) {
-        let count = self.unreadable.get(&target).map_or(0, |before| before.count) + 1;
-        self.unreadable.insert(target, Failure { fault: fault.clone(), count, retry_at: now + Self::READ_AGAIN_AFTER });
+        let count = self
+            .unreadable
+            .get(&target)
+            .map_or(0, |before| before.count)
+            + 1;
+        self.unreadable.insert(
+            target,
+            Failure {
+                fault: fault.clone(),
+                count,
+                retry_at: now + Self::READ_AGAIN_AFTER,
+            },
+        );
     }
 
     pub fn record_readable(&mut self, target: &Object) {
@@ -88,9 +112,20 @@ impl Ledger {
     /// Remembers what a series of plans shows, and one plan cannot.
     pub fn planned(&mut self, world: &Snapshot, plan: &Plan, now: Duration) {
         self.keep_only(&plan.wanted);
-        self.unreadable.retain(|target, _| world.version(target).is_some());
-        self.held_up_since = if plan.is_held_up() { self.held_up_since.or(Some(now)) } else { None };
-        self.revoked.extend(world.store.get().into_iter().flat_map(|secret| &secret.list.revoked));
+        self.unreadable
+            .retain(|target, _| world.version(target).is_some());
+        self.held_up_since = if plan.is_held_up() {
+            self.held_up_since.or(Some(now))
+        } else {
+            None
+        };
+        self.revoked.extend(
+            world
+                .store
+                .get()
+                .into_iter()
+                .flat_map(|secret| &secret.list.revoked),
+        );
         if self.leaf_was_ours && world.serving.get().is_some_and(|secret| secret.is_occupied) {
             self.overwritten_at = Some(now);
         }
@@ -114,7 +149,9 @@ impl Ledger {
     }
 
     pub fn may_write(&self, object: &Object, alarm: &mut Alarm) -> bool {
-        self.failures.get(object).is_none_or(|failure| alarm.passed(failure.retry_at))
+        self.failures
+            .get(object)
+            .is_none_or(|failure| alarm.passed(failure.retry_at))
     }
 
     /// Why writes to the object do not go through, if that is more than a hiccup.

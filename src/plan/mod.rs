@@ -35,7 +35,8 @@ pub use peers::Family;
 pub use pods::{Claims, Leaving, Outage, Pod};
 pub use problem::{Cause, Problem};
 pub use snapshot::{
-    Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Known, Linger, Origin, ServingSecret, Snapshot, Stored, Version,
+    Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Known, Linger, Origin, ServingSecret,
+    Snapshot, Stored, Version,
 };
 pub use stranger::LeftAlone;
 pub use target::{Target, TargetSlot};
@@ -96,16 +97,31 @@ struct Step {
 }
 
 pub fn plan(world: &Snapshot, spec: &WebhookSpec, ledger: &Ledger, now: Now) -> Plan {
-    let mut planner = Planner { world, spec, ledger, now, alarm: Alarm::new(now), problems: Vec::new() };
+    let mut planner = Planner {
+        world,
+        spec,
+        ledger,
+        now,
+        alarm: Alarm::new(now),
+        problems: Vec::new(),
+    };
     let plan = planner.decide();
-    Plan { problems: planner.problems, wake: planner.alarm.at(), ..plan }
+    Plan {
+        problems: planner.problems,
+        wake: planner.alarm.at(),
+        ..plan
+    }
 }
 
 /// The leader's plan as an onlooker can tell it, who has not seen for how long the bundles have held each CA.
 pub fn observe(world: &Snapshot, spec: &WebhookSpec, now: Now) -> Plan {
     let mut spec = spec.clone();
     // A CA that is no longer `next` has had its wait.
-    if world.store.get().is_some_and(|secret| secret.list.next.is_none()) {
+    if world
+        .store
+        .get()
+        .is_some_and(|secret| secret.list.next.is_none())
+    {
         spec.settle = Duration::ZERO;
     }
     plan(world, &spec, &Ledger::new(now.mono), now)
@@ -114,8 +130,12 @@ pub fn observe(world: &Snapshot, spec: &WebhookSpec, now: Now) -> Plan {
 impl Plan {
     /// It waits for something that must come before the webhook has the leaf that it should have.
     pub fn is_held_up(&self) -> bool {
-        let adoption_waits = matches!(self.left_alone, Some(LeftAlone::OtherPods(_) | LeftAlone::PodsUnknown));
-        let is_as_planned = |awaited: &Awaited| awaited.is_only_cleanup() || matches!(awaited, Awaited::Notice(..));
+        let adoption_waits = matches!(
+            self.left_alone,
+            Some(LeftAlone::OtherPods(_) | LeftAlone::PodsUnknown)
+        );
+        let is_as_planned =
+            |awaited: &Awaited| awaited.is_only_cleanup() || matches!(awaited, Awaited::Notice(..));
         adoption_waits || !self.awaited.as_ref().is_none_or(is_as_planned)
     }
 
@@ -127,13 +147,24 @@ impl Plan {
 impl Planner<'_> {
     fn decide(&mut self) -> Plan {
         if let Some(awaited) = self.why_undecidable() {
-            return Plan { awaited: Some(awaited), ..Plan::default() };
+            return Plan {
+                awaited: Some(awaited),
+                ..Plan::default()
+            };
         }
         let left_alone = self.why_left_alone();
-        let secrets =
-            if self.spec.inject_only || left_alone.is_some() { self.follow_stranger() } else { self.manage_secrets() };
+        let secrets = if self.spec.inject_only || left_alone.is_some() {
+            self.follow_stranger()
+        } else {
+            self.manage_secrets()
+        };
 
-        let mut plan = Plan { left_alone, cas: secrets.cas.clone(), signer: secrets.signer.clone(), ..Plan::default() };
+        let mut plan = Plan {
+            left_alone,
+            cas: secrets.cas.clone(),
+            signer: secrets.signer.clone(),
+            ..Plan::default()
+        };
         let held_up = self.queue_secret_write(&secrets.writes, &mut plan);
         self.plan_bundles(&secrets, &mut plan);
         plan.awaited = held_up.or_else(|| secrets.awaited.clone());
@@ -154,7 +185,8 @@ impl Planner<'_> {
             return Some(Awaited::FirstRead);
         }
         for object in [Object::Serving, Object::Store] {
-            if let Some(frozen @ Frozen::LaterFormat(_)) = self.world.stored(&object).and_then(|it| it.frozen.as_ref())
+            if let Some(frozen @ Frozen::LaterFormat(_)) =
+                self.world.stored(&object).and_then(|it| it.frozen.as_ref())
             {
                 self.note_frozen(&object, frozen);
                 return Some(Awaited::Upgrade(frozen.explain(&object.name(self.spec))));
@@ -183,7 +215,8 @@ impl Planner<'_> {
             }
             if let Some(fault) = self.ledger.refusal(&object) {
                 let subject = format!("Secret {}", object.name(self.spec));
-                self.problems.push(Problem::refused(Cause::SecretNotWritable, subject, fault));
+                self.problems
+                    .push(Problem::refused(Cause::SecretNotWritable, subject, fault));
             }
             if self.ledger.may_write(&object, &mut self.alarm) {
                 plan.actions.push(action.clone());
@@ -194,16 +227,26 @@ impl Planner<'_> {
 
     fn note_frozen(&mut self, object: &Object, frozen: &Frozen) {
         let name = object.name(self.spec);
-        self.problems.push(Problem::new(Cause::SecretNotWritable, format!("Secret {name}"), frozen.explain(&name)));
+        self.problems.push(Problem::new(
+            Cause::SecretNotWritable,
+            format!("Secret {name}"),
+            frozen.explain(&name),
+        ));
     }
 }
 
 impl Step {
     fn wait(awaited: Awaited) -> Self {
-        Self { write: None, awaited: Some(awaited) }
+        Self {
+            write: None,
+            awaited: Some(awaited),
+        }
     }
 
     fn write(action: Action, awaited: Awaited) -> Self {
-        Self { write: Some(action), awaited: Some(awaited) }
+        Self {
+            write: Some(action),
+            awaited: Some(awaited),
+        }
     }
 }

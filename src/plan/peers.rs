@@ -26,19 +26,30 @@ pub struct Family {
 
 impl Planner<'_> {
     /// `None` once the peers have had their time with `next`, or there is no working leaf to protect.
-    pub(super) fn awaited_for_peers(&mut self, next: &Cert, authority: &Authority<'_>) -> Option<Awaited> {
+    pub(super) fn awaited_for_peers(
+        &mut self,
+        next: &Cert,
+        authority: &Authority<'_>,
+    ) -> Option<Awaited> {
         self.certificate()?;
         let (leaf, signer) = (self.world.leaf()?, &authority.signer?.cert);
-        if let Some(end) = self.end_of_notice(next, authority).filter(|end| !self.alarm.reached(*end)) {
+        if let Some(end) = self
+            .end_of_notice(next, authority)
+            .filter(|end| !self.alarm.reached(*end))
+        {
             return Some(Awaited::Notice(next.clone(), end));
         }
-        if self.alarm.reached(leaf.not_after.min(signer.not_after) - 2 * seconds(self.spec.settle)) {
+        if self
+            .alarm
+            .reached(leaf.not_after.min(signer.not_after) - 2 * seconds(self.spec.settle))
+        {
             return None;
         }
         let anchor = self.anchor_of(next);
         let is_over = if self.world.family.common.contains(&anchor) {
             let since = self.ledger.common_since(&anchor).unwrap_or(self.now.mono);
-            self.alarm.passed(since + SETTLES_FOR_PEERS * self.spec.settle)
+            self.alarm
+                .passed(since + SETTLES_FOR_PEERS * self.spec.settle)
         } else {
             let since = self.ledger.waiting_since().unwrap_or(self.now.mono);
             self.cannot_wait(authority) && self.alarm.passed(since + PATIENCE)
@@ -58,10 +69,19 @@ impl Planner<'_> {
 
     /// Whether every leaf that `ca` signed for the family has expired.
     pub(super) fn has_outlived_its_leaves(&mut self, ca: &Cert, authority: &Authority<'_>) -> bool {
-        let Linger::Until(end) = authority.list.linger else { return false };
-        let served = self.world.pods.iter().flatten().filter_map(|pod| pod.serves.as_ref());
+        let Linger::Until(end) = authority.list.linger else {
+            return false;
+        };
+        let served = self
+            .world
+            .pods
+            .iter()
+            .flatten()
+            .filter_map(|pod| pod.serves.as_ref());
         let is_served = served
-            .filter(|chain| chain.leaf().valid_at(self.now.wall) && Some(chain.leaf()) != self.world.leaf())
+            .filter(|chain| {
+                chain.leaf().valid_at(self.now.wall) && Some(chain.leaf()) != self.world.leaf()
+            })
             .any(|chain| chain.anchored_by(ca));
         self.alarm.reached(end) && authority.has_switched() && !is_served
     }

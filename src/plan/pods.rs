@@ -74,7 +74,11 @@ impl Pod {
 impl Claims {
     /// Stored in reports, so it never changes.
     pub fn digest_of_targets(spec: &WebhookSpec) -> String {
-        let names: Vec<String> = spec.targets.iter().map(|id| format!("{}/{}", id.kind.kind(), id.name)).collect();
+        let names: Vec<String> = spec
+            .targets
+            .iter()
+            .map(|id| format!("{}/{}", id.kind.kind(), id.name))
+            .collect();
         Fingerprint::of(names.join(",").as_bytes()).short()
     }
 }
@@ -83,7 +87,9 @@ impl Outage {
     pub fn explain(self) -> &'static str {
         match self {
             Self::NoHandshake => "answers no TLS handshake on the webhook's port",
-            Self::OnlyOnLoopback => "serves the webhook on loopback only, and not on the Pod's address",
+            Self::OnlyOnLoopback => {
+                "serves the webhook on loopback only, and not on the Pod's address"
+            }
             Self::NotListening => "has no webhook listening on the address of --forward",
             Self::Other => "reports that calls to it fail",
         }
@@ -102,17 +108,25 @@ impl Snapshot {
     ///
     /// An earlier leaf of the same CA will not do: if that CA came back into use, another CA's leaf may be on its way.
     pub fn pods_behind(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.pods.iter().flatten().filter(|pod| !self.is_current(pod))
+        self.pods
+            .iter()
+            .flatten()
+            .filter(|pod| !self.is_current(pod))
     }
 
     /// There are counted Pods, and none is behind.
     pub fn all_pods_current(&self) -> bool {
-        self.pods.as_ref().is_some_and(|pods| !pods.is_empty()) && self.pods_behind().next().is_none()
+        self.pods.as_ref().is_some_and(|pods| !pods.is_empty())
+            && self.pods_behind().next().is_none()
     }
 
     /// Rule 2: the Pods that may still serve a leaf of `ca`.
     pub fn pods_holding(&self, ca: &Cert, spec: &WebhookSpec, now: Unix) -> Vec<&Arc<Pod>> {
-        self.pods.iter().flatten().filter(|pod| self.may_serve_under(pod, ca, spec, now)).collect()
+        self.pods
+            .iter()
+            .flatten()
+            .filter(|pod| self.may_serve_under(pod, ca, spec, now))
+            .collect()
     }
 
     fn is_current(&self, pod: &Pod) -> bool {
@@ -125,14 +139,18 @@ impl Snapshot {
             // A restore brings old reports back. A replica cannot know of a CA that is only in another revision's target.
             return pod.claims.as_ref().is_some_and(|claims| {
                 !claims.knows.contains(&ca.fingerprint)
-                    && (self.published().contains(ca) || claims.targets == Claims::digest_of_targets(spec))
+                    && (self.published().contains(ca)
+                        || claims.targets == Claims::digest_of_targets(spec))
             });
         }
         match pod.leaving {
             // Nothing has been delivered to it since, so it has no leaf of a later CA unless it says so.
             Some(leaving) if now >= leaving.overdue_at() => {
                 ca.issued(ca.author()) <= leaving.since
-                    || pod.serves.as_ref().is_some_and(|chain| chain.anchored_by(ca))
+                    || pod
+                        .serves
+                        .as_ref()
+                        .is_some_and(|chain| chain.anchored_by(ca))
             }
             _ => true,
         }
@@ -147,22 +165,48 @@ impl Planner<'_> {
         }
         // With no startup probe to stop it, a new Pod may still come up on a lagging copy of the Secret.
         if self.spec.is_controlled()
-            && !self.alarm.passed(self.ledger.issued_at.max(self.ledger.start) + self.spec.settle)
+            && !self
+                .alarm
+                .passed(self.ledger.issued_at.max(self.ledger.start) + self.spec.settle)
         {
             return false;
         }
         // A signature that cannot be checked removes nothing.
-        let may_have_signed = self.world.pair().is_some_and(|pair| pair.chain().has_unchecked_link_to(ca));
-        let has_witness = self.world.pods.iter().flatten().any(|pod| self.world.is_current(pod));
-        has_witness && !may_have_signed && self.world.pods_holding(ca, self.spec, self.now.wall).is_empty()
+        let may_have_signed = self
+            .world
+            .pair()
+            .is_some_and(|pair| pair.chain().has_unchecked_link_to(ca));
+        let has_witness = self
+            .world
+            .pods
+            .iter()
+            .flatten()
+            .any(|pod| self.world.is_current(pod));
+        has_witness
+            && !may_have_signed
+            && self
+                .world
+                .pods_holding(ca, self.spec, self.now.wall)
+                .is_empty()
     }
 
     /// Rule 3: CAs outside `listed` that signed a leaf which some Pod serves.
     pub(super) fn cas_in_use_besides(&self, listed: &[Cert]) -> Vec<Cert> {
         let mut found: Vec<Cert> = Vec::new();
-        for chain in self.world.pods.iter().flatten().filter_map(|pod| pod.serves.as_ref()) {
+        for chain in self
+            .world
+            .pods
+            .iter()
+            .flatten()
+            .filter_map(|pod| pod.serves.as_ref())
+        {
             if !listed.iter().chain(&found).any(|ca| chain.anchored_by(ca)) {
-                found.extend(self.world.find_anchor(chain, self.now.wall).filter(|ca| !self.is_revoked(ca)).cloned());
+                found.extend(
+                    self.world
+                        .find_anchor(chain, self.now.wall)
+                        .filter(|ca| !self.is_revoked(ca))
+                        .cloned(),
+                );
             }
         }
         found

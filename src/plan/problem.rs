@@ -93,7 +93,11 @@ impl Cause {
 
 impl From<String> for Cause {
     fn from(name: String) -> Self {
-        Self::ALL.iter().find(|cause| cause.name() == name).cloned().unwrap_or_else(|| Self::Unknown(plain(&name)))
+        Self::ALL
+            .iter()
+            .find(|cause| cause.name() == name)
+            .cloned()
+            .unwrap_or_else(|| Self::Unknown(plain(&name)))
     }
 }
 
@@ -104,14 +108,23 @@ impl From<Cause> for String {
 }
 
 impl Problem {
-    pub fn new(cause: Cause, subject: impl std::fmt::Display, message: impl std::fmt::Display) -> Self {
-        Self { cause, subject: subject.to_string(), message: plain(&message.to_string()) }
+    pub fn new(
+        cause: Cause,
+        subject: impl std::fmt::Display,
+        message: impl std::fmt::Display,
+    ) -> Self {
+        Self {
+            cause,
+            subject: subject.to_string(),
+            message: plain(&message.to_string()),
+        }
     }
 
     /// A refused request about `subject`. A refusal by RBAC is always a lost permission.
     pub fn refused(cause: Cause, subject: impl std::fmt::Display, fault: &Fault) -> Self {
         if fault.kind == FaultKind::Forbidden {
-            let message = format!("{subject}: {fault}. Run `certkeel doctor` for the RBAC rule to add");
+            let message =
+                format!("{subject}: {fault}. Run `certkeel doctor` for the RBAC rule to add");
             return Self::new(Cause::PermissionsLost, subject, message);
         }
         let message = format!("{subject} cannot be updated: {fault}");
@@ -119,6 +132,8 @@ impl Problem {
     }
 
     pub fn is_among(&self, others: &[Self]) -> bool {
-        others.iter().any(|other| self.cause == other.cause && self.subject == other.subject)
+        others
+            .iter()
+            .any(|other| self.cause == other.cause && self.subject == other.subject)
     }
 }

@@ -40,7 +40,11 @@ impl Planner<'_> {
             false
         });
         let mut had_spare_keys = false;
-        for ca in kept.old.iter_mut().filter(|ca| !authority.is_signer(&ca.cert)) {
+        for ca in kept
+            .old
+            .iter_mut()
+            .filter(|ca| !authority.is_signer(&ca.cert))
+        {
             had_spare_keys |= ca.key.take().is_some();
         }
         if authority.has_switched() && kept.old.is_empty() {
@@ -51,14 +55,37 @@ impl Planner<'_> {
             return Some(Action::store(kept, Proof::Everything, reason));
         }
         if kept.revoked != list.revoked {
-            return Some(Action::store(kept, Proof::Secrets, "the CAs that go by force must not come back"));
+            return Some(Action::store(
+                kept,
+                Proof::Secrets,
+                "the CAs that go by force must not come back",
+            ));
         }
-        if by_force && self.world.published().iter().chain(self.world.bundled()).all(|ca| list.contains(ca)) {
-            let over = CaList { forced: false, ..kept };
-            return Some(Action::store(over, Proof::Everything, "the forced rotation is over"));
+        if by_force
+            && self
+                .world
+                .published()
+                .iter()
+                .chain(self.world.bundled())
+                .all(|ca| list.contains(ca))
+        {
+            let over = CaList {
+                forced: false,
+                ..kept
+            };
+            return Some(Action::store(
+                over,
+                Proof::Everything,
+                "the forced rotation is over",
+            ));
         }
-        if kept.linger == Linger::AfterReports && authority.has_switched() && self.has_left_the_newest_old_ca(list) {
-            kept.linger = Linger::Until(self.now.wall + seconds(LONGEST_LINGER.min(self.spec.ca_lifetime / 10)));
+        if kept.linger == Linger::AfterReports
+            && authority.has_switched()
+            && self.has_left_the_newest_old_ca(list)
+        {
+            kept.linger = Linger::Until(
+                self.now.wall + seconds(LONGEST_LINGER.min(self.spec.ca_lifetime / 10)),
+            );
             return Some(Action::store(
                 kept,
                 Proof::Secrets,
@@ -66,35 +93,60 @@ impl Planner<'_> {
             ));
         }
         if had_spare_keys {
-            return Some(Action::store(kept, Proof::Secrets, "the old CA's key is no longer needed"));
+            return Some(Action::store(
+                kept,
+                Proof::Secrets,
+                "the old CA's key is no longer needed",
+            ));
         }
         None
     }
 
     /// Whether `ca` was ever forced out, as far as the CA Secret or this process remembers.
     pub(super) fn is_revoked(&self, ca: &Cert) -> bool {
-        let is_stored = self.world.store.get().is_some_and(|secret| secret.list.revoked.contains(&ca.fingerprint));
+        let is_stored = self
+            .world
+            .store
+            .get()
+            .is_some_and(|secret| secret.list.revoked.contains(&ca.fingerprint));
         is_stored || self.ledger.revoked.contains(&ca.fingerprint)
     }
 
     /// What must happen before the last CA besides the signer is gone.
-    pub(super) fn awaited_to_retire(&mut self, secrets: &SecretsPlan, left_alone: bool) -> Option<Awaited> {
+    pub(super) fn awaited_to_retire(
+        &mut self,
+        secrets: &SecretsPlan,
+        left_alone: bool,
+    ) -> Option<Awaited> {
         let world = self.world;
         let signer = secrets.signer.as_ref()?;
         let list = world.store.get().map(|secret| &secret.list);
         if self.certificate().is_some() {
-            let (old, Linger::Until(end)) = (list?.old.last()?, list?.linger) else { return None };
-            return Some(Awaited::Linger(old.cert.clone(), end.min(old.cert.not_after)));
+            let (old, Linger::Until(end)) = (list?.old.last()?, list?.linger) else {
+                return None;
+            };
+            return Some(Awaited::Linger(
+                old.cert.clone(),
+                end.min(old.cert.not_after),
+            ));
         }
         // Another issuer may publish as many CAs as it likes.
         let has_own_ca = list.is_some_and(|list| list.current.is_some()) && !left_alone;
         let wanted = if has_own_ca { &[] } else { world.published() };
-        let mut everywhere = secrets.cas.iter().chain(world.published()).chain(world.bundled());
-        let extra = everywhere.find(|ca| *ca != signer && !wanted.contains(ca))?.clone();
+        let mut everywhere = secrets
+            .cas
+            .iter()
+            .chain(world.published())
+            .chain(world.bundled());
+        let extra = everywhere
+            .find(|ca| *ca != signer && !wanted.contains(ca))?
+            .clone();
 
         let holders = world.pods_holding(&extra, self.spec, self.now.wall);
         if !holders.is_empty() {
-            return Some(Awaited::Reports(holders.iter().map(|pod| pod.name.clone()).collect()));
+            return Some(Awaited::Reports(
+                holders.iter().map(|pod| pod.name.clone()).collect(),
+            ));
         }
         Some(match list.map(|list| list.linger) {
             _ if !self.is_unused(&extra) => Awaited::Expiry(extra),
@@ -117,7 +169,11 @@ impl Planner<'_> {
 
     fn revoke_all_but_the_signer(&self, authority: &Authority<'_>, list: &mut CaList) {
         let listed = authority.list.certs();
-        for ca in listed.iter().chain(self.world.published()).chain(self.world.bundled()) {
+        for ca in listed
+            .iter()
+            .chain(self.world.published())
+            .chain(self.world.bundled())
+        {
             if !authority.is_signer(ca)
                 && !list.revoked.contains(&ca.fingerprint)
                 && list.revoked.len() < 2 * MOST_REVOKED
@@ -131,6 +187,7 @@ impl Planner<'_> {
 impl CaList {
     /// Makes room for the CAs that the next forced rotation drops.
     pub(super) fn forget_oldest_revoked(&mut self) {
-        self.revoked.drain(..self.revoked.len().saturating_sub(MOST_REVOKED));
+        self.revoked
+            .drain(..self.revoked.len().saturating_sub(MOST_REVOKED));
     }
 }

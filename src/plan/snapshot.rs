@@ -149,10 +149,14 @@ impl Frozen {
     pub fn explain(&self, secret: &str) -> String {
         match self {
             Self::Immutable => {
-                format!("Secret {secret} is immutable: delete it, and certkeel makes one that can be updated")
+                format!(
+                    "Secret {secret} is immutable: delete it, and certkeel makes one that can be updated"
+                )
             }
             Self::Unrelated => {
-                format!("Secret {secret} belongs to something else: delete it, or pick another --secret")
+                format!(
+                    "Secret {secret} belongs to something else: delete it, or pick another --secret"
+                )
             }
             Self::LaterFormat(why) => why.clone(),
         }
@@ -161,7 +165,11 @@ impl Frozen {
 
 impl Origin {
     pub fn author(self) -> Author {
-        if self == Self::Issued { Author::Certkeel } else { Author::Other }
+        if self == Self::Issued {
+            Author::Certkeel
+        } else {
+            Author::Other
+        }
     }
 }
 
@@ -212,17 +220,24 @@ impl Snapshot {
     }
 
     pub fn origin(&self) -> Origin {
-        self.serving.get().map_or(Origin::Stranger, |secret| secret.origin)
+        self.serving
+            .get()
+            .map_or(Origin::Stranger, |secret| secret.origin)
     }
 
     /// Whether the Secret's leaves are backdated as a webhook's are. A Certificate's are not.
     pub fn author(&self) -> Author {
-        if self.schedule.is_some() { Author::Other } else { self.origin().author() }
+        if self.schedule.is_some() {
+            Author::Other
+        } else {
+            self.origin().author()
+        }
     }
 
     /// When one of the Secret's leaves is renewed.
     pub fn due(&self, leaf: &Cert) -> Unix {
-        self.schedule.map_or_else(|| leaf.due(self.author()), |schedule| schedule.due(leaf))
+        self.schedule
+            .map_or_else(|| leaf.due(self.author()), |schedule| schedule.due(leaf))
     }
 
     /// `None` for a target, and for a Secret that is not there.
@@ -236,14 +251,21 @@ impl Snapshot {
 
     pub fn version(&self, object: &Object) -> Option<&Version> {
         match object {
-            Object::Target(id) => self.targets.get(id)?.known.get().map(|target| &target.version),
+            Object::Target(id) => self
+                .targets
+                .get(id)?
+                .known
+                .get()
+                .map(|target| &target.version),
             secret => self.stored(secret).map(|stored| &stored.version),
         }
     }
 
     /// The targets that exist, as last seen.
     pub fn present_targets(&self) -> impl Iterator<Item = (&TargetId, &Target)> {
-        self.targets.iter().filter_map(|(id, slot)| Some((id, slot.known.get()?)))
+        self.targets
+            .iter()
+            .filter_map(|(id, slot)| Some((id, slot.known.get()?)))
     }
 
     /// The CA list in the serving Secret.
@@ -258,18 +280,33 @@ impl Snapshot {
 
     /// A CA that vouches for `chain`, from the serving Secret or a bundle. One under which it works comes first.
     pub fn find_anchor(&self, chain: &Chain, now: Unix) -> Option<&Cert> {
-        let anchors =
-            || self.published().iter().chain(self.bundled()).filter(|ca| ca.not_after > now && chain.anchored_by(ca));
-        anchors().find(|ca| verify(chain, None, std::slice::from_ref(ca), now).may_work()).or_else(|| anchors().next())
+        let anchors = || {
+            self.published()
+                .iter()
+                .chain(self.bundled())
+                .filter(|ca| ca.not_after > now && chain.anchored_by(ca))
+        };
+        anchors()
+            .find(|ca| verify(chain, None, std::slice::from_ref(ca), now).may_work())
+            .or_else(|| anchors().next())
     }
 
     /// What a bundle needs in order to trust the serving Secret: its CA list, and the signer of its leaf.
     ///
     /// A signer that is nowhere to be found is replaced by the top of the chain, which API servers accept too.
     pub fn cas_of_secret(&self, now: Unix) -> Vec<Cert> {
-        let Some(pair) = self.pair() else { return Vec::new() };
-        let mut cas: Vec<Cert> = self.published().iter().filter(|ca| ca.not_after > now).cloned().collect();
-        let anchor = self.find_anchor(pair.chain(), now).unwrap_or(pair.chain().top());
+        let Some(pair) = self.pair() else {
+            return Vec::new();
+        };
+        let mut cas: Vec<Cert> = self
+            .published()
+            .iter()
+            .filter(|ca| ca.not_after > now)
+            .cloned()
+            .collect();
+        let anchor = self
+            .find_anchor(pair.chain(), now)
+            .unwrap_or(pair.chain().top());
         if anchor.not_after > now && !cas.contains(anchor) {
             cas.push(anchor.clone());
         }
@@ -297,12 +334,18 @@ impl CaList {
 
     /// The CA that vouches for `chain`. `next` is not asked: it is not in use, even if it has the same key.
     pub fn signer_of(&self, chain: &Chain) -> Option<&Ca> {
-        self.current.iter().chain(&self.old).find(|ca| chain.anchored_by(&ca.cert))
+        self.current
+            .iter()
+            .chain(&self.old)
+            .find(|ca| chain.anchored_by(&ca.cert))
     }
 }
 
 impl Ca {
     pub fn keyless(cert: &Cert) -> Self {
-        Self { cert: cert.clone(), key: None }
+        Self {
+            cert: cert.clone(),
+            key: None,
+        }
     }
 }

@@ -15,8 +15,13 @@ impl Planner<'_> {
     pub(super) fn note_stalls(&mut self, plan: &Plan) {
         self.note_pods_behind(plan);
         let is_explained = !self.problems.is_empty();
-        let Some(since) = self.ledger.waiting_since() else { return };
-        if is_explained || !plan.is_held_up() || !self.alarm.passed(since + PATIENCE + self.spec.settle) {
+        let Some(since) = self.ledger.waiting_since() else {
+            return;
+        };
+        if is_explained
+            || !plan.is_held_up()
+            || !self.alarm.passed(since + PATIENCE + self.spec.settle)
+        {
             return;
         }
         let message = match (&plan.awaited, &plan.left_alone) {
@@ -25,13 +30,19 @@ impl Planner<'_> {
                 some_of(pods)
             ),
             (Some(awaited), _) => format!("certkeel has long been waiting for {awaited}"),
-            (None, left_alone) => left_alone.iter().map(|why| why.explain(&self.spec.secret)).collect(),
+            (None, left_alone) => left_alone
+                .iter()
+                .map(|why| why.explain(&self.spec.secret))
+                .collect(),
         };
-        self.problems.push(Problem::new(Cause::RotationStalled, "wait", message));
+        self.problems
+            .push(Problem::new(Cause::RotationStalled, "wait", message));
     }
 
     fn note_pods_behind(&mut self, plan: &Plan) {
-        let (Some(secret), Some(leaf)) = (self.world.serving.get(), self.world.leaf()) else { return };
+        let (Some(secret), Some(leaf)) = (self.world.serving.get(), self.world.leaf()) else {
+            return;
+        };
         let late_at = secret.written + seconds(PATIENCE).min((leaf.not_after - secret.written) / 3);
         let holders = match &plan.awaited {
             Some(Awaited::Reports(pods)) => pods.as_slice(),
@@ -39,7 +50,9 @@ impl Planner<'_> {
         };
         for pod in self.world.pods.iter().flatten() {
             let problem = match pod.leaf() {
-                Some(served) if served != leaf && !self.is_stuck(pod) => self.stale(pod, served, late_at),
+                Some(served) if served != leaf && !self.is_stuck(pod) => {
+                    self.stale(pod, served, late_at)
+                }
                 _ if holders.contains(&pod.name) => self.holding_back(pod, late_at),
                 _ => None,
             };
@@ -48,7 +61,8 @@ impl Planner<'_> {
     }
 
     fn is_stuck(&mut self, pod: &Pod) -> bool {
-        pod.leaving.is_some_and(|leaving| self.alarm.reached(leaving.overdue_at()))
+        pod.leaving
+            .is_some_and(|leaving| self.alarm.reached(leaving.overdue_at()))
     }
 
     fn stale(&mut self, pod: &Pod, served: &crate::pki::Cert, late_at: Unix) -> Option<Problem> {
@@ -66,7 +80,10 @@ impl Planner<'_> {
     fn holding_back(&mut self, pod: &Pod, late_at: Unix) -> Option<Problem> {
         let name = &pod.name;
         let why = if self.is_stuck(pod) {
-            let command = format!("kubectl delete pod {name} -n {} --force", self.spec.namespace);
+            let command = format!(
+                "kubectl delete pod {name} -n {} --force",
+                self.spec.namespace
+            );
             format!("is stuck Terminating. If its node is gone, run: {command}")
         } else if !self.alarm.reached(late_at) {
             return None;
@@ -75,8 +92,13 @@ impl Planner<'_> {
         } else if pod.runs_certkeel {
             "does not report what it serves: set --verify-port, and read its certkeel log".into()
         } else {
-            "does not run certkeel: add it there, or keep the Service from selecting that Pod".into()
+            "does not run certkeel: add it there, or keep the Service from selecting that Pod"
+                .into()
         };
-        Some(Problem::new(Cause::RotationStalled, name, format!("an old CA stays trusted, since Pod {name} {why}")))
+        Some(Problem::new(
+            Cause::RotationStalled,
+            name,
+            format!("an old CA stays trusted, since Pod {name} {why}"),
+        ))
     }
 }

@@ -48,31 +48,66 @@ impl Planner<'_> {
         }
         // Under the controller, `adopt` asserts that the old issuer is off. A second stranger shows that it is not.
         // A Certificate's Secret may have been cert-manager's again in between.
-        if self.spec.is_controlled() && self.certificate().is_none() && self.world.serving.get()?.was_ours {
+        if self.spec.is_controlled()
+            && self.certificate().is_none()
+            && self.world.serving.get()?.was_ours
+        {
             return Some(LeftAlone::Overwritten);
         }
-        if self.ledger.adopted_at.is_some_and(|at| !self.alarm.passed(at + BETWEEN_ADOPTIONS)) {
+        if self
+            .ledger
+            .adopted_at
+            .is_some_and(|at| !self.alarm.passed(at + BETWEEN_ADOPTIONS))
+        {
             return Some(LeftAlone::Rewritten);
         }
         // New Pods cannot start on a leaf that does not work, so the old ones would never go.
-        let has_ended = self.world.leaf().is_none_or(|leaf| self.alarm.reached(leaf.not_after));
+        let has_ended = self
+            .world
+            .leaf()
+            .is_none_or(|leaf| self.alarm.reached(leaf.not_after));
         if self.spec.runner != Runner::Replica || has_ended || self.why_unusable().is_some() {
             return None;
         }
-        let Some(pods) = &self.world.pods else { return Some(LeftAlone::PodsUnknown) };
-        let others: Vec<String> = pods.iter().filter(|pod| !pod.runs_certkeel).map(|pod| pod.name.clone()).collect();
-        if others.is_empty() { None } else { Some(LeftAlone::OtherPods(others)) }
+        let Some(pods) = &self.world.pods else {
+            return Some(LeftAlone::PodsUnknown);
+        };
+        let others: Vec<String> = pods
+            .iter()
+            .filter(|pod| !pod.runs_certkeel)
+            .map(|pod| pod.name.clone())
+            .collect();
+        if others.is_empty() {
+            None
+        } else {
+            Some(LeftAlone::OtherPods(others))
+        }
     }
 
     pub(super) fn note_rival_issuer(&mut self, left_alone: Option<&LeftAlone>) {
-        let had_own_ca = self.world.store.get().is_some_and(|secret| secret.list.current.is_some());
-        let just_overwritten = self.ledger.overwritten_at.is_some_and(|at| !self.alarm.passed(at + RIVAL_REMEMBERED));
+        let had_own_ca = self
+            .world
+            .store
+            .get()
+            .is_some_and(|secret| secret.list.current.is_some());
+        let just_overwritten = self
+            .ledger
+            .overwritten_at
+            .is_some_and(|at| !self.alarm.passed(at + RIVAL_REMEMBERED));
         if let Some(why @ LeftAlone::Overwritten) = left_alone {
-            self.problems.push(Problem::new(Cause::RivalIssuer, &self.spec.secret, why.explain(&self.spec.secret)));
-        } else if !self.spec.inject_only && (just_overwritten || left_alone.is_some() && had_own_ca) {
+            self.problems.push(Problem::new(
+                Cause::RivalIssuer,
+                &self.spec.secret,
+                why.explain(&self.spec.secret),
+            ));
+        } else if !self.spec.inject_only && (just_overwritten || left_alone.is_some() && had_own_ca)
+        {
             let secret = &self.spec.secret;
-            let message = format!("something else has replaced certkeel's certificate in Secret {secret}: stop it");
-            self.problems.push(Problem::new(Cause::RivalIssuer, secret, message));
+            let message = format!(
+                "something else has replaced certkeel's certificate in Secret {secret}: stop it"
+            );
+            self.problems
+                .push(Problem::new(Cause::RivalIssuer, secret, message));
         }
     }
 
@@ -80,17 +115,27 @@ impl Planner<'_> {
     pub(super) fn follow_stranger(&mut self) -> SecretsPlan {
         let secret = &self.spec.secret;
         let Some(pair) = self.world.pair() else {
-            let flaw = self.world.serving.get().and_then(|secret| secret.flaw.clone());
+            let flaw = self
+                .world
+                .serving
+                .get()
+                .and_then(|secret| secret.flaw.clone());
             if !self.spec.inject_only {
-                let flaw = flaw.as_ref().map_or("it has only a CA".into(), ToString::to_string);
+                let flaw = flaw
+                    .as_ref()
+                    .map_or("it has only a CA".into(), ToString::to_string);
                 let message = format!(
                     "Secret {secret} holds data that certkeel did not write and cannot use ({flaw}), and is left \
                      untouched: mend it, or pass --adopt to have it overwritten"
                 );
-                self.problems.push(Problem::new(Cause::ForeignSecret, secret, message));
+                self.problems
+                    .push(Problem::new(Cause::ForeignSecret, secret, message));
             }
             return SecretsPlan {
-                awaited: Some(Awaited::OtherIssuer { secret: secret.clone(), flaw }),
+                awaited: Some(Awaited::OtherIssuer {
+                    secret: secret.clone(),
+                    flaw,
+                }),
                 ..SecretsPlan::default()
             };
         };
@@ -99,11 +144,19 @@ impl Planner<'_> {
             let message = format!(
                 "the certificate in Secret {secret} ends at {expiry} and is not certkeel's: renew it, or pass --adopt"
             );
-            self.problems.push(Problem::new(Cause::ForeignCertificateExpiring, pair.cert(), message));
+            self.problems.push(Problem::new(
+                Cause::ForeignCertificateExpiring,
+                pair.cert(),
+                message,
+            ));
         }
         let mut cas = self.world.cas_of_secret(self.now.wall);
         let signer = cas.iter().find(|ca| pair.chain().anchored_by(ca)).cloned();
         cas.extend(self.cas_in_use_besides(&cas));
-        SecretsPlan { cas, signer, ..SecretsPlan::default() }
+        SecretsPlan {
+            cas,
+            signer,
+            ..SecretsPlan::default()
+        }
     }
 }

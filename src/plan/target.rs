@@ -33,7 +33,10 @@ impl Target {
 
     /// The entries that check certificates.
     pub fn verifying(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().map(Arc::as_ref).filter(|entry| !entry.insecure)
+        self.entries
+            .iter()
+            .map(Arc::as_ref)
+            .filter(|entry| !entry.insecure)
     }
 
     pub fn cas(&self) -> impl Iterator<Item = &Cert> {
@@ -46,7 +49,9 @@ impl Target {
 
     /// Why an API server that calls one of these entries would refuse `chain`.
     pub fn rejection(&self, chain: &Chain, now: Unix) -> Option<Rejection> {
-        self.verifying().find_map(|entry| verify(chain, Some(&entry.destination.host()), &entry.cas, now).rejection())
+        self.verifying().find_map(|entry| {
+            verify(chain, Some(&entry.destination.host()), &entry.cas, now).rejection()
+        })
     }
 
     pub fn trusts(&self, chain: &Chain, now: Unix) -> bool {
@@ -55,7 +60,9 @@ impl Target {
 
     /// Since when every entry has held `ca`.
     pub fn since(&self, ca: &Cert) -> Option<Since> {
-        self.verifying().try_fold(Since::Blank, |latest, entry| Some(latest.later(entry.since(ca)?)))
+        self.verifying().try_fold(Since::Blank, |latest, entry| {
+            Some(latest.later(entry.since(ca)?))
+        })
     }
 
     pub fn has_lost(&self, ca: &Cert) -> bool {
@@ -63,17 +70,24 @@ impl Target {
     }
 
     pub fn contested_until(&self, ca: &Cert) -> Option<Duration> {
-        self.verifying().filter_map(|entry| entry.contested_until(ca)).max()
+        self.verifying()
+            .filter_map(|entry| entry.contested_until(ca))
+            .max()
     }
 
     /// The field manager that most likely took a CA out last.
     pub fn reverted_by(&self) -> Option<&str> {
-        self.verifying().max_by_key(|entry| entry.last_loss())?.other_manager.as_deref()
+        self.verifying()
+            .max_by_key(|entry| entry.last_loss())?
+            .other_manager
+            .as_deref()
     }
 
     /// Whether no backoff against a rival stands in the way of a write about these CAs.
     pub fn may_change(&self, cas: &[Cert], alarm: &mut Alarm) -> bool {
-        let moments = self.verifying().flat_map(|entry| cas.iter().map(|ca| entry.writable_at(ca)));
+        let moments = self
+            .verifying()
+            .flat_map(|entry| cas.iter().map(|ca| entry.writable_at(ca)));
         alarm.passed(moments.max().unwrap_or_default())
     }
 }

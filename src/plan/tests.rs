@@ -15,7 +15,10 @@ use crate::{
 const DAY: i64 = 86_400;
 
 pub fn settings() -> WebhookSpec {
-    WebhookSpec { targets: [target_id()].into(), ..WebhookSpec::new("ns", "hook") }
+    WebhookSpec {
+        targets: [target_id()].into(),
+        ..WebhookSpec::new("ns", "hook")
+    }
 }
 
 pub fn target_id() -> TargetId {
@@ -24,8 +27,15 @@ pub fn target_id() -> TargetId {
 
 /// A target with one entry, which calls the webhook.
 pub fn target(version: Version, cas: Vec<Cert>) -> Target {
-    let destination = Destination::Service { namespace: "ns".into(), name: "hook".into(), port: 443 };
-    Target { version, entries: vec![Arc::new(Entry::new(String::new(), 0, destination, cas))] }
+    let destination = Destination::Service {
+        namespace: "ns".into(),
+        name: "hook".into(),
+        port: 443,
+    };
+    Target {
+        version,
+        entries: vec![Arc::new(Entry::new(String::new(), 0, destination, cas))],
+    }
 }
 
 /// A leaf with every name of the webhook.
@@ -34,7 +44,10 @@ pub fn leaf(ca: &Pair) -> Pair {
 }
 
 pub fn at(days: i64, seconds: u64) -> Now {
-    Now { wall: NOW + days * DAY, mono: Duration::from_secs(seconds) }
+    Now {
+        wall: NOW + days * DAY,
+        mono: Duration::from_secs(seconds),
+    }
 }
 
 /// The next version of the one target.
@@ -46,15 +59,32 @@ pub fn set_bundle(world: &mut Snapshot, cas: &[&Pair], second: u64) {
 
 pub fn set_leaf(world: &mut Snapshot, pair: &Pair, cas: &[&Pair]) {
     let cas = cas.iter().map(|ca| ca.cert().clone()).collect();
-    world.serving =
-        Some(ServingSecret { pair: Some(pair.clone()), cas, origin: Origin::Issued, ..Default::default() }).into();
+    world.serving = Some(ServingSecret {
+        pair: Some(pair.clone()),
+        cas,
+        origin: Origin::Issued,
+        ..Default::default()
+    })
+    .into();
 }
 
 fn set_list(world: &mut Snapshot, next: Option<&Pair>, current: &Pair, old: &[&Pair]) {
-    let keyed = |ca: &Pair| Ca { cert: ca.cert().clone(), key: Some(ca.key().clone()) };
+    let keyed = |ca: &Pair| Ca {
+        cert: ca.cert().clone(),
+        key: Some(ca.key().clone()),
+    };
     let old = old.iter().map(|ca| Ca::keyless(ca.cert())).collect();
-    let list = CaList { next: next.map(keyed), current: Some(keyed(current)), old, ..CaList::default() };
-    world.store = Some(CaSecret { list, ..Default::default() }).into();
+    let list = CaList {
+        next: next.map(keyed),
+        current: Some(keyed(current)),
+        old,
+        ..CaList::default()
+    };
+    world.store = Some(CaSecret {
+        list,
+        ..Default::default()
+    })
+    .into();
 }
 
 fn serving(pair: Option<&Pair>) -> Arc<Pod> {
@@ -77,7 +107,11 @@ pub fn steady(ca: &Pair) -> Snapshot {
 }
 
 fn reasons(world: &Snapshot, now: Now) -> String {
-    plan(world, &settings(), &Ledger::default(), now).actions.iter().map(|action| action.reason.as_str()).collect()
+    plan(world, &settings(), &Ledger::default(), now)
+        .actions
+        .iter()
+        .map(|action| action.reason.as_str())
+        .collect()
 }
 
 #[test]
@@ -90,7 +124,11 @@ fn an_unchanged_world_gets_no_write_until_the_leaf_or_the_ca_is_due() {
 
 #[test]
 fn an_unread_secret_is_not_a_missing_one() {
-    let world = Snapshot { store: Known::Unread, serving: Known::Absent, ..steady(&ca()) };
+    let world = Snapshot {
+        store: Known::Unread,
+        serving: Known::Absent,
+        ..steady(&ca())
+    };
     assert_eq!(reasons(&world, at(0, 100)), "");
 }
 
@@ -104,9 +142,26 @@ fn the_wait_for_api_servers_starts_again_after_a_gap_and_with_a_new_leader() {
         set_bundle(&mut world, cas, second);
     }
     let waiting = plan(&world, &settings(), &Ledger::default(), at(0, 18));
-    assert_eq!((waiting.stage(), waiting.wake.as_secs(), waiting.actions.len()), (Stage::Settling, 19, 0));
+    assert_eq!(
+        (
+            waiting.stage(),
+            waiting.wake.as_secs(),
+            waiting.actions.len()
+        ),
+        (Stage::Settling, 19, 0)
+    );
     assert!(reasons(&world, at(0, 19)).contains("now signs"));
-    assert_eq!(plan(&world, &settings(), &Ledger::new(Duration::from_secs(17)), at(0, 19)).wake.as_secs(), 22);
+    assert_eq!(
+        plan(
+            &world,
+            &settings(),
+            &Ledger::new(Duration::from_secs(17)),
+            at(0, 19)
+        )
+        .wake
+        .as_secs(),
+        22
+    );
 }
 
 #[test]
@@ -123,10 +178,20 @@ fn an_old_ca_stays_without_a_report_from_every_pod_and_leaves_the_bundle_last() 
         Some(vec![serving(Some(&leaf(&old)))]),
         Some(vec![serving(Some(&leaf(&new)))]),
     ] {
-        assert_eq!(reasons(&Snapshot { pods, ..world.clone() }, at(0, 100)), "");
+        assert_eq!(
+            reasons(
+                &Snapshot {
+                    pods,
+                    ..world.clone()
+                },
+                at(0, 100)
+            ),
+            ""
+        );
     }
     world.pods = Some(vec![serving(Some(&pair))]);
-    let touched = |world: &Snapshot| plan(world, &settings(), &Ledger::default(), at(0, 100)).wanted;
+    let touched =
+        |world: &Snapshot| plan(world, &settings(), &Ledger::default(), at(0, 100)).wanted;
     assert_eq!(touched(&world), [Object::Store]);
     set_list(&mut world, None, &new, &[]);
     assert_eq!(touched(&world), [Object::Serving]);
@@ -136,25 +201,54 @@ fn an_old_ca_stays_without_a_report_from_every_pod_and_leaves_the_bundle_last() 
 
 #[test]
 fn a_blocked_target_is_passed_only_in_the_last_sixth_of_a_leaf_that_cannot_be_extended() {
-    let (old, new) = (ca(), pki::new_ca(Default::default(), Duration::from_secs(900 * DAY as u64), NOW).unwrap());
+    let (old, new) = (
+        ca(),
+        pki::new_ca(
+            Default::default(),
+            Duration::from_secs(900 * DAY as u64),
+            NOW,
+        )
+        .unwrap(),
+    );
     let mut world = steady(&old);
     set_list(&mut world, Some(&new), &old, &[]);
-    set_leaf(&mut world, &pki::new_leaf(&settings().leaf_spec(), &old, NOW + 240 * DAY).unwrap(), &[&old, &new]);
+    set_leaf(
+        &mut world,
+        &pki::new_leaf(&settings().leaf_spec(), &old, NOW + 240 * DAY).unwrap(),
+        &[&old, &new],
+    );
     let mut ledger = Ledger::default();
-    ledger.record(Object::Target(target_id()), Some(&Fault::new(FaultKind::Refused, "no")), Duration::ZERO);
+    ledger.record(
+        Object::Target(target_id()),
+        Some(&Fault::new(FaultKind::Refused, "no")),
+        Duration::ZERO,
+    );
     let [early, late] = [289, 290].map(|day| plan(&world, &settings(), &ledger, at(day, 100)));
     assert_eq!(
         (early.stage(), &early.wanted[..], late.stage()),
-        (Stage::AddingTrust, &[Object::Target(target_id())][..], Stage::Switching)
+        (
+            Stage::AddingTrust,
+            &[Object::Target(target_id())][..],
+            Stage::Switching
+        )
     );
-    assert!(early.problems.iter().any(|problem| problem.cause == Cause::TargetBlocked));
+    assert!(
+        early
+            .problems
+            .iter()
+            .any(|problem| problem.cause == Cause::TargetBlocked)
+    );
 }
 
 #[test]
 fn whoever_took_a_ca_out_is_still_named_after_the_repair() {
     let held = vec![ca().cert().clone()];
     let mut seen = None;
-    for (cas, manager) in [(held.clone(), "installer"), (vec![], "rival"), (held, "installer")] {
+    for (cas, manager) in [
+        (held.clone(), "installer"),
+        (vec![], "rival"),
+        (held, "installer"),
+    ] {
         let mut version = target("1".into(), cas);
         Arc::make_mut(&mut version.entries[0]).other_manager = Some(manager.into());
         seen = Some(version.after(seen.as_ref(), Duration::ZERO));
@@ -164,31 +258,63 @@ fn whoever_took_a_ca_out_is_still_named_after_the_repair() {
 
 #[test]
 fn a_surplus_name_or_another_key_type_waits_for_the_next_renewal() {
-    let (ca, wider) = (ca(), WebhookSpec { dns_names: vec!["more.example.com".into()], ..settings() });
+    let (ca, wider) = (
+        ca(),
+        WebhookSpec {
+            dns_names: vec!["more.example.com".into()],
+            ..settings()
+        },
+    );
     let mut world = steady(&ca);
     assert!(
         plan(&world, &wider, &Ledger::default(), at(0, 0)).actions[0]
             .reason
             .contains("lacks the name more.example.com")
     );
-    set_leaf(&mut world, &pki::new_leaf(&wider.leaf_spec(), &ca, NOW).unwrap(), &[&ca]);
+    set_leaf(
+        &mut world,
+        &pki::new_leaf(&wider.leaf_spec(), &ca, NOW).unwrap(),
+        &[&ca],
+    );
     assert!(
-        plan(&world, &WebhookSpec { key_type: crate::KeyType::Rsa2048, ..settings() }, &Ledger::default(), at(0, 0))
-            .actions
-            .is_empty()
+        plan(
+            &world,
+            &WebhookSpec {
+                key_type: crate::KeyType::Rsa2048,
+                ..settings()
+            },
+            &Ledger::default(),
+            at(0, 0)
+        )
+        .actions
+        .is_empty()
     );
 }
 
 #[test]
 fn a_key_is_replaced_at_once_for_pkcs1_and_stays_for_pkcs8() {
-    let (ca, pkcs1) = (ca(), WebhookSpec { key_encoding: crate::KeyEncoding::Pkcs1, ..settings() });
+    let (ca, pkcs1) = (
+        ca(),
+        WebhookSpec {
+            key_encoding: crate::KeyEncoding::Pkcs1,
+            ..settings()
+        },
+    );
     let mut world = steady(&ca);
-    assert!(plan(&world, &pkcs1, &Ledger::default(), at(0, 0)).actions[0].reason.contains("not in PKCS#1"));
+    assert!(
+        plan(&world, &pkcs1, &Ledger::default(), at(0, 0)).actions[0]
+            .reason
+            .contains("not in PKCS#1")
+    );
     let pair = pki::new_leaf(&pkcs1.leaf_spec(), &ca, NOW).unwrap();
     assert!(pair.key().to_pem().starts_with("-----BEGIN EC PRIVATE KEY"));
     set_leaf(&mut world, &pair, &[&ca]);
     for spec in [pkcs1, settings()] {
-        assert!(plan(&world, &spec, &Ledger::default(), at(0, 0)).actions.is_empty());
+        assert!(
+            plan(&world, &spec, &Ledger::default(), at(0, 0))
+                .actions
+                .is_empty()
+        );
     }
 }
 
@@ -197,6 +323,11 @@ fn the_signer_of_the_leaf_leads_the_published_cas() {
     let (old, new) = (ca(), ca());
     let mut world = steady(&old);
     set_list(&mut world, Some(&new), &old, &[]);
-    let first = plan(&world, &settings(), &Ledger::default(), at(0, 0)).actions.remove(0).change;
-    assert!(matches!(first, Change::Write(Write::Publish(cas)) if cas == [old.cert().clone(), new.cert().clone()]));
+    let first = plan(&world, &settings(), &Ledger::default(), at(0, 0))
+        .actions
+        .remove(0)
+        .change;
+    assert!(
+        matches!(first, Change::Write(Write::Publish(cas)) if cas == [old.cert().clone(), new.cert().clone()])
+    );
 }

@@ -24,29 +24,48 @@ impl Planner<'_> {
         let mut lacking = Vec::new();
         let mut settling = false;
         for (id, slot) in &self.world.targets {
-            let contested_until = slot.known.get().and_then(|target| target.contested_until(ca));
+            let contested_until = slot
+                .known
+                .get()
+                .and_then(|target| target.contested_until(ca));
             let contested = contested_until.is_some_and(|until| !self.alarm.passed(until));
             let since = match &slot.known {
-                _ if slot.fault.is_some() || contested || self.ledger.why_unreadable(id).is_some() => None,
+                _ if slot.fault.is_some()
+                    || contested
+                    || self.ledger.why_unreadable(id).is_some() =>
+                {
+                    None
+                }
                 Known::Unread => None,
                 Known::Absent => continue,
                 Known::Present(target) => target.since(ca),
             };
             match since {
                 Some(Since::Found(_)) if proven == Proven::IfAlreadyThere => {}
-                Some(since) => settling |= !self.alarm.passed(since.settled_at(self.spec.settle, self.ledger.start)),
+                Some(since) => {
+                    settling |= !self
+                        .alarm
+                        .passed(since.settled_at(self.spec.settle, self.ledger.start))
+                }
                 None if urgent && contested => {}
                 None if urgent && self.ledger.blockage(id, slot).is_some() => {
                     // It may have taken the CA all the same, and then its wait is a short one.
-                    if let Some(since @ Since::Added(_)) = slot.known.get().and_then(|target| target.since(ca)) {
-                        settling |= !self.alarm.passed(since.settled_at(self.spec.settle, self.ledger.start));
+                    if let Some(since @ Since::Added(_)) =
+                        slot.known.get().and_then(|target| target.since(ca))
+                    {
+                        settling |= !self
+                            .alarm
+                            .passed(since.settled_at(self.spec.settle, self.ledger.start));
                     }
                 }
                 None => lacking.push(id.clone()),
             }
         }
         if !lacking.is_empty() {
-            Some(Awaited::Trust { ca: ca.clone(), targets: lacking })
+            Some(Awaited::Trust {
+                ca: ca.clone(),
+                targets: lacking,
+            })
         } else if settling {
             Some(Awaited::ApiServers(ca.clone()))
         } else {
@@ -56,8 +75,16 @@ impl Planner<'_> {
 
     /// Waiting for a blocked target would take all the others down with it.
     pub(super) fn cannot_wait(&mut self, authority: &Authority<'_>) -> bool {
-        let Some(leaf) = self.world.leaf().filter(|leaf| leaf.valid_at(self.now.wall)) else { return true };
-        let Some(signer) = authority.signer else { return false };
+        let Some(leaf) = self
+            .world
+            .leaf()
+            .filter(|leaf| leaf.valid_at(self.now.wall))
+        else {
+            return true;
+        };
+        let Some(signer) = authority.signer else {
+            return false;
+        };
         if signer.cert.not_after > leaf.not_after && self.issuer(signer).is_some() {
             return false;
         }

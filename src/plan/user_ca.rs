@@ -9,12 +9,19 @@ use crate::{
 impl<'a> Planner<'a> {
     /// The user's CA, if it can sign now.
     pub(super) fn user_ca(&self) -> Option<&'a Pair> {
-        self.world.user_ca.get()?.as_ref().ok().filter(|ca| ca.cert().valid_at(self.now.wall))
+        self.world
+            .user_ca
+            .get()?
+            .as_ref()
+            .ok()
+            .filter(|ca| ca.cert().valid_at(self.now.wall))
     }
 
     pub(super) fn note_unusable_user_ca(&mut self) {
         // A Certificate's status says it in its own words.
-        let (Some(name), None) = (&self.spec.ca_secret, self.certificate()) else { return };
+        let (Some(name), None) = (&self.spec.ca_secret, self.certificate()) else {
+            return;
+        };
         let why = match self.world.user_ca.get() {
             None => "it does not exist".into(),
             Some(Err(flaw)) => flaw.to_string(),
@@ -22,18 +29,28 @@ impl<'a> Planner<'a> {
                 format!("its CA expired at {}", rfc3339(ca.cert().not_after))
             }
             Some(Ok(ca)) if !self.alarm.reached(ca.cert().not_before) => {
-                format!("its CA is not valid before {}", rfc3339(ca.cert().not_before))
+                format!(
+                    "its CA is not valid before {}",
+                    rfc3339(ca.cert().not_before)
+                )
             }
             Some(Ok(ca)) => {
                 if self.alarm.reached(ca.cert().last_sixth(Author::Other)) {
                     let end = rfc3339(ca.cert().not_after);
                     let message = format!("the CA in Secret {name} ends at {end}: replace it");
-                    self.problems.push(Problem::new(Cause::ForeignCertificateExpiring, ca.cert(), message));
+                    self.problems.push(Problem::new(
+                        Cause::ForeignCertificateExpiring,
+                        ca.cert(),
+                        message,
+                    ));
                 }
                 return;
             }
         };
-        let message = format!("Secret {name} of --ca-secret is refused: {why}. Put a valid CA in tls.crt and tls.key");
-        self.problems.push(Problem::new(Cause::InvalidCaSecret, name, message));
+        let message = format!(
+            "Secret {name} of --ca-secret is refused: {why}. Put a valid CA in tls.crt and tls.key"
+        );
+        self.problems
+            .push(Problem::new(Cause::InvalidCaSecret, name, message));
     }
 }

@@ -35,7 +35,12 @@ impl Annotator {
     /// Rule 2: the kubelet's own copy of the Secret can lag, so a wake is repeated until the files follow.
     pub fn sending(&mut self, annotation: &Annotation, now: Duration) {
         if annotation.wake {
-            self.wake_at = now + backoff(Duration::from_millis(400), self.wakes, Duration::from_secs(30));
+            self.wake_at = now
+                + backoff(
+                    Duration::from_millis(400),
+                    self.wakes,
+                    Duration::from_secs(30),
+                );
             self.wakes += 1;
         }
     }
@@ -47,13 +52,22 @@ impl Annotator {
     }
 
     pub fn failed(&mut self, now: Duration) {
-        self.retry_at = now + backoff(Duration::from_millis(250), self.failures, Duration::from_secs(30));
+        self.retry_at = now
+            + backoff(
+                Duration::from_millis(250),
+                self.failures,
+                Duration::from_secs(30),
+            );
         self.failures += 1;
     }
 }
 
 impl Replica {
-    pub(super) fn annotation(&self, pod: OwnPod<'_>, situation: &mut Situation<'_>) -> Option<Annotation> {
+    pub(super) fn annotation(
+        &self,
+        pod: OwnPod<'_>,
+        situation: &mut Situation<'_>,
+    ) -> Option<Annotation> {
         let annotator = &self.annotator;
         let mut wake = false;
         if let Some(pair) = situation.world.pair()
@@ -103,8 +117,9 @@ impl Annotator {
         situation: &mut Situation<'_>,
     ) -> Option<Annotation> {
         let (world, spec) = (situation.world, situation.spec);
-        let trusts_own_write =
-            self.written_at.is_some_and(|at| pod.seen.is_none() || !situation.alarm.passed(at + ECHO));
+        let trusts_own_write = self
+            .written_at
+            .is_some_and(|at| pod.seen.is_none() || !situation.alarm.passed(at + ECHO));
         let before = if trusts_own_write {
             self.reported.as_ref()
         } else {
@@ -112,7 +127,9 @@ impl Annotator {
         };
 
         // The controller can look again at any time, so a Pod that it cannot reach has no report.
-        let standing = before.and_then(|report| report.serves.as_ref()).filter(|_| !observed.is_out_of_reach);
+        let standing = before
+            .and_then(|report| report.serves.as_ref())
+            .filter(|_| !observed.is_out_of_reach);
         let mut report = PodReport {
             service: spec.service.clone(),
             secret: spec.secret.clone(),
@@ -120,8 +137,14 @@ impl Annotator {
             claims: claims(spec),
         };
         // A Pod that is not ready gets no calls, and each webhook is down for a moment at its start.
-        report.claims.outage = if pod.ready && !pod.terminating { observed.outage } else { None };
-        report.claims.knows = before.map(|report| report.claims.knows.clone()).unwrap_or_default();
+        report.claims.outage = if pod.ready && !pod.terminating {
+            observed.outage
+        } else {
+            None
+        };
+        report.claims.knows = before
+            .map(|report| report.claims.knows.clone())
+            .unwrap_or_default();
         report.claims.is_witness = observed.is_witness;
         report.claims.is_partial = match before {
             _ if observed.serves.is_some() && observed.is_whole => false,
@@ -136,7 +159,12 @@ impl Annotator {
             return None;
         }
         if is_fresh {
-            report.claims.knows = world.published().iter().chain(world.bundled()).map(|ca| ca.fingerprint).collect();
+            report.claims.knows = world
+                .published()
+                .iter()
+                .chain(world.bundled())
+                .map(|ca| ca.fingerprint)
+                .collect();
         }
         let is_first = !spec.is_controlled()
             && pod
@@ -145,7 +173,11 @@ impl Annotator {
                 .flatten()
                 .filter(|other| !other.claims.by_controller)
                 .all(|other| other.key() >= report.key());
-        Some(Annotation { wake, report, is_first })
+        Some(Annotation {
+            wake,
+            report,
+            is_first,
+        })
     }
 }
 
@@ -162,7 +194,14 @@ fn claims(spec: &WebhookSpec) -> Claims {
 
 /// Whether a fresh proof of the Secret's leaf would say more than a Pod's report does already.
 pub fn is_proof_awaited(report: Option<&PodReport>, world: &Snapshot) -> bool {
-    let Some(PodReport { serves: Some(chain), claims, .. }) = report else { return true };
+    let Some(PodReport {
+        serves: Some(chain),
+        claims,
+        ..
+    }) = report
+    else {
+        return true;
+    };
     Some(chain.leaf()) != world.leaf() || claims.is_partial || holds_back_a_ca(claims, world)
 }
 

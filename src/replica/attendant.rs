@@ -35,17 +35,24 @@ impl Attendant {
         let (world, now) = (situation.world, situation.now);
         let (secret, pair) = (world.serving.get()?, world.pair()?);
         let leaf = pair.cert();
-        if self.offered.is_none_or(|(offered, _)| offered != leaf.fingerprint) {
+        if self
+            .offered
+            .is_none_or(|(offered, _)| offered != leaf.fingerprint)
+        {
             self.offered = Some((leaf.fingerprint, now.mono));
             self.annotator.restart_waking(now.mono);
         }
         let Sighting { witnessed, failure } = self.sighting.as_ref()?;
         let behind = witnessed.chains().iter().find(|chain| chain.leaf() != leaf);
-        let mut needs_files = witnessed.latest.is_none() && now.wall < secret.written + LONGEST_DELIVERY;
+        let mut needs_files =
+            witnessed.latest.is_none() && now.wall < secret.written + LONGEST_DELIVERY;
         if let Some(present) = behind {
             // Any annotation wakes the kubelet, and the webhook would load what it brings.
             let offered = self.offered.map(|(_, moment)| moment);
-            situation.in_date(leaf).and_then(|()| situation.may_move(present, pair.chain(), offered)).ok()?;
+            situation
+                .in_date(leaf)
+                .and_then(|()| situation.may_move(present, pair.chain(), offered))
+                .ok()?;
             // A worker that serves the leaf has read it from the volume, however long the proof still takes.
             needs_files = !witnessed.last_showed(leaf);
         } else if witnessed.latest.is_none() && !situation.is_settled_everywhere(pair.chain()) {
@@ -56,7 +63,9 @@ impl Attendant {
             && self.annotator.wakes < MOST_WAKES
             && situation.alarm.passed(self.annotator.wake_at);
         // Silence may be a NetworkPolicy that API servers get past. A refusal or a broken handshake would meet them too.
-        let outage = failure.filter(|(_, kind)| !is_silence(*kind)).map(|_| Outage::NoHandshake);
+        let outage = failure
+            .filter(|(_, kind)| !is_silence(*kind))
+            .map(|_| Outage::NoHandshake);
         let observed = Observed {
             serves: witnessed.to_report(Some(leaf)),
             is_whole: witnessed.is_proven,
@@ -70,5 +79,8 @@ impl Attendant {
 
 fn is_silence(kind: std::io::ErrorKind) -> bool {
     use std::io::ErrorKind::{HostUnreachable, NetworkUnreachable, PermissionDenied, TimedOut};
-    matches!(kind, TimedOut | HostUnreachable | NetworkUnreachable | PermissionDenied)
+    matches!(
+        kind,
+        TimedOut | HostUnreachable | NetworkUnreachable | PermissionDenied
+    )
 }

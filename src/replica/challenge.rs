@@ -34,13 +34,19 @@ impl Challenger {
         }
         let since = *self.wanting_since.get_or_insert(now.mono);
         // A leader with our own settings would do just what we would.
-        let might_do_better = leader.is_some_and(|leader| leader != spec) && could_write(world, spec);
+        let might_do_better =
+            leader.is_some_and(|leader| leader != spec) && could_write(world, spec);
         might_do_better && alarm.passed((since + GRACE).max(self.next_attempt))
     }
 
     /// Two replicas that both fail take the Lease from each other ever more rarely.
     pub fn attempted(&mut self, now: Duration) {
-        self.next_attempt = now + backoff(Duration::from_secs(15), self.attempts, Duration::from_secs(600));
+        self.next_attempt = now
+            + backoff(
+                Duration::from_secs(15),
+                self.attempts,
+                Duration::from_secs(600),
+            );
         self.attempts += 1;
     }
 }
@@ -49,14 +55,21 @@ fn is_wanting(world: &Snapshot, spec: &WebhookSpec, alarm: &mut Alarm) -> bool {
     if !world.serving.is_read() || world.uninstalling {
         return false;
     }
-    let Some(leaf) = world.leaf() else { return true };
-    world.serving.get().is_some_and(|secret| secret.lacks_our_keys)
+    let Some(leaf) = world.leaf() else {
+        return true;
+    };
+    world
+        .serving
+        .get()
+        .is_some_and(|secret| secret.lacks_our_keys)
         || spec.unmet_by(leaf).is_some()
         || alarm.reached(leaf.last_sixth(world.author()))
 }
 
 fn could_write(world: &Snapshot, spec: &WebhookSpec) -> bool {
-    let Some(secret) = world.serving.get() else { return !spec.inject_only };
+    let Some(secret) = world.serving.get() else {
+        return !spec.inject_only;
+    };
     let is_strangers = secret.origin == Origin::Stranger && secret.is_occupied;
     !spec.inject_only && secret.stored.frozen.is_none() && (!is_strangers || spec.adopt)
 }

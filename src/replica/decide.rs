@@ -61,15 +61,30 @@ pub struct Situation<'a> {
 }
 
 impl<'a> Situation<'a> {
-    pub fn new(world: &'a Snapshot, spec: &'a WebhookSpec, options: &'a ReplicaOptions, now: Now) -> Self {
-        Self { world, spec, options, leader: None, now, alarm: Alarm::new(now) }
+    pub fn new(
+        world: &'a Snapshot,
+        spec: &'a WebhookSpec,
+        options: &'a ReplicaOptions,
+        now: Now,
+    ) -> Self {
+        Self {
+            world,
+            spec,
+            options,
+            leader: None,
+            now,
+            alarm: Alarm::new(now),
+        }
     }
 }
 
 impl Replica {
     /// `jitter`, from 0 to 1, keeps replicas from all acting at once.
     pub fn new(jitter: f64) -> Self {
-        Self { trust: TrustKeeper::new(jitter), ..Self::default() }
+        Self {
+            trust: TrustKeeper::new(jitter),
+            ..Self::default()
+        }
     }
 
     pub fn decide(&mut self, mut situation: Situation<'_>, pod: Option<OwnPod<'_>>) -> Orders {
@@ -85,10 +100,23 @@ impl Replica {
             Err(hold) => orders.hold = Some(hold),
         }
         orders.annotate = pod.and_then(|pod| self.annotation(pod, &mut situation));
-        let Situation { world, spec, leader, now, .. } = situation;
-        let in_use: Vec<&Chain> = self.loaded.iter().map(Pair::chain).chain(self.witnessed.chains()).collect();
+        let Situation {
+            world,
+            spec,
+            leader,
+            now,
+            ..
+        } = situation;
+        let in_use: Vec<&Chain> = self
+            .loaded
+            .iter()
+            .map(Pair::chain)
+            .chain(self.witnessed.chains())
+            .collect();
         let cas = self.memory.cas_to_trust(world, &in_use, now.wall);
-        orders.seize_lease = self.challenger.is_due(world, spec, leader, now, &mut situation.alarm);
+        orders.seize_lease = self
+            .challenger
+            .is_due(world, spec, leader, now, &mut situation.alarm);
         orders.trust = self.trust.missing(world, &cas, now, &mut situation.alarm);
         orders.wake = situation.alarm.at();
         orders

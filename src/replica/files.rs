@@ -22,8 +22,10 @@ pub type Contents = [Zeroizing<Vec<u8>>; 2];
 
 /// Reads both files from one snapshot. `Ok(None)` means that there are none.
 pub fn read(directory: &Path, names: &KeyNames) -> Result<Option<Contents>, String> {
-    let snapshot =
-        |_| fs::read_link(directory.join(DATA)).map_or_else(|_| directory.to_owned(), |link| directory.join(link));
+    let snapshot = |_| {
+        fs::read_link(directory.join(DATA))
+            .map_or_else(|_| directory.to_owned(), |link| directory.join(link))
+    };
     let mut from = snapshot(());
     loop {
         let [certs, key] = [&names.cert, &names.key].map(|name| read_one(&from, directory, name));
@@ -36,7 +38,11 @@ pub fn read(directory: &Path, names: &KeyNames) -> Result<Option<Contents>, Stri
     }
 }
 
-fn read_one(snapshot: &Path, directory: &Path, name: &str) -> Result<Option<Zeroizing<Vec<u8>>>, String> {
+fn read_one(
+    snapshot: &Path,
+    directory: &Path,
+    name: &str,
+) -> Result<Option<Zeroizing<Vec<u8>>>, String> {
     let read = || {
         let path = snapshot.join(name);
         let metadata = fs::metadata(&path)?;
@@ -47,28 +53,49 @@ fn read_one(snapshot: &Path, directory: &Path, name: &str) -> Result<Option<Zero
             return Err(io::Error::other(PkiError::TooLarge(metadata.len())));
         }
         let mut bytes = Zeroizing::new(Vec::with_capacity(metadata.len() as usize + 1));
-        File::open(path)?.take(MAX_PEM + 1).read_to_end(&mut bytes)?;
+        File::open(path)?
+            .take(MAX_PEM + 1)
+            .read_to_end(&mut bytes)?;
         Ok(bytes)
     };
     match read() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        bytes => bytes.map(Some).map_err(|error| format!("{}: {error}", directory.join(name).display())),
+        bytes => bytes
+            .map(Some)
+            .map_err(|error| format!("{}: {error}", directory.join(name).display())),
     }
 }
 
 /// Replaces all three files in one step.
-pub fn write(directory: &Path, names: &KeyNames, pair: &Pair, cas: &[Cert], key_mode: u32) -> io::Result<()> {
+pub fn write(
+    directory: &Path,
+    names: &KeyNames,
+    pair: &Pair,
+    cas: &[Cert],
+    key_mode: u32,
+) -> io::Result<()> {
     let fresh = format!("..certkeel-{:016x}", fastrand::u64(..));
-    let (certs, key, cas) = (certs_to_pem(pair.chain().certs()), pair.key().to_pem(), certs_to_pem(cas));
-    let files = [(&names.cert, &certs, 0o644), (&names.key, &*key, key_mode), (&names.ca, &cas, 0o644)];
+    let (certs, key, cas) = (
+        certs_to_pem(pair.chain().certs()),
+        pair.key().to_pem(),
+        certs_to_pem(cas),
+    );
+    let files = [
+        (&names.cert, &certs, 0o644),
+        (&names.key, &*key, key_mode),
+        (&names.ca, &cas, 0o644),
+    ];
     let link = |target: &Path, name: &str| {
         let temporary = directory.join(format!("{fresh}-link"));
         symlink(target, &temporary).and_then(|()| fs::rename(&temporary, directory.join(name)))
     };
     let written = fs::create_dir_all(directory.join(&fresh)).and_then(|()| {
         for (name, text, mode) in files {
-            let mut file =
-                OpenOptions::new().write(true).create_new(true).mode(mode).open(directory.join(&fresh).join(name))?;
+            let mut file = OpenOptions::new()
+                .write(true)
+                .create_new(true)
+                .mode(mode)
+                .open(directory.join(&fresh).join(name))?;
             file.write_all(text.as_bytes())?;
         }
         link(Path::new(&fresh), DATA)?;
@@ -82,8 +109,15 @@ pub fn write(directory: &Path, names: &KeyNames, pair: &Pair, cas: &[Cert], key_
     });
     let in_use = fs::read_link(directory.join(DATA)).unwrap_or_default();
     for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().starts_with("..certkeel-") && entry.file_name() != in_use.as_os_str() {
-            fs::remove_dir_all(entry.path()).or_else(|_| fs::remove_file(entry.path())).unwrap_or_default();
+        if entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with("..certkeel-")
+            && entry.file_name() != in_use.as_os_str()
+        {
+            fs::remove_dir_all(entry.path())
+                .or_else(|_| fs::remove_file(entry.path()))
+                .unwrap_or_default();
         }
     }
     written

@@ -34,16 +34,34 @@ impl fmt::Display for Hold {
             Self::FirstRead(object) => write!(out, "a first read of {object}"),
             Self::EmptySecret(secret) => write!(out, "a certificate in Secret {secret}"),
             Self::Kubelet { secret, directory } => {
-                write!(out, "the kubelet to put Secret {secret} into {}", directory.display())
+                write!(
+                    out,
+                    "the kubelet to put Secret {secret} into {}",
+                    directory.display()
+                )
             }
             Self::Expired(leaf) => {
-                write!(out, "a new certificate, since leaf {leaf} expired at {}", rfc3339(leaf.not_after))
+                write!(
+                    out,
+                    "a new certificate, since leaf {leaf} expired at {}",
+                    rfc3339(leaf.not_after)
+                )
             }
-            Self::Unmet(leaf, lack) => write!(out, "a new certificate, since leaf {leaf} lacks {lack}"),
-            Self::NotYetValid(leaf) => write!(out, "leaf {leaf} to become valid at {}", rfc3339(leaf.not_before)),
+            Self::Unmet(leaf, lack) => {
+                write!(out, "a new certificate, since leaf {leaf} lacks {lack}")
+            }
+            Self::NotYetValid(leaf) => write!(
+                out,
+                "leaf {leaf} to become valid at {}",
+                rfc3339(leaf.not_before)
+            ),
             Self::Trust { target, leaf } => write!(out, "{target} to trust leaf {leaf}"),
             Self::Unwritable { directory, error } => {
-                write!(out, "{} to be writable ({error}): mount an emptyDir there", directory.display())
+                write!(
+                    out,
+                    "{} to be writable ({error}): mount an emptyDir there",
+                    directory.display()
+                )
             }
         }
     }

@@ -16,13 +16,19 @@ impl Replica {
     pub(super) fn next_pair(&self, situation: &mut Situation<'_>) -> Result<Option<Pair>, Hold> {
         let in_secret = situation.world.pair();
         let is_mounted = situation.options.is_mounted();
-        let delivered = if is_mounted { self.files.as_ref() } else { in_secret };
+        let delivered = if is_mounted {
+            self.files.as_ref()
+        } else {
+            in_secret
+        };
         let Some(present) = &self.loaded else {
             let pair = delivered.ok_or_else(|| situation.why_nothing())?;
             self.may_start_with(pair, situation)?;
             return Ok(Some(pair.clone()));
         };
-        let Some(pair) = delivered.filter(|pair| *pair != present) else { return Ok(None) };
+        let Some(pair) = delivered.filter(|pair| *pair != present) else {
+            return Ok(None);
+        };
         situation.in_date(pair.cert())?;
         if is_mounted && !self.ends_tls {
             // The webhook reads the volume itself, so there is nothing left to decide.
@@ -36,7 +42,12 @@ impl Replica {
         Ok(Some(pair.clone()))
     }
 
-    pub(super) fn may_move(&self, present: &Pair, next: &Pair, situation: &mut Situation<'_>) -> Result<(), Hold> {
+    pub(super) fn may_move(
+        &self,
+        present: &Pair,
+        next: &Pair,
+        situation: &mut Situation<'_>,
+    ) -> Result<(), Hold> {
         situation.may_move(present.chain(), next.chain(), self.offered_at(next.cert()))
     }
 
@@ -51,7 +62,9 @@ impl Replica {
             return Err(situation.why_nothing());
         }
         // A webhook that never reloads would keep the kubelet's older copy, and need a second restart.
-        if let Some(newer) = world.pair().filter(|newer| *newer != pair && situation.spec.restart_after.is_some())
+        if let Some(newer) = world
+            .pair()
+            .filter(|newer| *newer != pair && situation.spec.restart_after.is_some())
             && situation.in_date(newer.cert()).is_ok()
             && self.may_move(pair, newer, situation).is_ok()
         {
@@ -66,7 +79,10 @@ impl Replica {
             };
             let contested = cas.iter().any(|ca| target.contested_until(ca).is_some());
             if !contested && !situation.has_settled(target, pair.chain(), Proven::IfAlreadyThere) {
-                return Err(Hold::Trust { target: id.clone(), leaf: pair.cert().clone() });
+                return Err(Hold::Trust {
+                    target: id.clone(),
+                    leaf: pair.cert().clone(),
+                });
             }
         }
         Ok(())
@@ -75,10 +91,17 @@ impl Replica {
 
 impl Situation<'_> {
     /// Rule 3: a chain that works is not given up for one that does not work yet. `next` was first seen at `offered`.
-    pub(super) fn may_move(&mut self, present: &Chain, next: &Chain, offered: Option<Duration>) -> Result<(), Hold> {
+    pub(super) fn may_move(
+        &mut self,
+        present: &Chain,
+        next: &Chain,
+        offered: Option<Duration>,
+    ) -> Result<(), Hold> {
         // The leader goes past a blocked target when the leaf is about to end, and so must we.
         let patience = self.spec.settle + MARGIN;
-        let overdue = self.alarm.reached(present.leaf().last_sixth(Author::Certkeel))
+        let overdue = self
+            .alarm
+            .reached(present.leaf().last_sixth(Author::Certkeel))
             && offered.is_some_and(|seen| self.alarm.passed(seen + patience));
         if overdue || self.alarm.reached(present.leaf().not_after) {
             return Ok(());
@@ -90,9 +113,13 @@ impl Situation<'_> {
             if !target.trusts(present, self.now.wall) {
                 continue;
             }
-            let signs_both = |ca: &Cert| present.anchored_by(ca) && next.anchored_by(ca) && target.holds(ca);
+            let signs_both =
+                |ca: &Cert| present.anchored_by(ca) && next.anchored_by(ca) && target.holds(ca);
             if !target.cas().any(signs_both) && !self.has_settled(target, next, Proven::Never) {
-                return Err(Hold::Trust { target: id.clone(), leaf: next.leaf().clone() });
+                return Err(Hold::Trust {
+                    target: id.clone(),
+                    leaf: next.leaf().clone(),
+                });
             }
         }
         Ok(())
@@ -111,8 +138,13 @@ impl Situation<'_> {
     fn has_our_names(&self, leaf: &Cert) -> Result<(), Hold> {
         let mut needed = self.spec.needed_names();
         // Another issuer need not name a Service that no entry calls.
-        let mut entries = self.world.present_targets().flat_map(|(_, target)| &target.entries);
-        if needed.len() > 1 && !entries.any(|entry| matches!(entry.destination, Destination::Service { .. })) {
+        let mut entries = self
+            .world
+            .present_targets()
+            .flat_map(|(_, target)| &target.entries);
+        if needed.len() > 1
+            && !entries.any(|entry| matches!(entry.destination, Destination::Service { .. }))
+        {
             needed.remove(&Name::Dns(self.spec.host()));
         }
         match needed.iter().find(|name| !leaf.covers(name)) {
@@ -125,24 +157,37 @@ impl Situation<'_> {
     pub(super) fn is_settled_everywhere(&mut self, chain: &Chain) -> bool {
         let is_ours = self.world.origin() != Origin::Stranger;
         is_ours
-            || self.world.present_targets().all(|(_, target)| self.has_settled(target, chain, Proven::IfAlreadyThere))
+            || self
+                .world
+                .present_targets()
+                .all(|(_, target)| self.has_settled(target, chain, Proven::IfAlreadyThere))
     }
 
     /// Whether API servers have had time to learn of a CA for `chain` in this target.
     fn has_settled(&mut self, target: &Target, chain: &Chain, proven: Proven) -> bool {
-        let anchors = target.cas().filter(|ca| verify(chain, None, std::slice::from_ref(ca), self.now.wall).may_work());
-        let moments = anchors.filter_map(|ca| target.since(ca)).map(|since| match since {
-            Since::Found(_) if proven == Proven::IfAlreadyThere => Duration::ZERO,
-            since => since.settled_at(self.spec.settle, Duration::ZERO),
-        });
-        target.verifying().next().is_none() || moments.min().is_some_and(|moment| self.alarm.passed(moment))
+        let anchors = target
+            .cas()
+            .filter(|ca| verify(chain, None, std::slice::from_ref(ca), self.now.wall).may_work());
+        let moments = anchors
+            .filter_map(|ca| target.since(ca))
+            .map(|since| match since {
+                Since::Found(_) if proven == Proven::IfAlreadyThere => Duration::ZERO,
+                since => since.settled_at(self.spec.settle, Duration::ZERO),
+            });
+        target.verifying().next().is_none()
+            || moments
+                .min()
+                .is_some_and(|moment| self.alarm.passed(moment))
     }
 
     fn why_nothing(&self) -> Hold {
         let secret = self.spec.secret.clone();
         match &self.options.cert_dir {
             _ if !self.world.serving.is_read() => Hold::FirstRead(format!("Secret {secret}")),
-            Some(directory) if self.world.pair().is_some() => Hold::Kubelet { secret, directory: directory.clone() },
+            Some(directory) if self.world.pair().is_some() => Hold::Kubelet {
+                secret,
+                directory: directory.clone(),
+            },
             _ => Hold::EmptySecret(secret),
         }
     }

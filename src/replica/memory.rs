@@ -38,9 +38,17 @@ impl Memory {
             {
                 self.leaves.remove(oldest);
             }
-            self.leaves.push(Remembered { leaf: pair.cert().clone(), issued, anchor: anchor.clone() });
+            self.leaves.push(Remembered {
+                leaf: pair.cert().clone(),
+                issued,
+                anchor: anchor.clone(),
+            });
         }
-        for known in self.leaves.iter().filter(|known| is_in_use(&known.leaf) && known.issued > issued) {
+        for known in self
+            .leaves
+            .iter()
+            .filter(|known| is_in_use(&known.leaf) && known.issued > issued)
+        {
             if known.anchor.not_after > now && !cas.contains(&known.anchor) {
                 cas.push(known.anchor.clone());
             }

@@ -73,21 +73,31 @@ struct Runner<'a> {
 
 impl Local {
     pub fn new(options: ReplicaOptions) -> Self {
-        Self { options, resolver: Arc::default(), certificate: watch::Sender::default() }
+        Self {
+            options,
+            resolver: Arc::default(),
+            certificate: watch::Sender::default(),
+        }
     }
 }
 
 /// It never ends.
 pub async fn run(context: Context, local: Arc<Local>) {
     let mut files = match &local.options.cert_dir {
-        Some(directory) if local.options.is_mounted() => Some(FileWatcher::new(directory, &context.spec.keys)),
+        Some(directory) if local.options.is_mounted() => {
+            Some(FileWatcher::new(directory, &context.spec.keys))
+        }
         _ => None,
     };
     let (witness_says, mut findings) = watch::channel(witness::Findings::default());
     let mut witness = match (local.options.verify_port, local.options.forward) {
-        (Some(port), _) => {
-            witness::shake_hands(port, &context.feed, local.certificate.subscribe(), &witness_says).boxed()
-        }
+        (Some(port), _) => witness::shake_hands(
+            port,
+            &context.feed,
+            local.certificate.subscribe(),
+            &witness_says,
+        )
+        .boxed(),
         (None, Some(webhook)) => witness::knock(webhook, &witness_says).boxed(),
         (None, None) => pending().boxed(),
     };
@@ -111,7 +121,13 @@ pub async fn run(context: Context, local: Arc<Local>) {
         runner.replica.ends_tls = *resolver_in_use.borrow_and_update();
         let view = views.borrow_and_update().clone();
         let wake = runner.step(view);
-        let next_files = async { if let Some(files) = &mut files { files.next().await } else { pending().await } };
+        let next_files = async {
+            if let Some(files) = &mut files {
+                files.next().await
+            } else {
+                pending().await
+            }
+        };
         tokio::select! {
             _ = views.changed() => {}
             _ = resolver_in_use.changed() => {}
@@ -137,13 +153,23 @@ impl Runner<'_> {
             orders.load = None;
             orders.hold = Some(Hold::FirstRead(format!("Lease {}", context.spec.secret)));
         }
-        let current = orders.load.as_ref().or(self.replica.loaded.as_ref()).cloned();
+        let current = orders
+            .load
+            .as_ref()
+            .or(self.replica.loaded.as_ref())
+            .cloned();
         if let Some(Err(hold)) = current.map(|pair| self.hand_over(&view, pair)) {
             orders.hold = Some(hold);
             orders.wake = orders.wake.min(now + Duration::from_secs(1));
         } else if let Some(pair) = orders.load.take() {
-            let message = format!("loaded leaf {}, which ends at {}", pair.cert(), rfc3339(pair.cert().not_after));
-            context.health.announce(EventKind::CertificateLoaded, message);
+            let message = format!(
+                "loaded leaf {}, which ends at {}",
+                pair.cert(),
+                rfc3339(pair.cert().not_after)
+            );
+            context
+                .health
+                .announce(EventKind::CertificateLoaded, message);
             self.replica.loaded = Some(pair);
             orders = self.decide(&view);
         }
@@ -152,12 +178,19 @@ impl Runner<'_> {
         {
             self.is_annotating = true;
             self.replica.annotator.sending(&annotation, now);
-            self.requests.push(annotate(context, &self.local.options, annotation).boxed());
+            self.requests
+                .push(annotate(context, &self.local.options, annotation).boxed());
         }
         if !orders.trust.is_empty() && !self.is_adding_trust {
             self.is_adding_trust = true;
-            let adding = add_trust(context, self.replica.trust.writer.clone(), view, orders.trust);
-            self.requests.push(adding.map(Finished::AddingTrust).boxed());
+            let adding = add_trust(
+                context,
+                self.replica.trust.writer.clone(),
+                view,
+                orders.trust,
+            );
+            self.requests
+                .push(adding.map(Finished::AddingTrust).boxed());
         }
         if orders.seize_lease {
             self.replica.challenger.attempted(now);
@@ -171,7 +204,11 @@ impl Runner<'_> {
         let options = &self.local.options;
         let pod = match (&options.pod_name, &view.own_pod) {
             (None, _) | (_, Known::Absent) => None,
-            (Some(_), Known::Unread) => Some(OwnPod { seen: None, ready: false, terminating: false }),
+            (Some(_), Known::Unread) => Some(OwnPod {
+                seen: None,
+                ready: false,
+                terminating: false,
+            }),
             (Some(name), Known::Present(member)) => {
                 let is_watched = view.fault(Kind::POD, name).is_none();
                 Some(OwnPod {
@@ -181,8 +218,16 @@ impl Runner<'_> {
                 })
             }
         };
-        let Context { spec, api, candidate, .. } = self.context;
-        let others_lease = view.lease.get().filter(|lease| lease.holder().is_some_and(|it| it != candidate.identity));
+        let Context {
+            spec,
+            api,
+            candidate,
+            ..
+        } = self.context;
+        let others_lease = view
+            .lease
+            .get()
+            .filter(|lease| lease.holder().is_some_and(|it| it != candidate.identity));
         let leader = others_lease.and_then(|lease| lease.spec());
         let mut situation = Situation::new(&view.world, spec, options, api.now());
         situation.leader = leader.as_ref();
@@ -191,9 +236,17 @@ impl Runner<'_> {
 
     /// Gives the pair and the Secret's CAs to whoever serves: the files first, since only they can fail.
     fn hand_over(&self, view: &View, pair: Pair) -> Result<(), Hold> {
-        let Local { options, resolver, certificate } = self.local;
+        let Local {
+            options,
+            resolver,
+            certificate,
+        } = self.local;
         let mut cas = view.world.cas_of_secret(self.context.api.now().wall);
-        if let Some(before) = certificate.borrow().as_ref().filter(|before| before.pair == pair) {
+        if let Some(before) = certificate
+            .borrow()
+            .as_ref()
+            .filter(|before| before.pair == pair)
+        {
             if cas.is_empty() {
                 cas.clone_from(&before.cas);
             }
@@ -205,9 +258,17 @@ impl Runner<'_> {
             && !options.is_mounted()
         {
             // A Pod's volume is private to it, and its containers often run as different users.
-            let key_mode = if options.pod_name.is_some() { 0o644 } else { 0o600 };
-            files::write(directory, &self.context.spec.keys, &pair, &cas, key_mode)
-                .map_err(|error| Hold::Unwritable { directory: directory.clone(), error: error.to_string() })?;
+            let key_mode = if options.pod_name.is_some() {
+                0o644
+            } else {
+                0o600
+            };
+            files::write(directory, &self.context.spec.keys, &pair, &cas, key_mode).map_err(
+                |error| Hold::Unwritable {
+                    directory: directory.clone(),
+                    error: error.to_string(),
+                },
+            )?;
         }
         resolver.load(&pair);
         certificate.send_replace(Some(Certificate { pair, cas }));
@@ -259,10 +320,15 @@ impl Runner<'_> {
         };
         let served = served.map(|chain| chain.leaf().clone());
         if served != self.state.served {
-            if let Some(offered) = served.as_ref().and_then(|leaf| self.replica.offered_at(leaf))
+            if let Some(offered) = served
+                .as_ref()
+                .and_then(|leaf| self.replica.offered_at(leaf))
                 && self.state.served.is_some()
             {
-                health.metrics.delivery.observe(api.now().mono.saturating_sub(offered).as_secs_f64());
+                health
+                    .metrics
+                    .delivery
+                    .observe(api.now().mono.saturating_sub(offered).as_secs_f64());
             }
             match &served {
                 _ if !has_witness => {}
@@ -275,7 +341,10 @@ impl Runner<'_> {
                 health.metrics.error("write_files");
             }
             // A first read that fails has its own line.
-            if let Some(hold) = hold.as_ref().filter(|hold| !matches!(hold, Hold::FirstRead(_))) {
+            if let Some(hold) = hold
+                .as_ref()
+                .filter(|hold| !matches!(hold, Hold::FirstRead(_)))
+            {
                 tracing::info!("waiting for {hold}");
             }
         }
@@ -295,17 +364,31 @@ impl Runner<'_> {
 }
 
 async fn annotate(context: &Context, options: &ReplicaOptions, annotation: Annotation) -> Finished {
-    let pod = Kind::POD.named(&context.spec.namespace, options.pod_name.as_deref().unwrap_or_default());
+    let pod = Kind::POD.named(
+        &context.spec.namespace,
+        options.pod_name.as_deref().unwrap_or_default(),
+    );
     let result = report::annotate(&context.api, &pod, &annotation).await;
     Finished::Annotating(annotation, result)
 }
 
 /// Rule 7. Returns the writer, with what it has learnt.
-pub async fn add_trust(context: &Context, mut writer: Writer, view: Arc<View>, actions: Vec<Action>) -> Writer {
+pub async fn add_trust(
+    context: &Context,
+    mut writer: Writer,
+    view: Arc<View>,
+    actions: Vec<Action>,
+) -> Writer {
     let on_written = |Written { action, .. }: Written<'_>| {
-        context.health.decided(action.milestone, format!("updated a bundle without the leader: {}", action.reason));
+        context.health.decided(
+            action.milestone,
+            format!("updated a bundle without the leader: {}", action.reason),
+        );
     };
-    let outcome = context.driver(&|| true, &on_written).carry_out(&mut writer, &view, actions).await;
+    let outcome = context
+        .driver(&|| true, &on_written)
+        .carry_out(&mut writer, &view, actions)
+        .await;
     if let Outcome::Unconfirmed { retry_at, .. } = outcome {
         context.api.sleep_until(retry_at).await;
     }
@@ -314,14 +397,25 @@ pub async fn add_trust(context: &Context, mut writer: Writer, view: Arc<View>, a
 
 /// A replica whose own CA is unusable could do no better than the leader.
 async fn seize_lease(context: &Context) -> Finished {
-    let Context { api, spec, candidate, .. } = context;
+    let Context {
+        api,
+        spec,
+        candidate,
+        ..
+    } = context;
     if let Some(name) = &spec.ca_secret {
-        let ca = lookup::secret(api, &spec.namespace, name).await.ok().flatten().and_then(|it| it.user_ca(spec).ok());
+        let ca = lookup::secret(api, &spec.namespace, name)
+            .await
+            .ok()
+            .flatten()
+            .and_then(|it| it.user_ca(spec).ok());
         if !ca.is_some_and(|ca| ca.cert().valid_at(api.now().wall)) {
             return Finished::Seizing;
         }
     }
-    tracing::warn!("taking the Lease, since its holder has other settings and leaves us without a usable leaf");
+    tracing::warn!(
+        "taking the Lease, since its holder has other settings and leaves us without a usable leaf"
+    );
     candidate.seize.notify_one();
     Finished::Seizing
 }

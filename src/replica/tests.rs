@@ -10,17 +10,36 @@ use crate::{
     settings::KeyNames,
 };
 
-const POD: Option<OwnPod<'static>> = Some(OwnPod { seen: None, ready: true, terminating: false });
+const POD: Option<OwnPod<'static>> = Some(OwnPod {
+    seen: None,
+    ready: true,
+    terminating: false,
+});
 
 fn mounted() -> ReplicaOptions {
-    ReplicaOptions { cert_dir: Some("/certs".into()), ..ReplicaOptions::default() }
+    ReplicaOptions {
+        cert_dir: Some("/certs".into()),
+        ..ReplicaOptions::default()
+    }
 }
 
-fn decide(replica: &mut Replica, world: &Snapshot, options: &ReplicaOptions, second: u64) -> Orders {
-    replica.decide(Situation::new(world, &settings(), options, at(0, second)), POD)
+fn decide(
+    replica: &mut Replica,
+    world: &Snapshot,
+    options: &ReplicaOptions,
+    second: u64,
+) -> Orders {
+    replica.decide(
+        Situation::new(world, &settings(), options, at(0, second)),
+        POD,
+    )
 }
 
-fn reported(replica: &mut Replica, world: &Snapshot, options: &ReplicaOptions) -> Option<crate::pki::Chain> {
+fn reported(
+    replica: &mut Replica,
+    world: &Snapshot,
+    options: &ReplicaOptions,
+) -> Option<crate::pki::Chain> {
     decide(replica, world, options, 0).annotate?.report.serves
 }
 
@@ -33,14 +52,23 @@ fn a_leaf_of_an_untrusted_ca_is_neither_fetched_nor_loaded_until_the_bundle_has_
     replica.ends_tls = true;
     set_leaf(&mut world, &next, &[&new]);
     let wakes = |replica: &mut Replica, world: &_, second| {
-        decide(replica, world, &options, second).annotate.is_some_and(|it| it.wake)
+        decide(replica, world, &options, second)
+            .annotate
+            .is_some_and(|it| it.wake)
     };
     assert!(!wakes(&mut replica, &world, 10));
-    assert_eq!(decide(&mut replica, &world, &options, 11).trust.len(), 1, "with no leader, it adds the CA itself");
+    assert_eq!(
+        decide(&mut replica, &world, &options, 11).trust.len(),
+        1,
+        "with no leader, it adds the CA itself"
+    );
     set_bundle(&mut world, &[&new, &old], 11);
     assert!(!wakes(&mut replica, &world, 15) && wakes(&mut replica, &world, 16));
     replica.files = Some(next.clone());
-    assert_eq!([15, 16].map(|second| decide(&mut replica, &world, &options, second).load), [None, Some(next)]);
+    assert_eq!(
+        [15, 16].map(|second| decide(&mut replica, &world, &options, second).load),
+        [None, Some(next)]
+    );
 }
 
 #[test]
@@ -49,21 +77,38 @@ fn waking_the_kubelet_backs_off_never_gives_up_and_stops_when_the_pod_terminates
     let mut seconds = Vec::new();
     for second in 0..10_000 {
         if let Some(annotation) = decide(&mut replica, &world, &options, second).annotate {
-            replica.annotator.sending(&annotation, Duration::from_secs(second));
-            replica.annotator.succeeded(annotation, Duration::from_secs(second));
+            replica
+                .annotator
+                .sending(&annotation, Duration::from_secs(second));
+            replica
+                .annotator
+                .succeeded(annotation, Duration::from_secs(second));
             seconds.push(second);
         }
     }
-    assert!(seconds[1] == 1 && seconds.len() < 350 && seconds[seconds.len() - 1] >= 9970, "{seconds:?}");
-    let terminating = Some(OwnPod { seen: None, ready: true, terminating: true });
-    let orders = replica.decide(Situation::new(&world, &settings(), &options, at(0, 20_000)), terminating);
+    assert!(
+        seconds[1] == 1 && seconds.len() < 350 && seconds[seconds.len() - 1] >= 9970,
+        "{seconds:?}"
+    );
+    let terminating = Some(OwnPod {
+        seen: None,
+        ready: true,
+        terminating: true,
+    });
+    let orders = replica.decide(
+        Situation::new(&world, &settings(), &options, at(0, 20_000)),
+        terminating,
+    );
     assert!(orders.annotate.is_none_or(|annotation| !annotation.wake));
 }
 
 #[test]
 fn a_sidecar_reports_only_what_a_handshake_showed() {
     let (world, mut replica) = (steady(&ca()), Replica::default());
-    let options = ReplicaOptions { verify_port: Some(8443), ..ReplicaOptions::default() };
+    let options = ReplicaOptions {
+        verify_port: Some(8443),
+        ..ReplicaOptions::default()
+    };
     replica.loaded = world.pair().cloned();
     assert!(reported(&mut replica, &world, &options).is_none());
     let shown = leaf(&ca()).chain().clone();
@@ -74,7 +119,10 @@ fn a_sidecar_reports_only_what_a_handshake_showed() {
 #[test]
 fn a_pair_that_is_only_written_or_handed_over_is_not_reported() {
     let (world, mut replica) = (steady(&ca()), Replica::default());
-    let options = ReplicaOptions { delivery: Some(crate::Delivery::Direct), ..mounted() };
+    let options = ReplicaOptions {
+        delivery: Some(crate::Delivery::Direct),
+        ..mounted()
+    };
     replica.loaded = world.pair().cloned();
     assert!(reported(&mut replica, &world, &options).is_none());
     replica.ends_tls = true;
@@ -88,15 +136,24 @@ fn a_reader_never_sees_half_of_a_write_and_old_snapshots_go() {
     assert!(files::read(path, &names).unwrap().is_none());
     files::write(path, &names, &pairs[0], &[], 0o600).unwrap();
     std::thread::scope(|scope| {
-        let writer =
-            scope.spawn(|| (0..300).for_each(|turn| files::write(path, &names, &pairs[turn % 2], &[], 0o600).unwrap()));
+        let writer = scope.spawn(|| {
+            (0..300)
+                .for_each(|turn| files::write(path, &names, &pairs[turn % 2], &[], 0o600).unwrap())
+        });
         while !writer.is_finished() {
             let [certs, key] = files::read(path, &names).unwrap().unwrap();
             Pair::from_pem(&certs, &key).unwrap();
         }
     });
     assert_eq!(fs::read_dir(path).unwrap().count(), 5);
-    assert_eq!(fs::metadata(path.join("tls.key")).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        fs::metadata(path.join("tls.key"))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o600
+    );
 }
 
 #[test]
@@ -107,9 +164,15 @@ fn the_controller_stops_waking_a_kubelet_once_a_worker_serves_the_new_leaf() {
     set_leaf(&mut world, &next, &[&authority]);
     let wakes = |chains| {
         let mut attendant = Attendant::default();
-        attendant.sighting = Some(Sighting { witnessed: crate::tls::Witnessed::of(chains), failure: None });
+        attendant.sighting = Some(Sighting {
+            witnessed: crate::tls::Witnessed::of(chains),
+            failure: None,
+        });
         let (spec, options) = (settings(), ReplicaOptions::default());
-        let annotation = attendant.decide(POD.unwrap(), &mut Situation::new(&world, &spec, &options, at(0, 60)));
+        let annotation = attendant.decide(
+            POD.unwrap(),
+            &mut Situation::new(&world, &spec, &options, at(0, 60)),
+        );
         annotation.unwrap().wake
     };
     assert!(wakes(vec![old.clone()]));
@@ -121,12 +184,24 @@ fn a_new_leader_proves_only_what_a_report_does_not_settle() {
     let (first, second) = (ca(), ca());
     let mut world = steady(&first);
     let serves = world.pair().map(|pair| pair.chain().clone());
-    let whole = report::PodReport { service: "hook".into(), secret: "tls".into(), serves, claims: Default::default() };
+    let whole = report::PodReport {
+        service: "hook".into(),
+        secret: "tls".into(),
+        serves,
+        claims: Default::default(),
+    };
     let mut partial = whole.clone();
     partial.claims.is_partial = true;
-    let stale = report::PodReport { serves: Some(leaf(&first).chain().clone()), ..whole.clone() };
-    let awaited = [Some(&whole), Some(&partial), Some(&stale), None].map(|report| is_proof_awaited(report, &world));
+    let stale = report::PodReport {
+        serves: Some(leaf(&first).chain().clone()),
+        ..whole.clone()
+    };
+    let awaited = [Some(&whole), Some(&partial), Some(&stale), None]
+        .map(|report| is_proof_awaited(report, &world));
     assert_eq!(awaited, [false, true, true, true]);
     set_bundle(&mut world, &[&first, &second], 0);
-    assert!(is_proof_awaited(Some(&whole), &world), "the report is from before the second CA");
+    assert!(
+        is_proof_awaited(Some(&whole), &world),
+        "the report is from before the second CA"
+    );
 }

@@ -23,17 +23,37 @@ pub struct TrustKeeper {
 
 impl TrustKeeper {
     pub fn new(jitter: f64) -> Self {
-        Self { jitter: HEAD_START.mul_f64(jitter), ..Self::default() }
+        Self {
+            jitter: HEAD_START.mul_f64(jitter),
+            ..Self::default()
+        }
     }
 
     /// The writes that put `cas` into every target, once it is this replica's turn.
-    pub fn missing(&mut self, world: &Snapshot, cas: &[Cert], now: Now, alarm: &mut Alarm) -> Vec<Action> {
+    pub fn missing(
+        &mut self,
+        world: &Snapshot,
+        cas: &[Cert],
+        now: Now,
+        alarm: &mut Alarm,
+    ) -> Vec<Action> {
         let mut wanted = Vec::new();
-        for (id, slot) in world.targets.iter().filter(|(_, slot)| slot.fault.is_none()) {
-            let Some(target) = slot.known.get() else { continue };
+        for (id, slot) in world
+            .targets
+            .iter()
+            .filter(|(_, slot)| slot.fault.is_none())
+        {
+            let Some(target) = slot.known.get() else {
+                continue;
+            };
             wanted.extend(add_trust(id, target, cas).map(|action| (target, action)));
         }
-        self.writer.ledger.keep_only(&wanted.iter().map(|(_, action)| action.object()).collect::<Vec<_>>());
+        self.writer.ledger.keep_only(
+            &wanted
+                .iter()
+                .map(|(_, action)| action.object())
+                .collect::<Vec<_>>(),
+        );
         // While the number falls, someone is working through the list.
         if wanted.len() < self.lacking || self.lacking == 0 {
             self.last_progress = now.mono;
@@ -46,6 +66,12 @@ impl TrustKeeper {
             target.may_change(cas, alarm) && self.writer.ledger.may_write(&action.object(), alarm)
         });
         // The Secret is read live first, or a slow watch could bring back a CA that the leader has just dropped.
-        wanted.into_iter().map(|(_, action)| Action { proof: Proof::ServingSecret, ..action }).collect()
+        wanted
+            .into_iter()
+            .map(|(_, action)| Action {
+                proof: Proof::ServingSecret,
+                ..action
+            })
+            .collect()
     }
 }

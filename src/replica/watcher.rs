@@ -49,7 +49,9 @@ impl FileWatcher {
                 // A directory that is deleted and made again can get the same inode, so each poll renews the watch.
                 () = tokio::time::sleep_until(self.poll_at) => self.rewatch(),
             }
-            let inode = std::fs::metadata(&self.directory).map(|metadata| metadata.ino()).ok();
+            let inode = std::fs::metadata(&self.directory)
+                .map(|metadata| metadata.ino())
+                .ok();
             if inode != self.watch.as_ref().map(|(_, inode)| *inode) {
                 self.rewatch();
             }
@@ -58,7 +60,9 @@ impl FileWatcher {
             self.poll_at = Instant::now() + if sure { BACKUP_POLL } else { SOLE_POLL };
             if contents != self.last {
                 self.last = contents;
-                let Some([certs, key]) = self.last.as_ref()? else { return Ok(None) };
+                let Some([certs, key]) = self.last.as_ref()? else {
+                    return Ok(None);
+                };
                 return Pair::from_pem(certs, key)
                     .map(Some)
                     .map_err(|error| format!("{}: {error}", self.directory.display()));
@@ -68,14 +72,21 @@ impl FileWatcher {
 
     fn rewatch(&mut self) {
         let watcher = self.watch.take().map(|(watcher, _)| watcher);
-        let Ok(metadata) = std::fs::metadata(&self.directory) else { return };
+        let Ok(metadata) = std::fs::metadata(&self.directory) else {
+            return;
+        };
         let stirred = self.stirred.clone();
         // The default mask includes opens, so our own reads would stir the watch.
         let config = Config::default().with_event_kinds(EventKindMask::CORE);
-        let watcher = watcher.map_or_else(|| RecommendedWatcher::new(move |_| stirred.notify_one(), config), Ok);
-        match watcher
-            .and_then(|mut watcher| watcher.watch(&self.directory, RecursiveMode::NonRecursive).map(|()| watcher))
-        {
+        let watcher = watcher.map_or_else(
+            || RecommendedWatcher::new(move |_| stirred.notify_one(), config),
+            Ok,
+        );
+        match watcher.and_then(|mut watcher| {
+            watcher
+                .watch(&self.directory, RecursiveMode::NonRecursive)
+                .map(|()| watcher)
+        }) {
             Ok(watcher) => self.watch = Some((watcher, metadata.ino())),
             Err(error) if !std::mem::replace(&mut self.warned, true) => tracing::warn!(
                 "polling {} twice a second, since it cannot be watched ({error}): raise the node's fs.inotify limits",

@@ -49,12 +49,21 @@ pub async fn shake_hands(
             None => Some(Outage::NoHandshake),
             Some(_) => on_loopback_only.then_some(Outage::OnlyOnLoopback),
         };
-        publish(findings, Findings { witnessed: tally.witnessed.clone(), outage });
+        publish(
+            findings,
+            Findings {
+                witnessed: tally.witnessed.clone(),
+                outage,
+            },
+        );
         if let Some(short) = hurry {
             sleep(short).await;
             continue;
         }
-        let is_current = delivered.borrow().as_ref().is_some_and(|it| tally.witnessed.is_only(it.pair.cert()));
+        let is_current = delivered
+            .borrow()
+            .as_ref()
+            .is_some_and(|it| tally.witnessed.is_only(it.pair.cert()));
         tokio::select! {
             _ = delivered.changed() => pause = SOONEST,
             () = sleep(if is_current { IDLE } else { pause }) => pause = pause.mul_f64(1.2).min(BEHIND),
@@ -66,16 +75,36 @@ pub async fn shake_hands(
 pub async fn knock(address: SocketAddr, findings: &watch::Sender<Findings>) {
     loop {
         let listens = matches!(timeout(IDLE, TcpStream::connect(address)).await, Ok(Ok(_)));
-        let outage = if listens { None } else { Some(Outage::NotListening) };
-        publish(findings, Findings { outage, ..Findings::default() });
-        sleep(if listens { Duration::from_secs(2) } else { Duration::from_millis(100) }).await;
+        let outage = if listens {
+            None
+        } else {
+            Some(Outage::NotListening)
+        };
+        publish(
+            findings,
+            Findings {
+                outage,
+                ..Findings::default()
+            },
+        );
+        sleep(if listens {
+            Duration::from_secs(2)
+        } else {
+            Duration::from_millis(100)
+        })
+        .await;
     }
 }
 
 /// The Pod's own address comes first, since an API server calls that. Also says if only loopback answers.
 async fn served(port: u16, feed: &Feed) -> (Option<Chain>, bool) {
     let host = feed.spec.host();
-    let own: Vec<IpAddr> = feed.view().own_pod.get().map(|member| member.addresses.clone()).unwrap_or_default();
+    let own: Vec<IpAddr> = feed
+        .view()
+        .own_pod
+        .get()
+        .map(|member| member.addresses.clone())
+        .unwrap_or_default();
     let mut is_refused = false;
     if !own.is_empty() {
         match tls::served_on(&own, port, &host).await {
@@ -84,8 +113,15 @@ async fn served(port: u16, feed: &Feed) -> (Option<Chain>, bool) {
         }
     }
     // A service mesh may stand in the way on the Pod's address, so only a refusal there proves anything.
-    let chain = tls::served_on(&[Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()], port, &host).await.ok();
+    let chain = tls::served_on(
+        &[Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+        port,
+        &host,
+    )
+    .await
+    .ok();
     // The webhook may have begun to listen between the two.
-    let is_refused = is_refused && chain.is_some() && tls::served_on(&own, port, &host).await.is_err();
+    let is_refused =
+        is_refused && chain.is_some() && tls::served_on(&own, port, &host).await.is_err();
     (chain, is_refused)
 }

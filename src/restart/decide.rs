@@ -63,18 +63,37 @@ struct Pass<'a> {
 
 impl Restarter {
     pub fn new(patience: Duration, records: Vec<Restart>) -> Self {
-        Self { patience, records, reloaded_pods: Vec::new(), behind_since: BTreeMap::new(), refusals: BTreeMap::new() }
+        Self {
+            patience,
+            records,
+            reloaded_pods: Vec::new(),
+            behind_since: BTreeMap::new(),
+            refusals: BTreeMap::new(),
+        }
     }
 
     /// `places` is how many workloads this webhook may have rolling.
     pub fn decide(&mut self, view: &View, spec: &WebhookSpec, places: usize, now: Now) -> Orders {
         let alarm = Alarm::new(now);
         let Some(leaf) = view.world.leaf().filter(|_| view.is_complete) else {
-            let rolling =
-                self.records.iter().filter(|it| it.is_started && !it.is_over && now.wall < it.at.saturating_add(STUCK));
-            return Orders { rolling: rolling.count(), wake: alarm.at(), ..Orders::default() };
+            let rolling = self.records.iter().filter(|it| {
+                it.is_started && !it.is_over && now.wall < it.at.saturating_add(STUCK)
+            });
+            return Orders {
+                rolling: rolling.count(),
+                wake: alarm.at(),
+                ..Orders::default()
+            };
         };
-        let mut pass = Pass { view, spec, leaf, now, alarm, places, orders: Orders::default() };
+        let mut pass = Pass {
+            view,
+            spec,
+            leaf,
+            now,
+            alarm,
+            places,
+            orders: Orders::default(),
+        };
         let mut by_workload = BTreeMap::<&WorkloadId, Vec<Overdue<'_>>>::new();
         for overdue in self.overdue_pods(&mut pass) {
             match &overdue.member.workload {
@@ -86,18 +105,30 @@ impl Restarter {
             }
         }
         self.records.retain(|record| {
-            let is_wanted = by_workload.keys().any(|id| id.to_string() == record.workload);
-            let has_pods = view.workloads.keys().any(|id| id.to_string() == record.workload);
+            let is_wanted = by_workload
+                .keys()
+                .any(|id| id.to_string() == record.workload);
+            let has_pods = view
+                .workloads
+                .keys()
+                .any(|id| id.to_string() == record.workload);
             (record.is_started || record.failures > 0 || is_wanted)
                 && (has_pods || now.wall < record.at.saturating_add(DAY))
         });
-        for (id, workload) in view.workloads.iter().filter_map(|(id, it)| Some((id, it.get()?))) {
+        for (id, workload) in view
+            .workloads
+            .iter()
+            .filter_map(|(id, it)| Some((id, it.get()?)))
+        {
             self.follow_rollout(id, workload, &mut pass);
         }
         for (id, pods) in by_workload {
             self.consider(id, &pods, &mut pass);
         }
-        Orders { wake: pass.alarm.at(), ..pass.orders }
+        Orders {
+            wake: pass.alarm.at(),
+            ..pass.orders
+        }
     }
 
     /// Takes the result of the patch that `decide` asked for.
@@ -113,45 +144,79 @@ impl Restarter {
     }
 
     fn record(&mut self, id: &WorkloadId) -> Option<&mut Restart> {
-        self.records.iter_mut().find(|record| record.workload == id.to_string())
+        self.records
+            .iter_mut()
+            .find(|record| record.workload == id.to_string())
     }
 
     fn overdue_pods<'a>(&mut self, pass: &mut Pass<'a>) -> Vec<Overdue<'a>> {
-        let Pass { view, spec, leaf, now, .. } = *pass;
+        let Pass {
+            view,
+            spec,
+            leaf,
+            now,
+            ..
+        } = *pass;
         let before = std::mem::take(&mut self.behind_since);
         let (world, author) = (&view.world, view.world.author());
-        let (Some(secret), Some(pair)) = (world.serving.get(), world.pair()) else { return Vec::new() };
+        let (Some(secret), Some(pair)) = (world.serving.get(), world.pair()) else {
+            return Vec::new();
+        };
         let is_called = |member: &&Member| {
             let is_ours = !spec.is_controlled() || member.mounts(&spec.secret);
-            member.may_serve && member.leaving.is_none() && is_ours && !view.ports_of(member).is_empty()
+            member.may_serve
+                && member.leaving.is_none()
+                && is_ours
+                && !view.ports_of(member).is_empty()
         };
         let mut overdue = Vec::new();
         for member in view.each_member().filter(is_called) {
-            let Some(served) = member.serves(spec).filter(|chain| chain.leaf() != leaf) else { continue };
+            let Some(served) = member.serves(spec).filter(|chain| chain.leaf() != leaf) else {
+                continue;
+            };
             // A restart must not take a Pod from a leaf that works to one that does not.
             let would_break = |target: &crate::plan::Target| {
                 !target.trusts(pair.chain(), now.wall) && target.trusts(&served, now.wall)
             };
-            if !leaf.valid_at(now.wall) || world.present_targets().any(|(_, target)| would_break(target)) {
+            if !leaf.valid_at(now.wall)
+                || world
+                    .present_targets()
+                    .any(|(_, target)| would_break(target))
+            {
                 continue;
             }
-            let known = before.get(&member.name).filter(|(lacked, _)| *lacked == leaf.fingerprint);
+            let known = before
+                .get(&member.name)
+                .filter(|(lacked, _)| *lacked == leaf.fingerprint);
             let since = known.map_or(now.mono, |(_, since)| *since);
-            self.behind_since.insert(member.name.clone(), (leaf.fingerprint, since));
+            self.behind_since
+                .insert(member.name.clone(), (leaf.fingerprint, since));
 
             let (old, is_strangers) = (served.leaf(), world.origin() == Origin::Stranger);
-            let lifetime = (old.not_after - old.issued(author)).min(leaf.not_after - leaf.issued(author));
-            let mut patience = self.patience.min(Duration::from_secs(lifetime.max(0).unsigned_abs() / 6));
+            let lifetime =
+                (old.not_after - old.issued(author)).min(leaf.not_after - leaf.issued(author));
+            let mut patience = self
+                .patience
+                .min(Duration::from_secs(lifetime.max(0).unsigned_abs() / 6));
             // Each of a Certificate's CA rotations lingers.
-            let is_scheduled =
-                spec.certificate.is_none() && world.store.get().is_some_and(|store| store.list.linger != Linger::No);
+            let is_scheduled = spec.certificate.is_none()
+                && world
+                    .store
+                    .get()
+                    .is_some_and(|store| store.list.linger != Linger::No);
             if !is_strangers && !is_scheduled && secret.written < world.due(old) {
                 patience = patience.min(WHEN_ASKED);
             }
             let last_sixth = old.last_sixth(author);
             let due = (secret.written.max(member.created) + seconds(patience)).min(last_sixth);
-            let look = SECOND_LOOK.min(patience / 2).max(if is_strangers { spec.settle } else { Duration::ZERO });
-            if pass.alarm.reached(due) && pass.alarm.passed(since + look) && !self.reloaded_pods.contains(&member.name)
+            let look = SECOND_LOOK.min(patience / 2).max(if is_strangers {
+                spec.settle
+            } else {
+                Duration::ZERO
+            });
+            if pass.alarm.reached(due)
+                && pass.alarm.passed(since + look)
+                && !self.reloaded_pods.contains(&member.name)
             {
                 overdue.push(Overdue { member, last_sixth });
             }
@@ -160,32 +225,55 @@ impl Restarter {
     }
 
     fn follow_rollout(&mut self, id: &WorkloadId, workload: &Workload, pass: &mut Pass<'_>) {
-        let Some(record) = self.record(id).filter(|record| record.is_started) else { return };
-        let has_arrived =
-            workload.restarted_for() == Some(&mark(record)) || pass.alarm.reached(record.at.saturating_add(ECHO));
+        let Some(record) = self.record(id).filter(|record| record.is_started) else {
+            return;
+        };
+        let has_arrived = workload.restarted_for() == Some(&mark(record))
+            || pass.alarm.reached(record.at.saturating_add(ECHO));
         record.is_over |= has_arrived && workload.unfinished().is_none();
         if !record.is_over && !pass.alarm.reached(record.at.saturating_add(STUCK)) {
             pass.orders.rolling += 1;
         } else if !record.is_over {
-            pass.fail(record, &format!("is stuck: {}", workload.unfinished().unwrap_or_default()));
+            pass.fail(
+                record,
+                &format!("is stuck: {}", workload.unfinished().unwrap_or_default()),
+            );
         }
-        let mut pods = pass.view.each_member().filter(|member| member.workload.as_ref() == Some(id));
-        let is_current = |member: &Member| member.serves(pass.spec).is_some_and(|chain| chain.leaf() == pass.leaf);
-        if record.is_over && workload.restarted_for() == Some(&mark(record)) && pods.all(is_current) {
+        let mut pods = pass
+            .view
+            .each_member()
+            .filter(|member| member.workload.as_ref() == Some(id));
+        let is_current = |member: &Member| {
+            member
+                .serves(pass.spec)
+                .is_some_and(|chain| chain.leaf() == pass.leaf)
+        };
+        if record.is_over && workload.restarted_for() == Some(&mark(record)) && pods.all(is_current)
+        {
             record.failures = 0;
             record.has_failed = false;
         }
     }
 
     fn consider(&mut self, id: &WorkloadId, pods: &[Overdue<'_>], pass: &mut Pass<'_>) {
-        let Some(workload) = pass.view.workloads.get(id).and_then(|workload| workload.get()) else {
+        let Some(workload) = pass
+            .view
+            .workloads
+            .get(id)
+            .and_then(|workload| workload.get())
+        else {
             return pass.impossible(id, "cannot be read");
         };
         if let Some(why) = workload.why_immovable() {
             return pass.impossible(id, why);
         }
         let leaf = pass.leaf.fingerprint.short();
-        let mut next = Restart { workload: id.to_string(), leaf, at: pass.now.wall, ..Restart::default() };
+        let mut next = Restart {
+            workload: id.to_string(),
+            leaf,
+            at: pass.now.wall,
+            ..Restart::default()
+        };
         let patience = self.patience;
         if let Some(last) = self.record(id) {
             next.failures = last.failures;
@@ -202,17 +290,22 @@ impl Restarter {
         }
         let last_sixth = pods.iter().map(|pod| pod.last_sixth).min().unwrap_or(0);
         let uses_host_ports = pods.iter().any(|pod| pod.member.uses_host_ports);
-        if !workload.keeps_a_pod_ready(id.kind, uses_host_ports) && !pass.alarm.reached(last_sixth) {
+        if !workload.keeps_a_pod_ready(id.kind, uses_host_ports) && !pass.alarm.reached(last_sixth)
+        {
             let message = format!(
                 "{id} serves an old leaf, and would have no ready Pod during a restart. Unless you restart it sooner, \
                  certkeel does at {}",
                 rfc3339(last_sixth)
             );
-            return pass.orders.problems.push(Problem::new(Cause::RestartDeferred, id, message));
+            return pass
+                .orders
+                .problems
+                .push(Problem::new(Cause::RestartDeferred, id, message));
         }
         if pass.orders.rolling < pass.places {
             pass.orders.rolling += 1;
-            self.records.retain(|record| record.workload != next.workload);
+            self.records
+                .retain(|record| record.workload != next.workload);
             self.records.push(next);
         }
     }
@@ -221,7 +314,9 @@ impl Restarter {
     fn start(&self, id: &WorkloadId, record: &Restart, pass: &mut Pass<'_>) {
         let refusal = self.refusals.get(id);
         match refusal {
-            Some((fault, _)) if fault.is_refusal() => pass.impossible(id, &format!("cannot be patched: {fault}")),
+            Some((fault, _)) if fault.is_refusal() => {
+                pass.impossible(id, &format!("cannot be patched: {fault}"))
+            }
             _ => pass.orders.rolling += 1,
         }
         if refusal.is_none_or(|(_, retry_at)| pass.alarm.passed(*retry_at))
@@ -250,7 +345,13 @@ fn may_follow(
         let resumes = last.at.saturating_add(seconds(pause));
         let is_paused = last.failures > 0 && !pass.alarm.reached(resumes);
         if is_paused {
-            pass.fail(last, &format!("did not help, so the next one waits until {}", rfc3339(resumes)));
+            pass.fail(
+                last,
+                &format!(
+                    "did not help, so the next one waits until {}",
+                    rfc3339(resumes)
+                ),
+            );
         }
         return !is_paused;
     }
@@ -269,19 +370,31 @@ fn may_follow(
 }
 
 fn mark(record: &Restart) -> String {
-    if record.is_second { format!("{}-2", record.leaf) } else { record.leaf.clone() }
+    if record.is_second {
+        format!("{}-2", record.leaf)
+    } else {
+        record.leaf.clone()
+    }
 }
 
 impl Pass<'_> {
     fn impossible(&mut self, subject: impl std::fmt::Display, why: &str) {
         let message = format!("{subject} serves an old leaf and is not restarted, since it {why}");
-        self.orders.problems.push(Problem::new(Cause::RestartImpossible, subject, message));
+        self.orders
+            .problems
+            .push(Problem::new(Cause::RestartImpossible, subject, message));
     }
 
     fn fail(&mut self, record: &mut Restart, how: &str) {
-        record.failures = record.failures.saturating_add(u32::from(!record.has_failed));
+        record.failures = record
+            .failures
+            .saturating_add(u32::from(!record.has_failed));
         record.has_failed = true;
         let message = format!("the restart of {} {how}", record.workload);
-        self.orders.problems.push(Problem::new(Cause::RestartFailed, &record.workload, message));
+        self.orders.problems.push(Problem::new(
+            Cause::RestartFailed,
+            &record.workload,
+            message,
+        ));
     }
 }

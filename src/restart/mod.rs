@@ -27,16 +27,30 @@ struct Turn<'a> {
 
 /// One tenure's restarts for one webhook. It never ends.
 pub async fn run(context: &Context, since: Duration, places: &Places) {
-    let Context { api, feed, spec, health, candidate } = context;
-    let Some(patience) = spec.restart_after else { return std::future::pending().await };
+    let Context {
+        api,
+        feed,
+        spec,
+        health,
+        candidate,
+    } = context;
+    let Some(patience) = spec.restart_after else {
+        return std::future::pending().await;
+    };
     let mut views = feed.subscribe();
     drop(views.wait_for(|view| view.is_complete).await);
     let mut restarter = Restarter::new(patience, Report::posted(&feed.view()).restarts);
-    let turn = Turn { context, places, key: format!("{}/{}/{}", spec.namespace, spec.service, spec.ca_store()) };
+    let turn = Turn {
+        context,
+        places,
+        key: format!("{}/{}/{}", spec.namespace, spec.service, spec.ca_store()),
+    };
     let mut others = places.0.subscribe();
     let mut witness = health.replica.subscribe();
     loop {
-        restarter.reloaded_pods.clone_from(&witness.borrow_and_update().reloaded_pods);
+        restarter
+            .reloaded_pods
+            .clone_from(&witness.borrow_and_update().reloaded_pods);
         let view = views.borrow_and_update().clone();
         let orders = restarter.decide(&view, spec, turn.free_places(), api.now());
         drop(view);
@@ -44,7 +58,10 @@ pub async fn run(context: &Context, since: Duration, places: &Places) {
         others.mark_unchanged();
         health.set_concerns("restart", orders.problems);
         publish(&health.restarts, Some(restarter.records.clone()));
-        if let Some((id, mark)) = orders.start.filter(|_| candidate.holds(since, api.now().mono)) {
+        if let Some((id, mark)) = orders
+            .start
+            .filter(|_| candidate.holds(since, api.now().mono))
+        {
             let result = Box::pin(workload::restart(api, &spec.namespace, &id, &mark)).await;
             if result.is_ok() {
                 health.announce(
@@ -67,12 +84,22 @@ pub async fn run(context: &Context, since: Duration, places: &Places) {
 impl Turn<'_> {
     fn free_places(&self) -> usize {
         let places = self.places.0.borrow();
-        MOST_AT_ONCE.saturating_sub(places.iter().filter(|(key, _)| **key != self.key).map(|(_, count)| count).sum())
+        MOST_AT_ONCE.saturating_sub(
+            places
+                .iter()
+                .filter(|(key, _)| **key != self.key)
+                .map(|(_, count)| count)
+                .sum(),
+        )
     }
 
     fn take(&self, count: usize) {
         self.places.0.send_if_modified(|places| {
-            let before = if count == 0 { places.remove(&self.key) } else { places.insert(self.key.clone(), count) };
+            let before = if count == 0 {
+                places.remove(&self.key)
+            } else {
+                places.insert(self.key.clone(), count)
+            };
             before.unwrap_or(0) != count
         });
     }

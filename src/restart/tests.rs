@@ -39,9 +39,11 @@ fn parse<T: serde::de::DeserializeOwned>(object: &Value) -> T {
 
 impl Scene {
     fn renewed_after(seconds: i64) -> Self {
-        let (ca, owner) = (ca(), json!({"kind": "ReplicaSet", "name": "hook-1", "controller": true}));
-        let metadata =
-            json!({"name": "pod", "labels": {"app": "hook", "pod-template-hash": "1"}, "ownerReferences": [owner]});
+        let (ca, owner) = (
+            ca(),
+            json!({"kind": "ReplicaSet", "name": "hook-1", "controller": true}),
+        );
+        let metadata = json!({"name": "pod", "labels": {"app": "hook", "pod-template-hash": "1"}, "ownerReferences": [owner]});
         let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}});
         let status = json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
         let mut scene = Self {
@@ -66,9 +68,18 @@ impl Scene {
     fn view(&self, posts_records: bool) -> View {
         let mut member: Member = parse(&self.pod);
         let (serves, claims) = (Some(self.served.chain().clone()), Default::default());
-        member.reports.push(PodReport { service: "hook".into(), secret: "hook-tls".into(), serves, claims });
+        member.reports.push(PodReport {
+            service: "hook".into(),
+            secret: "hook-tls".into(),
+            serves,
+            claims,
+        });
         let report = Report {
-            restarts: if posts_records { self.restarter.records.clone() } else { Vec::new() },
+            restarts: if posts_records {
+                self.restarter.records.clone()
+            } else {
+                Vec::new()
+            },
             ..Report::default()
         };
         let service = json!({"metadata": {"name": "hook"}, "spec": {"selector": {"app": "hook"}, "ports": [{"port": 443, "targetPort": 8443}]}});
@@ -94,8 +105,13 @@ impl Scene {
 
     fn decide(&mut self, after: i64, posts_records: bool) -> Orders {
         let wall = self.written + after;
-        let now = Now { wall, mono: Duration::from_secs((wall - NOW).unsigned_abs()) };
-        let orders = self.restarter.decide(&self.view(posts_records), &settings(), self.places, now);
+        let now = Now {
+            wall,
+            mono: Duration::from_secs((wall - NOW).unsigned_abs()),
+        };
+        let orders =
+            self.restarter
+                .decide(&self.view(posts_records), &settings(), self.places, now);
         if let Some((id, mark)) = &orders.start {
             self.workload["spec"]["template"] =
                 json!({"metadata": {"annotations": {"certkeel.io/restarted-for": mark}}});
@@ -110,7 +126,14 @@ impl Scene {
         // The last restart has been picked up by now.
         self.workload["metadata"]["generation"] = 0.into();
         let rounds = [after - 20, after, after].map(|after| self.decide(after, true));
-        (rounds.iter().any(|it| it.start.is_some()), rounds[2].problems.iter().map(|it| it.cause.name()).collect())
+        (
+            rounds.iter().any(|it| it.start.is_some()),
+            rounds[2]
+                .problems
+                .iter()
+                .map(|it| it.cause.name())
+                .collect(),
+        )
     }
 }
 
@@ -122,7 +145,10 @@ fn restarted() -> (bool, String) {
 fn a_pod_gets_its_time_which_is_short_after_a_request() {
     for (renewed_after, patience) in [(60 * DAY, HOUR), (DAY, 120)] {
         let mut scene = Scene::renewed_after(renewed_after);
-        assert_eq!([scene.run_to(patience - 1), scene.run_to(patience + 20)], [(false, String::new()), restarted()]);
+        assert_eq!(
+            [scene.run_to(patience - 1), scene.run_to(patience + 20)],
+            [(false, String::new()), restarted()]
+        );
     }
 }
 
@@ -147,9 +173,15 @@ fn a_pod_on_the_kubelets_older_copy_earns_one_more_and_then_restarts_back_off() 
         scene.pod["metadata"]["creationTimestamp"] = rfc3339(scene.written + after).into();
     }
     let failed = (false, "RestartFailed".to_owned());
-    assert_eq!(outcomes, [restarted(), restarted(), failed.clone(), failed.clone()]);
+    assert_eq!(
+        outcomes,
+        [restarted(), restarted(), failed.clone(), failed.clone()]
+    );
     scene.renew(DAY + 1000);
-    assert_eq!([scene.run_to(200), scene.run_to(2 * HOUR)], [failed, restarted()]);
+    assert_eq!(
+        [scene.run_to(200), scene.run_to(2 * HOUR)],
+        [failed, restarted()]
+    );
 }
 
 #[test]
@@ -157,7 +189,13 @@ fn a_stuck_rollout_gives_up_its_place() {
     let mut scene = Scene::renewed_after(DAY);
     assert_eq!(scene.run_to(200), restarted());
     scene.workload["status"]["replicas"] = 2.into();
-    assert_eq!([scene.decide(700, true).rolling, scene.decide(801, true).rolling], [1, 0]);
+    assert_eq!(
+        [
+            scene.decide(700, true).rolling,
+            scene.decide(801, true).rolling
+        ],
+        [1, 0]
+    );
     assert_eq!(scene.run_to(900), (false, "RestartFailed".into()));
 }
 
@@ -174,7 +212,10 @@ fn a_restart_that_leaves_no_pod_ready_waits_for_the_last_sixth() {
     for change in changes {
         let mut scene = Scene::renewed_after(60 * DAY);
         change(&mut scene);
-        assert_eq!([scene.run_to(14 * DAY), scene.run_to(15 * DAY)], [(false, "RestartDeferred".into()), restarted()]);
+        assert_eq!(
+            [scene.run_to(14 * DAY), scene.run_to(15 * DAY)],
+            [(false, "RestartDeferred".into()), restarted()]
+        );
     }
 }
 

@@ -8,7 +8,10 @@ use std::{
     time::Duration,
 };
 
-use super::{Connection, Delivery, Flags, ProcessOptions, ReplicaOptions, TargetKind, WebhookSpec, flags, variable};
+use super::{
+    Connection, Delivery, Flags, ProcessOptions, ReplicaOptions, TargetKind, WebhookSpec, flags,
+    variable,
+};
 use crate::{
     Error,
     pki::{KeyEncoding, KeyType},
@@ -39,8 +42,14 @@ impl Settings {
     /// account or the kubeconfig.
     pub fn new(service: impl Into<String>) -> Self {
         Self {
-            spec: WebhookSpec::new(&variable("POD_NAMESPACE").unwrap_or_default(), &service.into()),
-            replica: ReplicaOptions { pod_name: variable("POD_NAME"), ..ReplicaOptions::default() },
+            spec: WebhookSpec::new(
+                &variable("POD_NAMESPACE").unwrap_or_default(),
+                &service.into(),
+            ),
+            replica: ReplicaOptions {
+                pod_name: variable("POD_NAME"),
+                ..ReplicaOptions::default()
+            },
             process: ProcessOptions::default(),
         }
     }
@@ -50,7 +59,13 @@ impl Settings {
     /// # Errors
     /// [`Error::Settings`] if `CERTKEEL_SERVICE` is missing or a value cannot be read.
     pub fn from_env() -> Result<Self, Error> {
-        let groups = [flags::PLACE, flags::TARGETS, flags::CERTIFICATE, flags::REPLICA, &[&flags::SHARED_WITH]];
+        let groups = [
+            flags::PLACE,
+            flags::TARGETS,
+            flags::CERTIFICATE,
+            flags::REPLICA,
+            &[&flags::SHARED_WITH],
+        ];
         Self::from_flags(&Flags::from_env(groups.into_iter().flatten()))
     }
 
@@ -91,7 +106,9 @@ impl Settings {
 
     /// The kubeconfig context to use outside a cluster.
     pub fn context(mut self, context: impl Into<String>) -> Self {
-        self.process.connection = Connection::Infer { context: Some(context.into()) };
+        self.process.connection = Connection::Infer {
+            context: Some(context.into()),
+        };
         self
     }
 
@@ -242,7 +259,11 @@ impl Settings {
         if !given.contains(flags::NAMESPACE.name) {
             spec.namespace = variable("POD_NAMESPACE").unwrap_or_default();
         }
-        Ok(Self { spec, replica: ReplicaOptions::from_flags(given)?, process: ProcessOptions::from_flags(given)? })
+        Ok(Self {
+            spec,
+            replica: ReplicaOptions::from_flags(given)?,
+            process: ProcessOptions::from_flags(given)?,
+        })
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

@@ -43,7 +43,11 @@ pub enum Schedule {
 
 impl IssuerRef {
     pub fn kind(&self) -> &str {
-        if self.kind.is_empty() { "Issuer" } else { &self.kind }
+        if self.kind.is_empty() {
+            "Issuer"
+        } else {
+            &self.kind
+        }
     }
 }
 

@@ -81,7 +81,9 @@ impl Flags {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, text)| (name.as_str(), text.as_str()))
+        self.0
+            .iter()
+            .map(|(name, text)| (name.as_str(), text.as_str()))
     }
 
     pub fn insert(&mut self, name: &str, text: impl Into<String>) {
@@ -98,7 +100,10 @@ impl Flags {
 
     /// Adds an item to a list that lacks it.
     pub fn include(&mut self, name: &str, item: &str) {
-        if !self.text(name).is_some_and(|list| list.split(',').any(|present| present == item)) {
+        if !self
+            .text(name)
+            .is_some_and(|list| list.split(',').any(|present| present == item))
+        {
             self.append(name, item);
         }
     }
@@ -115,7 +120,11 @@ impl Flags {
 
 impl<T: FlagValue> Defaulted<T> {
     pub const fn new(name: &'static str, default: fn() -> T, help: &'static str) -> Self {
-        Self { name, help, default }
+        Self {
+            name,
+            help,
+            default,
+        }
     }
 
     pub fn default_value(&self) -> T {
@@ -146,11 +155,18 @@ impl Defaulted<bool> {
 
 impl<T: FlagValue> Optional<T> {
     pub const fn new(name: &'static str, help: &'static str) -> Self {
-        Self { name, help, value: PhantomData }
+        Self {
+            name,
+            help,
+            value: PhantomData,
+        }
     }
 
     pub fn read(&self, flags: &Flags) -> Result<Option<T>, Error> {
-        flags.text(self.name).map(|text| self.parse(text)).transpose()
+        flags
+            .text(self.name)
+            .map(|text| self.parse(text))
+            .transpose()
     }
 
     pub fn parse(&self, text: &str) -> Result<T, Error> {
@@ -166,12 +182,20 @@ impl<T: FlagValue> Optional<T> {
 
 impl<T: FlagValue> Repeated<T> {
     pub const fn new(name: &'static str, help: &'static str) -> Self {
-        Self { name, help, value: PhantomData }
+        Self {
+            name,
+            help,
+            value: PhantomData,
+        }
     }
 
     pub fn read(&self, flags: &Flags) -> Result<Vec<T>, Error> {
-        let Some(list) = flags.text(self.name) else { return Ok(Vec::new()) };
-        list.split(',').map(|item| parse(self.name, item.trim())).collect()
+        let Some(list) = flags.text(self.name) else {
+            return Ok(Vec::new());
+        };
+        list.split(',')
+            .map(|item| parse(self.name, item.trim()))
+            .collect()
     }
 
     pub fn write(&self, flags: &mut Flags, items: &[T]) {
@@ -205,11 +229,21 @@ impl<T: FlagValue> Declared for Repeated<T> {
 
 impl Description {
     fn of<T: FlagValue>(name: &'static str, help: &'static str, shape: Shape) -> Self {
-        Self { name, help, placeholder: T::PLACEHOLDER, default: None, choices: T::choices(), shape }
+        Self {
+            name,
+            help,
+            placeholder: T::PLACEHOLDER,
+            default: None,
+            choices: T::choices(),
+            shape,
+        }
     }
 
     pub fn variable(&self) -> String {
-        format!("CERTKEEL_{}", self.name.replace('-', "_").to_ascii_uppercase())
+        format!(
+            "CERTKEEL_{}",
+            self.name.replace('-', "_").to_ascii_uppercase()
+        )
     }
 }
 

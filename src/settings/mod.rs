@@ -23,10 +23,17 @@ pub use value::{FlagValue, LONGEST_DURATION, LogFormat, OutputFormat};
 
 pub fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().into_owned();
-    if counts_as_unset(&value) { None } else { Some(value) }
+    if counts_as_unset(&value) {
+        None
+    } else {
+        Some(value)
+    }
 }
 
 /// Templates often leave a variable empty. And a Service named `certkeel` makes Kubernetes set `CERTKEEL_PORT=tcp://…`.
 pub fn counts_as_unset(value: &str) -> bool {
-    value.is_empty() || ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.starts_with(scheme))
+    value.is_empty()
+        || ["tcp://", "udp://", "sctp://"]
+            .iter()
+            .any(|scheme| value.starts_with(scheme))
 }

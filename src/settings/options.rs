@@ -1,6 +1,9 @@
 //! What belongs to one replica, and what belongs to one process.
 
-use std::{fmt, net::SocketAddr, num::NonZeroU16, panic::AssertUnwindSafe, path::PathBuf, str::FromStr, sync::Arc};
+use std::{
+    fmt, net::SocketAddr, num::NonZeroU16, panic::AssertUnwindSafe, path::PathBuf, str::FromStr,
+    sync::Arc,
+};
 
 use super::{Flags, flags, variable};
 use crate::{Error, pki::KeyType};
@@ -57,7 +60,11 @@ impl ReplicaOptions {
 
     /// Adds the flags that the Lease shows.
     pub fn write_flags(&self, all: &mut Flags) {
-        let delivery = if self.is_mounted() { Delivery::Mount } else { Delivery::Direct };
+        let delivery = if self.is_mounted() {
+            Delivery::Mount
+        } else {
+            Delivery::Direct
+        };
         flags::CERT_DIR.write(all, self.cert_dir.as_ref());
         flags::DELIVERY.write(all, Some(&delivery));
     }
@@ -70,7 +77,9 @@ impl ReplicaOptions {
 impl ProcessOptions {
     pub fn from_flags(given: &Flags) -> Result<Self, Error> {
         Ok(Self {
-            connection: Connection::Infer { context: flags::CONTEXT.read(given)? },
+            connection: Connection::Infer {
+                context: flags::CONTEXT.read(given)?,
+            },
             health_addr: Some(flags::HEALTH_ADDR.read(given)?),
         })
     }
@@ -78,7 +87,10 @@ impl ProcessOptions {
 
 impl Default for ProcessOptions {
     fn default() -> Self {
-        Self { connection: Connection::Infer { context: None }, health_addr: Some(flags::HEALTH_ADDR.default_value()) }
+        Self {
+            connection: Connection::Infer { context: None },
+            health_addr: Some(flags::HEALTH_ADDR.default_value()),
+        }
     }
 }
 

@@ -88,12 +88,19 @@ impl WebhookSpec {
 
     pub fn from_flags(given: &Flags) -> Result<Self, Error> {
         let Some(service) = flags::SERVICE.read(given)? else {
-            return Err(Error::Settings("--service is missing: set it or CERTKEEL_SERVICE, as in my-webhook".into()));
+            return Err(Error::Settings(
+                "--service is missing: set it or CERTKEEL_SERVICE, as in my-webhook".into(),
+            ));
         };
         let usual = Self::new(&flags::NAMESPACE.read(given)?.unwrap_or_default(), &service);
         let mut targets = BTreeSet::new();
         for kind in TargetKind::ALL {
-            targets.extend(kind.flag().read(given)?.into_iter().map(|name| kind.named(name)));
+            targets.extend(
+                kind.flag()
+                    .read(given)?
+                    .into_iter()
+                    .map(|name| kind.named(name)),
+            );
         }
         Ok(Self {
             secret: flags::SECRET.read(given)?.unwrap_or(usual.secret),
@@ -117,7 +124,9 @@ impl WebhookSpec {
             ca_secret: flags::CA_SECRET.read(given)?,
             restart_after: flags::RESTART_AFTER.read(given)?,
             shared_with: flags::SHARED_WITH.read(given)?,
-            runner: flags::CONTROLLER.read(given)?.map_or(Runner::Replica, Runner::Controller),
+            runner: flags::CONTROLLER
+                .read(given)?
+                .map_or(Runner::Replica, Runner::Controller),
             ..usual
         })
     }
@@ -161,7 +170,11 @@ impl WebhookSpec {
 
     /// A Certificate that is a CA and signs itself.
     pub fn is_root(&self) -> bool {
-        self.ca_secret.is_none() && self.certificate.as_ref().is_some_and(|it| it.profile.shape.is_ca)
+        self.ca_secret.is_none()
+            && self
+                .certificate
+                .as_ref()
+                .is_some_and(|it| it.profile.shape.is_ca)
     }
 
     /// Its own Service first.
@@ -171,7 +184,12 @@ impl WebhookSpec {
 
     /// The name of the Secret that holds certkeel's own CAs.
     pub fn ca_store(&self) -> String {
-        self.secret.clone() + if self.certificate.is_some() { STORE_SUFFIX } else { "-ca" }
+        self.secret.clone()
+            + if self.certificate.is_some() {
+                STORE_SUFFIX
+            } else {
+                "-ca"
+            }
     }
 
     /// The name that the API server verifies.
@@ -202,11 +220,17 @@ impl WebhookSpec {
     /// The names of a leaf that certkeel issues, where its CA permits them.
     pub fn names(&self) -> BTreeSet<Name> {
         let mut names = self.needed_names();
-        let Self { namespace, cluster_domain, .. } = self;
+        let Self {
+            namespace,
+            cluster_domain,
+            ..
+        } = self;
         for service in self.services() {
             names.insert(Name::from_host(service));
             names.insert(Name::from_host(&format!("{service}.{namespace}")));
-            names.insert(Name::from_host(&format!("{service}.{namespace}.svc.{cluster_domain}")));
+            names.insert(Name::from_host(&format!(
+                "{service}.{namespace}.svc.{cluster_domain}"
+            )));
         }
         names
     }

@@ -18,10 +18,18 @@ pub enum TargetKind {
 }
 
 impl TargetKind {
-    pub const ALL: [Self; 4] = [Self::Validating, Self::Mutating, Self::Crd, Self::ApiService];
+    pub const ALL: [Self; 4] = [
+        Self::Validating,
+        Self::Mutating,
+        Self::Crd,
+        Self::ApiService,
+    ];
 
     pub fn named(self, name: impl Into<String>) -> TargetId {
-        TargetId { kind: self, name: name.into() }
+        TargetId {
+            kind: self,
+            name: name.into(),
+        }
     }
 
     pub fn flag(self) -> Repeated<String> {
@@ -45,6 +53,11 @@ impl TargetKind {
 
 impl std::fmt::Display for TargetId {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{} {}", self.kind.kind(), crate::text::plain(&self.name))
+        write!(
+            out,
+            "{} {}",
+            self.kind.kind(),
+            crate::text::plain(&self.name)
+        )
     }
 }

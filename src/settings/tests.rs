@@ -4,9 +4,20 @@ use super::*;
 
 #[test]
 fn the_flags_in_the_lease_give_the_same_spec_back() {
-    let settings = Settings::new("hook").namespace("").validating("a").validating("b").crd("c.example.com");
-    let settings = settings.dns_name("x.example.com").ip_address([10, 0, 0, 1].into()).cert_name("cert").adopt(true);
-    let spec = settings.key_type(crate::KeyType::Rsa2048).settle(Duration::from_millis(1500)).spec;
+    let settings = Settings::new("hook")
+        .namespace("")
+        .validating("a")
+        .validating("b")
+        .crd("c.example.com");
+    let settings = settings
+        .dns_name("x.example.com")
+        .ip_address([10, 0, 0, 1].into())
+        .cert_name("cert")
+        .adopt(true);
+    let spec = settings
+        .key_type(crate::KeyType::Rsa2048)
+        .settle(Duration::from_millis(1500))
+        .spec;
     assert_eq!(WebhookSpec::from_flags(&spec.to_flags()).unwrap(), spec);
 }
 
@@ -22,6 +33,11 @@ fn a_duration_is_written_as_people_write_it() {
 fn delivery_is_by_mount_only_with_a_directory() {
     let with_directory = Settings::new("hook").cert_dir("/certs");
     assert!(with_directory.replica.is_mounted());
-    assert!(!with_directory.delivery(Delivery::Direct).replica.is_mounted());
+    assert!(
+        !with_directory
+            .delivery(Delivery::Direct)
+            .replica
+            .is_mounted()
+    );
     assert!(!Settings::new("hook").replica.is_mounted());
 }

@@ -56,11 +56,13 @@ impl Choice for KeyType {
 }
 
 impl Choice for KeyEncoding {
-    const WORDS: &'static [(&'static str, Self)] = &[("pkcs8", Self::Pkcs8), ("pkcs1", Self::Pkcs1)];
+    const WORDS: &'static [(&'static str, Self)] =
+        &[("pkcs8", Self::Pkcs8), ("pkcs1", Self::Pkcs1)];
 }
 
 impl Choice for Delivery {
-    const WORDS: &'static [(&'static str, Self)] = &[("mount", Self::Mount), ("direct", Self::Direct)];
+    const WORDS: &'static [(&'static str, Self)] =
+        &[("mount", Self::Mount), ("direct", Self::Direct)];
 }
 
 impl Choice for LogFormat {
@@ -75,11 +77,18 @@ impl<T: Choice> FlagValue for T {
     const PLACEHOLDER: &'static str = "WORD";
 
     fn from_text(text: &str) -> Option<Self> {
-        T::WORDS.iter().find(|(word, _)| *word == text).map(|(_, value)| *value)
+        T::WORDS
+            .iter()
+            .find(|(word, _)| *word == text)
+            .map(|(_, value)| *value)
     }
 
     fn to_text(&self) -> String {
-        T::WORDS.iter().filter(|(_, value)| value == self).map(|(word, _)| *word).collect()
+        T::WORDS
+            .iter()
+            .filter(|(_, value)| value == self)
+            .map(|(word, _)| *word)
+            .collect()
     }
 
     fn expected() -> String {
@@ -151,7 +160,9 @@ impl FlagValue for Duration {
     const PLACEHOLDER: &'static str = "DURATION";
 
     fn from_text(text: &str) -> Option<Self> {
-        humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST_DURATION)
+        humantime::parse_duration(text)
+            .ok()
+            .filter(|duration| *duration <= LONGEST_DURATION)
     }
 
     /// In the largest unit that loses nothing. humantime would write `90d` as months, days and hours.
@@ -161,7 +172,10 @@ impl FlagValue for Duration {
             return humantime::format_duration(*self).to_string();
         }
         let units = [(YEAR, "y"), (DAY, "d"), (3600, "h"), (60, "m")];
-        let (size, unit) = units.into_iter().find(|(size, _)| seconds.is_multiple_of(*size)).unwrap_or((1, "s"));
+        let (size, unit) = units
+            .into_iter()
+            .find(|(size, _)| seconds.is_multiple_of(*size))
+            .unwrap_or((1, "s"));
         format!("{}{unit}", seconds / size)
     }
 
@@ -175,7 +189,11 @@ impl FlagValue for Option<Duration> {
     const PLACEHOLDER: &'static str = "DURATION";
 
     fn from_text(text: &str) -> Option<Self> {
-        if text == "never" { Some(None) } else { Duration::from_text(text).map(Some) }
+        if text == "never" {
+            Some(None)
+        } else {
+            Duration::from_text(text).map(Some)
+        }
     }
 
     fn to_text(&self) -> String {
@@ -231,7 +249,11 @@ impl FlagValue for SocketAddr {
     }
 
     fn to_text(&self) -> String {
-        if self.ip() == Ipv6Addr::UNSPECIFIED { format!(":{}", self.port()) } else { self.to_string() }
+        if self.ip() == Ipv6Addr::UNSPECIFIED {
+            format!(":{}", self.port())
+        } else {
+            self.to_string()
+        }
     }
 
     fn expected() -> String {

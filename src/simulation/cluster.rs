@@ -8,7 +8,10 @@ use crate::{
     election::{LeaseRecord, TERM},
     fault::{Fault, FaultKind},
     pki::Cert,
-    plan::{CaSecret, Known, Object, Origin, Pod, ServingSecret, Stored, Target, Version, Write, tests::target},
+    plan::{
+        CaSecret, Known, Object, Origin, Pod, ServingSecret, Stored, Target, Version, Write,
+        tests::target,
+    },
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
@@ -54,7 +57,9 @@ fn index_of(id: &TargetId) -> usize {
 
 impl<T> Timeline<T> {
     fn starting_with(first: T) -> Self {
-        Self { versions: vec![(0, first)] }
+        Self {
+            versions: vec![(0, first)],
+        }
     }
 
     pub fn push(&mut self, tick: u32, version: T) {
@@ -72,7 +77,9 @@ impl<T> Timeline<T> {
 
     /// The index of the version that was current at `tick`.
     pub fn index_at(&self, tick: u32) -> usize {
-        self.versions.partition_point(|(written, _)| *written <= tick).saturating_sub(1)
+        self.versions
+            .partition_point(|(written, _)| *written <= tick)
+            .saturating_sub(1)
     }
 
     pub fn back(&self, versions: usize) -> &T {
@@ -85,7 +92,12 @@ impl Cluster {
     pub fn new() -> Self {
         // A new target calls nothing successfully until it gets its first CA.
         let target = Some(target("0".into(), Vec::new()));
-        let blank = || Timeline::starting_with(Bundles { target: target.clone(), broken: true });
+        let blank = || {
+            Timeline::starting_with(Bundles {
+                target: target.clone(),
+                broken: true,
+            })
+        };
         Self {
             tick: 0,
             serving: Timeline::starting_with(Known::Absent),
@@ -118,30 +130,71 @@ impl Cluster {
 
     pub fn version(&self, object: &Object) -> Option<&Version> {
         match object {
-            Object::Serving => self.serving.now().get().map(|secret| &secret.stored.version),
+            Object::Serving => self
+                .serving
+                .now()
+                .get()
+                .map(|secret| &secret.stored.version),
             Object::Store => self.store.now().get().map(|secret| &secret.stored.version),
-            Object::Target(id) => self.targets[index_of(id)].now().target.as_ref().map(|target| &target.version),
+            Object::Target(id) => self.targets[index_of(id)]
+                .now()
+                .target
+                .as_ref()
+                .map(|target| &target.version),
         }
     }
 
     pub fn refusal_to_read(&self, object: &Object) -> Option<Fault> {
-        let is_refused = matches!(object, Object::Target(id) if self.tick < self.unreadable_until[index_of(id)]);
+        let is_refused =
+            matches!(object, Object::Target(id) if self.tick < self.unreadable_until[index_of(id)]);
         is_refused.then(|| Fault::new(FaultKind::Refused, "no get"))
     }
 
     pub fn set_serving(&mut self, secret: Option<ServingSecret>) {
-        let stored = Stored { version: self.next_version(), ..Stored::default() };
-        self.serving.push(self.tick, secret.map(|secret| ServingSecret { stored, ..secret }).into());
+        let stored = Stored {
+            version: self.next_version(),
+            ..Stored::default()
+        };
+        self.serving.push(
+            self.tick,
+            secret
+                .map(|secret| ServingSecret { stored, ..secret })
+                .into(),
+        );
     }
 
     pub fn set_store(&mut self, secret: Option<CaSecret>) {
-        if let Some(list) = secret.as_ref().map(|secret| &secret.list).filter(|list| list.forced) {
-            let newest = list.next.as_ref().or(list.current.as_ref()).map(|ca| &ca.cert);
-            let bundled = self.targets.iter().filter_map(|it| it.now().target.as_ref()).flat_map(Target::cas).cloned();
-            self.condemned.extend(list.certs().into_iter().chain(bundled).filter(|ca| Some(ca) != newest));
+        if let Some(list) = secret
+            .as_ref()
+            .map(|secret| &secret.list)
+            .filter(|list| list.forced)
+        {
+            let newest = list
+                .next
+                .as_ref()
+                .or(list.current.as_ref())
+                .map(|ca| &ca.cert);
+            let bundled = self
+                .targets
+                .iter()
+                .filter_map(|it| it.now().target.as_ref())
+                .flat_map(Target::cas)
+                .cloned();
+            self.condemned.extend(
+                list.certs()
+                    .into_iter()
+                    .chain(bundled)
+                    .filter(|ca| Some(ca) != newest),
+            );
         }
-        let stored = Stored { version: self.next_version(), ..Stored::default() };
-        self.store.push(self.tick, secret.map(|secret| CaSecret { stored, ..secret }).into());
+        let stored = Stored {
+            version: self.next_version(),
+            ..Stored::default()
+        };
+        self.store.push(
+            self.tick,
+            secret.map(|secret| CaSecret { stored, ..secret }).into(),
+        );
     }
 
     pub fn set_target(&mut self, index: usize, cas: Option<Vec<Cert>>, broken: bool) {
@@ -153,14 +206,26 @@ impl Cluster {
     /// So may they after a seizure, until the loser hears of it.
     pub fn may_hold_the_lease(&self, identity: &str) -> bool {
         let mut changes = self.lease.versions[1..].iter();
-        let was_deleted = changes.any(|(tick, lease)| lease.is_none() && Self::elapsed(self.tick - tick) < TERM);
-        let was_seized = self.seized_at.is_some_and(|tick| Self::elapsed(self.tick - tick) < TERM);
+        let was_deleted =
+            changes.any(|(tick, lease)| lease.is_none() && Self::elapsed(self.tick - tick) < TERM);
+        let was_seized = self
+            .seized_at
+            .is_some_and(|tick| Self::elapsed(self.tick - tick) < TERM);
         was_deleted
             || was_seized
-            || self.lease.now().as_ref().is_some_and(|lease| lease.holder.as_deref() == Some(identity))
+            || self
+                .lease
+                .now()
+                .as_ref()
+                .is_some_and(|lease| lease.holder.as_deref() == Some(identity))
     }
 
-    pub fn write(&mut self, object: &Object, replaces: Option<Version>, write: Write) -> Result<(), Fault> {
+    pub fn write(
+        &mut self,
+        object: &Object,
+        replaces: Option<Version>,
+        write: Write,
+    ) -> Result<(), Fault> {
         if matches!(object, Object::Target(id) if self.tick < self.blocked_until[index_of(id)]) {
             return Err(Fault::new(FaultKind::Refused, "blocked"));
         }
@@ -170,10 +235,20 @@ impl Cluster {
         }
         let serving = self.serving.now().get().cloned().unwrap_or_default();
         match write {
-            Write::Store { list, answers_request } => {
-                let request =
-                    if answers_request { None } else { self.store.now().get().and_then(|secret| secret.request) };
-                self.set_store(Some(CaSecret { list, request, ..CaSecret::default() }));
+            Write::Store {
+                list,
+                answers_request,
+            } => {
+                let request = if answers_request {
+                    None
+                } else {
+                    self.store.now().get().and_then(|secret| secret.request)
+                };
+                self.set_store(Some(CaSecret {
+                    list,
+                    request,
+                    ..CaSecret::default()
+                }));
             }
             Write::Leaf { pair, cas } => {
                 let fresh = ServingSecret {
@@ -186,11 +261,23 @@ impl Cluster {
                 self.set_serving(Some(fresh));
             }
             Write::Publish(cas) => self.set_serving(Some(ServingSecret { cas, ..serving })),
-            Write::Adopt(_) | Write::Copy { .. } => unreachable!("the model has no strangers, and one set of keys"),
+            Write::Adopt(_) | Write::Copy { .. } => {
+                unreachable!("the model has no strangers, and one set of keys")
+            }
             Write::Bundles { target, entries } => {
                 let index = index_of(&target);
-                let Bundles { target: Some(_), broken } = *self.targets[index].now() else { return conflict };
-                self.set_target(index, entries.into_iter().next().map(|(_, cas)| cas), broken);
+                let Bundles {
+                    target: Some(_),
+                    broken,
+                } = *self.targets[index].now()
+                else {
+                    return conflict;
+                };
+                self.set_target(
+                    index,
+                    entries.into_iter().next().map(|(_, cas)| cas),
+                    broken,
+                );
             }
         }
         self.last_write = self.tick;

@@ -124,33 +124,60 @@ pub enum Expectation {
 pub fn any() -> impl Strategy<Value = History> {
     let lifetimes = prop_oneof![Just((150, 300)), Just((200, 200)), Just((86_400, 864_000))];
     let pause = prop_oneof![0..4u32, 0..40u32, 0..160u32];
-    (lifetimes, prop::bool::weighted(0.3), vec(pod(), 1..4), vec((pause, fault()), 0..16))
-        .prop_map(|(lifetimes, is_controlled, pods, faults)| History { lifetimes, is_controlled, pods, faults })
+    (
+        lifetimes,
+        prop::bool::weighted(0.3),
+        vec(pod(), 1..4),
+        vec((pause, fault()), 0..16),
+    )
+        .prop_map(|(lifetimes, is_controlled, pods, faults)| History {
+            lifetimes,
+            is_controlled,
+            pods,
+            faults,
+        })
 }
 
 fn pod() -> impl Strategy<Value = PodKind> {
     let delay = |longest: u32| prop_oneof![0..2u32, 0..longest];
     let delays = (delay(8), delay(40), delay(20), delay(60), delay(60));
-    (prop::bool::ANY, prop::bool::weighted(0.7), prop::bool::weighted(0.2), delays, -4..=4i64).prop_map(
-        |(sidecar, mounted, outsider, (watch_lag, kubelet_delay, kubelet_lag, reload_delay, worker_delay), skew)| {
-            PodKind {
+    (
+        prop::bool::ANY,
+        prop::bool::weighted(0.7),
+        prop::bool::weighted(0.2),
+        delays,
+        -4..=4i64,
+    )
+        .prop_map(
+            |(
                 sidecar,
                 mounted,
-                watch_lag,
-                kubelet_delay,
-                kubelet_lag,
-                reload_delay,
-                worker_delay,
                 outsider,
+                (watch_lag, kubelet_delay, kubelet_lag, reload_delay, worker_delay),
                 skew,
-                ..PodKind::default()
-            }
-        },
-    )
+            )| {
+                PodKind {
+                    sidecar,
+                    mounted,
+                    watch_lag,
+                    kubelet_delay,
+                    kubelet_lag,
+                    reload_delay,
+                    worker_delay,
+                    outsider,
+                    skew,
+                    ..PodKind::default()
+                }
+            },
+        )
 }
 
 fn fault() -> impl Strategy<Value = Fault> {
-    let (flag, who, ticks) = (prop::bool::ANY, || prop_oneof![Just(0usize), 0..4usize], || 1..160u32);
+    let (flag, who, ticks) = (
+        prop::bool::ANY,
+        || prop_oneof![Just(0usize), 0..4usize],
+        || 1..160u32,
+    );
     prop_oneof![
         1 => Just(Fault::Renew),
         5 => prop::bool::weighted(0.1).prop_map(|force| Fault::RotateCa { force }),

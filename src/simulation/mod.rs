@@ -54,17 +54,22 @@ fn search(seed: u64, cases: u32, without: Without) -> Result<(), TestError<Histo
         failure_persistence: None,
         ..Config::default()
     };
-    TestRunner::new(config).run(&history::any(), |history| world::play(&history, without).map_err(TestCaseError::fail))
+    TestRunner::new(config).run(&history::any(), |history| {
+        world::play(&history, without).map_err(TestCaseError::fail)
+    })
 }
 
 #[test]
 fn every_history_keeps_the_promise_and_converges() {
     // A fixed number of seeds, so that the histories are the same on any machine.
     const SEEDS: u32 = 4;
-    let histories = std::env::var("SIMULATE_HISTORIES").map_or(200, |count| count.parse::<u32>().unwrap());
+    let histories =
+        std::env::var("SIMULATE_HISTORIES").map_or(200, |count| count.parse::<u32>().unwrap());
     std::thread::scope(|scope| {
         for seed in 0..SEEDS {
-            scope.spawn(move || search(seed.into(), histories.div_ceil(SEEDS), Without::Nothing).unwrap());
+            scope.spawn(move || {
+                search(seed.into(), histories.div_ceil(SEEDS), Without::Nothing).unwrap()
+            });
         }
     });
     println!("{histories} histories, no counterexample");
@@ -72,11 +77,20 @@ fn every_history_keeps_the_promise_and_converges() {
 
 #[test]
 fn each_rule_is_needed() {
-    for without in [Without::Settling, Without::Reports, Without::Conditions, Without::Outsiders, Without::WholePod] {
+    for without in [
+        Without::Settling,
+        Without::Reports,
+        Without::Conditions,
+        Without::Outsiders,
+        Without::WholePod,
+    ] {
         let Err(TestError::Fail(why, _)) = search(0, 5000, without) else {
             panic!("no counterexample without {without:?}")
         };
-        assert!(why.message().contains("does not verify"), "without {without:?}: {why}");
+        assert!(
+            why.message().contains("does not verify"),
+            "without {without:?}: {why}"
+        );
         println!("without {without:?}: {why}");
     }
 }
@@ -85,19 +99,42 @@ fn each_rule_is_needed() {
 #[test]
 fn only_a_live_read_shows_a_pod_that_starts_on_the_old_leaf_just_before_its_ca_would_go() {
     const PODS_WATCH: u8 = 1 << 2;
-    let leader = PodKind { watch_lag: 7, ..PodKind::default() };
-    let late = PodKind { sidecar: true, mounted: true, kubelet_lag: 19, kubelet_delay: 39, reload_delay: 59, ..leader };
+    let leader = PodKind {
+        watch_lag: 7,
+        ..PodKind::default()
+    };
+    let late = PodKind {
+        sidecar: true,
+        mounted: true,
+        kubelet_lag: 19,
+        kubelet_delay: 39,
+        reload_delay: 59,
+        ..leader
+    };
     let histories = (50..110).map(|pause| History {
         is_controlled: false,
         lifetimes: (86_400, 864_000),
         pods: vec![leader],
         faults: vec![
             (120, Fault::RotateCa { force: false }),
-            (pause, Fault::FreezeWatch { pod: 0, objects: PODS_WATCH, ticks: 100, relist: false }),
+            (
+                pause,
+                Fault::FreezeWatch {
+                    pod: 0,
+                    objects: PODS_WATCH,
+                    ticks: 100,
+                    relist: false,
+                },
+            ),
             (0, Fault::AddPod(late)),
         ],
     });
-    let failures = |without| histories.clone().filter_map(|history| world::play(&history, without).err()).count();
+    let failures = |without| {
+        histories
+            .clone()
+            .filter_map(|history| world::play(&history, without).err())
+            .count()
+    };
     assert_eq!(failures(Without::Nothing), 0);
     assert!(failures(Without::LiveReads) > 0);
 }

@@ -50,18 +50,39 @@ pub struct Mishap {
 
 impl Node {
     pub fn new(name: String, kind: PodKind, spec: &WebhookSpec, tick: u32) -> Self {
-        let kind = if spec.is_controlled() { PodKind { sidecar: true, mounted: true, ..kind } } else { kind };
+        let kind = if spec.is_controlled() {
+            PodKind {
+                sidecar: true,
+                mounted: true,
+                ..kind
+            }
+        } else {
+            kind
+        };
         let options = ReplicaOptions {
             cert_dir: Some("/certs".into()),
-            delivery: Some(if kind.mounted { Delivery::Mount } else { Delivery::Direct }),
+            delivery: Some(if kind.mounted {
+                Delivery::Mount
+            } else {
+                Delivery::Direct
+            }),
             pod_name: Some(name.clone()),
             verify_port: kind.sidecar.then_some(8443),
             forward: None,
         };
-        let mut spec = WebhookSpec { inject_only: kind.cannot_issue, ..spec.clone() };
-        spec.ip_addresses.extend(kind.needs_address.then_some(std::net::IpAddr::from([192, 0, 2, 1])));
+        let mut spec = WebhookSpec {
+            inject_only: kind.cannot_issue,
+            ..spec.clone()
+        };
+        spec.ip_addresses.extend(
+            kind.needs_address
+                .then_some(std::net::IpAddr::from([192, 0, 2, 1])),
+        );
         Self {
-            pod: Arc::new(Pod { name, ..Pod::default() }),
+            pod: Arc::new(Pod {
+                name,
+                ..Pod::default()
+            }),
             process: None,
             mishap: None,
             gone_at: u32::MAX,
@@ -78,9 +99,15 @@ impl Node {
     /// What a request to this Pod may meet. A sidecar's webhook goes on serving when the sidecar is down.
     pub fn serves(&self) -> Vec<&Chain> {
         let pairs: Vec<&Pair> = if self.kind.sidecar {
-            self.workers.iter().filter_map(|worker| worker.loaded.as_ref()).collect()
+            self.workers
+                .iter()
+                .filter_map(|worker| worker.loaded.as_ref())
+                .collect()
         } else {
-            self.process.iter().filter_map(|process| process.replica.loaded.as_ref()).collect()
+            self.process
+                .iter()
+                .filter_map(|process| process.replica.loaded.as_ref())
+                .collect()
         };
         pairs.into_iter().map(Pair::chain).collect()
     }
@@ -91,8 +118,14 @@ impl Node {
 
     /// Nothing runs on it any more, and its Pod stays as it is.
     pub fn strand(&mut self, cluster: &Cluster) {
-        let leaving = Some(Leaving { since: cluster.wall(), deadline: cluster.wall() + 5 });
-        self.pod = Arc::new(Pod { leaving, ..Pod::clone(&self.pod) });
+        let leaving = Some(Leaving {
+            since: cluster.wall(),
+            deadline: cluster.wall() + 5,
+        });
+        self.pod = Arc::new(Pod {
+            leaving,
+            ..Pod::clone(&self.pod)
+        });
         self.process = None;
         self.files = None;
         self.workers = Default::default();
@@ -110,11 +143,21 @@ impl Node {
         }
         self.kubelet_and_webhook(cluster);
         if self.process.is_none() && tick >= self.restart_at {
-            self.process = Some(Process::new(&self.pod.name, self.kind, &self.spec, without, tick));
+            self.process = Some(Process::new(
+                &self.pod.name,
+                self.kind,
+                &self.spec,
+                without,
+                tick,
+            ));
         }
         self.suffer_mishap(tick);
         let (witnessed, report) = (self.witnessed(without), self.report());
-        let Some(process) = self.process.as_mut().filter(|process| tick >= process.stalled_until) else {
+        let Some(process) = self
+            .process
+            .as_mut()
+            .filter(|process| tick >= process.stalled_until)
+        else {
             return Ok(());
         };
         process.land(cluster);
@@ -122,7 +165,11 @@ impl Node {
             // Of a replica's orders, only the adding of trust applies, and the process has done that.
             return process.step(cluster, &[], &self.options).map(drop);
         }
-        let files = if self.kind.mounted { self.files.as_ref() } else { None };
+        let files = if self.kind.mounted {
+            self.files.as_ref()
+        } else {
+            None
+        };
         if process.replica.files.as_ref() != files || process.replica.witnessed != witnessed {
             process.replica.files = files.cloned();
             process.replica.witnessed = witnessed;
@@ -135,18 +182,37 @@ impl Node {
     }
 
     pub fn witnessed(&self, without: Without) -> Witnessed {
-        let workers = if without == Without::WholePod { &self.workers[..1] } else { &self.workers };
-        Witnessed::of(workers.iter().filter_map(|it| Some(it.loaded.as_ref()?.chain().clone())).collect())
+        let workers = if without == Without::WholePod {
+            &self.workers[..1]
+        } else {
+            &self.workers
+        };
+        Witnessed::of(
+            workers
+                .iter()
+                .filter_map(|it| Some(it.loaded.as_ref()?.chain().clone()))
+                .collect(),
+        )
     }
 
     pub fn report(&self) -> Option<PodReport> {
         let (service, secret) = (self.spec.service.clone(), self.spec.secret.clone());
-        Some(PodReport { service, secret, serves: self.pod.serves.clone(), claims: self.pod.claims.clone()? })
+        Some(PodReport {
+            service,
+            secret,
+            serves: self.pod.serves.clone(),
+            claims: self.pod.claims.clone()?,
+        })
     }
 
     pub fn annotate(&mut self, annotation: &Annotation, cluster: &mut Cluster, without: Without) {
         let PodReport { serves, claims, .. } = annotation.report.clone();
-        self.pod = Arc::new(Pod { runs_certkeel: true, serves, claims: Some(claims), ..Pod::clone(&self.pod) });
+        self.pod = Arc::new(Pod {
+            runs_certkeel: true,
+            serves,
+            claims: Some(claims),
+            ..Pod::clone(&self.pod)
+        });
         if without != Without::Waking || self.files.is_none() {
             self.sync_at = self.sync_at.min(cluster.tick + self.kind.kubelet_delay);
         }
@@ -154,7 +220,9 @@ impl Node {
     }
 
     fn suffer_mishap(&mut self, tick: u32) {
-        let (Some(process), Some(mishap)) = (&mut self.process, &mut self.mishap) else { return };
+        let (Some(process), Some(mishap)) = (&mut self.process, &mut self.mishap) else {
+            return;
+        };
         if tick < process.stalled_until || process.in_flight.is_empty() {
             return;
         }
@@ -174,7 +242,9 @@ impl Node {
         if let Some(annotation) = &orders.annotate {
             self.annotate(annotation, cluster, without);
         }
-        let Some(process) = &mut self.process else { return };
+        let Some(process) = &mut self.process else {
+            return;
+        };
         if let Some(pair) = orders.load {
             if !self.kind.mounted {
                 self.files = Some(pair.clone());
@@ -198,19 +268,28 @@ impl Node {
     fn kubelet_and_webhook(&mut self, cluster: &Cluster) {
         let tick = cluster.tick;
         if self.kind.mounted && tick >= self.sync_at {
-            let copy = cluster.serving.at(tick.saturating_sub(self.kind.kubelet_lag));
+            let copy = cluster
+                .serving
+                .at(tick.saturating_sub(self.kind.kubelet_lag));
             self.files = copy.get().and_then(|secret| secret.pair.clone());
             self.sync_at = tick + KUBELET_SYNC;
         }
-        let delays = [self.kind.reload_delay, self.kind.reload_delay + self.kind.worker_delay];
+        let delays = [
+            self.kind.reload_delay,
+            self.kind.reload_delay + self.kind.worker_delay,
+        ];
         for (worker, delay) in self.workers.iter_mut().zip(delays) {
             // A plain Pod starts on whatever the kubelet brings.
             if self.spec.is_controlled() && worker.loaded.is_none() {
                 worker.loaded.clone_from(&self.files);
             }
-            let is_behind = worker.loaded.is_some() && self.files.is_some() && worker.loaded != self.files;
+            let is_behind =
+                worker.loaded.is_some() && self.files.is_some() && worker.loaded != self.files;
             if is_behind && tick >= *worker.reload_at.get_or_insert(tick + delay) {
-                *worker = Worker { loaded: self.files.clone(), reload_at: None };
+                *worker = Worker {
+                    loaded: self.files.clone(),
+                    reload_at: None,
+                };
             }
         }
     }

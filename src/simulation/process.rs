@@ -72,7 +72,9 @@ enum Role {
 impl Process {
     pub fn new(name: &str, kind: PodKind, spec: &WebhookSpec, without: Without, tick: u32) -> Self {
         let identity = format!("{name}_{tick}");
-        let targets = (0..2).map(|index| (target_id(index), Default::default())).collect();
+        let targets = (0..2)
+            .map(|index| (target_id(index), Default::default()))
+            .collect();
         let mut replica = Replica::new(0.5);
         replica.ends_tls = !kind.sidecar;
         Self {
@@ -90,17 +92,31 @@ impl Process {
             started: tick,
             skew: kind.skew,
             leading: None,
-            view: Snapshot { targets, ..Snapshot::default() },
+            view: Snapshot {
+                targets,
+                ..Snapshot::default()
+            },
         }
     }
 
     pub fn now(&self, cluster: &Cluster) -> Now {
-        Now { wall: cluster.wall() + self.skew + self.jump, mono: Cluster::elapsed(cluster.tick - self.started) }
+        Now {
+            wall: cluster.wall() + self.skew + self.jump,
+            mono: Cluster::elapsed(cluster.tick - self.started),
+        }
     }
 
     /// Lets one request arrive, so that a crash can fall between any two.
     pub fn land(&mut self, cluster: &mut Cluster) {
-        let Some(SentWrite { object, mut replaces, write, role }) = self.in_flight.pop_front() else { return };
+        let Some(SentWrite {
+            object,
+            mut replaces,
+            write,
+            role,
+        }) = self.in_flight.pop_front()
+        else {
+            return;
+        };
         if self.without == Without::Conditions {
             replaces = cluster.version(&object).cloned();
         }
@@ -128,9 +144,17 @@ impl Process {
         if !std::mem::take(&mut self.stirred) && self.now(cluster).mono < self.wake {
             return Ok(None);
         }
-        let mut wake = if self.in_flight.is_empty() { self.lead(cluster)? } else { Duration::ZERO };
+        let mut wake = if self.in_flight.is_empty() {
+            self.lead(cluster)?
+        } else {
+            Duration::ZERO
+        };
         let now = self.now(cluster);
-        let own_pod = OwnPod { seen: Some(reports), ready: true, terminating: false };
+        let own_pod = OwnPod {
+            seen: Some(reports),
+            ready: true,
+            terminating: false,
+        };
         let mut situation = Situation::new(&self.view, &self.spec, options, now);
         situation.leader = cluster.leader.as_ref().filter(|_| self.leading.is_none());
         if self.without == Without::FreshReports {
@@ -143,7 +167,11 @@ impl Process {
             cluster.seized_at = Some(cluster.tick);
         }
         if self.in_flight.is_empty() {
-            let step = self.replica.trust.writer.begin(&self.view, std::mem::take(&mut orders.trust), now);
+            let step =
+                self.replica
+                    .trust
+                    .writer
+                    .begin(&self.view, std::mem::take(&mut orders.trust), now);
             wake = wake.min(self.drive(step, Role::Replica, cluster));
         }
         self.wake = wake.min(orders.wake);
@@ -159,12 +187,25 @@ impl Process {
         cluster: &Cluster,
     ) -> Option<Annotation> {
         let (now, options) = (self.now(cluster), ReplicaOptions::default());
-        let leading = self.leading.as_mut().filter(|_| cluster.tick >= self.stalled_until)?;
+        let leading = self
+            .leading
+            .as_mut()
+            .filter(|_| cluster.tick >= self.stalled_until)?;
         let attendant = leading.attendants.entry(pod).or_default();
-        let failure = witnessed.latest.is_none().then_some((8443, std::io::ErrorKind::ConnectionRefused));
+        let failure = witnessed
+            .latest
+            .is_none()
+            .then_some((8443, std::io::ErrorKind::ConnectionRefused));
         attendant.sighting = Some(Sighting { witnessed, failure });
-        let own = OwnPod { seen: Some(reports), ready: true, terminating: false };
-        let annotation = attendant.decide(own, &mut Situation::new(&self.view, &self.spec, &options, now))?;
+        let own = OwnPod {
+            seen: Some(reports),
+            ready: true,
+            terminating: false,
+        };
+        let annotation = attendant.decide(
+            own,
+            &mut Situation::new(&self.view, &self.spec, &options, now),
+        )?;
         attendant.annotator.sending(&annotation, now.mono);
         attendant.annotator.succeeded(annotation.clone(), now.mono);
         Some(annotation)
@@ -189,7 +230,12 @@ impl Process {
             if bid.version.as_ref() == cluster.lease.now().as_ref().map(|lease| &lease.version) {
                 let version = cluster.next_version();
                 let holder = Some(self.identity.clone());
-                let lease = LeaseRecord { version: version.clone(), holder, term: TERM, transitions: bid.transitions };
+                let lease = LeaseRecord {
+                    version: version.clone(),
+                    holder,
+                    term: TERM,
+                    transitions: bid.transitions,
+                };
                 cluster.lease.push(cluster.tick, Some(lease));
                 cluster.leader = Some(self.spec.clone());
                 self.election.won(&bid, version, now, now);
@@ -218,11 +264,17 @@ impl Process {
         let now = self.now(cluster);
         let mut world = self.view.clone();
         world.pods = self.reports(world.pods.take());
-        let Some(Leading { writer, round, .. }) = &mut self.leading else { return Ok(Duration::MAX) };
+        let Some(Leading { writer, round, .. }) = &mut self.leading else {
+            return Ok(Duration::MAX);
+        };
         let (step, wake) = match round.take().map(|round| round.written(writer)) {
             Some(Step::Done(_)) | None => {
                 if self.without == Without::Unreadable {
-                    (0..2).for_each(|index| writer.ledger.record_readable(&Object::Target(target_id(index))));
+                    (0..2).for_each(|index| {
+                        writer
+                            .ledger
+                            .record_readable(&Object::Target(target_id(index)))
+                    });
                 }
                 let plan = plan::plan(&world, &self.spec, &writer.ledger, now);
                 writer.ledger.planned(&world, &plan, now.mono);
@@ -244,10 +296,23 @@ impl Process {
             step = match step {
                 Step::ReadVersions(objects, round) => {
                     self.jump = 0;
-                    let live =
-                        |it: &Object| if reads_live { cluster.version(it) } else { self.view.version(it) }.cloned();
-                    let read = |it: &Object| cluster.refusal_to_read(it).map_or_else(|| Ok(live(it)), Err);
-                    let live = objects.into_iter().map(|object| (object.clone(), read(&object))).collect();
+                    let live = |it: &Object| {
+                        if reads_live {
+                            cluster.version(it)
+                        } else {
+                            self.view.version(it)
+                        }
+                        .cloned()
+                    };
+                    let read = |it: &Object| {
+                        cluster
+                            .refusal_to_read(it)
+                            .map_or_else(|| Ok(live(it)), Err)
+                    };
+                    let live = objects
+                        .into_iter()
+                        .map(|object| (object.clone(), read(&object)))
+                        .collect();
                     let now = self.now(cluster);
                     let spec = self.spec.clone();
                     round.versions_read(self.writer(role).unwrap(), live, &spec, now)
@@ -264,10 +329,22 @@ impl Process {
                     for request in requests {
                         let object = request.action.object();
                         if std::env::var_os("SIMULATE_TRACE").is_some() {
-                            println!("{} {} {object:?}: {}", cluster.tick, self.identity, request.action.reason);
+                            println!(
+                                "{} {} {object:?}: {}",
+                                cluster.tick, self.identity, request.action.reason
+                            );
                         }
-                        let write = request.action.change.into_write(&self.spec, self.now(cluster).wall).unwrap();
-                        self.in_flight.push_back(SentWrite { object, replaces: request.replaces, write, role });
+                        let write = request
+                            .action
+                            .change
+                            .into_write(&self.spec, self.now(cluster).wall)
+                            .unwrap();
+                        self.in_flight.push_back(SentWrite {
+                            object,
+                            replaces: request.replaces,
+                            write,
+                            role,
+                        });
                     }
                     if let (Role::Leader, Some(leading)) = (role, &mut self.leading) {
                         leading.round = Some(round);
@@ -286,11 +363,22 @@ impl Process {
         let hide: fn(&mut Pod) = match self.without {
             Without::Reports => {
                 let serves = self.view.pair().map(|pair| pair.chain().clone());
-                return Some(vec![Arc::new(Pod { serves, ..Pod::default() })]);
+                return Some(vec![Arc::new(Pod {
+                    serves,
+                    ..Pod::default()
+                })]);
             }
             Without::FreshReports => |pod| pod.claims = None,
-            Without::Needs => |pod| pod.claims.iter_mut().for_each(|claims| claims.needs.clear()),
-            Without::PartialReports => |pod| pod.claims.iter_mut().for_each(|claims| claims.is_partial = false),
+            Without::Needs => |pod| {
+                pod.claims
+                    .iter_mut()
+                    .for_each(|claims| claims.needs.clear())
+            },
+            Without::PartialReports => |pod| {
+                pod.claims
+                    .iter_mut()
+                    .for_each(|claims| claims.is_partial = false)
+            },
             Without::Deadlines => |pod| pod.leaving = None,
             _ => return pods,
         };

@@ -38,19 +38,36 @@ pub fn play(history: &History, without: Without) -> Result<(), String> {
         targets: (0..2).map(target_id).collect(),
         cert_lifetime: Duration::from_secs(leaf),
         ca_lifetime: Duration::from_secs(ca),
-        settle: if without == Without::Settling { Duration::ZERO } else { SETTLE },
-        runner: if history.is_controlled { Runner::Controller("home".into()) } else { Runner::Replica },
+        settle: if without == Without::Settling {
+            Duration::ZERO
+        } else {
+            SETTLE
+        },
+        runner: if history.is_controlled {
+            Runner::Controller("home".into())
+        } else {
+            Runner::Replica
+        },
         ..WebhookSpec::new("ns", "hook")
     };
-    let mut world =
-        World { cluster: Cluster::new(), nodes: Vec::new(), spec, without, recreate_at: [u32::MAX; 2], pods_made: 0 };
+    let mut world = World {
+        cluster: Cluster::new(),
+        nodes: Vec::new(),
+        spec,
+        without,
+        recreate_at: [u32::MAX; 2],
+        pods_made: 0,
+    };
     history.pods.iter().for_each(|kind| world.add_pod(*kind));
     for (pause, fault) in &history.faults {
         (0..*pause).try_for_each(|_| world.tick())?;
         if let Fault::Expect(expectation) = fault
             && !world.meets(*expectation)
         {
-            return Err(format!("at tick {}, {expectation:?} does not hold", world.cluster.tick));
+            return Err(format!(
+                "at tick {}, {expectation:?} does not hold",
+                world.cluster.tick
+            ));
         }
         world.suffer(fault);
     }
@@ -88,12 +105,19 @@ impl World {
     /// Whoever believes that it leads wakes and witnesses every Pod.
     fn attend_to_pods(&mut self) {
         let count = self.nodes.len();
-        for (leader, pod) in (0..count).flat_map(|leader| (0..count).map(move |pod| (leader, pod))) {
-            let Some(node) = self.nodes.get(pod).filter(|node| !node.is_stranded()) else { continue };
-            let (name, report, witnessed) = (node.pod.name.clone(), node.report(), node.witnessed(self.without));
+        for (leader, pod) in (0..count).flat_map(|leader| (0..count).map(move |pod| (leader, pod)))
+        {
+            let Some(node) = self.nodes.get(pod).filter(|node| !node.is_stranded()) else {
+                continue;
+            };
+            let (name, report, witnessed) = (
+                node.pod.name.clone(),
+                node.report(),
+                node.witnessed(self.without),
+            );
             let process = self.nodes[leader].process.as_mut();
-            if let Some(annotation) =
-                process.and_then(|it| it.attend_to(name, report.as_slice(), witnessed, &self.cluster))
+            if let Some(annotation) = process
+                .and_then(|it| it.attend_to(name, report.as_slice(), witnessed, &self.cluster))
             {
                 self.nodes[pod].annotate(&annotation, &mut self.cluster, self.without);
             }
@@ -102,18 +126,35 @@ impl World {
 
     fn publish_pods(&mut self) {
         let known = self.cluster.pods.now();
-        let counted = || self.nodes.iter().filter(|node| !node.kind.outsider || self.without != Without::Outsiders);
+        let counted = || {
+            self.nodes
+                .iter()
+                .filter(|node| !node.kind.outsider || self.without != Without::Outsiders)
+        };
         if known.len() != counted().count()
-            || known.iter().zip(counted()).any(|(pod, node)| !Arc::ptr_eq(pod, &node.pod))
+            || known
+                .iter()
+                .zip(counted())
+                .any(|(pod, node)| !Arc::ptr_eq(pod, &node.pod))
         {
-            self.cluster.pods.push(self.cluster.tick, counted().map(|node| node.pod.clone()).collect());
+            self.cluster.pods.push(
+                self.cluster.tick,
+                counted().map(|node| node.pod.clone()).collect(),
+            );
         }
     }
 
     fn check_names(&self) -> Result<(), String> {
         for node in self.nodes.iter().filter(|node| node.kind.needs_address) {
-            if let Some(lacking) = node.serves().iter().find_map(|chain| node.spec.unmet_by(chain.leaf())) {
-                return Err(format!("at tick {}, the leaf of {} lacks {lacking}", self.cluster.tick, node.pod.name));
+            if let Some(lacking) = node
+                .serves()
+                .iter()
+                .find_map(|chain| node.spec.unmet_by(chain.leaf()))
+            {
+                return Err(format!(
+                    "at tick {}, the leaf of {} lacks {lacking}",
+                    self.cluster.tick, node.pod.name
+                ));
             }
         }
         Ok(())
@@ -121,18 +162,33 @@ impl World {
 
     fn meets(&self, expectation: Expectation) -> bool {
         match expectation {
-            Expectation::EveryPodServesAValidLeaf => self.nodes.iter().map(Node::serves).all(|chains| {
-                !chains.is_empty() && chains.iter().all(|chain| chain.leaf().valid_at(self.cluster.wall()))
-            }),
-            Expectation::EveryPodIsTrusted => {
-                let mut targets = self.cluster.targets.iter().filter_map(|it| it.now().target.as_ref());
-                targets.all(|it| {
-                    self.nodes.iter().flat_map(Node::serves).all(|chain| it.trusts(chain, self.cluster.wall()))
+            Expectation::EveryPodServesAValidLeaf => {
+                self.nodes.iter().map(Node::serves).all(|chains| {
+                    !chains.is_empty()
+                        && chains
+                            .iter()
+                            .all(|chain| chain.leaf().valid_at(self.cluster.wall()))
                 })
             }
-            Expectation::AtMostCas(most) => {
-                self.cluster.targets.iter().filter_map(|it| it.now().target.as_ref()).all(|it| it.cas().count() <= most)
+            Expectation::EveryPodIsTrusted => {
+                let mut targets = self
+                    .cluster
+                    .targets
+                    .iter()
+                    .filter_map(|it| it.now().target.as_ref());
+                targets.all(|it| {
+                    self.nodes
+                        .iter()
+                        .flat_map(Node::serves)
+                        .all(|chain| it.trusts(chain, self.cluster.wall()))
+                })
             }
+            Expectation::AtMostCas(most) => self
+                .cluster
+                .targets
+                .iter()
+                .filter_map(|it| it.now().target.as_ref())
+                .all(|it| it.cas().count() <= most),
         }
     }
 
@@ -141,34 +197,55 @@ impl World {
         cluster.set_serving(cluster.serving.at(as_of).get().cloned());
         cluster.set_store(cluster.store.at(as_of).get().cloned());
         for index in 0..2 {
-            let cas = cluster.targets[index].at(as_of).target.as_ref().map(|it| it.cas().cloned().collect());
+            let cas = cluster.targets[index]
+                .at(as_of)
+                .target
+                .as_ref()
+                .map(|it| it.cas().cloned().collect());
             cluster.set_target(index, cas, true);
         }
         for node in &mut self.nodes {
-            if let Some(pod) = cluster.pods.at(as_of).iter().find(|pod| pod.name == node.pod.name) {
+            if let Some(pod) = cluster
+                .pods
+                .at(as_of)
+                .iter()
+                .find(|pod| pod.name == node.pod.name)
+            {
                 node.pod = pod.clone();
             }
-            node.process.iter_mut().for_each(|process| process.stirred = true);
+            node.process
+                .iter_mut()
+                .for_each(|process| process.stirred = true);
         }
     }
 
     fn check(&mut self, index: usize) -> Result<(), String> {
         let (cluster, wall) = (&self.cluster, self.cluster.wall());
         let covered = |chain: &&Chain| {
-            chain.leaf().not_after > wall + SKEW && !cluster.condemned.iter().any(|ca| chain.anchored_by(ca))
+            chain.leaf().not_after > wall + SKEW
+                && !cluster.condemned.iter().any(|ca| chain.anchored_by(ca))
         };
         let served = || {
-            self.nodes
-                .iter()
-                .flat_map(|node| node.serves().into_iter().filter(covered).map(|chain| (&node.pod.name, chain)))
+            self.nodes.iter().flat_map(|node| {
+                node.serves()
+                    .into_iter()
+                    .filter(covered)
+                    .map(|chain| (&node.pod.name, chain))
+            })
         };
         let timeline = &cluster.targets[index];
         let in_use = &timeline.versions[timeline.index_at(cluster.tick.saturating_sub(API_LAG))..];
         // A deletion also excuses the copies from before it, since an absent target is not waited for.
-        for (written, bundles) in in_use.iter().rev().take_while(|(_, bundles)| bundles.target.is_some()) {
-            let (Some(target), false) = (&bundles.target, bundles.broken) else { continue };
-            if let Some((pod, _)) =
-                served().find(|(_, chain)| !target.trusts(chain, wall) || !chain.leaf().valid_at(wall))
+        for (written, bundles) in in_use
+            .iter()
+            .rev()
+            .take_while(|(_, bundles)| bundles.target.is_some())
+        {
+            let (Some(target), false) = (&bundles.target, bundles.broken) else {
+                continue;
+            };
+            if let Some((pod, _)) = served()
+                .find(|(_, chain)| !target.trusts(chain, wall) || !chain.leaf().valid_at(wall))
             {
                 return Err(format!(
                     "at tick {}, the leaf of {pod} does not verify against target {index} as of tick {written}",
@@ -177,18 +254,33 @@ impl World {
             }
         }
         // Rule 8: with no valid leaf, or one about to end, a blocked target is left behind on purpose.
-        let in_secret = cluster.serving.now().get().and_then(|secret| secret.pair.as_ref());
+        let in_secret = cluster
+            .serving
+            .now()
+            .get()
+            .and_then(|secret| secret.pair.as_ref());
         let left_behind = cluster.tick < cluster.blocked_until[index]
-            && in_secret.is_none_or(|pair| wall + SKEW >= pair.cert().last_sixth(crate::pki::Author::Certkeel));
+            && in_secret.is_none_or(|pair| {
+                wall + SKEW >= pair.cert().last_sixth(crate::pki::Author::Certkeel)
+            });
         let bundles = timeline.now();
         let is_whole = |target: &crate::plan::Target| {
-            let listed = cluster.store.now().get().map(|secret| secret.list.certs()).unwrap_or_default();
+            let listed = cluster
+                .store
+                .now()
+                .get()
+                .map(|secret| secret.list.certs())
+                .unwrap_or_default();
             in_secret.is_some_and(|pair| target.trusts(pair.chain(), wall))
                 && listed.iter().all(|ca| target.holds(ca))
                 && served().all(|(_, chain)| target.trusts(chain, wall))
-                && self.nodes.iter().all(|node| node.pending().all(|chain| target.trusts(chain, wall)))
+                && self
+                    .nodes
+                    .iter()
+                    .all(|node| node.pending().all(|chain| target.trusts(chain, wall)))
         };
-        let broken = left_behind || bundles.broken && !bundles.target.as_ref().is_some_and(is_whole);
+        let broken =
+            left_behind || bundles.broken && !bundles.target.as_ref().is_some_and(is_whole);
         if let Some((_, latest)) = self.cluster.targets[index].versions.last_mut() {
             latest.broken = broken;
         }
@@ -197,19 +289,29 @@ impl World {
 
     fn has_converged(&self) -> bool {
         let cluster = &self.cluster;
-        let (Some(serving), Some(store)) = (cluster.serving.now().get(), cluster.store.now().get()) else {
+        let (Some(serving), Some(store)) = (cluster.serving.now().get(), cluster.store.now().get())
+        else {
             return false;
         };
-        let Some(pair) = &serving.pair else { return false };
+        let Some(pair) = &serving.pair else {
+            return false;
+        };
         let only_ca = |it: &super::cluster::Timeline<super::cluster::Bundles>| {
-            it.now().target.as_ref().is_some_and(|it| it.cas().eq(&serving.cas))
+            it.now()
+                .target
+                .as_ref()
+                .is_some_and(|it| it.cas().eq(&serving.cas))
         };
         cluster.tick >= cluster.last_write + QUIET
             && serving.cas.len() == 1
             && pair.cert().valid_at(cluster.wall())
             && pair.chain().anchored_by(&serving.cas[0])
             && store.list.certs() == serving.cas
-            && store.list.current.as_ref().is_some_and(|ca| ca.key.is_some())
+            && store
+                .list
+                .current
+                .as_ref()
+                .is_some_and(|ca| ca.key.is_some())
             && store.request.is_none()
             && !serving.renewal_requested
             && cluster.targets.iter().all(only_ca)
@@ -222,13 +324,25 @@ impl World {
 
     fn add_pod(&mut self, kind: PodKind) {
         self.pods_made += 1;
-        self.nodes.push(Node::new(format!("pod-{}", self.pods_made), kind, &self.spec, self.cluster.tick));
+        self.nodes.push(Node::new(
+            format!("pod-{}", self.pods_made),
+            kind,
+            &self.spec,
+            self.cluster.tick,
+        ));
     }
 
     fn node(&mut self, offset: usize) -> &mut Node {
-        let holder = self.cluster.lease.now().as_ref().and_then(|lease| lease.holder.as_ref());
-        let leader =
-            self.nodes.iter().position(|node| node.process.as_ref().map(|process| &process.identity) == holder);
+        let holder = self
+            .cluster
+            .lease
+            .now()
+            .as_ref()
+            .and_then(|lease| lease.holder.as_ref());
+        let leader = self
+            .nodes
+            .iter()
+            .position(|node| node.process.as_ref().map(|process| &process.identity) == holder);
         let index = (leader.unwrap_or(0) + offset) % self.nodes.len();
         &mut self.nodes[index]
     }
@@ -238,16 +352,27 @@ impl World {
         match *fault {
             Fault::Renew => {
                 let secret = cluster.serving.now().get().cloned();
-                cluster.set_serving(secret.map(|secret| ServingSecret { renewal_requested: true, ..secret }));
+                cluster.set_serving(secret.map(|secret| ServingSecret {
+                    renewal_requested: true,
+                    ..secret
+                }));
             }
             Fault::RotateCa { force } => {
                 let (secret, request) = (
                     cluster.store.now().get().cloned(),
-                    Some(if force { CaRequest::Forced } else { CaRequest::Staged }),
+                    Some(if force {
+                        CaRequest::Forced
+                    } else {
+                        CaRequest::Staged
+                    }),
                 );
                 cluster.set_store(secret.map(|secret| CaSecret { request, ..secret }));
             }
-            Fault::LoseSecrets { serving, store, delete } => {
+            Fault::LoseSecrets {
+                serving,
+                store,
+                delete,
+            } => {
                 serving.then(|| cluster.set_serving((!delete).then(ServingSecret::default)));
                 store.then(|| cluster.set_store((!delete).then(CaSecret::default)));
             }
@@ -259,19 +384,46 @@ impl World {
                 cluster.set_target(target, None, true);
                 self.recreate_at[target] = tick + 1 + ticks;
             }
-            Fault::ResetTarget { target, versions_back } => {
-                let entries =
-                    cluster.targets[target].back(versions_back).target.as_ref().map(|it| it.cas().cloned().collect());
+            Fault::ResetTarget {
+                target,
+                versions_back,
+            } => {
+                let entries = cluster.targets[target]
+                    .back(versions_back)
+                    .target
+                    .as_ref()
+                    .map(|it| it.cas().cloned().collect());
                 cluster.set_target(target, Some(entries.unwrap_or_default()), true);
             }
             Fault::BlockTarget { target, ticks } => cluster.blocked_until[target] = tick + ticks,
-            Fault::Crash { pod, after_writes, ticks } => {
-                self.node(pod).mishap = Some(Mishap { is_crash: true, after_writes, ticks })
+            Fault::Crash {
+                pod,
+                after_writes,
+                ticks,
+            } => {
+                self.node(pod).mishap = Some(Mishap {
+                    is_crash: true,
+                    after_writes,
+                    ticks,
+                })
             }
-            Fault::Stall { pod, after_writes, ticks } => {
-                self.node(pod).mishap = Some(Mishap { is_crash: false, after_writes, ticks })
+            Fault::Stall {
+                pod,
+                after_writes,
+                ticks,
+            } => {
+                self.node(pod).mishap = Some(Mishap {
+                    is_crash: false,
+                    after_writes,
+                    ticks,
+                })
             }
-            Fault::FreezeWatch { pod, objects, ticks, relist } => {
+            Fault::FreezeWatch {
+                pod,
+                objects,
+                ticks,
+                relist,
+            } => {
                 if let Some(process) = &mut self.node(pod).process {
                     process.watches.freeze(objects, tick + ticks, relist);
                 }
@@ -292,7 +444,9 @@ impl World {
                 self.nodes[pod].gone_at = tick + ticks;
             }
             Fault::HideTarget { target, ticks } => cluster.unreadable_until[target] = tick + ticks,
-            Fault::RestoreEverything { ticks_back } => self.restore_everything(tick.saturating_sub(ticks_back)),
+            Fault::RestoreEverything { ticks_back } => {
+                self.restore_everything(tick.saturating_sub(ticks_back))
+            }
             Fault::Expect(_) => {}
         }
     }

@@ -20,8 +20,16 @@ pub struct Resolver {
 
 impl Resolver {
     pub fn load(&self, pair: &Pair) {
-        let chain = pair.chain().certs().iter().map(|cert| cert.der().clone()).collect();
-        self.current.store(Some(Arc::new(CertifiedKey::new(chain, pair.key().signer()))));
+        let chain = pair
+            .chain()
+            .certs()
+            .iter()
+            .map(|cert| cert.der().clone())
+            .collect();
+        self.current.store(Some(Arc::new(CertifiedKey::new(
+            chain,
+            pair.key().signer(),
+        ))));
     }
 
     pub fn hand_out(self: &Arc<Self>) -> Arc<dyn ResolvesServerCert> {
@@ -30,9 +38,12 @@ impl Resolver {
     }
 
     pub fn server_config(self: &Arc<Self>) -> ServerConfig {
-        let builder = ServerConfig::builder_with_provider(super::provider()).with_safe_default_protocol_versions();
+        let builder = ServerConfig::builder_with_provider(super::provider())
+            .with_safe_default_protocol_versions();
         let builder = builder.expect("the default provider supports the default versions");
-        let mut config = builder.with_no_client_auth().with_cert_resolver(self.hand_out());
+        let mut config = builder
+            .with_no_client_auth()
+            .with_cert_resolver(self.hand_out());
         // A resumed session skips the certificate, and would keep an old one alive unseen.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;

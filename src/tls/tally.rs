@@ -38,7 +38,10 @@ impl Tally {
             // One lost handshake with a busy webhook must not take its Pod out of the Service.
             self.misses += 1;
             if self.misses > 1 {
-                *self = Self { misses: self.misses, ..Self::default() };
+                *self = Self {
+                    misses: self.misses,
+                    ..Self::default()
+                };
             }
             return None;
         };
@@ -73,13 +76,25 @@ impl Witnessed {
     #[cfg(test)]
     pub fn of(mut chains: Vec<Chain>) -> Self {
         chains.dedup();
-        Self { latest: chains.last().cloned(), is_proven: chains.len() == 1, workers_differ: false, chains }
+        Self {
+            latest: chains.last().cloned(),
+            is_proven: chains.len() == 1,
+            workers_differ: false,
+            chains,
+        }
     }
 
     /// What to report: any other leaf than the Secret's while one may be served, and the Secret's only once proven.
     pub fn to_report(&self, in_secret: Option<&Cert>) -> Option<&Chain> {
-        let other = self.chains.iter().find(|chain| Some(chain.leaf()) != in_secret);
-        if other.is_none() && self.is_proven { self.latest.as_ref() } else { other }
+        let other = self
+            .chains
+            .iter()
+            .find(|chain| Some(chain.leaf()) != in_secret);
+        if other.is_none() && self.is_proven {
+            self.latest.as_ref()
+        } else {
+            other
+        }
     }
 
     pub fn chains(&self) -> &[Chain] {
@@ -87,7 +102,9 @@ impl Witnessed {
     }
 
     pub fn last_showed(&self, leaf: &Cert) -> bool {
-        self.latest.as_ref().is_some_and(|chain| chain.leaf() == leaf)
+        self.latest
+            .as_ref()
+            .is_some_and(|chain| chain.leaf() == leaf)
     }
 
     /// Every handshake since the first with `leaf` has shown it, though they may be too few yet for a proof.
@@ -111,7 +128,10 @@ mod tests {
         let (mut tally, mut random) = (Tally::default(), fastrand::Rng::with_seed(1));
         tally.count(Some(old.clone()), Duration::ZERO);
         for turn in 1..5000 {
-            tally.count(Some(if random.u8(..16) == 0 { &old } else { &new }.clone()), SPACING * 2 * turn);
+            tally.count(
+                Some(if random.u8(..16) == 0 { &old } else { &new }.clone()),
+                SPACING * 2 * turn,
+            );
             assert_eq!(tally.witnessed.to_report(Some(new.leaf())), Some(&old));
         }
         for turn in 5000..5000 + ENOUGH {

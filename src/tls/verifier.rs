@@ -17,8 +17,9 @@ use rustls::{
 use crate::pki::Cert;
 
 type Builder = ConfigBuilder<ClientConfig, WantsClientCert>;
-type Judge =
-    dyn Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error> + Send + Sync;
+type Judge = dyn Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error>
+    + Send
+    + Sync;
 
 struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
@@ -32,8 +33,10 @@ pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<Builder, Error> {
     store.add_parsable_certificates(roots.iter().cloned());
     judging(Box::new(move |leaf, rest, name, now| {
         let parsed = ParsedCertificate::try_from(leaf)?;
-        let in_date =
-            || Cert::from_der(leaf).is_ok_and(|cert| now.as_secs().try_into().is_ok_and(|now| cert.valid_at(now)));
+        let in_date = || {
+            Cert::from_der(leaf)
+                .is_ok_and(|cert| now.as_secs().try_into().is_ok_and(|now| cert.valid_at(now)))
+        };
         if !(roots.iter().any(|root| root == leaf) && in_date()) {
             verify_server_cert_signed_by_trust_anchor(&parsed, &store, rest, now, algorithms)?;
         }
@@ -48,16 +51,24 @@ pub fn trusting_anyone() -> Result<Builder, Error> {
 
 /// For a kubeconfig that names no CA.
 pub fn trusting_the_system() -> Result<Builder, Error> {
-    verifying_with(Arc::new(rustls_platform_verifier::Verifier::new(super::provider())?))
+    verifying_with(Arc::new(rustls_platform_verifier::Verifier::new(
+        super::provider(),
+    )?))
 }
 
 pub(super) fn judging(judge: Box<Judge>) -> Result<Builder, Error> {
-    verifying_with(Arc::new(Verifier { algorithms: super::provider().signature_verification_algorithms, judge }))
+    verifying_with(Arc::new(Verifier {
+        algorithms: super::provider().signature_verification_algorithms,
+        judge,
+    }))
 }
 
 fn verifying_with(verifier: Arc<dyn ServerCertVerifier>) -> Result<Builder, Error> {
-    let builder = ClientConfig::builder_with_provider(super::provider()).with_safe_default_protocol_versions()?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(verifier))
+    let builder = ClientConfig::builder_with_provider(super::provider())
+        .with_safe_default_protocol_versions()?;
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(verifier))
 }
 
 impl fmt::Debug for Verifier {
@@ -114,7 +125,9 @@ mod tests {
     fn accepts(server: &Pair, root: &Cert, name: &'static str) -> bool {
         let resolver = Arc::new(Resolver::default());
         resolver.load(server);
-        let config = trusting(vec![root.der().clone()]).unwrap().with_no_client_auth();
+        let config = trusting(vec![root.der().clone()])
+            .unwrap()
+            .with_no_client_auth();
         let mut client = ClientConnection::new(config.into(), name.try_into().unwrap()).unwrap();
         let mut server = ServerConnection::new(resolver.server_config().into()).unwrap();
         let (mut hello, mut answer) = (Vec::new(), Vec::new());
@@ -131,11 +144,23 @@ mod tests {
         let (now, spec) = (jiff::Timestamp::now().as_second(), pki::tests::spec());
         let [ca, other] = [(); 2].map(|()| pki::new_ca(spec.key_type, spec.lifetime, now).unwrap());
         let leaf = pki::new_leaf(&spec, &ca, now).unwrap();
-        let expired =
-            pki::new_leaf(&spec, &pki::new_ca(spec.key_type, spec.lifetime, 1_000_000).unwrap(), 1_000_000).unwrap();
-        assert!(accepts(&leaf, ca.cert(), "hook.ns.svc") && accepts(&leaf, leaf.cert(), "hook.ns.svc"));
-        assert!(!accepts(&leaf, other.cert(), "hook.ns.svc") && !accepts(&leaf, leaf.cert(), "other.ns.svc"));
+        let expired = pki::new_leaf(
+            &spec,
+            &pki::new_ca(spec.key_type, spec.lifetime, 1_000_000).unwrap(),
+            1_000_000,
+        )
+        .unwrap();
+        assert!(
+            accepts(&leaf, ca.cert(), "hook.ns.svc") && accepts(&leaf, leaf.cert(), "hook.ns.svc")
+        );
+        assert!(
+            !accepts(&leaf, other.cert(), "hook.ns.svc")
+                && !accepts(&leaf, leaf.cert(), "other.ns.svc")
+        );
         assert!(!accepts(&expired, expired.cert(), "hook.ns.svc"));
-        assert!(rustls::crypto::CryptoProvider::get_default().is_none(), "the library installs no provider");
+        assert!(
+            rustls::crypto::CryptoProvider::get_default().is_none(),
+            "the library installs no provider"
+        );
     }
 }

@@ -18,7 +18,9 @@ pub fn from_outside() -> Vec<Row> {
             leaf = hook.leaf();
             leaf != before
         });
-        let serves_it = |pod: &Value| tls(&address(pod, 8443), &host, &bundle).map(|stream| leaf_of(&stream)) == leaf;
+        let serves_it = |pod: &Value| {
+            tls(&address(pod, 8443), &host, &bundle).map(|stream| leaf_of(&stream)) == leaf
+        };
         seconds_until(Instant::now(), || pods.iter().all(serves_it))
     };
     let delivery = percentile((0..20).map(deliver).collect(), 95);
@@ -27,7 +29,11 @@ pub fn from_outside() -> Vec<Row> {
         let mut objects = hook.sibling(&service);
         objects.retain(|object| object["kind"] != "Deployment");
         apply(&objects);
-        hook.annotate(&format!("services/{service}"), "secret", format!("{service}-tls"));
+        hook.annotate(
+            &format!("services/{service}"),
+            "secret",
+            format!("{service}-tls"),
+        );
         pause(0.5);
         let start = Instant::now();
         hook.hand_over(&service);
@@ -41,7 +47,12 @@ pub fn from_outside() -> Vec<Row> {
             "0.5 s",
             "",
         ),
-        row("Label until the Secret and the bundle are in place, median of 9", format!("{labelled:.2} s"), "0.1 s", ""),
+        row(
+            "Label until the Secret and the bundle are in place, median of 9",
+            format!("{labelled:.2} s"),
+            "0.1 s",
+            "",
+        ),
     ]
 }
 
@@ -50,14 +61,22 @@ pub fn certificates() -> Vec<Row> {
     apply(&[hook.issuer("self", None)]);
     let (pod, start) = (hook.leading_controller(), Instant::now());
     for index in 0..WEBHOOKS {
-        create(&hook.resource("certificates"), &hook.certificate(&format!("hook-{index}"), "self", json!({})));
+        create(
+            &hook.resource("certificates"),
+            &hook.certificate(&format!("hook-{index}"), "self", json!({})),
+        );
     }
     let (mut slowest_probe, mut oldest_renewal) = (0.0_f64, 0.0_f64);
     let mut watch_health = || {
-        let probe = seconds_until(Instant::now(), || http_get(&address(&pod, 9797), "/livez").0 == 200);
+        let probe = seconds_until(Instant::now(), || {
+            http_get(&address(&pod, 9797), "/livez").0 == 200
+        });
         slowest_probe = slowest_probe.max(probe);
-        let renewed: jiff::Timestamp = text(&get(&hook.controller_lease())["spec"]["renewTime"]).parse().unwrap();
-        oldest_renewal = oldest_renewal.max(jiff::Timestamp::now().duration_since(renewed).as_secs_f64());
+        let renewed: jiff::Timestamp = text(&get(&hook.controller_lease())["spec"]["renewTime"])
+            .parse()
+            .unwrap();
+        oldest_renewal =
+            oldest_renewal.max(jiff::Timestamp::now().duration_since(renewed).as_secs_f64());
     };
     for index in 0..WEBHOOKS {
         let path = hook.resource(&format!("certificates/hook-{index}"));
@@ -73,5 +92,10 @@ pub fn certificates() -> Vec<Row> {
     let beside = format!(
         "Slowest probe: {slowest_probe:.2} s. Oldest Lease renewal: {oldest_renewal:.1} s. Memory: {resident:.1} MiB"
     );
-    vec![row("100 Certificates with RSA keys, until all are Ready", format!("{seconds:.1} s"), "20 s", beside)]
+    vec![row(
+        "100 Certificates with RSA keys, until all are Ready",
+        format!("{seconds:.1} s"),
+        "20 s",
+        beside,
+    )]
 }

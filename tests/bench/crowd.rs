@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
-use crate::{Row, fleet::Fleet, in_parallel, pause, row, scale, support::*, try_memory, until_calm};
+use crate::{
+    Row, fleet::Fleet, in_parallel, pause, row, scale, support::*, try_memory, until_calm,
+};
 
 pub fn crowd() -> Vec<Row> {
     let fleet = Fleet::new(100);
@@ -23,7 +25,11 @@ pub fn crowd() -> Vec<Row> {
     let crowded = fleet.memory("VmRSS");
     rows.push(survey());
 
-    delete(&fleet.hook.path(&format!("pods?labelSelector={CONTROLLER_PODS}")));
+    delete(
+        &fleet
+            .hook
+            .path(&format!("pods?labelSelector={CONTROLLER_PODS}")),
+    );
     pause(5.0);
     fleet.hook.until_ready_pods(CONTROLLER_PODS, 2);
     fleet.until_idle();
@@ -41,7 +47,10 @@ fn add_secrets_and_pods(hook: &Hook, numbers: std::ops::Range<usize>) {
     let (secrets, pods) = (hook.path("secrets"), hook.path("pods"));
     in_parallel(numbers, |index| {
         let name = format!("other-{index}");
-        create(&secrets, &json!({"metadata": {"name": name}, "stringData": {"x": "x".repeat(1000)}}));
+        create(
+            &secrets,
+            &json!({"metadata": {"name": name}, "stringData": {"x": "x".repeat(1000)}}),
+        );
         if index % 15 == 0 {
             create(&pods, &scale::pod_on_no_kubelet(&name, "other"));
         }
@@ -51,11 +60,15 @@ fn add_secrets_and_pods(hook: &Hook, numbers: std::ops::Range<usize>) {
 fn add_services_and_crds(hook: &Hook) {
     let services = hook.path("services");
     in_parallel(0..1000, |index| {
-        create(&services, &json!({"metadata": {"name": format!("other-{index}")}, "spec": {"clusterIP": "None"}}));
+        create(
+            &services,
+            &json!({"metadata": {"name": format!("other-{index}")}, "spec": {"clusterIP": "None"}}),
+        );
     });
     for index in 0..200 {
         let mut crd = hook.crd(&format!("thing{index}s"), false);
-        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] = scale::large_schema();
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] =
+            scale::large_schema();
         create(CRDS, &crd);
     }
 }
@@ -72,7 +85,10 @@ fn survey() -> Row {
 
     let start = Instant::now();
     tool(&format!("kubectl get --raw {CRDS}"), "").ok();
-    let beside = format!("`kubectl get --raw` of the CRDs alone: {:.1} s", start.elapsed().as_secs_f64());
+    let beside = format!(
+        "`kubectl get --raw` of the CRDs alone: {:.1} s",
+        start.elapsed().as_secs_f64()
+    );
     row(
         "`status -A` on 100 webhooks and those CRDs",
         format!("{seconds:.1} s and {peak:.0} MiB"),

@@ -14,16 +14,22 @@ impl Fleet {
     /// None is labelled yet.
     pub fn new(size: usize) -> Self {
         let hook = Hook::new("fleet", Form::Bare, 0, "");
-        let webhooks: Vec<Vec<Value>> = (0..size).map(|index| hook.sibling(&format!("hook-{index}"))).collect();
+        let webhooks: Vec<Vec<Value>> = (0..size)
+            .map(|index| hook.sibling(&format!("hook-{index}")))
+            .collect();
         let services = hook.path("services");
         in_parallel(0..size, |index| {
             let mut objects = webhooks[index].clone();
             let service = find(&mut objects, "Service");
-            service["metadata"]["annotations"] = json!({"certkeel.io/secret": format!("hook-{index}-tls")});
+            service["metadata"]["annotations"] =
+                json!({"certkeel.io/secret": format!("hook-{index}-tls")});
             // With no Pods, it needs no address.
             service["spec"]["clusterIP"] = "None".into();
             create(&services, service);
-            create(VALIDATING, find(&mut objects, "ValidatingWebhookConfiguration"));
+            create(
+                VALIDATING,
+                find(&mut objects, "ValidatingWebhookConfiguration"),
+            );
         });
         apply(&hook.cluster_wide_controller_manifests(""));
         hook.until_ready_pods(CONTROLLER_PODS, 2);
@@ -35,7 +41,9 @@ impl Fleet {
     pub fn label_all(&self) -> f64 {
         let (services, start) = (self.hook.path("services"), Instant::now());
         let label = json!({"metadata": {"labels": {"certkeel.io/managed": "true"}}});
-        in_parallel(0..self.size, |index| drop(patch(&format!("{services}/hook-{index}"), label.clone())));
+        in_parallel(0..self.size, |index| {
+            drop(patch(&format!("{services}/hook-{index}"), label.clone()))
+        });
         for name in (0..self.size).map(|index| format!("hook-{index}")) {
             seconds_until(start, || self.hook.is_provided(&name));
         }
@@ -44,12 +52,23 @@ impl Fleet {
 
     /// A line of the leader's `/proc/PID/status`, in MiB.
     pub fn memory(&self, line: &str) -> f64 {
-        memory(self.hook.pid(name(&self.hook.leading_controller())).unwrap(), line)
+        memory(
+            self.hook
+                .pid(name(&self.hook.leading_controller()))
+                .unwrap(),
+            line,
+        )
     }
 
     /// Until the controller has sent nothing but Lease renewals for a while.
     pub fn until_idle(&self) {
-        let work = || self.hook.audit().iter().filter(|it| it["objectRef"]["resource"] != "leases").count();
+        let work = || {
+            self.hook
+                .audit()
+                .iter()
+                .filter(|it| it["objectRef"]["resource"] != "leases")
+                .count()
+        };
         seconds_until(Instant::now(), || {
             let before = work();
             pause(12.0);
@@ -59,7 +78,11 @@ impl Fleet {
 
     fn restarts(&self) -> u64 {
         let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].as_u64();
-        self.hook.controller_pods().iter().filter_map(restarts).sum()
+        self.hook
+            .controller_pods()
+            .iter()
+            .filter_map(restarts)
+            .sum()
     }
 }
 
@@ -73,9 +96,24 @@ pub fn hundred() -> Vec<Row> {
     let requests = fleet.hook.audit().len() - before;
     let resident = format!("{idle:.1}; {:.1} MiB", fleet.memory("VmRSS"));
     vec![
-        row("100 webhooks at once, from the first label", format!("{seconds:.1} s"), "5 s", ""),
-        row("Leading controller's resident memory: idle; 100 webhooks", resident, "12; 20 MiB", ""),
-        row("Idle API requests a minute, 100 webhooks, both replicas", requests.to_string(), "15", ""),
+        row(
+            "100 webhooks at once, from the first label",
+            format!("{seconds:.1} s"),
+            "5 s",
+            "",
+        ),
+        row(
+            "Leading controller's resident memory: idle; 100 webhooks",
+            resident,
+            "12; 20 MiB",
+            "",
+        ),
+        row(
+            "Idle API requests a minute, 100 webhooks, both replicas",
+            requests.to_string(),
+            "15",
+            "",
+        ),
     ]
 }
 
@@ -84,10 +122,24 @@ pub fn thousand() -> Vec<Row> {
     let leader = fleet.hook.controller_holder();
     let seconds = fleet.label_all();
     fleet.until_idle();
-    assert_eq!((fleet.restarts(), fleet.hook.controller_holder()), (0, leader), "the controller was disturbed");
+    assert_eq!(
+        (fleet.restarts(), fleet.hook.controller_holder()),
+        (0, leader),
+        "the controller was disturbed"
+    );
     let (resident, peak) = (fleet.memory("VmRSS"), fleet.memory("VmHWM"));
     vec![
-        row("1,000 webhooks at once", format!("{seconds:.1} s"), "12 times that of 100", ""),
-        row("Its resident memory with them", format!("{resident:.1} MiB"), "80 MiB", format!("Peak: {peak:.1} MiB")),
+        row(
+            "1,000 webhooks at once",
+            format!("{seconds:.1} s"),
+            "12 times that of 100",
+            "",
+        ),
+        row(
+            "Its resident memory with them",
+            format!("{resident:.1} MiB"),
+            "80 MiB",
+            format!("Peak: {peak:.1} MiB"),
+        ),
     ]
 }

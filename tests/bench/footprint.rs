@@ -6,9 +6,14 @@ use crate::{Row, as_shipped, memory, pause, row, seconds_until, support::*};
 
 /// Nanoseconds on a CPU, of all threads.
 fn cpu(pid: u32) -> f64 {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    let times = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
-    times.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task"))
+        .unwrap()
+        .flatten();
+    let times =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    times
+        .map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap())
+        .sum()
 }
 
 pub fn footprint() -> Vec<Row> {
@@ -19,19 +24,29 @@ pub fn footprint() -> Vec<Row> {
         hook
     };
     let (sidecars, library) = (shipped(Form::Sidecar), shipped(Form::Library));
-    let [sidecar, example] = [&sidecars, &library].map(|hook| hook.pid(&hook.leader_pod()).unwrap());
+    let [sidecar, example] =
+        [&sidecars, &library].map(|hook| hook.pid(&hook.leader_pod()).unwrap());
     pause(12.0);
     let (requests, used) = (sidecars.audit().len(), cpu(sidecar));
     pause(60.0);
-    let (requests, millicores) = (sidecars.audit().len() - requests, (cpu(sidecar) - used) / 60e6);
+    let (requests, millicores) = (
+        sidecars.audit().len() - requests,
+        (cpu(sidecar) - used) / 60e6,
+    );
     let (idle, whole) = (memory(sidecar, "VmRSS"), memory(example, "VmRSS"));
     for _ in 0..1000 {
         let leaf = sidecars.leaf();
-        patch(&sidecars.path("secrets/hook-tls"), json!({"metadata": {"annotations": {"certkeel.io/rotate": "leaf"}}}));
+        patch(
+            &sidecars.path("secrets/hook-tls"),
+            json!({"metadata": {"annotations": {"certkeel.io/rotate": "leaf"}}}),
+        );
         seconds_until(Instant::now(), || sidecars.leaf() != leaf);
     }
     pause(12.0);
-    let size = std::fs::metadata(program("certkeel").get_program()).unwrap().len() as f64 / 1e6;
+    let size = std::fs::metadata(program("certkeel").get_program())
+        .unwrap()
+        .len() as f64
+        / 1e6;
     let own = format!("{:.1} MiB of it is anonymous", memory(sidecar, "RssAnon"));
     vec![
         row(
@@ -40,9 +55,24 @@ pub fn footprint() -> Vec<Row> {
             "10 MiB",
             own,
         ),
-        row("Example webhook's resident memory", format!("{whole:.1} MiB"), "12 MiB", ""),
+        row(
+            "Example webhook's resident memory",
+            format!("{whole:.1} MiB"),
+            "12 MiB",
+            "",
+        ),
         row("Stripped binary", format!("{size:.1} MB"), "11 MB", ""),
-        row("Idle API requests a minute, 3 replicas", requests.to_string(), "15", ""),
-        row("Idle CPU of the leading sidecar", format!("{millicores:.2} millicores"), "1 millicore", ""),
+        row(
+            "Idle API requests a minute, 3 replicas",
+            requests.to_string(),
+            "15",
+            "",
+        ),
+        row(
+            "Idle CPU of the leading sidecar",
+            format!("{millicores:.2} millicores"),
+            "1 millicore",
+            "",
+        ),
     ]
 }

@@ -25,22 +25,41 @@ pub fn front() -> Vec<Row> {
     let compare = |figure: &str, connections: Connections| {
         let round = |_| [&front, &haproxy].map(|address| rate(&hook, address, connections));
         let rounds: Vec<[f64; 2]> = (0..ROUNDS).map(round).collect();
-        let [ours, theirs] = [0, 1].map(|proxy| percentile(rounds.iter().map(|round| round[proxy]).collect(), 50));
-        row(figure, format!("{ours:.0}, or {:.2} times", ours / theirs), "1.1 times", format!("HAProxy: {theirs:.0}"))
+        let [ours, theirs] =
+            [0, 1].map(|proxy| percentile(rounds.iter().map(|round| round[proxy]).collect(), 50));
+        row(
+            figure,
+            format!("{ours:.0}, or {:.2} times", ours / theirs),
+            "1.1 times",
+            format!("HAProxy: {theirs:.0}"),
+        )
     };
     vec![
-        compare("Requests a second through the front, kept alive", Connections::KeptAlive),
-        compare("The same, each with a new handshake", Connections::OneForEachRequest),
+        compare(
+            "Requests a second through the front, kept alive",
+            Connections::KeptAlive,
+        ),
+        compare(
+            "The same, each with a new handshake",
+            Connections::OneForEachRequest,
+        ),
     ]
 }
 
 fn start_haproxy(hook: &Hook, address: &str, plain: &str) -> Process {
     let [pair, config] = ["pair.pem", "haproxy.cfg"].map(|name| hook.files.path().join(name));
-    std::fs::write(&pair, hook.stored("hook-tls", "tls.crt") + &hook.stored("hook-tls", "tls.key")).unwrap();
+    std::fs::write(
+        &pair,
+        hook.stored("hook-tls", "tls.crt") + &hook.stored("hook-tls", "tls.key"),
+    )
+    .unwrap();
     let lines = [
         "global\n nbthread 1\n maxconn 400",
         "listen front\n mode tcp\n timeout connect 10s\n timeout client 30s\n timeout server 30s",
-        &format!(" bind {address} ssl crt {}\n server webhook {plain}\n", pair.display()),
+        &format!(
+            " bind {address} ssl crt {}\n server webhook {plain}\n",
+            pair.display()
+        ),
     ];
     std::fs::write(&config, lines.join("\n")).unwrap();
     let haproxy = Process::start(Command::new("haproxy").args(["-db", "-f"]).arg(config));
@@ -65,6 +84,10 @@ fn rate(hook: &Hook, address: &str, connections: Connections) -> f64 {
     };
     std::thread::scope(|scope| {
         let clients = [(); CLIENTS].map(|()| scope.spawn(client));
-        clients.into_iter().map(|client| client.join().unwrap()).sum::<f64>() / 3.0
+        clients
+            .into_iter()
+            .map(|client| client.join().unwrap())
+            .sum::<f64>()
+            / 3.0
     })
 }

@@ -8,10 +8,19 @@ use crate::{Row, as_shipped, pause, percentile, row, seconds_until, support::*};
 
 /// Three replicas on a Secret that the benchmark writes itself, so that it knows the moment of each write.
 fn fed(flags: &str, annotate: bool) -> (Hook, Issued) {
-    let (hook, ca) =
-        (Hook::new("feed", Form::Library, 0, &format!("--inject-only {flags}")), new_ca("/CN=ca", P256, None));
+    let (hook, ca) = (
+        Hook::new("feed", Form::Library, 0, &format!("--inject-only {flags}")),
+        new_ca("/CN=ca", P256, None),
+    );
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.key),
+            ("ca.crt", &ca.cert),
+        ],
+    );
     apply(&hook.manifests());
     if !annotate {
         hook.revoke("patch", "pods");
@@ -23,13 +32,24 @@ fn fed(flags: &str, annotate: bool) -> (Hook, Issued) {
 }
 
 /// The seconds from each write until `arrived` says so of its leaf.
-fn writes(hook: &Hook, ca: &Issued, count: usize, mut arrived: impl FnMut(Instant, &Der) -> f64) -> Vec<f64> {
+fn writes(
+    hook: &Hook,
+    ca: &Issued,
+    count: usize,
+    mut arrived: impl FnMut(Instant, &Der) -> f64,
+) -> Vec<f64> {
     let sample = |_| {
-        let (leaf, path) = (ca.leaf("/CN=leaf", &hook.host(), P256), hook.path("secrets/hook-tls"));
+        let (leaf, path) = (
+            ca.leaf("/CN=leaf", &hook.host(), P256),
+            hook.path("secrets/hook-tls"),
+        );
         // The kubelet syncs a Pod at most once a second, and the last leaf's wake and report each took a turn.
         pause(3.0);
         let start = Instant::now();
-        patch(&path, json!({"data": {"tls.crt": encoded(&leaf.cert), "tls.key": encoded(&leaf.key)}}));
+        patch(
+            &path,
+            json!({"data": {"tls.crt": encoded(&leaf.cert), "tls.key": encoded(&leaf.key)}}),
+        );
         arrived(start, &leaf.der())
     };
     (0..count).map(sample).collect()
@@ -38,9 +58,12 @@ fn writes(hook: &Hook, ca: &Issued, count: usize, mut arrived: impl FnMut(Instan
 fn deliveries(hook: &Hook, ca: &Issued, count: usize) -> Vec<f64> {
     let (pods, host, cas) = (hook.pods(), hook.host(), [ca.der()]);
     writes(hook, ca, count, |start, leaf| {
-        let serves =
-            |pod: &Value| tls(&address(pod, 8443), &host, &cas).is_some_and(|stream| leaf_of(&stream) == *leaf);
-        pods.iter().map(|pod| seconds_until(start, || serves(pod))).fold(0.0, f64::max)
+        let serves = |pod: &Value| {
+            tls(&address(pod, 8443), &host, &cas).is_some_and(|stream| leaf_of(&stream) == *leaf)
+        };
+        pods.iter()
+            .map(|pod| seconds_until(start, || serves(pod)))
+            .fold(0.0, f64::max)
     })
 }
 
@@ -51,7 +74,9 @@ pub fn delivery() -> Vec<Row> {
             let (hook, ca) = fed("", false);
             deliveries(&hook, &ca, 1)[0]
         };
-        let slow = [(); 5].map(|()| scope.spawn(unannotated)).map(|run| run.join().unwrap());
+        let slow = [(); 5]
+            .map(|()| scope.spawn(unannotated))
+            .map(|run| run.join().unwrap());
         let slow = percentile(slow.to_vec(), 50);
         pause(15.0);
         let (hook, ca) = fed("", true);
@@ -59,11 +84,21 @@ pub fn delivery() -> Vec<Row> {
         drop(hook);
         let (hook, ca) = fed("--delivery=direct", true);
         let direct = percentile(deliveries(&hook, &ca, 30), 50);
-        let watch = hook.path("secrets?watch=1&resourceVersion=0&fieldSelector=metadata.name%3Dhook-tls");
+        let watch =
+            hook.path("secrets?watch=1&resourceVersion=0&fieldSelector=metadata.name%3Dhook-tls");
         let watch = http::Request::get(watch).body(vec![]).unwrap();
-        let mut events = Box::pin(RUNTIME.block_on(CLIENT.request_stream(watch)).unwrap().lines());
-        let mut next =
-            |start: Instant, _: &Der| RUNTIME.block_on(events.next()).map(|_| start.elapsed().as_secs_f64()).unwrap();
+        let mut events = Box::pin(
+            RUNTIME
+                .block_on(CLIENT.request_stream(watch))
+                .unwrap()
+                .lines(),
+        );
+        let mut next = |start: Instant, _: &Der| {
+            RUNTIME
+                .block_on(events.next())
+                .map(|_| start.elapsed().as_secs_f64())
+                .unwrap()
+        };
         next(Instant::now(), &ca.der());
         let bare = percentile(writes(&hook, &ca, 15, next), 50);
         vec![
@@ -89,12 +124,15 @@ fn one_install(form: Form, in_place: bool) -> f64 {
     if in_place {
         hook.certkeel("ensure").ok();
         let configuration = find(&mut objects, "ValidatingWebhookConfiguration");
-        configuration["webhooks"][0]["clientConfig"]["caBundle"] = encoded(&hook.stored("hook-tls", "ca.crt")).into();
+        configuration["webhooks"][0]["clientConfig"]["caBundle"] =
+            encoded(&hook.stored("hook-tls", "ca.crt")).into();
     }
     pod_spec(&mut objects)["containers"][0]["lifecycle"].take();
     let start = Instant::now();
     apply(&objects);
-    seconds_until(start, || get(&hook.deployment())["status"]["readyReplicas"] == 2);
+    seconds_until(start, || {
+        get(&hook.deployment())["status"]["readyReplicas"] == 2
+    });
     let seconds = seconds_until(start, || {
         review(&hook.ns, &hook.ns, "password").is_err_and(|it| it.contains("denied the request"))
     });
@@ -104,8 +142,15 @@ fn one_install(form: Form, in_place: bool) -> f64 {
 }
 
 pub fn install() -> Vec<Row> {
-    let ways = [(Form::Library, false), (Form::Library, true), (Form::Sidecar, false), (Form::Bare, true)];
-    let rounds: Vec<[f64; 4]> = (0..15).map(|_| ways.map(|(form, in_place)| one_install(form, in_place))).collect();
+    let ways = [
+        (Form::Library, false),
+        (Form::Library, true),
+        (Form::Sidecar, false),
+        (Form::Bare, true),
+    ];
+    let rounds: Vec<[f64; 4]> = (0..15)
+        .map(|_| ways.map(|(form, in_place)| one_install(form, in_place)))
+        .collect();
     let [library, same, sidecar, bare] =
         [0, 1, 2, 3].map(|way| percentile(rounds.iter().map(|round| round[way]).collect(), 50));
     vec![
@@ -146,8 +191,18 @@ pub fn rotation() -> Vec<Row> {
     };
     let repaired = percentile((0..30).map(repair).collect(), 50);
     vec![
-        row("Whole CA rotation, 3 sidecars, `--settle 5s`, median of 5", format!("{whole:.1} s"), "7 s", ""),
-        row("Emptied bundle repaired, median of 30", format!("{repaired:.3} s"), "0.03 s", ""),
+        row(
+            "Whole CA rotation, 3 sidecars, `--settle 5s`, median of 5",
+            format!("{whole:.1} s"),
+            "7 s",
+            "",
+        ),
+        row(
+            "Emptied bundle repaired, median of 30",
+            format!("{repaired:.3} s"),
+            "0.03 s",
+            "",
+        ),
     ]
 }
 
@@ -161,14 +216,17 @@ pub fn failover() -> Vec<Row> {
         follower.until_logged("loaded leaf");
         // Right after a renewal is the worst moment to die.
         let renewed = get(&hook.lease())["spec"]["renewTime"].take();
-        seconds_until(Instant::now(), || get(&hook.lease())["spec"]["renewTime"] != renewed);
+        seconds_until(Instant::now(), || {
+            get(&hook.lease())["spec"]["renewTime"] != renewed
+        });
         let (holder, start) = (hook.holder(), Instant::now());
         signal(leader.pid(), how);
         let seconds = seconds_until(start, || ![&holder, ""].contains(&hook.holder().as_str()));
         leader = follower;
         seconds
     };
-    let [term, kill] = ["TERM", "KILL"].map(|how| percentile((0..3).map(|_| after(how)).collect(), 100));
+    let [term, kill] =
+        ["TERM", "KILL"].map(|how| percentile((0..3).map(|_| after(how)).collect(), 100));
     vec![row(
         "New leader after SIGTERM; after SIGKILL, worst of 3",
         format!("{term:.2} s; {kill:.1} s"),

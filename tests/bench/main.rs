@@ -37,7 +37,10 @@ const SECTIONS: [Section; 13] = [
 fn main() {
     let picked: Vec<String> = std::env::args().skip(1).collect();
     let mut table = String::from("| Figure | Measured | Target | Beside |\n|---|---|---|---|\n");
-    for (name, section) in SECTIONS.iter().filter(|(name, _)| picked.is_empty() || picked.iter().any(|it| it == name)) {
+    for (name, section) in SECTIONS
+        .iter()
+        .filter(|(name, _)| picked.is_empty() || picked.iter().any(|it| it == name))
+    {
         // The deletion of the last section's objects would slow this one.
         seconds_until(Instant::now(), || {
             list("/api/v1/namespaces?fieldSelector=status.phase%3DTerminating").is_empty()
@@ -79,7 +82,9 @@ pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
 pub fn seconds_until(start: Instant, mut holds: impl FnMut() -> bool) -> f64 {
     while !holds() {
         assert!(start.elapsed().as_secs() < 900, "the condition never held");
-        std::thread::sleep((start.elapsed() / 50).clamp(Duration::from_millis(1), Duration::from_millis(50)));
+        std::thread::sleep(
+            (start.elapsed() / 50).clamp(Duration::from_millis(1), Duration::from_millis(50)),
+        );
     }
     start.elapsed().as_secs_f64()
 }
@@ -93,7 +98,12 @@ pub fn pause(seconds: f64) {
 pub fn until_calm() {
     let idle_seconds = || {
         let uptime = std::fs::read_to_string("/proc/uptime").unwrap();
-        uptime.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap()
+        uptime
+            .split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
     };
     let cores = std::thread::available_parallelism().unwrap().get() as f64;
     seconds_until(Instant::now(), || {
@@ -122,6 +132,12 @@ pub fn memory(pid: u32, line: &str) -> f64 {
 /// `None` once the process has ended.
 pub fn try_memory(pid: u32, line: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let kib = status.lines().find_map(|it| it.strip_prefix(line)?.split_whitespace().nth(1)?.parse::<f64>().ok());
+    let kib = status.lines().find_map(|it| {
+        it.strip_prefix(line)?
+            .split_whitespace()
+            .nth(1)?
+            .parse::<f64>()
+            .ok()
+    });
     Some(kib? / 1024.0)
 }

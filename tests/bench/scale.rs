@@ -9,20 +9,36 @@ pub fn start(hook: &Hook, count: usize) -> Vec<Process> {
     let mut objects = hook.manifests();
     objects.retain(|object| object["kind"] != "Deployment");
     // The policy lets only a Pod's own token annotate it.
-    let guarded = &mut find(&mut objects, "ValidatingAdmissionPolicy")["spec"]["matchConstraints"]["resourceRules"];
-    guarded.as_array_mut().unwrap().retain(|rule| rule["resources"][0] != "pods");
+    let guarded = &mut find(&mut objects, "ValidatingAdmissionPolicy")["spec"]["matchConstraints"]
+        ["resourceRules"];
+    guarded
+        .as_array_mut()
+        .unwrap()
+        .retain(|rule| rule["resources"][0] != "pods");
     apply(&objects);
     hook.extra.iter().for_each(enlarge);
-    drop(call("POST", "/api/v1/nodes", Some(&json!({"metadata": {"name": "nowhere"}}))));
+    drop(call(
+        "POST",
+        "/api/v1/nodes",
+        Some(&json!({"metadata": {"name": "nowhere"}})),
+    ));
     let crds: Vec<&str> = hook.extra.iter().map(name).collect();
     let replica = |index: usize| {
         let (pod, mut command) = (format!("replica-{index}"), program("examples/webhook"));
         create(&hook.path("pods"), &pod_on_no_kubelet(&pod, "hook"));
-        command.env("POD_NAME", pod).env("CERTKEEL_SETTLE", "2s").env("CERTKEEL_CRD", crds.join(","));
-        hook.as_replica(command.env("WEBHOOK_ADDR", format!("127.0.0.1:{}", free_port()))).0
+        command
+            .env("POD_NAME", pod)
+            .env("CERTKEEL_SETTLE", "2s")
+            .env("CERTKEEL_CRD", crds.join(","));
+        hook.as_replica(command.env("WEBHOOK_ADDR", format!("127.0.0.1:{}", free_port())))
+            .0
     };
     let replicas: Vec<Process> = (0..count).map(replica).collect();
-    seconds_until(Instant::now(), || replicas.iter().all(|replica| replica.log().contains("loaded leaf")));
+    seconds_until(Instant::now(), || {
+        replicas
+            .iter()
+            .all(|replica| replica.log().contains("loaded leaf"))
+    });
     pause(6.0);
     replicas
 }
@@ -30,7 +46,9 @@ pub fn start(hook: &Hook, count: usize) -> Vec<Process> {
 /// Properties of 500 KB, which is more than `kubectl apply` can carry.
 pub fn large_schema() -> Value {
     let field = json!({"type": "string", "description": "x".repeat(1000)});
-    (0..480).map(|index| (format!("field{index}"), field.clone())).collect()
+    (0..480)
+        .map(|index| (format!("field{index}"), field.clone()))
+        .collect()
 }
 
 fn enlarge(crd: &Value) {
@@ -65,9 +83,16 @@ pub fn measure(hook: &Hook, replicas: &[Process]) -> String {
     hook.certkeel("rotate --ca --wait --timeout 15m").ok();
     pause(3.0);
     let requests = work().split_off(before);
-    let (writes, idle) = (requests.iter().filter(|it| it["verb"] == "patch").count(), hook.audit().len());
+    let (writes, idle) = (
+        requests.iter().filter(|it| it["verb"] == "patch").count(),
+        hook.audit().len(),
+    );
     pause(20.0);
-    let leader = replicas.iter().find(|replica| replica.log().contains("holds Lease")).unwrap().pid();
+    let leader = replicas
+        .iter()
+        .find(|replica| replica.log().contains("holds Lease"))
+        .unwrap()
+        .pid();
     format!(
         "{:.1} MiB (peak {:.1}); {} idle; {writes} writes and {} reads",
         memory(leader, "VmRSS"),
@@ -96,9 +121,14 @@ pub fn targets() -> Vec<Row> {
     let mut rows = Vec::new();
     for count in [20, 200] {
         let mut hook = Hook::new("crds", Form::Sidecar, 1, "");
-        hook.extra = (0..count).map(|index| hook.crd(&format!("thing{index}s"), true)).collect();
+        hook.extra = (0..count)
+            .map(|index| hook.crd(&format!("thing{index}s"), true))
+            .collect();
         let replicas = start(&hook, 1);
-        rows.push(scale_row(format!("1 replica, {count} CRDs of 500 KB as targets"), measure(&hook, &replicas)));
+        rows.push(scale_row(
+            format!("1 replica, {count} CRDs of 500 KB as targets"),
+            measure(&hook, &replicas),
+        ));
     }
     rows
 }

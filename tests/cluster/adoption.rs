@@ -12,8 +12,16 @@ fn before_certkeel(hook: &Hook, ca: &Issued, data: &[(&str, &str)]) {
 
 fn adopt(tool: &str) {
     let mut hook = Hook::new(tool, Form::Bare, 1, "--adopt");
-    let key = if matches!(tool, "knative" | "certgen") { P256 } else { RSA };
-    let serial = if tool == "cert-controller" { "-set_serial 0" } else { "" };
+    let key = if matches!(tool, "knative" | "certgen") {
+        P256
+    } else {
+        RSA
+    };
+    let serial = if tool == "cert-controller" {
+        "-set_serial 0"
+    } else {
+        ""
+    };
     let subject = |usual| {
         if tool == "certgen" {
             "/O=nil"
@@ -25,33 +33,71 @@ fn adopt(tool: &str) {
     };
     let ca = new_ca(subject("/CN=ca"), &format!("{key} {serial}"), None);
     let leaf = ca.leaf(subject("/CN=leaf"), &hook.host(), key);
-    let (traditional, ca_key, chain) = (leaf.traditional_key(), ca.traditional_key(), leaf.cert.clone() + &ca.cert);
+    let (traditional, ca_key, chain) = (
+        leaf.traditional_key(),
+        ca.traditional_key(),
+        leaf.cert.clone() + &ca.cert,
+    );
     let mislabelled = traditional.replace("RSA PRIVATE", "PRIVATE");
     let data: Vec<(&str, &str)> = match tool {
         "cert-controller" => {
-            vec![("tls.crt", &leaf.cert), ("tls.key", &traditional), ("ca.crt", &ca.cert), ("ca.key", &ca_key)]
+            vec![
+                ("tls.crt", &leaf.cert),
+                ("tls.key", &traditional),
+                ("ca.crt", &ca.cert),
+                ("ca.key", &ca_key),
+            ]
         }
-        "cert-manager" => vec![("tls.crt", &leaf.cert), ("tls.key", &traditional), ("ca.crt", &ca.cert)],
-        "knative" => vec![("server-cert.pem", &leaf.cert), ("server-key.pem", &leaf.key), ("ca-cert.pem", &ca.cert)],
-        "certgen" => vec![("cert", &leaf.cert), ("key", &traditional), ("ca", &ca.cert)],
+        "cert-manager" => vec![
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &traditional),
+            ("ca.crt", &ca.cert),
+        ],
+        "knative" => vec![
+            ("server-cert.pem", &leaf.cert),
+            ("server-key.pem", &leaf.key),
+            ("ca-cert.pem", &ca.cert),
+        ],
+        "certgen" => vec![
+            ("cert", &leaf.cert),
+            ("key", &traditional),
+            ("ca", &ca.cert),
+        ],
         "eck" => vec![("tls.crt", &leaf.cert), ("tls.key", &traditional)],
         "openshift" => vec![("tls.crt", &chain), ("tls.key", &traditional)],
         _ => vec![("tls.crt", &leaf.cert), ("tls.key", &mislabelled)],
     };
-    hook.keys = [data[0].0, data[1].0, data.get(2).map_or("ca.crt", |(key, _)| key)];
+    hook.keys = [
+        data[0].0,
+        data[1].0,
+        data.get(2).map_or("ca.crt", |(key, _)| key),
+    ];
     before_certkeel(&hook, &ca, &data);
     let (secret, traffic) = (hook.path("secrets/hook-tls"), Traffic::start(&hook));
     let before = get(&secret)["data"].take();
 
     hook.form = Form::Sidecar;
     hook.install();
-    until("the adoption", || get(&secret)["metadata"]["annotations"]["certkeel.io/adopted"] == "true");
-    assert_eq!((&get(&secret)["data"], hook.bundle()), (&before, vec![ca.der()]), "a valid certificate stays");
-    assert!(hook.logs().contains("adoption waits for Pods that do not run certkeel"));
+    until("the adoption", || {
+        get(&secret)["metadata"]["annotations"]["certkeel.io/adopted"] == "true"
+    });
+    assert_eq!(
+        (&get(&secret)["data"], hook.bundle()),
+        (&before, vec![ca.der()]),
+        "a valid certificate stays"
+    );
+    assert!(
+        hook.logs()
+            .contains("adoption waits for Pods that do not run certkeel")
+    );
     hook.certkeel("rotate --wait").ok();
     hook.until_replaced(&ca.der());
     traffic.assert_none_failed();
-    assert_eq!(get(&secret)["data"]["ca.key"], before["ca.key"], "keys that are not ours stay");
+    assert_eq!(
+        get(&secret)["data"]["ca.key"],
+        before["ca.key"],
+        "keys that are not ours stay"
+    );
 }
 
 macro_rules! layouts {
@@ -67,10 +113,24 @@ layouts!(
 fn a_strangers_certificate_is_served_injected_and_warned_of_but_never_overwritten() {
     let hook = Hook::new("stranger", Form::Sidecar, 1, "");
     let ca = new_ca("/CN=ca", P256, None);
-    let leaf = ca.leaf("/CN=leaf", &hook.host(), &format!("{P256} -not_before 20200101000000Z -days 2"));
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    let leaf = ca.leaf(
+        "/CN=leaf",
+        &hook.host(),
+        &format!("{P256} -not_before 20200101000000Z -days 2"),
+    );
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.key),
+            ("ca.crt", &ca.cert),
+        ],
+    );
     hook.install();
-    assert!(hook.until_degraded("ForeignCertificateExpiring").contains("--adopt"));
+    assert!(
+        hook.until_degraded("ForeignCertificateExpiring")
+            .contains("--adopt")
+    );
     assert!(hook.certkeel("rotate").err.contains("did not issue"));
     assert!(hook.all_serve(Some(&leaf.der())) && hook.writes("secrets").is_empty());
 }
@@ -78,15 +138,23 @@ fn a_strangers_certificate_is_served_injected_and_warned_of_but_never_overwritte
 #[test]
 fn inject_moves_a_cert_manager_install_over_without_a_failure() {
     let hook = Hook::new("convert", Form::Bare, 2, "");
-    let manifests = std::fs::read_to_string("tests/fixtures/cert-manager.yaml").unwrap().replace("NAMESPACE", &hook.ns);
+    let manifests = std::fs::read_to_string("tests/fixtures/cert-manager.yaml")
+        .unwrap()
+        .replace("NAMESPACE", &hook.ns);
     // The lab has no cert-manager, so the test does what it would have done.
-    let own_kinds: Vec<&str> =
-        manifests.split("---\n").filter(|it| !it.contains("apiVersion: cert-manager.io")).collect();
+    let own_kinds: Vec<&str> = manifests
+        .split("---\n")
+        .filter(|it| !it.contains("apiVersion: cert-manager.io"))
+        .collect();
     let ca = new_ca("/CN=ca", RSA, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), RSA);
     hook.put_secret(
         "serving-cert",
-        &[("tls.crt", &leaf.cert), ("tls.key", &leaf.traditional_key()), ("ca.crt", &ca.cert)],
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.traditional_key()),
+            ("ca.crt", &ca.cert),
+        ],
     );
     tool("kubectl apply -f -", &own_kinds.join("---\n")).ok();
     hook.set_bundle(&ca.cert);
@@ -97,7 +165,11 @@ fn inject_moves_a_cert_manager_install_over_without_a_failure() {
     );
 
     let traffic = Traffic::start(&hook);
-    tool("kubectl apply -f -", &tool("certkeel inject --image certkeel:0.1.0", &manifests).ok()).ok();
+    tool(
+        "kubectl apply -f -",
+        &tool("certkeel inject --image certkeel:0.1.0", &manifests).ok(),
+    )
+    .ok();
     hook.until_rolled_out();
     hook.until_replaced(&ca.der());
     traffic.assert_none_failed();

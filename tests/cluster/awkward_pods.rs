@@ -19,7 +19,9 @@ fn a_webhook_on_the_pods_address_works_and_one_on_loopback_is_told_so() {
     let mut hook = Hook::new("bind", Form::Sidecar, 1, "");
     hook.webhook_flags = &["--listen=127.0.0.1:8443"];
     apply(&hook.manifests());
-    until("the reason in the log", || hook.logs().contains("loopback only"));
+    until("the reason in the log", || {
+        hook.logs().contains("loopback only")
+    });
     hook.webhook_flags = &["--listen=$(POD_IP):8443"];
     hook.install();
     hook.certkeel("rotate --ca --wait").ok();
@@ -32,42 +34,66 @@ fn two_sidecars_in_one_pod_each_have_their_own_report() {
     let renamed = as_list(&hook.manifests())
         .replace("hook-tls", "other-tls")
         .replace("--service=hook", "--service=other")
-        .replace(&format!("--validating={}", hook.ns), &format!("--validating={other}"))
+        .replace(
+            &format!("--validating={}", hook.ns),
+            &format!("--validating={other}"),
+        )
         .replace("8443", "8444")
         .replace("9797", "9798");
     let mut twin = items(&serde_json::from_str::<Value>(&renamed).unwrap()["items"]).to_vec();
     let mut objects = hook.manifests();
     let (pod, second) = (pod_spec(&mut objects), pod_spec(&mut twin));
     second["volumes"][0]["name"] = "other".into();
-    second["containers"][0]["args"].as_array_mut().unwrap().push("--listen=0.0.0.0:8444".into());
-    for (list, name) in [("initContainers", "certkeel-other"), ("containers", "webhook-other")] {
+    second["containers"][0]["args"]
+        .as_array_mut()
+        .unwrap()
+        .push("--listen=0.0.0.0:8444".into());
+    for (list, name) in [
+        ("initContainers", "certkeel-other"),
+        ("containers", "webhook-other"),
+    ] {
         let mut container = second[list][0].take();
         (container["name"], container["volumeMounts"][0]["name"]) = (name.into(), "other".into());
         container["ports"] = Value::Null;
         for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
-            container.pointer_mut(&format!("/{probe}/httpGet/port")).into_iter().for_each(|port| *port = 9798.into());
+            container
+                .pointer_mut(&format!("/{probe}/httpGet/port"))
+                .into_iter()
+                .for_each(|port| *port = 9798.into());
         }
         pod[list].as_array_mut().unwrap().push(container);
     }
-    pod["volumes"].as_array_mut().unwrap().push(second["volumes"][0].take());
+    pod["volumes"]
+        .as_array_mut()
+        .unwrap()
+        .push(second["volumes"][0].take());
     objects.retain(|object| !text(&object["kind"]).starts_with("ValidatingAdmissionPolicy"));
     let mut configuration = hook.configuration("Validating", &other);
     configuration["webhooks"][0]["clientConfig"]["service"]["name"] = "other".into();
     objects.push(configuration);
     objects.push(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "other", "namespace": hook.ns},
         "spec": {"selector": {"app": "hook"}, "ports": [{"port": 443, "targetPort": 8444}]}}));
-    let bind =
-        format!("kubectl create clusterrolebinding {0} --clusterrole cluster-admin --serviceaccount {0}:hook", hook.ns);
+    let bind = format!(
+        "kubectl create clusterrolebinding {0} --clusterrole cluster-admin --serviceaccount {0}:hook",
+        hook.ns
+    );
     tool(&bind, "").ok();
     apply(&objects);
     hook.until_admitting();
 
     let traffic = Traffic::start(&hook);
     hook.certkeel("rotate --ca --wait").ok();
-    tool(&format!("certkeel rotate --ca --wait --service other -n {}", hook.ns), "").ok();
+    tool(
+        &format!("certkeel rotate --ca --wait --service other -n {}", hook.ns),
+        "",
+    )
+    .ok();
     let writes = hook.writes("pods").len();
     traffic.let_through(150);
-    assert!(hook.writes("pods").len() <= writes + 2, "the reports come to rest");
+    assert!(
+        hook.writes("pods").len() <= writes + 2,
+        "the reports come to rest"
+    );
     traffic.assert_none_failed();
 }
 
@@ -76,22 +102,31 @@ fn a_pod_that_is_stuck_terminating_is_named_and_holds_back_one_ca_only() {
     let hook = Hook::running("stuck", Form::Sidecar, 1, "");
     // No kubelet answers for this node.
     let node = json!({"metadata": {"name": hook.ns}, "spec": {"unschedulable": true}});
-    let spec =
-        json!({"nodeName": hook.ns, "terminationGracePeriodSeconds": 1, "containers": [{"name": "a", "image": "a"}]});
+    let spec = json!({"nodeName": hook.ns, "terminationGracePeriodSeconds": 1, "containers": [{"name": "a", "image": "a"}]});
     create("/api/v1/nodes", &node);
-    create(&hook.path("pods"), &json!({"metadata": {"name": "lost", "labels": {"app": "hook"}}, "spec": spec}));
+    create(
+        &hook.path("pods"),
+        &json!({"metadata": {"name": "lost", "labels": {"app": "hook"}}, "spec": spec}),
+    );
     delete(&hook.path("pods/lost"));
     let (first, traffic) = (hook.ca(), Traffic::start(&hook));
     for turn in 0..3 {
         let before = hook.ca();
         hook.certkeel("rotate --ca").ok();
-        until("the rotation", || hook.status()["stage"] == "Retiring" && hook.ca() != before);
+        until("the rotation", || {
+            hook.status()["stage"] == "Retiring" && hook.ca() != before
+        });
         if turn == 0 {
-            assert!(hook.until_degraded("RotationStalled").contains("kubectl delete pod lost"));
+            assert!(
+                hook.until_degraded("RotationStalled")
+                    .contains("kubectl delete pod lost")
+            );
             hook.until_found("RotationStalled");
         }
     }
-    until("the CAs in between to go", || hook.bundle().len() <= 3 && hook.bundle().contains(&first));
+    until("the CAs in between to go", || {
+        hook.bundle().len() <= 3 && hook.bundle().contains(&first)
+    });
     delete(&hook.path("pods/lost?gracePeriodSeconds=0"));
     delete(&format!("/api/v1/nodes/{}", hook.ns));
     hook.until_replaced(&first);

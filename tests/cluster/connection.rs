@@ -20,12 +20,18 @@ struct Balancer {
 
 impl Balancer {
     fn start(self: Arc<Self>, port: u16) {
-        let listener = RUNTIME.block_on(tokio::net::TcpListener::bind(("127.0.0.1", port))).unwrap();
+        let listener = RUNTIME
+            .block_on(tokio::net::TcpListener::bind(("127.0.0.1", port)))
+            .unwrap();
         let client = CLIENT.clone();
         RUNTIME.spawn(async move {
             loop {
                 let stream = hyper_util::rt::TokioIo::new(listener.accept().await.unwrap().0);
-                let (balancer, client, number) = (self.clone(), client.clone(), self.connections.fetch_add(1, Relaxed));
+                let (balancer, client, number) = (
+                    self.clone(),
+                    client.clone(),
+                    self.connections.fetch_add(1, Relaxed),
+                );
                 let relay = move |request| balancer.clone().relay(client.clone(), number, request);
                 tokio::spawn(http1::Builder::new().serve_connection(stream, service_fn(relay)));
             }
@@ -37,8 +43,10 @@ impl Balancer {
         client: kube::Client,
         number: usize,
         request: Request<Incoming>,
-    ) -> Result<Response<http_body_util::combinators::UnsyncBoxBody<hyper::body::Bytes, kube::Error>>, kube::Error>
-    {
+    ) -> Result<
+        Response<http_body_util::combinators::UnsyncBoxBody<hyper::body::Bytes, kube::Error>>,
+        kube::Error,
+    > {
         let is_sick = move || number < self.sick_below.load(Relaxed);
         if is_sick() {
             return Ok(Response::builder()
@@ -47,17 +55,28 @@ impl Balancer {
                 .unwrap());
         }
         let (head, body) = request.into_parts();
-        let body = body.collect().await.map_err(kube::Error::HyperError)?.to_bytes();
+        let body = body
+            .collect()
+            .await
+            .map_err(kube::Error::HyperError)?
+            .to_bytes();
         let response = client.send(Request::from_parts(head, body.into())).await?;
         let heard = move |_: &_| std::future::ready(!is_sick());
-        Ok(response.map(|body| StreamBody::new(http_body_util::BodyStream::new(body).filter(heard)).boxed_unsync()))
+        Ok(response.map(|body| {
+            StreamBody::new(http_body_util::BodyStream::new(body).filter(heard)).boxed_unsync()
+        }))
     }
 }
 
 #[test]
 fn renewals_go_on_when_the_open_connections_answer_only_503_and_their_watches_fall_silent() {
     let (hook, [port, plain, balancer_port]) = (
-        Hook::new("sick", Form::Sidecar, 1, "--ip-address=127.0.0.1 --cert-lifetime=45s"),
+        Hook::new(
+            "sick",
+            Form::Sidecar,
+            1,
+            "--ip-address=127.0.0.1 --cert-lifetime=45s",
+        ),
         [(); 3].map(|()| free_port()),
     );
     hook.install_without_pods(Some(port));
@@ -68,14 +87,18 @@ fn renewals_go_on_when_the_open_connections_answer_only_503_and_their_watches_fa
         "contexts": [{"name": "c", "context": {"cluster": "c"}}], "current-context": "c",
     });
     std::fs::write(hook.files.path().join("kubeconfig"), config.to_string()).unwrap();
-    let _webhook = Process::start(program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain}")));
+    let _webhook =
+        Process::start(program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain}")));
     let (front, _) = hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}"));
     hook.until_called();
 
     let (first, traffic) = (hook.leaf(), Traffic::start(&hook));
-    balancer.sick_below.store(balancer.connections.load(Relaxed), Relaxed);
+    balancer
+        .sick_below
+        .store(balancer.connections.load(Relaxed), Relaxed);
     until("a renewal to be served", || {
-        let served = tls(&format!("127.0.0.1:{port}"), "127.0.0.1", &hook.bundle()).expect("a valid certificate");
+        let served = tls(&format!("127.0.0.1:{port}"), "127.0.0.1", &hook.bundle())
+            .expect("a valid certificate");
         Some(leaf_of(&served)) != first
     });
     traffic.assert_none_failed();

@@ -28,7 +28,11 @@ fn direct_delivery_writes_the_files_for_a_sidecars_webhook() {
     hook.certkeel("rotate --ca --wait").ok();
     hook.until_replaced(&ca);
     traffic.assert_none_failed();
-    assert!(hook.pods().iter().all(|pod| pod["metadata"]["annotations"]["certkeel.io/wake"].is_null()));
+    assert!(
+        hook.pods()
+            .iter()
+            .all(|pod| pod["metadata"]["annotations"]["certkeel.io/wake"].is_null())
+    );
 }
 
 #[test]
@@ -40,7 +44,9 @@ fn a_pod_that_may_not_be_annotated_still_gets_its_certificate_by_the_kubelets_sy
     hook.until_admitting();
     let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
     hook.certkeel("rotate").ok();
-    until("the kubelet's own sync", || hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref()));
+    until("the kubelet's own sync", || {
+        hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref())
+    });
     traffic.assert_none_failed();
     assert_eq!(hook.restarts(), 0);
     assert!(hook.logs().contains("cannot patch pods"));
@@ -48,10 +54,16 @@ fn a_pod_that_may_not_be_annotated_still_gets_its_certificate_by_the_kubelets_sy
 }
 
 /// The library as a local process that reads a plain directory, which the test fills.
-fn reading(hook: &Hook, mut command: Command) -> (tempfile::TempDir, Process, String, impl Fn(&Issued) -> bool) {
+fn reading(
+    hook: &Hook,
+    mut command: Command,
+) -> (tempfile::TempDir, Process, String, impl Fn(&Issued) -> bool) {
     let (directory, port) = (tempfile::tempdir().unwrap(), free_port());
-    command.env("CERTKEEL_CERT_DIR", directory.path()).env("CERTKEEL_INJECT_ONLY", "true");
-    let (replica, health) = hook.as_replica(command.env("WEBHOOK_ADDR", format!("127.0.0.1:{port}")));
+    command
+        .env("CERTKEEL_CERT_DIR", directory.path())
+        .env("CERTKEEL_INJECT_ONLY", "true");
+    let (replica, health) =
+        hook.as_replica(command.env("WEBHOOK_ADDR", format!("127.0.0.1:{port}")));
     let serves = move |leaf: &Issued| {
         tls(&format!("127.0.0.1:{port}"), &hook.host(), &hook.bundle())
             .is_some_and(|stream| leaf_of(&stream) == leaf.der())
@@ -66,9 +78,19 @@ fn write_pair(directory: &std::path::Path, cert: &str, key: &str) {
 }
 
 fn with_foreign_secret(label: &str) -> (Hook, Issued) {
-    let (hook, ca) = (Hook::new(label, Form::Sidecar, 1, "--inject-only"), new_ca("/CN=ca", P256, None));
+    let (hook, ca) = (
+        Hook::new(label, Form::Sidecar, 1, "--inject-only"),
+        new_ca("/CN=ca", P256, None),
+    );
     let leaf = ca.leaf("/CN=first", &hook.host(), P256);
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.key),
+            ("ca.crt", &ca.cert),
+        ],
+    );
     hook.install_without_pods(None);
     (hook, ca)
 }
@@ -83,7 +105,12 @@ fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
     until("the first pair", || serves(&good));
 
     let huge = "x".repeat(2 << 20);
-    for complaint in ["no PEM block with a certificate", "cut short", "does not match", "2097152 bytes"] {
+    for complaint in [
+        "no PEM block with a certificate",
+        "cut short",
+        "does not match",
+        "2097152 bytes",
+    ] {
         let (other, seen) = (fresh(), replica.log().matches(complaint).count());
         let spoiled = match complaint {
             "cut short" => &other.cert[..200],
@@ -92,7 +119,9 @@ fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
             _ => "",
         };
         fs::write(directory.join("tls.crt"), spoiled).unwrap();
-        until(complaint, || replica.log().matches(complaint).count() > seen);
+        until(complaint, || {
+            replica.log().matches(complaint).count() > seen
+        });
         assert!(serves(&good) && http_get(&health, "/readyz").0 == 200);
         good = other;
         write_pair(
@@ -107,7 +136,10 @@ fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
     good = fresh();
     write_pair(directory, &good.cert, &good.key);
     until("the pair in the new directory", || serves(&good));
-    assert!(!replica.log().contains("PRIVATE") && !replica.log().contains(good.key.lines().nth(1).unwrap()));
+    assert!(
+        !replica.log().contains("PRIVATE")
+            && !replica.log().contains(good.key.lines().nth(1).unwrap())
+    );
 }
 
 #[test]
@@ -115,7 +147,12 @@ fn polling_takes_over_with_one_warning_when_inotify_is_exhausted() {
     let (hook, ca) = with_foreign_secret("inotify");
     // The limit is that of a user namespace of its own, so nothing else on the machine feels it.
     let mut command = Command::new("unshare");
-    command.args(["-Ur", "sh", "-c", "echo 0 >/proc/sys/user/max_inotify_instances && exec \"$0\""]);
+    command.args([
+        "-Ur",
+        "sh",
+        "-c",
+        "echo 0 >/proc/sys/user/max_inotify_instances && exec \"$0\"",
+    ]);
     command.arg(program("examples/test-library").get_program());
     let (directory, replica, _, serves) = reading(&hook, command);
     for _ in 0..3 {

@@ -5,9 +5,13 @@ use crate::support::*;
 #[track_caller]
 fn assert_finds(hook: &Hook, code: &str, detail: &str) {
     let ran = hook.certkeel("doctor");
-    let mut lines =
-        ran.out.lines().skip_while(|line| !(line.starts_with(&format!("error {code}: ")) && line.contains(detail)));
-    assert!(lines.nth(1).is_some_and(|line| line.starts_with("  fix: ")) && ran.code == 1, "{code}, {detail}: {ran:?}");
+    let mut lines = ran.out.lines().skip_while(|line| {
+        !(line.starts_with(&format!("error {code}: ")) && line.contains(detail))
+    });
+    assert!(
+        lines.nth(1).is_some_and(|line| line.starts_with("  fix: ")) && ran.code == 1,
+        "{code}, {detail}: {ran:?}"
+    );
 }
 
 #[test]
@@ -15,24 +19,59 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
     let hook = Hook::running("doctor", Form::Sidecar, 1, "");
     assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
     let read_service = json!({"apiGroups": [""], "resources": ["services"], "verbs": ["get"]});
-    patch(&hook.role(), json!([{"op": "add", "path": "/rules/-", "value": read_service}]));
+    patch(
+        &hook.role(),
+        json!([{"op": "add", "path": "/rules/-", "value": read_service}]),
+    );
     until("a user who may not list the targets to be told so", || {
         let (mut limited, _) = hook.as_replica(program("certkeel").arg("doctor"));
         limited.wait();
-        limited.log().contains("warning NotChecked: validatingwebhookconfigurations")
+        limited
+            .log()
+            .contains("warning NotChecked: validatingwebhookconfigurations")
     });
     let provoke = |path: &str, pointer: &str, value: Value, code: &str, detail: &str| {
         let before = get(path).pointer(pointer).cloned();
-        patch(path, json!([{"op": "add", "path": pointer, "value": value}]));
+        patch(
+            path,
+            json!([{"op": "add", "path": pointer, "value": value}]),
+        );
         assert_finds(&hook, code, detail);
-        patch(path, json!([{"op": if before.is_some() { "add" } else { "remove" }, "path": pointer, "value": before}]));
+        patch(
+            path,
+            json!([{"op": if before.is_some() { "add" } else { "remove" }, "path": pointer, "value": before}]),
+        );
     };
     let (target, service) = (hook.target(), hook.path("services/hook"));
     let annotations = json!({"cert-manager.io/inject-ca-from": "a/b"});
-    provoke(&target, "/metadata/annotations", annotations, "RivalInjector", "cert-manager.io/inject-ca-from");
-    provoke(&target, "/webhooks/0/clientConfig/service/port", 444.into(), "WrongPort", "calls port 444");
-    provoke(&service, "/spec/ports/0/targetPort", 9797.into(), "WrongPort", "TLS is served on 8443");
-    provoke(&service, "/spec/ports/0/targetPort", "web".into(), "WrongPort", "no container names");
+    provoke(
+        &target,
+        "/metadata/annotations",
+        annotations,
+        "RivalInjector",
+        "cert-manager.io/inject-ca-from",
+    );
+    provoke(
+        &target,
+        "/webhooks/0/clientConfig/service/port",
+        444.into(),
+        "WrongPort",
+        "calls port 444",
+    );
+    provoke(
+        &service,
+        "/spec/ports/0/targetPort",
+        9797.into(),
+        "WrongPort",
+        "TLS is served on 8443",
+    );
+    provoke(
+        &service,
+        "/spec/ports/0/targetPort",
+        "web".into(),
+        "WrongPort",
+        "no container names",
+    );
     patch(&hook.deployment(), json!({"spec": {"paused": true}}));
     let pod = "/spec/template/spec";
     provoke(
@@ -49,10 +88,19 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
         "MountNeverUpdates",
         "not mounted",
     );
-    until("a clean bill", || hook.certkeel("doctor").out.starts_with("No findings"));
+    until("a clean bill", || {
+        hook.certkeel("doctor").out.starts_with("No findings")
+    });
 
-    patch(&hook.deployment(), json!([{"op": "remove", "path": format!("{pod}/volumes/0/secret/optional")}]));
-    assert!(hook.certkeel("doctor").ok().starts_with("warning MountNotOptional"));
+    patch(
+        &hook.deployment(),
+        json!([{"op": "remove", "path": format!("{pod}/volumes/0/secret/optional")}]),
+    );
+    assert!(
+        hook.certkeel("doctor")
+            .ok()
+            .starts_with("warning MountNotOptional")
+    );
     let mut unnamed = hook.configuration("Mutating", &hook.ns);
     unnamed["webhooks"][0]["rules"] = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": ["*"], "scope": "Namespaced"}]);
     unnamed["webhooks"][0]["objectSelector"] = json!({});
@@ -79,7 +127,9 @@ fn it_examines_the_certificate_of_a_webhook_that_does_not_use_certkeel() {
 
     let ca = new_ca("/CN=ca", P256, None);
     let good = ca.leaf("/CN=good", &hook.host(), P256);
-    let store = |cert: &Issued, key: &Issued| hook.put_secret("their-cert", &[("cert", &cert.cert), ("key", &key.key)]);
+    let store = |cert: &Issued, key: &Issued| {
+        hook.put_secret("their-cert", &[("cert", &cert.cert), ("key", &key.key)])
+    };
     store(&good, &good);
     assert_finds(&hook, "NotTrusted", &hook.ns);
     hook.set_bundle(&ca.cert);

@@ -9,17 +9,27 @@ use std::{
 use crate::support::*;
 
 fn front(label: &str, webhook: impl FnOnce(u16) -> Process) -> (Hook, Process, Process, String) {
-    let (hook, port, plain) = (Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1"), free_port(), free_port());
+    let (hook, port, plain) = (
+        Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1"),
+        free_port(),
+        free_port(),
+    );
     hook.install_without_pods(Some(port));
-    let (webhook, (front, _)) =
-        (webhook(plain), hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}")));
+    let (webhook, (front, _)) = (
+        webhook(plain),
+        hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}")),
+    );
     hook.until_called();
     (hook, webhook, front, format!("127.0.0.1:{port}"))
 }
 
 /// With a webhook behind it. Returns the hook, the webhook, the front and its address.
 fn front_with_open_files(label: &str, open_files: usize) -> (Hook, Process, Process, String) {
-    let (hook, port, plain) = (Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1"), free_port(), free_port());
+    let (hook, port, plain) = (
+        Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1"),
+        free_port(),
+        free_port(),
+    );
     hook.install_without_pods(Some(port));
     let webhook = test_webhook(plain);
     let line = format!(
@@ -36,8 +46,11 @@ fn test_webhook(port: u16) -> Process {
 
 #[test]
 fn the_python_example_admits_and_an_open_connection_survives_a_rotation() {
-    let python =
-        |port: u16| Process::start(Command::new("python3").args(["examples/python/webhook.py", &port.to_string()]));
+    let python = |port: u16| {
+        Process::start(
+            Command::new("python3").args(["examples/python/webhook.py", &port.to_string()]),
+        )
+    };
     let (hook, _webhook, _front, address) = front("python", python);
     let connect = || tls(&address, "127.0.0.1", &hook.bundle()).unwrap();
     let (mut open, traffic) = (connect(), Traffic::start(&hook));
@@ -51,7 +64,8 @@ fn the_python_example_admits_and_an_open_connection_survives_a_rotation() {
 #[test]
 fn sigterm_drains_a_request_in_flight_and_closes_idle_connections() {
     let (hook, _webhook, mut front, address) = front("drain", test_webhook);
-    let [mut idle, mut busy] = [(); 2].map(|()| tls(&address, "127.0.0.1", &hook.bundle()).unwrap());
+    let [mut idle, mut busy] =
+        [(); 2].map(|()| tls(&address, "127.0.0.1", &hook.bundle()).unwrap());
     send_review(&mut busy, "/slow");
     signal(front.pid(), "TERM");
     assert_eq!(idle.read(&mut [0]).unwrap(), 0);
@@ -65,17 +79,30 @@ fn stalled_handshakes_are_limited_and_timed_out_and_lock_nobody_out() {
     let mut stalled: Vec<_> = (0..300).map(|_| dial(&address).unwrap()).collect();
     assert!(tls(&address, "127.0.0.1", &hook.bundle()).is_some());
     stalled[0].set_nonblocking(true).unwrap();
-    assert_eq!(stalled[0].read(&mut [0]).unwrap(), 0, "the oldest has already made room");
-    assert_eq!(stalled[299].read(&mut [0]).unwrap(), 0, "the newest runs into the timeout");
+    assert_eq!(
+        stalled[0].read(&mut [0]).unwrap(),
+        0,
+        "the oldest has already made room"
+    );
+    assert_eq!(
+        stalled[299].read(&mut [0]).unwrap(),
+        0,
+        "the newest runs into the timeout"
+    );
 }
 
 #[test]
 fn it_is_not_ready_until_its_webhook_accepts() {
-    let (hook, port, plain) =
-        (Hook::new("knock", Form::Sidecar, 1, "--ip-address=127.0.0.1"), free_port(), free_port());
+    let (hook, port, plain) = (
+        Hook::new("knock", Form::Sidecar, 1, "--ip-address=127.0.0.1"),
+        free_port(),
+        free_port(),
+    );
     hook.install_without_pods(Some(port));
     let (_front, health) = hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}"));
-    until("the certificate", || http_get(&health, "/startupz").0 == 200);
+    until("the certificate", || {
+        http_get(&health, "/startupz").0 == 200
+    });
     assert_eq!(http_get(&health, "/readyz").0, 503);
     let webhook = test_webhook(plain);
     until("readiness", || http_get(&health, "/readyz").0 == 200);
@@ -95,7 +122,11 @@ fn idle_connections_give_way_at_the_limit_and_when_file_descriptors_are_few() {
             stream
         };
         let mut idle: Vec<_> = (0..limit + 50).map(use_once).collect();
-        assert_eq!(idle[0].read(&mut [0]).unwrap_err().kind(), ErrorKind::UnexpectedEof, "the oldest was closed");
+        assert_eq!(
+            idle[0].read(&mut [0]).unwrap_err().kind(),
+            ErrorKind::UnexpectedEof,
+            "the oldest was closed"
+        );
         front.until_logged(&format!("the front is at its limit of {limit}"));
         traffic.assert_none_failed();
     }
@@ -111,6 +142,10 @@ fn a_new_connection_waits_until_the_oldest_has_had_time_for_its_handshake() {
         // Well past the limit, so that the API server's own idle connection cannot make all the room.
         let _silent: Vec<_> = (0..limit + 40).map(|_| dial(&address).unwrap()).collect();
         assert!(tls(&address, "127.0.0.1", &bundle).is_some());
-        assert!(began.elapsed() >= Duration::from_secs(seconds), "one gave way after {:?}", began.elapsed());
+        assert!(
+            began.elapsed() >= Duration::from_secs(seconds),
+            "one gave way after {:?}",
+            began.elapsed()
+        );
     }
 }

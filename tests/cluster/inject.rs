@@ -3,7 +3,11 @@
 use crate::support::*;
 
 fn about_other(hook: &Hook, command: &str) {
-    tool(&format!("certkeel {command} --service other -n {}", hook.ns), "").ok();
+    tool(
+        &format!("certkeel {command} --service other -n {}", hook.ns),
+        "",
+    )
+    .ok();
 }
 
 #[test]
@@ -16,7 +20,13 @@ fn two_services_on_one_pod_share_a_sidecar() {
     apply(&inject_with(hook.manifests(), "--settle=2s"));
     hook.until_admitting();
     hook.until_sibling_called("other");
-    let (ca, traffic) = (hook.ca(), [Traffic::start(&hook), Traffic::to(&hook, &hook.probe_of("other"))]);
+    let (ca, traffic) = (
+        hook.ca(),
+        [
+            Traffic::start(&hook),
+            Traffic::to(&hook, &hook.probe_of("other")),
+        ],
+    );
     about_other(&hook, "status --wait");
     about_other(&hook, "rotate --ca --wait");
     hook.until_replaced(&ca);
@@ -30,11 +40,17 @@ fn two_webhooks_share_an_account_the_hosts_network_and_a_quota() {
     let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "team", "namespace": hook.ns},
         "spec": {"hard": {"limits.cpu": 4}}});
     let mut objects = [vec![quota], hook.manifests(), hook.sibling("other")].concat();
-    for deployment in objects.iter_mut().filter(|object| object["kind"] == "Deployment") {
+    for deployment in objects
+        .iter_mut()
+        .filter(|object| object["kind"] == "Deployment")
+    {
         let (pod, port) = (&mut deployment["spec"]["template"]["spec"], free_port());
         pod["hostNetwork"] = true.into();
         let container = &mut pod["containers"][0];
-        container["args"].as_array_mut().unwrap().push(format!("--listen=0.0.0.0:{port}").into());
+        container["args"]
+            .as_array_mut()
+            .unwrap()
+            .push(format!("--listen=0.0.0.0:{port}").into());
         container["ports"][0]["containerPort"] = port.into();
         container["readinessProbe"]["tcpSocket"]["port"] = port.into();
         container["resources"] = json!({"limits": {"cpu": "200m", "memory": "64Mi"}});
@@ -54,18 +70,30 @@ fn the_sidecar_waits_for_a_proxy_and_fills_a_configuration_that_comes_later() {
     let mut objects = hook.manifests();
     let late = objects.pop().unwrap();
     // As under a mesh's CNI, the Pod cannot reach the API server until its proxy runs.
-    let route =
-        format!("prohibit {}/32", text(&get("/api/v1/namespaces/default/services/kubernetes")["spec"]["clusterIP"]));
+    let route = format!(
+        "prohibit {}/32",
+        text(&get("/api/v1/namespaces/default/services/kubernetes")["spec"]["clusterIP"])
+    );
     let container = |name: &str, script: String| {
         json!({"name": name, "image": "test-webhook:1", "command": ["sh", "-c", script],
             "securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}})
     };
-    let mut proxy = container("mesh-proxy", format!("trap exit TERM; ip route del {route}; sleep 900 & wait"));
+    let mut proxy = container(
+        "mesh-proxy",
+        format!("trap exit TERM; ip route del {route}; sleep 900 & wait"),
+    );
     proxy["restartPolicy"] = "Always".into();
     pod_spec(&mut objects)["initContainers"] = json!([proxy]);
-    let mut objects =
-        inject_with(objects, &format!("--service hook --validating {} --health-addr :7000 --delivery direct", hook.ns));
-    let inits = pod_spec(&mut objects)["initContainers"].as_array_mut().unwrap();
+    let mut objects = inject_with(
+        objects,
+        &format!(
+            "--service hook --validating {} --health-addr :7000 --delivery direct",
+            hook.ns
+        ),
+    );
+    let inits = pod_spec(&mut objects)["initContainers"]
+        .as_array_mut()
+        .unwrap();
     inits.insert(0, container("rules", format!("ip route add {route}")));
     apply(&objects);
     hook.until_rolled_out();
@@ -83,7 +111,10 @@ fn a_plain_http_webhook_gets_the_front() {
     pod["volumes"] = json!([]);
     pod["containers"][0]["volumeMounts"] = json!([]);
     pod["containers"][0]["ports"][0]["containerPort"] = 8080.into();
-    apply(&inject_with(objects, "--listen :8443 --forward 127.0.0.1:8080"));
+    apply(&inject_with(
+        objects,
+        "--listen :8443 --forward 127.0.0.1:8080",
+    ));
     hook.until_admitting();
 }
 
@@ -92,19 +123,31 @@ fn a_running_webhook_moves_to_the_controller_by_the_printed_commands_and_keeps_i
     let hook = Hook::new("inject-controller", Form::Bare, 1, "");
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.key),
+            ("ca.crt", &ca.cert),
+        ],
+    );
     apply(&hook.manifests());
     hook.set_bundle(&ca.cert);
     hook.install_controller(1);
     hook.until_admitting();
 
     let (traffic, pod) = (Traffic::start(&hook), name(&hook.pods()[0]).to_owned());
-    let ran = tool("certkeel inject --controller --settle 2s", &as_list(&hook.manifests()));
+    let ran = tool(
+        "certkeel inject --controller --settle 2s",
+        &as_list(&hook.manifests()),
+    );
     for command in ran.err.lines().filter(|line| line.starts_with("  kubectl")) {
         tool(command, "").ok();
     }
     tool("kubectl apply -f -", &ran.ok()).ok();
-    until("adoption", || !get(&hook.path("secrets/hook-tls-ca")).is_null() && hook.status()["leader"].is_string());
+    until("adoption", || {
+        !get(&hook.path("secrets/hook-tls-ca")).is_null() && hook.status()["leader"].is_string()
+    });
     hook.certkeel("rotate --wait").ok();
     hook.until_replaced(&ca.der());
     traffic.assert_none_failed();

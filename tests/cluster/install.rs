@@ -23,10 +23,21 @@ fn five_library_replicas_started_together_end_with_one_ca_and_only_the_holder_wr
     let hook = first_install(Form::Library, 5);
     assert_eq!(hook.logs().matches("made CA").count(), 1);
     hook.certkeel("rotate --ca --wait").ok();
-    let writer = |entry: &Value| text(&entry["user"]["extra"]["authentication.kubernetes.io/pod-name"][0]).to_owned();
-    assert_eq!(hook.writes("secrets").iter().map(writer).collect::<BTreeSet<_>>(), [hook.leader_pod()].into());
+    let writer = |entry: &Value| {
+        text(&entry["user"]["extra"]["authentication.kubernetes.io/pod-name"][0]).to_owned()
+    };
+    assert_eq!(
+        hook.writes("secrets")
+            .iter()
+            .map(writer)
+            .collect::<BTreeSet<_>>(),
+        [hook.leader_pod()].into()
+    );
     for pod in hook.pods() {
-        assert_eq!(["/livez", "/startupz", "/readyz"].map(|path| http_get(&address(&pod, 9797), path).0), [200; 3]);
+        assert_eq!(
+            ["/livez", "/startupz", "/readyz"].map(|path| http_get(&address(&pod, 9797), path).0),
+            [200; 3]
+        );
     }
 }
 
@@ -34,28 +45,45 @@ fn five_library_replicas_started_together_end_with_one_ca_and_only_the_holder_wr
 fn rollouts_of_one_replica_complete_and_keep_the_certificate_and_an_uninstall_leaves_nothing() {
     let hook = Hook::running("rollout", Form::Sidecar, 1, "");
     let uids = || {
-        [hook.lease(), hook.path("secrets/hook-tls"), hook.path("secrets/hook-tls-ca")]
-            .map(|it| get(&it)["metadata"]["uid"].take())
+        [
+            hook.lease(),
+            hook.path("secrets/hook-tls"),
+            hook.path("secrets/hook-tls-ca"),
+        ]
+        .map(|it| get(&it)["metadata"]["uid"].take())
     };
     let (leaf, before, traffic) = (hook.leaf(), uids(), Traffic::start(&hook));
     let roll = |command: &str| {
         let holder = hook.holder();
         tool(&format!("kubectl -n {} {command}", hook.ns), "").ok();
         hook.until_rolled_out();
-        until("the new Pod to lead", || hook.holder() != holder && hook.holder().starts_with(name(&hook.pods()[0])));
-        until("the new leader to say so", || hook.logs().contains("holds Lease"));
+        until("the new Pod to lead", || {
+            hook.holder() != holder && hook.holder().starts_with(name(&hook.pods()[0]))
+        });
+        until("the new leader to say so", || {
+            hook.logs().contains("holds Lease")
+        });
     };
     roll("rollout restart deployment/hook");
     roll("set env deployment/hook COLOUR=blue");
     traffic.assert_none_failed();
-    patch(&hook.deployment(), json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}));
+    patch(
+        &hook.deployment(),
+        json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}),
+    );
     roll("rollout restart deployment/hook");
     hook.until_called();
     assert_eq!((hook.leaf(), uids()), (leaf, before));
 
-    tool("kubectl delete --wait=false -f -", &as_list(&hook.manifests())).ok();
+    tool(
+        "kubectl delete --wait=false -f -",
+        &as_list(&hook.manifests()),
+    )
+    .ok();
     until("the Pod to go", || hook.pods().is_empty());
-    until("the Secrets and the Lease to go", || uids().iter().all(Value::is_null));
+    until("the Secrets and the Lease to go", || {
+        uids().iter().all(Value::is_null)
+    });
 }
 
 #[test]
@@ -66,7 +94,12 @@ fn sigterm_releases_the_lease_and_exits_cleanly() {
     leader.until_logged("loaded leaf");
     signal(leader.pid(), "TERM");
     assert_eq!((leader.wait(), hook.holder()), (0, String::new()));
-    assert!(leader.log().lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["message"].is_string()));
+    assert!(
+        leader
+            .log()
+            .lines()
+            .all(|line| serde_json::from_str::<Value>(line).unwrap()["message"].is_string())
+    );
 }
 
 #[test]
@@ -76,9 +109,15 @@ fn a_rollout_that_adds_a_target_and_a_name_completes() {
     hook.extra.push(hook.configuration("Validating", &second));
     hook.flags[0] = "--dns-name=new.example.com".into();
     hook.install();
-    until("the new name", || describe(&hook.stored("hook-tls", "tls.crt")).contains("new.example.com"));
+    until("the new name", || {
+        describe(&hook.stored("hook-tls", "tls.crt")).contains("new.example.com")
+    });
     assert!(describe(&hook.stored("hook-tls", "tls.crt")).contains("old.example.com"));
-    assert!(review(&hook.ns, &second, "password").unwrap_err().contains("denied the request"));
+    assert!(
+        review(&hook.ns, &second, "password")
+            .unwrap_err()
+            .contains("denied the request")
+    );
     traffic.assert_none_failed();
 }
 
@@ -86,7 +125,8 @@ fn a_rollout_that_adds_a_target_and_a_name_completes() {
 fn without_access_to_the_lease_it_never_starts_and_names_the_rule_to_add() {
     let hook = Hook::new("nolease", Form::Sidecar, 1, "");
     hook.install_without_pods(None);
-    hook.certkeel(&format!("ensure --validating {}", hook.ns)).ok();
+    hook.certkeel(&format!("ensure --validating {}", hook.ns))
+        .ok();
     hook.revoke("patch", "leases");
     hook.revoke("create", "leases");
     let (mut replica, health) = hook.local("run");
@@ -96,7 +136,12 @@ fn without_access_to_the_lease_it_never_starts_and_names_the_rule_to_add() {
     });
     assert_eq!(replica.wait(), 1);
     let rule = r#"{"apiGroups":["coordination.k8s.io"],"resources":["leases"],"resourceNames":["hook-tls"],"verbs":["patch"]}"#;
-    for expected in ["cannot patch leases", "cannot create leases", "Role in namespace", rule] {
+    for expected in [
+        "cannot patch leases",
+        "cannot create leases",
+        "Role in namespace",
+        rule,
+    ] {
         assert!(replica.log().contains(expected), "{expected}");
     }
 }
@@ -105,14 +150,21 @@ fn without_access_to_the_lease_it_never_starts_and_names_the_rule_to_add() {
 fn what_a_later_release_stored_is_left_alone() {
     let hook = Hook::new("newer", Form::Sidecar, 1, "");
     hook.install_without_pods(None);
-    let secret = json!({"metadata": {"name": "hook-tls-ca", "annotations": {"certkeel.io/format": "2"}}});
+    let secret =
+        json!({"metadata": {"name": "hook-tls-ca", "annotations": {"certkeel.io/format": "2"}}});
     let before = create(&hook.path("secrets"), &secret);
     let (mut ensure, _) = hook.local("ensure");
     assert_eq!(ensure.wait(), 1);
     assert!(ensure.log().contains("has format 2") && ensure.log().contains("upgrade certkeel"));
-    assert_eq!((get(&hook.path("secrets/hook-tls-ca")), hook.leaf()), (before, None));
+    assert_eq!(
+        (get(&hook.path("secrets/hook-tls-ca")), hook.leaf()),
+        (before, None)
+    );
 
-    let lease = patch(&hook.lease(), json!({"metadata": {"annotations": {"certkeel.io/format": "2"}}}));
+    let lease = patch(
+        &hook.lease(),
+        json!({"metadata": {"annotations": {"certkeel.io/format": "2"}}}),
+    );
     let (replica, _) = hook.local("run");
     replica.until_logged("Lease hook-tls has format 2");
     assert_eq!(get(&hook.lease()), lease);
@@ -123,28 +175,50 @@ fn the_kustomize_base_installs_the_example_which_admits_denies_and_mutates() {
     // Its hooks cover the whole cluster, so they are narrowed to this test's namespace.
     let hook = Hook::new("base", Form::Bare, 0, "");
     let base = tool("kustomize build config/base", "").ok();
-    let narrow = format!("  namespaceSelector:\n    matchLabels: {{kubernetes.io/metadata.name: {}}}\n", hook.ns);
+    let narrow = format!(
+        "  namespaceSelector:\n    matchLabels: {{kubernetes.io/metadata.name: {}}}\n",
+        hook.ns
+    );
     let base = base
         .replace("  namespaceSelector:\n", &narrow)
         .replace("certkeel-example\n", &format!("{}-example\n", hook.ns));
     let base = base
-        .replace("certkeel-example:example", &format!("{}-example:example", hook.ns))
+        .replace(
+            "certkeel-example:example",
+            &format!("{}-example:example", hook.ns),
+        )
         .replace("\"certkeel-example/", &format!("\"{}-example/", hook.ns));
     tool("kubectl apply --server-side -f -", &base).ok();
     let place = format!("--service example-webhook -n {}-example", hook.ns);
     tool(&format!("certkeel status --wait {place}"), "").ok();
     hook.until_called();
-    assert_eq!(review(&hook.ns, "x", "colour").unwrap()["metadata"]["labels"]["example.com/checked"], "true");
-    assert!(tool(&format!("certkeel doctor {place}"), "").ok().starts_with("No findings"));
+    assert_eq!(
+        review(&hook.ns, "x", "colour").unwrap()["metadata"]["labels"]["example.com/checked"],
+        "true"
+    );
+    assert!(
+        tool(&format!("certkeel doctor {place}"), "")
+            .ok()
+            .starts_with("No findings")
+    );
 
     let targets = || [VALIDATING, MUTATING].map(|kind| get(&format!("{kind}/example-webhook")));
     let before = targets();
     tool("kubectl apply --server-side -f -", &base).ok();
-    assert_eq!(targets().map(|it| it["webhooks"].clone()), before.map(|it| it["webhooks"].clone()));
+    assert_eq!(
+        targets().map(|it| it["webhooks"].clone()),
+        before.map(|it| it["webhooks"].clone())
+    );
     assert!(
-        tool(&format!("kubectl get events -n {}-example --field-selector reason=CaBundleRepaired", hook.ns), "")
-            .ok()
-            .is_empty()
+        tool(
+            &format!(
+                "kubectl get events -n {}-example --field-selector reason=CaBundleRepaired",
+                hook.ns
+            ),
+            ""
+        )
+        .ok()
+        .is_empty()
     );
     tool("kubectl delete --wait=false -f -", &base).ok();
 }

@@ -9,11 +9,21 @@ fn inject_only_follows_another_issuer_through_a_change_of_ca() {
         let issue = || {
             let ca = new_ca("/CN=ca", P256, None);
             let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-            hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+            hook.put_secret(
+                "hook-tls",
+                &[
+                    ("tls.crt", &leaf.cert),
+                    ("tls.key", &leaf.key),
+                    ("ca.crt", &ca.cert),
+                ],
+            );
             ca.der()
         };
         apply(&hook.manifests());
-        until("the wait to be logged", || hook.logs().contains("another issuer to fill Secret hook-tls"));
+        until("the wait to be logged", || {
+            hook.logs()
+                .contains("another issuer to fill Secret hook-tls")
+        });
         let ca = issue();
         hook.until_admitting();
         let traffic = Traffic::start(&hook);
@@ -27,18 +37,30 @@ fn inject_only_follows_another_issuer_through_a_change_of_ca() {
 #[test]
 fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
     let hook = Hook::new("own-ca", Form::Sidecar, 2, "--ca-secret=my-ca");
-    let put = |cert: &str, key: &str| hook.put_secret("my-ca", &[("tls.crt", cert), ("tls.key", key)]);
+    let put =
+        |cert: &str, key: &str| hook.put_secret("my-ca", &[("tls.crt", cert), ("tls.key", key)]);
     let root = new_ca("/DC=com/DC=example/CN=root", RSA, None);
     let intermediate = new_ca("/DC=com/DC=example/CN=intermediate", P256, Some(&root));
-    put(&(intermediate.cert.clone() + &root.cert), &intermediate.traditional_key());
+    put(
+        &(intermediate.cert.clone() + &root.cert),
+        &intermediate.traditional_key(),
+    );
     hook.install();
-    assert!(tls(&address(&hook.pods()[0], 8443), &hook.host(), &[root.der()]).is_some(), "the chain leads to the root");
+    assert!(
+        tls(&address(&hook.pods()[0], 8443), &hook.host(), &[root.der()]).is_some(),
+        "the chain leads to the root"
+    );
 
     let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
-    let (expired, no_ca) = (new_ca("/CN=old", &format!("{P256} {EXPIRED}"), None), root.leaf("/CN=x", "x", P256));
-    for (cert, key, why) in
-        [(&expired, &expired, "expired"), (&no_ca, &no_ca, "not a CA"), (&root, &no_ca, "does not match")]
-    {
+    let (expired, no_ca) = (
+        new_ca("/CN=old", &format!("{P256} {EXPIRED}"), None),
+        root.leaf("/CN=x", "x", P256),
+    );
+    for (cert, key, why) in [
+        (&expired, &expired, "expired"),
+        (&no_ca, &no_ca, "not a CA"),
+        (&root, &no_ca, "does not match"),
+    ] {
         put(&cert.cert, &key.key);
         until(why, || {
             let message = hook.until_degraded("InvalidCaSecret");
@@ -50,7 +72,9 @@ fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
     hook.until_replaced(&intermediate.der());
     assert_eq!(hook.bundle(), [root.der()]);
     assert!(
-        !get(&hook.path("secrets/hook-tls-ca"))["data"].to_string().contains(".key"),
+        !get(&hook.path("secrets/hook-tls-ca"))["data"]
+            .to_string()
+            .contains(".key"),
         "the user's key is not copied"
     );
     assert!(hook.certkeel("rotate --ca").err.contains("my-ca"));
@@ -64,8 +88,12 @@ fn ensure_can_run_twice_and_twice_at_once_and_beside_a_leader() {
     let (mut one, mut two) = (hook.local("ensure").0, hook.local("ensure").0);
     assert_eq!([one.wait(), two.wait()], [0, 0]);
     assert_eq!((one.log() + &two.log()).matches("issued leaf").count(), 1);
-    assert_eq!((hook.cas().len(), hook.bundle(), hook.holder()), (1, hook.cas(), String::new()));
-    let writes = || hook.writes("secrets").len() + hook.writes("validatingwebhookconfigurations").len();
+    assert_eq!(
+        (hook.cas().len(), hook.bundle(), hook.holder()),
+        (1, hook.cas(), String::new())
+    );
+    let writes =
+        || hook.writes("secrets").len() + hook.writes("validatingwebhookconfigurations").len();
     let before = writes();
     assert_eq!(hook.local("ensure").0.wait(), 0);
     let (leader, _) = hook.local("run");
@@ -75,19 +103,37 @@ fn ensure_can_run_twice_and_twice_at_once_and_beside_a_leader() {
 
 #[test]
 fn every_key_type_works_for_a_url_webhook_with_an_ip_name() {
-    for (kind, shown) in
-        [("ecdsa-p256", "P-256"), ("ecdsa-p384", "P-384"), ("rsa-2048", "(2048 bit)"), ("rsa-4096", "(4096 bit)")]
-    {
-        let flags =
-            format!("--key-type={kind} --client-auth --ip-address=127.0.0.1 --cert-name=c.pem --key-name=k.pem");
-        let (hook, port, plain) = (Hook::new(kind, Form::Sidecar, 1, &flags), free_port(), free_port());
+    for (kind, shown) in [
+        ("ecdsa-p256", "P-256"),
+        ("ecdsa-p384", "P-384"),
+        ("rsa-2048", "(2048 bit)"),
+        ("rsa-4096", "(4096 bit)"),
+    ] {
+        let flags = format!(
+            "--key-type={kind} --client-auth --ip-address=127.0.0.1 --cert-name=c.pem --key-name=k.pem"
+        );
+        let (hook, port, plain) = (
+            Hook::new(kind, Form::Sidecar, 1, &flags),
+            free_port(),
+            free_port(),
+        );
         hook.install_without_pods(Some(port));
-        let _webhook = Process::start(program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain}")));
-        let _front = hook.local(&format!("run --listen 127.0.0.1:{port} --forward 127.0.0.1:{plain}"));
+        let _webhook = Process::start(
+            program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain}")),
+        );
+        let _front = hook.local(&format!(
+            "run --listen 127.0.0.1:{port} --forward 127.0.0.1:{plain}"
+        ));
         hook.until_called();
         let leaf = describe(&hook.stored("hook-tls", "c.pem"));
         assert!(
-            [shown, "IP Address:127.0.0.1", "TLS Web Client Authentication"].iter().all(|it| leaf.contains(it)),
+            [
+                shown,
+                "IP Address:127.0.0.1",
+                "TLS Web Client Authentication"
+            ]
+            .iter()
+            .all(|it| leaf.contains(it)),
             "{leaf}"
         );
         assert!(describe(&hook.stored("hook-tls", "ca.crt")).contains(shown));
@@ -97,22 +143,43 @@ fn every_key_type_works_for_a_url_webhook_with_an_ip_name() {
 #[test]
 fn a_ca_for_clients_is_refused_and_p521_and_constrained_ones_work() {
     let hook = Hook::new("odd-cas", Form::Sidecar, 1, "--ca-secret=my-ca");
-    let put = |ca: &Issued| hook.put_secret("my-ca", &[("tls.crt", &ca.cert), ("tls.key", &ca.key)]);
-    let p521 = new_ca("/CN=p521", "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -sha512", None);
+    let put =
+        |ca: &Issued| hook.put_secret("my-ca", &[("tls.crt", &ca.cert), ("tls.key", &ca.key)]);
+    let p521 = new_ca(
+        "/CN=p521",
+        "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -sha512",
+        None,
+    );
     put(&p521);
     hook.install();
     let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
-    put(&new_ca("/CN=clients", &format!("{P256} -addext extendedKeyUsage=clientAuth"), None));
+    put(&new_ca(
+        "/CN=clients",
+        &format!("{P256} -addext extendedKeyUsage=clientAuth"),
+        None,
+    ));
     let message = hook.until_degraded("InvalidCaSecret");
-    assert!(message.contains("Secret my-ca") && message.contains("serverAuth"), "{message}");
+    assert!(
+        message.contains("Secret my-ca") && message.contains("serverAuth"),
+        "{message}"
+    );
     hook.until_found("InvalidCaSecret");
     assert_eq!((hook.leaf(), hook.bundle()), (leaf, vec![p521.der()]));
 
-    let constraints = "-addext nameConstraints=critical,permitted;DNS:svc,permitted;DNS:cluster.local";
-    put(&new_ca("/CN=constrained", &format!("{P256} {constraints}"), None));
+    let constraints =
+        "-addext nameConstraints=critical,permitted;DNS:svc,permitted;DNS:cluster.local";
+    put(&new_ca(
+        "/CN=constrained",
+        &format!("{P256} {constraints}"),
+        None,
+    ));
     hook.until_replaced(&p521.der());
     let names = describe(&hook.stored("hook-tls", "tls.crt"));
-    assert!(names.contains(&format!("DNS:{}.cluster.local", hook.host())) && !names.contains("DNS:hook,"), "{names}");
+    assert!(
+        names.contains(&format!("DNS:{}.cluster.local", hook.host()))
+            && !names.contains("DNS:hook,"),
+        "{names}"
+    );
     traffic.assert_none_failed();
 }
 
@@ -120,8 +187,19 @@ fn a_ca_for_clients_is_refused_and_p521_and_constrained_ones_work() {
 fn another_issuers_sha512_chain_keeps_its_ca() {
     let hook = Hook::new("sha512", Form::Sidecar, 1, "--inject-only");
     let ca = new_ca("/CN=ca", &format!("{P256} -sha512"), None);
-    let leaf = ca.leaf("/CN=leaf", &hook.host(), "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -sha512");
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    let leaf = ca.leaf(
+        "/CN=leaf",
+        &hook.host(),
+        "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -sha512",
+    );
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.key),
+            ("ca.crt", &ca.cert),
+        ],
+    );
     hook.install();
     assert_eq!(hook.bundle(), [ca.der()]);
     hook.certkeel("status --wait").ok();

@@ -10,9 +10,15 @@ use crate::support::*;
 fn the_handle_gives_events_conditions_and_metrics_and_releases_the_lease() {
     let hook = Hook::new("handle", Form::Sidecar, 1, "");
     hook.install_without_pods(Some(free_port()));
-    let settings = Settings::new("hook").namespace(&hook.ns).validating(&hook.ns).ip_address([127, 0, 0, 1].into());
+    let settings = Settings::new("hook")
+        .namespace(&hook.ns)
+        .validating(&hook.ns)
+        .ip_address([127, 0, 0, 1].into());
     // On one thread nothing runs before the first await, so no event is missed.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     runtime.block_on(async {
         let keel = settings.health_addr(None).start().await.unwrap();
         let mut events = keel.events().map(|event| event.kind);
@@ -24,14 +30,19 @@ fn the_handle_gives_events_conditions_and_metrics_and_releases_the_lease() {
             EventKind::Ready,
         ];
         while !awaited.is_empty() {
-            let next = tokio::time::timeout(std::time::Duration::from_secs(120), events.next()).await.unwrap();
+            let next = tokio::time::timeout(std::time::Duration::from_secs(120), events.next())
+                .await
+                .unwrap();
             awaited.retain(|kind| Some(*kind) != next);
         }
         keel.started().await.unwrap();
         assert!(keel.is_ready());
         let conditions: Vec<k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition> =
             serde_json::from_value(json!(keel.conditions())).unwrap();
-        assert_eq!(conditions.iter().map(|it| &*it.reason).collect::<Vec<_>>(), ["Provisioned", "AsExpected"]);
+        assert_eq!(
+            conditions.iter().map(|it| &*it.reason).collect::<Vec<_>>(),
+            ["Provisioned", "AsExpected"]
+        );
         let (mut registry, mut page) = (Registry::default(), String::new());
         keel.register_metrics(&mut registry);
         encode(&mut page, &registry).unwrap();
@@ -49,10 +60,19 @@ fn it_takes_a_client_or_a_config_and_reports_a_pair_only_once_its_own_resolver_s
     let container = json!({"name": "c", "image": "none", "imagePullPolicy": "Never"});
     let pod = json!({"metadata": {"name": "me"}, "spec": {"serviceAccountName": "hook", "containers": [container]}});
     create(&hook.path("pods"), &pod);
-    let report = || get(&hook.path("pods/me"))["metadata"]["annotations"]["certkeel.io/serves"].take();
-    let settings = Settings::new("hook").namespace(&hook.ns).validating(&hook.ns).pod_name("me").health_addr(None);
+    let report =
+        || get(&hook.path("pods/me"))["metadata"]["annotations"]["certkeel.io/serves"].take();
+    let settings = Settings::new("hook")
+        .namespace(&hook.ns)
+        .validating(&hook.ns)
+        .pod_name("me")
+        .health_addr(None);
 
-    let writing = settings.clone().client(CLIENT.clone()).cert_dir(hook.files.path()).delivery(Delivery::Direct);
+    let writing = settings
+        .clone()
+        .client(CLIENT.clone())
+        .cert_dir(hook.files.path())
+        .delivery(Delivery::Direct);
     let keel = RUNTIME.block_on(writing.start()).unwrap();
     let mut certificates = keel.certificates();
     let first = RUNTIME.block_on(certificates.next()).unwrap();
@@ -63,12 +83,23 @@ fn it_takes_a_client_or_a_config_and_reports_a_pair_only_once_its_own_resolver_s
     let second = RUNTIME.block_on(certificates.next()).unwrap();
     assert!(second != first && keel.certificate() == Some(second));
     RUNTIME.block_on(keel.shutdown());
-    assert_eq!((RUNTIME.block_on(certificates.next()), report()), (None, Value::Null));
+    assert_eq!(
+        (RUNTIME.block_on(certificates.next()), report()),
+        (None, Value::Null)
+    );
 
     let config = RUNTIME.block_on(certkeel::kube::Config::infer()).unwrap();
-    let keel = RUNTIME.block_on(settings.kube_config(config).start()).unwrap();
+    let keel = RUNTIME
+        .block_on(settings.kube_config(config).start())
+        .unwrap();
     let _: std::sync::Arc<dyn certkeel::rustls::server::ResolvesServerCert> = keel.resolver();
     until("the report", || report().is_string());
     RUNTIME.block_on(keel.shutdown());
-    assert_eq!(RUNTIME.block_on(Settings::new("No").start()).unwrap_err().kind(), ErrorKind::Settings);
+    assert_eq!(
+        RUNTIME
+            .block_on(Settings::new("No").start())
+            .unwrap_err()
+            .kind(),
+        ErrorKind::Settings
+    );
 }

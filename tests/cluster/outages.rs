@@ -19,8 +19,12 @@ fn after_a_restore_to_before_a_rotation_trust_comes_back_and_stays() {
     hook.install();
     hook.certkeel("status --wait").ok();
     let pod = hook.path(&format!("pods/{}", hook.leader_pod()));
-    let backup =
-        [hook.path("secrets/hook-tls-ca"), hook.path("secrets/hook-tls"), hook.target()].map(|path| (get(&path), path));
+    let backup = [
+        hook.path("secrets/hook-tls-ca"),
+        hook.path("secrets/hook-tls"),
+        hook.target(),
+    ]
+    .map(|path| (get(&path), path));
     let report = get(&pod)["metadata"]["annotations"].take();
     hook.certkeel("rotate --ca --wait").ok();
     let (newer, pid) = (hook.ca(), hook.pid(&hook.leader_pod()).unwrap());
@@ -32,7 +36,9 @@ fn after_a_restore_to_before_a_rotation_trust_comes_back_and_stays() {
         object["metadata"]["resourceVersion"] = get(&path)["metadata"]["resourceVersion"].take();
         call("PUT", &path, Some(&object)).unwrap();
     }
-    until("the API server to distrust the Pod", || review(&hook.ns, &hook.ns, "name").is_err());
+    until("the API server to distrust the Pod", || {
+        review(&hook.ns, &hook.ns, "name").is_err()
+    });
     signal(pid, "CONT");
     hook.until_called();
     let traffic = Traffic::start(&hook);
@@ -45,21 +51,38 @@ fn a_rule_for_a_target_does_not_count_in_a_role() {
     let hook = Hook::new("in-role", Form::Sidecar, 1, "");
     let mut objects = hook.manifests();
     let rules = find(&mut objects, "ClusterRole")["rules"].clone();
-    find(&mut objects, "Role")["rules"].as_array_mut().unwrap().extend(items(&rules).iter().cloned());
-    objects.retain(|object| !matches!(text(&object["kind"]), "Deployment" | "ClusterRole" | "ClusterRoleBinding"));
+    find(&mut objects, "Role")["rules"]
+        .as_array_mut()
+        .unwrap()
+        .extend(items(&rules).iter().cloned());
+    objects.retain(|object| {
+        !matches!(
+            text(&object["kind"]),
+            "Deployment" | "ClusterRole" | "ClusterRoleBinding"
+        )
+    });
     apply(&objects);
     let (mut replica, _) = hook.local("run");
     assert_ne!(replica.wait(), 0);
-    assert!(replica.log().contains("ClusterRole") && replica.log().contains("validatingwebhookconfigurations"));
+    assert!(
+        replica.log().contains("ClusterRole")
+            && replica.log().contains("validatingwebhookconfigurations")
+    );
 }
 
 #[test]
 fn a_deleted_binding_is_named_and_not_the_rule() {
     let hook = Hook::running("unbound", Form::Sidecar, 1, "");
-    delete(&format!("{RBAC}/clusterrolebindings/certkeel.{}.hook", hook.ns));
+    delete(&format!(
+        "{RBAC}/clusterrolebindings/certkeel.{}.hook",
+        hook.ns
+    ));
     until_refused(&hook, "get");
     let findings = hook.certkeel("doctor").out;
-    assert!(findings.contains("MissingPermission") && findings.contains("clusterrolebinding"), "{findings}");
+    assert!(
+        findings.contains("MissingPermission") && findings.contains("clusterrolebinding"),
+        "{findings}"
+    );
 }
 
 #[test]
@@ -68,13 +91,18 @@ fn renewals_go_on_when_get_on_a_target_is_lost_in_mid_rotation() {
     let traffic = Traffic::start(&hook);
     hook.certkeel("rotate --ca").ok();
     let role = format!("{RBAC}/clusterroles/certkeel.{}.hook", hook.ns);
-    patch(&role, json!([{"op": "replace", "path": "/rules/0/verbs", "value": ["list", "watch", "patch"]}]));
+    patch(
+        &role,
+        json!([{"op": "replace", "path": "/rules/0/verbs", "value": ["list", "watch", "patch"]}]),
+    );
     until_refused(&hook, "get");
     let message = hook.until_degraded("PermissionsLost");
     assert!(message.contains(&hook.ns), "{message}");
     let leaf = hook.leaf();
     hook.certkeel("rotate").ok();
-    until("the renewal", || hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref()));
+    until("the renewal", || {
+        hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref())
+    });
     traffic.assert_none_failed();
 }
 
@@ -84,7 +112,10 @@ fn doctor_repeats_a_denied_lease_and_an_expired_leaf_that_is_still_served() {
     hook.reload_delay = "1h";
     hook.install();
     hook.until_found("StaleCertificate");
-    assert!(hook.until_unready("WebhookNotServing").contains(name(&hook.pods()[0])));
+    assert!(
+        hook.until_unready("WebhookNotServing")
+            .contains(name(&hook.pods()[0]))
+    );
     let _block = hook.block(&hook.lease());
     hook.until_found("LeaseNotRenewed");
 }

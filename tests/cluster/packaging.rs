@@ -3,8 +3,15 @@
 use crate::support::*;
 
 fn objects(yaml: &str) -> Vec<Value> {
-    let json = tool("kubectl patch --local --type merge -p {} -o json -f -", yaml).ok();
-    serde_json::Deserializer::from_str(&json).into_iter().map(Result::unwrap).collect()
+    let json = tool(
+        "kubectl patch --local --type merge -p {} -o json -f -",
+        yaml,
+    )
+    .ok();
+    serde_json::Deserializer::from_str(&json)
+        .into_iter()
+        .map(Result::unwrap)
+        .collect()
 }
 
 #[test]
@@ -25,16 +32,24 @@ fn the_chart_installs_upgrades_under_traffic_rolls_back_and_leaves_nothing() {
     helm("install hook config/chart --wait -f -");
     hook.until_called();
     let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
-    helm("upgrade hook config/chart --wait -f - --set forwardPort=8080 --set webhook.args={--plain=127.0.0.1:8080}");
+    helm(
+        "upgrade hook config/chart --wait -f - --set forwardPort=8080 --set webhook.args={--plain=127.0.0.1:8080}",
+    );
     settled();
     helm("rollback hook 1 --wait");
     settled();
     traffic.assert_none_failed();
-    assert_eq!((hook.leaf(), hook.events("CaBundleRepaired").len()), (leaf, 0));
+    assert_eq!(
+        (hook.leaf(), hook.events("CaBundleRepaired").len()),
+        (leaf, 0)
+    );
     assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
     helm("uninstall hook");
     until("nothing to be left", || {
-        [hook.path("pods"), hook.path("secrets")].iter().all(|it| list(it).is_empty()) && get(&hook.lease()).is_null()
+        [hook.path("pods"), hook.path("secrets")]
+            .iter()
+            .all(|it| list(it).is_empty())
+            && get(&hook.lease()).is_null()
     });
 }
 
@@ -50,7 +65,9 @@ fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
         "{apiVersion: v2, name: parent, version: 1.0.0, dependencies: [{name: certkeel, version: 0.1.0}]}",
     );
     write("values.yaml", "certkeel: {crds: [things.example.com]}");
-    let include = |name: &str| format!("{{{{- include \"certkeel.{name}\" .Subcharts.certkeel | nindent 2 }}}}");
+    let include = |name: &str| {
+        format!("{{{{- include \"certkeel.{name}\" .Subcharts.certkeel | nindent 2 }}}}")
+    };
     let pod = format!(
         "apiVersion: v1\nkind: Pod\nmetadata: {{name: p}}\nspec:\n  initContainers:\n{}\n  volumes:\n{}\n",
         include("sidecar"),
@@ -66,12 +83,23 @@ fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
     );
     let spec = find(&mut rendered, "Pod")["spec"].take();
     assert!(items(&spec["initContainers"][0]["args"]).contains(&"--crd=things.example.com".into()));
-    assert_eq!(spec["volumes"][0]["secret"], json!({"secretName": "example-webhook-tls", "optional": true}));
+    assert_eq!(
+        spec["volumes"][0]["secret"],
+        json!({"secretName": "example-webhook-tls", "optional": true})
+    );
     let mut base = objects(&tool("kustomize build config/base", "").ok());
     // The example never needs a restart, so its Role has no use for the policy's rules on workloads.
     let rules = &mut find(&mut base, "ValidatingAdmissionPolicy")["spec"]["matchConstraints"]["resourceRules"];
-    rules.as_array_mut().unwrap().retain(|rule| rule["apiGroups"][0] != "apps");
-    for kind in ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "Role", "RoleBinding"] {
+    rules
+        .as_array_mut()
+        .unwrap()
+        .retain(|rule| rule["apiGroups"][0] != "apps");
+    for kind in [
+        "ValidatingAdmissionPolicy",
+        "ValidatingAdmissionPolicyBinding",
+        "Role",
+        "RoleBinding",
+    ] {
         assert_eq!(find(&mut rendered, kind), find(&mut base, kind));
     }
 }
@@ -81,20 +109,39 @@ fn the_plugin_installs_rotates_upgrades_and_rolls_back_a_chart_that_ships_an_emp
     let hook = Hook::new("plugin", Form::Bare, 2, "");
     let chart = hook.files.path().join("chart");
     std::fs::create_dir_all(chart.join("templates")).unwrap();
-    std::fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: operator, version: 1.0.0}").unwrap();
+    std::fs::write(
+        chart.join("Chart.yaml"),
+        "{apiVersion: v2, name: operator, version: 1.0.0}",
+    )
+    .unwrap();
     let mut objects = hook.bare_manifests();
     objects.push(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hook-tls"}}));
     find(&mut objects, "Deployment")["spec"]["template"]["metadata"]["annotations"] =
         json!({"revision": "{{ .Release.Revision }}"});
     // A doubt that a value brings in.
     let mesh = "{{ if .Values.mesh }}\n---\n{apiVersion: v1, kind: Namespace, metadata: {name: {{ .Release.Namespace }}, labels: {istio-injection: enabled}}}\n{{ end }}";
-    let documents: String =
-        objects.iter().map(|object| format!("---\n{}", serde_saphyr::to_string(object).unwrap())).collect();
+    let documents: String = objects
+        .iter()
+        .map(|object| format!("---\n{}", serde_saphyr::to_string(object).unwrap()))
+        .collect();
     std::fs::write(chart.join("templates/all.yaml"), documents + mesh).unwrap();
     let helm = |line: &str| {
         let mut command = std::process::Command::new("helm");
-        command.env("PATH", format!("{}:{}", std::env::var("LAB_BIN").unwrap(), std::env::var("PATH").unwrap()));
-        run(command.env("HELM_DATA_HOME", hook.files.path()).args(["-n", &hook.ns]).args(line.split_whitespace()), "")
+        command.env(
+            "PATH",
+            format!(
+                "{}:{}",
+                std::env::var("LAB_BIN").unwrap(),
+                std::env::var("PATH").unwrap()
+            ),
+        );
+        run(
+            command
+                .env("HELM_DATA_HOME", hook.files.path())
+                .args(["-n", &hook.ns])
+                .args(line.split_whitespace()),
+            "",
+        )
     };
     let release = format!(
         "hook {} --wait --post-renderer certkeel --post-renderer-args=--image=certkeel:0.1.0 --post-renderer-args=--settle=2s",
@@ -102,12 +149,18 @@ fn the_plugin_installs_rotates_upgrades_and_rolls_back_a_chart_that_ships_an_emp
     );
     helm("plugin install config/helm-plugin").ok();
     let doubtful = helm(&format!("install {release} --set mesh=true"));
-    assert!(doubtful.code != 0 && doubtful.err.contains("istio-injection adds a proxy"), "{doubtful:?}");
+    assert!(
+        doubtful.code != 0 && doubtful.err.contains("istio-injection adds a proxy"),
+        "{doubtful:?}"
+    );
     helm(&format!("install {release}")).ok();
     hook.until_called();
 
     let traffic = Traffic::start(&hook);
-    for line in [format!("upgrade {release}"), "rollback hook 1 --wait".into()] {
+    for line in [
+        format!("upgrade {release}"),
+        "rollback hook 1 --wait".into(),
+    ] {
         hook.certkeel("rotate --ca --wait").ok();
         let leaf = hook.leaf();
         helm(&line).ok();
@@ -117,5 +170,7 @@ fn the_plugin_installs_rotates_upgrades_and_rolls_back_a_chart_that_ships_an_emp
     traffic.assert_none_failed();
     assert_eq!(hook.events("CaBundleRepaired").len(), 0);
     helm("uninstall hook").ok();
-    until("nothing to be left", || list(&hook.path("secrets")).is_empty() && get(&hook.lease()).is_null());
+    until("nothing to be left", || {
+        list(&hook.path("secrets")).is_empty() && get(&hook.lease()).is_null()
+    });
 }

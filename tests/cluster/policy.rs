@@ -7,15 +7,21 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
     let mut hook = Hook::new("policy", Form::Sidecar, 2, "");
     let mut mutating = hook.configuration("Mutating", &hook.ns);
     let mut other = mutating["webhooks"][0].clone();
-    (other["name"], other["objectSelector"]) = ("other.example.com".into(), json!({"matchLabels": {"never": "true"}}));
+    (other["name"], other["objectSelector"]) = (
+        "other.example.com".into(),
+        json!({"matchLabels": {"never": "true"}}),
+    );
     other["clientConfig"]["service"]["name"] = "other".into();
     mutating["webhooks"].as_array_mut().unwrap().push(other);
     let api_service = hook.api_service();
     hook.extra = vec![mutating, hook.crd("things", true)];
-    hook.flags.push(format!("--api-service={}", name(&api_service)));
+    hook.flags
+        .push(format!("--api-service={}", name(&api_service)));
     hook.install();
     create(API_SERVICES, &api_service);
-    until("the APIService's bundle", || !bundle_of(&format!("{API_SERVICES}/{}", name(&api_service))).is_empty());
+    until("the APIService's bundle", || {
+        !bundle_of(&format!("{API_SERVICES}/{}", name(&api_service))).is_empty()
+    });
 
     // kubectl reads what it patches.
     patch(
@@ -24,29 +30,62 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
     );
     let (ns, pods) = (&hook.ns, hook.pods());
     let (own, sibling) = (name(&pods[0]), name(&pods[1]));
-    let token =
-        tool(&format!("kubectl create token hook -n {ns} --bound-object-kind Pod --bound-object-name {own}"), "").ok();
-    let try_as_pod =
-        |line: &str, input: &str| tool(&format!("kubectl --token {token} -n {ns} --dry-run=server {line}"), input);
-    let edit = |object: &str, steps: Value| {
-        try_as_pod(&format!("patch {object} --type json --patch-file /dev/stdin"), &steps.to_string())
+    let token = tool(
+        &format!(
+            "kubectl create token hook -n {ns} --bound-object-kind Pod --bound-object-name {own}"
+        ),
+        "",
+    )
+    .ok();
+    let try_as_pod = |line: &str, input: &str| {
+        tool(
+            &format!("kubectl --token {token} -n {ns} --dry-run=server {line}"),
+            input,
+        )
     };
-    let set =
-        |object: &str, path: &str, value: Value| edit(object, json!([{"op": "add", "path": path, "value": value}]));
+    let edit = |object: &str, steps: Value| {
+        try_as_pod(
+            &format!("patch {object} --type json --patch-file /dev/stdin"),
+            &steps.to_string(),
+        )
+    };
+    let set = |object: &str, path: &str, value: Value| {
+        edit(object, json!([{"op": "add", "path": path, "value": value}]))
+    };
     let make = |version: &str, kind: &str, name: &str, rest: Value| {
         let mut object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "annotations": {"kubernetes.io/service-account.name": "hook"}}});
-        object.as_object_mut().unwrap().extend(rest.as_object().cloned().unwrap_or_default());
+        object
+            .as_object_mut()
+            .unwrap()
+            .extend(rest.as_object().cloned().unwrap_or_default());
         try_as_pod("create --validate=false -f -", &object.to_string())
     };
-    let (validating, mutating) =
-        (format!("validatingwebhookconfiguration/{ns}"), format!("mutatingwebhookconfiguration/{ns}"));
-    let (crd, api, pod) =
-        (format!("crd/things.{ns}.example.com"), format!("apiservice/{}", name(&api_service)), format!("pod/{own}"));
-    let (bundle, conversion) =
-        (json!(encoded(&new_ca("/CN=x", P256, None).cert)), "/spec/conversion/webhook/clientConfig");
+    let (validating, mutating) = (
+        format!("validatingwebhookconfiguration/{ns}"),
+        format!("mutatingwebhookconfiguration/{ns}"),
+    );
+    let (crd, api, pod) = (
+        format!("crd/things.{ns}.example.com"),
+        format!("apiservice/{}", name(&api_service)),
+        format!("pod/{own}"),
+    );
+    let (bundle, conversion) = (
+        json!(encoded(&new_ca("/CN=x", P256, None).cert)),
+        "/spec/conversion/webhook/clientConfig",
+    );
 
-    set(&validating, "/webhooks/0/clientConfig/caBundle", bundle.clone()).ok();
-    set(&mutating, "/webhooks/0/clientConfig/caBundle", bundle.clone()).ok();
+    set(
+        &validating,
+        "/webhooks/0/clientConfig/caBundle",
+        bundle.clone(),
+    )
+    .ok();
+    set(
+        &mutating,
+        "/webhooks/0/clientConfig/caBundle",
+        bundle.clone(),
+    )
+    .ok();
     set(&crd, &format!("{conversion}/caBundle"), bundle.clone()).ok();
     set(&api, "/spec/caBundle", bundle.clone()).ok();
     set(&pod, "/metadata/annotations/certkeel.io~1wake", "x".into()).ok();
@@ -54,12 +93,23 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
     let refused = [
         set(&validating, "/webhooks/0/failurePolicy", "Ignore".into()),
         set(&validating, "/webhooks/0/rules", json!([])),
-        set(&validating, "/webhooks/0/clientConfig/service/name", "evil".into()),
-        set(&validating, "/webhooks/0/matchConditions", json!([{"name": "x", "expression": "false"}])),
+        set(
+            &validating,
+            "/webhooks/0/clientConfig/service/name",
+            "evil".into(),
+        ),
+        set(
+            &validating,
+            "/webhooks/0/matchConditions",
+            json!([{"name": "x", "expression": "false"}]),
+        ),
         set(&validating, "/webhooks", json!([])),
         set(&validating, "/metadata/labels/x", "y".into()),
         set(&mutating, "/webhooks/1/clientConfig/caBundle", bundle),
-        edit(&mutating, json!([{"op": "move", "from": "/webhooks/1", "path": "/webhooks/0"}])),
+        edit(
+            &mutating,
+            json!([{"op": "move", "from": "/webhooks/1", "path": "/webhooks/0"}]),
+        ),
         set(&crd, "/spec/versions/1/served", false.into()),
         set(&crd, &format!("{conversion}/service/name"), "evil".into()),
         set(&crd, "/spec/conversion", json!({"strategy": "None"})),
@@ -69,13 +119,25 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
         set(&pod, "/metadata/labels/x", "y".into()),
         set(&pod, "/metadata/finalizers", json!(["example.com/x"])),
         set(&pod, "/spec/containers/0/image", "evil".into()),
-        set(&format!("pod/{sibling}"), "/metadata/annotations/certkeel.io~1wake", "x".into()),
+        set(
+            &format!("pod/{sibling}"),
+            "/metadata/annotations/certkeel.io~1wake",
+            "x".into(),
+        ),
         make("v1", "Secret", "third", Value::Null),
-        make("v1", "Secret", "hook-tls", json!({"type": "kubernetes.io/service-account-token"})),
+        make(
+            "v1",
+            "Secret",
+            "hook-tls",
+            json!({"type": "kubernetes.io/service-account-token"}),
+        ),
         make("coordination.k8s.io/v1", "Lease", "second", Value::Null),
     ];
     for (index, ran) in refused.iter().enumerate() {
-        assert!(ran.code == 1 && ran.err.contains("ValidatingAdmissionPolicy"), "write {index}: {ran:?}");
+        assert!(
+            ran.code == 1 && ran.err.contains("ValidatingAdmissionPolicy"),
+            "write {index}: {ran:?}"
+        );
     }
 }
 
@@ -93,14 +155,23 @@ fn both_policies_judge_a_configuration_with_600_webhooks() {
     hook.extra.push(large);
     let mut controller = hook.controller_manifests(0);
     controller.extend(hook.manifests());
-    tool("kubectl create --validate=false -f -", &as_list(&controller)).ok();
+    tool(
+        "kubectl create --validate=false -f -",
+        &as_list(&controller),
+    )
+    .ok();
 
     let path = format!("{MUTATING}/{}?dryRun=All", hook.ns);
     let bundles = (0..600)
         .map(|index| json!({"op": "add", "path": format!("/webhooks/{index}/clientConfig/caBundle"), "value": "YQ=="}));
-    let (allowed, forbidden): (Value, _) =
-        (bundles.collect(), json!([{"op": "add", "path": "/webhooks/599/timeoutSeconds", "value": 1}]));
-    for account in [format!("system:serviceaccount:{}:hook", hook.ns), hook.controller_account()] {
+    let (allowed, forbidden): (Value, _) = (
+        bundles.collect(),
+        json!([{"op": "add", "path": "/webhooks/599/timeoutSeconds", "value": 1}]),
+    );
+    for account in [
+        format!("system:serviceaccount:{}:hook", hook.ns),
+        hook.controller_account(),
+    ] {
         until("the policy", || {
             call_as(Some(&account), "PATCH", &path, Some(&forbidden))
                 .is_err_and(|why| why.contains("nothing in a list of webhooks"))

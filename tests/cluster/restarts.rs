@@ -8,7 +8,13 @@ fn runs_through_three_renewals_and_a_ca_rotation(form: Form) {
     let mut hook = Hook::new("never", form, 1, "--cert-lifetime=60s --restart-after=3s");
     hook.reload_delay = "1h";
     let manifests = as_list(&hook.manifests());
-    let apply_on_server = || tool("kubectl apply --server-side --validate=false -f -", &manifests).ok();
+    let apply_on_server = || {
+        tool(
+            "kubectl apply --server-side --validate=false -f -",
+            &manifests,
+        )
+        .ok()
+    };
     apply_on_server();
     if form == Form::Bare {
         hook.install_controller(1);
@@ -25,13 +31,23 @@ fn runs_through_three_renewals_and_a_ca_rotation(form: Form) {
     hook.until_replaced(&ca);
     traffic.assert_none_failed();
 
-    let (generation, mark) = (get(&hook.deployment())["metadata"]["generation"].take(), hook.restarted_for());
+    let (generation, mark) = (
+        get(&hook.deployment())["metadata"]["generation"].take(),
+        hook.restarted_for(),
+    );
     apply_on_server();
     let after = get(&hook.deployment());
-    let is_restarted_again = after["spec"]["template"]["metadata"]["annotations"]["certkeel.io/restarted-for"] != mark;
-    assert!(after["metadata"]["generation"] == generation || is_restarted_again && hook.restarted_for().is_string());
+    let is_restarted_again =
+        after["spec"]["template"]["metadata"]["annotations"]["certkeel.io/restarted-for"] != mark;
+    assert!(
+        after["metadata"]["generation"] == generation
+            || is_restarted_again && hook.restarted_for().is_string()
+    );
     let issued = hook.events("CertificateRotated").len();
-    assert!((4..=issued).contains(&hook.events("WorkloadRestarted").len()), "one restart for each of {issued} leaves");
+    assert!(
+        (4..=issued).contains(&hook.events("WorkloadRestarted").len()),
+        "one restart for each of {issued} leaves"
+    );
 }
 
 #[test]
@@ -51,13 +67,21 @@ fn a_restart_that_is_reverted_is_not_made_again() {
     hook.install_under_controller(1);
     // The old Pod stays for long enough to be there when the restart is reverted.
     patch(&hook.deployment(), json!({"spec": {"minReadySeconds": 5}}));
-    until("a report", || hook.status()["replicas"][0]["current"] == true);
+    until("a report", || {
+        hook.status()["replicas"][0]["current"] == true
+    });
     let traffic = Traffic::start(&hook);
     hook.certkeel("rotate").ok();
     until("the restart", || hook.restarted_for().is_string());
-    patch(&hook.deployment(), json!({"spec": {"template": {"metadata": {"annotations": null}}}}));
+    patch(
+        &hook.deployment(),
+        json!({"spec": {"template": {"metadata": {"annotations": null}}}}),
+    );
     assert!(hook.until_degraded("RestartFailed").contains("reverted"));
     traffic.let_through(60);
-    assert_eq!((hook.restarted_for(), hook.events("WorkloadRestarted").len()), (Value::Null, 1));
+    assert_eq!(
+        (hook.restarted_for(), hook.events("WorkloadRestarted").len()),
+        (Value::Null, 1)
+    );
     traffic.assert_none_failed();
 }

@@ -3,7 +3,11 @@
 use crate::support::*;
 
 fn set_flags(hook: &mut Hook, flags: &[&str]) {
-    hook.flags = flags.iter().chain(&["--settle=2s"]).map(|flag| flag.to_string()).collect();
+    hook.flags = flags
+        .iter()
+        .chain(&["--settle=2s"])
+        .map(|flag| flag.to_string())
+        .collect();
 }
 
 #[test]
@@ -23,7 +27,14 @@ fn the_fix_for_inject_only_with_an_expired_leaf_rolls_out() {
     let mut hook = Hook::new("expired", Form::Sidecar, 1, "--inject-only");
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), &format!("{P256} {EXPIRED}"));
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.key),
+            ("ca.crt", &ca.cert),
+        ],
+    );
     apply(&hook.manifests());
     hook.leader_pod();
     set_flags(&mut hook, &["--adopt"]);
@@ -38,7 +49,10 @@ fn new_key_names_roll_out_and_the_old_ones_are_kept_up_to_date() {
     hook.keys = ["cert.pem", "key.pem", "ca.pem"];
     hook.install();
     hook.certkeel("rotate --wait").ok();
-    assert_eq!(hook.stored("hook-tls", "tls.crt"), hook.stored("hook-tls", "cert.pem"));
+    assert_eq!(
+        hook.stored("hook-tls", "tls.crt"),
+        hook.stored("hook-tls", "cert.pem")
+    );
     traffic.assert_none_failed();
 }
 
@@ -72,7 +86,10 @@ fn green_reloads_slowly_and_the_selector_switches_after_a_ca_rotation() {
         let holders = hook.status()["extraCas"][0]["heldBy"].clone();
         items(&holders).len() == 1 && text(&holders[0]).starts_with("green")
     });
-    patch(&hook.path("services/hook"), json!({"spec": {"selector": {"app": "green"}}}));
+    patch(
+        &hook.path("services/hook"),
+        json!({"spec": {"selector": {"app": "green"}}}),
+    );
     hook.until_replaced(&ca);
     traffic.assert_none_failed();
 }
@@ -90,7 +107,14 @@ fn a_renamed_service_gets_its_names_before_its_pod_is_ready() {
     apply(&inject(objects));
     let pod = hook.until_ready_pods("app%3Drenamed", 1).remove(0);
     let bundle = bundle_of(&format!("{VALIDATING}/{other}"));
-    assert!(tls(&address(&pod, 8443), &format!("renamed.{}.svc", hook.ns), &bundle).is_some());
+    assert!(
+        tls(
+            &address(&pod, 8443),
+            &format!("renamed.{}.svc", hook.ns),
+            &bundle
+        )
+        .is_some()
+    );
     traffic.assert_none_failed();
 }
 
@@ -99,12 +123,23 @@ fn rotate_waits_for_the_revision_that_adopts() {
     let mut hook = Hook::new("late-adopt", Form::Sidecar, 1, "");
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.key),
+            ("ca.crt", &ca.cert),
+        ],
+    );
     hook.install();
     assert!(hook.certkeel("rotate").err.contains("--adopt"));
     set_flags(&mut hook, &["--adopt"]);
     apply(&hook.manifests());
-    tool(&format!("kubectl rollout status deployment/hook -n {}", hook.ns), "").ok();
+    tool(
+        &format!("kubectl rollout status deployment/hook -n {}", hook.ns),
+        "",
+    )
+    .ok();
     hook.certkeel("rotate --wait").ok();
     assert_ne!(hook.leaf(), Some(leaf.der()));
 }

@@ -15,34 +15,58 @@ fn the_traffic_does_notice_a_bad_certificate() {
     let hook = Hook::new("control", Form::Bare, 1, "");
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key)]);
+    hook.put_secret(
+        "hook-tls",
+        &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key)],
+    );
     apply(&hook.manifests());
     hook.set_bundle(&ca.cert);
     hook.until_admitting();
     let traffic = Traffic::start(&hook);
     hook.set_bundle(&new_ca("/CN=other", P256, None).cert);
-    until("a failure", || review(&hook.ns, &hook.ns, "colour").is_err());
-    assert!(traffic.finish().1.iter().any(|failure| failure.contains("x509")));
+    until("a failure", || {
+        review(&hook.ns, &hook.ns, "colour").is_err()
+    });
+    assert!(
+        traffic
+            .finish()
+            .1
+            .iter()
+            .any(|failure| failure.contains("x509"))
+    );
 }
 
 #[test]
 fn scheduled_renewals_and_ca_rotations_fail_nothing() {
     // A renewal has a third of the leaf's lifetime, which must outlast a few slow writes.
-    let hook = Hook::running("scheduled", Form::Library, 3, "--cert-lifetime=45s --ca-lifetime=90s");
+    let hook = Hook::running(
+        "scheduled",
+        Form::Library,
+        3,
+        "--cert-lifetime=45s --ca-lifetime=90s",
+    );
     let hook = under_traffic(hook, |_, _| {});
-    until("a renewal and a switch", || hook.events("CertificateRotated").len() >= 2);
+    until("a renewal and a switch", || {
+        hook.events("CertificateRotated").len() >= 2
+    });
 }
 
 #[test]
 fn requested_and_forced_ca_rotations_fail_nothing_and_show_their_stages() {
-    under_traffic(Hook::running("forced", Form::Sidecar, 3, "--settle=5s"), |hook, ca| {
-        let shown = hook.certkeel("rotate --ca --wait").ok();
-        assert!(shown.contains("Settling: waiting for API servers") && shown.ends_with("Done.\n"), "{shown}");
-        let second = hook.bundle();
-        assert!(second.len() == 1 && second[0] != *ca);
-        hook.certkeel("rotate --ca --force --wait").ok();
-        assert!(hook.bundle().len() == 1 && hook.bundle() != second);
-    });
+    under_traffic(
+        Hook::running("forced", Form::Sidecar, 3, "--settle=5s"),
+        |hook, ca| {
+            let shown = hook.certkeel("rotate --ca --wait").ok();
+            assert!(
+                shown.contains("Settling: waiting for API servers") && shown.ends_with("Done.\n"),
+                "{shown}"
+            );
+            let second = hook.bundle();
+            assert!(second.len() == 1 && second[0] != *ca);
+            hook.certkeel("rotate --ca --force --wait").ok();
+            assert!(hook.bundle().len() == 1 && hook.bundle() != second);
+        },
+    );
 }
 
 #[test]
@@ -56,8 +80,18 @@ fn the_old_ca_stays_until_a_slow_webhook_has_reloaded() {
         until("the switch", || hook.leaf() != old);
         let status = hook.status();
         assert!(hook.all_serve(old.as_ref()) && hook.bundle().contains(ca));
-        assert_eq!((text(&status["stage"]), items(&status["extraCas"][0]["heldBy"]).len()), ("Retiring", 2));
-        assert!(hook.certkeel("status").out.contains("held back by Pod hook-"));
+        assert_eq!(
+            (
+                text(&status["stage"]),
+                items(&status["extraCas"][0]["heldBy"]).len()
+            ),
+            ("Retiring", 2)
+        );
+        assert!(
+            hook.certkeel("status")
+                .out
+                .contains("held back by Pod hook-")
+        );
     });
 }
 
@@ -82,7 +116,10 @@ fn a_leader_killed_at_each_stage_is_followed_by_one_that_finishes() {
             hook.kill_leader();
         };
         // Refused writes hold the stages that would otherwise pass in milliseconds.
-        let (store, target) = (hook.block(&hook.path("secrets/hook-tls-ca")), hook.block(&hook.target()));
+        let (store, target) = (
+            hook.block(&hook.path("secrets/hook-tls-ca")),
+            hook.block(&hook.target()),
+        );
         hook.certkeel("rotate --ca").ok();
         kill_in("StoringCa");
         drop(store);
@@ -101,25 +138,37 @@ fn a_leader_killed_at_each_stage_is_followed_by_one_that_finishes() {
 
 #[test]
 fn a_leader_that_stalls_past_its_term_and_resumes_does_no_harm() {
-    under_traffic(Hook::running("stalled", Form::Sidecar, 3, "--settle=4s"), |hook, ca| {
-        let (pod, holder) = (hook.leader_pod(), hook.holder());
-        hook.certkeel("rotate --ca").ok();
-        until("the new CA in the bundle", || hook.bundle().len() == 2);
-        let (pid, old) = (hook.pid(&pod).unwrap(), hook.leaf());
-        signal(pid, "STOP");
-        until("the next leader to switch", || hook.holder() != holder && hook.leaf() != old);
-        let leaf = hook.leaf();
-        assert!(hook.bundle().contains(ca), "the stalled Pod has not reported");
-        signal(pid, "CONT");
-        hook.until_replaced(ca);
-        assert!(hook.leaf() == leaf && hook.logs().contains("no longer the leader"));
-    });
+    under_traffic(
+        Hook::running("stalled", Form::Sidecar, 3, "--settle=4s"),
+        |hook, ca| {
+            let (pod, holder) = (hook.leader_pod(), hook.holder());
+            hook.certkeel("rotate --ca").ok();
+            until("the new CA in the bundle", || hook.bundle().len() == 2);
+            let (pid, old) = (hook.pid(&pod).unwrap(), hook.leaf());
+            signal(pid, "STOP");
+            until("the next leader to switch", || {
+                hook.holder() != holder && hook.leaf() != old
+            });
+            let leaf = hook.leaf();
+            assert!(
+                hook.bundle().contains(ca),
+                "the stalled Pod has not reported"
+            );
+            signal(pid, "CONT");
+            hook.until_replaced(ca);
+            assert!(hook.leaf() == leaf && hook.logs().contains("no longer the leader"));
+        },
+    );
 }
 
 #[test]
 fn a_rollout_a_scale_up_and_an_eviction_in_mid_rotation_fail_nothing() {
     under_traffic(Hook::running("churn", Form::Sidecar, 2, ""), |hook, _| {
-        for disturb in [&(|| hook.restart()) as &dyn Fn(), &|| hook.scale(3), &|| hook.evict_leader()] {
+        for disturb in [
+            &(|| hook.restart()) as &dyn Fn(),
+            &|| hook.scale(3),
+            &|| hook.evict_leader(),
+        ] {
             let ca = hook.ca();
             hook.certkeel("rotate --ca").ok();
             disturb();
@@ -135,12 +184,19 @@ fn a_pod_that_is_unschedulable_or_has_ended_does_not_hold_a_rotation() {
     let pod = |name: &str, node: &str| {
         let container = json!({"name": "c", "image": "test-webhook:1", "command": ["false"]});
         let spec = json!({"containers": [container], "restartPolicy": "Never", "nodeSelector": {"kubernetes.io/hostname": node}});
-        create(&hook.path("pods"), &json!({"metadata": {"name": name, "labels": {"app": "hook"}}, "spec": spec}))
+        create(
+            &hook.path("pods"),
+            &json!({"metadata": {"name": name, "labels": {"app": "hook"}}, "spec": spec}),
+        )
     };
-    until("the default service account", || !get(&hook.path("serviceaccounts/default")).is_null());
+    until("the default service account", || {
+        !get(&hook.path("serviceaccounts/default")).is_null()
+    });
     pod("nowhere", "none");
     pod("ended", "lab");
-    until("the Pod to end", || get(&hook.path("pods/ended"))["status"]["phase"] == "Failed");
+    until("the Pod to end", || {
+        get(&hook.path("pods/ended"))["status"]["phase"] == "Failed"
+    });
     let (ca, traffic) = (hook.ca(), Traffic::start(&hook));
     hook.certkeel("rotate --ca --wait").ok();
     assert!(!hook.bundle().contains(&ca));
@@ -153,18 +209,29 @@ fn secrets_that_are_deleted_or_emptied_come_back() {
         under_traffic(Hook::running("lost", form, 2, ""), |hook, _| {
             let empty = |path: &str| {
                 let mut data = get(path)["data"].take();
-                data.as_object_mut().unwrap().values_mut().for_each(|value| *value = "".into());
+                data.as_object_mut()
+                    .unwrap()
+                    .values_mut()
+                    .for_each(|value| *value = "".into());
                 patch(path, json!({"data": data}));
             };
             for lose in [&delete as &dyn Fn(&str), &empty] {
                 let (ca, leaf) = (hook.ca(), hook.leaf());
                 lose(&hook.path("secrets/hook-tls"));
-                until("a new leaf", || hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref()));
-                assert_eq!(hook.cas(), std::slice::from_ref(&ca), "a lost leaf is reissued under the stored CA");
+                until("a new leaf", || {
+                    hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref())
+                });
+                assert_eq!(
+                    hook.cas(),
+                    std::slice::from_ref(&ca),
+                    "a lost leaf is reissued under the stored CA"
+                );
                 lose(&hook.path("secrets/hook-tls-ca"));
                 hook.until_replaced(&ca);
                 let ca = hook.ca();
-                ["secrets/hook-tls-ca", "secrets/hook-tls"].iter().for_each(|secret| lose(&hook.path(secret)));
+                ["secrets/hook-tls-ca", "secrets/hook-tls"]
+                    .iter()
+                    .for_each(|secret| lose(&hook.path(secret)));
                 hook.until_replaced(&ca);
                 assert_eq!(ders(&hook.stored("hook-tls-ca", "current.crt")), hook.cas());
             }
@@ -174,11 +241,23 @@ fn secrets_that_are_deleted_or_emptied_come_back() {
 
 #[test]
 fn it_recovers_at_start_when_everything_has_expired() {
-    let hook = Hook::new("expired", Form::Sidecar, 2, "--cert-lifetime=30s --ca-lifetime=30s");
+    let hook = Hook::new(
+        "expired",
+        Form::Sidecar,
+        2,
+        "--cert-lifetime=30s --ca-lifetime=30s",
+    );
     hook.install_without_pods(None);
     assert_eq!(hook.local("ensure").0.wait(), 0);
     let ca = hook.ca();
-    until("the expiry", || tool("openssl x509 -checkend 0", &hook.stored("hook-tls", "ca.crt")).code == 1);
+    until("the expiry", || {
+        tool(
+            "openssl x509 -checkend 0",
+            &hook.stored("hook-tls", "ca.crt"),
+        )
+        .code
+            == 1
+    });
     hook.install();
     hook.until_replaced(&ca);
     assert_eq!(hook.restarts(), 0);
@@ -186,11 +265,22 @@ fn it_recovers_at_start_when_everything_has_expired() {
 
 #[test]
 fn a_secret_that_cannot_be_updated_gets_an_error_with_the_fix() {
-    let hook = Hook::running("frozen", Form::Library, 1, "--cert-lifetime=30s --delivery=direct");
+    let hook = Hook::running(
+        "frozen",
+        Form::Library,
+        1,
+        "--cert-lifetime=30s --delivery=direct",
+    );
     patch(&hook.path("secrets/hook-tls"), json!({"immutable": true}));
     let refused = hook.certkeel("rotate");
-    assert!(refused.code == 1 && refused.err.contains("immutable: delete it"), "{refused:?}");
-    assert!(hook.until_degraded("SecretNotWritable").contains("immutable: delete it"));
+    assert!(
+        refused.code == 1 && refused.err.contains("immutable: delete it"),
+        "{refused:?}"
+    );
+    assert!(
+        hook.until_degraded("SecretNotWritable")
+            .contains("immutable: delete it")
+    );
     delete(&hook.path("secrets/hook-tls"));
     until("the problem to end", || {
         hook.status()["conditions"][1]["status"] == "False" && hook.all_serve(hook.leaf().as_ref())

@@ -4,7 +4,10 @@ use crate::support::*;
 
 fn ready(hook: &Hook) -> (String, String) {
     let status = hook.status();
-    (text(&status["conditions"][0]["reason"]).into(), text(&status["conditions"][0]["message"]).into())
+    (
+        text(&status["conditions"][0]["reason"]).into(),
+        text(&status["conditions"][0]["message"]).into(),
+    )
 }
 
 #[test]
@@ -14,36 +17,79 @@ fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolle
     pod_spec(&mut objects)["containers"][0]["image"] = "wrong:1".into();
     pod_spec(&mut objects)["containers"][0]["imagePullPolicy"] = "Never".into();
     apply(&objects);
-    assert_eq!((ready(&hook).0.as_str(), hook.certkeel("status").code), ("CertificateNotIssued", 1));
-    let mut waiting =
-        Process::start(program("certkeel").args(["status", "--wait", "--service", "hook", "-n", &hook.ns]));
+    assert_eq!(
+        (ready(&hook).0.as_str(), hook.certkeel("status").code),
+        ("CertificateNotIssued", 1)
+    );
+    let mut waiting = Process::start(program("certkeel").args([
+        "status",
+        "--wait",
+        "--service",
+        "hook",
+        "-n",
+        &hook.ns,
+    ]));
     hook.certkeel("ensure").ok();
     hook.scale(1);
-    until("the wrong image to show", || ready(&hook).1.contains("ErrImageNeverPull"));
-    assert_eq!((ready(&hook).0.as_str(), waiting.exit_code()), ("DeploymentNotReady", None));
+    until("the wrong image to show", || {
+        ready(&hook).1.contains("ErrImageNeverPull")
+    });
+    assert_eq!(
+        (ready(&hook).0.as_str(), waiting.exit_code()),
+        ("DeploymentNotReady", None)
+    );
     let timed_out = hook.certkeel("status --wait --timeout 1s");
     assert!(
-        timed_out.code == 1 && timed_out.out.contains("Deployment hook: 0 of 1 replicas are available"),
+        timed_out.code == 1
+            && timed_out
+                .out
+                .contains("Deployment hook: 0 of 1 replicas are available"),
         "{timed_out:?}"
     );
 
-    tool(&format!("kubectl set image -n {} deployment/hook webhook=test-webhook:1", hook.ns), "").ok();
+    tool(
+        &format!(
+            "kubectl set image -n {} deployment/hook webhook=test-webhook:1",
+            hook.ns
+        ),
+        "",
+    )
+    .ok();
     assert_eq!(waiting.wait(), 0);
     assert!(!waiting.log().contains('\x1b'), "no colour in a file");
     let asked = std::time::Instant::now();
     hook.certkeel("status --wait").ok();
-    assert!(asked.elapsed().as_secs() >= 2, "kube-proxy gets time to route to a Pod that has just become ready");
+    assert!(
+        asked.elapsed().as_secs() >= 2,
+        "kube-proxy gets time to route to a Pod that has just become ready"
+    );
     hook.certkeel("status --wait --timeout 1s").ok();
     let condition = hook.status()["conditions"][0].take();
-    assert_eq!([&condition["type"], &condition["status"], &condition["reason"]], ["Ready", "True", "Provisioned"]);
-    assert!(text(&condition["lastTransitionTime"]).parse::<jiff::Timestamp>().is_ok());
+    assert_eq!(
+        [
+            &condition["type"],
+            &condition["status"],
+            &condition["reason"]
+        ],
+        ["Ready", "True", "Provisioned"]
+    );
+    assert!(
+        text(&condition["lastTransitionTime"])
+            .parse::<jiff::Timestamp>()
+            .is_ok()
+    );
 
     until("the Ready Event", || hook.events("Ready").len() == 1);
     hook.scale(0);
     until("the Pods to go", || hook.pods().is_empty());
     hook.set_bundle("");
-    assert_eq!((ready(&hook).0.as_str(), hook.events("NotReady").len()), ("CaBundleNotInjected", 1));
-    until("the Lease to count as abandoned", || hook.status()["conditions"][1]["reason"] == "LeaseNotRenewed");
+    assert_eq!(
+        (ready(&hook).0.as_str(), hook.events("NotReady").len()),
+        ("CaBundleNotInjected", 1)
+    );
+    until("the Lease to count as abandoned", || {
+        hook.status()["conditions"][1]["reason"] == "LeaseNotRenewed"
+    });
 }
 
 #[test]
@@ -63,7 +109,12 @@ fn stateful_sets_and_daemon_sets_count_too() {
         until("the unfinished rollout", || {
             ready(&hook).1 == expected && get(&hook.lease()).to_string().contains(&expected)
         });
-        patch(&hook.deployment().replace("deployment", &kind.to_lowercase()), json!({"spec": {"minReadySeconds": 0}}));
+        patch(
+            &hook
+                .deployment()
+                .replace("deployment", &kind.to_lowercase()),
+            json!({"spec": {"minReadySeconds": 0}}),
+        );
         hook.certkeel("status --wait").ok();
     }
 }
@@ -72,7 +123,9 @@ fn stateful_sets_and_daemon_sets_count_too() {
 fn events_come_once_metrics_tell_the_truth_and_an_idle_replica_is_silent() {
     let hook = Hook::running("events", Form::Sidecar, 2, "");
     hook.certkeel("rotate --ca --wait").ok();
-    until("the last Event", || !hook.events("CaRotationCompleted").is_empty());
+    until("the last Event", || {
+        !hook.events("CaRotationCompleted").is_empty()
+    });
     let reasons = [
         "LeaderElected",
         "CertificateIssued",
@@ -88,27 +141,49 @@ fn events_come_once_metrics_tell_the_truth_and_an_idle_replica_is_silent() {
     let shipped = ["alerts.yaml", "dashboard.json"]
         .map(|file| std::fs::read_to_string(format!("config/monitoring/{file}")).unwrap());
     for pod in hook.pods() {
-        let (leading, page) =
-            (f64::from(name(&pod) == hook.leader_pod()), http_get(&address(&pod, 9797), "/metrics").1);
+        let (leading, page) = (
+            f64::from(name(&pod) == hook.leader_pod()),
+            http_get(&address(&pod, 9797), "/metrics").1,
+        );
         for (series, expected) in [
-            ("served_certificate_expiry_timestamp_seconds", seconds(&status["leaf"]["notAfter"])),
-            ("ca_expiry_timestamp_seconds", seconds(&status["ca"]["notAfter"])),
+            (
+                "served_certificate_expiry_timestamp_seconds",
+                seconds(&status["leaf"]["notAfter"]),
+            ),
+            (
+                "ca_expiry_timestamp_seconds",
+                seconds(&status["ca"]["notAfter"]),
+            ),
             ("served_certificate_stale", 0.0),
             ("leader", leading),
             ("rotations_total{kind=\"ca\"}", leading),
             ("rotations_total{kind=\"leaf\"}", leading),
             ("delivery_duration_seconds_count", 1.0),
         ] {
-            assert_eq!(metric(&page, &format!("certkeel_{series}")), Some(expected), "{series} in {page}");
+            assert_eq!(
+                metric(&page, &format!("certkeel_{series}")),
+                Some(expected),
+                "{series} in {page}"
+            );
         }
-        let words = shipped.iter().flat_map(|file| file.split(|it: char| !it.is_alphanumeric() && it != '_'));
+        let words = shipped
+            .iter()
+            .flat_map(|file| file.split(|it: char| !it.is_alphanumeric() && it != '_'));
         let named: Vec<&str> = words.filter(|word| word.starts_with("certkeel_")).collect();
         assert!(named.len() > 10);
         // Only the leader knows the stage.
-        for series in named.into_iter().filter(|series| leading == 1.0 || !series.contains("rotation_stage")) {
-            assert!(page.lines().any(|line| line.split([' ', '{']).next() == Some(series)), "{series} is missing");
+        for series in named
+            .into_iter()
+            .filter(|series| leading == 1.0 || !series.contains("rotation_stage"))
+        {
+            assert!(
+                page.lines()
+                    .any(|line| line.split([' ', '{']).next() == Some(series)),
+                "{series} is missing"
+            );
         }
-        let own: Value = serde_json::from_str(&http_get(&address(&pod, 9797), "/status").1).unwrap();
+        let own: Value =
+            serde_json::from_str(&http_get(&address(&pod, 9797), "/status").1).unwrap();
         assert_eq!(
             (&own["conditions"], &own["served"]["fingerprint"]),
             (&status["conditions"], &status["leaf"]["fingerprint"])
@@ -117,9 +192,16 @@ fn events_come_once_metrics_tell_the_truth_and_an_idle_replica_is_silent() {
 
     let two_renewals = || {
         let renewals = hook.writes("leases").len();
-        until("two renewals of the Lease", || hook.writes("leases").len() >= renewals + 2);
+        until("two renewals of the Lease", || {
+            hook.writes("leases").len() >= renewals + 2
+        });
     };
-    let others = || hook.audit().iter().filter(|entry| entry["objectRef"]["resource"] != "leases").count();
+    let others = || {
+        hook.audit()
+            .iter()
+            .filter(|entry| entry["objectRef"]["resource"] != "leases")
+            .count()
+    };
     two_renewals();
     let before = (hook.logs(), others());
     two_renewals();
@@ -131,14 +213,25 @@ fn lost_permissions_and_an_unrenewed_lease_are_shown_and_serving_goes_on() {
     let hook = Hook::running("revoked", Form::Library, 2, "");
     let traffic = Traffic::start(&hook);
     hook.revoke("patch", "leases");
-    assert!(hook.until_degraded("PermissionsLost").contains("cannot patch"));
+    assert!(
+        hook.until_degraded("PermissionsLost")
+            .contains("cannot patch")
+    );
     hook.until_degraded("LeaseNotRenewed");
     let page = http_get(&address(&hook.pods()[0], 9797), "/metrics").1;
-    assert_eq!(metric(&page, "certkeel_degraded{reason=\"LeaseNotRenewed\"}"), Some(1.0));
+    assert_eq!(
+        metric(&page, "certkeel_degraded{reason=\"LeaseNotRenewed\"}"),
+        Some(1.0)
+    );
     assert!(metric(&page, "certkeel_errors_total{operation=\"write_leases\"}") > Some(0.0));
     hook.install();
-    until("the recovery", || hook.status()["conditions"][1]["status"] == "False");
-    assert_eq!((hook.events("LeaseNotRenewed").len(), hook.restarts()), (1, 0));
+    until("the recovery", || {
+        hook.status()["conditions"][1]["status"] == "False"
+    });
+    assert_eq!(
+        (hook.events("LeaseNotRenewed").len(), hook.restarts()),
+        (1, 0)
+    );
     traffic.assert_none_failed();
 }
 
@@ -149,8 +242,18 @@ fn a_replica_that_keeps_serving_an_old_leaf_is_named_and_turns_unready_when_it_e
     hook.install();
     let pod = hook.pods().remove(0);
     assert!(hook.until_degraded("StaleCertificate").contains(name(&pod)));
-    assert_eq!(metric(&http_get(&address(&pod, 9797), "/metrics").1, "certkeel_served_certificate_stale"), Some(1.0));
-    until("the expiry", || http_get(&address(&pod, 9797), "/readyz").1.contains("expired"));
+    assert_eq!(
+        metric(
+            &http_get(&address(&pod, 9797), "/metrics").1,
+            "certkeel_served_certificate_stale"
+        ),
+        Some(1.0)
+    );
+    until("the expiry", || {
+        http_get(&address(&pod, 9797), "/readyz")
+            .1
+            .contains("expired")
+    });
     assert_eq!(http_get(&address(&pod, 9797), "/livez").0, 200);
 }
 
@@ -175,11 +278,17 @@ fn text_from_the_cluster_stays_text() {
     let (replica, health) = hook.local("run");
     replica.until_logged("loaded leaf");
     let evil = "\x1b[2J\"}\n";
-    let report = json!({"problems": [{"reason": evil, "subject": evil, "message": evil}]}).to_string();
+    let report =
+        json!({"problems": [{"reason": evil, "subject": evil, "message": evil}]}).to_string();
     let lease = json!({"metadata": {"annotations": {"certkeel.io/report": report}}, "spec": {"holderIdentity": evil}});
     patch(&hook.lease(), lease);
     let table = hook.certkeel("status").out;
-    assert!(table.contains("\\u{1b}[2J") && !table.contains('\x1b'), "{table}");
-    until("the replica to read it", || http_get(&health, "/status").1.contains("[2J"));
+    assert!(
+        table.contains("\\u{1b}[2J") && !table.contains('\x1b'),
+        "{table}"
+    );
+    until("the replica to read it", || {
+        http_get(&health, "/status").1.contains("[2J")
+    });
     assert!(!http_get(&health, "/metrics").1.contains("[2J"));
 }

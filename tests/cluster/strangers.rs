@@ -7,7 +7,15 @@ fn what_certkeel_cannot_use_is_left_untouched_with_a_warning() {
     for flaw in ["rsa-1024", "encrypted", "mismatched"] {
         let hook = Hook::new(flaw, Form::Sidecar, 1, "");
         let ca = new_ca("/CN=ca", P256, None);
-        let leaf = ca.leaf("/CN=leaf", &hook.host(), if flaw == "rsa-1024" { "-newkey rsa:1024" } else { P256 });
+        let leaf = ca.leaf(
+            "/CN=leaf",
+            &hook.host(),
+            if flaw == "rsa-1024" {
+                "-newkey rsa:1024"
+            } else {
+                P256
+            },
+        );
         let key = match flaw {
             "encrypted" => tool("openssl pkey -aes256 -passout pass:secret", &leaf.key).ok(),
             "mismatched" => ca.key,
@@ -29,16 +37,29 @@ fn a_charts_empty_secret_keeps_its_label_and_gets_it_back_from_the_release() {
         let hook = Hook::new("chart", Form::Sidecar, 1, "");
         let metadata = json!({"name": "hook-tls", "namespace": hook.ns, "labels": {"app.kubernetes.io/managed-by": "Helm"},
             "annotations": {"meta.helm.sh/release-name": "hook"}});
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}).to_string();
-        let upgrade = || tool("kubectl apply --server-side --field-manager helm --validate=false -f -", &secret);
+        let secret =
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}).to_string();
+        let upgrade = || {
+            tool(
+                "kubectl apply --server-side --field-manager helm --validate=false -f -",
+                &secret,
+            )
+        };
         upgrade().ok();
         hook.install_without_pods(None);
         if starts_with_the_release {
-            assert_eq!(hook.as_replica(program("../released/certkeel").arg("ensure")).0.wait(), 0);
+            assert_eq!(
+                hook.as_replica(program("../released/certkeel").arg("ensure"))
+                    .0
+                    .wait(),
+                0
+            );
             assert!(upgrade().err.contains("conflict"));
         }
         let _replica = hook.local("run");
-        until("a leaf, and an upgrade without a conflict", || hook.leaf().is_some() && upgrade().code == 0);
+        until("a leaf, and an upgrade without a conflict", || {
+            hook.leaf().is_some() && upgrade().code == 0
+        });
         let leaf = hook.leaf();
         hook.certkeel("rotate").ok();
         until("the renewal", || hook.leaf() != leaf);
@@ -49,28 +70,61 @@ fn a_charts_empty_secret_keeps_its_label_and_gets_it_back_from_the_release() {
 #[test]
 fn a_rival_rotator_is_named_and_rotate_does_not_take_its_work_for_ours() {
     let hook = Hook::running("rotator", Form::Sidecar, 1, "--settle=20s");
-    let mut rotate =
-        Process::start(program("certkeel").args(["rotate", "--ca", "--wait", "--service=hook", "-n", &hook.ns]));
+    let mut rotate = Process::start(program("certkeel").args([
+        "rotate",
+        "--ca",
+        "--wait",
+        "--service=hook",
+        "-n",
+        &hook.ns,
+    ]));
     rotate.until_logged("requested");
     let ca = new_ca("/CN=rival", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.key),
+            ("ca.crt", &ca.cert),
+        ],
+    );
     assert_eq!(rotate.wait(), 1);
-    assert!(rotate.log().contains("something else has replaced") && !rotate.log().contains("Done."));
+    assert!(
+        rotate.log().contains("something else has replaced") && !rotate.log().contains("Done.")
+    );
     hook.until_found("RivalIssuer");
 }
 
 #[test]
 fn status_says_what_it_cannot_find_and_does_not_scold_another_tool() {
     let hook = Hook::new("theirs", Form::Bare, 1, "");
-    assert!(hook.certkeel("status").err.contains("Service hook does not exist"));
-    assert!(tool("certkeel status --service hook -n nowhere", "").err.contains("namespace nowhere does not exist"));
+    assert!(
+        hook.certkeel("status")
+            .err
+            .contains("Service hook does not exist")
+    );
+    assert!(
+        tool("certkeel status --service hook -n nowhere", "")
+            .err
+            .contains("namespace nowhere does not exist")
+    );
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.key),
+            ("ca.crt", &ca.cert),
+        ],
+    );
     apply(&hook.manifests());
     hook.set_bundle(&ca.cert);
     hook.until_admitting();
     let report = hook.certkeel("status").ok();
-    assert!(report.contains("another tool") && !report.contains("nothing is rotated"), "{report}");
+    assert!(
+        report.contains("another tool") && !report.contains("nothing is rotated"),
+        "{report}"
+    );
 }

@@ -7,8 +7,15 @@ fn the_api_server_calls_through_a_conversion_and_an_api_service_which_stops_bein
     // An APIService that is not available disturbs discovery, and so every kubectl.
     let mut hook = Hook::new("alone-kinds", Form::Sidecar, 2, "");
     let (mut api_service, group) = (hook.api_service(), format!("{}.example.com", hook.ns));
-    hook.flags.extend([format!("--crd=absents.{group}"), format!("--crd=plains.{group}")]);
-    hook.extra = vec![hook.crd("things", true), hook.crd("plains", false), api_service.clone()];
+    hook.flags.extend([
+        format!("--crd=absents.{group}"),
+        format!("--crd=plains.{group}"),
+    ]);
+    hook.extra = vec![
+        hook.crd("things", true),
+        hook.crd("plains", false),
+        api_service.clone(),
+    ];
     let mut objects = hook.manifests();
     api_service["spec"]["insecureSkipTLSVerify"] = true.into();
     *find(&mut objects, "APIService") = api_service.clone();
@@ -17,23 +24,46 @@ fn the_api_server_calls_through_a_conversion_and_an_api_service_which_stops_bein
     let path = format!("{API_SERVICES}/{}", name(&api_service));
     until("the swap", || bundle_of(&path) == hook.cas());
     assert!(get(&path)["spec"]["insecureSkipTLSVerify"].is_null());
-    assert_eq!(hook.writes("apiservices").iter().filter(|it| it["responseStatus"]["code"] == 200).count(), 1);
+    assert_eq!(
+        hook.writes("apiservices")
+            .iter()
+            .filter(|it| it["responseStatus"]["code"] == 200)
+            .count(),
+        1
+    );
 
     let things = |version: &str| format!("/apis/{group}/{version}/namespaces/{}/things", hook.ns);
     create(
         &things("v1"),
         &json!({"apiVersion": format!("{group}/v1"), "kind": "Kthings", "metadata": {"name": "one"}}),
     );
-    until("the APIService", || call("GET", &format!("/apis/api.{group}/v1"), None).is_ok());
+    until("the APIService", || {
+        call("GET", &format!("/apis/api.{group}/v1"), None).is_ok()
+    });
     hook.certkeel("rotate --ca --wait").ok();
     assert_eq!(get(&format!("{}/one", things("v2")))["converted"], true);
-    assert_eq!(get(&format!("/apis/api.{group}/v1"))["groupVersion"], format!("api.{group}/v1"));
-    assert_eq!([bundle_of(&path), bundle_of(&format!("{CRDS}/things.{group}"))], [hook.cas(), hook.cas()]);
+    assert_eq!(
+        get(&format!("/apis/api.{group}/v1"))["groupVersion"],
+        format!("api.{group}/v1")
+    );
+    assert_eq!(
+        [
+            bundle_of(&path),
+            bundle_of(&format!("{CRDS}/things.{group}"))
+        ],
+        [hook.cas(), hook.cas()]
+    );
     let status = hook.status();
-    let states: Vec<&str> = items(&status["targets"]).iter().map(|target| text(&target["state"])).collect();
+    let states: Vec<&str> = items(&status["targets"])
+        .iter()
+        .map(|target| text(&target["state"]))
+        .collect();
     assert_eq!(
         (states, text(&status["conditions"][0]["status"])),
-        (vec!["Trusted", "Absent", "Skipped", "Trusted", "Trusted"], "True")
+        (
+            vec!["Trusted", "Absent", "Skipped", "Trusted", "Trusted"],
+            "True"
+        )
     );
 }
 
@@ -44,14 +74,25 @@ fn a_bundle_is_repaired_and_everything_else_in_the_target_stays() {
     hook.flags.push(format!("--mutating={}", hook.ns));
     hook.install();
     let mut other = get(&hook.target())["webhooks"][0].take();
-    (other["name"], other["objectSelector"]) = ("other.example.com".into(), json!({"matchLabels": {"never": "true"}}));
+    (other["name"], other["objectSelector"]) = (
+        "other.example.com".into(),
+        json!({"matchLabels": {"never": "true"}}),
+    );
     let foreign = new_ca("/CN=foreign", P256, None).cert;
-    other["clientConfig"] = json!({"service": {"name": "other", "namespace": hook.ns}, "caBundle": encoded(&foreign)});
-    let before = patch(&hook.target(), json!([{"op": "add", "path": "/webhooks/-", "value": other}]));
+    other["clientConfig"] =
+        json!({"service": {"name": "other", "namespace": hook.ns}, "caBundle": encoded(&foreign)});
+    let before = patch(
+        &hook.target(),
+        json!([{"op": "add", "path": "/webhooks/-", "value": other}]),
+    );
     for (count, spoiled) in ["", &foreign, "garbage"].into_iter().enumerate() {
         hook.set_bundle(spoiled);
-        until("the repair", || get(&hook.target())["webhooks"] == before["webhooks"]);
-        until("its Event", || hook.events("CaBundleRepaired").len() == count + 1);
+        until("the repair", || {
+            get(&hook.target())["webhooks"] == before["webhooks"]
+        });
+        until("its Event", || {
+            hook.events("CaBundleRepaired").len() == count + 1
+        });
     }
     delete(&hook.target());
     create(VALIDATING, &hook.configuration("Validating", &hook.ns));
@@ -60,20 +101,31 @@ fn a_bundle_is_repaired_and_everything_else_in_the_target_stays() {
         hook.bundle() == hook.cas() && bundle_of(&format!("{MUTATING}/{}", hook.ns)) == hook.cas()
     });
     until("a mutation", || {
-        review(&hook.ns, &hook.ns, "colour").is_ok_and(|it| it["metadata"]["labels"]["example.com/checked"] == "true")
+        review(&hook.ns, &hook.ns, "colour")
+            .is_ok_and(|it| it["metadata"]["labels"]["example.com/checked"] == "true")
     });
 }
 
 #[test]
 fn a_rival_is_named_gets_no_write_storm_and_keeps_the_leaf_from_switching() {
     let hook = Hook::running("rival", Form::Library, 2, "");
-    let (leaf, old, traffic) = (hook.leaf(), hook.stored("hook-tls", "ca.crt"), Traffic::start(&hook));
-    let revert = json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encoded(&old)}]);
+    let (leaf, old, traffic) = (
+        hook.leaf(),
+        hook.stored("hook-tls", "ca.crt"),
+        Traffic::start(&hook),
+    );
+    let revert =
+        json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encoded(&old)}]);
     let (target, stop) = (hook.target(), std::sync::atomic::AtomicBool::new(false));
     let message = std::thread::scope(|scope| {
         scope.spawn(|| {
             until("the test's end", || {
-                call("PATCH", &format!("{target}?fieldManager=gitops"), Some(&revert)).unwrap();
+                call(
+                    "PATCH",
+                    &format!("{target}?fieldManager=gitops"),
+                    Some(&revert),
+                )
+                .unwrap();
                 stop.load(std::sync::atomic::Ordering::Relaxed)
             });
         });
@@ -83,8 +135,15 @@ fn a_rival_is_named_gets_no_write_storm_and_keeps_the_leaf_from_switching() {
         stop.store(true, std::sync::atomic::Ordering::Relaxed);
         message
     });
-    assert!(message.contains("'gitops'") && message.contains(&hook.ns), "{message}");
-    assert!(hook.certkeel("doctor").out.contains("error RivalInjector: field manager 'gitops'"));
+    assert!(
+        message.contains("'gitops'") && message.contains(&hook.ns),
+        "{message}"
+    );
+    assert!(
+        hook.certkeel("doctor")
+            .out
+            .contains("error RivalInjector: field manager 'gitops'")
+    );
     assert_eq!(hook.leaf(), leaf);
     // The rival has reverted over a hundred times by now.
     assert!(hook.writes("validatingwebhookconfigurations").len() < 35);
@@ -97,7 +156,11 @@ fn renewals_go_on_under_the_old_ca_while_a_target_is_blocked() {
     let mut hook = Hook::new("blocked", Form::Library, 2, "--cert-lifetime=30s");
     hook.extra.push(hook.configuration("Mutating", &hook.ns));
     hook.install();
-    let (ca, traffic, block) = (hook.ca(), Traffic::start(&hook), hook.block(&format!("{MUTATING}/{}", hook.ns)));
+    let (ca, traffic, block) = (
+        hook.ca(),
+        Traffic::start(&hook),
+        hook.block(&format!("{MUTATING}/{}", hook.ns)),
+    );
     hook.certkeel("rotate --ca").ok();
     let message = hook.until_degraded("TargetBlocked");
     assert!(
@@ -105,8 +168,17 @@ fn renewals_go_on_under_the_old_ca_while_a_target_is_blocked() {
             && message.contains("frozen by the test")
     );
     let leaf = hook.leaf();
-    until("a renewal", || hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref()));
-    assert!(tls(&address(&hook.pods()[0], 8443), &hook.host(), std::slice::from_ref(&ca)).is_some());
+    until("a renewal", || {
+        hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref())
+    });
+    assert!(
+        tls(
+            &address(&hook.pods()[0], 8443),
+            &hook.host(),
+            std::slice::from_ref(&ca)
+        )
+        .is_some()
+    );
     drop(block);
     hook.until_replaced(&ca);
     traffic.assert_none_failed();
@@ -127,7 +199,11 @@ fn replicas_come_back_behind_a_hook_that_intercepts_leases_and_secrets() {
     hook.set_bundle("");
     hook.scale(2);
     hook.until_admitting();
-    until("a new leader", || hook.pods().iter().any(|pod| hook.holder().starts_with(name(pod))));
+    until("a new leader", || {
+        hook.pods()
+            .iter()
+            .any(|pod| hook.holder().starts_with(name(pod)))
+    });
     assert_eq!(hook.leaf(), leaf);
 
     // With no certificate to come back on, only an exemption helps.
@@ -135,9 +211,13 @@ fn replicas_come_back_behind_a_hook_that_intercepts_leases_and_secrets() {
     delete(&hook.path("secrets/hook-tls"));
     hook.scale(1);
     until("the exemption in the log", || {
-        hook.logs().contains("key: app.kubernetes.io/managed-by, operator: NotIn, values: [certkeel]")
+        hook.logs()
+            .contains("key: app.kubernetes.io/managed-by, operator: NotIn, values: [certkeel]")
     });
     let selector = json!({"matchExpressions": [{"key": "app.kubernetes.io/managed-by", "operator": "NotIn", "values": ["certkeel"]}]});
-    patch(&hook.target(), json!([{"op": "add", "path": "/webhooks/0/objectSelector", "value": selector}]));
+    patch(
+        &hook.target(),
+        json!([{"op": "add", "path": "/webhooks/0/objectSelector", "value": selector}]),
+    );
     hook.until_admitting();
 }

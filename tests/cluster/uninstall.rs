@@ -12,15 +12,31 @@ fn start_uninstall(hook: &Hook, flags: &str) -> Process {
 #[track_caller]
 fn assert_nothing_is_left(hook: &Hook) {
     let kinds = "roles,rolebindings,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings";
-    let access =
-        tool(&format!("kubectl get {kinds} certkeel.{0}.hook -n {0} --ignore-not-found -o name", hook.ns), "").ok();
+    let access = tool(
+        &format!(
+            "kubectl get {kinds} certkeel.{0}.hook -n {0} --ignore-not-found -o name",
+            hook.ns
+        ),
+        "",
+    )
+    .ok();
     assert_eq!(access, "");
     assert!(get(&hook.lease()).is_null() && get(&hook.path("secrets/hook-tls-ca")).is_null());
-    for mut object in
-        [hook.pods(), vec![get(&hook.path("secrets/hook-tls")), get(&hook.path("services/hook"))]].concat()
+    for mut object in [
+        hook.pods(),
+        vec![
+            get(&hook.path("secrets/hook-tls")),
+            get(&hook.path("services/hook")),
+        ],
+    ]
+    .concat()
     {
         object["metadata"]["managedFields"] = Value::Null;
-        assert!(!object["metadata"].to_string().contains("certkeel"), "{}", object["metadata"]);
+        assert!(
+            !object["metadata"].to_string().contains("certkeel"),
+            "{}",
+            object["metadata"]
+        );
     }
 }
 
@@ -30,8 +46,13 @@ fn leave_an_ended_pod(hook: &Hook) {
     let container = json!({"name": "ends", "image": "test-webhook:1", "command": ["/bin/true"]});
     let metadata = json!({"name": "ended", "labels": {"app": "hook"}, "annotations": {"certkeel.io/wake": "1"}});
     let spec = json!({"restartPolicy": "Never", "containers": [container], "volumes": running["spec"]["volumes"]});
-    create(&hook.path("pods"), &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
-    until("the Pod to end", || get(&hook.path("pods/ended"))["status"]["phase"] == "Succeeded");
+    create(
+        &hook.path("pods"),
+        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
+    );
+    until("the Pod to end", || {
+        get(&hook.path("pods/ended"))["status"]["phase"] == "Succeeded"
+    });
 }
 
 #[test]
@@ -41,12 +62,18 @@ fn cert_controller_gets_a_ca_that_it_keeps_so_no_request_fails() {
     let mut uninstall = start_uninstall(&hook, "--rotator-ca gatekeeper-ca");
 
     // It keeps a CA that has its name and its key in PKCS#1, and is valid in 90 days. It then replaces only the leaf.
-    let ca = Issued { cert: hook.stored("hook-tls", "ca.crt"), key: hook.stored("hook-tls", "ca.key") };
+    let ca = Issued {
+        cert: hook.stored("hook-tls", "ca.crt"),
+        key: hook.stored("hook-tls", "ca.key"),
+    };
     let file = hook.files.path().join("ca");
     std::fs::write(&file, &ca.cert).unwrap();
     let later = jiff::Timestamp::now().as_second() + 91 * 86_400;
     tool(
-        &format!("openssl verify -CAfile {} -verify_hostname gatekeeper-ca -attime {later}", file.display()),
+        &format!(
+            "openssl verify -CAfile {} -verify_hostname gatekeeper-ca -attime {later}",
+            file.display()
+        ),
         &ca.cert,
     )
     .ok();
@@ -55,13 +82,25 @@ fn cert_controller_gets_a_ca_that_it_keeps_so_no_request_fails() {
     pod_spec(&mut original)["containers"][0]["readinessProbe"] =
         json!({"tcpSocket": {"port": 8443}, "periodSeconds": 1});
     apply(&original);
-    until("a Pod without the sidecar", || hook.pods().iter().any(|pod| pod["spec"]["initContainers"].is_null()));
+    until("a Pod without the sidecar", || {
+        hook.pods()
+            .iter()
+            .any(|pod| pod["spec"]["initContainers"].is_null())
+    });
     let leaf = ca.leaf("/CN=leaf", &hook.host(), RSA);
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.traditional_key())]);
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.traditional_key()),
+        ],
+    );
 
     assert_eq!(uninstall.wait(), 0);
     hook.until_rolled_out();
-    until("the rotator's leaf to be served", || hook.all_serve(Some(&leaf.der())));
+    until("the rotator's leaf to be served", || {
+        hook.all_serve(Some(&leaf.der()))
+    });
     traffic.assert_none_failed();
     assert_nothing_is_left(&hook);
 }
@@ -70,7 +109,12 @@ fn cert_controller_gets_a_ca_that_it_keeps_so_no_request_fails() {
 fn any_other_issuers_certificate_is_delivered_at_once_and_a_timeout_removes_nothing() {
     let hook = Hook::running("way-back-other", Form::Sidecar, 1, "");
     let early = hook.certkeel("uninstall --timeout 3s");
-    assert!(early.code == 1 && early.err.contains("nothing was removed") && !get(&hook.role()).is_null(), "{early:?}");
+    assert!(
+        early.code == 1
+            && early.err.contains("nothing was removed")
+            && !get(&hook.role()).is_null(),
+        "{early:?}"
+    );
 
     let mut uninstall = start_uninstall(&hook, "");
     let mut plain = find(&mut hook.bare_manifests(), "Deployment").take();
@@ -81,11 +125,20 @@ fn any_other_issuers_certificate_is_delivered_at_once_and_a_timeout_removes_noth
     let pod = hook.until_ready_pods("revision%3Dplain", 1).remove(0);
     let ca = new_ca("/CN=theirs", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.key),
+            ("ca.crt", &ca.cert),
+        ],
+    );
     until("the Pod without a sidecar to be woken", || {
         get(&hook.path(&format!("pods/{}", name(&pod))))["metadata"]["annotations"]["certkeel.io/wake"].is_string()
     });
-    until("its leaf to be served", || hook.all_serve(Some(&leaf.der())));
+    until("its leaf to be served", || {
+        hook.all_serve(Some(&leaf.der()))
+    });
     delete(&hook.deployment());
     assert_eq!(uninstall.wait(), 0);
     assert_nothing_is_left(&hook);
@@ -97,8 +150,16 @@ fn the_controller_lets_go_and_the_certificate_keeps_working() {
     let hook = Hook::controlled("way-back-controller", 1, "");
     leave_an_ended_pod(&hook);
     let traffic = Traffic::start(&hook);
-    assert!(hook.certkeel("uninstall").ok().contains("Deleted Secret hook-tls-ca"));
+    assert!(
+        hook.certkeel("uninstall")
+            .ok()
+            .contains("Deleted Secret hook-tls-ca")
+    );
     traffic.assert_none_failed();
     assert_nothing_is_left(&hook);
-    assert!(hook.certkeel("uninstall").err.contains("no sidecar or controller keeps"));
+    assert!(
+        hook.certkeel("uninstall")
+            .err
+            .contains("no sidecar or controller keeps")
+    );
 }

@@ -19,11 +19,30 @@ struct Case {
 fn chain(levels: &[&str]) -> Vec<Issued> {
     let mut made: Vec<Issued> = Vec::new();
     for (depth, options) in levels.iter().enumerate() {
-        let key = if options.contains("-newkey") { "" } else { P256 };
+        let key = if options.contains("-newkey") {
+            ""
+        } else {
+            P256
+        };
         let is_leaf = depth == levels.len() - 1;
-        let (role, own) = if is_leaf { (NAME, "subjectAltName") } else { (CA, "basicConstraints") };
-        let role = if options.contains(own) || options.contains("-x509v1") { "" } else { role };
-        made.insert(0, issue(&format!("/CN=level{depth}"), &format!("{key} {role} {options}"), made.first()));
+        let (role, own) = if is_leaf {
+            (NAME, "subjectAltName")
+        } else {
+            (CA, "basicConstraints")
+        };
+        let role = if options.contains(own) || options.contains("-x509v1") {
+            ""
+        } else {
+            role
+        };
+        made.insert(
+            0,
+            issue(
+                &format!("/CN=level{depth}"),
+                &format!("{key} {role} {options}"),
+                made.first(),
+            ),
+        );
     }
     made
 }
@@ -35,14 +54,22 @@ fn cases() -> Vec<Case> {
     for key in [P256, P384, P521, RSA, "-newkey ed25519"] {
         add(&[key, key]);
     }
-    for (key, digest) in
-        [(P256, "-sha512"), (P521, "-sha256"), (P521, "-sha512"), (RSA, "-sha384"), (RSA, "-sha1"), (P256, "-sha1")]
-    {
+    for (key, digest) in [
+        (P256, "-sha512"),
+        (P521, "-sha256"),
+        (P521, "-sha512"),
+        (RSA, "-sha384"),
+        (RSA, "-sha1"),
+        (P256, "-sha1"),
+    ] {
         add(&[key, digest]);
     }
     add(&[&format!("{RSA} -sha1"), ""]);
     add(&["-newkey rsa:1024", ""]);
-    add(&[RSA, "-sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest"]);
+    add(&[
+        RSA,
+        "-sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest",
+    ]);
     let at_each_level = [
         extension("extendedKeyUsage=clientAuth"),
         extension("extendedKeyUsage=serverAuth"),
@@ -67,7 +94,11 @@ fn cases() -> Vec<Case> {
     ] {
         let constraint = extension(&format!("nameConstraints=critical,{constraint}"));
         add(&[&constraint, ""]);
-        add(&["", &constraint, &extension("subjectAltName=IP:127.0.0.1,DNS:hook")]);
+        add(&[
+            "",
+            &constraint,
+            &extension("subjectAltName=IP:127.0.0.1,DNS:hook"),
+        ]);
     }
     for basics in ["CA:TRUE,pathlen:0", "CA:TRUE,pathlen:1", "CA:FALSE"] {
         let basics = extension(&format!("basicConstraints=critical,{basics}"));
@@ -80,7 +111,11 @@ fn cases() -> Vec<Case> {
 
     let case = |options: &Vec<String>| {
         let mut served = chain(&options.iter().map(String::as_str).collect::<Vec<_>>());
-        Case { label: format!("{options:?}"), bundle: served.split_off(served.len() - 1), served }
+        Case {
+            label: format!("{options:?}"),
+            bundle: served.split_off(served.len() - 1),
+            served,
+        }
     };
     let mut cases: Vec<Case> = levels.iter().map(case).collect();
     // The last one has the root's name and another key.
@@ -109,28 +144,56 @@ fn cases() -> Vec<Case> {
 fn leaf_with_the_subject_of_its_ca() -> Case {
     let root = issue("/CN=shared", &format!("{P256} {CA}"), None);
     let leaf = issue("/CN=shared", &format!("{P256} {NAME}"), Some(&root));
-    Case { label: "a leaf with the subject of its CA".into(), served: vec![leaf], bundle: vec![root] }
+    Case {
+        label: "a leaf with the subject of its CA".into(),
+        served: vec![leaf],
+        bundle: vec![root],
+    }
 }
 
 /// Whether the API server accepts the chain, and whether `status` says that it would.
 fn verdicts(hook: &Hook, case: &Case, probe: &str) -> (Result<(), String>, bool) {
     let pem = |certs: &[Issued]| certs.iter().map(|it| it.cert.as_str()).collect::<String>();
-    let (port, [certs, key]) = (free_port(), ["certs", "key"].map(|name| hook.files.path().join(name)));
+    let (port, [certs, key]) = (
+        free_port(),
+        ["certs", "key"].map(|name| hook.files.path().join(name)),
+    );
     std::fs::write(&certs, pem(&case.served)).unwrap();
     std::fs::write(&key, &case.served[0].key).unwrap();
-    let files = [format!("--tls-cert-file={}", certs.display()), format!("--tls-key-file={}", key.display())];
-    let _webhook =
-        Process::start(program("examples/test-webhook").args(files).arg(format!("--listen=127.0.0.1:{port}")));
-    until("the webhook to listen", || dial(&format!("127.0.0.1:{port}")).is_some());
+    let files = [
+        format!("--tls-cert-file={}", certs.display()),
+        format!("--tls-key-file={}", key.display()),
+    ];
+    let _webhook = Process::start(
+        program("examples/test-webhook")
+            .args(files)
+            .arg(format!("--listen=127.0.0.1:{port}")),
+    );
+    until("the webhook to listen", || {
+        dial(&format!("127.0.0.1:{port}")).is_some()
+    });
 
-    hook.put_secret("hook-tls", &[("tls.crt", &pem(&case.served)), ("tls.key", &case.served[0].key)]);
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &pem(&case.served)),
+            ("tls.key", &case.served[0].key),
+        ],
+    );
     let mut entry = hook.configuration("Validating", probe)["webhooks"][0].take();
-    entry["clientConfig"] =
-        json!({"url": format!("https://127.0.0.1:{port}/"), "caBundle": encoded(&pem(&case.bundle))});
+    entry["clientConfig"] = json!({"url": format!("https://127.0.0.1:{port}/"), "caBundle": encoded(&pem(&case.bundle))});
     patch(&hook.target(), json!({"webhooks": [entry]}));
     let mut answer = String::new();
-    until("the call", || review(&hook.ns, probe, "password").map_err(|error| answer = error).is_err());
-    let accepted = if answer.contains("denied the request") { Ok(()) } else { Err(answer) };
+    until("the call", || {
+        review(&hook.ns, probe, "password")
+            .map_err(|error| answer = error)
+            .is_err()
+    });
+    let accepted = if answer.contains("denied the request") {
+        Ok(())
+    } else {
+        Err(answer)
+    };
     (accepted, hook.status()["targets"][0]["state"] == "Trusted")
 }
 
@@ -144,9 +207,16 @@ fn certkeel_judges_each_chain_as_the_api_server_does() {
         let (real, ours) = verdicts(&hook, case, &format!("case-{index}"));
         accepted += usize::from(real.is_ok());
         if real.is_ok() != ours {
-            differences.push(format!("{}: certkeel says {ours}, the API server {real:?}", case.label));
+            differences.push(format!(
+                "{}: certkeel says {ours}, the API server {real:?}",
+                case.label
+            ));
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
-    assert!(accepted >= 20 && cases.len() - accepted >= 20, "{accepted} of {} were accepted", cases.len());
+    assert!(
+        accepted >= 20 && cases.len() - accepted >= 20,
+        "{accepted} of {} were accepted",
+        cases.len()
+    );
 }

@@ -20,9 +20,17 @@ struct Setup {
 impl Setup {
     fn new(server: String) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let variables = vec![("KUBECONFIG", directory.path().join("config").display().to_string())];
+        let variables = vec![(
+            "KUBECONFIG",
+            directory.path().join("config").display().to_string(),
+        )];
         let cluster = json!({"server": server, "certificate-authority-data": ca_data()});
-        Self { directory, cluster, user: json!({"token": "plain"}), variables }
+        Self {
+            directory,
+            cluster,
+            user: json!({"token": "plain"}),
+            variables,
+        }
     }
 
     fn with(mut self, variable: &'static str, value: impl ToString) -> Self {
@@ -44,8 +52,15 @@ impl Setup {
         });
         self.file("config", &config.to_string());
         let mut command = Command::new(env!("CARGO_BIN_EXE_certkeel"));
-        command.env_clear().envs(self.variables.iter().cloned()).stdin(Stdio::null());
-        let output = command.args(line.split(' ')).args(["--service", "hook"]).output().unwrap();
+        command
+            .env_clear()
+            .envs(self.variables.iter().cloned())
+            .stdin(Stdio::null());
+        let output = command
+            .args(line.split(' '))
+            .args(["--service", "hook"])
+            .output()
+            .unwrap();
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     }
 
@@ -72,19 +87,30 @@ fn each_kind_of_proxy_carries_the_requests_with_its_login() {
         ("socks5", "socks5h://", "HTTPS_PROXY", "someone\u{5}pa@ss"),
     ] {
         let (port, log) = tunnelling_proxy(scheme, api);
-        let setup = Setup::new("https://api.invalid:6443".into()).with("NO_PROXY", "other.invalid,");
-        setup.with(variable, format!("{prefix}{LOGIN}@127.0.0.1:{port}")).assert_reaches_the_cluster("status");
+        let setup =
+            Setup::new("https://api.invalid:6443".into()).with("NO_PROXY", "other.invalid,");
+        setup
+            .with(variable, format!("{prefix}{LOGIN}@127.0.0.1:{port}"))
+            .assert_reaches_the_cluster("status");
         let seen = log.lines().concat();
-        assert!(seen.contains("api.invalid") && seen.contains(login), "{prefix}: {seen}");
+        assert!(
+            seen.contains("api.invalid") && seen.contains(login),
+            "{prefix}: {seen}"
+        );
     }
 }
 
 #[test]
 fn a_server_without_tls_goes_through_http_proxy() {
     let (port, log) = forwarding_proxy();
-    let setup = Setup::new("http://api.invalid:8080".into()).with("HTTP_PROXY", format!("{LOGIN}@127.0.0.1:{port}"));
+    let setup = Setup::new("http://api.invalid:8080".into())
+        .with("HTTP_PROXY", format!("{LOGIN}@127.0.0.1:{port}"));
     setup.assert_reaches_the_cluster("status");
-    assert!(log.lines().iter().all(|line| line.starts_with("http://api.invalid:8080/") && line.contains(BASIC_LOGIN)));
+    assert!(
+        log.lines()
+            .iter()
+            .all(|line| line.starts_with("http://api.invalid:8080/") && line.contains(BASIC_LOGIN))
+    );
 }
 
 #[test]
@@ -92,16 +118,32 @@ fn no_proxy_exempts_the_server_and_without_it_the_error_names_the_proxy() {
     let (api, _) = healthy();
     let (port, log) = tunnelling_proxy("refusing", api);
     // This address leads to loopback, and is not exempt by itself as loopback is.
-    let setup =
-        || Setup::new(format!("https://0.0.0.0:{api}")).with("HTTPS_PROXY", format!("{LOGIN}@127.0.0.1:{port}"));
-    for (variable, list) in [("NO_PROXY", "0.0.0.0"), ("no_proxy", "x.invalid, 0.0.0.0/8,"), ("NO_PROXY", "*")] {
-        setup().with(variable, list).assert_reaches_the_cluster("status");
+    let setup = || {
+        Setup::new(format!("https://0.0.0.0:{api}"))
+            .with("HTTPS_PROXY", format!("{LOGIN}@127.0.0.1:{port}"))
+    };
+    for (variable, list) in [
+        ("NO_PROXY", "0.0.0.0"),
+        ("no_proxy", "x.invalid, 0.0.0.0/8,"),
+        ("NO_PROXY", "*"),
+    ] {
+        setup()
+            .with(variable, list)
+            .assert_reaches_the_cluster("status");
     }
     assert_eq!(log.lines(), [""; 0]);
     let printed = setup().run("status");
-    assert!(printed.contains(&format!("proxy http://127.0.0.1:{port}")) && !printed.contains("someone"), "{printed}");
-    let printed = setup().with("HTTPS_PROXY", "ftp://proxy.invalid").run("status");
-    assert!(printed.contains("proxy.invalid") && printed.contains("socks5"), "{printed}");
+    assert!(
+        printed.contains(&format!("proxy http://127.0.0.1:{port}")) && !printed.contains("someone"),
+        "{printed}"
+    );
+    let printed = setup()
+        .with("HTTPS_PROXY", "ftp://proxy.invalid")
+        .run("status");
+    assert!(
+        printed.contains("proxy.invalid") && printed.contains("socks5"),
+        "{printed}"
+    );
 }
 
 #[test]
@@ -129,16 +171,24 @@ fn a_credential_plugin_runs_once_and_its_failure_is_named() {
         let runs = setup.file("runs", "");
         let script = format!("echo run >>{runs}; printf %s \"$ANSWER\"");
         let answer = json!({"name": "ANSWER", "value": json!({"status": status}).to_string()});
-        setup.user = json!({"exec": {"command": "/bin/sh", "args": ["-c", script], "env": [answer]}});
+        setup.user =
+            json!({"exec": {"command": "/bin/sh", "args": ["-c", script], "env": [answer]}});
         setup.assert_reaches_the_cluster("status");
         assert_eq!(std::fs::read_to_string(runs).unwrap(), "run\n");
     }
-    assert!(log.lines().iter().all(|line| line.contains("[Bearer fetched]")));
+    assert!(
+        log.lines()
+            .iter()
+            .all(|line| line.contains("[Bearer fetched]"))
+    );
 
     let mut setup = Setup::new(format!("https://127.0.0.1:{api}"));
     setup.user = json!({"exec": {"command": "/no/such/plugin", "installHint": "Ask your admin"}});
     let printed = setup.run("status");
-    assert!(printed.contains("/no/such/plugin") && printed.contains("Ask your admin"), "{printed}");
+    assert!(
+        printed.contains("/no/such/plugin") && printed.contains("Ask your admin"),
+        "{printed}"
+    );
 }
 
 #[test]
@@ -147,8 +197,14 @@ fn a_missing_file_in_the_list_and_a_newline_after_the_token_do_no_harm() {
     let mut setup = Setup::new(format!("https://127.0.0.1:{api}"));
     setup.user = json!({"tokenFile": setup.file("token", "from-a-file\r\n")});
     let list = format!("/no/such/file:{}:", setup.variables[0].1);
-    setup.with("KUBECONFIG", list).assert_reaches_the_cluster("status");
-    assert!(log.lines().iter().all(|line| line.contains("[Bearer from-a-file]")));
+    setup
+        .with("KUBECONFIG", list)
+        .assert_reaches_the_cluster("status");
+    assert!(
+        log.lines()
+            .iter()
+            .all(|line| line.contains("[Bearer from-a-file]"))
+    );
 }
 
 #[test]
@@ -170,5 +226,6 @@ fn a_request_that_gets_429_is_sent_again() {
 #[test]
 fn a_connection_that_answers_only_503_is_given_up() {
     let (api, _) = api_server(|connection, _| (connection == 1).then_some(503));
-    Setup::new(format!("https://127.0.0.1:{api}")).assert_reaches_the_cluster("status --wait --timeout 3s");
+    Setup::new(format!("https://127.0.0.1:{api}"))
+        .assert_reaches_the_cluster("status --wait --timeout 3s");
 }

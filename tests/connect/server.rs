@@ -18,7 +18,8 @@ use tokio_rustls::TlsAcceptor;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 static IDENTITY: LazyLock<rcgen::CertifiedKey<rcgen::KeyPair>> = LazyLock::new(|| {
-    rcgen::generate_simple_self_signed(["127.0.0.1", "0.0.0.0", "api.invalid"].map(String::from)).unwrap()
+    rcgen::generate_simple_self_signed(["127.0.0.1", "0.0.0.0", "api.invalid"].map(String::from))
+        .unwrap()
 });
 
 /// What the servers were asked, one line each.
@@ -39,17 +40,31 @@ impl Log {
 
 pub fn ca_data() -> String {
     let body = BASE64_STANDARD.encode(IDENTITY.cert.der());
-    BASE64_STANDARD.encode(format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n"))
+    BASE64_STANDARD.encode(format!(
+        "-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n"
+    ))
 }
 
 fn acceptor() -> TlsAcceptor {
     let key = PrivateKeyDer::try_from(IDENTITY.signing_key.serialize_der()).unwrap();
-    let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    Arc::new(builder.with_single_cert(vec![IDENTITY.cert.der().clone()], key).unwrap()).into()
+    let builder = ServerConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
+    let builder = builder
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth();
+    Arc::new(
+        builder
+            .with_single_cert(vec![IDENTITY.cert.der().clone()], key)
+            .unwrap(),
+    )
+    .into()
 }
 
-fn listen<F: Future<Output: Send> + Send + 'static>(each: impl Fn(TcpStream, usize) -> F + Send + 'static) -> u16 {
+fn listen<F: Future<Output: Send> + Send + 'static>(
+    each: impl Fn(TcpStream, usize) -> F + Send + 'static,
+) -> u16 {
     let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let port = listener.local_addr().unwrap().port();
     RUNTIME.spawn(async move {
@@ -83,27 +98,47 @@ async fn answer_as_empty_cluster(
     fail: fn(usize, usize) -> Option<u16>,
 ) -> Option<()> {
     let service = service_fn(|request: Request<Incoming>| {
-        let header = |name| request.headers().get(name).map_or("", |value| value.to_str().unwrap());
+        let header = |name| {
+            request
+                .headers()
+                .get(name)
+                .map_or("", |value| value.to_str().unwrap())
+        };
         let uri = request.uri().to_string();
-        let number = log.push(format!("{uri} [{}] [{}]", header("authorization"), header("proxy-authorization")));
+        let number = log.push(format!(
+            "{uri} [{}] [{}]",
+            header("authorization"),
+            header("proxy-authorization")
+        ));
         let usual = if uri.contains('?') { 200 } else { 404 };
         let code = fail(connection, number).unwrap_or(usual);
-        let body =
-            if uri.contains("watch=true") { "" } else { r#"{"metadata": {"resourceVersion": "1"}, "items": []}"# };
+        let body = if uri.contains("watch=true") {
+            ""
+        } else {
+            r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#
+        };
         let mut response = Response::builder().status(code);
         if code == 429 {
             response = response.header("retry-after", "1");
         }
         async move { Ok::<_, Infallible>(response.body(body.to_owned()).unwrap()) }
     });
-    http1::Builder::new().serve_connection(TokioIo::new(stream), service).await.ok()
+    http1::Builder::new()
+        .serve_connection(TokioIo::new(stream), service)
+        .await
+        .ok()
 }
 
 /// A proxy for plain HTTP, which answers in the cluster's place.
 pub fn forwarding_proxy() -> (u16, Log) {
     let log = Log::default();
     let lines = log.clone();
-    (listen(move |stream, number| answer_as_empty_cluster(stream, lines.clone(), number, |_, _| None)), log)
+    (
+        listen(move |stream, number| {
+            answer_as_empty_cluster(stream, lines.clone(), number, |_, _| None)
+        }),
+        log,
+    )
 }
 
 /// A proxy that leads every tunnel to `api_port` on loopback. `scheme` is `http`, `https`, `socks5` or `refusing`.
@@ -141,5 +176,7 @@ async fn tunnel(
         client.write_all(answer).await?;
     }
     let mut server = TcpStream::connect(("127.0.0.1", api_port)).await?;
-    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+    tokio::io::copy_bidirectional(&mut client, &mut server)
+        .await
+        .map(drop)
 }

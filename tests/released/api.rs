@@ -66,16 +66,38 @@ async fn every_method(settings: Settings) -> Result<(), Error> {
 #[test]
 fn the_types_keep_their_traits_fields_and_variants() {
     is_shareable::<Certkeel>();
-    is_plain_data::<(Settings, Condition, Delivery, Error, Event, EventKind, KeyType)>();
+    is_plain_data::<(
+        Settings,
+        Condition,
+        Delivery,
+        Error,
+        Event,
+        EventKind,
+        KeyType,
+    )>();
     is_comparable::<(Condition, Delivery, Event, EventKind, KeyType)>();
     is_copy::<(Delivery, EventKind, KeyType)>();
     is_error::<Error>();
     is_serde::<Condition>();
     let _: fn() -> Result<Settings, Error> = Settings::from_env;
     let _: fn(Event) -> (EventKind, String) = |event| (event.kind, event.message);
-    let _: fn(Condition) -> [String; 5] = |it| [it.type_, it.status, it.reason, it.message, it.last_transition_time];
+    let _: fn(Condition) -> [String; 5] = |it| {
+        [
+            it.type_,
+            it.status,
+            it.reason,
+            it.message,
+            it.last_transition_time,
+        ]
+    };
     let _: fn(Error) -> bool = |it| {
-        matches!(it, Error::Settings { .. } | Error::Permissions { .. } | Error::Cluster { .. } | Error::Local { .. })
+        matches!(
+            it,
+            Error::Settings { .. }
+                | Error::Permissions { .. }
+                | Error::Cluster { .. }
+                | Error::Local { .. }
+        )
     };
     let kinds = [
         EventKind::CertificateLoaded,
@@ -94,14 +116,36 @@ fn the_types_keep_their_traits_fields_and_variants() {
 
 #[test]
 fn the_names_of_key_types_and_deliveries_still_parse() {
-    let key_types = ["ecdsa-p256", "ecdsa-p384", "rsa-2048", "rsa-4096"].map(|name| name.parse::<KeyType>().unwrap());
-    assert_eq!(key_types, [KeyType::EcdsaP256, KeyType::EcdsaP384, KeyType::Rsa2048, KeyType::Rsa4096]);
-    assert_eq!(["mount", "direct"].map(|name| name.parse::<Delivery>().unwrap()), [Delivery::Mount, Delivery::Direct]);
-    let errors: [Error; 2] = ["x".parse::<KeyType>().unwrap_err(), "x".parse::<Delivery>().unwrap_err()];
-    assert!(errors.iter().all(|error| matches!(error, Error::Settings { .. })));
+    let key_types = ["ecdsa-p256", "ecdsa-p384", "rsa-2048", "rsa-4096"]
+        .map(|name| name.parse::<KeyType>().unwrap());
+    assert_eq!(
+        key_types,
+        [
+            KeyType::EcdsaP256,
+            KeyType::EcdsaP384,
+            KeyType::Rsa2048,
+            KeyType::Rsa4096
+        ]
+    );
+    assert_eq!(
+        ["mount", "direct"].map(|name| name.parse::<Delivery>().unwrap()),
+        [Delivery::Mount, Delivery::Direct]
+    );
+    let errors: [Error; 2] = [
+        "x".parse::<KeyType>().unwrap_err(),
+        "x".parse::<Delivery>().unwrap_err(),
+    ];
+    assert!(
+        errors
+            .iter()
+            .all(|error| matches!(error, Error::Settings { .. }))
+    );
 }
 
 #[tokio::test]
 async fn a_wrong_setting_is_still_refused_at_start() {
-    assert!(matches!(every_method(every_setting("Bad Name")).await, Err(Error::Settings { .. })));
+    assert!(matches!(
+        every_method(every_setting("Bad Name")).await,
+        Err(Error::Settings { .. })
+    ));
 }

@@ -35,9 +35,14 @@ struct Tables {
 impl Admissions {
     pub fn start(hook: &Hook, lagging: &LaggingServer) -> Self {
         let count = Arc::new(Mutex::new(Count::default()));
-        for (server, client) in [("prompt", CLIENT.clone()), ("lagging", lagging.client.clone())] {
+        for (server, client) in [
+            ("prompt", CLIENT.clone()),
+            ("lagging", lagging.client.clone()),
+        ] {
             let (ns, count) = (hook.ns.clone(), Arc::downgrade(&count));
-            until("the API server to call the webhook", || check_admission(&client, &ns, &ns, Wanted::Denied).is_ok());
+            until("the API server to call the webhook", || {
+                check_admission(&client, &ns, &ns, Wanted::Denied).is_ok()
+            });
             std::thread::spawn(move || {
                 for wanted in [Wanted::Admitted, Wanted::Denied].into_iter().cycle() {
                     let result = check_admission(&client, &ns, &ns, wanted);
@@ -61,9 +66,22 @@ impl Count {
     fn record(&mut self, ns: &str, server: &str, result: Result<(), String>) {
         self.sent += 1;
         let Err(error) = result else { return };
-        println!("{} FAILED in {ns}, through the {server} API server: {error}", jiff::Timestamp::now());
-        let kinds = ["x509", "connection refused", "connection reset", "deadline exceeded", "no route", "admitted"];
-        let kind = kinds.into_iter().find(|kind| error.contains(kind)).unwrap_or("other");
+        println!(
+            "{} FAILED in {ns}, through the {server} API server: {error}",
+            jiff::Timestamp::now()
+        );
+        let kinds = [
+            "x509",
+            "connection refused",
+            "connection reset",
+            "deadline exceeded",
+            "no route",
+            "admitted",
+        ];
+        let kind = kinds
+            .into_iter()
+            .find(|kind| error.contains(kind))
+            .unwrap_or("other");
         self.failures.push(format!("{kind}, {server} API server"));
     }
 
@@ -75,18 +93,37 @@ impl Count {
 
     fn print(&self, label: &str) {
         let mut causes = BTreeMap::<&str, usize>::new();
-        self.failures.iter().for_each(|cause| *causes.entry(cause).or_default() += 1);
-        let causes: Vec<String> = causes.iter().map(|(cause, count)| format!("{count}: {cause}")).collect();
-        println!("| {label} | {} | {} | {} | {} |", self.rotations, self.sent, self.failures.len(), causes.join("; "));
+        self.failures
+            .iter()
+            .for_each(|cause| *causes.entry(cause).or_default() += 1);
+        let causes: Vec<String> = causes
+            .iter()
+            .map(|(cause, count)| format!("{count}: {cause}"))
+            .collect();
+        println!(
+            "| {label} | {} | {} | {} | {} |",
+            self.rotations,
+            self.sent,
+            self.failures.len(),
+            causes.join("; ")
+        );
     }
 }
 
 impl Tally {
     pub fn add(&self, member: &Member, fault: Fault, rotation: Count) {
         let mut tables = self.0.lock().unwrap();
-        tables.by_fault.entry(format!("{fault:?}")).or_default().add_rotation(&rotation);
+        tables
+            .by_fault
+            .entry(format!("{fault:?}"))
+            .or_default()
+            .add_rotation(&rotation);
         let webhook = format!("{:?}, {:?}", member.runner, member.shape);
-        tables.by_webhook.entry(webhook).or_default().add_rotation(&rotation);
+        tables
+            .by_webhook
+            .entry(webhook)
+            .or_default()
+            .add_rotation(&rotation);
         tables.total.add_rotation(&rotation);
     }
 
@@ -94,7 +131,9 @@ impl Tally {
     pub fn print(&self) -> usize {
         let tables = self.0.lock().unwrap();
         for (title, table) in [("Fault", &tables.by_fault), ("Webhook", &tables.by_webhook)] {
-            println!("\n| {title} | CA rotations | Admissions | Failed | Errors |\n|---|---|---|---|---|");
+            println!(
+                "\n| {title} | CA rotations | Admissions | Failed | Errors |\n|---|---|---|---|---|"
+            );
             table.iter().for_each(|(label, count)| count.print(label));
             tables.total.print("All");
         }

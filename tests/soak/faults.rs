@@ -30,7 +30,12 @@ pub enum Fault {
 }
 
 pub fn possible_for(member: &Member) -> Vec<Fault> {
-    let mut faults = vec![Fault::Nothing, Fault::Rollout, Fault::Scale, Fault::ServingSecretDeleted];
+    let mut faults = vec![
+        Fault::Nothing,
+        Fault::Rollout,
+        Fault::Scale,
+        Fault::ServingSecretDeleted,
+    ];
     if member.runner != Runner::Certificate {
         faults.extend([Fault::CaSecretDeleted, Fault::BothSecretsDeleted]);
     }
@@ -61,7 +66,13 @@ pub fn possible_for(member: &Member) -> Vec<Fault> {
 }
 
 /// The fault strikes `moment` after the request. Returns when every Pod serves a leaf of the new CA.
-pub fn rotate_with(fault: Fault, moment: Duration, member: &Member, hook: &mut Hook, controller: &Controller) {
+pub fn rotate_with(
+    fault: Fault,
+    moment: Duration,
+    member: &Member,
+    hook: &mut Hook,
+    controller: &Controller,
+) {
     match fault {
         Fault::SlowReload => hook.stall_next_reload(),
         Fault::BlueAndGreen => start_slow_green(hook),
@@ -82,8 +93,13 @@ pub fn rotate_with(fault: Fault, moment: Duration, member: &Member, hook: &mut H
         select(hook, "hook");
     }
     if matches!(fault, Fault::BlueAndGreen | Fault::TwoRevisions) {
-        delete(&format!("/apis/apps/v1/namespaces/{}/deployments/green", hook.ns));
-        until("green to go", || list(&hook.path("pods?labelSelector=revision%3Dgreen")).is_empty());
+        delete(&format!(
+            "/apis/apps/v1/namespaces/{}/deployments/green",
+            hook.ns
+        ));
+        until("green to go", || {
+            list(&hook.path("pods?labelSelector=revision%3Dgreen")).is_empty()
+        });
     }
     hook.until_rolled_out();
 }
@@ -110,14 +126,21 @@ fn inflict(fault: Fault, hook: &Hook, controller: &Controller) {
             signal(pid, "CONT");
         }
         Fault::LeaderEvicted => hook.evict_leader(),
-        Fault::LeaderConnectionSick => silence_connections(&hook.path(&format!("pods/{}", hook.leader_pod()))),
+        Fault::LeaderConnectionSick => {
+            silence_connections(&hook.path(&format!("pods/{}", hook.leader_pod())))
+        }
         Fault::ControllerKilled => {
             let _turn = controller.turn.lock();
             let (holder, pod) = (controller.holder(), controller.leader());
-            signal(pid_in(&controller.ns, pod.rsplit('/').next().unwrap()).unwrap(), "KILL");
+            signal(
+                pid_in(&controller.ns, pod.rsplit('/').next().unwrap()).unwrap(),
+                "KILL",
+            );
             // A new Pod, so that the kubelet's pause before a restart does not grow with each kill.
             delete(&pod);
-            until("a new leading controller", || ![&holder, ""].contains(&controller.holder().as_str()));
+            until("a new leading controller", || {
+                ![&holder, ""].contains(&controller.holder().as_str())
+            });
         }
         Fault::ControllerConnectionSick => {
             let _turn = controller.turn.lock();
@@ -127,7 +150,11 @@ fn inflict(fault: Fault, hook: &Hook, controller: &Controller) {
 }
 
 fn signing_ca(member: &Member, hook: &Hook) -> Der {
-    if member.runner == Runner::Certificate { ders(&hook.stored("root-tls", "tls.crt")).remove(0) } else { hook.ca() }
+    if member.runner == Runner::Certificate {
+        ders(&hook.stored("root-tls", "tls.crt")).remove(0)
+    } else {
+        hook.ca()
+    }
 }
 
 fn until_rotated(member: &Member, hook: &Hook, old_ca: &Der) {
@@ -139,15 +166,23 @@ fn until_rotated(member: &Member, hook: &Hook, old_ca: &Der) {
     until("a new root", || signing_ca(member, hook) != *old_ca);
     let root = [signing_ca(member, hook)];
     let has_followed = |pod: &Value| tls(&address(pod, 8443), &hook.host(), &root).is_some();
-    until("the Pods to follow the root", || hook.pods().iter().all(has_followed));
+    until("the Pods to follow the root", || {
+        hook.pods().iter().all(has_followed)
+    });
     // It does not witness a Certificate's Pods outside the Service.
     let app = get(&hook.path("services/hook"))["spec"]["selector"]["app"].take();
     let selected = hook.path(&format!("pods?labelSelector=app%3D{}", text(&app)));
     until("the controller to report that", || {
-        let Some(leaf) = hook.leaf().map(|leaf| BASE64_STANDARD.encode(leaf)) else { return false };
-        list(&selected).iter().all(|pod| pod["metadata"]["annotations"].to_string().contains(&leaf))
+        let Some(leaf) = hook.leaf().map(|leaf| BASE64_STANDARD.encode(leaf)) else {
+            return false;
+        };
+        list(&selected)
+            .iter()
+            .all(|pod| pod["metadata"]["annotations"].to_string().contains(&leaf))
     });
-    until("the renewal to end", || condition(&get(&hook.resource("certificates/root")), "Issuing").is_null());
+    until("the renewal to end", || {
+        condition(&get(&hook.resource("certificates/root")), "Issuing").is_null()
+    });
 }
 
 fn start_slow_green(hook: &mut Hook) {
@@ -171,20 +206,38 @@ fn start_green(hook: &Hook, app: &str) {
 }
 
 fn select(hook: &Hook, app: &str) {
-    patch(&hook.path("services/hook"), json!({"spec": {"selector": {"app": app}}}));
+    patch(
+        &hook.path("services/hook"),
+        json!({"spec": {"selector": {"app": app}}}),
+    );
 }
 
 /// The connections that a Pod has to the API server lose every packet for 20 s. New ones work.
 fn silence_connections(pod: &str) {
     let pod = get(pod);
     let pod_ip = text(&pod["status"]["podIP"]);
-    let sockets = tool(&format!("ss -Htn state established sport = :6443 dst {pod_ip}"), "").ok();
-    let ports: Vec<&str> = sockets.lines().filter_map(|line| line.trim().rsplit(':').next()).collect();
+    let sockets = tool(
+        &format!("ss -Htn state established sport = :6443 dst {pod_ip}"),
+        "",
+    )
+    .ok();
+    let ports: Vec<&str> = sockets
+        .lines()
+        .filter_map(|line| line.trim().rsplit(':').next())
+        .collect();
     assert!(!ports.is_empty(), "Pod {} has no connection", name(&pod));
     let change_rules = |action: &str| {
         for port in &ports {
-            tool(&format!("iptables -w {action} INPUT -p tcp -s {pod_ip} --sport {port} -j DROP"), "").ok();
-            tool(&format!("iptables -w {action} OUTPUT -p tcp -d {pod_ip} --dport {port} -j DROP"), "").ok();
+            tool(
+                &format!("iptables -w {action} INPUT -p tcp -s {pod_ip} --sport {port} -j DROP"),
+                "",
+            )
+            .ok();
+            tool(
+                &format!("iptables -w {action} OUTPUT -p tcp -d {pod_ip} --dport {port} -j DROP"),
+                "",
+            )
+            .ok();
         }
     };
     change_rules("--insert");

@@ -30,26 +30,86 @@ pub struct Member {
 }
 
 pub const FLEET: [Member; 20] = [
-    Member { runner: Runner::Sidecar, shape: Shape::Plain },
-    Member { runner: Runner::Sidecar, shape: Shape::Plain },
-    Member { runner: Runner::Sidecar, shape: Shape::Plain },
-    Member { runner: Runner::Sidecar, shape: Shape::Plain },
-    Member { runner: Runner::Sidecar, shape: Shape::Plain },
-    Member { runner: Runner::Sidecar, shape: Shape::Workers },
-    Member { runner: Runner::Sidecar, shape: Shape::NeverReloads },
-    Member { runner: Runner::Library, shape: Shape::Plain },
-    Member { runner: Runner::Controller, shape: Shape::Plain },
-    Member { runner: Runner::Controller, shape: Shape::Plain },
-    Member { runner: Runner::Controller, shape: Shape::Plain },
-    Member { runner: Runner::Controller, shape: Shape::Plain },
-    Member { runner: Runner::Controller, shape: Shape::Plain },
-    Member { runner: Runner::Controller, shape: Shape::Workers },
-    Member { runner: Runner::Controller, shape: Shape::NeverReloads },
-    Member { runner: Runner::Certificate, shape: Shape::Plain },
-    Member { runner: Runner::Certificate, shape: Shape::Plain },
-    Member { runner: Runner::Certificate, shape: Shape::Plain },
-    Member { runner: Runner::Certificate, shape: Shape::Workers },
-    Member { runner: Runner::Certificate, shape: Shape::NeverReloads },
+    Member {
+        runner: Runner::Sidecar,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Sidecar,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Sidecar,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Sidecar,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Sidecar,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Sidecar,
+        shape: Shape::Workers,
+    },
+    Member {
+        runner: Runner::Sidecar,
+        shape: Shape::NeverReloads,
+    },
+    Member {
+        runner: Runner::Library,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Controller,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Controller,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Controller,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Controller,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Controller,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Controller,
+        shape: Shape::Workers,
+    },
+    Member {
+        runner: Runner::Controller,
+        shape: Shape::NeverReloads,
+    },
+    Member {
+        runner: Runner::Certificate,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Certificate,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Certificate,
+        shape: Shape::Plain,
+    },
+    Member {
+        runner: Runner::Certificate,
+        shape: Shape::Workers,
+    },
+    Member {
+        runner: Runner::Certificate,
+        shape: Shape::NeverReloads,
+    },
 ];
 
 pub struct Controller {
@@ -105,21 +165,40 @@ impl Controller {
         let home = Hook::new("soak", Form::Bare, 0, "");
         let mut objects = home.cluster_wide_controller_manifests("--certificates");
         // A Certificate has no annotation for these. 20 s is longer than the slowest reload.
-        let defaults = [format!("--settle={}s", SETTLE.as_secs()), "--restart-after=20s".into()];
-        pod_spec(&mut objects)["containers"][0]["args"].as_array_mut().unwrap().extend(defaults.map(Value::from));
+        let defaults = [
+            format!("--settle={}s", SETTLE.as_secs()),
+            "--restart-after=20s".into(),
+        ];
+        pod_spec(&mut objects)["containers"][0]["args"]
+            .as_array_mut()
+            .unwrap()
+            .extend(defaults.map(Value::from));
         apply(&objects);
         home.until_ready_pods(CONTROLLER_PODS, 2);
-        (Self { ns: home.ns.clone(), turn: Mutex::default() }, home)
+        (
+            Self {
+                ns: home.ns.clone(),
+                turn: Mutex::default(),
+            },
+            home,
+        )
     }
 
     pub fn holder(&self) -> String {
-        let lease = get(&format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/certkeel-controller", self.ns));
+        let lease = get(&format!(
+            "/apis/coordination.k8s.io/v1/namespaces/{}/leases/certkeel-controller",
+            self.ns
+        ));
         text(&lease["spec"]["holderIdentity"]).to_owned()
     }
 
     /// The path of the Pod that leads.
     pub fn leader(&self) -> String {
         until("a leading controller", || !self.holder().is_empty());
-        format!("/api/v1/namespaces/{}/pods/{}", self.ns, self.holder().split('_').next().unwrap())
+        format!(
+            "/api/v1/namespaces/{}/pods/{}",
+            self.ns,
+            self.holder().split('_').next().unwrap()
+        )
     }
 }

@@ -25,16 +25,23 @@ pub struct LagMeter {
 
 impl LagMeter {
     pub fn start(lagging: &Client) -> Self {
-        Self { prompt: record(CLIENT.clone()), lagging: record(lagging.clone()) }
+        Self {
+            prompt: record(CLIENT.clone()),
+            lagging: record(lagging.clone()),
+        }
     }
 
     pub fn print(&self) {
         let (prompt, lagging) = (self.prompt.lock().unwrap(), self.lagging.lock().unwrap());
-        let lag_of = |(version, late): (&String, &Instant)| Some(late.saturating_duration_since(*prompt.get(version)?));
+        let lag_of = |(version, late): (&String, &Instant)| {
+            Some(late.saturating_duration_since(*prompt.get(version)?))
+        };
         let mut lags: Vec<Duration> = lagging.iter().filter_map(lag_of).collect();
         lags.sort();
         let (count, median, longest) = (lags.len(), lags[lags.len() / 2], lags[lags.len() - 1]);
-        println!("\nThe second API server's lag in {count} changes: median {median:.1?}, longest {longest:.1?}");
+        println!(
+            "\nThe second API server's lag in {count} changes: median {median:.1?}, longest {longest:.1?}"
+        );
     }
 }
 
@@ -45,10 +52,20 @@ fn record(client: Client) -> Arrivals {
         let configurations = Api::<ValidatingWebhookConfiguration>::all(client);
         // Any other list would wait for the lagging cache to catch up.
         let config = watcher::Config::default().any_semantic();
-        let mut changes = watcher(configurations, config).default_backoff().applied_objects().boxed();
+        let mut changes = watcher(configurations, config)
+            .default_backoff()
+            .applied_objects()
+            .boxed();
         while let Some(change) = changes.next().await {
-            if let Some(version) = change.ok().and_then(|configuration| configuration.resource_version()) {
-                recorded.lock().unwrap().entry(version).or_insert_with(Instant::now);
+            if let Some(version) = change
+                .ok()
+                .and_then(|configuration| configuration.resource_version())
+            {
+                recorded
+                    .lock()
+                    .unwrap()
+                    .entry(version)
+                    .or_insert_with(Instant::now);
             }
         }
     });

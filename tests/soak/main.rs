@@ -31,16 +31,29 @@ struct Soak {
 }
 
 fn main() {
-    let number = |name: &str, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+    let number =
+        |name: &str, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
     let (rotations, seed) = (number("SOAK_ROTATIONS", 300), number("SOAK_SEED", 1));
     // The last tenth of `--settle` is left for the API server's own work.
-    let longest_lag = Duration::from_millis(number("SOAK_LAG_MS", SETTLE.as_millis() as u64 * 9 / 10));
+    let longest_lag =
+        Duration::from_millis(number("SOAK_LAG_MS", SETTLE.as_millis() as u64 * 9 / 10));
     // The fleet saturates two cores. A Pod then queues a minute for its proof, and again after each new leader.
-    WAITING.set(Waiting { pause: Duration::from_secs(1), limit: Duration::from_secs(480) }).unwrap();
+    WAITING
+        .set(Waiting {
+            pause: Duration::from_secs(1),
+            limit: Duration::from_secs(480),
+        })
+        .unwrap();
     let (controller, _its_namespace) = Controller::install();
     let lagging = LaggingServer::start(longest_lag, seed);
     let meter = LagMeter::start(&lagging.client);
-    let soak = Soak { rotations, begun: AtomicU64::new(0), controller, lagging, tally: Tally::default() };
+    let soak = Soak {
+        rotations,
+        begun: AtomicU64::new(0),
+        controller,
+        lagging,
+        tally: Tally::default(),
+    };
 
     let stuck = std::thread::scope(|scope| {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -48,7 +61,10 @@ fn main() {
             let (soak, random) = (&soak, random.fork());
             scope.spawn(move || soak.keep_rotating(member, random))
         });
-        threads.into_iter().filter_map(|thread| thread.join().err()).count()
+        threads
+            .into_iter()
+            .filter_map(|thread| thread.join().err())
+            .count()
     });
     let failed = soak.tally.print();
     meter.print();
@@ -67,7 +83,11 @@ impl Soak {
                 return;
             }
             let fault = possible[random.usize(..possible.len())];
-            println!("{} rotation {number}: {} with {fault:?}", jiff::Timestamp::now(), hook.ns);
+            println!(
+                "{} rotation {number}: {} with {fault:?}",
+                jiff::Timestamp::now(),
+                hook.ns
+            );
             // The fault falls anywhere in the rotation.
             let moment = SETTLE.mul_f64(1.5 * random.f64());
             faults::rotate_with(fault, moment, member, &mut hook, &self.controller);

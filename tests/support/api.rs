@@ -8,7 +8,8 @@ use std::{
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
-pub const VALIDATING: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+pub const VALIDATING: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 pub const MUTATING: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
@@ -18,9 +19,12 @@ pub static CLIENT: LazyLock<kube::Client> = LazyLock::new(|| admin_client(None))
 
 /// `server` is the URL of another API server of the lab.
 pub fn admin_client(server: Option<String>) -> kube::Client {
-    let kubeconfig = kube::config::Kubeconfig::read_from(format!("{}/admin.conf", lab_dir())).unwrap();
+    let kubeconfig =
+        kube::config::Kubeconfig::read_from(format!("{}/admin.conf", lab_dir())).unwrap();
     RUNTIME.block_on(async {
-        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default())
+            .await
+            .unwrap();
         if let Some(server) = server {
             config.cluster_url = server.parse().unwrap();
         }
@@ -33,7 +37,10 @@ pub fn admin_client(server: Option<String>) -> kube::Client {
 }
 
 pub fn lab_dir() -> String {
-    assert!(std::env::var("LAB_BIN").is_ok(), "no cluster: run `make test`, or tests/lab/with-cluster COMMAND");
+    assert!(
+        std::env::var("LAB_BIN").is_ok(),
+        "no cluster: run `make test`, or tests/lab/with-cluster COMMAND"
+    );
     std::env::var("LAB_DIR").unwrap()
 }
 
@@ -41,7 +48,12 @@ pub fn call(method: &str, path: &str, body: Option<&Value>) -> Result<Value, Str
     call_as(None, method, path, body)
 }
 
-pub fn call_as(user: Option<&str>, method: &str, path: &str, body: Option<&Value>) -> Result<Value, String> {
+pub fn call_as(
+    user: Option<&str>,
+    method: &str,
+    path: &str,
+    body: Option<&Value>,
+) -> Result<Value, String> {
     call_through(&CLIENT, user, method, path, body)
 }
 
@@ -57,10 +69,22 @@ pub fn call_through(
         ("PATCH", _) => "application/merge-patch+json",
         _ => "application/json",
     };
-    let request = http::Request::builder().method(method).uri(path).header("content-type", format);
-    let request = user.into_iter().fold(request, |request, user| request.header("impersonate-user", user));
-    let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default()).unwrap();
-    let text = RUNTIME.block_on(client.request_text(request)).map_err(|error| error.to_string())?;
+    let request = http::Request::builder()
+        .method(method)
+        .uri(path)
+        .header("content-type", format);
+    let request = user.into_iter().fold(request, |request, user| {
+        request.header("impersonate-user", user)
+    });
+    let request = request
+        .body(
+            body.map(|body| body.to_string().into_bytes())
+                .unwrap_or_default(),
+        )
+        .unwrap();
+    let text = RUNTIME
+        .block_on(client.request_text(request))
+        .map_err(|error| error.to_string())?;
     Ok(serde_json::from_str(&text).unwrap_or(Value::String(text)))
 }
 
@@ -83,7 +107,12 @@ pub fn create(path: &str, object: &Value) -> Value {
 
 #[track_caller]
 pub fn patch(path: &str, patch: Value) -> Value {
-    call("PATCH", &format!("{path}?fieldManager=tester"), Some(&patch)).unwrap()
+    call(
+        "PATCH",
+        &format!("{path}?fieldManager=tester"),
+        Some(&patch),
+    )
+    .unwrap()
 }
 
 #[track_caller]
@@ -116,8 +145,10 @@ pub struct Waiting {
 /// Waits for a condition. The limit is generous: it only keeps a broken test from hanging.
 #[track_caller]
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
-    let waiting =
-        WAITING.get_or_init(|| Waiting { pause: Duration::from_millis(100), limit: Duration::from_secs(180) });
+    let waiting = WAITING.get_or_init(|| Waiting {
+        pause: Duration::from_millis(100),
+        limit: Duration::from_secs(180),
+    });
     let deadline = Instant::now() + waiting.limit;
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");

@@ -29,20 +29,35 @@ pub fn issue(subject: &str, options: &str, issuer: Option<&Issued>) -> Issued {
         .args("req -x509 -config /dev/null -nodes -keyout key -subj".split(' '))
         .arg(subject);
     if let Some(issuer) = issuer {
-        std::fs::write(directory.path().join("ca"), issuer.cert.clone() + &issuer.key).unwrap();
+        std::fs::write(
+            directory.path().join("ca"),
+            issuer.cert.clone() + &issuer.key,
+        )
+        .unwrap();
         command.args(["-CA", "ca", "-CAkey", "ca"]);
     }
     let cert = run(command.args(options.split_whitespace()), "").ok();
-    Issued { cert, key: std::fs::read_to_string(directory.path().join("key")).unwrap() }
+    Issued {
+        cert,
+        key: std::fs::read_to_string(directory.path().join("key")).unwrap(),
+    }
 }
 
 pub fn new_ca(subject: &str, options: &str, issuer: Option<&Issued>) -> Issued {
-    issue(subject, &format!("{options} -addext basicConstraints=critical,CA:TRUE"), issuer)
+    issue(
+        subject,
+        &format!("{options} -addext basicConstraints=critical,CA:TRUE"),
+        issuer,
+    )
 }
 
 impl Issued {
     pub fn leaf(&self, subject: &str, host: &str, options: &str) -> Self {
-        issue(subject, &format!("{options} -addext subjectAltName=DNS:{host}"), Some(self))
+        issue(
+            subject,
+            &format!("{options} -addext subjectAltName=DNS:{host}"),
+            Some(self),
+        )
     }
 
     /// The key as PKCS#1 or SEC1.
@@ -56,7 +71,9 @@ impl Issued {
 }
 
 pub fn ders(pem: &str) -> Vec<Der> {
-    CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect()
+    CertificateDer::pem_slice_iter(pem.as_bytes())
+        .flatten()
+        .collect()
 }
 
 pub fn decoded(value: &Value) -> String {

@@ -25,17 +25,31 @@ impl Hook {
 
     /// `flags` are those of `certkeel manifests`.
     pub fn controller_manifests_with(&self, replicas: usize, flags: &str) -> Vec<Value> {
-        let mut objects = self.cluster_wide_controller_manifests(&format!("--namespaces {} {flags}", self.ns));
+        let mut objects =
+            self.cluster_wide_controller_manifests(&format!("--namespaces {} {flags}", self.ns));
         find(&mut objects, "Deployment")["spec"]["replicas"] = replicas.into();
         objects
     }
 
     /// As shipped, but in our namespace.
     pub fn cluster_wide_controller_manifests(&self, flags: &str) -> Vec<Value> {
-        let yaml = tool(&format!("certkeel manifests --image certkeel:0.1.0 -n {} {flags}", self.ns), "").ok();
-        let documents = yaml.split("---\n").filter_map(|text| serde_saphyr::from_str::<Option<Value>>(text).unwrap());
-        let mut objects: Vec<Value> = documents.filter(|object| object["kind"] != "Namespace").collect();
-        objects.iter_mut().for_each(|object| object["metadata"]["labels"] = json!({"test": self.ns}));
+        let yaml = tool(
+            &format!(
+                "certkeel manifests --image certkeel:0.1.0 -n {} {flags}",
+                self.ns
+            ),
+            "",
+        )
+        .ok();
+        let documents = yaml
+            .split("---\n")
+            .filter_map(|text| serde_saphyr::from_str::<Option<Value>>(text).unwrap());
+        let mut objects: Vec<Value> = documents
+            .filter(|object| object["kind"] != "Namespace")
+            .collect();
+        objects
+            .iter_mut()
+            .for_each(|object| object["metadata"]["labels"] = json!({"test": self.ns}));
         objects
     }
 
@@ -51,13 +65,20 @@ impl Hook {
             (format!("certkeel.io/{name}"), json!(value))
         };
         let annotations: serde_json::Map<_, _> = self.flags.iter().map(annotation).collect();
-        let metadata = json!({"labels": {"certkeel.io/managed": "true"}, "annotations": annotations});
-        patch(&self.path(&format!("services/{service}")), json!({"metadata": metadata}));
+        let metadata =
+            json!({"labels": {"certkeel.io/managed": "true"}, "annotations": annotations});
+        patch(
+            &self.path(&format!("services/{service}")),
+            json!({"metadata": metadata}),
+        );
     }
 
     /// `object` is such as `services/hook`. `Null` removes the annotation.
     pub fn annotate(&self, object: &str, name: &str, value: impl Into<Value>) {
-        patch(&self.path(object), json!({"metadata": {"annotations": {format!("certkeel.io/{name}"): value.into()}}}));
+        patch(
+            &self.path(object),
+            json!({"metadata": {"annotations": {format!("certkeel.io/{name}"): value.into()}}}),
+        );
     }
 
     /// A further webhook: our manifests with `name` for the Service, the Deployment, the Secret and the probe.
@@ -70,7 +91,8 @@ impl Hook {
         pod_spec(&mut objects)["serviceAccountName"] = "hook".into();
         let configuration = find(&mut objects, "ValidatingWebhookConfiguration");
         configuration["metadata"]["name"] = json!(self.probe_of(name));
-        configuration["webhooks"][0]["objectSelector"]["matchLabels"]["probe"] = json!(self.probe_of(name));
+        configuration["webhooks"][0]["objectSelector"]["matchLabels"]["probe"] =
+            json!(self.probe_of(name));
         objects
     }
 
@@ -88,7 +110,8 @@ impl Hook {
     #[track_caller]
     pub fn until_sibling_called(&self, name: &str) {
         until("the sibling to be called", || {
-            review(&self.ns, &self.probe_of(name), "password").is_err_and(|it| it.contains("denied the request"))
+            review(&self.ns, &self.probe_of(name), "password")
+                .is_err_and(|it| it.contains("denied the request"))
         });
     }
 
@@ -101,10 +124,13 @@ impl Hook {
                 && text(&event["message"]).contains(detail)
         };
         let mut found = None;
-        until(&format!("a {reason} Event on {service} with '{detail}'"), || {
-            found = self.events(reason).into_iter().find(is_it);
-            found.is_some()
-        });
+        until(
+            &format!("a {reason} Event on {service} with '{detail}'"),
+            || {
+                found = self.events(reason).into_iter().find(is_it);
+                found.is_some()
+            },
+        );
         text(&found.unwrap()["message"]).to_owned()
     }
 
@@ -113,11 +139,17 @@ impl Hook {
     }
 
     pub fn controller_deployment(&self) -> String {
-        format!("/apis/apps/v1/namespaces/{}/deployments/certkeel-controller", self.ns)
+        format!(
+            "/apis/apps/v1/namespaces/{}/deployments/certkeel-controller",
+            self.ns
+        )
     }
 
     pub fn controller_lease(&self) -> String {
-        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/certkeel-controller", self.ns)
+        format!(
+            "/apis/coordination.k8s.io/v1/namespaces/{}/leases/certkeel-controller",
+            self.ns
+        )
     }
 
     pub fn controller_holder(&self) -> String {
@@ -130,7 +162,10 @@ impl Hook {
 
     pub fn leading_controller(&self) -> Value {
         until("a leader", || !self.controller_holder().is_empty());
-        get(&self.path(&format!("pods/{}", self.controller_holder().split('_').next().unwrap())))
+        get(&self.path(&format!(
+            "pods/{}",
+            self.controller_holder().split('_').next().unwrap()
+        )))
     }
 
     /// The mark of the last restart.

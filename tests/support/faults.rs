@@ -4,10 +4,21 @@ use super::*;
 
 impl Hook {
     pub fn put_secret(&self, name: &str, data: &[(&str, &str)]) {
-        let data: serde_json::Map<_, _> =
-            data.iter().map(|(key, value)| (key.to_string(), encoded(value).into())).collect();
-        if call("POST", &self.path("secrets"), Some(&json!({"metadata": {"name": name}, "data": data}))).is_err() {
-            patch(&self.path(&format!("secrets/{name}")), json!({"data": data}));
+        let data: serde_json::Map<_, _> = data
+            .iter()
+            .map(|(key, value)| (key.to_string(), encoded(value).into()))
+            .collect();
+        if call(
+            "POST",
+            &self.path("secrets"),
+            Some(&json!({"metadata": {"name": name}, "data": data})),
+        )
+        .is_err()
+        {
+            patch(
+                &self.path(&format!("secrets/{name}")),
+                json!({"data": data}),
+            );
         }
     }
 
@@ -22,25 +33,36 @@ impl Hook {
     pub fn kill_leader(&self) {
         let (holder, restarts) = (self.holder(), self.restarts());
         signal(self.pid(&self.leader_pod()).unwrap(), "KILL");
-        until("a new leader", || self.holder() != holder && self.restarts() > restarts);
+        until("a new leader", || {
+            self.holder() != holder && self.restarts() > restarts
+        });
     }
 
     pub fn evict_leader(&self) {
         let pod = self.leader_pod();
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
         create(&self.path(&format!("pods/{pod}/eviction")), &eviction);
     }
 
     /// Makes one test webhook take 15 s over its next reload.
     pub fn stall_next_reload(&self) {
-        let mut stream = tls(&address(&self.pods()[0], 8443), &self.host(), &self.bundle()).unwrap();
+        let mut stream = tls(
+            &address(&self.pods()[0], 8443),
+            &self.host(),
+            &self.bundle(),
+        )
+        .unwrap();
         send_review(&mut stream, "/stall-next-reload");
         assert!(read_review(&mut stream));
     }
 
     pub fn restart(&self) {
         let annotations = json!({"restarted": fastrand::u64(..).to_string()});
-        patch(&self.deployment(), json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}));
+        patch(
+            &self.deployment(),
+            json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}),
+        );
     }
 
     pub fn scale(&self, replicas: usize) {
@@ -48,16 +70,30 @@ impl Hook {
     }
 
     pub fn role(&self) -> String {
-        format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{0}/roles/certkeel.{0}.hook", self.ns)
+        format!(
+            "/apis/rbac.authorization.k8s.io/v1/namespaces/{0}/roles/certkeel.{0}.hook",
+            self.ns
+        )
     }
 
     /// Takes one verb out of our Role, and waits until that has taken effect.
     pub fn revoke(&self, verb: &str, resource: &str) {
         let mut rules = get(&self.role())["rules"].take();
-        for rule in rules.as_array_mut().unwrap().iter_mut().filter(|rule| rule["resources"][0] == resource) {
-            rule["verbs"].as_array_mut().unwrap().retain(|it| it != verb);
+        for rule in rules
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .filter(|rule| rule["resources"][0] == resource)
+        {
+            rule["verbs"]
+                .as_array_mut()
+                .unwrap()
+                .retain(|it| it != verb);
         }
-        rules.as_array_mut().unwrap().retain(|rule| !items(&rule["verbs"]).is_empty());
+        rules
+            .as_array_mut()
+            .unwrap()
+            .retain(|rule| !items(&rule["verbs"]).is_empty());
         patch(&self.role(), json!({"rules": rules}));
         let question = format!(
             "kubectl auth can-i {verb} {resource}/hook-tls -n {0} --as system:serviceaccount:{0}:hook",
@@ -69,8 +105,10 @@ impl Hook {
     /// Makes the API server refuse every update of the object at `path` by our service account, until dropped.
     pub fn block(&self, path: &str) -> Block {
         let object = get(path);
-        let (label, user) =
-            (format!("{}-block-{}", self.ns, fastrand::u16(..)), format!("system:serviceaccount:{}:", self.ns));
+        let (label, user) = (
+            format!("{}-block-{}", self.ns, fastrand::u16(..)),
+            format!("system:serviceaccount:{}:", self.ns),
+        );
         let metadata = json!({"name": label, "labels": {"test": self.ns}});
         let resource = path.rsplit('/').nth(1).unwrap();
         let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": [resource], "resourceNames": [name(&object)]});
@@ -79,9 +117,14 @@ impl Hook {
         );
         let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": format!("!({ours})"), "message": "frozen by the test"}]});
         create(POLICIES, &json!({"metadata": metadata, "spec": policy}));
-        create(BINDINGS, &json!({"metadata": metadata, "spec": {"policyName": label, "validationActions": ["Deny"]}}));
+        create(
+            BINDINGS,
+            &json!({"metadata": metadata, "spec": {"policyName": label, "validationActions": ["Deny"]}}),
+        );
         let probe = json!({"metadata": {"labels": {&label: ""}}});
-        until("the block to take effect", || call("PATCH", &format!("{path}?dryRun=All"), Some(&probe)).is_err());
+        until("the block to take effect", || {
+            call("PATCH", &format!("{path}?dryRun=All"), Some(&probe)).is_err()
+        });
         Block(label)
     }
 }

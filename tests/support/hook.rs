@@ -36,7 +36,10 @@ impl Hook {
         if !flags.iter().any(|flag| flag.starts_with("--settle")) {
             flags.push("--settle=2s".into());
         }
-        let (keys, files) = (["tls.crt", "tls.key", "ca.crt"], tempfile::tempdir().unwrap());
+        let (keys, files) = (
+            ["tls.crt", "tls.key", "ca.crt"],
+            tempfile::tempdir().unwrap(),
+        );
         Self {
             ns,
             form,
@@ -69,7 +72,9 @@ impl Hook {
             let deployment = get(&self.deployment());
             let (status, wanted) = (&deployment["status"], &deployment["spec"]["replicas"]);
             status["observedGeneration"] == deployment["metadata"]["generation"]
-                && ["replicas", "updatedReplicas", "readyReplicas"].iter().all(|count| status[count] == *wanted)
+                && ["replicas", "updatedReplicas", "readyReplicas"]
+                    .iter()
+                    .all(|count| status[count] == *wanted)
                 && json!(self.pods().len()) == *wanted
         });
     }
@@ -77,7 +82,9 @@ impl Hook {
     #[track_caller]
     pub fn until_ready_pods(&self, selector: &str, count: usize) -> Vec<Value> {
         let is_ready = |pod: &Value| {
-            items(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
+            items(&pod["status"]["conditions"])
+                .iter()
+                .any(|it| it["type"] == "Ready" && it["status"] == "True")
         };
         let mut pods = Vec::new();
         until("ready Pods", || {
@@ -97,13 +104,17 @@ impl Hook {
     #[track_caller]
     pub fn until_called(&self) {
         until("the webhook to be called", || {
-            review(&self.ns, &self.ns, "password").is_err_and(|it| it.contains("denied the request"))
+            review(&self.ns, &self.ns, "password")
+                .is_err_and(|it| it.contains("denied the request"))
         });
     }
 
     /// Runs a command of certkeel against this webhook.
     pub fn certkeel(&self, line: &str) -> Ran {
-        tool(&format!("certkeel {line} --service hook -n {}", self.ns), "")
+        tool(
+            &format!("certkeel {line} --service hook -n {}", self.ns),
+            "",
+        )
     }
 
     pub fn status(&self) -> Value {
@@ -125,13 +136,17 @@ impl Hook {
 
     #[track_caller]
     pub fn until_found(&self, code: &str) {
-        until(&format!("doctor to find {code}"), || self.certkeel("doctor").out.contains(&format!(" {code}: ")));
+        until(&format!("doctor to find {code}"), || {
+            self.certkeel("doctor").out.contains(&format!(" {code}: "))
+        });
     }
 
     /// Returns the message of that cause of `Degraded`.
     #[track_caller]
     pub fn until_degraded(&self, reason: &str) -> String {
-        until(&format!("a {reason} Event"), || !self.events(reason).is_empty());
+        until(&format!("a {reason} Event"), || {
+            !self.events(reason).is_empty()
+        });
         let mut message = None;
         until(&format!("{reason} in the status"), || {
             let status = self.status();
@@ -149,7 +164,10 @@ impl Hook {
     pub fn until_replaced(&self, old: &Der) {
         until("the CA rotation to end", || {
             let cas = self.cas();
-            cas.len() == 1 && cas[0] != *old && self.bundle() == cas && self.all_serve(self.leaf().as_ref())
+            cas.len() == 1
+                && cas[0] != *old
+                && self.bundle() == cas
+                && self.all_serve(self.leaf().as_ref())
         });
     }
 
@@ -162,7 +180,10 @@ impl Hook {
     }
 
     pub fn lease(&self) -> String {
-        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/hook-tls", self.ns)
+        format!(
+            "/apis/coordination.k8s.io/v1/namespaces/{}/leases/hook-tls",
+            self.ns
+        )
     }
 
     pub fn target(&self) -> String {
@@ -175,7 +196,8 @@ impl Hook {
 }
 
 pub const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
-pub const BINDINGS: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
+pub const BINDINGS: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
 
 impl Drop for Hook {
     fn drop(&mut self) {
@@ -190,12 +212,31 @@ impl Drop for Hook {
             );
         }
         for kind in [VALIDATING, MUTATING, CRDS, API_SERVICES, POLICIES, BINDINGS] {
-            drop(call("DELETE", &format!("{kind}?labelSelector=test%3D{}", self.ns), None));
+            drop(call(
+                "DELETE",
+                &format!("{kind}?labelSelector=test%3D{}", self.ns),
+                None,
+            ));
         }
-        for (kind, service) in [BINDINGS, POLICIES].iter().flat_map(|kind| [(kind, "hook"), (kind, "other")]) {
-            drop(call("DELETE", &format!("{kind}/certkeel.{}.{service}", self.ns), None));
+        for (kind, service) in [BINDINGS, POLICIES]
+            .iter()
+            .flat_map(|kind| [(kind, "hook"), (kind, "other")])
+        {
+            drop(call(
+                "DELETE",
+                &format!("{kind}/certkeel.{}.{service}", self.ns),
+                None,
+            ));
         }
-        drop(call("DELETE", &format!("/apis/apps/v1/namespaces/{}/deployments", self.ns), None));
-        drop(call("DELETE", &format!("/api/v1/namespaces/{}", self.ns), None));
+        drop(call(
+            "DELETE",
+            &format!("/apis/apps/v1/namespaces/{}/deployments", self.ns),
+            None,
+        ));
+        drop(call(
+            "DELETE",
+            &format!("/api/v1/namespaces/{}", self.ns),
+            None,
+        ));
     }
 }

@@ -18,8 +18,10 @@ impl Hook {
     /// A webhook as it is before certkeel: Service `hook`, and a hook on the ConfigMaps that are labelled `probe`.
     pub fn bare_manifests(&self) -> Vec<Value> {
         let metadata = json!({"name": "hook", "namespace": self.ns});
-        let mut args =
-            vec![format!("--tls-cert-file=/certs/{}", self.keys[0]), format!("--tls-key-file=/certs/{}", self.keys[1])];
+        let mut args = vec![
+            format!("--tls-cert-file=/certs/{}", self.keys[0]),
+            format!("--tls-key-file=/certs/{}", self.keys[1]),
+        ];
         args.push(format!("--reload-delay={}", self.reload_delay));
         args.extend(self.webhook_flags.iter().map(|flag| flag.to_string()));
         let container = json!({
@@ -59,16 +61,33 @@ impl Hook {
             return objects;
         }
         objects = inject(objects);
-        let args = pod_spec(&mut objects)["initContainers"][0]["args"].as_array_mut().unwrap();
-        args.retain(|arg| !["--adopt", "--ca-name", "--restart-after"].iter().any(|flag| text(arg).starts_with(flag)));
-        let restarts = self.flags.iter().any(|flag| flag.starts_with("--restart-after"));
+        let args = pod_spec(&mut objects)["initContainers"][0]["args"]
+            .as_array_mut()
+            .unwrap();
+        args.retain(|arg| {
+            !["--adopt", "--ca-name", "--restart-after"]
+                .iter()
+                .any(|flag| text(arg).starts_with(flag))
+        });
+        let restarts = self
+            .flags
+            .iter()
+            .any(|flag| flag.starts_with("--restart-after"));
         args.extend((!restarts).then(|| json!(NEVER)));
-        args.extend(self.flags.iter().map(|flag| json!(flag)).chain([json!(format!("--ca-name={}", self.keys[2]))]));
+        args.extend(
+            self.flags
+                .iter()
+                .map(|flag| json!(flag))
+                .chain([json!(format!("--ca-name={}", self.keys[2]))]),
+        );
         // The second run makes the RBAC follow those flags.
         objects = inject(objects);
         let spec = pod_spec(&mut objects);
         // That is the default, and the first release does not know the flag.
-        spec["initContainers"][0]["args"].as_array_mut().unwrap().retain(|arg| arg != NEVER);
+        spec["initContainers"][0]["args"]
+            .as_array_mut()
+            .unwrap()
+            .retain(|arg| arg != NEVER);
         spec["initContainers"][0]["readinessProbe"]["periodSeconds"] = 1.into();
         // The shipped request is sized for the release build. With it, a busy machine starves this one.
         if std::env::var("LAB_BIN").is_ok_and(|build| build.ends_with("debug")) {
@@ -79,7 +98,11 @@ impl Hook {
         }
         if self.flags.iter().any(|flag| flag == "--delivery=direct") {
             spec["volumes"] = json!([{"name": "certs", "emptyDir": {}}]);
-            let writer = if self.form == Form::Library { "containers" } else { "initContainers" };
+            let writer = if self.form == Form::Library {
+                "containers"
+            } else {
+                "initContainers"
+            };
             spec[writer][0]["volumeMounts"][0]["readOnly"] = false.into();
         }
         objects
@@ -97,7 +120,11 @@ impl Hook {
 
     /// `kind` is `Validating` or `Mutating`.
     pub fn configuration(&self, kind: &str, name: &str) -> Value {
-        let path = if kind == "Mutating" { "/mutate" } else { "/validate" };
+        let path = if kind == "Mutating" {
+            "/mutate"
+        } else {
+            "/validate"
+        };
         json!({
             "apiVersion": "admissionregistration.k8s.io/v1", "kind": format!("{kind}WebhookConfiguration"),
             "metadata": {"name": name, "labels": {"test": self.ns}},
@@ -142,7 +169,10 @@ impl Hook {
 }
 
 pub fn find<'a>(objects: &'a mut [Value], kind: &str) -> &'a mut Value {
-    objects.iter_mut().find(|object| object["kind"] == kind).unwrap()
+    objects
+        .iter_mut()
+        .find(|object| object["kind"] == kind)
+        .unwrap()
 }
 
 pub fn pod_spec(objects: &mut [Value]) -> &mut Value {
@@ -158,8 +188,16 @@ pub fn inject(objects: Vec<Value>) -> Vec<Value> {
 }
 
 pub fn inject_with(objects: Vec<Value>, flags: &str) -> Vec<Value> {
-    let policy = if std::env::var("LAB_VERSION").is_ok_and(|it| it.starts_with("1.29")) { "--no-policy" } else { "" };
-    let output = tool(&format!("certkeel inject --image certkeel:0.1.0 {policy} {flags}"), &as_list(&objects)).ok();
+    let policy = if std::env::var("LAB_VERSION").is_ok_and(|it| it.starts_with("1.29")) {
+        "--no-policy"
+    } else {
+        ""
+    };
+    let output = tool(
+        &format!("certkeel inject --image certkeel:0.1.0 {policy} {flags}"),
+        &as_list(&objects),
+    )
+    .ok();
     items(&serde_json::from_str::<Value>(&output).unwrap()["items"]).to_vec()
 }
 
@@ -169,19 +207,41 @@ pub fn apply(objects: &[Value]) {
 
 /// Makes the sidecar the Pod's only container, running the library with the same settings.
 fn into_library(spec: &mut Value) {
-    let mut container = spec.as_object_mut().unwrap().remove("initContainers").unwrap()[0].take();
+    let mut container = spec
+        .as_object_mut()
+        .unwrap()
+        .remove("initContainers")
+        .unwrap()[0]
+        .take();
     let mut variables = std::collections::BTreeMap::<String, Vec<&str>>::new();
     let args = container["args"].take();
-    for flag in items(&args).iter().filter_map(|arg| arg.as_str()?.strip_prefix("--")) {
+    for flag in items(&args)
+        .iter()
+        .filter_map(|arg| arg.as_str()?.strip_prefix("--"))
+    {
         let (flag, value) = flag.split_once('=').unwrap_or((flag, "true"));
-        variables.entry(format!("CERTKEEL_{}", flag.replace('-', "_").to_uppercase())).or_default().push(value);
+        variables
+            .entry(format!(
+                "CERTKEEL_{}",
+                flag.replace('-', "_").to_uppercase()
+            ))
+            .or_default()
+            .push(value);
     }
     variables.remove("CERTKEEL_VERIFY_PORT");
-    let variables = variables.iter().map(|(name, values)| json!({"name": name, "value": values.join(",")}));
+    let variables = variables
+        .iter()
+        .map(|(name, values)| json!({"name": name, "value": values.join(",")}));
     container["env"].as_array_mut().unwrap().extend(variables);
-    container["ports"].as_array_mut().unwrap().push(json!({"name": "https", "containerPort": 8443}));
+    container["ports"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "https", "containerPort": 8443}));
     container["image"] = "test-library:1".into();
     container["lifecycle"] = spec["containers"][0]["lifecycle"].take();
-    container.as_object_mut().unwrap().retain(|key, _| key != "restartPolicy" && key != "args");
+    container
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| key != "restartPolicy" && key != "args");
     spec["containers"] = json!([container]);
 }

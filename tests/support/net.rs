@@ -24,7 +24,10 @@ pub fn free_port() -> u16 {
 
 pub fn dial(address: &str) -> Option<TcpStream> {
     let stream = TcpStream::connect_timeout(&address.parse().ok()?, Duration::from_secs(3)).ok()?;
-    stream.set_read_timeout(Some(Duration::from_secs(30))).and_then(|()| stream.set_nodelay(true)).ok()?;
+    stream
+        .set_read_timeout(Some(Duration::from_secs(30)))
+        .and_then(|()| stream.set_nodelay(true))
+        .ok()?;
     Some(stream)
 }
 
@@ -32,9 +35,16 @@ pub fn dial(address: &str) -> Option<TcpStream> {
 pub fn http_get(address: &str, path: &str) -> (u16, String) {
     let exchange = || {
         let (mut stream, mut answer) = (dial(address)?, String::new());
-        write!(stream, "GET {path} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n").ok()?;
+        write!(
+            stream,
+            "GET {path} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n"
+        )
+        .ok()?;
         stream.read_to_string(&mut answer).ok()?;
-        Some((answer.get(9..12)?.parse().ok()?, answer.split_once("\r\n\r\n")?.1.to_owned()))
+        Some((
+            answer.get(9..12)?.parse().ok()?,
+            answer.split_once("\r\n\r\n")?.1.to_owned(),
+        ))
     };
     exchange().unwrap_or_default()
 }
@@ -44,14 +54,18 @@ pub fn tls(address: &str, host: &str, cas: &[Der]) -> Option<TlsStream> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(cas.iter().cloned());
     let config = Arc::new(
-        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth(),
+        ClientConfig::builder_with_provider(
+            Arc::new(rustls::crypto::aws_lc_rs::default_provider()),
+        )
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth(),
     );
-    let mut stream =
-        StreamOwned::new(ClientConnection::new(config, host.to_owned().try_into().ok()?).ok()?, dial(address)?);
+    let mut stream = StreamOwned::new(
+        ClientConnection::new(config, host.to_owned().try_into().ok()?).ok()?,
+        dial(address)?,
+    );
     stream.conn.complete_io(&mut stream.sock).ok()?;
     Some(stream)
 }
@@ -62,7 +76,10 @@ pub fn leaf_of(stream: &TlsStream) -> Der {
 
 pub fn send_review(stream: &mut impl Write, path: &str) {
     let body = r#"{"request":{"uid":"1","object":{"data":{}}}}"#;
-    let request = format!("POST {path} HTTP/1.1\r\nhost: x\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    let request = format!(
+        "POST {path} HTTP/1.1\r\nhost: x\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
     stream.write_all(request.as_bytes()).unwrap();
 }
 
@@ -75,10 +92,13 @@ pub fn read_review(stream: &mut impl Read) -> bool {
             _ => return false,
         }
     }
-    String::from_utf8_lossy(&answer).replace(' ', "").contains(r#""allowed":true"#)
+    String::from_utf8_lossy(&answer)
+        .replace(' ', "")
+        .contains(r#""allowed":true"#)
 }
 
 /// The value of one series in a `/metrics` page.
 pub fn metric(page: &str, series: &str) -> Option<f64> {
-    page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    page.lines()
+        .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }

@@ -28,14 +28,24 @@ pub fn program(name: &str) -> Command {
 }
 
 pub fn run(command: &mut Command, input: &str) -> Ran {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut stdin = child.stdin.take().unwrap();
     let output = std::thread::scope(|scope| {
         scope.spawn(move || stdin.write_all(input.as_bytes()));
         child.wait_with_output().unwrap()
     });
-    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    Ran { code: output.status.code().unwrap_or(-1), out, err }
+    let [out, err] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    Ran {
+        code: output.status.code().unwrap_or(-1),
+        out,
+        err,
+    }
 }
 
 /// Runs a command line whose words have no spaces.
@@ -43,7 +53,15 @@ pub fn tool(line: &str, input: &str) -> Ran {
     super::lab_dir();
     let mut words = line.split_whitespace();
     let first = words.next().unwrap();
-    run(if first == "certkeel" { program(first) } else { Command::new(first) }.args(words), input)
+    run(
+        if first == "certkeel" {
+            program(first)
+        } else {
+            Command::new(first)
+        }
+        .args(words),
+        input,
+    )
 }
 
 pub fn signal(pid: u32, signal: &str) {
@@ -62,7 +80,15 @@ impl Process {
     pub fn start(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         let file = || log.as_file().try_clone().unwrap();
-        Self { child: command.stdin(Stdio::null()).stdout(file()).stderr(file()).spawn().unwrap(), log }
+        Self {
+            child: command
+                .stdin(Stdio::null())
+                .stdout(file())
+                .stderr(file())
+                .spawn()
+                .unwrap(),
+            log,
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -75,11 +101,16 @@ impl Process {
 
     #[track_caller]
     pub fn until_logged(&self, text: &str) {
-        until(&format!("'{text}' in the log"), || self.log().contains(text));
+        until(&format!("'{text}' in the log"), || {
+            self.log().contains(text)
+        });
     }
 
     pub fn exit_code(&mut self) -> Option<i32> {
-        self.child.try_wait().unwrap().map(|status| status.code().unwrap_or(-1))
+        self.child
+            .try_wait()
+            .unwrap()
+            .map(|status| status.code().unwrap_or(-1))
     }
 
     pub fn wait(&mut self) -> i32 {

@@ -32,13 +32,30 @@ pub fn review(ns: &str, probe: &str, key: &str) -> Result<Value, String> {
     review_through(&CLIENT, ns, probe, key)
 }
 
-fn review_through(client: &kube::Client, ns: &str, probe: &str, key: &str) -> Result<Value, String> {
-    let object = json!({"metadata": {"name": "probe", "labels": {"probe": probe}}, "data": {key: "x"}});
-    call_through(client, None, "POST", &format!("/api/v1/namespaces/{ns}/configmaps?dryRun=All"), Some(&object))
+fn review_through(
+    client: &kube::Client,
+    ns: &str,
+    probe: &str,
+    key: &str,
+) -> Result<Value, String> {
+    let object =
+        json!({"metadata": {"name": "probe", "labels": {"probe": probe}}, "data": {key: "x"}});
+    call_through(
+        client,
+        None,
+        "POST",
+        &format!("/api/v1/namespaces/{ns}/configmaps?dryRun=All"),
+        Some(&object),
+    )
 }
 
 /// Sends one request that the webhook should judge so.
-pub fn check_admission(client: &kube::Client, ns: &str, probe: &str, wanted: Wanted) -> Result<(), String> {
+pub fn check_admission(
+    client: &kube::Client,
+    ns: &str,
+    probe: &str,
+    wanted: Wanted,
+) -> Result<(), String> {
     match wanted {
         Wanted::Admitted => review_through(client, ns, probe, "colour").map(drop),
         Wanted::Denied => match review_through(client, ns, probe, "password") {
@@ -57,7 +74,11 @@ impl Traffic {
     /// To the configuration named `probe`.
     pub fn to(hook: &Hook, probe: &str) -> Self {
         let probe = probe.to_owned();
-        let (stop, sent, ns) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)), hook.ns.clone());
+        let (stop, sent, ns) = (
+            Arc::new(AtomicBool::new(false)),
+            Arc::new(AtomicUsize::new(0)),
+            hook.ns.clone(),
+        );
         let (stopped, count) = (stop.clone(), sent.clone());
         let failures = std::thread::spawn(move || {
             let mut failures = Vec::new();
@@ -70,7 +91,11 @@ impl Traffic {
             }
             failures
         });
-        Self { stop, sent, failures: Some(failures) }
+        Self {
+            stop,
+            sent,
+            failures: Some(failures),
+        }
     }
 
     pub fn sent(&self) -> usize {
@@ -93,7 +118,12 @@ impl Traffic {
     #[track_caller]
     pub fn assert_none_failed(self) {
         let (sent, failures) = self.finish();
-        assert!(failures.is_empty(), "{} of {sent} admissions failed, first: {}", failures.len(), failures[0]);
+        assert!(
+            failures.is_empty(),
+            "{} of {sent} admissions failed, first: {}",
+            failures.len(),
+            failures[0]
+        );
     }
 }
 

@@ -41,8 +41,16 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
         };
         break (webhook, view);
     };
-    let lost = lost_permissions(&asked, &webhook, &view).await.or_else(|| webhook.unclaimed());
-    let summary = Summary::new(&view, &webhook.spec, webhook.manager(), lost, asked.api.now());
+    let lost = lost_permissions(&asked, &webhook, &view)
+        .await
+        .or_else(|| webhook.unclaimed());
+    let summary = Summary::new(
+        &view,
+        &webhook.spec,
+        webhook.manager(),
+        lost,
+        asked.api.now(),
+    );
     terminal::print(&match format {
         OutputFormat::Json => format!("{:#}\n", serde_json::json!(summary)),
         OutputFormat::Table => table::render(&summary, asked.api.now().wall),
@@ -60,7 +68,9 @@ async fn find_by(asked: &Asked, deadline: Instant) -> Result<Webhook, Error> {
         let why = match asked.try_find().await {
             Ok(webhook) => {
                 let webhook = webhook?;
-                let Ok(Some(why)) = asked.why_absent(&webhook).await else { return Ok(webhook) };
+                let Ok(Some(why)) = asked.why_absent(&webhook).await else {
+                    return Ok(webhook);
+                };
                 why
             }
             Err(fault) if fault.is_refusal() => return Err(fault.into()),
@@ -86,15 +96,27 @@ async fn ready_view(asked: &Asked, webhook: &Webhook, deadline: Instant) -> Arc<
     loop {
         drop(views.wait_for(|view| view.is_complete).await);
         let view = views.borrow_and_update().clone();
-        let summary = Summary::new(&view, &webhook.spec, webhook.manager(), None, asked.api.now());
+        let summary = Summary::new(
+            &view,
+            &webhook.spec,
+            webhook.manager(),
+            None,
+            asked.api.now(),
+        );
         let now = Instant::now();
-        ready_since = if summary.is_ready() { ready_since.or(Some(now)) } else { None };
+        ready_since = if summary.is_ready() {
+            ready_since.or(Some(now))
+        } else {
+            None
+        };
         let end = ready_since.map_or(deadline, |since| deadline.min(since + ROUTING));
         if now >= end {
             return view;
         }
         let ready = summary.conditions.first();
-        let line = ready.map(|ready| format!("waiting: {}: {}", ready.reason, ready.message)).unwrap_or_default();
+        let line = ready
+            .map(|ready| format!("waiting: {}: {}", ready.reason, ready.message))
+            .unwrap_or_default();
         if !summary.is_ready() && line != last_line {
             terminal::say(&line);
             last_line = line;
@@ -107,15 +129,25 @@ async fn ready_view(asked: &Asked, webhook: &Webhook, deadline: Instant) -> Arc<
 async fn lost_permissions(asked: &Asked, webhook: &Webhook, view: &View) -> Option<Problem> {
     let namespace = &webhook.spec.namespace;
     let runs_replicas = webhook.uses_certkeel && !webhook.spec.is_controlled();
-    let members = view.each_member().filter(|member| runs_replicas && member.is_marked && member.leaving.is_none());
+    let members = view
+        .each_member()
+        .filter(|member| runs_replicas && member.is_marked && member.leaving.is_none());
     let mut rules = permissions::needed(&webhook.spec);
     rules.retain(|rule| rule.vital);
-    for account in members.map(|member| &member.service_account).collect::<BTreeSet<_>>() {
-        let missing = permissions::missing_for(&asked.api, namespace, account, rules.clone()).await.ok()?;
+    for account in members
+        .map(|member| &member.service_account)
+        .collect::<BTreeSet<_>>()
+    {
+        let missing = permissions::missing_for(&asked.api, namespace, account, rules.clone())
+            .await
+            .ok()?;
         if let Some(rule) = missing.first() {
             let advice = permissions::advice(&asked.api, &webhook.spec, account, rule).await;
-            let message =
-                format!("service account {account} cannot {} {}: {advice}", rule.verbs.join(", "), rule.kind.plural);
+            let message = format!(
+                "service account {account} cannot {} {}: {advice}",
+                rule.verbs.join(", "),
+                rule.kind.plural
+            );
             return Some(Problem::new(Cause::PermissionsLost, account, message));
         }
     }

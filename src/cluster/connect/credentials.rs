@@ -89,16 +89,24 @@ impl Credentials {
             (None, Some(plugin)) if user.token.is_none() => Some(Source::Plugin(Box::new(plugin))),
             _ => None,
         };
-        Ok(Self { source, user: user.clone(), latest: Mutex::default() })
+        Ok(Self {
+            source,
+            user: user.clone(),
+            latest: Mutex::default(),
+        })
     }
 
     /// The `Authorization` header, if it is ours to set.
     pub async fn header(&self) -> Result<Option<HeaderValue>, Fault> {
-        let Some(source) = &self.source else { return Ok(None) };
+        let Some(source) = &self.source else {
+            return Ok(None);
+        };
         let fetching = {
             let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
             latest.take_if(|latest| latest.peek().is_some_and(Fetched::has_run_out));
-            latest.get_or_insert_with(|| source.clone().fetch().boxed().shared()).clone()
+            latest
+                .get_or_insert_with(|| source.clone().fetch().boxed().shared())
+                .clone()
         };
         Ok(fetching.await.login?.header)
     }
@@ -106,22 +114,43 @@ impl Credentials {
     /// The API server has answered 401.
     pub fn rejected(&self) {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        latest.take_if(|latest| latest.peek().is_some_and(|fetched| fetched.at.elapsed() >= SHORTEST_LIFE));
+        latest.take_if(|latest| {
+            latest
+                .peek()
+                .is_some_and(|fetched| fetched.at.elapsed() >= SHORTEST_LIFE)
+        });
     }
 
     /// The client certificate: the plugin's, or else the kubeconfig's.
     pub fn identity(&self) -> Result<Option<Arc<CertifiedKey>>, Fault> {
-        let latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        if let Some(Ok(Login { identity: Some(identity), .. })) = latest.and_then(|it| Some(it.peek()?.login.clone())) {
+        let latest = self
+            .latest
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
+        if let Some(Ok(Login {
+            identity: Some(identity),
+            ..
+        })) = latest.and_then(|it| Some(it.peek()?.login.clone()))
+        {
             return Ok(Some(identity));
         }
         let read = |inline: Option<&str>, path: Option<&String>| match (inline, path) {
             (Some(text), _) => Ok(Some(unbase64(text))),
-            (None, Some(path)) => std::fs::read(path).map(Some).map_err(|error| refused(format!("{path}: {error}"))),
+            (None, Some(path)) => std::fs::read(path)
+                .map(Some)
+                .map_err(|error| refused(format!("{path}: {error}"))),
             (None, None) => Ok(None),
         };
-        let certs = read(self.user.client_certificate_data.as_deref(), self.user.client_certificate.as_ref())?;
-        let key = self.user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
+        let certs = read(
+            self.user.client_certificate_data.as_deref(),
+            self.user.client_certificate.as_ref(),
+        )?;
+        let key = self
+            .user
+            .client_key_data
+            .as_ref()
+            .map(ExposeSecret::expose_secret);
         match (certs, read(key, self.user.client_key.as_ref())?) {
             (Some(certs), Some(key)) => identity(&certs, &key).map(Some),
             _ => Ok(None),
@@ -138,14 +167,19 @@ impl Source {
                 run.await.unwrap_or_else(|error| Err(refused(error)))
             }
         };
-        Fetched { login, at: Instant::now() }
+        Fetched {
+            login,
+            at: Instant::now(),
+        }
     }
 }
 
 impl Fetched {
     fn has_run_out(&self) -> bool {
         let is_useless = match &self.login {
-            Ok(login) => login.expires.is_some_and(|expires| expires <= Timestamp::now()),
+            Ok(login) => login
+                .expires
+                .is_some_and(|expires| expires <= Timestamp::now()),
             Err(_) => true,
         };
         is_useless && self.at.elapsed() >= SHORTEST_LIFE
@@ -153,32 +187,65 @@ impl Fetched {
 }
 
 fn read_token_file(path: &str) -> Result<Login, Fault> {
-    let token = std::fs::read_to_string(path).map_err(|error| refused(format!("token file {path}: {error}")))?;
-    Ok(Login { header: Some(bearer(&token)?), identity: None, expires: Some(Timestamp::now() + TOKEN_FILE_LIFE) })
+    let token = std::fs::read_to_string(path)
+        .map_err(|error| refused(format!("token file {path}: {error}")))?;
+    Ok(Login {
+        header: Some(bearer(&token)?),
+        identity: None,
+        expires: Some(Timestamp::now() + TOKEN_FILE_LIFE),
+    })
 }
 
 fn run_plugin(plugin: &ExecConfig) -> Result<Login, Fault> {
     let program = plugin.command.as_deref().unwrap_or_default();
-    let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never) && std::io::stdin().is_terminal();
-    let mut request =
-        json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": {"interactive": interactive}});
+    let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never)
+        && std::io::stdin().is_terminal();
+    let mut request = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": {"interactive": interactive}});
     if plugin.provide_cluster_info {
         request["spec"]["cluster"] = json!(plugin.cluster);
     }
     let mut command = Command::new(program);
-    command.args(plugin.args.iter().flatten()).env("KUBERNETES_EXEC_INFO", request.to_string());
-    command.envs(plugin.env.iter().flatten().filter_map(|variable| variable.get("name").zip(variable.get("value"))));
-    command.stdin(if interactive { Stdio::inherit() } else { Stdio::null() }).stderr(Stdio::inherit());
+    command
+        .args(plugin.args.iter().flatten())
+        .env("KUBERNETES_EXEC_INFO", request.to_string());
+    command.envs(
+        plugin
+            .env
+            .iter()
+            .flatten()
+            .filter_map(|variable| variable.get("name").zip(variable.get("value"))),
+    );
+    command
+        .stdin(if interactive {
+            Stdio::inherit()
+        } else {
+            Stdio::null()
+        })
+        .stderr(Stdio::inherit());
 
-    let failed = |why: String| refused(format!("the kubeconfig's credential plugin {program} {why}"));
-    let hint = plugin.install_hint.as_deref().unwrap_or("Install it, or correct its path");
-    let output = command.output().map_err(|error| failed(format!("cannot be run: {error}. {hint}")))?;
+    let failed = |why: String| {
+        refused(format!(
+            "the kubeconfig's credential plugin {program} {why}"
+        ))
+    };
+    let hint = plugin
+        .install_hint
+        .as_deref()
+        .unwrap_or("Install it, or correct its path");
+    let output = command
+        .output()
+        .map_err(|error| failed(format!("cannot be run: {error}. {hint}")))?;
     if !output.status.success() {
         return Err(failed(format!("ended with {}", output.status)));
     }
     let output = serde_json::from_slice::<PluginOutput>(&output.stdout);
-    let status = output.map_err(|_| failed("printed no ExecCredential".into()))?.status;
-    let mut login = Login { expires: status.expiration_timestamp, ..Login::default() };
+    let status = output
+        .map_err(|_| failed("printed no ExecCredential".into()))?
+        .status;
+    let mut login = Login {
+        expires: status.expiration_timestamp,
+        ..Login::default()
+    };
     if let Some(token) = &status.token {
         login.header = Some(bearer(token)?);
     }
@@ -197,7 +264,10 @@ fn bearer(token: &str) -> Result<HeaderValue, Fault> {
 
 fn identity(certs: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, Fault> {
     let key = Key::from_pem(key).map_err(|error| refused(format!("in the client key, {error}")))?;
-    Ok(Arc::new(CertifiedKey::new(CertificateDer::pem_slice_iter(certs).flatten().collect(), key.signer())))
+    Ok(Arc::new(CertifiedKey::new(
+        CertificateDer::pem_slice_iter(certs).flatten().collect(),
+        key.signer(),
+    )))
 }
 
 fn refused(why: impl std::fmt::Display) -> Fault {

@@ -39,10 +39,19 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(mut config: Config) -> Result<Arc<Self>, Error> {
-        let credentials = Credentials::take_from(&mut config.auth_info).map_err(unusable_credentials)?;
+        let credentials =
+            Credentials::take_from(&mut config.auth_info).map_err(unusable_credentials)?;
         let proxy = config.proxy_url.as_ref().map(Proxy::new).transpose()?;
-        let endpoint = Self { config, credentials, proxy };
-        let unusable = |cause| Error::Cluster(format!("the cluster's TLS settings cannot be used: {cause}"));
+        let endpoint = Self {
+            config,
+            credentials,
+            proxy,
+        };
+        let unusable = |cause| {
+            Error::Cluster(format!(
+                "the cluster's TLS settings cannot be used: {cause}"
+            ))
+        };
         endpoint.tls().map_err(unusable)?;
         Ok(Arc::new(endpoint))
     }
@@ -64,7 +73,9 @@ impl Endpoint {
 
     fn client_with(self: &Arc<Self>, offers_http2: bool) -> Result<Client, Error> {
         let endpoint = self.clone();
-        let connector = tower::service_fn(move |uri: Uri| Box::pin(endpoint.clone().connect(uri, offers_http2)));
+        let connector = tower::service_fn(move |uri: Uri| {
+            Box::pin(endpoint.clone().connect(uri, offers_http2))
+        });
         // Watches are silent for minutes. Pings find a dead connection without an API request.
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -75,14 +86,23 @@ impl Endpoint {
             .http2_initial_stream_window_size(128 << 10)
             .http2_initial_connection_window_size(1 << 20)
             .build(connector);
-        let proxy_login = self.proxy.as_ref().and_then(|proxy| proxy.login_for_requests(&self.config.cluster_url));
+        let proxy_login = self
+            .proxy
+            .as_ref()
+            .and_then(|proxy| proxy.login_for_requests(&self.config.cluster_url));
         let service = ServiceBuilder::new()
             .layer(self.config.base_uri_layer())
             .option_layer(self.config.auth_layer().map_err(unusable_credentials)?)
-            .layer(self.config.extra_headers_layer().map_err(unusable_credentials)?)
+            .layer(
+                self.config
+                    .extra_headers_layer()
+                    .map_err(unusable_credentials)?,
+            )
             .map_request(move |mut request: Request<Body>| {
                 if let Some(login) = &proxy_login {
-                    request.headers_mut().insert(header::PROXY_AUTHORIZATION, login.clone());
+                    request
+                        .headers_mut()
+                        .insert(header::PROXY_AUTHORIZATION, login.clone());
                 }
                 request
             })
@@ -98,11 +118,16 @@ impl Endpoint {
         offers_http2: bool,
     ) -> Result<hyper_rustls::MaybeHttpsStream<socket::Socket>, BoxError> {
         let tls = self.tls()?;
-        let mut https = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
+        let mut https = HttpsConnectorBuilder::new()
+            .with_tls_config(tls.clone())
+            .https_or_http();
         if let Some(name) = &self.config.tls_server_name {
-            https = https.with_server_name_resolver(FixedServerNameResolver::new(ServerName::try_from(name.clone())?));
+            https = https.with_server_name_resolver(FixedServerNameResolver::new(
+                ServerName::try_from(name.clone())?,
+            ));
         }
-        let route = tower::service_fn(move |uri| socket::open(self.proxy.clone(), tls.clone(), uri));
+        let route =
+            tower::service_fn(move |uri| socket::open(self.proxy.clone(), tls.clone(), uri));
         let connector = if offers_http2 {
             https.enable_all_versions().wrap_connector(route)
         } else {
@@ -112,10 +137,22 @@ impl Endpoint {
     }
 
     fn tls(&self) -> Result<ClientConfig, BoxError> {
-        let pem = self.config.root_cert_file.as_ref().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
-        let mut roots: Vec<CertificateDer<'static>> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
+        let pem = self
+            .config
+            .root_cert_file
+            .as_ref()
+            .and_then(|path| std::fs::read(path).ok())
+            .unwrap_or_default();
+        let mut roots: Vec<CertificateDer<'static>> =
+            CertificateDer::pem_slice_iter(&pem).flatten().collect();
         if roots.is_empty() {
-            roots.extend(self.config.root_cert.iter().flatten().map(|der| der.clone().into()));
+            roots.extend(
+                self.config
+                    .root_cert
+                    .iter()
+                    .flatten()
+                    .map(|der| der.clone().into()),
+            );
         }
         let uses_tls = [Some(&self.config.cluster_url), self.proxy()]
             .into_iter()
@@ -130,7 +167,9 @@ impl Endpoint {
         };
         // `with_client_auth_cert` would refuse an X.509 v1 certificate, which `openssl x509 -req` makes.
         let mut config = match self.credentials.identity()? {
-            Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
+            Some(identity) => {
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
+            }
             None => builder.with_no_client_auth(),
         };
         // It serves one connection, so a cache of sessions would only take memory.
@@ -140,5 +179,8 @@ impl Endpoint {
 }
 
 fn unusable_credentials(cause: impl ToString) -> Error {
-    Error::Cluster(format!("the cluster's credentials cannot be used: {}", plain(&cause.to_string())))
+    Error::Cluster(format!(
+        "the cluster's credentials cannot be used: {}",
+        plain(&cause.to_string())
+    ))
 }

@@ -16,8 +16,17 @@ pub struct Proxy(Intercept);
 impl Proxy {
     pub fn new(url: &Uri) -> Result<Self, Error> {
         let anywhere = Uri::from_static("https://anywhere");
-        match Matcher::builder().all(url.to_string()).build().intercept(&anywhere) {
-            Some(proxy) if matches!(proxy.uri().scheme_str(), Some("http" | "https" | "socks5" | "socks5h")) => {
+        match Matcher::builder()
+            .all(url.to_string())
+            .build()
+            .intercept(&anywhere)
+        {
+            Some(proxy)
+                if matches!(
+                    proxy.uri().scheme_str(),
+                    Some("http" | "https" | "socks5" | "socks5h")
+                ) =>
+            {
                 Ok(Self(proxy))
             }
             _ => Err(Error::Cluster(format!(
@@ -50,38 +59,84 @@ impl Proxy {
     }
 
     pub fn login_for_requests(&self, server: &Uri) -> Option<HeaderValue> {
-        if self.forwards_requests_to(server) { self.http_login() } else { None }
+        if self.forwards_requests_to(server) {
+            self.http_login()
+        } else {
+            None
+        }
     }
 }
 
-pub fn from_variables(server: &Uri, variable: impl Fn(&str) -> Option<String>) -> Result<Option<Uri>, Error> {
+pub fn from_variables(
+    server: &Uri,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<Option<Uri>, Error> {
     let either_case = |name: &str| variable(name).or_else(|| variable(&name.to_ascii_lowercase()));
-    let name = if server.scheme_str() == Some("http") { "HTTP_PROXY" } else { "HTTPS_PROXY" };
-    let Some(proxy) = either_case(name) else { return Ok(None) };
+    let name = if server.scheme_str() == Some("http") {
+        "HTTP_PROXY"
+    } else {
+        "HTTPS_PROXY"
+    };
+    let Some(proxy) = either_case(name) else {
+        return Ok(None);
+    };
     if is_exempt(server, &either_case("NO_PROXY").unwrap_or_default()) {
         return Ok(None);
     }
-    let url = if proxy.contains("://") { proxy } else { format!("http://{proxy}") };
+    let url = if proxy.contains("://") {
+        proxy
+    } else {
+        format!("http://{proxy}")
+    };
     // The value may hold a password, so it is not shown.
-    let unreadable = |_| Error::Cluster(format!("the proxy in {name} is no URL: use one such as http://proxy:3128"));
+    let unreadable = |_| {
+        Error::Cluster(format!(
+            "the proxy in {name} is no URL: use one such as http://proxy:3128"
+        ))
+    };
     url.parse().map(Some).map_err(unreadable)
 }
 
 fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
-    let host = server.host().unwrap_or_default().trim_matches(['[', ']']).to_ascii_lowercase();
-    if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+    let host = server
+        .host()
+        .unwrap_or_default()
+        .trim_matches(['[', ']'])
+        .to_ascii_lowercase();
+    if host == "localhost"
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
+    {
         return true;
     }
-    let port = server.port_u16().unwrap_or(if server.scheme_str() == Some("http") { 80 } else { 443 });
-    no_proxy.split(',').map(|item| item.trim().to_ascii_lowercase()).any(|item| {
-        let item = item.strip_suffix(&format!(":{port}")).unwrap_or(&item).trim_matches(['[', ']']);
-        match item.strip_prefix('*').unwrap_or(item) {
-            "" => item == "*",
-            subdomains if subdomains.starts_with('.') => host.ends_with(subdomains),
-            // hyper's matcher knows domains, addresses and networks.
-            _ => Matcher::builder().all("http://proxy").no(item).build().intercept(server).is_none(),
-        }
-    })
+    let port = server
+        .port_u16()
+        .unwrap_or(if server.scheme_str() == Some("http") {
+            80
+        } else {
+            443
+        });
+    no_proxy
+        .split(',')
+        .map(|item| item.trim().to_ascii_lowercase())
+        .any(|item| {
+            let item = item
+                .strip_suffix(&format!(":{port}"))
+                .unwrap_or(&item)
+                .trim_matches(['[', ']']);
+            match item.strip_prefix('*').unwrap_or(item) {
+                "" => item == "*",
+                subdomains if subdomains.starts_with('.') => host.ends_with(subdomains),
+                // hyper's matcher knows domains, addresses and networks.
+                _ => Matcher::builder()
+                    .all("http://proxy")
+                    .no(item)
+                    .build()
+                    .intercept(server)
+                    .is_none(),
+            }
+        })
 }
 
 #[cfg(test)]
@@ -107,7 +162,11 @@ mod tests {
             ("https://127.0.0.2", "", true),
             ("https://[::1]", "", true),
         ] {
-            assert_eq!(is_exempt(&server.parse().unwrap(), no_proxy), exempt, "{server} with {no_proxy}");
+            assert_eq!(
+                is_exempt(&server.parse().unwrap(), no_proxy),
+                exempt,
+                "{server} with {no_proxy}"
+            );
         }
     }
 }

@@ -29,17 +29,26 @@ pub struct Socket {
     is_forwarded: bool,
 }
 
-pub async fn open(proxy: Option<Proxy>, tls: ClientConfig, server: Uri) -> Result<Socket, BoxError> {
+pub async fn open(
+    proxy: Option<Proxy>,
+    tls: ClientConfig,
+    server: Uri,
+) -> Result<Socket, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(Duration::from_secs(5)));
     tcp.set_keepalive(Some(Duration::from_secs(30)));
-    let Some(proxy) = proxy else { return Ok(Socket::new(tcp.oneshot(server).await?)) };
+    let Some(proxy) = proxy else {
+        return Ok(Socket::new(tcp.oneshot(server).await?));
+    };
 
     if proxy.is_socks() {
         let host = proxy.address().host().unwrap_or_default();
-        let address = format!("socks5://{host}:{}", proxy.address().port_u16().unwrap_or(1080));
+        let address = format!(
+            "socks5://{host}:{}",
+            proxy.address().port_u16().unwrap_or(1080)
+        );
         let mut socks = SocksV5::new(address.parse()?, tcp);
         if let Some((user, password)) = proxy.socks_login() {
             socks = socks.with_auth(user.into(), password.into());
@@ -47,10 +56,17 @@ pub async fn open(proxy: Option<Proxy>, tls: ClientConfig, server: Uri) -> Resul
         return Ok(Socket::new(Box::pin(socks.oneshot(server)).await?));
     }
     // As for kubectl, the cluster's CAs also vouch for a proxy that speaks TLS.
-    let to_proxy = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
+    let to_proxy = HttpsConnectorBuilder::new()
+        .with_tls_config(tls)
+        .https_or_http()
+        .enable_http1()
+        .wrap_connector(tcp);
     if proxy.forwards_requests_to(&server) {
         let socket = Socket::new(Box::pin(to_proxy.oneshot(proxy.address().clone())).await?);
-        return Ok(Socket { is_forwarded: true, ..socket });
+        return Ok(Socket {
+            is_forwarded: true,
+            ..socket
+        });
     }
     let mut tunnel = Tunnel::new(proxy.address().clone(), to_proxy);
     if let Some(login) = proxy.http_login() {
@@ -61,7 +77,10 @@ pub async fn open(proxy: Option<Proxy>, tls: ClientConfig, server: Uri) -> Resul
 
 impl Socket {
     fn new(stream: impl Stream + 'static) -> Self {
-        Self { stream: Box::new(stream), is_forwarded: false }
+        Self {
+            stream: Box::new(stream),
+            is_forwarded: false,
+        }
     }
 }
 
@@ -72,13 +91,21 @@ impl Connection for Socket {
 }
 
 impl Read for Socket {
-    fn poll_read(mut self: Pin<&mut Self>, task: &mut Context<'_>, buffer: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(task, buffer)
     }
 }
 
 impl Write for Socket {
-    fn poll_write(mut self: Pin<&mut Self>, task: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(task, bytes)
     }
 

@@ -97,12 +97,18 @@ pub async fn request_rotation(
     // The time makes each request a change, also when one is pending.
     let annotations = json!({ROTATE: format!("{word} {}", jiff::Timestamp::now())});
     let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
-    api.patch(&write::place_of(&rotation.object(), spec), patch).await.map(drop)
+    api.patch(&write::place_of(&rotation.object(), spec), patch)
+        .await
+        .map(drop)
 }
 
 impl Rotation {
     pub fn object(self) -> Object {
-        if self == Self::Leaf { Object::Serving } else { Object::Store }
+        if self == Self::Leaf {
+            Object::Serving
+        } else {
+            Object::Store
+        }
     }
 }
 
@@ -135,8 +141,18 @@ impl Parsed {
             }
         }
         let keys = Key::all_from_pem(text);
-        let keys = if keys.is_empty() { Key::from_pem(text).map(|key| vec![key]) } else { Ok(keys) };
-        Self { is_blank: text.trim_ascii().is_empty(), chain: whole.and_then(Chain::new), certs, keys, written }
+        let keys = if keys.is_empty() {
+            Key::from_pem(text).map(|key| vec![key])
+        } else {
+            Ok(keys)
+        };
+        Self {
+            is_blank: text.trim_ascii().is_empty(),
+            chain: whole.and_then(Chain::new),
+            certs,
+            keys,
+            written,
+        }
     }
 }
 
@@ -160,11 +176,17 @@ impl Secret {
                 Some(text) => parse_rfc3339(text).map_or(Linger::AfterReports, Linger::Until),
                 None => Linger::No,
             },
-            revoked: revoked.split(',').filter_map(|hex| hex.to_owned().try_into().ok()).collect(),
+            revoked: revoked
+                .split(',')
+                .filter_map(|hex| hex.to_owned().try_into().ok())
+                .collect(),
         };
         let mut stored = self.stored();
         let is_filled = self.values.values().any(|value| !value.is_blank);
-        if is_filled && list.all().next().is_none() && self.metadata.annotation(FORMAT_KEY).is_none() {
+        if is_filled
+            && list.all().next().is_none()
+            && self.metadata.annotation(FORMAT_KEY).is_none()
+        {
             stored.frozen = Some(Frozen::Unrelated);
         }
         let request = match self.metadata.annotation(ROTATE) {
@@ -172,7 +194,11 @@ impl Secret {
             Some(_) => Some(CaRequest::Staged),
             None => None,
         };
-        CaSecret { stored, list, request }
+        CaSecret {
+            stored,
+            list,
+            request,
+        }
     }
 
     pub fn user_ca(&self, spec: &WebhookSpec) -> Result<Pair, PkiError> {
@@ -199,7 +225,12 @@ impl Secret {
     }
 
     fn pair(&self, cert: &str, key: &str) -> Result<Pair, PkiError> {
-        let chain = self.values.get(cert).ok_or(PkiError::NoCertificate)?.chain.clone()?;
+        let chain = self
+            .values
+            .get(cert)
+            .ok_or(PkiError::NoCertificate)?
+            .chain
+            .clone()?;
         let keys = self.values.get(key).ok_or(PkiError::NoKey)?.keys.clone()?;
         Pair::new(chain, keys.into_iter().next().ok_or(PkiError::NoKey)?)
     }
@@ -210,22 +241,38 @@ impl Secret {
 
     /// The CAs in one role, each with its key if that is there.
     fn cas(&self, role: &str) -> Vec<Ca> {
-        let keys = self.values.get(&format!("{role}.key")).and_then(|value| value.keys.as_deref().ok());
+        let keys = self
+            .values
+            .get(&format!("{role}.key"))
+            .and_then(|value| value.keys.as_deref().ok());
         let with_key = |cert: &Cert| Ca {
-            key: keys.into_iter().flatten().find(|key| key.matches(cert)).cloned(),
+            key: keys
+                .into_iter()
+                .flatten()
+                .find(|key| key.matches(cert))
+                .cloned(),
             cert: cert.clone(),
         };
-        self.certs(&format!("{role}.crt")).iter().map(with_key).collect()
+        self.certs(&format!("{role}.crt"))
+            .iter()
+            .map(with_key)
+            .collect()
     }
 }
 
 impl Contents {
     pub fn store(list: &CaList, answers_request: bool) -> Self {
         let mut contents = Self::default();
-        for (role, cas) in [("next", list.next.as_slice()), ("current", list.current.as_slice()), ("old", &list.old)] {
+        for (role, cas) in [
+            ("next", list.next.as_slice()),
+            ("current", list.current.as_slice()),
+            ("old", &list.old),
+        ] {
             let certs: Vec<Cert> = cas.iter().map(|ca| ca.cert.clone()).collect();
             let mut keys = Zeroizing::new(String::new());
-            cas.iter().filter_map(|ca| ca.key.as_ref()).for_each(|key| keys.push_str(&key.to_pem()));
+            cas.iter()
+                .filter_map(|ca| ca.key.as_ref())
+                .for_each(|key| keys.push_str(&key.to_pem()));
             contents.set(&format!("{role}.crt"), &certs_to_pem(&certs));
             contents.set(&format!("{role}.key"), &keys);
         }
@@ -237,7 +284,12 @@ impl Contents {
         };
         contents.annotate(LINGER, linger.as_deref());
         let revoked: Vec<String> = list.revoked.iter().map(ToString::to_string).collect();
-        contents.annotate(REVOKED, Some(revoked.join(",")).filter(|text| !text.is_empty()).as_deref());
+        contents.annotate(
+            REVOKED,
+            Some(revoked.join(","))
+                .filter(|text| !text.is_empty())
+                .as_deref(),
+        );
         if answers_request {
             contents.annotate(ROTATE, None);
         }
@@ -279,7 +331,14 @@ impl Contents {
     }
 
     fn set(&mut self, key: &str, text: &str) {
-        self.data.insert(key.into(), if text.is_empty() { Value::Null } else { base64(text.as_bytes()).into() });
+        self.data.insert(
+            key.into(),
+            if text.is_empty() {
+                Value::Null
+            } else {
+                base64(text.as_bytes()).into()
+            },
+        );
     }
 
     fn annotate(&mut self, key: &str, text: Option<&str>) {

@@ -47,19 +47,25 @@ impl Script {
             async move {
                 let line = format!("{} {}", request.method(), request.uri());
                 let body =
-                    serde_json::from_slice(&request.into_body().collect_bytes().await.unwrap()).unwrap_or_default();
+                    serde_json::from_slice(&request.into_body().collect_bytes().await.unwrap())
+                        .unwrap_or_default();
                 let (answer, answered) = tokio::sync::oneshot::channel();
                 drop(sender.send(Asked { line, body, answer }));
                 answered.await
             }
         });
-        Self { api: Api::with_client(kube::Client::new(service, "default")), requests }
+        Self {
+            api: Api::with_client(kube::Client::new(service, "default")),
+            requests,
+        }
     }
 
     /// The next request, which must contain `text`.
     pub async fn expect(&mut self, text: &str) -> Asked {
         let next = tokio::time::timeout(Duration::from_secs(86_400), self.requests.recv()).await;
-        let asked = next.unwrap_or_else(|_| panic!("no request with {text}")).unwrap();
+        let asked = next
+            .unwrap_or_else(|_| panic!("no request with {text}"))
+            .unwrap();
         assert!(asked.line.contains(text), "{} lacks {text}", asked.line);
         asked
     }
@@ -88,22 +94,37 @@ impl Asked {
     }
 
     pub fn fail(self, code: u16, message: &str) {
-        self.reply_with(Response::builder().status(code), json!({"message": message}));
+        self.reply_with(
+            Response::builder().status(code),
+            json!({"message": message}),
+        );
     }
 
     pub fn reply_with(self, response: http::response::Builder, object: Value) {
         drop(
-            self.answer
-                .send(response.header("date", DATE).body(Full::from(object.to_string()).boxed_unsync()).unwrap()),
+            self.answer.send(
+                response
+                    .header("date", DATE)
+                    .body(Full::from(object.to_string()).boxed_unsync())
+                    .unwrap(),
+            ),
         );
     }
 
     pub fn stream(self) -> Events {
         let (sender, mut lines) = mpsc::unbounded_channel();
-        let frames = stream::poll_fn(move |task| lines.poll_recv(task).map(|line| line.map(Frame::data).map(Ok)));
+        let frames = stream::poll_fn(move |task| {
+            lines
+                .poll_recv(task)
+                .map(|line| line.map(Frame::data).map(Ok))
+        });
         drop(
-            self.answer
-                .send(Response::builder().header("date", DATE).body(StreamBody::new(frames).boxed_unsync()).unwrap()),
+            self.answer.send(
+                Response::builder()
+                    .header("date", DATE)
+                    .body(StreamBody::new(frames).boxed_unsync())
+                    .unwrap(),
+            ),
         );
         Events(sender)
     }
@@ -111,7 +132,9 @@ impl Asked {
 
 impl Events {
     pub fn send(&self, change: &str, object: Value) {
-        self.0.send(format!("{}\n", json!({"type": change, "object": object})).into()).unwrap();
+        self.0
+            .send(format!("{}\n", json!({"type": change, "object": object})).into())
+            .unwrap();
     }
 }
 

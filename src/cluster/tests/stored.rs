@@ -13,7 +13,10 @@ use crate::{
 };
 
 pub fn golden(name: &str) -> Value {
-    let path = format!("{}/tests/released/stored/{name}.json", env!("CARGO_MANIFEST_DIR"));
+    let path = format!(
+        "{}/tests/released/stored/{name}.json",
+        env!("CARGO_MANIFEST_DIR")
+    );
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
@@ -23,31 +26,62 @@ fn open<T: serde::de::DeserializeOwned>(name: &str) -> T {
 
 #[track_caller]
 fn assert_same_data(contents: Contents, name: &str) {
-    let written = contents.data.into_iter().filter(|(_, value)| !value.is_null());
+    let written = contents
+        .data
+        .into_iter()
+        .filter(|(_, value)| !value.is_null());
     assert_eq!(Value::Object(written.collect()), golden(name)["data"]);
 }
 
 #[test]
 fn both_secrets_and_a_pods_report() {
     let store = open::<Secret>("ca-secret").store();
-    assert!(store.list.forced && store.request == Some(CaRequest::Forced) && store.stored.frozen.is_none());
-    assert_eq!(store.list.all().map(|ca| ca.key.is_some()).collect::<Vec<_>>(), [true, true, false]);
+    assert!(
+        store.list.forced
+            && store.request == Some(CaRequest::Forced)
+            && store.stored.frozen.is_none()
+    );
+    assert_eq!(
+        store
+            .list
+            .all()
+            .map(|ca| ca.key.is_some())
+            .collect::<Vec<_>>(),
+        [true, true, false]
+    );
     assert_same_data(Contents::store(&store.list, false), "ca-secret");
 
     let serving = open::<Secret>("serving-secret").serving(&KeyNames::default());
     let pair = serving.pair.unwrap();
-    assert!(serving.origin == Origin::Issued && serving.renewal_requested && serving.cas == store.list.certs());
-    assert_same_data(Contents::leaf(&pair, &serving.cas, &KeyNames::default(), &serving.copies), "serving-secret");
-    assert_eq!(open::<Secret>("adopted-secret").serving(&KeyNames::default()).origin, Origin::Adopted);
+    assert!(
+        serving.origin == Origin::Issued
+            && serving.renewal_requested
+            && serving.cas == store.list.certs()
+    );
+    assert_same_data(
+        Contents::leaf(&pair, &serving.cas, &KeyNames::default(), &serving.copies),
+        "serving-secret",
+    );
+    assert_eq!(
+        open::<Secret>("adopted-secret")
+            .serving(&KeyNames::default())
+            .origin,
+        Origin::Adopted
+    );
 
-    let pod = open::<Member>("pod").seen_by(&WebhookSpec::new("ns", "hook")).remove(0);
+    let pod = open::<Member>("pod")
+        .seen_by(&WebhookSpec::new("ns", "hook"))
+        .remove(0);
     assert!(pod.runs_certkeel && pod.serves.as_ref() == Some(pair.chain()));
 }
 
 #[test]
 fn the_lease_with_its_flags() {
     let lease = open::<Lease>("lease");
-    assert_eq!((lease.holder(), lease.term().as_secs(), lease.transitions()), (Some("reporting_cf90b4f1"), 15, 1));
+    assert_eq!(
+        (lease.holder(), lease.term().as_secs(), lease.transitions()),
+        (Some("reporting_cf90b4f1"), 15, 1)
+    );
     let year = crate::settings::flags::CA_LIFETIME.default_value();
     let expected = WebhookSpec {
         targets: [TargetKind::Validating.named("golden")].into(),
@@ -60,5 +94,8 @@ fn the_lease_with_its_flags() {
         adopt: true,
         ..WebhookSpec::new("", "hook")
     };
-    assert_eq!(WebhookSpec::from_flags(&lease.flags().unwrap()).unwrap(), expected);
+    assert_eq!(
+        WebhookSpec::from_flags(&lease.flags().unwrap()).unwrap(),
+        expected
+    );
 }

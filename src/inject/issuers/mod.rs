@@ -11,7 +11,9 @@ use std::collections::BTreeSet;
 
 pub use removal::{remove, remove_workload};
 
-use super::{Notes, locate::Webhook, manifests::Manifests, notes::When, plan::Conversion, references};
+use super::{
+    Notes, locate::Webhook, manifests::Manifests, notes::When, plan::Conversion, references,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Issuer {
@@ -42,7 +44,10 @@ impl Issuer {
         } else if openshift::secret_of(manifests, webhook) == Some(secret) {
             Self::OpenShift
         } else if let Some((annotation, reference)) = cert_manager::asked_for(manifests, webhook) {
-            Self::CertManagerOutside { annotation, reference }
+            Self::CertManagerOutside {
+                annotation,
+                reference,
+            }
         } else if webhook.has_bundle && shipped::is_filled(manifests, namespace, secret) {
             Self::Shipped
         } else {
@@ -52,7 +57,10 @@ impl Issuer {
 
     /// It goes on writing its Secret for as long as the cluster has its objects.
     pub fn lives_on(&self) -> bool {
-        matches!(self, Self::CertManager(_) | Self::CertManagerOutside { .. } | Self::OpenShift)
+        matches!(
+            self,
+            Self::CertManager(_) | Self::CertManagerOutside { .. } | Self::OpenShift
+        )
     }
 }
 
@@ -67,19 +75,32 @@ pub fn issued_for(manifests: &Manifests<'_>, webhook: &Webhook) -> BTreeSet<Stri
 /// It runs once every webhook has its new Secret, so that it can tell what is still in use.
 pub fn take_out(manifests: &mut Manifests<'_>, conversion: &Conversion, notes: &mut Notes) {
     let webhook = &conversion.source.webhook;
-    let (Some(before), namespace) = (&conversion.source.secret, webhook.namespace.as_str()) else { return };
+    let (Some(before), namespace) = (&conversion.source.secret, webhook.namespace.as_str()) else {
+        return;
+    };
     certgen::remove_patch_jobs(manifests, webhook, before, notes);
     let is_ours = *before == conversion.secret;
-    if !is_ours && references::users_of(manifests, namespace, before).any(|(_, it)| !certgen::is_job(it)) {
-        notes.remark(format!("Secret {before} has other users, so its issuer stays"));
+    if !is_ours
+        && references::users_of(manifests, namespace, before).any(|(_, it)| !certgen::is_job(it))
+    {
+        notes.remark(format!(
+            "Secret {before} has other users, so its issuer stays"
+        ));
         return;
     }
-    let when = if is_ours { When::First } else { When::AfterRollout };
+    let when = if is_ours {
+        When::First
+    } else {
+        When::AfterRollout
+    };
     match &conversion.source.issuer {
-        Issuer::CertManager(_) => cert_manager::remove_chain(manifests, namespace, before, when, notes),
-        Issuer::CertManagerOutside { annotation, reference } => {
-            cert_manager::name_outsider(annotation, reference, when, notes)
+        Issuer::CertManager(_) => {
+            cert_manager::remove_chain(manifests, namespace, before, when, notes)
         }
+        Issuer::CertManagerOutside {
+            annotation,
+            reference,
+        } => cert_manager::name_outsider(annotation, reference, when, notes),
         Issuer::Certgen => certgen::remove_jobs(manifests, namespace, before, notes),
         Issuer::OpenShift => openshift::unannotate(manifests, webhook),
         Issuer::Certkeel | Issuer::Shipped | Issuer::Unknown => {}

@@ -9,17 +9,29 @@ fn a_cert_manager_chain_goes_and_untouched_documents_stay_byte_for_byte() {
         output.starts_with(install().split("---\n# The webhook").next().unwrap())
             && output.contains("# The webhook itself.")
     );
-    assert!(!output.contains("cert-manager.io") && !output.contains("serving-cert") && !output.contains("--adopt"));
-    assert!(notes.contains("-n ns certificate.cert-manager.io/root") && notes.contains("-n ns secret/serving-cert"));
+    assert!(
+        !output.contains("cert-manager.io")
+            && !output.contains("serving-cert")
+            && !output.contains("--adopt")
+    );
+    assert!(
+        notes.contains("-n ns certificate.cert-manager.io/root")
+            && notes.contains("-n ns secret/serving-cert")
+    );
     let mut all = objects(&output);
     let spec = spec(&mut all);
     assert_eq!(spec["volumes"][0]["secret"]["defaultMode"], 0o444);
     assert_eq!(
-        (&spec["automountServiceAccountToken"], &spec["volumes"][0]["secret"]["optional"]),
+        (
+            &spec["automountServiceAccountToken"],
+            &spec["volumes"][0]["secret"]["optional"]
+        ),
         (&json!(false), &json!(true))
     );
     assert!(
-        output.contains("value: \"on\"") && output.contains("--health-addr=:9798") && !output.contains("--cert-name")
+        output.contains("value: \"on\"")
+            && output.contains("--health-addr=:9798")
+            && !output.contains("--cert-name")
     );
 }
 
@@ -32,7 +44,12 @@ fn what_something_else_uses_stays() {
     let kept = names(&objects(&convert(&text, &options()).0));
     assert_eq!(
         kept[3..7],
-        ["Issuer self-signed", "Certificate root", "Issuer root", "ValidatingWebhookConfiguration ns"]
+        [
+            "Issuer self-signed",
+            "Certificate root",
+            "Issuer root",
+            "ValidatingWebhookConfiguration ns"
+        ]
     );
 }
 
@@ -49,10 +66,23 @@ fn certgen_goes_with_its_own_rbac_and_leaves_its_failure_policy_and_key_names() 
         binding["roleRef"] = json!({"kind": "ClusterRole", "name": "ns"});
         binding["subjects"] = json!([{"kind": "ServiceAccount", "name": "gen", "namespace": "ns"}]);
         all.extend([
-            job("make", json!(["create", "--host=hook,hook.ns.svc", "--secret-name", "serving-cert"])),
+            job(
+                "make",
+                json!([
+                    "create",
+                    "--host=hook,hook.ns.svc",
+                    "--secret-name",
+                    "serving-cert"
+                ]),
+            ),
             job(
                 "fix",
-                json!(["patch", "--webhook-name=ns", "--secret-name=serving-cert", "--patch-failure-policy=Ignore"]),
+                json!([
+                    "patch",
+                    "--webhook-name=ns",
+                    "--secret-name=serving-cert",
+                    "--patch-failure-policy=Ignore"
+                ]),
             ),
             json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "gen"}}),
             binding,
@@ -61,16 +91,27 @@ fn certgen_goes_with_its_own_rbac_and_leaves_its_failure_policy_and_key_names() 
         ]);
     });
     let output = convert(&text, &options()).0;
-    assert_eq!(names(&objects(&output))[3..], ["ValidatingWebhookConfiguration ns", "ClusterRole gen"]);
+    assert_eq!(
+        names(&objects(&output))[3..],
+        ["ValidatingWebhookConfiguration ns", "ClusterRole gen"]
+    );
     assert!(
-        ["--adopt", "--secret=serving-cert", "--cert-name=cert", "\"Ignore\""].iter().all(|it| output.contains(it))
+        [
+            "--adopt",
+            "--secret=serving-cert",
+            "--cert-name=cert",
+            "\"Ignore\""
+        ]
+        .iter()
+        .all(|it| output.contains(it))
     );
 }
 
 #[test]
 fn a_placeholder_bundle_goes_with_a_step_for_a_running_install() {
     let text = edited(|all| {
-        one(all, "ValidatingWebhookConfiguration")["webhooks"][0]["clientConfig"]["caBundle"] = "Cg==".into();
+        one(all, "ValidatingWebhookConfiguration")["webhooks"][0]["clientConfig"]["caBundle"] =
+            "Cg==".into();
     });
     let (output, notes) = convert(&text, &options());
     assert!(!output.contains("Cg==") && notes.contains("set-last-applied"));
@@ -81,16 +122,23 @@ fn what_the_certificate_asks_for_becomes_flags() {
     let flags_for = |more: Value| {
         let text = edited(|all| json_patch::merge(serving_certificate(all), &more));
         let flags = sidecars(&convert(&text, &options()).0).remove(0);
-        ["key-type", "key-encoding", "cert-lifetime", "ca-lifetime", "ip-address"]
-            .map(|flag| flags.text(flag).unwrap_or("-").to_owned())
-            .join(" ")
+        [
+            "key-type",
+            "key-encoding",
+            "cert-lifetime",
+            "ca-lifetime",
+            "ip-address",
+        ]
+        .map(|flag| flags.text(flag).unwrap_or("-").to_owned())
+        .join(" ")
     };
     assert_eq!(flags_for(json!({})), "rsa-2048 pkcs1 - - -");
     let key = json!({"algorithm": "ECDSA", "size": 384, "encoding": "PKCS8"});
     let more = json!({"duration": "8760h0m0s", "privateKey": key, "ipAddresses": ["10.0.0.1"]});
     assert_eq!(flags_for(more), "ecdsa-p384 - 365d 1095d 10.0.0.1");
-    let keystore =
-        edited(|all| serving_certificate(all)["keystores"] = json!({"jks": {"passwordSecretRef": {"name": "a"}}}));
+    let keystore = edited(|all| {
+        serving_certificate(all)["keystores"] = json!({"jks": {"passwordSecretRef": {"name": "a"}}})
+    });
     assert!(refusal(&keystore, &options()).contains("keystores"));
 }
 
@@ -98,17 +146,30 @@ fn what_the_certificate_asks_for_becomes_flags() {
 fn a_certificate_that_only_an_annotation_names_loses_its_secret() {
     let text = edited(|all| all.retain(|it| !it["apiVersion"].text().starts_with("cert-manager")));
     let (output, notes) = convert(&text, &options());
-    assert!(!output.contains("serving-cert") && !output.contains("--adopt") && output.contains("--key-encoding=pkcs1"));
-    assert!(notes.contains("-n ns certificate.cert-manager.io/serving") && notes.contains("is not in the input"));
+    assert!(
+        !output.contains("serving-cert")
+            && !output.contains("--adopt")
+            && output.contains("--key-encoding=pkcs1")
+    );
+    assert!(
+        notes.contains("-n ns certificate.cert-manager.io/serving")
+            && notes.contains("is not in the input")
+    );
 }
 
 #[test]
 fn with_inject_only_the_issuer_and_the_secret_stay() {
     let output = convert(&install(), &with_flags(&[("inject-only", "true")])).0;
     assert_eq!(names(&objects(&output)), names(&objects(&install())));
-    assert_eq!(convert(&output, &options()).0, output, "a later run goes by the sidecar's flags");
+    assert_eq!(
+        convert(&output, &options()).0,
+        output,
+        "a later run goes by the sidecar's flags"
+    );
     assert!(
-        output.contains("--secret=serving-cert") && !output.contains("inject-ca-from") && !output.contains("--adopt")
+        output.contains("--secret=serving-cert")
+            && !output.contains("inject-ca-from")
+            && !output.contains("--adopt")
     );
 }
 
@@ -118,9 +179,24 @@ fn an_unknown_rotator_is_refused_wherever_it_runs_and_harmless_rights_pass_in_si
     let script = json!({"command": ["sh", "-c", "kubectl create secret tls serving-cert"]});
     for (suspect, account, rights, verdict) in [
         (None, "hook", BOTH, "Deployment hook seems to rotate"),
-        (Some(workload("Deployment", "keeper", json!({}))), "keeper", BOTH, "Deployment keeper seems to rotate"),
-        (Some(workload("Job", "maker", json!({}))), "maker", &["secrets"], "Job maker seems to make"),
-        (Some(workload("CronJob", "maker", script)), "maker", &[], "CronJob maker seems to make"),
+        (
+            Some(workload("Deployment", "keeper", json!({}))),
+            "keeper",
+            BOTH,
+            "Deployment keeper seems to rotate",
+        ),
+        (
+            Some(workload("Job", "maker", json!({}))),
+            "maker",
+            &["secrets"],
+            "Job maker seems to make",
+        ),
+        (
+            Some(workload("CronJob", "maker", script)),
+            "maker",
+            &[],
+            "CronJob maker seems to make",
+        ),
     ] {
         let add = |all: &mut Vec<Value>| {
             all.extend(suspect.clone());
@@ -132,7 +208,10 @@ fn an_unknown_rotator_is_refused_wherever_it_runs_and_harmless_rights_pass_in_si
         });
         assert!(refusal(&alone, &options()).contains(verdict), "{verdict}");
         convert(&alone, &as_program("plain"));
-        assert!(!convert(&edited(add), &options()).1.contains("Warnings"), "{verdict}");
+        assert!(
+            !convert(&edited(add), &options()).1.contains("Warnings"),
+            "{verdict}"
+        );
     }
 }
 
@@ -142,12 +221,24 @@ fn a_secret_that_also_carries_mtls_is_refused() {
         edited(|all| {
             all.push(json!({"apiVersion": "cert-manager.io/v1", "kind": "Certificate", "metadata": {"name": "proxy"},
                 "spec": {"secretName": "proxy-cert", "issuerRef": {"name": "root"}}}));
-            all.push(workload("DaemonSet", "proxy", json!({"args": ["--secret", "proxy-cert"]})));
-            one(all, "Service")["spec"]["ports"].list().push(json!({"name": port, "port": 18000}));
+            all.push(workload(
+                "DaemonSet",
+                "proxy",
+                json!({"args": ["--secret", "proxy-cert"]}),
+            ));
+            one(all, "Service")["spec"]["ports"]
+                .list()
+                .push(json!({"name": port, "port": 18000}));
         })
     };
-    assert!(refusal(&with_peer("xds"), &options()).contains("mTLS with the users of Secret proxy-cert"));
-    assert!(convert(&with_peer("metrics"), &options()).1.contains("no longer share a CA"));
+    assert!(
+        refusal(&with_peer("xds"), &options()).contains("mTLS with the users of Secret proxy-cert")
+    );
+    assert!(
+        convert(&with_peer("metrics"), &options())
+            .1
+            .contains("no longer share a CA")
+    );
 }
 
 #[test]

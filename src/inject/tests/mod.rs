@@ -19,12 +19,18 @@ fn install() -> String {
 }
 
 fn options() -> Options {
-    Options { image: "certkeel:1".into(), ..Options::default() }
+    Options {
+        image: "certkeel:1".into(),
+        ..Options::default()
+    }
 }
 
 fn objects(text: &str) -> Vec<Value> {
     let stream = stream::read(text.as_bytes()).unwrap();
-    Manifests::of(&stream).all().map(|(_, object)| object.clone()).collect()
+    Manifests::of(&stream)
+        .all()
+        .map(|(_, object)| object.clone())
+        .collect()
 }
 
 fn as_text(objects: &[Value]) -> String {
@@ -32,7 +38,10 @@ fn as_text(objects: &[Value]) -> String {
 }
 
 fn one<'a>(objects: &'a mut [Value], kind: &str) -> &'a mut Value {
-    objects.iter_mut().find(|object| object.kind() == kind).unwrap()
+    objects
+        .iter_mut()
+        .find(|object| object.kind() == kind)
+        .unwrap()
 }
 
 fn spec(objects: &mut [Value]) -> &mut Value {
@@ -55,28 +64,43 @@ fn edited(edit: impl FnOnce(&mut Vec<Value>)) -> String {
 }
 
 fn names(objects: &[Value]) -> Vec<String> {
-    objects.iter().map(|it| format!("{} {}", it.kind(), it.name())).filter(|it| !it.contains("certkeel")).collect()
+    objects
+        .iter()
+        .map(|it| format!("{} {}", it.kind(), it.name()))
+        .filter(|it| !it.contains("certkeel"))
+        .collect()
 }
 
 fn refusal(text: &str, options: &Options) -> String {
-    inject(text.as_bytes(), options).err().expect("it was converted").to_string()
+    inject(text.as_bytes(), options)
+        .err()
+        .expect("it was converted")
+        .to_string()
 }
 
 /// The flags of each sidecar.
 fn sidecars(text: &str) -> Vec<Flags> {
     let all = objects(text);
-    let inits = all.iter().filter_map(pod::template).flat_map(|template| template["spec"]["initContainers"].items());
+    let inits = all
+        .iter()
+        .filter_map(pod::template)
+        .flat_map(|template| template["spec"]["initContainers"].items());
     inits.filter_map(pod::any_certkeel_flags).collect()
 }
 
 fn with_flags(flags: &[(&str, &str)]) -> Options {
     let mut options = options();
-    flags.iter().for_each(|(flag, text)| options.run.insert(flag, *text));
+    flags
+        .iter()
+        .for_each(|(flag, text)| options.run.insert(flag, *text));
     options
 }
 
 fn as_program(name: &str) -> Options {
-    Options { program: Some(Program::named(name).unwrap()), ..options() }
+    Options {
+        program: Some(Program::named(name).unwrap()),
+        ..options()
+    }
 }
 
 /// Nothing is left that fills the Secret or the bundle.
@@ -119,25 +143,55 @@ fn each_ambiguity_names_the_flag_that_settles_it() {
     settles(
         "--namespace",
         install().replace(", namespace: ns", ""),
-        Options { namespace: Some("ns".into()), ..options() },
+        Options {
+            namespace: Some("ns".into()),
+            ..options()
+        },
     );
     let two_ports = edited(|all| {
         second_entry(all, json!({"name": "hook", "namespace": "ns", "port": 444}));
-        one(all, "Service")["spec"]["ports"].list().push(json!({"port": 444}));
+        one(all, "Service")["spec"]["ports"]
+            .list()
+            .push(json!({"port": 444}));
     });
-    settles("--port", two_ports, Options { port: Some(8443), ..options() });
+    settles(
+        "--port",
+        two_ports,
+        Options {
+            port: Some(8443),
+            ..options()
+        },
+    );
     let twins = edited(|all| {
         let mut twin = spec(all)["containers"][0].clone();
         twin["name"] = "twin".into();
         spec(all)["containers"].list().push(twin);
     });
-    settles("--container", twins, Options { container: Some("twin".into()), ..options() });
+    settles(
+        "--container",
+        twins,
+        Options {
+            container: Some("twin".into()),
+            ..options()
+        },
+    );
     let two_secrets = edited(|all| {
         drop_cert_manager(all);
-        spec(all)["volumes"].list().push(json!({"name": "more", "secret": {"secretName": "more-certs"}}));
-        spec(all)["containers"][0]["volumeMounts"].list().push(json!({"name": "more", "mountPath": "/more"}));
+        spec(all)["volumes"]
+            .list()
+            .push(json!({"name": "more", "secret": {"secretName": "more-certs"}}));
+        spec(all)["containers"][0]["volumeMounts"]
+            .list()
+            .push(json!({"name": "more", "mountPath": "/more"}));
     });
-    settles("--secret", two_secrets, Options { secret: Some("serving-cert".into()), ..options() });
+    settles(
+        "--secret",
+        two_secrets,
+        Options {
+            secret: Some("serving-cert".into()),
+            ..options()
+        },
+    );
 }
 
 #[test]
@@ -150,12 +204,20 @@ fn the_policy_leaves_alone_what_the_applications_own_roles_grant() {
                 "roleRef": {"kind": "Role", "name": role}, "subjects": [{"kind": "ServiceAccount", "name": "hook"}]}));
         });
         let all = objects(&convert(&text, &options()).0);
-        let rules = all.iter().flat_map(|it| it["spec"]["matchConstraints"]["resourceRules"].items());
-        rules.map(|rule| rule["resources"][0].text()).collect::<Vec<_>>().join(" ")
+        let rules = all
+            .iter()
+            .flat_map(|it| it["spec"]["matchConstraints"]["resourceRules"].items());
+        rules
+            .map(|rule| rule["resources"][0].text())
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     assert_eq!(
         [guarded("app"), guarded("unknown")],
-        ["secrets leases validatingwebhookconfigurations deployments", ""]
+        [
+            "secrets leases validatingwebhookconfigurations deployments",
+            ""
+        ]
     );
 }
 
@@ -168,12 +230,25 @@ fn a_refusal_prints_nothing_unless_forced_and_a_warning_is_fatal_when_strict() {
         })
     });
     assert!(refusal(&broken, &options()).contains("fails closed on the webhook's own Secrets"));
-    let (_, notes) = convert(&broken, &Options { caution: Caution::Force, ..options() });
+    let (_, notes) = convert(
+        &broken,
+        &Options {
+            caution: Caution::Force,
+            ..options()
+        },
+    );
     assert!(notes.contains("does not work until you mend this"));
 
-    let strict = Options { caution: Caution::Strict, ..options() };
+    let strict = Options {
+        caution: Caution::Strict,
+        ..options()
+    };
     let doubtful = edited(|all| all.retain(|it| it.kind() != "ServiceAccount"));
-    assert!(convert(&doubtful, &options()).1.contains("Warnings:\n  service account hook is not in the input"));
+    assert!(
+        convert(&doubtful, &options())
+            .1
+            .contains("Warnings:\n  service account hook is not in the input")
+    );
     assert!(refusal(&doubtful, &strict).contains("service account hook"));
     convert(&install(), &strict);
 }
@@ -181,33 +256,72 @@ fn a_refusal_prints_nothing_unless_forced_and_a_warning_is_fatal_when_strict() {
 #[test]
 fn flags_of_run_reach_the_sidecar_and_its_roles_also_on_a_second_run() {
     let late = edited(|all| all.retain(|it| it.kind() != "ValidatingWebhookConfiguration"));
-    let mut named = Options { services: vec!["hook".into()], ..with_flags(&[]) };
+    let mut named = Options {
+        services: vec!["hook".into()],
+        ..with_flags(&[])
+    };
     assert!(refusal(&late, &named).contains("name each with --validating"));
-    named.run = with_flags(&[("validating", "late"), ("health-addr", ":7000"), ("settle", "9s")]).run;
+    named.run = with_flags(&[
+        ("validating", "late"),
+        ("health-addr", ":7000"),
+        ("settle", "9s"),
+    ])
+    .run;
     let output = convert(&late, &named).0;
-    assert!(["--validating=late", "\"port\": 7000", "--settle=9s"].iter().all(|it| output.contains(it)));
-    assert_eq!(one(&mut objects(&output), "ClusterRole")["rules"][0]["resourceNames"], json!(["late"]));
+    assert!(
+        ["--validating=late", "\"port\": 7000", "--settle=9s"]
+            .iter()
+            .all(|it| output.contains(it))
+    );
+    assert_eq!(
+        one(&mut objects(&output), "ClusterRole")["rules"][0]["resourceNames"],
+        json!(["late"])
+    );
 
     named.run = with_flags(&[("validating", "later"), ("settle", "8s")]).run;
     named.limits = Amounts::parse("limits", &["memory=8Mi".into()]).unwrap();
     let again = convert(&output, &named).0;
     let flags = sidecars(&again).remove(0);
-    assert_eq!((flags.text("validating"), flags.text("settle")), (Some("late,later"), Some("8s")));
-    assert_eq!(spec(&mut objects(&again))["initContainers"][0]["resources"]["requests"]["memory"], "8Mi");
+    assert_eq!(
+        (flags.text("validating"), flags.text("settle")),
+        (Some("late,later"), Some("8s"))
+    );
+    assert_eq!(
+        spec(&mut objects(&again))["initContainers"][0]["resources"]["requests"]["memory"],
+        "8Mi"
+    );
 }
 
 #[test]
 fn the_controller_gets_a_label_and_annotations_and_no_pod_changes() {
-    let (output, notes) = convert(&install(), &Options { controller: true, ..options() });
+    let (output, notes) = convert(
+        &install(),
+        &Options {
+            controller: true,
+            ..options()
+        },
+    );
     let (mut before, mut after) = (objects(&install()), objects(&output));
-    assert_eq!(one(&mut after, "Deployment"), one(&mut before, "Deployment"));
+    assert_eq!(
+        one(&mut after, "Deployment"),
+        one(&mut before, "Deployment")
+    );
     assert_eq!(names(&after).len(), after.len());
     let metadata = &one(&mut after, "Service")["metadata"];
     assert_eq!(metadata["labels"]["certkeel.io/managed"], "true");
     let expected = json!({"certkeel.io/adopt": "true", "certkeel.io/key-encoding": "pkcs1",
         "certkeel.io/key-type": "rsa-2048", "certkeel.io/secret": "serving-cert"});
     assert_eq!(metadata["annotations"], expected);
-    let first = notes.split("before you apply").nth(1).unwrap().split("Once the").next().unwrap();
-    assert!(first.contains("certificate.cert-manager.io/serving") && first.contains("certkeel.io/services=hook"));
+    let first = notes
+        .split("before you apply")
+        .nth(1)
+        .unwrap()
+        .split("Once the")
+        .next()
+        .unwrap();
+    assert!(
+        first.contains("certificate.cert-manager.io/serving")
+            && first.contains("certkeel.io/services=hook")
+    );
     assert!(!output.contains("cert-manager.io") && !notes.contains("secret/serving-cert"));
 }

@@ -10,7 +10,9 @@ fn a_known_rotator_is_switched_off_and_a_second_service_costs_the_readiness_prob
     });
     let output = convert(&text, &options()).0;
     assert!(
-        output.contains("--disable-cert-rotation") && output.contains("--client-auth") && !output.contains("/readyz")
+        output.contains("--disable-cert-rotation")
+            && output.contains("--client-auth")
+            && !output.contains("/readyz")
     );
 }
 
@@ -32,18 +34,39 @@ fn container(text: &str) -> Value {
 #[test]
 fn an_image_is_known_under_any_registry_and_also_flattened() {
     let name = |image| Program::of_image(image).map(|program| program.name);
-    for image in
-        ["quay.io/metallb/controller:v1", "example.com:5000/metallb-controller@sha256:0", "a/metallb_controller"]
-    {
+    for image in [
+        "quay.io/metallb/controller:v1",
+        "example.com:5000/metallb-controller@sha256:0",
+        "a/metallb_controller",
+    ] {
         assert_eq!(name(image), Some("metallb"));
     }
-    assert_eq!(["example.com/controller", "example.com/notgatekeeper", "kueue/other"].map(name), [None; 3]);
+    assert_eq!(
+        [
+            "example.com/controller",
+            "example.com/notgatekeeper",
+            "kueue/other"
+        ]
+        .map(name),
+        [None; 3]
+    );
 }
 
 #[test]
 fn a_volume_goes_where_the_flags_look_but_never_over_what_the_program_writes() {
-    let reads = unmounted("x", &["--cert-file=/certs/c.pem", "--key-file=/certs/k.pem"], "/tmp");
-    let output = convert(&reads, &Options { caution: Caution::Strict, ..options() }).0;
+    let reads = unmounted(
+        "x",
+        &["--cert-file=/certs/c.pem", "--key-file=/certs/k.pem"],
+        "/tmp",
+    );
+    let output = convert(
+        &reads,
+        &Options {
+            caution: Caution::Strict,
+            ..options()
+        },
+    )
+    .0;
     assert_eq!(
         container(&output)["volumeMounts"][1],
         json!({"name": "certkeel-tls", "mountPath": "/certs", "readOnly": true})
@@ -54,9 +77,15 @@ fn a_volume_goes_where_the_flags_look_but_never_over_what_the_program_writes() {
         ("--cert-dir=/tmp", "must not cover"),
         ("--cert-file=/app/c.pem", "must not cover"),
     ] {
-        assert!(refusal(&unmounted("x", &[flag], "/tmp"), &options()).contains(why), "{flag}");
+        assert!(
+            refusal(&unmounted("x", &[flag], "/tmp"), &options()).contains(why),
+            "{flag}"
+        );
     }
-    let told = Options { cert_dir: Some("/tmp/certs".into()), ..options() };
+    let told = Options {
+        cert_dir: Some("/tmp/certs".into()),
+        ..options()
+    };
     assert_eq!(
         container(&convert(&unmounted("x", &[], "/tmp"), &told).0)["volumeMounts"][1]["mountPath"],
         "/tmp/certs"
@@ -71,12 +100,18 @@ fn verification_is_turned_on_only_for_a_program_that_is_told_to_serve_the_files(
         format!("{}{api}\n", unmounted(image, &[], "/tmp"))
     };
     assert!(refusal(&insecure("mirror/a"), &options()).contains("gets one in some other way"));
-    for (text, options) in
-        [(insecure("metrics-server"), options()), (insecure("mirror/a"), as_program("metrics-server"))]
-    {
+    for (text, options) in [
+        (insecure("metrics-server"), options()),
+        (insecure("mirror/a"), as_program("metrics-server")),
+    ] {
         let output = convert(&text, &options).0;
-        assert_eq!(container(&output)["args"][0], "--tls-cert-file=/var/run/certkeel/tls.crt");
-        assert!(one(&mut objects(&output), "APIService")["spec"]["insecureSkipTLSVerify"].is_null());
+        assert_eq!(
+            container(&output)["args"][0],
+            "--tls-cert-file=/var/run/certkeel/tls.crt"
+        );
+        assert!(
+            one(&mut objects(&output), "APIService")["spec"]["insecureSkipTLSVerify"].is_null()
+        );
     }
 }
 
@@ -85,7 +120,9 @@ fn a_rotator_is_switched_off_in_its_configuration_file() {
     let text = |with_file: bool| {
         edited(|all| {
             drop_cert_manager(all);
-            spec(all)["volumes"].list().push(json!({"name": "config", "configMap": {"name": "config"}}));
+            spec(all)["volumes"]
+                .list()
+                .push(json!({"name": "config", "configMap": {"name": "config"}}));
             let data = json!({"a.yaml": "kind: Configuration\nport: 1\n"});
             all.extend(with_file.then(
                 || json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config"}, "data": data}),
@@ -94,7 +131,10 @@ fn a_rotator_is_switched_off_in_its_configuration_file() {
     };
     let output = convert(&text(true), &as_program("kueue")).0;
     let file = one(&mut objects(&output), "ConfigMap")["data"]["a.yaml"].take();
-    assert_eq!(file, "kind: Configuration\nport: 1\ninternalCertManagement:\n  enable: false\n");
+    assert_eq!(
+        file,
+        "kind: Configuration\nport: 1\ninternalCertManagement:\n  enable: false\n"
+    );
     assert_eq!(container(&output)["volumeMounts"].items().len(), 3);
     assert!(refusal(&text(false), &as_program("kueue")).contains("add that ConfigMap"));
 }
@@ -107,21 +147,34 @@ fn a_rotator_in_another_workload_is_removed_or_narrowed() {
             all.push(workload("Deployment", "keeper", container));
         })
     };
-    let (output, notes) = convert(&beside(json!({"args": ["certcontroller"]})), &as_program("external-secrets"));
+    let (output, notes) = convert(
+        &beside(json!({"args": ["certcontroller"]})),
+        &as_program("external-secrets"),
+    );
     assert!(!output.contains("keeper") && output.contains("--cert-lifetime=365d"));
-    assert!(notes.contains("before you apply:\n  kubectl delete --ignore-not-found -n ns deployment.apps/keeper"));
+    assert!(notes.contains(
+        "before you apply:\n  kubectl delete --ignore-not-found -n ns deployment.apps/keeper"
+    ));
 
     let keda = |tag: &str| {
-        beside(json!({"name": "a", "image": format!("keda:{tag}"), "args": ["--enable-cert-rotation=true"]}))
+        beside(
+            json!({"name": "a", "image": format!("keda:{tag}"), "args": ["--enable-cert-rotation=true"]}),
+        )
     };
     let output = convert(&keda("2.17.1"), &as_program("keda-admission")).0;
-    assert!(output.contains("--enable-webhook-patching=false") && output.contains("--secret=hook-tls"));
+    assert!(
+        output.contains("--enable-webhook-patching=false") && output.contains("--secret=hook-tls")
+    );
     assert!(refusal(&keda("2.16.0"), &as_program("keda-admission")).contains("upgrade it to 2.17"));
 }
 
 #[test]
 fn a_program_that_reads_its_secret_once_gets_no_volume_and_must_be_restartable() {
-    let text = unmounted("spark-operator", &["--webhook-secret-name", "its-own"], "/tmp");
+    let text = unmounted(
+        "spark-operator",
+        &["--webhook-secret-name", "its-own"],
+        "/tmp",
+    );
     let output = convert(&text, &options()).0;
     let flags = sidecars(&output).remove(0);
     assert_eq!(
@@ -129,7 +182,16 @@ fn a_program_that_reads_its_secret_once_gets_no_volume_and_must_be_restartable()
         [Some("its-own"), Some("pkcs1"), None]
     );
     assert_eq!(container(&output)["args"][2], "--enable-cert-manager=true");
-    assert!(refusal(&text, &Options { no_policy: true, ..options() }).contains("its leaf would expire"));
+    assert!(
+        refusal(
+            &text,
+            &Options {
+                no_policy: true,
+                ..options()
+            }
+        )
+        .contains("its leaf would expire")
+    );
 }
 
 #[test]
@@ -139,7 +201,20 @@ fn a_secret_that_is_for_something_else_is_never_taken_for_the_webhooks() {
         spec(all)["volumes"][0]["secret"] = json!({"secretName": "db-client-cert"});
         spec(all)["containers"][0]["args"] = json!([]);
     });
-    assert!(refusal(&text, &options()).contains("db-client-cert does not look like a serving certificate"));
-    let output = convert(&text, &Options { secret: Some("fresh".into()), ..options() }).0;
-    assert_eq!(spec(&mut objects(&output))["volumes"][0]["secret"], json!({"secretName": "db-client-cert"}));
+    assert!(
+        refusal(&text, &options())
+            .contains("db-client-cert does not look like a serving certificate")
+    );
+    let output = convert(
+        &text,
+        &Options {
+            secret: Some("fresh".into()),
+            ..options()
+        },
+    )
+    .0;
+    assert_eq!(
+        spec(&mut objects(&output))["volumes"][0]["secret"],
+        json!({"secretName": "db-client-cert"})
+    );
 }

@@ -5,13 +5,19 @@ use super::*;
 #[test]
 fn every_form_of_the_same_input_gives_the_same_objects() {
     let sorted = |text: &str| {
-        objects(&convert(text, &options()).0).iter().map(Value::to_string).collect::<std::collections::BTreeSet<_>>()
+        objects(&convert(text, &options()).0)
+            .iter()
+            .map(Value::to_string)
+            .collect::<std::collections::BTreeSet<_>>()
     };
     let (yaml, all) = (install(), objects(&install()));
     let list = json!({"apiVersion": "v1", "kind": "List", "items": all});
     for form in [
         format!("\u{feff}{}", yaml.replace('\n', "\r\n")),
-        format!("---\n---\n# only a comment\n--- # another\n{}\n...\n---", yaml.trim_end()),
+        format!(
+            "---\n---\n# only a comment\n--- # another\n{}\n...\n---",
+            yaml.trim_end()
+        ),
         as_text(&all),
         format!("\u{feff}{list:#}"),
         serde_saphyr::to_string(&list).unwrap(),
@@ -48,37 +54,66 @@ fn strings_that_look_like_something_else_stay_strings() {
     let mut all = objects(&install());
     spec(&mut all)["containers"][0]["command"] = json!(odd);
     let output = convert(&as_text(&all).replace("}\n{", "}\n---\n{"), &options()).0;
-    assert_eq!(spec(&mut objects(&output))["containers"][0]["command"], json!(odd));
+    assert_eq!(
+        spec(&mut objects(&output))["containers"][0]["command"],
+        json!(odd)
+    );
     for word in ["y", "No", "0755", "1e3", "1_000", "0x1F", ".5", "0o7"] {
-        assert!(!output.contains(&format!("- {word}\n")), "kubectl would not read {word} as a string");
+        assert!(
+            !output.contains(&format!("- {word}\n")),
+            "kubectl would not read {word} as a string"
+        );
     }
 }
 
 #[test]
 fn malformed_and_runaway_input_is_refused_with_its_place() {
     let head = "apiVersion: v1\nkind: A\n---\napiVersion: v1\nkind: B\n";
-    let laughs: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
-    let long_laughs = format!("a: &a {}\nb: [{}]\n", "x".repeat(1 << 20), "*a,".repeat(20_000));
+    let laughs: String = (1..12)
+        .map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9)))
+        .collect();
+    let long_laughs = format!(
+        "a: &a {}\nb: [{}]\n",
+        "x".repeat(1 << 20),
+        "*a,".repeat(20_000)
+    );
     let quoted_port = json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
         "metadata": {"name": "a"}, "spec": {"service": {"port": "443"}}});
-    let quoted_port = json!({"apiVersion": "v1", "kind": "List", "items": [quoted_port]}).to_string();
+    let quoted_port =
+        json!({"apiVersion": "v1", "kind": "List", "items": [quoted_port]}).to_string();
     for (text, place) in [
         (format!("{head}data: {{a: [}}\n"), "document 2, line 6"),
         (format!("{head}---\njust words\n"), "document 3, line 7"),
-        ("{\"apiVersion\": \"v1\",\n\"kind\" 1}".into(), "document 1, line 2"),
+        (
+            "{\"apiVersion\": \"v1\",\n\"kind\" 1}".into(),
+            "document 1, line 2",
+        ),
         (head.replace('\n', "\r"), "line 1 ends in a lone CR"),
         ("# nothing\n---\n".into(), "the input holds no objects"),
-        (quoted_port, "document 1, line 1: APIService a has port 443 in quotes"),
-        (install().replace("port: 443", "port: '443'"), "document 2, line 6: Service hook has port 443 in quotes"),
-        (install().replace("  replicas: 2", "\u{a0} replicas: 2"), "document 3, line 18: it has a non-breaking space"),
-        (install().replace("kind: Service\n", "kind:\u{a0}Service\n"), "document 2, line 7: it has a non-breaking"),
+        (
+            quoted_port,
+            "document 1, line 1: APIService a has port 443 in quotes",
+        ),
+        (
+            install().replace("port: 443", "port: '443'"),
+            "document 2, line 6: Service hook has port 443 in quotes",
+        ),
+        (
+            install().replace("  replicas: 2", "\u{a0} replicas: 2"),
+            "document 3, line 18: it has a non-breaking space",
+        ),
+        (
+            install().replace("kind: Service\n", "kind:\u{a0}Service\n"),
+            "document 2, line 7: it has a non-breaking",
+        ),
         (format!("{head}a: .inf\n"), "document 2, line 6"),
         (format!("{head}a0: &a0 x\n{laughs}"), "document 2"),
         (format!("{head}{long_laughs}"), "document 2"),
         (format!("{head}a: {}", "[".repeat(100_000)), "document 2"),
     ] {
-        let message =
-            std::thread::Builder::new().stack_size(8 << 20).spawn(move || inject(text.as_bytes(), &options()).err());
+        let message = std::thread::Builder::new()
+            .stack_size(8 << 20)
+            .spawn(move || inject(text.as_bytes(), &options()).err());
         let message = message.unwrap().join().unwrap().unwrap().to_string();
         assert!(message.starts_with(place), "{message}");
     }
@@ -92,18 +127,31 @@ fn no_field_of_the_wrong_type_causes_a_panic() {
             .into_iter()
             .flatten()
             .for_each(|(key, it)| pointers(it, format!("{at}/{}", key.replace('/', "~1")), found));
-        value.items().iter().enumerate().for_each(|(index, it)| pointers(it, format!("{at}/{index}"), found));
+        value
+            .items()
+            .iter()
+            .enumerate()
+            .for_each(|(index, it)| pointers(it, format!("{at}/{index}"), found));
         found.push(at);
     }
     let (all, mut places, mut converted) = (json!(objects(&install())), Vec::new(), 0);
     pointers(&all, String::new(), &mut places);
-    for (place, wrong) in
-        places.iter().flat_map(|place| [json!(null), json!("x"), json!([7])].map(|wrong| (place, wrong)))
+    for (place, wrong) in places
+        .iter()
+        .flat_map(|place| [json!(null), json!("x"), json!([7])].map(|wrong| (place, wrong)))
     {
         let mut all = all.clone();
         *all.pointer_mut(place).unwrap() = wrong;
-        converted +=
-            usize::from(inject(as_text(all.items()).as_bytes(), &Options { no_policy: true, ..options() }).is_ok());
+        converted += usize::from(
+            inject(
+                as_text(all.items()).as_bytes(),
+                &Options {
+                    no_policy: true,
+                    ..options()
+                },
+            )
+            .is_ok(),
+        );
     }
     assert!(converted > places.len(), "most fields do not matter");
 }
@@ -111,10 +159,17 @@ fn no_field_of_the_wrong_type_causes_a_panic() {
 #[test]
 fn an_overflowing_number_is_a_string_and_a_leading_tab_is_quoted_and_prose_may_have_any_space() {
     let more = "{name: A, value: 123e456}, {name: é, value: -1e999}, {name: C, value: \"\\tx\\ny\\n\"}, {name: D, value: 'a :\u{a0}b'}, ";
-    let output = convert(&install().replace("env: [", &format!("env: [{more}")), &options()).0;
+    let output = convert(
+        &install().replace("env: [", &format!("env: [{more}")),
+        &options(),
+    )
+    .0;
     let mut all = objects(&output);
-    let values: Vec<&str> =
-        spec(&mut all)["containers"][0]["env"].items().iter().map(|it| it["value"].text()).collect();
+    let values: Vec<&str> = spec(&mut all)["containers"][0]["env"]
+        .items()
+        .iter()
+        .map(|it| it["value"].text())
+        .collect();
     assert_eq!(values[..4], ["123e456", "-1e999", "\tx\ny\n", "a :\u{a0}b"]);
     assert!(!output.contains('\t'));
 }

@@ -9,32 +9,63 @@ fn pod_after(edit: impl FnOnce(&mut Vec<Value>)) -> Value {
 #[test]
 fn the_sidecar_starts_after_a_native_proxy_and_any_other_proxy_is_refused() {
     let inits = json!([{"name": "rules"}, {"name": "mesh-proxy", "restartPolicy": "Always"}, {"name": "migrate"}]);
-    assert_eq!(pod_after(|all| spec(all)["initContainers"] = inits)["initContainers"][2]["name"], "certkeel");
-    let classic = edited(|all| spec(all)["containers"].list().push(json!({"name": "istio-proxy"})));
+    assert_eq!(
+        pod_after(|all| spec(all)["initContainers"] = inits)["initContainers"][2]["name"],
+        "certkeel"
+    );
+    let classic = edited(|all| {
+        spec(all)["containers"]
+            .list()
+            .push(json!({"name": "istio-proxy"}))
+    });
     assert!(refusal(&classic, &options()).contains("--controller"));
-    convert(&classic, &Options { controller: true, ..options() });
+    convert(
+        &classic,
+        &Options {
+            controller: true,
+            ..options()
+        },
+    );
 
     let injected = |annotations: Value| {
         let text = edited(|all| {
             all.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ns", "labels": {"istio-injection": "enabled"}}}));
             one(all, "Deployment")["spec"]["template"]["metadata"]["annotations"] = annotations;
         });
-        inject(text.as_bytes(), &options()).ok().map(|(_, notes)| notes.render().contains("Warnings"))
+        inject(text.as_bytes(), &options())
+            .ok()
+            .map(|(_, notes)| notes.render().contains("Warnings"))
     };
     let native = |value: &str| json!({"sidecar.istio.io/nativeSidecar": value});
-    let cases = [json!({}), native("true"), native("false"), json!({"sidecar.istio.io/inject": "false"})];
-    assert_eq!(cases.map(injected), [Some(true), Some(false), None, Some(false)]);
+    let cases = [
+        json!({}),
+        native("true"),
+        native("false"),
+        json!({"sidecar.istio.io/inject": "false"}),
+    ];
+    assert_eq!(
+        cases.map(injected),
+        [Some(true), Some(false), None, Some(false)]
+    );
 }
 
 #[test]
 fn the_pod_stays_within_its_quota_and_keeps_its_class() {
     let beside = |kind: &str, spec: Value| {
-        let object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+        let object =
+            json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
         pod_after(|all| all.push(object))["initContainers"][0]["resources"].take()
     };
-    assert_eq!(beside("ResourceQuota", json!({"hard": {"pods": 9}}))["limits"], json!({"memory": "64Mi"}));
-    assert_eq!(beside("ResourceQuota", json!({"hard": {"limits.cpu": 4}}))["limits"]["cpu"], "100m");
-    let range = json!({"limits": [{"type": "Container", "min": {"cpu": 0.2}, "max": {"memory": "50M"}}]});
+    assert_eq!(
+        beside("ResourceQuota", json!({"hard": {"pods": 9}}))["limits"],
+        json!({"memory": "64Mi"})
+    );
+    assert_eq!(
+        beside("ResourceQuota", json!({"hard": {"limits.cpu": 4}}))["limits"]["cpu"],
+        "100m"
+    );
+    let range =
+        json!({"limits": [{"type": "Container", "min": {"cpu": 0.2}, "max": {"memory": "50M"}}]});
     assert_eq!(
         beside("LimitRange", range),
         json!({"requests": {"cpu": 0.2, "memory": "12Mi"}, "limits": {"memory": "50M"}})
@@ -43,14 +74,20 @@ fn the_pod_stays_within_its_quota_and_keeps_its_class() {
     let exact = json!({"requests": {"cpu": "500m"}, "limits": {"cpu": 0.5, "memory": "1Gi"}});
     let guaranteed =
         pod_after(|all| spec(all)["containers"][0]["resources"] = exact)["initContainers"][0]["resources"].take();
-    assert_eq!((&guaranteed["requests"], &guaranteed["limits"]["cpu"]), (&guaranteed["limits"], &json!("100m")));
+    assert_eq!(
+        (&guaranteed["requests"], &guaranteed["limits"]["cpu"]),
+        (&guaranteed["limits"], &json!("100m"))
+    );
 }
 
 #[test]
 fn webhooks_on_the_hosts_network_get_different_ports_even_in_separate_runs() {
     let port = |name: &str| {
         let text = edited(|all| spec(all)["hostNetwork"] = true.into()).replace("\"hook\"", name);
-        sidecars(&convert(&text, &options()).0)[0].text("health-addr").unwrap().to_owned()
+        sidecars(&convert(&text, &options()).0)[0]
+            .text("health-addr")
+            .unwrap()
+            .to_owned()
     };
     assert_ne!(port("\"a\""), port("\"b\""));
 }
@@ -61,7 +98,10 @@ fn a_container_without_a_stop_delay_gets_one_that_fits_its_grace_period() {
         spec(all)["containers"][0].take_out("", "lifecycle");
         spec(all)["terminationGracePeriodSeconds"] = 0.into();
     });
-    assert_eq!(pod["containers"][0]["lifecycle"], json!({"preStop": {"sleep": {"seconds": 3}}}));
+    assert_eq!(
+        pod["containers"][0]["lifecycle"],
+        json!({"preStop": {"sleep": {"seconds": 3}}})
+    );
     assert_eq!(pod["terminationGracePeriodSeconds"], 4);
     assert!(pod_after(|_| {})["containers"][0]["lifecycle"]["preStop"]["exec"].is_object());
 }

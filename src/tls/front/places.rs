@@ -67,7 +67,10 @@ impl Limit {
 impl fmt::Display for Limit {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Connections(places) => write!(formatter, "{places} connections, set by memory and open files"),
+            Self::Connections(places) => write!(
+                formatter,
+                "{places} connections, set by memory and open files"
+            ),
             Self::Handshakes => write!(formatter, "{MOST_HANDSHAKES} handshakes at once"),
         }
     }
@@ -81,8 +84,13 @@ pub struct Places {
 
 impl Places {
     pub fn new() -> Self {
-        let limit = MOST_CONNECTIONS.min((most_open_files().saturating_sub(OTHER_FILES) / 2).max(4));
-        Self { limit, tasks: JoinSet::new(), open: HashMap::new() }
+        let limit =
+            MOST_CONNECTIONS.min((most_open_files().saturating_sub(OTHER_FILES) / 2).max(4));
+        Self {
+            limit,
+            tasks: JoinSet::new(),
+            open: HashMap::new(),
+        }
     }
 
     pub fn admit<F: Future<Output = ()> + Send + 'static>(
@@ -97,9 +105,12 @@ impl Places {
     /// `None` if there is room for a new connection.
     pub fn reached_limit(&mut self) -> Option<Limit> {
         while let Some(ended) = self.tasks.try_join_next_with_id() {
-            self.open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+            self.open
+                .remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
         }
-        let handshakes = self.activities().filter(|(_, activity)| matches!(activity, Activity::ShakingHands(_)));
+        let handshakes = self
+            .activities()
+            .filter(|(_, activity)| matches!(activity, Activity::ShakingHands(_)));
         if self.open.len() >= self.limit {
             Some(Limit::Connections(self.limit))
         } else if self.open.len() >= MOST_HANDSHAKES && handshakes.count() >= MOST_HANDSHAKES {
@@ -111,8 +122,12 @@ impl Places {
 
     /// Closes the connection that has been silent for longest. `false` if none may give way yet.
     pub fn make_room(&mut self, limit: Limit, now: Instant) -> bool {
-        let candidates = self.activities().filter_map(|(id, activity)| Some((id, limit.gives_way(activity, now)?)));
-        let Some((oldest, _)) = candidates.min_by_key(|(_, since)| *since) else { return false };
+        let candidates = self
+            .activities()
+            .filter_map(|(id, activity)| Some((id, limit.gives_way(activity, now)?)));
+        let Some((oldest, _)) = candidates.min_by_key(|(_, since)| *since) else {
+            return false;
+        };
         if let Some((task, _)) = self.open.remove(&oldest) {
             task.abort();
         }
@@ -124,15 +139,22 @@ impl Places {
     }
 
     fn activities(&self) -> impl Iterator<Item = (Id, Activity)> {
-        self.open.iter().map(|(id, (_, activity))| (*id, *activity.borrow()))
+        self.open
+            .iter()
+            .map(|(id, (_, activity))| (*id, *activity.borrow()))
     }
 }
 
 /// The soft limit. Asking the kernel directly would take `unsafe`, or a crate for this one call.
 fn most_open_files() -> usize {
     let limits = std::fs::read_to_string("/proc/self/limits").unwrap_or_default();
-    let soft = limits.lines().find_map(|line| line.strip_prefix("Max open files")?.split_whitespace().next());
-    soft.and_then(|number| number.parse().ok()).unwrap_or(usize::MAX)
+    let soft = limits.lines().find_map(|line| {
+        line.strip_prefix("Max open files")?
+            .split_whitespace()
+            .next()
+    });
+    soft.and_then(|number| number.parse().ok())
+        .unwrap_or(usize::MAX)
 }
 
 #[cfg(test)]
@@ -152,7 +174,9 @@ mod tests {
             (Limit::Connections(8), Activity::Asking(since), 30_000),
             (Limit::Handshakes, Activity::ShakingHands(since), 3000),
         ] {
-            let after = |milliseconds| limit.gives_way(activity, since + Duration::from_millis(milliseconds));
+            let after = |milliseconds| {
+                limit.gives_way(activity, since + Duration::from_millis(milliseconds))
+            };
             assert_eq!(after(milliseconds - 1), None, "at {limit}");
             assert_eq!(after(milliseconds), Some(since), "at {limit}");
         }
@@ -161,8 +185,15 @@ mod tests {
     #[test]
     fn only_a_handshake_gives_way_to_a_handshake() {
         let since = Instant::now();
-        for activity in [Activity::Opened(since), Activity::Idle(since), Activity::Asking(since)] {
-            assert_eq!(Limit::Handshakes.gives_way(activity, since + Duration::from_secs(3600)), None);
+        for activity in [
+            Activity::Opened(since),
+            Activity::Idle(since),
+            Activity::Asking(since),
+        ] {
+            assert_eq!(
+                Limit::Handshakes.gives_way(activity, since + Duration::from_secs(3600)),
+                None
+            );
         }
     }
 }

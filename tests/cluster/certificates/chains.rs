@@ -14,13 +14,20 @@ fn mounted_ca_file(pod: &Value) -> PathBuf {
         let variables = std::fs::read_to_string(process.join("environ")).unwrap_or_default();
         variables.split('\0').any(|variable| variable == wanted)
     };
-    let mut processes = std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+    let mut processes = std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .map(|entry| entry.path());
     processes.find(is_it).unwrap().join("root/certs/ca.crt")
 }
 
 fn cas_in(file: &Path) -> Vec<Der> {
     // The kubelet removes the old directory just after it has moved the link.
-    ders(&std::fs::read_to_string(file).or_else(|_| std::fs::read_to_string(file)).unwrap())
+    ders(
+        &std::fs::read_to_string(file)
+            .or_else(|_| std::fs::read_to_string(file))
+            .unwrap(),
+    )
 }
 
 struct SetWhenDropped<'a>(&'a AtomicBool);
@@ -38,17 +45,42 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
     let configuration = find(&mut peer, "ValidatingWebhookConfiguration");
     *configuration = hook.injected_from("root", configuration.take());
     let leaves = ["hook", "peer"].map(|name| hook.certificate(name, "ca", json!({})));
-    apply(&[&leaves[..], &hook.ca_chain(), &hook.annotated_manifests(), &peer].concat());
+    apply(
+        &[
+            &leaves[..],
+            &hook.ca_chain(),
+            &hook.annotated_manifests(),
+            &peer,
+        ]
+        .concat(),
+    );
     hook.until_admitting();
     hook.until_sibling_called("peer");
     let pods = ["hook", "peer"].map(|name| {
         let pod = hook.until_ready_pods(&format!("app%3D{name}"), 1).remove(0);
-        (format!("{name}.{}.svc", hook.ns), address(&pod, 8443), mounted_ca_file(&pod))
+        (
+            format!("{name}.{}.svc", hook.ns),
+            address(&pod, 8443),
+            mounted_ca_file(&pod),
+        )
     });
-    let traffic = [Traffic::start(&hook), Traffic::to(&hook, &hook.probe_of("peer"))];
-    let public_key = || tool("openssl x509 -noout -pubkey", &hook.stored("root-tls", "tls.crt")).ok();
+    let traffic = [
+        Traffic::start(&hook),
+        Traffic::to(&hook, &hook.probe_of("peer")),
+    ];
+    let public_key = || {
+        tool(
+            "openssl x509 -noout -pubkey",
+            &hook.stored("root-tls", "tls.crt"),
+        )
+        .ok()
+    };
     let until_leaves_follow = || {
-        until("the leaves to follow", || ["hook-tls", "peer-tls"].iter().all(|it| hook.is_signed_by(it, "root-tls")));
+        until("the leaves to follow", || {
+            ["hook-tls", "peer-tls"]
+                .iter()
+                .all(|it| hook.is_signed_by(it, "root-tls"))
+        });
         hook.until_served();
     };
 
@@ -57,7 +89,9 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
         let peers = scope.spawn(|| {
             let mut outcomes = Vec::new();
             while !is_over.load(Relaxed) {
-                for ((.., trusted), (host, server, _)) in [(&pods[0], &pods[1]), (&pods[1], &pods[0])] {
+                for ((.., trusted), (host, server, _)) in
+                    [(&pods[0], &pods[1]), (&pods[1], &pods[0])]
+                {
                     outcomes.push(tls(server, host, &cas_in(trusted)).is_some());
                 }
                 std::thread::sleep(std::time::Duration::from_millis(50));
@@ -65,7 +99,10 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
             outcomes
         });
         let stop = SetWhenDropped(&is_over);
-        let (first_root, first_key) = (ders(&hook.stored("root-tls", "tls.crt")).remove(0), public_key());
+        let (first_root, first_key) = (
+            ders(&hook.stored("root-tls", "tls.crt")).remove(0),
+            public_key(),
+        );
         hook.renew("root");
         until_leaves_follow();
         let second_key = public_key();
@@ -76,16 +113,31 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
         assert_eq!(public_key(), second_key);
 
         // It is due at once, so this one goes by the schedule.
-        hook.change_certificate("root", json!({"privateKey": null, "renewBefore": "2159h59m30s"}));
+        hook.change_certificate(
+            "root",
+            json!({"privateKey": null, "renewBefore": "2159h59m30s"}),
+        );
         until("a scheduled CA", || public_key() != second_key);
         hook.change_certificate("root", json!({"renewBefore": null}));
         until_leaves_follow();
-        assert!(hook.cas().contains(&first_root), "a CA stays for as long as its leaves are valid");
-        assert_eq!((ders(&hook.stored("root-tls", "tls.crt")).len(), hook.events("CaBundleRepaired").len()), (1, 0));
+        assert!(
+            hook.cas().contains(&first_root),
+            "a CA stays for as long as its leaves are valid"
+        );
+        assert_eq!(
+            (
+                ders(&hook.stored("root-tls", "tls.crt")).len(),
+                hook.events("CaBundleRepaired").len()
+            ),
+            (1, 0)
+        );
         drop(stop);
         peers.join().unwrap()
     });
-    assert!(handshakes.len() > 20 && !handshakes.contains(&false), "{handshakes:?}");
+    assert!(
+        handshakes.len() > 20 && !handshakes.contains(&false),
+        "{handshakes:?}"
+    );
     traffic.into_iter().for_each(Traffic::assert_none_failed);
 }
 
@@ -93,7 +145,13 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
 fn a_ca_that_is_served_directly_is_renewed_under_traffic() {
     let hook = Hook::with_certificates("served-ca", 1);
     let certificate = hook.certificate("hook", "self", json!({"isCA": true, "commonName": "hook"}));
-    apply(&[vec![hook.issuer("self", None), certificate], hook.annotated_manifests()].concat());
+    apply(
+        &[
+            vec![hook.issuer("self", None), certificate],
+            hook.annotated_manifests(),
+        ]
+        .concat(),
+    );
     hook.until_admitting();
     assert!(describe(&hook.stored("hook-tls", "tls.crt")).contains("CA:TRUE"));
     let (traffic, before) = (Traffic::start(&hook), hook.leaf());
@@ -109,7 +167,10 @@ fn a_users_ca_under_a_cluster_issuer_is_replaced_under_traffic() {
     let hook = Hook::with_certificates("cluster-issuer", 1);
     let put_ca = |subject: &str| {
         let ca = new_ca(subject, &format!("{P256} -days 900"), None);
-        hook.put_secret("own-ca", &[("tls.crt", &ca.cert), ("tls.key", &ca.traditional_key())]);
+        hook.put_secret(
+            "own-ca",
+            &[("tls.crt", &ca.cert), ("tls.key", &ca.traditional_key())],
+        );
         ca
     };
     let first = put_ca("/CN=first");
@@ -120,13 +181,24 @@ fn a_users_ca_under_a_cluster_issuer_is_replaced_under_traffic() {
     let mut objects = hook.manifests();
     find(&mut objects, "ValidatingWebhookConfiguration")["metadata"]["annotations"] =
         json!({"cert-manager.io/inject-ca-from-secret": format!("{}/hook-tls", hook.ns)});
-    apply(&[vec![issuer, hook.certificate("hook", &hook.ns, more)], objects].concat());
+    apply(
+        &[
+            vec![issuer, hook.certificate("hook", &hook.ns, more)],
+            objects,
+        ]
+        .concat(),
+    );
     hook.until_admitting();
-    assert_eq!((hook.cas(), hook.bundle()), (vec![first.der()], vec![first.der()]));
+    assert_eq!(
+        (hook.cas(), hook.bundle()),
+        (vec![first.der()], vec![first.der()])
+    );
 
     let traffic = Traffic::start(&hook);
     put_ca("/CN=second");
-    until("the leaf to move", || hook.is_signed_by("hook-tls", "own-ca"));
+    until("the leaf to move", || {
+        hook.is_signed_by("hook-tls", "own-ca")
+    });
     hook.until_served();
     traffic.assert_none_failed();
     let path = format!("{CLUSTER_ISSUERS}/{}", hook.ns);

@@ -23,8 +23,13 @@ fn each_key_has_the_algorithm_size_and_encoding_that_was_asked_for() {
         let name = format!("key-{index}");
         let read = |label: &str| {
             hook.until_issued(&name);
-            let [cert, key] = ["tls.crt", "tls.key"].map(|key| hook.stored(&format!("{name}-tls"), key));
-            assert!(key.starts_with(&format!("-----BEGIN {label}-----")), "{name}: {}", &key[..30]);
+            let [cert, key] =
+                ["tls.crt", "tls.key"].map(|key| hook.stored(&format!("{name}-tls"), key));
+            assert!(
+                key.starts_with(&format!("-----BEGIN {label}-----")),
+                "{name}: {}",
+                &key[..30]
+            );
             assert!(describe(&cert).contains(description), "{name}");
             let public = tool("openssl pkey -pubout", &key).ok();
             assert_eq!(tool("openssl x509 -noout -pubkey", &cert).ok(), public);
@@ -32,33 +37,69 @@ fn each_key_has_the_algorithm_size_and_encoding_that_was_asked_for() {
         };
         let public = read(label);
         hook.change_certificate(&name, json!({"privateKey": {"encoding": "PKCS8"}}));
-        assert_eq!(read("PRIVATE KEY"), public, "rotationPolicy Never keeps the key");
+        assert_eq!(
+            read("PRIVATE KEY"),
+            public,
+            "rotationPolicy Never keeps the key"
+        );
     }
     hook.change_certificate("key-0", json!({"privateKey": {"algorithm": "ECDSA"}}));
-    assert!(hook.until_reason("certificates/key-0", "CannotRegenerateKey").contains("make that Always"));
+    assert!(
+        hook.until_reason("certificates/key-0", "CannotRegenerateKey")
+            .contains("make that Always")
+    );
 }
 
 #[test]
 fn a_served_certificate_follows_each_change_of_its_spec_under_traffic() {
     let hook = Hook::with_certificates("respec", 1);
-    let certificate = hook.certificate("hook", "self", json!({"secretTemplate": {"labels": {"team": "a"}}}));
-    apply(&[vec![certificate], hook.ca_chain(), hook.annotated_manifests()].concat());
+    let certificate = hook.certificate(
+        "hook",
+        "self",
+        json!({"secretTemplate": {"labels": {"team": "a"}}}),
+    );
+    apply(
+        &[
+            vec![certificate],
+            hook.ca_chain(),
+            hook.annotated_manifests(),
+        ]
+        .concat(),
+    );
     hook.until_admitting();
     let lasts = |days: u32| {
         let line = format!("openssl x509 -noout -checkend {}", days * 86_400);
         tool(&line, &hook.stored("hook-tls", "tls.crt")).code == 0
     };
     let labels = || get(&hook.path("secrets/hook-tls"))["metadata"]["labels"].clone();
-    assert!(hook.stored("hook-tls", "tls.key").starts_with("-----BEGIN RSA PRIVATE KEY-----"));
+    assert!(
+        hook.stored("hook-tls", "tls.key")
+            .starts_with("-----BEGIN RSA PRIVATE KEY-----")
+    );
     assert!(lasts(89) && !lasts(90) && labels()["team"] == "a");
 
     let traffic = Traffic::start(&hook);
     for (change, shown) in [
-        (json!({"duration": "8760h", "secretTemplate": null}), "Digital Signature, Key Encipherment"),
-        (json!({"privateKey": {"algorithm": "ECDSA", "size": 521}}), "P-521"),
-        (json!({"privateKey": {"algorithm": "Ed25519", "size": null}}), "ED25519"),
-        (json!({"usages": ["signing", "server auth", "client auth"]}), "TLS Web Client Authentication"),
-        (json!({"ipAddresses": ["10.1.2.3"], "subject": {"organizations": ["Ünïon, Inc"]}}), "IP Address:10.1.2.3"),
+        (
+            json!({"duration": "8760h", "secretTemplate": null}),
+            "Digital Signature, Key Encipherment",
+        ),
+        (
+            json!({"privateKey": {"algorithm": "ECDSA", "size": 521}}),
+            "P-521",
+        ),
+        (
+            json!({"privateKey": {"algorithm": "Ed25519", "size": null}}),
+            "ED25519",
+        ),
+        (
+            json!({"usages": ["signing", "server auth", "client auth"]}),
+            "TLS Web Client Authentication",
+        ),
+        (
+            json!({"ipAddresses": ["10.1.2.3"], "subject": {"organizations": ["Ünïon, Inc"]}}),
+            "IP Address:10.1.2.3",
+        ),
         (json!({"issuerRef": {"name": "ca"}}), "Issuer: CN=root"),
     ] {
         let key = hook.stored("hook-tls", "tls.key");

@@ -10,22 +10,41 @@ use crate::support::*;
 #[test]
 fn a_kubebuilder_install_comes_up_backwards_and_is_renewed_under_traffic() {
     let mut hook = Hook::with_certificates("kubebuilder", 2);
-    hook.extra = vec![hook.crd("things", true), hook.configuration("Mutating", &hook.ns)];
+    hook.extra = vec![
+        hook.crd("things", true),
+        hook.configuration("Mutating", &hook.ns),
+    ];
     apply(&hook.annotated_manifests());
     apply(&[hook.certificate("hook", "self", json!({}))]);
     hook.until_reason("certificates/hook", "IssuerNotFound");
     apply(&[hook.issuer("self", None)]);
-    tool(&format!("kubectl wait --for=condition=Ready certificate/hook issuer/self -n {} --timeout=3m", hook.ns), "")
-        .ok();
+    tool(
+        &format!(
+            "kubectl wait --for=condition=Ready certificate/hook issuer/self -n {} --timeout=3m",
+            hook.ns
+        ),
+        "",
+    )
+    .ok();
     hook.until_admitting();
 
     let table = tool("kubectl get certificates -A", "").ok();
-    let rows: Vec<Vec<&str>> = table.lines().map(|line| line.split_whitespace().collect()).collect();
+    let rows: Vec<Vec<&str>> = table
+        .lines()
+        .map(|line| line.split_whitespace().collect())
+        .collect();
     assert_eq!(rows[0], ["NAMESPACE", "NAME", "READY", "SECRET", "AGE"]);
-    assert!(rows.iter().any(|row| row.starts_with(&[&hook.ns, "hook", "True", "hook-tls"])), "{table}");
+    assert!(
+        rows.iter()
+            .any(|row| row.starts_with(&[&hook.ns, "hook", "True", "hook-tls"])),
+        "{table}"
+    );
     let secret = get(&hook.path("secrets/hook-tls"));
     assert_eq!(secret["type"], "kubernetes.io/tls");
-    assert_eq!(secret["metadata"]["annotations"]["cert-manager.io/alt-names"], hook.host());
+    assert_eq!(
+        secret["metadata"]["annotations"]["cert-manager.io/alt-names"],
+        hook.host()
+    );
 
     let traffic = Traffic::start(&hook);
     hook.renew("hook");
@@ -40,12 +59,17 @@ fn a_kubebuilder_install_comes_up_backwards_and_is_renewed_under_traffic() {
 
     let group = format!("{}.example.com", hook.ns);
     let things = |version: &str| format!("/apis/{group}/{version}/namespaces/{}/things", hook.ns);
-    create(&things("v1"), &json!({"apiVersion": format!("{group}/v1"), "kind": "Kthings", "metadata": {"name": "a"}}));
+    create(
+        &things("v1"),
+        &json!({"apiVersion": format!("{group}/v1"), "kind": "Kthings", "metadata": {"name": "a"}}),
+    );
     assert_eq!(get(&format!("{}/a", things("v2")))["converted"], true);
     assert_eq!((hook.restarted_for(), hook.restarts()), (Value::Null, 0));
 
     delete(&hook.resource("certificates/hook"));
-    until("the CA's key to go", || get(&hook.path("secrets/hook-tls.certkeel")).is_null());
+    until("the CA's key to go", || {
+        get(&hook.path("secrets/hook-tls.certkeel")).is_null()
+    });
     assert!(hook.leaf().is_some());
     hook.until_called();
 }
@@ -55,13 +79,20 @@ fn a_webhook_that_never_reloads_is_restarted_and_a_pod_that_nobody_calls_is_only
     let mut hook = Hook::new("certified-stale", Form::Bare, 1, "");
     hook.reload_delay = "1000h";
     hook.install_certificates_controller();
-    let restart_soon =
-        json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--restart-after=5s"}]);
+    let restart_soon = json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--restart-after=5s"}]);
     patch(&hook.controller_deployment(), restart_soon);
     let mut metrics = hook.sibling("metrics");
     metrics.retain(|object| object["kind"] == "Deployment");
     let certificates = ["hook", "metrics"].map(|name| hook.certificate(name, "self", json!({})));
-    apply(&[&[hook.issuer("self", None)], &certificates[..], &hook.annotated_manifests(), &metrics].concat());
+    apply(
+        &[
+            &[hook.issuer("self", None)],
+            &certificates[..],
+            &hook.annotated_manifests(),
+            &metrics,
+        ]
+        .concat(),
+    );
     hook.until_admitting();
     let pod = hook.until_ready_pods("app%3Dmetrics", 1).remove(0);
 
@@ -75,18 +106,27 @@ fn a_webhook_that_never_reloads_is_restarted_and_a_pod_that_nobody_calls_is_only
         let now = get(&hook.path(&format!("pods/{}", name(&pod))));
         now["metadata"]["annotations"]["certkeel.io/wake"].is_string()
     });
-    assert_eq!(get(&hook.deployment().replace("/hook", "/metrics"))["metadata"]["generation"], 1);
+    assert_eq!(
+        get(&hook.deployment().replace("/hook", "/metrics"))["metadata"]["generation"],
+        1
+    );
 }
 
 #[test]
 fn status_is_not_ready_while_a_pod_serves_a_leaf_that_api_servers_refuse() {
     let mut hook = Hook::with_certificates("certified-status", 1);
     hook.reload_delay = "1000h";
-    let never =
-        json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--restart-after=never"}]);
+    let never = json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--restart-after=never"}]);
     patch(&hook.controller_deployment(), never);
-    let for_another_name = hook.certificate("hook", "self", json!({"dnsNames": ["other.example.com"]}));
-    apply(&[vec![hook.issuer("self", None), for_another_name], hook.annotated_manifests()].concat());
+    let for_another_name =
+        hook.certificate("hook", "self", json!({"dnsNames": ["other.example.com"]}));
+    apply(
+        &[
+            vec![hook.issuer("self", None), for_another_name],
+            hook.annotated_manifests(),
+        ]
+        .concat(),
+    );
     let pod = hook.until_ready_pods("app%3Dhook", 1).remove(0);
     hook.change_certificate("hook", json!({"dnsNames": [hook.host()]}));
 
@@ -99,7 +139,9 @@ fn status_is_not_ready_while_a_pod_serves_a_leaf_that_api_servers_refuse() {
 
     hook.restart();
     hook.until_admitting();
-    until("status to show the new Pod's leaf", || hook.status()["replicas"][0]["current"] == true);
+    until("status to show the new Pod's leaf", || {
+        hook.status()["replicas"][0]["current"] == true
+    });
 }
 
 #[test]
@@ -107,9 +149,20 @@ fn helm_finds_the_api_group_and_installs_upgrades_rolls_back_and_uninstalls() {
     let hook = Hook::with_certificates("certified-helm", 1);
     let chart = hook.files.path();
     std::fs::create_dir(chart.join("templates")).unwrap();
-    std::fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: operator, version: 1.0.0}").unwrap();
-    let ours = [hook.issuer("self", None), hook.certificate("hook", "self", json!({"duration": "DURATION"}))];
-    let documents: String = ours.iter().chain(&hook.annotated_manifests()).map(|it| format!("---\n{it:#}\n")).collect();
+    std::fs::write(
+        chart.join("Chart.yaml"),
+        "{apiVersion: v2, name: operator, version: 1.0.0}",
+    )
+    .unwrap();
+    let ours = [
+        hook.issuer("self", None),
+        hook.certificate("hook", "self", json!({"duration": "DURATION"})),
+    ];
+    let documents: String = ours
+        .iter()
+        .chain(&hook.annotated_manifests())
+        .map(|it| format!("---\n{it:#}\n"))
+        .collect();
     let template = format!(
         "{{{{ if .Capabilities.APIVersions.Has \"cert-manager.io/v1/Certificate\" }}}}\n{}{{{{ end }}}}",
         documents.replace("DURATION", "{{ .Values.duration }}")
@@ -117,12 +170,19 @@ fn helm_finds_the_api_group_and_installs_upgrades_rolls_back_and_uninstalls() {
     std::fs::write(chart.join("templates/all.yaml"), template).unwrap();
     let helm = |line: String| tool(&format!("helm -n {} {line}", hook.ns), "").ok();
 
-    helm(format!("install hook {} --wait --set duration=100h", chart.display()));
+    helm(format!(
+        "install hook {} --wait --set duration=100h",
+        chart.display()
+    ));
     hook.until_called();
     let traffic = Traffic::start(&hook);
-    for line in
-        [format!("upgrade hook {} --wait --set duration=200h", chart.display()), "rollback hook 1 --wait".into()]
-    {
+    for line in [
+        format!(
+            "upgrade hook {} --wait --set duration=200h",
+            chart.display()
+        ),
+        "rollback hook 1 --wait".into(),
+    ] {
         let leaf = hook.leaf();
         helm(line);
         hook.until_issued("hook");

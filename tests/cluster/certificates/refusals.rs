@@ -5,11 +5,21 @@ use crate::support::*;
 #[test]
 fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
     let hook = Hook::with_certificates("refusals", 1);
-    apply(&[hook.ca_chain(), vec![hook.certificate("hook", "ca", json!({}))], hook.annotated_manifests()].concat());
+    apply(
+        &[
+            hook.ca_chain(),
+            vec![hook.certificate("hook", "ca", json!({}))],
+            hook.annotated_manifests(),
+        ]
+        .concat(),
+    );
     hook.until_admitting();
     let (traffic, leaf) = (Traffic::start(&hook), hook.leaf());
     let expired = new_ca("/CN=expired", &format!("{P256} {EXPIRED}"), None);
-    hook.put_secret("expired", &[("tls.crt", &expired.cert), ("tls.key", &expired.key)]);
+    hook.put_secret(
+        "expired",
+        &[("tls.crt", &expired.cert), ("tls.key", &expired.key)],
+    );
     let mut acme = hook.issuer("acme", None);
     acme["spec"] = json!({"acme": {"server": "https://acme.example.com"}});
     let issuers = [
@@ -19,28 +29,110 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
         ("abroad", "kube-system/ca"),
         ("void", "void"),
     ];
-    apply(&[vec![acme], issuers.map(|(name, secret)| hook.issuer(name, Some(secret))).to_vec()].concat());
+    apply(
+        &[
+            vec![acme],
+            issuers
+                .map(|(name, secret)| hook.issuer(name, Some(secret)))
+                .to_vec(),
+        ]
+        .concat(),
+    );
 
     let cases = [
-        ("keystore", "self", json!({"keystores": {"jks": {"create": true}}}), "Unsupported", "spec.keystores"),
-        ("typo", "self", json!({"privateKey": {"algoritm": "RSA"}}), "Unsupported", "spec.privateKey.algoritm"),
+        (
+            "keystore",
+            "self",
+            json!({"keystores": {"jks": {"create": true}}}),
+            "Unsupported",
+            "spec.keystores",
+        ),
+        (
+            "typo",
+            "self",
+            json!({"privateKey": {"algoritm": "RSA"}}),
+            "Unsupported",
+            "spec.privateKey.algoritm",
+        ),
         ("acme", "acme", json!({}), "Unsupported", "spec.acme"),
-        ("days", "self", json!({"duration": "90d"}), "InvalidSpec", "as in 2160h"),
-        ("orphan", "nobody", json!({}), "IssuerNotFound", "Issuer nobody does not exist"),
-        ("late", "expired", json!({}), "IssuerNotReady", "expired at 2021"),
-        ("early", "void", json!({}), "IssuerNotReady", "does not exist"),
-        ("up", "up", json!({"isCA": true}), "IssuerCircle", "use a selfSigned Issuer"),
-        ("down", "down", json!({"isCA": true}), "IssuerCircle", "use a selfSigned Issuer"),
-        ("abroad", "abroad", json!({}), "InvalidSpec", "without a namespace"),
-        ("thief", "self", json!({"secretName": "hook-tls"}), "IncorrectCertificate", "belongs to Certificate hook"),
+        (
+            "days",
+            "self",
+            json!({"duration": "90d"}),
+            "InvalidSpec",
+            "as in 2160h",
+        ),
+        (
+            "orphan",
+            "nobody",
+            json!({}),
+            "IssuerNotFound",
+            "Issuer nobody does not exist",
+        ),
+        (
+            "late",
+            "expired",
+            json!({}),
+            "IssuerNotReady",
+            "expired at 2021",
+        ),
+        (
+            "early",
+            "void",
+            json!({}),
+            "IssuerNotReady",
+            "does not exist",
+        ),
+        (
+            "up",
+            "up",
+            json!({"isCA": true}),
+            "IssuerCircle",
+            "use a selfSigned Issuer",
+        ),
+        (
+            "down",
+            "down",
+            json!({"isCA": true}),
+            "IssuerCircle",
+            "use a selfSigned Issuer",
+        ),
+        (
+            "abroad",
+            "abroad",
+            json!({}),
+            "InvalidSpec",
+            "without a namespace",
+        ),
+        (
+            "thief",
+            "self",
+            json!({"secretName": "hook-tls"}),
+            "IncorrectCertificate",
+            "belongs to Certificate hook",
+        ),
     ];
-    let foreign = hook.certificate("foreign", "pca", json!({"issuerRef": {"group": "example.com", "kind": "Other"}}));
-    let certificates = cases.iter().map(|(name, issuer, more, ..)| hook.certificate(name, issuer, more.clone()));
-    apply(&[foreign].into_iter().chain(certificates).collect::<Vec<_>>());
+    let foreign = hook.certificate(
+        "foreign",
+        "pca",
+        json!({"issuerRef": {"group": "example.com", "kind": "Other"}}),
+    );
+    let certificates = cases
+        .iter()
+        .map(|(name, issuer, more, ..)| hook.certificate(name, issuer, more.clone()));
+    apply(
+        &[foreign]
+            .into_iter()
+            .chain(certificates)
+            .collect::<Vec<_>>(),
+    );
     for (name, _, _, reason, detail) in cases {
         let message = hook.until_reason(&format!("certificates/{name}"), reason);
         assert!(message.contains(detail), "{name}: {message}");
-        assert!(get(&hook.path(&format!("secrets/{name}-tls"))).is_null(), "{name}");
+        assert!(
+            get(&hook.path(&format!("secrets/{name}-tls"))).is_null(),
+            "{name}"
+        );
     }
     hook.until_reason("issuers/expired", "ErrInvalidKeyPair");
     assert!(get(&hook.resource("certificates/foreign"))["status"].is_null());
@@ -49,7 +141,10 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
     // One that has a Secret keeps it and its status.
     hook.change_certificate("hook", json!({"uris": ["spiffe://example.com/hook"]}));
     hook.until_warned("hook", "Unsupported", "spec.uris");
-    assert_eq!(condition(&get(&hook.resource("certificates/hook")), "Ready")["status"], "True");
+    assert_eq!(
+        condition(&get(&hook.resource("certificates/hook")), "Ready")["status"],
+        "True"
+    );
     assert_eq!(hook.leaf(), leaf);
     traffic.assert_none_failed();
 
@@ -62,14 +157,28 @@ fn the_policy_lets_it_create_no_other_crd_and_overwrite_no_other_secret() {
     let hook = Hook::with_certificates("certified-policy", 0);
     hook.put_secret("password", &[("password", "x")]);
     let try_to = |method: &str, path: &str, body: Value| {
-        call_as(Some(&hook.controller_account()), method, &format!("{path}?dryRun=All"), Some(&body))
+        call_as(
+            Some(&hook.controller_account()),
+            method,
+            &format!("{path}?dryRun=All"),
+            Some(&body),
+        )
     };
     until("the policy to refuse a CRD", || {
-        try_to("POST", CRDS, hook.crd("things", false)).is_err_and(|why| why.contains("may create only"))
+        try_to("POST", CRDS, hook.crd("things", false))
+            .is_err_and(|why| why.contains("may create only"))
     });
-    let overwrite = try_to("PATCH", &hook.path("secrets/password"), json!({"data": {"password": encoded("y")}}));
+    let overwrite = try_to(
+        "PATCH",
+        &hook.path("secrets/password"),
+        json!({"data": {"password": encoded("y")}}),
+    );
     assert!(overwrite.unwrap_err().contains("may change only a Secret"));
     let token = json!({"type": "kubernetes.io/service-account-token", "metadata": {"name": "token.certkeel",
         "annotations": {"kubernetes.io/service-account.name": "default"}}});
-    assert!(try_to("POST", &hook.path("secrets"), token).unwrap_err().contains("may create only"));
+    assert!(
+        try_to("POST", &hook.path("secrets"), token)
+            .unwrap_err()
+            .contains("may create only")
+    );
 }

@@ -20,18 +20,37 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
     hook.annotate(evil, "adopt", "true");
     hook.annotate(evil, "secret", "password");
     hook.hand_over("evil");
-    for (secret, refused) in [("password", "password"), ("hook-tls", "hook-tls"), ("trap", "trap-ca")] {
+    for (secret, refused) in [
+        ("password", "password"),
+        ("hook-tls", "hook-tls"),
+        ("trap", "trap-ca"),
+    ] {
         hook.annotate(evil, "secret", secret);
-        hook.until_warned("evil", "ConsentMissing", &format!("Secret {refused} does not allow"));
+        hook.until_warned(
+            "evil",
+            "ConsentMissing",
+            &format!("Secret {refused} does not allow"),
+        );
     }
     hook.annotate(evil, "secret", "../other/secret");
     hook.until_warned("evil", "InvalidAnnotation", "certkeel.io/secret");
 
     let annotations = json!({"certkeel.io/secret": "evil-tls", "certkeel.io/adopt": null, "certkeel.io/ca-secret": "my-ca", "certkeel.io/dns-name": "bank.example.com"});
-    patch(&hook.path(evil), json!({"metadata": {"annotations": annotations}}));
-    hook.until_warned("evil", "ConsentMissing", "Secret my-ca does not allow Service evil");
+    patch(
+        &hook.path(evil),
+        json!({"metadata": {"annotations": annotations}}),
+    );
+    hook.until_warned(
+        "evil",
+        "ConsentMissing",
+        "Secret my-ca does not allow Service evil",
+    );
     hook.annotate("secrets/my-ca", "services", "evil");
-    hook.until_warned("evil", "ConsentMissing", "to sign the name bank.example.com");
+    hook.until_warned(
+        "evil",
+        "ConsentMissing",
+        "to sign the name bank.example.com",
+    );
     hook.annotate(evil, "cluster-domain", "example.org");
     hook.annotate("secrets/my-ca", "allowed-names", "*.example.com");
     hook.until_warned("evil", "ConsentMissing", "svc.example.org");
@@ -42,24 +61,44 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
     let mut foreign = hook.configuration("Validating", &bank);
     foreign["webhooks"][0]["clientConfig"] = json!({"url": "https://bank.example.com/"});
     create(VALIDATING, &foreign);
-    patch(&hook.path(evil), json!({"spec": {"selector": {"app": "hook"}}}));
+    patch(
+        &hook.path(evil),
+        json!({"spec": {"selector": {"app": "hook"}}}),
+    );
     hook.annotate(evil, "restart-after", "1s");
     hook.annotate(evil, "cluster-domain", Value::Null);
-    until("its own leaf", || !hook.stored("evil-tls", "tls.crt").is_empty());
+    until("its own leaf", || {
+        !hook.stored("evil-tls", "tls.crt").is_empty()
+    });
     traffic.let_through(60);
-    assert!(!hook.pods()[0]["metadata"]["annotations"].to_string().contains("evil"));
-    assert_eq!((bundle_of(&format!("{VALIDATING}/{bank}")), hook.restarted_for()), (vec![], Value::Null));
+    assert!(
+        !hook.pods()[0]["metadata"]["annotations"]
+            .to_string()
+            .contains("evil")
+    );
+    assert_eq!(
+        (
+            bundle_of(&format!("{VALIDATING}/{bank}")),
+            hook.restarted_for()
+        ),
+        (vec![], Value::Null)
+    );
     assert_eq!(guarded(), before);
     patch(
         &format!("{VALIDATING}/{bank}"),
         json!({"metadata": {"annotations": {"certkeel.io/service": format!("{}/evil", hook.ns)}}}),
     );
-    until("the entry that was handed over", || bundle_of(&format!("{VALIDATING}/{bank}")) == [ca.der()]);
+    until("the entry that was handed over", || {
+        bundle_of(&format!("{VALIDATING}/{bank}")) == [ca.der()]
+    });
     traffic.assert_none_failed();
 
-    for request in
-        hook.audit().iter().filter(|it| matches!(text(&it["objectRef"]["resource"]), "secrets" | "pods" | "services"))
-    {
+    for request in hook.audit().iter().filter(|it| {
+        matches!(
+            text(&it["objectRef"]["resource"]),
+            "secrets" | "pods" | "services"
+        )
+    }) {
         assert_eq!(request["objectRef"]["namespace"], hook.ns, "{request}");
     }
 }
@@ -70,49 +109,99 @@ fn the_policy_refuses_every_write_that_the_controller_has_no_need_of() {
     hook.extra = vec![hook.crd("things", true), hook.api_service()];
     hook.install_under_controller(1);
     hook.put_secret("password", &[("word", "secret")]);
-    create(&hook.path("services"), &json!({"metadata": {"name": "other"}, "spec": {"ports": [{"port": 1}]}}));
+    create(
+        &hook.path("services"),
+        &json!({"metadata": {"name": "other"}, "spec": {"ports": [{"port": 1}]}}),
+    );
     let as_controller = |method: &str, path: &str, body: &Value| {
-        call_as(Some(&hook.controller_account()), method, &format!("{path}?dryRun=All"), Some(body))
+        call_as(
+            Some(&hook.controller_account()),
+            method,
+            &format!("{path}?dryRun=All"),
+            Some(body),
+        )
     };
     let attempt = |object: &str, change: Value| {
-        let path = if object.starts_with('/') { object.to_owned() } else { hook.path(object) };
+        let path = if object.starts_with('/') {
+            object.to_owned()
+        } else {
+            hook.path(object)
+        };
         as_controller("PATCH", &path, &change)
     };
     let annotation = |key: &str| json!({"metadata": {"annotations": {key: "x"}}});
     let template = |change: Value| json!({"spec": {"template": change}});
     let set = |path: &str, value: Value| json!([{"op": "add", "path": path, "value": value}]);
-    let (pod, own_pod) =
-        (format!("pods/{}", name(&hook.pods()[0])), format!("pods/{}", name(&hook.controller_pods()[0])));
+    let (pod, own_pod) = (
+        format!("pods/{}", name(&hook.pods()[0])),
+        format!("pods/{}", name(&hook.controller_pods()[0])),
+    );
     let (configuration, deployment) = (hook.target(), hook.deployment());
-    let (crd, api) =
-        (format!("{CRDS}/things.{}.example.com", hook.ns), format!("{API_SERVICES}/v1.api.{}.example.com", hook.ns));
-    attempt(deployment.as_str(), template(annotation("certkeel.io/restarted-for"))).unwrap();
+    let (crd, api) = (
+        format!("{CRDS}/things.{}.example.com", hook.ns),
+        format!("{API_SERVICES}/v1.api.{}.example.com", hook.ns),
+    );
+    attempt(
+        deployment.as_str(),
+        template(annotation("certkeel.io/restarted-for")),
+    )
+    .unwrap();
     attempt(&pod, annotation("certkeel.io/wake")).unwrap();
     for (object, change) in [
-        (deployment.as_str(), set("/spec/template/spec/containers/0/image", "evil".into())),
-        (deployment.as_str(), template(annotation("sidecar.istio.io/inject"))),
+        (
+            deployment.as_str(),
+            set("/spec/template/spec/containers/0/image", "evil".into()),
+        ),
+        (
+            deployment.as_str(),
+            template(annotation("sidecar.istio.io/inject")),
+        ),
         (deployment.as_str(), json!({"spec": {"replicas": 0}})),
         (deployment.as_str(), annotation("other")),
         (&pod, set("/spec/containers/0/image", "evil".into())),
         (&pod, annotation("other")),
         (&pod, json!({"metadata": {"labels": {"app": "other"}}})),
         (&own_pod, annotation("certkeel.io/wake")),
-        ("services/hook", json!({"spec": {"selector": {"app": "evil"}}})),
+        (
+            "services/hook",
+            json!({"spec": {"selector": {"app": "evil"}}}),
+        ),
         ("services/hook", annotation("certkeel.io/secret")),
         ("services/other", annotation("certkeel.io/report")),
         ("secrets/password", json!({"data": {"word": "eA=="}})),
         ("secrets/password", annotation("certkeel.io/services")),
         ("secrets/hook-tls", annotation("certkeel.io/services")),
         ("secrets/hook-tls", json!({"immutable": true})),
-        ("secrets/hook-tls", json!({"metadata": {"ownerReferences": null}})),
-        (&configuration, set("/webhooks/0/failurePolicy", "Ignore".into())),
-        (&configuration, set("/webhooks/0/clientConfig/service/name", "evil".into())),
+        (
+            "secrets/hook-tls",
+            json!({"metadata": {"ownerReferences": null}}),
+        ),
+        (
+            &configuration,
+            set("/webhooks/0/failurePolicy", "Ignore".into()),
+        ),
+        (
+            &configuration,
+            set("/webhooks/0/clientConfig/service/name", "evil".into()),
+        ),
         (&configuration, json!({"webhooks": []})),
-        (&crd, set("/spec/conversion/webhook/clientConfig/service/name", "evil".into())),
-        (&api, json!({"spec": {"insecureSkipTLSVerify": true, "caBundle": null}})),
+        (
+            &crd,
+            set(
+                "/spec/conversion/webhook/clientConfig/service/name",
+                "evil".into(),
+            ),
+        ),
+        (
+            &api,
+            json!({"spec": {"insecureSkipTLSVerify": true, "caBundle": null}}),
+        ),
     ] {
         let ran = attempt(object, change.clone());
-        assert!(ran.as_ref().is_err_and(|it| it.contains("certkeel may")), "{object} {change}: {ran:?}");
+        assert!(
+            ran.as_ref().is_err_and(|it| it.contains("certkeel may")),
+            "{object} {change}: {ran:?}"
+        );
     }
     let metadata = json!({"name": "token", "labels": {"certkeel.io/service": "hook"}, "annotations": {"kubernetes.io/service-account.name": "hook"}});
     for object in [
@@ -120,8 +209,18 @@ fn the_policy_refuses_every_write_that_the_controller_has_no_need_of() {
         json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}),
     ] {
         let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", hook.ns);
-        let ran =
-            as_controller("POST", &if object["kind"] == "Lease" { leases } else { hook.path("secrets") }, &object);
-        assert!(ran.as_ref().is_err_and(|it| it.contains("certkeel may")), "{ran:?}");
+        let ran = as_controller(
+            "POST",
+            &if object["kind"] == "Lease" {
+                leases
+            } else {
+                hook.path("secrets")
+            },
+            &object,
+        );
+        assert!(
+            ran.as_ref().is_err_and(|it| it.contains("certkeel may")),
+            "{ran:?}"
+        );
     }
 }

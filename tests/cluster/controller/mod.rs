@@ -18,7 +18,9 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
     for _ in 0..2 {
         drop(call("DELETE", &format!("{MUTATING}/{late}"), None));
         create(MUTATING, &hook.configuration("Mutating", &late));
-        until("the late configuration to be filled", || bundle_of(&format!("{MUTATING}/{late}")) == hook.cas());
+        until("the late configuration to be filled", || {
+            bundle_of(&format!("{MUTATING}/{late}")) == hook.cas()
+        });
     }
     let (leaf, ca) = (hook.leaf(), hook.ca());
     hook.certkeel("rotate --wait").ok();
@@ -29,20 +31,45 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
 
     let group = format!("{}.example.com", hook.ns);
     let things = |version: &str| format!("/apis/{group}/{version}/namespaces/{}/things", hook.ns);
-    create(&things("v1"), &json!({"apiVersion": format!("{group}/v1"), "kind": "Kthings", "metadata": {"name": "a"}}));
+    create(
+        &things("v1"),
+        &json!({"apiVersion": format!("{group}/v1"), "kind": "Kthings", "metadata": {"name": "a"}}),
+    );
     assert_eq!(get(&format!("{}/a", things("v2")))["converted"], true);
-    until("the APIService to answer", || call("GET", &format!("/apis/api.{group}/v1"), None).is_ok());
+    until("the APIService to answer", || {
+        call("GET", &format!("/apis/api.{group}/v1"), None).is_ok()
+    });
     until("the late configuration to be called", || {
         review(&hook.ns, &late, "password").is_err_and(|it| it.contains("denied"))
     });
-    until("a clean bill", || hook.certkeel("doctor").out.starts_with("No findings"));
-    assert_eq!((hook.restarted_for(), hook.restarts()), (Value::Null, 0), "a webhook that reloads is not restarted");
+    until("a clean bill", || {
+        hook.certkeel("doctor").out.starts_with("No findings")
+    });
+    assert_eq!(
+        (hook.restarted_for(), hook.restarts()),
+        (Value::Null, 0),
+        "a webhook that reloads is not restarted"
+    );
 
     let page = http_get(&address(&hook.leading_controller(), 9797), "/metrics").1;
     let labels = format!("namespace=\"{}\",service=\"hook\"", hook.ns);
-    assert_eq!(metric(&page, &format!("certkeel_ready{{{labels}}}")), Some(1.0), "{page}");
-    assert_eq!(metric(&page, &format!("certkeel_rotation_stage{{{labels},stage=\"Steady\"}}")), Some(1.0), "{page}");
-    assert!(page.contains("certkeel_build_info{version=") && page.contains("certkeel_rotation_stage_age_seconds{"));
+    assert_eq!(
+        metric(&page, &format!("certkeel_ready{{{labels}}}")),
+        Some(1.0),
+        "{page}"
+    );
+    assert_eq!(
+        metric(
+            &page,
+            &format!("certkeel_rotation_stage{{{labels},stage=\"Steady\"}}")
+        ),
+        Some(1.0),
+        "{page}"
+    );
+    assert!(
+        page.contains("certkeel_build_info{version=")
+            && page.contains("certkeel_rotation_stage_age_seconds{")
+    );
 }
 
 #[test]
@@ -57,24 +84,52 @@ fn a_webhook_in_trouble_is_told_why_and_delays_no_other() {
     }
     hook.annotate("services/wrong", "cert-lifetime", "soon");
     let _block = hook.block(&format!("{VALIDATING}/{}", hook.probe_of("blocked")));
-    ["wrong", "blocked", "rival", "deaf"].iter().for_each(|name| hook.hand_over(name));
+    ["wrong", "blocked", "rival", "deaf"]
+        .iter()
+        .for_each(|name| hook.hand_over(name));
     hook.until_sibling_called("rival");
     let ca = new_ca("/CN=rival", P256, None);
     let leaf = ca.leaf("/CN=leaf", &format!("rival.{}.svc", hook.ns), P256);
-    hook.put_secret("rival-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    hook.put_secret(
+        "rival-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.key),
+            ("ca.crt", &ca.cert),
+        ],
+    );
 
     let traffic = Traffic::start(&hook);
     hook.certkeel("rotate --ca --wait").ok();
-    hook.until_warned("wrong", "InvalidAnnotation", "certkeel.io/cert-lifetime: use a number and a unit");
+    hook.until_warned(
+        "wrong",
+        "InvalidAnnotation",
+        "certkeel.io/cert-lifetime: use a number and a unit",
+    );
     hook.until_warned("blocked", "TargetBlocked", "frozen by the test");
     hook.until_warned("rival", "RivalIssuer", "stop it");
     hook.until_warned("deaf", "PodUnreachable", "port 8444");
     let policy = json!({"metadata": {"name": "wall"}, "spec": {"podSelector": {}, "policyTypes": ["Ingress"]}});
-    create(&format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies", hook.ns), &policy);
-    let about =
-        |command: &str, service: &str| tool(&format!("certkeel {command} --service {service} -n {}", hook.ns), "");
-    until("doctor to name the policy", || about("doctor", "deaf").out.contains("NetworkPolicy wall"));
-    assert_eq!([about("status", "deaf").code, about("status", "wrong").code], [1, 1]);
+    create(
+        &format!(
+            "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies",
+            hook.ns
+        ),
+        &policy,
+    );
+    let about = |command: &str, service: &str| {
+        tool(
+            &format!("certkeel {command} --service {service} -n {}", hook.ns),
+            "",
+        )
+    };
+    until("doctor to name the policy", || {
+        about("doctor", "deaf").out.contains("NetworkPolicy wall")
+    });
+    assert_eq!(
+        [about("status", "deaf").code, about("status", "wrong").code],
+        [1, 1]
+    );
 
     // A mistake in a running webhook's annotations leaves its last settings in force.
     hook.annotate("services/hook", "key-type", "dsa");

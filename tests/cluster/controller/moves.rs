@@ -5,7 +5,14 @@ use crate::support::*;
 fn issue_for(hook: &Hook) -> Issued {
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret("hook-tls", &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key), ("ca.crt", &ca.cert)]);
+    hook.put_secret(
+        "hook-tls",
+        &[
+            ("tls.crt", &leaf.cert),
+            ("tls.key", &leaf.key),
+            ("ca.crt", &ca.cert),
+        ],
+    );
     ca
 }
 
@@ -18,11 +25,16 @@ fn from_the_sidecar_and_back_with_the_same_certificate_and_names() {
     let mut hook = Hook::running("move", Form::Sidecar, 1, "--dns-name=hook.example.com");
     let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
     hook.install_controller(1);
-    patch(&hook.path("services/hook"), json!({"metadata": {"labels": {"certkeel.io/managed": "true"}}}));
+    patch(
+        &hook.path("services/hook"),
+        json!({"metadata": {"labels": {"certkeel.io/managed": "true"}}}),
+    );
     until("it to stand back", || hook.logs().contains("standing back"));
     hook.form = Form::Bare;
     hook.install();
-    until("the controller to take over", || is_led_by_controller(&hook));
+    until("the controller to take over", || {
+        is_led_by_controller(&hook)
+    });
     assert_eq!(hook.leaf(), leaf);
     hook.certkeel("rotate --ca --wait").ok();
     assert!(describe(&hook.stored("hook-tls", "tls.crt")).contains("hook.example.com"));
@@ -30,7 +42,9 @@ fn from_the_sidecar_and_back_with_the_same_certificate_and_names() {
     let leaf = hook.leaf();
     hook.form = Form::Sidecar;
     hook.install();
-    until("the sidecar to take over", || text(&hook.status()["leader"]).starts_with("hook-"));
+    until("the sidecar to take over", || {
+        text(&hook.status()["leader"]).starts_with("hook-")
+    });
     assert_eq!(hook.leaf(), leaf);
     hook.certkeel("rotate --ca --wait").ok();
     traffic.assert_none_failed();
@@ -48,12 +62,19 @@ fn a_foreign_secret_is_adopted_by_consent_and_a_second_stranger_stops_it() {
     hook.hand_over("hook");
     let message = hook.until_warned("hook", "ConsentMissing", "kubectl annotate");
     assert_eq!(get(&hook.path("secrets/hook-tls")), before);
-    tool(&message[message.find("kubectl").unwrap()..].replace('\'', ""), "").ok();
+    tool(
+        &message[message.find("kubectl").unwrap()..].replace('\'', ""),
+        "",
+    )
+    .ok();
     hook.certkeel("status --wait").ok();
     hook.certkeel("rotate --wait").ok();
     hook.until_replaced(&ca.der());
     traffic.assert_none_failed();
-    assert_eq!(get(&hook.path("secrets/hook-tls"))["metadata"]["ownerReferences"], Value::Null);
+    assert_eq!(
+        get(&hook.path("secrets/hook-tls"))["metadata"]["ownerReferences"],
+        Value::Null
+    );
 
     let rival = issue_for(&hook);
     hook.until_degraded("RivalIssuer");
@@ -62,9 +83,14 @@ fn a_foreign_secret_is_adopted_by_consent_and_a_second_stranger_stops_it() {
     });
     assert_eq!(hook.cas(), [rival.der()]);
 
-    patch(&hook.path("services/hook"), json!({"metadata": {"labels": {"certkeel.io/managed": null}}}));
+    patch(
+        &hook.path("services/hook"),
+        json!({"metadata": {"labels": {"certkeel.io/managed": null}}}),
+    );
     delete(&hook.controller_deployment());
-    until("the controller to be gone", || hook.controller_pods().is_empty());
+    until("the controller to be gone", || {
+        hook.controller_pods().is_empty()
+    });
     hook.until_called();
 }
 
@@ -75,7 +101,9 @@ fn another_issuer_keeps_the_secret_and_gains_delivery_reports_and_restarts() {
     hook.annotate("secrets/hook-tls", "services", "hook");
     hook.install_under_controller(1);
     let traffic = Traffic::start(&hook);
-    until("a report", || hook.status()["replicas"][0]["current"] == true);
+    until("a report", || {
+        hook.status()["replicas"][0]["current"] == true
+    });
     let second = issue_for(&hook);
     hook.until_replaced(&first.der());
     assert_eq!(hook.restarted_for(), Value::Null, "the files came at once");

@@ -14,9 +14,20 @@ fn two_services_on_one_pod_share_one_leaf() {
     hook.hand_over("second");
     hook.until_sibling_called("second");
     let other = Traffic::to(&hook, &hook.probe_of("second"));
-    tool(&format!("certkeel status --wait --service second -n {}", hook.ns), "").ok();
+    tool(
+        &format!("certkeel status --wait --service second -n {}", hook.ns),
+        "",
+    )
+    .ok();
     let ca = hook.ca();
-    tool(&format!("certkeel rotate --ca --wait --service second -n {}", hook.ns), "").ok();
+    tool(
+        &format!(
+            "certkeel rotate --ca --wait --service second -n {}",
+            hook.ns
+        ),
+        "",
+    )
+    .ok();
     hook.until_replaced(&ca);
     traffic.assert_none_failed();
     other.assert_none_failed();
@@ -32,9 +43,14 @@ fn two_webhooks_with_one_account_on_the_host_network_each_have_a_ca() {
         let pod = pod_spec(&mut objects);
         pod["hostNetwork"] = true.into();
         let container = &mut pod["containers"][0];
-        container["args"].as_array_mut().unwrap().push(format!("--listen=0.0.0.0:{port}").into());
-        (container["ports"][0]["containerPort"], container["readinessProbe"]["tcpSocket"]["port"]) =
-            (port.into(), port.into());
+        container["args"]
+            .as_array_mut()
+            .unwrap()
+            .push(format!("--listen=0.0.0.0:{port}").into());
+        (
+            container["ports"][0]["containerPort"],
+            container["readinessProbe"]["tcpSocket"]["port"],
+        ) = (port.into(), port.into());
         apply(&objects);
         hook.hand_over(name);
     }
@@ -43,8 +59,18 @@ fn two_webhooks_with_one_account_on_the_host_network_each_have_a_ca() {
         Traffic::to(&hook, &hook.probe_of(name))
     });
     for name in ["a", "b"] {
-        tool(&format!("certkeel rotate --ca --wait --service {name} -n {}", hook.ns), "").ok();
+        tool(
+            &format!(
+                "certkeel rotate --ca --wait --service {name} -n {}",
+                hook.ns
+            ),
+            "",
+        )
+        .ok();
     }
-    assert_ne!(hook.stored("a-tls", "ca.crt"), hook.stored("b-tls", "ca.crt"));
+    assert_ne!(
+        hook.stored("a-tls", "ca.crt"),
+        hook.stored("b-tls", "ca.crt")
+    );
     traffic.into_iter().for_each(Traffic::assert_none_failed);
 }
