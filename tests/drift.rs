@@ -85,7 +85,7 @@ fn source() -> Vec<Value> {
         .iter()
         .map(|object| format!("---\n{object}\n"))
         .collect();
-    objects(&certkeel("inject --image certkeel:0.1.0", &input.concat()))
+    objects(&certkeel("inject --image certkeel:0.2.0", &input.concat()))
 }
 
 /// Each single thing that the roles allow.
@@ -177,7 +177,7 @@ fn the_kustomize_base() {
         .replace("after=1h", "after=never");
     let (base, source) = (
         objects(&files.join("---\n")),
-        objects(&certkeel("inject --image certkeel:0.1.0", &never)),
+        objects(&certkeel("inject --image certkeel:0.2.0", &never)),
     );
     assert_same_access(&base, &source);
     assert_same_container(
@@ -230,7 +230,7 @@ fn the_chart_installs_the_controller_that_manifests_prints() {
         ),
     ] {
         let printed = objects(&certkeel(
-            &format!("manifests --image certkeel:0.1.0 -n home{flags}"),
+            &format!("manifests --image certkeel:0.2.0 -n home{flags}"),
             "",
         ));
         let chart = helm(&format!(
@@ -285,7 +285,7 @@ fn the_chart_refuses_wrong_values_and_takes_its_image_in_either_form() {
     }
     for (values, image) in [
         ("image=a/b:1", "a/b:1"),
-        ("image.repository=a/b", "a/b:0.1.0"),
+        ("image.repository=a/b", "a/b:0.2.0"),
         ("image.tag=2", "certkeel:2"),
     ] {
         let chart = helm(&format!(

@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes what `make dist` builds, as a GitHub release.
+# A tag such as v0.2.0 publishes what `make dist` builds, as a GitHub release.
 name: release
 
 on:

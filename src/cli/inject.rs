@@ -22,7 +22,7 @@ pub fn image(given: &Flags) -> Result<String, Error> {
         return Err(Error::flag(
             "image",
             &image,
-            "name certkeel's image, as in --image example.com/certkeel:0.1.0",
+            "name certkeel's image, as in --image example.com/certkeel:0.2.0",
         ));
     }
     Ok(image)

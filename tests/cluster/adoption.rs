@@ -167,7 +167,7 @@ fn inject_moves_a_cert_manager_install_over_without_a_failure() {
     let traffic = Traffic::start(&hook);
     tool(
         "kubectl apply -f -",
-        &tool("certkeel inject --image certkeel:0.1.0", &manifests).ok(),
+        &tool("certkeel inject --image certkeel:0.2.0", &manifests).ok(),
     )
     .ok();
     hook.until_rolled_out();

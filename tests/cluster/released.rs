@@ -105,7 +105,7 @@ fn only_the_image_changes_in_mid_rotation_and_changes_back_and_nothing_fails() {
     hook.until_admitting();
 
     let traffic = Traffic::start(&hook);
-    for image in ["certkeel:0.1.0", "certkeel:released"] {
+    for image in ["certkeel:0.2.0", "certkeel:released"] {
         let ca = hook.ca();
         hook.certkeel("rotate --ca").ok();
         until("the new CA in the bundle", || hook.bundle().len() == 2);

@@ -35,7 +35,7 @@ impl Hook {
     pub fn cluster_wide_controller_manifests(&self, flags: &str) -> Vec<Value> {
         let yaml = tool(
             &format!(
-                "certkeel manifests --image certkeel:0.1.0 -n {} {flags}",
+                "certkeel manifests --image certkeel:0.2.0 -n {} {flags}",
                 self.ns
             ),
             "",

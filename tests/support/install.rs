@@ -194,7 +194,7 @@ pub fn inject_with(objects: Vec<Value>, flags: &str) -> Vec<Value> {
         ""
     };
     let output = tool(
-        &format!("certkeel inject --image certkeel:0.1.0 {policy} {flags}"),
+        &format!("certkeel inject --image certkeel:0.2.0 {policy} {flags}"),
         &as_list(&objects),
     )
     .ok();
