@@ -39,7 +39,7 @@ spec:
           # Lets the Service forget a Pod before it stops answering.
           lifecycle: {preStop: {sleep: {seconds: 3}}}
           resources:
-            requests: {cpu: 5m, memory: 12Mi}
+            requests: {cpu: 5m, memory: 16Mi}
             limits: {memory: 64Mi}
           securityContext:
             allowPrivilegeEscalation: false

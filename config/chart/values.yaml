@@ -43,7 +43,7 @@ caSecret: ""
 # More flags of `certkeel run`, such as --cert-lifetime=30d.
 extraArgs: []
 resources:
-  requests: {cpu: 5m, memory: 12Mi}
+  requests: {cpu: 5m, memory: 16Mi}
   limits: {memory: 64Mi}
 securityContext:
   allowPrivilegeEscalation: false

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Each resource with its request and its limit. The one for CPU is set only where something calls for it.
-const USUAL: [(&str, &str, &str); 2] = [("cpu", "5m", "100m"), ("memory", "12Mi", "64Mi")];
+const USUAL: [(&str, &str, &str); 2] = [("cpu", "5m", "100m"), ("memory", "16Mi", "64Mi")];
 const SUFFIXES: [(&str, f64); 10] = [
     ("Ki", 1024.0),
     ("Mi", 1_048_576.0),
