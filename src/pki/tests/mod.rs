@@ -1,3 +1,5 @@
+mod issued_fields;
+
 use std::time::Duration;
 
 use proptest::prelude::*;
