@@ -247,12 +247,9 @@ fn profile(mut key: Fields<'_>, shape: Shape) -> Result<Profile, Refusal> {
         _ => return Err(key.invalid("rotationPolicy", "use Always or Never")),
     };
     key.finish()?;
-    Ok(Profile {
-        shape,
-        algorithm,
-        encoding,
-        keeps_key,
-    })
+    Ok(Profile::for_certificate(
+        shape, algorithm, encoding, keeps_key,
+    ))
 }
 
 fn issuer(mut reference: Fields<'_>) -> Result<IssuerRef, Refusal> {

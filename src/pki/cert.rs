@@ -3,17 +3,13 @@
 use std::{
     collections::BTreeSet,
     fmt,
-    net::IpAddr,
     sync::{Arc, Mutex, PoisonError},
 };
 
 use aws_lc_rs::digest;
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
-use x509_parser::{
-    extensions::{GeneralName, ParsedExtension},
-    parse_x509_certificate,
-};
+use x509_parser::{extensions::ParsedExtension, parse_x509_certificate};
 
 use super::{
     Name, PkiError,
@@ -96,7 +92,7 @@ impl Cert {
                 ParsedExtension::SubjectAlternativeName(all) => {
                     facts
                         .names
-                        .extend(all.general_names.iter().filter_map(name));
+                        .extend(all.general_names.iter().filter_map(Name::from_x509));
                 }
                 ParsedExtension::ExtendedKeyUsage(usage) => facts.client_auth = usage.client_auth,
                 ParsedExtension::SubjectKeyIdentifier(id) => facts.key_id = Some(id.0.to_vec()),
@@ -264,19 +260,6 @@ impl Fingerprint {
     /// Enough digits to tell certificates apart in a log.
     pub fn short(self) -> String {
         self.to_string()[..12].to_owned()
-    }
-}
-
-pub(super) fn name(general: &GeneralName<'_>) -> Option<Name> {
-    match *general {
-        GeneralName::DNSName(name) => Some(Name::Dns(name.to_ascii_lowercase())),
-        GeneralName::IPAddress(bytes) => {
-            let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
-                .ok()
-                .map(Name::Ip)
-        }
-        _ => None,
     }
 }
 

@@ -10,7 +10,7 @@ use rustls::{
 };
 use zeroize::Zeroizing;
 
-use super::{Algorithm, Cert, KeyEncoding, PkiError, pem};
+use super::{Cert, KeyEncoding, PkiError, pem};
 
 /// The algorithm of the keys that certkeel makes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,10 +35,6 @@ pub struct Key {
 }
 
 impl Key {
-    pub fn generate(kind: KeyType) -> Result<Self, PkiError> {
-        Algorithm::from(kind).generate()
-    }
-
     pub fn from_pem(text: &[u8]) -> Result<Self, PkiError> {
         use SectionKind::{EcPrivateKey, PrivateKey, RsaPrivateKey};
         let blocks = pem::blocks(text)?;

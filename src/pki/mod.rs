@@ -4,12 +4,15 @@ mod algorithm;
 mod cert;
 mod der;
 mod issue;
+mod issuer;
 mod key;
 mod limits;
 mod name;
 mod pair;
 mod pem;
 mod profile;
+mod shape;
+mod shims;
 mod signature;
 mod subject;
 #[cfg(test)]
@@ -18,13 +21,16 @@ mod verdict;
 
 pub use algorithm::{Algorithm, KeyEncoding};
 pub use cert::{Author, Cert, Chain, Fingerprint};
-pub use issue::{LeafSpec, check_issuer, check_issuer_for, new_ca, new_leaf};
+pub use issue::rotator_ca;
+pub use issuer::{check_issuer, check_issuer_for};
 pub use key::{Key, KeyType};
 pub use name::Name;
 pub use pair::Pair;
 pub use pem::{MAX_PEM, bundle_from_pem, certs_from_pem, certs_to_pem};
-pub use profile::{ANY_PURPOSE, CLIENT_AUTH, Profile, SERVER_AUTH, Shape, Strictness, rotator_ca};
-pub use subject::{Attribute, Subject};
+pub use profile::{Profile, Strictness};
+pub use shape::{ANY_PURPOSE, CLIENT_AUTH, SERVER_AUTH, Shape};
+pub use shims::{LeafSpec, new_ca, new_leaf};
+pub use subject::Attribute;
 pub use verdict::{Rejection, verify};
 
 /// Why key material was refused. No message quotes the material.

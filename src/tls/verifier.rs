@@ -118,9 +118,16 @@ mod tests {
 
     use super::*;
     use crate::{
-        pki::{self, Pair},
+        pki::{KeyType, Pair, Profile, tests::leaf_profile},
         tls::Resolver,
     };
+
+    fn ca_issued_at(time: i64) -> Pair {
+        let lifetime = std::time::Duration::from_secs(90 * 86_400);
+        Profile::for_ca(KeyType::default(), lifetime)
+            .issue(None, None, time)
+            .unwrap()
+    }
 
     fn accepts(server: &Pair, root: &Cert, name: &'static str) -> bool {
         let resolver = Arc::new(Resolver::default());
@@ -141,15 +148,15 @@ mod tests {
 
     #[test]
     fn a_server_needs_the_right_name_and_a_valid_certificate_that_is_a_root_or_is_signed_by_one() {
-        let (now, spec) = (jiff::Timestamp::now().as_second(), pki::tests::spec());
-        let [ca, other] = [(); 2].map(|()| pki::new_ca(spec.key_type, spec.lifetime, now).unwrap());
-        let leaf = pki::new_leaf(&spec, &ca, now).unwrap();
-        let expired = pki::new_leaf(
-            &spec,
-            &pki::new_ca(spec.key_type, spec.lifetime, 1_000_000).unwrap(),
-            1_000_000,
-        )
-        .unwrap();
+        let now = jiff::Timestamp::now().as_second();
+        let ca = ca_issued_at(now);
+        let other = ca_issued_at(now);
+        let leaf = leaf_profile().issue(None, Some(&ca), now).unwrap();
+        let long_ago = 1_000_000;
+        let expired_ca = ca_issued_at(long_ago);
+        let expired = leaf_profile()
+            .issue(None, Some(&expired_ca), long_ago)
+            .unwrap();
         assert!(
             accepts(&leaf, ca.cert(), "hook.ns.svc") && accepts(&leaf, leaf.cert(), "hook.ns.svc")
         );

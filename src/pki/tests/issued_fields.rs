@@ -7,8 +7,8 @@ use x509_parser::{extensions::ParsedExtension, parse_x509_certificate};
 
 use super::{DAY, NOW, ca};
 use crate::pki::{
-    Algorithm, Attribute, CLIENT_AUTH, KeyEncoding, KeyType, LeafSpec, Name, Pair, PkiError,
-    Profile, SERVER_AUTH, Shape, new_ca, new_leaf, rotator_ca,
+    Algorithm, Attribute, CLIENT_AUTH, KeyEncoding, KeyType, Name, Pair, PkiError, Profile,
+    SERVER_AUTH, Shape, rotator_ca,
 };
 
 const LIFETIME: Duration = Duration::from_secs(90 * DAY as u64);
@@ -75,7 +75,9 @@ fn assert_issued_by(pair: &Pair, issuer: &Pair) {
 }
 
 fn issue_ca(key_type: KeyType) -> Pair {
-    new_ca(key_type, LIFETIME, NOW).unwrap()
+    Profile::for_ca(key_type, LIFETIME)
+        .issue(None, None, NOW)
+        .unwrap()
 }
 
 fn issue_leaf(
@@ -88,15 +90,15 @@ fn issue_leaf(
     let names = ["::1", "b.c", "10.0.0.1", "a.c"]
         .map(Name::from_host)
         .into();
-    let spec = LeafSpec {
-        common_name: common_name.to_owned(),
-        names,
+    let profile = Profile::for_webhook(
+        common_name,
+        &names,
         client_auth,
         key_type,
-        key_encoding: encoding,
-        lifetime: LIFETIME,
-    };
-    new_leaf(&spec, ca, NOW)
+        encoding,
+        LIFETIME,
+    );
+    profile.issue(None, Some(ca), NOW)
 }
 
 fn issue_default_leaf(common_name: &str, ca: &Pair) -> Result<Pair, PkiError> {
@@ -111,12 +113,9 @@ fn issue_default_leaf(common_name: &str, ca: &Pair) -> Result<Pair, PkiError> {
 }
 
 fn issue_certificate(shape: Shape, ca: Option<&Pair>) -> Pair {
-    let profile = Profile {
-        shape,
-        algorithm: Algorithm::Ecdsa(256),
-        encoding: KeyEncoding::Pkcs1,
-        keeps_key: false,
-    };
+    let keeps_key = false;
+    let profile =
+        Profile::for_certificate(shape, Algorithm::Ecdsa(256), KeyEncoding::Pkcs1, keeps_key);
     profile.issue(None, ca, NOW).unwrap()
 }
 

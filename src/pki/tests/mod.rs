@@ -9,30 +9,33 @@ use super::*;
 pub const NOW: i64 = 1_800_000_000;
 const DAY: i64 = 86_400;
 
+const LEAF_LIFETIME: Duration = Duration::from_secs(90 * DAY as u64);
+
+/// A new CA, issued at [`NOW`] for 300 days.
 pub fn ca() -> Pair {
-    new_ca(
-        KeyType::EcdsaP256,
-        Duration::from_secs(300 * DAY as u64),
-        NOW,
-    )
-    .unwrap()
+    let lifetime = Duration::from_secs(300 * DAY as u64);
+    Profile::for_ca(KeyType::EcdsaP256, lifetime)
+        .issue(None, None, NOW)
+        .unwrap()
 }
 
-pub fn spec() -> LeafSpec {
+/// The profile of a leaf for `hook.ns.svc` that lasts 90 days.
+pub fn leaf_profile() -> Profile {
     let names = [Name::from_host("hook.ns.svc")].into();
-    let lifetime = Duration::from_secs(90 * DAY as u64);
-    LeafSpec {
-        common_name: "hook".into(),
-        names,
-        client_auth: false,
-        key_type: KeyType::default(),
-        key_encoding: KeyEncoding::default(),
-        lifetime,
-    }
+    let client_auth = false;
+    Profile::for_webhook(
+        "hook",
+        &names,
+        client_auth,
+        KeyType::default(),
+        KeyEncoding::default(),
+        LEAF_LIFETIME,
+    )
 }
 
+/// A new leaf of [`leaf_profile`], which `ca` issues at [`NOW`].
 pub fn leaf(ca: &Pair) -> Pair {
-    new_leaf(&spec(), ca, NOW).unwrap()
+    leaf_profile().issue(None, Some(ca), NOW).unwrap()
 }
 
 #[test]
@@ -44,7 +47,8 @@ fn a_leaf_is_backdated_due_at_two_thirds_and_never_outlives_its_ca() {
         [NOW - 3600, NOW + 60 * DAY, NOW + 90 * DAY]
     );
     assert_eq!(
-        new_leaf(&spec(), &ca, NOW + 290 * DAY)
+        leaf_profile()
+            .issue(None, Some(&ca), NOW + 290 * DAY)
             .unwrap()
             .cert()
             .not_after,
@@ -82,7 +86,7 @@ fn a_shared_subject_does_not_make_a_signer() {
     assert_eq!(one.cert().subject, two.cert().subject);
     assert!(leaf(&one).cert().signed_by(one.cert()) && !leaf(&one).cert().signed_by(two.cert()));
     assert!(
-        check_issuer(&leaf(&one), &spec().names)
+        check_issuer(&leaf(&one), &leaf_profile().shape.names())
             .unwrap_err()
             .to_string()
             .contains("is not a CA")
