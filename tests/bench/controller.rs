@@ -8,7 +8,9 @@ const WEBHOOKS: usize = 100;
 
 pub fn from_outside() -> Vec<Row> {
     let hook = Hook::controlled("outside", 3, "");
-    let (pods, host, bundle) = (hook.pods(), hook.host(), hook.bundle());
+    let pods = hook.pods();
+    let host = hook.host();
+    let bundle = hook.bundle();
     let deliver = |_| {
         pause(3.0);
         let before = hook.leaf();
@@ -59,14 +61,16 @@ pub fn from_outside() -> Vec<Row> {
 pub fn certificates() -> Vec<Row> {
     let hook = Hook::with_certificates("rsa", 0);
     apply(&[hook.issuer("self", None)]);
-    let (pod, start) = (hook.leading_controller(), Instant::now());
+    let pod = hook.leading_controller();
+    let start = Instant::now();
     for index in 0..WEBHOOKS {
         create(
             &hook.resource("certificates"),
             &hook.certificate(&format!("hook-{index}"), "self", json!({})),
         );
     }
-    let (mut slowest_probe, mut oldest_renewal) = (0.0_f64, 0.0_f64);
+    let mut slowest_probe = 0.0_f64;
+    let mut oldest_renewal = 0.0_f64;
     let mut watch_health = || {
         let probe = seconds_until(Instant::now(), || {
             http_get(&address(&pod, 9797), "/livez").0 == 200

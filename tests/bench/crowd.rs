@@ -33,7 +33,8 @@ pub fn crowd() -> Vec<Row> {
     pause(5.0);
     fleet.hook.until_ready_pods(CONTROLLER_PODS, 2);
     fleet.until_idle();
-    let (restarted, peak) = (fleet.memory("VmRSS"), fleet.memory("VmHWM"));
+    let restarted = fleet.memory("VmRSS");
+    let peak = fleet.memory("VmHWM");
     rows.push(row(
         "Controller's memory, 100 webhooks beside those, 1,000 Services and 200 CRDs of 500 KB",
         format!("{crowded:.1} MiB"),
@@ -44,7 +45,8 @@ pub fn crowd() -> Vec<Row> {
 }
 
 fn add_secrets_and_pods(hook: &Hook, numbers: std::ops::Range<usize>) {
-    let (secrets, pods) = (hook.path("secrets"), hook.path("pods"));
+    let secrets = hook.path("secrets");
+    let pods = hook.path("pods");
     in_parallel(numbers, |index| {
         let name = format!("other-{index}");
         create(
@@ -74,7 +76,8 @@ fn add_services_and_crds(hook: &Hook) {
 }
 
 fn survey() -> Row {
-    let (start, mut peak) = (Instant::now(), 0.0);
+    let start = Instant::now();
+    let mut peak = 0.0;
     let mut status = Process::start(program("certkeel").args(["status", "-A"]));
     while status.exit_code().is_none() {
         peak = try_memory(status.pid(), "VmHWM").unwrap_or(peak);

@@ -39,7 +39,8 @@ impl Fleet {
 
     /// The seconds from the first label until the last webhook has its Secret and its bundle.
     pub fn label_all(&self) -> f64 {
-        let (services, start) = (self.hook.path("services"), Instant::now());
+        let services = self.hook.path("services");
+        let start = Instant::now();
         let label = json!({"metadata": {"labels": {"certkeel.io/managed": "true"}}});
         in_parallel(0..self.size, |index| {
             drop(patch(&format!("{services}/hook-{index}"), label.clone()))
@@ -127,7 +128,8 @@ pub fn thousand() -> Vec<Row> {
         (0, leader),
         "the controller was disturbed"
     );
-    let (resident, peak) = (fleet.memory("VmRSS"), fleet.memory("VmHWM"));
+    let resident = fleet.memory("VmRSS");
+    let peak = fleet.memory("VmHWM");
     vec![
         row(
             "1,000 webhooks at once",

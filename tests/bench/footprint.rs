@@ -23,17 +23,18 @@ pub fn footprint() -> Vec<Row> {
         hook.until_admitting();
         hook
     };
-    let (sidecars, library) = (shipped(Form::Sidecar), shipped(Form::Library));
+    let sidecars = shipped(Form::Sidecar);
+    let library = shipped(Form::Library);
     let [sidecar, example] =
         [&sidecars, &library].map(|hook| hook.pid(&hook.leader_pod()).unwrap());
     pause(12.0);
-    let (requests, used) = (sidecars.audit().len(), cpu(sidecar));
+    let requests = sidecars.audit().len();
+    let used = cpu(sidecar);
     pause(60.0);
-    let (requests, millicores) = (
-        sidecars.audit().len() - requests,
-        (cpu(sidecar) - used) / 60e6,
-    );
-    let (idle, whole) = (memory(sidecar, "VmRSS"), memory(example, "VmRSS"));
+    let requests = sidecars.audit().len() - requests;
+    let millicores = (cpu(sidecar) - used) / 60e6;
+    let idle = memory(sidecar, "VmRSS");
+    let whole = memory(example, "VmRSS");
     for _ in 0..1000 {
         let leaf = sidecars.leaf();
         patch(

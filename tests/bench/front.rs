@@ -69,9 +69,12 @@ fn start_haproxy(hook: &Hook, address: &str, plain: &str) -> Process {
 
 /// Requests a second, over 3 s.
 fn rate(hook: &Hook, address: &str, connections: Connections) -> f64 {
-    let (host, cas, start) = (hook.host(), hook.bundle(), Instant::now());
+    let host = hook.host();
+    let cas = hook.bundle();
+    let start = Instant::now();
     let client = || {
-        let (mut stream, mut answered) = (tls(address, &host, &cas).unwrap(), 0.0);
+        let mut stream = tls(address, &host, &cas).unwrap();
+        let mut answered = 0.0;
         while start.elapsed().as_secs() < 3 {
             send_review(&mut stream, "/validate");
             assert!(read_review(&mut stream));

@@ -8,10 +8,8 @@ use crate::{Row, as_shipped, pause, percentile, row, seconds_until, support::*};
 
 /// Three replicas on a Secret that the benchmark writes itself, so that it knows the moment of each write.
 fn fed(flags: &str, annotate: bool) -> (Hook, Issued) {
-    let (hook, ca) = (
-        Hook::new("feed", Form::Library, 0, &format!("--inject-only {flags}")),
-        new_ca("/CN=ca", P256, None),
-    );
+    let hook = Hook::new("feed", Form::Library, 0, &format!("--inject-only {flags}"));
+    let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
     hook.put_secret(
         "hook-tls",
@@ -39,10 +37,8 @@ fn writes(
     mut arrived: impl FnMut(Instant, &Der) -> f64,
 ) -> Vec<f64> {
     let sample = |_| {
-        let (leaf, path) = (
-            ca.leaf("/CN=leaf", &hook.host(), P256),
-            hook.path("secrets/hook-tls"),
-        );
+        let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
+        let path = hook.path("secrets/hook-tls");
         // The kubelet syncs a Pod at most once a second, and the last leaf's wake and report each took a turn.
         pause(3.0);
         let start = Instant::now();
@@ -56,7 +52,9 @@ fn writes(
 }
 
 fn deliveries(hook: &Hook, ca: &Issued, count: usize) -> Vec<f64> {
-    let (pods, host, cas) = (hook.pods(), hook.host(), [ca.der()]);
+    let pods = hook.pods();
+    let host = hook.host();
+    let cas = [ca.der()];
     writes(hook, ca, count, |start, leaf| {
         let serves = |pod: &Value| {
             tls(&address(pod, 8443), &host, &cas).is_some_and(|stream| leaf_of(&stream) == *leaf)
@@ -219,7 +217,8 @@ pub fn failover() -> Vec<Row> {
         seconds_until(Instant::now(), || {
             get(&hook.lease())["spec"]["renewTime"] != renewed
         });
-        let (holder, start) = (hook.holder(), Instant::now());
+        let holder = hook.holder();
+        let start = Instant::now();
         signal(leader.pid(), how);
         let seconds = seconds_until(start, || ![&holder, ""].contains(&hook.holder().as_str()));
         leader = follower;

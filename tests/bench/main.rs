@@ -118,7 +118,8 @@ pub fn in_parallel(numbers: std::ops::Range<usize>, work: impl Fn(usize) + Sync)
     const LANES: usize = 8;
     std::thread::scope(|scope| {
         for lane in 0..LANES {
-            let (numbers, work) = (numbers.clone(), &work);
+            let numbers = numbers.clone();
+            let work = &work;
             scope.spawn(move || numbers.skip(lane).step_by(LANES).for_each(work));
         }
     });

@@ -24,7 +24,8 @@ pub fn start(hook: &Hook, count: usize) -> Vec<Process> {
     ));
     let crds: Vec<&str> = hook.extra.iter().map(name).collect();
     let replica = |index: usize| {
-        let (pod, mut command) = (format!("replica-{index}"), program("examples/webhook"));
+        let pod = format!("replica-{index}");
+        let mut command = program("examples/webhook");
         create(&hook.path("pods"), &pod_on_no_kubelet(&pod, "hook"));
         command
             .env("POD_NAME", pod)
@@ -83,10 +84,8 @@ pub fn measure(hook: &Hook, replicas: &[Process]) -> String {
     hook.certkeel("rotate --ca --wait --timeout 15m").ok();
     pause(3.0);
     let requests = work().split_off(before);
-    let (writes, idle) = (
-        requests.iter().filter(|it| it["verb"] == "patch").count(),
-        hook.audit().len(),
-    );
+    let writes = requests.iter().filter(|it| it["verb"] == "patch").count();
+    let idle = hook.audit().len();
     pause(20.0);
     let leader = replicas
         .iter()

@@ -33,11 +33,9 @@ fn adopt(tool: &str) {
     };
     let ca = new_ca(subject("/CN=ca"), &format!("{key} {serial}"), None);
     let leaf = ca.leaf(subject("/CN=leaf"), &hook.host(), key);
-    let (traditional, ca_key, chain) = (
-        leaf.traditional_key(),
-        ca.traditional_key(),
-        leaf.cert.clone() + &ca.cert,
-    );
+    let traditional = leaf.traditional_key();
+    let ca_key = ca.traditional_key();
+    let chain = leaf.cert.clone() + &ca.cert;
     let mislabelled = traditional.replace("RSA PRIVATE", "PRIVATE");
     let data: Vec<(&str, &str)> = match tool {
         "cert-controller" => {
@@ -73,7 +71,8 @@ fn adopt(tool: &str) {
         data.get(2).map_or("ca.crt", |(key, _)| key),
     ];
     before_certkeel(&hook, &ca, &data);
-    let (secret, traffic) = (hook.path("secrets/hook-tls"), Traffic::start(&hook));
+    let secret = hook.path("secrets/hook-tls");
+    let traffic = Traffic::start(&hook);
     let before = get(&secret)["data"].take();
 
     hook.form = Form::Sidecar;

@@ -5,9 +5,11 @@ use crate::support::*;
 #[test]
 fn four_workers_reload_one_after_the_other() {
     let mut hook = Hook::new("workers", Form::Sidecar, 1, "");
-    (hook.reload_delay, hook.webhook_flags) = ("4s", &["--workers=4"]);
+    hook.reload_delay = "4s";
+    hook.webhook_flags = &["--workers=4"];
     hook.install();
-    let (ca, traffic) = (hook.ca(), Traffic::start(&hook));
+    let ca = hook.ca();
+    let traffic = Traffic::start(&hook);
     hook.certkeel("rotate --ca --wait").ok();
     hook.until_replaced(&ca);
     traffic.let_through(60);
@@ -42,7 +44,8 @@ fn two_sidecars_in_one_pod_each_have_their_own_report() {
         .replace("9797", "9798");
     let mut twin = items(&serde_json::from_str::<Value>(&renamed).unwrap()["items"]).to_vec();
     let mut objects = hook.manifests();
-    let (pod, second) = (pod_spec(&mut objects), pod_spec(&mut twin));
+    let pod = pod_spec(&mut objects);
+    let second = pod_spec(&mut twin);
     second["volumes"][0]["name"] = "other".into();
     second["containers"][0]["args"]
         .as_array_mut()
@@ -53,7 +56,8 @@ fn two_sidecars_in_one_pod_each_have_their_own_report() {
         ("containers", "webhook-other"),
     ] {
         let mut container = second[list][0].take();
-        (container["name"], container["volumeMounts"][0]["name"]) = (name.into(), "other".into());
+        container["name"] = name.into();
+        container["volumeMounts"][0]["name"] = "other".into();
         container["ports"] = Value::Null;
         for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
             container
@@ -109,7 +113,8 @@ fn a_pod_that_is_stuck_terminating_is_named_and_holds_back_one_ca_only() {
         &json!({"metadata": {"name": "lost", "labels": {"app": "hook"}}, "spec": spec}),
     );
     delete(&hook.path("pods/lost"));
-    let (first, traffic) = (hook.ca(), Traffic::start(&hook));
+    let first = hook.ca();
+    let traffic = Traffic::start(&hook);
     for turn in 0..3 {
         let before = hook.ca();
         hook.certkeel("rotate --ca").ok();

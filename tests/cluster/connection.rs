@@ -27,11 +27,9 @@ impl Balancer {
         RUNTIME.spawn(async move {
             loop {
                 let stream = hyper_util::rt::TokioIo::new(listener.accept().await.unwrap().0);
-                let (balancer, client, number) = (
-                    self.clone(),
-                    client.clone(),
-                    self.connections.fetch_add(1, Relaxed),
-                );
+                let balancer = self.clone();
+                let client = client.clone();
+                let number = self.connections.fetch_add(1, Relaxed);
                 let relay = move |request| balancer.clone().relay(client.clone(), number, request);
                 tokio::spawn(http1::Builder::new().serve_connection(stream, service_fn(relay)));
             }
@@ -70,15 +68,13 @@ impl Balancer {
 
 #[test]
 fn renewals_go_on_when_the_open_connections_answer_only_503_and_their_watches_fall_silent() {
-    let (hook, [port, plain, balancer_port]) = (
-        Hook::new(
-            "sick",
-            Form::Sidecar,
-            1,
-            "--ip-address=127.0.0.1 --cert-lifetime=45s",
-        ),
-        [(); 3].map(|()| free_port()),
+    let hook = Hook::new(
+        "sick",
+        Form::Sidecar,
+        1,
+        "--ip-address=127.0.0.1 --cert-lifetime=45s",
     );
+    let [port, plain, balancer_port] = [(); 3].map(|()| free_port());
     hook.install_without_pods(Some(port));
     let balancer = Arc::new(Balancer::default());
     balancer.clone().start(balancer_port);
@@ -92,7 +88,8 @@ fn renewals_go_on_when_the_open_connections_answer_only_503_and_their_watches_fa
     let (front, _) = hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}"));
     hook.until_called();
 
-    let (first, traffic) = (hook.leaf(), Traffic::start(&hook));
+    let first = hook.leaf();
+    let traffic = Traffic::start(&hook);
     balancer
         .sick_below
         .store(balancer.connections.load(Relaxed), Relaxed);

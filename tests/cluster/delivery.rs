@@ -8,7 +8,8 @@ use crate::support::*;
 fn a_renewal_reaches_every_replica_through_the_volume_without_the_kubelets_own_sync() {
     for form in [Form::Library, Form::Sidecar] {
         let hook = Hook::running("renew", form, 2, "");
-        let (traffic, start) = (Traffic::start(&hook), std::time::Instant::now());
+        let traffic = Traffic::start(&hook);
+        let start = std::time::Instant::now();
         for _ in 0..3 {
             let before = hook.leaf();
             hook.certkeel("rotate --wait").ok();
@@ -24,7 +25,8 @@ fn a_renewal_reaches_every_replica_through_the_volume_without_the_kubelets_own_s
 #[test]
 fn direct_delivery_writes_the_files_for_a_sidecars_webhook() {
     let hook = Hook::running("direct", Form::Sidecar, 2, "--delivery=direct");
-    let (ca, traffic) = (hook.ca(), Traffic::start(&hook));
+    let ca = hook.ca();
+    let traffic = Traffic::start(&hook);
     hook.certkeel("rotate --ca --wait").ok();
     hook.until_replaced(&ca);
     traffic.assert_none_failed();
@@ -42,7 +44,8 @@ fn a_pod_that_may_not_be_annotated_still_gets_its_certificate_by_the_kubelets_sy
     hook.revoke("patch", "pods");
     hook.scale(1);
     hook.until_admitting();
-    let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
+    let leaf = hook.leaf();
+    let traffic = Traffic::start(&hook);
     hook.certkeel("rotate").ok();
     until("the kubelet's own sync", || {
         hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref())
@@ -58,7 +61,8 @@ fn reading(
     hook: &Hook,
     mut command: Command,
 ) -> (tempfile::TempDir, Process, String, impl Fn(&Issued) -> bool) {
-    let (directory, port) = (tempfile::tempdir().unwrap(), free_port());
+    let directory = tempfile::tempdir().unwrap();
+    let port = free_port();
     command
         .env("CERTKEEL_CERT_DIR", directory.path())
         .env("CERTKEEL_INJECT_ONLY", "true");
@@ -78,10 +82,8 @@ fn write_pair(directory: &std::path::Path, cert: &str, key: &str) {
 }
 
 fn with_foreign_secret(label: &str) -> (Hook, Issued) {
-    let (hook, ca) = (
-        Hook::new(label, Form::Sidecar, 1, "--inject-only"),
-        new_ca("/CN=ca", P256, None),
-    );
+    let hook = Hook::new(label, Form::Sidecar, 1, "--inject-only");
+    let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=first", &hook.host(), P256);
     hook.put_secret(
         "hook-tls",
@@ -99,7 +101,8 @@ fn with_foreign_secret(label: &str) -> (Hook, Issued) {
 fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
     let (hook, ca) = with_foreign_secret("badfiles");
     let (directory, replica, health, serves) = reading(&hook, program("examples/test-library"));
-    let (directory, fresh) = (directory.path(), || ca.leaf("/CN=next", &hook.host(), P256));
+    let directory = directory.path();
+    let fresh = || ca.leaf("/CN=next", &hook.host(), P256);
     let mut good = fresh();
     write_pair(directory, &good.cert, &good.key);
     until("the first pair", || serves(&good));
@@ -111,7 +114,8 @@ fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
         "does not match",
         "2097152 bytes",
     ] {
-        let (other, seen) = (fresh(), replica.log().matches(complaint).count());
+        let other = fresh();
+        let seen = replica.log().matches(complaint).count();
         let spoiled = match complaint {
             "cut short" => &other.cert[..200],
             "does not match" => &other.cert,

@@ -42,7 +42,8 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
             json!([{"op": if before.is_some() { "add" } else { "remove" }, "path": pointer, "value": before}]),
         );
     };
-    let (target, service) = (hook.target(), hook.path("services/hook"));
+    let target = hook.target();
+    let service = hook.path("services/hook");
     let annotations = json!({"cert-manager.io/inject-ca-from": "a/b"});
     provoke(
         &target,

@@ -9,27 +9,21 @@ use std::{
 use crate::support::*;
 
 fn front(label: &str, webhook: impl FnOnce(u16) -> Process) -> (Hook, Process, Process, String) {
-    let (hook, port, plain) = (
-        Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1"),
-        free_port(),
-        free_port(),
-    );
+    let hook = Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1");
+    let port = free_port();
+    let plain = free_port();
     hook.install_without_pods(Some(port));
-    let (webhook, (front, _)) = (
-        webhook(plain),
-        hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}")),
-    );
+    let webhook = webhook(plain);
+    let (front, _) = hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}"));
     hook.until_called();
     (hook, webhook, front, format!("127.0.0.1:{port}"))
 }
 
 /// With a webhook behind it. Returns the hook, the webhook, the front and its address.
 fn front_with_open_files(label: &str, open_files: usize) -> (Hook, Process, Process, String) {
-    let (hook, port, plain) = (
-        Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1"),
-        free_port(),
-        free_port(),
-    );
+    let hook = Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1");
+    let port = free_port();
+    let plain = free_port();
     hook.install_without_pods(Some(port));
     let webhook = test_webhook(plain);
     let line = format!(
@@ -53,7 +47,8 @@ fn the_python_example_admits_and_an_open_connection_survives_a_rotation() {
     };
     let (hook, _webhook, _front, address) = front("python", python);
     let connect = || tls(&address, "127.0.0.1", &hook.bundle()).unwrap();
-    let (mut open, traffic) = (connect(), Traffic::start(&hook));
+    let mut open = connect();
+    let traffic = Traffic::start(&hook);
     hook.certkeel("rotate --wait").ok();
     until("the new leaf", || leaf_of(&connect()) != leaf_of(&open));
     send_review(&mut open, "/validate");
@@ -93,11 +88,9 @@ fn stalled_handshakes_are_limited_and_timed_out_and_lock_nobody_out() {
 
 #[test]
 fn it_is_not_ready_until_its_webhook_accepts() {
-    let (hook, port, plain) = (
-        Hook::new("knock", Form::Sidecar, 1, "--ip-address=127.0.0.1"),
-        free_port(),
-        free_port(),
-    );
+    let hook = Hook::new("knock", Form::Sidecar, 1, "--ip-address=127.0.0.1");
+    let port = free_port();
+    let plain = free_port();
     hook.install_without_pods(Some(port));
     let (_front, health) = hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}"));
     until("the certificate", || {
@@ -114,7 +107,8 @@ fn it_is_not_ready_until_its_webhook_accepts() {
 fn idle_connections_give_way_at_the_limit_and_when_file_descriptors_are_few() {
     for (open_files, limit) in [(1024, 400), (128, 40)] {
         let (hook, _webhook, front, address) = front_with_open_files("limit", open_files);
-        let (bundle, traffic) = (hook.bundle(), Traffic::start(&hook));
+        let bundle = hook.bundle();
+        let traffic = Traffic::start(&hook);
         let use_once = |_| {
             let mut stream = tls(&address, "127.0.0.1", &bundle).unwrap();
             send_review(&mut stream, "/validate");

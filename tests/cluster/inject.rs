@@ -20,13 +20,11 @@ fn two_services_on_one_pod_share_a_sidecar() {
     apply(&inject_with(hook.manifests(), "--settle=2s"));
     hook.until_admitting();
     hook.until_sibling_called("other");
-    let (ca, traffic) = (
-        hook.ca(),
-        [
-            Traffic::start(&hook),
-            Traffic::to(&hook, &hook.probe_of("other")),
-        ],
-    );
+    let ca = hook.ca();
+    let traffic = [
+        Traffic::start(&hook),
+        Traffic::to(&hook, &hook.probe_of("other")),
+    ];
     about_other(&hook, "status --wait");
     about_other(&hook, "rotate --ca --wait");
     hook.until_replaced(&ca);
@@ -44,7 +42,8 @@ fn two_webhooks_share_an_account_the_hosts_network_and_a_quota() {
         .iter_mut()
         .filter(|object| object["kind"] == "Deployment")
     {
-        let (pod, port) = (&mut deployment["spec"]["template"]["spec"], free_port());
+        let pod = &mut deployment["spec"]["template"]["spec"];
+        let port = free_port();
         pod["hostNetwork"] = true.into();
         let container = &mut pod["containers"][0];
         container["args"]
@@ -136,7 +135,8 @@ fn a_running_webhook_moves_to_the_controller_by_the_printed_commands_and_keeps_i
     hook.install_controller(1);
     hook.until_admitting();
 
-    let (traffic, pod) = (Traffic::start(&hook), name(&hook.pods()[0]).to_owned());
+    let traffic = Traffic::start(&hook);
+    let pod = name(&hook.pods()[0]).to_owned();
     let ran = tool(
         "certkeel inject --controller --settle 2s",
         &as_list(&hook.manifests()),

@@ -52,7 +52,9 @@ fn rollouts_of_one_replica_complete_and_keep_the_certificate_and_an_uninstall_le
         ]
         .map(|it| get(&it)["metadata"]["uid"].take())
     };
-    let (leaf, before, traffic) = (hook.leaf(), uids(), Traffic::start(&hook));
+    let leaf = hook.leaf();
+    let before = uids();
+    let traffic = Traffic::start(&hook);
     let roll = |command: &str| {
         let holder = hook.holder();
         tool(&format!("kubectl -n {} {command}", hook.ns), "").ok();
@@ -105,7 +107,8 @@ fn sigterm_releases_the_lease_and_exits_cleanly() {
 #[test]
 fn a_rollout_that_adds_a_target_and_a_name_completes() {
     let mut hook = Hook::running("more", Form::Library, 1, "--dns-name=old.example.com");
-    let (second, traffic) = (format!("{}-2", hook.ns), Traffic::start(&hook));
+    let second = format!("{}-2", hook.ns);
+    let traffic = Traffic::start(&hook);
     hook.extra.push(hook.configuration("Validating", &second));
     hook.flags[0] = "--dns-name=new.example.com".into();
     hook.install();

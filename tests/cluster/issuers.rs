@@ -51,11 +51,10 @@ fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
         "the chain leads to the root"
     );
 
-    let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
-    let (expired, no_ca) = (
-        new_ca("/CN=old", &format!("{P256} {EXPIRED}"), None),
-        root.leaf("/CN=x", "x", P256),
-    );
+    let leaf = hook.leaf();
+    let traffic = Traffic::start(&hook);
+    let expired = new_ca("/CN=old", &format!("{P256} {EXPIRED}"), None);
+    let no_ca = root.leaf("/CN=x", "x", P256);
     for (cert, key, why) in [
         (&expired, &expired, "expired"),
         (&no_ca, &no_ca, "not a CA"),
@@ -85,7 +84,8 @@ fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
 fn ensure_can_run_twice_and_twice_at_once_and_beside_a_leader() {
     let hook = Hook::new("ensure", Form::Sidecar, 1, "");
     hook.install_without_pods(None);
-    let (mut one, mut two) = (hook.local("ensure").0, hook.local("ensure").0);
+    let mut one = hook.local("ensure").0;
+    let mut two = hook.local("ensure").0;
     assert_eq!([one.wait(), two.wait()], [0, 0]);
     assert_eq!((one.log() + &two.log()).matches("issued leaf").count(), 1);
     assert_eq!(
@@ -112,11 +112,9 @@ fn every_key_type_works_for_a_url_webhook_with_an_ip_name() {
         let flags = format!(
             "--key-type={kind} --client-auth --ip-address=127.0.0.1 --cert-name=c.pem --key-name=k.pem"
         );
-        let (hook, port, plain) = (
-            Hook::new(kind, Form::Sidecar, 1, &flags),
-            free_port(),
-            free_port(),
-        );
+        let hook = Hook::new(kind, Form::Sidecar, 1, &flags);
+        let port = free_port();
+        let plain = free_port();
         hook.install_without_pods(Some(port));
         let _webhook = Process::start(
             program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain}")),
@@ -152,7 +150,8 @@ fn a_ca_for_clients_is_refused_and_p521_and_constrained_ones_work() {
     );
     put(&p521);
     hook.install();
-    let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
+    let leaf = hook.leaf();
+    let traffic = Traffic::start(&hook);
     put(&new_ca(
         "/CN=clients",
         &format!("{P256} -addext extendedKeyUsage=clientAuth"),

@@ -43,7 +43,8 @@ fn the_handle_gives_events_conditions_and_metrics_and_releases_the_lease() {
             conditions.iter().map(|it| &*it.reason).collect::<Vec<_>>(),
             ["Provisioned", "AsExpected"]
         );
-        let (mut registry, mut page) = (Registry::default(), String::new());
+        let mut registry = Registry::default();
+        let mut page = String::new();
         keel.register_metrics(&mut registry);
         encode(&mut page, &registry).unwrap();
         assert_eq!(metric(&page, "certkeel_leader"), Some(1.0));

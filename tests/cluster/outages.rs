@@ -27,7 +27,8 @@ fn after_a_restore_to_before_a_rotation_trust_comes_back_and_stays() {
     .map(|path| (get(&path), path));
     let report = get(&pod)["metadata"]["annotations"].take();
     hook.certkeel("rotate --ca --wait").ok();
-    let (newer, pid) = (hook.ca(), hook.pid(&hook.leader_pod()).unwrap());
+    let newer = hook.ca();
+    let pid = hook.pid(&hook.leader_pod()).unwrap();
 
     // A restore changes all objects at once, so the replica must not see them change one by one.
     signal(pid, "STOP");

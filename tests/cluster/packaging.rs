@@ -31,7 +31,8 @@ fn the_chart_installs_upgrades_under_traffic_rolls_back_and_leaves_nothing() {
     helm("lint --strict config/chart -f -");
     helm("install hook config/chart --wait -f -");
     hook.until_called();
-    let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
+    let leaf = hook.leaf();
+    let traffic = Traffic::start(&hook);
     helm(
         "upgrade hook config/chart --wait -f - --set forwardPort=8080 --set webhook.args={--plain=127.0.0.1:8080}",
     );

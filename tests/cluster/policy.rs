@@ -7,10 +7,8 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
     let mut hook = Hook::new("policy", Form::Sidecar, 2, "");
     let mut mutating = hook.configuration("Mutating", &hook.ns);
     let mut other = mutating["webhooks"][0].clone();
-    (other["name"], other["objectSelector"]) = (
-        "other.example.com".into(),
-        json!({"matchLabels": {"never": "true"}}),
-    );
+    other["name"] = "other.example.com".into();
+    other["objectSelector"] = json!({"matchLabels": {"never": "true"}});
     other["clientConfig"]["service"]["name"] = "other".into();
     mutating["webhooks"].as_array_mut().unwrap().push(other);
     let api_service = hook.api_service();
@@ -28,8 +26,10 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
         &hook.role(),
         json!([{"op": "add", "path": "/rules/-", "value": {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}}]),
     );
-    let (ns, pods) = (&hook.ns, hook.pods());
-    let (own, sibling) = (name(&pods[0]), name(&pods[1]));
+    let ns = &hook.ns;
+    let pods = hook.pods();
+    let own = name(&pods[0]);
+    let sibling = name(&pods[1]);
     let token = tool(
         &format!(
             "kubectl create token hook -n {ns} --bound-object-kind Pod --bound-object-name {own}"
@@ -60,19 +60,13 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
             .extend(rest.as_object().cloned().unwrap_or_default());
         try_as_pod("create --validate=false -f -", &object.to_string())
     };
-    let (validating, mutating) = (
-        format!("validatingwebhookconfiguration/{ns}"),
-        format!("mutatingwebhookconfiguration/{ns}"),
-    );
-    let (crd, api, pod) = (
-        format!("crd/things.{ns}.example.com"),
-        format!("apiservice/{}", name(&api_service)),
-        format!("pod/{own}"),
-    );
-    let (bundle, conversion) = (
-        json!(encoded(&new_ca("/CN=x", P256, None).cert)),
-        "/spec/conversion/webhook/clientConfig",
-    );
+    let validating = format!("validatingwebhookconfiguration/{ns}");
+    let mutating = format!("mutatingwebhookconfiguration/{ns}");
+    let crd = format!("crd/things.{ns}.example.com");
+    let api = format!("apiservice/{}", name(&api_service));
+    let pod = format!("pod/{own}");
+    let bundle = json!(encoded(&new_ca("/CN=x", P256, None).cert));
+    let conversion = "/spec/conversion/webhook/clientConfig";
 
     set(
         &validating,

@@ -21,7 +21,9 @@ fn runs_through_three_renewals_and_a_ca_rotation(form: Form) {
         hook.hand_over("hook");
     }
     hook.until_admitting();
-    let (ca, traffic, mut leaves) = (hook.ca(), Traffic::start(&hook), BTreeSet::new());
+    let ca = hook.ca();
+    let traffic = Traffic::start(&hook);
+    let mut leaves = BTreeSet::new();
     until("three renewals", || {
         leaves.extend(hook.leaf().map(|leaf| leaf.to_vec()));
         leaves.len() == 4
@@ -31,10 +33,8 @@ fn runs_through_three_renewals_and_a_ca_rotation(form: Form) {
     hook.until_replaced(&ca);
     traffic.assert_none_failed();
 
-    let (generation, mark) = (
-        get(&hook.deployment())["metadata"]["generation"].take(),
-        hook.restarted_for(),
-    );
+    let generation = get(&hook.deployment())["metadata"]["generation"].take();
+    let mark = hook.restarted_for();
     apply_on_server();
     let after = get(&hook.deployment());
     let is_restarted_again =

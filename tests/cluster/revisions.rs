@@ -80,7 +80,8 @@ fn green_reloads_slowly_and_the_selector_switches_after_a_ca_rotation() {
     hook.reload_delay = "20s";
     apply(&[hook.second_deployment("green", "green")]);
     hook.until_ready_pods("app%3Dgreen", 1);
-    let (ca, traffic) = (hook.ca(), Traffic::start(&hook));
+    let ca = hook.ca();
+    let traffic = Traffic::start(&hook);
     hook.certkeel("rotate --ca").ok();
     until("green alone to hold the old CA", || {
         let holders = hook.status()["extraCas"][0]["heldBy"].clone();

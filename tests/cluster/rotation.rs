@@ -3,7 +3,8 @@
 use crate::support::*;
 
 fn under_traffic(hook: Hook, scenario: impl FnOnce(&Hook, &Der)) -> Hook {
-    let (ca, traffic) = (hook.ca(), Traffic::start(&hook));
+    let ca = hook.ca();
+    let traffic = Traffic::start(&hook);
     scenario(&hook, &ca);
     hook.until_replaced(&ca);
     traffic.assert_none_failed();
@@ -116,10 +117,8 @@ fn a_leader_killed_at_each_stage_is_followed_by_one_that_finishes() {
             hook.kill_leader();
         };
         // Refused writes hold the stages that would otherwise pass in milliseconds.
-        let (store, target) = (
-            hook.block(&hook.path("secrets/hook-tls-ca")),
-            hook.block(&hook.target()),
-        );
+        let store = hook.block(&hook.path("secrets/hook-tls-ca"));
+        let target = hook.block(&hook.target());
         hook.certkeel("rotate --ca").ok();
         kill_in("StoringCa");
         drop(store);
@@ -141,10 +140,12 @@ fn a_leader_that_stalls_past_its_term_and_resumes_does_no_harm() {
     under_traffic(
         Hook::running("stalled", Form::Sidecar, 3, "--settle=4s"),
         |hook, ca| {
-            let (pod, holder) = (hook.leader_pod(), hook.holder());
+            let pod = hook.leader_pod();
+            let holder = hook.holder();
             hook.certkeel("rotate --ca").ok();
             until("the new CA in the bundle", || hook.bundle().len() == 2);
-            let (pid, old) = (hook.pid(&pod).unwrap(), hook.leaf());
+            let pid = hook.pid(&pod).unwrap();
+            let old = hook.leaf();
             signal(pid, "STOP");
             until("the next leader to switch", || {
                 hook.holder() != holder && hook.leaf() != old
@@ -197,7 +198,8 @@ fn a_pod_that_is_unschedulable_or_has_ended_does_not_hold_a_rotation() {
     until("the Pod to end", || {
         get(&hook.path("pods/ended"))["status"]["phase"] == "Failed"
     });
-    let (ca, traffic) = (hook.ca(), Traffic::start(&hook));
+    let ca = hook.ca();
+    let traffic = Traffic::start(&hook);
     hook.certkeel("rotate --ca --wait").ok();
     assert!(!hook.bundle().contains(&ca));
     traffic.assert_none_failed();
@@ -216,7 +218,8 @@ fn secrets_that_are_deleted_or_emptied_come_back() {
                 patch(path, json!({"data": data}));
             };
             for lose in [&delete as &dyn Fn(&str), &empty] {
-                let (ca, leaf) = (hook.ca(), hook.leaf());
+                let ca = hook.ca();
+                let leaf = hook.leaf();
                 lose(&hook.path("secrets/hook-tls"));
                 until("a new leaf", || {
                     hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref())

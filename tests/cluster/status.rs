@@ -102,7 +102,8 @@ fn stateful_sets_and_daemon_sets_count_too() {
             .as_object_mut()
             .unwrap()
             .retain(|key, _| key != "strategy" && (key != "replicas" || kind == "StatefulSet"));
-        (workload["kind"], workload["spec"]["minReadySeconds"]) = (kind.into(), 3600.into());
+        workload["kind"] = kind.into();
+        workload["spec"]["minReadySeconds"] = 3600.into();
         apply(&inject(objects));
         hook.until_called();
         let expected = format!("{kind} hook: 0 of 1 replicas are available");
@@ -141,10 +142,8 @@ fn events_come_once_metrics_tell_the_truth_and_an_idle_replica_is_silent() {
     let shipped = ["alerts.yaml", "dashboard.json"]
         .map(|file| std::fs::read_to_string(format!("config/monitoring/{file}")).unwrap());
     for pod in hook.pods() {
-        let (leading, page) = (
-            f64::from(name(&pod) == hook.leader_pod()),
-            http_get(&address(&pod, 9797), "/metrics").1,
-        );
+        let leading = f64::from(name(&pod) == hook.leader_pod());
+        let page = http_get(&address(&pod, 9797), "/metrics").1;
         for (series, expected) in [
             (
                 "served_certificate_expiry_timestamp_seconds",

@@ -5,7 +5,8 @@ use crate::support::*;
 #[test]
 fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
     let mut hook = Hook::running("survey", Form::Sidecar, 1, "");
-    (hook.form, hook.reload_delay) = (Form::Bare, "1h");
+    hook.form = Form::Bare;
+    hook.reload_delay = "1h";
     let ca = new_ca("/CN=ca", P256, None);
     let store = |name: &str, options: &str| {
         let leaf = ca.leaf(

@@ -6,7 +6,8 @@ use crate::support::*;
 fn the_api_server_calls_through_a_conversion_and_an_api_service_which_stops_being_insecure() {
     // An APIService that is not available disturbs discovery, and so every kubectl.
     let mut hook = Hook::new("alone-kinds", Form::Sidecar, 2, "");
-    let (mut api_service, group) = (hook.api_service(), format!("{}.example.com", hook.ns));
+    let mut api_service = hook.api_service();
+    let group = format!("{}.example.com", hook.ns);
     hook.flags.extend([
         format!("--crd=absents.{group}"),
         format!("--crd=plains.{group}"),
@@ -74,10 +75,8 @@ fn a_bundle_is_repaired_and_everything_else_in_the_target_stays() {
     hook.flags.push(format!("--mutating={}", hook.ns));
     hook.install();
     let mut other = get(&hook.target())["webhooks"][0].take();
-    (other["name"], other["objectSelector"]) = (
-        "other.example.com".into(),
-        json!({"matchLabels": {"never": "true"}}),
-    );
+    other["name"] = "other.example.com".into();
+    other["objectSelector"] = json!({"matchLabels": {"never": "true"}});
     let foreign = new_ca("/CN=foreign", P256, None).cert;
     other["clientConfig"] =
         json!({"service": {"name": "other", "namespace": hook.ns}, "caBundle": encoded(&foreign)});
@@ -109,14 +108,13 @@ fn a_bundle_is_repaired_and_everything_else_in_the_target_stays() {
 #[test]
 fn a_rival_is_named_gets_no_write_storm_and_keeps_the_leaf_from_switching() {
     let hook = Hook::running("rival", Form::Library, 2, "");
-    let (leaf, old, traffic) = (
-        hook.leaf(),
-        hook.stored("hook-tls", "ca.crt"),
-        Traffic::start(&hook),
-    );
+    let leaf = hook.leaf();
+    let old = hook.stored("hook-tls", "ca.crt");
+    let traffic = Traffic::start(&hook);
     let revert =
         json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encoded(&old)}]);
-    let (target, stop) = (hook.target(), std::sync::atomic::AtomicBool::new(false));
+    let target = hook.target();
+    let stop = std::sync::atomic::AtomicBool::new(false);
     let message = std::thread::scope(|scope| {
         scope.spawn(|| {
             until("the test's end", || {
@@ -156,11 +154,9 @@ fn renewals_go_on_under_the_old_ca_while_a_target_is_blocked() {
     let mut hook = Hook::new("blocked", Form::Library, 2, "--cert-lifetime=30s");
     hook.extra.push(hook.configuration("Mutating", &hook.ns));
     hook.install();
-    let (ca, traffic, block) = (
-        hook.ca(),
-        Traffic::start(&hook),
-        hook.block(&format!("{MUTATING}/{}", hook.ns)),
-    );
+    let ca = hook.ca();
+    let traffic = Traffic::start(&hook);
+    let block = hook.block(&format!("{MUTATING}/{}", hook.ns));
     hook.certkeel("rotate --ca").ok();
     let message = hook.until_degraded("TargetBlocked");
     assert!(

@@ -154,10 +154,8 @@ fn leaf_with_the_subject_of_its_ca() -> Case {
 /// Whether the API server accepts the chain, and whether `status` says that it would.
 fn verdicts(hook: &Hook, case: &Case, probe: &str) -> (Result<(), String>, bool) {
     let pem = |certs: &[Issued]| certs.iter().map(|it| it.cert.as_str()).collect::<String>();
-    let (port, [certs, key]) = (
-        free_port(),
-        ["certs", "key"].map(|name| hook.files.path().join(name)),
-    );
+    let port = free_port();
+    let [certs, key] = ["certs", "key"].map(|name| hook.files.path().join(name));
     std::fs::write(&certs, pem(&case.served)).unwrap();
     std::fs::write(&key, &case.served[0].key).unwrap();
     let files = [
@@ -202,7 +200,9 @@ fn certkeel_judges_each_chain_as_the_api_server_does() {
     let hook = Hook::new("verdict", Form::Sidecar, 0, "--ip-address=127.0.0.1");
     // No Pod runs. The template only tells `status` the flags.
     apply(&hook.manifests());
-    let (mut accepted, mut differences, cases) = (0, Vec::new(), cases());
+    let mut accepted = 0;
+    let mut differences = Vec::new();
+    let cases = cases();
     for (index, case) in cases.iter().enumerate() {
         let (real, ours) = verdicts(&hook, case, &format!("case-{index}"));
         accepted += usize::from(real.is_ok());

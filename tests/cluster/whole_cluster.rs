@@ -14,16 +14,15 @@ fn replicas_stay_ready_and_nothing_is_reissued_while_the_api_server_is_down_for_
     }
     let hook = Hook::running("alone-outage", Form::Sidecar, 2, "");
     let secrets = || ["secrets/hook-tls", "secrets/hook-tls-ca"].map(|path| get(&hook.path(path)));
-    let (before, pods, leaf, bundle, host) = (
-        secrets(),
-        hook.pods(),
-        hook.leaf(),
-        hook.bundle(),
-        hook.host(),
-    );
+    let before = secrets();
+    let pods = hook.pods();
+    let leaf = hook.leaf();
+    let bundle = hook.bundle();
+    let host = hook.host();
     let renewed = get(&hook.lease())["spec"]["renewTime"].take();
     tool("tests/lab/lab api stop", "").ok();
-    let (outage, start) = (Outage, Instant::now());
+    let outage = Outage;
+    let start = Instant::now();
     until("a minute of outage", || {
         for pod in &pods {
             assert_eq!(

@@ -39,7 +39,8 @@ impl Admissions {
             ("prompt", CLIENT.clone()),
             ("lagging", lagging.client.clone()),
         ] {
-            let (ns, count) = (hook.ns.clone(), Arc::downgrade(&count));
+            let ns = hook.ns.clone();
+            let count = Arc::downgrade(&count);
             until("the API server to call the webhook", || {
                 check_admission(&client, &ns, &ns, Wanted::Denied).is_ok()
             });

@@ -120,7 +120,8 @@ fn inflict(fault: Fault, hook: &Hook, controller: &Controller) {
             until("a new leader", || hook.holder() != holder);
         }
         Fault::LeaderStalled => {
-            let (holder, pid) = (hook.holder(), hook.pid(&hook.leader_pod()).unwrap());
+            let holder = hook.holder();
+            let pid = hook.pid(&hook.leader_pod()).unwrap();
             signal(pid, "STOP");
             until("a new leader", || hook.holder() != holder);
             signal(pid, "CONT");
@@ -131,7 +132,8 @@ fn inflict(fault: Fault, hook: &Hook, controller: &Controller) {
         }
         Fault::ControllerKilled => {
             let _turn = controller.turn.lock();
-            let (holder, pod) = (controller.holder(), controller.leader());
+            let holder = controller.holder();
+            let pod = controller.leader();
             signal(
                 pid_in(&controller.ns, pod.rsplit('/').next().unwrap()).unwrap(),
                 "KILL",

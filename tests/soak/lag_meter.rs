@@ -32,13 +32,16 @@ impl LagMeter {
     }
 
     pub fn print(&self) {
-        let (prompt, lagging) = (self.prompt.lock().unwrap(), self.lagging.lock().unwrap());
+        let prompt = self.prompt.lock().unwrap();
+        let lagging = self.lagging.lock().unwrap();
         let lag_of = |(version, late): (&String, &Instant)| {
             Some(late.saturating_duration_since(*prompt.get(version)?))
         };
         let mut lags: Vec<Duration> = lagging.iter().filter_map(lag_of).collect();
         lags.sort();
-        let (count, median, longest) = (lags.len(), lags[lags.len() / 2], lags[lags.len() - 1]);
+        let count = lags.len();
+        let median = lags[lags.len() / 2];
+        let longest = lags[lags.len() - 1];
         println!(
             "\nThe second API server's lag in {count} changes: median {median:.1?}, longest {longest:.1?}"
         );

@@ -24,7 +24,8 @@ pub struct LaggingServer {
 
 impl LaggingServer {
     pub fn start(longest_lag: Duration, seed: u64) -> Self {
-        let (port, relay_port) = (free_port(), free_port());
+        let port = free_port();
+        let relay_port = free_port();
         let lag = watch::Sender::new(Duration::ZERO);
         let listener = RUNTIME
             .block_on(TcpListener::bind(("127.0.0.1", relay_port)))

@@ -33,7 +33,8 @@ struct Soak {
 fn main() {
     let number =
         |name: &str, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let (rotations, seed) = (number("SOAK_ROTATIONS", 300), number("SOAK_SEED", 1));
+    let rotations = number("SOAK_ROTATIONS", 300);
+    let seed = number("SOAK_SEED", 1);
     // The last tenth of `--settle` is left for the API server's own work.
     let longest_lag =
         Duration::from_millis(number("SOAK_LAG_MS", SETTLE.as_millis() as u64 * 9 / 10));
@@ -58,7 +59,8 @@ fn main() {
     let stuck = std::thread::scope(|scope| {
         let mut random = fastrand::Rng::with_seed(seed);
         let threads = FLEET.each_ref().map(|member| {
-            let (soak, random) = (&soak, random.fork());
+            let soak = &soak;
+            let random = random.fork();
             scope.spawn(move || soak.keep_rotating(member, random))
         });
         threads

@@ -31,7 +31,8 @@ impl Hook {
 
     /// SIGKILL, and then waits for the next leader and for the killed one's return.
     pub fn kill_leader(&self) {
-        let (holder, restarts) = (self.holder(), self.restarts());
+        let holder = self.holder();
+        let restarts = self.restarts();
         signal(self.pid(&self.leader_pod()).unwrap(), "KILL");
         until("a new leader", || {
             self.holder() != holder && self.restarts() > restarts
@@ -105,10 +106,8 @@ impl Hook {
     /// Makes the API server refuse every update of the object at `path` by our service account, until dropped.
     pub fn block(&self, path: &str) -> Block {
         let object = get(path);
-        let (label, user) = (
-            format!("{}-block-{}", self.ns, fastrand::u16(..)),
-            format!("system:serviceaccount:{}:", self.ns),
-        );
+        let label = format!("{}-block-{}", self.ns, fastrand::u16(..));
+        let user = format!("system:serviceaccount:{}:", self.ns);
         let metadata = json!({"name": label, "labels": {"test": self.ns}});
         let resource = path.rsplit('/').nth(1).unwrap();
         let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": [resource], "resourceNames": [name(&object)]});

@@ -36,10 +36,8 @@ impl Hook {
         if !flags.iter().any(|flag| flag.starts_with("--settle")) {
             flags.push("--settle=2s".into());
         }
-        let (keys, files) = (
-            ["tls.crt", "tls.key", "ca.crt"],
-            tempfile::tempdir().unwrap(),
-        );
+        let keys = ["tls.crt", "tls.key", "ca.crt"];
+        let files = tempfile::tempdir().unwrap();
         Self {
             ns,
             form,
@@ -70,7 +68,8 @@ impl Hook {
     pub fn until_rolled_out(&self) {
         until("the rollout", || {
             let deployment = get(&self.deployment());
-            let (status, wanted) = (&deployment["status"], &deployment["spec"]["replicas"]);
+            let status = &deployment["status"];
+            let wanted = &deployment["spec"]["replicas"];
             status["observedGeneration"] == deployment["metadata"]["generation"]
                 && ["replicas", "updatedReplicas", "readyReplicas"]
                     .iter()

@@ -34,7 +34,8 @@ pub fn dial(address: &str) -> Option<TcpStream> {
 /// The status and the body. The status is 0 if nothing listens.
 pub fn http_get(address: &str, path: &str) -> (u16, String) {
     let exchange = || {
-        let (mut stream, mut answer) = (dial(address)?, String::new());
+        let mut stream = dial(address)?;
+        let mut answer = String::new();
         write!(
             stream,
             "GET {path} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n"
@@ -85,7 +86,8 @@ pub fn send_review(stream: &mut impl Write, path: &str) {
 
 /// Reads one answer, and says whether it admits.
 pub fn read_review(stream: &mut impl Read) -> bool {
-    let (mut answer, mut buffer) = (Vec::new(), [0; 1024]);
+    let mut answer = Vec::new();
+    let mut buffer = [0; 1024];
     while !answer.ends_with(b"}") {
         match stream.read(&mut buffer) {
             Ok(read @ 1..) => answer.extend_from_slice(&buffer[..read]),

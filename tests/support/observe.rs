@@ -31,7 +31,8 @@ impl Hook {
 
     /// By a handshake that the present bundle verifies.
     pub fn all_serve(&self, leaf: Option<&Der>) -> bool {
-        let (bundle, pods) = (self.bundle(), self.pods());
+        let bundle = self.bundle();
+        let pods = self.pods();
         let served = |pod: &Value| {
             tls(&address(pod, 8443), &self.host(), &bundle).map(|stream| leaf_of(&stream))
         };

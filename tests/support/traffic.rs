@@ -74,12 +74,11 @@ impl Traffic {
     /// To the configuration named `probe`.
     pub fn to(hook: &Hook, probe: &str) -> Self {
         let probe = probe.to_owned();
-        let (stop, sent, ns) = (
-            Arc::new(AtomicBool::new(false)),
-            Arc::new(AtomicUsize::new(0)),
-            hook.ns.clone(),
-        );
-        let (stopped, count) = (stop.clone(), sent.clone());
+        let stop = Arc::new(AtomicBool::new(false));
+        let sent = Arc::new(AtomicUsize::new(0));
+        let ns = hook.ns.clone();
+        let stopped = stop.clone();
+        let count = sent.clone();
         let failures = std::thread::spawn(move || {
             let mut failures = Vec::new();
             while !stopped.load(Relaxed) {

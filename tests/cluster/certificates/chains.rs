@@ -99,10 +99,8 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
             outcomes
         });
         let stop = SetWhenDropped(&is_over);
-        let (first_root, first_key) = (
-            ders(&hook.stored("root-tls", "tls.crt")).remove(0),
-            public_key(),
-        );
+        let first_root = ders(&hook.stored("root-tls", "tls.crt")).remove(0);
+        let first_key = public_key();
         hook.renew("root");
         until_leaves_follow();
         let second_key = public_key();
@@ -154,7 +152,8 @@ fn a_ca_that_is_served_directly_is_renewed_under_traffic() {
     );
     hook.until_admitting();
     assert!(describe(&hook.stored("hook-tls", "tls.crt")).contains("CA:TRUE"));
-    let (traffic, before) = (Traffic::start(&hook), hook.leaf());
+    let traffic = Traffic::start(&hook);
+    let before = hook.leaf();
     hook.renew("hook");
     hook.until_served();
     traffic.let_through(40);
@@ -175,7 +174,8 @@ fn a_users_ca_under_a_cluster_issuer_is_replaced_under_traffic() {
     };
     let first = put_ca("/CN=first");
     let mut issuer = hook.issuer(&hook.ns, Some("own-ca"));
-    (issuer["kind"], issuer["metadata"]) = (json!("ClusterIssuer"), json!({"name": hook.ns}));
+    issuer["kind"] = json!("ClusterIssuer");
+    issuer["metadata"] = json!({"name": hook.ns});
     let template = json!({"annotations": {"cert-manager.io/allow-direct-injection": "true"}});
     let more = json!({"issuerRef": {"kind": "ClusterIssuer"}, "secretTemplate": template});
     let mut objects = hook.manifests();

@@ -14,7 +14,8 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
         .concat(),
     );
     hook.until_admitting();
-    let (traffic, leaf) = (Traffic::start(&hook), hook.leaf());
+    let traffic = Traffic::start(&hook);
+    let leaf = hook.leaf();
     let expired = new_ca("/CN=expired", &format!("{P256} {EXPIRED}"), None);
     hook.put_secret(
         "expired",

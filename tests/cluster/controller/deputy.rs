@@ -8,7 +8,8 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
     let mut objects = hook.sibling("evil");
     objects.retain(|object| object["kind"] != "Deployment");
     apply(&objects);
-    let (evil, ca) = ("services/evil", new_ca("/CN=ca", P256, None));
+    let evil = "services/evil";
+    let ca = new_ca("/CN=ca", P256, None);
     hook.put_secret("password", &[("word", "secret")]);
     hook.put_secret("trap-ca", &[("word", "secret")]);
     hook.put_secret("my-ca", &[("tls.crt", &ca.cert), ("tls.key", &ca.key)]);
@@ -16,7 +17,8 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
         ["password", "trap-ca", "my-ca", "hook-tls"]
             .map(|name| get(&hook.path(&format!("secrets/{name}")))["data"].take())
     };
-    let (before, traffic) = (guarded(), Traffic::start(&hook));
+    let before = guarded();
+    let traffic = Traffic::start(&hook);
     hook.annotate(evil, "adopt", "true");
     hook.annotate(evil, "secret", "password");
     hook.hand_over("evil");
@@ -132,15 +134,12 @@ fn the_policy_refuses_every_write_that_the_controller_has_no_need_of() {
     let annotation = |key: &str| json!({"metadata": {"annotations": {key: "x"}}});
     let template = |change: Value| json!({"spec": {"template": change}});
     let set = |path: &str, value: Value| json!([{"op": "add", "path": path, "value": value}]);
-    let (pod, own_pod) = (
-        format!("pods/{}", name(&hook.pods()[0])),
-        format!("pods/{}", name(&hook.controller_pods()[0])),
-    );
-    let (configuration, deployment) = (hook.target(), hook.deployment());
-    let (crd, api) = (
-        format!("{CRDS}/things.{}.example.com", hook.ns),
-        format!("{API_SERVICES}/v1.api.{}.example.com", hook.ns),
-    );
+    let pod = format!("pods/{}", name(&hook.pods()[0]));
+    let own_pod = format!("pods/{}", name(&hook.controller_pods()[0]));
+    let configuration = hook.target();
+    let deployment = hook.deployment();
+    let crd = format!("{CRDS}/things.{}.example.com", hook.ns);
+    let api = format!("{API_SERVICES}/v1.api.{}.example.com", hook.ns);
     attempt(
         deployment.as_str(),
         template(annotation("certkeel.io/restarted-for")),

@@ -7,7 +7,8 @@ fn its_leader_is_killed_at_each_stage_and_it_is_upgraded_in_mid_rotation() {
     let mut hook = Hook::new("kill", Form::Bare, 1, "--settle=4s");
     hook.reload_delay = "4s";
     hook.install_under_controller(2);
-    let (ca, traffic) = (hook.ca(), Traffic::start(&hook));
+    let ca = hook.ca();
+    let traffic = Traffic::start(&hook);
     let kill_at = |stage: &str| {
         until(stage, || hook.status()["stage"] == stage);
         let holder = hook.controller_holder();

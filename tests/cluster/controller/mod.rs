@@ -22,7 +22,8 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
             bundle_of(&format!("{MUTATING}/{late}")) == hook.cas()
         });
     }
-    let (leaf, ca) = (hook.leaf(), hook.ca());
+    let leaf = hook.leaf();
+    let ca = hook.ca();
     hook.certkeel("rotate --wait").ok();
     assert!(hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref()));
     hook.certkeel("rotate --ca --wait").ok();

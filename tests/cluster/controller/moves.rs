@@ -23,7 +23,8 @@ fn is_led_by_controller(hook: &Hook) -> bool {
 #[test]
 fn from_the_sidecar_and_back_with_the_same_certificate_and_names() {
     let mut hook = Hook::running("move", Form::Sidecar, 1, "--dns-name=hook.example.com");
-    let (leaf, traffic) = (hook.leaf(), Traffic::start(&hook));
+    let leaf = hook.leaf();
+    let traffic = Traffic::start(&hook);
     hook.install_controller(1);
     patch(
         &hook.path("services/hook"),
@@ -57,7 +58,8 @@ fn a_foreign_secret_is_adopted_by_consent_and_a_second_stranger_stops_it() {
     apply(&hook.manifests());
     hook.set_bundle(&ca.cert);
     hook.until_admitting();
-    let (before, traffic) = (get(&hook.path("secrets/hook-tls")), Traffic::start(&hook));
+    let before = get(&hook.path("secrets/hook-tls"));
+    let traffic = Traffic::start(&hook);
     hook.install_controller(1);
     hook.hand_over("hook");
     let message = hook.until_warned("hook", "ConsentMissing", "kubectl annotate");

@@ -39,7 +39,8 @@ fn two_webhooks_with_one_account_on_the_host_network_each_have_a_ca() {
     apply(&hook.manifests()[..1]);
     hook.install_controller(1);
     for name in ["a", "b"] {
-        let (mut objects, port) = (hook.sibling(name), free_port());
+        let mut objects = hook.sibling(name);
+        let port = free_port();
         let pod = pod_spec(&mut objects);
         pod["hostNetwork"] = true.into();
         let container = &mut pod["containers"][0];
@@ -47,10 +48,8 @@ fn two_webhooks_with_one_account_on_the_host_network_each_have_a_ca() {
             .as_array_mut()
             .unwrap()
             .push(format!("--listen=0.0.0.0:{port}").into());
-        (
-            container["ports"][0]["containerPort"],
-            container["readinessProbe"]["tcpSocket"]["port"],
-        ) = (port.into(), port.into());
+        container["ports"][0]["containerPort"] = port.into();
+        container["readinessProbe"]["tcpSocket"]["port"] = port.into();
         apply(&objects);
         hook.hand_over(name);
     }
