@@ -1,17 +1,21 @@
-//! cert-manager's objects, under a controller of the test's own that has `--certificates`.
+//! Builds and observes cert-manager's Certificates and Issuers. They are served by a certkeel
+//! controller that the test installs with `--certificates`.
 
 use super::*;
 
+/// The API path of all ClusterIssuers.
 pub const CLUSTER_ISSUERS: &str = "/apis/cert-manager.io/v1/clusterissuers";
 
 impl Hook {
-    /// Only the controller is installed. The CAs of its ClusterIssuers are in the test's namespace.
+    /// Installs a controller with `--certificates`, but not yet the webhook.
     pub fn with_certificates(label: &str, replicas: usize) -> Self {
         let hook = Self::new(label, Form::Bare, replicas, "");
         hook.install_certificates_controller();
         hook
     }
 
+    /// Installs one replica of a controller with `--certificates`, and waits until it is ready. It
+    /// looks for the CAs of ClusterIssuers in the test's namespace.
     pub fn install_certificates_controller(&self) {
         let mut objects = self.controller_manifests_with(
             1,
@@ -25,29 +29,46 @@ impl Hook {
         self.until_ready_pods(CONTROLLER_PODS, 1);
     }
 
-    /// `tail` is such as `certificates/hook`.
+    /// The API path of a cert-manager object in the test's namespace. `tail` is, for example,
+    /// `certificates/hook`.
     pub fn resource(&self, tail: &str) -> String {
         format!("/apis/cert-manager.io/v1/namespaces/{}/{tail}", self.ns)
     }
 
-    /// It is `selfSigned` unless `ca` names a Secret.
-    pub fn issuer(&self, name: &str, ca: Option<&str>) -> Value {
-        let spec = ca.map_or(
-            json!({"selfSigned": {}}),
-            |secret| json!({"ca": {"secretName": secret}}),
-        );
-        json!({"apiVersion": "cert-manager.io/v1", "kind": "Issuer", "metadata": {"name": name, "namespace": self.ns}, "spec": spec})
+    /// The manifest of an Issuer that signs with the CA in `ca_secret`, or else is `selfSigned`.
+    pub fn issuer(&self, name: &str, ca_secret: Option<&str>) -> Value {
+        let spec = match ca_secret {
+            Some(secret) => json!({"ca": {"secretName": secret}}),
+            None => json!({"selfSigned": {}}),
+        };
+        json!({
+            "apiVersion": "cert-manager.io/v1",
+            "kind": "Issuer",
+            "metadata": {"name": name, "namespace": self.ns},
+            "spec": spec,
+        })
     }
 
-    /// For Service `name` and Secret `<name>-tls`, unless `more` says otherwise.
-    pub fn certificate(&self, name: &str, issuer: &str, more: Value) -> Value {
+    /// The manifest of a Certificate for Service `name` and Secret `<name>-tls`. `overrides` is
+    /// merged into its spec.
+    pub fn certificate(&self, name: &str, issuer: &str, overrides: Value) -> Value {
         let host = format!("{name}.{}.svc", self.ns);
-        let mut spec = json!({"secretName": format!("{name}-tls"), "dnsNames": [host], "issuerRef": {"name": issuer}});
-        json_patch::merge(&mut spec, &more);
-        json!({"apiVersion": "cert-manager.io/v1", "kind": "Certificate", "metadata": {"name": name, "namespace": self.ns}, "spec": spec})
+        let mut spec = json!({
+            "secretName": format!("{name}-tls"),
+            "dnsNames": [host],
+            "issuerRef": {"name": issuer},
+        });
+        json_patch::merge(&mut spec, &overrides);
+        json!({
+            "apiVersion": "cert-manager.io/v1",
+            "kind": "Certificate",
+            "metadata": {"name": name, "namespace": self.ns},
+            "spec": spec,
+        })
     }
 
-    /// Issuer `self`, Certificate `root`, and Issuer `ca`, which signs with that.
+    /// The manifests of the self-signed Issuer `self`, the CA Certificate `root`, and the Issuer
+    /// `ca`, which signs with `root`.
     pub fn ca_chain(&self) -> Vec<Value> {
         let root = self.certificate(
             "root",
@@ -61,24 +82,26 @@ impl Hook {
         ]
     }
 
-    /// The webhook's manifests, whose targets all ask for the CA of Certificate `hook`.
+    /// The webhook's manifests, with every target annotated to get the CA of Certificate `hook`.
     pub fn annotated_manifests(&self) -> Vec<Value> {
         let mut objects = self.manifests();
-        for object in objects
-            .iter_mut()
-            .filter(|object| object["metadata"]["namespace"].is_null())
-        {
-            *object = self.injected_from("hook", object.take());
+        for object in &mut objects {
+            // The targets are the only objects without a namespace.
+            if object["metadata"]["namespace"].is_null() {
+                *object = self.injected_from("hook", object.take());
+            }
         }
         objects
     }
 
+    /// Returns `target` with the annotation that asks for the CA of `certificate`.
     pub fn injected_from(&self, certificate: &str, mut target: Value) -> Value {
         target["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] =
             format!("{}/{certificate}", self.ns).into();
         target
     }
 
+    /// Merges `spec` into the spec of Certificate `name`.
     pub fn change_certificate(&self, name: &str, spec: Value) {
         patch(
             &self.resource(&format!("certificates/{name}")),
@@ -86,7 +109,8 @@ impl Hook {
         );
     }
 
-    /// Until its `Ready` condition has that reason, for the present spec. Returns the message.
+    /// Waits until the `Ready` condition of the cert-manager object at `tail` has `reason` for the
+    /// current generation. Returns the condition's message.
     #[track_caller]
     pub fn until_reason(&self, tail: &str, reason: &str) -> String {
         let mut ready = Value::Null;
@@ -103,12 +127,13 @@ impl Hook {
         text(&ready["message"]).to_owned()
     }
 
+    /// Waits until Certificate `name` is Ready for its current spec.
     #[track_caller]
     pub fn until_issued(&self, name: &str) {
         self.until_reason(&format!("certificates/{name}"), "Ready");
     }
 
-    /// Asks for a renewal as `cmctl renew` does, and waits for the answer.
+    /// Requests a renewal of Certificate `name`, and waits until it has been issued.
     #[track_caller]
     pub fn renew(&self, name: &str) {
         let path = self.resource(&format!("certificates/{name}"));
@@ -122,6 +147,7 @@ impl Hook {
         });
     }
 
+    /// Requests a renewal as `cmctl renew` does, by adding the `Issuing` condition.
     pub fn request_renewal(&self, name: &str) {
         let issuing = json!({"type": "Issuing", "status": "True", "reason": "ManuallyTriggered"});
         let path = self.resource(&format!("certificates/{name}/status"));
@@ -131,18 +157,15 @@ impl Hook {
         );
     }
 
-    /// The Pods serve the Secret's leaf, as OpenSSL sees it. Unlike rustls, that takes a CA for a leaf.
+    /// Waits until every Pod serves the leaf in the serving Secret.
+    ///
+    /// This uses OpenSSL because rustls refuses a CA certificate that is served as a leaf.
     #[track_caller]
     pub fn until_served(&self) {
         until("the Pods to serve the Secret's leaf", || {
             let served = |pod: &Value| {
-                ders(
-                    &tool(
-                        &format!("openssl s_client -connect {}", address(pod, 8443)),
-                        "",
-                    )
-                    .out,
-                )
+                let command = format!("openssl s_client -connect {}", address(pod, WEBHOOK_PORT));
+                ders(&tool(&command, "").out)
             };
             self.pods()
                 .iter()
@@ -150,24 +173,20 @@ impl Hook {
         });
     }
 
-    /// Whether OpenSSL finds the leaf of one Secret signed by the certificate of another.
+    /// Whether OpenSSL finds the certificate in `secret` to be signed by the one in `ca_secret`.
     pub fn is_signed_by(&self, secret: &str, ca_secret: &str) -> bool {
         let ca = self.files.path().join("signer");
         std::fs::write(&ca, self.stored(ca_secret, "tls.crt")).unwrap();
-        tool(
-            &format!("openssl verify -partial_chain -CAfile {}", ca.display()),
-            &self.stored(secret, "tls.crt"),
-        )
-        .code
-            == 0
+        let command = format!("openssl verify -partial_chain -CAfile {}", ca.display());
+        tool(&command, &self.stored(secret, "tls.crt")).code == 0
     }
 }
 
-/// `Null` if the object has none of that type.
+/// The object's status condition of that type, or `Null` if it has none.
 pub fn condition(object: &Value, type_: &str) -> Value {
     items(&object["status"]["conditions"])
         .iter()
-        .find(|it| it["type"] == type_)
+        .find(|condition| condition["type"] == type_)
         .cloned()
         .unwrap_or_default()
 }

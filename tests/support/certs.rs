@@ -1,4 +1,4 @@
-//! Certificates made by OpenSSL, so that they owe nothing to the code under test.
+//! Makes and reads certificates with OpenSSL, so that they do not depend on the code under test.
 
 use std::process::Command;
 
@@ -8,19 +8,26 @@ use serde_json::Value;
 
 use super::{run, text, tool};
 
+/// A certificate in DER form, which is how the tests compare certificates.
 pub type Der = CertificateDer<'static>;
 
+/// A certificate and its private key, both as PEM.
 #[derive(Clone)]
 pub struct Issued {
     pub cert: String,
     pub key: String,
 }
 
+/// OpenSSL's options for a new ECDSA P-256 key.
 pub const P256: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256";
+/// OpenSSL's options for a new RSA key.
 pub const RSA: &str = "-newkey rsa:2048";
+/// OpenSSL's options for a validity period that ended in 2021.
 pub const EXPIRED: &str = "-not_before 20200101000000Z -not_after 20210101000000Z";
 
-/// `options` go to `openssl req`, and pick at least the key.
+/// Issues a certificate for a new key. It is self-signed if there is no `issuer`.
+///
+/// `options` go to `openssl req`, and must at least choose the type of key.
 pub fn issue(subject: &str, options: &str, issuer: Option<&Issued>) -> Issued {
     let directory = tempfile::tempdir().unwrap();
     let mut command = Command::new("openssl");
@@ -29,11 +36,8 @@ pub fn issue(subject: &str, options: &str, issuer: Option<&Issued>) -> Issued {
         .args("req -x509 -config /dev/null -nodes -keyout key -subj".split(' '))
         .arg(subject);
     if let Some(issuer) = issuer {
-        std::fs::write(
-            directory.path().join("ca"),
-            issuer.cert.clone() + &issuer.key,
-        )
-        .unwrap();
+        let cert_and_key = issuer.cert.clone() + &issuer.key;
+        std::fs::write(directory.path().join("ca"), cert_and_key).unwrap();
         command.args(["-CA", "ca", "-CAkey", "ca"]);
     }
     let cert = run(command.args(options.split_whitespace()), "").ok();
@@ -43,6 +47,7 @@ pub fn issue(subject: &str, options: &str, issuer: Option<&Issued>) -> Issued {
     }
 }
 
+/// Like `issue`, but marks the certificate as a CA.
 pub fn new_ca(subject: &str, options: &str, issuer: Option<&Issued>) -> Issued {
     issue(
         subject,
@@ -52,6 +57,7 @@ pub fn new_ca(subject: &str, options: &str, issuer: Option<&Issued>) -> Issued {
 }
 
 impl Issued {
+    /// Issues a leaf for the DNS name `host`, signed by this CA.
     pub fn leaf(&self, subject: &str, host: &str, options: &str) -> Self {
         issue(
             subject,
@@ -60,31 +66,35 @@ impl Issued {
         )
     }
 
-    /// The key as PKCS#1 or SEC1.
+    /// The key as PKCS#1 or SEC1 instead of PKCS#8.
     pub fn traditional_key(&self) -> String {
         tool("openssl pkey -traditional", &self.key).ok()
     }
 
+    /// The certificate in DER form.
     pub fn der(&self) -> Der {
         ders(&self.cert).remove(0)
     }
 }
 
+/// Parses all certificates in a PEM text.
 pub fn ders(pem: &str) -> Vec<Der> {
     CertificateDer::pem_slice_iter(pem.as_bytes())
         .flatten()
         .collect()
 }
 
+/// Decodes a JSON string that holds base64, such as a value in a Secret's `data`.
 pub fn decoded(value: &Value) -> String {
     String::from_utf8(BASE64_STANDARD.decode(text(value)).unwrap()).unwrap()
 }
 
+/// Encodes text as base64, for a Secret's `data` or a `caBundle`.
 pub fn encoded(text: &str) -> String {
     BASE64_STANDARD.encode(text)
 }
 
-/// What OpenSSL reads in a certificate.
+/// OpenSSL's text description of a certificate.
 pub fn describe(pem: &str) -> String {
     tool("openssl x509 -noout -text", pem).ok()
 }

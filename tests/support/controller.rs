@@ -1,17 +1,24 @@
-//! A controller of one test's own. It runs in the test's namespace and serves only that, under the shipped policy.
+//! Installs and observes a controller that belongs to one test. It runs in the test's namespace
+//! under the shipped admission policy, and usually serves only that namespace.
+//!
+//! A sibling is a further webhook in the same namespace, with a Service of its own.
 
 use super::*;
 
+/// The label selector of the controller's Pods, encoded for a URL.
 pub const CONTROLLER_PODS: &str = "app.kubernetes.io/name%3Dcertkeel-controller";
 
 impl Hook {
-    /// A plain webhook that the controller has brought up. Our flags become its annotations.
+    /// Installs a webhook without a sidecar and a controller for it, and waits until the webhook is
+    /// called. `flags` become annotations on its Service.
     pub fn controlled(label: &str, replicas: usize, flags: &str) -> Self {
         let hook = Self::new(label, Form::Bare, replicas, flags);
         hook.install_under_controller(1);
         hook
     }
 
+    /// Installs the webhook and a controller with that many replicas, labels the Service, and waits
+    /// until the webhook is called.
     pub fn install_under_controller(&self, controllers: usize) {
         apply(&self.manifests());
         self.install_controller(controllers);
@@ -19,11 +26,12 @@ impl Hook {
         self.until_admitting();
     }
 
+    /// The manifests of a controller that serves only the test's namespace.
     pub fn controller_manifests(&self, replicas: usize) -> Vec<Value> {
         self.controller_manifests_with(replicas, "")
     }
 
-    /// `flags` are those of `certkeel manifests`.
+    /// Like `controller_manifests`, with further `flags` for `certkeel manifests`.
     pub fn controller_manifests_with(&self, replicas: usize, flags: &str) -> Vec<Value> {
         let mut objects =
             self.cluster_wide_controller_manifests(&format!("--namespaces {} {flags}", self.ns));
@@ -31,34 +39,34 @@ impl Hook {
         objects
     }
 
-    /// As shipped, but in our namespace.
+    /// The output of `certkeel manifests`, for a controller that runs in the test's namespace.
     pub fn cluster_wide_controller_manifests(&self, flags: &str) -> Vec<Value> {
-        let yaml = tool(
-            &format!(
-                "certkeel manifests --image certkeel:0.2.0 -n {} {flags}",
-                self.ns
-            ),
-            "",
-        )
-        .ok();
+        let command = format!(
+            "certkeel manifests --image certkeel:0.2.0 -n {} {flags}",
+            self.ns
+        );
+        let yaml = tool(&command, "").ok();
         let documents = yaml
             .split("---\n")
             .filter_map(|text| serde_saphyr::from_str::<Option<Value>>(text).unwrap());
         let mut objects: Vec<Value> = documents
             .filter(|object| object["kind"] != "Namespace")
             .collect();
-        objects
-            .iter_mut()
-            .for_each(|object| object["metadata"]["labels"] = json!({"test": self.ns}));
+        // The label lets `drop` find the cluster-scoped objects.
+        for object in &mut objects {
+            object["metadata"]["labels"] = json!({"test": self.ns});
+        }
         objects
     }
 
+    /// Installs a controller for the test's namespace, and waits until its replicas are ready.
     pub fn install_controller(&self, replicas: usize) {
         apply(&self.controller_manifests(replicas));
         self.until_ready_pods(CONTROLLER_PODS, replicas);
     }
 
-    /// Labels a Service, and gives it our flags as annotations.
+    /// Labels a Service so that the controller manages it, and turns `self.flags` into annotations
+    /// on it.
     pub fn hand_over(&self, service: &str) {
         let annotation = |flag: &String| {
             let (name, value) = flag[2..].split_once('=').unwrap_or((&flag[2..], "true"));
@@ -73,7 +81,8 @@ impl Hook {
         );
     }
 
-    /// `object` is such as `services/hook`. `Null` removes the annotation.
+    /// Sets the annotation `certkeel.io/<name>` on `object`, which is, for example,
+    /// `services/hook`. The value `Null` removes it.
     pub fn annotate(&self, object: &str, name: &str, value: impl Into<Value>) {
         patch(
             &self.path(object),
@@ -81,7 +90,8 @@ impl Hook {
         );
     }
 
-    /// A further webhook: our manifests with `name` for the Service, the Deployment, the Secret and the probe.
+    /// The manifests of a further webhook. They are this webhook's, with `name` in the names of the
+    /// Service, the Deployment, the Secret and the webhook configuration.
     pub fn sibling(&self, name: &str) -> Vec<Value> {
         let text = as_list(&self.manifests())
             .replace(r#""hook""#, &format!("\"{name}\""))
@@ -96,29 +106,31 @@ impl Hook {
         objects
     }
 
-    /// The name of a sibling's configuration.
+    /// The name of a sibling's webhook configuration.
     pub fn probe_of(&self, name: &str) -> String {
         format!("{}-{name}", self.ns)
     }
 
-    /// Whether a sibling has its leaf and its bundle.
+    /// Whether a sibling has a leaf in its Secret and a bundle in its webhook configuration.
     pub fn is_provided(&self, name: &str) -> bool {
         !self.stored(&format!("{name}-tls"), "tls.crt").is_empty()
             && !bundle_of(&format!("{VALIDATING}/{}", self.probe_of(name))).is_empty()
     }
 
+    /// Waits until the API server calls a sibling successfully.
     #[track_caller]
     pub fn until_sibling_called(&self, name: &str) {
         until("the sibling to be called", || {
             review(&self.ns, &self.probe_of(name), "password")
-                .is_err_and(|it| it.contains("denied the request"))
+                .is_err_and(|error| error.contains("denied the request"))
         });
     }
 
-    /// The message of a Warning Event on that Service.
+    /// Waits for a Warning Event on `service` that has `reason` and mentions `detail`. Returns its
+    /// message.
     #[track_caller]
     pub fn until_warned(&self, service: &str, reason: &str, detail: &str) -> String {
-        let is_it = |event: &Value| {
+        let is_wanted = |event: &Value| {
             event["involvedObject"]["name"] == service
                 && event["type"] == "Warning"
                 && text(&event["message"]).contains(detail)
@@ -127,17 +139,19 @@ impl Hook {
         until(
             &format!("a {reason} Event on {service} with '{detail}'"),
             || {
-                found = self.events(reason).into_iter().find(is_it);
+                found = self.events(reason).into_iter().find(is_wanted);
                 found.is_some()
             },
         );
         text(&found.unwrap()["message"]).to_owned()
     }
 
+    /// The user name of the controller's ServiceAccount.
     pub fn controller_account(&self) -> String {
         format!("system:serviceaccount:{}:certkeel-controller", self.ns)
     }
 
+    /// The API path of the controller's Deployment.
     pub fn controller_deployment(&self) -> String {
         format!(
             "/apis/apps/v1/namespaces/{}/deployments/certkeel-controller",
@@ -145,6 +159,7 @@ impl Hook {
         )
     }
 
+    /// The API path of the controller's Lease.
     pub fn controller_lease(&self) -> String {
         format!(
             "/apis/coordination.k8s.io/v1/namespaces/{}/leases/certkeel-controller",
@@ -152,24 +167,28 @@ impl Hook {
         )
     }
 
+    /// The holder of the controller's Lease, or an empty string if there is none.
     pub fn controller_holder(&self) -> String {
         text(&get(&self.controller_lease())["spec"]["holderIdentity"]).to_owned()
     }
 
+    /// The controller's Pods.
     pub fn controller_pods(&self) -> Vec<Value> {
         list(&self.path(&format!("pods?labelSelector={CONTROLLER_PODS}")))
     }
 
+    /// Waits until the controller has a leader, and returns the leader's Pod.
     pub fn leading_controller(&self) -> Value {
         until("a leader", || !self.controller_holder().is_empty());
-        get(&self.path(&format!(
-            "pods/{}",
-            self.controller_holder().split('_').next().unwrap()
-        )))
+        let holder = self.controller_holder();
+        let pod_name = holder.split('_').next().unwrap();
+        get(&self.path(&format!("pods/{pod_name}")))
     }
 
-    /// The mark of the last restart.
+    /// The annotation that certkeel puts on the Pod template when it restarts the Deployment, or
+    /// `Null` if it has not done so.
     pub fn restarted_for(&self) -> Value {
-        get(&self.deployment())["spec"]["template"]["metadata"]["annotations"]["certkeel.io/restarted-for"].take()
+        let template = &get(&self.deployment())["spec"]["template"];
+        template["metadata"]["annotations"]["certkeel.io/restarted-for"].clone()
     }
 }

@@ -1,20 +1,17 @@
-//! What a test can do to a running webhook.
+//! Changes and faults that a test can apply to a webhook.
 
 use super::*;
 
 impl Hook {
+    /// Creates a Secret with these keys and values, or merges them into the one that exists.
     pub fn put_secret(&self, name: &str, data: &[(&str, &str)]) {
         let data: serde_json::Map<_, _> = data
             .iter()
             .map(|(key, value)| (key.to_string(), encoded(value).into()))
             .collect();
-        if call(
-            "POST",
-            &self.path("secrets"),
-            Some(&json!({"metadata": {"name": name}, "data": data})),
-        )
-        .is_err()
-        {
+        let secret = json!({"metadata": {"name": name}, "data": data});
+        let created = call("POST", &self.path("secrets"), Some(&secret));
+        if created.is_err() {
             patch(
                 &self.path(&format!("secrets/{name}")),
                 json!({"data": data}),
@@ -22,14 +19,31 @@ impl Hook {
         }
     }
 
-    pub fn set_bundle(&self, pem: &str) {
-        patch(
-            &self.target(),
-            json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encoded(pem)}]),
+    /// Writes a leaf, its key and its CA into a Secret under the usual keys, as another issuer
+    /// would.
+    pub fn put_leaf(&self, secret: &str, leaf: &Issued, ca: &Issued) {
+        self.put_secret(
+            secret,
+            &[
+                ("tls.crt", &leaf.cert),
+                ("tls.key", &leaf.key),
+                ("ca.crt", &ca.cert),
+            ],
         );
     }
 
-    /// SIGKILL, and then waits for the next leader and for the killed one's return.
+    /// Overwrites the bundle of the first entry in the webhook configuration.
+    pub fn set_bundle(&self, pem: &str) {
+        patch(
+            &self.target(),
+            json!([
+                {"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encoded(pem)},
+            ]),
+        );
+    }
+
+    /// Kills the leader with SIGKILL. Waits until there is a new leader and the kubelet has
+    /// restarted the killed container.
     pub fn kill_leader(&self) {
         let holder = self.holder();
         let restarts = self.restarts();
@@ -39,6 +53,7 @@ impl Hook {
         });
     }
 
+    /// Evicts the leader's Pod, as a node drain would.
     pub fn evict_leader(&self) {
         let pod = self.leader_pod();
         let eviction =
@@ -46,10 +61,10 @@ impl Hook {
         create(&self.path(&format!("pods/{pod}/eviction")), &eviction);
     }
 
-    /// Makes one test webhook take 15 s over its next reload.
+    /// Makes the webhook in the first Pod take 15 s for its next reload.
     pub fn stall_next_reload(&self) {
         let mut stream = tls(
-            &address(&self.pods()[0], 8443),
+            &address(&self.pods()[0], WEBHOOK_PORT),
             &self.host(),
             &self.bundle(),
         )
@@ -58,6 +73,7 @@ impl Hook {
         assert!(read_review(&mut stream));
     }
 
+    /// Starts a rollout of the Deployment by changing an annotation on its Pod template.
     pub fn restart(&self) {
         let annotations = json!({"restarted": fastrand::u64(..).to_string()});
         patch(
@@ -66,10 +82,12 @@ impl Hook {
         );
     }
 
+    /// Sets the Deployment's number of replicas, without waiting for the Pods.
     pub fn scale(&self, replicas: usize) {
         patch(&self.deployment(), json!({"spec": {"replicas": replicas}}));
     }
 
+    /// The API path of the Role that `certkeel inject` made for the sidecar.
     pub fn role(&self) -> String {
         format!(
             "/apis/rbac.authorization.k8s.io/v1/namespaces/{0}/roles/certkeel.{0}.hook",
@@ -77,61 +95,77 @@ impl Hook {
         )
     }
 
-    /// Takes one verb out of our Role, and waits until that has taken effect.
+    /// Removes one verb on one resource from the sidecar's Role, and waits until the API server
+    /// refuses it.
     pub fn revoke(&self, verb: &str, resource: &str) {
-        let mut rules = get(&self.role())["rules"].take();
-        for rule in rules
-            .as_array_mut()
-            .unwrap()
-            .iter_mut()
-            .filter(|rule| rule["resources"][0] == resource)
-        {
-            rule["verbs"]
-                .as_array_mut()
-                .unwrap()
-                .retain(|it| it != verb);
+        let mut role = get(&self.role());
+        let rules = role["rules"].as_array_mut().unwrap();
+        for rule in rules.iter_mut() {
+            if rule["resources"][0] == resource {
+                let verbs = rule["verbs"].as_array_mut().unwrap();
+                verbs.retain(|granted| granted != verb);
+            }
         }
-        rules
-            .as_array_mut()
-            .unwrap()
-            .retain(|rule| !items(&rule["verbs"]).is_empty());
+        rules.retain(|rule| !items(&rule["verbs"]).is_empty());
         patch(&self.role(), json!({"rules": rules}));
-        let question = format!(
+        let can_i = format!(
             "kubectl auth can-i {verb} {resource}/hook-tls -n {0} --as system:serviceaccount:{0}:hook",
             self.ns
         );
-        until("the permission to go", || tool(&question, "").code == 1);
+        until("the permission to go", || tool(&can_i, "").code == 1);
     }
 
-    /// Makes the API server refuse every update of the object at `path` by our service account, until dropped.
+    /// Makes the API server refuse updates of the object at `path` by every ServiceAccount in the
+    /// test's namespace, until the returned guard is dropped.
     pub fn block(&self, path: &str) -> Block {
         let object = get(path);
         let label = format!("{}-block-{}", self.ns, fastrand::u16(..));
         let user = format!("system:serviceaccount:{}:", self.ns);
         let metadata = json!({"name": label, "labels": {"test": self.ns}});
         let resource = path.rsplit('/').nth(1).unwrap();
-        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": [resource], "resourceNames": [name(&object)]});
-        let ours = format!(
+        let rule = json!({
+            "apiGroups": ["*"],
+            "apiVersions": ["*"],
+            "operations": ["UPDATE"],
+            "resources": [resource],
+            "resourceNames": [name(&object)],
+        });
+
+        // The policy also refuses a dry run that sets the label. That is how the admin learns below
+        // that the policy is in force.
+        let is_refused = format!(
             "request.userInfo.username.startsWith('{user}') || request.dryRun && has(object.metadata.labels) && '{label}' in object.metadata.labels"
         );
-        let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": format!("!({ours})"), "message": "frozen by the test"}]});
+        let policy = json!({
+            "matchConstraints": {"resourceRules": [rule]},
+            "validations": [
+                {"expression": format!("!({is_refused})"), "message": "frozen by the test"},
+            ],
+        });
         create(POLICIES, &json!({"metadata": metadata, "spec": policy}));
         create(
             BINDINGS,
-            &json!({"metadata": metadata, "spec": {"policyName": label, "validationActions": ["Deny"]}}),
+            &json!({
+                "metadata": metadata,
+                "spec": {"policyName": label, "validationActions": ["Deny"]},
+            }),
         );
-        let probe = json!({"metadata": {"labels": {&label: ""}}});
+        let marked_update = json!({"metadata": {"labels": {&label: ""}}});
         until("the block to take effect", || {
-            call("PATCH", &format!("{path}?dryRun=All"), Some(&probe)).is_err()
+            call("PATCH", &format!("{path}?dryRun=All"), Some(&marked_update)).is_err()
         });
         Block(label)
     }
 }
 
+/// Keeps an object from being updated. It holds the name of the policy binding that does so, and
+/// deletes the binding when dropped.
 pub struct Block(String);
 
 impl Drop for Block {
     fn drop(&mut self) {
-        drop(call("DELETE", &format!("{BINDINGS}/{}", self.0), None));
+        // An error is ignored, because a panic in `drop` would abort a test that is already
+        // failing.
+        let _ = call("DELETE", &format!("{BINDINGS}/{}", self.0), None);
     }
 }

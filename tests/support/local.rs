@@ -1,11 +1,13 @@
-//! Replicas as local processes.
+//! Runs certkeel as a local process instead of in a Pod, so that a test can signal it and read its
+//! log and exit code directly.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use super::*;
 
 impl Hook {
-    /// Everything but the Pods, for a webhook that runs as local processes. With a port, the hook calls that.
+    /// Installs everything but the Deployment. If a port is given, the Service is left out too, and
+    /// the webhook configuration calls that port on 127.0.0.1.
     pub fn install_without_pods(&self, port: Option<u16>) {
         let mut objects = self.manifests();
         objects.retain(|object| object["kind"] != "Deployment");
@@ -17,39 +19,37 @@ impl Hook {
         apply(&objects);
     }
 
-    /// Runs `command` with the rights of our service account and our settings. Returns its health address too.
+    /// Starts `command` with the permissions of the webhook's ServiceAccount and with certkeel's
+    /// variables set for this webhook.
     pub fn as_replica(&self, command: &mut Command) -> (Process, String) {
         let kubeconfig = self.files.path().join("kubeconfig");
         if !kubeconfig.exists() {
-            let token = create(
-                &self.path("serviceaccounts/hook/token"),
-                &json!({"spec": {"expirationSeconds": 36000}}),
-            );
-            let admin = std::fs::read_to_string(format!("{}/admin.conf", lab_dir())).unwrap();
-            let (before, after) = admin.split_once("token: ").unwrap();
-            let rest = &after[after.find('}').unwrap()..];
-            std::fs::write(
-                &kubeconfig,
-                format!("{before}token: {}{rest}", text(&token["status"]["token"])),
-            )
-            .unwrap();
+            self.write_kubeconfig(&kubeconfig);
         }
         let health = format!("127.0.0.1:{}", free_port());
         command
             .env("KUBECONFIG", kubeconfig)
             .env("CERTKEEL_HEALTH_ADDR", &health)
-            .env("CERTKEEL_SERVICE", "hook");
-        (
-            Process::start(
-                command
-                    .env("CERTKEEL_NAMESPACE", &self.ns)
-                    .env("CERTKEEL_VALIDATING", &self.ns),
-            ),
-            health,
-        )
+            .env("CERTKEEL_SERVICE", "hook")
+            .env("CERTKEEL_NAMESPACE", &self.ns)
+            .env("CERTKEEL_VALIDATING", &self.ns);
+        (Process::start(command), health)
     }
 
-    /// A command of certkeel as a local process, with our flags.
+    /// Writes a copy of the admin's kubeconfig that has a token of the webhook's ServiceAccount.
+    fn write_kubeconfig(&self, path: &Path) {
+        let request = create(
+            &self.path("serviceaccounts/hook/token"),
+            &json!({"spec": {"expirationSeconds": 36000}}),
+        );
+        let token = text(&request["status"]["token"]);
+        let admin = std::fs::read_to_string(format!("{}/admin.conf", lab_dir())).unwrap();
+        let (before, after) = admin.split_once("token: ").unwrap();
+        let rest = &after[after.find('}').unwrap()..];
+        std::fs::write(path, format!("{before}token: {token}{rest}")).unwrap();
+    }
+
+    /// Starts a certkeel subcommand, such as `run`, as a local process with `self.flags`.
     pub fn local(&self, line: &str) -> (Process, String) {
         self.as_replica(
             program("certkeel")

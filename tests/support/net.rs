@@ -1,4 +1,4 @@
-//! Talking to a replica directly.
+//! Direct TCP, HTTP and TLS connections to a webhook or a replica, which bypass the API server.
 
 use std::{
     io::{Read, Write},
@@ -14,24 +14,27 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use super::Der;
 
+/// A blocking TLS connection.
 pub type TlsStream = StreamOwned<ClientConnection, TcpStream>;
 
-/// The lab has its own network, and these are below the ephemeral range.
+/// A port that no other test uses. Nothing else listens on it, because the lab has its own network
+/// namespace and these ports are below the ephemeral range.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(20000);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
+/// Opens a TCP connection, or returns `None` if that fails.
 pub fn dial(address: &str) -> Option<TcpStream> {
     let stream = TcpStream::connect_timeout(&address.parse().ok()?, Duration::from_secs(3)).ok()?;
     stream
         .set_read_timeout(Some(Duration::from_secs(30)))
-        .and_then(|()| stream.set_nodelay(true))
         .ok()?;
+    stream.set_nodelay(true).ok()?;
     Some(stream)
 }
 
-/// The status and the body. The status is 0 if nothing listens.
+/// Sends a plain HTTP GET. The status is 0 if there is no answer.
 pub fn http_get(address: &str, path: &str) -> (u16, String) {
     let exchange = || {
         let mut stream = dial(address)?;
@@ -42,39 +45,38 @@ pub fn http_get(address: &str, path: &str) -> (u16, String) {
         )
         .ok()?;
         stream.read_to_string(&mut answer).ok()?;
-        Some((
-            answer.get(9..12)?.parse().ok()?,
-            answer.split_once("\r\n\r\n")?.1.to_owned(),
-        ))
+        // The status code follows "HTTP/1.1 ".
+        let status = answer.get(9..12)?.parse().ok()?;
+        let (_headers, body) = answer.split_once("\r\n\r\n")?;
+        Some((status, body.to_owned()))
     };
     exchange().unwrap_or_default()
 }
 
-/// A finished handshake with a server that one of `cas` vouches for.
+/// Connects and completes a TLS handshake. Returns `None` unless the server's leaf is valid for
+/// `host` under one of `cas`.
 pub fn tls(address: &str, host: &str, cas: &[Der]) -> Option<TlsStream> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(cas.iter().cloned());
-    let config = Arc::new(
-        ClientConfig::builder_with_provider(
-            Arc::new(rustls::crypto::aws_lc_rs::default_provider()),
-        )
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_root_certificates(roots)
-        .with_no_client_auth(),
-    );
-    let mut stream = StreamOwned::new(
-        ClientConnection::new(config, host.to_owned().try_into().ok()?).ok()?,
-        dial(address)?,
-    );
+        .with_no_client_auth();
+    let server_name = host.to_owned().try_into().ok()?;
+    let connection = ClientConnection::new(Arc::new(config), server_name).ok()?;
+    let mut stream = StreamOwned::new(connection, dial(address)?);
     stream.conn.complete_io(&mut stream.sock).ok()?;
     Some(stream)
 }
 
+/// The leaf that the server presented on this connection.
 pub fn leaf_of(stream: &TlsStream) -> Der {
     stream.conn.peer_certificates().unwrap()[0].clone()
 }
 
+/// Sends a minimal AdmissionReview that the test webhooks allow.
 pub fn send_review(stream: &mut impl Write, path: &str) {
     let body = r#"{"request":{"uid":"1","object":{"data":{}}}}"#;
     let request = format!(
@@ -84,7 +86,7 @@ pub fn send_review(stream: &mut impl Write, path: &str) {
     stream.write_all(request.as_bytes()).unwrap();
 }
 
-/// Reads one answer, and says whether it admits.
+/// Reads the answer to `send_review`, and returns whether it allows the request.
 pub fn read_review(stream: &mut impl Read) -> bool {
     let mut answer = Vec::new();
     let mut buffer = [0; 1024];

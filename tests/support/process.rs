@@ -1,4 +1,4 @@
-//! Commands, and processes that run beside a test.
+//! Runs commands to their end, and starts processes that run beside a test.
 
 use std::{
     io::Write,
@@ -9,24 +9,29 @@ use tempfile::NamedTempFile;
 
 use super::until;
 
+/// The result of a command that has ended.
 #[derive(Debug)]
 pub struct Ran {
+    /// The exit code, or -1 if a signal ended the command.
     pub code: i32,
     pub out: String,
     pub err: String,
 }
 
-/// Killed when dropped.
+/// A running child process whose output goes to a log file. It is killed when dropped.
 pub struct Process {
     child: Child,
     log: NamedTempFile,
 }
 
+/// A command for a program of this build, such as `certkeel` or `examples/test-webhook`.
 pub fn program(name: &str) -> Command {
+    // This panics with a helpful message if there is no lab.
     super::lab_dir();
     Command::new(format!("{}/{name}", std::env::var("LAB_BIN").unwrap()))
 }
 
+/// Runs `command` to its end, with `input` as its standard input.
 pub fn run(command: &mut Command, input: &str) -> Ran {
     let mut child = command
         .stdin(Stdio::piped())
@@ -35,40 +40,41 @@ pub fn run(command: &mut Command, input: &str) -> Ran {
         .spawn()
         .unwrap();
     let mut stdin = child.stdin.take().unwrap();
+
+    // Another thread writes the input, so that a full pipe cannot block both processes.
     let output = std::thread::scope(|scope| {
         scope.spawn(move || stdin.write_all(input.as_bytes()));
         child.wait_with_output().unwrap()
     });
-    let [out, err] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     Ran {
         code: output.status.code().unwrap_or(-1),
-        out,
-        err,
+        out: String::from_utf8_lossy(&output.stdout).into_owned(),
+        err: String::from_utf8_lossy(&output.stderr).into_owned(),
     }
 }
 
-/// Runs a command line whose words have no spaces.
+/// Runs a command line to its end. The line is split at whitespace, with no shell and no quoting.
+/// `certkeel` means the binary of this build.
 pub fn tool(line: &str, input: &str) -> Ran {
+    // This panics with a helpful message if there is no lab.
     super::lab_dir();
     let mut words = line.split_whitespace();
     let first = words.next().unwrap();
-    run(
-        if first == "certkeel" {
-            program(first)
-        } else {
-            Command::new(first)
-        }
-        .args(words),
-        input,
-    )
+    let mut command = if first == "certkeel" {
+        program(first)
+    } else {
+        Command::new(first)
+    };
+    run(command.args(words), input)
 }
 
+/// Sends a signal, such as `TERM`, to a process.
 pub fn signal(pid: u32, signal: &str) {
     tool(&format!("kill -{signal} {pid}"), "").ok();
 }
 
 impl Ran {
+    /// Asserts that the command succeeded, and returns its standard output.
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!(self.code, 0, "{}\n{}", self.out, self.err);
@@ -77,28 +83,30 @@ impl Ran {
 }
 
 impl Process {
+    /// Starts `command` in the background.
     pub fn start(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         let file = || log.as_file().try_clone().unwrap();
-        Self {
-            child: command
-                .stdin(Stdio::null())
-                .stdout(file())
-                .stderr(file())
-                .spawn()
-                .unwrap(),
-            log,
-        }
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(file())
+            .stderr(file())
+            .spawn()
+            .unwrap();
+        Self { child, log }
     }
 
+    /// The process's id.
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
 
+    /// Everything that the process has written to its standard output and standard error.
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.log.path()).unwrap()
     }
 
+    /// Waits until the log contains `text`.
     #[track_caller]
     pub fn until_logged(&self, text: &str) {
         until(&format!("'{text}' in the log"), || {
@@ -106,6 +114,7 @@ impl Process {
         });
     }
 
+    /// The exit code, or `None` while the process runs. It is -1 if a signal ended the process.
     pub fn exit_code(&mut self) -> Option<i32> {
         self.child
             .try_wait()
@@ -113,6 +122,7 @@ impl Process {
             .map(|status| status.code().unwrap_or(-1))
     }
 
+    /// Waits until the process has ended, and returns its exit code.
     pub fn wait(&mut self) -> i32 {
         until("the process to end", || self.exit_code().is_some());
         self.exit_code().unwrap()
@@ -121,8 +131,9 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        drop(self.child.kill());
-        drop(self.child.wait());
+        // Errors are ignored, because the process may have ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
         if std::thread::panicking() {
             eprintln!("--- log of process {}\n{}", self.pid(), self.log());
         }

@@ -1,4 +1,7 @@
-//! Admission requests. The test webhooks close every connection, so each request is a new handshake.
+//! Sends admission requests through the API server, to find out whether any fails.
+//!
+//! The test webhooks close every TLS connection, so each request needs a new handshake and notices
+//! a leaf that the bundle does not trust.
 
 use std::{
     sync::{
@@ -13,33 +16,38 @@ use serde_json::{Value, json};
 
 use super::{CLIENT, Hook, call_through, until};
 
-/// About 20 requests a second, until dropped.
+/// A thread that sends about 20 admission requests a second until this is dropped. Every other
+/// request must be denied, so that a webhook that is not called counts as a failure too.
 pub struct Traffic {
     stop: Arc<AtomicBool>,
     sent: Arc<AtomicUsize>,
+    /// The sending thread, which returns a message for each request that failed.
     failures: Option<JoinHandle<Vec<String>>>,
 }
 
-/// Every other request must be denied, so that a hook that is not called fails too.
+/// The answer that the webhook should give to a request.
 #[derive(Clone, Copy)]
 pub enum Wanted {
     Admitted,
     Denied,
 }
 
-/// A dry-run ConfigMap with one key, which the configuration named `probe` is called for.
-pub fn review(ns: &str, probe: &str, key: &str) -> Result<Value, String> {
-    review_through(&CLIENT, ns, probe, key)
+/// Creates a ConfigMap with one `key` as a dry run, labelled so that the webhook configuration
+/// named `configuration` is called. The test webhooks deny the key `password` and allow any other.
+pub fn review(ns: &str, configuration: &str, key: &str) -> Result<Value, String> {
+    review_through(&CLIENT, ns, configuration, key)
 }
 
 fn review_through(
     client: &kube::Client,
     ns: &str,
-    probe: &str,
+    configuration: &str,
     key: &str,
 ) -> Result<Value, String> {
-    let object =
-        json!({"metadata": {"name": "probe", "labels": {"probe": probe}}, "data": {key: "x"}});
+    let object = json!({
+        "metadata": {"name": "probe", "labels": {"probe": configuration}},
+        "data": {key: "x"},
+    });
     call_through(
         client,
         None,
@@ -49,16 +57,19 @@ fn review_through(
     )
 }
 
-/// Sends one request that the webhook should judge so.
+/// Sends one request that should get the `expected` answer, and returns an error if it does not.
 pub fn check_admission(
     client: &kube::Client,
     ns: &str,
-    probe: &str,
-    wanted: Wanted,
+    configuration: &str,
+    expected: Wanted,
 ) -> Result<(), String> {
-    match wanted {
-        Wanted::Admitted => review_through(client, ns, probe, "colour").map(drop),
-        Wanted::Denied => match review_through(client, ns, probe, "password") {
+    match expected {
+        Wanted::Admitted => {
+            review_through(client, ns, configuration, "colour")?;
+            Ok(())
+        }
+        Wanted::Denied => match review_through(client, ns, configuration, "password") {
             Err(error) if error.contains("denied the request") => Ok(()),
             Err(error) => Err(error),
             Ok(_) => Err("admitted".into()),
@@ -67,13 +78,14 @@ pub fn check_admission(
 }
 
 impl Traffic {
+    /// Starts traffic to the test's own webhook configuration.
     pub fn start(hook: &Hook) -> Self {
         Self::to(hook, &hook.ns)
     }
 
-    /// To the configuration named `probe`.
-    pub fn to(hook: &Hook, probe: &str) -> Self {
-        let probe = probe.to_owned();
+    /// Starts traffic to the webhook configuration with that name.
+    pub fn to(hook: &Hook, configuration: &str) -> Self {
+        let configuration = configuration.to_owned();
         let stop = Arc::new(AtomicBool::new(false));
         let sent = Arc::new(AtomicUsize::new(0));
         let ns = hook.ns.clone();
@@ -82,8 +94,9 @@ impl Traffic {
         let failures = std::thread::spawn(move || {
             let mut failures = Vec::new();
             while !stopped.load(Relaxed) {
-                let wanted = [Wanted::Admitted, Wanted::Denied][count.fetch_add(1, Relaxed) % 2];
-                if let Err(error) = check_admission(&CLIENT, &ns, &probe, wanted) {
+                let number = count.fetch_add(1, Relaxed);
+                let expected = [Wanted::Admitted, Wanted::Denied][number % 2];
+                if let Err(error) = check_admission(&CLIENT, &ns, &configuration, expected) {
                     failures.push(format!("{} {error}", jiff::Timestamp::now()));
                 }
                 std::thread::sleep(Duration::from_millis(45));
@@ -97,16 +110,18 @@ impl Traffic {
         }
     }
 
+    /// The number of requests sent so far.
     pub fn sent(&self) -> usize {
         self.sent.load(Relaxed)
     }
 
+    /// Waits until that many more requests have been sent.
     pub fn let_through(&self, requests: usize) {
         let goal = self.sent() + requests;
         until("more requests", || self.sent() >= goal);
     }
 
-    /// The number sent, and the failures.
+    /// Sends a few more requests and then stops. Returns the number sent and the failures.
     pub fn finish(mut self) -> (usize, Vec<String>) {
         self.let_through(10);
         self.stop.store(true, Relaxed);
@@ -114,6 +129,7 @@ impl Traffic {
         (self.sent(), failures)
     }
 
+    /// Stops the traffic as `finish` does, and asserts that every request got the expected answer.
     #[track_caller]
     pub fn assert_none_failed(self) {
         let (sent, failures) = self.finish();
