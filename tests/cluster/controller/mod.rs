@@ -1,9 +1,9 @@
-//! Plain webhooks under the controller.
+//! Webhooks without a sidecar, whose certificates the controller manages.
 
-mod deputy;
 mod failover;
-mod moves;
-mod shapes;
+mod migration;
+mod privileges;
+mod shared_pods;
 
 use crate::support::*;
 
@@ -14,14 +14,19 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
     hook.install_under_controller(1);
     hook.certkeel("status --wait").ok();
     let traffic = Traffic::start(&hook);
+
+    // A configuration that is created later, or created again, gets its bundle.
     let late = format!("{}-late", hook.ns);
     for _ in 0..2 {
-        drop(call("DELETE", &format!("{MUTATING}/{late}"), None));
+        // The error is ignored, because the configuration does not exist in the first round.
+        let _ = call("DELETE", &format!("{MUTATING}/{late}"), None);
         create(MUTATING, &hook.configuration("Mutating", &late));
         until("the late configuration to be filled", || {
             bundle_of(&format!("{MUTATING}/{late}")) == hook.cas()
         });
     }
+
+    // Renew the leaf, and then rotate the CA.
     let leaf = hook.leaf();
     let ca = hook.ca();
     hook.certkeel("rotate --wait").ok();
@@ -30,6 +35,7 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
     hook.until_replaced(&ca);
     traffic.assert_none_failed();
 
+    // The other three kinds of target have followed.
     let group = format!("{}.example.com", hook.ns);
     let things = |version: &str| format!("/apis/{group}/{version}/namespaces/{}/things", hook.ns);
     create(
@@ -41,9 +47,9 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
         call("GET", &format!("/apis/api.{group}/v1"), None).is_ok()
     });
     until("the late configuration to be called", || {
-        review(&hook.ns, &late, "password").is_err_and(|it| it.contains("denied"))
+        review(&hook.ns, &late, "password").is_err_and(|error| error.contains("denied"))
     });
-    until("a clean bill", || {
+    until("doctor to have no findings", || {
         hook.certkeel("doctor").out.starts_with("No findings")
     });
     assert_eq!(
@@ -52,7 +58,12 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
         "a webhook that reloads is not restarted"
     );
 
-    let page = http_get(&address(&hook.leading_controller(), 9797), "/metrics").1;
+    // The controller's metrics have series for this webhook.
+    let page = http_get(
+        &address(&hook.leading_controller(), HEALTH_PORT),
+        "/metrics",
+    )
+    .1;
     let labels = format!("namespace=\"{}\",service=\"hook\"", hook.ns);
     assert_eq!(
         metric(&page, &format!("certkeel_ready{{{labels}}}")),
@@ -74,8 +85,12 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
 }
 
 #[test]
-fn a_webhook_in_trouble_is_told_why_and_delays_no_other() {
+fn a_webhook_in_trouble_gets_a_warning_and_delays_no_other() {
     let hook = Hook::controlled("trouble", 1, "");
+
+    // Four more webhooks each have a problem: `wrong` has an invalid annotation, `blocked` has a
+    // target that cannot be updated, `rival` has another issuer, and `deaf` has a port on which
+    // nothing listens.
     for name in ["wrong", "blocked", "rival", "deaf"] {
         let mut objects = hook.sibling(name);
         if name == "deaf" {
@@ -85,21 +100,15 @@ fn a_webhook_in_trouble_is_told_why_and_delays_no_other() {
     }
     hook.annotate("services/wrong", "cert-lifetime", "soon");
     let _block = hook.block(&format!("{VALIDATING}/{}", hook.probe_of("blocked")));
-    ["wrong", "blocked", "rival", "deaf"]
-        .iter()
-        .for_each(|name| hook.hand_over(name));
+    for name in ["wrong", "blocked", "rival", "deaf"] {
+        hook.hand_over(name);
+    }
     hook.until_sibling_called("rival");
     let ca = new_ca("/CN=rival", P256, None);
     let leaf = ca.leaf("/CN=leaf", &format!("rival.{}.svc", hook.ns), P256);
-    hook.put_secret(
-        "rival-tls",
-        &[
-            ("tls.crt", &leaf.cert),
-            ("tls.key", &leaf.key),
-            ("ca.crt", &ca.cert),
-        ],
-    );
+    hook.put_leaf("rival-tls", &leaf, &ca);
 
+    // The healthy webhook rotates regardless, and each of the others gets a warning.
     let traffic = Traffic::start(&hook);
     hook.certkeel("rotate --ca --wait").ok();
     hook.until_warned(
@@ -110,7 +119,10 @@ fn a_webhook_in_trouble_is_told_why_and_delays_no_other() {
     hook.until_warned("blocked", "TargetBlocked", "frozen by the test");
     hook.until_warned("rival", "RivalIssuer", "stop it");
     hook.until_warned("deaf", "PodUnreachable", "port 8444");
-    let policy = json!({"metadata": {"name": "wall"}, "spec": {"podSelector": {}, "policyTypes": ["Ingress"]}});
+    let policy = json!({
+        "metadata": {"name": "wall"},
+        "spec": {"podSelector": {}, "policyTypes": ["Ingress"]},
+    });
     create(
         &format!(
             "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies",
@@ -118,17 +130,20 @@ fn a_webhook_in_trouble_is_told_why_and_delays_no_other() {
         ),
         &policy,
     );
-    let about = |command: &str, service: &str| {
+    let run_for = |command: &str, service: &str| {
         tool(
             &format!("certkeel {command} --service {service} -n {}", hook.ns),
             "",
         )
     };
     until("doctor to name the policy", || {
-        about("doctor", "deaf").out.contains("NetworkPolicy wall")
+        run_for("doctor", "deaf").out.contains("NetworkPolicy wall")
     });
     assert_eq!(
-        [about("status", "deaf").code, about("status", "wrong").code],
+        [
+            run_for("status", "deaf").code,
+            run_for("status", "wrong").code
+        ],
         [1, 1]
     );
 

@@ -1,4 +1,4 @@
-//! Webhooks that a sidecar does not fit.
+//! The controller manages webhooks that share a Pod, a ServiceAccount or the node's network.
 
 use crate::support::*;
 
@@ -36,6 +36,8 @@ fn two_services_on_one_pod_share_one_leaf() {
 #[test]
 fn two_webhooks_with_one_account_on_the_host_network_each_have_a_ca() {
     let hook = Hook::new("host", Form::Bare, 1, "");
+
+    // The first manifest is the ServiceAccount, which both webhooks use.
     apply(&hook.manifests()[..1]);
     hook.install_controller(1);
     for name in ["a", "b"] {

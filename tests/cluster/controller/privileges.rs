@@ -1,10 +1,13 @@
-//! The right to edit a Service gives nothing beyond that Service, and the controller's own rights are narrow.
+//! A user who may only edit a Service must not gain access to anything else through the controller.
+//! The admission policy also limits what the controller itself may write.
 
 use crate::support::*;
 
 #[test]
 fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
-    let hook = Hook::controlled("deputy", 1, "");
+    let hook = Hook::controlled("consent", 1, "");
+
+    // The user controls the Service `evil`. None of these Secrets is theirs.
     let mut objects = hook.sibling("evil");
     objects.retain(|object| object["kind"] != "Deployment");
     apply(&objects);
@@ -13,12 +16,14 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
     hook.put_secret("password", &[("word", "secret")]);
     hook.put_secret("trap-ca", &[("word", "secret")]);
     hook.put_secret("my-ca", &[("tls.crt", &ca.cert), ("tls.key", &ca.key)]);
-    let guarded = || {
+    let protected_data = || {
         ["password", "trap-ca", "my-ca", "hook-tls"]
             .map(|name| get(&hook.path(&format!("secrets/{name}")))["data"].take())
     };
-    let before = guarded();
+    let before = protected_data();
     let traffic = Traffic::start(&hook);
+
+    // The Service names other Secrets as its serving Secret.
     hook.annotate(evil, "adopt", "true");
     hook.annotate(evil, "secret", "password");
     hook.hand_over("evil");
@@ -37,7 +42,13 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
     hook.annotate(evil, "secret", "../other/secret");
     hook.until_warned("evil", "InvalidAnnotation", "certkeel.io/secret");
 
-    let annotations = json!({"certkeel.io/secret": "evil-tls", "certkeel.io/adopt": null, "certkeel.io/ca-secret": "my-ca", "certkeel.io/dns-name": "bank.example.com"});
+    // It names a CA that it may not use, and then names that the CA may not sign.
+    let annotations = json!({
+        "certkeel.io/secret": "evil-tls",
+        "certkeel.io/adopt": null,
+        "certkeel.io/ca-secret": "my-ca",
+        "certkeel.io/dns-name": "bank.example.com",
+    });
     patch(
         &hook.path(evil),
         json!({"metadata": {"annotations": annotations}}),
@@ -58,7 +69,7 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
     hook.until_warned("evil", "ConsentMissing", "svc.example.org");
     assert_eq!(hook.stored("evil-tls", "tls.crt"), "");
 
-    // It now selects Pods that do not mount its Secret, and names the host of someone else's entry.
+    // It selects Pods that do not mount its Secret, and names the host of someone else's entry.
     let bank = hook.probe_of("bank");
     let mut foreign = hook.configuration("Validating", &bank);
     foreign["webhooks"][0]["clientConfig"] = json!({"url": "https://bank.example.com/"});
@@ -85,7 +96,9 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
         ),
         (vec![], Value::Null)
     );
-    assert_eq!(guarded(), before);
+    assert_eq!(protected_data(), before);
+
+    // The entry gets the bundle only once its own configuration names the Service.
     patch(
         &format!("{VALIDATING}/{bank}"),
         json!({"metadata": {"annotations": {"certkeel.io/service": format!("{}/evil", hook.ns)}}}),
@@ -95,13 +108,12 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
     });
     traffic.assert_none_failed();
 
-    for request in hook.audit().iter().filter(|it| {
-        matches!(
-            text(&it["objectRef"]["resource"]),
-            "secrets" | "pods" | "services"
-        )
-    }) {
-        assert_eq!(request["objectRef"]["namespace"], hook.ns, "{request}");
+    // The controller never asked for these resources outside its namespace.
+    for request in hook.audit() {
+        let resource = text(&request["objectRef"]["resource"]);
+        if matches!(resource, "secrets" | "pods" | "services") {
+            assert_eq!(request["objectRef"]["namespace"], hook.ns, "{request}");
+        }
     }
 }
 
@@ -115,6 +127,8 @@ fn the_policy_refuses_every_write_that_the_controller_has_no_need_of() {
         &hook.path("services"),
         &json!({"metadata": {"name": "other"}, "spec": {"ports": [{"port": 1}]}}),
     );
+
+    // All writes below are dry runs as the controller's ServiceAccount.
     let as_controller = |method: &str, path: &str, body: &Value| {
         call_as(
             Some(&hook.controller_account()),
@@ -123,7 +137,7 @@ fn the_policy_refuses_every_write_that_the_controller_has_no_need_of() {
             Some(body),
         )
     };
-    let attempt = |object: &str, change: Value| {
+    let try_patch = |object: &str, change: Value| {
         let path = if object.starts_with('/') {
             object.to_owned()
         } else {
@@ -140,12 +154,16 @@ fn the_policy_refuses_every_write_that_the_controller_has_no_need_of() {
     let deployment = hook.deployment();
     let crd = format!("{CRDS}/things.{}.example.com", hook.ns);
     let api = format!("{API_SERVICES}/v1.api.{}.example.com", hook.ns);
-    attempt(
+
+    // It may restart a workload and wake a Pod.
+    try_patch(
         deployment.as_str(),
         template(annotation("certkeel.io/restarted-for")),
     )
     .unwrap();
-    attempt(&pod, annotation("certkeel.io/wake")).unwrap();
+    try_patch(&pod, annotation("certkeel.io/wake")).unwrap();
+
+    // It may change nothing else.
     for (object, change) in [
         (
             deployment.as_str(),
@@ -196,30 +214,42 @@ fn the_policy_refuses_every_write_that_the_controller_has_no_need_of() {
             json!({"spec": {"insecureSkipTLSVerify": true, "caBundle": null}}),
         ),
     ] {
-        let ran = attempt(object, change.clone());
+        let result = try_patch(object, change.clone());
         assert!(
-            ran.as_ref().is_err_and(|it| it.contains("certkeel may")),
-            "{object} {change}: {ran:?}"
+            result
+                .as_ref()
+                .is_err_and(|error| error.contains("certkeel may")),
+            "{object} {change}: {result:?}"
         );
     }
-    let metadata = json!({"name": "token", "labels": {"certkeel.io/service": "hook"}, "annotations": {"kubernetes.io/service-account.name": "hook"}});
+
+    // It may not create a ServiceAccount token or another Lease.
+    let metadata = json!({
+        "name": "token",
+        "labels": {"certkeel.io/service": "hook"},
+        "annotations": {"kubernetes.io/service-account.name": "hook"},
+    });
     for object in [
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "kubernetes.io/service-account-token"}),
+        json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": metadata,
+            "type": "kubernetes.io/service-account-token",
+        }),
         json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}),
     ] {
         let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", hook.ns);
-        let ran = as_controller(
-            "POST",
-            &if object["kind"] == "Lease" {
-                leases
-            } else {
-                hook.path("secrets")
-            },
-            &object,
-        );
+        let collection = if object["kind"] == "Lease" {
+            leases
+        } else {
+            hook.path("secrets")
+        };
+        let result = as_controller("POST", &collection, &object);
         assert!(
-            ran.as_ref().is_err_and(|it| it.contains("certkeel may")),
-            "{ran:?}"
+            result
+                .as_ref()
+                .is_err_and(|error| error.contains("certkeel may")),
+            "{result:?}"
         );
     }
 }

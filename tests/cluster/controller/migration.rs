@@ -1,18 +1,12 @@
-//! To the controller, and away from it.
+//! A webhook moves between the controller, a sidecar and another issuer.
 
 use crate::support::*;
 
-fn issue_for(hook: &Hook) -> Issued {
+/// Fills the serving Secret as another issuer would, under a new CA. Returns that CA.
+fn issue_foreign_leaf(hook: &Hook) -> Issued {
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret(
-        "hook-tls",
-        &[
-            ("tls.crt", &leaf.cert),
-            ("tls.key", &leaf.key),
-            ("ca.crt", &ca.cert),
-        ],
-    );
+    hook.put_leaf("hook-tls", &leaf, &ca);
     ca
 }
 
@@ -25,6 +19,8 @@ fn from_the_sidecar_and_back_with_the_same_certificate_and_names() {
     let mut hook = Hook::running("move", Form::Sidecar, 1, "--dns-name=hook.example.com");
     let leaf = hook.leaf();
     let traffic = Traffic::start(&hook);
+
+    // The controller leaves the webhook to the sidecar for as long as there is one.
     hook.install_controller(1);
     patch(
         &hook.path("services/hook"),
@@ -40,6 +36,7 @@ fn from_the_sidecar_and_back_with_the_same_certificate_and_names() {
     hook.certkeel("rotate --ca --wait").ok();
     assert!(describe(&hook.stored("hook-tls", "tls.crt")).contains("hook.example.com"));
 
+    // Move back to the sidecar.
     let leaf = hook.leaf();
     hook.form = Form::Sidecar;
     hook.install();
@@ -52,23 +49,22 @@ fn from_the_sidecar_and_back_with_the_same_certificate_and_names() {
 }
 
 #[test]
-fn a_foreign_secret_is_adopted_by_consent_and_a_second_stranger_stops_it() {
+fn a_foreign_secret_is_adopted_by_consent_and_a_later_foreign_write_stops_the_controller() {
     let hook = Hook::new("adopt", Form::Bare, 1, "--adopt");
-    let ca = issue_for(&hook);
+    let ca = issue_foreign_leaf(&hook);
     apply(&hook.manifests());
     hook.set_bundle(&ca.cert);
     hook.until_admitting();
     let before = get(&hook.path("secrets/hook-tls"));
     let traffic = Traffic::start(&hook);
+
+    // The controller leaves the Secret alone until the user runs the command in its warning.
     hook.install_controller(1);
     hook.hand_over("hook");
     let message = hook.until_warned("hook", "ConsentMissing", "kubectl annotate");
     assert_eq!(get(&hook.path("secrets/hook-tls")), before);
-    tool(
-        &message[message.find("kubectl").unwrap()..].replace('\'', ""),
-        "",
-    )
-    .ok();
+    let command = message[message.find("kubectl").unwrap()..].replace('\'', "");
+    tool(&command, "").ok();
     hook.certkeel("status --wait").ok();
     hook.certkeel("rotate --wait").ok();
     hook.until_replaced(&ca.der());
@@ -78,13 +74,15 @@ fn a_foreign_secret_is_adopted_by_consent_and_a_second_stranger_stops_it() {
         Value::Null
     );
 
-    let rival = issue_for(&hook);
+    // If the other issuer writes again, the controller trusts its CA and does not overwrite it.
+    let rival = issue_foreign_leaf(&hook);
     hook.until_degraded("RivalIssuer");
     until("the rival's CA to be trusted", || {
         hook.bundle().contains(&rival.der()) && hook.all_serve(hook.leaf().as_ref())
     });
     assert_eq!(hook.cas(), [rival.der()]);
 
+    // The webhook keeps working without the controller.
     patch(
         &hook.path("services/hook"),
         json!({"metadata": {"labels": {"certkeel.io/managed": null}}}),
@@ -99,20 +97,21 @@ fn a_foreign_secret_is_adopted_by_consent_and_a_second_stranger_stops_it() {
 #[test]
 fn another_issuer_keeps_the_secret_and_gains_delivery_reports_and_restarts() {
     let mut hook = Hook::new("follow", Form::Bare, 1, "--inject-only --restart-after=20s");
-    let first = issue_for(&hook);
+    let first = issue_foreign_leaf(&hook);
     hook.annotate("secrets/hook-tls", "services", "hook");
     hook.install_under_controller(1);
     let traffic = Traffic::start(&hook);
     until("a report", || {
         hook.status()["replicas"][0]["current"] == true
     });
-    let second = issue_for(&hook);
+    let second = issue_foreign_leaf(&hook);
     hook.until_replaced(&first.der());
     assert_eq!(hook.restarted_for(), Value::Null, "the files came at once");
 
+    // A webhook that does not reload is restarted for the issuer's next leaf.
     hook.reload_delay = "1h";
     hook.install();
-    issue_for(&hook);
+    issue_foreign_leaf(&hook);
     hook.until_replaced(&second.der());
     assert_ne!(hook.restarted_for(), Value::Null);
     traffic.assert_none_failed();
@@ -120,7 +119,7 @@ fn another_issuer_keeps_the_secret_and_gains_delivery_reports_and_restarts() {
 }
 
 #[test]
-fn it_stands_back_for_a_sidecar_that_starts_later_in_pods_that_are_not_selected() {
+fn the_controller_stands_back_for_a_sidecar_that_starts_later_in_pods_that_are_not_selected() {
     let mut hook = Hook::controlled("unselected", 1, "");
     let traffic = Traffic::start(&hook);
     hook.form = Form::Sidecar;
