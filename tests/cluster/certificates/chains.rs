@@ -1,4 +1,4 @@
-//! A CA that is a Certificate itself.
+//! Leaves under a CA Issuer, whose CA is a Certificate itself or a Secret of the user's.
 
 use std::{
     path::{Path, PathBuf},
@@ -7,10 +7,10 @@ use std::{
 
 use crate::support::*;
 
-/// The `ca.crt` of a Pod, by way of its webhook's process.
+/// The path of the `ca.crt` that a Pod has mounted, through `/proc` and the webhook's process.
 fn mounted_ca_file(pod: &Value) -> PathBuf {
     let wanted = format!("POD_IP={}", text(&pod["status"]["podIP"]));
-    let is_it = |process: &PathBuf| {
+    let is_in_pod = |process: &PathBuf| {
         let variables = std::fs::read_to_string(process.join("environ")).unwrap_or_default();
         variables.split('\0').any(|variable| variable == wanted)
     };
@@ -18,18 +18,41 @@ fn mounted_ca_file(pod: &Value) -> PathBuf {
         .unwrap()
         .flatten()
         .map(|entry| entry.path());
-    processes.find(is_it).unwrap().join("root/certs/ca.crt")
+    processes.find(is_in_pod).unwrap().join("root/certs/ca.crt")
 }
 
+/// The CAs in a file of a Secret volume.
 fn cas_in(file: &Path) -> Vec<Der> {
-    // The kubelet removes the old directory just after it has moved the link.
-    ders(
-        &std::fs::read_to_string(file)
-            .or_else(|_| std::fs::read_to_string(file))
-            .unwrap(),
-    )
+    // A read can fail while the kubelet updates the volume, because it removes the old directory
+    // just after it has moved the link. So try twice.
+    let pem = std::fs::read_to_string(file).or_else(|_| std::fs::read_to_string(file));
+    ders(&pem.unwrap())
 }
 
+/// A Pod that serves TLS, and verifies other Pods with the `ca.crt` that it has mounted.
+struct Peer {
+    host: String,
+    address: String,
+    ca_file: PathBuf,
+}
+
+impl Peer {
+    /// Waits for the ready Pod of the webhook with that name.
+    fn find(hook: &Hook, name: &str) -> Self {
+        let pod = hook.until_ready_pods(&format!("app%3D{name}"), 1).remove(0);
+        Self {
+            host: format!("{name}.{}.svc", hook.ns),
+            address: address(&pod, WEBHOOK_PORT),
+            ca_file: mounted_ca_file(&pod),
+        }
+    }
+
+    fn trusts(&self, server: &Self) -> bool {
+        tls(&server.address, &server.host, &cas_in(&self.ca_file)).is_some()
+    }
+}
+
+/// Stops a scoped thread even if the test panics. Otherwise the scope would wait forever.
 struct SetWhenDropped<'a>(&'a AtomicBool);
 
 impl Drop for SetWhenDropped<'_> {
@@ -56,14 +79,8 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
     );
     hook.until_admitting();
     hook.until_sibling_called("peer");
-    let pods = ["hook", "peer"].map(|name| {
-        let pod = hook.until_ready_pods(&format!("app%3D{name}"), 1).remove(0);
-        (
-            format!("{name}.{}.svc", hook.ns),
-            address(&pod, 8443),
-            mounted_ca_file(&pod),
-        )
-    });
+    let hook_pod = Peer::find(&hook, "hook");
+    let peer_pod = Peer::find(&hook, "peer");
     let traffic = [
         Traffic::start(&hook),
         Traffic::to(&hook, &hook.probe_of("peer")),
@@ -79,26 +96,26 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
         until("the leaves to follow", || {
             ["hook-tls", "peer-tls"]
                 .iter()
-                .all(|it| hook.is_signed_by(it, "root-tls"))
+                .all(|secret| hook.is_signed_by(secret, "root-tls"))
         });
         hook.until_served();
     };
 
-    let is_over = AtomicBool::new(false);
+    // Throughout, a thread checks that each Pod trusts the other's leaf.
+    let should_stop = AtomicBool::new(false);
     let handshakes = std::thread::scope(|scope| {
         let peers = scope.spawn(|| {
             let mut outcomes = Vec::new();
-            while !is_over.load(Relaxed) {
-                for ((.., trusted), (host, server, _)) in
-                    [(&pods[0], &pods[1]), (&pods[1], &pods[0])]
-                {
-                    outcomes.push(tls(server, host, &cas_in(trusted)).is_some());
-                }
+            while !should_stop.load(Relaxed) {
+                outcomes.push(hook_pod.trusts(&peer_pod));
+                outcomes.push(peer_pod.trusts(&hook_pod));
                 std::thread::sleep(std::time::Duration::from_millis(50));
             }
             outcomes
         });
-        let stop = SetWhenDropped(&is_over);
+        let stop = SetWhenDropped(&should_stop);
+
+        // A renewal gives the CA a new key, and the leaves follow.
         let first_root = ders(&hook.stored("root-tls", "tls.crt")).remove(0);
         let first_key = public_key();
         hook.renew("root");
@@ -106,11 +123,12 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
         let second_key = public_key();
         assert_ne!(second_key, first_key);
 
+        // With `rotationPolicy: Never`, a renewal keeps the key.
         hook.change_certificate("root", json!({"privateKey": {"rotationPolicy": "Never"}}));
         hook.renew("root");
         assert_eq!(public_key(), second_key);
 
-        // It is due at once, so this one goes by the schedule.
+        // This `renewBefore` makes the CA due 30 s after it was issued, so the schedule renews it.
         hook.change_certificate(
             "root",
             json!({"privateKey": null, "renewBefore": "2159h59m30s"}),
@@ -177,13 +195,13 @@ fn a_users_ca_under_a_cluster_issuer_is_replaced_under_traffic() {
     issuer["kind"] = json!("ClusterIssuer");
     issuer["metadata"] = json!({"name": hook.ns});
     let template = json!({"annotations": {"cert-manager.io/allow-direct-injection": "true"}});
-    let more = json!({"issuerRef": {"kind": "ClusterIssuer"}, "secretTemplate": template});
+    let overrides = json!({"issuerRef": {"kind": "ClusterIssuer"}, "secretTemplate": template});
     let mut objects = hook.manifests();
     find(&mut objects, "ValidatingWebhookConfiguration")["metadata"]["annotations"] =
         json!({"cert-manager.io/inject-ca-from-secret": format!("{}/hook-tls", hook.ns)});
     apply(
         &[
-            vec![issuer, hook.certificate("hook", &hook.ns, more)],
+            vec![issuer, hook.certificate("hook", &hook.ns, overrides)],
             objects,
         ]
         .concat(),

@@ -1,10 +1,13 @@
-//! What a spec asks of the key and the certificate, as OpenSSL reads it.
+//! The key and the certificate match what a Certificate's spec asks for, as OpenSSL reads them.
 
 use crate::support::*;
 
 #[test]
 fn each_key_has_the_algorithm_size_and_encoding_that_was_asked_for() {
     let hook = Hook::with_certificates("keys", 0);
+
+    // Each case has the spec's algorithm and size, the key's PEM label, and a part of OpenSSL's
+    // description. Size 0 asks for the default.
     let kinds = [
         ("RSA", 0, "RSA PRIVATE KEY", "(2048 bit"),
         ("RSA", 3072, "RSA PRIVATE KEY", "(3072 bit"),
@@ -21,10 +24,11 @@ fn each_key_has_the_algorithm_size_and_encoding_that_was_asked_for() {
     }
     for (index, (_, _, label, description)) in kinds.into_iter().enumerate() {
         let name = format!("key-{index}");
-        let read = |label: &str| {
+        let checked_public_key = |label: &str| {
             hook.until_issued(&name);
-            let [cert, key] =
-                ["tls.crt", "tls.key"].map(|key| hook.stored(&format!("{name}-tls"), key));
+            let secret = format!("{name}-tls");
+            let cert = hook.stored(&secret, "tls.crt");
+            let key = hook.stored(&secret, "tls.key");
             assert!(
                 key.starts_with(&format!("-----BEGIN {label}-----")),
                 "{name}: {}",
@@ -35,14 +39,16 @@ fn each_key_has_the_algorithm_size_and_encoding_that_was_asked_for() {
             assert_eq!(tool("openssl x509 -noout -pubkey", &cert).ok(), public);
             public
         };
-        let public = read(label);
+        let public = checked_public_key(label);
         hook.change_certificate(&name, json!({"privateKey": {"encoding": "PKCS8"}}));
         assert_eq!(
-            read("PRIVATE KEY"),
+            checked_public_key("PRIVATE KEY"),
             public,
             "rotationPolicy Never keeps the key"
         );
     }
+
+    // Another algorithm needs a new key, which `rotationPolicy: Never` forbids.
     hook.change_certificate("key-0", json!({"privateKey": {"algorithm": "ECDSA"}}));
     assert!(
         hook.until_reason("certificates/key-0", "CannotRegenerateKey")
@@ -67,7 +73,7 @@ fn a_served_certificate_follows_each_change_of_its_spec_under_traffic() {
         .concat(),
     );
     hook.until_admitting();
-    let lasts = |days: u32| {
+    let is_valid_in_days = |days: u32| {
         let line = format!("openssl x509 -noout -checkend {}", days * 86_400);
         tool(&line, &hook.stored("hook-tls", "tls.crt")).code == 0
     };
@@ -76,8 +82,9 @@ fn a_served_certificate_follows_each_change_of_its_spec_under_traffic() {
         hook.stored("hook-tls", "tls.key")
             .starts_with("-----BEGIN RSA PRIVATE KEY-----")
     );
-    assert!(lasts(89) && !lasts(90) && labels()["team"] == "a");
+    assert!(is_valid_in_days(89) && !is_valid_in_days(90) && labels()["team"] == "a");
 
+    // Each change must bring a new key, and a leaf whose description has the given text.
     let traffic = Traffic::start(&hook);
     for (change, shown) in [
         (
@@ -111,6 +118,6 @@ fn a_served_certificate_follows_each_change_of_its_spec_under_traffic() {
         hook.until_served();
         traffic.let_through(10);
     }
-    assert!(lasts(364) && !lasts(365) && labels()["team"].is_null());
+    assert!(is_valid_in_days(364) && !is_valid_in_days(365) && labels()["team"].is_null());
     traffic.assert_none_failed();
 }

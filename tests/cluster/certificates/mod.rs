@@ -1,4 +1,5 @@
-//! `--certificates`: manifests that ask for cert-manager, on a cluster that has none.
+//! The controller with `--certificates` serves manifests that are written for cert-manager, on a
+//! cluster without cert-manager.
 
 mod chains;
 mod keys;
@@ -8,12 +9,14 @@ mod takeover;
 use crate::support::*;
 
 #[test]
-fn a_kubebuilder_install_comes_up_backwards_and_is_renewed_under_traffic() {
+fn a_kubebuilder_install_applied_in_reverse_order_comes_up_and_is_renewed_under_traffic() {
     let mut hook = Hook::with_certificates("kubebuilder", 2);
     hook.extra = vec![
         hook.crd("things", true),
         hook.configuration("Mutating", &hook.ns),
     ];
+
+    // Apply each object before the one that it depends on.
     apply(&hook.annotated_manifests());
     apply(&[hook.certificate("hook", "self", json!({}))]);
     hook.until_reason("certificates/hook", "IssuerNotFound");
@@ -28,6 +31,7 @@ fn a_kubebuilder_install_comes_up_backwards_and_is_renewed_under_traffic() {
     .ok();
     hook.until_admitting();
 
+    // The Certificate and its Secret look as they do under cert-manager.
     let table = tool("kubectl get certificates -A", "").ok();
     let rows: Vec<Vec<&str>> = table
         .lines()
@@ -46,10 +50,11 @@ fn a_kubebuilder_install_comes_up_backwards_and_is_renewed_under_traffic() {
         hook.host()
     );
 
+    // Renew on request, and then by the schedule.
     let traffic = Traffic::start(&hook);
     hook.renew("hook");
     hook.until_served();
-    // Due every 15 s, and in no danger of expiring on a busy machine.
+    // This leaf is due every 15 s, but cannot expire even on a busy machine.
     hook.change_certificate("hook", json!({"duration": "1h", "renewBefore": "59m45s"}));
     until("a new spec and two scheduled renewals", || {
         get(&hook.resource("certificates/hook"))["status"]["revision"].as_u64() >= Some(5)
@@ -57,6 +62,7 @@ fn a_kubebuilder_install_comes_up_backwards_and_is_renewed_under_traffic() {
     hook.until_served();
     traffic.assert_none_failed();
 
+    // The conversion webhook has followed, and nothing was restarted.
     let group = format!("{}.example.com", hook.ns);
     let things = |version: &str| format!("/apis/{group}/{version}/namespaces/{}/things", hook.ns);
     create(
@@ -66,6 +72,7 @@ fn a_kubebuilder_install_comes_up_backwards_and_is_renewed_under_traffic() {
     assert_eq!(get(&format!("{}/a", things("v2")))["converted"], true);
     assert_eq!((hook.restarted_for(), hook.restarts()), (Value::Null, 0));
 
+    // Deleting the Certificate removes the CA's key, but the webhook keeps its leaf.
     delete(&hook.resource("certificates/hook"));
     until("the CA's key to go", || {
         get(&hook.path("secrets/hook-tls.certkeel")).is_null()
@@ -79,8 +86,16 @@ fn a_webhook_that_never_reloads_is_restarted_and_a_pod_that_nobody_calls_is_only
     let mut hook = Hook::new("certified-stale", Form::Bare, 1, "");
     hook.reload_delay = "1000h";
     hook.install_certificates_controller();
-    let restart_soon = json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--restart-after=5s"}]);
+    let restart_soon = json!([
+        {
+            "op": "add",
+            "path": "/spec/template/spec/containers/0/args/-",
+            "value": "--restart-after=5s",
+        },
+    ]);
     patch(&hook.controller_deployment(), restart_soon);
+
+    // The Deployment `metrics` mounts a Certificate's Secret, but no target calls it.
     let mut metrics = hook.sibling("metrics");
     metrics.retain(|object| object["kind"] == "Deployment");
     let certificates = ["hook", "metrics"].map(|name| hook.certificate(name, "self", json!({})));
@@ -97,14 +112,15 @@ fn a_webhook_that_never_reloads_is_restarted_and_a_pod_that_nobody_calls_is_only
     let pod = hook.until_ready_pods("app%3Dmetrics", 1).remove(0);
 
     let traffic = Traffic::start(&hook);
-    ["metrics", "hook"].iter().for_each(|name| hook.renew(name));
+    hook.renew("metrics");
+    hook.renew("hook");
     until("the restart", || !hook.restarted_for().is_null());
     hook.until_rolled_out();
     hook.until_served();
     traffic.assert_none_failed();
     until("the other Pod to be woken", || {
-        let now = get(&hook.path(&format!("pods/{}", name(&pod))));
-        now["metadata"]["annotations"]["certkeel.io/wake"].is_string()
+        let current = get(&hook.path(&format!("pods/{}", name(&pod))));
+        current["metadata"]["annotations"]["certkeel.io/wake"].is_string()
     });
     assert_eq!(
         get(&hook.deployment().replace("/hook", "/metrics"))["metadata"]["generation"],
@@ -116,8 +132,16 @@ fn a_webhook_that_never_reloads_is_restarted_and_a_pod_that_nobody_calls_is_only
 fn status_is_not_ready_while_a_pod_serves_a_leaf_that_api_servers_refuse() {
     let mut hook = Hook::with_certificates("certified-status", 1);
     hook.reload_delay = "1000h";
-    let never = json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--restart-after=never"}]);
-    patch(&hook.controller_deployment(), never);
+    let never_restart = json!([
+        {
+            "op": "add",
+            "path": "/spec/template/spec/containers/0/args/-",
+            "value": "--restart-after=never",
+        },
+    ]);
+    patch(&hook.controller_deployment(), never_restart);
+
+    // The Pod starts with a leaf for the wrong name, and never loads the corrected one.
     let for_another_name =
         hook.certificate("hook", "self", json!({"dnsNames": ["other.example.com"]}));
     apply(
@@ -137,6 +161,7 @@ fn status_is_not_ready_while_a_pod_serves_a_leaf_that_api_servers_refuse() {
     });
     assert!(review(&hook.ns, &hook.ns, "password").is_err_and(|why| why.contains("x509")));
 
+    // A new Pod starts with the corrected leaf.
     hook.restart();
     hook.until_admitting();
     until("status to show the new Pod's leaf", || {
@@ -147,6 +172,8 @@ fn status_is_not_ready_while_a_pod_serves_a_leaf_that_api_servers_refuse() {
 #[test]
 fn helm_finds_the_api_group_and_installs_upgrades_rolls_back_and_uninstalls() {
     let hook = Hook::with_certificates("certified-helm", 1);
+
+    // The chart renders its objects only if the cluster has cert-manager's API.
     let chart = hook.files.path();
     std::fs::create_dir(chart.join("templates")).unwrap();
     std::fs::write(
@@ -154,14 +181,14 @@ fn helm_finds_the_api_group_and_installs_upgrades_rolls_back_and_uninstalls() {
         "{apiVersion: v2, name: operator, version: 1.0.0}",
     )
     .unwrap();
-    let ours = [
+    let cert_manager_objects = [
         hook.issuer("self", None),
         hook.certificate("hook", "self", json!({"duration": "DURATION"})),
     ];
-    let documents: String = ours
+    let documents: String = cert_manager_objects
         .iter()
         .chain(&hook.annotated_manifests())
-        .map(|it| format!("---\n{it:#}\n"))
+        .map(|object| format!("---\n{object:#}\n"))
         .collect();
     let template = format!(
         "{{{{ if .Capabilities.APIVersions.Has \"cert-manager.io/v1/Certificate\" }}}}\n{}{{{{ end }}}}",

@@ -1,4 +1,4 @@
-//! What cannot be issued.
+//! Certificates that the controller refuses to issue, and writes that its admission policy refuses.
 
 use crate::support::*;
 
@@ -16,6 +16,8 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
     hook.until_admitting();
     let traffic = Traffic::start(&hook);
     let leaf = hook.leaf();
+
+    // Make Issuers that cannot sign. `up` and `down` each need the other's Certificate.
     let expired = new_ca("/CN=expired", &format!("{P256} {EXPIRED}"), None);
     hook.put_secret(
         "expired",
@@ -30,16 +32,14 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
         ("abroad", "kube-system/ca"),
         ("void", "void"),
     ];
-    apply(
-        &[
-            vec![acme],
-            issuers
-                .map(|(name, secret)| hook.issuer(name, Some(secret)))
-                .to_vec(),
-        ]
-        .concat(),
-    );
+    let mut objects = vec![acme];
+    for (name, ca_secret) in issuers {
+        objects.push(hook.issuer(name, Some(ca_secret)));
+    }
+    apply(&objects);
 
+    // Each case has the Certificate's name, its Issuer, the changes to its spec, the expected
+    // reason, and a part of the expected message.
     let cases = [
         (
             "keystore",
@@ -113,20 +113,18 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
             "belongs to Certificate hook",
         ),
     ];
+
+    // A Certificate for an external issuer is left alone, without even a status.
     let foreign = hook.certificate(
         "foreign",
         "pca",
         json!({"issuerRef": {"group": "example.com", "kind": "Other"}}),
     );
-    let certificates = cases
-        .iter()
-        .map(|(name, issuer, more, ..)| hook.certificate(name, issuer, more.clone()));
-    apply(
-        &[foreign]
-            .into_iter()
-            .chain(certificates)
-            .collect::<Vec<_>>(),
-    );
+    let mut certificates = vec![foreign];
+    for (name, issuer, overrides, ..) in &cases {
+        certificates.push(hook.certificate(name, issuer, overrides.clone()));
+    }
+    apply(&certificates);
     for (name, _, _, reason, detail) in cases {
         let message = hook.until_reason(&format!("certificates/{name}"), reason);
         assert!(message.contains(detail), "{name}: {message}");
@@ -139,7 +137,8 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
     assert!(get(&hook.resource("certificates/foreign"))["status"].is_null());
     assert_eq!(hook.leaf(), leaf);
 
-    // One that has a Secret keeps it and its status.
+    // A Certificate that was issued before its spec became unsupported keeps its Secret and stays
+    // Ready.
     hook.change_certificate("hook", json!({"uris": ["spiffe://example.com/hook"]}));
     hook.until_warned("hook", "Unsupported", "spec.uris");
     assert_eq!(
@@ -149,12 +148,13 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
     assert_eq!(hook.leaf(), leaf);
     traffic.assert_none_failed();
 
+    // A refused Certificate is issued once its spec is corrected.
     hook.change_certificate("keystore", json!({"keystores": null}));
     hook.until_issued("keystore");
 }
 
 #[test]
-fn the_policy_lets_it_create_no_other_crd_and_overwrite_no_other_secret() {
+fn the_policy_lets_the_controller_create_no_other_crd_and_overwrite_no_other_secret() {
     let hook = Hook::with_certificates("certified-policy", 0);
     hook.put_secret("password", &[("password", "x")]);
     let try_to = |method: &str, path: &str, body: Value| {
@@ -175,8 +175,13 @@ fn the_policy_lets_it_create_no_other_crd_and_overwrite_no_other_secret() {
         json!({"data": {"password": encoded("y")}}),
     );
     assert!(overwrite.unwrap_err().contains("may change only a Secret"));
-    let token = json!({"type": "kubernetes.io/service-account-token", "metadata": {"name": "token.certkeel",
-        "annotations": {"kubernetes.io/service-account.name": "default"}}});
+    let token = json!({
+        "type": "kubernetes.io/service-account-token",
+        "metadata": {
+            "name": "token.certkeel",
+            "annotations": {"kubernetes.io/service-account.name": "default"},
+        },
+    });
     assert!(
         try_to("POST", &hook.path("secrets"), token)
             .unwrap_err()
