@@ -1,18 +1,22 @@
-//! Taking over from other tools, under traffic.
+//! certkeel takes over a serving Secret that another tool filled, while admission requests flow.
 
 use crate::support::*;
 
-/// A running webhook on `data`, which has never heard of certkeel.
-fn before_certkeel(hook: &Hook, ca: &Issued, data: &[(&str, &str)]) {
+/// Starts a webhook that does not use certkeel, with `data` in its Secret and `ca` in its bundle.
+fn install_without_certkeel(hook: &Hook, ca: &Issued, data: &[(&str, &str)]) {
     hook.put_secret("hook-tls", data);
     apply(&hook.manifests());
     hook.set_bundle(&ca.cert);
     hook.until_admitting();
 }
 
+/// Imitates the Secret that `tool` leaves, adds the sidecar, and checks that it keeps the
+/// certificate until a rotation is requested.
 fn adopt(tool: &str) {
     let mut hook = Hook::new(tool, Form::Bare, 1, "--adopt");
-    let key = if matches!(tool, "knative" | "certgen") {
+
+    // Each tool has its own key type, serial number, subjects, key encoding and Secret keys.
+    let key_options = if matches!(tool, "knative" | "certgen") {
         P256
     } else {
         RSA
@@ -22,17 +26,13 @@ fn adopt(tool: &str) {
     } else {
         ""
     };
-    let subject = |usual| {
-        if tool == "certgen" {
-            "/O=nil"
-        } else if tool == "knative" {
-            "/CN=hook"
-        } else {
-            usual
-        }
+    let subject = |usual| match tool {
+        "certgen" => "/O=nil",
+        "knative" => "/CN=hook",
+        _ => usual,
     };
-    let ca = new_ca(subject("/CN=ca"), &format!("{key} {serial}"), None);
-    let leaf = ca.leaf(subject("/CN=leaf"), &hook.host(), key);
+    let ca = new_ca(subject("/CN=ca"), &format!("{key_options} {serial}"), None);
+    let leaf = ca.leaf(subject("/CN=leaf"), &hook.host(), key_options);
     let traditional = leaf.traditional_key();
     let ca_key = ca.traditional_key();
     let chain = leaf.cert.clone() + &ca.cert;
@@ -65,16 +65,14 @@ fn adopt(tool: &str) {
         "openshift" => vec![("tls.crt", &chain), ("tls.key", &traditional)],
         _ => vec![("tls.crt", &leaf.cert), ("tls.key", &mislabelled)],
     };
-    hook.keys = [
-        data[0].0,
-        data[1].0,
-        data.get(2).map_or("ca.crt", |(key, _)| key),
-    ];
-    before_certkeel(&hook, &ca, &data);
+    let ca_name = data.get(2).map_or("ca.crt", |(name, _)| name);
+    hook.keys = [data[0].0, data[1].0, ca_name];
+    install_without_certkeel(&hook, &ca, &data);
     let secret = hook.path("secrets/hook-tls");
     let traffic = Traffic::start(&hook);
     let before = get(&secret)["data"].take();
 
+    // Roll out the sidecar. It adopts the Secret once the Pods without it are gone.
     hook.form = Form::Sidecar;
     hook.install();
     until("the adoption", || {
@@ -89,6 +87,8 @@ fn adopt(tool: &str) {
         hook.logs()
             .contains("adoption waits for Pods that do not run certkeel")
     );
+
+    // The first rotation moves the webhook to certkeel's own CA.
     hook.certkeel("rotate --wait").ok();
     hook.until_replaced(&ca.der());
     traffic.assert_none_failed();
@@ -99,32 +99,25 @@ fn adopt(tool: &str) {
     );
 }
 
-macro_rules! layouts {
+macro_rules! adoption_tests {
     ($($test:ident: $tool:literal),*) => { $(#[test] fn $test() { adopt($tool); })* };
 }
 
-layouts!(
+adoption_tests!(
     from_cert_controller: "cert-controller", from_cert_manager: "cert-manager", from_knative: "knative",
     from_certgen: "certgen", from_eck: "eck", from_openshift: "openshift", from_kyverno: "kyverno"
 );
 
 #[test]
-fn a_strangers_certificate_is_served_injected_and_warned_of_but_never_overwritten() {
-    let hook = Hook::new("stranger", Form::Sidecar, 1, "");
+fn a_foreign_certificate_is_served_injected_and_warned_of_but_never_overwritten() {
+    let hook = Hook::new("foreign", Form::Sidecar, 1, "");
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf(
         "/CN=leaf",
         &hook.host(),
         &format!("{P256} -not_before 20200101000000Z -days 2"),
     );
-    hook.put_secret(
-        "hook-tls",
-        &[
-            ("tls.crt", &leaf.cert),
-            ("tls.key", &leaf.key),
-            ("ca.crt", &ca.cert),
-        ],
-    );
+    hook.put_leaf("hook-tls", &leaf, &ca);
     hook.install();
     assert!(
         hook.until_degraded("ForeignCertificateExpiring")
@@ -141,9 +134,9 @@ fn inject_moves_a_cert_manager_install_over_without_a_failure() {
         .unwrap()
         .replace("NAMESPACE", &hook.ns);
     // The lab has no cert-manager, so the test does what it would have done.
-    let own_kinds: Vec<&str> = manifests
+    let without_cert_manager: Vec<&str> = manifests
         .split("---\n")
-        .filter(|it| !it.contains("apiVersion: cert-manager.io"))
+        .filter(|document| !document.contains("apiVersion: cert-manager.io"))
         .collect();
     let ca = new_ca("/CN=ca", RSA, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), RSA);
@@ -155,20 +148,19 @@ fn inject_moves_a_cert_manager_install_over_without_a_failure() {
             ("ca.crt", &ca.cert),
         ],
     );
-    tool("kubectl apply -f -", &own_kinds.join("---\n")).ok();
+    tool("kubectl apply -f -", &without_cert_manager.join("---\n")).ok();
     hook.set_bundle(&ca.cert);
     hook.until_admitting();
+
+    // The injected Pods must also pass the strictest Pod Security level.
     patch(
         &format!("/api/v1/namespaces/{}", hook.ns),
         json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
     );
 
     let traffic = Traffic::start(&hook);
-    tool(
-        "kubectl apply -f -",
-        &tool("certkeel inject --image certkeel:0.2.0", &manifests).ok(),
-    )
-    .ok();
+    let injected = tool("certkeel inject --image certkeel:0.2.0", &manifests).ok();
+    tool("kubectl apply -f -", &injected).ok();
     hook.until_rolled_out();
     hook.until_replaced(&ca.der());
     traffic.assert_none_failed();

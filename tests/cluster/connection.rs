@@ -1,4 +1,5 @@
-//! A load balancer between a replica and the API server goes bad.
+//! A load balancer between a replica and the API server breaks its open connections without closing
+//! them.
 
 use std::sync::{
     Arc,
@@ -11,11 +12,13 @@ use hyper::{Request, Response, body::Incoming, server::conn::http1, service::ser
 
 use crate::support::*;
 
-/// Relays plain HTTP to the API server. Connections with a number below `sick_below` get 503, and silent watches.
+/// Relays plain HTTP to the API server. It numbers its connections from 0.
 #[derive(Default)]
 struct Balancer {
+    /// How many connections it has accepted.
     connections: AtomicUsize,
-    sick_below: AtomicUsize,
+    /// On connections with a lower number, new requests get 503 and open watches deliver nothing.
+    broken_below: AtomicUsize,
 }
 
 impl Balancer {
@@ -26,7 +29,8 @@ impl Balancer {
         let client = CLIENT.clone();
         RUNTIME.spawn(async move {
             loop {
-                let stream = hyper_util::rt::TokioIo::new(listener.accept().await.unwrap().0);
+                let (stream, _) = listener.accept().await.unwrap();
+                let stream = hyper_util::rt::TokioIo::new(stream);
                 let balancer = self.clone();
                 let client = client.clone();
                 let number = self.connections.fetch_add(1, Relaxed);
@@ -45,12 +49,12 @@ impl Balancer {
         Response<http_body_util::combinators::UnsyncBoxBody<hyper::body::Bytes, kube::Error>>,
         kube::Error,
     > {
-        let is_sick = move || number < self.sick_below.load(Relaxed);
-        if is_sick() {
-            return Ok(Response::builder()
-                .status(503)
-                .body(Full::default().map_err(|it| match it {}).boxed_unsync())
-                .unwrap());
+        let is_broken = move || number < self.broken_below.load(Relaxed);
+        if is_broken() {
+            let empty = Full::default()
+                .map_err(|never| match never {})
+                .boxed_unsync();
+            return Ok(Response::builder().status(503).body(empty).unwrap());
         }
         let (head, body) = request.into_parts();
         let body = body
@@ -59,9 +63,10 @@ impl Balancer {
             .map_err(kube::Error::HyperError)?
             .to_bytes();
         let response = client.send(Request::from_parts(head, body.into())).await?;
-        let heard = move |_: &_| std::future::ready(!is_sick());
+        let is_delivered = move |_: &_| std::future::ready(!is_broken());
         Ok(response.map(|body| {
-            StreamBody::new(http_body_util::BodyStream::new(body).filter(heard)).boxed_unsync()
+            StreamBody::new(http_body_util::BodyStream::new(body).filter(is_delivered))
+                .boxed_unsync()
         }))
     }
 }
@@ -69,30 +74,40 @@ impl Balancer {
 #[test]
 fn renewals_go_on_when_the_open_connections_answer_only_503_and_their_watches_fall_silent() {
     let hook = Hook::new(
-        "sick",
+        "balancer",
         Form::Sidecar,
         1,
         "--ip-address=127.0.0.1 --cert-lifetime=45s",
     );
-    let [port, plain, balancer_port] = [(); 3].map(|()| free_port());
+    let port = free_port();
+    let plain_port = free_port();
+    let balancer_port = free_port();
     hook.install_without_pods(Some(port));
+
+    // Start a replica whose kubeconfig points at the balancer.
     let balancer = Arc::new(Balancer::default());
     balancer.clone().start(balancer_port);
     let config = json!({
-        "clusters": [{"name": "c", "cluster": {"server": format!("http://127.0.0.1:{balancer_port}")}}],
-        "contexts": [{"name": "c", "context": {"cluster": "c"}}], "current-context": "c",
+        "clusters": [
+            {"name": "c", "cluster": {"server": format!("http://127.0.0.1:{balancer_port}")}},
+        ],
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "current-context": "c",
     });
     std::fs::write(hook.files.path().join("kubeconfig"), config.to_string()).unwrap();
-    let _webhook =
-        Process::start(program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain}")));
-    let (front, _) = hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}"));
+    let _webhook = Process::start(
+        program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain_port}")),
+    );
+    let (front, _) = hook.local(&format!(
+        "run --listen :{port} --forward 127.0.0.1:{plain_port}"
+    ));
     hook.until_called();
 
+    // Break every connection that is open. The next renewal needs new ones.
     let first = hook.leaf();
     let traffic = Traffic::start(&hook);
-    balancer
-        .sick_below
-        .store(balancer.connections.load(Relaxed), Relaxed);
+    let open = balancer.connections.load(Relaxed);
+    balancer.broken_below.store(open, Relaxed);
     until("a renewal to be served", || {
         let served = tls(&format!("127.0.0.1:{port}"), "127.0.0.1", &hook.bundle())
             .expect("a valid certificate");

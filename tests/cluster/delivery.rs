@@ -1,4 +1,4 @@
-//! From the Secret to what a replica serves.
+//! How a leaf gets from the serving Secret to what a replica serves.
 
 use std::{fs, process::Command};
 
@@ -15,7 +15,8 @@ fn a_renewal_reaches_every_replica_through_the_volume_without_the_kubelets_own_s
             hook.certkeel("rotate --wait").ok();
             assert!(hook.leaf() != before && hook.all_serve(hook.leaf().as_ref()));
         }
-        // No speed target: the kubelet's own syncs are 60 s apart or more, so three of them take two minutes.
+        // This bound is not a speed target. The kubelet's own syncs are at least 60 s apart, so
+        // three renewals that waited for them would take two minutes.
         assert!(start.elapsed().as_secs() < 60);
         traffic.assert_none_failed();
         assert_eq!((hook.restarts(), hook.cas().len()), (0, 1));
@@ -56,23 +57,37 @@ fn a_pod_that_may_not_be_annotated_still_gets_its_certificate_by_the_kubelets_sy
     assert!(hook.pods()[0]["metadata"]["annotations"].is_null());
 }
 
-/// The library as a local process that reads a plain directory, which the test fills.
-fn reading(
-    hook: &Hook,
-    mut command: Command,
-) -> (tempfile::TempDir, Process, String, impl Fn(&Issued) -> bool) {
-    let directory = tempfile::tempdir().unwrap();
-    let port = free_port();
-    command
-        .env("CERTKEEL_CERT_DIR", directory.path())
-        .env("CERTKEEL_INJECT_ONLY", "true");
-    let (replica, health) =
-        hook.as_replica(command.env("WEBHOOK_ADDR", format!("127.0.0.1:{port}")));
-    let serves = move |leaf: &Issued| {
-        tls(&format!("127.0.0.1:{port}"), &hook.host(), &hook.bundle())
+/// The library as a local process that reads its certificate from a directory that the test fills.
+struct FileReader<'a> {
+    hook: &'a Hook,
+    address: String,
+    replica: (Process, String),
+    directory: tempfile::TempDir,
+}
+
+impl<'a> FileReader<'a> {
+    /// `command` runs the test webhook that uses the library.
+    fn start(hook: &'a Hook, mut command: Command) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let port = free_port();
+        let address = format!("127.0.0.1:{port}");
+        command
+            .env("CERTKEEL_CERT_DIR", directory.path())
+            .env("CERTKEEL_INJECT_ONLY", "true")
+            .env("WEBHOOK_ADDR", &address);
+        let replica = hook.as_replica(&mut command);
+        Self {
+            hook,
+            address,
+            replica,
+            directory,
+        }
+    }
+
+    fn serves(&self, leaf: &Issued) -> bool {
+        tls(&self.address, &self.hook.host(), &self.hook.bundle())
             .is_some_and(|stream| leaf_of(&stream) == leaf.der())
-    };
-    (directory, replica, health, serves)
+    }
 }
 
 fn write_pair(directory: &std::path::Path, cert: &str, key: &str) {
@@ -81,18 +96,13 @@ fn write_pair(directory: &std::path::Path, cert: &str, key: &str) {
     fs::write(directory.join("tls.key"), key).unwrap();
 }
 
+/// Installs a webhook without Pods whose Secret another issuer has filled. Also returns that
+/// issuer's CA.
 fn with_foreign_secret(label: &str) -> (Hook, Issued) {
     let hook = Hook::new(label, Form::Sidecar, 1, "--inject-only");
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=first", &hook.host(), P256);
-    hook.put_secret(
-        "hook-tls",
-        &[
-            ("tls.crt", &leaf.cert),
-            ("tls.key", &leaf.key),
-            ("ca.crt", &ca.cert),
-        ],
-    );
+    hook.put_leaf("hook-tls", &leaf, &ca);
     hook.install_without_pods(None);
     (hook, ca)
 }
@@ -100,13 +110,16 @@ fn with_foreign_secret(label: &str) -> (Hook, Issued) {
 #[test]
 fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
     let (hook, ca) = with_foreign_secret("badfiles");
-    let (directory, replica, health, serves) = reading(&hook, program("examples/test-library"));
-    let directory = directory.path();
-    let fresh = || ca.leaf("/CN=next", &hook.host(), P256);
-    let mut good = fresh();
+    let reader = FileReader::start(&hook, program("examples/test-library"));
+    let replica = &reader.replica.0;
+    let directory = reader.directory.path();
+    let issue_leaf = || ca.leaf("/CN=next", &hook.host(), P256);
+    let mut good = issue_leaf();
     write_pair(directory, &good.cert, &good.key);
-    until("the first pair", || serves(&good));
+    until("the first pair", || reader.serves(&good));
 
+    // Spoil the certificate file in four ways. Each is logged, and the last good pair is still
+    // served.
     let huge = "x".repeat(2 << 20);
     for complaint in [
         "no PEM block with a certificate",
@@ -114,7 +127,7 @@ fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
         "does not match",
         "2097152 bytes",
     ] {
-        let other = fresh();
+        let other = issue_leaf();
         let seen = replica.log().matches(complaint).count();
         let spoiled = match complaint {
             "cut short" => &other.cert[..200],
@@ -126,20 +139,24 @@ fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
         until(complaint, || {
             replica.log().matches(complaint).count() > seen
         });
-        assert!(serves(&good) && http_get(&health, "/readyz").0 == 200);
+        assert!(reader.serves(&good) && http_get(&reader.replica.1, "/readyz").0 == 200);
+
+        // A byte order mark, text before the PEM block and CRLF line ends are all accepted.
         good = other;
         write_pair(
             directory,
             &format!("\u{feff}subject\r\n{}", good.cert.replace('\n', "\r\n")),
             &good.traditional_key(),
         );
-        until("the next good pair", || serves(&good));
+        until("the next good pair", || reader.serves(&good));
     }
+
+    // The directory may even vanish and come back.
     fs::remove_dir_all(directory).unwrap();
-    assert!(serves(&good));
-    good = fresh();
+    assert!(reader.serves(&good));
+    good = issue_leaf();
     write_pair(directory, &good.cert, &good.key);
-    until("the pair in the new directory", || serves(&good));
+    until("the pair in the new directory", || reader.serves(&good));
     assert!(
         !replica.log().contains("PRIVATE")
             && !replica.log().contains(good.key.lines().nth(1).unwrap())
@@ -149,7 +166,7 @@ fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
 #[test]
 fn polling_takes_over_with_one_warning_when_inotify_is_exhausted() {
     let (hook, ca) = with_foreign_secret("inotify");
-    // The limit is that of a user namespace of its own, so nothing else on the machine feels it.
+    // The limit is set in a new user namespace, so it affects nothing else on the machine.
     let mut command = Command::new("unshare");
     command.args([
         "-Ur",
@@ -158,11 +175,11 @@ fn polling_takes_over_with_one_warning_when_inotify_is_exhausted() {
         "echo 0 >/proc/sys/user/max_inotify_instances && exec \"$0\"",
     ]);
     command.arg(program("examples/test-library").get_program());
-    let (directory, replica, _, serves) = reading(&hook, command);
+    let reader = FileReader::start(&hook, command);
     for _ in 0..3 {
         let leaf = ca.leaf("/CN=next", &hook.host(), P256);
-        write_pair(directory.path(), &leaf.cert, &leaf.key);
-        until("the pair", || serves(&leaf));
+        write_pair(reader.directory.path(), &leaf.cert, &leaf.key);
+        until("the pair", || reader.serves(&leaf));
     }
-    assert_eq!(replica.log().matches("polling").count(), 1);
+    assert_eq!(reader.replica.0.log().matches("polling").count(), 1);
 }

@@ -1,13 +1,15 @@
-//! Each of doctor's findings, provoked.
+//! Provokes each finding of `certkeel doctor`.
 
 use crate::support::*;
 
+/// Asserts that `doctor` exits with 1 and prints an error with that code and detail, followed by a
+/// fix.
 #[track_caller]
 fn assert_finds(hook: &Hook, code: &str, detail: &str) {
     let ran = hook.certkeel("doctor");
-    let mut lines = ran.out.lines().skip_while(|line| {
-        !(line.starts_with(&format!("error {code}: ")) && line.contains(detail))
-    });
+    let is_finding =
+        |line: &str| line.starts_with(&format!("error {code}: ")) && line.contains(detail);
+    let mut lines = ran.out.lines().skip_while(|line| !is_finding(line));
     assert!(
         lines.nth(1).is_some_and(|line| line.starts_with("  fix: ")) && ran.code == 1,
         "{code}, {detail}: {ran:?}"
@@ -18,18 +20,25 @@ fn assert_finds(hook: &Hook, code: &str, detail: &str) {
 fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
     let hook = Hook::running("doctor", Form::Sidecar, 1, "");
     assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
+
+    // A user who may not list the targets gets a warning that they were not checked.
     let read_service = json!({"apiGroups": [""], "resources": ["services"], "verbs": ["get"]});
     patch(
         &hook.role(),
         json!([{"op": "add", "path": "/rules/-", "value": read_service}]),
     );
-    until("a user who may not list the targets to be told so", || {
-        let (mut limited, _) = hook.as_replica(program("certkeel").arg("doctor"));
-        limited.wait();
-        limited
-            .log()
-            .contains("warning NotChecked: validatingwebhookconfigurations")
-    });
+    until(
+        "the warning for a user who may not list the targets",
+        || {
+            let (mut limited, _) = hook.as_replica(program("certkeel").arg("doctor"));
+            limited.wait();
+            limited
+                .log()
+                .contains("warning NotChecked: validatingwebhookconfigurations")
+        },
+    );
+
+    // Each call makes one mistake, checks the finding, and undoes the mistake.
     let provoke = |path: &str, pointer: &str, value: Value, code: &str, detail: &str| {
         let before = get(path).pointer(pointer).cloned();
         patch(
@@ -37,9 +46,10 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
             json!([{"op": "add", "path": pointer, "value": value}]),
         );
         assert_finds(&hook, code, detail);
+        let undo = if before.is_some() { "add" } else { "remove" };
         patch(
             path,
-            json!([{"op": if before.is_some() { "add" } else { "remove" }, "path": pointer, "value": before}]),
+            json!([{"op": undo, "path": pointer, "value": before}]),
         );
     };
     let target = hook.target();
@@ -73,6 +83,8 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
         "WrongPort",
         "no container names",
     );
+
+    // The Deployment is paused, so that mistakes in its template do not roll out.
     patch(&hook.deployment(), json!({"spec": {"paused": true}}));
     let pod = "/spec/template/spec";
     provoke(
@@ -89,10 +101,11 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
         "MountNeverUpdates",
         "not mounted",
     );
-    until("a clean bill", || {
+    until("doctor to have no findings", || {
         hook.certkeel("doctor").out.starts_with("No findings")
     });
 
+    // The remaining mistakes are not undone, so they add up.
     patch(
         &hook.deployment(),
         json!([{"op": "remove", "path": format!("{pod}/volumes/0/secret/optional")}]),
@@ -103,7 +116,15 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
             .starts_with("warning MountNotOptional")
     );
     let mut unnamed = hook.configuration("Mutating", &hook.ns);
-    unnamed["webhooks"][0]["rules"] = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": ["*"], "scope": "Namespaced"}]);
+    unnamed["webhooks"][0]["rules"] = json!([
+        {
+            "apiGroups": ["*"],
+            "apiVersions": ["*"],
+            "operations": ["*"],
+            "resources": ["*"],
+            "scope": "Namespaced",
+        },
+    ]);
     unnamed["webhooks"][0]["objectSelector"] = json!({});
     hook.revoke("create", "secrets");
     patch(&hook.path("secrets/hook-tls"), json!({"immutable": true}));
@@ -115,9 +136,11 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
 }
 
 #[test]
-fn it_examines_the_certificate_of_a_webhook_that_does_not_use_certkeel() {
+fn doctor_examines_the_certificate_of_a_webhook_that_does_not_use_certkeel() {
     let mut hook = Hook::new("plain", Form::Bare, 1, "");
     hook.keys = ["cert", "key", "ca"];
+
+    // Install the webhook piece by piece. Each missing piece is a finding.
     assert_finds(&hook, "NoService", "does not exist");
     assert!(hook.certkeel("doctor").out.contains("warning NoEntries: "));
     let mut objects = hook.manifests();
@@ -137,6 +160,7 @@ fn it_examines_the_certificate_of_a_webhook_that_does_not_use_certkeel() {
     hook.until_admitting();
     assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
 
+    // Then put bad certificates into its Secret.
     let misnamed = ca.leaf("/CN=x", "elsewhere.example.com", P256);
     store(&misnamed, &misnamed);
     assert_finds(&hook, "WrongNames", &hook.host());

@@ -1,4 +1,4 @@
-//! The sidecar ending TLS for a plain HTTP webhook.
+//! The front: the sidecar's proxy that terminates TLS for a webhook that speaks plain HTTP.
 
 use std::{
     io::{ErrorKind, Read},
@@ -8,33 +8,59 @@ use std::{
 
 use crate::support::*;
 
-fn front(label: &str, webhook: impl FnOnce(u16) -> Process) -> (Hook, Process, Process, String) {
-    let hook = Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1");
-    let port = free_port();
-    let plain = free_port();
-    hook.install_without_pods(Some(port));
-    let webhook = webhook(plain);
-    let (front, _) = hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}"));
-    hook.until_called();
-    (hook, webhook, front, format!("127.0.0.1:{port}"))
+/// A plain HTTP webhook and the front before it, both as local processes.
+///
+/// The fields are dropped in this order, so the processes end before the namespace is deleted.
+struct Setup {
+    /// Where the front listens.
+    address: String,
+    front: Process,
+    _webhook: Process,
+    hook: Hook,
 }
 
-/// With a webhook behind it. Returns the hook, the webhook, the front and its address.
-fn front_with_open_files(label: &str, open_files: usize) -> (Hook, Process, Process, String) {
+/// Starts a webhook with `start_webhook`, which is given its port, and then the front.
+fn start_front(label: &str, start_webhook: impl FnOnce(u16) -> Process) -> Setup {
     let hook = Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1");
     let port = free_port();
-    let plain = free_port();
+    let plain_port = free_port();
     hook.install_without_pods(Some(port));
-    let webhook = test_webhook(plain);
+    let webhook = start_webhook(plain_port);
+    let front = hook
+        .local(&format!(
+            "run --listen :{port} --forward 127.0.0.1:{plain_port}"
+        ))
+        .0;
+    hook.until_called();
+    Setup {
+        address: format!("127.0.0.1:{port}"),
+        front,
+        _webhook: webhook,
+        hook,
+    }
+}
+
+/// Starts the test webhook, and a front that may have only that many open files.
+fn start_front_with_file_limit(label: &str, open_files: usize) -> Setup {
+    let hook = Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1");
+    let port = free_port();
+    let plain_port = free_port();
+    hook.install_without_pods(Some(port));
+    let webhook = start_test_webhook(plain_port);
     let line = format!(
-        "ulimit -n {open_files}; exec \"$LAB_BIN/certkeel\" run --ip-address=127.0.0.1 --listen :{port} --forward 127.0.0.1:{plain}"
+        "ulimit -n {open_files}; exec \"$LAB_BIN/certkeel\" run --ip-address=127.0.0.1 --listen :{port} --forward 127.0.0.1:{plain_port}"
     );
-    let (front, _) = hook.as_replica(Command::new("sh").args(["-c", &line]));
+    let front = hook.as_replica(Command::new("sh").args(["-c", &line])).0;
     hook.until_called();
-    (hook, webhook, front, format!("127.0.0.1:{port}"))
+    Setup {
+        address: format!("127.0.0.1:{port}"),
+        front,
+        _webhook: webhook,
+        hook,
+    }
 }
 
-fn test_webhook(port: u16) -> Process {
+fn start_test_webhook(port: u16) -> Process {
     Process::start(program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{port}")))
 }
 
@@ -45,10 +71,11 @@ fn the_python_example_admits_and_an_open_connection_survives_a_rotation() {
             Command::new("python3").args(["examples/python/webhook.py", &port.to_string()]),
         )
     };
-    let (hook, _webhook, _front, address) = front("python", python);
-    let connect = || tls(&address, "127.0.0.1", &hook.bundle()).unwrap();
+    let setup = start_front("python", python);
+    let Setup { hook, address, .. } = &setup;
+    let connect = || tls(address, "127.0.0.1", &hook.bundle()).unwrap();
     let mut open = connect();
-    let traffic = Traffic::start(&hook);
+    let traffic = Traffic::start(hook);
     hook.certkeel("rotate --wait").ok();
     until("the new leaf", || leaf_of(&connect()) != leaf_of(&open));
     send_review(&mut open, "/validate");
@@ -58,21 +85,29 @@ fn the_python_example_admits_and_an_open_connection_survives_a_rotation() {
 
 #[test]
 fn sigterm_drains_a_request_in_flight_and_closes_idle_connections() {
-    let (hook, _webhook, mut front, address) = front("drain", test_webhook);
-    let [mut idle, mut busy] =
-        [(); 2].map(|()| tls(&address, "127.0.0.1", &hook.bundle()).unwrap());
+    let mut setup = start_front("drain", start_test_webhook);
+    let Setup {
+        hook,
+        address,
+        front,
+        ..
+    } = &mut setup;
+    let connect = || tls(address, "127.0.0.1", &hook.bundle()).unwrap();
+    let mut idle = connect();
+    let mut busy = connect();
     send_review(&mut busy, "/slow");
     signal(front.pid(), "TERM");
     assert_eq!(idle.read(&mut [0]).unwrap(), 0);
-    assert!(dial(&address).is_none() && read_review(&mut busy));
+    assert!(dial(address).is_none() && read_review(&mut busy));
     assert_eq!(front.wait(), 0);
 }
 
 #[test]
 fn stalled_handshakes_are_limited_and_timed_out_and_lock_nobody_out() {
-    let (hook, _webhook, _front, address) = front("stall", test_webhook);
-    let mut stalled: Vec<_> = (0..300).map(|_| dial(&address).unwrap()).collect();
-    assert!(tls(&address, "127.0.0.1", &hook.bundle()).is_some());
+    let setup = start_front("stall", start_test_webhook);
+    let Setup { hook, address, .. } = &setup;
+    let mut stalled: Vec<_> = (0..300).map(|_| dial(address).unwrap()).collect();
+    assert!(tls(address, "127.0.0.1", &hook.bundle()).is_some());
     stalled[0].set_nonblocking(true).unwrap();
     assert_eq!(
         stalled[0].read(&mut [0]).unwrap(),
@@ -87,17 +122,19 @@ fn stalled_handshakes_are_limited_and_timed_out_and_lock_nobody_out() {
 }
 
 #[test]
-fn it_is_not_ready_until_its_webhook_accepts() {
+fn the_front_is_not_ready_until_its_webhook_accepts() {
     let hook = Hook::new("knock", Form::Sidecar, 1, "--ip-address=127.0.0.1");
     let port = free_port();
-    let plain = free_port();
+    let plain_port = free_port();
     hook.install_without_pods(Some(port));
-    let (_front, health) = hook.local(&format!("run --listen :{port} --forward 127.0.0.1:{plain}"));
+    let (_front, health) = hook.local(&format!(
+        "run --listen :{port} --forward 127.0.0.1:{plain_port}"
+    ));
     until("the certificate", || {
         http_get(&health, "/startupz").0 == 200
     });
     assert_eq!(http_get(&health, "/readyz").0, 503);
-    let webhook = test_webhook(plain);
+    let webhook = start_test_webhook(plain_port);
     until("readiness", || http_get(&health, "/readyz").0 == 200);
     drop(webhook);
     until("readiness to go", || http_get(&health, "/readyz").0 == 503);
@@ -106,11 +143,17 @@ fn it_is_not_ready_until_its_webhook_accepts() {
 #[test]
 fn idle_connections_give_way_at_the_limit_and_when_file_descriptors_are_few() {
     for (open_files, limit) in [(1024, 400), (128, 40)] {
-        let (hook, _webhook, front, address) = front_with_open_files("limit", open_files);
+        let setup = start_front_with_file_limit("limit", open_files);
+        let Setup {
+            hook,
+            address,
+            front,
+            ..
+        } = &setup;
         let bundle = hook.bundle();
-        let traffic = Traffic::start(&hook);
+        let traffic = Traffic::start(hook);
         let use_once = |_| {
-            let mut stream = tls(&address, "127.0.0.1", &bundle).unwrap();
+            let mut stream = tls(address, "127.0.0.1", &bundle).unwrap();
             send_review(&mut stream, "/validate");
             assert!(read_review(&mut stream));
             stream
@@ -126,16 +169,19 @@ fn idle_connections_give_way_at_the_limit_and_when_file_descriptors_are_few() {
     }
 }
 
-/// A busy API server is slow between the steps of a call, and does not repeat one whose connection was closed.
+/// A busy API server can be slow to start its handshake, and it does not retry a call whose
+/// connection was closed. So the front must not close a young connection to make room.
 #[test]
 fn a_new_connection_waits_until_the_oldest_has_had_time_for_its_handshake() {
     for (open_files, limit, seconds) in [(128, 40, 1), (1024, 256, 3)] {
-        let (hook, _webhook, _front, address) = front_with_open_files("patient", open_files);
+        let setup = start_front_with_file_limit("patient", open_files);
+        let Setup { hook, address, .. } = &setup;
         let bundle = hook.bundle();
         let began = Instant::now();
-        // Well past the limit, so that the API server's own idle connection cannot make all the room.
-        let _silent: Vec<_> = (0..limit + 40).map(|_| dial(&address).unwrap()).collect();
-        assert!(tls(&address, "127.0.0.1", &bundle).is_some());
+        // Go well past the limit, so that closing the API server's own idle connection does not
+        // make enough room.
+        let _silent: Vec<_> = (0..limit + 40).map(|_| dial(address).unwrap()).collect();
+        assert!(tls(address, "127.0.0.1", &bundle).is_some());
         assert!(
             began.elapsed() >= Duration::from_secs(seconds),
             "one gave way after {:?}",

@@ -1,8 +1,9 @@
-//! What `inject` makes of awkward manifests, on the cluster.
+//! Installs what `certkeel inject` makes of unusual manifests, and checks that it works.
 
 use crate::support::*;
 
-fn about_other(hook: &Hook, command: &str) {
+/// Runs a certkeel subcommand for the Service `other`, and asserts that it succeeds.
+fn run_for_other_service(hook: &Hook, command: &str) {
     tool(
         &format!("certkeel {command} --service other -n {}", hook.ns),
         "",
@@ -25,19 +26,25 @@ fn two_services_on_one_pod_share_a_sidecar() {
         Traffic::start(&hook),
         Traffic::to(&hook, &hook.probe_of("other")),
     ];
-    about_other(&hook, "status --wait");
-    about_other(&hook, "rotate --ca --wait");
+    run_for_other_service(&hook, "status --wait");
+    run_for_other_service(&hook, "rotate --ca --wait");
     hook.until_replaced(&ca);
     traffic.into_iter().for_each(Traffic::assert_none_failed);
-    about_other(&hook, "doctor");
+    run_for_other_service(&hook, "doctor");
 }
 
 #[test]
 fn two_webhooks_share_an_account_the_hosts_network_and_a_quota() {
     let hook = Hook::new("inject-two", Form::Bare, 1, "");
-    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "team", "namespace": hook.ns},
-        "spec": {"hard": {"limits.cpu": 4}}});
+    let quota = json!({
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "team", "namespace": hook.ns},
+        "spec": {"hard": {"limits.cpu": 4}},
+    });
     let mut objects = [vec![quota], hook.manifests(), hook.sibling("other")].concat();
+
+    // Both Pods share the node's network, so each webhook needs a port of its own.
     for deployment in objects
         .iter_mut()
         .filter(|object| object["kind"] == "Deployment")
@@ -60,22 +67,29 @@ fn two_webhooks_share_an_account_the_hosts_network_and_a_quota() {
     hook.until_sibling_called("other");
     assert_eq!(hook.pods()[0]["status"]["qosClass"], "Guaranteed");
     hook.certkeel("rotate --ca --wait").ok();
-    about_other(&hook, "rotate --ca --wait");
+    run_for_other_service(&hook, "rotate --ca --wait");
 }
 
 #[test]
 fn the_sidecar_waits_for_a_proxy_and_fills_a_configuration_that_comes_later() {
     let hook = Hook::new("inject-mesh", Form::Bare, 1, "");
     let mut objects = hook.manifests();
+
+    // The last object is the webhook configuration, which is created after the rollout.
     let late = objects.pop().unwrap();
-    // As under a mesh's CNI, the Pod cannot reach the API server until its proxy runs.
+    // Imitate a service mesh's CNI plugin: a route blocks the API server until the proxy has
+    // started and removed it.
     let route = format!(
         "prohibit {}/32",
         text(&get("/api/v1/namespaces/default/services/kubernetes")["spec"]["clusterIP"])
     );
     let container = |name: &str, script: String| {
-        json!({"name": name, "image": "test-webhook:1", "command": ["sh", "-c", script],
-            "securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}})
+        json!({
+            "name": name,
+            "image": "test-webhook:1",
+            "command": ["sh", "-c", script],
+            "securityContext": {"capabilities": {"add": ["NET_ADMIN"]}},
+        })
     };
     let mut proxy = container(
         "mesh-proxy",
@@ -90,10 +104,10 @@ fn the_sidecar_waits_for_a_proxy_and_fills_a_configuration_that_comes_later() {
             hook.ns
         ),
     );
-    let inits = pod_spec(&mut objects)["initContainers"]
+    let init_containers = pod_spec(&mut objects)["initContainers"]
         .as_array_mut()
         .unwrap();
-    inits.insert(0, container("rules", format!("ip route add {route}")));
+    init_containers.insert(0, container("rules", format!("ip route add {route}")));
     apply(&objects);
     hook.until_rolled_out();
     create(VALIDATING, &late);
@@ -122,19 +136,13 @@ fn a_running_webhook_moves_to_the_controller_by_the_printed_commands_and_keeps_i
     let hook = Hook::new("inject-controller", Form::Bare, 1, "");
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret(
-        "hook-tls",
-        &[
-            ("tls.crt", &leaf.cert),
-            ("tls.key", &leaf.key),
-            ("ca.crt", &ca.cert),
-        ],
-    );
+    hook.put_leaf("hook-tls", &leaf, &ca);
     apply(&hook.manifests());
     hook.set_bundle(&ca.cert);
     hook.install_controller(1);
     hook.until_admitting();
 
+    // Run the kubectl commands that `inject` prints, and then apply its output.
     let traffic = Traffic::start(&hook);
     let pod = name(&hook.pods()[0]).to_owned();
     let ran = tool(

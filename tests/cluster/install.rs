@@ -1,9 +1,10 @@
-//! First install, rollouts, the election and permissions.
+//! The first install, rollouts, leader election and missing permissions.
 
 use std::collections::BTreeSet;
 
 use crate::support::*;
 
+/// Installs a webhook into an empty namespace, and checks that it works without a restart.
 fn first_install(form: Form, replicas: usize) -> Hook {
     let hook = Hook::running("first", form, replicas, "");
     assert!(review(&hook.ns, &hook.ns, "colour").is_ok());
@@ -26,16 +27,15 @@ fn five_library_replicas_started_together_end_with_one_ca_and_only_the_holder_wr
     let writer = |entry: &Value| {
         text(&entry["user"]["extra"]["authentication.kubernetes.io/pod-name"][0]).to_owned()
     };
-    assert_eq!(
-        hook.writes("secrets")
-            .iter()
-            .map(writer)
-            .collect::<BTreeSet<_>>(),
-        [hook.leader_pod()].into()
-    );
+    let writers: BTreeSet<String> = hook.writes("secrets").iter().map(writer).collect();
+    assert_eq!(writers, [hook.leader_pod()].into());
     for pod in hook.pods() {
         assert_eq!(
-            ["/livez", "/startupz", "/readyz"].map(|path| http_get(&address(&pod, 9797), path).0),
+            ["/livez", "/startupz", "/readyz"].map(|path| http_get(
+                &address(&pod, HEALTH_PORT),
+                path
+            )
+            .0),
             [200; 3]
         );
     }
@@ -50,12 +50,14 @@ fn rollouts_of_one_replica_complete_and_keep_the_certificate_and_an_uninstall_le
             hook.path("secrets/hook-tls"),
             hook.path("secrets/hook-tls-ca"),
         ]
-        .map(|it| get(&it)["metadata"]["uid"].take())
+        .map(|path| get(&path)["metadata"]["uid"].take())
     };
     let leaf = hook.leaf();
     let before = uids();
     let traffic = Traffic::start(&hook);
-    let roll = |command: &str| {
+
+    // Each rollout must hand the Lease to the new Pod.
+    let roll_out = |command: &str| {
         let holder = hook.holder();
         tool(&format!("kubectl -n {} {command}", hook.ns), "").ok();
         hook.until_rolled_out();
@@ -66,17 +68,20 @@ fn rollouts_of_one_replica_complete_and_keep_the_certificate_and_an_uninstall_le
             hook.logs().contains("holds Lease")
         });
     };
-    roll("rollout restart deployment/hook");
-    roll("set env deployment/hook COLOUR=blue");
+    roll_out("rollout restart deployment/hook");
+    roll_out("set env deployment/hook COLOUR=blue");
     traffic.assert_none_failed();
+
+    // With `Recreate` there is a time without any Pod, so the traffic has to end first.
     patch(
         &hook.deployment(),
         json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}),
     );
-    roll("rollout restart deployment/hook");
+    roll_out("rollout restart deployment/hook");
     hook.until_called();
     assert_eq!((hook.leaf(), uids()), (leaf, before));
 
+    // Deleting the manifests also removes the objects that certkeel made.
     tool(
         "kubectl delete --wait=false -f -",
         &as_list(&hook.manifests()),
@@ -153,6 +158,8 @@ fn without_access_to_the_lease_it_never_starts_and_names_the_rule_to_add() {
 fn what_a_later_release_stored_is_left_alone() {
     let hook = Hook::new("newer", Form::Sidecar, 1, "");
     hook.install_without_pods(None);
+
+    // A CA Secret in a newer format makes `ensure` fail without writing.
     let secret =
         json!({"metadata": {"name": "hook-tls-ca", "annotations": {"certkeel.io/format": "2"}}});
     let before = create(&hook.path("secrets"), &secret);
@@ -164,6 +171,7 @@ fn what_a_later_release_stored_is_left_alone() {
         (before, None)
     );
 
+    // A replica does not take a Lease in a newer format either.
     let lease = patch(
         &hook.lease(),
         json!({"metadata": {"annotations": {"certkeel.io/format": "2"}}}),
@@ -175,7 +183,8 @@ fn what_a_later_release_stored_is_left_alone() {
 
 #[test]
 fn the_kustomize_base_installs_the_example_which_admits_denies_and_mutates() {
-    // Its hooks cover the whole cluster, so they are narrowed to this test's namespace.
+    // The example's webhooks match the whole cluster, so narrow them to this test's namespace. Its
+    // own namespace gets a name that no other test uses.
     let hook = Hook::new("base", Form::Bare, 0, "");
     let base = tool("kustomize build config/base", "").ok();
     let narrow = format!(
@@ -192,36 +201,32 @@ fn the_kustomize_base_installs_the_example_which_admits_denies_and_mutates() {
         )
         .replace("\"certkeel-example/", &format!("\"{}-example/", hook.ns));
     tool("kubectl apply --server-side -f -", &base).ok();
-    let place = format!("--service example-webhook -n {}-example", hook.ns);
-    tool(&format!("certkeel status --wait {place}"), "").ok();
+    let service_flags = format!("--service example-webhook -n {}-example", hook.ns);
+    tool(&format!("certkeel status --wait {service_flags}"), "").ok();
     hook.until_called();
     assert_eq!(
         review(&hook.ns, "x", "colour").unwrap()["metadata"]["labels"]["example.com/checked"],
         "true"
     );
     assert!(
-        tool(&format!("certkeel doctor {place}"), "")
+        tool(&format!("certkeel doctor {service_flags}"), "")
             .ok()
             .starts_with("No findings")
     );
 
+    // Applying the base again must not touch the bundles.
     let targets = || [VALIDATING, MUTATING].map(|kind| get(&format!("{kind}/example-webhook")));
     let before = targets();
     tool("kubectl apply --server-side -f -", &base).ok();
     assert_eq!(
-        targets().map(|it| it["webhooks"].clone()),
-        before.map(|it| it["webhooks"].clone())
+        targets().map(|target| target["webhooks"].clone()),
+        before.map(|target| target["webhooks"].clone())
     );
-    assert!(
-        tool(
-            &format!(
-                "kubectl get events -n {}-example --field-selector reason=CaBundleRepaired",
-                hook.ns
-            ),
-            ""
-        )
-        .ok()
-        .is_empty()
+    let command = format!(
+        "kubectl get events -n {}-example --field-selector reason=CaBundleRepaired",
+        hook.ns
     );
+    let repairs = tool(&command, "").ok();
+    assert!(repairs.is_empty());
     tool("kubectl delete --wait=false -f -", &base).ok();
 }

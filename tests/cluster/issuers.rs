@@ -1,4 +1,5 @@
-//! Other issuers, other keys, and `ensure`.
+//! Certificates from another issuer, a CA that the user provides, each key type, and `certkeel
+//! ensure`.
 
 use crate::support::*;
 
@@ -9,14 +10,7 @@ fn inject_only_follows_another_issuer_through_a_change_of_ca() {
         let issue = || {
             let ca = new_ca("/CN=ca", P256, None);
             let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-            hook.put_secret(
-                "hook-tls",
-                &[
-                    ("tls.crt", &leaf.cert),
-                    ("tls.key", &leaf.key),
-                    ("ca.crt", &ca.cert),
-                ],
-            );
+            hook.put_leaf("hook-tls", &leaf, &ca);
             ca.der()
         };
         apply(&hook.manifests());
@@ -24,6 +18,8 @@ fn inject_only_follows_another_issuer_through_a_change_of_ca() {
             hook.logs()
                 .contains("another issuer to fill Secret hook-tls")
         });
+
+        // The issuer fills the Secret, and later replaces the leaf and the CA at once.
         let ca = issue();
         hook.until_admitting();
         let traffic = Traffic::start(&hook);
@@ -37,37 +33,45 @@ fn inject_only_follows_another_issuer_through_a_change_of_ca() {
 #[test]
 fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
     let hook = Hook::new("own-ca", Form::Sidecar, 2, "--ca-secret=my-ca");
-    let put =
+    let put_ca =
         |cert: &str, key: &str| hook.put_secret("my-ca", &[("tls.crt", cert), ("tls.key", key)]);
     let root = new_ca("/DC=com/DC=example/CN=root", RSA, None);
     let intermediate = new_ca("/DC=com/DC=example/CN=intermediate", P256, Some(&root));
-    put(
+    put_ca(
         &(intermediate.cert.clone() + &root.cert),
         &intermediate.traditional_key(),
     );
     hook.install();
     assert!(
-        tls(&address(&hook.pods()[0], 8443), &hook.host(), &[root.der()]).is_some(),
+        tls(
+            &address(&hook.pods()[0], WEBHOOK_PORT),
+            &hook.host(),
+            &[root.der()]
+        )
+        .is_some(),
         "the chain leads to the root"
     );
 
+    // An unusable CA is reported, and the leaf stays.
     let leaf = hook.leaf();
     let traffic = Traffic::start(&hook);
     let expired = new_ca("/CN=old", &format!("{P256} {EXPIRED}"), None);
-    let no_ca = root.leaf("/CN=x", "x", P256);
+    let not_a_ca = root.leaf("/CN=x", "x", P256);
     for (cert, key, why) in [
         (&expired, &expired, "expired"),
-        (&no_ca, &no_ca, "not a CA"),
-        (&root, &no_ca, "does not match"),
+        (&not_a_ca, &not_a_ca, "not a CA"),
+        (&root, &not_a_ca, "does not match"),
     ] {
-        put(&cert.cert, &key.key);
+        put_ca(&cert.cert, &key.key);
         until(why, || {
             let message = hook.until_degraded("InvalidCaSecret");
             message.contains("Secret my-ca") && message.contains(why)
         });
         assert_eq!(hook.leaf(), leaf);
     }
-    put(&root.cert, &root.traditional_key());
+
+    // A usable CA starts a rotation.
+    put_ca(&root.cert, &root.traditional_key());
     hook.until_replaced(&intermediate.der());
     assert_eq!(hook.bundle(), [root.der()]);
     assert!(
@@ -92,6 +96,8 @@ fn ensure_can_run_twice_and_twice_at_once_and_beside_a_leader() {
         (hook.cas().len(), hook.bundle(), hook.holder()),
         (1, hook.cas(), String::new())
     );
+
+    // With nothing left to do, `ensure` writes nothing, whether or not a leader runs.
     let writes =
         || hook.writes("secrets").len() + hook.writes("validatingwebhookconfigurations").len();
     let before = writes();
@@ -114,24 +120,23 @@ fn every_key_type_works_for_a_url_webhook_with_an_ip_name() {
         );
         let hook = Hook::new(kind, Form::Sidecar, 1, &flags);
         let port = free_port();
-        let plain = free_port();
+        let plain_port = free_port();
         hook.install_without_pods(Some(port));
         let _webhook = Process::start(
-            program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain}")),
+            program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain_port}")),
         );
         let _front = hook.local(&format!(
-            "run --listen 127.0.0.1:{port} --forward 127.0.0.1:{plain}"
+            "run --listen 127.0.0.1:{port} --forward 127.0.0.1:{plain_port}"
         ));
         hook.until_called();
         let leaf = describe(&hook.stored("hook-tls", "c.pem"));
+        let expected_parts = [
+            shown,
+            "IP Address:127.0.0.1",
+            "TLS Web Client Authentication",
+        ];
         assert!(
-            [
-                shown,
-                "IP Address:127.0.0.1",
-                "TLS Web Client Authentication"
-            ]
-            .iter()
-            .all(|it| leaf.contains(it)),
+            expected_parts.iter().all(|part| leaf.contains(part)),
             "{leaf}"
         );
         assert!(describe(&hook.stored("hook-tls", "ca.crt")).contains(shown));
@@ -141,18 +146,20 @@ fn every_key_type_works_for_a_url_webhook_with_an_ip_name() {
 #[test]
 fn a_ca_for_clients_is_refused_and_p521_and_constrained_ones_work() {
     let hook = Hook::new("odd-cas", Form::Sidecar, 1, "--ca-secret=my-ca");
-    let put =
+    let put_ca =
         |ca: &Issued| hook.put_secret("my-ca", &[("tls.crt", &ca.cert), ("tls.key", &ca.key)]);
     let p521 = new_ca(
         "/CN=p521",
         "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -sha512",
         None,
     );
-    put(&p521);
+    put_ca(&p521);
     hook.install();
+
+    // A CA that may sign only client certificates is refused.
     let leaf = hook.leaf();
     let traffic = Traffic::start(&hook);
-    put(&new_ca(
+    put_ca(&new_ca(
         "/CN=clients",
         &format!("{P256} -addext extendedKeyUsage=clientAuth"),
         None,
@@ -165,9 +172,10 @@ fn a_ca_for_clients_is_refused_and_p521_and_constrained_ones_work() {
     hook.until_found("InvalidCaSecret");
     assert_eq!((hook.leaf(), hook.bundle()), (leaf, vec![p521.der()]));
 
+    // Under name constraints, the leaf gets only the names that the CA permits.
     let constraints =
         "-addext nameConstraints=critical,permitted;DNS:svc,permitted;DNS:cluster.local";
-    put(&new_ca(
+    put_ca(&new_ca(
         "/CN=constrained",
         &format!("{P256} {constraints}"),
         None,
@@ -191,14 +199,7 @@ fn another_issuers_sha512_chain_keeps_its_ca() {
         &hook.host(),
         "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -sha512",
     );
-    hook.put_secret(
-        "hook-tls",
-        &[
-            ("tls.crt", &leaf.cert),
-            ("tls.key", &leaf.key),
-            ("ca.crt", &ca.cert),
-        ],
-    );
+    hook.put_leaf("hook-tls", &leaf, &ca);
     hook.install();
     assert_eq!(hook.bundle(), [ca.der()]);
     hook.certkeel("status --wait").ok();

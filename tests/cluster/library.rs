@@ -1,4 +1,4 @@
-//! The library's own API.
+//! The library's public API, called from the test's own process.
 
 use certkeel::{Delivery, ErrorKind, EventKind, Settings};
 use futures::StreamExt;
@@ -14,7 +14,8 @@ fn the_handle_gives_events_conditions_and_metrics_and_releases_the_lease() {
         .namespace(&hook.ns)
         .validating(&hook.ns)
         .ip_address([127, 0, 0, 1].into());
-    // On one thread nothing runs before the first await, so no event is missed.
+    // On a single thread the library's tasks cannot run before the next await, so the test
+    // subscribes before the first event.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -40,7 +41,10 @@ fn the_handle_gives_events_conditions_and_metrics_and_releases_the_lease() {
         let conditions: Vec<k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition> =
             serde_json::from_value(json!(keel.conditions())).unwrap();
         assert_eq!(
-            conditions.iter().map(|it| &*it.reason).collect::<Vec<_>>(),
+            conditions
+                .iter()
+                .map(|condition| &*condition.reason)
+                .collect::<Vec<_>>(),
             ["Provisioned", "AsExpected"]
         );
         let mut registry = Registry::default();
@@ -55,11 +59,15 @@ fn the_handle_gives_events_conditions_and_metrics_and_releases_the_lease() {
 }
 
 #[test]
-fn it_takes_a_client_or_a_config_and_reports_a_pair_only_once_its_own_resolver_serves_it() {
+fn the_library_takes_a_client_or_a_config_and_reports_a_pair_only_once_its_own_resolver_serves_it()
+{
     let hook = Hook::new("own-client", Form::Sidecar, 1, "");
     hook.install_without_pods(None);
     let container = json!({"name": "c", "image": "none", "imagePullPolicy": "Never"});
-    let pod = json!({"metadata": {"name": "me"}, "spec": {"serviceAccountName": "hook", "containers": [container]}});
+    let pod = json!({
+        "metadata": {"name": "me"},
+        "spec": {"serviceAccountName": "hook", "containers": [container]},
+    });
     create(&hook.path("pods"), &pod);
     let report =
         || get(&hook.path("pods/me"))["metadata"]["annotations"]["certkeel.io/serves"].take();
@@ -69,12 +77,13 @@ fn it_takes_a_client_or_a_config_and_reports_a_pair_only_once_its_own_resolver_s
         .pod_name("me")
         .health_addr(None);
 
-    let writing = settings
+    // With a client. The program only reads the certificates, so the Pod gets no report.
+    let writing_files = settings
         .clone()
         .client(CLIENT.clone())
         .cert_dir(hook.files.path())
         .delivery(Delivery::Direct);
-    let keel = RUNTIME.block_on(writing.start()).unwrap();
+    let keel = RUNTIME.block_on(writing_files.start()).unwrap();
     let mut certificates = keel.certificates();
     let first = RUNTIME.block_on(certificates.next()).unwrap();
     let given = [first.chain_pem(), first.key_pem(), first.ca_bundle_pem()];
@@ -89,6 +98,8 @@ fn it_takes_a_client_or_a_config_and_reports_a_pair_only_once_its_own_resolver_s
         (None, Value::Null)
     );
 
+    // With a config. The program takes the resolver, so the library knows what is served and
+    // reports it.
     let config = RUNTIME.block_on(certkeel::kube::Config::infer()).unwrap();
     let keel = RUNTIME
         .block_on(settings.kube_config(config).start())
@@ -96,11 +107,8 @@ fn it_takes_a_client_or_a_config_and_reports_a_pair_only_once_its_own_resolver_s
     let _: std::sync::Arc<dyn certkeel::rustls::server::ResolvesServerCert> = keel.resolver();
     until("the report", || report().is_string());
     RUNTIME.block_on(keel.shutdown());
-    assert_eq!(
-        RUNTIME
-            .block_on(Settings::new("No").start())
-            .unwrap_err()
-            .kind(),
-        ErrorKind::Settings
-    );
+
+    // "No" is not a valid name for a Service.
+    let error = RUNTIME.block_on(Settings::new("No").start()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Settings);
 }

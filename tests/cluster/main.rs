@@ -1,12 +1,16 @@
 //! Scenarios on a real API server and kubelet. `make test` starts the lab for them.
+//!
+//! Each test installs a webhook in a namespace of its own, with the helpers in `tests/support`.
+//! Many run under traffic: a thread sends admission requests throughout, and none of them may fail.
 
 mod adoption;
-mod awkward_pods;
 mod certificates;
+mod chain_verdicts;
 mod connection;
 mod controller;
 mod delivery;
 mod doctor;
+mod foreign_secrets;
 mod front;
 mod inject;
 mod install;
@@ -20,11 +24,10 @@ mod restarts;
 mod revisions;
 mod rotation;
 mod status;
-mod strangers;
 #[path = "../support/mod.rs"]
 mod support;
 mod survey;
 mod targets;
 mod uninstall;
-mod verdict;
+mod unusual_pods;
 mod whole_cluster;

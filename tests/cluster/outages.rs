@@ -1,15 +1,16 @@
-//! Lost rights, and a cluster that has gone back in time.
+//! certkeel loses permissions, or the cluster is restored from a backup.
 
 use crate::support::*;
 
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
+/// Waits until the sidecar's ServiceAccount may not use `verb` on its webhook configuration.
 fn until_refused(hook: &Hook, verb: &str) {
-    let question = format!(
+    let can_i = format!(
         "kubectl auth can-i {verb} validatingwebhookconfigurations/{0} -A --as system:serviceaccount:{0}:hook",
         hook.ns
     );
-    until("the permission to go", || tool(&question, "").code == 1);
+    until("the permission to go", || tool(&can_i, "").code == 1);
 }
 
 #[test]
@@ -18,6 +19,8 @@ fn after_a_restore_to_before_a_rotation_trust_comes_back_and_stays() {
     hook.reload_delay = "12s";
     hook.install();
     hook.certkeel("status --wait").ok();
+
+    // Take a backup, and then rotate the CA.
     let pod = hook.path(&format!("pods/{}", hook.leader_pod()));
     let backup = [
         hook.path("secrets/hook-tls-ca"),
@@ -30,7 +33,8 @@ fn after_a_restore_to_before_a_rotation_trust_comes_back_and_stays() {
     let newer = hook.ca();
     let pid = hook.pid(&hook.leader_pod()).unwrap();
 
-    // A restore changes all objects at once, so the replica must not see them change one by one.
+    // Restore the backup. A real restore changes all objects at once, so the replica is stopped
+    // while the test changes them one by one.
     signal(pid, "STOP");
     patch(&pod, json!({"metadata": {"annotations": report}}));
     for (mut object, path) in backup {
@@ -40,6 +44,8 @@ fn after_a_restore_to_before_a_rotation_trust_comes_back_and_stays() {
     until("the API server to distrust the Pod", || {
         review(&hook.ns, &hook.ns, "name").is_err()
     });
+
+    // The replica finds the old state, and has to get its webhook trusted again.
     signal(pid, "CONT");
     hook.until_called();
     let traffic = Traffic::start(&hook);

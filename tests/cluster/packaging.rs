@@ -1,8 +1,9 @@
-//! The Helm chart.
+//! The Helm chart and the Helm post-renderer plugin.
 
 use crate::support::*;
 
-fn objects(yaml: &str) -> Vec<Value> {
+/// Parses YAML documents, by having kubectl convert them to JSON.
+fn parse_objects(yaml: &str) -> Vec<Value> {
     let json = tool(
         "kubectl patch --local --type merge -p {} -o json -f -",
         yaml,
@@ -17,13 +18,23 @@ fn objects(yaml: &str) -> Vec<Value> {
 #[test]
 fn the_chart_installs_upgrades_under_traffic_rolls_back_and_leaves_nothing() {
     let hook = Hook::new("helm", Form::Bare, 2, "");
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]});
-    let values = json!({"extraArgs": ["--settle=2s"], "webhook": {
-        "image": "test-webhook:1", "args": ["--tls-cert-file=/certs/tls.crt", "--tls-key-file=/certs/tls.key"], "rules": [rule],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": hook.ns}},
-    }});
+    let rule = json!({
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE"],
+        "resources": ["configmaps"],
+    });
+    let values = json!({
+        "extraArgs": ["--settle=2s"],
+        "webhook": {
+            "image": "test-webhook:1",
+            "args": ["--tls-cert-file=/certs/tls.crt", "--tls-key-file=/certs/tls.key"],
+            "rules": [rule],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": hook.ns}},
+        },
+    });
     let helm = |line: &str| tool(&format!("helm -n {} {line}", hook.ns), &values.to_string()).ok();
-    let settled = || {
+    let wait_until_settled = || {
         until("the old Pods to go", || list(&hook.path("pods")).len() == 2);
         hook.certkeel("status --wait").ok();
     };
@@ -31,14 +42,16 @@ fn the_chart_installs_upgrades_under_traffic_rolls_back_and_leaves_nothing() {
     helm("lint --strict config/chart -f -");
     helm("install hook config/chart --wait -f -");
     hook.until_called();
+
+    // Upgrade to a plain HTTP webhook behind the sidecar's proxy, and roll back.
     let leaf = hook.leaf();
     let traffic = Traffic::start(&hook);
     helm(
         "upgrade hook config/chart --wait -f - --set forwardPort=8080 --set webhook.args={--plain=127.0.0.1:8080}",
     );
-    settled();
+    wait_until_settled();
     helm("rollback hook 1 --wait");
-    settled();
+    wait_until_settled();
     traffic.assert_none_failed();
     assert_eq!(
         (hook.leaf(), hook.events("CaBundleRepaired").len()),
@@ -49,18 +62,27 @@ fn the_chart_installs_upgrades_under_traffic_rolls_back_and_leaves_nothing() {
     until("nothing to be left", || {
         [hook.path("pods"), hook.path("secrets")]
             .iter()
-            .all(|it| list(it).is_empty())
+            .all(|path| list(path).is_empty())
             && get(&hook.lease()).is_null()
     });
 }
 
 #[test]
 fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
+    // Render a parent chart whose Pod includes the sidecar and the volume from certkeel's chart.
     let parent = tempfile::tempdir().unwrap();
     let write = |path: &str, text: &str| std::fs::write(parent.path().join(path), text).unwrap();
-    let place = parent.path().display();
-    tool(&format!("mkdir {place}/charts {place}/templates"), "").ok();
-    tool(&format!("cp -r config/chart {place}/charts/certkeel"), "").ok();
+    let parent_dir = parent.path().display();
+    tool(
+        &format!("mkdir {parent_dir}/charts {parent_dir}/templates"),
+        "",
+    )
+    .ok();
+    tool(
+        &format!("cp -r config/chart {parent_dir}/charts/certkeel"),
+        "",
+    )
+    .ok();
     write(
         "Chart.yaml",
         "{apiVersion: v2, name: parent, version: 1.0.0, dependencies: [{name: certkeel, version: 0.2.0}]}",
@@ -75,21 +97,20 @@ fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
         include("volume")
     );
     write("templates/pod.yaml", &pod);
-    let mut rendered = objects(
-        &tool(
-            &format!("helm template example-webhook {place} -n certkeel-example --set certkeel.restartAfter=never"),
-            "",
-        )
-        .ok(),
+    let command = format!(
+        "helm template example-webhook {parent_dir} -n certkeel-example --set certkeel.restartAfter=never"
     );
+    let mut rendered = parse_objects(&tool(&command, "").ok());
     let spec = find(&mut rendered, "Pod")["spec"].take();
     assert!(items(&spec["initContainers"][0]["args"]).contains(&"--crd=things.example.com".into()));
     assert_eq!(
         spec["volumes"][0]["secret"],
         json!({"secretName": "example-webhook-tls", "optional": true})
     );
-    let mut base = objects(&tool("kustomize build config/base", "").ok());
-    // The example never needs a restart, so its Role has no use for the policy's rules on workloads.
+
+    // The chart's RBAC and policy are those of the kustomize base.
+    let mut base = parse_objects(&tool("kustomize build config/base", "").ok());
+    // The example never needs a restart, so the chart renders no policy rules for workloads.
     let rules = &mut find(&mut base, "ValidatingAdmissionPolicy")["spec"]["matchConstraints"]["resourceRules"];
     rules
         .as_array_mut()
@@ -108,6 +129,8 @@ fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
 #[test]
 fn the_plugin_installs_rotates_upgrades_and_rolls_back_a_chart_that_ships_an_empty_secret() {
     let hook = Hook::new("plugin", Form::Bare, 2, "");
+
+    // Write a chart that knows nothing of certkeel.
     let chart = hook.files.path().join("chart");
     std::fs::create_dir_all(chart.join("templates")).unwrap();
     std::fs::write(
@@ -119,7 +142,7 @@ fn the_plugin_installs_rotates_upgrades_and_rolls_back_a_chart_that_ships_an_emp
     objects.push(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hook-tls"}}));
     find(&mut objects, "Deployment")["spec"]["template"]["metadata"]["annotations"] =
         json!({"revision": "{{ .Release.Revision }}"});
-    // A doubt that a value brings in.
+    // With `mesh=true` the chart adds a namespace label that makes `inject` refuse the manifests.
     let mesh = "{{ if .Values.mesh }}\n---\n{apiVersion: v1, kind: Namespace, metadata: {name: {{ .Release.Namespace }}, labels: {istio-injection: enabled}}}\n{{ end }}";
     let documents: String = objects
         .iter()
@@ -128,35 +151,33 @@ fn the_plugin_installs_rotates_upgrades_and_rolls_back_a_chart_that_ships_an_emp
     std::fs::write(chart.join("templates/all.yaml"), documents + mesh).unwrap();
     let helm = |line: &str| {
         let mut command = std::process::Command::new("helm");
-        command.env(
-            "PATH",
-            format!(
-                "{}:{}",
-                std::env::var("LAB_BIN").unwrap(),
-                std::env::var("PATH").unwrap()
-            ),
+        // The plugin finds certkeel on the PATH.
+        let path = format!(
+            "{}:{}",
+            std::env::var("LAB_BIN").unwrap(),
+            std::env::var("PATH").unwrap()
         );
-        run(
-            command
-                .env("HELM_DATA_HOME", hook.files.path())
-                .args(["-n", &hook.ns])
-                .args(line.split_whitespace()),
-            "",
-        )
+        command
+            .env("PATH", path)
+            .env("HELM_DATA_HOME", hook.files.path())
+            .args(["-n", &hook.ns])
+            .args(line.split_whitespace());
+        run(&mut command, "")
     };
     let release = format!(
         "hook {} --wait --post-renderer certkeel --post-renderer-args=--image=certkeel:0.2.0 --post-renderer-args=--settle=2s",
         chart.display()
     );
     helm("plugin install config/helm-plugin").ok();
-    let doubtful = helm(&format!("install {release} --set mesh=true"));
+    let refused = helm(&format!("install {release} --set mesh=true"));
     assert!(
-        doubtful.code != 0 && doubtful.err.contains("istio-injection adds a proxy"),
-        "{doubtful:?}"
+        refused.code != 0 && refused.err.contains("istio-injection adds a proxy"),
+        "{refused:?}"
     );
     helm(&format!("install {release}")).ok();
     hook.until_called();
 
+    // Neither an upgrade nor a rollback may undo a rotation.
     let traffic = Traffic::start(&hook);
     for line in [
         format!("upgrade {release}"),

@@ -4,6 +4,8 @@ use crate::support::*;
 
 #[test]
 fn the_service_account_can_write_only_what_certkeel_needs() {
+    // Install all four kinds of target. The mutating configuration also has an entry for another
+    // Service.
     let mut hook = Hook::new("policy", Form::Sidecar, 2, "");
     let mut mutating = hook.configuration("Mutating", &hook.ns);
     let mut other = mutating["webhooks"][0].clone();
@@ -21,18 +23,26 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
         !bundle_of(&format!("{API_SERVICES}/{}", name(&api_service))).is_empty()
     });
 
-    // kubectl reads what it patches.
+    // kubectl reads an object before it patches it, so it needs `get` on Pods.
     patch(
         &hook.role(),
-        json!([{"op": "add", "path": "/rules/-", "value": {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}}]),
+        json!([
+            {
+                "op": "add",
+                "path": "/rules/-",
+                "value": {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]},
+            },
+        ]),
     );
+
+    // All writes below are dry runs with the token of the first Pod.
     let ns = &hook.ns;
     let pods = hook.pods();
-    let own = name(&pods[0]);
-    let sibling = name(&pods[1]);
+    let own_pod = name(&pods[0]);
+    let other_pod = name(&pods[1]);
     let token = tool(
         &format!(
-            "kubectl create token hook -n {ns} --bound-object-kind Pod --bound-object-name {own}"
+            "kubectl create token hook -n {ns} --bound-object-kind Pod --bound-object-name {own_pod}"
         ),
         "",
     )
@@ -43,17 +53,24 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
             input,
         )
     };
-    let edit = |object: &str, steps: Value| {
+    let try_patch = |object: &str, steps: Value| {
         try_as_pod(
             &format!("patch {object} --type json --patch-file /dev/stdin"),
             &steps.to_string(),
         )
     };
-    let set = |object: &str, path: &str, value: Value| {
-        edit(object, json!([{"op": "add", "path": path, "value": value}]))
+    let try_set = |object: &str, path: &str, value: Value| {
+        try_patch(object, json!([{"op": "add", "path": path, "value": value}]))
     };
-    let make = |version: &str, kind: &str, name: &str, rest: Value| {
-        let mut object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "annotations": {"kubernetes.io/service-account.name": "hook"}}});
+    let try_create = |version: &str, kind: &str, name: &str, rest: Value| {
+        let mut object = json!({
+            "apiVersion": version,
+            "kind": kind,
+            "metadata": {
+                "name": name,
+                "annotations": {"kubernetes.io/service-account.name": "hook"},
+            },
+        });
         object
             .as_object_mut()
             .unwrap()
@@ -64,68 +81,74 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
     let mutating = format!("mutatingwebhookconfiguration/{ns}");
     let crd = format!("crd/things.{ns}.example.com");
     let api = format!("apiservice/{}", name(&api_service));
-    let pod = format!("pod/{own}");
+    let pod = format!("pod/{own_pod}");
     let bundle = json!(encoded(&new_ca("/CN=x", P256, None).cert));
     let conversion = "/spec/conversion/webhook/clientConfig";
 
-    set(
+    // The writes that certkeel needs are allowed.
+    try_set(
         &validating,
         "/webhooks/0/clientConfig/caBundle",
         bundle.clone(),
     )
     .ok();
-    set(
+    try_set(
         &mutating,
         "/webhooks/0/clientConfig/caBundle",
         bundle.clone(),
     )
     .ok();
-    set(&crd, &format!("{conversion}/caBundle"), bundle.clone()).ok();
-    set(&api, "/spec/caBundle", bundle.clone()).ok();
-    set(&pod, "/metadata/annotations/certkeel.io~1wake", "x".into()).ok();
-    let insecure = json!([{"op": "remove", "path": "/spec/caBundle"}, {"op": "add", "path": "/spec/insecureSkipTLSVerify", "value": true}]);
+    try_set(&crd, &format!("{conversion}/caBundle"), bundle.clone()).ok();
+    try_set(&api, "/spec/caBundle", bundle.clone()).ok();
+    try_set(&pod, "/metadata/annotations/certkeel.io~1wake", "x".into()).ok();
+
+    // Every other write is refused.
+    let insecure = json!([
+        {"op": "remove", "path": "/spec/caBundle"},
+        {"op": "add", "path": "/spec/insecureSkipTLSVerify", "value": true},
+    ]);
     let refused = [
-        set(&validating, "/webhooks/0/failurePolicy", "Ignore".into()),
-        set(&validating, "/webhooks/0/rules", json!([])),
-        set(
+        try_set(&validating, "/webhooks/0/failurePolicy", "Ignore".into()),
+        try_set(&validating, "/webhooks/0/rules", json!([])),
+        try_set(
             &validating,
             "/webhooks/0/clientConfig/service/name",
             "evil".into(),
         ),
-        set(
+        try_set(
             &validating,
             "/webhooks/0/matchConditions",
             json!([{"name": "x", "expression": "false"}]),
         ),
-        set(&validating, "/webhooks", json!([])),
-        set(&validating, "/metadata/labels/x", "y".into()),
-        set(&mutating, "/webhooks/1/clientConfig/caBundle", bundle),
-        edit(
+        try_set(&validating, "/webhooks", json!([])),
+        try_set(&validating, "/metadata/labels/x", "y".into()),
+        try_set(&mutating, "/webhooks/1/clientConfig/caBundle", bundle),
+        try_patch(
             &mutating,
             json!([{"op": "move", "from": "/webhooks/1", "path": "/webhooks/0"}]),
         ),
-        set(&crd, "/spec/versions/1/served", false.into()),
-        set(&crd, &format!("{conversion}/service/name"), "evil".into()),
-        set(&crd, "/spec/conversion", json!({"strategy": "None"})),
-        set(&api, "/spec/service/name", "evil".into()),
-        edit(&api, insecure),
-        set(&pod, "/metadata/annotations/other", "x".into()),
-        set(&pod, "/metadata/labels/x", "y".into()),
-        set(&pod, "/metadata/finalizers", json!(["example.com/x"])),
-        set(&pod, "/spec/containers/0/image", "evil".into()),
-        set(
-            &format!("pod/{sibling}"),
+        try_set(&crd, "/spec/versions/1/served", false.into()),
+        try_set(&crd, &format!("{conversion}/service/name"), "evil".into()),
+        try_set(&crd, "/spec/conversion", json!({"strategy": "None"})),
+        try_set(&api, "/spec/service/name", "evil".into()),
+        try_patch(&api, insecure),
+        try_set(&pod, "/metadata/annotations/other", "x".into()),
+        try_set(&pod, "/metadata/labels/x", "y".into()),
+        try_set(&pod, "/metadata/finalizers", json!(["example.com/x"])),
+        try_set(&pod, "/spec/containers/0/image", "evil".into()),
+        try_set(
+            &format!("pod/{other_pod}"),
             "/metadata/annotations/certkeel.io~1wake",
             "x".into(),
         ),
-        make("v1", "Secret", "third", Value::Null),
-        make(
+        try_create("v1", "Secret", "third", Value::Null),
+        try_create(
             "v1",
             "Secret",
             "hook-tls",
             json!({"type": "kubernetes.io/service-account-token"}),
         ),
-        make("coordination.k8s.io/v1", "Lease", "second", Value::Null),
+        try_create("coordination.k8s.io/v1", "Lease", "second", Value::Null),
     ];
     for (index, ran) in refused.iter().enumerate() {
         assert!(
@@ -156,12 +179,15 @@ fn both_policies_judge_a_configuration_with_600_webhooks() {
     .ok();
 
     let path = format!("{MUTATING}/{}?dryRun=All", hook.ns);
-    let bundles = (0..600)
-        .map(|index| json!({"op": "add", "path": format!("/webhooks/{index}/clientConfig/caBundle"), "value": "YQ=="}));
-    let (allowed, forbidden): (Value, _) = (
-        bundles.collect(),
-        json!([{"op": "add", "path": "/webhooks/599/timeoutSeconds", "value": 1}]),
-    );
+    let bundles = (0..600).map(|index| {
+        json!({
+            "op": "add",
+            "path": format!("/webhooks/{index}/clientConfig/caBundle"),
+            "value": "YQ==",
+        })
+    });
+    let allowed: Value = bundles.collect();
+    let forbidden = json!([{"op": "add", "path": "/webhooks/599/timeoutSeconds", "value": 1}]);
     for account in [
         format!("system:serviceaccount:{}:hook", hook.ns),
         hook.controller_account(),

@@ -1,9 +1,10 @@
-//! A webhook that never reloads its files.
+//! certkeel restarts the workload of a webhook that never reloads its certificate files.
 
 use std::collections::BTreeSet;
 
 use crate::support::*;
 
+/// With `Form::Bare`, a controller manages the webhook.
 fn runs_through_three_renewals_and_a_ca_rotation(form: Form) {
     let mut hook = Hook::new("never", form, 1, "--cert-lifetime=60s --restart-after=3s");
     hook.reload_delay = "1h";
@@ -21,6 +22,8 @@ fn runs_through_three_renewals_and_a_ca_rotation(form: Form) {
         hook.hand_over("hook");
     }
     hook.until_admitting();
+
+    // Each new leaf needs a restart, and no admission may fail meanwhile.
     let ca = hook.ca();
     let traffic = Traffic::start(&hook);
     let mut leaves = BTreeSet::new();
@@ -33,12 +36,14 @@ fn runs_through_three_renewals_and_a_ca_rotation(form: Form) {
     hook.until_replaced(&ca);
     traffic.assert_none_failed();
 
+    // Applying the manifests again must not roll the Deployment. Only another restart by certkeel
+    // may change its generation.
     let generation = get(&hook.deployment())["metadata"]["generation"].take();
-    let mark = hook.restarted_for();
+    let restarted_for_before = hook.restarted_for();
     apply_on_server();
     let after = get(&hook.deployment());
-    let is_restarted_again =
-        after["spec"]["template"]["metadata"]["annotations"]["certkeel.io/restarted-for"] != mark;
+    let is_restarted_again = after["spec"]["template"]["metadata"]["annotations"]["certkeel.io/restarted-for"]
+        != restarted_for_before;
     assert!(
         after["metadata"]["generation"] == generation
             || is_restarted_again && hook.restarted_for().is_string()
@@ -65,7 +70,7 @@ fn a_restart_that_is_reverted_is_not_made_again() {
     let mut hook = Hook::new("revert", Form::Bare, 1, "--restart-after=2s");
     hook.reload_delay = "1h";
     hook.install_under_controller(1);
-    // The old Pod stays for long enough to be there when the restart is reverted.
+    // This keeps the old Pod running until the test has reverted the restart.
     patch(&hook.deployment(), json!({"spec": {"minReadySeconds": 5}}));
     until("a report", || {
         hook.status()["replicas"][0]["current"] == true

@@ -1,7 +1,9 @@
-//! Two revisions of one webhook, with different flags, at the same time.
+//! Two revisions of one webhook run at the same time with different flags, as in a rollout or a
+//! blue-green deployment.
 
 use crate::support::*;
 
+/// Replaces the flags for the next install, and keeps the tests' short `--settle`.
 fn set_flags(hook: &mut Hook, flags: &[&str]) {
     hook.flags = flags
         .iter()
@@ -27,15 +29,10 @@ fn the_fix_for_inject_only_with_an_expired_leaf_rolls_out() {
     let mut hook = Hook::new("expired", Form::Sidecar, 1, "--inject-only");
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), &format!("{P256} {EXPIRED}"));
-    hook.put_secret(
-        "hook-tls",
-        &[
-            ("tls.crt", &leaf.cert),
-            ("tls.key", &leaf.key),
-            ("ca.crt", &ca.cert),
-        ],
-    );
+    hook.put_leaf("hook-tls", &leaf, &ca);
     apply(&hook.manifests());
+
+    // Wait until the broken revision holds the Lease.
     hook.leader_pod();
     set_flags(&mut hook, &["--adopt"]);
     hook.install();
@@ -108,14 +105,8 @@ fn a_renamed_service_gets_its_names_before_its_pod_is_ready() {
     apply(&inject(objects));
     let pod = hook.until_ready_pods("app%3Drenamed", 1).remove(0);
     let bundle = bundle_of(&format!("{VALIDATING}/{other}"));
-    assert!(
-        tls(
-            &address(&pod, 8443),
-            &format!("renamed.{}.svc", hook.ns),
-            &bundle
-        )
-        .is_some()
-    );
+    let host = format!("renamed.{}.svc", hook.ns);
+    assert!(tls(&address(&pod, WEBHOOK_PORT), &host, &bundle).is_some());
     traffic.assert_none_failed();
 }
 
@@ -124,14 +115,7 @@ fn rotate_waits_for_the_revision_that_adopts() {
     let mut hook = Hook::new("late-adopt", Form::Sidecar, 1, "");
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret(
-        "hook-tls",
-        &[
-            ("tls.crt", &leaf.cert),
-            ("tls.key", &leaf.key),
-            ("ca.crt", &ca.cert),
-        ],
-    );
+    hook.put_leaf("hook-tls", &leaf, &ca);
     hook.install();
     assert!(hook.certkeel("rotate").err.contains("--adopt"));
     set_flags(&mut hook, &["--adopt"]);

@@ -1,7 +1,9 @@
-//! The promise: no admission fails, whatever happens during a rotation.
+//! certkeel's main guarantee: no admission request fails during a rotation, whatever else happens.
 
 use crate::support::*;
 
+/// Runs `scenario` under traffic, waits until the CA has been replaced, and asserts that no request
+/// failed. The scenario is given the CA from before.
 fn under_traffic(hook: Hook, scenario: impl FnOnce(&Hook, &Der)) -> Hook {
     let ca = hook.ca();
     let traffic = Traffic::start(&hook);
@@ -28,18 +30,14 @@ fn the_traffic_does_notice_a_bad_certificate() {
     until("a failure", || {
         review(&hook.ns, &hook.ns, "colour").is_err()
     });
-    assert!(
-        traffic
-            .finish()
-            .1
-            .iter()
-            .any(|failure| failure.contains("x509"))
-    );
+    let (_sent, failures) = traffic.finish();
+    assert!(failures.iter().any(|failure| failure.contains("x509")));
 }
 
 #[test]
 fn scheduled_renewals_and_ca_rotations_fail_nothing() {
-    // A renewal has a third of the leaf's lifetime, which must outlast a few slow writes.
+    // A renewal starts when a third of the leaf's lifetime is left. That third must be long enough
+    // for a few slow writes.
     let hook = Hook::running(
         "scheduled",
         Form::Library,
@@ -54,20 +52,18 @@ fn scheduled_renewals_and_ca_rotations_fail_nothing() {
 
 #[test]
 fn requested_and_forced_ca_rotations_fail_nothing_and_show_their_stages() {
-    under_traffic(
-        Hook::running("forced", Form::Sidecar, 3, "--settle=5s"),
-        |hook, ca| {
-            let shown = hook.certkeel("rotate --ca --wait").ok();
-            assert!(
-                shown.contains("Settling: waiting for API servers") && shown.ends_with("Done.\n"),
-                "{shown}"
-            );
-            let second = hook.bundle();
-            assert!(second.len() == 1 && second[0] != *ca);
-            hook.certkeel("rotate --ca --force --wait").ok();
-            assert!(hook.bundle().len() == 1 && hook.bundle() != second);
-        },
-    );
+    let hook = Hook::running("forced", Form::Sidecar, 3, "--settle=5s");
+    under_traffic(hook, |hook, ca| {
+        let shown = hook.certkeel("rotate --ca --wait").ok();
+        assert!(
+            shown.contains("Settling: waiting for API servers") && shown.ends_with("Done.\n"),
+            "{shown}"
+        );
+        let second = hook.bundle();
+        assert!(second.len() == 1 && second[0] != *ca);
+        hook.certkeel("rotate --ca --force --wait").ok();
+        assert!(hook.bundle().len() == 1 && hook.bundle() != second);
+    });
 }
 
 #[test]
@@ -112,64 +108,62 @@ fn a_leader_killed_at_each_stage_is_followed_by_one_that_finishes() {
     hook.reload_delay = "6s";
     hook.install();
     under_traffic(hook, |hook, ca| {
-        let kill_in = |stage: &str| {
+        let kill_leader_in = |stage: &str| {
             until(stage, || hook.status()["stage"] == stage);
             hook.kill_leader();
         };
-        // Refused writes hold the stages that would otherwise pass in milliseconds.
-        let store = hook.block(&hook.path("secrets/hook-tls-ca"));
-        let target = hook.block(&hook.target());
+        // Some stages would pass in milliseconds. Blocking the write that ends such a stage keeps
+        // the rotation in it.
+        let ca_secret_block = hook.block(&hook.path("secrets/hook-tls-ca"));
+        let target_block = hook.block(&hook.target());
         hook.certkeel("rotate --ca").ok();
-        kill_in("StoringCa");
-        drop(store);
-        kill_in("AddingTrust");
-        let serving = hook.block(&hook.path("secrets/hook-tls"));
-        drop(target);
-        kill_in("Settling");
-        kill_in("Switching");
+        kill_leader_in("StoringCa");
+        drop(ca_secret_block);
+        kill_leader_in("AddingTrust");
+        let serving_secret_block = hook.block(&hook.path("secrets/hook-tls"));
+        drop(target_block);
+        kill_leader_in("Settling");
+        kill_leader_in("Switching");
         let old = hook.leaf();
-        drop(serving);
+        drop(serving_secret_block);
         until("the switch", || hook.leaf() != old);
         assert!(hook.bundle().contains(ca));
-        kill_in("Retiring");
+        kill_leader_in("Retiring");
     });
 }
 
 #[test]
 fn a_leader_that_stalls_past_its_term_and_resumes_does_no_harm() {
-    under_traffic(
-        Hook::running("stalled", Form::Sidecar, 3, "--settle=4s"),
-        |hook, ca| {
-            let pod = hook.leader_pod();
-            let holder = hook.holder();
-            hook.certkeel("rotate --ca").ok();
-            until("the new CA in the bundle", || hook.bundle().len() == 2);
-            let pid = hook.pid(&pod).unwrap();
-            let old = hook.leaf();
-            signal(pid, "STOP");
-            until("the next leader to switch", || {
-                hook.holder() != holder && hook.leaf() != old
-            });
-            let leaf = hook.leaf();
-            assert!(
-                hook.bundle().contains(ca),
-                "the stalled Pod has not reported"
-            );
-            signal(pid, "CONT");
-            hook.until_replaced(ca);
-            assert!(hook.leaf() == leaf && hook.logs().contains("no longer the leader"));
-        },
-    );
+    let hook = Hook::running("stalled", Form::Sidecar, 3, "--settle=4s");
+    under_traffic(hook, |hook, ca| {
+        let pod = hook.leader_pod();
+        let holder = hook.holder();
+        hook.certkeel("rotate --ca").ok();
+        until("the new CA in the bundle", || hook.bundle().len() == 2);
+        let pid = hook.pid(&pod).unwrap();
+        let old = hook.leaf();
+        signal(pid, "STOP");
+        until("the next leader to switch", || {
+            hook.holder() != holder && hook.leaf() != old
+        });
+        let leaf = hook.leaf();
+        assert!(
+            hook.bundle().contains(ca),
+            "the stalled Pod has not reported"
+        );
+        signal(pid, "CONT");
+        hook.until_replaced(ca);
+        assert!(hook.leaf() == leaf && hook.logs().contains("no longer the leader"));
+    });
 }
 
 #[test]
 fn a_rollout_a_scale_up_and_an_eviction_in_mid_rotation_fail_nothing() {
     under_traffic(Hook::running("churn", Form::Sidecar, 2, ""), |hook, _| {
-        for disturb in [
-            &(|| hook.restart()) as &dyn Fn(),
-            &|| hook.scale(3),
-            &|| hook.evict_leader(),
-        ] {
+        let disturbances: [&dyn Fn(); 3] = [&|| hook.restart(), &|| hook.scale(3), &|| {
+            hook.evict_leader()
+        }];
+        for disturb in disturbances {
             let ca = hook.ca();
             hook.certkeel("rotate --ca").ok();
             disturb();
@@ -182,9 +176,13 @@ fn a_rollout_a_scale_up_and_an_eviction_in_mid_rotation_fail_nothing() {
 #[test]
 fn a_pod_that_is_unschedulable_or_has_ended_does_not_hold_a_rotation() {
     let hook = Hook::running("pending", Form::Library, 1, "");
-    let pod = |name: &str, node: &str| {
+    let create_pod = |name: &str, node: &str| {
         let container = json!({"name": "c", "image": "test-webhook:1", "command": ["false"]});
-        let spec = json!({"containers": [container], "restartPolicy": "Never", "nodeSelector": {"kubernetes.io/hostname": node}});
+        let spec = json!({
+            "containers": [container],
+            "restartPolicy": "Never",
+            "nodeSelector": {"kubernetes.io/hostname": node},
+        });
         create(
             &hook.path("pods"),
             &json!({"metadata": {"name": name, "labels": {"app": "hook"}}, "spec": spec}),
@@ -193,8 +191,8 @@ fn a_pod_that_is_unschedulable_or_has_ended_does_not_hold_a_rotation() {
     until("the default service account", || {
         !get(&hook.path("serviceaccounts/default")).is_null()
     });
-    pod("nowhere", "none");
-    pod("ended", "lab");
+    create_pod("nowhere", "none");
+    create_pod("ended", "lab");
     until("the Pod to end", || {
         get(&hook.path("pods/ended"))["status"]["phase"] == "Failed"
     });
@@ -209,15 +207,15 @@ fn a_pod_that_is_unschedulable_or_has_ended_does_not_hold_a_rotation() {
 fn secrets_that_are_deleted_or_emptied_come_back() {
     for form in [Form::Library, Form::Sidecar] {
         under_traffic(Hook::running("lost", form, 2, ""), |hook, _| {
-            let empty = |path: &str| {
+            let empty_secret = |path: &str| {
                 let mut data = get(path)["data"].take();
-                data.as_object_mut()
-                    .unwrap()
-                    .values_mut()
-                    .for_each(|value| *value = "".into());
+                for value in data.as_object_mut().unwrap().values_mut() {
+                    *value = "".into();
+                }
                 patch(path, json!({"data": data}));
             };
-            for lose in [&delete as &dyn Fn(&str), &empty] {
+            for lose in [&delete as &dyn Fn(&str), &empty_secret] {
+                // Lose the serving Secret.
                 let ca = hook.ca();
                 let leaf = hook.leaf();
                 lose(&hook.path("secrets/hook-tls"));
@@ -229,12 +227,15 @@ fn secrets_that_are_deleted_or_emptied_come_back() {
                     std::slice::from_ref(&ca),
                     "a lost leaf is reissued under the stored CA"
                 );
+
+                // Lose the CA Secret, which takes a new CA.
                 lose(&hook.path("secrets/hook-tls-ca"));
                 hook.until_replaced(&ca);
+
+                // Lose both.
                 let ca = hook.ca();
-                ["secrets/hook-tls-ca", "secrets/hook-tls"]
-                    .iter()
-                    .for_each(|secret| lose(&hook.path(secret)));
+                lose(&hook.path("secrets/hook-tls-ca"));
+                lose(&hook.path("secrets/hook-tls"));
                 hook.until_replaced(&ca);
                 assert_eq!(ders(&hook.stored("hook-tls-ca", "current.crt")), hook.cas());
             }
@@ -243,7 +244,7 @@ fn secrets_that_are_deleted_or_emptied_come_back() {
 }
 
 #[test]
-fn it_recovers_at_start_when_everything_has_expired() {
+fn a_replica_recovers_at_start_when_everything_has_expired() {
     let hook = Hook::new(
         "expired",
         Form::Sidecar,
@@ -254,12 +255,8 @@ fn it_recovers_at_start_when_everything_has_expired() {
     assert_eq!(hook.local("ensure").0.wait(), 0);
     let ca = hook.ca();
     until("the expiry", || {
-        tool(
-            "openssl x509 -checkend 0",
-            &hook.stored("hook-tls", "ca.crt"),
-        )
-        .code
-            == 1
+        let ca_pem = hook.stored("hook-tls", "ca.crt");
+        tool("openssl x509 -checkend 0", &ca_pem).code == 1
     });
     hook.install();
     hook.until_replaced(&ca);

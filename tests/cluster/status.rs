@@ -1,26 +1,31 @@
-//! Conditions, Events, metrics, logs and the health server.
+//! What certkeel shows of its state: conditions, Events, metrics, logs and the health server.
 
 use crate::support::*;
 
-fn ready(hook: &Hook) -> (String, String) {
-    let status = hook.status();
-    (
-        text(&status["conditions"][0]["reason"]).into(),
-        text(&status["conditions"][0]["message"]).into(),
-    )
+/// The reason of the `Ready` condition in `certkeel status`.
+fn ready_reason(hook: &Hook) -> String {
+    text(&hook.status()["conditions"][0]["reason"]).into()
+}
+
+/// The message of the `Ready` condition in `certkeel status`.
+fn ready_message(hook: &Hook) -> String {
+    text(&hook.status()["conditions"][0]["message"]).into()
 }
 
 #[test]
 fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolled_out() {
+    // At first there are no Pods and no certificate.
     let hook = Hook::new("ready", Form::Sidecar, 0, "");
     let mut objects = hook.manifests();
     pod_spec(&mut objects)["containers"][0]["image"] = "wrong:1".into();
     pod_spec(&mut objects)["containers"][0]["imagePullPolicy"] = "Never".into();
     apply(&objects);
     assert_eq!(
-        (ready(&hook).0.as_str(), hook.certkeel("status").code),
+        (ready_reason(&hook).as_str(), hook.certkeel("status").code),
         ("CertificateNotIssued", 1)
     );
+
+    // Then there is a certificate, but the Pod cannot start.
     let mut waiting = Process::start(program("certkeel").args([
         "status",
         "--wait",
@@ -32,10 +37,10 @@ fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolle
     hook.certkeel("ensure").ok();
     hook.scale(1);
     until("the wrong image to show", || {
-        ready(&hook).1.contains("ErrImageNeverPull")
+        ready_message(&hook).contains("ErrImageNeverPull")
     });
     assert_eq!(
-        (ready(&hook).0.as_str(), waiting.exit_code()),
+        (ready_reason(&hook).as_str(), waiting.exit_code()),
         ("DeploymentNotReady", None)
     );
     let timed_out = hook.certkeel("status --wait --timeout 1s");
@@ -47,6 +52,7 @@ fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolle
         "{timed_out:?}"
     );
 
+    // With the right image the rollout ends, and so does `status --wait`.
     tool(
         &format!(
             "kubectl set image -n {} deployment/hook webhook=test-webhook:1",
@@ -79,12 +85,13 @@ fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolle
             .is_ok()
     );
 
+    // Without Pods, nothing repairs the bundle or renews the Lease.
     until("the Ready Event", || hook.events("Ready").len() == 1);
     hook.scale(0);
     until("the Pods to go", || hook.pods().is_empty());
     hook.set_bundle("");
     assert_eq!(
-        (ready(&hook).0.as_str(), hook.events("NotReady").len()),
+        (ready_reason(&hook).as_str(), hook.events("NotReady").len()),
         ("CaBundleNotInjected", 1)
     );
     until("the Lease to count as abandoned", || {
@@ -108,7 +115,7 @@ fn stateful_sets_and_daemon_sets_count_too() {
         hook.until_called();
         let expected = format!("{kind} hook: 0 of 1 replicas are available");
         until("the unfinished rollout", || {
-            ready(&hook).1 == expected && get(&hook.lease()).to_string().contains(&expected)
+            ready_message(&hook) == expected && get(&hook.lease()).to_string().contains(&expected)
         });
         patch(
             &hook
@@ -121,7 +128,7 @@ fn stateful_sets_and_daemon_sets_count_too() {
 }
 
 #[test]
-fn events_come_once_metrics_tell_the_truth_and_an_idle_replica_is_silent() {
+fn events_come_once_metrics_match_the_status_and_an_idle_replica_is_silent() {
     let hook = Hook::running("events", Form::Sidecar, 2, "");
     hook.certkeel("rotate --ca --wait").ok();
     until("the last Event", || {
@@ -137,13 +144,14 @@ fn events_come_once_metrics_tell_the_truth_and_an_idle_replica_is_silent() {
     ];
     assert_eq!(reasons.map(|reason| hook.events(reason).len()), [1; 6]);
 
+    // Each Pod's metrics and `/status` agree with `certkeel status`.
     let status = hook.status();
     let seconds = |time: &Value| text(time).parse::<jiff::Timestamp>().unwrap().as_second() as f64;
-    let shipped = ["alerts.yaml", "dashboard.json"]
+    let monitoring_files = ["alerts.yaml", "dashboard.json"]
         .map(|file| std::fs::read_to_string(format!("config/monitoring/{file}")).unwrap());
     for pod in hook.pods() {
         let leading = f64::from(name(&pod) == hook.leader_pod());
-        let page = http_get(&address(&pod, 9797), "/metrics").1;
+        let page = http_get(&address(&pod, HEALTH_PORT), "/metrics").1;
         for (series, expected) in [
             (
                 "served_certificate_expiry_timestamp_seconds",
@@ -165,9 +173,11 @@ fn events_come_once_metrics_tell_the_truth_and_an_idle_replica_is_silent() {
                 "{series} in {page}"
             );
         }
-        let words = shipped
-            .iter()
-            .flat_map(|file| file.split(|it: char| !it.is_alphanumeric() && it != '_'));
+
+        // Every series that the shipped alerts and dashboard name exists.
+        let words = monitoring_files.iter().flat_map(|file| {
+            file.split(|character: char| !character.is_alphanumeric() && character != '_')
+        });
         let named: Vec<&str> = words.filter(|word| word.starts_with("certkeel_")).collect();
         assert!(named.len() > 10);
         // Only the leader knows the stage.
@@ -181,30 +191,34 @@ fn events_come_once_metrics_tell_the_truth_and_an_idle_replica_is_silent() {
                 "{series} is missing"
             );
         }
-        let own: Value =
-            serde_json::from_str(&http_get(&address(&pod, 9797), "/status").1).unwrap();
+        let own_status: Value =
+            serde_json::from_str(&http_get(&address(&pod, HEALTH_PORT), "/status").1).unwrap();
         assert_eq!(
-            (&own["conditions"], &own["served"]["fingerprint"]),
+            (
+                &own_status["conditions"],
+                &own_status["served"]["fingerprint"]
+            ),
             (&status["conditions"], &status["leaf"]["fingerprint"])
         );
     }
 
-    let two_renewals = || {
+    // While idle, the replicas log nothing and send no request except for the Lease.
+    let wait_for_two_renewals = || {
         let renewals = hook.writes("leases").len();
         until("two renewals of the Lease", || {
             hook.writes("leases").len() >= renewals + 2
         });
     };
-    let others = || {
+    let other_requests = || {
         hook.audit()
             .iter()
             .filter(|entry| entry["objectRef"]["resource"] != "leases")
             .count()
     };
-    two_renewals();
-    let before = (hook.logs(), others());
-    two_renewals();
-    assert_eq!((hook.logs(), others()), before);
+    wait_for_two_renewals();
+    let before = (hook.logs(), other_requests());
+    wait_for_two_renewals();
+    assert_eq!((hook.logs(), other_requests()), before);
 }
 
 #[test]
@@ -217,12 +231,14 @@ fn lost_permissions_and_an_unrenewed_lease_are_shown_and_serving_goes_on() {
             .contains("cannot patch")
     );
     hook.until_degraded("LeaseNotRenewed");
-    let page = http_get(&address(&hook.pods()[0], 9797), "/metrics").1;
+    let page = http_get(&address(&hook.pods()[0], HEALTH_PORT), "/metrics").1;
     assert_eq!(
         metric(&page, "certkeel_degraded{reason=\"LeaseNotRenewed\"}"),
         Some(1.0)
     );
     assert!(metric(&page, "certkeel_errors_total{operation=\"write_leases\"}") > Some(0.0));
+
+    // Applying the manifests again restores the Role.
     hook.install();
     until("the recovery", || {
         hook.status()["conditions"][1]["status"] == "False"
@@ -243,17 +259,17 @@ fn a_replica_that_keeps_serving_an_old_leaf_is_named_and_turns_unready_when_it_e
     assert!(hook.until_degraded("StaleCertificate").contains(name(&pod)));
     assert_eq!(
         metric(
-            &http_get(&address(&pod, 9797), "/metrics").1,
+            &http_get(&address(&pod, HEALTH_PORT), "/metrics").1,
             "certkeel_served_certificate_stale"
         ),
         Some(1.0)
     );
     until("the expiry", || {
-        http_get(&address(&pod, 9797), "/readyz")
+        http_get(&address(&pod, HEALTH_PORT), "/readyz")
             .1
             .contains("expired")
     });
-    assert_eq!(http_get(&address(&pod, 9797), "/livez").0, 200);
+    assert_eq!(http_get(&address(&pod, HEALTH_PORT), "/livez").0, 200);
 }
 
 #[test]
@@ -276,10 +292,21 @@ fn text_from_the_cluster_stays_text() {
     hook.install_without_pods(None);
     let (replica, health) = hook.local("run");
     replica.until_logged("loaded leaf");
-    let evil = "\x1b[2J\"}\n";
-    let report =
-        json!({"problems": [{"reason": evil, "subject": evil, "message": evil}]}).to_string();
-    let lease = json!({"metadata": {"annotations": {"certkeel.io/report": report}}, "spec": {"holderIdentity": evil}});
+    let control_characters = "\x1b[2J\"}\n";
+    let report = json!({
+        "problems": [
+            {
+                "reason": control_characters,
+                "subject": control_characters,
+                "message": control_characters,
+            },
+        ],
+    })
+    .to_string();
+    let lease = json!({
+        "metadata": {"annotations": {"certkeel.io/report": report}},
+        "spec": {"holderIdentity": control_characters},
+    });
     patch(&hook.lease(), lease);
     let table = hook.certkeel("status").out;
     assert!(

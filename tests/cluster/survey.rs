@@ -1,10 +1,14 @@
-//! `status` and `doctor` on many webhooks, with no controller installed.
+//! `status` and `doctor` for all webhooks of a namespace or the cluster, with no controller
+//! installed.
 
 use crate::support::*;
 
 #[test]
 fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
     let mut hook = Hook::running("survey", Form::Sidecar, 1, "");
+
+    // Beside the sidecar's webhook, start three that certkeel does not manage and that never
+    // reload.
     hook.form = Form::Bare;
     hook.reload_delay = "1h";
     let ca = new_ca("/CN=ca", P256, None);
@@ -19,7 +23,10 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
             ("tls.key", &leaf.key),
             ("ca.crt", &ca.cert),
         ];
-        data.extend((name == "stale").then_some(("ca.key", &ca.key[..])));
+        // The CA's key in the Secret is the mark of cert-controller.
+        if name == "stale" {
+            data.push(("ca.key", &ca.key));
+        }
         hook.put_secret(&format!("{name}-tls"), &data);
     };
     for name in ["issued", "stale", "hidden"] {
@@ -30,9 +37,12 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
         entry["failurePolicy"] = if name == "hidden" { "Ignore" } else { "Fail" }.into();
         apply(&objects);
     }
-    ["issued", "stale", "hidden"]
-        .iter()
-        .for_each(|name| drop(hook.until_ready_pods(&format!("app%3D{name}"), 1)));
+    for name in ["issued", "stale", "hidden"] {
+        hook.until_ready_pods(&format!("app%3D{name}"), 1);
+    }
+
+    // `issued` looks like cert-manager's. `stale` still serves its expired leaf, although its
+    // Secret has a valid one. `hidden` has no Secret to read.
     patch(
         &hook.path("secrets/issued-tls"),
         json!({"metadata": {"annotations": {"cert-manager.io/certificate-name": "a"}}}),
@@ -43,14 +53,14 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
 
     let ran = tool(&format!("certkeel status -n {} -o json", hook.ns), "");
     let answer: Value = serde_json::from_str(&ran.out).unwrap();
-    let row = |it: &Value| {
+    let row = |webhook: &Value| {
         json!([
-            it["service"],
-            it["state"],
-            it["manager"],
-            it["trusted"],
-            it["failsClosed"],
-            it["leafFrom"]
+            webhook["service"],
+            webhook["state"],
+            webhook["manager"],
+            webhook["trusted"],
+            webhook["failsClosed"],
+            webhook["leafFrom"]
         ])
     };
     let expected = [
@@ -66,17 +76,8 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
         json!(["hook", "Fine", "certkeel", true, true, "handshake"]),
         json!(["hidden", "Fine", "unknown", true, false, "handshake"]),
     ];
-    assert_eq!(
-        (
-            items(&answer["webhooks"])
-                .iter()
-                .map(row)
-                .collect::<Vec<_>>(),
-            ran.code
-        ),
-        (expected.to_vec(), 1),
-        "{answer:#}"
-    );
+    let rows: Vec<Value> = items(&answer["webhooks"]).iter().map(row).collect();
+    assert_eq!((rows, ran.code), (expected.to_vec(), 1), "{answer:#}");
     assert_eq!(answer["webhooks"][2]["version"], env!("CARGO_PKG_VERSION"));
     assert!(
         tool("certkeel status -A", "")
@@ -89,6 +90,7 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
         "{findings}"
     );
 
+    // With only the sidecar's permissions, `status -A` says what it could not read.
     let (mut limited, _) =
         hook.as_replica(program("certkeel").args(["status", "-A", "--service="]));
     assert_eq!(limited.wait(), 2);
@@ -108,30 +110,31 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
 #[test]
 fn a_conversion_webhook_is_found_however_its_crd_was_written() {
     let hook = Hook::new("converts", Form::Bare, 0, "");
-    let calling = |service: &str| {
+    let crd_calling = |service: &str| {
         let mut crd = hook.crd(service, true);
         crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["name"] = service.into();
         crd
     };
     create(CRDS, &hook.crd("plain", false));
-    create(CRDS, &calling("created"));
+    create(CRDS, &crd_calling("created"));
     tool(
         "kubectl apply --server-side -f -",
-        &calling("applied").to_string(),
+        &crd_calling("applied").to_string(),
     )
     .ok();
     let path_of = |crd: Value| format!("{CRDS}/{}", name(&crd));
     let patched = path_of(create(CRDS, &hook.crd("patched", false)));
     patch(
         &patched,
-        json!({"spec": {"conversion": calling("patched")["spec"]["conversion"]}}),
+        json!({"spec": {"conversion": crd_calling("patched")["spec"]["conversion"]}}),
     );
-    let unmanaged = path_of(create(CRDS, &calling("unmanaged")));
-    assert!(patch(&unmanaged, json!({"metadata": {"managedFields": [{}]}}))["metadata"]["managedFields"].is_null());
+    let unmanaged = path_of(create(CRDS, &crd_calling("unmanaged")));
+    // This patch erases the record of which manager wrote which field.
+    let erased = patch(&unmanaged, json!({"metadata": {"managedFields": [{}]}}));
+    assert!(erased["metadata"]["managedFields"].is_null());
 
-    let answer: Value =
-        serde_json::from_str(&tool(&format!("certkeel status -n {} -o json", hook.ns), "").out)
-            .unwrap();
+    let ran = tool(&format!("certkeel status -n {} -o json", hook.ns), "");
+    let answer: Value = serde_json::from_str(&ran.out).unwrap();
     let mut services: Vec<&str> = items(&answer["webhooks"])
         .iter()
         .map(|row| text(&row["service"]))

@@ -1,10 +1,11 @@
-//! The four kinds of target, and what others do to them.
+//! The four kinds of target (validating and mutating webhook configurations, CRDs and APIServices),
+//! and what happens when something else changes or blocks them.
 
 use crate::support::*;
 
 #[test]
 fn the_api_server_calls_through_a_conversion_and_an_api_service_which_stops_being_insecure() {
-    // An APIService that is not available disturbs discovery, and so every kubectl.
+    // This test runs alone, because an unavailable APIService disturbs discovery for every kubectl.
     let mut hook = Hook::new("alone-kinds", Form::Sidecar, 2, "");
     let mut api_service = hook.api_service();
     let group = format!("{}.example.com", hook.ns);
@@ -22,21 +23,26 @@ fn the_api_server_calls_through_a_conversion_and_an_api_service_which_stops_bein
     *find(&mut objects, "APIService") = api_service.clone();
     apply(&objects);
     hook.until_admitting();
+
+    // One write must both add the bundle and remove `insecureSkipTLSVerify`.
     let path = format!("{API_SERVICES}/{}", name(&api_service));
     until("the swap", || bundle_of(&path) == hook.cas());
     assert!(get(&path)["spec"]["insecureSkipTLSVerify"].is_null());
-    assert_eq!(
-        hook.writes("apiservices")
-            .iter()
-            .filter(|it| it["responseStatus"]["code"] == 200)
-            .count(),
-        1
-    );
+    let writes = hook.writes("apiservices");
+    let accepted = writes
+        .iter()
+        .filter(|entry| entry["responseStatus"]["code"] == 200);
+    assert_eq!(accepted.count(), 1);
 
+    // Conversion and the aggregated API still work after a CA rotation.
     let things = |version: &str| format!("/apis/{group}/{version}/namespaces/{}/things", hook.ns);
     create(
         &things("v1"),
-        &json!({"apiVersion": format!("{group}/v1"), "kind": "Kthings", "metadata": {"name": "one"}}),
+        &json!({
+            "apiVersion": format!("{group}/v1"),
+            "kind": "Kthings",
+            "metadata": {"name": "one"},
+        }),
     );
     until("the APIService", || {
         call("GET", &format!("/apis/api.{group}/v1"), None).is_ok()
@@ -74,6 +80,8 @@ fn a_bundle_is_repaired_and_everything_else_in_the_target_stays() {
     let late = hook.configuration("Mutating", &hook.ns);
     hook.flags.push(format!("--mutating={}", hook.ns));
     hook.install();
+
+    // Add an entry for another Service, which every repair must leave as it is.
     let mut other = get(&hook.target())["webhooks"][0].take();
     other["name"] = "other.example.com".into();
     other["objectSelector"] = json!({"matchLabels": {"never": "true"}});
@@ -93,6 +101,8 @@ fn a_bundle_is_repaired_and_everything_else_in_the_target_stays() {
             hook.events("CaBundleRepaired").len() == count + 1
         });
     }
+
+    // A target that is created again, or for the first time, gets its bundle too.
     delete(&hook.target());
     create(VALIDATING, &hook.configuration("Validating", &hook.ns));
     create(MUTATING, &late);
@@ -101,7 +111,7 @@ fn a_bundle_is_repaired_and_everything_else_in_the_target_stays() {
     });
     until("a mutation", || {
         review(&hook.ns, &hook.ns, "colour")
-            .is_ok_and(|it| it["metadata"]["labels"]["example.com/checked"] == "true")
+            .is_ok_and(|object| object["metadata"]["labels"]["example.com/checked"] == "true")
     });
 }
 
@@ -111,6 +121,8 @@ fn a_rival_is_named_gets_no_write_storm_and_keeps_the_leaf_from_switching() {
     let leaf = hook.leaf();
     let old = hook.stored("hook-tls", "ca.crt");
     let traffic = Traffic::start(&hook);
+
+    // The rival is a GitOps tool that keeps putting the old bundle back.
     let revert =
         json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encoded(&old)}]);
     let target = hook.target();
@@ -169,7 +181,7 @@ fn renewals_go_on_under_the_old_ca_while_a_target_is_blocked() {
     });
     assert!(
         tls(
-            &address(&hook.pods()[0], 8443),
+            &address(&hook.pods()[0], WEBHOOK_PORT),
             &hook.host(),
             std::slice::from_ref(&ca)
         )
@@ -183,13 +195,24 @@ fn renewals_go_on_under_the_old_ca_while_a_target_is_blocked() {
 #[test]
 fn replicas_come_back_behind_a_hook_that_intercepts_leases_and_secrets() {
     let hook = Hook::running("selfblock", Form::Library, 2, "");
-    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": ["leases", "secrets"]});
-    let steps = json!([{"op": "add", "path": "/webhooks/0/rules/-", "value": rule}, {"op": "remove", "path": "/webhooks/0/objectSelector"}]);
+    let rule = json!({
+        "apiGroups": ["*"],
+        "apiVersions": ["*"],
+        "operations": ["CREATE", "UPDATE"],
+        "resources": ["leases", "secrets"],
+    });
+    let steps = json!([
+        {"op": "add", "path": "/webhooks/0/rules/-", "value": rule},
+        {"op": "remove", "path": "/webhooks/0/objectSelector"},
+    ]);
     patch(&hook.target(), steps);
     let stop_all = || {
         hook.scale(0);
         until("the Pods to go", || hook.pods().is_empty());
     };
+
+    // With a certificate in the Secret, the replicas come back although their own webhook blocks
+    // their writes.
     let leaf = hook.leaf();
     stop_all();
     hook.set_bundle("");
@@ -202,7 +225,8 @@ fn replicas_come_back_behind_a_hook_that_intercepts_leases_and_secrets() {
     });
     assert_eq!(hook.leaf(), leaf);
 
-    // With no certificate to come back on, only an exemption helps.
+    // Without a certificate they cannot, until the webhook exempts certkeel's objects. The log says
+    // how.
     stop_all();
     delete(&hook.path("secrets/hook-tls"));
     hook.scale(1);
@@ -210,7 +234,11 @@ fn replicas_come_back_behind_a_hook_that_intercepts_leases_and_secrets() {
         hook.logs()
             .contains("key: app.kubernetes.io/managed-by, operator: NotIn, values: [certkeel]")
     });
-    let selector = json!({"matchExpressions": [{"key": "app.kubernetes.io/managed-by", "operator": "NotIn", "values": ["certkeel"]}]});
+    let selector = json!({
+        "matchExpressions": [
+            {"key": "app.kubernetes.io/managed-by", "operator": "NotIn", "values": ["certkeel"]},
+        ],
+    });
     patch(
         &hook.target(),
         json!([{"op": "add", "path": "/webhooks/0/objectSelector", "value": selector}]),

@@ -1,7 +1,9 @@
-//! The way back. The old rotator is played here with OpenSSL, by cert-controller's rules.
+//! `certkeel uninstall` hands a webhook back to another issuer. The tests imitate that issuer with
+//! OpenSSL.
 
 use crate::support::*;
 
+/// Starts `certkeel uninstall`, and waits until it asks for the manifests without certkeel.
 fn start_uninstall(hook: &Hook, flags: &str) -> Process {
     let line = format!("uninstall --service hook -n {} {flags}", hook.ns);
     let process = Process::start(program("certkeel").args(line.split_whitespace()));
@@ -9,6 +11,7 @@ fn start_uninstall(hook: &Hook, flags: &str) -> Process {
     process
 }
 
+/// Asserts that certkeel's own objects are gone, and that no other object's metadata mentions it.
 #[track_caller]
 fn assert_nothing_is_left(hook: &Hook) {
     let kinds = "roles,rolebindings,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings";
@@ -22,15 +25,10 @@ fn assert_nothing_is_left(hook: &Hook) {
     .ok();
     assert_eq!(access, "");
     assert!(get(&hook.lease()).is_null() && get(&hook.path("secrets/hook-tls-ca")).is_null());
-    for mut object in [
-        hook.pods(),
-        vec![
-            get(&hook.path("secrets/hook-tls")),
-            get(&hook.path("services/hook")),
-        ],
-    ]
-    .concat()
-    {
+    let mut objects = hook.pods();
+    objects.push(get(&hook.path("secrets/hook-tls")));
+    objects.push(get(&hook.path("services/hook")));
+    for mut object in objects {
         object["metadata"]["managedFields"] = Value::Null;
         assert!(
             !object["metadata"].to_string().contains("certkeel"),
@@ -40,12 +38,21 @@ fn assert_nothing_is_left(hook: &Hook) {
     }
 }
 
-/// As an eviction leaves one: it has our annotations, and nothing deletes it.
+/// Makes a Pod like one that an eviction leaves: it has ended, it has certkeel's annotation, and
+/// nothing deletes it.
 fn leave_an_ended_pod(hook: &Hook) {
     let running = hook.pods().remove(0);
     let container = json!({"name": "ends", "image": "test-webhook:1", "command": ["/bin/true"]});
-    let metadata = json!({"name": "ended", "labels": {"app": "hook"}, "annotations": {"certkeel.io/wake": "1"}});
-    let spec = json!({"restartPolicy": "Never", "containers": [container], "volumes": running["spec"]["volumes"]});
+    let metadata = json!({
+        "name": "ended",
+        "labels": {"app": "hook"},
+        "annotations": {"certkeel.io/wake": "1"},
+    });
+    let spec = json!({
+        "restartPolicy": "Never",
+        "containers": [container],
+        "volumes": running["spec"]["volumes"],
+    });
     create(
         &hook.path("pods"),
         &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
@@ -61,7 +68,8 @@ fn cert_controller_gets_a_ca_that_it_keeps_so_no_request_fails() {
     let traffic = Traffic::start(&hook);
     let mut uninstall = start_uninstall(&hook, "--rotator-ca gatekeeper-ca");
 
-    // It keeps a CA that has its name and its key in PKCS#1, and is valid in 90 days. It then replaces only the leaf.
+    // cert-controller keeps a CA that has the name it expects, has a PKCS#1 key, and is still valid
+    // in 90 days. It then replaces only the leaf.
     let ca = Issued {
         cert: hook.stored("hook-tls", "ca.crt"),
         key: hook.stored("hook-tls", "ca.key"),
@@ -78,6 +86,8 @@ fn cert_controller_gets_a_ca_that_it_keeps_so_no_request_fails() {
     )
     .ok();
     assert!(ca.key.starts_with("-----BEGIN RSA PRIVATE KEY") && hook.bundle() == ders(&ca.cert));
+
+    // Roll out the original manifests, and issue a leaf as cert-controller would.
     let mut original = hook.bare_manifests();
     pod_spec(&mut original)["containers"][0]["readinessProbe"] =
         json!({"tcpSocket": {"port": 8443}, "periodSeconds": 1});
@@ -116,6 +126,8 @@ fn any_other_issuers_certificate_is_delivered_at_once_and_a_timeout_removes_noth
         "{early:?}"
     );
 
+    // Start a Pod without the sidecar, and let another issuer fill the Secret. `uninstall` has to
+    // wake that Pod.
     let mut uninstall = start_uninstall(&hook, "");
     let mut plain = find(&mut hook.bare_manifests(), "Deployment").take();
     plain["metadata"]["name"] = "plain".into();
@@ -125,16 +137,10 @@ fn any_other_issuers_certificate_is_delivered_at_once_and_a_timeout_removes_noth
     let pod = hook.until_ready_pods("revision%3Dplain", 1).remove(0);
     let ca = new_ca("/CN=theirs", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret(
-        "hook-tls",
-        &[
-            ("tls.crt", &leaf.cert),
-            ("tls.key", &leaf.key),
-            ("ca.crt", &ca.cert),
-        ],
-    );
+    hook.put_leaf("hook-tls", &leaf, &ca);
     until("the Pod without a sidecar to be woken", || {
-        get(&hook.path(&format!("pods/{}", name(&pod))))["metadata"]["annotations"]["certkeel.io/wake"].is_string()
+        let current = get(&hook.path(&format!("pods/{}", name(&pod))));
+        current["metadata"]["annotations"]["certkeel.io/wake"].is_string()
     });
     until("its leaf to be served", || {
         hook.all_serve(Some(&leaf.der()))

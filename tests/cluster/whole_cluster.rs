@@ -1,4 +1,4 @@
-//! Faults that every test would feel. These run alone.
+//! Faults that would disturb every other test, so these tests run alone.
 
 use std::time::Instant;
 
@@ -6,6 +6,7 @@ use crate::support::*;
 
 #[test]
 fn replicas_stay_ready_and_nothing_is_reissued_while_the_api_server_is_down_for_a_minute() {
+    /// Starts the API server again when dropped, even if the test fails.
     struct Outage;
     impl Drop for Outage {
         fn drop(&mut self) {
@@ -20,27 +21,31 @@ fn replicas_stay_ready_and_nothing_is_reissued_while_the_api_server_is_down_for_
     let bundle = hook.bundle();
     let host = hook.host();
     let renewed = get(&hook.lease())["spec"]["renewTime"].take();
+
+    // During the outage the replicas stay ready and keep serving their leaf.
     tool("tests/lab/lab api stop", "").ok();
     let outage = Outage;
     let start = Instant::now();
     until("a minute of outage", || {
         for pod in &pods {
             assert_eq!(
-                ["/livez", "/readyz"].map(|path| http_get(&address(pod, 9797), path).0),
+                ["/livez", "/readyz"].map(|path| http_get(&address(pod, HEALTH_PORT), path).0),
                 [200; 2]
             );
             assert_eq!(
-                tls(&address(pod, 8443), &host, &bundle).map(|stream| leaf_of(&stream)),
+                tls(&address(pod, WEBHOOK_PORT), &host, &bundle).map(|stream| leaf_of(&stream)),
                 leaf
             );
         }
         start.elapsed().as_secs() >= 60
     });
     assert!(
-        http_get(&address(&pods[0], 9797), "/status")
+        http_get(&address(&pods[0], HEALTH_PORT), "/status")
             .1
             .contains("LeaseNotRenewed")
     );
+
+    // Afterwards a leader is elected, and it finds nothing to reissue.
     drop(outage);
     until("a leader at work", || {
         get(&hook.lease())["spec"]["renewTime"] != renewed && hook.events("LeaderElected").len() > 1

@@ -1,4 +1,4 @@
-//! Secrets that someone else made.
+//! Foreign Secrets: serving Secrets that something other than certkeel has written.
 
 use crate::support::*;
 
@@ -7,15 +7,12 @@ fn what_certkeel_cannot_use_is_left_untouched_with_a_warning() {
     for flaw in ["rsa-1024", "encrypted", "mismatched"] {
         let hook = Hook::new(flaw, Form::Sidecar, 1, "");
         let ca = new_ca("/CN=ca", P256, None);
-        let leaf = ca.leaf(
-            "/CN=leaf",
-            &hook.host(),
-            if flaw == "rsa-1024" {
-                "-newkey rsa:1024"
-            } else {
-                P256
-            },
-        );
+        let key_options = if flaw == "rsa-1024" {
+            "-newkey rsa:1024"
+        } else {
+            P256
+        };
+        let leaf = ca.leaf("/CN=leaf", &hook.host(), key_options);
         let key = match flaw {
             "encrypted" => tool("openssl pkey -aes256 -passout pass:secret", &leaf.key).ok(),
             "mismatched" => ca.key,
@@ -32,38 +29,45 @@ fn what_certkeel_cannot_use_is_left_untouched_with_a_warning() {
 }
 
 #[test]
-fn a_charts_empty_secret_keeps_its_label_and_gets_it_back_from_the_release() {
-    for starts_with_the_release in [false, true] {
+fn a_charts_empty_secret_keeps_its_label_and_gets_it_back_from_da3bfa1() {
+    for starts_with_da3bfa1 in [false, true] {
         let hook = Hook::new("chart", Form::Sidecar, 1, "");
-        let metadata = json!({"name": "hook-tls", "namespace": hook.ns, "labels": {"app.kubernetes.io/managed-by": "Helm"},
-            "annotations": {"meta.helm.sh/release-name": "hook"}});
+        let metadata = json!({
+            "name": "hook-tls",
+            "namespace": hook.ns,
+            "labels": {"app.kubernetes.io/managed-by": "Helm"},
+            "annotations": {"meta.helm.sh/release-name": "hook"},
+        });
         let secret =
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}).to_string();
-        let upgrade = || {
+        let apply_as_helm = || {
             tool(
                 "kubectl apply --server-side --field-manager helm --validate=false -f -",
                 &secret,
             )
         };
-        upgrade().ok();
+        apply_as_helm().ok();
         hook.install_without_pods(None);
-        if starts_with_the_release {
+
+        // da3bfa1 overwrites the `managed-by` label, so Helm's next apply conflicts. This build has
+        // to give the label back.
+        if starts_with_da3bfa1 {
             assert_eq!(
                 hook.as_replica(program("../released/certkeel").arg("ensure"))
                     .0
                     .wait(),
                 0
             );
-            assert!(upgrade().err.contains("conflict"));
+            assert!(apply_as_helm().err.contains("conflict"));
         }
         let _replica = hook.local("run");
         until("a leaf, and an upgrade without a conflict", || {
-            hook.leaf().is_some() && upgrade().code == 0
+            hook.leaf().is_some() && apply_as_helm().code == 0
         });
         let leaf = hook.leaf();
         hook.certkeel("rotate").ok();
         until("the renewal", || hook.leaf() != leaf);
-        upgrade().ok();
+        apply_as_helm().ok();
     }
 }
 
@@ -81,14 +85,7 @@ fn a_rival_rotator_is_named_and_rotate_does_not_take_its_work_for_ours() {
     rotate.until_logged("requested");
     let ca = new_ca("/CN=rival", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret(
-        "hook-tls",
-        &[
-            ("tls.crt", &leaf.cert),
-            ("tls.key", &leaf.key),
-            ("ca.crt", &ca.cert),
-        ],
-    );
+    hook.put_leaf("hook-tls", &leaf, &ca);
     assert_eq!(rotate.wait(), 1);
     assert!(
         rotate.log().contains("something else has replaced") && !rotate.log().contains("Done.")
@@ -97,7 +94,7 @@ fn a_rival_rotator_is_named_and_rotate_does_not_take_its_work_for_ours() {
 }
 
 #[test]
-fn status_says_what_it_cannot_find_and_does_not_scold_another_tool() {
+fn status_says_what_it_cannot_find_and_accepts_a_webhook_that_another_tool_manages() {
     let hook = Hook::new("theirs", Form::Bare, 1, "");
     assert!(
         hook.certkeel("status")
@@ -111,14 +108,7 @@ fn status_says_what_it_cannot_find_and_does_not_scold_another_tool() {
     );
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret(
-        "hook-tls",
-        &[
-            ("tls.crt", &leaf.cert),
-            ("tls.key", &leaf.key),
-            ("ca.crt", &ca.cert),
-        ],
-    );
+    hook.put_leaf("hook-tls", &leaf, &ca);
     apply(&hook.manifests());
     hook.set_bundle(&ca.cert);
     hook.until_admitting();

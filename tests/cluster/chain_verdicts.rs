@@ -1,56 +1,77 @@
-//! certkeel's verdict on a chain, against that of the API server when it calls a webhook with it.
+//! Compares certkeel's verdict on a certificate chain with the API server's. For each chain, a
+//! webhook serves it and the API server calls that webhook.
 
 use crate::support::*;
 
 const CA: &str = "-addext basicConstraints=critical,CA:TRUE";
-const NAME: &str = "-addext subjectAltName=IP:127.0.0.1";
+const LOOPBACK_NAME: &str = "-addext subjectAltName=IP:127.0.0.1";
 const FUTURE: &str = "-not_before 20900101000000Z -not_after 20910101000000Z";
 const P384: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-384";
 const P521: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-521";
 
+/// A chain that a webhook serves, and the bundle that is to verify it.
 struct Case {
     label: String,
-    /// Leaf first.
+    /// The served chain, with the leaf first.
     served: Vec<Issued>,
     bundle: Vec<Issued>,
 }
 
-/// `levels` are OpenSSL's options, from the root to the leaf. Returns the certificates from the leaf to the root.
+/// Issues a chain. `levels` has OpenSSL's options for each certificate, from the root to the leaf.
+/// The result is in the opposite order, from the leaf to the root.
 fn chain(levels: &[&str]) -> Vec<Issued> {
     let mut made: Vec<Issued> = Vec::new();
     for (depth, options) in levels.iter().enumerate() {
+        // Each certificate gets a default key and a default extension, unless its options set them.
         let key = if options.contains("-newkey") {
             ""
         } else {
             P256
         };
         let is_leaf = depth == levels.len() - 1;
-        let (role, own) = if is_leaf {
-            (NAME, "subjectAltName")
+        let (extension, extension_name) = if is_leaf {
+            (LOOPBACK_NAME, "subjectAltName")
         } else {
             (CA, "basicConstraints")
         };
-        let role = if options.contains(own) || options.contains("-x509v1") {
+        let extension = if options.contains(extension_name) || options.contains("-x509v1") {
             ""
         } else {
-            role
+            extension
         };
-        made.insert(
-            0,
-            issue(
-                &format!("/CN=level{depth}"),
-                &format!("{key} {role} {options}"),
-                made.first(),
-            ),
+        let issued = issue(
+            &format!("/CN=level{depth}"),
+            &format!("{key} {extension} {options}"),
+            made.first(),
         );
+        made.insert(0, issued);
     }
     made
 }
 
 fn cases() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for options in chain_options() {
+        let levels: Vec<&str> = options.iter().map(String::as_str).collect();
+        let mut served = chain(&levels);
+        let bundle = served.split_off(served.len() - 1);
+        cases.push(Case {
+            label: format!("{options:?}"),
+            served,
+            bundle,
+        });
+    }
+    cases.extend(arrangements_of_one_chain());
+    cases.push(leaf_with_the_subject_of_its_ca());
+    cases
+}
+
+/// The `levels` of chains that vary in their keys, digests, extensions and validity.
+fn chain_options() -> Vec<Vec<String>> {
     let extension = |text: &str| format!("-addext {text}");
     let mut levels: Vec<Vec<String>> = Vec::new();
-    let mut add = |options: &[&str]| levels.push(options.iter().map(|it| it.to_string()).collect());
+    let mut add =
+        |options: &[&str]| levels.push(options.iter().map(|option| option.to_string()).collect());
     for key in [P256, P384, P521, RSA, "-newkey ed25519"] {
         add(&[key, key]);
     }
@@ -109,16 +130,12 @@ fn cases() -> Vec<Case> {
     add(&["", &extension("subjectAltName=IP:127.0.0.2")]);
     add(&["", &extension("subjectAltName=DNS:127.0.0.1")]);
 
-    let case = |options: &Vec<String>| {
-        let mut served = chain(&options.iter().map(String::as_str).collect::<Vec<_>>());
-        Case {
-            label: format!("{options:?}"),
-            bundle: served.split_off(served.len() - 1),
-            served,
-        }
-    };
-    let mut cases: Vec<Case> = levels.iter().map(case).collect();
-    // The last one has the root's name and another key.
+    levels
+}
+
+/// Cases that serve and trust different parts of one valid chain, in different orders.
+fn arrangements_of_one_chain() -> [Case; 8] {
+    // Indices 0 to 3 go from the leaf to the root. Index 4 has the root's name but another key.
     let long = [chain(&["", "", "", ""]), chain(&["", ""]).split_off(1)].concat();
     let arrangements: [(&[usize], &[usize]); 8] = [
         (&[0, 2, 1], &[3]),
@@ -131,19 +148,21 @@ fn cases() -> Vec<Case> {
         (&[0, 1, 2], &[4, 3]),
     ];
     let pick = |indices: &[usize]| indices.iter().map(|index| long[*index].clone()).collect();
-    cases.extend(arrangements.map(|(served, bundle)| Case {
+    arrangements.map(|(served, bundle)| Case {
         label: format!("serving {served:?} under {bundle:?}"),
         served: pick(served),
         bundle: pick(bundle),
-    }));
-    cases.push(leaf_with_the_subject_of_its_ca());
-    cases
+    })
 }
 
-/// KEDA's chart asks for this. OpenSSL 4 takes such a leaf for self-signed, and Go does not.
+/// KEDA's chart asks for such a leaf. OpenSSL 4 treats it as self-signed, but Go does not.
 fn leaf_with_the_subject_of_its_ca() -> Case {
     let root = issue("/CN=shared", &format!("{P256} {CA}"), None);
-    let leaf = issue("/CN=shared", &format!("{P256} {NAME}"), Some(&root));
+    let leaf = issue(
+        "/CN=shared",
+        &format!("{P256} {LOOPBACK_NAME}"),
+        Some(&root),
+    );
     Case {
         label: "a leaf with the subject of its CA".into(),
         served: vec![leaf],
@@ -151,11 +170,26 @@ fn leaf_with_the_subject_of_its_ca() -> Case {
     }
 }
 
-/// Whether the API server accepts the chain, and whether `status` says that it would.
-fn verdicts(hook: &Hook, case: &Case, probe: &str) -> (Result<(), String>, bool) {
-    let pem = |certs: &[Issued]| certs.iter().map(|it| it.cert.as_str()).collect::<String>();
+/// What the API server and certkeel make of one case.
+struct Verdicts {
+    /// The API server's error, if it refuses the chain.
+    api_server: Result<(), String>,
+    /// Whether `certkeel status` says that the API server trusts the chain.
+    certkeel_trusts: bool,
+}
+
+/// Serves the chain, and asks both. Each case needs its own `label`, so that no request matches the
+/// entry of an earlier case.
+fn verdicts(hook: &Hook, case: &Case, label: &str) -> Verdicts {
+    let pem = |certs: &[Issued]| {
+        certs
+            .iter()
+            .map(|issued| issued.cert.as_str())
+            .collect::<String>()
+    };
     let port = free_port();
-    let [certs, key] = ["certs", "key"].map(|name| hook.files.path().join(name));
+    let certs = hook.files.path().join("certs");
+    let key = hook.files.path().join("key");
     std::fs::write(&certs, pem(&case.served)).unwrap();
     std::fs::write(&key, &case.served[0].key).unwrap();
     let files = [
@@ -178,37 +212,50 @@ fn verdicts(hook: &Hook, case: &Case, probe: &str) -> (Result<(), String>, bool)
             ("tls.key", &case.served[0].key),
         ],
     );
-    let mut entry = hook.configuration("Validating", probe)["webhooks"][0].take();
-    entry["clientConfig"] = json!({"url": format!("https://127.0.0.1:{port}/"), "caBundle": encoded(&pem(&case.bundle))});
-    patch(&hook.target(), json!({"webhooks": [entry]}));
-    let mut answer = String::new();
-    until("the call", || {
-        review(&hook.ns, probe, "password")
-            .map_err(|error| answer = error)
-            .is_err()
+    let mut entry = hook.configuration("Validating", label)["webhooks"][0].take();
+    entry["clientConfig"] = json!({
+        "url": format!("https://127.0.0.1:{port}/"),
+        "caBundle": encoded(&pem(&case.bundle)),
     });
-    let accepted = if answer.contains("denied the request") {
+    patch(&hook.target(), json!({"webhooks": [entry]}));
+    // The request is allowed until the API server uses the new entry. From then on it is refused,
+    // by the webhook or for its certificate.
+    let mut answer = None;
+    until("the call", || {
+        answer = review(&hook.ns, label, "password").err();
+        answer.is_some()
+    });
+    let answer = answer.unwrap();
+    let api_server = if answer.contains("denied the request") {
         Ok(())
     } else {
         Err(answer)
     };
-    (accepted, hook.status()["targets"][0]["state"] == "Trusted")
+    Verdicts {
+        api_server,
+        certkeel_trusts: hook.status()["targets"][0]["state"] == "Trusted",
+    }
 }
 
 #[test]
 fn certkeel_judges_each_chain_as_the_api_server_does() {
     let hook = Hook::new("verdict", Form::Sidecar, 0, "--ip-address=127.0.0.1");
-    // No Pod runs. The template only tells `status` the flags.
+    // No Pod runs. The Deployment is there because `status` reads the flags from its template.
     apply(&hook.manifests());
     let mut accepted = 0;
     let mut differences = Vec::new();
     let cases = cases();
     for (index, case) in cases.iter().enumerate() {
-        let (real, ours) = verdicts(&hook, case, &format!("case-{index}"));
-        accepted += usize::from(real.is_ok());
-        if real.is_ok() != ours {
+        let Verdicts {
+            api_server,
+            certkeel_trusts,
+        } = verdicts(&hook, case, &format!("case-{index}"));
+        if api_server.is_ok() {
+            accepted += 1;
+        }
+        if api_server.is_ok() != certkeel_trusts {
             differences.push(format!(
-                "{}: certkeel says {ours}, the API server {real:?}",
+                "{}: certkeel says {certkeel_trusts}, the API server {api_server:?}",
                 case.label
             ));
         }

@@ -1,4 +1,5 @@
-//! Pods that are not one process on one port.
+//! Pods that are unusual: with several workers, several sidecars, a specific listen address, or a
+//! node that is gone.
 
 use crate::support::*;
 
@@ -17,7 +18,7 @@ fn four_workers_reload_one_after_the_other() {
 }
 
 #[test]
-fn a_webhook_on_the_pods_address_works_and_one_on_loopback_is_told_so() {
+fn a_webhook_on_the_pods_address_works_and_one_on_loopback_gets_a_log_message() {
     let mut hook = Hook::new("bind", Form::Sidecar, 1, "");
     hook.webhook_flags = &["--listen=127.0.0.1:8443"];
     apply(&hook.manifests());
@@ -32,6 +33,8 @@ fn a_webhook_on_the_pods_address_works_and_one_on_loopback_is_told_so() {
 #[test]
 fn two_sidecars_in_one_pod_each_have_their_own_report() {
     let hook = Hook::new("twins", Form::Sidecar, 1, "");
+
+    // Copy the manifests with another Service, Secret, configuration and ports.
     let other = format!("{}-other", hook.ns);
     let renamed = as_list(&hook.manifests())
         .replace("hook-tls", "other-tls")
@@ -43,6 +46,8 @@ fn two_sidecars_in_one_pod_each_have_their_own_report() {
         .replace("8443", "8444")
         .replace("9797", "9798");
     let mut twin = items(&serde_json::from_str::<Value>(&renamed).unwrap()["items"]).to_vec();
+
+    // Move the copy's containers and volume into the first Pod.
     let mut objects = hook.manifests();
     let pod = pod_spec(&mut objects);
     let second = pod_spec(&mut twin);
@@ -60,10 +65,9 @@ fn two_sidecars_in_one_pod_each_have_their_own_report() {
         container["volumeMounts"][0]["name"] = "other".into();
         container["ports"] = Value::Null;
         for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
-            container
-                .pointer_mut(&format!("/{probe}/httpGet/port"))
-                .into_iter()
-                .for_each(|port| *port = 9798.into());
+            if let Some(port) = container.pointer_mut(&format!("/{probe}/httpGet/port")) {
+                *port = 9798.into();
+            }
         }
         pod[list].as_array_mut().unwrap().push(container);
     }
@@ -71,12 +75,18 @@ fn two_sidecars_in_one_pod_each_have_their_own_report() {
         .as_array_mut()
         .unwrap()
         .push(second["volumes"][0].take());
+
+    // The RBAC and the policy cover only one sidecar, so drop the policy and grant everything.
     objects.retain(|object| !text(&object["kind"]).starts_with("ValidatingAdmissionPolicy"));
     let mut configuration = hook.configuration("Validating", &other);
     configuration["webhooks"][0]["clientConfig"]["service"]["name"] = "other".into();
     objects.push(configuration);
-    objects.push(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "other", "namespace": hook.ns},
-        "spec": {"selector": {"app": "hook"}, "ports": [{"port": 443, "targetPort": 8444}]}}));
+    objects.push(json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": "other", "namespace": hook.ns},
+        "spec": {"selector": {"app": "hook"}, "ports": [{"port": 443, "targetPort": 8444}]},
+    }));
     let bind = format!(
         "kubectl create clusterrolebinding {0} --clusterrole cluster-admin --serviceaccount {0}:hook",
         hook.ns
@@ -85,6 +95,7 @@ fn two_sidecars_in_one_pod_each_have_their_own_report() {
     apply(&objects);
     hook.until_admitting();
 
+    // Rotate both CAs. Afterwards the sidecars must not keep overwriting each other's reports.
     let traffic = Traffic::start(&hook);
     hook.certkeel("rotate --ca --wait").ok();
     tool(
@@ -104,24 +115,31 @@ fn two_sidecars_in_one_pod_each_have_their_own_report() {
 #[test]
 fn a_pod_that_is_stuck_terminating_is_named_and_holds_back_one_ca_only() {
     let hook = Hook::running("stuck", Form::Sidecar, 1, "");
-    // No kubelet answers for this node.
+    // This node has no kubelet, so a Pod that is deleted on it stays in Terminating.
     let node = json!({"metadata": {"name": hook.ns}, "spec": {"unschedulable": true}});
-    let spec = json!({"nodeName": hook.ns, "terminationGracePeriodSeconds": 1, "containers": [{"name": "a", "image": "a"}]});
+    let spec = json!({
+        "nodeName": hook.ns,
+        "terminationGracePeriodSeconds": 1,
+        "containers": [{"name": "a", "image": "a"}],
+    });
     create("/api/v1/nodes", &node);
     create(
         &hook.path("pods"),
         &json!({"metadata": {"name": "lost", "labels": {"app": "hook"}}, "spec": spec}),
     );
     delete(&hook.path("pods/lost"));
+
+    // The stuck Pod may still serve a leaf of the first CA, so only that CA has to outlast three
+    // rotations.
     let first = hook.ca();
     let traffic = Traffic::start(&hook);
-    for turn in 0..3 {
+    for rotation in 0..3 {
         let before = hook.ca();
         hook.certkeel("rotate --ca").ok();
         until("the rotation", || {
             hook.status()["stage"] == "Retiring" && hook.ca() != before
         });
-        if turn == 0 {
+        if rotation == 0 {
             assert!(
                 hook.until_degraded("RotationStalled")
                     .contains("kubectl delete pod lost")
@@ -132,6 +150,8 @@ fn a_pod_that_is_stuck_terminating_is_named_and_holds_back_one_ca_only() {
     until("the CAs in between to go", || {
         hook.bundle().len() <= 3 && hook.bundle().contains(&first)
     });
+
+    // Once the Pod is gone, the first CA goes too.
     delete(&hook.path("pods/lost?gracePeriodSeconds=0"));
     delete(&format!("/api/v1/nodes/{}", hook.ns));
     hook.until_replaced(&first);
