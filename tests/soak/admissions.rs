@@ -1,4 +1,5 @@
-//! The admissions of one webhook, through both API servers, and the count of all.
+//! Sends admission requests for one webhook through both API servers, and counts the results of all
+//! webhooks.
 
 use std::{
     collections::BTreeMap,
@@ -8,20 +9,22 @@ use std::{
 
 use crate::{faults::Fault, fleet::Member, lagging_server::LaggingServer, support::*};
 
-/// Between two admissions of one webhook through one API server.
+/// The time between two requests for one webhook through one API server.
 const PAUSE: Duration = Duration::from_millis(500);
 
-/// They are sent until this is dropped.
+/// The threads that send one webhook's requests. They end when this is dropped.
 pub struct Admissions(Arc<Mutex<Count>>);
 
+/// The results of the requests during some number of rotations.
 #[derive(Clone, Default)]
 pub struct Count {
     rotations: usize,
     sent: usize,
-    /// The API server and the kind of error, for each.
+    /// For each failed request, the kind of error and the API server.
     failures: Vec<String>,
 }
 
+/// The results of the whole soak, by fault and by kind of webhook.
 #[derive(Default)]
 pub struct Tally(Mutex<Tables>);
 
@@ -33,6 +36,7 @@ struct Tables {
 }
 
 impl Admissions {
+    /// Waits until both API servers call the webhook, and starts a thread for each.
     pub fn start(hook: &Hook, lagging: &LaggingServer) -> Self {
         let count = Arc::new(Mutex::new(Count::default()));
         for (server, client) in [
@@ -45,10 +49,11 @@ impl Admissions {
                 check_admission(&client, &ns, &ns, Wanted::Denied).is_ok()
             });
             std::thread::spawn(move || {
-                for wanted in [Wanted::Admitted, Wanted::Denied].into_iter().cycle() {
-                    let result = check_admission(&client, &ns, &ns, wanted);
+                for expected in [Wanted::Admitted, Wanted::Denied].into_iter().cycle() {
+                    let result = check_admission(&client, &ns, &ns, expected);
                     let Some(count) = count.upgrade() else { return };
                     count.lock().unwrap().record(&ns, server, result);
+                    // Do not keep the count alive while sleeping.
                     drop(count);
                     std::thread::sleep(PAUSE);
                 }
@@ -57,7 +62,7 @@ impl Admissions {
         Self(count)
     }
 
-    /// Those since the last call.
+    /// Returns the results since the last call.
     pub fn take(&self) -> Count {
         std::mem::take(&mut self.0.lock().unwrap())
     }
@@ -94,9 +99,9 @@ impl Count {
 
     fn print(&self, label: &str) {
         let mut causes = BTreeMap::<&str, usize>::new();
-        self.failures
-            .iter()
-            .for_each(|cause| *causes.entry(cause).or_default() += 1);
+        for cause in &self.failures {
+            *causes.entry(cause).or_default() += 1;
+        }
         let causes: Vec<String> = causes
             .iter()
             .map(|(cause, count)| format!("{count}: {cause}"))
@@ -112,6 +117,7 @@ impl Count {
 }
 
 impl Tally {
+    /// Adds the results of one rotation.
     pub fn add(&self, member: &Member, fault: Fault, rotation: Count) {
         let mut tables = self.0.lock().unwrap();
         tables
@@ -128,14 +134,16 @@ impl Tally {
         tables.total.add_rotation(&rotation);
     }
 
-    /// Returns how many failed.
+    /// Prints the tables, and returns how many requests failed.
     pub fn print(&self) -> usize {
         let tables = self.0.lock().unwrap();
         for (title, table) in [("Fault", &tables.by_fault), ("Webhook", &tables.by_webhook)] {
             println!(
                 "\n| {title} | CA rotations | Admissions | Failed | Errors |\n|---|---|---|---|---|"
             );
-            table.iter().for_each(|(label, count)| count.print(label));
+            for (label, count) in table {
+                count.print(label);
+            }
             tables.total.print("All");
         }
         tables.total.failures.len()

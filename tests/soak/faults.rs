@@ -1,4 +1,4 @@
-//! One CA rotation with one fault.
+//! Runs one CA rotation of one webhook with one fault.
 
 use std::time::Duration;
 
@@ -9,26 +9,36 @@ use crate::{
     support::*,
 };
 
+/// What goes wrong, or merely happens, during a rotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     Nothing,
+    /// The rotation is requested with `--force`.
     Forced,
+    /// One Pod takes 15 s to load its next leaf.
     SlowReload,
     Rollout,
     Scale,
+    /// The Service switches to a second Deployment that reloads slowly.
     BlueAndGreen,
+    /// A second Deployment with other flags runs behind the same Service.
     TwoRevisions,
     ServingSecretDeleted,
     CaSecretDeleted,
     BothSecretsDeleted,
     LeaderKilled,
+    /// The leader is stopped until another replica has taken the Lease.
     LeaderStalled,
     LeaderEvicted,
+    /// The leader's open connections to the API server lose every packet for a while.
     LeaderConnectionSick,
     ControllerKilled,
+    /// The same happens to the leading controller.
     ControllerConnectionSick,
 }
 
+/// The faults that certkeel should survive for this webhook. One that is listed twice is drawn
+/// twice as often.
 pub fn possible_for(member: &Member) -> Vec<Fault> {
     let mut faults = vec![
         Fault::Nothing,
@@ -45,30 +55,33 @@ pub fn possible_for(member: &Member) -> Vec<Fault> {
     if member.shape == Shape::NeverReloads {
         return faults;
     }
-    // To kill the library is to kill the webhook, and a lone Pod is not ready without its sidecar.
+    // Only a sidecar can be killed harmlessly. Killing the library kills the webhook too, and a
+    // webhook with one Pod, which has returned above, is not ready without its sidecar.
     if member.runner == Runner::Sidecar {
         faults.extend([Fault::LeaderKilled, Fault::LeaderStalled]);
     }
     if member.has_own_replicas() {
         faults.extend([Fault::LeaderEvicted, Fault::TwoRevisions]);
     } else if member.shape == Shape::Workers {
-        // They hit all of the controller's webhooks, wherever those are in their rotations. So only two draw them.
+        // These faults hit all of the controller's webhooks, at whatever point of their rotations.
+        // So only two webhooks draw them.
         faults.extend([Fault::ControllerKilled, Fault::ControllerConnectionSick].repeat(2));
     }
     if member.runner != Runner::Library {
         faults.extend([Fault::SlowReload, Fault::BlueAndGreen]);
     }
-    // The promise does not cover `--force` with a slow reload.
+    // certkeel's guarantee does not cover `--force` for a webhook that reloads slowly.
     if member.shape == Shape::Plain && member.runner != Runner::Certificate {
         faults.push(Fault::Forced);
     }
     faults
 }
 
-/// The fault strikes `moment` after the request. Returns when every Pod serves a leaf of the new CA.
+/// Requests a CA rotation, and injects the fault `fault_delay` later. Returns when every Pod serves
+/// a leaf of the new CA.
 pub fn rotate_with(
     fault: Fault,
-    moment: Duration,
+    fault_delay: Duration,
     member: &Member,
     hook: &mut Hook,
     controller: &Controller,
@@ -82,15 +95,20 @@ pub fn rotate_with(
     let old_ca = signing_ca(member, hook);
     match (member.runner, fault) {
         (Runner::Certificate, _) => hook.request_renewal("root"),
-        (_, Fault::Forced) => drop(hook.certkeel("rotate --ca --force").ok()),
-        _ => drop(hook.certkeel("rotate --ca").ok()),
+        (_, Fault::Forced) => {
+            hook.certkeel("rotate --ca --force").ok();
+        }
+        _ => {
+            hook.certkeel("rotate --ca").ok();
+        }
     }
-    std::thread::sleep(moment);
-    inflict(fault, hook, controller);
+    std::thread::sleep(fault_delay);
+    inject_fault(fault, hook, controller);
     until_rotated(member, hook, &old_ca);
 
+    // Remove the second Deployment, so that the next rotation starts from the usual state.
     if fault == Fault::BlueAndGreen {
-        select(hook, "hook");
+        select_pods(hook, "hook");
     }
     if matches!(fault, Fault::BlueAndGreen | Fault::TwoRevisions) {
         delete(&format!(
@@ -104,16 +122,23 @@ pub fn rotate_with(
     hook.until_rolled_out();
 }
 
-fn inflict(fault: Fault, hook: &Hook, controller: &Controller) {
-    let lose = |secret: &str| delete(&hook.path(&format!("secrets/{secret}")));
+fn inject_fault(fault: Fault, hook: &Hook, controller: &Controller) {
+    let delete_secret = |secret: &str| delete(&hook.path(&format!("secrets/{secret}")));
     match fault {
         Fault::Nothing | Fault::Forced | Fault::SlowReload | Fault::TwoRevisions => {}
         Fault::Rollout => hook.restart(),
-        Fault::Scale => hook.scale(hook.replicas + usize::from(hook.pods().len() == hook.replicas)),
-        Fault::BlueAndGreen => select(hook, "green"),
-        Fault::ServingSecretDeleted => lose("hook-tls"),
-        Fault::CaSecretDeleted => lose("hook-tls-ca"),
-        Fault::BothSecretsDeleted => ["hook-tls", "hook-tls-ca"].into_iter().for_each(lose),
+        Fault::Scale => {
+            // Alternate between the usual number of replicas and one more.
+            let has_usual_size = hook.pods().len() == hook.replicas;
+            hook.scale(hook.replicas + usize::from(has_usual_size));
+        }
+        Fault::BlueAndGreen => select_pods(hook, "green"),
+        Fault::ServingSecretDeleted => delete_secret("hook-tls"),
+        Fault::CaSecretDeleted => delete_secret("hook-tls-ca"),
+        Fault::BothSecretsDeleted => {
+            delete_secret("hook-tls");
+            delete_secret("hook-tls-ca");
+        }
         Fault::LeaderKilled => {
             let holder = hook.holder();
             signal(hook.pid(&hook.leader_pod()).unwrap(), "KILL");
@@ -131,21 +156,19 @@ fn inflict(fault: Fault, hook: &Hook, controller: &Controller) {
             silence_connections(&hook.path(&format!("pods/{}", hook.leader_pod())))
         }
         Fault::ControllerKilled => {
-            let _turn = controller.turn.lock();
+            let _guard = controller.fault_lock.lock();
             let holder = controller.holder();
             let pod = controller.leader();
-            signal(
-                pid_in(&controller.ns, pod.rsplit('/').next().unwrap()).unwrap(),
-                "KILL",
-            );
-            // A new Pod, so that the kubelet's pause before a restart does not grow with each kill.
+            let pod_name = pod.rsplit('/').next().unwrap();
+            signal(pid_in(&controller.ns, pod_name).unwrap(), "KILL");
+            // Replace the Pod, so that the kubelet's restart back-off does not grow with each kill.
             delete(&pod);
             until("a new leading controller", || {
                 ![&holder, ""].contains(&controller.holder().as_str())
             });
         }
         Fault::ControllerConnectionSick => {
-            let _turn = controller.turn.lock();
+            let _guard = controller.fault_lock.lock();
             silence_connections(&controller.leader());
         }
     }
@@ -162,16 +185,18 @@ fn signing_ca(member: &Member, hook: &Hook) -> Der {
 fn until_rotated(member: &Member, hook: &Hook, old_ca: &Der) {
     if member.runner != Runner::Certificate {
         hook.until_replaced(old_ca);
-        return until("a steady state", || hook.status()["stage"] == "Steady");
+        until("a steady state", || hook.status()["stage"] == "Steady");
+        return;
     }
     // A Certificate's old CA stays until its leaves expire.
     until("a new root", || signing_ca(member, hook) != *old_ca);
     let root = [signing_ca(member, hook)];
-    let has_followed = |pod: &Value| tls(&address(pod, 8443), &hook.host(), &root).is_some();
+    let serves_under_root =
+        |pod: &Value| tls(&address(pod, WEBHOOK_PORT), &hook.host(), &root).is_some();
     until("the Pods to follow the root", || {
-        hook.pods().iter().all(has_followed)
+        hook.pods().iter().all(serves_under_root)
     });
-    // It does not witness a Certificate's Pods outside the Service.
+    // For a Certificate, the controller probes only the Pods that the Service selects.
     let app = get(&hook.path("services/hook"))["spec"]["selector"]["app"].take();
     let selected = hook.path(&format!("pods?labelSelector=app%3D{}", text(&app)));
     until("the controller to report that", || {
@@ -188,18 +213,20 @@ fn until_rotated(member: &Member, hook: &Hook, old_ca: &Der) {
 }
 
 fn start_slow_green(hook: &mut Hook) {
-    let usual = std::mem::replace(&mut hook.reload_delay, "4s");
+    let usual = hook.reload_delay;
+    hook.reload_delay = "4s";
     start_green(hook, "green");
     hook.reload_delay = usual;
 }
 
-/// It needs a name that the first does not know.
+/// Starts a revision behind the same Service that needs a name that the first does not know.
 fn start_second_revision(hook: &mut Hook) {
     hook.flags.push("--ip-address=192.0.2.7".into());
     start_green(hook, "hook");
     hook.flags.pop();
 }
 
+/// Starts the Deployment `green` with one Pod, which has the label `app=<app>`.
 fn start_green(hook: &Hook, app: &str) {
     let mut green = hook.second_deployment("green", app);
     green["spec"]["replicas"] = 1.into();
@@ -207,14 +234,16 @@ fn start_green(hook: &Hook, app: &str) {
     hook.until_ready_pods("revision%3Dgreen", 1);
 }
 
-fn select(hook: &Hook, app: &str) {
+/// Points the Service at the Pods with the label `app=<app>`.
+fn select_pods(hook: &Hook, app: &str) {
     patch(
         &hook.path("services/hook"),
         json!({"spec": {"selector": {"app": app}}}),
     );
 }
 
-/// The connections that a Pod has to the API server lose every packet for 20 s. New ones work.
+/// Drops every packet of the open connections from the Pod at that API path to the API server, for
+/// 20 s. New connections work.
 fn silence_connections(pod: &str) {
     let pod = get(pod);
     let pod_ip = text(&pod["status"]["podIP"]);

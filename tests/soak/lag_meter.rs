@@ -1,4 +1,5 @@
-//! How far the second API server really is behind the first. The promise holds only while that is within `--settle`.
+//! Measures how far the second API server really lags behind the first. certkeel's guarantee holds
+//! only while that lag is within `--settle`.
 
 use std::{
     collections::BTreeMap,
@@ -15,15 +16,17 @@ use kube::{
 
 use crate::support::*;
 
-/// When one API server first showed each version of a webhook configuration.
+/// When one API server first showed each `resourceVersion` of a webhook configuration.
 type Arrivals = Arc<Mutex<BTreeMap<String, Instant>>>;
 
+/// Watches the webhook configurations through both API servers.
 pub struct LagMeter {
     prompt: Arrivals,
     lagging: Arrivals,
 }
 
 impl LagMeter {
+    /// Starts both watches. `lagging` is a client for the second API server.
     pub fn start(lagging: &Client) -> Self {
         Self {
             prompt: record(CLIENT.clone()),
@@ -31,6 +34,7 @@ impl LagMeter {
         }
     }
 
+    /// Prints the median and the longest lag so far.
     pub fn print(&self) {
         let prompt = self.prompt.lock().unwrap();
         let lagging = self.lagging.lock().unwrap();
@@ -48,27 +52,25 @@ impl LagMeter {
     }
 }
 
+/// Starts a watch that records when each change arrives through `client`.
 fn record(client: Client) -> Arrivals {
     let arrivals = Arrivals::default();
     let recorded = arrivals.clone();
     RUNTIME.spawn(async move {
         let configurations = Api::<ValidatingWebhookConfiguration>::all(client);
-        // Any other list would wait for the lagging cache to catch up.
+        // Accept any `resourceVersion`, because a consistent list would wait for the lagging cache
+        // to catch up.
         let config = watcher::Config::default().any_semantic();
         let mut changes = watcher(configurations, config)
             .default_backoff()
             .applied_objects()
             .boxed();
         while let Some(change) = changes.next().await {
-            if let Some(version) = change
-                .ok()
-                .and_then(|configuration| configuration.resource_version())
+            if let Ok(configuration) = change
+                && let Some(version) = configuration.resource_version()
             {
-                recorded
-                    .lock()
-                    .unwrap()
-                    .entry(version)
-                    .or_insert_with(Instant::now);
+                let mut arrivals = recorded.lock().unwrap();
+                arrivals.entry(version).or_insert_with(Instant::now);
             }
         }
     });

@@ -1,4 +1,5 @@
-//! A second API server on the lab's etcd. It hears late of each change to a webhook configuration.
+//! A second API server on the lab's etcd, which learns late of each change to a validating webhook
+//! configuration. A relay between it and etcd delays etcd's responses.
 
 use std::{collections::VecDeque, process::Command, time::Duration};
 
@@ -13,16 +14,19 @@ use crate::support::*;
 
 const ETCD: &str = "127.0.0.1:2379";
 /// How long one lag lasts before another is drawn.
-const SPELL: Duration = Duration::from_secs(7);
-/// With more than HTTP/2's window on its way, etcd would wait for our answer, and the lag would double.
+const LAG_PERIOD: Duration = Duration::from_secs(7);
+/// The relay stops delaying when it holds more than this. If it held a whole HTTP/2 flow-control
+/// window, etcd would wait for a window update, and the lag would double.
 const MOST_BYTES_HELD: usize = 32 << 10;
 
+/// The second API server, which runs until this is dropped.
 pub struct LaggingServer {
     pub client: kube::Client,
     _process: Process,
 }
 
 impl LaggingServer {
+    /// Starts the relay and the API server, and waits until the server is ready.
     pub fn start(longest_lag: Duration, seed: u64) -> Self {
         let port = free_port();
         let relay_port = free_port();
@@ -32,12 +36,12 @@ impl LaggingServer {
             .unwrap();
         RUNTIME.spawn(relay_to_etcd(listener, lag.subscribe()));
         // Only that kind goes through the relay, so the admissions themselves are not slowed.
-        let detour = format!(
+        let etcd_override = format!(
             "admissionregistration.k8s.io/validatingwebhookconfigurations#http://127.0.0.1:{relay_port}"
         );
         let flags = [
             format!("--secure-port={port}"),
-            format!("--etcd-servers-overrides={detour}"),
+            format!("--etcd-servers-overrides={etcd_override}"),
         ];
         let process = Process::start(
             Command::new("tests/lab/lab")
@@ -48,7 +52,7 @@ impl LaggingServer {
         until("the second API server", || {
             call_through(&client, None, "GET", "/readyz", None).is_ok()
         });
-        RUNTIME.spawn(vary(lag, longest_lag, fastrand::Rng::with_seed(seed)));
+        RUNTIME.spawn(vary_lag(lag, longest_lag, fastrand::Rng::with_seed(seed)));
         Self {
             client,
             _process: process,
@@ -56,15 +60,17 @@ impl LaggingServer {
     }
 }
 
-/// Half of the time the lag is the longest, since that is where a fault would show.
-async fn vary(lag: watch::Sender<Duration>, longest: Duration, mut random: fastrand::Rng) {
+/// Draws a new lag in each period. Half of the time it is the longest, since that is when a fault
+/// would show.
+async fn vary_lag(lag: watch::Sender<Duration>, longest: Duration, mut random: fastrand::Rng) {
     loop {
-        lag.send_replace(if random.bool() {
+        let next = if random.bool() {
             longest
         } else {
             longest.mul_f64(random.f64())
-        });
-        tokio::time::sleep(SPELL).await;
+        };
+        lag.send_replace(next);
+        tokio::time::sleep(LAG_PERIOD).await;
     }
 }
 
@@ -74,10 +80,13 @@ async fn relay_to_etcd(listener: TcpListener, lag: watch::Receiver<Duration>) {
     }
 }
 
+/// Relays one connection from the API server to etcd, and holds back etcd's bytes for the current
+/// lag.
 async fn delay_answers(server: TcpStream, lag: watch::Receiver<Duration>) -> std::io::Result<()> {
     let (mut from_server, mut to_server) = server.into_split();
     let (mut from_etcd, mut to_etcd) = TcpStream::connect(ETCD).await?.into_split();
     let delay = async {
+        // The bytes from etcd, each with the time at which to pass them on.
         let mut held = VecDeque::<(Instant, Vec<u8>)>::new();
         loop {
             let is_full =
@@ -88,7 +97,9 @@ async fn delay_answers(server: TcpStream, lag: watch::Receiver<Duration>) -> std
                 to_server.write_all(&bytes).await?;
                 continue;
             }
-            let next_due = held.front().map_or(Instant::now() + SPELL, |(due, _)| *due);
+            let next_due = held
+                .front()
+                .map_or(Instant::now() + LAG_PERIOD, |(due, _)| *due);
             let mut bytes = Vec::with_capacity(64 << 10);
             let Ok(count) = tokio::time::timeout_at(next_due, from_etcd.read_buf(&mut bytes)).await
             else {
@@ -102,6 +113,6 @@ async fn delay_answers(server: TcpStream, lag: watch::Receiver<Duration>) -> std
     };
     tokio::select! {
         result = delay => result,
-        result = tokio::io::copy(&mut from_server, &mut to_etcd) => result.map(drop),
+        result = tokio::io::copy(&mut from_server, &mut to_etcd) => result.map(|_bytes_copied| ()),
     }
 }

@@ -1,6 +1,9 @@
-//! `make soak`: a fleet of webhooks goes through CA rotations under traffic, each rotation with a random fault.
+//! `make soak`: twenty webhooks go through CA rotations under traffic, each rotation with a random
+//! fault. No admission may fail.
 //!
-//! `SOAK_ROTATIONS` and `SOAK_SEED` vary it. `SOAK_LAG_MS` beyond `--settle` shows that it can fail.
+//! `SOAK_ROTATIONS` sets the number of rotations, and `SOAK_SEED` the random seed. `SOAK_LAG_MS`
+//! sets how far the second API server lags. A lag longer than `--settle` shows that the test can
+//! fail.
 
 mod admissions;
 mod faults;
@@ -24,6 +27,7 @@ use support::{WAITING, Waiting};
 /// What the threads of all webhooks share.
 struct Soak {
     rotations: u64,
+    /// How many rotations all threads together have begun.
     begun: AtomicU64,
     controller: Controller,
     lagging: LaggingServer,
@@ -31,21 +35,20 @@ struct Soak {
 }
 
 fn main() {
-    let number =
-        |name: &str, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let rotations = number("SOAK_ROTATIONS", 300);
-    let seed = number("SOAK_SEED", 1);
+    let rotations = number_from_env("SOAK_ROTATIONS", 300);
+    let seed = number_from_env("SOAK_SEED", 1);
     // The last tenth of `--settle` is left for the API server's own work.
-    let longest_lag =
-        Duration::from_millis(number("SOAK_LAG_MS", SETTLE.as_millis() as u64 * 9 / 10));
-    // The fleet saturates two cores. A Pod then queues a minute for its proof, and again after each new leader.
+    let default_lag_ms = SETTLE.as_millis() as u64 * 9 / 10;
+    let longest_lag = Duration::from_millis(number_from_env("SOAK_LAG_MS", default_lag_ms));
+    // The webhooks saturate two cores. A Pod can then wait a minute until the controller has probed
+    // it, and again after each change of leader. So wait longer than the cluster tests do.
     WAITING
         .set(Waiting {
             pause: Duration::from_secs(1),
             limit: Duration::from_secs(480),
         })
         .unwrap();
-    let (controller, _its_namespace) = Controller::install();
+    let (controller, _controller_namespace) = Controller::install();
     let lagging = LaggingServer::start(longest_lag, seed);
     let meter = LagMeter::start(&lagging.client);
     let soak = Soak {
@@ -74,7 +77,12 @@ fn main() {
     assert_eq!(failed, 0, "admissions failed");
 }
 
+fn number_from_env(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
 impl Soak {
+    /// Installs one webhook, and rotates its CA until the soak has begun enough rotations.
     fn keep_rotating(&self, member: &Member, mut random: fastrand::Rng) {
         let mut hook = member.install();
         let admissions = Admissions::start(&hook, &self.lagging);
@@ -90,9 +98,9 @@ impl Soak {
                 jiff::Timestamp::now(),
                 hook.ns
             );
-            // The fault falls anywhere in the rotation.
-            let moment = SETTLE.mul_f64(1.5 * random.f64());
-            faults::rotate_with(fault, moment, member, &mut hook, &self.controller);
+            // The fault can come at any point of the rotation.
+            let fault_delay = SETTLE.mul_f64(1.5 * random.f64());
+            faults::rotate_with(fault, fault_delay, member, &mut hook, &self.controller);
             self.tally.add(member, fault, admissions.take());
         }
     }
