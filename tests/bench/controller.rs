@@ -1,4 +1,4 @@
-//! How fast the controller is.
+//! How fast the controller delivers a leaf, sets up a labelled Service, and issues Certificates.
 
 use std::time::Instant;
 
@@ -6,6 +6,8 @@ use crate::{Row, memory, pause, percentile, row, seconds_until, support::*};
 
 const WEBHOOKS: usize = 100;
 
+/// Measures delivery to Pods without a sidecar, and the time from a Service's label to its
+/// certificate.
 pub fn from_outside() -> Vec<Row> {
     let hook = Hook::controlled("outside", 3, "");
     let pods = hook.pods();
@@ -20,10 +22,10 @@ pub fn from_outside() -> Vec<Row> {
             leaf = hook.leaf();
             leaf != before
         });
-        let serves_it = |pod: &Value| {
-            tls(&address(pod, 8443), &host, &bundle).map(|stream| leaf_of(&stream)) == leaf
+        let serves_leaf = |pod: &Value| {
+            tls(&address(pod, WEBHOOK_PORT), &host, &bundle).map(|stream| leaf_of(&stream)) == leaf
         };
-        seconds_until(Instant::now(), || pods.iter().all(serves_it))
+        seconds_until(Instant::now(), || pods.iter().all(serves_leaf))
     };
     let delivery = percentile((0..20).map(deliver).collect(), 95);
     let label = |index| {
@@ -58,6 +60,8 @@ pub fn from_outside() -> Vec<Row> {
     ]
 }
 
+/// Measures how long 100 Certificates take, and whether generating their RSA keys delays the
+/// liveness probe or the Lease.
 pub fn certificates() -> Vec<Row> {
     let hook = Hook::with_certificates("rsa", 0);
     apply(&[hook.issuer("self", None)]);
@@ -73,7 +77,7 @@ pub fn certificates() -> Vec<Row> {
     let mut oldest_renewal = 0.0_f64;
     let mut watch_health = || {
         let probe = seconds_until(Instant::now(), || {
-            http_get(&address(&pod, 9797), "/livez").0 == 200
+            http_get(&address(&pod, HEALTH_PORT), "/livez").0 == 200
         });
         slowest_probe = slowest_probe.max(probe);
         let renewed: jiff::Timestamp = text(&get(&hook.controller_lease())["spec"]["renewTime"])

@@ -1,11 +1,13 @@
-//! What a replica, the controller and `status -A` cost in a cluster that is full of other things.
+//! What a replica, the controller and `status -A` cost in a cluster that is full of unrelated
+//! objects.
 
 use std::time::Instant;
 
 use crate::{
-    Row, fleet::Fleet, in_parallel, pause, row, scale, support::*, try_memory, until_calm,
+    Row, fleet::Fleet, in_parallel, pause, row, scale, support::*, try_memory, wait_for_idle_cpu,
 };
 
+/// Fills the cluster step by step, and measures after each step.
 pub fn crowd() -> Vec<Row> {
     let fleet = Fleet::new(100);
     fleet.label_all();
@@ -21,10 +23,11 @@ pub fn crowd() -> Vec<Row> {
         rows.push(row(&figure, scale::measure(&hook, &replicas), "", ""));
     }
     add_services_and_crds(&hook);
-    until_calm();
+    wait_for_idle_cpu();
     let crowded = fleet.memory("VmRSS");
-    rows.push(survey());
+    rows.push(measure_status());
 
+    // Restart the controller, to measure what its first lists cost among all those objects.
     delete(
         &fleet
             .hook
@@ -44,6 +47,7 @@ pub fn crowd() -> Vec<Row> {
     rows
 }
 
+/// Creates a Secret for each number, and a Pod for every fifteenth.
 fn add_secrets_and_pods(hook: &Hook, numbers: std::ops::Range<usize>) {
     let secrets = hook.path("secrets");
     let pods = hook.path("pods");
@@ -75,7 +79,8 @@ fn add_services_and_crds(hook: &Hook) {
     }
 }
 
-fn survey() -> Row {
+/// Measures the time and the peak memory of `certkeel status -A`.
+fn measure_status() -> Row {
     let start = Instant::now();
     let mut peak = 0.0;
     let mut status = Process::start(program("certkeel").args(["status", "-A"]));

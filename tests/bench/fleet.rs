@@ -1,4 +1,5 @@
-//! What the controller costs with many webhooks. They have no Pods, since one kubelet cannot run that many.
+//! What the controller costs with many webhooks. They have no Pods, since one kubelet cannot run
+//! that many.
 
 use std::time::Instant;
 
@@ -11,7 +12,8 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// None is labelled yet.
+    /// Creates `size` Services and webhook configurations, and the controller. No Service is
+    /// labelled for it yet.
     pub fn new(size: usize) -> Self {
         let hook = Hook::new("fleet", Form::Bare, 0, "");
         let webhooks: Vec<Vec<Value>> = (0..size)
@@ -37,13 +39,14 @@ impl Fleet {
         Self { hook, size }
     }
 
-    /// The seconds from the first label until the last webhook has its Secret and its bundle.
+    /// Labels every Service. Returns the seconds from the first label until the last webhook has
+    /// its leaf and its bundle.
     pub fn label_all(&self) -> f64 {
         let services = self.hook.path("services");
         let start = Instant::now();
         let label = json!({"metadata": {"labels": {"certkeel.io/managed": "true"}}});
         in_parallel(0..self.size, |index| {
-            drop(patch(&format!("{services}/hook-{index}"), label.clone()))
+            patch(&format!("{services}/hook-{index}"), label.clone());
         });
         for name in (0..self.size).map(|index| format!("hook-{index}")) {
             seconds_until(start, || self.hook.is_provided(&name));
@@ -51,29 +54,25 @@ impl Fleet {
         start.elapsed().as_secs_f64()
     }
 
-    /// A line of the leader's `/proc/PID/status`, in MiB.
-    pub fn memory(&self, line: &str) -> f64 {
-        memory(
-            self.hook
-                .pid(name(&self.hook.leading_controller()))
-                .unwrap(),
-            line,
-        )
+    /// A field of the leading controller's `/proc/PID/status`, in MiB.
+    pub fn memory(&self, field: &str) -> f64 {
+        let leader = self.hook.leading_controller();
+        memory(self.hook.pid(name(&leader)).unwrap(), field)
     }
 
-    /// Until the controller has sent nothing but Lease renewals for a while.
+    /// Waits until the controller has sent nothing but Lease renewals for 12 s.
     pub fn until_idle(&self) {
-        let work = || {
+        let count_requests = || {
             self.hook
                 .audit()
                 .iter()
-                .filter(|it| it["objectRef"]["resource"] != "leases")
+                .filter(|entry| entry["objectRef"]["resource"] != "leases")
                 .count()
         };
         seconds_until(Instant::now(), || {
-            let before = work();
+            let before = count_requests();
             pause(12.0);
-            work() == before
+            count_requests() == before
         });
     }
 
@@ -87,6 +86,7 @@ impl Fleet {
     }
 }
 
+/// Measures the controller with 100 webhooks.
 pub fn hundred() -> Vec<Row> {
     let fleet = Fleet::new(100);
     let idle = fleet.memory("VmRSS");
@@ -118,6 +118,7 @@ pub fn hundred() -> Vec<Row> {
     ]
 }
 
+/// Measures the controller with 1,000 webhooks.
 pub fn thousand() -> Vec<Row> {
     let fleet = Fleet::new(1000);
     let leader = fleet.hook.controller_holder();

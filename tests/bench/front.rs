@@ -1,4 +1,5 @@
-//! The front beside HAProxy. Both end TLS with the same pair in one thread, and pass the bytes to the same server.
+//! Compares the front, which is the sidecar's TLS proxy, with HAProxy. Both terminate TLS with the
+//! same certificate in one thread, and forward to the same server.
 
 use std::{process::Command, time::Instant};
 
@@ -13,9 +14,13 @@ enum Connections {
     OneForEachRequest,
 }
 
+/// Measures the requests a second through each proxy, with and without keep-alive.
 pub fn front() -> Vec<Row> {
     let hook = Hook::new("front", Form::Sidecar, 1, "");
-    let [front, haproxy, plain] = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
+    let free_address = || format!("127.0.0.1:{}", free_port());
+    let front = free_address();
+    let haproxy = free_address();
+    let plain = free_address();
     hook.install_without_pods(None);
     let _webhook = Process::start(program("examples/test-webhook").arg(format!("--plain={plain}")));
     let (ours, _) = hook.local(&format!("run --listen {front} --forward {plain}"));
@@ -25,8 +30,10 @@ pub fn front() -> Vec<Row> {
     let compare = |figure: &str, connections: Connections| {
         let round = |_| [&front, &haproxy].map(|address| rate(&hook, address, connections));
         let rounds: Vec<[f64; 2]> = (0..ROUNDS).map(round).collect();
-        let [ours, theirs] =
-            [0, 1].map(|proxy| percentile(rounds.iter().map(|round| round[proxy]).collect(), 50));
+        let median =
+            |proxy: usize| percentile(rounds.iter().map(|round| round[proxy]).collect(), 50);
+        let ours = median(0);
+        let theirs = median(1);
         row(
             figure,
             format!("{ours:.0}, or {:.2} times", ours / theirs),
@@ -47,7 +54,8 @@ pub fn front() -> Vec<Row> {
 }
 
 fn start_haproxy(hook: &Hook, address: &str, plain: &str) -> Process {
-    let [pair, config] = ["pair.pem", "haproxy.cfg"].map(|name| hook.files.path().join(name));
+    let pair = hook.files.path().join("pair.pem");
+    let config = hook.files.path().join("haproxy.cfg");
     std::fs::write(
         &pair,
         hook.stored("hook-tls", "tls.crt") + &hook.stored("hook-tls", "tls.key"),
@@ -67,7 +75,7 @@ fn start_haproxy(hook: &Hook, address: &str, plain: &str) -> Process {
     haproxy
 }
 
-/// Requests a second, over 3 s.
+/// The requests a second that all clients together get answered, over 3 s.
 fn rate(hook: &Hook, address: &str, connections: Connections) -> f64 {
     let host = hook.host();
     let cas = hook.bundle();
@@ -86,11 +94,11 @@ fn rate(hook: &Hook, address: &str, connections: Connections) -> f64 {
         answered
     };
     std::thread::scope(|scope| {
-        let clients = [(); CLIENTS].map(|()| scope.spawn(client));
-        clients
+        let clients: Vec<_> = (0..CLIENTS).map(|_| scope.spawn(client)).collect();
+        let answered: f64 = clients
             .into_iter()
             .map(|client| client.join().unwrap())
-            .sum::<f64>()
-            / 3.0
+            .sum();
+        answered / 3.0
     })
 }

@@ -1,26 +1,35 @@
-//! How long things take.
+//! How long delivery, the first install, a rotation and a change of leader take with a sidecar or
+//! the library.
 
 use std::time::Instant;
 
 use futures::{AsyncBufReadExt, StreamExt};
 
-use crate::{Row, as_shipped, pause, percentile, row, seconds_until, support::*};
+use crate::{Row, pause, percentile, row, seconds_until, shipped_manifests, support::*};
 
-/// Three replicas on a Secret that the benchmark writes itself, so that it knows the moment of each write.
-fn fed(flags: &str, annotate: bool) -> (Hook, Issued) {
+/// Whether certkeel may annotate its Pod, which makes the kubelet refresh the Secret volume.
+#[derive(PartialEq)]
+enum Waking {
+    Allowed,
+    Denied,
+}
+
+/// Whether the certificate exists before a webhook is installed.
+#[derive(Clone, Copy, PartialEq)]
+enum Certificate {
+    Missing,
+    InPlace,
+}
+
+/// Installs three replicas on a Secret that the benchmark writes itself, so that it knows the
+/// moment of each write. Also returns the CA.
+fn install_with_own_secret(flags: &str, waking: Waking) -> (Hook, Issued) {
     let hook = Hook::new("feed", Form::Library, 0, &format!("--inject-only {flags}"));
     let ca = new_ca("/CN=ca", P256, None);
     let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
-    hook.put_secret(
-        "hook-tls",
-        &[
-            ("tls.crt", &leaf.cert),
-            ("tls.key", &leaf.key),
-            ("ca.crt", &ca.cert),
-        ],
-    );
+    hook.put_leaf("hook-tls", &leaf, &ca);
     apply(&hook.manifests());
-    if !annotate {
+    if waking == Waking::Denied {
         hook.revoke("patch", "pods");
     }
     hook.scale(3);
@@ -29,35 +38,39 @@ fn fed(flags: &str, annotate: bool) -> (Hook, Issued) {
     (hook, ca)
 }
 
-/// The seconds from each write until `arrived` says so of its leaf.
-fn writes(
+/// Writes `count` leaves to the Secret. `wait_for_arrival` is given the time of each write and its
+/// leaf, and returns the seconds that it took to arrive.
+fn time_writes(
     hook: &Hook,
     ca: &Issued,
     count: usize,
-    mut arrived: impl FnMut(Instant, &Der) -> f64,
+    mut wait_for_arrival: impl FnMut(Instant, &Der) -> f64,
 ) -> Vec<f64> {
     let sample = |_| {
         let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
         let path = hook.path("secrets/hook-tls");
-        // The kubelet syncs a Pod at most once a second, and the last leaf's wake and report each took a turn.
+        // The kubelet syncs a Pod at most once a second, and the last leaf caused two syncs: one
+        // for the wake and one for the report.
         pause(3.0);
         let start = Instant::now();
         patch(
             &path,
             json!({"data": {"tls.crt": encoded(&leaf.cert), "tls.key": encoded(&leaf.key)}}),
         );
-        arrived(start, &leaf.der())
+        wait_for_arrival(start, &leaf.der())
     };
     (0..count).map(sample).collect()
 }
 
-fn deliveries(hook: &Hook, ca: &Issued, count: usize) -> Vec<f64> {
+/// The seconds from each of `count` writes until the last Pod serves the leaf.
+fn time_deliveries(hook: &Hook, ca: &Issued, count: usize) -> Vec<f64> {
     let pods = hook.pods();
     let host = hook.host();
     let cas = [ca.der()];
-    writes(hook, ca, count, |start, leaf| {
+    time_writes(hook, ca, count, |start, leaf| {
         let serves = |pod: &Value| {
-            tls(&address(pod, 8443), &host, &cas).is_some_and(|stream| leaf_of(&stream) == *leaf)
+            tls(&address(pod, WEBHOOK_PORT), &host, &cas)
+                .is_some_and(|stream| leaf_of(&stream) == *leaf)
         };
         pods.iter()
             .map(|pod| seconds_until(start, || serves(pod)))
@@ -65,40 +78,36 @@ fn deliveries(hook: &Hook, ca: &Issued, count: usize) -> Vec<f64> {
     })
 }
 
+/// Measures delivery through the volume and direct delivery, each beside a baseline.
 pub fn delivery() -> Vec<Row> {
     std::thread::scope(|scope| {
-        // The baseline only waits, so its five runs go on beside each other.
+        // The baseline mostly waits for the kubelet, so its five runs go on at the same time.
         let unannotated = || {
-            let (hook, ca) = fed("", false);
-            deliveries(&hook, &ca, 1)[0]
+            let (hook, ca) = install_with_own_secret("", Waking::Denied);
+            time_deliveries(&hook, &ca, 1)[0]
         };
-        let slow = [(); 5]
-            .map(|()| scope.spawn(unannotated))
-            .map(|run| run.join().unwrap());
-        let slow = percentile(slow.to_vec(), 50);
+        let runs: Vec<_> = (0..5).map(|_| scope.spawn(unannotated)).collect();
+        let samples = runs.into_iter().map(|run| run.join().unwrap()).collect();
+        let slow = percentile(samples, 50);
         pause(15.0);
-        let (hook, ca) = fed("", true);
-        let mount = percentile(deliveries(&hook, &ca, 50), 95);
+        let (hook, ca) = install_with_own_secret("", Waking::Allowed);
+        let mount = percentile(time_deliveries(&hook, &ca, 50), 95);
         drop(hook);
-        let (hook, ca) = fed("--delivery=direct", true);
-        let direct = percentile(deliveries(&hook, &ca, 30), 50);
+        let (hook, ca) = install_with_own_secret("--delivery=direct", Waking::Allowed);
+        let direct = percentile(time_deliveries(&hook, &ca, 30), 50);
+
+        // The baseline for direct delivery is a bare watch. Its first event is the Secret as it is.
         let watch =
             hook.path("secrets?watch=1&resourceVersion=0&fieldSelector=metadata.name%3Dhook-tls");
         let watch = http::Request::get(watch).body(vec![]).unwrap();
-        let mut events = Box::pin(
-            RUNTIME
-                .block_on(CLIENT.request_stream(watch))
-                .unwrap()
-                .lines(),
-        );
+        let stream = RUNTIME.block_on(CLIENT.request_stream(watch)).unwrap();
+        let mut events = Box::pin(stream.lines());
         let mut next = |start: Instant, _: &Der| {
-            RUNTIME
-                .block_on(events.next())
-                .map(|_| start.elapsed().as_secs_f64())
-                .unwrap()
+            let _event = RUNTIME.block_on(events.next()).unwrap();
+            start.elapsed().as_secs_f64()
         };
         next(Instant::now(), &ca.der());
-        let bare = percentile(writes(&hook, &ca, 15, next), 50);
+        let bare = percentile(time_writes(&hook, &ca, 15, next), 50);
         vec![
             row(
                 "Secret written until 3 replicas serve it, `mount`, 95th percentile of 50",
@@ -116,15 +125,18 @@ pub fn delivery() -> Vec<Row> {
     })
 }
 
-fn one_install(form: Form, in_place: bool) -> f64 {
+/// The seconds from applying the manifests until two replicas are ready and the webhook is called.
+fn time_install(form: Form, certificate: Certificate) -> f64 {
     let hook = Hook::new("install", form, 2, "");
-    let mut objects = as_shipped(&hook);
-    if in_place {
+    let mut objects = shipped_manifests(&hook);
+    if certificate == Certificate::InPlace {
         hook.certkeel("ensure").ok();
         let configuration = find(&mut objects, "ValidatingWebhookConfiguration");
         configuration["webhooks"][0]["clientConfig"]["caBundle"] =
             encoded(&hook.stored("hook-tls", "ca.crt")).into();
     }
+
+    // Remove the `preStop` sleep, so that the Pods go quickly afterwards.
     pod_spec(&mut objects)["containers"][0]["lifecycle"].take();
     let start = Instant::now();
     apply(&objects);
@@ -132,41 +144,48 @@ fn one_install(form: Form, in_place: bool) -> f64 {
         get(&hook.deployment())["status"]["readyReplicas"] == 2
     });
     let seconds = seconds_until(start, || {
-        review(&hook.ns, &hook.ns, "password").is_err_and(|it| it.contains("denied the request"))
+        review(&hook.ns, &hook.ns, "password")
+            .is_err_and(|error| error.contains("denied the request"))
     });
     hook.scale(0);
     until("the Pods to go", || hook.pods().is_empty());
     seconds
 }
 
+/// Measures the first install, beside one whose certificate is already in place.
 pub fn install() -> Vec<Row> {
     let ways = [
-        (Form::Library, false),
-        (Form::Library, true),
-        (Form::Sidecar, false),
-        (Form::Bare, true),
+        (Form::Library, Certificate::Missing),
+        (Form::Library, Certificate::InPlace),
+        (Form::Sidecar, Certificate::Missing),
+        (Form::Bare, Certificate::InPlace),
     ];
+    // The ways take turns, so that a change in the machine's load affects them alike.
     let rounds: Vec<[f64; 4]> = (0..15)
-        .map(|_| ways.map(|(form, in_place)| one_install(form, in_place)))
+        .map(|_| ways.map(|(form, certificate)| time_install(form, certificate)))
         .collect();
-    let [library, same, sidecar, bare] =
-        [0, 1, 2, 3].map(|way| percentile(rounds.iter().map(|round| round[way]).collect(), 50));
+    let median = |way: usize| percentile(rounds.iter().map(|round| round[way]).collect(), 50);
+    let library = median(0);
+    let library_baseline = median(1);
+    let sidecar = median(2);
+    let sidecar_baseline = median(3);
     vec![
         row(
             "Install until 2 ready replicas admit, library, median of 15",
             format!("{library:.2} s"),
             "baseline + 0.5 s",
-            format!("certificate in place: {same:.2} s"),
+            format!("certificate in place: {library_baseline:.2} s"),
         ),
         row(
             "The same, sidecar",
             format!("{sidecar:.2} s"),
             "baseline + 2 s",
-            format!("certificate in place, no sidecar: {bare:.2} s"),
+            format!("certificate in place, no sidecar: {sidecar_baseline:.2} s"),
         ),
     ]
 }
 
+/// Measures a whole CA rotation, and the repair of an emptied bundle.
 pub fn rotation() -> Vec<Row> {
     let hook = Hook::running("rotation", Form::Sidecar, 3, "--settle=5s");
     let rotate = |_| {
@@ -176,10 +195,11 @@ pub fn rotation() -> Vec<Row> {
         start.elapsed().as_secs_f64()
     };
     let whole = percentile((0..5).map(rotate).collect(), 50);
-    // Repairs in quick succession would count as a rival's doing, so each CA is repaired only twice.
+    // certkeel takes many quick repairs as the sign of a rival injector, and slows down. So each
+    // CA's bundle is repaired only twice.
     let hook = Hook::running("repair", Form::Library, 2, "--settle=0s --delivery=direct");
-    let repair = |turn: usize| {
-        if turn.is_multiple_of(2) {
+    let repair = |sample: usize| {
+        if sample.is_multiple_of(2) {
             hook.certkeel("rotate --ca --wait").ok();
         }
         pause(0.5);
@@ -204,28 +224,31 @@ pub fn rotation() -> Vec<Row> {
     ]
 }
 
+/// Measures the time until a follower takes the Lease from a leader that was signalled.
 pub fn failover() -> Vec<Row> {
     let hook = Hook::new("failover", Form::Sidecar, 1, "");
     hook.install_without_pods(None);
     let mut leader = hook.local("run").0;
-    let mut after = |how: &str| {
+    let mut time_failover = |signal_name: &str| {
         leader.until_logged("holds Lease");
         let follower = hook.local("run").0;
         follower.until_logged("loaded leaf");
-        // Right after a renewal is the worst moment to die.
+        // Signal the leader right after a renewal, when its Lease has the longest time left.
         let renewed = get(&hook.lease())["spec"]["renewTime"].take();
         seconds_until(Instant::now(), || {
             get(&hook.lease())["spec"]["renewTime"] != renewed
         });
         let holder = hook.holder();
         let start = Instant::now();
-        signal(leader.pid(), how);
+        signal(leader.pid(), signal_name);
         let seconds = seconds_until(start, || ![&holder, ""].contains(&hook.holder().as_str()));
         leader = follower;
         seconds
     };
-    let [term, kill] =
-        ["TERM", "KILL"].map(|how| percentile((0..3).map(|_| after(how)).collect(), 100));
+    let mut worst_of_three =
+        |signal_name: &str| percentile((0..3).map(|_| time_failover(signal_name)).collect(), 100);
+    let term = worst_of_three("TERM");
+    let kill = worst_of_three("KILL");
     vec![row(
         "New leader after SIGTERM; after SIGKILL, worst of 3",
         format!("{term:.2} s; {kill:.1} s"),

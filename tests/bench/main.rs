@@ -1,4 +1,5 @@
-//! `make bench`: the figures of `docs/performance.md`, as one table. Arguments pick sections by name.
+//! `make bench`: measures the figures of `docs/performance.md`, and prints them as one table.
+//! Arguments pick sections by name.
 
 mod controller;
 mod crowd;
@@ -14,8 +15,10 @@ use std::time::{Duration, Instant};
 
 use support::{Form, Hook, Value, list, pod_spec};
 
-/// The figure, what was measured, the target, and the baseline.
+/// One line of the table: the figure's name, the measured value, the target, and a baseline to
+/// compare with.
 pub type Row = [String; 4];
+/// A section's name, and the function that measures it.
 type Section = (&'static str, fn() -> Vec<Row>);
 
 const SECTIONS: [Section; 13] = [
@@ -37,15 +40,16 @@ const SECTIONS: [Section; 13] = [
 fn main() {
     let picked: Vec<String> = std::env::args().skip(1).collect();
     let mut table = String::from("| Figure | Measured | Target | Beside |\n|---|---|---|---|\n");
-    for (name, section) in SECTIONS
-        .iter()
-        .filter(|(name, _)| picked.is_empty() || picked.iter().any(|it| it == name))
-    {
+    for (name, section) in SECTIONS {
+        let is_picked = picked.is_empty() || picked.iter().any(|wanted| wanted == name);
+        if !is_picked {
+            continue;
+        }
         // The deletion of the last section's objects would slow this one.
         seconds_until(Instant::now(), || {
             list("/api/v1/namespaces?fieldSelector=status.phase%3DTerminating").is_empty()
         });
-        until_calm();
+        wait_for_idle_cpu();
         eprintln!("measuring {name}");
         for row in section() {
             eprintln!("  {}", row.join(" | "));
@@ -55,8 +59,9 @@ fn main() {
     println!("\n{table}");
 }
 
-/// The manifests with certkeel's readiness probe at its shipped period, which the tests hurry.
-fn as_shipped(hook: &Hook) -> Vec<Value> {
+/// The webhook's manifests with certkeel's readiness probe at its shipped period. The tests use a
+/// shorter one.
+fn shipped_manifests(hook: &Hook) -> Vec<Value> {
     let mut objects = hook.manifests();
     let containers = match hook.form {
         Form::Sidecar => "initContainers",
@@ -67,18 +72,19 @@ fn as_shipped(hook: &Hook) -> Vec<Value> {
     objects
 }
 
-/// One line of the table.
+/// Builds one line of the table.
 pub fn row(figure: &str, measured: String, target: &str, beside: impl ToString) -> Row {
     [figure.into(), measured, target.into(), beside.to_string()]
 }
 
-/// By nearest rank, so it is always a sample.
+/// The percentile by nearest rank, so the result is always one of the samples.
 pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[(samples.len() * percent).div_ceil(100) - 1]
 }
 
-/// Seconds from `start` until the condition holds. The longer it takes, the less often it is checked.
+/// Seconds from `start` until the condition holds. The longer it takes, the less often it is
+/// checked.
 pub fn seconds_until(start: Instant, mut holds: impl FnMut() -> bool) -> f64 {
     while !holds() {
         assert!(start.elapsed().as_secs() < 900, "the condition never held");
@@ -89,21 +95,19 @@ pub fn seconds_until(start: Instant, mut holds: impl FnMut() -> bool) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-/// Lets the last sample's work die down, or an idle period pass.
+/// Sleeps, to let the last sample's work end or to let an idle period pass.
 pub fn pause(seconds: f64) {
     std::thread::sleep(Duration::from_secs_f64(seconds));
 }
 
-/// Until more than half of the machine's CPU time is idle. An API server works on new CRDs for minutes.
-pub fn until_calm() {
+/// Waits until more than 60% of the machine's CPU time is idle. An API server can work on new CRDs
+/// for minutes.
+pub fn wait_for_idle_cpu() {
     let idle_seconds = || {
         let uptime = std::fs::read_to_string("/proc/uptime").unwrap();
-        uptime
-            .split_whitespace()
-            .nth(1)
-            .unwrap()
-            .parse::<f64>()
-            .unwrap()
+        // The second field is the idle time of all cores together.
+        let idle = uptime.split_whitespace().nth(1).unwrap();
+        idle.parse::<f64>().unwrap()
     };
     let cores = std::thread::available_parallelism().unwrap().get() as f64;
     seconds_until(Instant::now(), || {
@@ -115,30 +119,25 @@ pub fn until_calm() {
 
 /// Does the work for each number, on eight threads.
 pub fn in_parallel(numbers: std::ops::Range<usize>, work: impl Fn(usize) + Sync) {
-    const LANES: usize = 8;
+    const THREADS: usize = 8;
     std::thread::scope(|scope| {
-        for lane in 0..LANES {
+        for thread in 0..THREADS {
             let numbers = numbers.clone();
             let work = &work;
-            scope.spawn(move || numbers.skip(lane).step_by(LANES).for_each(work));
+            scope.spawn(move || numbers.skip(thread).step_by(THREADS).for_each(work));
         }
     });
 }
 
-/// A line of `/proc/PID/status`, in MiB.
-pub fn memory(pid: u32, line: &str) -> f64 {
-    try_memory(pid, line).unwrap()
+/// A field of `/proc/PID/status`, such as `VmRSS`, in MiB.
+pub fn memory(pid: u32, field: &str) -> f64 {
+    try_memory(pid, field).unwrap()
 }
 
-/// `None` once the process has ended.
-pub fn try_memory(pid: u32, line: &str) -> Option<f64> {
+/// Like `memory`, but returns `None` once the process has ended.
+pub fn try_memory(pid: u32, field: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let kib = status.lines().find_map(|it| {
-        it.strip_prefix(line)?
-            .split_whitespace()
-            .nth(1)?
-            .parse::<f64>()
-            .ok()
-    });
-    Some(kib? / 1024.0)
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    let kib: f64 = line.split_whitespace().nth(1)?.parse().ok()?;
+    Some(kib / 1024.0)
 }

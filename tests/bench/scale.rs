@@ -1,14 +1,17 @@
-//! Cost at the usual size and at ten times it. Replicas are local processes of the example.
+//! What a replica costs with the usual number of replicas and targets, and with ten times as many.
+//! The replicas are local processes of the example webhook.
 
 use std::time::Instant;
 
 use crate::{Row, memory, pause, row, seconds_until, support::*};
 
-/// Each process has a Pod to report on. The Pods are on a node that has no kubelet.
+/// Starts `count` replicas, and waits until each has loaded its leaf. Each has a Pod object to
+/// report on, on a node without a kubelet.
 pub fn start(hook: &Hook, count: usize) -> Vec<Process> {
     let mut objects = hook.manifests();
     objects.retain(|object| object["kind"] != "Deployment");
-    // The policy lets only a Pod's own token annotate it.
+    // The policy lets only a Pod's own token annotate it. Local processes have no such token, so
+    // remove the rule for Pods.
     let guarded = &mut find(&mut objects, "ValidatingAdmissionPolicy")["spec"]["matchConstraints"]
         ["resourceRules"];
     guarded
@@ -16,12 +19,15 @@ pub fn start(hook: &Hook, count: usize) -> Vec<Process> {
         .unwrap()
         .retain(|rule| rule["resources"][0] != "pods");
     apply(&objects);
-    hook.extra.iter().for_each(enlarge);
-    drop(call(
+    for crd in &hook.extra {
+        enlarge(crd);
+    }
+    // The error is ignored, because an earlier section may have created the node.
+    let _ = call(
         "POST",
         "/api/v1/nodes",
         Some(&json!({"metadata": {"name": "nowhere"}})),
-    ));
+    );
     let crds: Vec<&str> = hook.extra.iter().map(name).collect();
     let replica = |index: usize| {
         let pod = format!("replica-{index}");
@@ -44,7 +50,8 @@ pub fn start(hook: &Hook, count: usize) -> Vec<Process> {
     replicas
 }
 
-/// Properties of 500 KB, which is more than `kubectl apply` can carry.
+/// Schema properties of about 500 KB, which is more than `kubectl apply` can store in its
+/// annotation.
 pub fn large_schema() -> Value {
     let field = json!({"type": "string", "description": "x".repeat(1000)});
     (0..480)
@@ -52,15 +59,17 @@ pub fn large_schema() -> Value {
         .collect()
 }
 
+/// Patches `large_schema` into a CRD that exists.
 fn enlarge(crd: &Value) {
-    let place = "/spec/versions/0/schema/openAPIV3Schema/properties";
-    let step = json!({"op": "add", "path": place, "value": large_schema()});
+    let pointer = "/spec/versions/0/schema/openAPIV3Schema/properties";
+    let step = json!({"op": "add", "path": pointer, "value": large_schema()});
     let path = format!("{CRDS}/{}", name(crd));
     let stored = patch(&path, json!([step]));
     assert!(stored.to_string().len() > 500_000);
 }
 
-/// It has no grace period. No kubelet would confirm its end, and its namespace would never go.
+/// A Pod on a node without a kubelet. It has no grace period, because nothing would confirm its
+/// end, and its namespace could never be deleted.
 pub fn pod_on_no_kubelet(name: &str, app: &str) -> Value {
     let spec = json!({
         "nodeName": "nowhere",
@@ -72,20 +81,24 @@ pub fn pod_on_no_kubelet(name: &str, app: &str) -> Value {
     json!({"metadata": {"name": name, "labels": {"app": app}}, "spec": spec})
 }
 
-/// One CA rotation, and what it and the leader cost.
+/// Rotates the CA once. Describes the leader's memory, the idle requests a minute, and the
+/// rotation's writes and reads.
 pub fn measure(hook: &Hook, replicas: &[Process]) -> String {
-    let work = || {
+    let rotation_requests = || {
         hook.audit()
             .into_iter()
-            .filter(|it| !matches!(text(&it["objectRef"]["resource"]), "leases" | "events"))
+            .filter(|entry| !matches!(text(&entry["objectRef"]["resource"]), "leases" | "events"))
             .collect::<Vec<_>>()
     };
-    let before = work().len();
+    let before = rotation_requests().len();
     hook.certkeel("rotate --ca --wait --timeout 15m").ok();
     pause(3.0);
-    let requests = work().split_off(before);
-    let writes = requests.iter().filter(|it| it["verb"] == "patch").count();
-    let idle = hook.audit().len();
+    let requests = rotation_requests().split_off(before);
+    let writes = requests
+        .iter()
+        .filter(|request| request["verb"] == "patch")
+        .count();
+    let before_idle = hook.audit().len();
     pause(20.0);
     let leader = replicas
         .iter()
@@ -96,7 +109,7 @@ pub fn measure(hook: &Hook, replicas: &[Process]) -> String {
         "{:.1} MiB (peak {:.1}); {} idle; {writes} writes and {} reads",
         memory(leader, "VmRSS"),
         memory(leader, "VmHWM"),
-        3 * (hook.audit().len() - idle),
+        3 * (hook.audit().len() - before_idle),
         requests.len() - writes
     )
 }
@@ -105,17 +118,19 @@ fn scale_row(figure: String, measured: String) -> Row {
     row(&figure, measured, "", "")
 }
 
+/// Measures 5 and 50 replicas.
 pub fn replicas() -> Vec<Row> {
-    let with = |count: usize| {
+    let measure_with = |count: usize| {
         let hook = Hook::new("replicas", Form::Sidecar, 1, "");
         scale_row(
             format!("{count} replicas: leader's memory; requests a minute; one CA rotation"),
             measure(&hook, &start(&hook, count)),
         )
     };
-    vec![with(5), with(50)]
+    vec![measure_with(5), measure_with(50)]
 }
 
+/// Measures one replica with 20 and with 200 large CRDs as its targets.
 pub fn targets() -> Vec<Row> {
     let mut rows = Vec::new();
     for count in [20, 200] {
