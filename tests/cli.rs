@@ -1,30 +1,41 @@
-//! The command line, with no cluster.
+//! Runs the `certkeel` binary with no cluster, to check its flags, variables and help.
+//!
+//! `KUBECONFIG` names a file that does not exist, so a command that gets as far as connecting
+//! exits with 1. Exit code 2 therefore shows that the arguments were refused before any request.
 
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 
-/// There is no cluster to find, so exit code 2 also shows that the refusal came before any request.
-fn certkeel(line: &str, variables: &[(&str, &str)]) -> (i32, String, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_certkeel"));
-    command
+const EXIT_SUCCESS: i32 = 0;
+const EXIT_FAILURE: i32 = 1;
+const EXIT_USAGE: i32 = 2;
+
+/// What one run of the binary gave.
+struct CommandResult {
+    exit_code: i32,
+    stdout: String,
+    stderr: String,
+}
+
+/// Runs the binary with these environment variables, `KUBECONFIG`, and no others.
+fn certkeel(arguments: &str, variables: &[(&str, &str)]) -> CommandResult {
+    let output = Command::new(env!("CARGO_BIN_EXE_certkeel"))
+        .args(arguments.split_whitespace())
         .env_clear()
         .env("KUBECONFIG", "/nonexistent")
         .envs(variables.iter().copied())
-        .stdin(Stdio::null());
-    let Output {
-        status,
-        stdout,
-        stderr,
-    } = command.args(line.split_whitespace()).output().unwrap();
-    (
-        status.code().unwrap(),
-        String::from_utf8(stdout).unwrap(),
-        String::from_utf8(stderr).unwrap(),
-    )
+        .stdin(Stdio::null())
+        .output()
+        .unwrap();
+    CommandResult {
+        exit_code: output.status.code().unwrap(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
 }
 
 #[test]
 fn a_wrong_flag_exits_2_with_its_name_and_a_valid_value() {
-    for (line, flag, hint) in [
+    for (arguments, flag, hint) in [
         ("run --secret Bad_Name", "--secret", "my-webhook"),
         ("run --namespace a.b", "--namespace", "my-webhook"),
         ("run --validating a/b", "--validating", "my-webhook"),
@@ -66,41 +77,43 @@ fn a_wrong_flag_exits_2_with_its_name_and_a_valid_value() {
         ("rotate --force", "--force", "--ca"),
         ("inject", "--image", "certkeel:0.2.0"),
     ] {
-        let (code, out, error) = certkeel(&format!("{line} --service hook"), &[]);
-        assert!(
-            code == 2 && out.is_empty() && error.contains(flag) && error.contains(hint),
-            "{line}: {code} {error}"
-        );
+        let result = certkeel(&format!("{arguments} --service hook"), &[]);
+        let error = &result.stderr;
+        assert_eq!(result.exit_code, EXIT_USAGE, "{arguments}: {error}");
+        assert_eq!(result.stdout, "", "{arguments}");
+        assert!(error.contains(flag), "{arguments}: {error}");
+        assert!(error.contains(hint), "{arguments}: {error}");
     }
 }
 
 #[test]
 fn a_variable_stands_in_for_its_flag_unless_it_is_empty_and_the_flag_wins() {
-    let code = |line, value| {
-        certkeel(
-            line,
-            &[("CERTKEEL_SERVICE", "hook"), ("CERTKEEL_KEY_TYPE", value)],
-        )
-        .0
-    };
-    assert_eq!(
-        [
-            code("run", "dsa"),
-            code("run", ""),
-            code("run --key-type rsa-2048", "dsa")
-        ],
-        [2, 1, 1]
-    );
-    assert!(certkeel("run", &[]).2.contains("CERTKEEL_SERVICE"));
-    assert!(
-        certkeel("status --service hook", &[])
-            .2
-            .contains("Set KUBECONFIG")
-    );
+    // `dsa` is not a valid key type, so a usage error shows that the variable was used.
+    for (arguments, key_type, exit_code) in [
+        ("run", "dsa", EXIT_USAGE),
+        ("run", "", EXIT_FAILURE),
+        ("run --key-type rsa-2048", "dsa", EXIT_FAILURE),
+    ] {
+        let variables = [
+            ("CERTKEEL_SERVICE", "hook"),
+            ("CERTKEEL_KEY_TYPE", key_type),
+        ];
+        let result = certkeel(arguments, &variables);
+        assert_eq!(result.exit_code, exit_code, "{arguments} with {key_type:?}");
+    }
 }
 
 #[test]
-fn every_command_has_examples_and_there_are_completions() {
+fn an_error_names_the_variable_to_set() {
+    let without_service = certkeel("run", &[]);
+    assert!(without_service.stderr.contains("CERTKEEL_SERVICE"));
+
+    let without_cluster = certkeel("status --service hook", &[]);
+    assert!(without_cluster.stderr.contains("Set KUBECONFIG"));
+}
+
+#[test]
+fn every_command_has_examples() {
     for command in [
         "",
         "run",
@@ -111,44 +124,44 @@ fn every_command_has_examples_and_there_are_completions() {
         "inject",
         "uninstall",
     ] {
-        assert!(
-            certkeel(&format!("{command} --help"), &[])
-                .1
-                .contains("Examples:\n  certkeel "),
-            "{command}"
-        );
+        let help = certkeel(&format!("{command} --help"), &[]).stdout;
+        assert!(help.contains("Examples:\n  certkeel "), "{command}");
     }
+}
+
+#[test]
+fn completions_include_the_flags() {
     for shell in ["bash", "zsh", "fish"] {
-        assert!(
-            certkeel(&format!("completions {shell}"), &[])
-                .1
-                .contains("verify-port")
-        );
+        let script = certkeel(&format!("completions {shell}"), &[]).stdout;
+        assert!(script.contains("verify-port"), "{shell}");
     }
 }
 
 #[test]
 fn inject_prints_nothing_for_input_that_it_refuses() {
-    for (file, why) in [
+    for (file, reason) in [
         ("/dev/zero", "64 MiB"),
         ("Cargo.lock", "document 1, line"),
         ("/nonexistent", "cannot read"),
     ] {
-        let (code, out, error) = certkeel(&format!("inject {file} --image x"), &[]);
-        assert!(
-            code == 1 && out.is_empty() && error.contains(why),
-            "{file}: {error}"
-        );
+        let result = certkeel(&format!("inject {file} --image x"), &[]);
+        let error = &result.stderr;
+        assert_eq!(result.exit_code, EXIT_FAILURE, "{file}: {error}");
+        assert_eq!(result.stdout, "", "{file}");
+        assert!(error.contains(reason), "{file}: {error}");
     }
 }
 
+/// The kubelet gives each container variables for the Services in its namespace. Those of a
+/// Service named `certkeel` or `certkeel-verify` start with the same prefix as certkeel's own.
 #[test]
-fn the_variables_of_a_service_named_certkeel_are_no_flags() {
+fn the_variables_of_a_service_named_certkeel_are_not_read_as_flags() {
     let variables = [
         ("CERTKEEL_PORT", "tcp://10.0.0.1:443"),
         ("CERTKEEL_SERVICE_PORT", "443"),
         ("CERTKEEL_VERIFY_PORT", "tcp://10.0.0.2:80"),
     ];
-    let (code, out, error) = certkeel("inject examples/plain.yaml --image x", &variables);
-    assert!(code == 0 && out.contains("--verify-port=8443"), "{error}");
+    let result = certkeel("inject examples/plain.yaml --image x", &variables);
+    assert_eq!(result.exit_code, EXIT_SUCCESS, "{}", result.stderr);
+    assert!(result.stdout.contains("--verify-port=8443"));
 }
