@@ -1,182 +1,110 @@
-//! A small API server and proxies on loopback.
+//! What the fake API server and the fake proxies share: a listener on loopback, a self-signed
+//! certificate, and a log of the requests.
 
-use std::{
-    convert::Infallible,
-    sync::{Arc, LazyLock, Mutex},
-};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
 use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     runtime::Runtime,
 };
 use tokio_rustls::TlsAcceptor;
 
+/// The tests are synchronous, so the servers run here in the background.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-static IDENTITY: LazyLock<rcgen::CertifiedKey<rcgen::KeyPair>> = LazyLock::new(|| {
-    rcgen::generate_simple_self_signed(["127.0.0.1", "0.0.0.0", "api.invalid"].map(String::from))
-        .unwrap()
+
+/// The certificate of every server, valid for each name by which the tests reach one.
+static CERTIFICATE: LazyLock<rcgen::CertifiedKey<rcgen::KeyPair>> = LazyLock::new(|| {
+    let names = ["127.0.0.1", "0.0.0.0", "api.invalid"].map(String::from);
+    rcgen::generate_simple_self_signed(names).unwrap()
 });
 
-/// What the servers were asked, one line each.
-#[derive(Clone, Default)]
-pub struct Log(Arc<Mutex<Vec<String>>>);
+/// A server that runs until the test process ends.
+pub struct FakeServer {
+    /// Its port on 127.0.0.1.
+    pub port: u16,
+    /// The requests that it has received.
+    pub log: RequestLog,
+}
 
-impl Log {
+/// One connection that a `FakeServer` has accepted.
+pub struct AcceptedConnection {
+    /// The socket, before any TLS handshake.
+    pub stream: TcpStream,
+    /// The server's first connection has the number 1.
+    pub number: usize,
+    /// Where to record the requests.
+    pub log: RequestLog,
+}
+
+/// The requests that a server has received, one line each.
+#[derive(Clone, Default)]
+pub struct RequestLog(Arc<Mutex<Vec<String>>>);
+
+impl FakeServer {
+    /// Listens on a free port, and runs `serve` in a task of its own for each connection.
+    pub fn start<Serving>(serve: impl Fn(AcceptedConnection) -> Serving + Send + 'static) -> Self
+    where
+        Serving: Future<Output = std::io::Result<()>> + Send + 'static,
+    {
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let server = Self {
+            port: listener.local_addr().unwrap().port(),
+            log: RequestLog::default(),
+        };
+        let log = server.log.clone();
+        RUNTIME.spawn(async move {
+            for number in 1.. {
+                let (stream, _) = listener.accept().await.unwrap();
+                let log = log.clone();
+                // The task's result is ignored, because a client may hang up at any time.
+                tokio::spawn(serve(AcceptedConnection {
+                    stream,
+                    number,
+                    log,
+                }));
+            }
+        });
+        server
+    }
+}
+
+impl RequestLog {
+    /// Returns the requests so far, oldest first.
     pub fn lines(&self) -> Vec<String> {
         self.0.lock().unwrap().clone()
     }
 
-    fn push(&self, line: String) -> usize {
+    /// Records a request and returns its number. The first has the number 1.
+    pub fn record(&self, line: String) -> usize {
         let mut lines = self.0.lock().unwrap();
         lines.push(line);
         lines.len()
     }
 }
 
-pub fn ca_data() -> String {
-    let body = BASE64_STANDARD.encode(IDENTITY.cert.der());
-    BASE64_STANDARD.encode(format!(
-        "-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n"
-    ))
+/// Encodes DER as a PEM block with this label.
+pub fn pem(label: &str, der: &[u8]) -> String {
+    let body = BASE64_STANDARD.encode(der);
+    format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n")
 }
 
-fn acceptor() -> TlsAcceptor {
-    let key = PrivateKeyDer::try_from(IDENTITY.signing_key.serialize_der()).unwrap();
-    let builder = ServerConfig::builder_with_provider(Arc::new(
-        rustls::crypto::aws_lc_rs::default_provider(),
-    ));
-    let builder = builder
+/// Returns the `certificate-authority-data` with which a kubeconfig trusts these servers.
+pub fn certificate_authority_data() -> String {
+    BASE64_STANDARD.encode(pem("CERTIFICATE", CERTIFICATE.cert.der()))
+}
+
+/// Returns an acceptor that serves the self-signed certificate and asks for no client certificate.
+pub fn tls_acceptor() -> TlsAcceptor {
+    let chain = vec![CERTIFICATE.cert.der().clone()];
+    let key = PrivateKeyDer::try_from(CERTIFICATE.signing_key.serialize_der()).unwrap();
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()
-        .with_no_client_auth();
-    Arc::new(
-        builder
-            .with_single_cert(vec![IDENTITY.cert.der().clone()], key)
-            .unwrap(),
-    )
-    .into()
-}
-
-fn listen<F: Future<Output: Send> + Send + 'static>(
-    each: impl Fn(TcpStream, usize) -> F + Send + 'static,
-) -> u16 {
-    let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-    let port = listener.local_addr().unwrap().port();
-    RUNTIME.spawn(async move {
-        for number in 1.. {
-            let (stream, _) = listener.accept().await.unwrap();
-            let connection = each(stream, number);
-            tokio::spawn(async move { drop(connection.await) });
-        }
-    });
-    port
-}
-
-/// An empty cluster. `fail` gets the numbers of the connection and of the request, and may give a status code.
-pub fn api_server(fail: fn(usize, usize) -> Option<u16>) -> (u16, Log) {
-    let log = Log::default();
-    let lines = log.clone();
-    let port = listen(move |stream, connection| {
-        let log = lines.clone();
-        async move {
-            let stream = acceptor().accept(stream).await.ok()?;
-            answer_as_empty_cluster(stream, log, connection, fail).await
-        }
-    });
-    (port, log)
-}
-
-async fn answer_as_empty_cluster(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    log: Log,
-    connection: usize,
-    fail: fn(usize, usize) -> Option<u16>,
-) -> Option<()> {
-    let service = service_fn(|request: Request<Incoming>| {
-        let header = |name| {
-            request
-                .headers()
-                .get(name)
-                .map_or("", |value| value.to_str().unwrap())
-        };
-        let uri = request.uri().to_string();
-        let number = log.push(format!(
-            "{uri} [{}] [{}]",
-            header("authorization"),
-            header("proxy-authorization")
-        ));
-        let usual = if uri.contains('?') { 200 } else { 404 };
-        let code = fail(connection, number).unwrap_or(usual);
-        let body = if uri.contains("watch=true") {
-            ""
-        } else {
-            r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#
-        };
-        let mut response = Response::builder().status(code);
-        if code == 429 {
-            response = response.header("retry-after", "1");
-        }
-        async move { Ok::<_, Infallible>(response.body(body.to_owned()).unwrap()) }
-    });
-    http1::Builder::new()
-        .serve_connection(TokioIo::new(stream), service)
-        .await
-        .ok()
-}
-
-/// A proxy for plain HTTP, which answers in the cluster's place.
-pub fn forwarding_proxy() -> (u16, Log) {
-    let log = Log::default();
-    let lines = log.clone();
-    (
-        listen(move |stream, number| {
-            answer_as_empty_cluster(stream, lines.clone(), number, |_, _| None)
-        }),
-        log,
-    )
-}
-
-/// A proxy that leads every tunnel to `api_port` on loopback. `scheme` is `http`, `https`, `socks5` or `refusing`.
-pub fn tunnelling_proxy(scheme: &'static str, api_port: u16) -> (u16, Log) {
-    let log = Log::default();
-    let lines = log.clone();
-    let port = listen(move |stream, _| {
-        let log = lines.clone();
-        async move {
-            match scheme {
-                "https" => tunnel(acceptor().accept(stream).await?, scheme, api_port, log).await,
-                _ => tunnel(stream, scheme, api_port, log).await,
-            }
-        }
-    });
-    (port, log)
-}
-
-async fn tunnel(
-    mut client: impl AsyncRead + AsyncWrite + Unpin,
-    scheme: &str,
-    api_port: u16,
-    log: Log,
-) -> std::io::Result<()> {
-    let answers: &[&[u8]] = match scheme {
-        // Asks for a login, takes it, and connects.
-        "socks5" => &[&[5, 2], &[1, 0], &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]],
-        "refusing" => &[b"HTTP/1.1 403 Forbidden\r\n\r\n"],
-        _ => &[b"HTTP/1.1 200 OK\r\n\r\n"],
-    };
-    for answer in answers {
-        let mut message = Vec::with_capacity(4096);
-        client.read_buf(&mut message).await?;
-        log.push(String::from_utf8_lossy(&message).into_owned());
-        client.write_all(answer).await?;
-    }
-    let mut server = TcpStream::connect(("127.0.0.1", api_port)).await?;
-    tokio::io::copy_bidirectional(&mut client, &mut server)
-        .await
-        .map(drop)
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .unwrap();
+    TlsAcceptor::from(Arc::new(config))
 }
