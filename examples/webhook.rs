@@ -1,7 +1,8 @@
-//! A validating and mutating webhook for ConfigMaps, on kube's admission types and axum, with certkeel as a library.
+//! A validating and mutating webhook for ConfigMaps, with certkeel as a library.
 //!
-//! It denies a ConfigMap that has a `password` key, and labels the others. `config/base` installs it.
-//! `WEBHOOK_ADDR` is where it listens, and certkeel's settings come from the `CERTKEEL_*` variables.
+//! It denies a ConfigMap that has a `password` key, and labels the others. It is built on axum and
+//! kube's admission types, and `config/base` installs it. `WEBHOOK_ADDR` is where it listens, and
+//! certkeel's settings come from the `CERTKEEL_*` variables.
 
 use std::{
     error::Error,
@@ -41,10 +42,17 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-type Review = Json<AdmissionReview<ConfigMap>>;
-type Answer = Json<AdmissionReview<DynamicObject>>;
+/// An AdmissionReview holds both the old and the new object, which may exceed axum's default limit.
+const MAX_REQUEST_BYTES: usize = 8 * 1024 * 1024;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the webhook goes on answering after SIGTERM. See `close_when_stopping`.
+const DRAIN_TIME: Duration = Duration::from_secs(1);
 
+/// Whether SIGTERM has arrived.
 static STOPPING: AtomicBool = AtomicBool::new(false);
+
+type ReviewRequest = Json<AdmissionReview<ConfigMap>>;
+type ReviewResponse = Json<AdmissionReview<DynamicObject>>;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -58,38 +66,24 @@ async fn main() -> ExitCode {
 
 async fn run() -> Result<(), Box<dyn Error>> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let tcp =
-        TcpListener::bind(std::env::var("WEBHOOK_ADDR").unwrap_or("0.0.0.0:8443".into())).await?;
+    let address = std::env::var("WEBHOOK_ADDR").unwrap_or("0.0.0.0:8443".into());
+    let tcp = TcpListener::bind(address).await?;
 
     // These two lines are all that certkeel needs.
     let keel = certkeel::Settings::from_env()?.start().await?;
     let tls = TlsAcceptor::from(Arc::new(keel.server_config()));
 
-    let routes = Router::new()
-        .route(
-            "/validate",
-            post(async |Json(review): Review| answer(review, validate)),
-        )
-        .route(
-            "/mutate",
-            post(async |Json(review): Review| answer(review, mutate)),
-        )
-        .layer(DefaultBodyLimit::max(8 << 20))
-        .layer(map_response(close_when_stopping));
-    let stop = async move {
+    let listener = TlsListener {
+        tcp,
+        tls,
+        handshakes: JoinSet::new(),
+    };
+    let drained = async move {
         terminate.recv().await;
         STOPPING.store(true, Relaxed);
-        sleep(Duration::from_secs(1)).await;
+        sleep(DRAIN_TIME).await;
     };
-    let serving = axum::serve(
-        TlsListener {
-            tcp,
-            tls,
-            handshakes: JoinSet::new(),
-        },
-        routes,
-    )
-    .with_graceful_shutdown(stop);
+    let serving = axum::serve(listener, routes()).with_graceful_shutdown(drained);
     tokio::select! {
         result = serving => result?,
         result = keel.stopped() => result?,
@@ -98,14 +92,22 @@ async fn run() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+fn routes() -> Router {
+    let validating = async |Json(review): ReviewRequest| answer(review, validate);
+    let mutating = async |Json(review): ReviewRequest| answer(review, mutate);
+    Router::new()
+        .route("/validate", post(validating))
+        .route("/mutate", post(mutating))
+        .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
+        .layer(map_response(close_when_stopping))
+}
+
 fn validate(
     response: AdmissionResponse,
     config_map: &ConfigMap,
 ) -> Result<AdmissionResponse, Box<dyn Error>> {
-    if config_map
-        .data
-        .as_ref()
-        .is_some_and(|data| data.contains_key("password"))
+    if let Some(data) = &config_map.data
+        && data.contains_key("password")
     {
         return Ok(response.deny("a password belongs in a Secret"));
     }
@@ -118,16 +120,17 @@ fn mutate(
 ) -> Result<AdmissionResponse, Box<dyn Error>> {
     let mut labels = config_map.labels().clone();
     labels.insert("example.com/checked".into(), "true".into());
-    let patch: json_patch::Patch = serde_json::from_value(
-        json!([{"op": "add", "path": "/metadata/labels", "value": labels}]),
-    )?;
+    let operations = json!([{"op": "add", "path": "/metadata/labels", "value": labels}]);
+    let patch: json_patch::Patch = serde_json::from_value(operations)?;
     Ok(response.with_patch(patch)?)
 }
 
+/// Answers a review with what `decide` makes of its ConfigMap. An error denies the request, and a
+/// request with no object, such as a deletion, is allowed.
 fn answer(
     review: AdmissionReview<ConfigMap>,
     decide: impl Fn(AdmissionResponse, &ConfigMap) -> Result<AdmissionResponse, Box<dyn Error>>,
-) -> Answer {
+) -> ReviewResponse {
     let request: AdmissionRequest<ConfigMap> = match review.try_into() {
         Ok(request) => request,
         Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
@@ -142,7 +145,10 @@ fn answer(
     Json(response.into_review())
 }
 
-/// An API server goes on using an open connection after the Service has forgotten the Pod, until an answer ends it.
+/// Adds `Connection: close` to each response after SIGTERM.
+///
+/// The API server goes on using an open connection after the Pod has left the Service's endpoints.
+/// This header makes it connect to another Pod before this one exits.
 async fn close_when_stopping(mut response: Response) -> Response {
     if STOPPING.load(Relaxed) {
         response
@@ -152,7 +158,8 @@ async fn close_when_stopping(mut response: Response) -> Response {
     response
 }
 
-/// Gives axum connections whose handshake is done. Handshakes run side by side, so a slow one holds up no other.
+/// Gives axum connections whose TLS handshake is done. Each handshake runs in a task of its own,
+/// so that a slow client does not hold up the others.
 struct TlsListener {
     tcp: TcpListener,
     tls: TlsAcceptor,
@@ -167,15 +174,14 @@ impl Listener for TlsListener {
         loop {
             tokio::select! {
                 (stream, peer) = Listener::accept(&mut self.tcp) => {
-                    let tls = self.tls.clone();
-                    self.handshakes.spawn(async move {
-                        stream.set_nodelay(true)?;
-                        Ok((timeout(Duration::from_secs(10), tls.accept(stream)).await??, peer))
-                    });
+                    self.handshakes.spawn(handshake(self.tls.clone(), stream, peer));
                 }
-                Some(finished) = self.handshakes.join_next() => if let Ok(Ok(connection)) = finished {
-                    return connection;
-                },
+                Some(finished) = self.handshakes.join_next() => {
+                    // A failed handshake concerns only its own client, so the loop goes on.
+                    if let Ok(Ok(connection)) = finished {
+                        return connection;
+                    }
+                }
             }
         }
     }
@@ -183,4 +189,14 @@ impl Listener for TlsListener {
     fn local_addr(&self) -> io::Result<SocketAddr> {
         self.tcp.local_addr()
     }
+}
+
+async fn handshake(
+    tls: TlsAcceptor,
+    stream: TcpStream,
+    peer: SocketAddr,
+) -> io::Result<(TlsStream<TcpStream>, SocketAddr)> {
+    stream.set_nodelay(true)?;
+    let tls_stream = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
+    Ok((tls_stream, peer))
 }
