@@ -5,7 +5,8 @@ ARG RUNTIME_IMAGE=scratch
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 COPY . .
-# Linked statically, so that any runtime image will do. Naming the target keeps that flag away from the macros.
+# The binaries are static, so that any runtime image will do. With --target, cargo does not pass
+# RUSTFLAGS to procedural macros, which cannot be static.
 RUN target=$(rustc --print host-tuple) && \
     RUSTFLAGS="-C target-feature=+crt-static" \
     cargo build --locked --release --target "$target" --bin certkeel --example webhook && \
