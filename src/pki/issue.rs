@@ -19,7 +19,7 @@ use super::{
     profile::{Backdating, CaLimits, Profile},
     shape::{DIGITAL_SIGNATURE, KEY_CERT_SIGN, Shape},
     subject::{Attribute, Subject},
-    verdict::verify,
+    verify::verify,
 };
 use crate::clock::Unix;
 

@@ -8,7 +8,7 @@ use super::{
     name::Name,
     pair::Pair,
     shape::Shape,
-    verdict::{Defect, Rejection, defect_as_issuer},
+    verify::{Defect, Rejection, defect_as_issuer},
 };
 
 /// Fails if an API server would reject a leaf with these `names` that `ca` signed. Dates are not

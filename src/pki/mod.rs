@@ -17,7 +17,7 @@ mod signature;
 mod subject;
 #[cfg(test)]
 pub mod tests;
-mod verdict;
+mod verify;
 
 pub use algorithm::{Algorithm, KeyEncoding};
 pub use cert::{Author, Cert, Chain, Fingerprint};
@@ -31,7 +31,7 @@ pub use profile::{Profile, Strictness};
 pub use shape::{ANY_PURPOSE, CLIENT_AUTH, SERVER_AUTH, Shape};
 pub use shims::{LeafSpec, new_ca, new_leaf};
 pub use subject::Attribute;
-pub use verdict::{Rejection, verify};
+pub use verify::{Rejection, verify};
 
 /// Why key material was refused. No message quotes the material.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
