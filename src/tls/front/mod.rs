@@ -1,6 +1,6 @@
 //! Ends TLS for a webhook that speaks plain HTTP on loopback. It copies bytes and does not read them.
 
-mod places;
+mod connections;
 
 use std::{
     io,
@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use places::{Activity, LONGEST_REQUEST, Places};
+use connections::{Activity, LONGEST_REQUEST, Places};
 use rustls::ServerConfig;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
