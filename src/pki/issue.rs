@@ -10,10 +10,10 @@ use rcgen::{
 use time::OffsetDateTime;
 
 use super::{
-    PkiError,
     algorithm::{Algorithm, KeyEncoding},
     cert::{BACKDATE, Cert, Chain},
     der::{self, BIT_STRING, SEQUENCE},
+    error::PkiError,
     key::Key,
     pair::Pair,
     profile::{Backdating, CaLimits, Profile},
@@ -168,7 +168,7 @@ fn verify_issued(leaf: &Pair, ca: &Pair, now: Unix) -> Result<(), PkiError> {
     let time = now.min(leaf.cert().not_after - 1);
     let verdict = verify(leaf.chain(), None, slice::from_ref(ca.cert()), time);
     match verdict.rejection() {
-        Some(rejection) => Err(PkiError::Rejected(rejection)),
+        Some(rejection) => Err(PkiError::Rejected(rejection.to_string())),
         None => Ok(()),
     }
 }

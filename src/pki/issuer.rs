@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    PkiError,
     cert::Cert,
+    error::PkiError,
     name::Name,
     pair::Pair,
     shape::Shape,
@@ -37,5 +37,6 @@ pub fn check_issuer_for(ca: &Pair, shape: &Shape) -> Result<(), PkiError> {
 }
 
 fn rejected(cert: &Cert, defect: Defect) -> PkiError {
-    PkiError::Rejected(Rejection::Because(cert.clone(), defect))
+    let rejection = Rejection::Because(cert.clone(), defect);
+    PkiError::Rejected(rejection.to_string())
 }
