@@ -11,7 +11,8 @@ use time::OffsetDateTime;
 
 use super::{
     algorithm::{Algorithm, KeyEncoding},
-    cert::{BACKDATE, Cert, Chain},
+    cert::{BACKDATE, Cert},
+    chain::Chain,
     der::{self, BIT_STRING, SEQUENCE},
     error::PkiError,
     key::Key,
@@ -166,8 +167,8 @@ fn verify_issued(leaf: &Pair, ca: &Pair, now: Unix) -> Result<(), PkiError> {
     // A CA that has just expired gives a leaf that has expired too. The leaf's last valid second
     // is used then, since this check is about the CA's constraints.
     let time = now.min(leaf.cert().not_after - 1);
-    let verdict = verify(leaf.chain(), None, slice::from_ref(ca.cert()), time);
-    match verdict.rejection() {
+    let verification = verify(leaf.chain(), None, slice::from_ref(ca.cert()), time);
+    match verification.rejection() {
         Some(rejection) => Err(PkiError::Rejected(rejection.to_string())),
         None => Ok(()),
     }

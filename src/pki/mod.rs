@@ -2,8 +2,10 @@
 
 mod algorithm;
 mod cert;
+mod chain;
 mod der;
 mod error;
+mod fingerprint;
 mod issue;
 mod issuer;
 mod key;
@@ -21,8 +23,10 @@ pub mod tests;
 mod verify;
 
 pub use algorithm::{Algorithm, KeyEncoding};
-pub use cert::{Author, Cert, Chain, Fingerprint};
+pub use cert::{Author, Cert};
+pub use chain::Chain;
 pub use error::PkiError;
+pub use fingerprint::Fingerprint;
 pub use issue::rotator_ca;
 pub use issuer::{check_issuer, check_issuer_for};
 pub use key::{Key, KeyType};

@@ -1,158 +1,209 @@
-//! The one verdict on a chain: would an API server accept it? `tests/cluster/verdict.rs` asks a real one.
+//! Decides whether an API server would accept a certificate chain under a `caBundle`.
+//!
+//! API servers verify with Go's crypto/x509, so this follows Go's rules and not those of rustls.
+//! `tests/cluster/verdict.rs` compares the results with those of a real API server.
 
 use std::{collections::BTreeSet, fmt};
 
-use super::{Cert, Chain, Name, signature::Signature};
+use super::{cert::Cert, chain::Chain, name::Name, signature::Signature};
 use crate::clock::{Unix, rfc3339};
 
-/// Go gives up after as many signature checks.
-const MOST_CANDIDATES: u32 = 100;
+/// Go gives up its search after this many signature checks.
+const MAX_SIGNATURE_CHECKS: u32 = 100;
 
+/// What an API server would do with a chain.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Works,
-    /// Nothing is wrong, but a signature uses an algorithm that certkeel lacks.
-    CannotTell,
-    Fails(Rejection),
+pub enum Verification {
+    /// It would accept the chain.
+    Accepted,
+    /// Nothing was found wrong, but a signature uses an algorithm that certkeel cannot check.
+    Undecided,
+    /// It would reject the chain.
+    Rejected(Rejection),
 }
 
+/// Why an API server would reject a chain.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rejection {
+    /// No signatures lead from the leaf to a certificate in the bundle.
     UnknownAuthority,
+    /// The leaf is not valid for this host.
     LacksName(Name),
-    /// This certificate of the chain or the bundle is at fault.
+    /// This certificate, of the chain or of the bundle, has this defect.
     Because(Cert, Defect),
 }
 
+/// What is wrong with one certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Defect {
+    /// Go cannot parse it. The text completes the sentence "It has ...".
     Malformed(&'static str),
+    /// It has a critical extension that Go does not handle.
     UnknownCriticalExtension,
+    /// It has expired, or is not valid yet.
     OutOfDate,
+    /// Its extended key usages leave out `serverAuth`.
     NotForServers,
+    /// It signed another certificate, but may not.
     NotCa,
+    /// It is signed with SHA-1 or MD5.
     WeakSignature,
+    /// There are more intermediates below it than its path length constraint allows.
     PathTooLong,
+    /// Its name constraints forbid this name of the leaf.
     ForbidsName(Name),
 }
 
-/// Whether `chain` works under `bundle`. Without a `host`, that is for each name that its leaf has.
-pub fn verify(chain: &Chain, host: Option<&Name>, bundle: &[Cert], now: Unix) -> Verdict {
+/// Verifies `chain` against the CAs in `bundle`, for a client that calls `host`. Without a `host`,
+/// the result holds for every name that the leaf has.
+pub fn verify(chain: &Chain, host: Option<&Name>, bundle: &[Cert], now: Unix) -> Verification {
     let leaf = chain.leaf();
+    // Go parses every certificate that a server sends, also one that the path does not need.
     for cert in chain.certs() {
         if let Some(flaw) = cert.limits.malformed {
-            return Verdict::Fails(Rejection::Because(cert.clone(), Defect::Malformed(flaw)));
+            return Verification::defective(cert, Defect::Malformed(flaw));
         }
     }
-    if let Some(defect) = defect_in_any_role(leaf, now) {
-        return Verdict::Fails(Rejection::Because(leaf.clone(), defect));
+    if let Some(defect) = defect_in_any_position(leaf, now) {
+        return Verification::defective(leaf, defect);
     }
-    if let Some(host) = host.filter(|host| !leaf.covers(host)) {
-        return Verdict::Fails(Rejection::LacksName(host.clone()));
+    if let Some(host) = host
+        && !leaf.covers(host)
+    {
+        return Verification::Rejected(Rejection::LacksName(host.clone()));
     }
     if bundle.contains(leaf) {
-        return Verdict::Works;
+        return Verification::Accepted;
     }
-    Search {
+    let mut search = PathSearch {
         chain,
         bundle,
         now,
-        candidates: 0,
-    }
-    .upwards(&[leaf])
+        signature_checks: 0,
+    };
+    search.extend(&[leaf])
 }
 
-/// Why no leaf with these names would work under `ca`.
-pub fn defect_as_issuer(ca: &Cert, names: &BTreeSet<Name>) -> Option<Defect> {
-    defect_in_any_role(ca, ca.not_before).or_else(|| defect_as_parent(ca, names, 0, Role::Root))
+/// Why an API server that trusts `ca` would reject every leaf with these `names` that `ca` signed.
+/// Dates are not checked.
+pub(super) fn defect_as_issuer(ca: &Cert, names: &BTreeSet<Name>) -> Option<Defect> {
+    let intermediates_below = 0;
+    defect_in_any_position(ca, ca.not_before)
+        .or_else(|| defect_as_parent(ca, ParentKind::Root, names, intermediates_below))
 }
 
-impl Verdict {
+impl Verification {
+    /// The reason, if the chain is certain to be rejected.
     pub fn rejection(self) -> Option<Rejection> {
         match self {
-            Self::Fails(rejection) => Some(rejection),
-            Self::Works | Self::CannotTell => None,
+            Self::Rejected(rejection) => Some(rejection),
+            Self::Accepted | Self::Undecided => None,
         }
     }
 
+    /// Whether no reason for a rejection is known.
     pub fn may_work(&self) -> bool {
-        !matches!(self, Self::Fails(_))
+        !matches!(self, Self::Rejected(_))
     }
 
-    /// The better of two paths. Of two failures, one that names a culprit says more.
-    fn or(self, other: Self) -> Self {
-        let rank = |verdict: &Self| match verdict {
-            Self::Works => 3,
-            Self::CannotTell => 2,
-            Self::Fails(Rejection::UnknownAuthority) => 0,
-            Self::Fails(_) => 1,
-        };
-        if rank(&other) > rank(&self) {
-            other
-        } else {
-            self
+    fn defective(cert: &Cert, defect: Defect) -> Self {
+        Self::Rejected(Rejection::Because(cert.clone(), defect))
+    }
+
+    /// Orders the results of different paths, with the best highest. Of two rejections, the one
+    /// that names a certificate helps the user more.
+    fn rank(&self) -> u8 {
+        match self {
+            Self::Rejected(Rejection::UnknownAuthority) => 0,
+            Self::Rejected(_) => 1,
+            Self::Undecided => 2,
+            Self::Accepted => 3,
         }
     }
 }
 
+/// Where a candidate for the next certificate on a path comes from.
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum ParentKind {
+    /// From the bundle, so the path ends with it.
     Root,
+    /// From the chain, so it needs a parent of its own.
     Intermediate,
 }
 
-struct Search<'a> {
+/// A depth-first search for a path. A path starts at the leaf, and each certificate on it is
+/// followed by its parent: the one that signed it.
+struct PathSearch<'a> {
     chain: &'a Chain,
     bundle: &'a [Cert],
     now: Unix,
-    candidates: u32,
+    /// How many candidate parents have counted towards [`MAX_SIGNATURE_CHECKS`].
+    signature_checks: u32,
 }
 
-impl<'a> Search<'a> {
-    /// The best verdict on any path that begins with `path`, which starts at the leaf.
-    fn upwards(&mut self, path: &[&'a Cert]) -> Verdict {
-        let roots = self.bundle.iter().map(|root| (root, Role::Root));
-        let intermediates = self.chain.certs()[1..]
-            .iter()
-            .map(|cert| (cert, Role::Intermediate));
-        let mut best = Verdict::Fails(Rejection::UnknownAuthority);
-        for (parent, role) in roots.chain(intermediates) {
-            if best != Verdict::Works && !path.iter().any(|below| below.is_twin_of(parent)) {
-                best = best.or(self.through(path, parent, role));
+impl<'a> PathSearch<'a> {
+    /// The best result of all the paths that begin with `path`.
+    fn extend(&mut self, path: &[&'a Cert]) -> Verification {
+        let mut best = Verification::Rejected(Rejection::UnknownAuthority);
+        for (candidates, kind) in [
+            (self.bundle, ParentKind::Root),
+            (self.chain.intermediates(), ParentKind::Intermediate),
+        ] {
+            for parent in candidates {
+                let is_on_path = path.iter().any(|cert| cert.has_same_identity_as(parent));
+                if is_on_path {
+                    continue;
+                }
+                let result = self.extend_with(path, parent, kind);
+                if result == Verification::Accepted {
+                    return result;
+                }
+                if result.rank() > best.rank() {
+                    best = result;
+                }
             }
         }
         best
     }
 
-    fn through(&mut self, path: &[&'a Cert], parent: &'a Cert, role: Role) -> Verdict {
+    /// The best result of all the paths that begin with `path` and then `parent`.
+    fn extend_with(
+        &mut self,
+        path: &[&'a Cert],
+        parent: &'a Cert,
+        kind: ParentKind,
+    ) -> Verification {
         let child = path[path.len() - 1];
         let signature = child.signature_by(parent);
-        if signature == Signature::Invalid || self.candidates == MOST_CANDIDATES {
-            return Verdict::Fails(Rejection::UnknownAuthority);
+        if signature == Signature::Invalid || self.signature_checks == MAX_SIGNATURE_CHECKS {
+            return Verification::Rejected(Rejection::UnknownAuthority);
         }
-        self.candidates += 1;
+        self.signature_checks += 1;
         if signature == Signature::Weak {
-            return Verdict::Fails(Rejection::Because(child.clone(), Defect::WeakSignature));
+            return Verification::defective(child, Defect::WeakSignature);
         }
-        let defect = defect_in_any_role(parent, self.now)
-            .or_else(|| defect_as_parent(parent, &self.chain.leaf().names, path.len() - 1, role));
+
+        let leaf_names = &self.chain.leaf().names;
+        let intermediates_below = path.len() - 1;
+        let defect = defect_in_any_position(parent, self.now)
+            .or_else(|| defect_as_parent(parent, kind, leaf_names, intermediates_below));
         if let Some(defect) = defect {
-            return Verdict::Fails(Rejection::Because(parent.clone(), defect));
+            return Verification::defective(parent, defect);
         }
-        let above = if role == Role::Root {
-            Verdict::Works
-        } else {
-            self.upwards(&[path, &[parent]].concat())
+
+        let rest_of_path = match kind {
+            ParentKind::Root => Verification::Accepted,
+            ParentKind::Intermediate => self.extend(&[path, &[parent]].concat()),
         };
-        if above == Verdict::Works && signature == Signature::Unchecked {
-            Verdict::CannotTell
-        } else {
-            above
+        if rest_of_path == Verification::Accepted && signature == Signature::Unchecked {
+            return Verification::Undecided;
         }
+        rest_of_path
     }
 }
 
-fn defect_in_any_role(cert: &Cert, now: Unix) -> Option<Defect> {
+/// The checks that apply alike to a leaf, an intermediate and a root.
+fn defect_in_any_position(cert: &Cert, now: Unix) -> Option<Defect> {
     if let Some(flaw) = cert.limits.malformed {
         Some(Defect::Malformed(flaw))
     } else if cert.limits.has_unknown_critical_extension {
@@ -166,28 +217,25 @@ fn defect_in_any_role(cert: &Cert, now: Unix) -> Option<Defect> {
     }
 }
 
+/// The checks that apply only to a certificate that signed another.
 fn defect_as_parent(
     ca: &Cert,
-    names: &BTreeSet<Name>,
+    kind: ParentKind,
+    leaf_names: &BTreeSet<Name>,
     intermediates_below: usize,
-    role: Role,
 ) -> Option<Defect> {
-    let limits = &ca.limits;
-    let is_ca = limits.is_ca || limits.is_version_1 && role == Role::Root;
-    if !is_ca || limits.rules_out_signing {
+    let is_version_1_root = ca.limits.is_version_1 && kind == ParentKind::Root;
+    let is_ca = ca.limits.is_ca || is_version_1_root;
+    if !is_ca || ca.limits.rules_out_signing {
         return Some(Defect::NotCa);
     }
-    if limits
-        .path_length
-        .is_some_and(|most| intermediates_below > most as usize)
+    if let Some(allowed) = ca.limits.path_length
+        && intermediates_below > allowed as usize
     {
         return Some(Defect::PathTooLong);
     }
-    names
-        .iter()
-        .find(|name| !limits.permits(name))
-        .cloned()
-        .map(Defect::ForbidsName)
+    let forbidden = leaf_names.iter().find(|name| !ca.permits(name))?;
+    Some(Defect::ForbidsName(forbidden.clone()))
 }
 
 impl fmt::Display for Rejection {
