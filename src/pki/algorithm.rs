@@ -1,23 +1,28 @@
-//! The kinds of private key, and their two encodings.
+//! The algorithms that a key can have, and the two ways to write a private key.
 
 use std::fmt;
 
 use aws_lc_rs::{
-    encoding::{AsDer, EcPrivateKeyRfc5915Der, Pkcs8V1Der},
-    rand::SystemRandom,
-    rsa::{self, KeySize},
-    signature::{self, EcdsaKeyPair, EcdsaSigningAlgorithm, Ed25519KeyPair},
+    rsa::KeySize,
+    signature::{self, EcdsaSigningAlgorithm},
 };
 use x509_parser::{public_key::PublicKey, x509::SubjectPublicKeyInfo};
 
-use super::{Key, KeyType, PkiError, der, signature as oids};
+use super::{der, oid};
 
-/// With its size in bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Algorithm {
-    Rsa(usize),
-    Ecdsa(usize),
-    Ed25519,
+/// The algorithm of the keys that certkeel makes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyType {
+    /// ECDSA on P-256.
+    #[default]
+    EcdsaP256,
+    /// ECDSA on P-384.
+    EcdsaP384,
+    /// RSA with 2048 bits.
+    Rsa2048,
+    /// RSA with 4096 bits.
+    Rsa4096,
 }
 
 /// How a private key is written.
@@ -31,83 +36,44 @@ pub enum KeyEncoding {
     Pkcs8,
 }
 
+/// The algorithm and size of a key. [`KeyType`] lists the few that the settings offer, while this
+/// also covers what a Certificate may ask for and what a foreign certificate may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Algorithm {
+    /// RSA with a modulus of this many bits.
+    Rsa(usize),
+    /// ECDSA on the NIST curve with this many bits.
+    Ecdsa(usize),
+    /// Ed25519, which has only one size.
+    Ed25519,
+}
+
 impl Algorithm {
+    /// Whether certkeel can generate a key of this algorithm and size.
     pub fn can_be_made(self) -> bool {
         self == Self::Ed25519 || self.rsa_size().is_some() || self.curve().is_some()
     }
 
+    /// The algorithm of a public key, or `None` if certkeel does not know it.
     pub(super) fn of(key: &SubjectPublicKeyInfo<'_>) -> Option<Self> {
         if let Ok(PublicKey::RSA(key)) = key.parsed() {
-            return Some(Self::Rsa(oids::bits(key.modulus)));
+            return Some(Self::Rsa(der::bit_length(key.modulus)));
         }
-        let curve = key
-            .algorithm
-            .parameters
-            .as_ref()
-            .and_then(|curve| curve.as_oid().ok());
-        match curve
-            .as_ref()
-            .unwrap_or(&key.algorithm.algorithm)
-            .to_id_string()
-            .as_str()
-        {
-            oids::P256 => Some(Self::Ecdsa(256)),
-            oids::P384 => Some(Self::Ecdsa(384)),
-            oids::P521 => Some(Self::Ecdsa(521)),
-            oids::ED25519 => Some(Self::Ed25519),
+        // An ECDSA key names its curve in the parameters. An Ed25519 key has no parameters.
+        let parameters = key.algorithm.parameters.as_ref();
+        let curve = parameters.and_then(|parameters| parameters.as_oid().ok());
+        let identifier = curve.as_ref().unwrap_or(&key.algorithm.algorithm);
+        match identifier.to_id_string().as_str() {
+            oid::P256 => Some(Self::Ecdsa(256)),
+            oid::P384 => Some(Self::Ecdsa(384)),
+            oid::P521 => Some(Self::Ecdsa(521)),
+            oid::ED25519 => Some(Self::Ed25519),
             _ => None,
         }
     }
 
-    /// In PKCS#8.
-    pub(super) fn generate(self) -> Result<Key, PkiError> {
-        if let Some(size) = self.rsa_size() {
-            return rsa_as_pkcs8(&rsa::KeyPair::generate(size).map_err(unusable)?);
-        }
-        let document = match self.curve() {
-            Some(curve) => EcdsaKeyPair::generate_pkcs8(curve, &SystemRandom::new()),
-            // OpenSSL 3.0 cannot read version 2.
-            None if self == Self::Ed25519 => Ed25519KeyPair::generate_pkcs8v1(&SystemRandom::new()),
-            None => return Err(PkiError::BadKey),
-        };
-        Key::from_der(document.map_err(unusable)?.as_ref())
-    }
-
-    /// Whether `key`, which is of this algorithm, has that encoding.
-    pub(super) fn is_encoded(self, key: &Key, encoding: KeyEncoding) -> bool {
-        self == Self::Ed25519 || key.encoding() == encoding
-    }
-
-    /// The same `key`, which is of this algorithm.
-    pub(super) fn encode(self, key: &Key, encoding: KeyEncoding) -> Result<Key, PkiError> {
-        const PRIVATE_KEY_FIELD: usize = 2;
-        if self.is_encoded(key, encoding) {
-            return Ok(key.clone());
-        }
-        let present = key.der().secret_der();
-        match (self.curve(), encoding) {
-            (None, KeyEncoding::Pkcs8) => {
-                rsa_as_pkcs8(&rsa::KeyPair::from_der(present).map_err(unusable)?)
-            }
-            (None, KeyEncoding::Pkcs1) => {
-                let inner = der::members(present)
-                    .and_then(|fields| der::content(fields.get(PRIVATE_KEY_FIELD)?));
-                Key::from_der(inner.ok_or(PkiError::BadKey)?)
-            }
-            (Some(curve), KeyEncoding::Pkcs8) => {
-                let pair = EcdsaKeyPair::from_private_key_der(curve, present).map_err(unusable)?;
-                Key::from_der(pair.to_pkcs8v1().map_err(unusable)?.as_ref())
-            }
-            (Some(curve), KeyEncoding::Pkcs1) => {
-                let pair = EcdsaKeyPair::from_private_key_der(curve, present).map_err(unusable)?;
-                let sec1: EcPrivateKeyRfc5915Der<'_> =
-                    pair.private_key().as_der().map_err(unusable)?;
-                Key::from_der(sec1.as_ref())
-            }
-        }
-    }
-
-    fn rsa_size(self) -> Option<KeySize> {
+    /// `None` unless this is RSA of a size that aws-lc can generate.
+    pub(super) fn rsa_size(self) -> Option<KeySize> {
         match self {
             Self::Rsa(2048) => Some(KeySize::Rsa2048),
             Self::Rsa(3072) => Some(KeySize::Rsa3072),
@@ -117,7 +83,8 @@ impl Algorithm {
         }
     }
 
-    fn curve(self) -> Option<&'static EcdsaSigningAlgorithm> {
+    /// `None` unless this is ECDSA on a curve that certkeel supports.
+    pub(super) fn curve(self) -> Option<&'static EcdsaSigningAlgorithm> {
         match self {
             Self::Ecdsa(256) => Some(&signature::ECDSA_P256_SHA256_ASN1_SIGNING),
             Self::Ecdsa(384) => Some(&signature::ECDSA_P384_SHA384_ASN1_SIGNING),
@@ -128,8 +95,8 @@ impl Algorithm {
 }
 
 impl From<KeyType> for Algorithm {
-    fn from(kind: KeyType) -> Self {
-        match kind {
+    fn from(key_type: KeyType) -> Self {
+        match key_type {
             KeyType::EcdsaP256 => Self::Ecdsa(256),
             KeyType::EcdsaP384 => Self::Ecdsa(384),
             KeyType::Rsa2048 => Self::Rsa(2048),
@@ -146,13 +113,4 @@ impl fmt::Display for Algorithm {
             Self::Ed25519 => write!(out, "Ed25519"),
         }
     }
-}
-
-fn rsa_as_pkcs8(pair: &rsa::KeyPair) -> Result<Key, PkiError> {
-    let document: Pkcs8V1Der<'_> = pair.as_der().map_err(unusable)?;
-    Key::from_der(document.as_ref())
-}
-
-fn unusable<Cause>(_: Cause) -> PkiError {
-    PkiError::BadKey
 }

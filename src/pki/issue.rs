@@ -102,9 +102,9 @@ impl Profile {
     fn next_key(&self, present: Option<&Pair>) -> Result<Key, PkiError> {
         let key = match present {
             Some(pair) if self.keeps_key && self.fits_key_of(pair) => pair.key().clone(),
-            _ => self.algorithm.generate()?,
+            _ => Key::generate(self.algorithm)?,
         };
-        self.algorithm.encode(&key, self.encoding)
+        key.to_encoding(self.algorithm, self.encoding)
     }
 
     /// Every field but the subject and the issuer, which [`sign`] fills in.

@@ -1,39 +1,57 @@
-//! PEM in and out.
+//! Reads and writes PEM, the text form of certificates and keys.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::pki_types::pem::{PemObject, SectionKind};
 use zeroize::Zeroizing;
 
-use super::{Cert, PkiError};
+use super::{cert::Cert, error::PkiError};
 
 /// The largest PEM input that is read, in bytes.
 pub const MAX_PEM: u64 = 1 << 20;
 
 const BEGIN: &[u8] = b"-----BEGIN ";
 
-type Block = (SectionKind, Zeroizing<Vec<u8>>);
+/// This many bytes make the 64 characters of base64 on one line.
+const BYTES_PER_LINE: usize = 48;
 
-/// Every certificate in the text. One broken block refuses all, since a file may be half written.
-pub fn certs_from_pem(text: &[u8]) -> Result<Vec<Cert>, PkiError> {
-    let certs = blocks(text)?
-        .into_iter()
-        .filter(|(kind, _)| *kind == SectionKind::Certificate)
-        .map(|(_, der)| Cert::from_der(&der))
-        .collect::<Result<Vec<_>, _>>()?;
-    if certs.is_empty() {
-        Err(PkiError::NoCertificate)
-    } else {
-        Ok(certs)
-    }
+/// One decoded PEM block. Its content is wiped when it is dropped, since it may be a key.
+pub(super) struct PemBlock {
+    /// What the label on the BEGIN line stands for.
+    pub kind: SectionKind,
+    pub der: Zeroizing<Vec<u8>>,
 }
 
-/// The certificates that an API server takes from a `caBundle`: it skips what it cannot read.
+/// The text from one BEGIN marker up to the next, or up to the end of the input.
+struct PemSegment<'a> {
+    text: &'a [u8],
+    /// Its BEGIN marker is at the start of a line.
+    starts_a_line: bool,
+}
+
+/// Every certificate in the text. It is an error if there is none, or if any block is broken, since
+/// the text may come from a file that is half written.
+pub fn certs_from_pem(text: &[u8]) -> Result<Vec<Cert>, PkiError> {
+    let mut certs = Vec::new();
+    for block in blocks(text)? {
+        if block.kind == SectionKind::Certificate {
+            certs.push(Cert::from_der(&block.der)?);
+        }
+    }
+    if certs.is_empty() {
+        return Err(PkiError::NoCertificate);
+    }
+    Ok(certs)
+}
+
+/// The certificates that an API server takes from a `caBundle`. It skips duplicates, blocks that it
+/// cannot read, and blocks that do not begin at the start of a line.
 pub fn bundle_from_pem(text: &[u8]) -> Vec<Cert> {
     let mut certs = Vec::new();
-    for (start, piece) in pieces(text) {
-        if (start == 0 || text[start - 1] == b'\n')
-            && let Ok(Some((SectionKind::Certificate, der))) = decode(piece)
-            && let Ok(cert) = Cert::from_der(&der)
+    for segment in segments(text) {
+        if segment.starts_a_line
+            && let Ok(Some(block)) = decode(segment.text)
+            && block.kind == SectionKind::Certificate
+            && let Ok(cert) = Cert::from_der(&block.der)
             && !certs.contains(&cert)
         {
             certs.push(cert);
@@ -42,6 +60,7 @@ pub fn bundle_from_pem(text: &[u8]) -> Vec<Cert> {
     certs
 }
 
+/// Writes one block for each certificate.
 pub fn certs_to_pem(certs: &[Cert]) -> String {
     certs
         .iter()
@@ -49,19 +68,28 @@ pub fn certs_to_pem(certs: &[Cert]) -> String {
         .collect()
 }
 
-pub(super) fn blocks(text: &[u8]) -> Result<Vec<Block>, PkiError> {
-    if text.len() as u64 > MAX_PEM {
-        return Err(PkiError::TooLarge(text.len() as u64));
+/// Every block with a label that rustls knows. Fails if the text is too large or a block is broken.
+pub(super) fn blocks(text: &[u8]) -> Result<Vec<PemBlock>, PkiError> {
+    let size = text.len() as u64;
+    if size > MAX_PEM {
+        return Err(PkiError::TooLarge(size));
     }
-    pieces(text)
-        .filter_map(|(_, piece)| decode(piece).transpose())
-        .collect()
+    let mut blocks = Vec::new();
+    for segment in segments(text) {
+        if let Some(block) = decode(segment.text)? {
+            blocks.push(block);
+        }
+    }
+    Ok(blocks)
 }
 
+/// Writes one block.
 pub(super) fn encode(label: &str, der: &[u8]) -> String {
-    let mut text = String::with_capacity(der.len() * 2 + 80);
+    // The string must not grow, since that could leave a copy of a key in freed memory.
+    const ROOM_FOR_MARKERS: usize = 80;
+    let mut text = String::with_capacity(der.len() * 2 + ROOM_FOR_MARKERS);
     text.push_str(&format!("-----BEGIN {label}-----\n"));
-    for line in der.chunks(48) {
+    for line in der.chunks(BYTES_PER_LINE) {
         BASE64_STANDARD.encode_string(line, &mut text);
         text.push('\n');
     }
@@ -69,25 +97,31 @@ pub(super) fn encode(label: &str, der: &[u8]) -> String {
     text
 }
 
-/// Cuts the text before each block, so that a BOM or a broken block spoils no other.
-fn pieces(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+/// Cuts the text before each BEGIN marker. Each segment is decoded alone, so that a byte order mark
+/// or a broken block does not hide the block that follows it.
+fn segments(text: &[u8]) -> impl Iterator<Item = PemSegment<'_>> {
     let mut starts = (0..text.len())
-        .filter(|&at| text[at..].starts_with(BEGIN))
+        .filter(|&offset| text[offset..].starts_with(BEGIN))
         .peekable();
     std::iter::from_fn(move || {
         let start = starts.next()?;
-        Some((
-            start,
-            &text[start..starts.peek().copied().unwrap_or(text.len())],
-        ))
+        let end = starts.peek().copied().unwrap_or(text.len());
+        Some(PemSegment {
+            text: &text[start..end],
+            starts_a_line: start == 0 || text[start - 1] == b'\n',
+        })
     })
 }
 
-fn decode(piece: &[u8]) -> Result<Option<Block>, PkiError> {
-    // The parser's own errors quote the input, which may be a key.
-    let block = <(SectionKind, Vec<u8>)>::pem_slice_iter(piece)
-        .next()
-        .transpose()
-        .map_err(|_| PkiError::BrokenPem)?;
-    Ok(block.map(|(kind, der)| (kind, Zeroizing::new(der))))
+/// Decodes the block in one segment. `None` means that rustls does not know its label.
+fn decode(segment: &[u8]) -> Result<Option<PemBlock>, PkiError> {
+    match <(SectionKind, Vec<u8>)>::pem_slice_iter(segment).next() {
+        Some(Ok((kind, der))) => Ok(Some(PemBlock {
+            kind,
+            der: Zeroizing::new(der),
+        })),
+        // The parser's own error quotes the input, which may be a key.
+        Some(Err(_)) => Err(PkiError::BrokenPem),
+        None => Ok(None),
+    }
 }

@@ -9,9 +9,8 @@ use std::{collections::BTreeSet, time::Duration};
 use x509_parser::parse_x509_certificate;
 
 use super::{
-    algorithm::{Algorithm, KeyEncoding},
+    algorithm::{Algorithm, KeyEncoding, KeyType},
     cert::CA_NAME,
-    key::KeyType,
     name::Name,
     pair::Pair,
     shape::{CLIENT_AUTH, DIGITAL_SIGNATURE, KEY_CERT_SIGN, KEY_ENCIPHERMENT, SERVER_AUTH, Shape},
@@ -206,7 +205,7 @@ impl Profile {
         if wanted.lifetime != found.lifetime {
             return Some("duration");
         }
-        if !self.algorithm.is_encoded(pair.key(), self.encoding) {
+        if !pair.key().has_encoding(self.algorithm, self.encoding) {
             return Some("privateKey.encoding");
         }
         None

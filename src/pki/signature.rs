@@ -1,4 +1,6 @@
-//! Whether one certificate signed another. x509-parser's own check lacks P-521, and ECDSA with SHA-512.
+//! Checks whether one certificate's key signed another certificate.
+//!
+//! x509-parser has such a check too, but it lacks P-521, and ECDSA with SHA-512.
 
 use aws_lc_rs::signature::{self as algorithms, UnparsedPublicKey, VerificationAlgorithm};
 use x509_parser::{
@@ -6,134 +8,138 @@ use x509_parser::{
     signature_algorithm::RsaSsaPssParams,
 };
 
-const RSA: &str = "1.2.840.113549.1.1.1";
-const RSA_PSS: &str = "1.2.840.113549.1.1.10";
-const EC: &str = "1.2.840.10045.2.1";
-pub const ED25519: &str = "1.3.101.112";
-pub const P256: &str = "1.2.840.10045.3.1.7";
-pub const P384: &str = "1.3.132.0.34";
-pub const P521: &str = "1.3.132.0.35";
+use super::{der, oid};
 
+/// The result of checking a certificate's signature with a CA's key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signature {
+    /// The CA made it.
     Valid,
+    /// The CA did not make it.
     Invalid,
-    /// MD5 or SHA-1, which API servers refuse whoever made it.
+    /// It uses MD5 or SHA-1. API servers refuse those whoever signed, so it was not checked.
     Weak,
-    /// certkeel lacks the algorithm.
+    /// It uses an algorithm, or a size of key, that certkeel cannot check.
     Unchecked,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Hash {
+#[derive(Clone, Copy)]
+enum HashFunction {
     Sha256,
     Sha384,
     Sha512,
 }
 
+/// Checks the signature of `cert` with the public key of `issuer`. Both are certificates in DER.
 pub fn check(cert: &[u8], issuer: &[u8]) -> Signature {
-    let (Ok((_, cert)), Ok((_, issuer))) =
-        (parse_x509_certificate(cert), parse_x509_certificate(issuer))
-    else {
+    let Ok((_, cert)) = parse_x509_certificate(cert) else {
         return Signature::Invalid;
     };
-    let key = &issuer.public_key().subject_public_key.data;
-    match algorithm(&cert, &issuer) {
-        Ok(algorithm) => {
-            let verifier = UnparsedPublicKey::new(algorithm, key);
-            match verifier.verify(cert.tbs_certificate.as_ref(), &cert.signature_value.data) {
-                Ok(()) => Signature::Valid,
-                Err(_) => Signature::Invalid,
-            }
-        }
-        Err(verdict) => verdict,
+    let Ok((_, issuer)) = parse_x509_certificate(issuer) else {
+        return Signature::Invalid;
+    };
+    let algorithm = match choose_algorithm(&cert, &issuer) {
+        Ok(algorithm) => algorithm,
+        Err(result) => return result,
+    };
+    let key = UnparsedPublicKey::new(algorithm, &issuer.public_key().subject_public_key.data);
+    match key.verify(cert.tbs_certificate.as_ref(), &cert.signature_value.data) {
+        Ok(()) => Signature::Valid,
+        Err(_) => Signature::Invalid,
     }
 }
 
-/// The error is the answer, where no computation can give another.
-fn algorithm(
+/// The algorithm with which to check the signature. If there is none, `Err` holds the result of
+/// the whole check.
+fn choose_algorithm(
     cert: &X509Certificate,
     issuer: &X509Certificate,
 ) -> Result<&'static dyn VerificationAlgorithm, Signature> {
+    use HashFunction::{Sha256, Sha384, Sha512};
+
+    let signature_type = cert.signature_algorithm.algorithm.to_id_string();
     let key_type = issuer.public_key().algorithm.algorithm.to_id_string();
-    let (needs, hash) = match cert.signature_algorithm.algorithm.to_id_string().as_str() {
-        "1.2.840.113549.1.1.4" | "1.2.840.113549.1.1.5" | "1.2.840.10045.4.1" => {
+    let algorithm = match (signature_type.as_str(), key_type.as_str()) {
+        (oid::RSA_WITH_MD5 | oid::RSA_WITH_SHA1 | oid::ECDSA_WITH_SHA1, _) => {
             return Err(Signature::Weak);
         }
-        "1.2.840.113549.1.1.11" => (RSA, Hash::Sha256),
-        "1.2.840.113549.1.1.12" => (RSA, Hash::Sha384),
-        "1.2.840.113549.1.1.13" => (RSA, Hash::Sha512),
-        "1.2.840.10045.4.3.2" => (EC, Hash::Sha256),
-        "1.2.840.10045.4.3.3" => (EC, Hash::Sha384),
-        "1.2.840.10045.4.3.4" => (EC, Hash::Sha512),
-        ED25519 if key_type == ED25519 => return Ok(&algorithms::ED25519),
-        ED25519 => return Err(Signature::Invalid),
-        RSA_PSS if key_type == RSA && rsa_bits(issuer) >= 2048 => {
-            return pss(cert).ok_or(Signature::Unchecked);
-        }
-        _ => return Err(Signature::Unchecked),
+        (oid::RSA_WITH_SHA256, oid::RSA) => rsa_pkcs1(Sha256, issuer),
+        (oid::RSA_WITH_SHA384, oid::RSA) => rsa_pkcs1(Sha384, issuer),
+        (oid::RSA_WITH_SHA512, oid::RSA) => rsa_pkcs1(Sha512, issuer),
+        (oid::RSA_PSS, oid::RSA) if rsa_bits(issuer) >= 2048 => rsa_pss(cert),
+        (oid::ECDSA_WITH_SHA256, oid::EC) => ecdsa(Sha256, issuer),
+        (oid::ECDSA_WITH_SHA384, oid::EC) => ecdsa(Sha384, issuer),
+        (oid::ECDSA_WITH_SHA512, oid::EC) => ecdsa(Sha512, issuer),
+        (oid::ED25519, oid::ED25519) => return Ok(&algorithms::ED25519),
+        // The issuer's type of key cannot make this type of signature.
+        (
+            oid::RSA_WITH_SHA256
+            | oid::RSA_WITH_SHA384
+            | oid::RSA_WITH_SHA512
+            | oid::ECDSA_WITH_SHA256
+            | oid::ECDSA_WITH_SHA384
+            | oid::ECDSA_WITH_SHA512
+            | oid::ED25519,
+            _,
+        ) => return Err(Signature::Invalid),
+        _ => None,
     };
-    if key_type != needs {
-        return Err(Signature::Invalid);
-    }
-    if needs == RSA {
-        return match (hash, rsa_bits(issuer)) {
-            (Hash::Sha256, 1024..=8192) => {
-                Ok(&algorithms::RSA_PKCS1_1024_8192_SHA256_FOR_LEGACY_USE_ONLY)
-            }
-            (Hash::Sha384, 2048..=8192) => Ok(&algorithms::RSA_PKCS1_2048_8192_SHA384),
-            (Hash::Sha512, 1024..=8192) => {
-                Ok(&algorithms::RSA_PKCS1_1024_8192_SHA512_FOR_LEGACY_USE_ONLY)
-            }
-            _ => Err(Signature::Unchecked),
-        };
-    }
-    let curve = issuer
-        .public_key()
-        .algorithm
-        .parameters
-        .as_ref()
-        .and_then(|curve| curve.as_oid().ok());
-    match (curve.map(|curve| curve.to_id_string()).as_deref(), hash) {
-        (Some(P256), Hash::Sha256) => Ok(&algorithms::ECDSA_P256_SHA256_ASN1),
-        (Some(P256), Hash::Sha384) => Ok(&algorithms::ECDSA_P256_SHA384_ASN1),
-        (Some(P256), Hash::Sha512) => Ok(&algorithms::ECDSA_P256_SHA512_ASN1),
-        (Some(P384), Hash::Sha256) => Ok(&algorithms::ECDSA_P384_SHA256_ASN1),
-        (Some(P384), Hash::Sha384) => Ok(&algorithms::ECDSA_P384_SHA384_ASN1),
-        (Some(P384), Hash::Sha512) => Ok(&algorithms::ECDSA_P384_SHA512_ASN1),
-        (Some(P521), Hash::Sha256) => Ok(&algorithms::ECDSA_P521_SHA256_ASN1),
-        (Some(P521), Hash::Sha384) => Ok(&algorithms::ECDSA_P521_SHA384_ASN1),
-        (Some(P521), Hash::Sha512) => Ok(&algorithms::ECDSA_P521_SHA512_ASN1),
-        _ => Err(Signature::Unchecked),
-    }
+    algorithm.ok_or(Signature::Unchecked)
 }
 
-/// Only with a salt as long as the hash.
-fn pss(cert: &X509Certificate) -> Option<&'static dyn VerificationAlgorithm> {
-    let parameters =
-        RsaSsaPssParams::try_from(cert.signature_algorithm.parameters.as_ref()?).ok()?;
-    match (
-        parameters.hash_algorithm_oid().to_id_string().as_str(),
-        parameters.salt_length(),
-    ) {
-        ("2.16.840.1.101.3.4.2.1", 32) => Some(&algorithms::RSA_PSS_2048_8192_SHA256),
-        ("2.16.840.1.101.3.4.2.2", 48) => Some(&algorithms::RSA_PSS_2048_8192_SHA384),
-        ("2.16.840.1.101.3.4.2.3", 64) => Some(&algorithms::RSA_PSS_2048_8192_SHA512),
+fn rsa_pkcs1(
+    hash: HashFunction,
+    issuer: &X509Certificate,
+) -> Option<&'static dyn VerificationAlgorithm> {
+    use HashFunction::{Sha256, Sha384, Sha512};
+
+    match (hash, rsa_bits(issuer)) {
+        (Sha256, 1024..=8192) => Some(&algorithms::RSA_PKCS1_1024_8192_SHA256_FOR_LEGACY_USE_ONLY),
+        (Sha384, 2048..=8192) => Some(&algorithms::RSA_PKCS1_2048_8192_SHA384),
+        (Sha512, 1024..=8192) => Some(&algorithms::RSA_PKCS1_1024_8192_SHA512_FOR_LEGACY_USE_ONLY),
         _ => None,
     }
 }
 
-fn rsa_bits(issuer: &X509Certificate) -> usize {
-    let Ok(PublicKey::RSA(key)) = issuer.public_key().parsed() else {
-        return 0;
-    };
-    bits(key.modulus)
+/// aws-lc checks RSA-PSS only with a salt that is as long as the hash.
+fn rsa_pss(cert: &X509Certificate) -> Option<&'static dyn VerificationAlgorithm> {
+    let parameters = cert.signature_algorithm.parameters.as_ref()?;
+    let parameters = RsaSsaPssParams::try_from(parameters).ok()?;
+    let hash = parameters.hash_algorithm_oid().to_id_string();
+    match (hash.as_str(), parameters.salt_length()) {
+        (oid::SHA256, 32) => Some(&algorithms::RSA_PSS_2048_8192_SHA256),
+        (oid::SHA384, 48) => Some(&algorithms::RSA_PSS_2048_8192_SHA384),
+        (oid::SHA512, 64) => Some(&algorithms::RSA_PSS_2048_8192_SHA512),
+        _ => None,
+    }
 }
 
-/// The length of a big-endian number.
-pub fn bits(number: &[u8]) -> usize {
-    let digits: Vec<&u8> = number.iter().skip_while(|byte| **byte == 0).collect();
-    digits
-        .first()
-        .map_or(0, |first| digits.len() * 8 - first.leading_zeros() as usize)
+fn ecdsa(
+    hash: HashFunction,
+    issuer: &X509Certificate,
+) -> Option<&'static dyn VerificationAlgorithm> {
+    use HashFunction::{Sha256, Sha384, Sha512};
+
+    let parameters = issuer.public_key().algorithm.parameters.as_ref()?;
+    let curve = parameters.as_oid().ok()?.to_id_string();
+    match (curve.as_str(), hash) {
+        (oid::P256, Sha256) => Some(&algorithms::ECDSA_P256_SHA256_ASN1),
+        (oid::P256, Sha384) => Some(&algorithms::ECDSA_P256_SHA384_ASN1),
+        (oid::P256, Sha512) => Some(&algorithms::ECDSA_P256_SHA512_ASN1),
+        (oid::P384, Sha256) => Some(&algorithms::ECDSA_P384_SHA256_ASN1),
+        (oid::P384, Sha384) => Some(&algorithms::ECDSA_P384_SHA384_ASN1),
+        (oid::P384, Sha512) => Some(&algorithms::ECDSA_P384_SHA512_ASN1),
+        (oid::P521, Sha256) => Some(&algorithms::ECDSA_P521_SHA256_ASN1),
+        (oid::P521, Sha384) => Some(&algorithms::ECDSA_P521_SHA384_ASN1),
+        (oid::P521, Sha512) => Some(&algorithms::ECDSA_P521_SHA512_ASN1),
+        _ => None,
+    }
+}
+
+/// The size of the issuer's RSA key, or 0 if it has no such key.
+fn rsa_bits(issuer: &X509Certificate) -> usize {
+    match issuer.public_key().parsed() {
+        Ok(PublicKey::RSA(key)) => der::bit_length(key.modulus),
+        _ => 0,
+    }
 }
