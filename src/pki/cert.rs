@@ -10,9 +10,9 @@ use rustls::pki_types::CertificateDer;
 use x509_parser::{extensions::ParsedExtension, parse_x509_certificate};
 
 use super::{
+    constraints::Constraints,
     error::PkiError,
     fingerprint::Fingerprint,
-    limits::Limits,
     name::Name,
     signature::{self, Signature},
 };
@@ -49,7 +49,7 @@ pub struct CertFields {
     pub names: BTreeSet<Name>,
     /// Whether the extended key usages list `clientAuth`.
     pub client_auth: bool,
-    pub(super) limits: Limits,
+    pub(super) constraints: Constraints,
     /// The issuer's name is that of one of certkeel's own CAs.
     has_certkeel_issuer: bool,
     pub(super) subject_der: Vec<u8>,
@@ -88,7 +88,7 @@ impl Cert {
             not_after: x509.validity().not_after.timestamp(),
             names: BTreeSet::new(),
             client_auth: false,
-            limits: Limits::of(&x509),
+            constraints: Constraints::of(&x509),
             has_certkeel_issuer: issuer.starts_with(&format!("CN={CA_NAME} ")),
             subject_der: x509.subject().as_raw().to_vec(),
             issuer_der: x509.issuer().as_raw().to_vec(),
@@ -160,7 +160,7 @@ impl Cert {
 
     /// Whether the name constraints let a certificate below this one have `name`.
     pub fn permits(&self, name: &Name) -> bool {
-        self.limits.permits(name)
+        self.constraints.permits(name)
     }
 
     /// Whether `ca` signed it. The issuer's name is not enough to tell, since some tools give every

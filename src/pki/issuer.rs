@@ -15,7 +15,7 @@ use super::{
 /// checked.
 pub fn check_issuer(ca: &Pair, names: &BTreeSet<Name>) -> Result<(), PkiError> {
     for cert in ca.chain().without_root() {
-        if let Some(flaw) = cert.limits.malformed {
+        if let Some(flaw) = cert.constraints.malformed {
             return Err(rejected(cert, Defect::Malformed(flaw)));
         }
     }
@@ -28,8 +28,8 @@ pub fn check_issuer(ca: &Pair, names: &BTreeSet<Name>) -> Result<(), PkiError> {
 /// Like [`check_issuer`], for a certificate of any `shape`. One that is not for servers needs only
 /// a CA that may sign certificates.
 pub fn check_issuer_for(ca: &Pair, shape: &Shape) -> Result<(), PkiError> {
-    let limits = &ca.cert().limits;
-    let can_sign = limits.is_ca && !limits.rules_out_signing;
+    let constraints = &ca.cert().constraints;
+    let can_sign = constraints.is_ca && !constraints.rules_out_signing;
     if can_sign && !shape.is_for_servers() {
         return Ok(());
     }

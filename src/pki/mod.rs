@@ -3,13 +3,13 @@
 mod algorithm;
 mod cert;
 mod chain;
+mod constraints;
 mod der;
 mod error;
 mod fingerprint;
 mod issue;
 mod issuer;
 mod key;
-mod limits;
 mod name;
 mod oid;
 mod pair;

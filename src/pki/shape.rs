@@ -48,7 +48,7 @@ impl Shape {
     /// Reads the shape of a certificate.
     pub fn of(cert: &Cert) -> Self {
         let mut shape = Self {
-            is_ca: cert.limits.is_ca,
+            is_ca: cert.constraints.is_ca,
             lifetime: cert.not_after - cert.not_before,
             ..Self::default()
         };

@@ -60,7 +60,7 @@ pub fn verify(chain: &Chain, host: Option<&Name>, bundle: &[Cert], now: Unix) ->
     let leaf = chain.leaf();
     // Go parses every certificate that a server sends, also one that the path does not need.
     for cert in chain.certs() {
-        if let Some(flaw) = cert.limits.malformed {
+        if let Some(flaw) = cert.constraints.malformed {
             return Verification::defective(cert, Defect::Malformed(flaw));
         }
     }
@@ -204,13 +204,13 @@ impl<'a> PathSearch<'a> {
 
 /// The checks that apply alike to a leaf, an intermediate and a root.
 fn defect_in_any_position(cert: &Cert, now: Unix) -> Option<Defect> {
-    if let Some(flaw) = cert.limits.malformed {
+    if let Some(flaw) = cert.constraints.malformed {
         Some(Defect::Malformed(flaw))
-    } else if cert.limits.has_unknown_critical_extension {
+    } else if cert.constraints.has_unknown_critical_extension {
         Some(Defect::UnknownCriticalExtension)
     } else if !cert.valid_at(now) {
         Some(Defect::OutOfDate)
-    } else if cert.limits.rules_out_servers {
+    } else if cert.constraints.rules_out_servers {
         Some(Defect::NotForServers)
     } else {
         None
@@ -224,12 +224,12 @@ fn defect_as_parent(
     leaf_names: &BTreeSet<Name>,
     intermediates_below: usize,
 ) -> Option<Defect> {
-    let is_version_1_root = ca.limits.is_version_1 && kind == ParentKind::Root;
-    let is_ca = ca.limits.is_ca || is_version_1_root;
-    if !is_ca || ca.limits.rules_out_signing {
+    let is_version_1_root = ca.constraints.is_version_1 && kind == ParentKind::Root;
+    let is_ca = ca.constraints.is_ca || is_version_1_root;
+    if !is_ca || ca.constraints.rules_out_signing {
         return Some(Defect::NotCa);
     }
-    if let Some(allowed) = ca.limits.path_length
+    if let Some(allowed) = ca.constraints.path_length
         && intermediates_below > allowed as usize
     {
         return Some(Defect::PathTooLong);

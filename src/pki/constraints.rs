@@ -11,7 +11,7 @@ use x509_parser::{
 use super::Name;
 
 #[derive(Default)]
-pub struct Limits {
+pub struct Constraints {
     /// Go cannot even parse it, for this reason.
     pub malformed: Option<&'static str>,
     pub has_unknown_critical_extension: bool,
@@ -32,7 +32,7 @@ enum Subtree {
     Network(Vec<u8>),
 }
 
-impl Limits {
+impl Constraints {
     pub fn of(x509: &X509Certificate) -> Self {
         let mut limits = Self {
             is_version_1: x509.version() != X509Version::V3,
