@@ -1,4 +1,11 @@
-//! Keys, CAs, leaves, bundles and PEM. No Kubernetes, no clock, no I/O.
+//! Keys and X.509 certificates: parsing, issuing and verifying them.
+//!
+//! This module is pure. It knows nothing of Kubernetes objects, does no I/O, and is given the time
+//! by its caller. Only new keys, serial numbers, CA names and signatures use randomness.
+//!
+//! - [`Cert`], [`Chain`], [`Key`] and [`Pair`] are the parsed values.
+//! - A [`Profile`] describes a certificate, and [`Profile::issue`] issues it.
+//! - [`verify()`] decides whether an API server would accept a chain.
 
 mod algorithm;
 mod cert;

@@ -2,7 +2,7 @@
 //!
 //! There are three kinds: certkeel's own CA, a webhook's leaf, and what a cert-manager
 //! `Certificate` asks for. This file builds profiles and compares them with certificates that
-//! exist. [`Profile::issue`] is in `issue.rs`.
+//! exist. `issue.rs` issues them.
 
 use std::{collections::BTreeSet, time::Duration};
 
