@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use x509_parser::{extensions::ParsedExtension, parse_x509_certificate};
 
-use super::{DAY, NOW, ca};
+use super::fixtures::{DAY, NOW, ca};
 use crate::pki::{
     Algorithm, Attribute, CLIENT_AUTH, KeyEncoding, KeyType, Name, Pair, PkiError, Profile,
     SERVER_AUTH, Shape, rotator_ca,
