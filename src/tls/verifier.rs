@@ -1,4 +1,7 @@
-//! A client that judges servers by a function of ours.
+//! The ways in which certkeel, as a TLS client, verifies a server's certificate.
+//!
+//! The three public functions are for the connection to the API server, and match what a kubeconfig
+//! can ask for. Each returns a rustls builder that still needs the client's own credentials.
 
 use std::{fmt, sync::Arc};
 
@@ -16,54 +19,70 @@ use rustls::{
 
 use crate::pki::Cert;
 
-type Builder = ConfigBuilder<ClientConfig, WantsClientCert>;
-type Judge = dyn Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error>
+type ClientConfigBuilder = ConfigBuilder<ClientConfig, WantsClientCert>;
+
+/// Accepts or rejects a server, given its leaf, its intermediates, the name that the client called,
+/// and the time.
+type ChainCheck = dyn Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error>
     + Send
     + Sync;
 
+/// Leaves the server's chain to a [`ChainCheck`]. The signatures of the handshake, which prove that
+/// the server has the leaf's key, are always verified.
 struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
-    judge: Box<Judge>,
+    check_chain: Box<ChainCheck>,
 }
 
 /// Trusts `roots` as kubectl does: a server may also present one of them as its own certificate.
-pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<Builder, Error> {
+pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<ClientConfigBuilder, Error> {
     let algorithms = super::provider().signature_verification_algorithms.all;
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots.iter().cloned());
-    judging(Box::new(move |leaf, rest, name, now| {
+    checking_with(Box::new(move |leaf, intermediates, name, now| {
         let parsed = ParsedCertificate::try_from(leaf)?;
-        let in_date = || {
-            Cert::from_der(leaf)
-                .is_ok_and(|cert| now.as_secs().try_into().is_ok_and(|now| cert.valid_at(now)))
-        };
-        if !(roots.iter().any(|root| root == leaf) && in_date()) {
-            verify_server_cert_signed_by_trust_anchor(&parsed, &store, rest, now, algorithms)?;
+        let is_root = roots.iter().any(|root| root == leaf);
+        let is_trusted_directly = is_root && is_valid_at(leaf, now);
+        if !is_trusted_directly {
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &store,
+                intermediates,
+                now,
+                algorithms,
+            )?;
         }
         verify_server_name(&parsed, name)
     }))
 }
 
-/// For a kubeconfig with `insecure-skip-tls-verify`.
-pub fn trusting_anyone() -> Result<Builder, Error> {
-    judging(Box::new(|_, _, _, _| Ok(())))
+/// Accepts any certificate, for a kubeconfig with `insecure-skip-tls-verify`.
+pub fn trusting_anyone() -> Result<ClientConfigBuilder, Error> {
+    checking_with(Box::new(|_, _, _, _| Ok(())))
 }
 
-/// For a kubeconfig that names no CA.
-pub fn trusting_the_system() -> Result<Builder, Error> {
-    verifying_with(Arc::new(rustls_platform_verifier::Verifier::new(
-        super::provider(),
-    )?))
+/// Trusts the operating system's CAs, for a kubeconfig that names no CA.
+pub fn trusting_the_system() -> Result<ClientConfigBuilder, Error> {
+    let verifier = rustls_platform_verifier::Verifier::new(super::provider())?;
+    verifying_with(Arc::new(verifier))
 }
 
-pub(super) fn judging(judge: Box<Judge>) -> Result<Builder, Error> {
+/// Accepts the chains that `check_chain` accepts.
+pub(super) fn checking_with(check_chain: Box<ChainCheck>) -> Result<ClientConfigBuilder, Error> {
     verifying_with(Arc::new(Verifier {
         algorithms: super::provider().signature_verification_algorithms,
-        judge,
+        check_chain,
     }))
 }
 
-fn verifying_with(verifier: Arc<dyn ServerCertVerifier>) -> Result<Builder, Error> {
+fn is_valid_at(der: &CertificateDer<'_>, now: UnixTime) -> bool {
+    let Ok(now) = now.as_secs().try_into() else {
+        return false;
+    };
+    Cert::from_der(der).is_ok_and(|cert| cert.valid_at(now))
+}
+
+fn verifying_with(verifier: Arc<dyn ServerCertVerifier>) -> Result<ClientConfigBuilder, Error> {
     let builder = ClientConfig::builder_with_provider(super::provider())
         .with_safe_default_protocol_versions()?;
     Ok(builder
@@ -81,12 +100,13 @@ impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
-        rest: &[CertificateDer<'_>],
+        intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        _: &[u8],
+        _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        (self.judge)(leaf, rest, name, now).map(|()| ServerCertVerified::assertion())
+        (self.check_chain)(leaf, intermediates, name, now)?;
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -129,6 +149,8 @@ mod tests {
             .unwrap()
     }
 
+    /// Whether a client that trusts `root` and calls `name` completes a handshake, in memory, with
+    /// a server that presents the certificate of `server`.
     fn accepts(server: &Pair, root: &Cert, name: &'static str) -> bool {
         let resolver = Arc::new(Resolver::default());
         resolver.load(server);
@@ -137,7 +159,8 @@ mod tests {
             .with_no_client_auth();
         let mut client = ClientConnection::new(config.into(), name.try_into().unwrap()).unwrap();
         let mut server = ServerConnection::new(resolver.server_config().into()).unwrap();
-        let (mut hello, mut answer) = (Vec::new(), Vec::new());
+        let mut hello = Vec::new();
+        let mut answer = Vec::new();
         client.write_tls(&mut hello).unwrap();
         server.read_tls(&mut &hello[..]).unwrap();
         server.process_new_packets().unwrap();
@@ -150,20 +173,17 @@ mod tests {
     fn a_server_needs_the_right_name_and_a_valid_certificate_that_is_a_root_or_is_signed_by_one() {
         let now = jiff::Timestamp::now().as_second();
         let ca = ca_issued_at(now);
-        let other = ca_issued_at(now);
+        let other_ca = ca_issued_at(now);
         let leaf = leaf_profile().issue(None, Some(&ca), now).unwrap();
         let long_ago = 1_000_000;
         let expired_ca = ca_issued_at(long_ago);
         let expired = leaf_profile()
             .issue(None, Some(&expired_ca), long_ago)
             .unwrap();
-        assert!(
-            accepts(&leaf, ca.cert(), "hook.ns.svc") && accepts(&leaf, leaf.cert(), "hook.ns.svc")
-        );
-        assert!(
-            !accepts(&leaf, other.cert(), "hook.ns.svc")
-                && !accepts(&leaf, leaf.cert(), "other.ns.svc")
-        );
+        assert!(accepts(&leaf, ca.cert(), "hook.ns.svc"));
+        assert!(accepts(&leaf, leaf.cert(), "hook.ns.svc"));
+        assert!(!accepts(&leaf, other_ca.cert(), "hook.ns.svc"));
+        assert!(!accepts(&leaf, leaf.cert(), "other.ns.svc"));
         assert!(!accepts(&expired, expired.cert(), "hook.ns.svc"));
         assert!(
             rustls::crypto::CryptoProvider::get_default().is_none(),
