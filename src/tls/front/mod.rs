@@ -1,32 +1,32 @@
-//! Ends TLS for a webhook that speaks plain HTTP on loopback. It copies bytes and does not read them.
+//! The front: a proxy that terminates TLS for a webhook that speaks plain HTTP on loopback.
+//!
+//! It copies bytes in both directions and does not parse them. So it tells whether a request is in
+//! flight only by which side sent the last bytes. This file accepts connections, `proxy.rs` serves
+//! one, and `connections.rs` limits how many are open.
 
 mod connections;
+mod proxy;
 
 use std::{
-    io,
     net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use connections::{Activity, LONGEST_REQUEST, Places};
+use connections::{LONGEST_REQUEST, OpenConnections};
 use rustls::ServerConfig;
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-    sync::watch,
-    time::timeout,
-};
+use tokio::{net::TcpListener, time::timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::net::{self, Occasional};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// While draining, a connection whose last bytes were an answer closes after this much silence.
-const QUIET: Duration = Duration::from_millis(500);
+/// While a limit is reached, how often the front looks for a connection to evict.
+const EVICTION_RETRY: Duration = Duration::from_millis(5);
 
-/// Serves until `stop`, and then until the requests in flight have their answers.
+/// Proxies connections to the webhook at `forward` until `stop` is cancelled. It then drains: it
+/// accepts no more, and returns once the requests in flight have their responses, or have taken as
+/// long as an API server waits.
 pub async fn serve(
     listener: TcpListener,
     mut config: ServerConfig,
@@ -35,86 +35,41 @@ pub async fn serve(
 ) {
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     let acceptor = TlsAcceptor::from(Arc::new(config));
-    let mut places = Places::new();
+    let mut connections = OpenConnections::new();
     let mut warnings = Occasional::default();
     while let Some(stream) = stop.run_until_cancelled(net::accept(&listener)).await {
-        wait_for_room(&mut places, &mut warnings).await;
-        let (acceptor, stop) = (acceptor.clone(), stop.clone());
-        places.admit(async move |activity| {
-            drop(connect(acceptor, stream, &activity, forward, stop).await)
+        wait_for_room(&mut connections, &mut warnings).await;
+        let acceptor = acceptor.clone();
+        let stop = stop.clone();
+        connections.spawn(async move |activity| {
+            // An error ends only this connection, and is routine: a client may leave at any time.
+            let _ = proxy::serve_connection(acceptor, stream, &activity, forward, stop).await;
         });
     }
+    // Closing the listener refuses new connections while the open ones drain.
     drop(listener);
-    drop(timeout(LONGEST_REQUEST, places.all_closed()).await);
+    // After the timeout no API server is waiting any more, and what is still open is closed.
+    let _ = timeout(LONGEST_REQUEST, connections.wait_until_all_closed()).await;
 }
 
-async fn wait_for_room(places: &mut Places, warnings: &mut Occasional) {
-    while let Some(limit) = places.reached_limit() {
+/// Returns once the limits allow another connection, evicting silent ones if necessary.
+async fn wait_for_room(connections: &mut OpenConnections, warnings: &mut Occasional) {
+    loop {
+        connections.forget_closed();
+        let Some(limit) = connections.reached_limit() else {
+            return;
+        };
         if warnings.is_due() {
             tracing::warn!(
                 "the front is at its limit of {limit}: new ones wait until the longest idle ones give way"
             );
         }
-        // A connection notices new bytes, and a closed one gives up its file descriptors, only when its task runs.
+        // Let the connections' tasks run first. Only then does a connection notice new bytes, and
+        // an evicted one release its file descriptors.
         tokio::task::yield_now().await;
-        if !places.make_room(limit, Instant::now()) {
-            tokio::time::sleep(Duration::from_millis(5)).await;
+        let has_evicted = connections.evict_one(limit, Instant::now());
+        if !has_evicted {
+            tokio::time::sleep(EVICTION_RETRY).await;
         }
     }
-}
-
-async fn connect(
-    acceptor: TlsAcceptor,
-    stream: TcpStream,
-    activity: &watch::Sender<Activity>,
-    forward: SocketAddr,
-    stop: CancellationToken,
-) -> io::Result<()> {
-    let client = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
-    activity.send_replace(Activity::Opened(Instant::now()));
-    let mut webhook = timeout(HANDSHAKE_TIMEOUT, TcpStream::connect(forward))
-        .await?
-        .inspect_err(|error| {
-            tracing::warn!("the front cannot reach the webhook at {forward}: {error}");
-        })?;
-    webhook.set_nodelay(true)?;
-    let ((from_client, mut to_client), (from_webhook, to_webhook)) =
-        (tokio::io::split(client), webhook.split());
-    let requests = async {
-        pump(from_client, to_webhook, || {
-            activity.send_modify(|last| *last = Activity::Asking(Instant::now()))
-        })
-        .await?;
-        // The client has said all it has to say, and may still wait for the answer.
-        tokio::time::sleep(LONGEST_REQUEST).await;
-        Ok(())
-    };
-    let drained = async {
-        stop.cancelled().await;
-        let mut last = activity.subscribe();
-        while timeout(QUIET, last.changed()).await.is_ok()
-            || matches!(*last.borrow(), Activity::Asking(_))
-        {}
-    };
-    tokio::select! {
-        result = requests => return result,
-        result = pump(from_webhook, &mut to_client, || activity.send_modify(|last| *last = Activity::Idle(Instant::now()))) => return result,
-        () = drained => {}
-    }
-    to_client.shutdown().await
-}
-
-async fn pump(
-    mut from: impl AsyncRead + Unpin,
-    mut to: impl AsyncWrite + Unpin,
-    moved: impl Fn(),
-) -> io::Result<()> {
-    let mut buffer = Vec::with_capacity(16 << 10);
-    while from.read_buf(&mut buffer).await? > 0 {
-        moved();
-        to.write_all(&buffer).await?;
-        to.flush().await?;
-        buffer.clear();
-    }
-    to.shutdown().await
 }
