@@ -1,7 +1,7 @@
 //! Decides whether an API server would accept a certificate chain under a `caBundle`.
 //!
 //! API servers verify with Go's crypto/x509, so this follows Go's rules and not those of rustls.
-//! `tests/cluster/verdict.rs` compares the results with those of a real API server.
+//! `tests/cluster/chain_verdicts.rs` compares the results with those of a real API server.
 
 use std::{collections::BTreeSet, fmt};
 
