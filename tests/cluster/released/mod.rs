@@ -3,6 +3,7 @@
 //! A pin is a file under `tests/released` that records what a release stored or showed. The README
 //! there lists them.
 
+mod annotations;
 mod pins;
 mod releases;
 mod sidecar;
