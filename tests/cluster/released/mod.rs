@@ -4,6 +4,8 @@
 //! there lists them.
 
 mod annotations;
+mod controller_stored;
 mod pins;
 mod releases;
 mod sidecar;
+mod two_webhooks;
