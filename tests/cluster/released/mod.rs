@@ -5,6 +5,7 @@
 
 mod annotations;
 mod controller_stored;
+mod controller_upgrade;
 mod pins;
 mod releases;
 mod sidecar;

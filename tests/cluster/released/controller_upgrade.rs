@@ -1,0 +1,162 @@
+//! Upgrades commit 3704765's controller to this build and back, by changing only its image.
+//!
+//! Each change comes in the middle of a CA rotation of both webhooks that `two_webhooks.rs`
+//! describes. So one version starts each rotation, and the other must finish it.
+
+use super::{
+    pins::read_json_pin,
+    releases::{PRESENT_IMAGE, RELEASE_3704765, set_certkeel_image},
+    two_webhooks::{CERTIFIED, NextCas, signing_root, start_traffic_to_both},
+};
+use crate::support::*;
+
+#[test]
+fn only_the_controllers_image_changes_in_mid_rotation_and_changes_back_and_nothing_fails() {
+    let hook = Hook::new("controller-upgrade", Form::Bare, 1, "");
+    install_released_controller(&hook);
+    assert_crds_are_those_of_the_release();
+    let idle_targets = install_both_webhooks(&hook);
+
+    let traffic_to_both = start_traffic_to_both(&hook);
+    for image in [PRESENT_IMAGE, &RELEASE_3704765.image()] {
+        // A CA signs no leaf until every target trusts it. Refusing writes to the idle targets
+        // thus keeps both rotations from finishing, however long the rollout takes.
+        let blocks: Vec<_> = idle_targets.iter().map(|path| hook.block(path)).collect();
+        let leaves_before = leaves(&hook);
+        let next_cas = start_both_rotations(&hook);
+
+        set_certkeel_image(&hook, "certkeel-controller", image);
+        until_all_controllers_run(&hook, image);
+        assert_eq!(leaves(&hook), leaves_before, "a rotation did not wait");
+
+        drop(blocks);
+        next_cas.until_rotations_finish(&hook);
+        // Each version's commands must read what the other version's controller stores.
+        let status = format!("status --wait --service hook -n {}", hook.ns);
+        if image == PRESENT_IMAGE {
+            RELEASE_3704765.run(&status, "");
+        } else {
+            tool(&format!("certkeel {status}"), "").ok();
+        }
+        until("no problem to be left", || {
+            hook.status()["problems"] == json!([])
+        });
+    }
+    for traffic in traffic_to_both {
+        traffic.assert_none_failed();
+    }
+    assert_eq!(hook.restarted_for(), Value::Null);
+}
+
+/// Installs what the release's `manifests` prints. Its RBAC and policy stay for the whole test.
+fn install_released_controller(hook: &Hook) {
+    let arguments = format!(
+        "manifests --image {image} --certificates -n {namespace} --namespaces {namespace} \
+         --cluster-resource-namespace {namespace}",
+        image = RELEASE_3704765.image(),
+        namespace = hook.ns,
+    );
+    let yaml = RELEASE_3704765.run(&arguments, "");
+
+    let mut objects = Vec::new();
+    for document in yaml.split("---\n") {
+        let Some(mut object) = serde_saphyr::from_str::<Option<Value>>(document).unwrap() else {
+            continue;
+        };
+        // The test has its namespace already.
+        if object["kind"] != "Namespace" {
+            // The label has the policy deleted when the test ends.
+            object["metadata"]["labels"]["test"] = json!(hook.ns);
+            objects.push(object);
+        }
+    }
+    let flags = &mut pod_spec(&mut objects)["containers"][0]["args"];
+    flags.as_array_mut().unwrap().push("--settle=2s".into());
+    apply(&objects);
+    until_all_controllers_run(hook, &RELEASE_3704765.image());
+}
+
+/// All tests share the CRDs, and the first controller to start creates them.
+///
+/// That is often this build's. The test still runs with the release's CRDs for as long as both
+/// versions create the same ones, so it need not have the cluster to itself.
+fn assert_crds_are_those_of_the_release() {
+    for released_crd in items(&read_json_pin("3704765/crds.json")) {
+        let served_crd = get(&format!("{CRDS}/{}", name(released_crd)));
+        assert_eq!(
+            served_crd["spec"], released_crd["spec"],
+            "this build's CRDs differ from the release's: make this test run alone, and have it \
+             delete the CRDs when it starts and when it ends"
+        );
+    }
+}
+
+/// Returns the paths of two idle targets, one for each webhook, which get no admissions.
+fn install_both_webhooks(hook: &Hook) -> Vec<String> {
+    let mut labelled = hook.manifests();
+    let mut certified = hook.sibling(CERTIFIED);
+    let target = find(&mut certified, "ValidatingWebhookConfiguration");
+    *target = hook.injected_from(CERTIFIED, target.take());
+
+    let idle_targets = [idle_copy(&mut labelled), idle_copy(&mut certified)];
+    let mut objects = hook.ca_chain();
+    objects.push(hook.certificate(CERTIFIED, "ca", json!({})));
+    objects.extend(labelled);
+    objects.extend(certified);
+    objects.extend(idle_targets.clone());
+    apply(&objects);
+    hook.hand_over("hook");
+
+    let mut paths = Vec::new();
+    for idle_target in &idle_targets {
+        let path = format!("{VALIDATING}/{}", name(idle_target));
+        until("a bundle in the idle target", || {
+            !bundle_of(&path).is_empty()
+        });
+        paths.push(path);
+    }
+    paths
+}
+
+/// Copies the target among a webhook's manifests, with no rule that matches a request.
+fn idle_copy(manifests: &mut [Value]) -> Value {
+    let mut target = find(manifests, "ValidatingWebhookConfiguration").clone();
+    target["metadata"]["name"] = format!("{}-idle", name(&target)).into();
+    target["webhooks"][0]["rules"] = json!([]);
+    target
+}
+
+/// Starts a CA rotation of each webhook, and waits until each next CA is in a bundle.
+fn start_both_rotations(hook: &Hook) -> NextCas {
+    let old_root = signing_root(hook);
+    hook.certkeel("rotate --ca").ok();
+    hook.request_renewal("root");
+    let next_cas = NextCas::until_stored(hook, &old_root);
+    let certified_target = format!("{VALIDATING}/{}", hook.probe_of(CERTIFIED));
+    until("the next CAs in the bundles", || {
+        hook.bundle().contains(&next_cas.of_service)
+            && bundle_of(&certified_target).contains(&next_cas.of_root)
+    });
+    next_cas
+}
+
+/// The leaf of each webhook, as PEM.
+fn leaves(hook: &Hook) -> [String; 2] {
+    [
+        hook.stored("hook-tls", "tls.crt"),
+        hook.stored(&format!("{CERTIFIED}-tls"), "tls.crt"),
+    ]
+}
+
+/// Waits until the controller is ready, and no Pod with another image is left to finish a rotation.
+fn until_all_controllers_run(hook: &Hook, image: &str) {
+    until(&format!("every controller to run {image}"), || {
+        let replicas = get(&hook.controller_deployment())["spec"]["replicas"].clone();
+        let pods = hook.controller_pods();
+        let is_ready_with_image = |pod: &Value| {
+            pod["spec"]["containers"][0]["image"] == image
+                && condition(pod, "Ready")["status"] == "True"
+        };
+        replicas == pods.len() && pods.iter().all(is_ready_with_image)
+    });
+}
