@@ -124,7 +124,11 @@ pub fn in_parallel(numbers: std::ops::Range<usize>, work: impl Fn(usize) + Sync)
         for thread in 0..THREADS {
             let numbers = numbers.clone();
             let work = &work;
-            scope.spawn(move || numbers.skip(thread).step_by(THREADS).for_each(work));
+            scope.spawn(move || {
+                for number in numbers.skip(thread).step_by(THREADS) {
+                    work(number);
+                }
+            });
         }
     });
 }

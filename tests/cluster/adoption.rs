@@ -63,6 +63,7 @@ fn adopt(tool: &str) {
         ],
         "eck" => vec![("tls.crt", &leaf.cert), ("tls.key", &traditional)],
         "openshift" => vec![("tls.crt", &chain), ("tls.key", &traditional)],
+        // Kyverno labels a PKCS#1 key as PKCS#8.
         _ => vec![("tls.crt", &leaf.cert), ("tls.key", &mislabelled)],
     };
     let ca_name = data.get(2).map_or("ca.crt", |(name, _)| name);
@@ -99,13 +100,19 @@ fn adopt(tool: &str) {
     );
 }
 
+/// Defines one test of `adopt` for each tool.
 macro_rules! adoption_tests {
     ($($test:ident: $tool:literal),*) => { $(#[test] fn $test() { adopt($tool); })* };
 }
 
 adoption_tests!(
-    from_cert_controller: "cert-controller", from_cert_manager: "cert-manager", from_knative: "knative",
-    from_certgen: "certgen", from_eck: "eck", from_openshift: "openshift", from_kyverno: "kyverno"
+    from_cert_controller: "cert-controller",
+    from_cert_manager: "cert-manager",
+    from_knative: "knative",
+    from_certgen: "certgen",
+    from_eck: "eck",
+    from_openshift: "openshift",
+    from_kyverno: "kyverno"
 );
 
 #[test]

@@ -29,10 +29,11 @@ fn chain(levels: &[&str]) -> Vec<Issued> {
             P256
         };
         let is_leaf = depth == levels.len() - 1;
-        let (extension, extension_name) = if is_leaf {
-            (LOOPBACK_NAME, "subjectAltName")
+        let extension = if is_leaf { LOOPBACK_NAME } else { CA };
+        let extension_name = if is_leaf {
+            "subjectAltName"
         } else {
-            (CA, "basicConstraints")
+            "basicConstraints"
         };
         let extension = if options.contains(extension_name) || options.contains("-x509v1") {
             ""

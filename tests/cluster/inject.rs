@@ -29,7 +29,9 @@ fn two_services_on_one_pod_share_a_sidecar() {
     run_for_other_service(&hook, "status --wait");
     run_for_other_service(&hook, "rotate --ca --wait");
     hook.until_replaced(&ca);
-    traffic.into_iter().for_each(Traffic::assert_none_failed);
+    for to_one_webhook in traffic {
+        to_one_webhook.assert_none_failed();
+    }
     run_for_other_service(&hook, "doctor");
 }
 

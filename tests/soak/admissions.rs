@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{faults::Fault, fleet::Member, lagging_server::LaggingServer, support::*};
+use crate::{faults::Fault, fleet::WebhookKind, lagging_server::LaggingServer, support::*};
 
 /// The time between two requests for one webhook through one API server.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -118,14 +118,14 @@ impl Count {
 
 impl Tally {
     /// Adds the results of one rotation.
-    pub fn add(&self, member: &Member, fault: Fault, rotation: Count) {
+    pub fn add(&self, webhook_kind: &WebhookKind, fault: Fault, rotation: Count) {
         let mut tables = self.0.lock().unwrap();
         tables
             .by_fault
             .entry(format!("{fault:?}"))
             .or_default()
             .add_rotation(&rotation);
-        let webhook = format!("{:?}, {:?}", member.runner, member.shape);
+        let webhook = format!("{:?}, {:?}", webhook_kind.manager, webhook_kind.reloading);
         tables
             .by_webhook
             .entry(webhook)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::{
-    fleet::{Controller, Member, Runner, Shape},
+    fleet::{Controller, Manager, Reloading, WebhookKind},
     support::*,
 };
 
@@ -31,47 +31,47 @@ pub enum Fault {
     LeaderStalled,
     LeaderEvicted,
     /// The leader's open connections to the API server lose every packet for a while.
-    LeaderConnectionSick,
+    LeaderConnectionSilent,
     ControllerKilled,
     /// The same happens to the leading controller.
-    ControllerConnectionSick,
+    ControllerConnectionSilent,
 }
 
 /// The faults that certkeel should survive for this webhook. One that is listed twice is drawn
 /// twice as often.
-pub fn possible_for(member: &Member) -> Vec<Fault> {
+pub fn possible_for(webhook_kind: &WebhookKind) -> Vec<Fault> {
     let mut faults = vec![
         Fault::Nothing,
         Fault::Rollout,
         Fault::Scale,
         Fault::ServingSecretDeleted,
     ];
-    if member.runner != Runner::Certificate {
+    if webhook_kind.manager != Manager::Certificate {
         faults.extend([Fault::CaSecretDeleted, Fault::BothSecretsDeleted]);
     }
-    if member.has_own_replicas() {
-        faults.push(Fault::LeaderConnectionSick);
+    if webhook_kind.has_own_replicas() {
+        faults.push(Fault::LeaderConnectionSilent);
     }
-    if member.shape == Shape::NeverReloads {
+    if webhook_kind.reloading == Reloading::NeverReloads {
         return faults;
     }
     // Only a sidecar can be killed harmlessly. Killing the library kills the webhook too, and a
     // webhook with one Pod, which has returned above, is not ready without its sidecar.
-    if member.runner == Runner::Sidecar {
+    if webhook_kind.manager == Manager::Sidecar {
         faults.extend([Fault::LeaderKilled, Fault::LeaderStalled]);
     }
-    if member.has_own_replicas() {
+    if webhook_kind.has_own_replicas() {
         faults.extend([Fault::LeaderEvicted, Fault::TwoRevisions]);
-    } else if member.shape == Shape::Workers {
+    } else if webhook_kind.reloading == Reloading::Workers {
         // These faults hit all of the controller's webhooks, at whatever point of their rotations.
         // So only two webhooks draw them.
-        faults.extend([Fault::ControllerKilled, Fault::ControllerConnectionSick].repeat(2));
+        faults.extend([Fault::ControllerKilled, Fault::ControllerConnectionSilent].repeat(2));
     }
-    if member.runner != Runner::Library {
+    if webhook_kind.manager != Manager::Library {
         faults.extend([Fault::SlowReload, Fault::BlueAndGreen]);
     }
     // certkeel's guarantee does not cover `--force` for a webhook that reloads slowly.
-    if member.shape == Shape::Plain && member.runner != Runner::Certificate {
+    if webhook_kind.reloading == Reloading::Plain && webhook_kind.manager != Manager::Certificate {
         faults.push(Fault::Forced);
     }
     faults
@@ -82,7 +82,7 @@ pub fn possible_for(member: &Member) -> Vec<Fault> {
 pub fn rotate_with(
     fault: Fault,
     fault_delay: Duration,
-    member: &Member,
+    webhook_kind: &WebhookKind,
     hook: &mut Hook,
     controller: &Controller,
 ) {
@@ -92,9 +92,9 @@ pub fn rotate_with(
         Fault::TwoRevisions => start_second_revision(hook),
         _ => {}
     }
-    let old_ca = signing_ca(member, hook);
-    match (member.runner, fault) {
-        (Runner::Certificate, _) => hook.request_renewal("root"),
+    let old_ca = signing_ca(webhook_kind, hook);
+    match (webhook_kind.manager, fault) {
+        (Manager::Certificate, _) => hook.request_renewal("root"),
         (_, Fault::Forced) => {
             hook.certkeel("rotate --ca --force").ok();
         }
@@ -104,7 +104,7 @@ pub fn rotate_with(
     }
     std::thread::sleep(fault_delay);
     inject_fault(fault, hook, controller);
-    until_rotated(member, hook, &old_ca);
+    until_rotated(webhook_kind, hook, &old_ca);
 
     // Remove the second Deployment, so that the next rotation starts from the usual state.
     if fault == Fault::BlueAndGreen {
@@ -152,7 +152,7 @@ fn inject_fault(fault: Fault, hook: &Hook, controller: &Controller) {
             signal(pid, "CONT");
         }
         Fault::LeaderEvicted => hook.evict_leader(),
-        Fault::LeaderConnectionSick => {
+        Fault::LeaderConnectionSilent => {
             silence_connections(&hook.path(&format!("pods/{}", hook.leader_pod())))
         }
         Fault::ControllerKilled => {
@@ -167,30 +167,30 @@ fn inject_fault(fault: Fault, hook: &Hook, controller: &Controller) {
                 ![&holder, ""].contains(&controller.holder().as_str())
             });
         }
-        Fault::ControllerConnectionSick => {
+        Fault::ControllerConnectionSilent => {
             let _guard = controller.fault_lock.lock();
             silence_connections(&controller.leader());
         }
     }
 }
 
-fn signing_ca(member: &Member, hook: &Hook) -> Der {
-    if member.runner == Runner::Certificate {
+fn signing_ca(webhook_kind: &WebhookKind, hook: &Hook) -> Der {
+    if webhook_kind.manager == Manager::Certificate {
         ders(&hook.stored("root-tls", "tls.crt")).remove(0)
     } else {
         hook.ca()
     }
 }
 
-fn until_rotated(member: &Member, hook: &Hook, old_ca: &Der) {
-    if member.runner != Runner::Certificate {
+fn until_rotated(webhook_kind: &WebhookKind, hook: &Hook, old_ca: &Der) {
+    if webhook_kind.manager != Manager::Certificate {
         hook.until_replaced(old_ca);
         until("a steady state", || hook.status()["stage"] == "Steady");
         return;
     }
     // A Certificate's old CA stays until its leaves expire.
-    until("a new root", || signing_ca(member, hook) != *old_ca);
-    let root = [signing_ca(member, hook)];
+    until("a new root", || signing_ca(webhook_kind, hook) != *old_ca);
+    let root = [signing_ca(webhook_kind, hook)];
     let serves_under_root =
         |pod: &Value| tls(&address(pod, WEBHOOK_PORT), &hook.host(), &root).is_some();
     until("the Pods to follow the root", || {

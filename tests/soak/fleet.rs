@@ -9,7 +9,7 @@ pub const SETTLE: Duration = Duration::from_secs(5);
 
 /// What manages a webhook's certificate.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Runner {
+pub enum Manager {
     Sidecar,
     Library,
     Controller,
@@ -19,7 +19,7 @@ pub enum Runner {
 
 /// How a webhook reloads its certificate.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shape {
+pub enum Reloading {
     /// It reloads at once.
     Plain,
     /// Each Pod has four workers, which reload one after another.
@@ -30,33 +30,33 @@ pub enum Shape {
 
 /// The kind of one webhook in the soak.
 #[derive(Debug)]
-pub struct Member {
-    pub runner: Runner,
-    pub shape: Shape,
+pub struct WebhookKind {
+    pub manager: Manager,
+    pub reloading: Reloading,
 }
 
 /// The webhooks that the soak runs.
-pub const FLEET: [Member; 20] = [
-    Member::new(Runner::Sidecar, Shape::Plain),
-    Member::new(Runner::Sidecar, Shape::Plain),
-    Member::new(Runner::Sidecar, Shape::Plain),
-    Member::new(Runner::Sidecar, Shape::Plain),
-    Member::new(Runner::Sidecar, Shape::Plain),
-    Member::new(Runner::Sidecar, Shape::Workers),
-    Member::new(Runner::Sidecar, Shape::NeverReloads),
-    Member::new(Runner::Library, Shape::Plain),
-    Member::new(Runner::Controller, Shape::Plain),
-    Member::new(Runner::Controller, Shape::Plain),
-    Member::new(Runner::Controller, Shape::Plain),
-    Member::new(Runner::Controller, Shape::Plain),
-    Member::new(Runner::Controller, Shape::Plain),
-    Member::new(Runner::Controller, Shape::Workers),
-    Member::new(Runner::Controller, Shape::NeverReloads),
-    Member::new(Runner::Certificate, Shape::Plain),
-    Member::new(Runner::Certificate, Shape::Plain),
-    Member::new(Runner::Certificate, Shape::Plain),
-    Member::new(Runner::Certificate, Shape::Workers),
-    Member::new(Runner::Certificate, Shape::NeverReloads),
+pub const FLEET: [WebhookKind; 20] = [
+    WebhookKind::new(Manager::Sidecar, Reloading::Plain),
+    WebhookKind::new(Manager::Sidecar, Reloading::Plain),
+    WebhookKind::new(Manager::Sidecar, Reloading::Plain),
+    WebhookKind::new(Manager::Sidecar, Reloading::Plain),
+    WebhookKind::new(Manager::Sidecar, Reloading::Plain),
+    WebhookKind::new(Manager::Sidecar, Reloading::Workers),
+    WebhookKind::new(Manager::Sidecar, Reloading::NeverReloads),
+    WebhookKind::new(Manager::Library, Reloading::Plain),
+    WebhookKind::new(Manager::Controller, Reloading::Plain),
+    WebhookKind::new(Manager::Controller, Reloading::Plain),
+    WebhookKind::new(Manager::Controller, Reloading::Plain),
+    WebhookKind::new(Manager::Controller, Reloading::Plain),
+    WebhookKind::new(Manager::Controller, Reloading::Plain),
+    WebhookKind::new(Manager::Controller, Reloading::Workers),
+    WebhookKind::new(Manager::Controller, Reloading::NeverReloads),
+    WebhookKind::new(Manager::Certificate, Reloading::Plain),
+    WebhookKind::new(Manager::Certificate, Reloading::Plain),
+    WebhookKind::new(Manager::Certificate, Reloading::Plain),
+    WebhookKind::new(Manager::Certificate, Reloading::Workers),
+    WebhookKind::new(Manager::Certificate, Reloading::NeverReloads),
 ];
 
 /// The controller that serves every webhook of the soak that does not run certkeel itself.
@@ -66,44 +66,44 @@ pub struct Controller {
     pub fault_lock: Mutex<()>,
 }
 
-impl Member {
-    const fn new(runner: Runner, shape: Shape) -> Self {
-        Self { runner, shape }
+impl WebhookKind {
+    const fn new(manager: Manager, reloading: Reloading) -> Self {
+        Self { manager, reloading }
     }
 
     /// Whether certkeel runs in the webhook's own Pods.
     pub fn has_own_replicas(&self) -> bool {
-        matches!(self.runner, Runner::Sidecar | Runner::Library)
+        matches!(self.manager, Manager::Sidecar | Manager::Library)
     }
 
     /// Installs the webhook, and waits until it is called.
     pub fn install(&self) -> Hook {
-        let form = match self.runner {
-            Runner::Sidecar => Form::Sidecar,
-            Runner::Library => Form::Library,
-            Runner::Controller | Runner::Certificate => Form::Bare,
+        let form = match self.manager {
+            Manager::Sidecar => Form::Sidecar,
+            Manager::Library => Form::Library,
+            Manager::Controller | Manager::Certificate => Form::Bare,
         };
-        let label = format!("{:?}-{:?}", self.runner, self.shape).to_lowercase();
+        let label = format!("{:?}-{:?}", self.manager, self.reloading).to_lowercase();
         let mut hook = Hook::new(&label, form, 2, &format!("--settle={}s", SETTLE.as_secs()));
-        match self.shape {
-            Shape::Plain => {}
-            Shape::Workers => {
+        match self.reloading {
+            Reloading::Plain => {}
+            Reloading::Workers => {
                 hook.webhook_flags = &["--workers=4"];
                 hook.reload_delay = "2s";
             }
-            Shape::NeverReloads => {
+            Reloading::NeverReloads => {
                 hook.replicas = 1;
                 hook.reload_delay = "1h";
                 hook.flags.push("--restart-after=3s".into());
             }
         }
-        match self.runner {
-            Runner::Sidecar | Runner::Library => apply(&hook.manifests()),
-            Runner::Controller => {
+        match self.manager {
+            Manager::Sidecar | Manager::Library => apply(&hook.manifests()),
+            Manager::Controller => {
                 apply(&hook.manifests());
                 hook.hand_over("hook");
             }
-            Runner::Certificate => {
+            Manager::Certificate => {
                 let leaf = hook.certificate("hook", "ca", json!({}));
                 apply(&[hook.ca_chain(), vec![leaf], hook.annotated_manifests()].concat());
             }

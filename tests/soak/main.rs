@@ -19,7 +19,7 @@ use std::{
 };
 
 use admissions::{Admissions, Tally};
-use fleet::{Controller, FLEET, Member, SETTLE};
+use fleet::{Controller, FLEET, SETTLE, WebhookKind};
 use lag_meter::LagMeter;
 use lagging_server::LaggingServer;
 use support::{WAITING, Waiting};
@@ -61,10 +61,10 @@ fn main() {
 
     let stuck = std::thread::scope(|scope| {
         let mut random = fastrand::Rng::with_seed(seed);
-        let threads = FLEET.each_ref().map(|member| {
+        let threads = FLEET.each_ref().map(|webhook_kind| {
             let soak = &soak;
             let random = random.fork();
-            scope.spawn(move || soak.keep_rotating(member, random))
+            scope.spawn(move || soak.keep_rotating(webhook_kind, random))
         });
         threads
             .into_iter()
@@ -83,10 +83,10 @@ fn number_from_env(name: &str, default: u64) -> u64 {
 
 impl Soak {
     /// Installs one webhook, and rotates its CA until the soak has begun enough rotations.
-    fn keep_rotating(&self, member: &Member, mut random: fastrand::Rng) {
-        let mut hook = member.install();
+    fn keep_rotating(&self, webhook_kind: &WebhookKind, mut random: fastrand::Rng) {
+        let mut hook = webhook_kind.install();
         let admissions = Admissions::start(&hook, &self.lagging);
-        let possible = faults::possible_for(member);
+        let possible = faults::possible_for(webhook_kind);
         loop {
             let number = self.begun.fetch_add(1, Relaxed) + 1;
             if number > self.rotations {
@@ -100,8 +100,14 @@ impl Soak {
             );
             // The fault can come at any point of the rotation.
             let fault_delay = SETTLE.mul_f64(1.5 * random.f64());
-            faults::rotate_with(fault, fault_delay, member, &mut hook, &self.controller);
-            self.tally.add(member, fault, admissions.take());
+            faults::rotate_with(
+                fault,
+                fault_delay,
+                webhook_kind,
+                &mut hook,
+                &self.controller,
+            );
+            self.tally.add(webhook_kind, fault, admissions.take());
         }
     }
 }

@@ -34,15 +34,17 @@ impl Hook {
         ];
         args.push(format!("--reload-delay={}", self.reload_delay));
         args.extend(self.webhook_flags.iter().map(|flag| flag.to_string()));
-        let container = json!({
-                    "name": "webhook", "image": "test-webhook:1", "args": args,
-                    "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
-                    "ports": [{"name": "https", "containerPort": WEBHOOK_PORT}],
         // Without a CPU request, the webhook can starve for seconds on a busy machine.
-                    "resources": {"requests": {"cpu": "30m"}},
-                    "volumeMounts": [{"name": "certs", "mountPath": "/certs"}],
-                    "lifecycle": {"preStop": {"exec": {"command": ["sleep", "4"]}}},
-                });
+        let container = json!({
+            "name": "webhook",
+            "image": "test-webhook:1",
+            "args": args,
+            "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
+            "ports": [{"name": "https", "containerPort": WEBHOOK_PORT}],
+            "resources": {"requests": {"cpu": "30m"}},
+            "volumeMounts": [{"name": "certs", "mountPath": "/certs"}],
+            "lifecycle": {"preStop": {"exec": {"command": ["sleep", "4"]}}},
+        });
         let pod = json!({
             "serviceAccountName": "hook", "containers": [container],
             "volumes": [{"name": "certs", "secret": {"secretName": "hook-tls"}}],

@@ -154,7 +154,9 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
         handshakes.len() > 20 && !handshakes.contains(&false),
         "{handshakes:?}"
     );
-    traffic.into_iter().for_each(Traffic::assert_none_failed);
+    for to_one_webhook in traffic {
+        to_one_webhook.assert_none_failed();
+    }
 }
 
 #[test]

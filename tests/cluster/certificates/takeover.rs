@@ -97,7 +97,9 @@ fn what_cert_manager_left_is_kept_until_it_is_due_and_then_moves_under_traffic()
     });
     assert_ne!(ders(&hook.stored("peer-tls", "tls.crt")), [peer_leaf.der()]);
     hook.until_served();
-    traffic.into_iter().for_each(Traffic::assert_none_failed);
+    for to_one_webhook in traffic {
+        to_one_webhook.assert_none_failed();
+    }
 }
 
 #[test]
@@ -132,7 +134,8 @@ fn nothing_is_written_while_cert_manager_is_installed_restarts_or_comes_back() {
         json!({"holderIdentity": "cert-manager", "renewTime": now, "leaseDurationSeconds": 60})
     };
     let lease = json!({"metadata": {"name": "cert-manager-controller"}, "spec": held()});
-    create(CERT_MANAGER_LEASE.rsplit_once('/').unwrap().0, &lease);
+    let (leases, _name) = CERT_MANAGER_LEASE.rsplit_once('/').unwrap();
+    create(leases, &lease);
     patch(CERT_MANAGER_LEASE, json!({"spec": {"holderIdentity": ""}}));
     let renewed = get(&hook.controller_lease())["spec"]["renewTime"].clone();
     until("the controller to have had time", || {

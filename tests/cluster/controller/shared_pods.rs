@@ -73,5 +73,7 @@ fn two_webhooks_with_one_account_on_the_host_network_each_have_a_ca() {
         hook.stored("a-tls", "ca.crt"),
         hook.stored("b-tls", "ca.crt")
     );
-    traffic.into_iter().for_each(Traffic::assert_none_failed);
+    for to_one_webhook in traffic {
+        to_one_webhook.assert_none_failed();
+    }
 }
