@@ -77,7 +77,7 @@ pub fn certificates() -> Vec<Row> {
     let mut oldest_renewal = 0.0_f64;
     let mut watch_health = || {
         let probe = seconds_until(Instant::now(), || {
-            http_get(&address(&pod, HEALTH_PORT), "/livez").0 == 200
+            http_get(&address(&pod, HEALTH_PORT), "/livez").status == 200
         });
         slowest_probe = slowest_probe.max(probe);
         let renewed: jiff::Timestamp = text(&get(&hook.controller_lease())["spec"]["renewTime"])

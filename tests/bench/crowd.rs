@@ -72,7 +72,7 @@ fn add_services_and_crds(hook: &Hook) {
         );
     });
     for index in 0..200 {
-        let mut crd = hook.crd(&format!("thing{index}s"), false);
+        let mut crd = hook.crd(&format!("thing{index}s"), Conversion::None);
         crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] =
             scale::large_schema();
         create(CRDS, &crd);

@@ -23,7 +23,9 @@ pub fn front() -> Vec<Row> {
     let plain = free_address();
     hook.install_without_pods(None);
     let _webhook = Process::start(program("examples/test-webhook").arg(format!("--plain={plain}")));
-    let (ours, _) = hook.local(&format!("run --listen {front} --forward {plain}"));
+    let ours = hook
+        .local(&format!("run --listen {front} --forward {plain}"))
+        .process;
     ours.until_logged("loaded leaf");
     let _theirs = start_haproxy(&hook, &haproxy, &plain);
 

@@ -228,10 +228,10 @@ pub fn rotation() -> Vec<Row> {
 pub fn failover() -> Vec<Row> {
     let hook = Hook::new("failover", Form::Sidecar, 1, "");
     hook.install_without_pods(None);
-    let mut leader = hook.local("run").0;
+    let mut leader = hook.local("run").process;
     let mut time_failover = |signal_name: &str| {
         leader.until_logged("holds Lease");
-        let follower = hook.local("run").0;
+        let follower = hook.local("run").process;
         follower.until_logged("loaded leaf");
         // Signal the leader right after a renewal, when its Lease has the longest time left.
         let renewed = get(&hook.lease())["spec"]["renewTime"].take();

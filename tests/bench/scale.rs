@@ -38,7 +38,7 @@ pub fn start(hook: &Hook, count: usize) -> Vec<Process> {
             .env("CERTKEEL_SETTLE", "2s")
             .env("CERTKEEL_CRD", crds.join(","));
         hook.as_replica(command.env("WEBHOOK_ADDR", format!("127.0.0.1:{}", free_port())))
-            .0
+            .process
     };
     let replicas: Vec<Process> = (0..count).map(replica).collect();
     seconds_until(Instant::now(), || {
@@ -136,7 +136,7 @@ pub fn targets() -> Vec<Row> {
     for count in [20, 200] {
         let mut hook = Hook::new("crds", Form::Sidecar, 1, "");
         hook.extra = (0..count)
-            .map(|index| hook.crd(&format!("thing{index}s"), true))
+            .map(|index| hook.crd(&format!("thing{index}s"), Conversion::Webhook))
             .collect();
         let replicas = start(&hook, 1);
         rows.push(scale_row(

@@ -98,9 +98,11 @@ fn renewals_go_on_when_the_open_connections_answer_only_503_and_their_watches_fa
     let _webhook = Process::start(
         program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain_port}")),
     );
-    let (front, _) = hook.local(&format!(
-        "run --listen :{port} --forward 127.0.0.1:{plain_port}"
-    ));
+    let front = hook
+        .local(&format!(
+            "run --listen :{port} --forward 127.0.0.1:{plain_port}"
+        ))
+        .process;
     hook.until_called();
 
     // Break every connection that is open. The next renewal needs new ones.

@@ -61,7 +61,7 @@ fn a_pod_that_may_not_be_annotated_still_gets_its_certificate_by_the_kubelets_sy
 struct FileReader<'a> {
     hook: &'a Hook,
     address: String,
-    replica: (Process, String),
+    replica: LocalReplica,
     directory: tempfile::TempDir,
 }
 
@@ -111,7 +111,7 @@ fn with_foreign_secret(label: &str) -> (Hook, Issued) {
 fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
     let (hook, ca) = with_foreign_secret("badfiles");
     let reader = FileReader::start(&hook, program("examples/test-library"));
-    let replica = &reader.replica.0;
+    let replica = &reader.replica.process;
     let directory = reader.directory.path();
     let issue_leaf = || ca.leaf("/CN=next", &hook.host(), P256);
     let mut good = issue_leaf();
@@ -139,7 +139,10 @@ fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
         until(complaint, || {
             replica.log().matches(complaint).count() > seen
         });
-        assert!(reader.serves(&good) && http_get(&reader.replica.1, "/readyz").0 == 200);
+        assert!(
+            reader.serves(&good)
+                && http_get(&reader.replica.health_address, "/readyz").status == 200
+        );
 
         // A byte order mark, text before the PEM block and CRLF line ends are all accepted.
         good = other;
@@ -181,5 +184,5 @@ fn polling_takes_over_with_one_warning_when_inotify_is_exhausted() {
         write_pair(reader.directory.path(), &leaf.cert, &leaf.key);
         until("the pair", || reader.serves(&leaf));
     }
-    assert_eq!(reader.replica.0.log().matches("polling").count(), 1);
+    assert_eq!(reader.replica.process.log().matches("polling").count(), 1);
 }

@@ -30,7 +30,7 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
     until(
         "the warning for a user who may not list the targets",
         || {
-            let (mut limited, _) = hook.as_replica(program("certkeel").arg("doctor"));
+            let mut limited = hook.as_replica(program("certkeel").arg("doctor")).process;
             limited.wait();
             limited
                 .log()

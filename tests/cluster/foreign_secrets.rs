@@ -54,7 +54,7 @@ fn a_charts_empty_secret_keeps_its_label_and_gets_it_back_from_da3bfa1() {
         if starts_with_da3bfa1 {
             assert_eq!(
                 hook.as_replica(program("../released/certkeel").arg("ensure"))
-                    .0
+                    .process
                     .wait(),
                 0
             );

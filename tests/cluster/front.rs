@@ -30,7 +30,7 @@ fn start_front(label: &str, start_webhook: impl FnOnce(u16) -> Process) -> Setup
         .local(&format!(
             "run --listen :{port} --forward 127.0.0.1:{plain_port}"
         ))
-        .0;
+        .process;
     hook.until_called();
     Setup {
         address: format!("127.0.0.1:{port}"),
@@ -50,7 +50,9 @@ fn start_front_with_file_limit(label: &str, open_files: usize) -> Setup {
     let line = format!(
         "ulimit -n {open_files}; exec \"$LAB_BIN/certkeel\" run --ip-address=127.0.0.1 --listen :{port} --forward 127.0.0.1:{plain_port}"
     );
-    let front = hook.as_replica(Command::new("sh").args(["-c", &line])).0;
+    let front = hook
+        .as_replica(Command::new("sh").args(["-c", &line]))
+        .process;
     hook.until_called();
     Setup {
         address: format!("127.0.0.1:{port}"),
@@ -127,17 +129,21 @@ fn the_front_is_not_ready_until_its_webhook_accepts() {
     let port = free_port();
     let plain_port = free_port();
     hook.install_without_pods(Some(port));
-    let (_front, health) = hook.local(&format!(
+    let front = hook.local(&format!(
         "run --listen :{port} --forward 127.0.0.1:{plain_port}"
     ));
     until("the certificate", || {
-        http_get(&health, "/startupz").0 == 200
+        http_get(&front.health_address, "/startupz").status == 200
     });
-    assert_eq!(http_get(&health, "/readyz").0, 503);
+    assert_eq!(http_get(&front.health_address, "/readyz").status, 503);
     let webhook = start_test_webhook(plain_port);
-    until("readiness", || http_get(&health, "/readyz").0 == 200);
+    until("readiness", || {
+        http_get(&front.health_address, "/readyz").status == 200
+    });
     drop(webhook);
-    until("readiness to go", || http_get(&health, "/readyz").0 == 503);
+    until("readiness to go", || {
+        http_get(&front.health_address, "/readyz").status == 503
+    });
 }
 
 #[test]

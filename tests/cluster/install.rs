@@ -35,7 +35,7 @@ fn five_library_replicas_started_together_end_with_one_ca_and_only_the_holder_wr
                 &address(&pod, HEALTH_PORT),
                 path
             )
-            .0),
+            .status),
             [200; 3]
         );
     }
@@ -97,7 +97,7 @@ fn rollouts_of_one_replica_complete_and_keep_the_certificate_and_an_uninstall_le
 fn sigterm_releases_the_lease_and_exits_cleanly() {
     let hook = Hook::new("sigterm", Form::Sidecar, 1, "");
     hook.install_without_pods(None);
-    let (mut leader, _) = hook.local("run --log-format json");
+    let mut leader = hook.local("run --log-format json").process;
     leader.until_logged("loaded leaf");
     signal(leader.pid(), "TERM");
     assert_eq!((leader.wait(), hook.holder()), (0, String::new()));
@@ -137,12 +137,12 @@ fn without_access_to_the_lease_it_never_starts_and_names_the_rule_to_add() {
         .ok();
     hook.revoke("patch", "leases");
     hook.revoke("create", "leases");
-    let (mut replica, health) = hook.local("run");
+    let mut replica = hook.local("run");
     until("the exit", || {
-        assert_ne!(http_get(&health, "/startupz").0, 200);
-        replica.exit_code().is_some()
+        assert_ne!(http_get(&replica.health_address, "/startupz").status, 200);
+        replica.process.exit_code().is_some()
     });
-    assert_eq!(replica.wait(), 1);
+    assert_eq!(replica.process.wait(), 1);
     let rule = r#"{"apiGroups":["coordination.k8s.io"],"resources":["leases"],"resourceNames":["hook-tls"],"verbs":["patch"]}"#;
     for expected in [
         "cannot patch leases",
@@ -150,7 +150,7 @@ fn without_access_to_the_lease_it_never_starts_and_names_the_rule_to_add() {
         "Role in namespace",
         rule,
     ] {
-        assert!(replica.log().contains(expected), "{expected}");
+        assert!(replica.process.log().contains(expected), "{expected}");
     }
 }
 
@@ -163,7 +163,7 @@ fn what_a_later_release_stored_is_left_alone() {
     let secret =
         json!({"metadata": {"name": "hook-tls-ca", "annotations": {"certkeel.io/format": "2"}}});
     let before = create(&hook.path("secrets"), &secret);
-    let (mut ensure, _) = hook.local("ensure");
+    let mut ensure = hook.local("ensure").process;
     assert_eq!(ensure.wait(), 1);
     assert!(ensure.log().contains("has format 2") && ensure.log().contains("upgrade certkeel"));
     assert_eq!(
@@ -176,7 +176,7 @@ fn what_a_later_release_stored_is_left_alone() {
         &hook.lease(),
         json!({"metadata": {"annotations": {"certkeel.io/format": "2"}}}),
     );
-    let (replica, _) = hook.local("run");
+    let replica = hook.local("run").process;
     replica.until_logged("Lease hook-tls has format 2");
     assert_eq!(get(&hook.lease()), lease);
 }

@@ -88,8 +88,8 @@ fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
 fn ensure_can_run_twice_and_twice_at_once_and_beside_a_leader() {
     let hook = Hook::new("ensure", Form::Sidecar, 1, "");
     hook.install_without_pods(None);
-    let mut one = hook.local("ensure").0;
-    let mut two = hook.local("ensure").0;
+    let mut one = hook.local("ensure").process;
+    let mut two = hook.local("ensure").process;
     assert_eq!([one.wait(), two.wait()], [0, 0]);
     assert_eq!((one.log() + &two.log()).matches("issued leaf").count(), 1);
     assert_eq!(
@@ -101,10 +101,10 @@ fn ensure_can_run_twice_and_twice_at_once_and_beside_a_leader() {
     let writes =
         || hook.writes("secrets").len() + hook.writes("validatingwebhookconfigurations").len();
     let before = writes();
-    assert_eq!(hook.local("ensure").0.wait(), 0);
-    let (leader, _) = hook.local("run");
+    assert_eq!(hook.local("ensure").process.wait(), 0);
+    let leader = hook.local("run").process;
     leader.until_logged("holds Lease");
-    assert_eq!((hook.local("ensure").0.wait(), writes()), (0, before));
+    assert_eq!((hook.local("ensure").process.wait(), writes()), (0, before));
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn a_rule_for_a_target_does_not_count_in_a_role() {
         )
     });
     apply(&objects);
-    let (mut replica, _) = hook.local("run");
+    let mut replica = hook.local("run").process;
     assert_ne!(replica.wait(), 0);
     assert!(
         replica.log().contains("ClusterRole")

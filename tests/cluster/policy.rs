@@ -14,7 +14,7 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
     other["clientConfig"]["service"]["name"] = "other".into();
     mutating["webhooks"].as_array_mut().unwrap().push(other);
     let api_service = hook.api_service();
-    hook.extra = vec![mutating, hook.crd("things", true)];
+    hook.extra = vec![mutating, hook.crd("things", Conversion::Webhook)];
     hook.flags
         .push(format!("--api-service={}", name(&api_service)));
     hook.install();

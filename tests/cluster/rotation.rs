@@ -252,7 +252,7 @@ fn a_replica_recovers_at_start_when_everything_has_expired() {
         "--cert-lifetime=30s --ca-lifetime=30s",
     );
     hook.install_without_pods(None);
-    assert_eq!(hook.local("ensure").0.wait(), 0);
+    assert_eq!(hook.local("ensure").process.wait(), 0);
     let ca = hook.ca();
     until("the expiry", || {
         let ca_pem = hook.stored("hook-tls", "ca.crt");

@@ -151,7 +151,7 @@ fn events_come_once_metrics_match_the_status_and_an_idle_replica_is_silent() {
         .map(|file| std::fs::read_to_string(format!("config/monitoring/{file}")).unwrap());
     for pod in hook.pods() {
         let leading = f64::from(name(&pod) == hook.leader_pod());
-        let page = http_get(&address(&pod, HEALTH_PORT), "/metrics").1;
+        let page = http_get(&address(&pod, HEALTH_PORT), "/metrics").body;
         for (series, expected) in [
             (
                 "served_certificate_expiry_timestamp_seconds",
@@ -192,7 +192,7 @@ fn events_come_once_metrics_match_the_status_and_an_idle_replica_is_silent() {
             );
         }
         let own_status: Value =
-            serde_json::from_str(&http_get(&address(&pod, HEALTH_PORT), "/status").1).unwrap();
+            serde_json::from_str(&http_get(&address(&pod, HEALTH_PORT), "/status").body).unwrap();
         assert_eq!(
             (
                 &own_status["conditions"],
@@ -231,7 +231,7 @@ fn lost_permissions_and_an_unrenewed_lease_are_shown_and_serving_goes_on() {
             .contains("cannot patch")
     );
     hook.until_degraded("LeaseNotRenewed");
-    let page = http_get(&address(&hook.pods()[0], HEALTH_PORT), "/metrics").1;
+    let page = http_get(&address(&hook.pods()[0], HEALTH_PORT), "/metrics").body;
     assert_eq!(
         metric(&page, "certkeel_degraded{reason=\"LeaseNotRenewed\"}"),
         Some(1.0)
@@ -259,17 +259,17 @@ fn a_replica_that_keeps_serving_an_old_leaf_is_named_and_turns_unready_when_it_e
     assert!(hook.until_degraded("StaleCertificate").contains(name(&pod)));
     assert_eq!(
         metric(
-            &http_get(&address(&pod, HEALTH_PORT), "/metrics").1,
+            &http_get(&address(&pod, HEALTH_PORT), "/metrics").body,
             "certkeel_served_certificate_stale"
         ),
         Some(1.0)
     );
     until("the expiry", || {
         http_get(&address(&pod, HEALTH_PORT), "/readyz")
-            .1
+            .body
             .contains("expired")
     });
-    assert_eq!(http_get(&address(&pod, HEALTH_PORT), "/livez").0, 200);
+    assert_eq!(http_get(&address(&pod, HEALTH_PORT), "/livez").status, 200);
 }
 
 #[test]
@@ -277,11 +277,15 @@ fn refused_events_and_slow_clients_hold_nothing_up() {
     let hook = Hook::new("starve", Form::Sidecar, 1, "");
     hook.install_without_pods(None);
     hook.revoke("create", "events");
-    let (replica, health) = hook.local("run");
-    until("readiness", || http_get(&health, "/readyz").0 == 200);
-    assert!(replica.log().contains("cannot create events"));
-    let mut slow: Vec<_> = (0..300).map(|_| dial(&health).unwrap()).collect();
-    assert_eq!(http_get(&health, "/livez").0, 200);
+    let replica = hook.local("run");
+    until("readiness", || {
+        http_get(&replica.health_address, "/readyz").status == 200
+    });
+    assert!(replica.process.log().contains("cannot create events"));
+    let mut slow: Vec<_> = (0..300)
+        .map(|_| dial(&replica.health_address).unwrap())
+        .collect();
+    assert_eq!(http_get(&replica.health_address, "/livez").status, 200);
     let closed = std::io::Read::read_to_end(slow.last_mut().unwrap(), &mut Vec::new());
     assert!(closed.is_ok(), "the server hangs up on a silent client");
 }
@@ -290,8 +294,8 @@ fn refused_events_and_slow_clients_hold_nothing_up() {
 fn text_from_the_cluster_stays_text() {
     let hook = Hook::new("escapes", Form::Sidecar, 1, "");
     hook.install_without_pods(None);
-    let (replica, health) = hook.local("run");
-    replica.until_logged("loaded leaf");
+    let replica = hook.local("run");
+    replica.process.until_logged("loaded leaf");
     let control_characters = "\x1b[2J\"}\n";
     let report = json!({
         "problems": [
@@ -314,7 +318,13 @@ fn text_from_the_cluster_stays_text() {
         "{table}"
     );
     until("the replica to read it", || {
-        http_get(&health, "/status").1.contains("[2J")
+        http_get(&replica.health_address, "/status")
+            .body
+            .contains("[2J")
     });
-    assert!(!http_get(&health, "/metrics").1.contains("[2J"));
+    assert!(
+        !http_get(&replica.health_address, "/metrics")
+            .body
+            .contains("[2J")
+    );
 }

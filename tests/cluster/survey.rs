@@ -91,8 +91,9 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
     );
 
     // With only the sidecar's permissions, `status -A` says what it could not read.
-    let (mut limited, _) =
-        hook.as_replica(program("certkeel").args(["status", "-A", "--service="]));
+    let mut limited = hook
+        .as_replica(program("certkeel").args(["status", "-A", "--service="]))
+        .process;
     assert_eq!(limited.wait(), 2);
     let kubeconfig = hook.files.path().join("kubeconfig");
     let ran = run(
@@ -111,11 +112,11 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
 fn a_conversion_webhook_is_found_however_its_crd_was_written() {
     let hook = Hook::new("converts", Form::Bare, 0, "");
     let crd_calling = |service: &str| {
-        let mut crd = hook.crd(service, true);
+        let mut crd = hook.crd(service, Conversion::Webhook);
         crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["name"] = service.into();
         crd
     };
-    create(CRDS, &hook.crd("plain", false));
+    create(CRDS, &hook.crd("plain", Conversion::None));
     create(CRDS, &crd_calling("created"));
     tool(
         "kubectl apply --server-side -f -",
@@ -123,7 +124,7 @@ fn a_conversion_webhook_is_found_however_its_crd_was_written() {
     )
     .ok();
     let path_of = |crd: Value| format!("{CRDS}/{}", name(&crd));
-    let patched = path_of(create(CRDS, &hook.crd("patched", false)));
+    let patched = path_of(create(CRDS, &hook.crd("patched", Conversion::None)));
     patch(
         &patched,
         json!({"spec": {"conversion": crd_calling("patched")["spec"]["conversion"]}}),

@@ -14,8 +14,8 @@ fn the_api_server_calls_through_a_conversion_and_an_api_service_which_stops_bein
         format!("--crd=plains.{group}"),
     ]);
     hook.extra = vec![
-        hook.crd("things", true),
-        hook.crd("plains", false),
+        hook.crd("things", Conversion::Webhook),
+        hook.crd("plains", Conversion::None),
         api_service.clone(),
     ];
     let mut objects = hook.manifests();

@@ -29,7 +29,7 @@ fn replicas_stay_ready_and_nothing_is_reissued_while_the_api_server_is_down_for_
     until("a minute of outage", || {
         for pod in &pods {
             assert_eq!(
-                ["/livez", "/readyz"].map(|path| http_get(&address(pod, HEALTH_PORT), path).0),
+                ["/livez", "/readyz"].map(|path| http_get(&address(pod, HEALTH_PORT), path).status),
                 [200; 2]
             );
             assert_eq!(
@@ -41,7 +41,7 @@ fn replicas_stay_ready_and_nothing_is_reissued_while_the_api_server_is_down_for_
     });
     assert!(
         http_get(&address(&pods[0], HEALTH_PORT), "/status")
-            .1
+            .body
             .contains("LeaseNotRenewed")
     );
 

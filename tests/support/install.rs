@@ -23,6 +23,14 @@ pub enum Form {
     Bare,
 }
 
+/// How a CRD converts between its versions.
+#[derive(Clone, Copy)]
+pub enum Conversion {
+    /// The API server calls the test's webhook, so the CRD is a target.
+    Webhook,
+    None,
+}
+
 impl Hook {
     /// The webhook's manifests without certkeel: a ServiceAccount, a Service, a Deployment and a
     /// ValidatingWebhookConfiguration, followed by `self.extra`.
@@ -185,9 +193,8 @@ impl Hook {
         })
     }
 
-    /// A CRD with the versions `v1` and `v2`. If `converts` is true, it calls the webhook to
-    /// convert between them.
-    pub fn crd(&self, plural: &str, converts: bool) -> Value {
+    /// A CRD with the versions `v1` and `v2`.
+    pub fn crd(&self, plural: &str, conversion: Conversion) -> Value {
         let schema = json!({
             "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
         });
@@ -203,10 +210,9 @@ impl Hook {
             "conversionReviewVersions": ["v1"],
             "clientConfig": self.client_config("/convert"),
         });
-        let conversion = if converts {
-            json!({"strategy": "Webhook", "webhook": webhook})
-        } else {
-            json!({"strategy": "None"})
+        let conversion = match conversion {
+            Conversion::Webhook => json!({"strategy": "Webhook", "webhook": webhook}),
+            Conversion::None => json!({"strategy": "None"}),
         };
         json!({
             "apiVersion": "apiextensions.k8s.io/v1",

@@ -5,6 +5,13 @@ use std::{path::Path, process::Command};
 
 use super::*;
 
+/// certkeel, or a webhook on the library, as a local process. It is killed when dropped.
+pub struct LocalReplica {
+    pub process: Process,
+    /// Where its health and metrics server listens.
+    pub health_address: String,
+}
+
 impl Hook {
     /// Installs everything but the Deployment. If a port is given, the Service is left out too, and
     /// the webhook configuration calls that port on 127.0.0.1.
@@ -21,19 +28,22 @@ impl Hook {
 
     /// Starts `command` with the permissions of the webhook's ServiceAccount and with certkeel's
     /// variables set for this webhook.
-    pub fn as_replica(&self, command: &mut Command) -> (Process, String) {
+    pub fn as_replica(&self, command: &mut Command) -> LocalReplica {
         let kubeconfig = self.files.path().join("kubeconfig");
         if !kubeconfig.exists() {
             self.write_kubeconfig(&kubeconfig);
         }
-        let health = format!("127.0.0.1:{}", free_port());
+        let health_address = format!("127.0.0.1:{}", free_port());
         command
             .env("KUBECONFIG", kubeconfig)
-            .env("CERTKEEL_HEALTH_ADDR", &health)
+            .env("CERTKEEL_HEALTH_ADDR", &health_address)
             .env("CERTKEEL_SERVICE", "hook")
             .env("CERTKEEL_NAMESPACE", &self.ns)
             .env("CERTKEEL_VALIDATING", &self.ns);
-        (Process::start(command), health)
+        LocalReplica {
+            process: Process::start(command),
+            health_address,
+        }
     }
 
     /// Writes a copy of the admin's kubeconfig that has a token of the webhook's ServiceAccount.
@@ -50,7 +60,7 @@ impl Hook {
     }
 
     /// Starts a certkeel subcommand, such as `run`, as a local process with `self.flags`.
-    pub fn local(&self, line: &str) -> (Process, String) {
+    pub fn local(&self, line: &str) -> LocalReplica {
         self.as_replica(
             program("certkeel")
                 .args(line.split_whitespace())

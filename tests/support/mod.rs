@@ -26,6 +26,7 @@ pub use certs::*;
 pub use controller::*;
 pub use hook::*;
 pub use install::*;
+pub use local::*;
 pub use net::*;
 pub use observe::*;
 pub use process::*;

@@ -17,6 +17,13 @@ use super::Der;
 /// A blocking TLS connection.
 pub type TlsStream = StreamOwned<ClientConnection, TcpStream>;
 
+/// The answer to `http_get`.
+#[derive(Default)]
+pub struct HttpResponse {
+    pub status: u16,
+    pub body: String,
+}
+
 /// A port that no other test uses. Nothing else listens on it, because the lab has its own network
 /// namespace and these ports are below the ephemeral range.
 pub fn free_port() -> u16 {
@@ -35,7 +42,7 @@ pub fn dial(address: &str) -> Option<TcpStream> {
 }
 
 /// Sends a plain HTTP GET. The status is 0 if there is no answer.
-pub fn http_get(address: &str, path: &str) -> (u16, String) {
+pub fn http_get(address: &str, path: &str) -> HttpResponse {
     let exchange = || {
         let mut stream = dial(address)?;
         let mut answer = String::new();
@@ -48,7 +55,10 @@ pub fn http_get(address: &str, path: &str) -> (u16, String) {
         // The status code follows "HTTP/1.1 ".
         let status = answer.get(9..12)?.parse().ok()?;
         let (_headers, body) = answer.split_once("\r\n\r\n")?;
-        Some((status, body.to_owned()))
+        Some(HttpResponse {
+            status,
+            body: body.to_owned(),
+        })
     };
     exchange().unwrap_or_default()
 }

@@ -12,7 +12,7 @@ use crate::support::*;
 fn a_kubebuilder_install_applied_in_reverse_order_comes_up_and_is_renewed_under_traffic() {
     let mut hook = Hook::with_certificates("kubebuilder", 2);
     hook.extra = vec![
-        hook.crd("things", true),
+        hook.crd("things", Conversion::Webhook),
         hook.configuration("Mutating", &hook.ns),
     ];
 

@@ -166,7 +166,7 @@ fn the_policy_lets_the_controller_create_no_other_crd_and_overwrite_no_other_sec
         )
     };
     until("the policy to refuse a CRD", || {
-        try_to("POST", CRDS, hook.crd("things", false))
+        try_to("POST", CRDS, hook.crd("things", Conversion::None))
             .is_err_and(|why| why.contains("may create only"))
     });
     let overwrite = try_to(

@@ -109,7 +109,7 @@ fn nothing_is_written_while_cert_manager_is_installed_restarts_or_comes_back() {
         let pod = hook.leading_controller();
         until(state, || {
             http_get(&address(&pod, HEALTH_PORT), "/status")
-                .1
+                .body
                 .contains(state)
         });
     };

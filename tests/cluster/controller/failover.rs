@@ -56,7 +56,7 @@ fn without_the_lease_the_controller_is_ready_and_adds_trust_and_without_its_role
     let pod = hook.controller_pods().remove(0);
     until("it to give up the Lease", || {
         metric(
-            &http_get(&address(&pod, HEALTH_PORT), "/metrics").1,
+            &http_get(&address(&pod, HEALTH_PORT), "/metrics").body,
             "certkeel_leader",
         ) == Some(0.0)
     });
@@ -64,7 +64,7 @@ fn without_the_lease_the_controller_is_ready_and_adds_trust_and_without_its_role
     until("the repair", || hook.bundle() == hook.cas());
     assert_eq!(
         (
-            http_get(&address(&pod, HEALTH_PORT), "/readyz").0,
+            http_get(&address(&pod, HEALTH_PORT), "/readyz").status,
             hook.controller_holder().as_str()
         ),
         (200, "someone")

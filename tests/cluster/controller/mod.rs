@@ -10,7 +10,7 @@ use crate::support::*;
 #[test]
 fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_rotations() {
     let mut hook = Hook::new("plain", Form::Bare, 2, "");
-    hook.extra = vec![hook.crd("things", true), hook.api_service()];
+    hook.extra = vec![hook.crd("things", Conversion::Webhook), hook.api_service()];
     hook.install_under_controller(1);
     hook.certkeel("status --wait").ok();
     let traffic = Traffic::start(&hook);
@@ -63,7 +63,7 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
         &address(&hook.leading_controller(), HEALTH_PORT),
         "/metrics",
     )
-    .1;
+    .body;
     let labels = format!("namespace=\"{}\",service=\"hook\"", hook.ns);
     assert_eq!(
         metric(&page, &format!("certkeel_ready{{{labels}}}")),

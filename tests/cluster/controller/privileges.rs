@@ -120,7 +120,7 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
 #[test]
 fn the_policy_refuses_every_write_that_the_controller_has_no_need_of() {
     let mut hook = Hook::new("narrow", Form::Bare, 1, "");
-    hook.extra = vec![hook.crd("things", true), hook.api_service()];
+    hook.extra = vec![hook.crd("things", Conversion::Webhook), hook.api_service()];
     hook.install_under_controller(1);
     hook.put_secret("password", &[("word", "secret")]);
     create(

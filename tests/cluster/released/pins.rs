@@ -47,24 +47,22 @@ pub fn until_routes_answer(health_address: &str, file: &str) {
     until("every route", || {
         routes
             .lines()
-            .all(|route| http_get(health_address, route).0 == 200)
+            .all(|route| http_get(health_address, route).status == 200)
     });
 }
 
 /// Fetches `/status` from a health port.
 pub fn get_status_page(health_address: &str) -> Value {
-    let (_code, body) = http_get(health_address, "/status");
+    let body = http_get(health_address, "/status").body;
     serde_json::from_str(&body).unwrap()
 }
 
 /// Fetches `/metrics` from a health port.
 pub fn get_metrics_page(health_address: &str) -> String {
-    let (_code, body) = http_get(health_address, "/metrics");
-    body
+    http_get(health_address, "/metrics").body
 }
 
 /// The address of the leading controller's health port. Only the leader shows the webhooks.
 pub fn leader_health_address(hook: &Hook) -> String {
-    const HEALTH_PORT: u16 = 9797;
     address(&hook.leading_controller(), HEALTH_PORT)
 }

@@ -32,15 +32,15 @@ fn a_rotation_that_the_release_stored_is_finished_and_every_field_series_and_rou
 
     // Releasing the Lease saves the replica from waiting for it to expire.
     patch(&hook.lease(), json!({"spec": {"holderIdentity": ""}}));
-    let (_replica, health_address) = hook.local("run");
+    let replica = hook.local("run");
     until("the stored next CA to be the only one", || {
         hook.bundle() == next_ca && hook.cas() == next_ca
     });
 
-    until_routes_answer(&health_address, "routes.txt");
-    let status_page = get_status_page(&health_address);
+    until_routes_answer(&replica.health_address, "routes.txt");
+    let status_page = get_status_page(&replica.health_address);
     assert_has_fields(&status_page, "replica-status-fields.txt");
-    let metrics_page = get_metrics_page(&health_address);
+    let metrics_page = get_metrics_page(&replica.health_address);
     assert_has_series(&metrics_page, "metrics.txt");
     assert_has_series(&metrics_page, "3704765/replica-metrics.txt");
 }

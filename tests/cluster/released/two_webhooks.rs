@@ -76,7 +76,6 @@ pub fn start_traffic_to_both(hook: &Hook) -> [Traffic; 2] {
 
 /// Whether each Pod of `certified` completes a handshake with a client that trusts only `ca`.
 fn is_certified_served_under(hook: &Hook, ca: &Der) -> bool {
-    const WEBHOOK_PORT: u16 = 8443;
     let host = format!("{CERTIFIED}.{}.svc", hook.ns);
     let trusted = std::slice::from_ref(ca);
     let pods = list(&hook.path(&format!("pods?labelSelector=app%3D{CERTIFIED}")));
