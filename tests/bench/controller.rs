@@ -9,7 +9,7 @@ const WEBHOOKS: usize = 100;
 /// Measures delivery to Pods without a sidecar, and the time from a Service's label to its
 /// certificate.
 pub fn from_outside() -> Vec<Row> {
-    let hook = Hook::controlled("outside", 3, "");
+    let hook = TestWebhook::running_under_controller("outside", 3, "");
     let pods = hook.pods();
     let host = hook.host();
     let bundle = hook.bundle();
@@ -23,7 +23,9 @@ pub fn from_outside() -> Vec<Row> {
             leaf != before
         });
         let serves_leaf = |pod: &Value| {
-            tls(&address(pod, WEBHOOK_PORT), &host, &bundle).map(|stream| leaf_of(&stream)) == leaf
+            connect_tls(&pod_address(pod, WEBHOOK_PORT), &host, &bundle)
+                .map(|stream| leaf_of(&stream))
+                == leaf
         };
         seconds_until(Instant::now(), || pods.iter().all(serves_leaf))
     };
@@ -40,8 +42,8 @@ pub fn from_outside() -> Vec<Row> {
         );
         pause(0.5);
         let start = Instant::now();
-        hook.hand_over(&service);
-        seconds_until(start, || hook.is_provided(&service))
+        hook.label_for_controller(&service);
+        seconds_until(start, || hook.has_leaf_and_bundle(&service))
     };
     let labelled = percentile((0..9).map(label).collect(), 50);
     vec![
@@ -63,13 +65,13 @@ pub fn from_outside() -> Vec<Row> {
 /// Measures how long 100 Certificates take, and whether generating their RSA keys delays the
 /// liveness probe or the Lease.
 pub fn certificates() -> Vec<Row> {
-    let hook = Hook::with_certificates("rsa", 0);
+    let hook = TestWebhook::with_certificates("rsa", 0);
     apply(&[hook.issuer("self", None)]);
     let pod = hook.leading_controller();
     let start = Instant::now();
     for index in 0..WEBHOOKS {
         create(
-            &hook.resource("certificates"),
+            &hook.cert_manager_path("certificates"),
             &hook.certificate(&format!("hook-{index}"), "self", json!({})),
         );
     }
@@ -77,17 +79,18 @@ pub fn certificates() -> Vec<Row> {
     let mut oldest_renewal = 0.0_f64;
     let mut watch_health = || {
         let probe = seconds_until(Instant::now(), || {
-            http_get(&address(&pod, HEALTH_PORT), "/livez").status == 200
+            http_get(&pod_address(&pod, HEALTH_PORT), "/livez").status == 200
         });
         slowest_probe = slowest_probe.max(probe);
-        let renewed: jiff::Timestamp = text(&get(&hook.controller_lease())["spec"]["renewTime"])
-            .parse()
-            .unwrap();
+        let renewed: jiff::Timestamp =
+            text(&get(&hook.controller_lease_path())["spec"]["renewTime"])
+                .parse()
+                .unwrap();
         oldest_renewal =
             oldest_renewal.max(jiff::Timestamp::now().duration_since(renewed).as_secs_f64());
     };
     for index in 0..WEBHOOKS {
-        let path = hook.resource(&format!("certificates/hook-{index}"));
+        let path = hook.cert_manager_path(&format!("certificates/hook-{index}"));
         while condition(&get(&path), "Ready")["status"] != "True" {
             assert!(start.elapsed().as_secs() < 900, "{path} never became Ready");
             watch_health();

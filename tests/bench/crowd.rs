@@ -11,10 +11,10 @@ use crate::{
 pub fn crowd() -> Vec<Row> {
     let fleet = Fleet::new(100);
     fleet.label_all();
-    fleet.until_idle();
+    fleet.wait_until_idle();
     let alone = fleet.memory("VmRSS");
 
-    let hook = Hook::new("crowd", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("crowd", Mode::Sidecar, 1, "");
     let replicas = scale::start(&hook, 1);
     let mut rows = Vec::new();
     for (from, to) in [(0, 1500), (1500, 15000)] {
@@ -34,8 +34,8 @@ pub fn crowd() -> Vec<Row> {
             .path(&format!("pods?labelSelector={CONTROLLER_PODS}")),
     );
     pause(5.0);
-    fleet.hook.until_ready_pods(CONTROLLER_PODS, 2);
-    fleet.until_idle();
+    fleet.hook.wait_for_ready_pods(CONTROLLER_PODS, 2);
+    fleet.wait_until_idle();
     let restarted = fleet.memory("VmRSS");
     let peak = fleet.memory("VmHWM");
     rows.push(row(
@@ -48,7 +48,7 @@ pub fn crowd() -> Vec<Row> {
 }
 
 /// Creates a Secret for each number, and a Pod for every fifteenth.
-fn add_secrets_and_pods(hook: &Hook, numbers: std::ops::Range<usize>) {
+fn add_secrets_and_pods(hook: &TestWebhook, numbers: std::ops::Range<usize>) {
     let secrets = hook.path("secrets");
     let pods = hook.path("pods");
     in_parallel(numbers, |index| {
@@ -63,7 +63,7 @@ fn add_secrets_and_pods(hook: &Hook, numbers: std::ops::Range<usize>) {
     });
 }
 
-fn add_services_and_crds(hook: &Hook) {
+fn add_services_and_crds(hook: &TestWebhook) {
     let services = hook.path("services");
     in_parallel(0..1000, |index| {
         create(
@@ -83,7 +83,7 @@ fn add_services_and_crds(hook: &Hook) {
 fn measure_status() -> Row {
     let start = Instant::now();
     let mut peak = 0.0;
-    let mut status = Process::start(program("certkeel").args(["status", "-A"]));
+    let mut status = Process::start(built_program("certkeel").args(["status", "-A"]));
     while status.exit_code().is_none() {
         peak = try_memory(status.pid(), "VmHWM").unwrap_or(peak);
         pause(0.01);
@@ -92,7 +92,7 @@ fn measure_status() -> Row {
     assert!(status.log().contains("/hook-99 "), "{}", status.log());
 
     let start = Instant::now();
-    tool(&format!("kubectl get --raw {CRDS}"), "").ok();
+    run_line(&format!("kubectl get --raw {CRDS}"), "").expect_success();
     let beside = format!(
         "`kubectl get --raw` of the CRDs alone: {:.1} s",
         start.elapsed().as_secs_f64()

@@ -7,7 +7,7 @@ use crate::{Row, in_parallel, memory, pause, row, seconds_until, support::*};
 
 /// Webhooks in one namespace, and a controller for the whole cluster.
 pub struct Fleet {
-    pub hook: Hook,
+    pub hook: TestWebhook,
     size: usize,
 }
 
@@ -15,14 +15,14 @@ impl Fleet {
     /// Creates `size` Services and webhook configurations, and the controller. No Service is
     /// labelled for it yet.
     pub fn new(size: usize) -> Self {
-        let hook = Hook::new("fleet", Form::Bare, 0, "");
+        let hook = TestWebhook::new("fleet", Mode::Bare, 0, "");
         let webhooks: Vec<Vec<Value>> = (0..size)
             .map(|index| hook.sibling(&format!("hook-{index}")))
             .collect();
         let services = hook.path("services");
         in_parallel(0..size, |index| {
             let mut objects = webhooks[index].clone();
-            let service = find(&mut objects, "Service");
+            let service = find_kind(&mut objects, "Service");
             service["metadata"]["annotations"] =
                 json!({"certkeel.io/secret": format!("hook-{index}-tls")});
             // With no Pods, it needs no address.
@@ -30,11 +30,11 @@ impl Fleet {
             create(&services, service);
             create(
                 VALIDATING,
-                find(&mut objects, "ValidatingWebhookConfiguration"),
+                find_kind(&mut objects, "ValidatingWebhookConfiguration"),
             );
         });
         apply(&hook.cluster_wide_controller_manifests(""));
-        hook.until_ready_pods(CONTROLLER_PODS, 2);
+        hook.wait_for_ready_pods(CONTROLLER_PODS, 2);
         pause(5.0);
         Self { hook, size }
     }
@@ -49,7 +49,7 @@ impl Fleet {
             patch(&format!("{services}/hook-{index}"), label.clone());
         });
         for name in (0..self.size).map(|index| format!("hook-{index}")) {
-            seconds_until(start, || self.hook.is_provided(&name));
+            seconds_until(start, || self.hook.has_leaf_and_bundle(&name));
         }
         start.elapsed().as_secs_f64()
     }
@@ -61,10 +61,10 @@ impl Fleet {
     }
 
     /// Waits until the controller has sent nothing but Lease renewals for 12 s.
-    pub fn until_idle(&self) {
+    pub fn wait_until_idle(&self) {
         let count_requests = || {
             self.hook
-                .audit()
+                .audit_log()
                 .iter()
                 .filter(|entry| entry["objectRef"]["resource"] != "leases")
                 .count()
@@ -91,10 +91,10 @@ pub fn hundred() -> Vec<Row> {
     let fleet = Fleet::new(100);
     let idle = fleet.memory("VmRSS");
     let seconds = fleet.label_all();
-    fleet.until_idle();
-    let before = fleet.hook.audit().len();
+    fleet.wait_until_idle();
+    let before = fleet.hook.audit_log().len();
     pause(60.0);
-    let requests = fleet.hook.audit().len() - before;
+    let requests = fleet.hook.audit_log().len() - before;
     let resident = format!("{idle:.1}; {:.1} MiB", fleet.memory("VmRSS"));
     vec![
         row(
@@ -121,11 +121,11 @@ pub fn hundred() -> Vec<Row> {
 /// Measures the controller with 1,000 webhooks.
 pub fn thousand() -> Vec<Row> {
     let fleet = Fleet::new(1000);
-    let leader = fleet.hook.controller_holder();
+    let leader = fleet.hook.controller_lease_holder();
     let seconds = fleet.label_all();
-    fleet.until_idle();
+    fleet.wait_until_idle();
     assert_eq!(
-        (fleet.restarts(), fleet.hook.controller_holder()),
+        (fleet.restarts(), fleet.hook.controller_lease_holder()),
         (0, leader),
         "the controller was disturbed"
     );

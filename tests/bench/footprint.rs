@@ -19,21 +19,21 @@ fn cpu_nanoseconds(pid: u32) -> f64 {
 /// Measures an idle sidecar and an idle webhook on the library, and the sidecar again after 1,000
 /// renewals.
 pub fn footprint() -> Vec<Row> {
-    let shipped = |form| {
-        let hook = Hook::new("idle", form, 3, "");
+    let shipped = |mode| {
+        let hook = TestWebhook::new("idle", mode, 3, "");
         apply(&shipped_manifests(&hook));
-        hook.until_admitting();
+        hook.wait_until_admitting();
         hook
     };
-    let sidecars = shipped(Form::Sidecar);
-    let library = shipped(Form::Library);
+    let sidecars = shipped(Mode::Sidecar);
+    let library = shipped(Mode::Library);
     let sidecar = sidecars.pid(&sidecars.leader_pod()).unwrap();
     let example = library.pid(&library.leader_pod()).unwrap();
     pause(12.0);
-    let requests = sidecars.audit().len();
+    let requests = sidecars.audit_log().len();
     let used = cpu_nanoseconds(sidecar);
     pause(60.0);
-    let requests = sidecars.audit().len() - requests;
+    let requests = sidecars.audit_log().len() - requests;
     let millicores = (cpu_nanoseconds(sidecar) - used) / 60e6;
     let idle_memory = memory(sidecar, "VmRSS");
     let example_memory = memory(example, "VmRSS");
@@ -46,7 +46,7 @@ pub fn footprint() -> Vec<Row> {
         seconds_until(Instant::now(), || sidecars.leaf() != leaf);
     }
     pause(12.0);
-    let binary = std::fs::metadata(program("certkeel").get_program()).unwrap();
+    let binary = std::fs::metadata(built_program("certkeel").get_program()).unwrap();
     let size = binary.len() as f64 / 1e6;
     let anonymous = format!("{:.1} MiB of it is anonymous", memory(sidecar, "RssAnon"));
     vec![

@@ -16,17 +16,18 @@ enum Connections {
 
 /// Measures the requests a second through each proxy, with and without keep-alive.
 pub fn front() -> Vec<Row> {
-    let hook = Hook::new("front", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("front", Mode::Sidecar, 1, "");
     let free_address = || format!("127.0.0.1:{}", free_port());
     let front = free_address();
     let haproxy = free_address();
     let plain = free_address();
     hook.install_without_pods(None);
-    let _webhook = Process::start(program("examples/test-webhook").arg(format!("--plain={plain}")));
+    let _webhook =
+        Process::start(built_program("examples/test-webhook").arg(format!("--plain={plain}")));
     let ours = hook
-        .local(&format!("run --listen {front} --forward {plain}"))
+        .start_local(&format!("run --listen {front} --forward {plain}"))
         .process;
-    ours.until_logged("loaded leaf");
+    ours.wait_for_log("loaded leaf");
     let _theirs = start_haproxy(&hook, &haproxy, &plain);
 
     let compare = |figure: &str, connections: Connections| {
@@ -55,12 +56,12 @@ pub fn front() -> Vec<Row> {
     ]
 }
 
-fn start_haproxy(hook: &Hook, address: &str, plain: &str) -> Process {
+fn start_haproxy(hook: &TestWebhook, address: &str, plain: &str) -> Process {
     let pair = hook.files.path().join("pair.pem");
     let config = hook.files.path().join("haproxy.cfg");
     std::fs::write(
         &pair,
-        hook.stored("hook-tls", "tls.crt") + &hook.stored("hook-tls", "tls.key"),
+        hook.secret_value("hook-tls", "tls.crt") + &hook.secret_value("hook-tls", "tls.key"),
     )
     .unwrap();
     let lines = [
@@ -73,24 +74,24 @@ fn start_haproxy(hook: &Hook, address: &str, plain: &str) -> Process {
     ];
     std::fs::write(&config, lines.join("\n")).unwrap();
     let haproxy = Process::start(Command::new("haproxy").args(["-db", "-f"]).arg(config));
-    until("HAProxy to listen", || dial(address).is_some());
+    wait_until("HAProxy to listen", || connect_tcp(address).is_some());
     haproxy
 }
 
 /// The requests a second that all clients together get answered, over 3 s.
-fn rate(hook: &Hook, address: &str, connections: Connections) -> f64 {
+fn rate(hook: &TestWebhook, address: &str, connections: Connections) -> f64 {
     let host = hook.host();
     let cas = hook.bundle();
     let start = Instant::now();
     let client = || {
-        let mut stream = tls(address, &host, &cas).unwrap();
+        let mut stream = connect_tls(address, &host, &cas).unwrap();
         let mut answered = 0.0;
         while start.elapsed().as_secs() < 3 {
             send_review(&mut stream, "/validate");
             assert!(read_review(&mut stream));
             answered += 1.0;
             if connections == Connections::OneForEachRequest {
-                stream = tls(address, &host, &cas).unwrap();
+                stream = connect_tls(address, &host, &cas).unwrap();
             }
         }
         answered

@@ -23,17 +23,17 @@ enum Certificate {
 
 /// Installs three replicas on a Secret that the benchmark writes itself, so that it knows the
 /// moment of each write. Also returns the CA.
-fn install_with_own_secret(flags: &str, waking: Waking) -> (Hook, Issued) {
-    let hook = Hook::new("feed", Form::Library, 0, &format!("--inject-only {flags}"));
+fn install_with_own_secret(flags: &str, waking: Waking) -> (TestWebhook, CertAndKey) {
+    let hook = TestWebhook::new("feed", Mode::Library, 0, &format!("--inject-only {flags}"));
     let ca = new_ca("/CN=ca", P256, None);
-    let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
+    let leaf = ca.issue_leaf("/CN=leaf", &hook.host(), P256);
     hook.put_leaf("hook-tls", &leaf, &ca);
     apply(&hook.manifests());
     if waking == Waking::Denied {
         hook.revoke("patch", "pods");
     }
     hook.scale(3);
-    hook.until_admitting();
+    hook.wait_until_admitting();
     pause(5.0);
     (hook, ca)
 }
@@ -41,13 +41,13 @@ fn install_with_own_secret(flags: &str, waking: Waking) -> (Hook, Issued) {
 /// Writes `count` leaves to the Secret. `wait_for_arrival` is given the time of each write and its
 /// leaf, and returns the seconds that it took to arrive.
 fn time_writes(
-    hook: &Hook,
-    ca: &Issued,
+    hook: &TestWebhook,
+    ca: &CertAndKey,
     count: usize,
     mut wait_for_arrival: impl FnMut(Instant, &Der) -> f64,
 ) -> Vec<f64> {
     let sample = |_| {
-        let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
+        let leaf = ca.issue_leaf("/CN=leaf", &hook.host(), P256);
         let path = hook.path("secrets/hook-tls");
         // The kubelet syncs a Pod at most once a second, and the last leaf caused two syncs: one
         // for the wake and one for the report.
@@ -55,7 +55,9 @@ fn time_writes(
         let start = Instant::now();
         patch(
             &path,
-            json!({"data": {"tls.crt": encoded(&leaf.cert), "tls.key": encoded(&leaf.key)}}),
+            json!({
+                "data": {"tls.crt": encode_base64(&leaf.cert), "tls.key": encode_base64(&leaf.key)},
+            }),
         );
         wait_for_arrival(start, &leaf.der())
     };
@@ -63,13 +65,13 @@ fn time_writes(
 }
 
 /// The seconds from each of `count` writes until the last Pod serves the leaf.
-fn time_deliveries(hook: &Hook, ca: &Issued, count: usize) -> Vec<f64> {
+fn time_deliveries(hook: &TestWebhook, ca: &CertAndKey, count: usize) -> Vec<f64> {
     let pods = hook.pods();
     let host = hook.host();
     let cas = [ca.der()];
     time_writes(hook, ca, count, |start, leaf| {
         let serves = |pod: &Value| {
-            tls(&address(pod, WEBHOOK_PORT), &host, &cas)
+            connect_tls(&pod_address(pod, WEBHOOK_PORT), &host, &cas)
                 .is_some_and(|stream| leaf_of(&stream) == *leaf)
         };
         pods.iter()
@@ -126,14 +128,14 @@ pub fn delivery() -> Vec<Row> {
 }
 
 /// The seconds from applying the manifests until two replicas are ready and the webhook is called.
-fn time_install(form: Form, certificate: Certificate) -> f64 {
-    let hook = Hook::new("install", form, 2, "");
+fn time_install(mode: Mode, certificate: Certificate) -> f64 {
+    let hook = TestWebhook::new("install", mode, 2, "");
     let mut objects = shipped_manifests(&hook);
     if certificate == Certificate::InPlace {
-        hook.certkeel("ensure").ok();
-        let configuration = find(&mut objects, "ValidatingWebhookConfiguration");
+        hook.certkeel("ensure").expect_success();
+        let configuration = find_kind(&mut objects, "ValidatingWebhookConfiguration");
         configuration["webhooks"][0]["clientConfig"]["caBundle"] =
-            encoded(&hook.stored("hook-tls", "ca.crt")).into();
+            encode_base64(&hook.secret_value("hook-tls", "ca.crt")).into();
     }
 
     // Remove the `preStop` sleep, so that the Pods go quickly afterwards.
@@ -141,28 +143,28 @@ fn time_install(form: Form, certificate: Certificate) -> f64 {
     let start = Instant::now();
     apply(&objects);
     seconds_until(start, || {
-        get(&hook.deployment())["status"]["readyReplicas"] == 2
+        get(&hook.deployment_path())["status"]["readyReplicas"] == 2
     });
     let seconds = seconds_until(start, || {
-        review(&hook.ns, &hook.ns, "password")
+        try_admission(&hook.ns, &hook.ns, "password")
             .is_err_and(|error| error.contains("denied the request"))
     });
     hook.scale(0);
-    until("the Pods to go", || hook.pods().is_empty());
+    wait_until("the Pods to go", || hook.pods().is_empty());
     seconds
 }
 
 /// Measures the first install, beside one whose certificate is already in place.
 pub fn install() -> Vec<Row> {
     let ways = [
-        (Form::Library, Certificate::Missing),
-        (Form::Library, Certificate::InPlace),
-        (Form::Sidecar, Certificate::Missing),
-        (Form::Bare, Certificate::InPlace),
+        (Mode::Library, Certificate::Missing),
+        (Mode::Library, Certificate::InPlace),
+        (Mode::Sidecar, Certificate::Missing),
+        (Mode::Bare, Certificate::InPlace),
     ];
     // The ways take turns, so that a change in the machine's load affects them alike.
     let rounds: Vec<[f64; 4]> = (0..15)
-        .map(|_| ways.map(|(form, certificate)| time_install(form, certificate)))
+        .map(|_| ways.map(|(mode, certificate)| time_install(mode, certificate)))
         .collect();
     let median = |way: usize| percentile(rounds.iter().map(|round| round[way]).collect(), 50);
     let library = median(0);
@@ -187,20 +189,20 @@ pub fn install() -> Vec<Row> {
 
 /// Measures a whole CA rotation, and the repair of an emptied bundle.
 pub fn rotation() -> Vec<Row> {
-    let hook = Hook::running("rotation", Form::Sidecar, 3, "--settle=5s");
+    let hook = TestWebhook::running("rotation", Mode::Sidecar, 3, "--settle=5s");
     let rotate = |_| {
         pause(1.0);
         let start = Instant::now();
-        hook.certkeel("rotate --ca --wait").ok();
+        hook.certkeel("rotate --ca --wait").expect_success();
         start.elapsed().as_secs_f64()
     };
     let whole = percentile((0..5).map(rotate).collect(), 50);
     // certkeel takes many quick repairs as the sign of a rival injector, and slows down. So each
     // CA's bundle is repaired only twice.
-    let hook = Hook::running("repair", Form::Library, 2, "--settle=0s --delivery=direct");
+    let hook = TestWebhook::running("repair", Mode::Library, 2, "--settle=0s --delivery=direct");
     let repair = |sample: usize| {
         if sample.is_multiple_of(2) {
-            hook.certkeel("rotate --ca --wait").ok();
+            hook.certkeel("rotate --ca --wait").expect_success();
         }
         pause(0.5);
         let start = Instant::now();
@@ -226,22 +228,24 @@ pub fn rotation() -> Vec<Row> {
 
 /// Measures the time until a follower takes the Lease from a leader that was signalled.
 pub fn failover() -> Vec<Row> {
-    let hook = Hook::new("failover", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("failover", Mode::Sidecar, 1, "");
     hook.install_without_pods(None);
-    let mut leader = hook.local("run").process;
+    let mut leader = hook.start_local("run").process;
     let mut time_failover = |signal_name: &str| {
-        leader.until_logged("holds Lease");
-        let follower = hook.local("run").process;
-        follower.until_logged("loaded leaf");
+        leader.wait_for_log("holds Lease");
+        let follower = hook.start_local("run").process;
+        follower.wait_for_log("loaded leaf");
         // Signal the leader right after a renewal, when its Lease has the longest time left.
-        let renewed = get(&hook.lease())["spec"]["renewTime"].take();
+        let renewed = get(&hook.lease_path())["spec"]["renewTime"].take();
         seconds_until(Instant::now(), || {
-            get(&hook.lease())["spec"]["renewTime"] != renewed
+            get(&hook.lease_path())["spec"]["renewTime"] != renewed
         });
-        let holder = hook.holder();
+        let holder = hook.lease_holder();
         let start = Instant::now();
         signal(leader.pid(), signal_name);
-        let seconds = seconds_until(start, || ![&holder, ""].contains(&hook.holder().as_str()));
+        let seconds = seconds_until(start, || {
+            ![&holder, ""].contains(&hook.lease_holder().as_str())
+        });
         leader = follower;
         seconds
     };

@@ -13,7 +13,7 @@ mod support;
 
 use std::time::{Duration, Instant};
 
-use support::{Form, Hook, Value, list, pod_spec};
+use support::{Mode, TestWebhook, Value, list, pod_spec};
 
 /// One line of the table: the figure's name, the measured value, the target, and a baseline to
 /// compare with.
@@ -61,12 +61,12 @@ fn main() {
 
 /// The webhook's manifests with certkeel's readiness probe at its shipped period. The tests use a
 /// shorter one.
-fn shipped_manifests(hook: &Hook) -> Vec<Value> {
+fn shipped_manifests(hook: &TestWebhook) -> Vec<Value> {
     let mut objects = hook.manifests();
-    let containers = match hook.form {
-        Form::Sidecar => "initContainers",
-        Form::Library => "containers",
-        Form::Bare => return objects,
+    let containers = match hook.mode {
+        Mode::Sidecar => "initContainers",
+        Mode::Library => "containers",
+        Mode::Bare => return objects,
     };
     pod_spec(&mut objects)[containers][0]["readinessProbe"]["periodSeconds"] = 5.into();
     objects

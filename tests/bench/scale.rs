@@ -7,19 +7,19 @@ use crate::{Row, memory, pause, row, seconds_until, support::*};
 
 /// Starts `count` replicas, and waits until each has loaded its leaf. Each has a Pod object to
 /// report on, on a node without a kubelet.
-pub fn start(hook: &Hook, count: usize) -> Vec<Process> {
+pub fn start(hook: &TestWebhook, count: usize) -> Vec<Process> {
     let mut objects = hook.manifests();
     objects.retain(|object| object["kind"] != "Deployment");
     // The policy lets only a Pod's own token annotate it. Local processes have no such token, so
     // remove the rule for Pods.
-    let guarded = &mut find(&mut objects, "ValidatingAdmissionPolicy")["spec"]["matchConstraints"]
+    let guarded = &mut find_kind(&mut objects, "ValidatingAdmissionPolicy")["spec"]["matchConstraints"]
         ["resourceRules"];
     guarded
         .as_array_mut()
         .unwrap()
         .retain(|rule| rule["resources"][0] != "pods");
     apply(&objects);
-    for crd in &hook.extra {
+    for crd in &hook.extra_objects {
         enlarge(crd);
     }
     // The error is ignored, because an earlier section may have created the node.
@@ -28,16 +28,16 @@ pub fn start(hook: &Hook, count: usize) -> Vec<Process> {
         "/api/v1/nodes",
         Some(&json!({"metadata": {"name": "nowhere"}})),
     );
-    let crds: Vec<&str> = hook.extra.iter().map(name).collect();
+    let crds: Vec<&str> = hook.extra_objects.iter().map(name).collect();
     let replica = |index: usize| {
         let pod = format!("replica-{index}");
-        let mut command = program("examples/webhook");
+        let mut command = built_program("examples/webhook");
         create(&hook.path("pods"), &pod_on_no_kubelet(&pod, "hook"));
         command
             .env("POD_NAME", pod)
             .env("CERTKEEL_SETTLE", "2s")
             .env("CERTKEEL_CRD", crds.join(","));
-        hook.as_replica(command.env("WEBHOOK_ADDR", format!("127.0.0.1:{}", free_port())))
+        hook.start_as_replica(command.env("WEBHOOK_ADDR", format!("127.0.0.1:{}", free_port())))
             .process
     };
     let replicas: Vec<Process> = (0..count).map(replica).collect();
@@ -83,22 +83,23 @@ pub fn pod_on_no_kubelet(name: &str, app: &str) -> Value {
 
 /// Rotates the CA once. Describes the leader's memory, the idle requests a minute, and the
 /// rotation's writes and reads.
-pub fn measure(hook: &Hook, replicas: &[Process]) -> String {
+pub fn measure(hook: &TestWebhook, replicas: &[Process]) -> String {
     let rotation_requests = || {
-        hook.audit()
+        hook.audit_log()
             .into_iter()
             .filter(|entry| !matches!(text(&entry["objectRef"]["resource"]), "leases" | "events"))
             .collect::<Vec<_>>()
     };
     let before = rotation_requests().len();
-    hook.certkeel("rotate --ca --wait --timeout 15m").ok();
+    hook.certkeel("rotate --ca --wait --timeout 15m")
+        .expect_success();
     pause(3.0);
     let requests = rotation_requests().split_off(before);
     let writes = requests
         .iter()
         .filter(|request| request["verb"] == "patch")
         .count();
-    let before_idle = hook.audit().len();
+    let before_idle = hook.audit_log().len();
     pause(20.0);
     let leader = replicas
         .iter()
@@ -109,7 +110,7 @@ pub fn measure(hook: &Hook, replicas: &[Process]) -> String {
         "{:.1} MiB (peak {:.1}); {} idle; {writes} writes and {} reads",
         memory(leader, "VmRSS"),
         memory(leader, "VmHWM"),
-        3 * (hook.audit().len() - before_idle),
+        3 * (hook.audit_log().len() - before_idle),
         requests.len() - writes
     )
 }
@@ -121,7 +122,7 @@ fn scale_row(figure: String, measured: String) -> Row {
 /// Measures 5 and 50 replicas.
 pub fn replicas() -> Vec<Row> {
     let measure_with = |count: usize| {
-        let hook = Hook::new("replicas", Form::Sidecar, 1, "");
+        let hook = TestWebhook::new("replicas", Mode::Sidecar, 1, "");
         scale_row(
             format!("{count} replicas: leader's memory; requests a minute; one CA rotation"),
             measure(&hook, &start(&hook, count)),
@@ -134,8 +135,8 @@ pub fn replicas() -> Vec<Row> {
 pub fn targets() -> Vec<Row> {
     let mut rows = Vec::new();
     for count in [20, 200] {
-        let mut hook = Hook::new("crds", Form::Sidecar, 1, "");
-        hook.extra = (0..count)
+        let mut hook = TestWebhook::new("crds", Mode::Sidecar, 1, "");
+        hook.extra_objects = (0..count)
             .map(|index| hook.crd(&format!("thing{index}s"), Conversion::Webhook))
             .collect();
         let replicas = start(&hook, 1);

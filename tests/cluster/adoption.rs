@@ -3,17 +3,17 @@
 use crate::support::*;
 
 /// Starts a webhook that does not use certkeel, with `data` in its Secret and `ca` in its bundle.
-fn install_without_certkeel(hook: &Hook, ca: &Issued, data: &[(&str, &str)]) {
+fn install_without_certkeel(hook: &TestWebhook, ca: &CertAndKey, data: &[(&str, &str)]) {
     hook.put_secret("hook-tls", data);
     apply(&hook.manifests());
     hook.set_bundle(&ca.cert);
-    hook.until_admitting();
+    hook.wait_until_admitting();
 }
 
 /// Imitates the Secret that `tool` leaves, adds the sidecar, and checks that it keeps the
 /// certificate until a rotation is requested.
 fn adopt(tool: &str) {
-    let mut hook = Hook::new(tool, Form::Bare, 1, "--adopt");
+    let mut hook = TestWebhook::new(tool, Mode::Bare, 1, "--adopt");
 
     // Each tool has its own key type, serial number, subjects, key encoding and Secret keys.
     let key_options = if matches!(tool, "knative" | "certgen") {
@@ -32,7 +32,7 @@ fn adopt(tool: &str) {
         _ => usual,
     };
     let ca = new_ca(subject("/CN=ca"), &format!("{key_options} {serial}"), None);
-    let leaf = ca.leaf(subject("/CN=leaf"), &hook.host(), key_options);
+    let leaf = ca.issue_leaf(subject("/CN=leaf"), &hook.host(), key_options);
     let traditional = leaf.traditional_key();
     let ca_key = ca.traditional_key();
     let chain = leaf.cert.clone() + &ca.cert;
@@ -67,16 +67,16 @@ fn adopt(tool: &str) {
         _ => vec![("tls.crt", &leaf.cert), ("tls.key", &mislabelled)],
     };
     let ca_name = data.get(2).map_or("ca.crt", |(name, _)| name);
-    hook.keys = [data[0].0, data[1].0, ca_name];
+    hook.secret_keys = [data[0].0, data[1].0, ca_name];
     install_without_certkeel(&hook, &ca, &data);
     let secret = hook.path("secrets/hook-tls");
     let traffic = Traffic::start(&hook);
     let before = get(&secret)["data"].take();
 
     // Roll out the sidecar. It adopts the Secret once the Pods without it are gone.
-    hook.form = Form::Sidecar;
+    hook.mode = Mode::Sidecar;
     hook.install();
-    until("the adoption", || {
+    wait_until("the adoption", || {
         get(&secret)["metadata"]["annotations"]["certkeel.io/adopted"] == "true"
     });
     assert_eq!(
@@ -90,8 +90,8 @@ fn adopt(tool: &str) {
     );
 
     // The first rotation moves the webhook to certkeel's own CA.
-    hook.certkeel("rotate --wait").ok();
-    hook.until_replaced(&ca.der());
+    hook.certkeel("rotate --wait").expect_success();
+    hook.wait_until_ca_replaced(&ca.der());
     traffic.assert_none_failed();
     assert_eq!(
         get(&secret)["data"]["ca.key"],
@@ -117,9 +117,9 @@ adoption_tests!(
 
 #[test]
 fn a_foreign_certificate_is_served_injected_and_warned_of_but_never_overwritten() {
-    let hook = Hook::new("foreign", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("foreign", Mode::Sidecar, 1, "");
     let ca = new_ca("/CN=ca", P256, None);
-    let leaf = ca.leaf(
+    let leaf = ca.issue_leaf(
         "/CN=leaf",
         &hook.host(),
         &format!("{P256} -not_before 20200101000000Z -days 2"),
@@ -127,16 +127,16 @@ fn a_foreign_certificate_is_served_injected_and_warned_of_but_never_overwritten(
     hook.put_leaf("hook-tls", &leaf, &ca);
     hook.install();
     assert!(
-        hook.until_degraded("ForeignCertificateExpiring")
+        hook.wait_until_degraded("ForeignCertificateExpiring")
             .contains("--adopt")
     );
-    assert!(hook.certkeel("rotate").err.contains("did not issue"));
-    assert!(hook.all_serve(Some(&leaf.der())) && hook.writes("secrets").is_empty());
+    assert!(hook.certkeel("rotate").stderr.contains("did not issue"));
+    assert!(hook.all_pods_serve(Some(&leaf.der())) && hook.writes("secrets").is_empty());
 }
 
 #[test]
 fn inject_moves_a_cert_manager_install_over_without_a_failure() {
-    let hook = Hook::new("convert", Form::Bare, 2, "");
+    let hook = TestWebhook::new("convert", Mode::Bare, 2, "");
     let manifests = std::fs::read_to_string("tests/fixtures/cert-manager.yaml")
         .unwrap()
         .replace("NAMESPACE", &hook.ns);
@@ -146,7 +146,7 @@ fn inject_moves_a_cert_manager_install_over_without_a_failure() {
         .filter(|document| !document.contains("apiVersion: cert-manager.io"))
         .collect();
     let ca = new_ca("/CN=ca", RSA, None);
-    let leaf = ca.leaf("/CN=leaf", &hook.host(), RSA);
+    let leaf = ca.issue_leaf("/CN=leaf", &hook.host(), RSA);
     hook.put_secret(
         "serving-cert",
         &[
@@ -155,9 +155,9 @@ fn inject_moves_a_cert_manager_install_over_without_a_failure() {
             ("ca.crt", &ca.cert),
         ],
     );
-    tool("kubectl apply -f -", &without_cert_manager.join("---\n")).ok();
+    run_line("kubectl apply -f -", &without_cert_manager.join("---\n")).expect_success();
     hook.set_bundle(&ca.cert);
-    hook.until_admitting();
+    hook.wait_until_admitting();
 
     // The injected Pods must also pass the strictest Pod Security level.
     patch(
@@ -166,10 +166,14 @@ fn inject_moves_a_cert_manager_install_over_without_a_failure() {
     );
 
     let traffic = Traffic::start(&hook);
-    let injected = tool("certkeel inject --image certkeel:0.2.0", &manifests).ok();
-    tool("kubectl apply -f -", &injected).ok();
-    hook.until_rolled_out();
-    hook.until_replaced(&ca.der());
+    let injected = run_line("certkeel inject --image certkeel:0.2.0", &manifests).expect_success();
+    run_line("kubectl apply -f -", &injected).expect_success();
+    hook.wait_until_rolled_out();
+    hook.wait_until_ca_replaced(&ca.der());
     traffic.assert_none_failed();
-    assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
+    assert!(
+        hook.certkeel("doctor")
+            .expect_success()
+            .starts_with("No findings")
+    );
 }

@@ -13,14 +13,14 @@ const P521: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-521";
 struct Case {
     label: String,
     /// The served chain, with the leaf first.
-    served: Vec<Issued>,
-    bundle: Vec<Issued>,
+    served: Vec<CertAndKey>,
+    bundle: Vec<CertAndKey>,
 }
 
 /// Issues a chain. `levels` has OpenSSL's options for each certificate, from the root to the leaf.
 /// The result is in the opposite order, from the leaf to the root.
-fn chain(levels: &[&str]) -> Vec<Issued> {
-    let mut made: Vec<Issued> = Vec::new();
+fn chain(levels: &[&str]) -> Vec<CertAndKey> {
+    let mut made: Vec<CertAndKey> = Vec::new();
     for (depth, options) in levels.iter().enumerate() {
         // Each certificate gets a default key and a default extension, unless its options set them.
         let key = if options.contains("-newkey") {
@@ -181,8 +181,8 @@ struct Verdicts {
 
 /// Serves the chain, and asks both. Each case needs its own `label`, so that no request matches the
 /// entry of an earlier case.
-fn verdicts(hook: &Hook, case: &Case, label: &str) -> Verdicts {
-    let pem = |certs: &[Issued]| {
+fn verdicts(hook: &TestWebhook, case: &Case, label: &str) -> Verdicts {
+    let pem = |certs: &[CertAndKey]| {
         certs
             .iter()
             .map(|issued| issued.cert.as_str())
@@ -198,12 +198,12 @@ fn verdicts(hook: &Hook, case: &Case, label: &str) -> Verdicts {
         format!("--tls-key-file={}", key.display()),
     ];
     let _webhook = Process::start(
-        program("examples/test-webhook")
+        built_program("examples/test-webhook")
             .args(files)
             .arg(format!("--listen=127.0.0.1:{port}")),
     );
-    until("the webhook to listen", || {
-        dial(&format!("127.0.0.1:{port}")).is_some()
+    wait_until("the webhook to listen", || {
+        connect_tcp(&format!("127.0.0.1:{port}")).is_some()
     });
 
     hook.put_secret(
@@ -216,14 +216,14 @@ fn verdicts(hook: &Hook, case: &Case, label: &str) -> Verdicts {
     let mut entry = hook.configuration("Validating", label)["webhooks"][0].take();
     entry["clientConfig"] = json!({
         "url": format!("https://127.0.0.1:{port}/"),
-        "caBundle": encoded(&pem(&case.bundle)),
+        "caBundle": encode_base64(&pem(&case.bundle)),
     });
-    patch(&hook.target(), json!({"webhooks": [entry]}));
+    patch(&hook.configuration_path(), json!({"webhooks": [entry]}));
     // The request is allowed until the API server uses the new entry. From then on it is refused,
     // by the webhook or for its certificate.
     let mut answer = None;
-    until("the call", || {
-        answer = review(&hook.ns, label, "password").err();
+    wait_until("the call", || {
+        answer = try_admission(&hook.ns, label, "password").err();
         answer.is_some()
     });
     let answer = answer.unwrap();
@@ -240,7 +240,7 @@ fn verdicts(hook: &Hook, case: &Case, label: &str) -> Verdicts {
 
 #[test]
 fn certkeel_judges_each_chain_as_the_api_server_does() {
-    let hook = Hook::new("verdict", Form::Sidecar, 0, "--ip-address=127.0.0.1");
+    let hook = TestWebhook::new("verdict", Mode::Sidecar, 0, "--ip-address=127.0.0.1");
     // No Pod runs. The Deployment is there because `status` reads the flags from its template.
     apply(&hook.manifests());
     let mut accepted = 0;

@@ -73,9 +73,9 @@ impl Balancer {
 
 #[test]
 fn renewals_go_on_when_the_open_connections_answer_only_503_and_their_watches_fall_silent() {
-    let hook = Hook::new(
+    let hook = TestWebhook::new(
         "balancer",
-        Form::Sidecar,
+        Mode::Sidecar,
         1,
         "--ip-address=127.0.0.1 --cert-lifetime=45s",
     );
@@ -96,22 +96,22 @@ fn renewals_go_on_when_the_open_connections_answer_only_503_and_their_watches_fa
     });
     std::fs::write(hook.files.path().join("kubeconfig"), config.to_string()).unwrap();
     let _webhook = Process::start(
-        program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain_port}")),
+        built_program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain_port}")),
     );
     let front = hook
-        .local(&format!(
+        .start_local(&format!(
             "run --listen :{port} --forward 127.0.0.1:{plain_port}"
         ))
         .process;
-    hook.until_called();
+    hook.wait_until_called();
 
     // Break every connection that is open. The next renewal needs new ones.
     let first = hook.leaf();
     let traffic = Traffic::start(&hook);
     let open = balancer.connections.load(Relaxed);
     balancer.broken_below.store(open, Relaxed);
-    until("a renewal to be served", || {
-        let served = tls(&format!("127.0.0.1:{port}"), "127.0.0.1", &hook.bundle())
+    wait_until("a renewal to be served", || {
+        let served = connect_tls(&format!("127.0.0.1:{port}"), "127.0.0.1", &hook.bundle())
             .expect("a valid certificate");
         Some(leaf_of(&served)) != first
     });

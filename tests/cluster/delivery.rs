@@ -6,14 +6,14 @@ use crate::support::*;
 
 #[test]
 fn a_renewal_reaches_every_replica_through_the_volume_without_the_kubelets_own_sync() {
-    for form in [Form::Library, Form::Sidecar] {
-        let hook = Hook::running("renew", form, 2, "");
+    for mode in [Mode::Library, Mode::Sidecar] {
+        let hook = TestWebhook::running("renew", mode, 2, "");
         let traffic = Traffic::start(&hook);
         let start = std::time::Instant::now();
         for _ in 0..3 {
             let before = hook.leaf();
-            hook.certkeel("rotate --wait").ok();
-            assert!(hook.leaf() != before && hook.all_serve(hook.leaf().as_ref()));
+            hook.certkeel("rotate --wait").expect_success();
+            assert!(hook.leaf() != before && hook.all_pods_serve(hook.leaf().as_ref()));
         }
         // This bound is not a speed target. The kubelet's own syncs are at least 60 s apart, so
         // three renewals that waited for them would take two minutes.
@@ -25,11 +25,11 @@ fn a_renewal_reaches_every_replica_through_the_volume_without_the_kubelets_own_s
 
 #[test]
 fn direct_delivery_writes_the_files_for_a_sidecars_webhook() {
-    let hook = Hook::running("direct", Form::Sidecar, 2, "--delivery=direct");
+    let hook = TestWebhook::running("direct", Mode::Sidecar, 2, "--delivery=direct");
     let ca = hook.ca();
     let traffic = Traffic::start(&hook);
-    hook.certkeel("rotate --ca --wait").ok();
-    hook.until_replaced(&ca);
+    hook.certkeel("rotate --ca --wait").expect_success();
+    hook.wait_until_ca_replaced(&ca);
     traffic.assert_none_failed();
     assert!(
         hook.pods()
@@ -40,16 +40,16 @@ fn direct_delivery_writes_the_files_for_a_sidecars_webhook() {
 
 #[test]
 fn a_pod_that_may_not_be_annotated_still_gets_its_certificate_by_the_kubelets_sync() {
-    let hook = Hook::new("nopatch", Form::Sidecar, 0, "");
+    let hook = TestWebhook::new("nopatch", Mode::Sidecar, 0, "");
     apply(&hook.manifests());
     hook.revoke("patch", "pods");
     hook.scale(1);
-    hook.until_admitting();
+    hook.wait_until_admitting();
     let leaf = hook.leaf();
     let traffic = Traffic::start(&hook);
-    hook.certkeel("rotate").ok();
-    until("the kubelet's own sync", || {
-        hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref())
+    hook.certkeel("rotate").expect_success();
+    wait_until("the kubelet's own sync", || {
+        hook.leaf() != leaf && hook.all_pods_serve(hook.leaf().as_ref())
     });
     traffic.assert_none_failed();
     assert_eq!(hook.restarts(), 0);
@@ -59,7 +59,7 @@ fn a_pod_that_may_not_be_annotated_still_gets_its_certificate_by_the_kubelets_sy
 
 /// The library as a local process that reads its certificate from a directory that the test fills.
 struct FileReader<'a> {
-    hook: &'a Hook,
+    hook: &'a TestWebhook,
     address: String,
     replica: LocalReplica,
     directory: tempfile::TempDir,
@@ -67,7 +67,7 @@ struct FileReader<'a> {
 
 impl<'a> FileReader<'a> {
     /// `command` runs the test webhook that uses the library.
-    fn start(hook: &'a Hook, mut command: Command) -> Self {
+    fn start(hook: &'a TestWebhook, mut command: Command) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let port = free_port();
         let address = format!("127.0.0.1:{port}");
@@ -75,7 +75,7 @@ impl<'a> FileReader<'a> {
             .env("CERTKEEL_CERT_DIR", directory.path())
             .env("CERTKEEL_INJECT_ONLY", "true")
             .env("WEBHOOK_ADDR", &address);
-        let replica = hook.as_replica(&mut command);
+        let replica = hook.start_as_replica(&mut command);
         Self {
             hook,
             address,
@@ -84,8 +84,8 @@ impl<'a> FileReader<'a> {
         }
     }
 
-    fn serves(&self, leaf: &Issued) -> bool {
-        tls(&self.address, &self.hook.host(), &self.hook.bundle())
+    fn serves(&self, leaf: &CertAndKey) -> bool {
+        connect_tls(&self.address, &self.hook.host(), &self.hook.bundle())
             .is_some_and(|stream| leaf_of(&stream) == leaf.der())
     }
 }
@@ -98,10 +98,10 @@ fn write_pair(directory: &std::path::Path, cert: &str, key: &str) {
 
 /// Installs a webhook without Pods whose Secret another issuer has filled. Also returns that
 /// issuer's CA.
-fn with_foreign_secret(label: &str) -> (Hook, Issued) {
-    let hook = Hook::new(label, Form::Sidecar, 1, "--inject-only");
+fn with_foreign_secret(label: &str) -> (TestWebhook, CertAndKey) {
+    let hook = TestWebhook::new(label, Mode::Sidecar, 1, "--inject-only");
     let ca = new_ca("/CN=ca", P256, None);
-    let leaf = ca.leaf("/CN=first", &hook.host(), P256);
+    let leaf = ca.issue_leaf("/CN=first", &hook.host(), P256);
     hook.put_leaf("hook-tls", &leaf, &ca);
     hook.install_without_pods(None);
     (hook, ca)
@@ -110,13 +110,13 @@ fn with_foreign_secret(label: &str) -> (Hook, Issued) {
 #[test]
 fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
     let (hook, ca) = with_foreign_secret("badfiles");
-    let reader = FileReader::start(&hook, program("examples/test-library"));
+    let reader = FileReader::start(&hook, built_program("examples/test-library"));
     let replica = &reader.replica.process;
     let directory = reader.directory.path();
-    let issue_leaf = || ca.leaf("/CN=next", &hook.host(), P256);
+    let issue_leaf = || ca.issue_leaf("/CN=next", &hook.host(), P256);
     let mut good = issue_leaf();
     write_pair(directory, &good.cert, &good.key);
-    until("the first pair", || reader.serves(&good));
+    wait_until("the first pair", || reader.serves(&good));
 
     // Spoil the certificate file in four ways. Each is logged, and the last good pair is still
     // served.
@@ -136,7 +136,7 @@ fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
             _ => "",
         };
         fs::write(directory.join("tls.crt"), spoiled).unwrap();
-        until(complaint, || {
+        wait_until(complaint, || {
             replica.log().matches(complaint).count() > seen
         });
         assert!(
@@ -151,7 +151,7 @@ fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
             &format!("\u{feff}subject\r\n{}", good.cert.replace('\n', "\r\n")),
             &good.traditional_key(),
         );
-        until("the next good pair", || reader.serves(&good));
+        wait_until("the next good pair", || reader.serves(&good));
     }
 
     // The directory may even vanish and come back.
@@ -159,7 +159,7 @@ fn bad_files_never_replace_the_last_good_pair_and_the_next_good_pair_loads() {
     assert!(reader.serves(&good));
     good = issue_leaf();
     write_pair(directory, &good.cert, &good.key);
-    until("the pair in the new directory", || reader.serves(&good));
+    wait_until("the pair in the new directory", || reader.serves(&good));
     assert!(
         !replica.log().contains("PRIVATE")
             && !replica.log().contains(good.key.lines().nth(1).unwrap())
@@ -177,12 +177,12 @@ fn polling_takes_over_with_one_warning_when_inotify_is_exhausted() {
         "-c",
         "echo 0 >/proc/sys/user/max_inotify_instances && exec \"$0\"",
     ]);
-    command.arg(program("examples/test-library").get_program());
+    command.arg(built_program("examples/test-library").get_program());
     let reader = FileReader::start(&hook, command);
     for _ in 0..3 {
-        let leaf = ca.leaf("/CN=next", &hook.host(), P256);
+        let leaf = ca.issue_leaf("/CN=next", &hook.host(), P256);
         write_pair(reader.directory.path(), &leaf.cert, &leaf.key);
-        until("the pair", || reader.serves(&leaf));
+        wait_until("the pair", || reader.serves(&leaf));
     }
     assert_eq!(reader.replica.process.log().matches("polling").count(), 1);
 }

@@ -5,32 +5,38 @@ use crate::support::*;
 /// Asserts that `doctor` exits with 1 and prints an error with that code and detail, followed by a
 /// fix.
 #[track_caller]
-fn assert_finds(hook: &Hook, code: &str, detail: &str) {
-    let ran = hook.certkeel("doctor");
+fn assert_finds(hook: &TestWebhook, code: &str, detail: &str) {
+    let output = hook.certkeel("doctor");
     let is_finding =
         |line: &str| line.starts_with(&format!("error {code}: ")) && line.contains(detail);
-    let mut lines = ran.out.lines().skip_while(|line| !is_finding(line));
+    let mut lines = output.stdout.lines().skip_while(|line| !is_finding(line));
     assert!(
-        lines.nth(1).is_some_and(|line| line.starts_with("  fix: ")) && ran.code == 1,
-        "{code}, {detail}: {ran:?}"
+        lines.nth(1).is_some_and(|line| line.starts_with("  fix: ")) && output.code == 1,
+        "{code}, {detail}: {output:?}"
     );
 }
 
 #[test]
 fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
-    let hook = Hook::running("doctor", Form::Sidecar, 1, "");
-    assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
+    let hook = TestWebhook::running("doctor", Mode::Sidecar, 1, "");
+    assert!(
+        hook.certkeel("doctor")
+            .expect_success()
+            .starts_with("No findings")
+    );
 
     // A user who may not list the targets gets a warning that they were not checked.
     let read_service = json!({"apiGroups": [""], "resources": ["services"], "verbs": ["get"]});
     patch(
-        &hook.role(),
+        &hook.role_path(),
         json!([{"op": "add", "path": "/rules/-", "value": read_service}]),
     );
-    until(
+    wait_until(
         "the warning for a user who may not list the targets",
         || {
-            let mut limited = hook.as_replica(program("certkeel").arg("doctor")).process;
+            let mut limited = hook
+                .start_as_replica(built_program("certkeel").arg("doctor"))
+                .process;
             limited.wait();
             limited
                 .log()
@@ -52,7 +58,7 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
             json!([{"op": undo, "path": pointer, "value": before}]),
         );
     };
-    let target = hook.target();
+    let target = hook.configuration_path();
     let service = hook.path("services/hook");
     let annotations = json!({"cert-manager.io/inject-ca-from": "a/b"});
     provoke(
@@ -85,34 +91,34 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
     );
 
     // The Deployment is paused, so that mistakes in its template do not roll out.
-    patch(&hook.deployment(), json!({"spec": {"paused": true}}));
+    patch(&hook.deployment_path(), json!({"spec": {"paused": true}}));
     let pod = "/spec/template/spec";
     provoke(
-        &hook.deployment(),
+        &hook.deployment_path(),
         &format!("{pod}/containers/0/volumeMounts/0/subPath"),
         "tls.crt".into(),
         "MountNeverUpdates",
         "subPath",
     );
     provoke(
-        &hook.deployment(),
+        &hook.deployment_path(),
         &format!("{pod}/initContainers/0/volumeMounts"),
         json!([]),
         "MountNeverUpdates",
         "not mounted",
     );
-    until("doctor to have no findings", || {
-        hook.certkeel("doctor").out.starts_with("No findings")
+    wait_until("doctor to have no findings", || {
+        hook.certkeel("doctor").stdout.starts_with("No findings")
     });
 
     // The remaining mistakes are not undone, so they add up.
     patch(
-        &hook.deployment(),
+        &hook.deployment_path(),
         json!([{"op": "remove", "path": format!("{pod}/volumes/0/secret/optional")}]),
     );
     assert!(
         hook.certkeel("doctor")
-            .ok()
+            .expect_success()
             .starts_with("warning MountNotOptional")
     );
     let mut unnamed = hook.configuration("Mutating", &hook.ns);
@@ -137,12 +143,16 @@ fn a_healthy_install_has_no_findings_and_each_mistake_in_it_has_one() {
 
 #[test]
 fn doctor_examines_the_certificate_of_a_webhook_that_does_not_use_certkeel() {
-    let mut hook = Hook::new("plain", Form::Bare, 1, "");
-    hook.keys = ["cert", "key", "ca"];
+    let mut hook = TestWebhook::new("plain", Mode::Bare, 1, "");
+    hook.secret_keys = ["cert", "key", "ca"];
 
     // Install the webhook piece by piece. Each missing piece is a finding.
     assert_finds(&hook, "NoService", "does not exist");
-    assert!(hook.certkeel("doctor").out.contains("warning NoEntries: "));
+    assert!(
+        hook.certkeel("doctor")
+            .stdout
+            .contains("warning NoEntries: ")
+    );
     let mut objects = hook.manifests();
     pod_spec(&mut objects)["volumes"][0]["secret"]["secretName"] = "their-cert".into();
     apply(&objects);
@@ -150,23 +160,27 @@ fn doctor_examines_the_certificate_of_a_webhook_that_does_not_use_certkeel() {
     assert_finds(&hook, "NoReadyEndpoint", "hook");
 
     let ca = new_ca("/CN=ca", P256, None);
-    let good = ca.leaf("/CN=good", &hook.host(), P256);
-    let store = |cert: &Issued, key: &Issued| {
+    let good = ca.issue_leaf("/CN=good", &hook.host(), P256);
+    let store = |cert: &CertAndKey, key: &CertAndKey| {
         hook.put_secret("their-cert", &[("cert", &cert.cert), ("key", &key.key)])
     };
     store(&good, &good);
     assert_finds(&hook, "NotTrusted", &hook.ns);
     hook.set_bundle(&ca.cert);
-    hook.until_admitting();
-    assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
+    hook.wait_until_admitting();
+    assert!(
+        hook.certkeel("doctor")
+            .expect_success()
+            .starts_with("No findings")
+    );
 
     // Then put bad certificates into its Secret.
-    let misnamed = ca.leaf("/CN=x", "elsewhere.example.com", P256);
+    let misnamed = ca.issue_leaf("/CN=x", "elsewhere.example.com", P256);
     store(&misnamed, &misnamed);
     assert_finds(&hook, "WrongNames", &hook.host());
     store(&good, &misnamed);
     assert_finds(&hook, "KeyMismatch", "does not match");
-    let expired = ca.leaf("/CN=x", &hook.host(), &format!("{P256} {EXPIRED}"));
+    let expired = ca.issue_leaf("/CN=x", &hook.host(), &format!("{P256} {EXPIRED}"));
     store(&expired, &expired);
     assert_finds(&hook, "CertificateExpired", "2021-01-01");
 }

@@ -16,22 +16,22 @@ struct Setup {
     address: String,
     front: Process,
     _webhook: Process,
-    hook: Hook,
+    hook: TestWebhook,
 }
 
 /// Starts a webhook with `start_webhook`, which is given its port, and then the front.
 fn start_front(label: &str, start_webhook: impl FnOnce(u16) -> Process) -> Setup {
-    let hook = Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1");
+    let hook = TestWebhook::new(label, Mode::Sidecar, 1, "--ip-address=127.0.0.1");
     let port = free_port();
     let plain_port = free_port();
     hook.install_without_pods(Some(port));
     let webhook = start_webhook(plain_port);
     let front = hook
-        .local(&format!(
+        .start_local(&format!(
             "run --listen :{port} --forward 127.0.0.1:{plain_port}"
         ))
         .process;
-    hook.until_called();
+    hook.wait_until_called();
     Setup {
         address: format!("127.0.0.1:{port}"),
         front,
@@ -42,7 +42,7 @@ fn start_front(label: &str, start_webhook: impl FnOnce(u16) -> Process) -> Setup
 
 /// Starts the test webhook, and a front that may have only that many open files.
 fn start_front_with_file_limit(label: &str, open_files: usize) -> Setup {
-    let hook = Hook::new(label, Form::Sidecar, 1, "--ip-address=127.0.0.1");
+    let hook = TestWebhook::new(label, Mode::Sidecar, 1, "--ip-address=127.0.0.1");
     let port = free_port();
     let plain_port = free_port();
     hook.install_without_pods(Some(port));
@@ -51,9 +51,9 @@ fn start_front_with_file_limit(label: &str, open_files: usize) -> Setup {
         "ulimit -n {open_files}; exec \"$LAB_BIN/certkeel\" run --ip-address=127.0.0.1 --listen :{port} --forward 127.0.0.1:{plain_port}"
     );
     let front = hook
-        .as_replica(Command::new("sh").args(["-c", &line]))
+        .start_as_replica(Command::new("sh").args(["-c", &line]))
         .process;
-    hook.until_called();
+    hook.wait_until_called();
     Setup {
         address: format!("127.0.0.1:{port}"),
         front,
@@ -63,7 +63,7 @@ fn start_front_with_file_limit(label: &str, open_files: usize) -> Setup {
 }
 
 fn start_test_webhook(port: u16) -> Process {
-    Process::start(program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{port}")))
+    Process::start(built_program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{port}")))
 }
 
 #[test]
@@ -75,11 +75,11 @@ fn the_python_example_admits_and_an_open_connection_survives_a_rotation() {
     };
     let setup = start_front("python", python);
     let Setup { hook, address, .. } = &setup;
-    let connect = || tls(address, "127.0.0.1", &hook.bundle()).unwrap();
+    let connect = || connect_tls(address, "127.0.0.1", &hook.bundle()).unwrap();
     let mut open = connect();
     let traffic = Traffic::start(hook);
-    hook.certkeel("rotate --wait").ok();
-    until("the new leaf", || leaf_of(&connect()) != leaf_of(&open));
+    hook.certkeel("rotate --wait").expect_success();
+    wait_until("the new leaf", || leaf_of(&connect()) != leaf_of(&open));
     send_review(&mut open, "/validate");
     assert!(read_review(&mut open));
     traffic.assert_none_failed();
@@ -94,13 +94,13 @@ fn sigterm_drains_a_request_in_flight_and_closes_idle_connections() {
         front,
         ..
     } = &mut setup;
-    let connect = || tls(address, "127.0.0.1", &hook.bundle()).unwrap();
+    let connect = || connect_tls(address, "127.0.0.1", &hook.bundle()).unwrap();
     let mut idle = connect();
     let mut busy = connect();
     send_review(&mut busy, "/slow");
     signal(front.pid(), "TERM");
     assert_eq!(idle.read(&mut [0]).unwrap(), 0);
-    assert!(dial(address).is_none() && read_review(&mut busy));
+    assert!(connect_tcp(address).is_none() && read_review(&mut busy));
     assert_eq!(front.wait(), 0);
 }
 
@@ -108,8 +108,8 @@ fn sigterm_drains_a_request_in_flight_and_closes_idle_connections() {
 fn stalled_handshakes_are_limited_and_timed_out_and_lock_nobody_out() {
     let setup = start_front("stall", start_test_webhook);
     let Setup { hook, address, .. } = &setup;
-    let mut stalled: Vec<_> = (0..300).map(|_| dial(address).unwrap()).collect();
-    assert!(tls(address, "127.0.0.1", &hook.bundle()).is_some());
+    let mut stalled: Vec<_> = (0..300).map(|_| connect_tcp(address).unwrap()).collect();
+    assert!(connect_tls(address, "127.0.0.1", &hook.bundle()).is_some());
     stalled[0].set_nonblocking(true).unwrap();
     assert_eq!(
         stalled[0].read(&mut [0]).unwrap(),
@@ -125,23 +125,23 @@ fn stalled_handshakes_are_limited_and_timed_out_and_lock_nobody_out() {
 
 #[test]
 fn the_front_is_not_ready_until_its_webhook_accepts() {
-    let hook = Hook::new("knock", Form::Sidecar, 1, "--ip-address=127.0.0.1");
+    let hook = TestWebhook::new("knock", Mode::Sidecar, 1, "--ip-address=127.0.0.1");
     let port = free_port();
     let plain_port = free_port();
     hook.install_without_pods(Some(port));
-    let front = hook.local(&format!(
+    let front = hook.start_local(&format!(
         "run --listen :{port} --forward 127.0.0.1:{plain_port}"
     ));
-    until("the certificate", || {
+    wait_until("the certificate", || {
         http_get(&front.health_address, "/startupz").status == 200
     });
     assert_eq!(http_get(&front.health_address, "/readyz").status, 503);
     let webhook = start_test_webhook(plain_port);
-    until("readiness", || {
+    wait_until("readiness", || {
         http_get(&front.health_address, "/readyz").status == 200
     });
     drop(webhook);
-    until("readiness to go", || {
+    wait_until("readiness to go", || {
         http_get(&front.health_address, "/readyz").status == 503
     });
 }
@@ -159,7 +159,7 @@ fn idle_connections_give_way_at_the_limit_and_when_file_descriptors_are_few() {
         let bundle = hook.bundle();
         let traffic = Traffic::start(hook);
         let use_once = |_| {
-            let mut stream = tls(address, "127.0.0.1", &bundle).unwrap();
+            let mut stream = connect_tls(address, "127.0.0.1", &bundle).unwrap();
             send_review(&mut stream, "/validate");
             assert!(read_review(&mut stream));
             stream
@@ -170,7 +170,7 @@ fn idle_connections_give_way_at_the_limit_and_when_file_descriptors_are_few() {
             ErrorKind::UnexpectedEof,
             "the oldest was closed"
         );
-        front.until_logged(&format!("the front is at its limit of {limit}"));
+        front.wait_for_log(&format!("the front is at its limit of {limit}"));
         traffic.assert_none_failed();
     }
 }
@@ -186,8 +186,10 @@ fn a_new_connection_waits_until_the_oldest_has_had_time_for_its_handshake() {
         let began = Instant::now();
         // Go well past the limit, so that closing the API server's own idle connection does not
         // make enough room.
-        let _silent: Vec<_> = (0..limit + 40).map(|_| dial(address).unwrap()).collect();
-        assert!(tls(address, "127.0.0.1", &bundle).is_some());
+        let _silent: Vec<_> = (0..limit + 40)
+            .map(|_| connect_tcp(address).unwrap())
+            .collect();
+        assert!(connect_tls(address, "127.0.0.1", &bundle).is_some());
         assert!(
             began.elapsed() >= Duration::from_secs(seconds),
             "one gave way after {:?}",

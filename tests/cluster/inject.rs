@@ -3,32 +3,32 @@
 use crate::support::*;
 
 /// Runs a certkeel subcommand for the Service `other`, and asserts that it succeeds.
-fn run_for_other_service(hook: &Hook, command: &str) {
-    tool(
+fn run_for_other_service(hook: &TestWebhook, command: &str) {
+    run_line(
         &format!("certkeel {command} --service other -n {}", hook.ns),
         "",
     )
-    .ok();
+    .expect_success();
 }
 
 #[test]
 fn two_services_on_one_pod_share_a_sidecar() {
-    let mut hook = Hook::new("inject-shared", Form::Bare, 1, "");
+    let mut hook = TestWebhook::new("inject-shared", Mode::Bare, 1, "");
     let mut other = hook.sibling("other");
     other.retain(|object| object["kind"] != "Deployment");
-    find(&mut other, "Service")["spec"]["selector"]["app"] = "hook".into();
-    hook.extra = other;
+    find_kind(&mut other, "Service")["spec"]["selector"]["app"] = "hook".into();
+    hook.extra_objects = other;
     apply(&inject_with(hook.manifests(), "--settle=2s"));
-    hook.until_admitting();
-    hook.until_sibling_called("other");
+    hook.wait_until_admitting();
+    hook.wait_until_sibling_called("other");
     let ca = hook.ca();
     let traffic = [
         Traffic::start(&hook),
-        Traffic::to(&hook, &hook.probe_of("other")),
+        Traffic::to(&hook, &hook.sibling_configuration("other")),
     ];
     run_for_other_service(&hook, "status --wait");
     run_for_other_service(&hook, "rotate --ca --wait");
-    hook.until_replaced(&ca);
+    hook.wait_until_ca_replaced(&ca);
     for to_one_webhook in traffic {
         to_one_webhook.assert_none_failed();
     }
@@ -37,7 +37,7 @@ fn two_services_on_one_pod_share_a_sidecar() {
 
 #[test]
 fn two_webhooks_share_an_account_the_hosts_network_and_a_quota() {
-    let hook = Hook::new("inject-two", Form::Bare, 1, "");
+    let hook = TestWebhook::new("inject-two", Mode::Bare, 1, "");
     let quota = json!({
         "apiVersion": "v1",
         "kind": "ResourceQuota",
@@ -65,16 +65,16 @@ fn two_webhooks_share_an_account_the_hosts_network_and_a_quota() {
     }
     // A debug build needs more CPU than the usual limit.
     apply(&inject_with(objects, "--settle=2s --requests cpu=300m"));
-    hook.until_admitting();
-    hook.until_sibling_called("other");
+    hook.wait_until_admitting();
+    hook.wait_until_sibling_called("other");
     assert_eq!(hook.pods()[0]["status"]["qosClass"], "Guaranteed");
-    hook.certkeel("rotate --ca --wait").ok();
+    hook.certkeel("rotate --ca --wait").expect_success();
     run_for_other_service(&hook, "rotate --ca --wait");
 }
 
 #[test]
 fn the_sidecar_waits_for_a_proxy_and_fills_a_configuration_that_comes_later() {
-    let hook = Hook::new("inject-mesh", Form::Bare, 1, "");
+    let hook = TestWebhook::new("inject-mesh", Mode::Bare, 1, "");
     let mut objects = hook.manifests();
 
     // The last object is the webhook configuration, which is created after the rollout.
@@ -111,15 +111,15 @@ fn the_sidecar_waits_for_a_proxy_and_fills_a_configuration_that_comes_later() {
         .unwrap();
     init_containers.insert(0, container("rules", format!("ip route add {route}")));
     apply(&objects);
-    hook.until_rolled_out();
+    hook.wait_until_rolled_out();
     create(VALIDATING, &late);
-    hook.until_called();
-    hook.certkeel("rotate --wait").ok();
+    hook.wait_until_called();
+    hook.certkeel("rotate --wait").expect_success();
 }
 
 #[test]
 fn a_plain_http_webhook_gets_the_front() {
-    let mut hook = Hook::new("inject-front", Form::Bare, 1, "");
+    let mut hook = TestWebhook::new("inject-front", Mode::Bare, 1, "");
     hook.webhook_flags = &["--plain=127.0.0.1:8080"];
     let mut objects = hook.bare_manifests();
     let pod = pod_spec(&mut objects);
@@ -130,36 +130,40 @@ fn a_plain_http_webhook_gets_the_front() {
         objects,
         "--listen :8443 --forward 127.0.0.1:8080",
     ));
-    hook.until_admitting();
+    hook.wait_until_admitting();
 }
 
 #[test]
 fn a_running_webhook_moves_to_the_controller_by_the_printed_commands_and_keeps_its_pod() {
-    let hook = Hook::new("inject-controller", Form::Bare, 1, "");
+    let hook = TestWebhook::new("inject-controller", Mode::Bare, 1, "");
     let ca = new_ca("/CN=ca", P256, None);
-    let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
+    let leaf = ca.issue_leaf("/CN=leaf", &hook.host(), P256);
     hook.put_leaf("hook-tls", &leaf, &ca);
     apply(&hook.manifests());
     hook.set_bundle(&ca.cert);
     hook.install_controller(1);
-    hook.until_admitting();
+    hook.wait_until_admitting();
 
     // Run the kubectl commands that `inject` prints, and then apply its output.
     let traffic = Traffic::start(&hook);
     let pod = name(&hook.pods()[0]).to_owned();
-    let ran = tool(
+    let output = run_line(
         "certkeel inject --controller --settle 2s",
         &as_list(&hook.manifests()),
     );
-    for command in ran.err.lines().filter(|line| line.starts_with("  kubectl")) {
-        tool(command, "").ok();
+    for command in output
+        .stderr
+        .lines()
+        .filter(|line| line.starts_with("  kubectl"))
+    {
+        run_line(command, "").expect_success();
     }
-    tool("kubectl apply -f -", &ran.ok()).ok();
-    until("adoption", || {
+    run_line("kubectl apply -f -", &output.expect_success()).expect_success();
+    wait_until("adoption", || {
         !get(&hook.path("secrets/hook-tls-ca")).is_null() && hook.status()["leader"].is_string()
     });
-    hook.certkeel("rotate --wait").ok();
-    hook.until_replaced(&ca.der());
+    hook.certkeel("rotate --wait").expect_success();
+    hook.wait_until_ca_replaced(&ca.der());
     traffic.assert_none_failed();
     assert_eq!(name(&hook.pods()[0]), pod);
 }

@@ -5,25 +5,25 @@ use std::collections::BTreeSet;
 use crate::support::*;
 
 /// Installs a webhook into an empty namespace, and checks that it works without a restart.
-fn first_install(form: Form, replicas: usize) -> Hook {
-    let hook = Hook::running("first", form, replicas, "");
-    assert!(review(&hook.ns, &hook.ns, "colour").is_ok());
+fn first_install(mode: Mode, replicas: usize) -> TestWebhook {
+    let hook = TestWebhook::running("first", mode, replicas, "");
+    assert!(try_admission(&hook.ns, &hook.ns, "colour").is_ok());
     assert_eq!(hook.restarts(), 0);
     assert_eq!((hook.cas().len(), hook.bundle()), (1, hook.cas()));
-    assert!(hook.all_serve(hook.leaf().as_ref()));
+    assert!(hook.all_pods_serve(hook.leaf().as_ref()));
     hook
 }
 
 #[test]
 fn a_sidecar_bootstraps_with_no_secret_and_no_restart() {
-    first_install(Form::Sidecar, 2);
+    first_install(Mode::Sidecar, 2);
 }
 
 #[test]
 fn five_library_replicas_started_together_end_with_one_ca_and_only_the_holder_writes_secrets() {
-    let hook = first_install(Form::Library, 5);
+    let hook = first_install(Mode::Library, 5);
     assert_eq!(hook.logs().matches("made CA").count(), 1);
-    hook.certkeel("rotate --ca --wait").ok();
+    hook.certkeel("rotate --ca --wait").expect_success();
     let writer = |entry: &Value| {
         text(&entry["user"]["extra"]["authentication.kubernetes.io/pod-name"][0]).to_owned()
     };
@@ -32,7 +32,7 @@ fn five_library_replicas_started_together_end_with_one_ca_and_only_the_holder_wr
     for pod in hook.pods() {
         assert_eq!(
             ["/livez", "/startupz", "/readyz"].map(|path| http_get(
-                &address(&pod, HEALTH_PORT),
+                &pod_address(&pod, HEALTH_PORT),
                 path
             )
             .status),
@@ -43,10 +43,10 @@ fn five_library_replicas_started_together_end_with_one_ca_and_only_the_holder_wr
 
 #[test]
 fn rollouts_of_one_replica_complete_and_keep_the_certificate_and_an_uninstall_leaves_nothing() {
-    let hook = Hook::running("rollout", Form::Sidecar, 1, "");
+    let hook = TestWebhook::running("rollout", Mode::Sidecar, 1, "");
     let uids = || {
         [
-            hook.lease(),
+            hook.lease_path(),
             hook.path("secrets/hook-tls"),
             hook.path("secrets/hook-tls-ca"),
         ]
@@ -58,13 +58,13 @@ fn rollouts_of_one_replica_complete_and_keep_the_certificate_and_an_uninstall_le
 
     // Each rollout must hand the Lease to the new Pod.
     let roll_out = |command: &str| {
-        let holder = hook.holder();
-        tool(&format!("kubectl -n {} {command}", hook.ns), "").ok();
-        hook.until_rolled_out();
-        until("the new Pod to lead", || {
-            hook.holder() != holder && hook.holder().starts_with(name(&hook.pods()[0]))
+        let holder = hook.lease_holder();
+        run_line(&format!("kubectl -n {} {command}", hook.ns), "").expect_success();
+        hook.wait_until_rolled_out();
+        wait_until("the new Pod to lead", || {
+            hook.lease_holder() != holder && hook.lease_holder().starts_with(name(&hook.pods()[0]))
         });
-        until("the new leader to say so", || {
+        wait_until("the new leader to say so", || {
             hook.logs().contains("holds Lease")
         });
     };
@@ -74,33 +74,33 @@ fn rollouts_of_one_replica_complete_and_keep_the_certificate_and_an_uninstall_le
 
     // With `Recreate` there is a time without any Pod, so the traffic has to end first.
     patch(
-        &hook.deployment(),
+        &hook.deployment_path(),
         json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}),
     );
     roll_out("rollout restart deployment/hook");
-    hook.until_called();
+    hook.wait_until_called();
     assert_eq!((hook.leaf(), uids()), (leaf, before));
 
     // Deleting the manifests also removes the objects that certkeel made.
-    tool(
+    run_line(
         "kubectl delete --wait=false -f -",
         &as_list(&hook.manifests()),
     )
-    .ok();
-    until("the Pod to go", || hook.pods().is_empty());
-    until("the Secrets and the Lease to go", || {
+    .expect_success();
+    wait_until("the Pod to go", || hook.pods().is_empty());
+    wait_until("the Secrets and the Lease to go", || {
         uids().iter().all(Value::is_null)
     });
 }
 
 #[test]
 fn sigterm_releases_the_lease_and_exits_cleanly() {
-    let hook = Hook::new("sigterm", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("sigterm", Mode::Sidecar, 1, "");
     hook.install_without_pods(None);
-    let mut leader = hook.local("run --log-format json").process;
-    leader.until_logged("loaded leaf");
+    let mut leader = hook.start_local("run --log-format json").process;
+    leader.wait_for_log("loaded leaf");
     signal(leader.pid(), "TERM");
-    assert_eq!((leader.wait(), hook.holder()), (0, String::new()));
+    assert_eq!((leader.wait(), hook.lease_holder()), (0, String::new()));
     assert!(
         leader
             .log()
@@ -111,18 +111,21 @@ fn sigterm_releases_the_lease_and_exits_cleanly() {
 
 #[test]
 fn a_rollout_that_adds_a_target_and_a_name_completes() {
-    let mut hook = Hook::running("more", Form::Library, 1, "--dns-name=old.example.com");
+    let mut hook = TestWebhook::running("more", Mode::Library, 1, "--dns-name=old.example.com");
     let second = format!("{}-2", hook.ns);
     let traffic = Traffic::start(&hook);
-    hook.extra.push(hook.configuration("Validating", &second));
+    hook.extra_objects
+        .push(hook.configuration("Validating", &second));
     hook.flags[0] = "--dns-name=new.example.com".into();
     hook.install();
-    until("the new name", || {
-        describe(&hook.stored("hook-tls", "tls.crt")).contains("new.example.com")
+    wait_until("the new name", || {
+        describe_certificate(&hook.secret_value("hook-tls", "tls.crt")).contains("new.example.com")
     });
-    assert!(describe(&hook.stored("hook-tls", "tls.crt")).contains("old.example.com"));
     assert!(
-        review(&hook.ns, &second, "password")
+        describe_certificate(&hook.secret_value("hook-tls", "tls.crt")).contains("old.example.com")
+    );
+    assert!(
+        try_admission(&hook.ns, &second, "password")
             .unwrap_err()
             .contains("denied the request")
     );
@@ -131,14 +134,14 @@ fn a_rollout_that_adds_a_target_and_a_name_completes() {
 
 #[test]
 fn without_access_to_the_lease_it_never_starts_and_names_the_rule_to_add() {
-    let hook = Hook::new("nolease", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("nolease", Mode::Sidecar, 1, "");
     hook.install_without_pods(None);
     hook.certkeel(&format!("ensure --validating {}", hook.ns))
-        .ok();
+        .expect_success();
     hook.revoke("patch", "leases");
     hook.revoke("create", "leases");
-    let mut replica = hook.local("run");
-    until("the exit", || {
+    let mut replica = hook.start_local("run");
+    wait_until("the exit", || {
         assert_ne!(http_get(&replica.health_address, "/startupz").status, 200);
         replica.process.exit_code().is_some()
     });
@@ -156,14 +159,14 @@ fn without_access_to_the_lease_it_never_starts_and_names_the_rule_to_add() {
 
 #[test]
 fn what_a_later_release_stored_is_left_alone() {
-    let hook = Hook::new("newer", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("newer", Mode::Sidecar, 1, "");
     hook.install_without_pods(None);
 
     // A CA Secret in a newer format makes `ensure` fail without writing.
     let secret =
         json!({"metadata": {"name": "hook-tls-ca", "annotations": {"certkeel.io/format": "2"}}});
     let before = create(&hook.path("secrets"), &secret);
-    let mut ensure = hook.local("ensure").process;
+    let mut ensure = hook.start_local("ensure").process;
     assert_eq!(ensure.wait(), 1);
     assert!(ensure.log().contains("has format 2") && ensure.log().contains("upgrade certkeel"));
     assert_eq!(
@@ -173,20 +176,20 @@ fn what_a_later_release_stored_is_left_alone() {
 
     // A replica does not take a Lease in a newer format either.
     let lease = patch(
-        &hook.lease(),
+        &hook.lease_path(),
         json!({"metadata": {"annotations": {"certkeel.io/format": "2"}}}),
     );
-    let replica = hook.local("run").process;
-    replica.until_logged("Lease hook-tls has format 2");
-    assert_eq!(get(&hook.lease()), lease);
+    let replica = hook.start_local("run").process;
+    replica.wait_for_log("Lease hook-tls has format 2");
+    assert_eq!(get(&hook.lease_path()), lease);
 }
 
 #[test]
 fn the_kustomize_base_installs_the_example_which_admits_denies_and_mutates() {
     // The example's webhooks match the whole cluster, so narrow them to this test's namespace. Its
     // own namespace gets a name that no other test uses.
-    let hook = Hook::new("base", Form::Bare, 0, "");
-    let base = tool("kustomize build config/base", "").ok();
+    let hook = TestWebhook::new("base", Mode::Bare, 0, "");
+    let base = run_line("kustomize build config/base", "").expect_success();
     let narrow = format!(
         "  namespaceSelector:\n    matchLabels: {{kubernetes.io/metadata.name: {}}}\n",
         hook.ns
@@ -200,24 +203,24 @@ fn the_kustomize_base_installs_the_example_which_admits_denies_and_mutates() {
             &format!("{}-example:example", hook.ns),
         )
         .replace("\"certkeel-example/", &format!("\"{}-example/", hook.ns));
-    tool("kubectl apply --server-side -f -", &base).ok();
+    run_line("kubectl apply --server-side -f -", &base).expect_success();
     let service_flags = format!("--service example-webhook -n {}-example", hook.ns);
-    tool(&format!("certkeel status --wait {service_flags}"), "").ok();
-    hook.until_called();
+    run_line(&format!("certkeel status --wait {service_flags}"), "").expect_success();
+    hook.wait_until_called();
     assert_eq!(
-        review(&hook.ns, "x", "colour").unwrap()["metadata"]["labels"]["example.com/checked"],
+        try_admission(&hook.ns, "x", "colour").unwrap()["metadata"]["labels"]["example.com/checked"],
         "true"
     );
     assert!(
-        tool(&format!("certkeel doctor {service_flags}"), "")
-            .ok()
+        run_line(&format!("certkeel doctor {service_flags}"), "")
+            .expect_success()
             .starts_with("No findings")
     );
 
     // Applying the base again must not touch the bundles.
     let targets = || [VALIDATING, MUTATING].map(|kind| get(&format!("{kind}/example-webhook")));
     let before = targets();
-    tool("kubectl apply --server-side -f -", &base).ok();
+    run_line("kubectl apply --server-side -f -", &base).expect_success();
     assert_eq!(
         targets().map(|target| target["webhooks"].clone()),
         before.map(|target| target["webhooks"].clone())
@@ -226,7 +229,7 @@ fn the_kustomize_base_installs_the_example_which_admits_denies_and_mutates() {
         "kubectl get events -n {}-example --field-selector reason=CaBundleRepaired",
         hook.ns
     );
-    let repairs = tool(&command, "").ok();
+    let repairs = run_line(&command, "").expect_success();
     assert!(repairs.is_empty());
-    tool("kubectl delete --wait=false -f -", &base).ok();
+    run_line("kubectl delete --wait=false -f -", &base).expect_success();
 }

@@ -5,26 +5,26 @@ use crate::support::*;
 
 #[test]
 fn inject_only_follows_another_issuer_through_a_change_of_ca() {
-    for (form, delivery) in [(Form::Library, ""), (Form::Sidecar, "--delivery=direct")] {
-        let hook = Hook::new("other", form, 2, &format!("--inject-only {delivery}"));
+    for (mode, delivery) in [(Mode::Library, ""), (Mode::Sidecar, "--delivery=direct")] {
+        let hook = TestWebhook::new("other", mode, 2, &format!("--inject-only {delivery}"));
         let issue = || {
             let ca = new_ca("/CN=ca", P256, None);
-            let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
+            let leaf = ca.issue_leaf("/CN=leaf", &hook.host(), P256);
             hook.put_leaf("hook-tls", &leaf, &ca);
             ca.der()
         };
         apply(&hook.manifests());
-        until("the wait to be logged", || {
+        wait_until("the wait to be logged", || {
             hook.logs()
                 .contains("another issuer to fill Secret hook-tls")
         });
 
         // The issuer fills the Secret, and later replaces the leaf and the CA at once.
         let ca = issue();
-        hook.until_admitting();
+        hook.wait_until_admitting();
         let traffic = Traffic::start(&hook);
         issue();
-        hook.until_replaced(&ca);
+        hook.wait_until_ca_replaced(&ca);
         traffic.assert_none_failed();
         assert!(hook.writes("secrets").is_empty());
     }
@@ -32,7 +32,7 @@ fn inject_only_follows_another_issuer_through_a_change_of_ca() {
 
 #[test]
 fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
-    let hook = Hook::new("own-ca", Form::Sidecar, 2, "--ca-secret=my-ca");
+    let hook = TestWebhook::new("own-ca", Mode::Sidecar, 2, "--ca-secret=my-ca");
     let put_ca =
         |cert: &str, key: &str| hook.put_secret("my-ca", &[("tls.crt", cert), ("tls.key", key)]);
     let root = new_ca("/DC=com/DC=example/CN=root", RSA, None);
@@ -43,8 +43,8 @@ fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
     );
     hook.install();
     assert!(
-        tls(
-            &address(&hook.pods()[0], WEBHOOK_PORT),
+        connect_tls(
+            &pod_address(&hook.pods()[0], WEBHOOK_PORT),
             &hook.host(),
             &[root.der()]
         )
@@ -56,15 +56,15 @@ fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
     let leaf = hook.leaf();
     let traffic = Traffic::start(&hook);
     let expired = new_ca("/CN=old", &format!("{P256} {EXPIRED}"), None);
-    let not_a_ca = root.leaf("/CN=x", "x", P256);
+    let not_a_ca = root.issue_leaf("/CN=x", "x", P256);
     for (cert, key, why) in [
         (&expired, &expired, "expired"),
         (&not_a_ca, &not_a_ca, "not a CA"),
         (&root, &not_a_ca, "does not match"),
     ] {
         put_ca(&cert.cert, &key.key);
-        until(why, || {
-            let message = hook.until_degraded("InvalidCaSecret");
+        wait_until(why, || {
+            let message = hook.wait_until_degraded("InvalidCaSecret");
             message.contains("Secret my-ca") && message.contains(why)
         });
         assert_eq!(hook.leaf(), leaf);
@@ -72,7 +72,7 @@ fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
 
     // A usable CA starts a rotation.
     put_ca(&root.cert, &root.traditional_key());
-    hook.until_replaced(&intermediate.der());
+    hook.wait_until_ca_replaced(&intermediate.der());
     assert_eq!(hook.bundle(), [root.der()]);
     assert!(
         !get(&hook.path("secrets/hook-tls-ca"))["data"]
@@ -80,20 +80,20 @@ fn a_users_ca_signs_with_its_chain_and_a_bad_one_is_refused_by_name() {
             .contains(".key"),
         "the user's key is not copied"
     );
-    assert!(hook.certkeel("rotate --ca").err.contains("my-ca"));
+    assert!(hook.certkeel("rotate --ca").stderr.contains("my-ca"));
     traffic.assert_none_failed();
 }
 
 #[test]
 fn ensure_can_run_twice_and_twice_at_once_and_beside_a_leader() {
-    let hook = Hook::new("ensure", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("ensure", Mode::Sidecar, 1, "");
     hook.install_without_pods(None);
-    let mut one = hook.local("ensure").process;
-    let mut two = hook.local("ensure").process;
+    let mut one = hook.start_local("ensure").process;
+    let mut two = hook.start_local("ensure").process;
     assert_eq!([one.wait(), two.wait()], [0, 0]);
     assert_eq!((one.log() + &two.log()).matches("issued leaf").count(), 1);
     assert_eq!(
-        (hook.cas().len(), hook.bundle(), hook.holder()),
+        (hook.cas().len(), hook.bundle(), hook.lease_holder()),
         (1, hook.cas(), String::new())
     );
 
@@ -101,10 +101,13 @@ fn ensure_can_run_twice_and_twice_at_once_and_beside_a_leader() {
     let writes =
         || hook.writes("secrets").len() + hook.writes("validatingwebhookconfigurations").len();
     let before = writes();
-    assert_eq!(hook.local("ensure").process.wait(), 0);
-    let leader = hook.local("run").process;
-    leader.until_logged("holds Lease");
-    assert_eq!((hook.local("ensure").process.wait(), writes()), (0, before));
+    assert_eq!(hook.start_local("ensure").process.wait(), 0);
+    let leader = hook.start_local("run").process;
+    leader.wait_for_log("holds Lease");
+    assert_eq!(
+        (hook.start_local("ensure").process.wait(), writes()),
+        (0, before)
+    );
 }
 
 #[test]
@@ -118,18 +121,18 @@ fn every_key_type_works_for_a_url_webhook_with_an_ip_name() {
         let flags = format!(
             "--key-type={kind} --client-auth --ip-address=127.0.0.1 --cert-name=c.pem --key-name=k.pem"
         );
-        let hook = Hook::new(kind, Form::Sidecar, 1, &flags);
+        let hook = TestWebhook::new(kind, Mode::Sidecar, 1, &flags);
         let port = free_port();
         let plain_port = free_port();
         hook.install_without_pods(Some(port));
         let _webhook = Process::start(
-            program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain_port}")),
+            built_program("examples/test-webhook").arg(format!("--plain=127.0.0.1:{plain_port}")),
         );
-        let _front = hook.local(&format!(
+        let _front = hook.start_local(&format!(
             "run --listen 127.0.0.1:{port} --forward 127.0.0.1:{plain_port}"
         ));
-        hook.until_called();
-        let leaf = describe(&hook.stored("hook-tls", "c.pem"));
+        hook.wait_until_called();
+        let leaf = describe_certificate(&hook.secret_value("hook-tls", "c.pem"));
         let expected_parts = [
             shown,
             "IP Address:127.0.0.1",
@@ -139,15 +142,15 @@ fn every_key_type_works_for_a_url_webhook_with_an_ip_name() {
             expected_parts.iter().all(|part| leaf.contains(part)),
             "{leaf}"
         );
-        assert!(describe(&hook.stored("hook-tls", "ca.crt")).contains(shown));
+        assert!(describe_certificate(&hook.secret_value("hook-tls", "ca.crt")).contains(shown));
     }
 }
 
 #[test]
 fn a_ca_for_clients_is_refused_and_p521_and_constrained_ones_work() {
-    let hook = Hook::new("odd-cas", Form::Sidecar, 1, "--ca-secret=my-ca");
+    let hook = TestWebhook::new("odd-cas", Mode::Sidecar, 1, "--ca-secret=my-ca");
     let put_ca =
-        |ca: &Issued| hook.put_secret("my-ca", &[("tls.crt", &ca.cert), ("tls.key", &ca.key)]);
+        |ca: &CertAndKey| hook.put_secret("my-ca", &[("tls.crt", &ca.cert), ("tls.key", &ca.key)]);
     let p521 = new_ca(
         "/CN=p521",
         "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -sha512",
@@ -164,12 +167,12 @@ fn a_ca_for_clients_is_refused_and_p521_and_constrained_ones_work() {
         &format!("{P256} -addext extendedKeyUsage=clientAuth"),
         None,
     ));
-    let message = hook.until_degraded("InvalidCaSecret");
+    let message = hook.wait_until_degraded("InvalidCaSecret");
     assert!(
         message.contains("Secret my-ca") && message.contains("serverAuth"),
         "{message}"
     );
-    hook.until_found("InvalidCaSecret");
+    hook.wait_for_doctor_finding("InvalidCaSecret");
     assert_eq!((hook.leaf(), hook.bundle()), (leaf, vec![p521.der()]));
 
     // Under name constraints, the leaf gets only the names that the CA permits.
@@ -180,8 +183,8 @@ fn a_ca_for_clients_is_refused_and_p521_and_constrained_ones_work() {
         &format!("{P256} {constraints}"),
         None,
     ));
-    hook.until_replaced(&p521.der());
-    let names = describe(&hook.stored("hook-tls", "tls.crt"));
+    hook.wait_until_ca_replaced(&p521.der());
+    let names = describe_certificate(&hook.secret_value("hook-tls", "tls.crt"));
     assert!(
         names.contains(&format!("DNS:{}.cluster.local", hook.host()))
             && !names.contains("DNS:hook,"),
@@ -192,9 +195,9 @@ fn a_ca_for_clients_is_refused_and_p521_and_constrained_ones_work() {
 
 #[test]
 fn another_issuers_sha512_chain_keeps_its_ca() {
-    let hook = Hook::new("sha512", Form::Sidecar, 1, "--inject-only");
+    let hook = TestWebhook::new("sha512", Mode::Sidecar, 1, "--inject-only");
     let ca = new_ca("/CN=ca", &format!("{P256} -sha512"), None);
-    let leaf = ca.leaf(
+    let leaf = ca.issue_leaf(
         "/CN=leaf",
         &hook.host(),
         "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -sha512",
@@ -202,5 +205,5 @@ fn another_issuers_sha512_chain_keeps_its_ca() {
     hook.put_leaf("hook-tls", &leaf, &ca);
     hook.install();
     assert_eq!(hook.bundle(), [ca.der()]);
-    hook.certkeel("status --wait").ok();
+    hook.certkeel("status --wait").expect_success();
 }

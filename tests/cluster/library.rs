@@ -8,7 +8,7 @@ use crate::support::*;
 
 #[test]
 fn the_handle_gives_events_conditions_and_metrics_and_releases_the_lease() {
-    let hook = Hook::new("handle", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("handle", Mode::Sidecar, 1, "");
     hook.install_without_pods(Some(free_port()));
     let settings = Settings::new("hook")
         .namespace(&hook.ns)
@@ -55,13 +55,13 @@ fn the_handle_gives_events_conditions_and_metrics_and_releases_the_lease() {
         keel.shutdown().await;
         assert_eq!(events.next().await, None);
     });
-    assert_eq!(hook.holder(), "");
+    assert_eq!(hook.lease_holder(), "");
 }
 
 #[test]
 fn the_library_takes_a_client_or_a_config_and_reports_a_pair_only_once_its_own_resolver_serves_it()
 {
-    let hook = Hook::new("own-client", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("own-client", Mode::Sidecar, 1, "");
     hook.install_without_pods(None);
     let container = json!({"name": "c", "image": "none", "imagePullPolicy": "Never"});
     let pod = json!({
@@ -87,9 +87,13 @@ fn the_library_takes_a_client_or_a_config_and_reports_a_pair_only_once_its_own_r
     let mut certificates = keel.certificates();
     let first = RUNTIME.block_on(certificates.next()).unwrap();
     let given = [first.chain_pem(), first.key_pem(), first.ca_bundle_pem()];
-    assert_eq!(given, hook.keys.map(|key| hook.stored("hook-tls", key)));
+    assert_eq!(
+        given,
+        hook.secret_keys
+            .map(|key| hook.secret_value("hook-tls", key))
+    );
     assert!(!format!("{first:?}").contains(given[1].lines().nth(1).unwrap()));
-    hook.certkeel("rotate").ok();
+    hook.certkeel("rotate").expect_success();
     let second = RUNTIME.block_on(certificates.next()).unwrap();
     assert!(second != first && keel.certificate() == Some(second));
     RUNTIME.block_on(keel.shutdown());
@@ -105,7 +109,7 @@ fn the_library_takes_a_client_or_a_config_and_reports_a_pair_only_once_its_own_r
         .block_on(settings.kube_config(config).start())
         .unwrap();
     let _: std::sync::Arc<dyn certkeel::rustls::server::ResolvesServerCert> = keel.resolver();
-    until("the report", || report().is_string());
+    wait_until("the report", || report().is_string());
     RUNTIME.block_on(keel.shutdown());
 
     // "No" is not a valid name for a Service.

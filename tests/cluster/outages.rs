@@ -5,31 +5,31 @@ use crate::support::*;
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
 /// Waits until the sidecar's ServiceAccount may not use `verb` on its webhook configuration.
-fn until_refused(hook: &Hook, verb: &str) {
+fn wait_until_refused(hook: &TestWebhook, verb: &str) {
     let can_i = format!(
         "kubectl auth can-i {verb} validatingwebhookconfigurations/{0} -A --as system:serviceaccount:{0}:hook",
         hook.ns
     );
-    until("the permission to go", || tool(&can_i, "").code == 1);
+    wait_until("the permission to go", || run_line(&can_i, "").code == 1);
 }
 
 #[test]
 fn after_a_restore_to_before_a_rotation_trust_comes_back_and_stays() {
-    let mut hook = Hook::new("restore", Form::Sidecar, 1, "");
+    let mut hook = TestWebhook::new("restore", Mode::Sidecar, 1, "");
     hook.reload_delay = "12s";
     hook.install();
-    hook.certkeel("status --wait").ok();
+    hook.certkeel("status --wait").expect_success();
 
     // Take a backup, and then rotate the CA.
     let pod = hook.path(&format!("pods/{}", hook.leader_pod()));
     let backup = [
         hook.path("secrets/hook-tls-ca"),
         hook.path("secrets/hook-tls"),
-        hook.target(),
+        hook.configuration_path(),
     ]
     .map(|path| (get(&path), path));
     let report = get(&pod)["metadata"]["annotations"].take();
-    hook.certkeel("rotate --ca --wait").ok();
+    hook.certkeel("rotate --ca --wait").expect_success();
     let newer = hook.ca();
     let pid = hook.pid(&hook.leader_pod()).unwrap();
 
@@ -41,24 +41,24 @@ fn after_a_restore_to_before_a_rotation_trust_comes_back_and_stays() {
         object["metadata"]["resourceVersion"] = get(&path)["metadata"]["resourceVersion"].take();
         call("PUT", &path, Some(&object)).unwrap();
     }
-    until("the API server to distrust the Pod", || {
-        review(&hook.ns, &hook.ns, "name").is_err()
+    wait_until("the API server to distrust the Pod", || {
+        try_admission(&hook.ns, &hook.ns, "name").is_err()
     });
 
     // The replica finds the old state, and has to get its webhook trusted again.
     signal(pid, "CONT");
-    hook.until_called();
+    hook.wait_until_called();
     let traffic = Traffic::start(&hook);
-    hook.until_replaced(&newer);
+    hook.wait_until_ca_replaced(&newer);
     traffic.assert_none_failed();
 }
 
 #[test]
 fn a_rule_for_a_target_does_not_count_in_a_role() {
-    let hook = Hook::new("in-role", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("in-role", Mode::Sidecar, 1, "");
     let mut objects = hook.manifests();
-    let rules = find(&mut objects, "ClusterRole")["rules"].clone();
-    find(&mut objects, "Role")["rules"]
+    let rules = find_kind(&mut objects, "ClusterRole")["rules"].clone();
+    find_kind(&mut objects, "Role")["rules"]
         .as_array_mut()
         .unwrap()
         .extend(items(&rules).iter().cloned());
@@ -69,7 +69,7 @@ fn a_rule_for_a_target_does_not_count_in_a_role() {
         )
     });
     apply(&objects);
-    let mut replica = hook.local("run").process;
+    let mut replica = hook.start_local("run").process;
     assert_ne!(replica.wait(), 0);
     assert!(
         replica.log().contains("ClusterRole")
@@ -79,13 +79,13 @@ fn a_rule_for_a_target_does_not_count_in_a_role() {
 
 #[test]
 fn a_deleted_binding_is_named_and_not_the_rule() {
-    let hook = Hook::running("unbound", Form::Sidecar, 1, "");
+    let hook = TestWebhook::running("unbound", Mode::Sidecar, 1, "");
     delete(&format!(
         "{RBAC}/clusterrolebindings/certkeel.{}.hook",
         hook.ns
     ));
-    until_refused(&hook, "get");
-    let findings = hook.certkeel("doctor").out;
+    wait_until_refused(&hook, "get");
+    let findings = hook.certkeel("doctor").stdout;
     assert!(
         findings.contains("MissingPermission") && findings.contains("clusterrolebinding"),
         "{findings}"
@@ -94,35 +94,35 @@ fn a_deleted_binding_is_named_and_not_the_rule() {
 
 #[test]
 fn renewals_go_on_when_get_on_a_target_is_lost_in_mid_rotation() {
-    let hook = Hook::running("no-get", Form::Sidecar, 1, "--settle=8s");
+    let hook = TestWebhook::running("no-get", Mode::Sidecar, 1, "--settle=8s");
     let traffic = Traffic::start(&hook);
-    hook.certkeel("rotate --ca").ok();
+    hook.certkeel("rotate --ca").expect_success();
     let role = format!("{RBAC}/clusterroles/certkeel.{}.hook", hook.ns);
     patch(
         &role,
         json!([{"op": "replace", "path": "/rules/0/verbs", "value": ["list", "watch", "patch"]}]),
     );
-    until_refused(&hook, "get");
-    let message = hook.until_degraded("PermissionsLost");
+    wait_until_refused(&hook, "get");
+    let message = hook.wait_until_degraded("PermissionsLost");
     assert!(message.contains(&hook.ns), "{message}");
     let leaf = hook.leaf();
-    hook.certkeel("rotate").ok();
-    until("the renewal", || {
-        hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref())
+    hook.certkeel("rotate").expect_success();
+    wait_until("the renewal", || {
+        hook.leaf() != leaf && hook.all_pods_serve(hook.leaf().as_ref())
     });
     traffic.assert_none_failed();
 }
 
 #[test]
 fn doctor_repeats_a_denied_lease_and_an_expired_leaf_that_is_still_served() {
-    let mut hook = Hook::new("stale", Form::Sidecar, 1, "--cert-lifetime=30s");
+    let mut hook = TestWebhook::new("stale", Mode::Sidecar, 1, "--cert-lifetime=30s");
     hook.reload_delay = "1h";
     hook.install();
-    hook.until_found("StaleCertificate");
+    hook.wait_for_doctor_finding("StaleCertificate");
     assert!(
-        hook.until_unready("WebhookNotServing")
+        hook.wait_until_unready("WebhookNotServing")
             .contains(name(&hook.pods()[0]))
     );
-    let _block = hook.block(&hook.lease());
-    hook.until_found("LeaseNotRenewed");
+    let _block = hook.block_updates(&hook.lease_path());
+    hook.wait_for_doctor_finding("LeaseNotRenewed");
 }

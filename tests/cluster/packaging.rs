@@ -4,11 +4,11 @@ use crate::support::*;
 
 /// Parses YAML documents, by having kubectl convert them to JSON.
 fn parse_objects(yaml: &str) -> Vec<Value> {
-    let json = tool(
+    let json = run_line(
         "kubectl patch --local --type merge -p {} -o json -f -",
         yaml,
     )
-    .ok();
+    .expect_success();
     serde_json::Deserializer::from_str(&json)
         .into_iter()
         .map(Result::unwrap)
@@ -17,7 +17,7 @@ fn parse_objects(yaml: &str) -> Vec<Value> {
 
 #[test]
 fn the_chart_installs_upgrades_under_traffic_rolls_back_and_leaves_nothing() {
-    let hook = Hook::new("helm", Form::Bare, 2, "");
+    let hook = TestWebhook::new("helm", Mode::Bare, 2, "");
     let rule = json!({
         "apiGroups": [""],
         "apiVersions": ["v1"],
@@ -33,15 +33,17 @@ fn the_chart_installs_upgrades_under_traffic_rolls_back_and_leaves_nothing() {
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": hook.ns}},
         },
     });
-    let helm = |line: &str| tool(&format!("helm -n {} {line}", hook.ns), &values.to_string()).ok();
+    let helm = |line: &str| {
+        run_line(&format!("helm -n {} {line}", hook.ns), &values.to_string()).expect_success()
+    };
     let wait_until_settled = || {
-        until("the old Pods to go", || list(&hook.path("pods")).len() == 2);
-        hook.certkeel("status --wait").ok();
+        wait_until("the old Pods to go", || list(&hook.path("pods")).len() == 2);
+        hook.certkeel("status --wait").expect_success();
     };
     assert!(helm("version").contains("v4."));
     helm("lint --strict config/chart -f -");
     helm("install hook config/chart --wait -f -");
-    hook.until_called();
+    hook.wait_until_called();
 
     // Upgrade to a plain HTTP webhook behind the sidecar's proxy, and roll back.
     let leaf = hook.leaf();
@@ -57,13 +59,17 @@ fn the_chart_installs_upgrades_under_traffic_rolls_back_and_leaves_nothing() {
         (hook.leaf(), hook.events("CaBundleRepaired").len()),
         (leaf, 0)
     );
-    assert!(hook.certkeel("doctor").ok().starts_with("No findings"));
+    assert!(
+        hook.certkeel("doctor")
+            .expect_success()
+            .starts_with("No findings")
+    );
     helm("uninstall hook");
-    until("nothing to be left", || {
+    wait_until("nothing to be left", || {
         [hook.path("pods"), hook.path("secrets")]
             .iter()
             .all(|path| list(path).is_empty())
-            && get(&hook.lease()).is_null()
+            && get(&hook.lease_path()).is_null()
     });
 }
 
@@ -73,16 +79,16 @@ fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
     let parent = tempfile::tempdir().unwrap();
     let write = |path: &str, text: &str| std::fs::write(parent.path().join(path), text).unwrap();
     let parent_dir = parent.path().display();
-    tool(
+    run_line(
         &format!("mkdir {parent_dir}/charts {parent_dir}/templates"),
         "",
     )
-    .ok();
-    tool(
+    .expect_success();
+    run_line(
         &format!("cp -r config/chart {parent_dir}/charts/certkeel"),
         "",
     )
-    .ok();
+    .expect_success();
     write(
         "Chart.yaml",
         "{apiVersion: v2, name: parent, version: 1.0.0, dependencies: [{name: certkeel, version: 0.2.0}]}",
@@ -100,8 +106,8 @@ fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
     let command = format!(
         "helm template example-webhook {parent_dir} -n certkeel-example --set certkeel.restartAfter=never"
     );
-    let mut rendered = parse_objects(&tool(&command, "").ok());
-    let spec = find(&mut rendered, "Pod")["spec"].take();
+    let mut rendered = parse_objects(&run_line(&command, "").expect_success());
+    let spec = find_kind(&mut rendered, "Pod")["spec"].take();
     assert!(items(&spec["initContainers"][0]["args"]).contains(&"--crd=things.example.com".into()));
     assert_eq!(
         spec["volumes"][0]["secret"],
@@ -109,9 +115,10 @@ fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
     );
 
     // The chart's RBAC and policy are those of the kustomize base.
-    let mut base = parse_objects(&tool("kustomize build config/base", "").ok());
+    let mut base = parse_objects(&run_line("kustomize build config/base", "").expect_success());
     // The example never needs a restart, so the chart renders no policy rules for workloads.
-    let rules = &mut find(&mut base, "ValidatingAdmissionPolicy")["spec"]["matchConstraints"]["resourceRules"];
+    let rules = &mut find_kind(&mut base, "ValidatingAdmissionPolicy")["spec"]["matchConstraints"]
+        ["resourceRules"];
     rules
         .as_array_mut()
         .unwrap()
@@ -122,13 +129,13 @@ fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
         "Role",
         "RoleBinding",
     ] {
-        assert_eq!(find(&mut rendered, kind), find(&mut base, kind));
+        assert_eq!(find_kind(&mut rendered, kind), find_kind(&mut base, kind));
     }
 }
 
 #[test]
 fn the_plugin_installs_rotates_upgrades_and_rolls_back_a_chart_that_ships_an_empty_secret() {
-    let hook = Hook::new("plugin", Form::Bare, 2, "");
+    let hook = TestWebhook::new("plugin", Mode::Bare, 2, "");
 
     // Write a chart that knows nothing of certkeel.
     let chart = hook.files.path().join("chart");
@@ -140,7 +147,7 @@ fn the_plugin_installs_rotates_upgrades_and_rolls_back_a_chart_that_ships_an_emp
     .unwrap();
     let mut objects = hook.bare_manifests();
     objects.push(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hook-tls"}}));
-    find(&mut objects, "Deployment")["spec"]["template"]["metadata"]["annotations"] =
+    find_kind(&mut objects, "Deployment")["spec"]["template"]["metadata"]["annotations"] =
         json!({"revision": "{{ .Release.Revision }}"});
     // With `mesh=true` the chart adds a namespace label that makes `inject` refuse the manifests.
     let mesh = "{{ if .Values.mesh }}\n---\n{apiVersion: v1, kind: Namespace, metadata: {name: {{ .Release.Namespace }}, labels: {istio-injection: enabled}}}\n{{ end }}";
@@ -168,14 +175,14 @@ fn the_plugin_installs_rotates_upgrades_and_rolls_back_a_chart_that_ships_an_emp
         "hook {} --wait --post-renderer certkeel --post-renderer-args=--image=certkeel:0.2.0 --post-renderer-args=--settle=2s",
         chart.display()
     );
-    helm("plugin install config/helm-plugin").ok();
+    helm("plugin install config/helm-plugin").expect_success();
     let refused = helm(&format!("install {release} --set mesh=true"));
     assert!(
-        refused.code != 0 && refused.err.contains("istio-injection adds a proxy"),
+        refused.code != 0 && refused.stderr.contains("istio-injection adds a proxy"),
         "{refused:?}"
     );
-    helm(&format!("install {release}")).ok();
-    hook.until_called();
+    helm(&format!("install {release}")).expect_success();
+    hook.wait_until_called();
 
     // Neither an upgrade nor a rollback may undo a rotation.
     let traffic = Traffic::start(&hook);
@@ -183,16 +190,16 @@ fn the_plugin_installs_rotates_upgrades_and_rolls_back_a_chart_that_ships_an_emp
         format!("upgrade {release}"),
         "rollback hook 1 --wait".into(),
     ] {
-        hook.certkeel("rotate --ca --wait").ok();
+        hook.certkeel("rotate --ca --wait").expect_success();
         let leaf = hook.leaf();
-        helm(&line).ok();
-        hook.until_rolled_out();
+        helm(&line).expect_success();
+        hook.wait_until_rolled_out();
         assert_eq!(hook.leaf(), leaf);
     }
     traffic.assert_none_failed();
     assert_eq!(hook.events("CaBundleRepaired").len(), 0);
-    helm("uninstall hook").ok();
-    until("nothing to be left", || {
-        list(&hook.path("secrets")).is_empty() && get(&hook.lease()).is_null()
+    helm("uninstall hook").expect_success();
+    wait_until("nothing to be left", || {
+        list(&hook.path("secrets")).is_empty() && get(&hook.lease_path()).is_null()
     });
 }

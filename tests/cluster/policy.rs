@@ -6,7 +6,7 @@ use crate::support::*;
 fn the_service_account_can_write_only_what_certkeel_needs() {
     // Install all four kinds of target. The mutating configuration also has an entry for another
     // Service.
-    let mut hook = Hook::new("policy", Form::Sidecar, 2, "");
+    let mut hook = TestWebhook::new("policy", Mode::Sidecar, 2, "");
     let mut mutating = hook.configuration("Mutating", &hook.ns);
     let mut other = mutating["webhooks"][0].clone();
     other["name"] = "other.example.com".into();
@@ -14,18 +14,18 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
     other["clientConfig"]["service"]["name"] = "other".into();
     mutating["webhooks"].as_array_mut().unwrap().push(other);
     let api_service = hook.api_service();
-    hook.extra = vec![mutating, hook.crd("things", Conversion::Webhook)];
+    hook.extra_objects = vec![mutating, hook.crd("things", Conversion::Webhook)];
     hook.flags
         .push(format!("--api-service={}", name(&api_service)));
     hook.install();
     create(API_SERVICES, &api_service);
-    until("the APIService's bundle", || {
+    wait_until("the APIService's bundle", || {
         !bundle_of(&format!("{API_SERVICES}/{}", name(&api_service))).is_empty()
     });
 
     // kubectl reads an object before it patches it, so it needs `get` on Pods.
     patch(
-        &hook.role(),
+        &hook.role_path(),
         json!([
             {
                 "op": "add",
@@ -40,15 +40,15 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
     let pods = hook.pods();
     let own_pod = name(&pods[0]);
     let other_pod = name(&pods[1]);
-    let token = tool(
+    let token = run_line(
         &format!(
             "kubectl create token hook -n {ns} --bound-object-kind Pod --bound-object-name {own_pod}"
         ),
         "",
     )
-    .ok();
+    .expect_success();
     let try_as_pod = |line: &str, input: &str| {
-        tool(
+        run_line(
             &format!("kubectl --token {token} -n {ns} --dry-run=server {line}"),
             input,
         )
@@ -82,7 +82,7 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
     let crd = format!("crd/things.{ns}.example.com");
     let api = format!("apiservice/{}", name(&api_service));
     let pod = format!("pod/{own_pod}");
-    let bundle = json!(encoded(&new_ca("/CN=x", P256, None).cert));
+    let bundle = json!(encode_base64(&new_ca("/CN=x", P256, None).cert));
     let conversion = "/spec/conversion/webhook/clientConfig";
 
     // The writes that certkeel needs are allowed.
@@ -91,16 +91,16 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
         "/webhooks/0/clientConfig/caBundle",
         bundle.clone(),
     )
-    .ok();
+    .expect_success();
     try_set(
         &mutating,
         "/webhooks/0/clientConfig/caBundle",
         bundle.clone(),
     )
-    .ok();
-    try_set(&crd, &format!("{conversion}/caBundle"), bundle.clone()).ok();
-    try_set(&api, "/spec/caBundle", bundle.clone()).ok();
-    try_set(&pod, "/metadata/annotations/certkeel.io~1wake", "x".into()).ok();
+    .expect_success();
+    try_set(&crd, &format!("{conversion}/caBundle"), bundle.clone()).expect_success();
+    try_set(&api, "/spec/caBundle", bundle.clone()).expect_success();
+    try_set(&pod, "/metadata/annotations/certkeel.io~1wake", "x".into()).expect_success();
 
     // Every other write is refused.
     let insecure = json!([
@@ -150,17 +150,17 @@ fn the_service_account_can_write_only_what_certkeel_needs() {
         ),
         try_create("coordination.k8s.io/v1", "Lease", "second", Value::Null),
     ];
-    for (index, ran) in refused.iter().enumerate() {
+    for (index, output) in refused.iter().enumerate() {
         assert!(
-            ran.code == 1 && ran.err.contains("ValidatingAdmissionPolicy"),
-            "write {index}: {ran:?}"
+            output.code == 1 && output.stderr.contains("ValidatingAdmissionPolicy"),
+            "write {index}: {output:?}"
         );
     }
 }
 
 #[test]
 fn both_policies_judge_a_configuration_with_600_webhooks() {
-    let mut hook = Hook::new("many-hooks", Form::Sidecar, 0, "");
+    let mut hook = TestWebhook::new("many-hooks", Mode::Sidecar, 0, "");
     let mut large = hook.configuration("Mutating", &hook.ns);
     let mut entry = large["webhooks"][0].clone();
     entry["rules"] = json!([]);
@@ -169,14 +169,14 @@ fn both_policies_judge_a_configuration_with_600_webhooks() {
         entry.clone()
     };
     large["webhooks"] = (0..600).map(named).collect();
-    hook.extra.push(large);
+    hook.extra_objects.push(large);
     let mut controller = hook.controller_manifests(0);
     controller.extend(hook.manifests());
-    tool(
+    run_line(
         "kubectl create --validate=false -f -",
         &as_list(&controller),
     )
-    .ok();
+    .expect_success();
 
     let path = format!("{MUTATING}/{}?dryRun=All", hook.ns);
     let bundles = (0..600).map(|index| {
@@ -192,7 +192,7 @@ fn both_policies_judge_a_configuration_with_600_webhooks() {
         format!("system:serviceaccount:{}:hook", hook.ns),
         hook.controller_account(),
     ] {
-        until("the policy", || {
+        wait_until("the policy", || {
             call_as(Some(&account), "PATCH", &path, Some(&forbidden))
                 .is_err_and(|why| why.contains("nothing in a list of webhooks"))
         });

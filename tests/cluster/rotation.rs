@@ -4,31 +4,31 @@ use crate::support::*;
 
 /// Runs `scenario` under traffic, waits until the CA has been replaced, and asserts that no request
 /// failed. The scenario is given the CA from before.
-fn under_traffic(hook: Hook, scenario: impl FnOnce(&Hook, &Der)) -> Hook {
+fn under_traffic(hook: TestWebhook, scenario: impl FnOnce(&TestWebhook, &Der)) -> TestWebhook {
     let ca = hook.ca();
     let traffic = Traffic::start(&hook);
     scenario(&hook, &ca);
-    hook.until_replaced(&ca);
+    hook.wait_until_ca_replaced(&ca);
     traffic.assert_none_failed();
     hook
 }
 
 #[test]
 fn the_traffic_does_notice_a_bad_certificate() {
-    let hook = Hook::new("control", Form::Bare, 1, "");
+    let hook = TestWebhook::new("control", Mode::Bare, 1, "");
     let ca = new_ca("/CN=ca", P256, None);
-    let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
+    let leaf = ca.issue_leaf("/CN=leaf", &hook.host(), P256);
     hook.put_secret(
         "hook-tls",
         &[("tls.crt", &leaf.cert), ("tls.key", &leaf.key)],
     );
     apply(&hook.manifests());
     hook.set_bundle(&ca.cert);
-    hook.until_admitting();
+    hook.wait_until_admitting();
     let traffic = Traffic::start(&hook);
     hook.set_bundle(&new_ca("/CN=other", P256, None).cert);
-    until("a failure", || {
-        review(&hook.ns, &hook.ns, "colour").is_err()
+    wait_until("a failure", || {
+        try_admission(&hook.ns, &hook.ns, "colour").is_err()
     });
     let (_sent, failures) = traffic.finish();
     assert!(failures.iter().any(|failure| failure.contains("x509")));
@@ -38,45 +38,45 @@ fn the_traffic_does_notice_a_bad_certificate() {
 fn scheduled_renewals_and_ca_rotations_fail_nothing() {
     // A renewal starts when a third of the leaf's lifetime is left. That third must be long enough
     // for a few slow writes.
-    let hook = Hook::running(
+    let hook = TestWebhook::running(
         "scheduled",
-        Form::Library,
+        Mode::Library,
         3,
         "--cert-lifetime=45s --ca-lifetime=90s",
     );
     let hook = under_traffic(hook, |_, _| {});
-    until("a renewal and a switch", || {
+    wait_until("a renewal and a switch", || {
         hook.events("CertificateRotated").len() >= 2
     });
 }
 
 #[test]
 fn requested_and_forced_ca_rotations_fail_nothing_and_show_their_stages() {
-    let hook = Hook::running("forced", Form::Sidecar, 3, "--settle=5s");
+    let hook = TestWebhook::running("forced", Mode::Sidecar, 3, "--settle=5s");
     under_traffic(hook, |hook, ca| {
-        let shown = hook.certkeel("rotate --ca --wait").ok();
+        let shown = hook.certkeel("rotate --ca --wait").expect_success();
         assert!(
             shown.contains("Settling: waiting for API servers") && shown.ends_with("Done.\n"),
             "{shown}"
         );
         let second = hook.bundle();
         assert!(second.len() == 1 && second[0] != *ca);
-        hook.certkeel("rotate --ca --force --wait").ok();
+        hook.certkeel("rotate --ca --force --wait").expect_success();
         assert!(hook.bundle().len() == 1 && hook.bundle() != second);
     });
 }
 
 #[test]
 fn the_old_ca_stays_until_a_slow_webhook_has_reloaded() {
-    let mut hook = Hook::new("slow", Form::Sidecar, 2, "");
+    let mut hook = TestWebhook::new("slow", Mode::Sidecar, 2, "");
     hook.reload_delay = "15s";
     hook.install();
     under_traffic(hook, |hook, ca| {
         let old = hook.leaf();
-        hook.certkeel("rotate --ca").ok();
-        until("the switch", || hook.leaf() != old);
+        hook.certkeel("rotate --ca").expect_success();
+        wait_until("the switch", || hook.leaf() != old);
         let status = hook.status();
-        assert!(hook.all_serve(old.as_ref()) && hook.bundle().contains(ca));
+        assert!(hook.all_pods_serve(old.as_ref()) && hook.bundle().contains(ca));
         assert_eq!(
             (
                 text(&status["stage"]),
@@ -86,7 +86,7 @@ fn the_old_ca_stays_until_a_slow_webhook_has_reloaded() {
         );
         assert!(
             hook.certkeel("status")
-                .out
+                .stdout
                 .contains("held back by Pod hook-")
         );
     });
@@ -94,39 +94,39 @@ fn the_old_ca_stays_until_a_slow_webhook_has_reloaded() {
 
 #[test]
 fn a_forced_rotation_does_not_wait_for_a_webhook_that_never_reloads() {
-    let mut hook = Hook::new("leak", Form::Sidecar, 1, "");
+    let mut hook = TestWebhook::new("leak", Mode::Sidecar, 1, "");
     hook.reload_delay = "1h";
     hook.install();
     let ca = hook.ca();
-    hook.certkeel("rotate --ca --force --wait").ok();
+    hook.certkeel("rotate --ca --force --wait").expect_success();
     assert!(!hook.bundle().contains(&ca) && !hook.cas().contains(&ca));
 }
 
 #[test]
 fn a_leader_killed_at_each_stage_is_followed_by_one_that_finishes() {
-    let mut hook = Hook::new("killed", Form::Sidecar, 4, "--settle=5s");
+    let mut hook = TestWebhook::new("killed", Mode::Sidecar, 4, "--settle=5s");
     hook.reload_delay = "6s";
     hook.install();
     under_traffic(hook, |hook, ca| {
         let kill_leader_in = |stage: &str| {
-            until(stage, || hook.status()["stage"] == stage);
+            wait_until(stage, || hook.status()["stage"] == stage);
             hook.kill_leader();
         };
         // Some stages would pass in milliseconds. Blocking the write that ends such a stage keeps
         // the rotation in it.
-        let ca_secret_block = hook.block(&hook.path("secrets/hook-tls-ca"));
-        let target_block = hook.block(&hook.target());
-        hook.certkeel("rotate --ca").ok();
+        let ca_secret_block = hook.block_updates(&hook.path("secrets/hook-tls-ca"));
+        let target_block = hook.block_updates(&hook.configuration_path());
+        hook.certkeel("rotate --ca").expect_success();
         kill_leader_in("StoringCa");
         drop(ca_secret_block);
         kill_leader_in("AddingTrust");
-        let serving_secret_block = hook.block(&hook.path("secrets/hook-tls"));
+        let serving_secret_block = hook.block_updates(&hook.path("secrets/hook-tls"));
         drop(target_block);
         kill_leader_in("Settling");
         kill_leader_in("Switching");
         let old = hook.leaf();
         drop(serving_secret_block);
-        until("the switch", || hook.leaf() != old);
+        wait_until("the switch", || hook.leaf() != old);
         assert!(hook.bundle().contains(ca));
         kill_leader_in("Retiring");
     });
@@ -134,17 +134,17 @@ fn a_leader_killed_at_each_stage_is_followed_by_one_that_finishes() {
 
 #[test]
 fn a_leader_that_stalls_past_its_term_and_resumes_does_no_harm() {
-    let hook = Hook::running("stalled", Form::Sidecar, 3, "--settle=4s");
+    let hook = TestWebhook::running("stalled", Mode::Sidecar, 3, "--settle=4s");
     under_traffic(hook, |hook, ca| {
         let pod = hook.leader_pod();
-        let holder = hook.holder();
-        hook.certkeel("rotate --ca").ok();
-        until("the new CA in the bundle", || hook.bundle().len() == 2);
+        let holder = hook.lease_holder();
+        hook.certkeel("rotate --ca").expect_success();
+        wait_until("the new CA in the bundle", || hook.bundle().len() == 2);
         let pid = hook.pid(&pod).unwrap();
         let old = hook.leaf();
         signal(pid, "STOP");
-        until("the next leader to switch", || {
-            hook.holder() != holder && hook.leaf() != old
+        wait_until("the next leader to switch", || {
+            hook.lease_holder() != holder && hook.leaf() != old
         });
         let leaf = hook.leaf();
         assert!(
@@ -152,30 +152,33 @@ fn a_leader_that_stalls_past_its_term_and_resumes_does_no_harm() {
             "the stalled Pod has not reported"
         );
         signal(pid, "CONT");
-        hook.until_replaced(ca);
+        hook.wait_until_ca_replaced(ca);
         assert!(hook.leaf() == leaf && hook.logs().contains("no longer the leader"));
     });
 }
 
 #[test]
 fn a_rollout_a_scale_up_and_an_eviction_in_mid_rotation_fail_nothing() {
-    under_traffic(Hook::running("churn", Form::Sidecar, 2, ""), |hook, _| {
-        let disturbances: [&dyn Fn(); 3] = [&|| hook.restart(), &|| hook.scale(3), &|| {
-            hook.evict_leader()
-        }];
-        for disturb in disturbances {
-            let ca = hook.ca();
-            hook.certkeel("rotate --ca").ok();
-            disturb();
-            hook.until_rolled_out();
-            hook.until_replaced(&ca);
-        }
-    });
+    under_traffic(
+        TestWebhook::running("churn", Mode::Sidecar, 2, ""),
+        |hook, _| {
+            let disturbances: [&dyn Fn(); 3] = [&|| hook.restart(), &|| hook.scale(3), &|| {
+                hook.evict_leader()
+            }];
+            for disturb in disturbances {
+                let ca = hook.ca();
+                hook.certkeel("rotate --ca").expect_success();
+                disturb();
+                hook.wait_until_rolled_out();
+                hook.wait_until_ca_replaced(&ca);
+            }
+        },
+    );
 }
 
 #[test]
 fn a_pod_that_is_unschedulable_or_has_ended_does_not_hold_a_rotation() {
-    let hook = Hook::running("pending", Form::Library, 1, "");
+    let hook = TestWebhook::running("pending", Mode::Library, 1, "");
     let create_pod = |name: &str, node: &str| {
         let container = json!({"name": "c", "image": "test-webhook:1", "command": ["false"]});
         let spec = json!({
@@ -188,25 +191,25 @@ fn a_pod_that_is_unschedulable_or_has_ended_does_not_hold_a_rotation() {
             &json!({"metadata": {"name": name, "labels": {"app": "hook"}}, "spec": spec}),
         )
     };
-    until("the default service account", || {
+    wait_until("the default service account", || {
         !get(&hook.path("serviceaccounts/default")).is_null()
     });
     create_pod("nowhere", "none");
     create_pod("ended", "lab");
-    until("the Pod to end", || {
+    wait_until("the Pod to end", || {
         get(&hook.path("pods/ended"))["status"]["phase"] == "Failed"
     });
     let ca = hook.ca();
     let traffic = Traffic::start(&hook);
-    hook.certkeel("rotate --ca --wait").ok();
+    hook.certkeel("rotate --ca --wait").expect_success();
     assert!(!hook.bundle().contains(&ca));
     traffic.assert_none_failed();
 }
 
 #[test]
 fn secrets_that_are_deleted_or_emptied_come_back() {
-    for form in [Form::Library, Form::Sidecar] {
-        under_traffic(Hook::running("lost", form, 2, ""), |hook, _| {
+    for mode in [Mode::Library, Mode::Sidecar] {
+        under_traffic(TestWebhook::running("lost", mode, 2, ""), |hook, _| {
             let empty_secret = |path: &str| {
                 let mut data = get(path)["data"].take();
                 for value in data.as_object_mut().unwrap().values_mut() {
@@ -219,8 +222,8 @@ fn secrets_that_are_deleted_or_emptied_come_back() {
                 let ca = hook.ca();
                 let leaf = hook.leaf();
                 lose(&hook.path("secrets/hook-tls"));
-                until("a new leaf", || {
-                    hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref())
+                wait_until("a new leaf", || {
+                    hook.leaf() != leaf && hook.all_pods_serve(hook.leaf().as_ref())
                 });
                 assert_eq!(
                     hook.cas(),
@@ -230,14 +233,17 @@ fn secrets_that_are_deleted_or_emptied_come_back() {
 
                 // Lose the CA Secret, which takes a new CA.
                 lose(&hook.path("secrets/hook-tls-ca"));
-                hook.until_replaced(&ca);
+                hook.wait_until_ca_replaced(&ca);
 
                 // Lose both.
                 let ca = hook.ca();
                 lose(&hook.path("secrets/hook-tls-ca"));
                 lose(&hook.path("secrets/hook-tls"));
-                hook.until_replaced(&ca);
-                assert_eq!(ders(&hook.stored("hook-tls-ca", "current.crt")), hook.cas());
+                hook.wait_until_ca_replaced(&ca);
+                assert_eq!(
+                    parse_certificates(&hook.secret_value("hook-tls-ca", "current.crt")),
+                    hook.cas()
+                );
             }
         });
     }
@@ -245,44 +251,45 @@ fn secrets_that_are_deleted_or_emptied_come_back() {
 
 #[test]
 fn a_replica_recovers_at_start_when_everything_has_expired() {
-    let hook = Hook::new(
+    let hook = TestWebhook::new(
         "expired",
-        Form::Sidecar,
+        Mode::Sidecar,
         2,
         "--cert-lifetime=30s --ca-lifetime=30s",
     );
     hook.install_without_pods(None);
-    assert_eq!(hook.local("ensure").process.wait(), 0);
+    assert_eq!(hook.start_local("ensure").process.wait(), 0);
     let ca = hook.ca();
-    until("the expiry", || {
-        let ca_pem = hook.stored("hook-tls", "ca.crt");
-        tool("openssl x509 -checkend 0", &ca_pem).code == 1
+    wait_until("the expiry", || {
+        let ca_pem = hook.secret_value("hook-tls", "ca.crt");
+        run_line("openssl x509 -checkend 0", &ca_pem).code == 1
     });
     hook.install();
-    hook.until_replaced(&ca);
+    hook.wait_until_ca_replaced(&ca);
     assert_eq!(hook.restarts(), 0);
 }
 
 #[test]
 fn a_secret_that_cannot_be_updated_gets_an_error_with_the_fix() {
-    let hook = Hook::running(
+    let hook = TestWebhook::running(
         "frozen",
-        Form::Library,
+        Mode::Library,
         1,
         "--cert-lifetime=30s --delivery=direct",
     );
     patch(&hook.path("secrets/hook-tls"), json!({"immutable": true}));
     let refused = hook.certkeel("rotate");
     assert!(
-        refused.code == 1 && refused.err.contains("immutable: delete it"),
+        refused.code == 1 && refused.stderr.contains("immutable: delete it"),
         "{refused:?}"
     );
     assert!(
-        hook.until_degraded("SecretNotWritable")
+        hook.wait_until_degraded("SecretNotWritable")
             .contains("immutable: delete it")
     );
     delete(&hook.path("secrets/hook-tls"));
-    until("the problem to end", || {
-        hook.status()["conditions"][1]["status"] == "False" && hook.all_serve(hook.leaf().as_ref())
+    wait_until("the problem to end", || {
+        hook.status()["conditions"][1]["status"] == "False"
+            && hook.all_pods_serve(hook.leaf().as_ref())
     });
 }

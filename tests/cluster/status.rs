@@ -3,19 +3,19 @@
 use crate::support::*;
 
 /// The reason of the `Ready` condition in `certkeel status`.
-fn ready_reason(hook: &Hook) -> String {
+fn ready_reason(hook: &TestWebhook) -> String {
     text(&hook.status()["conditions"][0]["reason"]).into()
 }
 
 /// The message of the `Ready` condition in `certkeel status`.
-fn ready_message(hook: &Hook) -> String {
+fn ready_message(hook: &TestWebhook) -> String {
     text(&hook.status()["conditions"][0]["message"]).into()
 }
 
 #[test]
 fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolled_out() {
     // At first there are no Pods and no certificate.
-    let hook = Hook::new("ready", Form::Sidecar, 0, "");
+    let hook = TestWebhook::new("ready", Mode::Sidecar, 0, "");
     let mut objects = hook.manifests();
     pod_spec(&mut objects)["containers"][0]["image"] = "wrong:1".into();
     pod_spec(&mut objects)["containers"][0]["imagePullPolicy"] = "Never".into();
@@ -26,7 +26,7 @@ fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolle
     );
 
     // Then there is a certificate, but the Pod cannot start.
-    let mut waiting = Process::start(program("certkeel").args([
+    let mut waiting = Process::start(built_program("certkeel").args([
         "status",
         "--wait",
         "--service",
@@ -34,9 +34,9 @@ fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolle
         "-n",
         &hook.ns,
     ]));
-    hook.certkeel("ensure").ok();
+    hook.certkeel("ensure").expect_success();
     hook.scale(1);
-    until("the wrong image to show", || {
+    wait_until("the wrong image to show", || {
         ready_message(&hook).contains("ErrImageNeverPull")
     });
     assert_eq!(
@@ -47,29 +47,29 @@ fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolle
     assert!(
         timed_out.code == 1
             && timed_out
-                .out
+                .stdout
                 .contains("Deployment hook: 0 of 1 replicas are available"),
         "{timed_out:?}"
     );
 
     // With the right image the rollout ends, and so does `status --wait`.
-    tool(
+    run_line(
         &format!(
             "kubectl set image -n {} deployment/hook webhook=test-webhook:1",
             hook.ns
         ),
         "",
     )
-    .ok();
+    .expect_success();
     assert_eq!(waiting.wait(), 0);
     assert!(!waiting.log().contains('\x1b'), "no colour in a file");
     let asked = std::time::Instant::now();
-    hook.certkeel("status --wait").ok();
+    hook.certkeel("status --wait").expect_success();
     assert!(
         asked.elapsed().as_secs() >= 2,
         "kube-proxy gets time to route to a Pod that has just become ready"
     );
-    hook.certkeel("status --wait --timeout 1s").ok();
+    hook.certkeel("status --wait --timeout 1s").expect_success();
     let condition = hook.status()["conditions"][0].take();
     assert_eq!(
         [
@@ -86,15 +86,15 @@ fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolle
     );
 
     // Without Pods, nothing repairs the bundle or renews the Lease.
-    until("the Ready Event", || hook.events("Ready").len() == 1);
+    wait_until("the Ready Event", || hook.events("Ready").len() == 1);
     hook.scale(0);
-    until("the Pods to go", || hook.pods().is_empty());
+    wait_until("the Pods to go", || hook.pods().is_empty());
     hook.set_bundle("");
     assert_eq!(
         (ready_reason(&hook).as_str(), hook.events("NotReady").len()),
         ("CaBundleNotInjected", 1)
     );
-    until("the Lease to count as abandoned", || {
+    wait_until("the Lease to count as abandoned", || {
         hook.status()["conditions"][1]["reason"] == "LeaseNotRenewed"
     });
 }
@@ -102,9 +102,9 @@ fn ready_goes_through_its_reasons_and_is_true_only_once_the_deployment_has_rolle
 #[test]
 fn stateful_sets_and_daemon_sets_count_too() {
     for kind in ["StatefulSet", "DaemonSet"] {
-        let hook = Hook::new("workload", Form::Bare, 1, "");
+        let hook = TestWebhook::new("workload", Mode::Bare, 1, "");
         let mut objects = hook.manifests();
-        let workload = find(&mut objects, "Deployment");
+        let workload = find_kind(&mut objects, "Deployment");
         workload["spec"]
             .as_object_mut()
             .unwrap()
@@ -112,26 +112,27 @@ fn stateful_sets_and_daemon_sets_count_too() {
         workload["kind"] = kind.into();
         workload["spec"]["minReadySeconds"] = 3600.into();
         apply(&inject(objects));
-        hook.until_called();
+        hook.wait_until_called();
         let expected = format!("{kind} hook: 0 of 1 replicas are available");
-        until("the unfinished rollout", || {
-            ready_message(&hook) == expected && get(&hook.lease()).to_string().contains(&expected)
+        wait_until("the unfinished rollout", || {
+            ready_message(&hook) == expected
+                && get(&hook.lease_path()).to_string().contains(&expected)
         });
         patch(
             &hook
-                .deployment()
+                .deployment_path()
                 .replace("deployment", &kind.to_lowercase()),
             json!({"spec": {"minReadySeconds": 0}}),
         );
-        hook.certkeel("status --wait").ok();
+        hook.certkeel("status --wait").expect_success();
     }
 }
 
 #[test]
 fn events_come_once_metrics_match_the_status_and_an_idle_replica_is_silent() {
-    let hook = Hook::running("events", Form::Sidecar, 2, "");
-    hook.certkeel("rotate --ca --wait").ok();
-    until("the last Event", || {
+    let hook = TestWebhook::running("events", Mode::Sidecar, 2, "");
+    hook.certkeel("rotate --ca --wait").expect_success();
+    wait_until("the last Event", || {
         !hook.events("CaRotationCompleted").is_empty()
     });
     let reasons = [
@@ -151,7 +152,7 @@ fn events_come_once_metrics_match_the_status_and_an_idle_replica_is_silent() {
         .map(|file| std::fs::read_to_string(format!("config/monitoring/{file}")).unwrap());
     for pod in hook.pods() {
         let leading = f64::from(name(&pod) == hook.leader_pod());
-        let page = http_get(&address(&pod, HEALTH_PORT), "/metrics").body;
+        let page = http_get(&pod_address(&pod, HEALTH_PORT), "/metrics").body;
         for (series, expected) in [
             (
                 "served_certificate_expiry_timestamp_seconds",
@@ -192,7 +193,8 @@ fn events_come_once_metrics_match_the_status_and_an_idle_replica_is_silent() {
             );
         }
         let own_status: Value =
-            serde_json::from_str(&http_get(&address(&pod, HEALTH_PORT), "/status").body).unwrap();
+            serde_json::from_str(&http_get(&pod_address(&pod, HEALTH_PORT), "/status").body)
+                .unwrap();
         assert_eq!(
             (
                 &own_status["conditions"],
@@ -205,12 +207,12 @@ fn events_come_once_metrics_match_the_status_and_an_idle_replica_is_silent() {
     // While idle, the replicas log nothing and send no request except for the Lease.
     let wait_for_two_renewals = || {
         let renewals = hook.writes("leases").len();
-        until("two renewals of the Lease", || {
+        wait_until("two renewals of the Lease", || {
             hook.writes("leases").len() >= renewals + 2
         });
     };
     let other_requests = || {
-        hook.audit()
+        hook.audit_log()
             .iter()
             .filter(|entry| entry["objectRef"]["resource"] != "leases")
             .count()
@@ -223,15 +225,15 @@ fn events_come_once_metrics_match_the_status_and_an_idle_replica_is_silent() {
 
 #[test]
 fn lost_permissions_and_an_unrenewed_lease_are_shown_and_serving_goes_on() {
-    let hook = Hook::running("revoked", Form::Library, 2, "");
+    let hook = TestWebhook::running("revoked", Mode::Library, 2, "");
     let traffic = Traffic::start(&hook);
     hook.revoke("patch", "leases");
     assert!(
-        hook.until_degraded("PermissionsLost")
+        hook.wait_until_degraded("PermissionsLost")
             .contains("cannot patch")
     );
-    hook.until_degraded("LeaseNotRenewed");
-    let page = http_get(&address(&hook.pods()[0], HEALTH_PORT), "/metrics").body;
+    hook.wait_until_degraded("LeaseNotRenewed");
+    let page = http_get(&pod_address(&hook.pods()[0], HEALTH_PORT), "/metrics").body;
     assert_eq!(
         metric(&page, "certkeel_degraded{reason=\"LeaseNotRenewed\"}"),
         Some(1.0)
@@ -240,7 +242,7 @@ fn lost_permissions_and_an_unrenewed_lease_are_shown_and_serving_goes_on() {
 
     // Applying the manifests again restores the Role.
     hook.install();
-    until("the recovery", || {
+    wait_until("the recovery", || {
         hook.status()["conditions"][1]["status"] == "False"
     });
     assert_eq!(
@@ -252,38 +254,44 @@ fn lost_permissions_and_an_unrenewed_lease_are_shown_and_serving_goes_on() {
 
 #[test]
 fn a_replica_that_keeps_serving_an_old_leaf_is_named_and_turns_unready_when_it_expires() {
-    let mut hook = Hook::new("stale", Form::Sidecar, 1, "--cert-lifetime=30s");
+    let mut hook = TestWebhook::new("stale", Mode::Sidecar, 1, "--cert-lifetime=30s");
     hook.reload_delay = "1h";
     hook.install();
     let pod = hook.pods().remove(0);
-    assert!(hook.until_degraded("StaleCertificate").contains(name(&pod)));
+    assert!(
+        hook.wait_until_degraded("StaleCertificate")
+            .contains(name(&pod))
+    );
     assert_eq!(
         metric(
-            &http_get(&address(&pod, HEALTH_PORT), "/metrics").body,
+            &http_get(&pod_address(&pod, HEALTH_PORT), "/metrics").body,
             "certkeel_served_certificate_stale"
         ),
         Some(1.0)
     );
-    until("the expiry", || {
-        http_get(&address(&pod, HEALTH_PORT), "/readyz")
+    wait_until("the expiry", || {
+        http_get(&pod_address(&pod, HEALTH_PORT), "/readyz")
             .body
             .contains("expired")
     });
-    assert_eq!(http_get(&address(&pod, HEALTH_PORT), "/livez").status, 200);
+    assert_eq!(
+        http_get(&pod_address(&pod, HEALTH_PORT), "/livez").status,
+        200
+    );
 }
 
 #[test]
 fn refused_events_and_slow_clients_hold_nothing_up() {
-    let hook = Hook::new("starve", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("starve", Mode::Sidecar, 1, "");
     hook.install_without_pods(None);
     hook.revoke("create", "events");
-    let replica = hook.local("run");
-    until("readiness", || {
+    let replica = hook.start_local("run");
+    wait_until("readiness", || {
         http_get(&replica.health_address, "/readyz").status == 200
     });
     assert!(replica.process.log().contains("cannot create events"));
     let mut slow: Vec<_> = (0..300)
-        .map(|_| dial(&replica.health_address).unwrap())
+        .map(|_| connect_tcp(&replica.health_address).unwrap())
         .collect();
     assert_eq!(http_get(&replica.health_address, "/livez").status, 200);
     let closed = std::io::Read::read_to_end(slow.last_mut().unwrap(), &mut Vec::new());
@@ -292,10 +300,10 @@ fn refused_events_and_slow_clients_hold_nothing_up() {
 
 #[test]
 fn text_from_the_cluster_stays_text() {
-    let hook = Hook::new("escapes", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("escapes", Mode::Sidecar, 1, "");
     hook.install_without_pods(None);
-    let replica = hook.local("run");
-    replica.process.until_logged("loaded leaf");
+    let replica = hook.start_local("run");
+    replica.process.wait_for_log("loaded leaf");
     let control_characters = "\x1b[2J\"}\n";
     let report = json!({
         "problems": [
@@ -311,13 +319,13 @@ fn text_from_the_cluster_stays_text() {
         "metadata": {"annotations": {"certkeel.io/report": report}},
         "spec": {"holderIdentity": control_characters},
     });
-    patch(&hook.lease(), lease);
-    let table = hook.certkeel("status").out;
+    patch(&hook.lease_path(), lease);
+    let table = hook.certkeel("status").stdout;
     assert!(
         table.contains("\\u{1b}[2J") && !table.contains('\x1b'),
         "{table}"
     );
-    until("the replica to read it", || {
+    wait_until("the replica to read it", || {
         http_get(&replica.health_address, "/status")
             .body
             .contains("[2J")

@@ -5,15 +5,15 @@ use crate::support::*;
 
 #[test]
 fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
-    let mut hook = Hook::running("survey", Form::Sidecar, 1, "");
+    let mut hook = TestWebhook::running("survey", Mode::Sidecar, 1, "");
 
     // Beside the sidecar's webhook, start three that certkeel does not manage and that never
     // reload.
-    hook.form = Form::Bare;
+    hook.mode = Mode::Bare;
     hook.reload_delay = "1h";
     let ca = new_ca("/CN=ca", P256, None);
     let store = |name: &str, options: &str| {
-        let leaf = ca.leaf(
+        let leaf = ca.issue_leaf(
             "/CN=leaf",
             &format!("{name}.{}.svc", hook.ns),
             &format!("{P256} {options}"),
@@ -32,13 +32,13 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
     for name in ["issued", "stale", "hidden"] {
         store(name, if name == "stale" { EXPIRED } else { "" });
         let mut objects = hook.sibling(name);
-        let entry = &mut find(&mut objects, "ValidatingWebhookConfiguration")["webhooks"][0];
-        entry["clientConfig"]["caBundle"] = encoded(&ca.cert).into();
+        let entry = &mut find_kind(&mut objects, "ValidatingWebhookConfiguration")["webhooks"][0];
+        entry["clientConfig"]["caBundle"] = encode_base64(&ca.cert).into();
         entry["failurePolicy"] = if name == "hidden" { "Ignore" } else { "Fail" }.into();
         apply(&objects);
     }
     for name in ["issued", "stale", "hidden"] {
-        hook.until_ready_pods(&format!("app%3D{name}"), 1);
+        hook.wait_for_ready_pods(&format!("app%3D{name}"), 1);
     }
 
     // `issued` looks like cert-manager's. `stale` still serves its expired leaf, although its
@@ -49,10 +49,10 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
     );
     store("stale", "");
     delete(&hook.path("secrets/hidden-tls"));
-    hook.certkeel("status --wait").ok();
+    hook.certkeel("status --wait").expect_success();
 
-    let ran = tool(&format!("certkeel status -n {} -o json", hook.ns), "");
-    let answer: Value = serde_json::from_str(&ran.out).unwrap();
+    let output = run_line(&format!("certkeel status -n {} -o json", hook.ns), "");
+    let answer: Value = serde_json::from_str(&output.stdout).unwrap();
     let row = |webhook: &Value| {
         json!([
             webhook["service"],
@@ -77,14 +77,14 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
         json!(["hidden", "Fine", "unknown", true, false, "handshake"]),
     ];
     let rows: Vec<Value> = items(&answer["webhooks"]).iter().map(row).collect();
-    assert_eq!((rows, ran.code), (expected.to_vec(), 1), "{answer:#}");
+    assert_eq!((rows, output.code), (expected.to_vec(), 1), "{answer:#}");
     assert_eq!(answer["webhooks"][2]["version"], env!("CARGO_PKG_VERSION"));
     assert!(
-        tool("certkeel status -A", "")
-            .out
+        run_line("certkeel status -A", "")
+            .stdout
             .contains(&format!("{}/stale", hook.ns))
     );
-    let findings = tool(&format!("certkeel doctor -n {}", hook.ns), "").out;
+    let findings = run_line(&format!("certkeel doctor -n {}", hook.ns), "").stdout;
     assert!(
         findings.contains("/stale\nerror CallsFail") && findings.matches("== ").count() == 1,
         "{findings}"
@@ -92,25 +92,27 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
 
     // With only the sidecar's permissions, `status -A` says what it could not read.
     let mut limited = hook
-        .as_replica(program("certkeel").args(["status", "-A", "--service="]))
+        .start_as_replica(built_program("certkeel").args(["status", "-A", "--service="]))
         .process;
     assert_eq!(limited.wait(), 2);
     let kubeconfig = hook.files.path().join("kubeconfig");
-    let ran = run(
-        program("certkeel")
+    let output = run(
+        built_program("certkeel")
             .args(["status", "-A"])
             .env("KUBECONFIG", kubeconfig),
         "",
     );
     assert!(
-        ran.out.contains("Could not read customresourcedefinitions"),
-        "{ran:?}"
+        output
+            .stdout
+            .contains("Could not read customresourcedefinitions"),
+        "{output:?}"
     );
 }
 
 #[test]
 fn a_conversion_webhook_is_found_however_its_crd_was_written() {
-    let hook = Hook::new("converts", Form::Bare, 0, "");
+    let hook = TestWebhook::new("converts", Mode::Bare, 0, "");
     let crd_calling = |service: &str| {
         let mut crd = hook.crd(service, Conversion::Webhook);
         crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["name"] = service.into();
@@ -118,11 +120,11 @@ fn a_conversion_webhook_is_found_however_its_crd_was_written() {
     };
     create(CRDS, &hook.crd("plain", Conversion::None));
     create(CRDS, &crd_calling("created"));
-    tool(
+    run_line(
         "kubectl apply --server-side -f -",
         &crd_calling("applied").to_string(),
     )
-    .ok();
+    .expect_success();
     let path_of = |crd: Value| format!("{CRDS}/{}", name(&crd));
     let patched = path_of(create(CRDS, &hook.crd("patched", Conversion::None)));
     patch(
@@ -134,8 +136,8 @@ fn a_conversion_webhook_is_found_however_its_crd_was_written() {
     let erased = patch(&unmanaged, json!({"metadata": {"managedFields": [{}]}}));
     assert!(erased["metadata"]["managedFields"].is_null());
 
-    let ran = tool(&format!("certkeel status -n {} -o json", hook.ns), "");
-    let answer: Value = serde_json::from_str(&ran.out).unwrap();
+    let output = run_line(&format!("certkeel status -n {} -o json", hook.ns), "");
+    let answer: Value = serde_json::from_str(&output.stdout).unwrap();
     let mut services: Vec<&str> = items(&answer["webhooks"])
         .iter()
         .map(|row| text(&row["service"]))

@@ -6,27 +6,27 @@ use crate::support::*;
 #[test]
 fn the_api_server_calls_through_a_conversion_and_an_api_service_which_stops_being_insecure() {
     // This test runs alone, because an unavailable APIService disturbs discovery for every kubectl.
-    let mut hook = Hook::new("alone-kinds", Form::Sidecar, 2, "");
+    let mut hook = TestWebhook::new("alone-kinds", Mode::Sidecar, 2, "");
     let mut api_service = hook.api_service();
     let group = format!("{}.example.com", hook.ns);
     hook.flags.extend([
         format!("--crd=absents.{group}"),
         format!("--crd=plains.{group}"),
     ]);
-    hook.extra = vec![
+    hook.extra_objects = vec![
         hook.crd("things", Conversion::Webhook),
         hook.crd("plains", Conversion::None),
         api_service.clone(),
     ];
     let mut objects = hook.manifests();
     api_service["spec"]["insecureSkipTLSVerify"] = true.into();
-    *find(&mut objects, "APIService") = api_service.clone();
+    *find_kind(&mut objects, "APIService") = api_service.clone();
     apply(&objects);
-    hook.until_admitting();
+    hook.wait_until_admitting();
 
     // One write must both add the bundle and remove `insecureSkipTLSVerify`.
     let path = format!("{API_SERVICES}/{}", name(&api_service));
-    until("the swap", || bundle_of(&path) == hook.cas());
+    wait_until("the swap", || bundle_of(&path) == hook.cas());
     assert!(get(&path)["spec"]["insecureSkipTLSVerify"].is_null());
     let writes = hook.writes("apiservices");
     let accepted = writes
@@ -44,10 +44,10 @@ fn the_api_server_calls_through_a_conversion_and_an_api_service_which_stops_bein
             "metadata": {"name": "one"},
         }),
     );
-    until("the APIService", || {
+    wait_until("the APIService", || {
         call("GET", &format!("/apis/api.{group}/v1"), None).is_ok()
     });
-    hook.certkeel("rotate --ca --wait").ok();
+    hook.certkeel("rotate --ca --wait").expect_success();
     assert_eq!(get(&format!("{}/one", things("v2")))["converted"], true);
     assert_eq!(
         get(&format!("/apis/api.{group}/v1"))["groupVersion"],
@@ -76,60 +76,63 @@ fn the_api_server_calls_through_a_conversion_and_an_api_service_which_stops_bein
 
 #[test]
 fn a_bundle_is_repaired_and_everything_else_in_the_target_stays() {
-    let mut hook = Hook::new("repair", Form::Library, 2, "");
+    let mut hook = TestWebhook::new("repair", Mode::Library, 2, "");
     let late = hook.configuration("Mutating", &hook.ns);
     hook.flags.push(format!("--mutating={}", hook.ns));
     hook.install();
 
     // Add an entry for another Service, which every repair must leave as it is.
-    let mut other = get(&hook.target())["webhooks"][0].take();
+    let mut other = get(&hook.configuration_path())["webhooks"][0].take();
     other["name"] = "other.example.com".into();
     other["objectSelector"] = json!({"matchLabels": {"never": "true"}});
     let foreign = new_ca("/CN=foreign", P256, None).cert;
-    other["clientConfig"] =
-        json!({"service": {"name": "other", "namespace": hook.ns}, "caBundle": encoded(&foreign)});
+    other["clientConfig"] = json!({
+        "service": {"name": "other", "namespace": hook.ns},
+        "caBundle": encode_base64(&foreign),
+    });
     let before = patch(
-        &hook.target(),
+        &hook.configuration_path(),
         json!([{"op": "add", "path": "/webhooks/-", "value": other}]),
     );
     for (count, spoiled) in ["", &foreign, "garbage"].into_iter().enumerate() {
         hook.set_bundle(spoiled);
-        until("the repair", || {
-            get(&hook.target())["webhooks"] == before["webhooks"]
+        wait_until("the repair", || {
+            get(&hook.configuration_path())["webhooks"] == before["webhooks"]
         });
-        until("its Event", || {
+        wait_until("its Event", || {
             hook.events("CaBundleRepaired").len() == count + 1
         });
     }
 
     // A target that is created again, or for the first time, gets its bundle too.
-    delete(&hook.target());
+    delete(&hook.configuration_path());
     create(VALIDATING, &hook.configuration("Validating", &hook.ns));
     create(MUTATING, &late);
-    until("both bundles", || {
+    wait_until("both bundles", || {
         hook.bundle() == hook.cas() && bundle_of(&format!("{MUTATING}/{}", hook.ns)) == hook.cas()
     });
-    until("a mutation", || {
-        review(&hook.ns, &hook.ns, "colour")
+    wait_until("a mutation", || {
+        try_admission(&hook.ns, &hook.ns, "colour")
             .is_ok_and(|object| object["metadata"]["labels"]["example.com/checked"] == "true")
     });
 }
 
 #[test]
 fn a_rival_is_named_gets_no_write_storm_and_keeps_the_leaf_from_switching() {
-    let hook = Hook::running("rival", Form::Library, 2, "");
+    let hook = TestWebhook::running("rival", Mode::Library, 2, "");
     let leaf = hook.leaf();
-    let old = hook.stored("hook-tls", "ca.crt");
+    let old = hook.secret_value("hook-tls", "ca.crt");
     let traffic = Traffic::start(&hook);
 
     // The rival is a GitOps tool that keeps putting the old bundle back.
-    let revert =
-        json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encoded(&old)}]);
-    let target = hook.target();
+    let revert = json!([
+        {"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encode_base64(&old)},
+    ]);
+    let target = hook.configuration_path();
     let stop = std::sync::atomic::AtomicBool::new(false);
     let message = std::thread::scope(|scope| {
         scope.spawn(|| {
-            until("the test's end", || {
+            wait_until("the test's end", || {
                 call(
                     "PATCH",
                     &format!("{target}?fieldManager=gitops"),
@@ -139,9 +142,9 @@ fn a_rival_is_named_gets_no_write_storm_and_keeps_the_leaf_from_switching() {
                 stop.load(std::sync::atomic::Ordering::Relaxed)
             });
         });
-        hook.certkeel("rotate --ca").ok();
-        let message = hook.until_degraded("RivalInjector");
-        traffic.let_through(200);
+        hook.certkeel("rotate --ca").expect_success();
+        let message = hook.wait_until_degraded("RivalInjector");
+        traffic.wait_for_requests(200);
         stop.store(true, std::sync::atomic::Ordering::Relaxed);
         message
     });
@@ -151,50 +154,51 @@ fn a_rival_is_named_gets_no_write_storm_and_keeps_the_leaf_from_switching() {
     );
     assert!(
         hook.certkeel("doctor")
-            .out
+            .stdout
             .contains("error RivalInjector: field manager 'gitops'")
     );
     assert_eq!(hook.leaf(), leaf);
     // The rival has reverted over a hundred times by now.
     assert!(hook.writes("validatingwebhookconfigurations").len() < 35);
-    hook.until_replaced(&ders(&old)[0]);
+    hook.wait_until_ca_replaced(&parse_certificates(&old)[0]);
     traffic.assert_none_failed();
 }
 
 #[test]
 fn renewals_go_on_under_the_old_ca_while_a_target_is_blocked() {
-    let mut hook = Hook::new("blocked", Form::Library, 2, "--cert-lifetime=30s");
-    hook.extra.push(hook.configuration("Mutating", &hook.ns));
+    let mut hook = TestWebhook::new("blocked", Mode::Library, 2, "--cert-lifetime=30s");
+    hook.extra_objects
+        .push(hook.configuration("Mutating", &hook.ns));
     hook.install();
     let ca = hook.ca();
     let traffic = Traffic::start(&hook);
-    let block = hook.block(&format!("{MUTATING}/{}", hook.ns));
-    hook.certkeel("rotate --ca").ok();
-    let message = hook.until_degraded("TargetBlocked");
+    let block = hook.block_updates(&format!("{MUTATING}/{}", hook.ns));
+    hook.certkeel("rotate --ca").expect_success();
+    let message = hook.wait_until_degraded("TargetBlocked");
     assert!(
         message.contains(&format!("MutatingWebhookConfiguration {}", hook.ns))
             && message.contains("frozen by the test")
     );
     let leaf = hook.leaf();
-    until("a renewal", || {
-        hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref())
+    wait_until("a renewal", || {
+        hook.leaf() != leaf && hook.all_pods_serve(hook.leaf().as_ref())
     });
     assert!(
-        tls(
-            &address(&hook.pods()[0], WEBHOOK_PORT),
+        connect_tls(
+            &pod_address(&hook.pods()[0], WEBHOOK_PORT),
             &hook.host(),
             std::slice::from_ref(&ca)
         )
         .is_some()
     );
     drop(block);
-    hook.until_replaced(&ca);
+    hook.wait_until_ca_replaced(&ca);
     traffic.assert_none_failed();
 }
 
 #[test]
 fn replicas_come_back_behind_a_hook_that_intercepts_leases_and_secrets() {
-    let hook = Hook::running("selfblock", Form::Library, 2, "");
+    let hook = TestWebhook::running("selfblock", Mode::Library, 2, "");
     let rule = json!({
         "apiGroups": ["*"],
         "apiVersions": ["*"],
@@ -205,10 +209,10 @@ fn replicas_come_back_behind_a_hook_that_intercepts_leases_and_secrets() {
         {"op": "add", "path": "/webhooks/0/rules/-", "value": rule},
         {"op": "remove", "path": "/webhooks/0/objectSelector"},
     ]);
-    patch(&hook.target(), steps);
+    patch(&hook.configuration_path(), steps);
     let stop_all = || {
         hook.scale(0);
-        until("the Pods to go", || hook.pods().is_empty());
+        wait_until("the Pods to go", || hook.pods().is_empty());
     };
 
     // With a certificate in the Secret, the replicas come back although their own webhook blocks
@@ -217,11 +221,11 @@ fn replicas_come_back_behind_a_hook_that_intercepts_leases_and_secrets() {
     stop_all();
     hook.set_bundle("");
     hook.scale(2);
-    hook.until_admitting();
-    until("a new leader", || {
+    hook.wait_until_admitting();
+    wait_until("a new leader", || {
         hook.pods()
             .iter()
-            .any(|pod| hook.holder().starts_with(name(pod)))
+            .any(|pod| hook.lease_holder().starts_with(name(pod)))
     });
     assert_eq!(hook.leaf(), leaf);
 
@@ -230,7 +234,7 @@ fn replicas_come_back_behind_a_hook_that_intercepts_leases_and_secrets() {
     stop_all();
     delete(&hook.path("secrets/hook-tls"));
     hook.scale(1);
-    until("the exemption in the log", || {
+    wait_until("the exemption in the log", || {
         hook.logs()
             .contains("key: app.kubernetes.io/managed-by, operator: NotIn, values: [certkeel]")
     });
@@ -240,8 +244,8 @@ fn replicas_come_back_behind_a_hook_that_intercepts_leases_and_secrets() {
         ],
     });
     patch(
-        &hook.target(),
+        &hook.configuration_path(),
         json!([{"op": "add", "path": "/webhooks/0/objectSelector", "value": selector}]),
     );
-    hook.until_admitting();
+    hook.wait_until_admitting();
 }

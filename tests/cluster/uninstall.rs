@@ -4,27 +4,27 @@
 use crate::support::*;
 
 /// Starts `certkeel uninstall`, and waits until it asks for the manifests without certkeel.
-fn start_uninstall(hook: &Hook, flags: &str) -> Process {
+fn start_uninstall(hook: &TestWebhook, flags: &str) -> Process {
     let line = format!("uninstall --service hook -n {} {flags}", hook.ns);
-    let process = Process::start(program("certkeel").args(line.split_whitespace()));
-    process.until_logged("Now apply the manifests without certkeel");
+    let process = Process::start(built_program("certkeel").args(line.split_whitespace()));
+    process.wait_for_log("Now apply the manifests without certkeel");
     process
 }
 
 /// Asserts that certkeel's own objects are gone, and that no other object's metadata mentions it.
 #[track_caller]
-fn assert_nothing_is_left(hook: &Hook) {
+fn assert_nothing_is_left(hook: &TestWebhook) {
     let kinds = "roles,rolebindings,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings";
-    let access = tool(
+    let access = run_line(
         &format!(
             "kubectl get {kinds} certkeel.{0}.hook -n {0} --ignore-not-found -o name",
             hook.ns
         ),
         "",
     )
-    .ok();
+    .expect_success();
     assert_eq!(access, "");
-    assert!(get(&hook.lease()).is_null() && get(&hook.path("secrets/hook-tls-ca")).is_null());
+    assert!(get(&hook.lease_path()).is_null() && get(&hook.path("secrets/hook-tls-ca")).is_null());
     let mut objects = hook.pods();
     objects.push(get(&hook.path("secrets/hook-tls")));
     objects.push(get(&hook.path("services/hook")));
@@ -40,7 +40,7 @@ fn assert_nothing_is_left(hook: &Hook) {
 
 /// Makes a Pod like one that an eviction leaves: it has ended, it has certkeel's annotation, and
 /// nothing deletes it.
-fn leave_an_ended_pod(hook: &Hook) {
+fn leave_an_ended_pod(hook: &TestWebhook) {
     let running = hook.pods().remove(0);
     let container = json!({"name": "ends", "image": "test-webhook:1", "command": ["/bin/true"]});
     let metadata = json!({
@@ -57,47 +57,50 @@ fn leave_an_ended_pod(hook: &Hook) {
         &hook.path("pods"),
         &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
     );
-    until("the Pod to end", || {
+    wait_until("the Pod to end", || {
         get(&hook.path("pods/ended"))["status"]["phase"] == "Succeeded"
     });
 }
 
 #[test]
 fn cert_controller_gets_a_ca_that_it_keeps_so_no_request_fails() {
-    let hook = Hook::running("way-back", Form::Sidecar, 2, "--adopt");
+    let hook = TestWebhook::running("way-back", Mode::Sidecar, 2, "--adopt");
     let traffic = Traffic::start(&hook);
     let mut uninstall = start_uninstall(&hook, "--rotator-ca gatekeeper-ca");
 
     // cert-controller keeps a CA that has the name it expects, has a PKCS#1 key, and is still valid
     // in 90 days. It then replaces only the leaf.
-    let ca = Issued {
-        cert: hook.stored("hook-tls", "ca.crt"),
-        key: hook.stored("hook-tls", "ca.key"),
+    let ca = CertAndKey {
+        cert: hook.secret_value("hook-tls", "ca.crt"),
+        key: hook.secret_value("hook-tls", "ca.key"),
     };
     let file = hook.files.path().join("ca");
     std::fs::write(&file, &ca.cert).unwrap();
     let later = jiff::Timestamp::now().as_second() + 91 * 86_400;
-    tool(
+    run_line(
         &format!(
             "openssl verify -CAfile {} -verify_hostname gatekeeper-ca -attime {later}",
             file.display()
         ),
         &ca.cert,
     )
-    .ok();
-    assert!(ca.key.starts_with("-----BEGIN RSA PRIVATE KEY") && hook.bundle() == ders(&ca.cert));
+    .expect_success();
+    assert!(
+        ca.key.starts_with("-----BEGIN RSA PRIVATE KEY")
+            && hook.bundle() == parse_certificates(&ca.cert)
+    );
 
     // Roll out the original manifests, and issue a leaf as cert-controller would.
     let mut original = hook.bare_manifests();
     pod_spec(&mut original)["containers"][0]["readinessProbe"] =
         json!({"tcpSocket": {"port": 8443}, "periodSeconds": 1});
     apply(&original);
-    until("a Pod without the sidecar", || {
+    wait_until("a Pod without the sidecar", || {
         hook.pods()
             .iter()
             .any(|pod| pod["spec"]["initContainers"].is_null())
     });
-    let leaf = ca.leaf("/CN=leaf", &hook.host(), RSA);
+    let leaf = ca.issue_leaf("/CN=leaf", &hook.host(), RSA);
     hook.put_secret(
         "hook-tls",
         &[
@@ -107,9 +110,9 @@ fn cert_controller_gets_a_ca_that_it_keeps_so_no_request_fails() {
     );
 
     assert_eq!(uninstall.wait(), 0);
-    hook.until_rolled_out();
-    until("the rotator's leaf to be served", || {
-        hook.all_serve(Some(&leaf.der()))
+    hook.wait_until_rolled_out();
+    wait_until("the rotator's leaf to be served", || {
+        hook.all_pods_serve(Some(&leaf.der()))
     });
     traffic.assert_none_failed();
     assert_nothing_is_left(&hook);
@@ -117,55 +120,55 @@ fn cert_controller_gets_a_ca_that_it_keeps_so_no_request_fails() {
 
 #[test]
 fn any_other_issuers_certificate_is_delivered_at_once_and_a_timeout_removes_nothing() {
-    let hook = Hook::running("way-back-other", Form::Sidecar, 1, "");
+    let hook = TestWebhook::running("way-back-other", Mode::Sidecar, 1, "");
     let early = hook.certkeel("uninstall --timeout 3s");
     assert!(
         early.code == 1
-            && early.err.contains("nothing was removed")
-            && !get(&hook.role()).is_null(),
+            && early.stderr.contains("nothing was removed")
+            && !get(&hook.role_path()).is_null(),
         "{early:?}"
     );
 
     // Start a Pod without the sidecar, and let another issuer fill the Secret. `uninstall` has to
     // wake that Pod.
     let mut uninstall = start_uninstall(&hook, "");
-    let mut plain = find(&mut hook.bare_manifests(), "Deployment").take();
+    let mut plain = find_kind(&mut hook.bare_manifests(), "Deployment").take();
     plain["metadata"]["name"] = "plain".into();
     plain["spec"]["template"]["metadata"]["labels"]["revision"] = "plain".into();
     plain["spec"]["selector"]["matchLabels"]["revision"] = "plain".into();
     apply(&[plain]);
-    let pod = hook.until_ready_pods("revision%3Dplain", 1).remove(0);
+    let pod = hook.wait_for_ready_pods("revision%3Dplain", 1).remove(0);
     let ca = new_ca("/CN=theirs", P256, None);
-    let leaf = ca.leaf("/CN=leaf", &hook.host(), P256);
+    let leaf = ca.issue_leaf("/CN=leaf", &hook.host(), P256);
     hook.put_leaf("hook-tls", &leaf, &ca);
-    until("the Pod without a sidecar to be woken", || {
+    wait_until("the Pod without a sidecar to be woken", || {
         let current = get(&hook.path(&format!("pods/{}", name(&pod))));
         current["metadata"]["annotations"]["certkeel.io/wake"].is_string()
     });
-    until("its leaf to be served", || {
-        hook.all_serve(Some(&leaf.der()))
+    wait_until("its leaf to be served", || {
+        hook.all_pods_serve(Some(&leaf.der()))
     });
-    delete(&hook.deployment());
+    delete(&hook.deployment_path());
     assert_eq!(uninstall.wait(), 0);
     assert_nothing_is_left(&hook);
-    hook.until_called();
+    hook.wait_until_called();
 }
 
 #[test]
 fn the_controller_lets_go_and_the_certificate_keeps_working() {
-    let hook = Hook::controlled("way-back-controller", 1, "");
+    let hook = TestWebhook::running_under_controller("way-back-controller", 1, "");
     leave_an_ended_pod(&hook);
     let traffic = Traffic::start(&hook);
     assert!(
         hook.certkeel("uninstall")
-            .ok()
+            .expect_success()
             .contains("Deleted Secret hook-tls-ca")
     );
     traffic.assert_none_failed();
     assert_nothing_is_left(&hook);
     assert!(
         hook.certkeel("uninstall")
-            .err
+            .stderr
             .contains("no sidecar or controller keeps")
     );
 }

@@ -5,34 +5,34 @@ use crate::support::*;
 
 #[test]
 fn four_workers_reload_one_after_the_other() {
-    let mut hook = Hook::new("workers", Form::Sidecar, 1, "");
+    let mut hook = TestWebhook::new("workers", Mode::Sidecar, 1, "");
     hook.reload_delay = "4s";
     hook.webhook_flags = &["--workers=4"];
     hook.install();
     let ca = hook.ca();
     let traffic = Traffic::start(&hook);
-    hook.certkeel("rotate --ca --wait").ok();
-    hook.until_replaced(&ca);
-    traffic.let_through(60);
+    hook.certkeel("rotate --ca --wait").expect_success();
+    hook.wait_until_ca_replaced(&ca);
+    traffic.wait_for_requests(60);
     traffic.assert_none_failed();
 }
 
 #[test]
 fn a_webhook_on_the_pods_address_works_and_one_on_loopback_gets_a_log_message() {
-    let mut hook = Hook::new("bind", Form::Sidecar, 1, "");
+    let mut hook = TestWebhook::new("bind", Mode::Sidecar, 1, "");
     hook.webhook_flags = &["--listen=127.0.0.1:8443"];
     apply(&hook.manifests());
-    until("the reason in the log", || {
+    wait_until("the reason in the log", || {
         hook.logs().contains("loopback only")
     });
     hook.webhook_flags = &["--listen=$(POD_IP):8443"];
     hook.install();
-    hook.certkeel("rotate --ca --wait").ok();
+    hook.certkeel("rotate --ca --wait").expect_success();
 }
 
 #[test]
 fn two_sidecars_in_one_pod_each_have_their_own_report() {
-    let hook = Hook::new("twins", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("twins", Mode::Sidecar, 1, "");
 
     // Copy the manifests with another Service, Secret, configuration and ports.
     let other = format!("{}-other", hook.ns);
@@ -91,20 +91,20 @@ fn two_sidecars_in_one_pod_each_have_their_own_report() {
         "kubectl create clusterrolebinding {0} --clusterrole cluster-admin --serviceaccount {0}:hook",
         hook.ns
     );
-    tool(&bind, "").ok();
+    run_line(&bind, "").expect_success();
     apply(&objects);
-    hook.until_admitting();
+    hook.wait_until_admitting();
 
     // Rotate both CAs. Afterwards the sidecars must not keep overwriting each other's reports.
     let traffic = Traffic::start(&hook);
-    hook.certkeel("rotate --ca --wait").ok();
-    tool(
+    hook.certkeel("rotate --ca --wait").expect_success();
+    run_line(
         &format!("certkeel rotate --ca --wait --service other -n {}", hook.ns),
         "",
     )
-    .ok();
+    .expect_success();
     let writes = hook.writes("pods").len();
-    traffic.let_through(150);
+    traffic.wait_for_requests(150);
     assert!(
         hook.writes("pods").len() <= writes + 2,
         "the reports come to rest"
@@ -114,7 +114,7 @@ fn two_sidecars_in_one_pod_each_have_their_own_report() {
 
 #[test]
 fn a_pod_that_is_stuck_terminating_is_named_and_holds_back_one_ca_only() {
-    let hook = Hook::running("stuck", Form::Sidecar, 1, "");
+    let hook = TestWebhook::running("stuck", Mode::Sidecar, 1, "");
     // This node has no kubelet, so a Pod that is deleted on it stays in Terminating.
     let node = json!({"metadata": {"name": hook.ns}, "spec": {"unschedulable": true}});
     let spec = json!({
@@ -135,25 +135,25 @@ fn a_pod_that_is_stuck_terminating_is_named_and_holds_back_one_ca_only() {
     let traffic = Traffic::start(&hook);
     for rotation in 0..3 {
         let before = hook.ca();
-        hook.certkeel("rotate --ca").ok();
-        until("the rotation", || {
+        hook.certkeel("rotate --ca").expect_success();
+        wait_until("the rotation", || {
             hook.status()["stage"] == "Retiring" && hook.ca() != before
         });
         if rotation == 0 {
             assert!(
-                hook.until_degraded("RotationStalled")
+                hook.wait_until_degraded("RotationStalled")
                     .contains("kubectl delete pod lost")
             );
-            hook.until_found("RotationStalled");
+            hook.wait_for_doctor_finding("RotationStalled");
         }
     }
-    until("the CAs in between to go", || {
+    wait_until("the CAs in between to go", || {
         hook.bundle().len() <= 3 && hook.bundle().contains(&first)
     });
 
     // Once the Pod is gone, the first CA goes too.
     delete(&hook.path("pods/lost?gracePeriodSeconds=0"));
     delete(&format!("/api/v1/nodes/{}", hook.ns));
-    hook.until_replaced(&first);
+    hook.wait_until_ca_replaced(&first);
     traffic.assert_none_failed();
 }

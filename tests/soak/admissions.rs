@@ -37,7 +37,7 @@ struct Tables {
 
 impl Admissions {
     /// Waits until both API servers call the webhook, and starts a thread for each.
-    pub fn start(hook: &Hook, lagging: &LaggingServer) -> Self {
+    pub fn start(hook: &TestWebhook, lagging: &LaggingServer) -> Self {
         let count = Arc::new(Mutex::new(Count::default()));
         for (server, client) in [
             ("prompt", CLIENT.clone()),
@@ -45,11 +45,11 @@ impl Admissions {
         ] {
             let ns = hook.ns.clone();
             let count = Arc::downgrade(&count);
-            until("the API server to call the webhook", || {
-                check_admission(&client, &ns, &ns, Wanted::Denied).is_ok()
+            wait_until("the API server to call the webhook", || {
+                check_admission(&client, &ns, &ns, Expected::Denied).is_ok()
             });
             std::thread::spawn(move || {
-                for expected in [Wanted::Admitted, Wanted::Denied].into_iter().cycle() {
+                for expected in [Expected::Admitted, Expected::Denied].into_iter().cycle() {
                     let result = check_admission(&client, &ns, &ns, expected);
                     let Some(count) = count.upgrade() else { return };
                     count.lock().unwrap().record(&ns, server, result);

@@ -83,7 +83,7 @@ pub fn rotate_with(
     fault: Fault,
     fault_delay: Duration,
     webhook_kind: &WebhookKind,
-    hook: &mut Hook,
+    hook: &mut TestWebhook,
     controller: &Controller,
 ) {
     match fault {
@@ -96,15 +96,15 @@ pub fn rotate_with(
     match (webhook_kind.manager, fault) {
         (Manager::Certificate, _) => hook.request_renewal("root"),
         (_, Fault::Forced) => {
-            hook.certkeel("rotate --ca --force").ok();
+            hook.certkeel("rotate --ca --force").expect_success();
         }
         _ => {
-            hook.certkeel("rotate --ca").ok();
+            hook.certkeel("rotate --ca").expect_success();
         }
     }
     std::thread::sleep(fault_delay);
     inject_fault(fault, hook, controller);
-    until_rotated(webhook_kind, hook, &old_ca);
+    wait_until_rotated(webhook_kind, hook, &old_ca);
 
     // Remove the second Deployment, so that the next rotation starts from the usual state.
     if fault == Fault::BlueAndGreen {
@@ -115,14 +115,14 @@ pub fn rotate_with(
             "/apis/apps/v1/namespaces/{}/deployments/green",
             hook.ns
         ));
-        until("green to go", || {
+        wait_until("green to go", || {
             list(&hook.path("pods?labelSelector=revision%3Dgreen")).is_empty()
         });
     }
-    hook.until_rolled_out();
+    hook.wait_until_rolled_out();
 }
 
-fn inject_fault(fault: Fault, hook: &Hook, controller: &Controller) {
+fn inject_fault(fault: Fault, hook: &TestWebhook, controller: &Controller) {
     let delete_secret = |secret: &str| delete(&hook.path(&format!("secrets/{secret}")));
     match fault {
         Fault::Nothing | Fault::Forced | Fault::SlowReload | Fault::TwoRevisions => {}
@@ -140,15 +140,15 @@ fn inject_fault(fault: Fault, hook: &Hook, controller: &Controller) {
             delete_secret("hook-tls-ca");
         }
         Fault::LeaderKilled => {
-            let holder = hook.holder();
+            let holder = hook.lease_holder();
             signal(hook.pid(&hook.leader_pod()).unwrap(), "KILL");
-            until("a new leader", || hook.holder() != holder);
+            wait_until("a new leader", || hook.lease_holder() != holder);
         }
         Fault::LeaderStalled => {
-            let holder = hook.holder();
+            let holder = hook.lease_holder();
             let pid = hook.pid(&hook.leader_pod()).unwrap();
             signal(pid, "STOP");
-            until("a new leader", || hook.holder() != holder);
+            wait_until("a new leader", || hook.lease_holder() != holder);
             signal(pid, "CONT");
         }
         Fault::LeaderEvicted => hook.evict_leader(),
@@ -157,14 +157,14 @@ fn inject_fault(fault: Fault, hook: &Hook, controller: &Controller) {
         }
         Fault::ControllerKilled => {
             let _guard = controller.fault_lock.lock();
-            let holder = controller.holder();
+            let holder = controller.lease_holder();
             let pod = controller.leader();
             let pod_name = pod.rsplit('/').next().unwrap();
             signal(pid_in(&controller.ns, pod_name).unwrap(), "KILL");
             // Replace the Pod, so that the kubelet's restart back-off does not grow with each kill.
             delete(&pod);
-            until("a new leading controller", || {
-                ![&holder, ""].contains(&controller.holder().as_str())
+            wait_until("a new leading controller", || {
+                ![&holder, ""].contains(&controller.lease_holder().as_str())
             });
         }
         Fault::ControllerConnectionSilent => {
@@ -174,32 +174,32 @@ fn inject_fault(fault: Fault, hook: &Hook, controller: &Controller) {
     }
 }
 
-fn signing_ca(webhook_kind: &WebhookKind, hook: &Hook) -> Der {
+fn signing_ca(webhook_kind: &WebhookKind, hook: &TestWebhook) -> Der {
     if webhook_kind.manager == Manager::Certificate {
-        ders(&hook.stored("root-tls", "tls.crt")).remove(0)
+        parse_certificates(&hook.secret_value("root-tls", "tls.crt")).remove(0)
     } else {
         hook.ca()
     }
 }
 
-fn until_rotated(webhook_kind: &WebhookKind, hook: &Hook, old_ca: &Der) {
+fn wait_until_rotated(webhook_kind: &WebhookKind, hook: &TestWebhook, old_ca: &Der) {
     if webhook_kind.manager != Manager::Certificate {
-        hook.until_replaced(old_ca);
-        until("a steady state", || hook.status()["stage"] == "Steady");
+        hook.wait_until_ca_replaced(old_ca);
+        wait_until("a steady state", || hook.status()["stage"] == "Steady");
         return;
     }
     // A Certificate's old CA stays until its leaves expire.
-    until("a new root", || signing_ca(webhook_kind, hook) != *old_ca);
+    wait_until("a new root", || signing_ca(webhook_kind, hook) != *old_ca);
     let root = [signing_ca(webhook_kind, hook)];
     let serves_under_root =
-        |pod: &Value| tls(&address(pod, WEBHOOK_PORT), &hook.host(), &root).is_some();
-    until("the Pods to follow the root", || {
+        |pod: &Value| connect_tls(&pod_address(pod, WEBHOOK_PORT), &hook.host(), &root).is_some();
+    wait_until("the Pods to follow the root", || {
         hook.pods().iter().all(serves_under_root)
     });
     // For a Certificate, the controller probes only the Pods that the Service selects.
     let app = get(&hook.path("services/hook"))["spec"]["selector"]["app"].take();
     let selected = hook.path(&format!("pods?labelSelector=app%3D{}", text(&app)));
-    until("the controller to report that", || {
+    wait_until("the controller to report that", || {
         let Some(leaf) = hook.leaf().map(|leaf| BASE64_STANDARD.encode(leaf)) else {
             return false;
         };
@@ -207,12 +207,16 @@ fn until_rotated(webhook_kind: &WebhookKind, hook: &Hook, old_ca: &Der) {
             .iter()
             .all(|pod| pod["metadata"]["annotations"].to_string().contains(&leaf))
     });
-    until("the renewal to end", || {
-        condition(&get(&hook.resource("certificates/root")), "Issuing").is_null()
+    wait_until("the renewal to end", || {
+        condition(
+            &get(&hook.cert_manager_path("certificates/root")),
+            "Issuing",
+        )
+        .is_null()
     });
 }
 
-fn start_slow_green(hook: &mut Hook) {
+fn start_slow_green(hook: &mut TestWebhook) {
     let usual = hook.reload_delay;
     hook.reload_delay = "4s";
     start_green(hook, "green");
@@ -220,22 +224,22 @@ fn start_slow_green(hook: &mut Hook) {
 }
 
 /// Starts a revision behind the same Service that needs a name that the first does not know.
-fn start_second_revision(hook: &mut Hook) {
+fn start_second_revision(hook: &mut TestWebhook) {
     hook.flags.push("--ip-address=192.0.2.7".into());
     start_green(hook, "hook");
     hook.flags.pop();
 }
 
 /// Starts the Deployment `green` with one Pod, which has the label `app=<app>`.
-fn start_green(hook: &Hook, app: &str) {
+fn start_green(hook: &TestWebhook, app: &str) {
     let mut green = hook.second_deployment("green", app);
     green["spec"]["replicas"] = 1.into();
     apply(&[green]);
-    hook.until_ready_pods("revision%3Dgreen", 1);
+    hook.wait_for_ready_pods("revision%3Dgreen", 1);
 }
 
 /// Points the Service at the Pods with the label `app=<app>`.
-fn select_pods(hook: &Hook, app: &str) {
+fn select_pods(hook: &TestWebhook, app: &str) {
     patch(
         &hook.path("services/hook"),
         json!({"spec": {"selector": {"app": app}}}),
@@ -247,11 +251,11 @@ fn select_pods(hook: &Hook, app: &str) {
 fn silence_connections(pod: &str) {
     let pod = get(pod);
     let pod_ip = text(&pod["status"]["podIP"]);
-    let sockets = tool(
+    let sockets = run_line(
         &format!("ss -Htn state established sport = :6443 dst {pod_ip}"),
         "",
     )
-    .ok();
+    .expect_success();
     let ports: Vec<&str> = sockets
         .lines()
         .filter_map(|line| line.trim().rsplit(':').next())
@@ -259,16 +263,16 @@ fn silence_connections(pod: &str) {
     assert!(!ports.is_empty(), "Pod {} has no connection", name(&pod));
     let change_rules = |action: &str| {
         for port in &ports {
-            tool(
+            run_line(
                 &format!("iptables -w {action} INPUT -p tcp -s {pod_ip} --sport {port} -j DROP"),
                 "",
             )
-            .ok();
-            tool(
+            .expect_success();
+            run_line(
                 &format!("iptables -w {action} OUTPUT -p tcp -d {pod_ip} --dport {port} -j DROP"),
                 "",
             )
-            .ok();
+            .expect_success();
         }
     };
     change_rules("--insert");

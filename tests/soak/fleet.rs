@@ -77,14 +77,15 @@ impl WebhookKind {
     }
 
     /// Installs the webhook, and waits until it is called.
-    pub fn install(&self) -> Hook {
-        let form = match self.manager {
-            Manager::Sidecar => Form::Sidecar,
-            Manager::Library => Form::Library,
-            Manager::Controller | Manager::Certificate => Form::Bare,
+    pub fn install(&self) -> TestWebhook {
+        let mode = match self.manager {
+            Manager::Sidecar => Mode::Sidecar,
+            Manager::Library => Mode::Library,
+            Manager::Controller | Manager::Certificate => Mode::Bare,
         };
         let label = format!("{:?}-{:?}", self.manager, self.reloading).to_lowercase();
-        let mut hook = Hook::new(&label, form, 2, &format!("--settle={}s", SETTLE.as_secs()));
+        let mut hook =
+            TestWebhook::new(&label, mode, 2, &format!("--settle={}s", SETTLE.as_secs()));
         match self.reloading {
             Reloading::Plain => {}
             Reloading::Workers => {
@@ -101,23 +102,23 @@ impl WebhookKind {
             Manager::Sidecar | Manager::Library => apply(&hook.manifests()),
             Manager::Controller => {
                 apply(&hook.manifests());
-                hook.hand_over("hook");
+                hook.label_for_controller("hook");
             }
             Manager::Certificate => {
                 let leaf = hook.certificate("hook", "ca", json!({}));
                 apply(&[hook.ca_chain(), vec![leaf], hook.annotated_manifests()].concat());
             }
         }
-        hook.until_admitting();
+        hook.wait_until_admitting();
         hook
     }
 }
 
 impl Controller {
-    /// Installs the controller. It runs until the returned `Hook`, which owns its namespace, is
-    /// dropped.
-    pub fn install() -> (Self, Hook) {
-        let home = Hook::new("soak", Form::Bare, 0, "");
+    /// Installs the controller. It runs until the returned `TestWebhook`, which owns its namespace,
+    /// is dropped.
+    pub fn install() -> (Self, TestWebhook) {
+        let home = TestWebhook::new("soak", Mode::Bare, 0, "");
         let mut objects = home.cluster_wide_controller_manifests("--certificates");
         // A Certificate has no annotations for these settings, so they are the controller's
         // defaults. 20 s is longer than the slowest reload.
@@ -130,7 +131,7 @@ impl Controller {
             .unwrap()
             .extend(defaults.map(Value::from));
         apply(&objects);
-        home.until_ready_pods(CONTROLLER_PODS, 2);
+        home.wait_for_ready_pods(CONTROLLER_PODS, 2);
         let controller = Self {
             ns: home.ns.clone(),
             fault_lock: Mutex::default(),
@@ -139,7 +140,7 @@ impl Controller {
     }
 
     /// The holder of the controller's Lease, or an empty string if there is none.
-    pub fn holder(&self) -> String {
+    pub fn lease_holder(&self) -> String {
         let lease = get(&format!(
             "/apis/coordination.k8s.io/v1/namespaces/{}/leases/certkeel-controller",
             self.ns
@@ -149,11 +150,11 @@ impl Controller {
 
     /// Waits until the controller has a leader, and returns the API path of its Pod.
     pub fn leader(&self) -> String {
-        until("a leading controller", || !self.holder().is_empty());
+        wait_until("a leading controller", || !self.lease_holder().is_empty());
         format!(
             "/api/v1/namespaces/{}/pods/{}",
             self.ns,
-            self.holder().split('_').next().unwrap()
+            self.lease_holder().split('_').next().unwrap()
         )
     }
 }

@@ -49,7 +49,7 @@ impl LaggingServer {
                 .args(flags),
         );
         let client = admin_client(Some(format!("https://127.0.0.1:{port}")));
-        until("the second API server", || {
+        wait_until("the second API server", || {
             call_through(&client, None, "GET", "/readyz", None).is_ok()
         });
         RUNTIME.spawn(vary_lag(lag, longest_lag, fastrand::Rng::with_seed(seed)));

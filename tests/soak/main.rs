@@ -22,7 +22,7 @@ use admissions::{Admissions, Tally};
 use fleet::{Controller, FLEET, SETTLE, WebhookKind};
 use lag_meter::LagMeter;
 use lagging_server::LaggingServer;
-use support::{WAITING, Waiting};
+use support::{WAIT_SETTINGS, WaitSettings};
 
 /// What the threads of all webhooks share.
 struct Soak {
@@ -42,8 +42,8 @@ fn main() {
     let longest_lag = Duration::from_millis(number_from_env("SOAK_LAG_MS", default_lag_ms));
     // The webhooks saturate two cores. A Pod can then wait a minute until the controller has probed
     // it, and again after each change of leader. So wait longer than the cluster tests do.
-    WAITING
-        .set(Waiting {
+    WAIT_SETTINGS
+        .set(WaitSettings {
             pause: Duration::from_secs(1),
             limit: Duration::from_secs(480),
         })

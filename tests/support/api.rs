@@ -151,12 +151,12 @@ pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-/// The settings of `until`. The soak test sets its own before the first wait.
-pub static WAITING: OnceLock<Waiting> = OnceLock::new();
+/// The settings of `wait_until`. The soak test sets its own before the first wait.
+pub static WAIT_SETTINGS: OnceLock<WaitSettings> = OnceLock::new();
 
-/// How often and for how long `until` checks its condition.
+/// How often and for how long `wait_until` checks its condition.
 #[derive(Debug)]
-pub struct Waiting {
+pub struct WaitSettings {
     /// The time between two checks.
     pub pause: Duration,
     /// The time after which the test fails.
@@ -167,8 +167,8 @@ pub struct Waiting {
 ///
 /// The time limit is generous, because its only job is to keep a broken test from hanging.
 #[track_caller]
-pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
-    let waiting = WAITING.get_or_init(|| Waiting {
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let waiting = WAIT_SETTINGS.get_or_init(|| WaitSettings {
         pause: Duration::from_millis(100),
         limit: Duration::from_secs(180),
     });

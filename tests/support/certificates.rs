@@ -6,10 +6,10 @@ use super::*;
 /// The API path of all ClusterIssuers.
 pub const CLUSTER_ISSUERS: &str = "/apis/cert-manager.io/v1/clusterissuers";
 
-impl Hook {
+impl TestWebhook {
     /// Installs a controller with `--certificates`, but not yet the webhook.
     pub fn with_certificates(label: &str, replicas: usize) -> Self {
-        let hook = Self::new(label, Form::Bare, replicas, "");
+        let hook = Self::new(label, Mode::Bare, replicas, "");
         hook.install_certificates_controller();
         hook
     }
@@ -26,12 +26,12 @@ impl Hook {
             .unwrap()
             .push("--settle=2s".into());
         apply(&objects);
-        self.until_ready_pods(CONTROLLER_PODS, 1);
+        self.wait_for_ready_pods(CONTROLLER_PODS, 1);
     }
 
     /// The API path of a cert-manager object in the test's namespace. `tail` is, for example,
     /// `certificates/hook`.
-    pub fn resource(&self, tail: &str) -> String {
+    pub fn cert_manager_path(&self, tail: &str) -> String {
         format!("/apis/cert-manager.io/v1/namespaces/{}/{tail}", self.ns)
     }
 
@@ -88,14 +88,14 @@ impl Hook {
         for object in &mut objects {
             // The targets are the only objects without a namespace.
             if object["metadata"]["namespace"].is_null() {
-                *object = self.injected_from("hook", object.take());
+                *object = self.with_ca_injected_from("hook", object.take());
             }
         }
         objects
     }
 
     /// Returns `target` with the annotation that asks for the CA of `certificate`.
-    pub fn injected_from(&self, certificate: &str, mut target: Value) -> Value {
+    pub fn with_ca_injected_from(&self, certificate: &str, mut target: Value) -> Value {
         target["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] =
             format!("{}/{certificate}", self.ns).into();
         target
@@ -104,7 +104,7 @@ impl Hook {
     /// Merges `spec` into the spec of Certificate `name`.
     pub fn change_certificate(&self, name: &str, spec: Value) {
         patch(
-            &self.resource(&format!("certificates/{name}")),
+            &self.cert_manager_path(&format!("certificates/{name}")),
             json!({"spec": spec}),
         );
     }
@@ -112,10 +112,10 @@ impl Hook {
     /// Waits until the `Ready` condition of the cert-manager object at `tail` has `reason` for the
     /// current generation. Returns the condition's message.
     #[track_caller]
-    pub fn until_reason(&self, tail: &str, reason: &str) -> String {
+    pub fn wait_for_ready_reason(&self, tail: &str, reason: &str) -> String {
         let mut ready = Value::Null;
-        until(&format!("{tail} to be {reason}"), || {
-            let object = get(&self.resource(tail));
+        wait_until(&format!("{tail} to be {reason}"), || {
+            let object = get(&self.cert_manager_path(tail));
             ready = condition(&object, "Ready");
             ready["reason"] == reason
                 && ready["observedGeneration"] == object["metadata"]["generation"]
@@ -129,18 +129,18 @@ impl Hook {
 
     /// Waits until Certificate `name` is Ready for its current spec.
     #[track_caller]
-    pub fn until_issued(&self, name: &str) {
-        self.until_reason(&format!("certificates/{name}"), "Ready");
+    pub fn wait_until_issued(&self, name: &str) {
+        self.wait_for_ready_reason(&format!("certificates/{name}"), "Ready");
     }
 
     /// Requests a renewal of Certificate `name`, and waits until it has been issued.
     #[track_caller]
     pub fn renew(&self, name: &str) {
-        let path = self.resource(&format!("certificates/{name}"));
-        self.until_issued(name);
+        let path = self.cert_manager_path(&format!("certificates/{name}"));
+        self.wait_until_issued(name);
         let before = get(&path)["status"]["revision"].as_u64();
         self.request_renewal(name);
-        until("the renewal", || {
+        wait_until("the renewal", || {
             let certificate = get(&path);
             certificate["status"]["revision"].as_u64() > before
                 && condition(&certificate, "Issuing").is_null()
@@ -150,7 +150,7 @@ impl Hook {
     /// Requests a renewal as `cmctl renew` does, by adding the `Issuing` condition.
     pub fn request_renewal(&self, name: &str) {
         let issuing = json!({"type": "Issuing", "status": "True", "reason": "ManuallyTriggered"});
-        let path = self.resource(&format!("certificates/{name}/status"));
+        let path = self.cert_manager_path(&format!("certificates/{name}/status"));
         patch(
             &path,
             json!([{"op": "add", "path": "/status/conditions/-", "value": issuing}]),
@@ -161,11 +161,14 @@ impl Hook {
     ///
     /// This uses OpenSSL because rustls refuses a CA certificate that is served as a leaf.
     #[track_caller]
-    pub fn until_served(&self) {
-        until("the Pods to serve the Secret's leaf", || {
+    pub fn wait_until_served(&self) {
+        wait_until("the Pods to serve the Secret's leaf", || {
             let served = |pod: &Value| {
-                let command = format!("openssl s_client -connect {}", address(pod, WEBHOOK_PORT));
-                ders(&tool(&command, "").out)
+                let command = format!(
+                    "openssl s_client -connect {}",
+                    pod_address(pod, WEBHOOK_PORT)
+                );
+                parse_certificates(&run_line(&command, "").stdout)
             };
             self.pods()
                 .iter()
@@ -176,9 +179,9 @@ impl Hook {
     /// Whether OpenSSL finds the certificate in `secret` to be signed by the one in `ca_secret`.
     pub fn is_signed_by(&self, secret: &str, ca_secret: &str) -> bool {
         let ca = self.files.path().join("signer");
-        std::fs::write(&ca, self.stored(ca_secret, "tls.crt")).unwrap();
+        std::fs::write(&ca, self.secret_value(ca_secret, "tls.crt")).unwrap();
         let command = format!("openssl verify -partial_chain -CAfile {}", ca.display());
-        tool(&command, &self.stored(secret, "tls.crt")).code == 0
+        run_line(&command, &self.secret_value(secret, "tls.crt")).code == 0
     }
 }
 

@@ -6,14 +6,14 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::Value;
 
-use super::{run, text, tool};
+use super::{run, run_line, text};
 
 /// A certificate in DER form, which is how the tests compare certificates.
 pub type Der = CertificateDer<'static>;
 
 /// A certificate and its private key, both as PEM.
 #[derive(Clone)]
-pub struct Issued {
+pub struct CertAndKey {
     pub cert: String,
     pub key: String,
 }
@@ -28,7 +28,7 @@ pub const EXPIRED: &str = "-not_before 20200101000000Z -not_after 20210101000000
 /// Issues a certificate for a new key. It is self-signed if there is no `issuer`.
 ///
 /// `options` go to `openssl req`, and must at least choose the type of key.
-pub fn issue(subject: &str, options: &str, issuer: Option<&Issued>) -> Issued {
+pub fn issue(subject: &str, options: &str, issuer: Option<&CertAndKey>) -> CertAndKey {
     let directory = tempfile::tempdir().unwrap();
     let mut command = Command::new("openssl");
     command
@@ -40,15 +40,15 @@ pub fn issue(subject: &str, options: &str, issuer: Option<&Issued>) -> Issued {
         std::fs::write(directory.path().join("ca"), cert_and_key).unwrap();
         command.args(["-CA", "ca", "-CAkey", "ca"]);
     }
-    let cert = run(command.args(options.split_whitespace()), "").ok();
-    Issued {
+    let cert = run(command.args(options.split_whitespace()), "").expect_success();
+    CertAndKey {
         cert,
         key: std::fs::read_to_string(directory.path().join("key")).unwrap(),
     }
 }
 
 /// Like `issue`, but marks the certificate as a CA.
-pub fn new_ca(subject: &str, options: &str, issuer: Option<&Issued>) -> Issued {
+pub fn new_ca(subject: &str, options: &str, issuer: Option<&CertAndKey>) -> CertAndKey {
     issue(
         subject,
         &format!("{options} -addext basicConstraints=critical,CA:TRUE"),
@@ -56,9 +56,9 @@ pub fn new_ca(subject: &str, options: &str, issuer: Option<&Issued>) -> Issued {
     )
 }
 
-impl Issued {
+impl CertAndKey {
     /// Issues a leaf for the DNS name `host`, signed by this CA.
-    pub fn leaf(&self, subject: &str, host: &str, options: &str) -> Self {
+    pub fn issue_leaf(&self, subject: &str, host: &str, options: &str) -> Self {
         issue(
             subject,
             &format!("{options} -addext subjectAltName=DNS:{host}"),
@@ -68,33 +68,33 @@ impl Issued {
 
     /// The key as PKCS#1 or SEC1 instead of PKCS#8.
     pub fn traditional_key(&self) -> String {
-        tool("openssl pkey -traditional", &self.key).ok()
+        run_line("openssl pkey -traditional", &self.key).expect_success()
     }
 
     /// The certificate in DER form.
     pub fn der(&self) -> Der {
-        ders(&self.cert).remove(0)
+        parse_certificates(&self.cert).remove(0)
     }
 }
 
 /// Parses all certificates in a PEM text.
-pub fn ders(pem: &str) -> Vec<Der> {
+pub fn parse_certificates(pem: &str) -> Vec<Der> {
     CertificateDer::pem_slice_iter(pem.as_bytes())
         .flatten()
         .collect()
 }
 
 /// Decodes a JSON string that holds base64, such as a value in a Secret's `data`.
-pub fn decoded(value: &Value) -> String {
+pub fn decode_base64(value: &Value) -> String {
     String::from_utf8(BASE64_STANDARD.decode(text(value)).unwrap()).unwrap()
 }
 
 /// Encodes text as base64, for a Secret's `data` or a `caBundle`.
-pub fn encoded(text: &str) -> String {
+pub fn encode_base64(text: &str) -> String {
     BASE64_STANDARD.encode(text)
 }
 
 /// OpenSSL's text description of a certificate.
-pub fn describe(pem: &str) -> String {
-    tool("openssl x509 -noout -text", pem).ok()
+pub fn describe_certificate(pem: &str) -> String {
+    run_line("openssl x509 -noout -text", pem).expect_success()
 }

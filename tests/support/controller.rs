@@ -8,11 +8,11 @@ use super::*;
 /// The label selector of the controller's Pods, encoded for a URL.
 pub const CONTROLLER_PODS: &str = "app.kubernetes.io/name%3Dcertkeel-controller";
 
-impl Hook {
+impl TestWebhook {
     /// Installs a webhook without a sidecar and a controller for it, and waits until the webhook is
     /// called. `flags` become annotations on its Service.
-    pub fn controlled(label: &str, replicas: usize, flags: &str) -> Self {
-        let hook = Self::new(label, Form::Bare, replicas, flags);
+    pub fn running_under_controller(label: &str, replicas: usize, flags: &str) -> Self {
+        let hook = Self::new(label, Mode::Bare, replicas, flags);
         hook.install_under_controller(1);
         hook
     }
@@ -22,8 +22,8 @@ impl Hook {
     pub fn install_under_controller(&self, controllers: usize) {
         apply(&self.manifests());
         self.install_controller(controllers);
-        self.hand_over("hook");
-        self.until_admitting();
+        self.label_for_controller("hook");
+        self.wait_until_admitting();
     }
 
     /// The manifests of a controller that serves only the test's namespace.
@@ -35,7 +35,7 @@ impl Hook {
     pub fn controller_manifests_with(&self, replicas: usize, flags: &str) -> Vec<Value> {
         let mut objects =
             self.cluster_wide_controller_manifests(&format!("--namespaces {} {flags}", self.ns));
-        find(&mut objects, "Deployment")["spec"]["replicas"] = replicas.into();
+        find_kind(&mut objects, "Deployment")["spec"]["replicas"] = replicas.into();
         objects
     }
 
@@ -45,7 +45,7 @@ impl Hook {
             "certkeel manifests --image certkeel:0.2.0 -n {} {flags}",
             self.ns
         );
-        let yaml = tool(&command, "").ok();
+        let yaml = run_line(&command, "").expect_success();
         let documents = yaml
             .split("---\n")
             .filter_map(|text| serde_saphyr::from_str::<Option<Value>>(text).unwrap());
@@ -62,12 +62,12 @@ impl Hook {
     /// Installs a controller for the test's namespace, and waits until its replicas are ready.
     pub fn install_controller(&self, replicas: usize) {
         apply(&self.controller_manifests(replicas));
-        self.until_ready_pods(CONTROLLER_PODS, replicas);
+        self.wait_for_ready_pods(CONTROLLER_PODS, replicas);
     }
 
     /// Labels a Service so that the controller manages it, and turns `self.flags` into annotations
     /// on it.
-    pub fn hand_over(&self, service: &str) {
+    pub fn label_for_controller(&self, service: &str) {
         let annotation = |flag: &String| {
             let (name, value) = flag[2..].split_once('=').unwrap_or((&flag[2..], "true"));
             (format!("certkeel.io/{name}"), json!(value))
@@ -99,29 +99,35 @@ impl Hook {
         let mut objects = items(&serde_json::from_str::<Value>(&text).unwrap()["items"]).to_vec();
         objects.retain(|object| object["kind"] != "ServiceAccount");
         pod_spec(&mut objects)["serviceAccountName"] = "hook".into();
-        let configuration = find(&mut objects, "ValidatingWebhookConfiguration");
-        configuration["metadata"]["name"] = json!(self.probe_of(name));
+        let configuration = find_kind(&mut objects, "ValidatingWebhookConfiguration");
+        configuration["metadata"]["name"] = json!(self.sibling_configuration(name));
         configuration["webhooks"][0]["objectSelector"]["matchLabels"]["probe"] =
-            json!(self.probe_of(name));
+            json!(self.sibling_configuration(name));
         objects
     }
 
     /// The name of a sibling's webhook configuration.
-    pub fn probe_of(&self, name: &str) -> String {
+    pub fn sibling_configuration(&self, name: &str) -> String {
         format!("{}-{name}", self.ns)
     }
 
     /// Whether a sibling has a leaf in its Secret and a bundle in its webhook configuration.
-    pub fn is_provided(&self, name: &str) -> bool {
-        !self.stored(&format!("{name}-tls"), "tls.crt").is_empty()
-            && !bundle_of(&format!("{VALIDATING}/{}", self.probe_of(name))).is_empty()
+    pub fn has_leaf_and_bundle(&self, name: &str) -> bool {
+        !self
+            .secret_value(&format!("{name}-tls"), "tls.crt")
+            .is_empty()
+            && !bundle_of(&format!(
+                "{VALIDATING}/{}",
+                self.sibling_configuration(name)
+            ))
+            .is_empty()
     }
 
     /// Waits until the API server calls a sibling successfully.
     #[track_caller]
-    pub fn until_sibling_called(&self, name: &str) {
-        until("the sibling to be called", || {
-            review(&self.ns, &self.probe_of(name), "password")
+    pub fn wait_until_sibling_called(&self, name: &str) {
+        wait_until("the sibling to be called", || {
+            try_admission(&self.ns, &self.sibling_configuration(name), "password")
                 .is_err_and(|error| error.contains("denied the request"))
         });
     }
@@ -129,14 +135,14 @@ impl Hook {
     /// Waits for a Warning Event on `service` that has `reason` and mentions `detail`. Returns its
     /// message.
     #[track_caller]
-    pub fn until_warned(&self, service: &str, reason: &str, detail: &str) -> String {
+    pub fn wait_for_warning(&self, service: &str, reason: &str, detail: &str) -> String {
         let is_wanted = |event: &Value| {
             event["involvedObject"]["name"] == service
                 && event["type"] == "Warning"
                 && text(&event["message"]).contains(detail)
         };
         let mut found = None;
-        until(
+        wait_until(
             &format!("a {reason} Event on {service} with '{detail}'"),
             || {
                 found = self.events(reason).into_iter().find(is_wanted);
@@ -152,7 +158,7 @@ impl Hook {
     }
 
     /// The API path of the controller's Deployment.
-    pub fn controller_deployment(&self) -> String {
+    pub fn controller_deployment_path(&self) -> String {
         format!(
             "/apis/apps/v1/namespaces/{}/deployments/certkeel-controller",
             self.ns
@@ -160,7 +166,7 @@ impl Hook {
     }
 
     /// The API path of the controller's Lease.
-    pub fn controller_lease(&self) -> String {
+    pub fn controller_lease_path(&self) -> String {
         format!(
             "/apis/coordination.k8s.io/v1/namespaces/{}/leases/certkeel-controller",
             self.ns
@@ -168,8 +174,8 @@ impl Hook {
     }
 
     /// The holder of the controller's Lease, or an empty string if there is none.
-    pub fn controller_holder(&self) -> String {
-        text(&get(&self.controller_lease())["spec"]["holderIdentity"]).to_owned()
+    pub fn controller_lease_holder(&self) -> String {
+        text(&get(&self.controller_lease_path())["spec"]["holderIdentity"]).to_owned()
     }
 
     /// The controller's Pods.
@@ -179,8 +185,8 @@ impl Hook {
 
     /// Waits until the controller has a leader, and returns the leader's Pod.
     pub fn leading_controller(&self) -> Value {
-        until("a leader", || !self.controller_holder().is_empty());
-        let holder = self.controller_holder();
+        wait_until("a leader", || !self.controller_lease_holder().is_empty());
+        let holder = self.controller_lease_holder();
         let pod_name = holder.split('_').next().unwrap();
         get(&self.path(&format!("pods/{pod_name}")))
     }
@@ -188,7 +194,7 @@ impl Hook {
     /// The annotation that certkeel puts on the Pod template when it restarts the Deployment, or
     /// `Null` if it has not done so.
     pub fn restarted_for(&self) -> Value {
-        let template = &get(&self.deployment())["spec"]["template"];
+        let template = &get(&self.deployment_path())["spec"]["template"];
         template["metadata"]["annotations"]["certkeel.io/restarted-for"].clone()
     }
 }

@@ -2,12 +2,12 @@
 
 use super::*;
 
-impl Hook {
+impl TestWebhook {
     /// Creates a Secret with these keys and values, or merges them into the one that exists.
     pub fn put_secret(&self, name: &str, data: &[(&str, &str)]) {
         let data: serde_json::Map<_, _> = data
             .iter()
-            .map(|(key, value)| (key.to_string(), encoded(value).into()))
+            .map(|(key, value)| (key.to_string(), encode_base64(value).into()))
             .collect();
         let secret = json!({"metadata": {"name": name}, "data": data});
         let created = call("POST", &self.path("secrets"), Some(&secret));
@@ -21,7 +21,7 @@ impl Hook {
 
     /// Writes a leaf, its key and its CA into a Secret under the usual keys, as another issuer
     /// would.
-    pub fn put_leaf(&self, secret: &str, leaf: &Issued, ca: &Issued) {
+    pub fn put_leaf(&self, secret: &str, leaf: &CertAndKey, ca: &CertAndKey) {
         self.put_secret(
             secret,
             &[
@@ -35,9 +35,13 @@ impl Hook {
     /// Overwrites the bundle of the first entry in the webhook configuration.
     pub fn set_bundle(&self, pem: &str) {
         patch(
-            &self.target(),
+            &self.configuration_path(),
             json!([
-                {"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": encoded(pem)},
+                {
+                    "op": "add",
+                    "path": "/webhooks/0/clientConfig/caBundle",
+                    "value": encode_base64(pem),
+                },
             ]),
         );
     }
@@ -45,11 +49,11 @@ impl Hook {
     /// Kills the leader with SIGKILL. Waits until there is a new leader and the kubelet has
     /// restarted the killed container.
     pub fn kill_leader(&self) {
-        let holder = self.holder();
+        let holder = self.lease_holder();
         let restarts = self.restarts();
         signal(self.pid(&self.leader_pod()).unwrap(), "KILL");
-        until("a new leader", || {
-            self.holder() != holder && self.restarts() > restarts
+        wait_until("a new leader", || {
+            self.lease_holder() != holder && self.restarts() > restarts
         });
     }
 
@@ -63,8 +67,8 @@ impl Hook {
 
     /// Makes the webhook in the first Pod take 15 s for its next reload.
     pub fn stall_next_reload(&self) {
-        let mut stream = tls(
-            &address(&self.pods()[0], WEBHOOK_PORT),
+        let mut stream = connect_tls(
+            &pod_address(&self.pods()[0], WEBHOOK_PORT),
             &self.host(),
             &self.bundle(),
         )
@@ -77,18 +81,21 @@ impl Hook {
     pub fn restart(&self) {
         let annotations = json!({"restarted": fastrand::u64(..).to_string()});
         patch(
-            &self.deployment(),
+            &self.deployment_path(),
             json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}),
         );
     }
 
     /// Sets the Deployment's number of replicas, without waiting for the Pods.
     pub fn scale(&self, replicas: usize) {
-        patch(&self.deployment(), json!({"spec": {"replicas": replicas}}));
+        patch(
+            &self.deployment_path(),
+            json!({"spec": {"replicas": replicas}}),
+        );
     }
 
     /// The API path of the Role that `certkeel inject` made for the sidecar.
-    pub fn role(&self) -> String {
+    pub fn role_path(&self) -> String {
         format!(
             "/apis/rbac.authorization.k8s.io/v1/namespaces/{0}/roles/certkeel.{0}.hook",
             self.ns
@@ -98,7 +105,7 @@ impl Hook {
     /// Removes one verb on one resource from the sidecar's Role, and waits until the API server
     /// refuses it.
     pub fn revoke(&self, verb: &str, resource: &str) {
-        let mut role = get(&self.role());
+        let mut role = get(&self.role_path());
         let rules = role["rules"].as_array_mut().unwrap();
         for rule in rules.iter_mut() {
             if rule["resources"][0] == resource {
@@ -107,17 +114,17 @@ impl Hook {
             }
         }
         rules.retain(|rule| !items(&rule["verbs"]).is_empty());
-        patch(&self.role(), json!({"rules": rules}));
+        patch(&self.role_path(), json!({"rules": rules}));
         let can_i = format!(
             "kubectl auth can-i {verb} {resource}/hook-tls -n {0} --as system:serviceaccount:{0}:hook",
             self.ns
         );
-        until("the permission to go", || tool(&can_i, "").code == 1);
+        wait_until("the permission to go", || run_line(&can_i, "").code == 1);
     }
 
     /// Makes the API server refuse updates of the object at `path` by every ServiceAccount in the
     /// test's namespace, until the returned guard is dropped.
-    pub fn block(&self, path: &str) -> Block {
+    pub fn block_updates(&self, path: &str) -> UpdateBlock {
         let object = get(path);
         let label = format!("{}-block-{}", self.ns, fastrand::u16(..));
         let user = format!("system:serviceaccount:{}:", self.ns);
@@ -151,18 +158,18 @@ impl Hook {
             }),
         );
         let marked_update = json!({"metadata": {"labels": {&label: ""}}});
-        until("the block to take effect", || {
+        wait_until("the block to take effect", || {
             call("PATCH", &format!("{path}?dryRun=All"), Some(&marked_update)).is_err()
         });
-        Block(label)
+        UpdateBlock(label)
     }
 }
 
 /// Keeps an object from being updated. It holds the name of the policy binding that does so, and
 /// deletes the binding when dropped.
-pub struct Block(String);
+pub struct UpdateBlock(String);
 
-impl Drop for Block {
+impl Drop for UpdateBlock {
     fn drop(&mut self) {
         // An error is ignored, because a panic in `drop` would abort a test that is already
         // failing.

@@ -16,35 +16,35 @@ static CLUSTER: RwLock<()> = RwLock::new(());
 ///
 /// The fields shape the manifests, so a change takes effect at the next `install`. Dropping the
 /// value deletes the namespace and the test's cluster-scoped objects.
-pub struct Hook {
+pub struct TestWebhook {
     /// The namespace's name.
     pub ns: String,
     /// How certkeel runs in the webhook's Pods.
-    pub form: Form,
+    pub mode: Mode,
     /// The Deployment's number of replicas.
     pub replicas: usize,
     /// The flags of `certkeel run`.
     pub flags: Vec<String>,
     /// The serving Secret's keys for the leaf, its private key and the CAs, in that order.
-    pub keys: [&'static str; 3],
+    pub secret_keys: [&'static str; 3],
     /// How long the test webhook waits before it loads changed files.
     pub reload_delay: &'static str,
     /// Further flags of the test webhook. `$(POD_IP)` is the Pod's address.
     pub webhook_flags: &'static [&'static str],
     /// Further objects to install with the webhook.
-    pub extra: Vec<Value>,
+    pub extra_objects: Vec<Value>,
     /// A directory for the test's own files.
     pub files: tempfile::TempDir,
     /// The read guard or the write guard of `CLUSTER`.
     _cluster_guard: Box<dyn std::any::Any>,
 }
 
-impl Hook {
+impl TestWebhook {
     /// Creates the namespace, whose name starts with `label`, but installs nothing. `flags` are
     /// those of `certkeel run`.
     ///
     /// A `label` that starts with `alone` gives the test the whole cluster to itself.
-    pub fn new(label: &str, form: Form, replicas: usize, flags: &str) -> Self {
+    pub fn new(label: &str, mode: Mode, replicas: usize, flags: &str) -> Self {
         let cluster_guard: Box<dyn std::any::Any> = if label.starts_with("alone") {
             Box::new(CLUSTER.write().unwrap_or_else(PoisonError::into_inner))
         } else {
@@ -56,25 +56,25 @@ impl Hook {
         if !flags.iter().any(|flag| flag.starts_with("--settle")) {
             flags.push("--settle=2s".into());
         }
-        let keys = ["tls.crt", "tls.key", "ca.crt"];
+        let secret_keys = ["tls.crt", "tls.key", "ca.crt"];
         let files = tempfile::tempdir().unwrap();
         Self {
             ns,
-            form,
+            mode,
             replicas,
             flags,
-            keys,
+            secret_keys,
             reload_delay: "0s",
             webhook_flags: &[],
-            extra: Vec::new(),
+            extra_objects: Vec::new(),
             files,
             _cluster_guard: cluster_guard,
         }
     }
 
     /// Does `new` and then `install`.
-    pub fn running(label: &str, form: Form, replicas: usize, flags: &str) -> Self {
-        let hook = Self::new(label, form, replicas, flags);
+    pub fn running(label: &str, mode: Mode, replicas: usize, flags: &str) -> Self {
+        let hook = Self::new(label, mode, replicas, flags);
         hook.install();
         hook
     }
@@ -83,15 +83,15 @@ impl Hook {
     #[track_caller]
     pub fn install(&self) {
         apply(&self.manifests());
-        self.until_admitting();
+        self.wait_until_admitting();
     }
 
     /// Waits until all of the Deployment's replicas are updated and ready, and its old Pods are
     /// gone.
     #[track_caller]
-    pub fn until_rolled_out(&self) {
-        until("the rollout", || {
-            let deployment = get(&self.deployment());
+    pub fn wait_until_rolled_out(&self) {
+        wait_until("the rollout", || {
+            let deployment = get(&self.deployment_path());
             let status = &deployment["status"];
             let wanted = &deployment["spec"]["replicas"];
             status["observedGeneration"] == deployment["metadata"]["generation"]
@@ -105,14 +105,14 @@ impl Hook {
     /// Waits until exactly `count` of the Pods that match `selector` are ready. Returns all that
     /// match. The selector is encoded for a URL, as in `app%3Dhook`.
     #[track_caller]
-    pub fn until_ready_pods(&self, selector: &str, count: usize) -> Vec<Value> {
+    pub fn wait_for_ready_pods(&self, selector: &str, count: usize) -> Vec<Value> {
         let is_ready = |pod: &Value| {
             items(&pod["status"]["conditions"])
                 .iter()
                 .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
         };
         let mut pods = Vec::new();
-        until("ready Pods", || {
+        wait_until("ready Pods", || {
             pods = list(&self.path(&format!("pods?labelSelector={selector}")));
             pods.iter().filter(|pod| is_ready(pod)).count() == count
         });
@@ -121,24 +121,24 @@ impl Hook {
 
     /// Waits until the Deployment is rolled out and the API server calls the webhook successfully.
     #[track_caller]
-    pub fn until_admitting(&self) {
-        self.until_rolled_out();
-        self.until_called();
+    pub fn wait_until_admitting(&self) {
+        self.wait_until_rolled_out();
+        self.wait_until_called();
     }
 
     /// Waits until the webhook denies a request that it should deny. That shows that the API server
     /// reaches it and trusts its leaf.
     #[track_caller]
-    pub fn until_called(&self) {
-        until("the webhook to be called", || {
-            review(&self.ns, &self.ns, "password")
+    pub fn wait_until_called(&self) {
+        wait_until("the webhook to be called", || {
+            try_admission(&self.ns, &self.ns, "password")
                 .is_err_and(|error| error.contains("denied the request"))
         });
     }
 
     /// Runs a certkeel subcommand, such as `rotate --ca`, for this webhook's Service.
-    pub fn certkeel(&self, line: &str) -> Ran {
-        tool(
+    pub fn certkeel(&self, line: &str) -> CommandOutput {
+        run_line(
             &format!("certkeel {line} --service hook -n {}", self.ns),
             "",
         )
@@ -147,40 +147,42 @@ impl Hook {
     /// The output of `certkeel status -o json`. Its first condition is `Ready`, and its second is
     /// `Degraded`.
     pub fn status(&self) -> Value {
-        let ran = self.certkeel("status -o json");
-        serde_json::from_str(&ran.out).unwrap_or_else(|_| panic!("{ran:?}"))
+        let output = self.certkeel("status -o json");
+        serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
     }
 
     /// Waits until `status` gives `reason` for not being ready, and `doctor` finds it too. Returns
     /// the condition's message.
     #[track_caller]
-    pub fn until_unready(&self, reason: &str) -> String {
+    pub fn wait_until_unready(&self, reason: &str) -> String {
         let mut ready = Value::Null;
-        until(&format!("Ready to be False for {reason}"), || {
+        wait_until(&format!("Ready to be False for {reason}"), || {
             ready = self.status()["conditions"][0].clone();
             ready["status"] == "False" && ready["reason"] == reason
         });
-        self.until_found(reason);
+        self.wait_for_doctor_finding(reason);
         text(&ready["message"]).to_owned()
     }
 
     /// Waits until `certkeel doctor` prints a finding with that code.
     #[track_caller]
-    pub fn until_found(&self, code: &str) {
-        until(&format!("doctor to find {code}"), || {
-            self.certkeel("doctor").out.contains(&format!(" {code}: "))
+    pub fn wait_for_doctor_finding(&self, code: &str) {
+        wait_until(&format!("doctor to find {code}"), || {
+            self.certkeel("doctor")
+                .stdout
+                .contains(&format!(" {code}: "))
         });
     }
 
     /// Waits until an Event has `reason`, and `status` is `Degraded` with a problem of that reason.
     /// Returns the problem's message.
     #[track_caller]
-    pub fn until_degraded(&self, reason: &str) -> String {
-        until(&format!("a {reason} Event"), || {
+    pub fn wait_until_degraded(&self, reason: &str) -> String {
+        wait_until(&format!("a {reason} Event"), || {
             !self.events(reason).is_empty()
         });
         let mut message = None;
-        until(&format!("{reason} in the status"), || {
+        wait_until(&format!("{reason} in the status"), || {
             let status = self.status();
             message = items(&status["problems"])
                 .iter()
@@ -194,13 +196,13 @@ impl Hook {
     /// Waits until a CA rotation has ended: the serving Secret and the bundle hold one CA, which is
     /// not `old`, and every Pod serves the Secret's leaf.
     #[track_caller]
-    pub fn until_replaced(&self, old: &Der) {
-        until("the CA rotation to end", || {
+    pub fn wait_until_ca_replaced(&self, old: &Der) {
+        wait_until("the CA rotation to end", || {
             let cas = self.cas();
             cas.len() == 1
                 && cas[0] != *old
                 && self.bundle() == cas
-                && self.all_serve(self.leaf().as_ref())
+                && self.all_pods_serve(self.leaf().as_ref())
         });
     }
 
@@ -211,12 +213,12 @@ impl Hook {
     }
 
     /// The API path of the webhook's Deployment.
-    pub fn deployment(&self) -> String {
+    pub fn deployment_path(&self) -> String {
         format!("/apis/apps/v1/namespaces/{}/deployments/hook", self.ns)
     }
 
     /// The API path of the Lease with which the webhook's replicas elect a leader.
-    pub fn lease(&self) -> String {
+    pub fn lease_path(&self) -> String {
         format!(
             "/apis/coordination.k8s.io/v1/namespaces/{}/leases/hook-tls",
             self.ns
@@ -224,7 +226,7 @@ impl Hook {
     }
 
     /// The API path of the webhook's ValidatingWebhookConfiguration.
-    pub fn target(&self) -> String {
+    pub fn configuration_path(&self) -> String {
         format!("{VALIDATING}/{}", self.ns)
     }
 
@@ -240,13 +242,19 @@ pub const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmi
 pub const BINDINGS: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
 
-impl Drop for Hook {
+impl Drop for TestWebhook {
     fn drop(&mut self) {
         // A failed test prints the webhook's state, unless the API server is down.
         if std::thread::panicking() && call("GET", "/readyz", None).is_ok() {
             let status = self.certkeel("status");
-            let pods = tool(&format!("kubectl get pods -n {}", self.ns), "").out;
-            eprintln!("{}{}{}\n{}", status.out, status.err, pods, self.logs());
+            let pods = run_line(&format!("kubectl get pods -n {}", self.ns), "").stdout;
+            eprintln!(
+                "{}{}{}\n{}",
+                status.stdout,
+                status.stderr,
+                pods,
+                self.logs()
+            );
         }
         for kind in [VALIDATING, MUTATING, CRDS, API_SERVICES, POLICIES, BINDINGS] {
             try_delete(&format!("{kind}?labelSelector=test%3D{}", self.ns));

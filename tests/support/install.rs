@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Hook, items, text, tool};
+use super::{TestWebhook, items, run_line, text};
 
 /// The port on which the test webhooks serve TLS.
 pub const WEBHOOK_PORT: u16 = 8443;
@@ -14,7 +14,7 @@ const NEVER_RESTART: &str = "--restart-after=never";
 
 /// How certkeel runs in the webhook's Pods.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
+pub enum Mode {
     /// As a sidecar beside the test webhook.
     Sidecar,
     /// As a library in the webhook's own process.
@@ -31,14 +31,14 @@ pub enum Conversion {
     None,
 }
 
-impl Hook {
+impl TestWebhook {
     /// The webhook's manifests without certkeel: a ServiceAccount, a Service, a Deployment and a
-    /// ValidatingWebhookConfiguration, followed by `self.extra`.
+    /// ValidatingWebhookConfiguration, followed by `self.extra_objects`.
     pub fn bare_manifests(&self) -> Vec<Value> {
         let metadata = json!({"name": "hook", "namespace": self.ns});
         let mut args = vec![
-            format!("--tls-cert-file=/certs/{}", self.keys[0]),
-            format!("--tls-key-file=/certs/{}", self.keys[1]),
+            format!("--tls-cert-file=/certs/{}", self.secret_keys[0]),
+            format!("--tls-key-file=/certs/{}", self.secret_keys[1]),
         ];
         args.push(format!("--reload-delay={}", self.reload_delay));
         args.extend(self.webhook_flags.iter().map(|flag| flag.to_string()));
@@ -81,14 +81,14 @@ impl Hook {
             }),
             self.configuration("Validating", &self.ns),
         ];
-        objects.extend(self.extra.iter().cloned());
+        objects.extend(self.extra_objects.iter().cloned());
         objects
     }
 
-    /// The webhook's manifests, with certkeel added as `self.form` and `self.flags` ask.
+    /// The webhook's manifests, with certkeel added as `self.mode` and `self.flags` ask.
     pub fn manifests(&self) -> Vec<Value> {
         let mut objects = self.bare_manifests();
-        if self.form == Form::Bare {
+        if self.mode == Mode::Bare {
             // Without certkeel's readiness probe, nothing else tells when the webhook listens.
             pod_spec(&mut objects)["containers"][0]["readinessProbe"] =
                 json!({"tcpSocket": {"port": WEBHOOK_PORT}, "periodSeconds": 1});
@@ -112,7 +112,7 @@ impl Hook {
         if std::env::var("LAB_BIN").is_ok_and(|build| build.ends_with("debug")) {
             sidecar["resources"]["requests"]["cpu"] = "30m".into();
         }
-        if self.form == Form::Library {
+        if self.mode == Mode::Library {
             into_library(spec);
         }
         if self.flags.iter().any(|flag| flag == "--delivery=direct") {
@@ -135,13 +135,13 @@ impl Hook {
             args.push(json!(NEVER_RESTART));
         }
         args.extend(self.flags.iter().map(|flag| json!(flag)));
-        args.push(json!(format!("--ca-name={}", self.keys[2])));
+        args.push(json!(format!("--ca-name={}", self.secret_keys[2])));
     }
 
     /// Replaces the Secret volume with an `emptyDir` that certkeel may write, for direct delivery.
     fn use_writable_volume(&self, spec: &mut Value) {
         spec["volumes"] = json!([{"name": "certs", "emptyDir": {}}]);
-        let writer = if self.form == Form::Library {
+        let writer = if self.mode == Mode::Library {
             "containers"
         } else {
             "initContainers"
@@ -152,7 +152,7 @@ impl Hook {
     /// A copy of the Deployment named `name`. Its Pods have the labels `app=<app>` and
     /// `revision=<name>`, so the Service selects them only if `app` is `hook`.
     pub fn second_deployment(&self, name: &str, app: &str) -> Value {
-        let mut deployment = find(&mut self.manifests(), "Deployment").take();
+        let mut deployment = find_kind(&mut self.manifests(), "Deployment").take();
         let labels = json!({"app": app, "revision": name});
         deployment["metadata"]["name"] = name.into();
         deployment["spec"]["selector"]["matchLabels"] = labels.clone();
@@ -256,7 +256,7 @@ impl Hook {
 }
 
 /// The first of `objects` that has that kind.
-pub fn find<'a>(objects: &'a mut [Value], kind: &str) -> &'a mut Value {
+pub fn find_kind<'a>(objects: &'a mut [Value], kind: &str) -> &'a mut Value {
     objects
         .iter_mut()
         .find(|object| object["kind"] == kind)
@@ -265,7 +265,7 @@ pub fn find<'a>(objects: &'a mut [Value], kind: &str) -> &'a mut Value {
 
 /// The Pod spec of the first Deployment in `objects`.
 pub fn pod_spec(objects: &mut [Value]) -> &mut Value {
-    &mut find(objects, "Deployment")["spec"]["template"]["spec"]
+    &mut find_kind(objects, "Deployment")["spec"]["template"]["spec"]
 }
 
 /// The objects as the JSON text of one `List`.
@@ -286,17 +286,17 @@ pub fn inject_with(objects: Vec<Value>, flags: &str) -> Vec<Value> {
     } else {
         ""
     };
-    let output = tool(
+    let output = run_line(
         &format!("certkeel inject --image certkeel:0.2.0 {policy} {flags}"),
         &as_list(&objects),
     )
-    .ok();
+    .expect_success();
     items(&serde_json::from_str::<Value>(&output).unwrap()["items"]).to_vec()
 }
 
 /// Applies the objects with `kubectl apply`.
 pub fn apply(objects: &[Value]) {
-    tool("kubectl apply --validate=false -f -", &as_list(objects)).ok();
+    run_line("kubectl apply --validate=false -f -", &as_list(objects)).expect_success();
 }
 
 /// Turns the sidecar into the Pod's only container, which runs the library with the same settings.

@@ -12,7 +12,7 @@ pub struct LocalReplica {
     pub health_address: String,
 }
 
-impl Hook {
+impl TestWebhook {
     /// Installs everything but the Deployment. If a port is given, the Service is left out too, and
     /// the webhook configuration calls that port on 127.0.0.1.
     pub fn install_without_pods(&self, port: Option<u16>) {
@@ -20,7 +20,8 @@ impl Hook {
         objects.retain(|object| object["kind"] != "Deployment");
         if let Some(port) = port {
             objects.retain(|object| object["kind"] != "Service");
-            let entry = &mut find(&mut objects, "ValidatingWebhookConfiguration")["webhooks"][0];
+            let entry =
+                &mut find_kind(&mut objects, "ValidatingWebhookConfiguration")["webhooks"][0];
             entry["clientConfig"] = json!({"url": format!("https://127.0.0.1:{port}/validate")});
         }
         apply(&objects);
@@ -28,7 +29,7 @@ impl Hook {
 
     /// Starts `command` with the permissions of the webhook's ServiceAccount and with certkeel's
     /// variables set for this webhook.
-    pub fn as_replica(&self, command: &mut Command) -> LocalReplica {
+    pub fn start_as_replica(&self, command: &mut Command) -> LocalReplica {
         let kubeconfig = self.files.path().join("kubeconfig");
         if !kubeconfig.exists() {
             self.write_kubeconfig(&kubeconfig);
@@ -60,9 +61,9 @@ impl Hook {
     }
 
     /// Starts a certkeel subcommand, such as `run`, as a local process with `self.flags`.
-    pub fn local(&self, line: &str) -> LocalReplica {
-        self.as_replica(
-            program("certkeel")
+    pub fn start_local(&self, line: &str) -> LocalReplica {
+        self.start_as_replica(
+            built_program("certkeel")
                 .args(line.split_whitespace())
                 .args(&self.flags),
         )

@@ -1,8 +1,8 @@
 //! Helpers that the cluster tests, the soak test and the benchmark share.
 //!
 //! All three run against the lab: a real API server and kubelet that `tests/lab/with-cluster`
-//! starts. Most helpers are methods of `Hook`, which is one test's webhook in a namespace of its
-//! own. Helpers panic when something goes wrong, unless they return a `Result` or an `Option`.
+//! starts. Most helpers are methods of `TestWebhook`, which is one test's webhook in a namespace of
+//! its own. Helpers panic when something goes wrong, unless they return a `Result` or an `Option`.
 
 // Each of the three test programs uses only some of these helpers.
 #![allow(dead_code, unused_imports)]

@@ -32,7 +32,7 @@ pub fn free_port() -> u16 {
 }
 
 /// Opens a TCP connection, or returns `None` if that fails.
-pub fn dial(address: &str) -> Option<TcpStream> {
+pub fn connect_tcp(address: &str) -> Option<TcpStream> {
     let stream = TcpStream::connect_timeout(&address.parse().ok()?, Duration::from_secs(3)).ok()?;
     stream
         .set_read_timeout(Some(Duration::from_secs(30)))
@@ -44,7 +44,7 @@ pub fn dial(address: &str) -> Option<TcpStream> {
 /// Sends a plain HTTP GET. The status is 0 if there is no answer.
 pub fn http_get(address: &str, path: &str) -> HttpResponse {
     let exchange = || {
-        let mut stream = dial(address)?;
+        let mut stream = connect_tcp(address)?;
         let mut answer = String::new();
         write!(
             stream,
@@ -65,7 +65,7 @@ pub fn http_get(address: &str, path: &str) -> HttpResponse {
 
 /// Connects and completes a TLS handshake. Returns `None` unless the server's leaf is valid for
 /// `host` under one of `cas`.
-pub fn tls(address: &str, host: &str, cas: &[Der]) -> Option<TlsStream> {
+pub fn connect_tls(address: &str, host: &str, cas: &[Der]) -> Option<TlsStream> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(cas.iter().cloned());
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -76,7 +76,7 @@ pub fn tls(address: &str, host: &str, cas: &[Der]) -> Option<TlsStream> {
         .with_no_client_auth();
     let server_name = host.to_owned().try_into().ok()?;
     let connection = ClientConnection::new(Arc::new(config), server_name).ok()?;
-    let mut stream = StreamOwned::new(connection, dial(address)?);
+    let mut stream = StreamOwned::new(connection, connect_tcp(address)?);
     stream.conn.complete_io(&mut stream.sock).ok()?;
     Some(stream)
 }

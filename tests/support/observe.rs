@@ -2,22 +2,22 @@
 
 use super::*;
 
-impl Hook {
+impl TestWebhook {
     /// The decoded value of one key in a Secret. It is empty if the Secret or the key is missing.
-    pub fn stored(&self, secret: &str, key: &str) -> String {
-        decoded(&get(&self.path(&format!("secrets/{secret}")))["data"][key])
+    pub fn secret_value(&self, secret: &str, key: &str) -> String {
+        decode_base64(&get(&self.path(&format!("secrets/{secret}")))["data"][key])
     }
 
     /// The leaf in the serving Secret.
     pub fn leaf(&self) -> Option<Der> {
-        ders(&self.stored("hook-tls", self.keys[0]))
+        parse_certificates(&self.secret_value("hook-tls", self.secret_keys[0]))
             .into_iter()
             .next()
     }
 
     /// The CAs in the serving Secret.
     pub fn cas(&self) -> Vec<Der> {
-        ders(&self.stored("hook-tls", self.keys[2]))
+        parse_certificates(&self.secret_value("hook-tls", self.secret_keys[2]))
     }
 
     /// The first CA in the serving Secret.
@@ -27,7 +27,7 @@ impl Hook {
 
     /// The CAs in the bundle of the webhook's ValidatingWebhookConfiguration.
     pub fn bundle(&self) -> Vec<Der> {
-        bundle_of(&self.target())
+        bundle_of(&self.configuration_path())
     }
 
     /// The Pods with the label `app=hook`, including those that are terminating.
@@ -37,11 +37,12 @@ impl Hook {
 
     /// Whether there are Pods and each serves `leaf`, in a handshake that the current bundle
     /// verifies.
-    pub fn all_serve(&self, leaf: Option<&Der>) -> bool {
+    pub fn all_pods_serve(&self, leaf: Option<&Der>) -> bool {
         let bundle = self.bundle();
         let pods = self.pods();
         let served = |pod: &Value| {
-            tls(&address(pod, WEBHOOK_PORT), &self.host(), &bundle).map(|stream| leaf_of(&stream))
+            connect_tls(&pod_address(pod, WEBHOOK_PORT), &self.host(), &bundle)
+                .map(|stream| leaf_of(&stream))
         };
         leaf.is_some() && !pods.is_empty() && pods.iter().all(|pod| served(pod).as_ref() == leaf)
     }
@@ -61,14 +62,14 @@ impl Hook {
     }
 
     /// The holder of the webhook's Lease, or an empty string if there is none.
-    pub fn holder(&self) -> String {
-        text(&get(&self.lease())["spec"]["holderIdentity"]).to_owned()
+    pub fn lease_holder(&self) -> String {
+        text(&get(&self.lease_path())["spec"]["holderIdentity"]).to_owned()
     }
 
     /// Waits until the replicas have a leader, and returns the name of its Pod.
     pub fn leader_pod(&self) -> String {
-        until("a leader", || !self.holder().is_empty());
-        self.holder().split('_').next().unwrap().to_owned()
+        wait_until("a leader", || !self.lease_holder().is_empty());
+        self.lease_holder().split('_').next().unwrap().to_owned()
     }
 
     /// The id of the certkeel process in a Pod of the test's namespace.
@@ -97,7 +98,7 @@ impl Hook {
 
     /// The audit log's entries for every request so far by the webhook's and the controller's
     /// ServiceAccounts. A watch counts once.
-    pub fn audit(&self) -> Vec<Value> {
+    pub fn audit_log(&self) -> Vec<Value> {
         let log = std::fs::read_to_string(format!("{}/log/audit.jsonl", lab_dir())).unwrap();
         let users = [
             format!("\"system:serviceaccount:{}:hook\"", self.ns),
@@ -112,10 +113,10 @@ impl Hook {
             .collect()
     }
 
-    /// The entries of `audit` that write to one resource, such as `secrets`. Refused writes are
+    /// The entries of `audit_log` that write to one resource, such as `secrets`. Refused writes are
     /// included.
     pub fn writes(&self, resource: &str) -> Vec<Value> {
-        let mut entries = self.audit();
+        let mut entries = self.audit_log();
         entries.retain(|entry| {
             entry["objectRef"]["resource"] == resource
                 && !matches!(text(&entry["verb"]), "get" | "list" | "watch")
@@ -156,7 +157,7 @@ pub fn pid_in(namespace: &str, pod: &str) -> Option<u32> {
 }
 
 /// The address of a port on a Pod, as `IP:port`.
-pub fn address(pod: &Value, port: u16) -> String {
+pub fn pod_address(pod: &Value, port: u16) -> String {
     format!("{}:{port}", text(&pod["status"]["podIP"]))
 }
 
@@ -171,6 +172,6 @@ pub fn bundle_of(path: &str) -> Vec<Der> {
     pointers
         .iter()
         .find_map(|pointer| target.pointer(pointer))
-        .map(|bundle| ders(&decoded(bundle)))
+        .map(|bundle| parse_certificates(&decode_base64(bundle)))
         .unwrap_or_default()
 }

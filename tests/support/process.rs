@@ -7,15 +7,15 @@ use std::{
 
 use tempfile::NamedTempFile;
 
-use super::until;
+use super::wait_until;
 
 /// The result of a command that has ended.
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutput {
     /// The exit code, or -1 if a signal ended the command.
     pub code: i32,
-    pub out: String,
-    pub err: String,
+    pub stdout: String,
+    pub stderr: String,
 }
 
 /// A running child process whose output goes to a log file. It is killed when dropped.
@@ -25,14 +25,14 @@ pub struct Process {
 }
 
 /// A command for a program of this build, such as `certkeel` or `examples/test-webhook`.
-pub fn program(name: &str) -> Command {
+pub fn built_program(name: &str) -> Command {
     // This panics with a helpful message if there is no lab.
     super::lab_dir();
     Command::new(format!("{}/{name}", std::env::var("LAB_BIN").unwrap()))
 }
 
 /// Runs `command` to its end, with `input` as its standard input.
-pub fn run(command: &mut Command, input: &str) -> Ran {
+pub fn run(command: &mut Command, input: &str) -> CommandOutput {
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -46,22 +46,22 @@ pub fn run(command: &mut Command, input: &str) -> Ran {
         scope.spawn(move || stdin.write_all(input.as_bytes()));
         child.wait_with_output().unwrap()
     });
-    Ran {
+    CommandOutput {
         code: output.status.code().unwrap_or(-1),
-        out: String::from_utf8_lossy(&output.stdout).into_owned(),
-        err: String::from_utf8_lossy(&output.stderr).into_owned(),
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
     }
 }
 
 /// Runs a command line to its end. The line is split at whitespace, with no shell and no quoting.
 /// `certkeel` means the binary of this build.
-pub fn tool(line: &str, input: &str) -> Ran {
+pub fn run_line(line: &str, input: &str) -> CommandOutput {
     // This panics with a helpful message if there is no lab.
     super::lab_dir();
     let mut words = line.split_whitespace();
     let first = words.next().unwrap();
     let mut command = if first == "certkeel" {
-        program(first)
+        built_program(first)
     } else {
         Command::new(first)
     };
@@ -70,15 +70,15 @@ pub fn tool(line: &str, input: &str) -> Ran {
 
 /// Sends a signal, such as `TERM`, to a process.
 pub fn signal(pid: u32, signal: &str) {
-    tool(&format!("kill -{signal} {pid}"), "").ok();
+    run_line(&format!("kill -{signal} {pid}"), "").expect_success();
 }
 
-impl Ran {
+impl CommandOutput {
     /// Asserts that the command succeeded, and returns its standard output.
     #[track_caller]
-    pub fn ok(self) -> String {
-        assert_eq!(self.code, 0, "{}\n{}", self.out, self.err);
-        self.out
+    pub fn expect_success(self) -> String {
+        assert_eq!(self.code, 0, "{}\n{}", self.stdout, self.stderr);
+        self.stdout
     }
 }
 
@@ -108,8 +108,8 @@ impl Process {
 
     /// Waits until the log contains `text`.
     #[track_caller]
-    pub fn until_logged(&self, text: &str) {
-        until(&format!("'{text}' in the log"), || {
+    pub fn wait_for_log(&self, text: &str) {
+        wait_until(&format!("'{text}' in the log"), || {
             self.log().contains(text)
         });
     }
@@ -124,7 +124,7 @@ impl Process {
 
     /// Waits until the process has ended, and returns its exit code.
     pub fn wait(&mut self) -> i32 {
-        until("the process to end", || self.exit_code().is_some());
+        wait_until("the process to end", || self.exit_code().is_some());
         self.exit_code().unwrap()
     }
 }

@@ -14,7 +14,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{CLIENT, Hook, call_through, until};
+use super::{CLIENT, TestWebhook, call_through, wait_until};
 
 /// A thread that sends about 20 admission requests a second until this is dropped. Every other
 /// request must be denied, so that a webhook that is not called counts as a failure too.
@@ -27,18 +27,18 @@ pub struct Traffic {
 
 /// The answer that the webhook should give to a request.
 #[derive(Clone, Copy)]
-pub enum Wanted {
+pub enum Expected {
     Admitted,
     Denied,
 }
 
 /// Creates a ConfigMap with one `key` as a dry run, labelled so that the webhook configuration
 /// named `configuration` is called. The test webhooks deny the key `password` and allow any other.
-pub fn review(ns: &str, configuration: &str, key: &str) -> Result<Value, String> {
-    review_through(&CLIENT, ns, configuration, key)
+pub fn try_admission(ns: &str, configuration: &str, key: &str) -> Result<Value, String> {
+    try_admission_through(&CLIENT, ns, configuration, key)
 }
 
-fn review_through(
+fn try_admission_through(
     client: &kube::Client,
     ns: &str,
     configuration: &str,
@@ -62,14 +62,14 @@ pub fn check_admission(
     client: &kube::Client,
     ns: &str,
     configuration: &str,
-    expected: Wanted,
+    expected: Expected,
 ) -> Result<(), String> {
     match expected {
-        Wanted::Admitted => {
-            review_through(client, ns, configuration, "colour")?;
+        Expected::Admitted => {
+            try_admission_through(client, ns, configuration, "colour")?;
             Ok(())
         }
-        Wanted::Denied => match review_through(client, ns, configuration, "password") {
+        Expected::Denied => match try_admission_through(client, ns, configuration, "password") {
             Err(error) if error.contains("denied the request") => Ok(()),
             Err(error) => Err(error),
             Ok(_) => Err("admitted".into()),
@@ -79,12 +79,12 @@ pub fn check_admission(
 
 impl Traffic {
     /// Starts traffic to the test's own webhook configuration.
-    pub fn start(hook: &Hook) -> Self {
+    pub fn start(hook: &TestWebhook) -> Self {
         Self::to(hook, &hook.ns)
     }
 
     /// Starts traffic to the webhook configuration with that name.
-    pub fn to(hook: &Hook, configuration: &str) -> Self {
+    pub fn to(hook: &TestWebhook, configuration: &str) -> Self {
         let configuration = configuration.to_owned();
         let stop = Arc::new(AtomicBool::new(false));
         let sent = Arc::new(AtomicUsize::new(0));
@@ -95,7 +95,7 @@ impl Traffic {
             let mut failures = Vec::new();
             while !stopped.load(Relaxed) {
                 let number = count.fetch_add(1, Relaxed);
-                let expected = [Wanted::Admitted, Wanted::Denied][number % 2];
+                let expected = [Expected::Admitted, Expected::Denied][number % 2];
                 if let Err(error) = check_admission(&CLIENT, &ns, &configuration, expected) {
                     failures.push(format!("{} {error}", jiff::Timestamp::now()));
                 }
@@ -116,14 +116,14 @@ impl Traffic {
     }
 
     /// Waits until that many more requests have been sent.
-    pub fn let_through(&self, requests: usize) {
+    pub fn wait_for_requests(&self, requests: usize) {
         let goal = self.sent() + requests;
-        until("more requests", || self.sent() >= goal);
+        wait_until("more requests", || self.sent() >= goal);
     }
 
     /// Sends a few more requests and then stops. Returns the number sent and the failures.
     pub fn finish(mut self) -> (usize, Vec<String>) {
-        self.let_through(10);
+        self.wait_for_requests(10);
         self.stop.store(true, Relaxed);
         let failures = self.failures.take().unwrap().join().unwrap();
         (self.sent(), failures)

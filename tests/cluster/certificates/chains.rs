@@ -26,7 +26,7 @@ fn cas_in(file: &Path) -> Vec<Der> {
     // A read can fail while the kubelet updates the volume, because it removes the old directory
     // just after it has moved the link. So try twice.
     let pem = std::fs::read_to_string(file).or_else(|_| std::fs::read_to_string(file));
-    ders(&pem.unwrap())
+    parse_certificates(&pem.unwrap())
 }
 
 /// A Pod that serves TLS, and verifies other Pods with the `ca.crt` that it has mounted.
@@ -38,17 +38,19 @@ struct Peer {
 
 impl Peer {
     /// Waits for the ready Pod of the webhook with that name.
-    fn find(hook: &Hook, name: &str) -> Self {
-        let pod = hook.until_ready_pods(&format!("app%3D{name}"), 1).remove(0);
+    fn find(hook: &TestWebhook, name: &str) -> Self {
+        let pod = hook
+            .wait_for_ready_pods(&format!("app%3D{name}"), 1)
+            .remove(0);
         Self {
             host: format!("{name}.{}.svc", hook.ns),
-            address: address(&pod, WEBHOOK_PORT),
+            address: pod_address(&pod, WEBHOOK_PORT),
             ca_file: mounted_ca_file(&pod),
         }
     }
 
     fn trusts(&self, server: &Self) -> bool {
-        tls(&server.address, &server.host, &cas_in(&self.ca_file)).is_some()
+        connect_tls(&server.address, &server.host, &cas_in(&self.ca_file)).is_some()
     }
 }
 
@@ -63,10 +65,10 @@ impl Drop for SetWhenDropped<'_> {
 
 #[test]
 fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
-    let hook = Hook::with_certificates("chain", 1);
+    let hook = TestWebhook::with_certificates("chain", 1);
     let mut peer = hook.sibling("peer");
-    let configuration = find(&mut peer, "ValidatingWebhookConfiguration");
-    *configuration = hook.injected_from("root", configuration.take());
+    let configuration = find_kind(&mut peer, "ValidatingWebhookConfiguration");
+    *configuration = hook.with_ca_injected_from("root", configuration.take());
     let leaves = ["hook", "peer"].map(|name| hook.certificate(name, "ca", json!({})));
     apply(
         &[
@@ -77,28 +79,28 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
         ]
         .concat(),
     );
-    hook.until_admitting();
-    hook.until_sibling_called("peer");
+    hook.wait_until_admitting();
+    hook.wait_until_sibling_called("peer");
     let hook_pod = Peer::find(&hook, "hook");
     let peer_pod = Peer::find(&hook, "peer");
     let traffic = [
         Traffic::start(&hook),
-        Traffic::to(&hook, &hook.probe_of("peer")),
+        Traffic::to(&hook, &hook.sibling_configuration("peer")),
     ];
     let public_key = || {
-        tool(
+        run_line(
             "openssl x509 -noout -pubkey",
-            &hook.stored("root-tls", "tls.crt"),
+            &hook.secret_value("root-tls", "tls.crt"),
         )
-        .ok()
+        .expect_success()
     };
-    let until_leaves_follow = || {
-        until("the leaves to follow", || {
+    let wait_until_leaves_follow = || {
+        wait_until("the leaves to follow", || {
             ["hook-tls", "peer-tls"]
                 .iter()
                 .all(|secret| hook.is_signed_by(secret, "root-tls"))
         });
-        hook.until_served();
+        hook.wait_until_served();
     };
 
     // Throughout, a thread checks that each Pod trusts the other's leaf.
@@ -116,10 +118,10 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
         let stop = SetWhenDropped(&should_stop);
 
         // A renewal gives the CA a new key, and the leaves follow.
-        let first_root = ders(&hook.stored("root-tls", "tls.crt")).remove(0);
+        let first_root = parse_certificates(&hook.secret_value("root-tls", "tls.crt")).remove(0);
         let first_key = public_key();
         hook.renew("root");
-        until_leaves_follow();
+        wait_until_leaves_follow();
         let second_key = public_key();
         assert_ne!(second_key, first_key);
 
@@ -133,16 +135,16 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
             "root",
             json!({"privateKey": null, "renewBefore": "2159h59m30s"}),
         );
-        until("a scheduled CA", || public_key() != second_key);
+        wait_until("a scheduled CA", || public_key() != second_key);
         hook.change_certificate("root", json!({"renewBefore": null}));
-        until_leaves_follow();
+        wait_until_leaves_follow();
         assert!(
             hook.cas().contains(&first_root),
             "a CA stays for as long as its leaves are valid"
         );
         assert_eq!(
             (
-                ders(&hook.stored("root-tls", "tls.crt")).len(),
+                parse_certificates(&hook.secret_value("root-tls", "tls.crt")).len(),
                 hook.events("CaBundleRepaired").len()
             ),
             (1, 0)
@@ -161,7 +163,7 @@ fn a_ca_is_renewed_and_gets_new_keys_while_its_leaves_verify_each_other() {
 
 #[test]
 fn a_ca_that_is_served_directly_is_renewed_under_traffic() {
-    let hook = Hook::with_certificates("served-ca", 1);
+    let hook = TestWebhook::with_certificates("served-ca", 1);
     let certificate = hook.certificate("hook", "self", json!({"isCA": true, "commonName": "hook"}));
     apply(
         &[
@@ -170,20 +172,20 @@ fn a_ca_that_is_served_directly_is_renewed_under_traffic() {
         ]
         .concat(),
     );
-    hook.until_admitting();
-    assert!(describe(&hook.stored("hook-tls", "tls.crt")).contains("CA:TRUE"));
+    hook.wait_until_admitting();
+    assert!(describe_certificate(&hook.secret_value("hook-tls", "tls.crt")).contains("CA:TRUE"));
     let traffic = Traffic::start(&hook);
     let before = hook.leaf();
     hook.renew("hook");
-    hook.until_served();
-    traffic.let_through(40);
+    hook.wait_until_served();
+    traffic.wait_for_requests(40);
     assert_ne!(hook.leaf(), before);
     traffic.assert_none_failed();
 }
 
 #[test]
 fn a_users_ca_under_a_cluster_issuer_is_replaced_under_traffic() {
-    let hook = Hook::with_certificates("cluster-issuer", 1);
+    let hook = TestWebhook::with_certificates("cluster-issuer", 1);
     let put_ca = |subject: &str| {
         let ca = new_ca(subject, &format!("{P256} -days 900"), None);
         hook.put_secret(
@@ -199,7 +201,7 @@ fn a_users_ca_under_a_cluster_issuer_is_replaced_under_traffic() {
     let template = json!({"annotations": {"cert-manager.io/allow-direct-injection": "true"}});
     let overrides = json!({"issuerRef": {"kind": "ClusterIssuer"}, "secretTemplate": template});
     let mut objects = hook.manifests();
-    find(&mut objects, "ValidatingWebhookConfiguration")["metadata"]["annotations"] =
+    find_kind(&mut objects, "ValidatingWebhookConfiguration")["metadata"]["annotations"] =
         json!({"cert-manager.io/inject-ca-from-secret": format!("{}/hook-tls", hook.ns)});
     apply(
         &[
@@ -208,7 +210,7 @@ fn a_users_ca_under_a_cluster_issuer_is_replaced_under_traffic() {
         ]
         .concat(),
     );
-    hook.until_admitting();
+    hook.wait_until_admitting();
     assert_eq!(
         (hook.cas(), hook.bundle()),
         (vec![first.der()], vec![first.der()])
@@ -216,10 +218,10 @@ fn a_users_ca_under_a_cluster_issuer_is_replaced_under_traffic() {
 
     let traffic = Traffic::start(&hook);
     put_ca("/CN=second");
-    until("the leaf to move", || {
+    wait_until("the leaf to move", || {
         hook.is_signed_by("hook-tls", "own-ca")
     });
-    hook.until_served();
+    hook.wait_until_served();
     traffic.assert_none_failed();
     let path = format!("{CLUSTER_ISSUERS}/{}", hook.ns);
     assert_eq!(condition(&get(&path), "Ready")["reason"], "KeyPairVerified");

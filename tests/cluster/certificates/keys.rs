@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[test]
 fn each_key_has_the_algorithm_size_and_encoding_that_was_asked_for() {
-    let hook = Hook::with_certificates("keys", 0);
+    let hook = TestWebhook::with_certificates("keys", 0);
 
     // Each case has the spec's algorithm and size, the key's PEM label, and a part of OpenSSL's
     // description. Size 0 asks for the default.
@@ -25,18 +25,21 @@ fn each_key_has_the_algorithm_size_and_encoding_that_was_asked_for() {
     for (index, (_, _, label, description)) in kinds.into_iter().enumerate() {
         let name = format!("key-{index}");
         let checked_public_key = |label: &str| {
-            hook.until_issued(&name);
+            hook.wait_until_issued(&name);
             let secret = format!("{name}-tls");
-            let cert = hook.stored(&secret, "tls.crt");
-            let key = hook.stored(&secret, "tls.key");
+            let cert = hook.secret_value(&secret, "tls.crt");
+            let key = hook.secret_value(&secret, "tls.key");
             assert!(
                 key.starts_with(&format!("-----BEGIN {label}-----")),
                 "{name}: {}",
                 &key[..30]
             );
-            assert!(describe(&cert).contains(description), "{name}");
-            let public = tool("openssl pkey -pubout", &key).ok();
-            assert_eq!(tool("openssl x509 -noout -pubkey", &cert).ok(), public);
+            assert!(describe_certificate(&cert).contains(description), "{name}");
+            let public = run_line("openssl pkey -pubout", &key).expect_success();
+            assert_eq!(
+                run_line("openssl x509 -noout -pubkey", &cert).expect_success(),
+                public
+            );
             public
         };
         let public = checked_public_key(label);
@@ -51,14 +54,14 @@ fn each_key_has_the_algorithm_size_and_encoding_that_was_asked_for() {
     // Another algorithm needs a new key, which `rotationPolicy: Never` forbids.
     hook.change_certificate("key-0", json!({"privateKey": {"algorithm": "ECDSA"}}));
     assert!(
-        hook.until_reason("certificates/key-0", "CannotRegenerateKey")
+        hook.wait_for_ready_reason("certificates/key-0", "CannotRegenerateKey")
             .contains("make that Always")
     );
 }
 
 #[test]
 fn a_served_certificate_follows_each_change_of_its_spec_under_traffic() {
-    let hook = Hook::with_certificates("respec", 1);
+    let hook = TestWebhook::with_certificates("respec", 1);
     let certificate = hook.certificate(
         "hook",
         "self",
@@ -72,14 +75,14 @@ fn a_served_certificate_follows_each_change_of_its_spec_under_traffic() {
         ]
         .concat(),
     );
-    hook.until_admitting();
+    hook.wait_until_admitting();
     let is_valid_in_days = |days: u32| {
         let line = format!("openssl x509 -noout -checkend {}", days * 86_400);
-        tool(&line, &hook.stored("hook-tls", "tls.crt")).code == 0
+        run_line(&line, &hook.secret_value("hook-tls", "tls.crt")).code == 0
     };
     let labels = || get(&hook.path("secrets/hook-tls"))["metadata"]["labels"].clone();
     assert!(
-        hook.stored("hook-tls", "tls.key")
+        hook.secret_value("hook-tls", "tls.key")
             .starts_with("-----BEGIN RSA PRIVATE KEY-----")
     );
     assert!(is_valid_in_days(89) && !is_valid_in_days(90) && labels()["team"] == "a");
@@ -109,14 +112,14 @@ fn a_served_certificate_follows_each_change_of_its_spec_under_traffic() {
         ),
         (json!({"issuerRef": {"name": "ca"}}), "Issuer: CN=root"),
     ] {
-        let key = hook.stored("hook-tls", "tls.key");
+        let key = hook.secret_value("hook-tls", "tls.key");
         hook.change_certificate("hook", change);
-        hook.until_issued("hook");
-        let description = describe(&hook.stored("hook-tls", "tls.crt"));
+        hook.wait_until_issued("hook");
+        let description = describe_certificate(&hook.secret_value("hook-tls", "tls.crt"));
         assert!(description.contains(shown), "{description}");
-        assert_ne!(hook.stored("hook-tls", "tls.key"), key);
-        hook.until_served();
-        traffic.let_through(10);
+        assert_ne!(hook.secret_value("hook-tls", "tls.key"), key);
+        hook.wait_until_served();
+        traffic.wait_for_requests(10);
     }
     assert!(is_valid_in_days(364) && !is_valid_in_days(365) && labels()["team"].is_null());
     traffic.assert_none_failed();

@@ -10,8 +10,8 @@ use crate::support::*;
 
 #[test]
 fn a_kubebuilder_install_applied_in_reverse_order_comes_up_and_is_renewed_under_traffic() {
-    let mut hook = Hook::with_certificates("kubebuilder", 2);
-    hook.extra = vec![
+    let mut hook = TestWebhook::with_certificates("kubebuilder", 2);
+    hook.extra_objects = vec![
         hook.crd("things", Conversion::Webhook),
         hook.configuration("Mutating", &hook.ns),
     ];
@@ -19,20 +19,20 @@ fn a_kubebuilder_install_applied_in_reverse_order_comes_up_and_is_renewed_under_
     // Apply each object before the one that it depends on.
     apply(&hook.annotated_manifests());
     apply(&[hook.certificate("hook", "self", json!({}))]);
-    hook.until_reason("certificates/hook", "IssuerNotFound");
+    hook.wait_for_ready_reason("certificates/hook", "IssuerNotFound");
     apply(&[hook.issuer("self", None)]);
-    tool(
+    run_line(
         &format!(
             "kubectl wait --for=condition=Ready certificate/hook issuer/self -n {} --timeout=3m",
             hook.ns
         ),
         "",
     )
-    .ok();
-    hook.until_admitting();
+    .expect_success();
+    hook.wait_until_admitting();
 
     // The Certificate and its Secret look as they do under cert-manager.
-    let table = tool("kubectl get certificates -A", "").ok();
+    let table = run_line("kubectl get certificates -A", "").expect_success();
     let rows: Vec<Vec<&str>> = table
         .lines()
         .map(|line| line.split_whitespace().collect())
@@ -53,13 +53,13 @@ fn a_kubebuilder_install_applied_in_reverse_order_comes_up_and_is_renewed_under_
     // Renew on request, and then by the schedule.
     let traffic = Traffic::start(&hook);
     hook.renew("hook");
-    hook.until_served();
+    hook.wait_until_served();
     // This leaf is due every 15 s, but cannot expire even on a busy machine.
     hook.change_certificate("hook", json!({"duration": "1h", "renewBefore": "59m45s"}));
-    until("a new spec and two scheduled renewals", || {
-        get(&hook.resource("certificates/hook"))["status"]["revision"].as_u64() >= Some(5)
+    wait_until("a new spec and two scheduled renewals", || {
+        get(&hook.cert_manager_path("certificates/hook"))["status"]["revision"].as_u64() >= Some(5)
     });
-    hook.until_served();
+    hook.wait_until_served();
     traffic.assert_none_failed();
 
     // The conversion webhook has followed, and nothing was restarted.
@@ -73,17 +73,17 @@ fn a_kubebuilder_install_applied_in_reverse_order_comes_up_and_is_renewed_under_
     assert_eq!((hook.restarted_for(), hook.restarts()), (Value::Null, 0));
 
     // Deleting the Certificate removes the CA's key, but the webhook keeps its leaf.
-    delete(&hook.resource("certificates/hook"));
-    until("the CA's key to go", || {
+    delete(&hook.cert_manager_path("certificates/hook"));
+    wait_until("the CA's key to go", || {
         get(&hook.path("secrets/hook-tls.certkeel")).is_null()
     });
     assert!(hook.leaf().is_some());
-    hook.until_called();
+    hook.wait_until_called();
 }
 
 #[test]
 fn a_webhook_that_never_reloads_is_restarted_and_a_pod_that_nobody_calls_is_only_woken() {
-    let mut hook = Hook::new("certified-stale", Form::Bare, 1, "");
+    let mut hook = TestWebhook::new("certified-stale", Mode::Bare, 1, "");
     hook.reload_delay = "1000h";
     hook.install_certificates_controller();
     let restart_soon = json!([
@@ -93,7 +93,7 @@ fn a_webhook_that_never_reloads_is_restarted_and_a_pod_that_nobody_calls_is_only
             "value": "--restart-after=5s",
         },
     ]);
-    patch(&hook.controller_deployment(), restart_soon);
+    patch(&hook.controller_deployment_path(), restart_soon);
 
     // The Deployment `metrics` mounts a Certificate's Secret, but no target calls it.
     let mut metrics = hook.sibling("metrics");
@@ -108,29 +108,29 @@ fn a_webhook_that_never_reloads_is_restarted_and_a_pod_that_nobody_calls_is_only
         ]
         .concat(),
     );
-    hook.until_admitting();
-    let pod = hook.until_ready_pods("app%3Dmetrics", 1).remove(0);
+    hook.wait_until_admitting();
+    let pod = hook.wait_for_ready_pods("app%3Dmetrics", 1).remove(0);
 
     let traffic = Traffic::start(&hook);
     hook.renew("metrics");
     hook.renew("hook");
-    until("the restart", || !hook.restarted_for().is_null());
-    hook.until_rolled_out();
-    hook.until_served();
+    wait_until("the restart", || !hook.restarted_for().is_null());
+    hook.wait_until_rolled_out();
+    hook.wait_until_served();
     traffic.assert_none_failed();
-    until("the other Pod to be woken", || {
+    wait_until("the other Pod to be woken", || {
         let current = get(&hook.path(&format!("pods/{}", name(&pod))));
         current["metadata"]["annotations"]["certkeel.io/wake"].is_string()
     });
     assert_eq!(
-        get(&hook.deployment().replace("/hook", "/metrics"))["metadata"]["generation"],
+        get(&hook.deployment_path().replace("/hook", "/metrics"))["metadata"]["generation"],
         1
     );
 }
 
 #[test]
 fn status_is_not_ready_while_a_pod_serves_a_leaf_that_api_servers_refuse() {
-    let mut hook = Hook::with_certificates("certified-status", 1);
+    let mut hook = TestWebhook::with_certificates("certified-status", 1);
     hook.reload_delay = "1000h";
     let never_restart = json!([
         {
@@ -139,7 +139,7 @@ fn status_is_not_ready_while_a_pod_serves_a_leaf_that_api_servers_refuse() {
             "value": "--restart-after=never",
         },
     ]);
-    patch(&hook.controller_deployment(), never_restart);
+    patch(&hook.controller_deployment_path(), never_restart);
 
     // The Pod starts with a leaf for the wrong name, and never loads the corrected one.
     let for_another_name =
@@ -151,27 +151,27 @@ fn status_is_not_ready_while_a_pod_serves_a_leaf_that_api_servers_refuse() {
         ]
         .concat(),
     );
-    let pod = hook.until_ready_pods("app%3Dhook", 1).remove(0);
+    let pod = hook.wait_for_ready_pods("app%3Dhook", 1).remove(0);
     hook.change_certificate("hook", json!({"dnsNames": [hook.host()]}));
 
     let complaint = format!("Pod {} serves leaf", name(&pod));
-    until("status to name the Pod", || {
+    wait_until("status to name the Pod", || {
         let status = hook.certkeel("status");
-        status.code == 1 && status.out.contains(&complaint)
+        status.code == 1 && status.stdout.contains(&complaint)
     });
-    assert!(review(&hook.ns, &hook.ns, "password").is_err_and(|why| why.contains("x509")));
+    assert!(try_admission(&hook.ns, &hook.ns, "password").is_err_and(|why| why.contains("x509")));
 
     // A new Pod starts with the corrected leaf.
     hook.restart();
-    hook.until_admitting();
-    until("status to show the new Pod's leaf", || {
+    hook.wait_until_admitting();
+    wait_until("status to show the new Pod's leaf", || {
         hook.status()["replicas"][0]["current"] == true
     });
 }
 
 #[test]
 fn helm_finds_the_api_group_and_installs_upgrades_rolls_back_and_uninstalls() {
-    let hook = Hook::with_certificates("certified-helm", 1);
+    let hook = TestWebhook::with_certificates("certified-helm", 1);
 
     // The chart renders its objects only if the cluster has cert-manager's API.
     let chart = hook.files.path();
@@ -195,13 +195,13 @@ fn helm_finds_the_api_group_and_installs_upgrades_rolls_back_and_uninstalls() {
         documents.replace("DURATION", "{{ .Values.duration }}")
     );
     std::fs::write(chart.join("templates/all.yaml"), template).unwrap();
-    let helm = |line: String| tool(&format!("helm -n {} {line}", hook.ns), "").ok();
+    let helm = |line: String| run_line(&format!("helm -n {} {line}", hook.ns), "").expect_success();
 
     helm(format!(
         "install hook {} --wait --set duration=100h",
         chart.display()
     ));
-    hook.until_called();
+    hook.wait_until_called();
     let traffic = Traffic::start(&hook);
     for line in [
         format!(
@@ -212,12 +212,15 @@ fn helm_finds_the_api_group_and_installs_upgrades_rolls_back_and_uninstalls() {
     ] {
         let leaf = hook.leaf();
         helm(line);
-        hook.until_issued("hook");
+        hook.wait_until_issued("hook");
         assert_ne!(hook.leaf(), leaf);
-        hook.until_served();
+        hook.wait_until_served();
     }
     traffic.assert_none_failed();
     assert_eq!(hook.events("CaBundleRepaired").len(), 0);
     helm("uninstall hook".into());
-    assert!(list(&hook.resource("certificates")).is_empty() && get(&hook.target()).is_null());
+    assert!(
+        list(&hook.cert_manager_path("certificates")).is_empty()
+            && get(&hook.configuration_path()).is_null()
+    );
 }

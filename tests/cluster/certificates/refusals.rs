@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[test]
 fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
-    let hook = Hook::with_certificates("refusals", 1);
+    let hook = TestWebhook::with_certificates("refusals", 1);
     apply(
         &[
             hook.ca_chain(),
@@ -13,7 +13,7 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
         ]
         .concat(),
     );
-    hook.until_admitting();
+    hook.wait_until_admitting();
     let traffic = Traffic::start(&hook);
     let leaf = hook.leaf();
 
@@ -126,23 +126,23 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
     }
     apply(&certificates);
     for (name, _, _, reason, detail) in cases {
-        let message = hook.until_reason(&format!("certificates/{name}"), reason);
+        let message = hook.wait_for_ready_reason(&format!("certificates/{name}"), reason);
         assert!(message.contains(detail), "{name}: {message}");
         assert!(
             get(&hook.path(&format!("secrets/{name}-tls"))).is_null(),
             "{name}"
         );
     }
-    hook.until_reason("issuers/expired", "ErrInvalidKeyPair");
-    assert!(get(&hook.resource("certificates/foreign"))["status"].is_null());
+    hook.wait_for_ready_reason("issuers/expired", "ErrInvalidKeyPair");
+    assert!(get(&hook.cert_manager_path("certificates/foreign"))["status"].is_null());
     assert_eq!(hook.leaf(), leaf);
 
     // A Certificate that was issued before its spec became unsupported keeps its Secret and stays
     // Ready.
     hook.change_certificate("hook", json!({"uris": ["spiffe://example.com/hook"]}));
-    hook.until_warned("hook", "Unsupported", "spec.uris");
+    hook.wait_for_warning("hook", "Unsupported", "spec.uris");
     assert_eq!(
-        condition(&get(&hook.resource("certificates/hook")), "Ready")["status"],
+        condition(&get(&hook.cert_manager_path("certificates/hook")), "Ready")["status"],
         "True"
     );
     assert_eq!(hook.leaf(), leaf);
@@ -150,12 +150,12 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
 
     // A refused Certificate is issued once its spec is corrected.
     hook.change_certificate("keystore", json!({"keystores": null}));
-    hook.until_issued("keystore");
+    hook.wait_until_issued("keystore");
 }
 
 #[test]
 fn the_policy_lets_the_controller_create_no_other_crd_and_overwrite_no_other_secret() {
-    let hook = Hook::with_certificates("certified-policy", 0);
+    let hook = TestWebhook::with_certificates("certified-policy", 0);
     hook.put_secret("password", &[("password", "x")]);
     let try_to = |method: &str, path: &str, body: Value| {
         call_as(
@@ -165,14 +165,14 @@ fn the_policy_lets_the_controller_create_no_other_crd_and_overwrite_no_other_sec
             Some(&body),
         )
     };
-    until("the policy to refuse a CRD", || {
+    wait_until("the policy to refuse a CRD", || {
         try_to("POST", CRDS, hook.crd("things", Conversion::None))
             .is_err_and(|why| why.contains("may create only"))
     });
     let overwrite = try_to(
         "PATCH",
         &hook.path("secrets/password"),
-        json!({"data": {"password": encoded("y")}}),
+        json!({"data": {"password": encode_base64("y")}}),
     );
     assert!(overwrite.unwrap_err().contains("may change only a Secret"));
     let token = json!({

@@ -7,7 +7,13 @@ const CERT_MANAGER_LEASE: &str =
     "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cert-manager-controller";
 
 /// Creates a Secret with the type and the annotations that cert-manager gives it.
-fn leave_secret(hook: &Hook, certificate: &str, issuer: &str, pair: &Issued, ca: &Issued) {
+fn leave_secret(
+    hook: &TestWebhook,
+    certificate: &str,
+    issuer: &str,
+    pair: &CertAndKey,
+    ca: &CertAndKey,
+) {
     let annotations = json!({
         "cert-manager.io/certificate-name": certificate,
         "cert-manager.io/issuer-name": issuer,
@@ -23,9 +29,9 @@ fn leave_secret(hook: &Hook, certificate: &str, issuer: &str, pair: &Issued, ca:
 }
 
 /// Returns the manifests with `ca` in the bundle, as cert-manager's injector would leave them.
-fn with_bundle(mut objects: Vec<Value>, ca: &Issued) -> Vec<Value> {
-    let configuration = find(&mut objects, "ValidatingWebhookConfiguration");
-    configuration["webhooks"][0]["clientConfig"]["caBundle"] = encoded(&ca.cert).into();
+fn with_bundle(mut objects: Vec<Value>, ca: &CertAndKey) -> Vec<Value> {
+    let configuration = find_kind(&mut objects, "ValidatingWebhookConfiguration");
+    configuration["webhooks"][0]["clientConfig"]["caBundle"] = encode_base64(&ca.cert).into();
     objects
 }
 
@@ -40,7 +46,7 @@ fn half_used_options() -> String {
 
 #[test]
 fn what_cert_manager_left_is_kept_until_it_is_due_and_then_moves_under_traffic() {
-    let hook = Hook::with_certificates("takeover", 1);
+    let hook = TestWebhook::with_certificates("takeover", 1);
 
     // cert-manager has left a self-signed leaf, a CA, and a leaf under that CA.
     let names = format!(
@@ -50,20 +56,20 @@ fn what_cert_manager_left_is_kept_until_it_is_due_and_then_moves_under_traffic()
     let self_signed = issue("/", &format!("{} {names}", half_used_options()), None);
     leave_secret(&hook, "hook", "self", &self_signed, &self_signed);
     let root = new_ca("/CN=root", &half_used_options(), None);
-    let peer_leaf = root.leaf("/", &format!("peer.{}.svc", hook.ns), &half_used_options());
+    let peer_leaf = root.issue_leaf("/", &format!("peer.{}.svc", hook.ns), &half_used_options());
     leave_secret(&hook, "root", "self", &root, &root);
     leave_secret(&hook, "peer", "ca", &peer_leaf, &root);
     let mut peer = with_bundle(hook.sibling("peer"), &root);
-    let configuration = find(&mut peer, "ValidatingWebhookConfiguration");
-    *configuration = hook.injected_from("peer", configuration.take());
+    let configuration = find_kind(&mut peer, "ValidatingWebhookConfiguration");
+    *configuration = hook.with_ca_injected_from("peer", configuration.take());
     apply(&[with_bundle(hook.annotated_manifests(), &self_signed), peer].concat());
-    hook.until_admitting();
-    hook.until_sibling_called("peer");
+    hook.wait_until_admitting();
+    hook.wait_until_sibling_called("peer");
 
     // The Certificates adopt those Secrets without reissuing anything.
     let traffic = [
         Traffic::start(&hook),
-        Traffic::to(&hook, &hook.probe_of("peer")),
+        Traffic::to(&hook, &hook.sibling_configuration("peer")),
     ];
     let leaves = [
         hook.certificate("hook", "self", json!({})),
@@ -75,14 +81,14 @@ fn what_cert_manager_left_is_kept_until_it_is_due_and_then_moves_under_traffic()
         ("root", &root),
         ("peer", &peer_leaf),
     ] {
-        hook.until_issued(name);
+        hook.wait_until_issued(name);
         let secret = format!("{name}-tls");
-        until("adoption", || {
+        wait_until("adoption", || {
             let stored = get(&hook.path(&format!("secrets/{secret}")));
             stored["metadata"]["annotations"]["certkeel.io/adopted"] == "true"
         });
         assert_eq!(
-            ders(&hook.stored(&secret, "tls.crt")),
+            parse_certificates(&hook.secret_value(&secret, "tls.crt")),
             [left.der()],
             "{name}"
         );
@@ -92,11 +98,14 @@ fn what_cert_manager_left_is_kept_until_it_is_due_and_then_moves_under_traffic()
     // Make the self-signed leaf due, and renew the CA.
     hook.change_certificate("hook", json!({"renewBefore": "1200h"}));
     hook.renew("root");
-    until("both leaves to move", || {
+    wait_until("both leaves to move", || {
         hook.leaf() != Some(self_signed.der()) && hook.is_signed_by("peer-tls", "root-tls")
     });
-    assert_ne!(ders(&hook.stored("peer-tls", "tls.crt")), [peer_leaf.der()]);
-    hook.until_served();
+    assert_ne!(
+        parse_certificates(&hook.secret_value("peer-tls", "tls.crt")),
+        [peer_leaf.der()]
+    );
+    hook.wait_until_served();
     for to_one_webhook in traffic {
         to_one_webhook.assert_none_failed();
     }
@@ -104,11 +113,11 @@ fn what_cert_manager_left_is_kept_until_it_is_due_and_then_moves_under_traffic()
 
 #[test]
 fn nothing_is_written_while_cert_manager_is_installed_restarts_or_comes_back() {
-    let hook = Hook::with_certificates("alone-cert-manager", 0);
-    let until_state = |state: &str| {
+    let hook = TestWebhook::with_certificates("alone-cert-manager", 0);
+    let wait_for_state = |state: &str| {
         let pod = hook.leading_controller();
-        until(state, || {
-            http_get(&address(&pod, HEALTH_PORT), "/status")
+        wait_until(state, || {
+            http_get(&pod_address(&pod, HEALTH_PORT), "/status")
                 .body
                 .contains(state)
         });
@@ -117,7 +126,7 @@ fn nothing_is_written_while_cert_manager_is_installed_restarts_or_comes_back() {
     // cert-manager's webhook configuration shows that it is installed.
     let cert_manager_webhook = hook.configuration("Validating", "cert-manager-webhook");
     create(VALIDATING, &cert_manager_webhook);
-    until_state("cert-manager-webhook exists");
+    wait_for_state("cert-manager-webhook exists");
     let written =
         || ["secrets", "certificates", "issuers"].map(|resource| hook.writes(resource).len());
     apply(&[
@@ -137,29 +146,29 @@ fn nothing_is_written_while_cert_manager_is_installed_restarts_or_comes_back() {
     let (leases, _name) = CERT_MANAGER_LEASE.rsplit_once('/').unwrap();
     create(leases, &lease);
     patch(CERT_MANAGER_LEASE, json!({"spec": {"holderIdentity": ""}}));
-    let renewed = get(&hook.controller_lease())["spec"]["renewTime"].clone();
-    until("the controller to have had time", || {
-        get(&hook.controller_lease())["spec"]["renewTime"] != renewed
+    let renewed = get(&hook.controller_lease_path())["spec"]["renewTime"].clone();
+    wait_until("the controller to have had time", || {
+        get(&hook.controller_lease_path())["spec"]["renewTime"] != renewed
     });
     patch(CERT_MANAGER_LEASE, json!({"spec": held()}));
     delete(&format!("{VALIDATING}/cert-manager-webhook"));
-    until_state("cert-manager-controller is held");
+    wait_for_state("cert-manager-controller is held");
     assert_eq!(written(), [0; 3]);
 
     // Once cert-manager is gone, the controller issues.
     delete(CERT_MANAGER_LEASE);
-    hook.until_issued("hook");
+    hook.wait_until_issued("hook");
 
     // When cert-manager comes back, a request for renewal waits until it is gone again.
     create(VALIDATING, &cert_manager_webhook);
-    until_state("cert-manager-webhook exists");
+    wait_for_state("cert-manager-webhook exists");
     let leaf = hook.leaf();
     hook.request_renewal("hook");
-    let renewed = get(&hook.controller_lease())["spec"]["renewTime"].clone();
-    until("the controller to have had time", || {
-        get(&hook.controller_lease())["spec"]["renewTime"] != renewed
+    let renewed = get(&hook.controller_lease_path())["spec"]["renewTime"].clone();
+    wait_until("the controller to have had time", || {
+        get(&hook.controller_lease_path())["spec"]["renewTime"] != renewed
     });
     assert_eq!(hook.leaf(), leaf);
     delete(&format!("{VALIDATING}/cert-manager-webhook"));
-    until("the request to be answered", || hook.leaf() != leaf);
+    wait_until("the request to be answered", || hook.leaf() != leaf);
 }

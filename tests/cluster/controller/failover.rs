@@ -4,68 +4,68 @@ use crate::support::*;
 
 #[test]
 fn the_leader_is_killed_at_each_stage_and_the_controller_is_upgraded_in_mid_rotation() {
-    let mut hook = Hook::new("kill", Form::Bare, 1, "--settle=4s");
+    let mut hook = TestWebhook::new("kill", Mode::Bare, 1, "--settle=4s");
     hook.reload_delay = "4s";
     hook.install_under_controller(2);
     let ca = hook.ca();
     let traffic = Traffic::start(&hook);
     let kill_leader_in = |stage: &str| {
-        until(stage, || hook.status()["stage"] == stage);
-        let holder = hook.controller_holder();
+        wait_until(stage, || hook.status()["stage"] == stage);
+        let holder = hook.controller_lease_holder();
         signal(hook.pid(name(&hook.leading_controller())).unwrap(), "KILL");
-        until("a new leader", || hook.controller_holder() != holder);
+        wait_until("a new leader", || hook.controller_lease_holder() != holder);
     };
 
     // Blocking the target keeps the rotation in its first stage until the leader is killed.
-    let block = hook.block(&hook.target());
-    hook.certkeel("rotate --ca").ok();
+    let block = hook.block_updates(&hook.configuration_path());
+    hook.certkeel("rotate --ca").expect_success();
     kill_leader_in("AddingTrust");
     drop(block);
     kill_leader_in("Settling");
     kill_leader_in("Retiring");
-    hook.until_replaced(&ca);
+    hook.wait_until_ca_replaced(&ca);
 
     // Roll the controller out again during a second rotation.
     let ca = hook.ca();
-    hook.certkeel("rotate --ca").ok();
+    hook.certkeel("rotate --ca").expect_success();
     patch(
-        &hook.controller_deployment(),
+        &hook.controller_deployment_path(),
         json!({"spec": {"template": {"metadata": {"annotations": {"release": "2"}}}}}),
     );
-    hook.until_replaced(&ca);
+    hook.wait_until_ca_replaced(&ca);
 
     // The webhook keeps working with no controller at all.
     patch(
-        &hook.controller_deployment(),
+        &hook.controller_deployment_path(),
         json!({"spec": {"replicas": 0}}),
     );
-    until("the controller to be gone", || {
+    wait_until("the controller to be gone", || {
         hook.controller_pods().is_empty()
     });
-    traffic.let_through(20);
+    traffic.wait_for_requests(20);
     traffic.assert_none_failed();
 }
 
 #[test]
 fn without_the_lease_the_controller_is_ready_and_adds_trust_and_without_its_role_it_exits() {
-    let hook = Hook::controlled("no-lease", 1, "");
+    let hook = TestWebhook::running_under_controller("no-lease", 1, "");
 
     // While something else holds the Lease, the controller still repairs a bundle.
     let held = json!({"holderIdentity": "someone", "leaseDurationSeconds": 3600});
-    patch(&hook.controller_lease(), json!({"spec": held}));
+    patch(&hook.controller_lease_path(), json!({"spec": held}));
     let pod = hook.controller_pods().remove(0);
-    until("it to give up the Lease", || {
+    wait_until("it to give up the Lease", || {
         metric(
-            &http_get(&address(&pod, HEALTH_PORT), "/metrics").body,
+            &http_get(&pod_address(&pod, HEALTH_PORT), "/metrics").body,
             "certkeel_leader",
         ) == Some(0.0)
     });
     hook.set_bundle("");
-    until("the repair", || hook.bundle() == hook.cas());
+    wait_until("the repair", || hook.bundle() == hook.cas());
     assert_eq!(
         (
-            http_get(&address(&pod, HEALTH_PORT), "/readyz").status,
-            hook.controller_holder().as_str()
+            http_get(&pod_address(&pod, HEALTH_PORT), "/readyz").status,
+            hook.controller_lease_holder().as_str()
         ),
         (200, "someone")
     );
@@ -77,7 +77,7 @@ fn without_the_lease_the_controller_is_ready_and_adds_trust_and_without_its_role
     ]);
     intercepts_leases["webhooks"][0]["objectSelector"] = json!({});
     create(MUTATING, &intercepts_leases);
-    hook.until_found("BlocksController");
+    hook.wait_for_doctor_finding("BlocksController");
 
     // Without its Role, a new Pod exits and prints the missing rule.
     delete(&format!(
@@ -85,7 +85,7 @@ fn without_the_lease_the_controller_is_ready_and_adds_trust_and_without_its_role
         hook.ns
     ));
     delete(&hook.path(&format!("pods/{}", name(&pod))));
-    until("an exit that names the rule", || {
+    wait_until("an exit that names the rule", || {
         hook.logs().contains("lacks permissions")
             && hook
                 .logs()

@@ -9,10 +9,10 @@ use crate::support::*;
 
 #[test]
 fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_rotations() {
-    let mut hook = Hook::new("plain", Form::Bare, 2, "");
-    hook.extra = vec![hook.crd("things", Conversion::Webhook), hook.api_service()];
+    let mut hook = TestWebhook::new("plain", Mode::Bare, 2, "");
+    hook.extra_objects = vec![hook.crd("things", Conversion::Webhook), hook.api_service()];
     hook.install_under_controller(1);
-    hook.certkeel("status --wait").ok();
+    hook.certkeel("status --wait").expect_success();
     let traffic = Traffic::start(&hook);
 
     // A configuration that is created later, or created again, gets its bundle.
@@ -21,7 +21,7 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
         // The error is ignored, because the configuration does not exist in the first round.
         let _ = call("DELETE", &format!("{MUTATING}/{late}"), None);
         create(MUTATING, &hook.configuration("Mutating", &late));
-        until("the late configuration to be filled", || {
+        wait_until("the late configuration to be filled", || {
             bundle_of(&format!("{MUTATING}/{late}")) == hook.cas()
         });
     }
@@ -29,10 +29,10 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
     // Renew the leaf, and then rotate the CA.
     let leaf = hook.leaf();
     let ca = hook.ca();
-    hook.certkeel("rotate --wait").ok();
-    assert!(hook.leaf() != leaf && hook.all_serve(hook.leaf().as_ref()));
-    hook.certkeel("rotate --ca --wait").ok();
-    hook.until_replaced(&ca);
+    hook.certkeel("rotate --wait").expect_success();
+    assert!(hook.leaf() != leaf && hook.all_pods_serve(hook.leaf().as_ref()));
+    hook.certkeel("rotate --ca --wait").expect_success();
+    hook.wait_until_ca_replaced(&ca);
     traffic.assert_none_failed();
 
     // The other three kinds of target have followed.
@@ -43,14 +43,14 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
         &json!({"apiVersion": format!("{group}/v1"), "kind": "Kthings", "metadata": {"name": "a"}}),
     );
     assert_eq!(get(&format!("{}/a", things("v2")))["converted"], true);
-    until("the APIService to answer", || {
+    wait_until("the APIService to answer", || {
         call("GET", &format!("/apis/api.{group}/v1"), None).is_ok()
     });
-    until("the late configuration to be called", || {
-        review(&hook.ns, &late, "password").is_err_and(|error| error.contains("denied"))
+    wait_until("the late configuration to be called", || {
+        try_admission(&hook.ns, &late, "password").is_err_and(|error| error.contains("denied"))
     });
-    until("doctor to have no findings", || {
-        hook.certkeel("doctor").out.starts_with("No findings")
+    wait_until("doctor to have no findings", || {
+        hook.certkeel("doctor").stdout.starts_with("No findings")
     });
     assert_eq!(
         (hook.restarted_for(), hook.restarts()),
@@ -60,7 +60,7 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
 
     // The controller's metrics have series for this webhook.
     let page = http_get(
-        &address(&hook.leading_controller(), HEALTH_PORT),
+        &pod_address(&hook.leading_controller(), HEALTH_PORT),
         "/metrics",
     )
     .body;
@@ -86,7 +86,7 @@ fn one_label_brings_up_a_plain_webhook_and_all_four_kinds_of_target_follow_its_r
 
 #[test]
 fn a_webhook_in_trouble_gets_a_warning_and_delays_no_other() {
-    let hook = Hook::controlled("trouble", 1, "");
+    let hook = TestWebhook::running_under_controller("trouble", 1, "");
 
     // Four more webhooks each have a problem: `wrong` has an invalid annotation, `blocked` has a
     // target that cannot be updated, `rival` has another issuer, and `deaf` has a port on which
@@ -94,31 +94,34 @@ fn a_webhook_in_trouble_gets_a_warning_and_delays_no_other() {
     for name in ["wrong", "blocked", "rival", "deaf"] {
         let mut objects = hook.sibling(name);
         if name == "deaf" {
-            find(&mut objects, "Service")["spec"]["ports"][0]["targetPort"] = 8444.into();
+            find_kind(&mut objects, "Service")["spec"]["ports"][0]["targetPort"] = 8444.into();
         }
         apply(&objects);
     }
     hook.annotate("services/wrong", "cert-lifetime", "soon");
-    let _block = hook.block(&format!("{VALIDATING}/{}", hook.probe_of("blocked")));
+    let _block = hook.block_updates(&format!(
+        "{VALIDATING}/{}",
+        hook.sibling_configuration("blocked")
+    ));
     for name in ["wrong", "blocked", "rival", "deaf"] {
-        hook.hand_over(name);
+        hook.label_for_controller(name);
     }
-    hook.until_sibling_called("rival");
+    hook.wait_until_sibling_called("rival");
     let ca = new_ca("/CN=rival", P256, None);
-    let leaf = ca.leaf("/CN=leaf", &format!("rival.{}.svc", hook.ns), P256);
+    let leaf = ca.issue_leaf("/CN=leaf", &format!("rival.{}.svc", hook.ns), P256);
     hook.put_leaf("rival-tls", &leaf, &ca);
 
     // The healthy webhook rotates regardless, and each of the others gets a warning.
     let traffic = Traffic::start(&hook);
-    hook.certkeel("rotate --ca --wait").ok();
-    hook.until_warned(
+    hook.certkeel("rotate --ca --wait").expect_success();
+    hook.wait_for_warning(
         "wrong",
         "InvalidAnnotation",
         "certkeel.io/cert-lifetime: use a number and a unit",
     );
-    hook.until_warned("blocked", "TargetBlocked", "frozen by the test");
-    hook.until_warned("rival", "RivalIssuer", "stop it");
-    hook.until_warned("deaf", "PodUnreachable", "port 8444");
+    hook.wait_for_warning("blocked", "TargetBlocked", "frozen by the test");
+    hook.wait_for_warning("rival", "RivalIssuer", "stop it");
+    hook.wait_for_warning("deaf", "PodUnreachable", "port 8444");
     let policy = json!({
         "metadata": {"name": "wall"},
         "spec": {"podSelector": {}, "policyTypes": ["Ingress"]},
@@ -131,13 +134,15 @@ fn a_webhook_in_trouble_gets_a_warning_and_delays_no_other() {
         &policy,
     );
     let run_for = |command: &str, service: &str| {
-        tool(
+        run_line(
             &format!("certkeel {command} --service {service} -n {}", hook.ns),
             "",
         )
     };
-    until("doctor to name the policy", || {
-        run_for("doctor", "deaf").out.contains("NetworkPolicy wall")
+    wait_until("doctor to name the policy", || {
+        run_for("doctor", "deaf")
+            .stdout
+            .contains("NetworkPolicy wall")
     });
     assert_eq!(
         [
@@ -149,9 +154,9 @@ fn a_webhook_in_trouble_gets_a_warning_and_delays_no_other() {
 
     // A mistake in a running webhook's annotations leaves its last settings in force.
     hook.annotate("services/hook", "key-type", "dsa");
-    hook.until_degraded("InvalidAnnotation");
-    hook.certkeel("rotate --wait").ok();
+    hook.wait_until_degraded("InvalidAnnotation");
+    hook.certkeel("rotate --wait").expect_success();
     traffic.assert_none_failed();
     hook.annotate("services/wrong", "cert-lifetime", Value::Null);
-    hook.until_sibling_called("wrong");
+    hook.wait_until_sibling_called("wrong");
 }

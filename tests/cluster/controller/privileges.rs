@@ -5,7 +5,7 @@ use crate::support::*;
 
 #[test]
 fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
-    let hook = Hook::controlled("consent", 1, "");
+    let hook = TestWebhook::running_under_controller("consent", 1, "");
 
     // The user controls the Service `evil`. None of these Secrets is theirs.
     let mut objects = hook.sibling("evil");
@@ -26,21 +26,21 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
     // The Service names other Secrets as its serving Secret.
     hook.annotate(evil, "adopt", "true");
     hook.annotate(evil, "secret", "password");
-    hook.hand_over("evil");
+    hook.label_for_controller("evil");
     for (secret, refused) in [
         ("password", "password"),
         ("hook-tls", "hook-tls"),
         ("trap", "trap-ca"),
     ] {
         hook.annotate(evil, "secret", secret);
-        hook.until_warned(
+        hook.wait_for_warning(
             "evil",
             "ConsentMissing",
             &format!("Secret {refused} does not allow"),
         );
     }
     hook.annotate(evil, "secret", "../other/secret");
-    hook.until_warned("evil", "InvalidAnnotation", "certkeel.io/secret");
+    hook.wait_for_warning("evil", "InvalidAnnotation", "certkeel.io/secret");
 
     // It names a CA that it may not use, and then names that the CA may not sign.
     let annotations = json!({
@@ -53,24 +53,24 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
         &hook.path(evil),
         json!({"metadata": {"annotations": annotations}}),
     );
-    hook.until_warned(
+    hook.wait_for_warning(
         "evil",
         "ConsentMissing",
         "Secret my-ca does not allow Service evil",
     );
     hook.annotate("secrets/my-ca", "services", "evil");
-    hook.until_warned(
+    hook.wait_for_warning(
         "evil",
         "ConsentMissing",
         "to sign the name bank.example.com",
     );
     hook.annotate(evil, "cluster-domain", "example.org");
     hook.annotate("secrets/my-ca", "allowed-names", "*.example.com");
-    hook.until_warned("evil", "ConsentMissing", "svc.example.org");
-    assert_eq!(hook.stored("evil-tls", "tls.crt"), "");
+    hook.wait_for_warning("evil", "ConsentMissing", "svc.example.org");
+    assert_eq!(hook.secret_value("evil-tls", "tls.crt"), "");
 
     // It selects Pods that do not mount its Secret, and names the host of someone else's entry.
-    let bank = hook.probe_of("bank");
+    let bank = hook.sibling_configuration("bank");
     let mut foreign = hook.configuration("Validating", &bank);
     foreign["webhooks"][0]["clientConfig"] = json!({"url": "https://bank.example.com/"});
     create(VALIDATING, &foreign);
@@ -80,10 +80,10 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
     );
     hook.annotate(evil, "restart-after", "1s");
     hook.annotate(evil, "cluster-domain", Value::Null);
-    until("its own leaf", || {
-        !hook.stored("evil-tls", "tls.crt").is_empty()
+    wait_until("its own leaf", || {
+        !hook.secret_value("evil-tls", "tls.crt").is_empty()
     });
-    traffic.let_through(60);
+    traffic.wait_for_requests(60);
     assert!(
         !hook.pods()[0]["metadata"]["annotations"]
             .to_string()
@@ -103,13 +103,13 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
         &format!("{VALIDATING}/{bank}"),
         json!({"metadata": {"annotations": {"certkeel.io/service": format!("{}/evil", hook.ns)}}}),
     );
-    until("the entry that was handed over", || {
+    wait_until("the entry that was handed over", || {
         bundle_of(&format!("{VALIDATING}/{bank}")) == [ca.der()]
     });
     traffic.assert_none_failed();
 
     // The controller never asked for these resources outside its namespace.
-    for request in hook.audit() {
+    for request in hook.audit_log() {
         let resource = text(&request["objectRef"]["resource"]);
         if matches!(resource, "secrets" | "pods" | "services") {
             assert_eq!(request["objectRef"]["namespace"], hook.ns, "{request}");
@@ -119,8 +119,8 @@ fn no_annotation_or_selector_reaches_another_secret_pod_url_or_name() {
 
 #[test]
 fn the_policy_refuses_every_write_that_the_controller_has_no_need_of() {
-    let mut hook = Hook::new("narrow", Form::Bare, 1, "");
-    hook.extra = vec![hook.crd("things", Conversion::Webhook), hook.api_service()];
+    let mut hook = TestWebhook::new("narrow", Mode::Bare, 1, "");
+    hook.extra_objects = vec![hook.crd("things", Conversion::Webhook), hook.api_service()];
     hook.install_under_controller(1);
     hook.put_secret("password", &[("word", "secret")]);
     create(
@@ -150,8 +150,8 @@ fn the_policy_refuses_every_write_that_the_controller_has_no_need_of() {
     let set = |path: &str, value: Value| json!([{"op": "add", "path": path, "value": value}]);
     let pod = format!("pods/{}", name(&hook.pods()[0]));
     let own_pod = format!("pods/{}", name(&hook.controller_pods()[0]));
-    let configuration = hook.target();
-    let deployment = hook.deployment();
+    let configuration = hook.configuration_path();
+    let deployment = hook.deployment_path();
     let crd = format!("{CRDS}/things.{}.example.com", hook.ns);
     let api = format!("{API_SERVICES}/v1.api.{}.example.com", hook.ns);
 

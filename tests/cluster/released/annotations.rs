@@ -8,7 +8,7 @@ use crate::support::*;
 
 #[test]
 fn every_service_annotation_of_3704765_still_takes_effect() {
-    let hook = Hook::new("annotations", Form::Bare, 0, "");
+    let hook = TestWebhook::new("annotations", Mode::Bare, 0, "");
     hook.install_controller(1);
     let pinned = read_json_pin("3704765/service-metadata.json");
     let labels = &pinned["labels"];
@@ -21,7 +21,7 @@ fn every_service_annotation_of_3704765_still_takes_effect() {
     }
     for (annotation, value) in annotations {
         let setting = annotation.strip_prefix("certkeel.io/").unwrap();
-        until(&format!("{annotation} to take effect"), || {
+        wait_until(&format!("{annotation} to take effect"), || {
             published_settings(&hook, setting)[setting] == *value
         });
     }
@@ -29,7 +29,7 @@ fn every_service_annotation_of_3704765_still_takes_effect() {
     // An unknown annotation is an easy way to get a problem listed at `/status`.
     create_service(&hook, "misspelt", labels, &json!("true"));
     let health_address = leader_health_address(&hook);
-    until("the unknown annotation to be a problem", || {
+    wait_until("the unknown annotation to be a problem", || {
         !first_problem(&health_address, "misspelt").is_null()
     });
     let problem = first_problem(&health_address, "misspelt");
@@ -37,7 +37,7 @@ fn every_service_annotation_of_3704765_still_takes_effect() {
 }
 
 /// Creates a Service called `setting`, with the annotation for that setting.
-fn create_service(hook: &Hook, setting: &str, labels: &Value, value: &Value) {
+fn create_service(hook: &TestWebhook, setting: &str, labels: &Value, value: &Value) {
     // The Service has no Pods from which the controller could learn its Secret.
     let mut annotations = json!({"certkeel.io/secret": format!("{setting}-tls")});
     annotations[format!("certkeel.io/{setting}")] = value.clone();
@@ -49,7 +49,7 @@ fn create_service(hook: &Hook, setting: &str, labels: &Value, value: &Value) {
 }
 
 /// Returns `Null` until the controller has published them.
-fn published_settings(hook: &Hook, service: &str) -> Value {
+fn published_settings(hook: &TestWebhook, service: &str) -> Value {
     let service = get(&hook.path(&format!("services/{service}")));
     let settings = &service["metadata"]["annotations"]["certkeel.io/settings"];
     serde_json::from_str(text(settings)).unwrap_or_default()

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::{
     pins::{
         assert_has_fields, assert_has_series, get_metrics_page, get_status_page,
-        leader_health_address, read_json_pin, until_routes_answer,
+        leader_health_address, read_json_pin, wait_until_routes_answer,
     },
     two_webhooks::{CERTIFIED, NextCas, signing_root, start_traffic_to_both},
 };
@@ -24,22 +24,22 @@ fn rotations_that_3704765_stored_are_finished_and_every_field_series_and_route_i
     restore(&hook, "3704765/stored/controller-lease.json");
     restore(&hook, "3704765/stored/labelled-service.json");
     restore(&hook, "3704765/stored/certificate.json");
-    let next_cas = NextCas::until_stored(&hook, &signing_root(&hook));
+    let next_cas = NextCas::wait_until_stored(&hook, &signing_root(&hook));
     let traffic_to_both = start_traffic_to_both(&hook);
     assert_status_reads_the_stored_objects(&hook);
 
     // Releasing the Lease saves the controller from waiting for it to expire.
     let released = json!({"spec": {"holderIdentity": ""}});
-    patch(&hook.controller_lease(), released);
+    patch(&hook.controller_lease_path(), released);
     hook.install_certificates_controller();
-    next_cas.until_rotations_finish(&hook);
+    next_cas.wait_until_rotations_finish(&hook);
     for traffic in traffic_to_both {
         traffic.assert_none_failed();
     }
     // Each was stored at revision 1, and one rotation issues each once more.
     for certificate in ["root", CERTIFIED] {
-        let path = hook.resource(&format!("certificates/{certificate}"));
-        until(&format!("{certificate} to be at revision 2"), || {
+        let path = hook.cert_manager_path(&format!("certificates/{certificate}"));
+        wait_until(&format!("{certificate} to be at revision 2"), || {
             get(&path)["status"]["revision"] == 2
         });
     }
@@ -48,14 +48,14 @@ fn rotations_that_3704765_stored_are_finished_and_every_field_series_and_route_i
     assert_status_of_all_namespaces_has_the_pinned_fields();
 }
 
-/// Returns a `Hook` that has the stored namespace in place of its random one.
-fn hook_in_stored_namespace() -> Hook {
-    let mut hook = Hook::new("stored", Form::Bare, 0, "");
+/// Returns a `TestWebhook` that has the stored namespace in place of its random one.
+fn hook_in_stored_namespace() -> TestWebhook {
+    let mut hook = TestWebhook::new("stored", Mode::Bare, 0, "");
     delete(&format!("/api/v1/namespaces/{}", hook.ns));
     hook.ns = STORED_NAMESPACE.into();
 
     // On a lab that is kept up, the namespace of an earlier run may still be terminating.
-    until("the namespace of an earlier run to go", || {
+    wait_until("the namespace of an earlier run to go", || {
         get(&format!("/api/v1/namespaces/{STORED_NAMESPACE}")).is_null()
     });
     let namespace = json!({"metadata": {"name": STORED_NAMESPACE}});
@@ -66,20 +66,20 @@ fn hook_in_stored_namespace() -> Hook {
 }
 
 /// The Certificates are restored before the controller runs, so it cannot create their CRDs.
-fn create_missing_crds(hook: &Hook) {
+fn create_missing_crds(hook: &TestWebhook) {
     for crd in items(&read_json_pin("3704765/crds.json")) {
         if let Err(error) = call("POST", CRDS, Some(crd)) {
             assert!(error.contains("AlreadyExists"), "{error}");
         }
     }
-    until("the CRDs to be served", || {
-        call("GET", &hook.resource("certificates"), None).is_ok()
-            && call("GET", &hook.resource("issuers"), None).is_ok()
+    wait_until("the CRDs to be served", || {
+        call("GET", &hook.cert_manager_path("certificates"), None).is_ok()
+            && call("GET", &hook.cert_manager_path("issuers"), None).is_ok()
     });
 }
 
 /// Creates the objects of a pin in their order, which has each owner before what it owns.
-fn restore(hook: &Hook, file: &str) {
+fn restore(hook: &TestWebhook, file: &str) {
     let mut new_uid_by_stored_uid = BTreeMap::<String, Value>::new();
     for stored in items(&read_json_pin(file)) {
         let mut object = without_assigned_fields(stored);
@@ -117,13 +117,13 @@ fn without_assigned_fields(stored: &Value) -> Value {
     object
 }
 
-fn collection_path(hook: &Hook, kind: &str) -> String {
+fn collection_path(hook: &TestWebhook, kind: &str) -> String {
     match kind {
         "Service" => hook.path("services"),
         "Secret" => hook.path("secrets"),
         "Pod" => hook.path("pods"),
-        "Issuer" => hook.resource("issuers"),
-        "Certificate" => hook.resource("certificates"),
+        "Issuer" => hook.cert_manager_path("issuers"),
+        "Certificate" => hook.cert_manager_path("certificates"),
         "Lease" => format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", hook.ns),
         "ValidatingWebhookConfiguration" => VALIDATING.into(),
         _ => panic!("no path is known for the kind {kind}"),
@@ -131,10 +131,10 @@ fn collection_path(hook: &Hook, kind: &str) -> String {
 }
 
 /// No controller runs yet, so all that `status` shows comes from the stored objects.
-fn assert_status_reads_the_stored_objects(hook: &Hook) {
+fn assert_status_reads_the_stored_objects(hook: &TestWebhook) {
     for service in ["hook", CERTIFIED] {
         let command = format!("certkeel status -o json --service {service} -n {}", hook.ns);
-        let status: Value = serde_json::from_str(&tool(&command, "").out).unwrap();
+        let status: Value = serde_json::from_str(&run_line(&command, "").stdout).unwrap();
         let leaf = &status["leaf"]["fingerprint"];
         assert!(leaf.is_string(), "{status}");
         // This comes from the report in the Pod's annotations.
@@ -149,9 +149,9 @@ fn assert_status_reads_the_stored_objects(hook: &Hook) {
     assert!(text(&message).contains(renewed_to_the_second), "{message}");
 }
 
-fn assert_health_port_shows_what_is_pinned(hook: &Hook) {
+fn assert_health_port_shows_what_is_pinned(hook: &TestWebhook) {
     let health_address = leader_health_address(hook);
-    until_routes_answer(&health_address, "3704765/controller-routes.txt");
+    wait_until_routes_answer(&health_address, "3704765/controller-routes.txt");
     let metrics_page = get_metrics_page(&health_address);
     assert_has_series(&metrics_page, "3704765/controller-metrics.txt");
 
@@ -168,7 +168,7 @@ fn assert_health_port_shows_what_is_pinned(hook: &Hook) {
 
 fn assert_status_of_all_namespaces_has_the_pinned_fields() {
     // The exit code and the other rows depend on the webhooks of the tests that run meanwhile.
-    let output = tool("certkeel status -A -o json", "").out;
+    let output = run_line("certkeel status -A -o json", "").stdout;
     let mut status: Value = serde_json::from_str(&output).unwrap();
     let rows = status["webhooks"].as_array_mut().unwrap();
     rows.retain(|row| row["namespace"] == STORED_NAMESPACE);

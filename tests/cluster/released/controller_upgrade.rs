@@ -12,7 +12,7 @@ use crate::support::*;
 
 #[test]
 fn only_the_controllers_image_changes_in_mid_rotation_and_changes_back_and_nothing_fails() {
-    let hook = Hook::new("controller-upgrade", Form::Bare, 1, "");
+    let hook = TestWebhook::new("controller-upgrade", Mode::Bare, 1, "");
     install_released_controller(&hook);
     assert_crds_are_those_of_the_release();
     let idle_targets = install_both_webhooks(&hook);
@@ -21,24 +21,27 @@ fn only_the_controllers_image_changes_in_mid_rotation_and_changes_back_and_nothi
     for image in [PRESENT_IMAGE, &RELEASE_3704765.image()] {
         // A CA signs no leaf until every target trusts it. Refusing writes to the idle targets
         // thus keeps both rotations from finishing, however long the rollout takes.
-        let blocks: Vec<_> = idle_targets.iter().map(|path| hook.block(path)).collect();
+        let blocks: Vec<_> = idle_targets
+            .iter()
+            .map(|path| hook.block_updates(path))
+            .collect();
         let leaves_before = leaves(&hook);
         let next_cas = start_both_rotations(&hook);
 
         set_certkeel_image(&hook, "certkeel-controller", image);
-        until_all_controllers_run(&hook, image);
+        wait_until_all_controllers_run(&hook, image);
         assert_eq!(leaves(&hook), leaves_before, "a rotation did not wait");
 
         drop(blocks);
-        next_cas.until_rotations_finish(&hook);
+        next_cas.wait_until_rotations_finish(&hook);
         // Each version's commands must read what the other version's controller stores.
         let status = format!("status --wait --service hook -n {}", hook.ns);
         if image == PRESENT_IMAGE {
             RELEASE_3704765.run(&status, "");
         } else {
-            tool(&format!("certkeel {status}"), "").ok();
+            run_line(&format!("certkeel {status}"), "").expect_success();
         }
-        until("no problem to be left", || {
+        wait_until("no problem to be left", || {
             hook.status()["problems"] == json!([])
         });
     }
@@ -49,7 +52,7 @@ fn only_the_controllers_image_changes_in_mid_rotation_and_changes_back_and_nothi
 }
 
 /// Installs what the release's `manifests` prints. Its RBAC and policy stay for the whole test.
-fn install_released_controller(hook: &Hook) {
+fn install_released_controller(hook: &TestWebhook) {
     let arguments = format!(
         "manifests --image {image} --certificates -n {namespace} --namespaces {namespace} \
          --cluster-resource-namespace {namespace}",
@@ -73,7 +76,7 @@ fn install_released_controller(hook: &Hook) {
     let flags = &mut pod_spec(&mut objects)["containers"][0]["args"];
     flags.as_array_mut().unwrap().push("--settle=2s".into());
     apply(&objects);
-    until_all_controllers_run(hook, &RELEASE_3704765.image());
+    wait_until_all_controllers_run(hook, &RELEASE_3704765.image());
 }
 
 /// All tests share the CRDs, and the first controller to start creates them.
@@ -92,11 +95,11 @@ fn assert_crds_are_those_of_the_release() {
 }
 
 /// Returns the paths of two idle targets, one for each webhook, which get no admissions.
-fn install_both_webhooks(hook: &Hook) -> Vec<String> {
+fn install_both_webhooks(hook: &TestWebhook) -> Vec<String> {
     let mut labelled = hook.manifests();
     let mut certified = hook.sibling(CERTIFIED);
-    let target = find(&mut certified, "ValidatingWebhookConfiguration");
-    *target = hook.injected_from(CERTIFIED, target.take());
+    let target = find_kind(&mut certified, "ValidatingWebhookConfiguration");
+    *target = hook.with_ca_injected_from(CERTIFIED, target.take());
 
     let idle_targets = [idle_copy(&mut labelled), idle_copy(&mut certified)];
     let mut objects = hook.ca_chain();
@@ -105,12 +108,12 @@ fn install_both_webhooks(hook: &Hook) -> Vec<String> {
     objects.extend(certified);
     objects.extend(idle_targets.clone());
     apply(&objects);
-    hook.hand_over("hook");
+    hook.label_for_controller("hook");
 
     let mut paths = Vec::new();
     for idle_target in &idle_targets {
         let path = format!("{VALIDATING}/{}", name(idle_target));
-        until("a bundle in the idle target", || {
+        wait_until("a bundle in the idle target", || {
             !bundle_of(&path).is_empty()
         });
         paths.push(path);
@@ -120,20 +123,20 @@ fn install_both_webhooks(hook: &Hook) -> Vec<String> {
 
 /// Copies the target among a webhook's manifests, with no rule that matches a request.
 fn idle_copy(manifests: &mut [Value]) -> Value {
-    let mut target = find(manifests, "ValidatingWebhookConfiguration").clone();
+    let mut target = find_kind(manifests, "ValidatingWebhookConfiguration").clone();
     target["metadata"]["name"] = format!("{}-idle", name(&target)).into();
     target["webhooks"][0]["rules"] = json!([]);
     target
 }
 
 /// Starts a CA rotation of each webhook, and waits until each next CA is in a bundle.
-fn start_both_rotations(hook: &Hook) -> NextCas {
+fn start_both_rotations(hook: &TestWebhook) -> NextCas {
     let old_root = signing_root(hook);
-    hook.certkeel("rotate --ca").ok();
+    hook.certkeel("rotate --ca").expect_success();
     hook.request_renewal("root");
-    let next_cas = NextCas::until_stored(hook, &old_root);
-    let certified_target = format!("{VALIDATING}/{}", hook.probe_of(CERTIFIED));
-    until("the next CAs in the bundles", || {
+    let next_cas = NextCas::wait_until_stored(hook, &old_root);
+    let certified_target = format!("{VALIDATING}/{}", hook.sibling_configuration(CERTIFIED));
+    wait_until("the next CAs in the bundles", || {
         hook.bundle().contains(&next_cas.of_service)
             && bundle_of(&certified_target).contains(&next_cas.of_root)
     });
@@ -141,17 +144,17 @@ fn start_both_rotations(hook: &Hook) -> NextCas {
 }
 
 /// The leaf of each webhook, as PEM.
-fn leaves(hook: &Hook) -> [String; 2] {
+fn leaves(hook: &TestWebhook) -> [String; 2] {
     [
-        hook.stored("hook-tls", "tls.crt"),
-        hook.stored(&format!("{CERTIFIED}-tls"), "tls.crt"),
+        hook.secret_value("hook-tls", "tls.crt"),
+        hook.secret_value(&format!("{CERTIFIED}-tls"), "tls.crt"),
     ]
 }
 
 /// Waits until the controller is ready, and no Pod with another image is left to finish a rotation.
-fn until_all_controllers_run(hook: &Hook, image: &str) {
-    until(&format!("every controller to run {image}"), || {
-        let replicas = get(&hook.controller_deployment())["spec"]["replicas"].clone();
+fn wait_until_all_controllers_run(hook: &TestWebhook, image: &str) {
+    wait_until(&format!("every controller to run {image}"), || {
+        let replicas = get(&hook.controller_deployment_path())["spec"]["replicas"].clone();
         let pods = hook.controller_pods();
         let is_ready_with_image = |pod: &Value| {
             pod["spec"]["containers"][0]["image"] == image

@@ -42,9 +42,9 @@ fn has_series(page: &str, series: &str) -> bool {
 
 /// Each line of `file` is a path. Waits until the health port answers each with 200.
 #[track_caller]
-pub fn until_routes_answer(health_address: &str, file: &str) {
+pub fn wait_until_routes_answer(health_address: &str, file: &str) {
     let routes = read_pin(file);
-    until("every route", || {
+    wait_until("every route", || {
         routes
             .lines()
             .all(|route| http_get(health_address, route).status == 200)
@@ -63,6 +63,6 @@ pub fn get_metrics_page(health_address: &str) -> String {
 }
 
 /// The address of the leading controller's health port. Only the leader shows the webhooks.
-pub fn leader_health_address(hook: &Hook) -> String {
-    address(&hook.leading_controller(), HEALTH_PORT)
+pub fn leader_health_address(hook: &TestWebhook) -> String {
+    pod_address(&hook.leading_controller(), HEALTH_PORT)
 }

@@ -23,18 +23,18 @@ impl Release {
     /// Runs the release's binary, which must succeed, and returns what it printed.
     #[track_caller]
     pub fn run(&self, arguments: &str, input: &str) -> String {
-        let mut command = program(&format!("../released/{}/certkeel", self.commit));
+        let mut command = built_program(&format!("../released/{}/certkeel", self.commit));
         command.args(arguments.split_whitespace());
-        run(&mut command, input).ok()
+        run(&mut command, input).expect_success()
     }
 }
 
 /// Changes the image of the container `certkeel` in a Deployment, and nothing else.
 #[track_caller]
-pub fn set_certkeel_image(hook: &Hook, deployment: &str, image: &str) {
+pub fn set_certkeel_image(hook: &TestWebhook, deployment: &str, image: &str) {
     let command = format!(
         "kubectl set image -n {} deployment/{deployment} certkeel={image}",
         hook.ns
     );
-    tool(&command, "").ok();
+    run_line(&command, "").expect_success();
 }

@@ -4,7 +4,7 @@
 use super::{
     pins::{
         assert_has_fields, assert_has_series, get_metrics_page, get_status_page, read_json_pin,
-        until_routes_answer,
+        wait_until_routes_answer,
     },
     releases::{PRESENT_IMAGE, RELEASE_DA3BFA1, set_certkeel_image},
 };
@@ -13,7 +13,7 @@ use crate::support::*;
 #[test]
 fn a_rotation_that_the_release_stored_is_finished_and_every_field_series_and_route_is_still_there()
 {
-    let hook = Hook::new("golden", Form::Sidecar, 1, "");
+    let hook = TestWebhook::new("golden", Mode::Sidecar, 1, "");
     hook.install_without_pods(None);
     let next_ca = restore_secrets(&hook);
     restore_lease(&hook);
@@ -31,13 +31,13 @@ fn a_rotation_that_the_release_stored_is_finished_and_every_field_series_and_rou
     assert_has_fields(&status, "status-fields.txt");
 
     // Releasing the Lease saves the replica from waiting for it to expire.
-    patch(&hook.lease(), json!({"spec": {"holderIdentity": ""}}));
-    let replica = hook.local("run");
-    until("the stored next CA to be the only one", || {
+    patch(&hook.lease_path(), json!({"spec": {"holderIdentity": ""}}));
+    let replica = hook.start_local("run");
+    wait_until("the stored next CA to be the only one", || {
         hook.bundle() == next_ca && hook.cas() == next_ca
     });
 
-    until_routes_answer(&replica.health_address, "routes.txt");
+    wait_until_routes_answer(&replica.health_address, "routes.txt");
     let status_page = get_status_page(&replica.health_address);
     assert_has_fields(&status_page, "replica-status-fields.txt");
     let metrics_page = get_metrics_page(&replica.health_address);
@@ -47,7 +47,7 @@ fn a_rotation_that_the_release_stored_is_finished_and_every_field_series_and_rou
 
 #[test]
 fn only_the_image_changes_in_mid_rotation_and_changes_back_and_nothing_fails() {
-    let hook = Hook::new("upgrade", Form::Sidecar, 2, "");
+    let hook = TestWebhook::new("upgrade", Mode::Sidecar, 2, "");
     let released_image = RELEASE_DA3BFA1.image();
     // The release's own RBAC and policy stay for the whole test.
     let manifests = RELEASE_DA3BFA1.run(
@@ -55,20 +55,20 @@ fn only_the_image_changes_in_mid_rotation_and_changes_back_and_nothing_fails() {
         &as_list(&hook.bare_manifests()),
     );
     let manifests = manifests.replace("--adopt", "--settle=4s");
-    tool("kubectl apply --validate=false -f -", &manifests).ok();
-    hook.until_admitting();
+    run_line("kubectl apply --validate=false -f -", &manifests).expect_success();
+    hook.wait_until_admitting();
 
     let traffic = Traffic::start(&hook);
     for image in [PRESENT_IMAGE, &released_image] {
         let old_ca = hook.ca();
-        hook.certkeel("rotate --ca").ok();
-        until("the new CA in the bundle", || hook.bundle().len() == 2);
+        hook.certkeel("rotate --ca").expect_success();
+        wait_until("the new CA in the bundle", || hook.bundle().len() == 2);
         set_certkeel_image(&hook, "hook", image);
-        hook.until_rolled_out();
-        hook.until_replaced(&old_ca);
+        hook.wait_until_rolled_out();
+        hook.wait_until_ca_replaced(&old_ca);
 
         // Each version's commands must read what the other version's replicas store.
-        hook.certkeel("status --wait").ok();
+        hook.certkeel("status --wait").expect_success();
         let rotate = format!("rotate --ca --wait --service hook -n {}", hook.ns);
         RELEASE_DA3BFA1.run(&rotate, "");
         assert_eq!(hook.status()["problems"], json!([]));
@@ -86,17 +86,17 @@ fn stored_object(name: &str) -> Value {
 }
 
 /// Creates both stored Secrets, and returns the CA that their rotation is bringing in.
-fn restore_secrets(hook: &Hook) -> Vec<Der> {
+fn restore_secrets(hook: &TestWebhook) -> Vec<Der> {
     let mut ca_secret = stored_object("ca-secret");
     // The pending request would start another rotation, which would replace the stored next CA.
     let annotations = ca_secret["metadata"]["annotations"].as_object_mut();
     annotations.unwrap().remove("certkeel.io/rotate");
     create(&hook.path("secrets"), &ca_secret);
     create(&hook.path("secrets"), &stored_object("serving-secret"));
-    ders(&decoded(&ca_secret["data"]["next.crt"]))
+    parse_certificates(&decode_base64(&ca_secret["data"]["next.crt"]))
 }
 
-fn restore_lease(hook: &Hook) {
+fn restore_lease(hook: &TestWebhook) {
     let mut lease = stored_object("lease");
     // The settings name the target, which is called after the namespace. That was `golden`.
     let settings = &mut lease["metadata"]["annotations"]["certkeel.io/settings"];
@@ -106,7 +106,7 @@ fn restore_lease(hook: &Hook) {
 }
 
 /// Creates the stored Pod, which reports its leaf, and one that reports nothing. Neither starts.
-fn restore_pods(hook: &Hook) {
+fn restore_pods(hook: &TestWebhook) {
     let mut pod = stored_object("pod");
     pod["spec"]["serviceAccountName"] = "hook".into();
     pod["spec"]["containers"] = json!([{"name": "c", "image": "none", "imagePullPolicy": "Never"}]);

@@ -18,8 +18,9 @@ pub struct NextCas {
 impl NextCas {
     /// Waits until both CA Secrets hold a new CA. `old_root` is the root before its rotation.
     #[track_caller]
-    pub fn until_stored(hook: &Hook, old_root: &Der) -> Self {
-        let stored_ca = |secret: &str, key: &str| ders(&hook.stored(secret, key)).pop();
+    pub fn wait_until_stored(hook: &TestWebhook, old_root: &Der) -> Self {
+        let stored_ca =
+            |secret: &str, key: &str| parse_certificates(&hook.secret_value(secret, key)).pop();
         let next_of_service = || stored_ca("hook-tls-ca", "next.crt");
         // A root has no target to wait for, so its next CA may have become the current one.
         let newest_root = || {
@@ -27,7 +28,7 @@ impl NextCas {
                 .or_else(|| stored_ca("root-tls.certkeel", "current.crt"))
                 .unwrap()
         };
-        until("a new CA in both CA Secrets", || {
+        wait_until("a new CA in both CA Secrets", || {
             next_of_service().is_some() && newest_root() != *old_root
         });
         Self {
@@ -38,49 +39,49 @@ impl NextCas {
 
     /// Waits until every Pod serves a leaf that one of these very CAs has signed.
     #[track_caller]
-    pub fn until_rotations_finish(&self, hook: &Hook) {
+    pub fn wait_until_rotations_finish(&self, hook: &TestWebhook) {
         let only_the_next_ca = std::slice::from_ref(&self.of_service);
-        until("the Service's next CA to be the only one", || {
+        wait_until("the Service's next CA to be the only one", || {
             hook.cas() == only_the_next_ca
                 && hook.bundle() == only_the_next_ca
-                && hook.all_serve(hook.leaf().as_ref())
+                && hook.all_pods_serve(hook.leaf().as_ref())
         });
 
         // A Certificate's old CA stays until its leaves have expired, so its end is not awaited.
-        until("the next root to sign the served leaf", || {
+        wait_until("the next root to sign the served leaf", || {
             is_certified_served_under(hook, &self.of_root)
         });
-        until("the root's renewal to be reported", || {
-            let root = get(&hook.resource("certificates/root"));
+        wait_until("the root's renewal to be reported", || {
+            let root = get(&hook.cert_manager_path("certificates/root"));
             condition(&root, "Issuing").is_null()
         });
-        hook.until_issued("root");
-        hook.until_issued(CERTIFIED);
+        hook.wait_until_issued("root");
+        hook.wait_until_issued(CERTIFIED);
     }
 }
 
 /// The certificate in the Secret of the Certificate `root`.
-pub fn signing_root(hook: &Hook) -> Der {
-    ders(&hook.stored("root-tls", "tls.crt")).remove(0)
+pub fn signing_root(hook: &TestWebhook) -> Der {
+    parse_certificates(&hook.secret_value("root-tls", "tls.crt")).remove(0)
 }
 
 /// Waits until the API server reaches both webhooks, and starts sending admissions to each.
-pub fn start_traffic_to_both(hook: &Hook) -> [Traffic; 2] {
-    hook.until_called();
-    hook.until_sibling_called(CERTIFIED);
+pub fn start_traffic_to_both(hook: &TestWebhook) -> [Traffic; 2] {
+    hook.wait_until_called();
+    hook.wait_until_sibling_called(CERTIFIED);
     [
         Traffic::start(hook),
-        Traffic::to(hook, &hook.probe_of(CERTIFIED)),
+        Traffic::to(hook, &hook.sibling_configuration(CERTIFIED)),
     ]
 }
 
 /// Whether each Pod of `certified` completes a handshake with a client that trusts only `ca`.
-fn is_certified_served_under(hook: &Hook, ca: &Der) -> bool {
+fn is_certified_served_under(hook: &TestWebhook, ca: &Der) -> bool {
     let host = format!("{CERTIFIED}.{}.svc", hook.ns);
     let trusted = std::slice::from_ref(ca);
     let pods = list(&hook.path(&format!("pods?labelSelector=app%3D{CERTIFIED}")));
     !pods.is_empty()
         && pods
             .iter()
-            .all(|pod| tls(&address(pod, WEBHOOK_PORT), &host, trusted).is_some())
+            .all(|pod| connect_tls(&pod_address(pod, WEBHOOK_PORT), &host, trusted).is_some())
 }
