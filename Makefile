@@ -1,7 +1,7 @@
 LAB := tests/lab/with-cluster
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build demo test unit cluster oldest lint packaging dist simulate soak bench
+.PHONY: build demo test lint unit chart cluster-build cluster oldest packaging dist simulate soak bench
 
 build:
 	cargo build --locked --bins --examples
@@ -9,34 +9,32 @@ build:
 demo: build
 	examples/demo
 
-test: unit cluster
+# Everything that CI checks. It needs root, and says at the start what it installs.
+test:
+	@tests/all
 
-# Needs no cluster and no root.
+lint:
+	tests/lint
+
+# Needs only Rust.
 unit:
-	cargo test --locked --lib --test cli --test connect --test drift --test layout --test released
-	cargo test --locked --doc
+	cargo test --locked
 
-# The tests mostly wait, so more of them run at once than there are cores. ONLY picks tests by name.
-cluster: build
+# Needs Helm, which it installs, but no root.
+chart:
+	cargo test --locked --test chart
+
+cluster-build: build
 	tests/released/build
 	cargo test --locked --test cluster --no-run
+
+# The tests mostly wait, so more of them run at once than there are cores. ONLY picks tests by name.
+cluster: cluster-build
 	$(LAB) cargo test --offline --test cluster -- --test-threads 5 $(ONLY)
 
 # Its own directory keeps it from using a newer lab that is up.
 oldest:
 	LAB_VERSION=1.29.4 LAB_DIR=/tmp/certkeel-oldest $(MAKE) cluster ONLY=a_sidecar_bootstraps
-
-# Needs actionlint, shellcheck, promtool, ruff and mypy.
-lint:
-	cargo fmt --check
-	cargo clippy --locked --all-targets --test soak --test bench -- -D warnings
-	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib
-	actionlint
-	shellcheck .ci/run config/helm-plugin/post-render release/build release/check examples/demo tests/packaging tests/released/build tests/lab/lab tests/lab/with-cluster
-	ruff check --no-cache examples/python
-	ruff format --no-cache --check examples/python
-	mypy --strict --cache-dir=/dev/null examples/python
-	promtool test rules tests/fixtures/alerts.yaml
 
 packaging:
 	tests/packaging
