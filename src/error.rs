@@ -36,8 +36,8 @@ pub enum ErrorKind {
     Local,
 }
 
-impl From<crate::fault::Fault> for Error {
-    fn from(fault: crate::fault::Fault) -> Self {
+impl From<crate::fault::ApiError> for Error {
+    fn from(fault: crate::fault::ApiError) -> Self {
         Self::Cluster(fault.message)
     }
 }

@@ -3,7 +3,7 @@
 /// Why a request failed. Decisions go by `kind`; `message` is for people.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Fault {
+pub struct ApiError {
     pub kind: FaultKind,
     pub message: String,
 }
@@ -21,7 +21,7 @@ pub enum FaultKind {
     Unavailable,
 }
 
-impl Fault {
+impl ApiError {
     pub fn new(kind: FaultKind, message: impl std::fmt::Display) -> Self {
         Self {
             kind,

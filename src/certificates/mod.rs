@@ -18,7 +18,7 @@ pub use resolve::{Order, Outcome, Resolved, resolve};
 
 use crate::{
     cluster::{Targets, resource::Resource, secrets::Secret},
-    fault::Fault,
+    fault::ApiError,
     plan::Known,
     settings::WebhookSpec,
 };
@@ -44,7 +44,7 @@ pub struct Objects {
     /// Those that ask for a CA.
     pub targets: Targets,
     /// Those that [`secrets_to_read`](Self::secrets_to_read) names, each with the fault of its watch.
-    pub secrets: BTreeMap<Place, (Known<Secret>, Option<Fault>)>,
+    pub secrets: BTreeMap<Place, (Known<Secret>, Option<ApiError>)>,
 }
 
 /// Why an object is not ready.

@@ -3,7 +3,7 @@
 use crate::{
     clock::{Alarm, seconds},
     cluster::{Targets, lease::Lease},
-    fault::Fault,
+    fault::ApiError,
     settings::TargetKind,
 };
 
@@ -14,7 +14,7 @@ const GRACE: i64 = 5;
 pub fn why_stand_back(
     targets: &Targets,
     leases: &[&Lease],
-    fault: Option<Fault>,
+    fault: Option<ApiError>,
     alarm: &mut Alarm,
 ) -> Option<String> {
     let configurations = targets

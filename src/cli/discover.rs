@@ -15,7 +15,7 @@ use crate::{
         targets::TargetObject,
     },
     diagnose::summary::Manager,
-    fault::Fault,
+    fault::ApiError,
     objects::{pod, tls_files},
     plan::{Cause, Problem},
     settings::{Connection, Flags, TargetId, TargetKind, WebhookSpec, flags},
@@ -128,7 +128,7 @@ impl Asked {
         &self,
         kind: TargetKind,
         spec: &WebhookSpec,
-    ) -> Result<Vec<TargetId>, Fault> {
+    ) -> Result<Vec<TargetId>, ApiError> {
         let Some(known) = &self.known_targets else {
             return lookup::targets_of(&self.api, kind, spec).await;
         };
@@ -146,7 +146,7 @@ impl Asked {
     }
 
     /// The outer error may pass, and the inner one will not.
-    pub async fn try_find(&self) -> Result<Result<Webhook, Error>, Fault> {
+    pub async fn try_find(&self) -> Result<Result<Webhook, Error>, ApiError> {
         let service = unless_refused(lookup::typed_service(&self.api, &self.spec).await)?;
         let is_labelled = service.as_ref().is_some_and(Service::is_managed);
         let published = match service.as_ref().and_then(|service| self.posted_on(service)) {
@@ -207,7 +207,7 @@ impl Asked {
     }
 
     /// Why there is nothing to show: a name is mistyped, or nothing is installed yet.
-    pub async fn why_absent(&self, webhook: &Webhook) -> Result<Option<String>, Fault> {
+    pub async fn why_absent(&self, webhook: &Webhook) -> Result<Option<String>, ApiError> {
         let WebhookSpec {
             namespace, service, ..
         } = &self.spec;
@@ -275,7 +275,7 @@ impl Asked {
         }
     }
 
-    async fn published(&self) -> Result<Option<Flags>, Fault> {
+    async fn published(&self) -> Result<Option<Flags>, ApiError> {
         let WebhookSpec {
             namespace,
             service,
@@ -300,7 +300,10 @@ impl Asked {
     }
 
     /// A survey goes on with what it may read, and says what it may not.
-    fn unless_surveying<T>(&self, read: Result<Option<T>, Fault>) -> Result<Option<T>, Fault> {
+    fn unless_surveying<T>(
+        &self,
+        read: Result<Option<T>, ApiError>,
+    ) -> Result<Option<T>, ApiError> {
         if self.known_targets.is_some() {
             unless_refused(read)
         } else {
@@ -313,7 +316,7 @@ impl Asked {
     }
 
     /// From the Pod templates, the Secret, and whatever points at the Service.
-    async fn guess(&self) -> Result<Found, Fault> {
+    async fn guess(&self) -> Result<Found, ApiError> {
         let Self { api, spec, .. } = self;
         let service = self
             .unless_surveying(lookup::service(api, spec).await)?
@@ -365,7 +368,7 @@ impl Asked {
     }
 }
 
-fn unless_refused<T>(read: Result<Option<T>, Fault>) -> Result<Option<T>, Fault> {
+fn unless_refused<T>(read: Result<Option<T>, ApiError>) -> Result<Option<T>, ApiError> {
     read.or_else(|fault| {
         if fault.is_refusal() {
             Ok(None)

@@ -17,7 +17,7 @@ use crate::{
         summary::Summary,
         survey::Row,
     },
-    fault::Fault,
+    fault::ApiError,
     objects::pod,
     plan::Cause,
     settings::{Flags, Runner, TargetKind},
@@ -203,7 +203,7 @@ async fn gather<'a>(
 }
 
 /// What cannot be read is a warning, so that a clean result means that everything was checked.
-fn readable<T>(result: Result<T, Fault>, what: &str, findings: &mut Vec<Finding>) -> Option<T> {
+fn readable<T>(result: Result<T, ApiError>, what: &str, findings: &mut Vec<Finding>) -> Option<T> {
     result
         .map_err(|fault| findings.push(not_checked(&format!("{what}: {fault}"))))
         .ok()

@@ -16,7 +16,7 @@ use crate::{
         summary::Summary,
         survey::{self, Callers, Found, Row},
     },
-    fault::Fault,
+    fault::ApiError,
     plan::Destination,
     settings::{Flags, TargetKind, WebhookSpec, check_label, flags},
 };
@@ -198,7 +198,7 @@ async fn shake_hands(
     view: &View,
     callers: &Callers,
     found: &mut Found,
-) -> Result<(), Fault> {
+) -> Result<(), ApiError> {
     let Some((_, entry)) = callers.entries.first() else {
         return Ok(());
     };

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Error,
     clock::Now,
-    fault::{Fault, FaultKind},
+    fault::{ApiError, FaultKind},
     plan::Version,
     settings::Connection,
 };
@@ -96,14 +96,14 @@ impl Api {
     pub(super) async fn get<T: DeserializeOwned>(
         &self,
         object: &ObjectRef,
-    ) -> Result<Option<T>, Fault> {
+    ) -> Result<Option<T>, ApiError> {
         found(
             self.call(object.kind, Method::GET, object.path(), JSON, None)
                 .await,
         )
     }
 
-    pub(super) async fn version(&self, object: &ObjectRef) -> Result<Option<Version>, Fault> {
+    pub(super) async fn version(&self, object: &ObjectRef) -> Result<Option<Version>, ApiError> {
         let head: Option<Head> = found(
             self.call(object.kind, Method::GET, object.path(), METADATA, None)
                 .await,
@@ -116,7 +116,7 @@ impl Api {
         &self,
         query: &Query,
         pick: impl Fn(T) -> Option<Kept>,
-    ) -> Result<Vec<Kept>, Fault> {
+    ) -> Result<Vec<Kept>, ApiError> {
         self.list_as(JSON, query, pick).await
     }
 
@@ -125,7 +125,7 @@ impl Api {
         &self,
         query: &Query,
         pick: impl Fn(T) -> Option<Kept>,
-    ) -> Result<Vec<Kept>, Fault> {
+    ) -> Result<Vec<Kept>, ApiError> {
         self.list_as(METADATA_LIST, query, pick).await
     }
 
@@ -134,7 +134,7 @@ impl Api {
         accept: &str,
         query: &Query,
         pick: impl Fn(T) -> Option<Kept>,
-    ) -> Result<Vec<Kept>, Fault> {
+    ) -> Result<Vec<Kept>, ApiError> {
         let first_page = query.path();
         let mut path = first_page.clone();
         let mut kept = Vec::new();
@@ -157,7 +157,7 @@ impl Api {
         kind: Kind,
         namespace: &str,
         mut object: Value,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, ApiError> {
         object["apiVersion"] = kind.api_version.into();
         object["kind"] = kind.name.into();
         let path = format!("{}?fieldManager=certkeel", kind.path(Some(namespace)));
@@ -169,7 +169,11 @@ impl Api {
     }
 
     /// An array is a JSON patch, and an object a merge patch. Returns the new version.
-    pub(super) async fn patch(&self, object: &ObjectRef, patch: Value) -> Result<Version, Fault> {
+    pub(super) async fn patch(
+        &self,
+        object: &ObjectRef,
+        patch: Value,
+    ) -> Result<Version, ApiError> {
         self.patch_part(object, "", patch).await
     }
 
@@ -179,7 +183,7 @@ impl Api {
         object: &ObjectRef,
         part: &str,
         patch: Value,
-    ) -> Result<Version, Fault> {
+    ) -> Result<Version, ApiError> {
         let format = if patch.is_array() {
             "application/json-patch+json"
         } else {
@@ -201,7 +205,7 @@ impl Api {
     }
 
     /// Returns whether it was there.
-    pub(super) async fn delete(&self, object: &ObjectRef) -> Result<bool, Fault> {
+    pub(super) async fn delete(&self, object: &ObjectRef) -> Result<bool, ApiError> {
         let answer = found::<IgnoredAny>(
             self.call(object.kind, Method::DELETE, object.path(), JSON, None)
                 .await,
@@ -229,7 +233,7 @@ impl Api {
         path: String,
         accept: &str,
         content: Option<Content>,
-    ) -> Result<hyper::body::Bytes, Fault> {
+    ) -> Result<hyper::body::Bytes, ApiError> {
         let verb = if content.is_some() { "write" } else { "read" };
         let request = Request::builder()
             .method(method)
@@ -241,9 +245,9 @@ impl Api {
                 .body(body.to_string().into_bytes()),
             None => request.body(Vec::new()),
         };
-        match Box::pin(self.transport.send(request.map_err(Fault::unavailable)?)).await {
+        match Box::pin(self.transport.send(request.map_err(ApiError::unavailable)?)).await {
             Ok(Answer::Whole(body)) => Ok(body),
-            Ok(Answer::Stream(..)) => Err(Fault::unavailable(
+            Ok(Answer::Stream(..)) => Err(ApiError::unavailable(
                 "a single request was answered by a stream",
             )),
             Err(fault) => {
@@ -256,17 +260,19 @@ impl Api {
     }
 }
 
-pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Fault> {
+pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     // The parser's message may quote a value, which may be a key.
     serde_json::from_slice(body).map_err(|error| {
-        Fault::unavailable(format!(
+        ApiError::unavailable(format!(
             "the API server's answer is unreadable at byte {}",
             error.column()
         ))
     })
 }
 
-fn found<T: DeserializeOwned>(body: Result<hyper::body::Bytes, Fault>) -> Result<Option<T>, Fault> {
+fn found<T: DeserializeOwned>(
+    body: Result<hyper::body::Bytes, ApiError>,
+) -> Result<Option<T>, ApiError> {
     match body {
         Err(fault) if fault.kind == FaultKind::NotFound => Ok(None),
         body => parse(&body?).map(Some),

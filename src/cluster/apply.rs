@@ -10,7 +10,7 @@ use super::{
     write,
 };
 use crate::{
-    fault::{Fault, FaultKind},
+    fault::{ApiError, FaultKind},
     plan::{
         Action, Change, Object, Pod, Version, Write,
         apply::{Outcome, Request, Step, Writer},
@@ -73,7 +73,7 @@ impl Driver<'_> {
     async fn live_versions(
         &self,
         objects: Vec<Object>,
-    ) -> Vec<(Object, Result<Option<Version>, Fault>)> {
+    ) -> Vec<(Object, Result<Option<Version>, ApiError>)> {
         let read = |object: Object| async move {
             let version = self
                 .api
@@ -149,7 +149,7 @@ impl Driver<'_> {
         drop(tokio::time::timeout(ECHO, self.feed.subscribe().wait_for(has_moved)).await);
     }
 
-    async fn write_one(&self, view: &View, request: &Request) -> Result<Write, Fault> {
+    async fn write_one(&self, view: &View, request: &Request) -> Result<Write, ApiError> {
         let write = match request.action.change.clone() {
             Change::Write(write) => write,
             needs_keys => {
@@ -157,12 +157,12 @@ impl Driver<'_> {
                 let now = self.api.now().wall;
                 let made =
                     tokio::task::spawn_blocking(move || needs_keys.into_write(&spec, now)).await;
-                made.map_err(Fault::unavailable)?
-                    .map_err(|error| Fault::new(FaultKind::Refused, error))?
+                made.map_err(ApiError::unavailable)?
+                    .map_err(|error| ApiError::new(FaultKind::Refused, error))?
             }
         };
         if !(self.may_write)() {
-            return Err(Fault::unavailable("the Lease has run out"));
+            return Err(ApiError::unavailable("the Lease has run out"));
         }
         write::send(
             self.api,

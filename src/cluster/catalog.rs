@@ -9,7 +9,7 @@ use super::{
     service::MANAGED, targets::TargetObject,
 };
 use crate::{
-    fault::Fault,
+    fault::ApiError,
     plan::{Destination, Family},
     settings::{TargetId, TargetKind},
 };
@@ -21,7 +21,7 @@ pub struct Catalog {
 }
 
 /// Each target, with the fault of its watch.
-pub type Targets = BTreeMap<TargetId, (Arc<TargetObject>, Option<Fault>)>;
+pub type Targets = BTreeMap<TargetId, (Arc<TargetObject>, Option<ApiError>)>;
 
 /// One webhook's part of the catalog.
 #[derive(Clone, Default)]
@@ -68,7 +68,7 @@ impl Catalog {
                 .is_none_or(|it| it == namespace)
         })?;
         let listing = store.listing();
-        let is_refused = listing.fault.as_ref().is_some_and(Fault::is_refusal);
+        let is_refused = listing.fault.as_ref().is_some_and(ApiError::is_refusal);
         let mut leases = listing.last_seen().or(is_refused.then(Vec::new))?;
         leases.retain(|lease| {
             let metadata = &lease.0.metadata;
@@ -117,7 +117,7 @@ impl Catalog {
         Some(targets)
     }
 
-    pub fn fault_of_configurations(&self) -> Option<Fault> {
+    pub fn fault_of_configurations(&self) -> Option<ApiError> {
         let is_one =
             |kind: &TargetKind| matches!(kind, TargetKind::Validating | TargetKind::Mutating);
         self.targets
@@ -126,7 +126,7 @@ impl Catalog {
             .find_map(|(_, store)| store.listing().fault.clone())
     }
 
-    pub fn faults(&self) -> Vec<Fault> {
+    pub fn faults(&self) -> Vec<ApiError> {
         let of_services = self
             .services
             .iter()

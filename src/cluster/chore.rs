@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Api, Kind, Notice, ObjectRef, events, resource::Resource, targets};
-use crate::{fault::Fault, pki::Cert, plan::Version, settings::TargetId};
+use crate::{fault::ApiError, pki::Cert, plan::Version, settings::TargetId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chore {
@@ -78,7 +78,7 @@ impl Chore {
         }
     }
 
-    pub async fn send(self, api: &Api) -> Result<(), Fault> {
+    pub async fn send(self, api: &Api) -> Result<(), ApiError> {
         let ObjectRef {
             kind, namespace, ..
         } = &self.object;

@@ -8,7 +8,7 @@ use kube::client::Body;
 use tower::{BoxError, ServiceExt};
 
 use super::{Api, refusal};
-use crate::{fault::Fault, pki::Chain, tls};
+use crate::{fault::ApiError, pki::Chain, tls};
 
 /// The chain that a Pod presents for `host`. Nothing but the handshake is sent.
 pub async fn served_by(
@@ -17,14 +17,16 @@ pub async fn served_by(
     pod: &str,
     port: u16,
     host: &str,
-) -> Result<Chain, Fault> {
+) -> Result<Chain, ApiError> {
     let endpoint = api
         .transport
         .endpoint
         .as_ref()
-        .ok_or_else(Fault::no_answer)?;
+        .ok_or_else(ApiError::no_answer)?;
     let login = endpoint.credentials.header().await?;
-    let inner = endpoint.upgradable_client().map_err(Fault::unavailable)?;
+    let inner = endpoint
+        .upgradable_client()
+        .map_err(ApiError::unavailable)?;
     let logged_in = tower::service_fn(move |mut request: Request<Body>| {
         request
             .headers_mut()
@@ -41,12 +43,14 @@ pub async fn served_by(
             .portforward(pod, &[port])
             .await
             .map_err(|error| refusal::unreachable(&error, None))?;
-        let stream = forwarder.take_stream(port).ok_or_else(Fault::no_answer)?;
+        let stream = forwarder
+            .take_stream(port)
+            .ok_or_else(ApiError::no_answer)?;
         let chain = tls::served_over(async { Ok(stream) }, host).await;
         forwarder.abort();
-        chain.map_err(Fault::unavailable)
+        chain.map_err(ApiError::unavailable)
     };
     tokio::time::timeout(Duration::from_secs(8), handshake)
         .await
-        .unwrap_or_else(|_| Err(Fault::no_answer()))
+        .unwrap_or_else(|_| Err(ApiError::no_answer()))
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     clock::{Unix, parse_rfc3339, seconds},
-    fault::Fault,
+    fault::ApiError,
     plan::Version,
     settings::{Flags, Runner, WebhookSpec},
 };
@@ -121,7 +121,7 @@ impl Lease {
 }
 
 impl Claim<'_> {
-    pub async fn send(self, api: &Api, place: &ObjectRef) -> Result<Version, Fault> {
+    pub async fn send(self, api: &Api, place: &ObjectRef) -> Result<Version, ApiError> {
         let now = timestamp(api);
         let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": self.term.as_secs(), "renewTime": now});
         if let Some(transitions) = self.transitions {
@@ -163,7 +163,7 @@ pub fn place(spec: &WebhookSpec) -> ObjectRef {
     }
 }
 
-pub async fn read(api: &Api, place: &ObjectRef) -> Result<Option<Lease>, Fault> {
+pub async fn read(api: &Api, place: &ObjectRef) -> Result<Option<Lease>, ApiError> {
     api.get(place).await
 }
 
@@ -173,7 +173,7 @@ pub async fn release(
     place: &ObjectRef,
     identity: &str,
     report: Option<&String>,
-) -> Result<(), Fault> {
+) -> Result<(), ApiError> {
     let mut steps = vec![
         json!({"op": "test", "path": "/spec/holderIdentity", "value": identity}),
         json!({"op": "replace", "path": "/spec/holderIdentity", "value": ""}),
@@ -185,7 +185,11 @@ pub async fn release(
 }
 
 /// The flags that the leader of a Service has published, if there is one.
-pub async fn published(api: &Api, namespace: &str, service: &str) -> Result<Option<Flags>, Fault> {
+pub async fn published(
+    api: &Api,
+    namespace: &str,
+    service: &str,
+) -> Result<Option<Flags>, ApiError> {
     Ok(newest_flags(
         &api.list(&of_service(namespace, service), Some::<Lease>)
             .await?,

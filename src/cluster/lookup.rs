@@ -15,26 +15,26 @@ use super::{
     targets::TargetObject,
 };
 use crate::{
-    fault::Fault,
+    fault::ApiError,
     objects::{self, Json},
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
-pub async fn service(api: &Api, spec: &WebhookSpec) -> Result<Option<Value>, Fault> {
+pub async fn service(api: &Api, spec: &WebhookSpec) -> Result<Option<Value>, ApiError> {
     api.get(&Kind::SERVICE.named(&spec.namespace, &spec.service))
         .await
 }
 
-pub async fn namespace(api: &Api, name: &str) -> Result<Option<Value>, Fault> {
+pub async fn namespace(api: &Api, name: &str) -> Result<Option<Value>, ApiError> {
     api.get(&Kind::of::<Namespace>().cluster_wide().named("", name))
         .await
 }
 
-pub async fn secret(api: &Api, namespace: &str, name: &str) -> Result<Option<Secret>, Fault> {
+pub async fn secret(api: &Api, namespace: &str, name: &str) -> Result<Option<Secret>, ApiError> {
     api.get(&Kind::SECRET.named(namespace, name)).await
 }
 
-pub async fn endpoint_slices(api: &Api, spec: &WebhookSpec) -> Result<Vec<Value>, Fault> {
+pub async fn endpoint_slices(api: &Api, spec: &WebhookSpec) -> Result<Vec<Value>, ApiError> {
     let of_service = format!("kubernetes.io/service-name={}", spec.service);
     api.list(
         &Kind::of::<EndpointSlice>()
@@ -46,7 +46,11 @@ pub async fn endpoint_slices(api: &Api, spec: &WebhookSpec) -> Result<Vec<Value>
 }
 
 /// The Pod templates that a Service selects, or else its bare Pods.
-pub async fn templates(api: &Api, namespace: &str, service: &Value) -> Result<Vec<Value>, Fault> {
+pub async fn templates(
+    api: &Api,
+    namespace: &str,
+    service: &Value,
+) -> Result<Vec<Value>, ApiError> {
     let selected = |pod: Value| objects::selects(service, &pod).then_some(pod);
     let mut found = Vec::new();
     for kind in Kind::WORKLOADS {
@@ -64,7 +68,7 @@ pub async fn targets_of(
     api: &Api,
     kind: TargetKind,
     spec: &WebhookSpec,
-) -> Result<Vec<TargetId>, Fault> {
+) -> Result<Vec<TargetId>, ApiError> {
     let mut calling = all_targets(api, kind).await?;
     calling.retain(|object| !object.seen_by(spec).entries.is_empty());
     Ok(calling
@@ -74,7 +78,7 @@ pub async fn targets_of(
 }
 
 /// The objects of one kind that call anything.
-pub async fn all_targets(api: &Api, kind: TargetKind) -> Result<Vec<Arc<TargetObject>>, Fault> {
+pub async fn all_targets(api: &Api, kind: TargetKind) -> Result<Vec<Arc<TargetObject>>, ApiError> {
     let calling =
         |object: TargetObject| (!object.whole.entries.is_empty()).then(|| Arc::new(object));
     let everywhere = Kind::from(kind).everywhere();
@@ -103,7 +107,7 @@ fn may_convert(crd: &Meta) -> bool {
 }
 
 /// Without a CRD's schemas.
-pub async fn whole_target(api: &Api, id: &TargetId) -> Result<Option<Value>, Fault> {
+pub async fn whole_target(api: &Api, id: &TargetId) -> Result<Option<Value>, ApiError> {
     let mut object: Option<Value> = api.get(&Kind::from(id.kind).named("", &id.name)).await?;
     if let Some(object) = &mut object {
         object.take_out("/spec", "versions");
@@ -115,7 +119,7 @@ pub async fn whole_target(api: &Api, id: &TargetId) -> Result<Option<Value>, Fau
     Ok(object)
 }
 
-pub async fn typed_service(api: &Api, spec: &WebhookSpec) -> Result<Option<Service>, Fault> {
+pub async fn typed_service(api: &Api, spec: &WebhookSpec) -> Result<Option<Service>, ApiError> {
     api.get(&Kind::SERVICE.named(&spec.namespace, &spec.service))
         .await
 }
@@ -124,7 +128,7 @@ pub async fn typed_service(api: &Api, spec: &WebhookSpec) -> Result<Option<Servi
 pub async fn specs_in_leases(
     api: &Api,
     namespace: Option<&str>,
-) -> Result<Vec<WebhookSpec>, Fault> {
+) -> Result<Vec<WebhookSpec>, ApiError> {
     let query = namespace.map_or(Kind::LEASE.everywhere(), |namespace| {
         Kind::LEASE.within(namespace)
     });
@@ -140,7 +144,7 @@ pub async fn ingress_policies(
     api: &Api,
     namespace: &str,
     templates: &[Value],
-) -> Result<Vec<String>, Fault> {
+) -> Result<Vec<String>, ApiError> {
     let limiting = |policy: Value| {
         let selects = templates
             .iter()
@@ -160,7 +164,7 @@ pub async fn last_event(
     api: &Api,
     spec: &WebhookSpec,
     reason: &str,
-) -> Result<Option<String>, Fault> {
+) -> Result<Option<String>, ApiError> {
     let ours = Kind::EVENT
         .within(&spec.namespace)
         .labelled("app.kubernetes.io/managed-by=certkeel".into());

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Api, Kind, ObjectRef, View, labels::MANAGED_BY, write::place_of};
 use crate::{
-    fault::Fault,
+    fault::ApiError,
     plan::{Frozen, Object, Origin},
     settings::WebhookSpec,
 };
@@ -81,7 +81,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
 }
 
 impl Unowned {
-    pub async fn mend(&self, api: &Api) -> Result<(), Fault> {
+    pub async fn mend(&self, api: &Api) -> Result<(), ApiError> {
         api.patch(&self.object, json!({"metadata": self.patch}))
             .await
             .map(drop)

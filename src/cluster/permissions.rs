@@ -10,7 +10,7 @@ use super::{Api, Kind};
 use crate::{
     Error,
     clock::backoff,
-    fault::Fault,
+    fault::ApiError,
     settings::{Runner, TargetKind, WebhookSpec},
 };
 
@@ -193,7 +193,7 @@ pub async fn missing_for_us(
     api: &Api,
     namespace: &str,
     rules: Vec<Rule>,
-) -> Result<Vec<Rule>, Fault> {
+) -> Result<Vec<Rule>, ApiError> {
     // Two requests settle the usual case. Authorizers other than RBAC answer only single questions.
     let (local, everywhere) =
         futures::try_join!(own_rules(api, namespace), own_rules(api, NO_NAMESPACE))?;
@@ -209,7 +209,7 @@ pub async fn missing_for_us(
 }
 
 /// The kinds of target of which we may follow every object.
-pub async fn listable_targets(api: &Api) -> Result<Vec<TargetKind>, Fault> {
+pub async fn listable_targets(api: &Api) -> Result<Vec<TargetKind>, ApiError> {
     let granted = own_rules(api, NO_NAMESPACE).await?;
     let may = |kind: TargetKind, verb: &str| {
         granted
@@ -222,7 +222,7 @@ pub async fn listable_targets(api: &Api) -> Result<Vec<TargetKind>, Fault> {
         .collect())
 }
 
-async fn own_rules(api: &Api, namespace: &str) -> Result<Vec<Value>, Fault> {
+async fn own_rules(api: &Api, namespace: &str) -> Result<Vec<Value>, ApiError> {
     let review: Value = api
         .create(
             Kind::RULES_REVIEW,
@@ -277,7 +277,7 @@ pub async fn missing_for(
     namespace: &str,
     account: &str,
     rules: Vec<Rule>,
-) -> Result<Vec<Rule>, Fault> {
+) -> Result<Vec<Rule>, ApiError> {
     let who = json!({
         "user": format!("system:serviceaccount:{namespace}:{account}"),
         "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{namespace}")],
@@ -334,7 +334,7 @@ struct Question {
 }
 
 impl Asker<'_> {
-    async fn missing(&self, rules: Vec<Rule>) -> Result<Vec<Rule>, Fault> {
+    async fn missing(&self, rules: Vec<Rule>) -> Result<Vec<Rule>, ApiError> {
         let mut lacking = Vec::new();
         for mut rule in rules {
             let kind = rule.kind;
@@ -386,7 +386,11 @@ impl Asker<'_> {
         questions
     }
 
-    async fn if_denied(&self, kind: Kind, question: Question) -> Result<Option<Question>, Fault> {
+    async fn if_denied(
+        &self,
+        kind: Kind,
+        question: Question,
+    ) -> Result<Option<Question>, ApiError> {
         let mut spec = self.who.clone();
         spec["resourceAttributes"] = json!({
             "group": kind.group,

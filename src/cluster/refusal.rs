@@ -1,31 +1,31 @@
-//! From an API server's error to a `Fault`. This is the one place that reads its wording.
+//! From an API server's error to a `ApiError`. This is the one place that reads its wording.
 
 use serde::Deserialize;
 
-use crate::fault::{Fault, FaultKind};
+use crate::fault::{ApiError, FaultKind};
 
 #[derive(Deserialize)]
 struct Status {
     message: String,
 }
 
-pub fn from_answer(code: http::StatusCode, body: &[u8]) -> Fault {
+pub fn from_answer(code: http::StatusCode, body: &[u8]) -> ApiError {
     let message = serde_json::from_slice::<Status>(body)
         .map_or_else(|_| code.to_string(), |status| status.message);
     classify(code.as_u16(), &message)
 }
 
-pub fn unreachable(error: &dyn std::error::Error, proxy: Option<&http::Uri>) -> Fault {
+pub fn unreachable(error: &dyn std::error::Error, proxy: Option<&http::Uri>) -> ApiError {
     let root = std::iter::successors(Some(error), |error| error.source())
         .last()
         .unwrap_or(error);
     let route = proxy
         .map(|proxy| format!(" through proxy {proxy}"))
         .unwrap_or_default();
-    Fault::unavailable(format!("the API server cannot be reached{route}: {root}"))
+    ApiError::unavailable(format!("the API server cannot be reached{route}: {root}"))
 }
 
-fn classify(code: u16, message: &str) -> Fault {
+fn classify(code: u16, message: &str) -> ApiError {
     let message = without_blobs(message);
     if message.contains("failed calling webhook") {
         let fix = "If that webhook is this one, exempt certkeel's objects from it with objectSelector: \
@@ -33,7 +33,7 @@ fn classify(code: u16, message: &str) -> Fault {
                    certkeel.io/service, operator: DoesNotExist}]}, \
                    and its Pods and Events with a namespaceSelector";
         let short: String = message.chars().take(400).collect();
-        return Fault::new(FaultKind::Refused, format!("{short}. {fix}"));
+        return ApiError::new(FaultKind::Refused, format!("{short}. {fix}"));
     }
     let kind = match code {
         _ if message.contains("denied the request") => FaultKind::Refused,
@@ -43,7 +43,7 @@ fn classify(code: u16, message: &str) -> Fault {
         401 | 408 | 410 | 429 | 500.. => FaultKind::Unavailable,
         _ => FaultKind::Refused,
     };
-    Fault::new(kind, message)
+    ApiError::new(kind, message)
 }
 
 /// A refusal may echo the request, and a request may hold a key.

@@ -9,7 +9,7 @@ use super::{
     pods::Member,
 };
 use crate::{
-    fault::Fault,
+    fault::ApiError,
     pki::{Cert, Chain, Fingerprint},
     plan::Claims,
     settings::WebhookSpec,
@@ -49,7 +49,7 @@ struct StoredReport {
     claims: Claims,
 }
 
-pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &Annotation) -> Result<(), Fault> {
+pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &Annotation) -> Result<(), ApiError> {
     let PodReport {
         service,
         secret,
@@ -77,7 +77,7 @@ pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &Annotation) -> Re
 }
 
 /// Wakes the kubelet for each Pod that mounts the Secret. One that cannot be woken holds up no other.
-pub async fn wake_all(api: &Api, namespace: &str, secret: &str) -> Result<(), Fault> {
+pub async fn wake_all(api: &Api, namespace: &str, secret: &str) -> Result<(), ApiError> {
     let mounting = |pod: Member| {
         (pod.mounts(secret) && pod.may_serve && pod.leaving.is_none()).then_some(pod.name)
     };

@@ -14,7 +14,7 @@ use super::{
     store::Object,
 };
 use crate::{
-    fault::Fault,
+    fault::ApiError,
     settings::{Flags, flags},
 };
 
@@ -124,7 +124,7 @@ impl Service {
         api: &Api,
         settings: Option<&str>,
         report: Option<&str>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ApiError> {
         let present = &self.metadata;
         if present.annotation(SETTINGS) == settings && present.annotation(REPORT) == report {
             return Ok(());

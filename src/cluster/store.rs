@@ -17,7 +17,7 @@ use super::{
     transport::lock,
     watch::{Unparsed, Update, Watcher},
 };
-use crate::{fault::Fault, plan::Known};
+use crate::{fault::ApiError, plan::Known};
 
 /// The slim form of an object.
 pub trait Object: DeserializeOwned + Send + Sync + 'static {
@@ -49,7 +49,7 @@ pub struct Listing<T> {
     /// By namespace and name. `None` until a first list has ended.
     objects: Option<Objects<T>>,
     /// Why the watch fails, while it does. The objects are then the last ones seen.
-    pub fault: Option<Fault>,
+    pub fault: Option<ApiError>,
 }
 
 /// Most stores have one object, and a map reserves room for eleven. So keys and values are small.
@@ -213,7 +213,7 @@ impl<T: Object> Listing<T> {
         update: Update,
         incoming: &mut Objects<T>,
         now: Duration,
-    ) -> Result<bool, Fault> {
+    ) -> Result<bool, ApiError> {
         match update {
             Update::ListStarted => {
                 incoming.clear();
@@ -259,7 +259,7 @@ impl<T> Default for Listing<T> {
 }
 
 impl<T: Object> Versioned<T> {
-    fn parse(raw: &Unparsed, before: Option<&Self>, now: Duration) -> Result<Self, Fault> {
+    fn parse(raw: &Unparsed, before: Option<&Self>, now: Duration) -> Result<Self, ApiError> {
         let object =
             parse::<T>(raw.json.get().as_bytes())?.after(before.map(|before| &*before.object), now);
         Ok(Self {

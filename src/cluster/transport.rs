@@ -14,7 +14,7 @@ use kube::{Client, client::Body};
 use tokio::time::{Instant, timeout};
 
 use super::{connect::Endpoint, refusal, time::Clock};
-use crate::fault::Fault;
+use crate::fault::ApiError;
 
 /// Longer than the 10 s that an API server gives a webhook by default, so that its verdict is heard.
 const DEADLINE: Duration = Duration::from_secs(12);
@@ -42,8 +42,8 @@ pub enum Answer {
 
 enum Attempt {
     Answered(Answer),
-    Failed(Fault),
-    ComeBackIn(Duration, Fault),
+    Failed(ApiError),
+    ComeBackIn(Duration, ApiError),
 }
 
 impl Transport {
@@ -70,7 +70,7 @@ impl Transport {
         }
     }
 
-    pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Answer, Fault> {
+    pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Answer, ApiError> {
         let path = request.uri().path();
         let mut attempts = 0;
         loop {
@@ -94,7 +94,7 @@ impl Transport {
         }
     }
 
-    async fn attempt(&self, mut request: Request<Vec<u8>>) -> Result<Attempt, Fault> {
+    async fn attempt(&self, mut request: Request<Vec<u8>>) -> Result<Attempt, ApiError> {
         let agent = HeaderValue::from_static(concat!("certkeel/", env!("CARGO_PKG_VERSION")));
         request.headers_mut().insert(header::USER_AGENT, agent);
         // A plugin may wait for a person to log in, so the deadline starts after it.
@@ -105,7 +105,7 @@ impl Transport {
         }
         let connection = self.connection()?;
         let attempt = timeout(DEADLINE, self.exchange(&connection, request)).await;
-        let attempt = attempt.unwrap_or_else(|_| Err(self.unreachable(&Fault::no_answer())));
+        let attempt = attempt.unwrap_or_else(|_| Err(self.unreachable(&ApiError::no_answer())));
         if attempt.is_err() {
             self.give_up(&connection);
         }
@@ -116,7 +116,7 @@ impl Transport {
         &self,
         connection: &Arc<Client>,
         request: Request<Vec<u8>>,
-    ) -> Result<Attempt, Fault> {
+    ) -> Result<Attempt, ApiError> {
         let is_watch = request
             .uri()
             .query()
@@ -167,7 +167,7 @@ impl Transport {
         })
     }
 
-    fn connection(&self) -> Result<Arc<Client>, Fault> {
+    fn connection(&self) -> Result<Arc<Client>, ApiError> {
         let mut connections = lock(&self.connections);
         let has_room = |it: &&Arc<Client>| {
             self.endpoint.is_none() || Arc::strong_count(it) < USERS_PER_CONNECTION
@@ -175,8 +175,8 @@ impl Transport {
         if let Some(connection) = connections.iter().find(has_room) {
             return Ok(connection.clone());
         }
-        let endpoint = self.endpoint.as_ref().ok_or_else(Fault::no_answer)?;
-        let connection = Arc::new(endpoint.client().map_err(Fault::unavailable)?);
+        let endpoint = self.endpoint.as_ref().ok_or_else(ApiError::no_answer)?;
+        let connection = Arc::new(endpoint.client().map_err(ApiError::unavailable)?);
         connections.push(connection.clone());
         Ok(connection)
     }
@@ -188,7 +188,7 @@ impl Transport {
         }
     }
 
-    fn unreachable(&self, error: &dyn std::error::Error) -> Fault {
+    fn unreachable(&self, error: &dyn std::error::Error) -> ApiError {
         refusal::unreachable(
             error,
             self.endpoint.as_ref().and_then(|endpoint| endpoint.proxy()),

@@ -16,7 +16,7 @@ use super::{
     write,
 };
 use crate::{
-    fault::Fault,
+    fault::ApiError,
     pki::{Key, Pair},
     plan::{Ca, CaList, CaSecret, Frozen, Origin, Write},
     settings::WebhookSpec,
@@ -39,7 +39,7 @@ pub async fn offer_ca(
     view: &View,
     store: &CaSecret,
     ca: &Pair,
-) -> Result<(), Fault> {
+) -> Result<(), ApiError> {
     let next = Some(Ca {
         cert: ca.cert().clone(),
         key: Some(ca.key().clone()),
@@ -55,14 +55,14 @@ pub async fn offer_ca(
 }
 
 /// Where cert-controller keeps it.
-pub async fn hand_over_key(api: &Api, spec: &WebhookSpec, key: &Key) -> Result<(), Fault> {
+pub async fn hand_over_key(api: &Api, spec: &WebhookSpec, key: &Key) -> Result<(), ApiError> {
     let patch = json!({"data": {"ca.key": base64(key.to_pem().as_bytes())}});
     api.patch(&Kind::SECRET.named(&spec.namespace, &spec.secret), patch)
         .await
         .map(drop)
 }
 
-pub async fn release_services(api: &Api, spec: &WebhookSpec) -> Result<(), Fault> {
+pub async fn release_services(api: &Api, spec: &WebhookSpec) -> Result<(), ApiError> {
     for name in spec.services() {
         unmark(api, &Kind::SERVICE.named(&spec.namespace, name), None).await?;
     }
@@ -74,7 +74,7 @@ pub async fn remove_all(
     api: &Api,
     spec: &WebhookSpec,
     view: &View,
-) -> Result<Vec<ObjectRef>, Fault> {
+) -> Result<Vec<ObjectRef>, ApiError> {
     let WebhookSpec {
         namespace,
         service,
@@ -140,7 +140,7 @@ pub async fn remove_all(
 }
 
 /// Takes off our labels and annotations, and the owner with that `uid`.
-async fn unmark(api: &Api, object: &ObjectRef, owner: Option<&String>) -> Result<(), Fault> {
+async fn unmark(api: &Api, object: &ObjectRef, owner: Option<&String>) -> Result<(), ApiError> {
     let Some(OnlyMeta { metadata }) = api.get(object).await? else {
         return Ok(());
     };

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     clock::Unix,
-    fault::Fault,
+    fault::ApiError,
     plan::{Destination, Family, Known, Object, Problem, Snapshot, Target, TargetSlot},
     settings::{TargetId, TargetKind, WebhookSpec},
 };
@@ -37,7 +37,7 @@ pub struct Inputs {
     /// Every target that may be read, named or not.
     pub all_targets: Vec<(TargetKind, Arc<TargetObject>)>,
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
-    pub targets: BTreeMap<TargetId, (Known<TargetObject>, Option<Fault>)>,
+    pub targets: BTreeMap<TargetId, (Known<TargetObject>, Option<ApiError>)>,
     pub faults: Vec<WatchFault>,
     pub unanswered: usize,
     pub certificate: Option<(Arc<Resource>, Arc<Family>)>,
@@ -48,7 +48,7 @@ pub struct WatchFault {
     pub kind: Kind,
     /// `None` for a selection.
     pub name: Option<String>,
-    pub fault: Fault,
+    pub fault: ApiError,
 }
 
 #[derive(Default)]
@@ -187,7 +187,7 @@ impl View {
         self.store.get()?.metadata.annotation(REPORT)
     }
 
-    pub async fn post_on_store(&self, api: &Api, report: &str) -> Result<(), Fault> {
+    pub async fn post_on_store(&self, api: &Api, report: &str) -> Result<(), ApiError> {
         let Some(store) = self.store.get().map(|secret| &secret.metadata) else {
             return Ok(());
         };
@@ -283,7 +283,7 @@ impl View {
     }
 
     /// Why the watch of this object fails.
-    pub fn fault(&self, kind: Kind, name: &str) -> Option<&Fault> {
+    pub fn fault(&self, kind: Kind, name: &str) -> Option<&ApiError> {
         let failing = self
             .faults
             .iter()

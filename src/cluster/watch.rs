@@ -25,7 +25,7 @@ use super::{
     refusal,
     transport::{Answer, Transport},
 };
-use crate::{clock::backoff, fault::Fault};
+use crate::{clock::backoff, fault::ApiError};
 
 /// kube keeps a watch's buffer at the size of its longest event, which for 200 CRDs of 500 KB would be over 100 MB.
 /// So a watch ends after an event of this size, and the watcher resumes it with a new buffer.
@@ -46,7 +46,7 @@ pub enum Update {
     ListEnded,
     Put(Unparsed),
     Gone(Unparsed),
-    Failed(Fault),
+    Failed(ApiError),
 }
 
 /// What all watches of a process share.
@@ -58,7 +58,7 @@ pub struct Watcher {
 }
 
 /// Takes each update. An error has the watch start again.
-pub type Report<'a> = &'a mut (dyn FnMut(Update) -> Result<(), Fault> + Send);
+pub type Report<'a> = &'a mut (dyn FnMut(Update) -> Result<(), ApiError> + Send);
 
 impl Watcher {
     pub fn new(api: Arc<Api>) -> Self {
@@ -93,7 +93,12 @@ impl Watcher {
         }
     }
 
-    async fn list_and_watch(&self, query: &Query, lifetime: Duration, report: Report<'_>) -> Fault {
+    async fn list_and_watch(
+        &self,
+        query: &Query,
+        lifetime: Duration,
+        report: Report<'_>,
+    ) -> ApiError {
         let objects = match &query.namespace {
             Some(namespace) => {
                 kube::Api::<Unparsed>::namespaced_with(self.client.clone(), namespace, &query.kind)
@@ -133,15 +138,15 @@ impl Watcher {
                 return fault;
             }
         }
-        Fault::unavailable("a watch has ended")
+        ApiError::unavailable("a watch has ended")
     }
 }
 
-/// Sends the watcher's requests through our transport. Failures travel as a `Fault`, which kube does not log.
+/// Sends the watcher's requests through our transport. Failures travel as a `ApiError`, which kube does not log.
 async fn relay(
     transport: Arc<Transport>,
     request: Request<Body>,
-) -> Result<Response<UnsyncBoxBody<Bytes, kube::Error>>, Fault> {
+) -> Result<Response<UnsyncBoxBody<Bytes, kube::Error>>, ApiError> {
     let body = match transport.send(request.map(|_| Vec::new())).await? {
         Answer::Whole(bytes) => Full::new(bytes)
             .map_err(|never| match never {})
@@ -192,12 +197,12 @@ impl OpenWatch {
     }
 }
 
-fn fault_in(error: &watcher::Error) -> Fault {
+fn fault_in(error: &watcher::Error) -> ApiError {
     let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
         error.source()
     });
     causes
-        .find_map(|cause| cause.downcast_ref::<Fault>().cloned())
+        .find_map(|cause| cause.downcast_ref::<ApiError>().cloned())
         .unwrap_or_else(|| refusal::unreachable(error, None))
 }
 

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Api, Kind, meta::Meta, store::Object};
-use crate::fault::Fault;
+use crate::fault::ApiError;
 
 /// In the Pod template. A new value rolls the workload.
 const RESTARTED_FOR: &str = "certkeel.io/restarted-for";
@@ -148,7 +148,12 @@ impl Workload {
 }
 
 /// Rolls the workload, unless its template has this mark already.
-pub async fn restart(api: &Api, namespace: &str, id: &WorkloadId, mark: &str) -> Result<(), Fault> {
+pub async fn restart(
+    api: &Api,
+    namespace: &str,
+    id: &WorkloadId,
+    mark: &str,
+) -> Result<(), ApiError> {
     let patch = json!({"spec": {"template": {"metadata": {"annotations": {RESTARTED_FOR: mark}}}}});
     api.patch(&id.kind.named(namespace, &id.name), patch)
         .await

@@ -11,7 +11,7 @@ use super::{
     targets,
 };
 use crate::{
-    fault::{Fault, FaultKind},
+    fault::{ApiError, FaultKind},
     plan::{Object, Version, Write},
     settings::{CertificateSpec, KeyNames, WebhookSpec},
 };
@@ -31,7 +31,7 @@ pub async fn send(
     view: &View,
     write: &Write,
     replaces: Option<&Version>,
-) -> Result<(), Fault> {
+) -> Result<(), ApiError> {
     let copies = view
         .world
         .serving
@@ -41,7 +41,7 @@ pub async fn send(
     let (object, mut contents) = match write {
         Write::Bundles { target, entries } => {
             let version =
-                replaces.ok_or_else(|| Fault::new(FaultKind::NotFound, "the target is gone"))?;
+                replaces.ok_or_else(|| ApiError::new(FaultKind::NotFound, "the target is gone"))?;
             let patch = targets::patch(target.kind, version, entries);
             return api
                 .patch(&place_of(&Object::Target(target.clone()), spec), patch)

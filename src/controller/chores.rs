@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 use crate::{
     clock::{Alarm, backoff},
     cluster::{Api, Chore, Query},
-    fault::Fault,
+    fault::ApiError,
 };
 
 const MOST_AT_ONCE: usize = 8;
@@ -16,7 +16,7 @@ const MOST_AT_ONCE: usize = 8;
 pub struct Chores {
     /// By object.
     records: BTreeMap<Query, Record>,
-    sending: JoinSet<(Query, Result<(), Fault>)>,
+    sending: JoinSet<(Query, Result<(), ApiError>)>,
 }
 
 #[derive(Default)]

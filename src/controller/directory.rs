@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cluster::{Catalog, Kind, Service, Share, Store, lease, pods::Member, secrets::Secret},
-    fault::Fault,
+    fault::ApiError,
     plan::{Cause, Problem},
     settings::{Flags, flags},
 };
@@ -38,7 +38,7 @@ struct Followed {
 /// Why a Service cannot be judged now. It then keeps the assignment that it has.
 enum Unread {
     Yet,
-    Because(Fault),
+    Because(ApiError),
 }
 
 /// It never ends.

@@ -14,7 +14,7 @@ use crate::{
         report::{self, Annotation},
     },
     context::Context,
-    fault::Fault,
+    fault::ApiError,
     health::ReplicaState,
     pki::{Chain, Fingerprint},
     plan::{Cause, Problem, apply::Writer},
@@ -29,13 +29,13 @@ struct Attended {
     attendant: Attendant,
     route: Route,
     is_annotating: bool,
-    fault: Option<Fault>,
+    fault: Option<ApiError>,
     failing_since: Option<Duration>,
     _witness: AbortOnDropHandle<()>,
 }
 
 enum Finished {
-    Annotating(String, Annotation, Result<(), Fault>),
+    Annotating(String, Annotation, Result<(), ApiError>),
     AddingTrust(Writer),
 }
 

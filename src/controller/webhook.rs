@@ -12,7 +12,7 @@ use crate::{
     cluster::{Catalog, Feed, Recorder, Service, Share, Subject},
     context::Context,
     diagnose::{Report, Unready},
-    fault::Fault,
+    fault::ApiError,
     health::{Health, Metrics, monitor::Monitor},
     leader,
     plan::{Problem, Snapshot},
@@ -309,7 +309,7 @@ async fn keep_told(
 }
 
 /// Returns whether the posting was made.
-pub async fn pause_after(result: Result<(), Fault>, failures: &mut u32) -> bool {
+pub async fn pause_after(result: Result<(), ApiError>, failures: &mut u32) -> bool {
     match &result {
         Ok(()) => *failures = 0,
         Err(fault) => {

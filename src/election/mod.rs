@@ -13,7 +13,7 @@ use crate::{
         Api, ObjectRef, Stores,
         lease::{self, Claim, Lease, Posting},
     },
-    fault::Fault,
+    fault::ApiError,
     plan::Known,
 };
 
@@ -42,7 +42,7 @@ pub struct Candidate {
 pub struct Standing {
     pub tenure: Option<Tenure>,
     /// Why the last bid failed.
-    pub fault: Option<Fault>,
+    pub fault: Option<ApiError>,
 }
 
 impl Candidate {
@@ -204,7 +204,7 @@ impl Candidate {
         api: &Api,
         election: &mut Election,
         present: Option<&Lease>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ApiError> {
         let bid: Bid = election.bid();
         let posting = self.posting.borrow().clone();
         let claim = Claim {
@@ -238,7 +238,7 @@ impl Candidate {
         }
     }
 
-    fn note(&self, election: &Election, fault: Option<Fault>, now: Duration) {
+    fn note(&self, election: &Election, fault: Option<ApiError>, now: Duration) {
         let kind_before = self
             .standing
             .borrow()
@@ -270,8 +270,8 @@ fn record(lease: &Lease) -> LeaseRecord {
     }
 }
 
-async fn bounded<T>(request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+async fn bounded<T>(request: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
     tokio::time::timeout(DEADLINE, request)
         .await
-        .unwrap_or_else(|_| Err(Fault::no_answer()))
+        .unwrap_or_else(|_| Err(ApiError::no_answer()))
 }

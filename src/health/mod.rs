@@ -17,7 +17,7 @@ use crate::{
     clock::{Unix, rfc3339},
     cluster::{Notice, Recorder},
     diagnose::{Report, Restart},
-    fault::Fault,
+    fault::ApiError,
     pki::{Cert, Fingerprint},
     plan::{Awaited, LeftAlone, Milestone, Outage, Problem, Stage},
 };
@@ -49,7 +49,7 @@ pub struct ReplicaState {
     pub outage: Option<Outage>,
     pub awaited: Option<String>,
     /// Why our Pod cannot be annotated.
-    pub pod_fault: Option<Fault>,
+    pub pod_fault: Option<ApiError>,
     /// The Pods that the controller has seen move to the Secret's leaf. Their reports follow after the proof.
     pub reloaded_pods: Vec<String>,
 }

@@ -7,7 +7,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use super::{Action, Ledger, Object, Pod, Proof, Snapshot, Version, Write, plan};
 use crate::{
     clock::{Alarm, Now, backoff},
-    fault::{Fault, FaultKind},
+    fault::{ApiError, FaultKind},
     settings::WebhookSpec,
 };
 
@@ -42,7 +42,7 @@ pub enum Outcome {
     /// Live reads did not bear the plan out. `resync` says why the watches should start afresh, if they should.
     Unconfirmed {
         retry_at: Duration,
-        resync: Option<Fault>,
+        resync: Option<ApiError>,
     },
 }
 
@@ -123,7 +123,7 @@ impl Writer {
     pub fn record(
         &mut self,
         object: Object,
-        result: Result<&Write, &Fault>,
+        result: Result<&Write, &ApiError>,
         now: Duration,
     ) -> bool {
         match result {
@@ -152,7 +152,7 @@ impl Writer {
         Step::ReadVersions(due, round)
     }
 
-    fn doubt(&mut self, why: Fault, now: Now) -> Step {
+    fn doubt(&mut self, why: ApiError, now: Now) -> Step {
         self.doubts += 1;
         self.confirm_at = now.mono
             + backoff(
@@ -179,7 +179,7 @@ impl Round {
     pub fn versions_read(
         mut self,
         writer: &mut Writer,
-        live: Vec<(Object, Result<Option<Version>, Fault>)>,
+        live: Vec<(Object, Result<Option<Version>, ApiError>)>,
         spec: &WebhookSpec,
         now: Now,
     ) -> Step {
@@ -191,7 +191,7 @@ impl Round {
                 Ok(version) if version.as_ref() == self.world.version(&object) => {}
                 Ok(_) => {
                     let behind = format!("the watch of {} is behind", object.name(spec));
-                    return writer.doubt(Fault::new(FaultKind::Conflict, behind), now);
+                    return writer.doubt(ApiError::new(FaultKind::Conflict, behind), now);
                 }
                 // The next plan takes that target for blocked, and does what it can without it.
                 Err(fault) if matches!(object, Object::Target(_)) => {
@@ -208,7 +208,7 @@ impl Round {
                 .retain(|action| action.proof != Proof::None && action.proof <= self.proof);
             if self.guarded.is_empty() {
                 return writer.doubt(
-                    Fault::new(FaultKind::Conflict, "the watch of the Pods is behind"),
+                    ApiError::new(FaultKind::Conflict, "the watch of the Pods is behind"),
                     now,
                 );
             }

@@ -8,7 +8,7 @@ use std::{
 use super::{Object, Origin, Plan, Snapshot, TargetSlot};
 use crate::{
     clock::{Alarm, backoff},
-    fault::Fault,
+    fault::ApiError,
     pki::{Cert, Fingerprint},
     settings::TargetId,
 };
@@ -38,7 +38,7 @@ pub struct Ledger {
 
 #[derive(Clone, Debug)]
 struct Failure {
-    fault: Fault,
+    fault: ApiError,
     count: u32,
     retry_at: Duration,
 }
@@ -57,7 +57,7 @@ impl Ledger {
     }
 
     /// Notes how a request ended. Returns whether it is a failure that differs from the last one.
-    pub fn record(&mut self, object: Object, fault: Option<&Fault>, now: Duration) -> bool {
+    pub fn record(&mut self, object: Object, fault: Option<&ApiError>, now: Duration) -> bool {
         let before = self.failures.remove(&object);
         let Some(fault) = fault.filter(|fault| !fault.is_stale_read()) else {
             return false;
@@ -75,7 +75,7 @@ impl Ledger {
         before.is_none_or(|before| before.fault.kind != fault.kind)
     }
 
-    pub fn record_unreadable(&mut self, target: Object, fault: &Fault, now: Duration) {
+    pub fn record_unreadable(&mut self, target: Object, fault: &ApiError, now: Duration) {
         let count = self
             .unreadable
             .get(&target)
@@ -105,7 +105,7 @@ impl Ledger {
     }
 
     /// Why a target cannot be read live, if that is more than a hiccup.
-    pub fn why_unreadable(&self, id: &TargetId) -> Option<&Fault> {
+    pub fn why_unreadable(&self, id: &TargetId) -> Option<&ApiError> {
         self.unreadable.get(&Object::Target(id.clone()))?.lasting()
     }
 
@@ -155,12 +155,12 @@ impl Ledger {
     }
 
     /// Why writes to the object do not go through, if that is more than a hiccup.
-    pub fn refusal(&self, object: &Object) -> Option<&Fault> {
+    pub fn refusal(&self, object: &Object) -> Option<&ApiError> {
         self.failures.get(object)?.lasting()
     }
 
     /// Why a target cannot be read or written.
-    pub fn blockage<'a>(&'a self, id: &TargetId, slot: &'a TargetSlot) -> Option<&'a Fault> {
+    pub fn blockage<'a>(&'a self, id: &TargetId, slot: &'a TargetSlot) -> Option<&'a ApiError> {
         slot.fault
             .as_ref()
             .filter(|fault| fault.is_refusal())
@@ -170,7 +170,7 @@ impl Ledger {
 }
 
 impl Failure {
-    fn lasting(&self) -> Option<&Fault> {
+    fn lasting(&self) -> Option<&ApiError> {
         (self.fault.is_refusal() || self.count >= Ledger::PATIENCE).then_some(&self.fault)
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    fault::{Fault, FaultKind},
+    fault::{ApiError, FaultKind},
     text::plain,
 };
 
@@ -121,7 +121,7 @@ impl Problem {
     }
 
     /// A refused request about `subject`. A refusal by RBAC is always a lost permission.
-    pub fn refused(cause: Cause, subject: impl std::fmt::Display, fault: &Fault) -> Self {
+    pub fn refused(cause: Cause, subject: impl std::fmt::Display, fault: &ApiError) -> Self {
         if fault.kind == FaultKind::Forbidden {
             let message =
                 format!("{subject}: {fault}. Run `certkeel doctor` for the RBAC rule to add");

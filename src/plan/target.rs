@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{Entry, Known, Since, Version};
 use crate::{
     clock::{Alarm, Unix},
-    fault::Fault,
+    fault::ApiError,
     pki::{Cert, Chain, Rejection, verify},
 };
 
@@ -13,7 +13,7 @@ use crate::{
 pub struct TargetSlot {
     pub known: Known<Target>,
     /// Why the watch fails, while it does. `known` is then the last state seen.
-    pub fault: Option<Fault>,
+    pub fault: Option<ApiError>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -35,7 +35,7 @@ use crate::{
         report::{self, Annotation},
     },
     context::Context,
-    fault::Fault,
+    fault::ApiError,
     health::ReplicaState,
     pki::Pair,
     plan::{
@@ -55,7 +55,7 @@ pub struct Local {
 
 /// Requests run on the side, so that a slow API server never delays a load.
 enum Finished {
-    Annotating(Annotation, Result<(), Fault>),
+    Annotating(Annotation, Result<(), ApiError>),
     AddingTrust(Writer),
     Seizing,
 }

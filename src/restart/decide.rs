@@ -6,7 +6,7 @@ use crate::{
     clock::{Alarm, Now, Unix, backoff, rfc3339, seconds},
     cluster::{View, WorkloadId, pods::Member, workload::Workload},
     diagnose::{Report, Restart},
-    fault::Fault,
+    fault::ApiError,
     pki::{Cert, Fingerprint},
     plan::{Cause, Linger, Origin, Problem},
     settings::WebhookSpec,
@@ -30,7 +30,7 @@ pub struct Restarter {
     /// By Pod: the leaf that it lacks, and since when we have seen that.
     behind_since: BTreeMap<String, (Fingerprint, Duration)>,
     /// By workload: why the last patch failed, and when to try again.
-    refusals: BTreeMap<WorkloadId, (Fault, Duration)>,
+    refusals: BTreeMap<WorkloadId, (ApiError, Duration)>,
 }
 
 #[derive(Default)]
@@ -132,7 +132,7 @@ impl Restarter {
     }
 
     /// Takes the result of the patch that `decide` asked for.
-    pub fn started(&mut self, id: &WorkloadId, result: Result<(), Fault>, now: Now) {
+    pub fn started(&mut self, id: &WorkloadId, result: Result<(), ApiError>, now: Now) {
         if let Err(fault) = result {
             let pause = Duration::from_secs(if fault.is_refusal() { 60 } else { 2 });
             self.refusals.insert(id.clone(), (fault, now.mono + pause));

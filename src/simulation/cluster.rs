@@ -6,7 +6,7 @@ use super::history::TICKS_PER_SECOND;
 use crate::{
     clock::Unix,
     election::{LeaseRecord, TERM},
-    fault::{Fault, FaultKind},
+    fault::{ApiError, FaultKind},
     pki::Cert,
     plan::{
         CaSecret, Known, Object, Origin, Pod, ServingSecret, Stored, Target, Version, Write,
@@ -144,10 +144,10 @@ impl Cluster {
         }
     }
 
-    pub fn refusal_to_read(&self, object: &Object) -> Option<Fault> {
+    pub fn refusal_to_read(&self, object: &Object) -> Option<ApiError> {
         let is_refused =
             matches!(object, Object::Target(id) if self.tick < self.unreadable_until[index_of(id)]);
-        is_refused.then(|| Fault::new(FaultKind::Refused, "no get"))
+        is_refused.then(|| ApiError::new(FaultKind::Refused, "no get"))
     }
 
     pub fn set_serving(&mut self, secret: Option<ServingSecret>) {
@@ -225,11 +225,11 @@ impl Cluster {
         object: &Object,
         replaces: Option<Version>,
         write: Write,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ApiError> {
         if matches!(object, Object::Target(id) if self.tick < self.blocked_until[index_of(id)]) {
-            return Err(Fault::new(FaultKind::Refused, "blocked"));
+            return Err(ApiError::new(FaultKind::Refused, "blocked"));
         }
-        let conflict = Err(Fault::new(FaultKind::Conflict, "changed"));
+        let conflict = Err(ApiError::new(FaultKind::Conflict, "changed"));
         if replaces.as_ref() != self.version(object) {
             return conflict;
         }

@@ -27,7 +27,7 @@ use tokio::time::Instant;
 
 use crate::{
     cluster::meta::unbase64,
-    fault::{Fault, FaultKind},
+    fault::{ApiError, FaultKind},
     pki::Key,
 };
 
@@ -51,7 +51,7 @@ enum Source {
 
 #[derive(Clone)]
 struct Fetched {
-    login: Result<Login, Fault>,
+    login: Result<Login, ApiError>,
     at: Instant,
 }
 
@@ -78,7 +78,7 @@ struct PluginStatus {
 
 impl Credentials {
     /// Takes out of `user` what kube's layer is not to handle.
-    pub fn take_from(user: &mut AuthInfo) -> Result<Self, Fault> {
+    pub fn take_from(user: &mut AuthInfo) -> Result<Self, ApiError> {
         let source = match (user.token_file.take(), user.exec.take()) {
             (Some(path), _) => {
                 read_token_file(&path)?;
@@ -97,7 +97,7 @@ impl Credentials {
     }
 
     /// The `Authorization` header, if it is ours to set.
-    pub async fn header(&self) -> Result<Option<HeaderValue>, Fault> {
+    pub async fn header(&self) -> Result<Option<HeaderValue>, ApiError> {
         let Some(source) = &self.source else {
             return Ok(None);
         };
@@ -122,7 +122,7 @@ impl Credentials {
     }
 
     /// The client certificate: the plugin's, or else the kubeconfig's.
-    pub fn identity(&self) -> Result<Option<Arc<CertifiedKey>>, Fault> {
+    pub fn identity(&self) -> Result<Option<Arc<CertifiedKey>>, ApiError> {
         let latest = self
             .latest
             .lock()
@@ -186,7 +186,7 @@ impl Fetched {
     }
 }
 
-fn read_token_file(path: &str) -> Result<Login, Fault> {
+fn read_token_file(path: &str) -> Result<Login, ApiError> {
     let token = std::fs::read_to_string(path)
         .map_err(|error| refused(format!("token file {path}: {error}")))?;
     Ok(Login {
@@ -196,7 +196,7 @@ fn read_token_file(path: &str) -> Result<Login, Fault> {
     })
 }
 
-fn run_plugin(plugin: &ExecConfig) -> Result<Login, Fault> {
+fn run_plugin(plugin: &ExecConfig) -> Result<Login, ApiError> {
     let program = plugin.command.as_deref().unwrap_or_default();
     let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never)
         && std::io::stdin().is_terminal();
@@ -255,14 +255,14 @@ fn run_plugin(plugin: &ExecConfig) -> Result<Login, Fault> {
     Ok(login)
 }
 
-fn bearer(token: &str) -> Result<HeaderValue, Fault> {
+fn bearer(token: &str) -> Result<HeaderValue, ApiError> {
     let header = HeaderValue::try_from(format!("Bearer {}", token.trim()));
     let mut header = header.map_err(|_| refused("the token is not one line of text"))?;
     header.set_sensitive(true);
     Ok(header)
 }
 
-fn identity(certs: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, Fault> {
+fn identity(certs: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, ApiError> {
     let key = Key::from_pem(key).map_err(|error| refused(format!("in the client key, {error}")))?;
     Ok(Arc::new(CertifiedKey::new(
         CertificateDer::pem_slice_iter(certs).flatten().collect(),
@@ -270,6 +270,6 @@ fn identity(certs: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, Fault> {
     )))
 }
 
-fn refused(why: impl std::fmt::Display) -> Fault {
-    Fault::new(FaultKind::Refused, why)
+fn refused(why: impl std::fmt::Display) -> ApiError {
+    ApiError::new(FaultKind::Refused, why)
 }

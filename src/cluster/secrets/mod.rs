@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     clock::{Unix, parse_rfc3339, rfc3339},
-    fault::Fault,
+    fault::ApiError,
     pki::{self, Cert, Chain, Key, Pair, PkiError, certs_from_pem, certs_to_pem},
     plan::{Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, Object, Stored, Version},
     settings::{KeyNames, WebhookSpec},
@@ -88,7 +88,7 @@ pub async fn request_rotation(
     spec: &WebhookSpec,
     rotation: Rotation,
     version: &Version,
-) -> Result<(), Fault> {
+) -> Result<(), ApiError> {
     let word = match rotation {
         Rotation::Leaf => "leaf",
         Rotation::Ca(CaRequest::Staged) => "ca",
