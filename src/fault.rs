@@ -4,12 +4,12 @@
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
-    pub kind: FaultKind,
+    pub kind: ApiErrorKind,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FaultKind {
+pub enum ApiErrorKind {
     /// The object has changed since it was read.
     Conflict,
     NotFound,
@@ -22,7 +22,7 @@ pub enum FaultKind {
 }
 
 impl ApiError {
-    pub fn new(kind: FaultKind, message: impl std::fmt::Display) -> Self {
+    pub fn new(kind: ApiErrorKind, message: impl std::fmt::Display) -> Self {
         Self {
             kind,
             message: crate::text::plain(&message.to_string()),
@@ -30,7 +30,7 @@ impl ApiError {
     }
 
     pub fn unavailable(message: impl std::fmt::Display) -> Self {
-        Self::new(FaultKind::Unavailable, message)
+        Self::new(ApiErrorKind::Unavailable, message)
     }
 
     pub fn no_answer() -> Self {
@@ -38,11 +38,11 @@ impl ApiError {
     }
 
     pub fn is_refusal(&self) -> bool {
-        matches!(self.kind, FaultKind::Forbidden | FaultKind::Refused)
+        matches!(self.kind, ApiErrorKind::Forbidden | ApiErrorKind::Refused)
     }
 
     /// The write was based on an old view. The watch will bring the new one.
     pub fn is_stale_read(&self) -> bool {
-        matches!(self.kind, FaultKind::Conflict | FaultKind::NotFound)
+        matches!(self.kind, ApiErrorKind::Conflict | ApiErrorKind::NotFound)
     }
 }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Error,
     clock::Now,
-    fault::{ApiError, FaultKind},
+    fault::{ApiError, ApiErrorKind},
     plan::Version,
     settings::Connection,
 };
@@ -274,7 +274,7 @@ fn found<T: DeserializeOwned>(
     body: Result<hyper::body::Bytes, ApiError>,
 ) -> Result<Option<T>, ApiError> {
     match body {
-        Err(fault) if fault.kind == FaultKind::NotFound => Ok(None),
+        Err(fault) if fault.kind == ApiErrorKind::NotFound => Ok(None),
         body => parse(&body?).map(Some),
     }
 }

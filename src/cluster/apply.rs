@@ -10,7 +10,7 @@ use super::{
     write,
 };
 use crate::{
-    fault::{ApiError, FaultKind},
+    fault::{ApiError, ApiErrorKind},
     plan::{
         Action, Change, Object, Pod, Version, Write,
         apply::{Outcome, Request, Step, Writer},
@@ -158,7 +158,7 @@ impl Driver<'_> {
                 let made =
                     tokio::task::spawn_blocking(move || needs_keys.into_write(&spec, now)).await;
                 made.map_err(ApiError::unavailable)?
-                    .map_err(|error| ApiError::new(FaultKind::Refused, error))?
+                    .map_err(|error| ApiError::new(ApiErrorKind::Refused, error))?
             }
         };
         if !(self.may_write)() {

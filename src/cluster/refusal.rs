@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::fault::{ApiError, FaultKind};
+use crate::fault::{ApiError, ApiErrorKind};
 
 #[derive(Deserialize)]
 struct Status {
@@ -33,15 +33,17 @@ fn classify(code: u16, message: &str) -> ApiError {
                    certkeel.io/service, operator: DoesNotExist}]}, \
                    and its Pods and Events with a namespaceSelector";
         let short: String = message.chars().take(400).collect();
-        return ApiError::new(FaultKind::Refused, format!("{short}. {fix}"));
+        return ApiError::new(ApiErrorKind::Refused, format!("{short}. {fix}"));
     }
     let kind = match code {
-        _ if message.contains("denied the request") => FaultKind::Refused,
-        409 => FaultKind::Conflict,
-        404 => FaultKind::NotFound,
-        403 if message.contains(" cannot ") && message.contains("User \"") => FaultKind::Forbidden,
-        401 | 408 | 410 | 429 | 500.. => FaultKind::Unavailable,
-        _ => FaultKind::Refused,
+        _ if message.contains("denied the request") => ApiErrorKind::Refused,
+        409 => ApiErrorKind::Conflict,
+        404 => ApiErrorKind::NotFound,
+        403 if message.contains(" cannot ") && message.contains("User \"") => {
+            ApiErrorKind::Forbidden
+        }
+        401 | 408 | 410 | 429 | 500.. => ApiErrorKind::Unavailable,
+        _ => ApiErrorKind::Refused,
     };
     ApiError::new(kind, message)
 }
@@ -78,13 +80,13 @@ mod tests {
                 403,
                 r#"secrets "a" is forbidden: User "b" cannot patch resource"#
             ),
-            FaultKind::Forbidden
+            ApiErrorKind::Forbidden
         );
-        assert_eq!(kind(403, "exceeded quota"), FaultKind::Refused);
+        assert_eq!(kind(403, "exceeded quota"), ApiErrorKind::Refused);
         assert_eq!(
             kind(404, r#"admission webhook "x" denied the request"#),
-            FaultKind::Refused
+            ApiErrorKind::Refused
         );
-        assert_eq!(kind(503, "etcd is away"), FaultKind::Unavailable);
+        assert_eq!(kind(503, "etcd is away"), ApiErrorKind::Unavailable);
     }
 }

@@ -11,7 +11,7 @@ use super::{
     targets,
 };
 use crate::{
-    fault::{ApiError, FaultKind},
+    fault::{ApiError, ApiErrorKind},
     plan::{Object, Version, Write},
     settings::{CertificateSpec, KeyNames, WebhookSpec},
 };
@@ -40,8 +40,8 @@ pub async fn send(
         .unwrap_or_default();
     let (object, mut contents) = match write {
         Write::Bundles { target, entries } => {
-            let version =
-                replaces.ok_or_else(|| ApiError::new(FaultKind::NotFound, "the target is gone"))?;
+            let version = replaces
+                .ok_or_else(|| ApiError::new(ApiErrorKind::NotFound, "the target is gone"))?;
             let patch = targets::patch(target.kind, version, entries);
             return api
                 .patch(&place_of(&Object::Target(target.clone()), spec), patch)

@@ -10,7 +10,7 @@ use crate::{
     cluster::{Api, Feed, Kind, View, lease::Posting},
     diagnose::{NotReady, Report, readiness},
     election::{Candidate, TERM},
-    fault::FaultKind,
+    fault::ApiErrorKind,
     plan::{Cause, Problem, Version},
     settings::Runner,
 };
@@ -247,7 +247,7 @@ impl Monitor {
         let mut problems = Vec::new();
         for (kind, fault) in faults
             .into_iter()
-            .filter(|(_, fault)| fault.kind == FaultKind::Forbidden)
+            .filter(|(_, fault)| fault.kind == ApiErrorKind::Forbidden)
         {
             // Targets are the planner's business, and workloads are optional.
             let is_ours =

@@ -7,7 +7,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use super::{Action, Ledger, Object, Pod, Proof, Snapshot, Version, Write, plan};
 use crate::{
     clock::{Alarm, Now, backoff},
-    fault::{ApiError, FaultKind},
+    fault::{ApiError, ApiErrorKind},
     settings::WebhookSpec,
 };
 
@@ -191,7 +191,7 @@ impl Round {
                 Ok(version) if version.as_ref() == self.world.version(&object) => {}
                 Ok(_) => {
                     let behind = format!("the watch of {} is behind", object.name(spec));
-                    return writer.doubt(ApiError::new(FaultKind::Conflict, behind), now);
+                    return writer.doubt(ApiError::new(ApiErrorKind::Conflict, behind), now);
                 }
                 // The next plan takes that target for blocked, and does what it can without it.
                 Err(fault) if matches!(object, Object::Target(_)) => {
@@ -208,7 +208,7 @@ impl Round {
                 .retain(|action| action.proof != Proof::None && action.proof <= self.proof);
             if self.guarded.is_empty() {
                 return writer.doubt(
-                    ApiError::new(FaultKind::Conflict, "the watch of the Pods is behind"),
+                    ApiError::new(ApiErrorKind::Conflict, "the watch of the Pods is behind"),
                     now,
                 );
             }

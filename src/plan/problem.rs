@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    fault::{ApiError, FaultKind},
+    fault::{ApiError, ApiErrorKind},
     text::plain,
 };
 
@@ -122,7 +122,7 @@ impl Problem {
 
     /// A refused request about `subject`. A refusal by RBAC is always a lost permission.
     pub fn refused(cause: Cause, subject: impl std::fmt::Display, fault: &ApiError) -> Self {
-        if fault.kind == FaultKind::Forbidden {
+        if fault.kind == ApiErrorKind::Forbidden {
             let message =
                 format!("{subject}: {fault}. Run `certkeel doctor` for the RBAC rule to add");
             return Self::new(Cause::PermissionsLost, subject, message);

@@ -8,7 +8,7 @@ use crate::pki::{
     tests::{NOW, ca},
 };
 use crate::{
-    fault::{ApiError, FaultKind},
+    fault::{ApiError, ApiErrorKind},
     settings::{TargetId, TargetKind},
 };
 
@@ -220,7 +220,7 @@ fn a_blocked_target_is_passed_only_in_the_last_sixth_of_a_leaf_that_cannot_be_ex
     let mut ledger = Ledger::default();
     ledger.record(
         Object::Target(target_id()),
-        Some(&ApiError::new(FaultKind::Refused, "no")),
+        Some(&ApiError::new(ApiErrorKind::Refused, "no")),
         Duration::ZERO,
     );
     let [early, late] = [289, 290].map(|day| plan(&world, &settings(), &ledger, at(day, 100)));

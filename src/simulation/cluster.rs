@@ -6,7 +6,7 @@ use super::history::TICKS_PER_SECOND;
 use crate::{
     clock::Unix,
     election::{LeaseRecord, TERM},
-    fault::{ApiError, FaultKind},
+    fault::{ApiError, ApiErrorKind},
     pki::Cert,
     plan::{
         CaSecret, Known, Object, Origin, Pod, ServingSecret, Stored, Target, Version, Write,
@@ -147,7 +147,7 @@ impl Cluster {
     pub fn refusal_to_read(&self, object: &Object) -> Option<ApiError> {
         let is_refused =
             matches!(object, Object::Target(id) if self.tick < self.unreadable_until[index_of(id)]);
-        is_refused.then(|| ApiError::new(FaultKind::Refused, "no get"))
+        is_refused.then(|| ApiError::new(ApiErrorKind::Refused, "no get"))
     }
 
     pub fn set_serving(&mut self, secret: Option<ServingSecret>) {
@@ -227,9 +227,9 @@ impl Cluster {
         write: Write,
     ) -> Result<(), ApiError> {
         if matches!(object, Object::Target(id) if self.tick < self.blocked_until[index_of(id)]) {
-            return Err(ApiError::new(FaultKind::Refused, "blocked"));
+            return Err(ApiError::new(ApiErrorKind::Refused, "blocked"));
         }
-        let conflict = Err(ApiError::new(FaultKind::Conflict, "changed"));
+        let conflict = Err(ApiError::new(ApiErrorKind::Conflict, "changed"));
         if replaces.as_ref() != self.version(object) {
             return conflict;
         }

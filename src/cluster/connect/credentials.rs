@@ -27,7 +27,7 @@ use tokio::time::Instant;
 
 use crate::{
     cluster::meta::unbase64,
-    fault::{ApiError, FaultKind},
+    fault::{ApiError, ApiErrorKind},
     pki::Key,
 };
 
@@ -271,5 +271,5 @@ fn identity(certs: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, ApiError> {
 }
 
 fn refused(why: impl std::fmt::Display) -> ApiError {
-    ApiError::new(FaultKind::Refused, why)
+    ApiError::new(ApiErrorKind::Refused, why)
 }

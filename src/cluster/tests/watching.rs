@@ -3,7 +3,7 @@ use tokio::{sync::Notify, time::Instant};
 use super::*;
 use crate::{
     cluster::{Kind, Store, Stores, pods::Member, watch::LARGE_EVENT},
-    fault::FaultKind,
+    fault::ApiErrorKind,
 };
 
 struct Followed {
@@ -106,7 +106,7 @@ async fn a_failed_watch_keeps_its_objects_says_why_and_lists_again() {
     assert_eq!(followed.names().await, None);
     assert_eq!(
         followed.store.listing().fault.as_ref().unwrap().kind,
-        FaultKind::Forbidden
+        ApiErrorKind::Forbidden
     );
     assert!(followed.store.listing().only().get().is_some());
     followed
