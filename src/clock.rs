@@ -16,12 +16,12 @@ pub struct Now {
 
 /// The earliest of the moments at which a decision could change.
 #[derive(Clone, Copy, Debug)]
-pub struct Alarm {
+pub struct NextWake {
     now: Now,
     at: Duration,
 }
 
-impl Alarm {
+impl NextWake {
     /// A suspended machine stops timers, so no alarm is further away than this.
     const LONGEST: Duration = Duration::from_secs(60);
 
@@ -79,7 +79,7 @@ mod tests {
 
     #[test]
     fn an_alarm_keeps_the_earliest_future_moment_and_at_most_a_minute() {
-        let mut alarm = Alarm::new(Now {
+        let mut alarm = NextWake::new(Now {
             wall: 1000,
             mono: Duration::from_secs(10),
         });

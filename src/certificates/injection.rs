@@ -7,7 +7,7 @@ use std::{
 
 use super::{Objects, Order, Outcome, Place, Resolved, spec};
 use crate::{
-    clock::{Alarm, Unix},
+    clock::{NextWake, Unix},
     cluster::{
         Chore, Targets,
         targets::{Source, TargetObject},
@@ -51,7 +51,7 @@ pub fn secrets_named_by(targets: &Targets) -> Vec<Place> {
 pub fn assign_targets(
     objects: &Objects,
     resolved: &Resolved,
-    alarm: &mut Alarm,
+    alarm: &mut NextWake,
     now: Unix,
 ) -> Injection {
     let mut kept = Vec::new();
@@ -178,7 +178,7 @@ fn copy(
     id: &TargetId,
     object: &TargetObject,
     cas: &[Cert],
-    alarm: &mut Alarm,
+    alarm: &mut NextWake,
     now: Unix,
 ) -> Option<Chore> {
     let cas: Vec<Cert> = cas

@@ -2,7 +2,7 @@
 
 use super::{Objects, Place, Refusal, Scope, fields::Fields};
 use crate::{
-    clock::{Alarm, rfc3339},
+    clock::{NextWake, rfc3339},
     cluster::resource::Resource,
     pki::{Pair, Shape},
     plan::Known,
@@ -46,7 +46,7 @@ pub fn usable_ca(
     objects: &Objects,
     place: &Place,
     shape: &Shape,
-    alarm: &mut Alarm,
+    alarm: &mut NextWake,
 ) -> Option<Result<Pair, Refusal>> {
     let secret = format!("Secret {}/{}", place.0, place.1);
     let refuse = |reason, why: String| {

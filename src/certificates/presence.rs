@@ -1,7 +1,7 @@
 //! Whether cert-manager itself is here. certkeel then writes nothing for its objects.
 
 use crate::{
-    clock::{Alarm, seconds},
+    clock::{NextWake, seconds},
     cluster::{Targets, lease::Lease},
     fault::ApiError,
     settings::TargetKind,
@@ -15,7 +15,7 @@ pub fn why_stand_back(
     targets: &Targets,
     leases: &[&Lease],
     fault: Option<ApiError>,
-    alarm: &mut Alarm,
+    alarm: &mut NextWake,
 ) -> Option<String> {
     let configurations = targets
         .iter()

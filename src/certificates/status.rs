@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Objects, Order, Outcome, Refusal, Scope, issuer, spec};
 use crate::{
-    clock::{Alarm, Unix, rfc3339},
+    clock::{NextWake, Unix, rfc3339},
     cluster::{Chore, Kind, resource::Resource, secrets::Secret},
     diagnose::{Report, Unready},
     pki::{Author, Pair, Shape},
@@ -15,7 +15,7 @@ use crate::{
 pub struct Judge<'a> {
     pub objects: &'a Objects,
     pub scope: &'a Scope,
-    pub alarm: &'a mut Alarm,
+    pub alarm: &'a mut NextWake,
     pub now: Unix,
 }
 

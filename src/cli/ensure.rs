@@ -3,7 +3,7 @@
 use super::terminal::{self, Signals};
 use crate::{
     Error, Settings,
-    clock::Alarm,
+    clock::NextWake,
     cluster::View,
     context::Context,
     diagnose::{Unready, readiness},
@@ -82,7 +82,7 @@ fn as_leader(context: &Context, view: &View, lead: &Lead) -> Result<Progress, Er
     if lead.is_idle && lead.awaited.as_ref().is_none_or(Awaited::is_only_cleanup) {
         let now = context.api.now();
         let is_strangers = context.spec.inject_only || lead.left_alone == Some(LeftAlone::NotAsked);
-        match readiness::provisioned(view, &context.spec, &mut Alarm::new(now), now.wall) {
+        match readiness::provisioned(view, &context.spec, &mut NextWake::new(now), now.wall) {
             Ok(()) => return Ok(Progress::Done),
             Err(why) if why.reason == Unready::Certificate && is_strangers => {
                 return Err(Error::Cluster(format!(
@@ -117,7 +117,8 @@ fn as_follower(context: &Context, view: &View) -> Progress {
         .serving
         .get()
         .is_some_and(|secret| secret.renewal_requested);
-    let provisioned = readiness::provisioned(view, &context.spec, &mut Alarm::new(now), now.wall);
+    let provisioned =
+        readiness::provisioned(view, &context.spec, &mut NextWake::new(now), now.wall);
     if provisioned.is_ok() && !is_due && !is_requested {
         return Progress::Done;
     }

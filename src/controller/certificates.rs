@@ -9,7 +9,7 @@ use super::{Controller, chores::Chores, webhook};
 use crate::{
     certificates::{self, Objects, Outcome, Place, Resolved, Scope, crds, presence, status::Judge},
     channel::publish,
-    clock::{Alarm, Now},
+    clock::{NextWake, Now},
     cluster::{
         Catalog, Chore, Feed, Kind, Object, Query, Recorder, Service, Share, Store, Subject,
         Targets,
@@ -82,7 +82,7 @@ pub async fn run(controller: Arc<Controller>, scope: Scope) {
     let (mut chores, mut standings) = (Chores::default(), candidate.standing.subscribe());
     loop {
         let (now, had_tenure) = (api.now(), standings.borrow().tenure.is_some());
-        let mut alarm = Alarm::new(now);
+        let mut alarm = NextWake::new(now);
         let wanted = directory.reconcile(now, &mut alarm);
         chores.send(api, wanted, &mut alarm);
         let healths = directory
@@ -102,7 +102,7 @@ pub async fn run(controller: Arc<Controller>, scope: Scope) {
 }
 
 impl Directory<'_> {
-    fn reconcile(&mut self, now: Now, alarm: &mut Alarm) -> Vec<Chore> {
+    fn reconcile(&mut self, now: Now, alarm: &mut NextWake) -> Vec<Chore> {
         let Some(targets) = self
             .catalog
             .targets()
@@ -150,7 +150,7 @@ impl Directory<'_> {
         chores
     }
 
-    fn why_stand_back(&self, targets: &Targets, alarm: &mut Alarm) -> Option<String> {
+    fn why_stand_back(&self, targets: &Targets, alarm: &mut NextWake) -> Option<String> {
         let listing = self.their_leases.listing();
         let leases = listing.last_seen().unwrap_or_default();
         let fault = listing
@@ -271,7 +271,7 @@ impl Directory<'_> {
         objects: &Objects,
         resolved: &Resolved,
         now: Now,
-        alarm: &mut Alarm,
+        alarm: &mut NextWake,
     ) -> Vec<Chore> {
         let mut injection = certificates::assign_targets(objects, resolved, alarm, now.wall);
         let called = injection.parts.iter().flat_map(|((namespace, _), part)| {

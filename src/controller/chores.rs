@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::task::JoinSet;
 
 use crate::{
-    clock::{Alarm, backoff},
+    clock::{NextWake, backoff},
     cluster::{Api, Chore, Query},
     fault::ApiError,
 };
@@ -30,7 +30,7 @@ struct Record {
 
 impl Chores {
     /// `wanted` is all that is still to be done.
-    pub fn send(&mut self, api: &Arc<Api>, wanted: Vec<Chore>, alarm: &mut Alarm) {
+    pub fn send(&mut self, api: &Arc<Api>, wanted: Vec<Chore>, alarm: &mut NextWake) {
         let mut before = std::mem::take(&mut self.records);
         for chore in wanted {
             let key = chore.object.query();

@@ -1,7 +1,7 @@
 //! The `Ready` condition, decided from a view of the cluster.
 
 use crate::{
-    clock::{Alarm, Unix, rfc3339},
+    clock::{NextWake, Unix, rfc3339},
     cluster::{Kind, View, pods::Member},
     pki::{Pair, Rejection},
     plan::{Destination, Entry, Known, Outage, TargetSlot},
@@ -47,7 +47,7 @@ impl Unready {
 pub fn provisioned(
     view: &View,
     spec: &WebhookSpec,
-    alarm: &mut Alarm,
+    alarm: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
     provisioned_for(view.world.targets.iter().collect(), view, spec, alarm, now)
@@ -57,7 +57,7 @@ pub fn provisioned(
 pub fn where_readable(
     view: &View,
     spec: &WebhookSpec,
-    alarm: &mut Alarm,
+    alarm: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
     if view.world.serving.is_read() || !view.withheld.is_empty() {
@@ -80,7 +80,7 @@ fn provisioned_for(
     targets: Vec<(&TargetId, &TargetSlot)>,
     view: &View,
     spec: &WebhookSpec,
-    alarm: &mut Alarm,
+    alarm: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
     let pair = issued(view, spec, alarm)
@@ -107,7 +107,7 @@ fn provisioned_for(
 pub fn served(
     view: &View,
     spec: &WebhookSpec,
-    alarm: &mut Alarm,
+    alarm: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
     let targets = || view.world.present_targets().chain(&view.unnamed);
@@ -198,7 +198,11 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
     }
 }
 
-fn issued<'a>(view: &'a View, spec: &WebhookSpec, alarm: &mut Alarm) -> Result<&'a Pair, String> {
+fn issued<'a>(
+    view: &'a View,
+    spec: &WebhookSpec,
+    alarm: &mut NextWake,
+) -> Result<&'a Pair, String> {
     let secret = match (&view.world.serving, view.fault(Kind::SECRET, &spec.secret)) {
         (Known::Present(secret), _) => secret,
         (Known::Absent, _) => return Err("does not exist".into()),
@@ -284,7 +288,7 @@ mod tests {
     fn what_an_onlooker_may_not_read_hides_no_fault_in_the_rest() {
         let spec = WebhookSpec::new("ns", "hook");
         let reason = |inputs| {
-            let alarm = &mut Alarm::new(Now {
+            let alarm = &mut NextWake::new(Now {
                 wall: 0,
                 mono: Default::default(),
             });

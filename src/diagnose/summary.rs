@@ -4,7 +4,7 @@ use serde::{Serialize, Serializer};
 
 use super::{Condition, NotReady, Report, readiness};
 use crate::{
-    clock::{Alarm, Now, Unix, rfc3339, seconds},
+    clock::{NextWake, Now, Unix, rfc3339, seconds},
     cluster::View,
     pki::Cert,
     plan::{self, Cause, Known, Origin, Plan, Problem, Snapshot, Stage, TargetSlot},
@@ -147,7 +147,7 @@ impl Summary {
                     || Some(problem) == extra.as_ref()
             });
         }
-        let alarm = &mut Alarm::new(now);
+        let alarm = &mut NextWake::new(now);
         let ready = readiness::provisioned(view, spec, alarm, now.wall)
             .and_then(|()| readiness::served(view, spec, alarm, now.wall))
             .and_then(|()| readiness::rolled_out(view, spec));

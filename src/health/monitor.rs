@@ -6,7 +6,7 @@ use super::{Health, Lead};
 use crate::{
     EventKind,
     channel::publish,
-    clock::{Alarm, Now},
+    clock::{NextWake, Now},
     cluster::{Api, Feed, Kind, View, lease::Posting},
     diagnose::{NotReady, Report, readiness},
     election::{Candidate, TERM},
@@ -81,7 +81,7 @@ impl Monitor {
     /// Returns when to do so again.
     fn assess(&mut self, view: &View) -> Duration {
         let now = self.api.now();
-        let mut alarm = Alarm::new(now);
+        let mut alarm = NextWake::new(now);
         self.note_reachability(view);
         let mut own = self.lost_permissions(view);
         if !view.is_controlled {
@@ -146,7 +146,7 @@ impl Monitor {
         view: &View,
         lead: Lead,
         provisioned: Result<(), NotReady>,
-        alarm: &mut Alarm,
+        alarm: &mut NextWake,
         now: Now,
     ) -> Report {
         let before = self.told.take().unwrap_or_else(|| Report::posted(view));
@@ -263,7 +263,7 @@ impl Monitor {
     fn unrenewed_lease(
         &mut self,
         view: &View,
-        alarm: &mut Alarm,
+        alarm: &mut NextWake,
         now: Duration,
     ) -> Option<Problem> {
         let version = view

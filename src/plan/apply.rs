@@ -6,7 +6,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{Action, Ledger, Object, Pod, Proof, Snapshot, Version, Write, plan};
 use crate::{
-    clock::{Alarm, Now, backoff},
+    clock::{NextWake, Now, backoff},
     fault::{ApiError, ApiErrorKind},
     settings::WebhookSpec,
 };
@@ -135,7 +135,7 @@ impl Writer {
     }
 
     fn read_blocked_targets_again(&self, world: &Snapshot, now: Now) -> Step {
-        let mut alarm = Alarm::new(now);
+        let mut alarm = NextWake::new(now);
         let due = self.ledger.unreadable_targets_due(&mut alarm);
         if due.is_empty() {
             return Step::Done(Outcome::Idle { until: alarm.at() });

@@ -7,7 +7,7 @@ use std::{
 
 use super::{Object, Origin, Plan, Snapshot, TargetSlot};
 use crate::{
-    clock::{Alarm, backoff},
+    clock::{NextWake, backoff},
     fault::ApiError,
     pki::{Cert, Fingerprint},
     settings::TargetId,
@@ -96,7 +96,7 @@ impl Ledger {
     }
 
     /// The targets that could not be read live, once it is time to try again.
-    pub fn unreadable_targets_due(&self, alarm: &mut Alarm) -> Vec<Object> {
+    pub fn unreadable_targets_due(&self, alarm: &mut NextWake) -> Vec<Object> {
         self.unreadable
             .iter()
             .filter(|(_, failure)| alarm.passed(failure.retry_at))
@@ -148,7 +148,7 @@ impl Ledger {
         self.failures.retain(|object, _| wanted.contains(object));
     }
 
-    pub fn may_write(&self, object: &Object, alarm: &mut Alarm) -> bool {
+    pub fn may_write(&self, object: &Object, alarm: &mut NextWake) -> bool {
         self.failures
             .get(object)
             .is_none_or(|failure| alarm.passed(failure.retry_at))

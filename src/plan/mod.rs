@@ -43,7 +43,7 @@ pub use target::{Target, TargetSlot};
 pub use trust::Proven;
 
 use crate::{
-    clock::{Alarm, Now},
+    clock::{NextWake, Now},
     pki::Cert,
     settings::WebhookSpec,
 };
@@ -73,7 +73,7 @@ struct Planner<'a> {
     spec: &'a WebhookSpec,
     ledger: &'a Ledger,
     now: Now,
-    alarm: Alarm,
+    alarm: NextWake,
     problems: Vec<Problem>,
 }
 
@@ -102,7 +102,7 @@ pub fn plan(world: &Snapshot, spec: &WebhookSpec, ledger: &Ledger, now: Now) -> 
         spec,
         ledger,
         now,
-        alarm: Alarm::new(now),
+        alarm: NextWake::new(now),
         problems: Vec::new(),
     };
     let plan = planner.decide();

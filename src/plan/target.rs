@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Entry, Known, Since, Version};
 use crate::{
-    clock::{Alarm, Unix},
+    clock::{NextWake, Unix},
     fault::ApiError,
     pki::{Cert, Chain, Rejection, verify},
 };
@@ -84,7 +84,7 @@ impl Target {
     }
 
     /// Whether no backoff against a rival stands in the way of a write about these CAs.
-    pub fn may_change(&self, cas: &[Cert], alarm: &mut Alarm) -> bool {
+    pub fn may_change(&self, cas: &[Cert], alarm: &mut NextWake) -> bool {
         let moments = self
             .verifying()
             .flat_map(|entry| cas.iter().map(|ca| entry.writable_at(ca)));

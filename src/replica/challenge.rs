@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    clock::{Alarm, Now, backoff},
+    clock::{NextWake, Now, backoff},
     plan::{Origin, Snapshot},
     settings::WebhookSpec,
 };
@@ -26,7 +26,7 @@ impl Challenger {
         spec: &WebhookSpec,
         leader: Option<&WebhookSpec>,
         now: Now,
-        alarm: &mut Alarm,
+        alarm: &mut NextWake,
     ) -> bool {
         if !is_wanting(world, spec, alarm) {
             self.wanting_since = None;
@@ -51,7 +51,7 @@ impl Challenger {
     }
 }
 
-fn is_wanting(world: &Snapshot, spec: &WebhookSpec, alarm: &mut Alarm) -> bool {
+fn is_wanting(world: &Snapshot, spec: &WebhookSpec, alarm: &mut NextWake) -> bool {
     if !world.serving.is_read() || world.uninstalling {
         return false;
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Hold, annotate::Annotator, challenge::Challenger, memory::Memory, trust::TrustKeeper};
 use crate::{
-    clock::{Alarm, Now},
+    clock::{NextWake, Now},
     cluster::report::{Annotation, PodReport},
     pki::{Cert, Chain, Fingerprint, Pair},
     plan::{Action, Outage, Snapshot},
@@ -57,7 +57,7 @@ pub struct Situation<'a> {
     /// What the Lease's holder runs with, if that is another process.
     pub leader: Option<&'a WebhookSpec>,
     pub now: Now,
-    pub alarm: Alarm,
+    pub alarm: NextWake,
 }
 
 impl<'a> Situation<'a> {
@@ -73,7 +73,7 @@ impl<'a> Situation<'a> {
             options,
             leader: None,
             now,
-            alarm: Alarm::new(now),
+            alarm: NextWake::new(now),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    clock::{Alarm, Now},
+    clock::{NextWake, Now},
     pki::Cert,
     plan::{Action, Proof, Snapshot, add_trust, apply::Writer},
 };
@@ -35,7 +35,7 @@ impl TrustKeeper {
         world: &Snapshot,
         cas: &[Cert],
         now: Now,
-        alarm: &mut Alarm,
+        alarm: &mut NextWake,
     ) -> Vec<Action> {
         let mut wanted = Vec::new();
         for (id, slot) in world

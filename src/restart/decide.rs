@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    clock::{Alarm, Now, Unix, backoff, rfc3339, seconds},
+    clock::{NextWake, Now, Unix, backoff, rfc3339, seconds},
     cluster::{View, WorkloadId, pods::Member, workload::Workload},
     diagnose::{Report, Restart},
     fault::ApiError,
@@ -56,7 +56,7 @@ struct Pass<'a> {
     spec: &'a WebhookSpec,
     leaf: &'a Cert,
     now: Now,
-    alarm: Alarm,
+    alarm: NextWake,
     places: usize,
     orders: Orders,
 }
@@ -74,7 +74,7 @@ impl Restarter {
 
     /// `places` is how many workloads this webhook may have rolling.
     pub fn decide(&mut self, view: &View, spec: &WebhookSpec, places: usize, now: Now) -> Orders {
-        let alarm = Alarm::new(now);
+        let alarm = NextWake::new(now);
         let Some(leaf) = view.world.leaf().filter(|_| view.is_complete) else {
             let rolling = self.records.iter().filter(|it| {
                 it.is_started && !it.is_over && now.wall < it.at.saturating_add(STUCK)
