@@ -33,7 +33,7 @@ impl NextWake {
     }
 
     /// Whether a monotonic moment has come. If not, the alarm rings when it does.
-    pub fn passed(&mut self, moment: Duration) -> bool {
+    pub fn has_passed(&mut self, moment: Duration) -> bool {
         if moment > self.now.mono {
             self.at = self.at.min(moment);
         }
@@ -43,7 +43,7 @@ impl NextWake {
     /// The same for a moment on the wall clock.
     pub fn reached(&mut self, moment: Unix) -> bool {
         let ahead = u64::try_from(moment.saturating_sub(self.now.wall)).unwrap_or(0);
-        self.passed(self.now.mono.saturating_add(Duration::from_secs(ahead)))
+        self.has_passed(self.now.mono.saturating_add(Duration::from_secs(ahead)))
     }
 
     /// When to decide again, on the monotonic clock.
@@ -85,7 +85,7 @@ mod tests {
         });
         assert!(!alarm.reached(i64::MAX));
         assert_eq!(alarm.at(), Duration::from_secs(70));
-        assert!(alarm.reached(1000) && alarm.passed(Duration::from_secs(10)));
+        assert!(alarm.reached(1000) && alarm.has_passed(Duration::from_secs(10)));
         assert!(!alarm.reached(1007));
         assert_eq!(alarm.at(), Duration::from_secs(17));
     }

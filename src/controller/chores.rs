@@ -40,7 +40,7 @@ impl Chores {
                 .or_insert_with(|| before.remove(&key).unwrap_or_default());
             let is_due = !record.is_under_way
                 && record.sent.as_ref() != Some(&chore)
-                && alarm.passed(record.retry_at);
+                && alarm.has_passed(record.retry_at);
             if is_due && self.sending.len() < MOST_AT_ONCE {
                 record.is_under_way = true;
                 record.sent = Some(chore.clone());

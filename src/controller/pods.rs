@@ -200,7 +200,7 @@ impl Runner<'_> {
         pod.failing_since = failure.map(|_| pod.failing_since.unwrap_or(now));
         let (port, why) = failure.filter(|_| {
             pod.failing_since
-                .is_some_and(|since| situation.alarm.passed(since + UNREACHABLE_AFTER))
+                .is_some_and(|since| situation.alarm.has_passed(since + UNREACHABLE_AFTER))
         })?;
         let message = format!(
             "the controller gets no handshake from Pod {name} on port {port} ({why}), so old CAs stay and it is not \

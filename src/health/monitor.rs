@@ -113,7 +113,7 @@ impl Monitor {
             .standing
             .borrow()
             .tenure
-            .is_some_and(|tenure| !alarm.passed(tenure.until));
+            .is_some_and(|tenure| !alarm.has_passed(tenure.until));
         let served = self.health.replica.borrow().served.clone();
         self.health.metrics.leader.set(leading.into());
         self.health
@@ -281,7 +281,7 @@ impl Monitor {
         {
             return Some(Problem::new(Cause::LeaseNotRenewed, "format", why));
         }
-        if view.world.uninstalling || !alarm.passed(self.lease_changed_at + TERM + TERM / 3) {
+        if view.world.uninstalling || !alarm.has_passed(self.lease_changed_at + TERM + TERM / 3) {
             return None;
         }
         let why = self

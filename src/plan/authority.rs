@@ -48,7 +48,9 @@ impl Planner<'_> {
         // Even by force, healthy replicas get as long to load the leaf as API servers got to load the CA.
         let by_force = list.forced
             && authority.has_switched()
-            && self.alarm.passed(self.ledger.issued_at + self.spec.settle);
+            && self
+                .alarm
+                .has_passed(self.ledger.issued_at + self.spec.settle);
         let ca_step = self.plan_ca(&authority);
         let leaf_step = self.plan_leaf(&authority);
         let writes = [

@@ -150,7 +150,7 @@ impl Planner<'_> {
 
     fn note_rival(&mut self, id: &TargetId, target: &Target, cas: &[Cert]) {
         let until = cas.iter().filter_map(|ca| target.contested_until(ca)).max();
-        if until.is_some_and(|until| !self.alarm.passed(until)) {
+        if until.is_some_and(|until| !self.alarm.has_passed(until)) {
             let manager = target.reverted_by().unwrap_or("unknown");
             let message = format!(
                 "field manager '{manager}' keeps reverting the caBundle of {id}: stop it from setting that field"

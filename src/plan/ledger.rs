@@ -99,7 +99,7 @@ impl Ledger {
     pub fn unreadable_targets_due(&self, alarm: &mut NextWake) -> Vec<Object> {
         self.unreadable
             .iter()
-            .filter(|(_, failure)| alarm.passed(failure.retry_at))
+            .filter(|(_, failure)| alarm.has_passed(failure.retry_at))
             .map(|(target, _)| target.clone())
             .collect()
     }
@@ -151,7 +151,7 @@ impl Ledger {
     pub fn may_write(&self, object: &Object, alarm: &mut NextWake) -> bool {
         self.failures
             .get(object)
-            .is_none_or(|failure| alarm.passed(failure.retry_at))
+            .is_none_or(|failure| alarm.has_passed(failure.retry_at))
     }
 
     /// Why writes to the object do not go through, if that is more than a hiccup.

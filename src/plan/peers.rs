@@ -49,10 +49,10 @@ impl Planner<'_> {
         let is_over = if self.world.family.common.contains(&anchor) {
             let since = self.ledger.common_since(&anchor).unwrap_or(self.now.mono);
             self.alarm
-                .passed(since + SETTLES_FOR_PEERS * self.spec.settle)
+                .has_passed(since + SETTLES_FOR_PEERS * self.spec.settle)
         } else {
             let since = self.ledger.waiting_since().unwrap_or(self.now.mono);
-            self.cannot_wait(authority) && self.alarm.passed(since + PATIENCE)
+            self.cannot_wait(authority) && self.alarm.has_passed(since + PATIENCE)
         };
         (!is_over).then_some(Awaited::Peers(anchor))
     }

@@ -167,7 +167,7 @@ impl Planner<'_> {
         if self.spec.is_controlled()
             && !self
                 .alarm
-                .passed(self.ledger.issued_at.max(self.ledger.start) + self.spec.settle)
+                .has_passed(self.ledger.issued_at.max(self.ledger.start) + self.spec.settle)
         {
             return false;
         }

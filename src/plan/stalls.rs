@@ -20,7 +20,7 @@ impl Planner<'_> {
         };
         if is_explained
             || !plan.is_held_up()
-            || !self.alarm.passed(since + PATIENCE + self.spec.settle)
+            || !self.alarm.has_passed(since + PATIENCE + self.spec.settle)
         {
             return;
         }

@@ -57,7 +57,7 @@ impl Planner<'_> {
         if self
             .ledger
             .adopted_at
-            .is_some_and(|at| !self.alarm.passed(at + BETWEEN_ADOPTIONS))
+            .is_some_and(|at| !self.alarm.has_passed(at + BETWEEN_ADOPTIONS))
         {
             return Some(LeftAlone::Rewritten);
         }
@@ -93,7 +93,7 @@ impl Planner<'_> {
         let just_overwritten = self
             .ledger
             .overwritten_at
-            .is_some_and(|at| !self.alarm.passed(at + RIVAL_REMEMBERED));
+            .is_some_and(|at| !self.alarm.has_passed(at + RIVAL_REMEMBERED));
         if let Some(why @ LeftAlone::Overwritten) = left_alone {
             self.problems.push(Problem::new(
                 Cause::RivalIssuer,

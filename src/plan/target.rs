@@ -88,6 +88,6 @@ impl Target {
         let moments = self
             .verifying()
             .flat_map(|entry| cas.iter().map(|ca| entry.writable_at(ca)));
-        alarm.passed(moments.max().unwrap_or_default())
+        alarm.has_passed(moments.max().unwrap_or_default())
     }
 }

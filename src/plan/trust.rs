@@ -28,7 +28,7 @@ impl Planner<'_> {
                 .known
                 .get()
                 .and_then(|target| target.contested_until(ca));
-            let contested = contested_until.is_some_and(|until| !self.alarm.passed(until));
+            let contested = contested_until.is_some_and(|until| !self.alarm.has_passed(until));
             let since = match &slot.known {
                 _ if slot.fault.is_some()
                     || contested
@@ -45,7 +45,7 @@ impl Planner<'_> {
                 Some(since) => {
                     settling |= !self
                         .alarm
-                        .passed(since.settled_at(self.spec.settle, self.ledger.start))
+                        .has_passed(since.settled_at(self.spec.settle, self.ledger.start))
                 }
                 None if urgent && contested => {}
                 None if urgent && self.ledger.blockage(id, slot).is_some() => {
@@ -55,7 +55,7 @@ impl Planner<'_> {
                     {
                         settling |= !self
                             .alarm
-                            .passed(since.settled_at(self.spec.settle, self.ledger.start));
+                            .has_passed(since.settled_at(self.spec.settle, self.ledger.start));
                     }
                 }
                 None => lacking.push(id.clone()),

@@ -77,7 +77,7 @@ impl Replica {
         {
             let present = self.loaded.as_ref().or(self.files.as_ref());
             if present.is_none_or(|present| self.may_move(present, pair, situation).is_ok()) {
-                wake = !pod.terminating && situation.alarm.passed(annotator.wake_at);
+                wake = !pod.terminating && situation.alarm.has_passed(annotator.wake_at);
             } else if !self.ends_tls {
                 // Any annotation wakes the kubelet, and the webhook would load what it brings.
                 return None;
@@ -119,7 +119,7 @@ impl Annotator {
         let (world, spec) = (situation.world, situation.spec);
         let trusts_own_write = self
             .written_at
-            .is_some_and(|at| pod.seen.is_none() || !situation.alarm.passed(at + ECHO));
+            .is_some_and(|at| pod.seen.is_none() || !situation.alarm.has_passed(at + ECHO));
         let before = if trusts_own_write {
             self.reported.as_ref()
         } else {
@@ -155,7 +155,9 @@ impl Annotator {
         let is_fresh = observed.serves.is_some();
         let is_current = observed.serves.map(Chain::leaf) == world.leaf();
         let is_asked = is_fresh && is_current && holds_back_a_ca(&report.claims, world);
-        if !wake && !is_asked && before == Some(&report) || !situation.alarm.passed(self.retry_at) {
+        if !wake && !is_asked && before == Some(&report)
+            || !situation.alarm.has_passed(self.retry_at)
+        {
             return None;
         }
         if is_fresh {

@@ -61,7 +61,7 @@ impl Attendant {
         let wake = needs_files
             && !pod.terminating
             && self.annotator.wakes < MOST_WAKES
-            && situation.alarm.passed(self.annotator.wake_at);
+            && situation.alarm.has_passed(self.annotator.wake_at);
         // Silence may be a NetworkPolicy that API servers get past. A refusal or a broken handshake would meet them too.
         let outage = failure
             .filter(|(_, kind)| !is_silence(*kind))

@@ -36,7 +36,7 @@ impl Challenger {
         // A leader with our own settings would do just what we would.
         let might_do_better =
             leader.is_some_and(|leader| leader != spec) && could_write(world, spec);
-        might_do_better && alarm.passed((since + GRACE).max(self.next_attempt))
+        might_do_better && alarm.has_passed((since + GRACE).max(self.next_attempt))
     }
 
     /// Two replicas that both fail take the Lease from each other ever more rarely.

@@ -102,7 +102,7 @@ impl Situation<'_> {
         let overdue = self
             .alarm
             .reached(present.leaf().last_sixth(Author::Certkeel))
-            && offered.is_some_and(|seen| self.alarm.passed(seen + patience));
+            && offered.is_some_and(|seen| self.alarm.has_passed(seen + patience));
         if overdue || self.alarm.reached(present.leaf().not_after) {
             return Ok(());
         }
@@ -177,7 +177,7 @@ impl Situation<'_> {
         target.verifying().next().is_none()
             || moments
                 .min()
-                .is_some_and(|moment| self.alarm.passed(moment))
+                .is_some_and(|moment| self.alarm.has_passed(moment))
     }
 
     fn why_nothing(&self) -> Hold {

@@ -59,7 +59,7 @@ impl TrustKeeper {
             self.last_progress = now.mono;
         }
         self.lacking = wanted.len();
-        if wanted.is_empty() || !alarm.passed(self.last_progress + HEAD_START + self.jitter) {
+        if wanted.is_empty() || !alarm.has_passed(self.last_progress + HEAD_START + self.jitter) {
             return Vec::new();
         }
         wanted.retain(|(target, action)| {

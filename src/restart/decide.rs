@@ -215,7 +215,7 @@ impl Restarter {
                 Duration::ZERO
             });
             if pass.alarm.reached(due)
-                && pass.alarm.passed(since + look)
+                && pass.alarm.has_passed(since + look)
                 && !self.reloaded_pods.contains(&member.name)
             {
                 overdue.push(Overdue { member, last_sixth });
@@ -319,7 +319,7 @@ impl Restarter {
             }
             _ => pass.orders.rolling += 1,
         }
-        if refusal.is_none_or(|(_, retry_at)| pass.alarm.passed(*retry_at))
+        if refusal.is_none_or(|(_, retry_at)| pass.alarm.has_passed(*retry_at))
             && Report::posted(pass.view).restarts.contains(record)
         {
             pass.orders.start = Some((id.clone(), mark(record)));
