@@ -41,7 +41,7 @@ impl NextWake {
     }
 
     /// The same for a moment on the wall clock.
-    pub fn reached(&mut self, moment: Unix) -> bool {
+    pub fn has_reached(&mut self, moment: Unix) -> bool {
         let ahead = u64::try_from(moment.saturating_sub(self.now.wall)).unwrap_or(0);
         self.has_passed(self.now.mono.saturating_add(Duration::from_secs(ahead)))
     }
@@ -83,10 +83,10 @@ mod tests {
             wall: 1000,
             mono: Duration::from_secs(10),
         });
-        assert!(!alarm.reached(i64::MAX));
+        assert!(!alarm.has_reached(i64::MAX));
         assert_eq!(alarm.at(), Duration::from_secs(70));
-        assert!(alarm.reached(1000) && alarm.has_passed(Duration::from_secs(10)));
-        assert!(!alarm.reached(1007));
+        assert!(alarm.has_reached(1000) && alarm.has_passed(Duration::from_secs(10)));
+        assert!(!alarm.has_reached(1007));
         assert_eq!(alarm.at(), Duration::from_secs(17));
     }
 }

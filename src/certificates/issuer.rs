@@ -70,13 +70,13 @@ pub fn usable_ca(
         },
     };
     let cert = ca.cert();
-    if alarm.reached(cert.not_after) {
+    if alarm.has_reached(cert.not_after) {
         return refuse(
             "ErrInvalidKeyPair",
             format!("holds a CA that expired at {}", rfc3339(cert.not_after)),
         );
     }
-    if !alarm.reached(cert.not_before) {
+    if !alarm.has_reached(cert.not_before) {
         return refuse(
             "ErrInvalidKeyPair",
             format!(

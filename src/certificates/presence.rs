@@ -33,7 +33,7 @@ pub fn why_stand_back(
     for lease in leases.iter().filter(|lease| lease.holder().is_some()) {
         if lease
             .renewed()
-            .is_none_or(|renewed| !alarm.reached(renewed + seconds(lease.term()) + GRACE))
+            .is_none_or(|renewed| !alarm.has_reached(renewed + seconds(lease.term()) + GRACE))
         {
             return Some(format!(
                 "cert-manager runs: Lease {}/{} is held",

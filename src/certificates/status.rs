@@ -94,7 +94,7 @@ impl Judge<'_> {
             .iter()
             .any(|it| it["type"] == "Ready" && it["status"] == "True");
         if refusal.reason == Refusal::UNSUPPORTED
-            && leaf_end.is_some_and(|end| !self.alarm.reached(end))
+            && leaf_end.is_some_and(|end| !self.alarm.has_reached(end))
         {
             let message = format!("its Secret is not renewed, since {}", refusal.message);
             let warning = Chore::warning(Kind::CERTIFICATE, resource, refusal.reason, &message);
@@ -212,7 +212,7 @@ impl Judge<'_> {
         if let Some(field) = secret.unmet_field(&order.certificate) {
             return not_ready("SecretMismatch", &format!("is yet to follow {field}"));
         }
-        if self.alarm.reached(pair.cert().not_after) {
+        if self.alarm.has_reached(pair.cert().not_after) {
             return not_ready(
                 "Expired",
                 &format!("expired at {}", rfc3339(pair.cert().not_after)),
@@ -244,7 +244,7 @@ impl Judge<'_> {
             .secret(place)
             .get()
             .is_some_and(Secret::is_certified);
-        (!is_ours && self.alarm.reached(ca.last_sixth(Author::Other))).then(|| {
+        (!is_ours && self.alarm.has_reached(ca.last_sixth(Author::Other))).then(|| {
             let message = format!(
                 "the CA in Secret {} ends at {}: replace it",
                 place.1,

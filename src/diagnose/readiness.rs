@@ -130,7 +130,7 @@ pub fn served(
             return Err(Unready::Serving.because(format!("Pod {} {}", pod.name, outage.explain())));
         }
         let Some(chain) = &pod.serves else { continue };
-        alarm.reached(chain.leaf().not_after);
+        alarm.has_reached(chain.leaf().not_after);
         if let Some((id, rejection)) =
             targets().find_map(|(id, target)| Some((id, target.rejection(chain, now)?)))
         {
@@ -226,13 +226,13 @@ fn issued<'a>(
         ));
     }
     let leaf = pair.cert();
-    if alarm.reached(leaf.not_after) {
+    if alarm.has_reached(leaf.not_after) {
         return Err(format!(
             "holds a certificate that expired at {}",
             rfc3339(leaf.not_after)
         ));
     }
-    if !alarm.reached(leaf.not_before) {
+    if !alarm.has_reached(leaf.not_before) {
         return Err(format!(
             "holds a certificate that is not valid before {}",
             rfc3339(leaf.not_before)

@@ -261,7 +261,7 @@ impl Planner<'_> {
             if self.spec.is_root() {
                 return self.why_new_root(ca, authority);
             }
-            if self.alarm.reached(self.due_as_ca(&ca.cert)) {
+            if self.alarm.has_reached(self.due_as_ca(&ca.cert)) {
                 return Some(format!(
                     "CA {} has passed two thirds of its lifetime",
                     ca.cert
@@ -281,7 +281,7 @@ impl Planner<'_> {
         match authority.signer {
             // An adopted leaf stays for as long as it would have with its old owner.
             Some(signer) if self.world.origin() != Origin::Issued => {
-                if self.alarm.reached(signer.cert.due(Author::Other)) {
+                if self.alarm.has_reached(signer.cert.due(Author::Other)) {
                     return Some(format!("adopted CA {} is due", signer.cert));
                 }
                 self.why_unusable().or_else(|| self.why_renew(None))

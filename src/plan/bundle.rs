@@ -109,7 +109,7 @@ impl Planner<'_> {
             }
             if secrets.by_force
                 || self.is_revoked(ca)
-                || self.alarm.reached(ca.not_after)
+                || self.alarm.has_reached(ca.not_after)
                 || self.is_unused(ca)
             {
                 going.push(ca.clone());

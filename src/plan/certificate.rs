@@ -79,7 +79,7 @@ impl<'a> Planner<'a> {
             return Some(reason);
         }
         self.alarm
-            .reached(self.world.due(leaf))
+            .has_reached(self.world.due(leaf))
             .then(|| format!("leaf {leaf} has reached its renewalTime"))
     }
 
@@ -101,7 +101,11 @@ impl<'a> Planner<'a> {
         let (Some(leaf), Some(signer)) = (self.world.leaf(), authority.signer) else {
             return Some("there is no CA to sign with".into());
         };
-        if signer.cert != *leaf && self.alarm.reached(signer.cert.due(signer.cert.author())) {
+        if signer.cert != *leaf
+            && self
+                .alarm
+                .has_reached(signer.cert.due(signer.cert.author()))
+        {
             return Some(format!("adopted CA {} is due", signer.cert));
         }
         self.why_renew_certificate()

@@ -56,7 +56,7 @@ impl Planner<'_> {
         }
         let would_last_longer =
             issuer.is_none_or(|issuer| issuer.cert().not_after > leaf.not_after);
-        if self.alarm.reached(self.world.due(leaf)) && would_last_longer {
+        if self.alarm.has_reached(self.world.due(leaf)) && would_last_longer {
             return Some(format!("leaf {leaf} has passed two thirds of its lifetime"));
         }
         None

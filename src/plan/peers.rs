@@ -35,13 +35,13 @@ impl Planner<'_> {
         let (leaf, signer) = (self.world.leaf()?, &authority.signer?.cert);
         if let Some(end) = self
             .end_of_notice(next, authority)
-            .filter(|end| !self.alarm.reached(*end))
+            .filter(|end| !self.alarm.has_reached(*end))
         {
             return Some(Awaited::Notice(next.clone(), end));
         }
         if self
             .alarm
-            .reached(leaf.not_after.min(signer.not_after) - 2 * seconds(self.spec.settle))
+            .has_reached(leaf.not_after.min(signer.not_after) - 2 * seconds(self.spec.settle))
         {
             return None;
         }
@@ -83,7 +83,7 @@ impl Planner<'_> {
                 chain.leaf().valid_at(self.now.wall) && Some(chain.leaf()) != self.world.leaf()
             })
             .any(|chain| chain.anchored_by(ca));
-        self.alarm.reached(end) && authority.has_switched() && !is_served
+        self.alarm.has_reached(end) && authority.has_switched() && !is_served
     }
 
     /// A scheduled CA sits in `ca.crt` for half of its predecessor's renewal window.

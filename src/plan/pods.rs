@@ -161,7 +161,7 @@ impl Planner<'_> {
     /// Rule 2: whether the Pods' reports show that no leaf of `ca` is served.
     pub(super) fn is_unused(&mut self, ca: &Cert) -> bool {
         for leaving in self.world.pods_behind().filter_map(|pod| pod.leaving) {
-            self.alarm.reached(leaving.overdue_at());
+            self.alarm.has_reached(leaving.overdue_at());
         }
         // With no startup probe to stop it, a new Pod may still come up on a lagging copy of the Secret.
         if self.spec.is_controlled()

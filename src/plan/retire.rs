@@ -24,7 +24,7 @@ impl Planner<'_> {
                 return true;
             } else if by_force || self.is_revoked(&ca.cert) {
                 "goes by force"
-            } else if self.alarm.reached(ca.cert.not_after) {
+            } else if self.alarm.has_reached(ca.cert.not_after) {
                 "has expired"
             } else if self.certificate().is_some() {
                 if !self.has_outlived_its_leaves(&ca.cert, authority) {
@@ -159,7 +159,7 @@ impl Planner<'_> {
         match list.linger {
             Linger::No => false,
             Linger::AfterReports => true,
-            Linger::Until(end) => !self.alarm.reached(end),
+            Linger::Until(end) => !self.alarm.has_reached(end),
         }
     }
 

@@ -62,11 +62,11 @@ impl Planner<'_> {
 
     fn is_stuck(&mut self, pod: &Pod) -> bool {
         pod.leaving
-            .is_some_and(|leaving| self.alarm.reached(leaving.overdue_at()))
+            .is_some_and(|leaving| self.alarm.has_reached(leaving.overdue_at()))
     }
 
     fn stale(&mut self, pod: &Pod, served: &crate::pki::Cert, late_at: Unix) -> Option<Problem> {
-        if !self.alarm.reached(late_at.min(served.not_after)) {
+        if !self.alarm.has_reached(late_at.min(served.not_after)) {
             return None;
         }
         let message = format!(
@@ -85,7 +85,7 @@ impl Planner<'_> {
                 self.spec.namespace
             );
             format!("is stuck Terminating. If its node is gone, run: {command}")
-        } else if !self.alarm.reached(late_at) {
+        } else if !self.alarm.has_reached(late_at) {
             return None;
         } else if self.spec.is_controlled() {
             "has no report: it must mount the Secret, and the controller must reach its port".into()

@@ -65,7 +65,7 @@ impl Planner<'_> {
         let has_ended = self
             .world
             .leaf()
-            .is_none_or(|leaf| self.alarm.reached(leaf.not_after));
+            .is_none_or(|leaf| self.alarm.has_reached(leaf.not_after));
         if self.spec.runner != Runner::Replica || has_ended || self.why_unusable().is_some() {
             return None;
         }
@@ -139,7 +139,10 @@ impl Planner<'_> {
                 ..SecretsPlan::default()
             };
         };
-        if self.alarm.reached(pair.cert().last_sixth(Author::Other)) {
+        if self
+            .alarm
+            .has_reached(pair.cert().last_sixth(Author::Other))
+        {
             let expiry = rfc3339(pair.cert().not_after);
             let message = format!(
                 "the certificate in Secret {secret} ends at {expiry} and is not certkeel's: renew it, or pass --adopt"

@@ -93,6 +93,6 @@ impl Planner<'_> {
         } else {
             leaf.last_sixth(self.world.author())
         };
-        self.alarm.reached(deadline)
+        self.alarm.has_reached(deadline)
     }
 }

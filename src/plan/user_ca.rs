@@ -25,17 +25,17 @@ impl<'a> Planner<'a> {
         let why = match self.world.user_ca.get() {
             None => "it does not exist".into(),
             Some(Err(flaw)) => flaw.to_string(),
-            Some(Ok(ca)) if self.alarm.reached(ca.cert().not_after) => {
+            Some(Ok(ca)) if self.alarm.has_reached(ca.cert().not_after) => {
                 format!("its CA expired at {}", rfc3339(ca.cert().not_after))
             }
-            Some(Ok(ca)) if !self.alarm.reached(ca.cert().not_before) => {
+            Some(Ok(ca)) if !self.alarm.has_reached(ca.cert().not_before) => {
                 format!(
                     "its CA is not valid before {}",
                     rfc3339(ca.cert().not_before)
                 )
             }
             Some(Ok(ca)) => {
-                if self.alarm.reached(ca.cert().last_sixth(Author::Other)) {
+                if self.alarm.has_reached(ca.cert().last_sixth(Author::Other)) {
                     let end = rfc3339(ca.cert().not_after);
                     let message = format!("the CA in Secret {name} ends at {end}: replace it");
                     self.problems.push(Problem::new(

@@ -63,7 +63,7 @@ fn is_wanting(world: &Snapshot, spec: &WebhookSpec, alarm: &mut NextWake) -> boo
         .get()
         .is_some_and(|secret| secret.lacks_our_keys)
         || spec.unmet_by(leaf).is_some()
-        || alarm.reached(leaf.last_sixth(world.author()))
+        || alarm.has_reached(leaf.last_sixth(world.author()))
 }
 
 fn could_write(world: &Snapshot, spec: &WebhookSpec) -> bool {

@@ -101,9 +101,9 @@ impl Situation<'_> {
         let patience = self.spec.settle + MARGIN;
         let overdue = self
             .alarm
-            .reached(present.leaf().last_sixth(Author::Certkeel))
+            .has_reached(present.leaf().last_sixth(Author::Certkeel))
             && offered.is_some_and(|seen| self.alarm.has_passed(seen + patience));
-        if overdue || self.alarm.reached(present.leaf().not_after) {
+        if overdue || self.alarm.has_reached(present.leaf().not_after) {
             return Ok(());
         }
         if self.has_our_names(present.leaf()).is_ok() {
@@ -126,10 +126,10 @@ impl Situation<'_> {
     }
 
     pub(super) fn in_date(&mut self, leaf: &Cert) -> Result<(), Hold> {
-        if self.alarm.reached(leaf.not_after) {
+        if self.alarm.has_reached(leaf.not_after) {
             return Err(Hold::Expired(leaf.clone()));
         }
-        if !self.alarm.reached(leaf.not_before) {
+        if !self.alarm.has_reached(leaf.not_before) {
             return Err(Hold::NotYetValid(leaf.clone()));
         }
         Ok(())

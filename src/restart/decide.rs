@@ -214,7 +214,7 @@ impl Restarter {
             } else {
                 Duration::ZERO
             });
-            if pass.alarm.reached(due)
+            if pass.alarm.has_reached(due)
                 && pass.alarm.has_passed(since + look)
                 && !self.reloaded_pods.contains(&member.name)
             {
@@ -229,9 +229,9 @@ impl Restarter {
             return;
         };
         let has_arrived = workload.restarted_for() == Some(&mark(record))
-            || pass.alarm.reached(record.at.saturating_add(ECHO));
+            || pass.alarm.has_reached(record.at.saturating_add(ECHO));
         record.is_over |= has_arrived && workload.unfinished().is_none();
-        if !record.is_over && !pass.alarm.reached(record.at.saturating_add(STUCK)) {
+        if !record.is_over && !pass.alarm.has_reached(record.at.saturating_add(STUCK)) {
             pass.orders.rolling += 1;
         } else if !record.is_over {
             pass.fail(
@@ -290,7 +290,8 @@ impl Restarter {
         }
         let last_sixth = pods.iter().map(|pod| pod.last_sixth).min().unwrap_or(0);
         let uses_host_ports = pods.iter().any(|pod| pod.member.uses_host_ports);
-        if !workload.keeps_a_pod_ready(id.kind, uses_host_ports) && !pass.alarm.reached(last_sixth)
+        if !workload.keeps_a_pod_ready(id.kind, uses_host_ports)
+            && !pass.alarm.has_reached(last_sixth)
         {
             let message = format!(
                 "{id} serves an old leaf, and would have no ready Pod during a restart. Unless you restart it sooner, \
@@ -343,7 +344,7 @@ fn may_follow(
             Duration::from_secs(DAY.unsigned_abs()),
         );
         let resumes = last.at.saturating_add(seconds(pause));
-        let is_paused = last.failures > 0 && !pass.alarm.reached(resumes);
+        let is_paused = last.failures > 0 && !pass.alarm.has_reached(resumes);
         if is_paused {
             pass.fail(
                 last,
