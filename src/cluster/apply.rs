@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 
 use super::{
     Api, Feed, Kind, View,
-    pods::{self, Member},
+    pods::{self, PodInfo},
     write,
 };
 use crate::{
@@ -94,8 +94,8 @@ impl Driver<'_> {
         if view.services().all(|service| service.pod_query().is_none()) {
             return view.world.pods.clone();
         }
-        let is_selected = |member: &Member| view.services().any(|service| service.selects(member));
-        let concerned = |member: Member| {
+        let is_selected = |member: &PodInfo| view.services().any(|service| service.selects(member));
+        let concerned = |member: PodInfo| {
             let may_count = is_selected(&member) || member.is_marked || member.mounts(&spec.secret);
             may_count.then(|| Arc::new(member))
         };
@@ -104,7 +104,7 @@ impl Driver<'_> {
             .list(&Kind::POD.within(&spec.namespace), concerned)
             .await
             .ok()?;
-        let selected: Vec<Arc<Member>> = namespace
+        let selected: Vec<Arc<PodInfo>> = namespace
             .iter()
             .filter(|member| is_selected(member))
             .cloned()

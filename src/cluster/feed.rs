@@ -11,7 +11,7 @@ use super::{
     Catalog, Kind, Query, Service, Share, Store, Stores, View, WorkloadId,
     kind::Selector,
     lease::{self, Lease},
-    pods::Member,
+    pods::PodInfo,
     secrets::Secret,
     store::Object,
     targets::TargetObject,
@@ -51,7 +51,7 @@ struct NamedSources {
     lease: Arc<Store<Lease>>,
     service: Arc<Store<Service>>,
     shared: Vec<Arc<Store<Service>>>,
-    own_pod: Option<Arc<Store<Member>>>,
+    own_pod: Option<Arc<Store<PodInfo>>>,
     targets: BTreeMap<TargetId, Arc<Store<TargetObject>>>,
 }
 
@@ -61,8 +61,8 @@ struct LeaderSources {
     store: Option<Arc<Store<Secret>>>,
     user_ca: Option<Arc<Store<Secret>>>,
     /// One for each Service that has a selector.
-    selected: Vec<Arc<Store<Member>>>,
-    namespace: Option<Arc<Store<Member>>>,
+    selected: Vec<Arc<Store<PodInfo>>>,
+    namespace: Option<Arc<Store<PodInfo>>>,
     all_targets: Vec<(TargetKind, Arc<Store<TargetObject>>)>,
     workloads: BTreeMap<WorkloadId, Arc<Store<Workload>>>,
 }

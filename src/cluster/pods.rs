@@ -22,7 +22,7 @@ use crate::{
 /// Any Pod.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "RawPod")]
-pub struct Member {
+pub struct PodInfo {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     /// It is on a node and has not ended.
@@ -114,9 +114,9 @@ struct ContainerStatus {
 pub(super) fn counted(
     spec: &WebhookSpec,
     ports: &[&Value],
-    selected: &[Arc<Member>],
-    namespace: &[Arc<Member>],
-) -> Vec<Arc<Member>> {
+    selected: &[Arc<PodInfo>],
+    namespace: &[Arc<PodInfo>],
+) -> Vec<Arc<PodInfo>> {
     let outsiders = namespace
         .iter()
         .filter(|member| selected.iter().all(|other| other.name != member.name));
@@ -129,7 +129,7 @@ pub(super) fn counted(
         .collect()
 }
 
-pub(super) fn as_seen_by(spec: &WebhookSpec, members: &[Arc<Member>]) -> Vec<Arc<Pod>> {
+pub(super) fn as_seen_by(spec: &WebhookSpec, members: &[Arc<PodInfo>]) -> Vec<Arc<Pod>> {
     members
         .iter()
         .flat_map(|member| member.seen_by(spec))
@@ -137,7 +137,7 @@ pub(super) fn as_seen_by(spec: &WebhookSpec, members: &[Arc<Member>]) -> Vec<Arc
         .collect()
 }
 
-impl Member {
+impl PodInfo {
     /// One for each report that concerns the webhook, and never none.
     pub fn seen_by(&self, spec: &WebhookSpec) -> Vec<Pod> {
         let bare = Pod {
@@ -276,7 +276,7 @@ impl Member {
     }
 }
 
-impl From<RawPod> for Member {
+impl From<RawPod> for PodInfo {
     fn from(
         RawPod {
             metadata,
@@ -375,7 +375,7 @@ impl From<RawContainer> for Container {
     }
 }
 
-impl Object for Member {}
+impl Object for PodInfo {}
 
 fn secrets_of(volume: &Value) -> Vec<(String, Vec<String>)> {
     let projected = volume["projected"]["sources"]

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{
     Api, FORMAT, FORMAT_KEY, Kind, ObjectRef,
     meta::{Meta, base64, unbase64},
-    pods::Member,
+    pods::PodInfo,
 };
 use crate::{
     fault::ApiError,
@@ -78,7 +78,7 @@ pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &Annotation) -> Re
 
 /// Wakes the kubelet for each Pod that mounts the Secret. One that cannot be woken holds up no other.
 pub async fn wake_all(api: &Api, namespace: &str, secret: &str) -> Result<(), ApiError> {
-    let mounting = |pod: Member| {
+    let mounting = |pod: PodInfo| {
         (pod.mounts(secret) && pod.may_serve && pod.leaving.is_none()).then_some(pod.name)
     };
     let mut result = Ok(());

@@ -10,7 +10,7 @@ use super::{
     Api, Kind, Query,
     lease::{REPORT, SETTINGS},
     meta::Meta,
-    pods::Member,
+    pods::PodInfo,
     store::Object,
 };
 use crate::{
@@ -74,7 +74,7 @@ impl Service {
         )
     }
 
-    pub fn selects(&self, pod: &Member) -> bool {
+    pub fn selects(&self, pod: &PodInfo) -> bool {
         let selector = &self.spec.selector;
         !selector.is_empty()
             && selector

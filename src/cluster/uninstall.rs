@@ -12,7 +12,7 @@ use super::{
     lease,
     meta::OnlyMeta,
     meta::{Meta, base64},
-    pods::Member,
+    pods::PodInfo,
     write,
 };
 use crate::{
@@ -82,11 +82,11 @@ pub async fn remove_all(
         ..
     } = spec;
     // A Pod that has ended keeps its annotations until it is deleted, which for an evicted one can be never.
-    let is_concerned = |pod: &Member| {
+    let is_concerned = |pod: &PodInfo| {
         pod.mounts(secret) || pod.reports.iter().any(|report| report.secret == *secret)
     };
     let pods = api
-        .list(&Kind::POD.within(namespace), |pod: Member| {
+        .list(&Kind::POD.within(namespace), |pod: PodInfo| {
             is_concerned(&pod).then_some(pod)
         })
         .await?;

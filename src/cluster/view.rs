@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     Api, Kind, Service, WorkloadId, consent,
     lease::{Lease, REPORT},
-    pods::{self, Member},
+    pods::{self, PodInfo},
     resource::Resource,
     secrets::Secret,
     targets::TargetObject,
@@ -30,10 +30,10 @@ pub struct Inputs {
     pub lease: Known<Lease>,
     pub service: Known<Service>,
     pub shared: Vec<Arc<Service>>,
-    pub own_pod: Known<Member>,
-    pub selected: Option<Vec<Arc<Member>>>,
+    pub own_pod: Known<PodInfo>,
+    pub selected: Option<Vec<Arc<PodInfo>>>,
     /// Every Pod of the namespace, while those are followed.
-    pub namespace: Vec<Arc<Member>>,
+    pub namespace: Vec<Arc<PodInfo>>,
     /// Every target that may be read, named or not.
     pub all_targets: Vec<(TargetKind, Arc<TargetObject>)>,
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
@@ -69,12 +69,12 @@ pub struct View {
     /// The report is then on the CA Secret.
     pub certificate: Option<Arc<Resource>>,
     /// The Pods behind `world.pods`.
-    pub counted: Vec<Arc<Member>>,
+    pub counted: Vec<Arc<PodInfo>>,
     /// The Service as it was last seen, as an owner reference.
     pub owner: Option<OwnerReference>,
-    pub own_pod: Known<Member>,
+    pub own_pod: Known<PodInfo>,
     /// The Pods that the Service selects, if they can be listed.
-    pub members: Option<Vec<Arc<Member>>>,
+    pub members: Option<Vec<Arc<PodInfo>>>,
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
     pub faults: Vec<WatchFault>,
     /// Every watch has given a first answer, good or bad.
@@ -212,7 +212,7 @@ impl View {
     }
 
     /// The ports on which entries reach this Pod, or would if it were selected. There are none without an entry.
-    pub fn ports_of(&self, member: &Member) -> Vec<u16> {
+    pub fn ports_of(&self, member: &PodInfo) -> Vec<u16> {
         let is_selected = self.services().any(|service| service.selects(member));
         let mut ports = Vec::new();
         for service in self
@@ -235,7 +235,7 @@ impl View {
     }
 
     /// Whether the controller reports on this Pod.
-    pub fn is_attended(&self, member: &Member, spec: &WebhookSpec) -> bool {
+    pub fn is_attended(&self, member: &PodInfo, spec: &WebhookSpec) -> bool {
         spec.is_controlled() && member.mounts(&spec.secret) && !self.ports_of(member).is_empty()
     }
 
@@ -268,7 +268,7 @@ impl View {
         let has_stray = world
             .bundled()
             .any(|ca| !world.published().contains(ca) && !anchor(ca));
-        let is_current = |member: &Member| {
+        let is_current = |member: &PodInfo| {
             member
                 .serves(spec)
                 .is_some_and(|chain| Some(chain.leaf()) == world.leaf())
@@ -278,7 +278,7 @@ impl View {
             && self.each_member().any(is_current)
     }
 
-    pub fn each_member(&self) -> impl Iterator<Item = &Member> {
+    pub fn each_member(&self) -> impl Iterator<Item = &PodInfo> {
         self.members.iter().flatten().map(Arc::as_ref)
     }
 

@@ -11,7 +11,7 @@ use super::{
     webhook::Running,
 };
 use crate::{
-    cluster::{Catalog, Kind, Service, Share, Store, lease, pods::Member, secrets::Secret},
+    cluster::{Catalog, Kind, Service, Share, Store, lease, pods::PodInfo, secrets::Secret},
     fault::ApiError,
     plan::{Cause, Problem},
     settings::{Flags, flags},
@@ -30,9 +30,9 @@ struct Directory<'a> {
 /// The watches that one Service's assignment rests on. Its feed shares them.
 #[derive(Default)]
 struct Followed {
-    pods: Option<Arc<Store<Member>>>,
+    pods: Option<Arc<Store<PodInfo>>>,
     secrets: BTreeMap<String, Arc<Store<Secret>>>,
-    neighbours: Option<Arc<Store<Member>>>,
+    neighbours: Option<Arc<Store<PodInfo>>>,
 }
 
 /// Why a Service cannot be judged now. It then keeps the assignment that it has.

@@ -10,7 +10,7 @@ use crate::{
     channel::publish,
     cluster::{
         Kind, View,
-        pods::Member,
+        pods::PodInfo,
         report::{self, Annotation},
     },
     context::Context,
@@ -82,7 +82,7 @@ impl Runner<'_> {
         let context = self.context;
         let (spec, options) = (&context.spec, ReplicaOptions::default());
         let mut situation = Situation::new(&view.world, spec, &options, context.api.now());
-        let is_ours = |member: &&Arc<Member>| {
+        let is_ours = |member: &&Arc<PodInfo>| {
             let has_replica =
                 member.runs_replica(&spec.namespace, &spec.service, Some(&spec.secret));
             view.world.pair().is_some()
@@ -90,7 +90,7 @@ impl Runner<'_> {
                 && !member.addresses.is_empty()
                 && !has_replica
         };
-        let members: Vec<&Arc<Member>> = view.counted.iter().filter(is_ours).collect();
+        let members: Vec<&Arc<PodInfo>> = view.counted.iter().filter(is_ours).collect();
         self.pods
             .retain(|name, _| members.iter().any(|member| member.name == *name));
         self.sightings.send_if_modified(|all| {
@@ -127,7 +127,7 @@ impl Runner<'_> {
 
     fn attend_to(
         &mut self,
-        member: &Member,
+        member: &PodInfo,
         ports: Vec<u16>,
         situation: &mut Situation<'_>,
     ) -> Option<Problem> {

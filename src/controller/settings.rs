@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     Error,
-    cluster::{Service, pods::Member, secrets::Secret},
+    cluster::{Service, pods::PodInfo, secrets::Secret},
     objects::tls_files,
     plan::{Cause, Known, Problem},
     settings::{Flags, WebhookSpec, check_secret, flags},
@@ -35,9 +35,9 @@ const NAMES: [&str; 4] = [
 pub struct Evidence {
     pub service: Arc<Service>,
     /// The Pods that it selects.
-    pub pods: Vec<Arc<Member>>,
+    pub pods: Vec<Arc<PodInfo>>,
     /// All Pods of the namespace, while there is a sign of a sidecar among them.
-    pub neighbours: Vec<Arc<Member>>,
+    pub neighbours: Vec<Arc<PodInfo>>,
     /// Those that [`secrets_to_read`](Self::secrets_to_read) names.
     pub secrets: BTreeMap<String, Known<Secret>>,
     /// The flags in the Lease that a sidecar has left behind.

@@ -2,7 +2,7 @@
 
 use crate::{
     clock::{NextWake, Unix, rfc3339},
-    cluster::{Kind, View, pods::Member},
+    cluster::{Kind, View, pods::PodInfo},
     pki::{Pair, Rejection},
     plan::{Destination, Entry, Known, Outage, TargetSlot},
     settings::{Runner, TargetId, TargetKind, WebhookSpec},
@@ -115,8 +115,8 @@ pub fn served(
         |entry: &std::sync::Arc<Entry>| matches!(entry.destination, Destination::Service { .. });
     let is_called_by_service = targets().any(|(_, target)| target.entries.iter().any(by_service));
     // Where a bad leaf has taken every Pod out of the Service, that is the reason to give.
-    let none_takes_calls = !view.each_member().any(Member::takes_calls);
-    let is_judged = |member: &&Member| {
+    let none_takes_calls = !view.each_member().any(PodInfo::takes_calls);
+    let is_judged = |member: &&PodInfo| {
         member.takes_calls() || none_takes_calls && member.may_serve && member.leaving.is_none()
     };
     for pod in view
@@ -179,7 +179,7 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
                     .unwrap_or_default();
                 reasons.push(format!("Pod {} is not ready{trouble}", member.name));
             }
-            let is_unchecked = |member: &&Member| {
+            let is_unchecked = |member: &&PodInfo| {
                 view.is_attended(member, spec)
                     && member.seen_by(spec).iter().all(|pod| pod.claims.is_none())
             };

@@ -2,7 +2,7 @@
 
 use crate::{
     clock::Now,
-    cluster::{Kind, View, pods::Member, secrets::Rotation},
+    cluster::{Kind, View, pods::PodInfo, secrets::Rotation},
     pki::Cert,
     plan::{self, CaRequest, Origin, Pod, Version},
     settings::WebhookSpec,
@@ -103,7 +103,7 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
             None => "Requested: waiting for the leader".into(),
         });
     }
-    let is_behind = |member: &&Member| {
+    let is_behind = |member: &&PodInfo| {
         let is_attended = view.is_attended(member, spec);
         let will_report = |pod: &Pod| {
             is_attended

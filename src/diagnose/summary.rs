@@ -276,7 +276,7 @@ fn extra_cas(
 }
 
 fn replicas(view: &View, spec: &WebhookSpec) -> Vec<Replica> {
-    let replica = |member: &crate::cluster::pods::Member| {
+    let replica = |member: &crate::cluster::pods::PodInfo| {
         let served = member.serves(spec).map(|chain| chain.leaf().clone());
         Replica {
             name: member.name.clone(),

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     clock::{NextWake, Now, Unix, backoff, rfc3339, seconds},
-    cluster::{View, WorkloadId, pods::Member, workload::Workload},
+    cluster::{View, WorkloadId, pods::PodInfo, workload::Workload},
     diagnose::{Report, Restart},
     fault::ApiError,
     pki::{Cert, Fingerprint},
@@ -45,7 +45,7 @@ pub struct Orders {
 
 /// A Pod that has had its time to reload.
 struct Overdue<'a> {
-    member: &'a Member,
+    member: &'a PodInfo,
     /// When the leaf that it serves has a sixth left.
     last_sixth: Unix,
 }
@@ -162,7 +162,7 @@ impl Restarter {
         let (Some(secret), Some(pair)) = (world.serving.get(), world.pair()) else {
             return Vec::new();
         };
-        let is_called = |member: &&Member| {
+        let is_called = |member: &&PodInfo| {
             let is_ours = !spec.is_controlled() || member.mounts(&spec.secret);
             member.may_serve
                 && member.leaving.is_none()
@@ -243,7 +243,7 @@ impl Restarter {
             .view
             .each_member()
             .filter(|member| member.workload.as_ref() == Some(id));
-        let is_current = |member: &Member| {
+        let is_current = |member: &PodInfo| {
             member
                 .serves(pass.spec)
                 .is_some_and(|chain| chain.leaf() == pass.leaf)

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::decide::{Orders, Restarter};
 use crate::{
     clock::{Now, rfc3339},
-    cluster::{Inputs, View, pods::Member, project, report::PodReport},
+    cluster::{Inputs, View, pods::PodInfo, project, report::PodReport},
     diagnose::Report,
     pki::{
         self, Pair,
@@ -66,7 +66,7 @@ impl Scene {
     }
 
     fn view(&self, posts_records: bool) -> View {
-        let mut member: Member = parse(&self.pod);
+        let mut member: PodInfo = parse(&self.pod);
         let (serves, claims) = (Some(self.served.chain().clone()), Default::default());
         member.reports.push(PodReport {
             service: "hook".into(),

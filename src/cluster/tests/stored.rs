@@ -5,7 +5,7 @@ use crate::{
     cluster::{
         api::parse,
         lease::Lease,
-        pods::Member,
+        pods::PodInfo,
         secrets::{Contents, Secret},
     },
     plan::{CaRequest, Origin},
@@ -69,7 +69,7 @@ fn both_secrets_and_a_pods_report() {
         Origin::Adopted
     );
 
-    let pod = open::<Member>("pod")
+    let pod = open::<PodInfo>("pod")
         .seen_by(&WebhookSpec::new("ns", "hook"))
         .remove(0);
     assert!(pod.runs_certkeel && pod.serves.as_ref() == Some(pair.chain()));

@@ -2,14 +2,14 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::*;
 use crate::{
-    cluster::{Kind, Store, Stores, pods::Member, watch::LARGE_EVENT},
+    cluster::{Kind, Store, Stores, pods::PodInfo, watch::LARGE_EVENT},
     fault::ApiErrorKind,
 };
 
 struct Followed {
     script: Script,
     stores: Arc<Stores>,
-    store: Arc<Store<Member>>,
+    store: Arc<Store<PodInfo>>,
     changed: Arc<Notify>,
 }
 
@@ -68,7 +68,7 @@ async fn a_list_is_paged_and_shows_only_once_it_is_whole() {
     let (mut script, query) = (Script::new(), Kind::POD.within("ns"));
     let api = script.api.clone();
     let (names, ()) = tokio::join!(
-        api.list(&query, |member: Member| Some(member.name)),
+        api.list(&query, |member: PodInfo| Some(member.name)),
         async {
             script.expect("limit=100").await.reply(first);
             script
@@ -86,7 +86,7 @@ async fn two_readers_share_one_watch_which_ends_with_the_last_of_them() {
     let also_changed = Arc::new(Notify::new());
     let second = followed
         .stores
-        .follow::<Member>(Kind::POD.within("ns"), &also_changed);
+        .follow::<PodInfo>(Kind::POD.within("ns"), &also_changed);
     events.send("DELETED", object("a", "11"));
     assert!(followed.names().await.unwrap().is_empty());
     also_changed.notified().await;
