@@ -12,7 +12,7 @@ use super::{
 use crate::{
     fault::{ApiError, ApiErrorKind},
     plan::{
-        Action, Change, Object, Pod, Version, Write,
+        Action, Change, CountedPod, Object, Version, Write,
         apply::{Outcome, Request, Step, Writer},
     },
 };
@@ -89,7 +89,7 @@ impl Driver<'_> {
     }
 
     /// The whole namespace, since a Pod may serve the Secret's leaves without being selected today.
-    async fn live_pods(&self, view: &View) -> Option<Vec<Arc<Pod>>> {
+    async fn live_pods(&self, view: &View) -> Option<Vec<Arc<CountedPod>>> {
         let spec = &self.feed.spec;
         if view.services().all(|service| service.pod_query().is_none()) {
             return view.world.pods.clone();

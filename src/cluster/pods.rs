@@ -15,7 +15,7 @@ use crate::{
     clock::{Unix, parse_rfc3339},
     objects::{Json, pod},
     pki::{Chain, Fingerprint, Name},
-    plan::{Leaving, Pod},
+    plan::{CountedPod, Leaving},
     settings::{WebhookSpec, flags},
 };
 
@@ -129,7 +129,7 @@ pub(super) fn counted(
         .collect()
 }
 
-pub(super) fn as_seen_by(spec: &WebhookSpec, members: &[Arc<PodInfo>]) -> Vec<Arc<Pod>> {
+pub(super) fn as_seen_by(spec: &WebhookSpec, members: &[Arc<PodInfo>]) -> Vec<Arc<CountedPod>> {
     members
         .iter()
         .flat_map(|member| member.seen_by(spec))
@@ -139,11 +139,11 @@ pub(super) fn as_seen_by(spec: &WebhookSpec, members: &[Arc<PodInfo>]) -> Vec<Ar
 
 impl PodInfo {
     /// One for each report that concerns the webhook, and never none.
-    pub fn seen_by(&self, spec: &WebhookSpec) -> Vec<Pod> {
-        let bare = Pod {
+    pub fn seen_by(&self, spec: &WebhookSpec) -> Vec<CountedPod> {
+        let bare = CountedPod {
             name: self.name.clone(),
             leaving: self.leaving,
-            ..Pod::default()
+            ..CountedPod::default()
         };
         // Nobody keeps the controller's reports current once it has let go of the webhook.
         let is_kept = |report: &&PodReport| {
@@ -160,7 +160,7 @@ impl PodInfo {
             // A revision with another --secret.
             reports.extend(kept().filter(|report| report.service == spec.service));
         }
-        let reported = |report: &PodReport| Pod {
+        let reported = |report: &PodReport| CountedPod {
             runs_certkeel: true,
             serves: report.serves.clone(),
             claims: Some(report.claims.clone()),
@@ -169,7 +169,7 @@ impl PodInfo {
         match (reports.is_empty(), self.reports.is_empty()) {
             (false, _) => reports.into_iter().map(reported).collect(),
             (true, true) => {
-                vec![Pod {
+                vec![CountedPod {
                     runs_certkeel: self.is_marked,
                     serves: self.first_release_report.clone(),
                     ..bare

@@ -4,7 +4,7 @@ use crate::{
     clock::Now,
     cluster::{Kind, View, pods::PodInfo, secrets::Rotation},
     pki::Cert,
-    plan::{self, CaRequest, Origin, Pod, Version},
+    plan::{self, CaRequest, CountedPod, Origin, Version},
     settings::WebhookSpec,
     text::some_of,
 };
@@ -105,7 +105,7 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
     }
     let is_behind = |member: &&PodInfo| {
         let is_attended = view.is_attended(member, spec);
-        let will_report = |pod: &Pod| {
+        let will_report = |pod: &CountedPod| {
             is_attended
                 || pod.leaf().is_some()
                 || pod.claims.as_ref().is_some_and(|it| it.is_witness)

@@ -4,7 +4,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use super::{Action, Ledger, Object, Pod, Proof, Snapshot, Version, Write, plan};
+use super::{Action, CountedPod, Ledger, Object, Proof, Snapshot, Version, Write, plan};
 use crate::{
     clock::{NextWake, Now, backoff},
     fault::{ApiError, ApiErrorKind},
@@ -217,7 +217,7 @@ impl Round {
     }
 
     /// Pods change all the time, so the live ones take the place of the watched ones and are not compared.
-    pub fn pods_read(mut self, writer: &mut Writer, pods: Option<Vec<Arc<Pod>>>) -> Step {
+    pub fn pods_read(mut self, writer: &mut Writer, pods: Option<Vec<Arc<CountedPod>>>) -> Step {
         self.world.pods = pods;
         self.advance(writer)
     }

@@ -1,8 +1,8 @@
 //! The leaf: when it is issued, and by which CA.
 
 use super::{
-    Action, Awaited, Change, Milestone, Origin, Planner, Pod, Proof, Step, authority::Authority,
-    trust::Proven,
+    Action, Awaited, Change, CountedPod, Milestone, Origin, Planner, Proof, Step,
+    authority::Authority, trust::Proven,
 };
 use crate::pki::{Cert, KeyEncoding, LeafSpec, Name, Pair, verify};
 
@@ -193,7 +193,7 @@ impl Planner<'_> {
     }
 
     /// With the Secret lost, what the Pods serve is the only record of its names.
-    fn trusted_leaf_of<'p>(&self, pod: &'p Pod) -> Option<&'p Cert> {
+    fn trusted_leaf_of<'p>(&self, pod: &'p CountedPod) -> Option<&'p Cert> {
         let chain = pod.serves.as_ref()?;
         self.world
             .find_anchor(chain, self.now.wall)

@@ -13,7 +13,7 @@ use crate::{
 
 /// A Pod that counts, with one report. A Pod that runs certkeel twice for this Secret appears twice.
 #[derive(Clone, Debug, Default)]
-pub struct Pod {
+pub struct CountedPod {
     pub name: String,
     pub runs_certkeel: bool,
     pub serves: Option<Chain>,
@@ -65,7 +65,7 @@ pub struct Leaving {
     pub deadline: Unix,
 }
 
-impl Pod {
+impl CountedPod {
     pub fn leaf(&self) -> Option<&Cert> {
         self.serves.as_ref().map(Chain::leaf)
     }
@@ -107,7 +107,7 @@ impl Snapshot {
     /// The counted Pods that do not report the Secret's leaf.
     ///
     /// An earlier leaf of the same CA will not do: if that CA came back into use, another CA's leaf may be on its way.
-    pub fn pods_behind(&self) -> impl Iterator<Item = &Arc<Pod>> {
+    pub fn pods_behind(&self) -> impl Iterator<Item = &Arc<CountedPod>> {
         self.pods
             .iter()
             .flatten()
@@ -121,7 +121,7 @@ impl Snapshot {
     }
 
     /// Rule 2: the Pods that may still serve a leaf of `ca`.
-    pub fn pods_holding(&self, ca: &Cert, spec: &WebhookSpec, now: Unix) -> Vec<&Arc<Pod>> {
+    pub fn pods_holding(&self, ca: &Cert, spec: &WebhookSpec, now: Unix) -> Vec<&Arc<CountedPod>> {
         self.pods
             .iter()
             .flatten()
@@ -129,12 +129,12 @@ impl Snapshot {
             .collect()
     }
 
-    fn is_current(&self, pod: &Pod) -> bool {
+    fn is_current(&self, pod: &CountedPod) -> bool {
         let is_partial = pod.claims.as_ref().is_some_and(|claims| claims.is_partial);
         !is_partial && pod.leaf().is_some() && pod.leaf() == self.leaf()
     }
 
-    fn may_serve_under(&self, pod: &Pod, ca: &Cert, spec: &WebhookSpec, now: Unix) -> bool {
+    fn may_serve_under(&self, pod: &CountedPod, ca: &Cert, spec: &WebhookSpec, now: Unix) -> bool {
         if self.is_current(pod) {
             // A restore brings old reports back. A replica cannot know of a CA that is only in another revision's target.
             return pod.claims.as_ref().is_some_and(|claims| {

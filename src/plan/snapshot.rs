@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use super::{Family, Object, Pod, Target, TargetSlot};
+use super::{CountedPod, Family, Object, Target, TargetSlot};
 use crate::{
     clock::Unix,
     pki::{Author, Cert, Chain, Fingerprint, Key, Pair, PkiError, verify},
@@ -32,7 +32,7 @@ pub struct Snapshot {
     pub user_ca: Known<Result<Pair, PkiError>>,
     pub targets: BTreeMap<TargetId, TargetSlot>,
     /// The counted Pods, if they could be read.
-    pub pods: Option<Vec<Arc<Pod>>>,
+    pub pods: Option<Vec<Arc<CountedPod>>>,
     /// The Service was there and is gone, so the webhook is being uninstalled.
     pub uninstalling: bool,
     // Only a Certificate has these three.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Awaited, Cause, LeftAlone, Plan, Planner, Pod, Problem};
+use super::{Awaited, Cause, CountedPod, LeftAlone, Plan, Planner, Problem};
 use crate::{
     clock::{Unix, rfc3339, seconds},
     text::some_of,
@@ -60,12 +60,17 @@ impl Planner<'_> {
         }
     }
 
-    fn is_stuck(&mut self, pod: &Pod) -> bool {
+    fn is_stuck(&mut self, pod: &CountedPod) -> bool {
         pod.leaving
             .is_some_and(|leaving| self.alarm.has_reached(leaving.overdue_at()))
     }
 
-    fn stale(&mut self, pod: &Pod, served: &crate::pki::Cert, late_at: Unix) -> Option<Problem> {
+    fn stale(
+        &mut self,
+        pod: &CountedPod,
+        served: &crate::pki::Cert,
+        late_at: Unix,
+    ) -> Option<Problem> {
         if !self.alarm.has_reached(late_at.min(served.not_after)) {
             return None;
         }
@@ -77,7 +82,7 @@ impl Planner<'_> {
         Some(Problem::new(Cause::StaleCertificate, &pod.name, message))
     }
 
-    fn holding_back(&mut self, pod: &Pod, late_at: Unix) -> Option<Problem> {
+    fn holding_back(&mut self, pod: &CountedPod, late_at: Unix) -> Option<Problem> {
         let name = &pod.name;
         let why = if self.is_stuck(pod) {
             let command = format!(

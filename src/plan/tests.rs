@@ -87,12 +87,12 @@ fn set_list(world: &mut Snapshot, next: Option<&Pair>, current: &Pair, old: &[&P
     .into();
 }
 
-fn serving(pair: Option<&Pair>) -> Arc<Pod> {
-    Arc::new(Pod {
+fn serving(pair: Option<&Pair>) -> Arc<CountedPod> {
+    Arc::new(CountedPod {
         name: "pod".into(),
         runs_certkeel: true,
         serves: pair.map(|pair| pair.chain().clone()),
-        ..Pod::default()
+        ..CountedPod::default()
     })
 }
 

@@ -9,7 +9,7 @@ use crate::{
     fault::{ApiError, ApiErrorKind},
     pki::Cert,
     plan::{
-        CaSecret, Known, Object, Origin, Pod, ServingSecret, Stored, Target, Version, Write,
+        CaSecret, CountedPod, Known, Object, Origin, ServingSecret, Stored, Target, Version, Write,
         tests::target,
     },
     settings::{TargetId, TargetKind, WebhookSpec},
@@ -32,7 +32,7 @@ pub struct Cluster {
     pub serving: Timeline<Known<ServingSecret>>,
     pub store: Timeline<Known<CaSecret>>,
     pub targets: [Timeline<Bundles>; 2],
-    pub pods: Timeline<Vec<Arc<Pod>>>,
+    pub pods: Timeline<Vec<Arc<CountedPod>>>,
     pub lease: Timeline<Option<LeaseRecord>>,
     /// What the Lease's holder has posted there.
     pub leader: Option<WebhookSpec>,

@@ -12,7 +12,7 @@ use crate::{
     Delivery,
     cluster::report::{Annotation, PodReport},
     pki::{Chain, Pair},
-    plan::{Leaving, Pod},
+    plan::{CountedPod, Leaving},
     replica::Orders,
     settings::{ReplicaOptions, WebhookSpec},
     tls::Witnessed,
@@ -21,7 +21,7 @@ use crate::{
 const KUBELET_SYNC: u32 = 70 * TICKS_PER_SECOND;
 
 pub struct Node {
-    pub pod: Arc<Pod>,
+    pub pod: Arc<CountedPod>,
     pub process: Option<Process>,
     pub mishap: Option<Mishap>,
     pub gone_at: u32,
@@ -79,9 +79,9 @@ impl Node {
                 .then_some(std::net::IpAddr::from([192, 0, 2, 1])),
         );
         Self {
-            pod: Arc::new(Pod {
+            pod: Arc::new(CountedPod {
                 name,
-                ..Pod::default()
+                ..CountedPod::default()
             }),
             process: None,
             mishap: None,
@@ -122,9 +122,9 @@ impl Node {
             since: cluster.wall(),
             deadline: cluster.wall() + 5,
         });
-        self.pod = Arc::new(Pod {
+        self.pod = Arc::new(CountedPod {
             leaving,
-            ..Pod::clone(&self.pod)
+            ..CountedPod::clone(&self.pod)
         });
         self.process = None;
         self.files = None;
@@ -207,11 +207,11 @@ impl Node {
 
     pub fn annotate(&mut self, annotation: &Annotation, cluster: &mut Cluster, without: Without) {
         let PodReport { serves, claims, .. } = annotation.report.clone();
-        self.pod = Arc::new(Pod {
+        self.pod = Arc::new(CountedPod {
             runs_certkeel: true,
             serves,
             claims: Some(claims),
-            ..Pod::clone(&self.pod)
+            ..CountedPod::clone(&self.pod)
         });
         if without != Without::Waking || self.files.is_none() {
             self.sync_at = self.sync_at.min(cluster.tick + self.kind.kubelet_delay);

@@ -17,7 +17,7 @@ use crate::{
     cluster::report::{Annotation, PodReport},
     election::{Election, LeaseRecord, TERM},
     plan::{
-        self, Object, Pod, Snapshot, Version, Write,
+        self, CountedPod, Object, Snapshot, Version, Write,
         apply::{Outcome, Round, Step, Writer},
     },
     replica::{Attendant, Orders, OwnPod, Replica, Sighting, Situation},
@@ -359,13 +359,13 @@ impl Process {
     }
 
     /// The Pods as the leader is told of them.
-    fn reports(&self, pods: Option<Vec<Arc<Pod>>>) -> Option<Vec<Arc<Pod>>> {
-        let hide: fn(&mut Pod) = match self.without {
+    fn reports(&self, pods: Option<Vec<Arc<CountedPod>>>) -> Option<Vec<Arc<CountedPod>>> {
+        let hide: fn(&mut CountedPod) = match self.without {
             Without::Reports => {
                 let serves = self.view.pair().map(|pair| pair.chain().clone());
-                return Some(vec![Arc::new(Pod {
+                return Some(vec![Arc::new(CountedPod {
                     serves,
-                    ..Pod::default()
+                    ..CountedPod::default()
                 })]);
             }
             Without::FreshReports => |pod| pod.claims = None,
