@@ -15,7 +15,7 @@ use crate::{
     clock::{Unix, parse_rfc3339},
     objects::{Json, pod},
     pki::{Chain, Fingerprint, Name},
-    plan::{CountedPod, Leaving},
+    plan::{CountedPod, Termination},
     settings::{WebhookSpec, flags},
 };
 
@@ -29,7 +29,7 @@ pub struct PodInfo {
     pub may_serve: bool,
     pub ended: bool,
     pub created: Unix,
-    pub leaving: Option<Leaving>,
+    pub leaving: Option<Termination>,
     pub ready: bool,
     /// Why a container does not run.
     pub trouble: Option<String>,
@@ -320,7 +320,7 @@ impl From<RawPod> for PodInfo {
                 .chain(&spec.containers)
                 .flat_map(RawContainer::certkeel_services)
                 .collect(),
-            leaving: deadline.map(|deadline| Leaving {
+            leaving: deadline.map(|deadline| Termination {
                 since: deadline.saturating_sub(grace),
                 deadline,
             }),

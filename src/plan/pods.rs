@@ -19,7 +19,7 @@ pub struct CountedPod {
     pub serves: Option<Chain>,
     /// `None` without a report, and in one of the first release.
     pub claims: Option<Claims>,
-    pub leaving: Option<Leaving>,
+    pub leaving: Option<Termination>,
 }
 
 /// What a report says besides the served chain.
@@ -60,7 +60,7 @@ pub enum Outage {
 
 /// A Pod that is being deleted.
 #[derive(Clone, Copy, Debug)]
-pub struct Leaving {
+pub struct Termination {
     pub since: Unix,
     pub deadline: Unix,
 }
@@ -96,7 +96,7 @@ impl Outage {
     }
 }
 
-impl Leaving {
+impl Termination {
     /// A live kubelet would have ended it by then, so its node is dead or cut off.
     pub fn overdue_at(self) -> Unix {
         self.deadline + 10

@@ -12,7 +12,7 @@ use crate::{
     Delivery,
     cluster::report::{Annotation, PodReport},
     pki::{Chain, Pair},
-    plan::{CountedPod, Leaving},
+    plan::{CountedPod, Termination},
     replica::Orders,
     settings::{ReplicaOptions, WebhookSpec},
     tls::Witnessed,
@@ -118,7 +118,7 @@ impl Node {
 
     /// Nothing runs on it any more, and its Pod stays as it is.
     pub fn strand(&mut self, cluster: &Cluster) {
-        let leaving = Some(Leaving {
+        let leaving = Some(Termination {
             since: cluster.wall(),
             deadline: cluster.wall() + 5,
         });
