@@ -11,7 +11,7 @@ use super::{
 use crate::{
     fault::ApiError,
     pki::{Cert, Chain, Fingerprint},
-    plan::Claims,
+    plan::ReportDetails,
     settings::WebhookSpec,
 };
 
@@ -28,7 +28,7 @@ pub struct PodReport {
     pub service: String,
     pub secret: String,
     pub serves: Option<Chain>,
-    pub claims: Claims,
+    pub claims: ReportDetails,
 }
 
 /// One write to a Pod.
@@ -46,7 +46,7 @@ struct StoredReport {
     secret: String,
     serves: Option<String>,
     #[serde(flatten)]
-    claims: Claims,
+    claims: ReportDetails,
 }
 
 pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &Annotation) -> Result<(), ApiError> {

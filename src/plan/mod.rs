@@ -32,7 +32,7 @@ pub use bundle::{add_trust, with_trust};
 pub use entry::{Destination, Entry, Since};
 pub use ledger::Ledger;
 pub use peers::Family;
-pub use pods::{Claims, CountedPod, Outage, Termination};
+pub use pods::{CountedPod, Outage, ReportDetails, Termination};
 pub use problem::{Cause, Problem};
 pub use snapshot::{
     Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Known, Linger, Origin, ServingSecret,

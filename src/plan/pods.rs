@@ -18,14 +18,14 @@ pub struct CountedPod {
     pub runs_certkeel: bool,
     pub serves: Option<Chain>,
     /// `None` without a report, and in one of the first release.
-    pub claims: Option<Claims>,
+    pub claims: Option<ReportDetails>,
     pub leaving: Option<Termination>,
 }
 
 /// What a report says besides the served chain.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Claims {
+pub struct ReportDetails {
     /// The names without which this Pod's revision does not work.
     pub needs: BTreeSet<Name>,
     pub needs_client_auth: bool,
@@ -71,7 +71,7 @@ impl CountedPod {
     }
 }
 
-impl Claims {
+impl ReportDetails {
     /// Stored in reports, so it never changes.
     pub fn digest_of_targets(spec: &WebhookSpec) -> String {
         let names: Vec<String> = spec
@@ -140,7 +140,7 @@ impl Snapshot {
             return pod.claims.as_ref().is_some_and(|claims| {
                 !claims.knows.contains(&ca.fingerprint)
                     && (self.published().contains(ca)
-                        || claims.targets == Claims::digest_of_targets(spec))
+                        || claims.targets == ReportDetails::digest_of_targets(spec))
             });
         }
         match pod.leaving {

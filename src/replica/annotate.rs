@@ -7,7 +7,7 @@ use crate::{
     clock::backoff,
     cluster::report::{Annotation, PodReport},
     pki::Chain,
-    plan::{Claims, Outage, Snapshot},
+    plan::{Outage, ReportDetails, Snapshot},
     settings::WebhookSpec,
 };
 
@@ -183,14 +183,14 @@ impl Annotator {
     }
 }
 
-fn claims(spec: &WebhookSpec) -> Claims {
-    Claims {
+fn claims(spec: &WebhookSpec) -> ReportDetails {
+    ReportDetails {
         needs: spec.needed_names(),
         needs_client_auth: spec.client_auth,
-        targets: Claims::digest_of_targets(spec),
+        targets: ReportDetails::digest_of_targets(spec),
         by_controller: spec.is_controlled(),
         for_certificate: spec.certificate.is_some(),
-        ..Claims::default()
+        ..ReportDetails::default()
     }
 }
 
@@ -208,7 +208,7 @@ pub fn is_proof_awaited(report: Option<&PodReport>, world: &Snapshot) -> bool {
 }
 
 /// Whether the leader may be waiting for a report that knows of some CA. The Secret's first CA is not on its way out.
-fn holds_back_a_ca(claims: &Claims, world: &Snapshot) -> bool {
+fn holds_back_a_ca(claims: &ReportDetails, world: &Snapshot) -> bool {
     let mut cas = world.published().iter().chain(world.bundled());
     cas.any(|ca| Some(ca) != world.published().first() && !claims.knows.contains(&ca.fingerprint))
 }
