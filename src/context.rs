@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    cluster::{Api, Driver, Feed, Written},
+    cluster::{Api, Driver, WebhookWatcher, Written},
     election::Candidate,
     health::Health,
     settings::WebhookSpec,
@@ -12,7 +12,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Context {
     pub spec: Arc<WebhookSpec>,
-    pub feed: Arc<Feed>,
+    pub feed: Arc<WebhookWatcher>,
     pub health: Arc<Health>,
     // These two belong to the process.
     pub api: Arc<Api>,

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Error, Settings,
-    cluster::{Api, Feed, Kind, Recorder, Stores, Subject, lease::Posting, permissions},
+    cluster::{Api, Kind, Recorder, Stores, Subject, WebhookWatcher, lease::Posting, permissions},
     context::Context,
     election::Candidate,
     health::{Health, Metrics, monitor::Monitor, server::Endpoints},
@@ -38,7 +38,7 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
     let spec = Arc::new(settings.spec);
     let pod_name = settings.replica.pod_name.as_deref();
     let stores = Stores::new(api.clone());
-    let feed = Feed::new(stores.clone(), spec.clone(), pod_name);
+    let feed = WebhookWatcher::new(stores.clone(), spec.clone(), pod_name);
     let mut posting = Posting {
         service: spec.service.clone(),
         flags: spec.to_flags(),

@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Error, Settings,
     cluster::{
-        Api, Feed, Kind, Service, Stores,
+        Api, Kind, Service, Stores, WebhookWatcher,
         lease::{self, Lease},
         lookup,
         service::MANAGED,
@@ -226,7 +226,10 @@ impl Asked {
     }
 
     /// Everything that a leader would watch, and the entries that no flag names. Views come until the handle is dropped.
-    pub fn watch_with_unnamed(&self, webhook: &Webhook) -> (Arc<Feed>, AbortOnDropHandle<()>) {
+    pub fn watch_with_unnamed(
+        &self,
+        webhook: &Webhook,
+    ) -> (Arc<WebhookWatcher>, AbortOnDropHandle<()>) {
         let (feed, watching) = self.watch(webhook);
         // A survey has judged every entry already, and must not list all CRDs again for each webhook.
         if self.known_targets.is_none() {
@@ -236,8 +239,8 @@ impl Asked {
     }
 
     /// Everything that a leader would watch. Views come until the handle is dropped.
-    pub fn watch(&self, webhook: &Webhook) -> (Arc<Feed>, AbortOnDropHandle<()>) {
-        let feed = Feed::new(self.stores.clone(), webhook.spec.clone(), None);
+    pub fn watch(&self, webhook: &Webhook) -> (Arc<WebhookWatcher>, AbortOnDropHandle<()>) {
+        let feed = WebhookWatcher::new(self.stores.clone(), webhook.spec.clone(), None);
         feed.follow_leader_objects();
         (
             feed.clone(),

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Error,
     cluster::{
-        Feed,
+        WebhookWatcher,
         secrets::{self, Rotation},
     },
     diagnose::{rotation, summary},
@@ -99,7 +99,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
 async fn find_with_current_flags(
     asked: &Asked,
     awaited: &mut String,
-) -> Result<(Webhook, Arc<Feed>, AbortOnDropHandle<()>), Error> {
+) -> Result<(Webhook, Arc<WebhookWatcher>, AbortOnDropHandle<()>), Error> {
     loop {
         let webhook = asked.find().await?;
         let (feed, watching) = asked.watch(&webhook);

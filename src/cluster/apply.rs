@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 
 use super::{
-    Api, Feed, Kind, View,
+    Api, Kind, View, WebhookWatcher,
     pods::{self, PodInfo},
     write,
 };
@@ -23,7 +23,7 @@ const ECHO: Duration = Duration::from_secs(2);
 /// Carries out the plans of one webhook.
 pub struct Driver<'a> {
     pub api: &'a Api,
-    pub feed: &'a Feed,
+    pub feed: &'a WebhookWatcher,
     /// Asked right before each write. A leader checks its Lease here.
     pub may_write: &'a (dyn Fn() -> bool + Sync),
     pub on_written: &'a (dyn Fn(Written<'_>) + Sync),

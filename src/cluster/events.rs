@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Api, Feed, Kind, Service};
+use super::{Api, Kind, Service, WebhookWatcher};
 use crate::{clock::rfc3339, objects::Json, text::plain};
 
 pub struct Notice {
@@ -20,7 +20,7 @@ pub struct Notice {
 /// What the Events are about.
 pub enum Subject {
     /// Whichever has the webhook's name at the time.
-    Feed(Arc<Feed>),
+    Feed(Arc<WebhookWatcher>),
     Service(Arc<Service>),
     /// A reference to another kind of object.
     Other(Value),

@@ -24,7 +24,7 @@ use crate::{
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
-pub struct Feed {
+pub struct WebhookWatcher {
     pub spec: Arc<WebhookSpec>,
     stores: Arc<Stores>,
     changed: Arc<Notify>,
@@ -67,7 +67,7 @@ struct LeaderSources {
     workloads: BTreeMap<WorkloadId, Arc<Store<Workload>>>,
 }
 
-impl Feed {
+impl WebhookWatcher {
     /// Starts the watches that every replica needs. Views come only while [`run`](Self::run) is polled.
     pub fn new(stores: Arc<Stores>, spec: Arc<WebhookSpec>, own_pod: Option<&str>) -> Arc<Self> {
         let changed = Arc::new(Notify::new());

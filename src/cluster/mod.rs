@@ -43,7 +43,7 @@ pub use apply::{Driver, Written};
 pub use catalog::{Catalog, Share, Targets};
 pub use chore::Chore;
 pub use events::{Notice, Recorder, Subject};
-pub use feed::Feed;
+pub use feed::WebhookWatcher;
 pub use kind::{Kind, ObjectRef, Query};
 pub use meta::{FORMAT, FORMAT_KEY};
 pub use service::Service;

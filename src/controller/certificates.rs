@@ -11,8 +11,8 @@ use crate::{
     channel::publish,
     clock::{NextWake, Now},
     cluster::{
-        Catalog, Chore, Feed, Kind, Object, Query, Recorder, Service, Share, Store, Subject,
-        Targets,
+        Catalog, Chore, Kind, Object, Query, Recorder, Service, Share, Store, Subject, Targets,
+        WebhookWatcher,
         lease::{self, Lease},
         resource::Resource,
         secrets::Secret,
@@ -45,7 +45,7 @@ struct Directory<'a> {
 
 /// Its tasks end when it is dropped.
 struct Running {
-    feed: Arc<Feed>,
+    feed: Arc<WebhookWatcher>,
     health: Arc<Health>,
     _tasks: JoinSet<()>,
 }
@@ -327,7 +327,7 @@ impl Directory<'_> {
                 changed.notify_one();
             }
         });
-        let feed = Feed::sharing(
+        let feed = WebhookWatcher::sharing(
             self.controller.stores.clone(),
             Arc::new(spec),
             self.catalog.clone(),

@@ -9,7 +9,7 @@ use super::{Controller, assign::Assignment, deliver, pods};
 use crate::{
     channel::publish,
     clock::backoff,
-    cluster::{Catalog, Feed, Recorder, Service, Share, Subject},
+    cluster::{Catalog, Recorder, Service, Share, Subject, WebhookWatcher},
     context::Context,
     diagnose::{Report, Unready},
     fault::ApiError,
@@ -26,7 +26,7 @@ const POSTING_DELAY: Duration = Duration::from_millis(500);
 pub struct Running {
     pub assignment: Assignment,
     service: watch::Sender<Arc<Service>>,
-    feed: Option<Arc<Feed>>,
+    feed: Option<Arc<WebhookWatcher>>,
     health: Arc<Health>,
     _tasks: JoinSet<()>,
 }
@@ -61,7 +61,7 @@ impl Running {
                 health.set_concerns("settings", warning.iter().cloned().collect());
                 let spec = Arc::new(WebhookSpec::clone(spec));
                 let feed = feed
-                    .insert(Feed::sharing(
+                    .insert(WebhookWatcher::sharing(
                         stores.clone(),
                         spec.clone(),
                         catalog.clone(),
@@ -142,7 +142,7 @@ impl Running {
 /// Starts the tasks that keep one Secret, for a Service or for a Certificate.
 pub fn serve(
     controller: &Arc<Controller>,
-    feed: &Arc<Feed>,
+    feed: &Arc<WebhookWatcher>,
     health: &Arc<Health>,
     tasks: &mut JoinSet<()>,
     span: Span,

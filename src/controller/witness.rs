@@ -8,7 +8,7 @@ use tokio::{
 };
 
 use crate::{
-    cluster::Feed,
+    cluster::WebhookWatcher,
     replica::{self, Sighting},
     tls::{self, Tally},
     turns::Turns,
@@ -43,7 +43,12 @@ struct Witness {
 }
 
 /// Shakes hands with one Pod now and then, and often after the Secret's leaf has changed. It never ends.
-pub async fn shake_hands(pod: String, route: Route, feed: Arc<Feed>, sightings: Sightings) {
+pub async fn shake_hands(
+    pod: String,
+    route: Route,
+    feed: Arc<WebhookWatcher>,
+    sightings: Sightings,
+) {
     let host = feed.spec.host();
     let mut witness = Witness {
         pod,
@@ -71,7 +76,7 @@ pub async fn shake_hands(pod: String, route: Route, feed: Arc<Feed>, sightings: 
 
 impl Witness {
     /// One look, and a proof if someone waits for it. Returns whether there is nothing more to find out for now.
-    async fn take_turn(&mut self, feed: &Feed) -> bool {
+    async fn take_turn(&mut self, feed: &WebhookWatcher) -> bool {
         let spacing = self.look().await;
         let (leaf, is_awaited) = {
             let view = feed.view();

@@ -7,7 +7,7 @@ use crate::{
     EventKind,
     channel::publish,
     clock::{NextWake, Now},
-    cluster::{Api, Feed, Kind, View, lease::Posting},
+    cluster::{Api, Kind, View, WebhookWatcher, lease::Posting},
     diagnose::{NotReady, Report, readiness},
     election::{Candidate, TERM},
     fault::ApiErrorKind,
@@ -17,7 +17,7 @@ use crate::{
 
 pub struct Monitor {
     api: Arc<Api>,
-    feed: Arc<Feed>,
+    feed: Arc<WebhookWatcher>,
     candidate: Arc<Candidate>,
     health: Arc<Health>,
     /// Kinds that the service account never had access to. That was a warning at startup, and is no loss.
@@ -33,7 +33,7 @@ pub struct Monitor {
 impl Monitor {
     pub fn new(
         api: Arc<Api>,
-        feed: Arc<Feed>,
+        feed: Arc<WebhookWatcher>,
         candidate: Arc<Candidate>,
         health: Arc<Health>,
         waived: BTreeSet<Kind>,

@@ -14,7 +14,7 @@ use tokio::{
 use crate::{
     Certificate,
     channel::publish,
-    cluster::Feed,
+    cluster::WebhookWatcher,
     pki::Chain,
     plan::Outage,
     tls::{self, Tally, Witnessed},
@@ -34,7 +34,7 @@ pub struct Findings {
 /// Shakes hands from the first delivery on, and often after each. It never ends.
 pub async fn shake_hands(
     port: u16,
-    feed: &Feed,
+    feed: &WebhookWatcher,
     mut delivered: watch::Receiver<Option<Certificate>>,
     findings: &watch::Sender<Findings>,
 ) {
@@ -97,7 +97,7 @@ pub async fn knock(address: SocketAddr, findings: &watch::Sender<Findings>) {
 }
 
 /// The Pod's own address comes first, since an API server calls that. Also says if only loopback answers.
-async fn served(port: u16, feed: &Feed) -> (Option<Chain>, bool) {
+async fn served(port: u16, feed: &WebhookWatcher) -> (Option<Chain>, bool) {
     let host = feed.spec.host();
     let own: Vec<IpAddr> = feed
         .view()
