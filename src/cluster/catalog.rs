@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::Notify;
 
 use super::{
-    Kind, Query, Service, Store, Stores, labels, lease::Observed, resource::Resource,
+    Kind, Query, Service, Stores, WatchCache, labels, lease::Observed, resource::Resource,
     service::MANAGED, targets::TargetObject,
 };
 use crate::{
@@ -15,9 +15,9 @@ use crate::{
 };
 
 pub struct Catalog {
-    services: Vec<Arc<Store<Service>>>,
-    leases: Vec<Arc<Store<Observed>>>,
-    targets: Vec<(TargetKind, Arc<Store<TargetObject>>)>,
+    services: Vec<Arc<WatchCache<Service>>>,
+    leases: Vec<Arc<WatchCache<Observed>>>,
+    targets: Vec<(TargetKind, Arc<WatchCache<TargetObject>>)>,
 }
 
 /// Each target, with the fault of its watch.

@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::{Notify, watch};
 
 use super::{
-    Catalog, Kind, Query, Service, Share, Store, Stores, View, WorkloadId,
+    Catalog, Kind, Query, Service, Share, Stores, View, WatchCache, WorkloadId,
     kind::Selector,
     lease::{self, Lease},
     pods::PodInfo,
@@ -34,7 +34,7 @@ pub struct WebhookWatcher {
 }
 
 struct Sources {
-    serving: Arc<Store<Secret>>,
+    serving: Arc<WatchCache<Secret>>,
     surroundings: Surroundings,
     leader: Option<LeaderSources>,
 }
@@ -48,23 +48,23 @@ enum Surroundings {
 }
 
 struct NamedSources {
-    lease: Arc<Store<Lease>>,
-    service: Arc<Store<Service>>,
-    shared: Vec<Arc<Store<Service>>>,
-    own_pod: Option<Arc<Store<PodInfo>>>,
-    targets: BTreeMap<TargetId, Arc<Store<TargetObject>>>,
+    lease: Arc<WatchCache<Lease>>,
+    service: Arc<WatchCache<Service>>,
+    shared: Vec<Arc<WatchCache<Service>>>,
+    own_pod: Option<Arc<WatchCache<PodInfo>>>,
+    targets: BTreeMap<TargetId, Arc<WatchCache<TargetObject>>>,
 }
 
 /// What only a leader follows. A follower never holds a CA key.
 #[derive(Default)]
 struct LeaderSources {
-    store: Option<Arc<Store<Secret>>>,
-    user_ca: Option<Arc<Store<Secret>>>,
+    store: Option<Arc<WatchCache<Secret>>>,
+    user_ca: Option<Arc<WatchCache<Secret>>>,
     /// One for each Service that has a selector.
-    selected: Vec<Arc<Store<PodInfo>>>,
-    namespace: Option<Arc<Store<PodInfo>>>,
-    all_targets: Vec<(TargetKind, Arc<Store<TargetObject>>)>,
-    workloads: BTreeMap<WorkloadId, Arc<Store<Workload>>>,
+    selected: Vec<Arc<WatchCache<PodInfo>>>,
+    namespace: Option<Arc<WatchCache<PodInfo>>>,
+    all_targets: Vec<(TargetKind, Arc<WatchCache<TargetObject>>)>,
+    workloads: BTreeMap<WorkloadId, Arc<WatchCache<Workload>>>,
 }
 
 impl WebhookWatcher {
@@ -341,7 +341,7 @@ impl WebhookWatcher {
         }
     }
 
-    fn follow<T: Object>(&self, query: Query) -> Arc<Store<T>> {
+    fn follow<T: Object>(&self, query: Query) -> Arc<WatchCache<T>> {
         self.stores.follow(query, &self.changed)
     }
 }
@@ -375,17 +375,17 @@ impl Inputs {
         }
     }
 
-    fn only<T>(&mut self, store: &Store<T>) -> Known<T> {
+    fn only<T>(&mut self, store: &WatchCache<T>) -> Known<T> {
         self.note_health(store);
         store.listing().only()
     }
 
-    fn all<T>(&mut self, store: &Store<T>) -> Option<Vec<Arc<T>>> {
+    fn all<T>(&mut self, store: &WatchCache<T>) -> Option<Vec<Arc<T>>> {
         self.note_health(store);
         store.listing().all()
     }
 
-    fn note_health<T>(&mut self, store: &Store<T>) {
+    fn note_health<T>(&mut self, store: &WatchCache<T>) {
         let listing = store.listing();
         if !listing.has_answered() {
             self.unanswered += 1;

@@ -38,7 +38,7 @@ pub struct Stores {
     open: Mutex<BTreeMap<Query, Weak<dyn AnyStore>>>,
 }
 
-pub struct Store<T> {
+pub struct WatchCache<T> {
     pub query: Query,
     state: Arc<State<T>>,
     _watch: AbortOnDropHandle<()>,
@@ -83,7 +83,7 @@ impl Stores {
         self: &Arc<Self>,
         query: Query,
         listener: &Arc<Notify>,
-    ) -> Arc<Store<T>> {
+    ) -> Arc<WatchCache<T>> {
         let mut open = lock(&self.open);
         let shared = open.get(&query).and_then(Weak::upgrade);
         let store =
@@ -121,14 +121,14 @@ impl Stores {
         usual.mul_f64(1.0 + fastrand::f64() / 2.0)
     }
 
-    fn start<T: Object>(self: &Arc<Self>, query: Query) -> Arc<Store<T>> {
+    fn start<T: Object>(self: &Arc<Self>, query: Query) -> Arc<WatchCache<T>> {
         let state = Arc::new(State {
             listing: Mutex::default(),
             listeners: Mutex::default(),
             restart: Notify::new(),
         });
         let watch = tokio::spawn(keep_fresh(self.clone(), query.clone(), state.clone()));
-        Arc::new(Store {
+        Arc::new(WatchCache {
             query,
             state,
             _watch: AbortOnDropHandle::new(watch),
@@ -136,7 +136,7 @@ impl Stores {
     }
 }
 
-impl<T> Store<T> {
+impl<T> WatchCache<T> {
     pub fn listing(&self) -> MutexGuard<'_, Listing<T>> {
         lock(&self.state.listing)
     }
@@ -146,7 +146,7 @@ impl<T> Store<T> {
     }
 }
 
-impl<T: Object> AnyStore for Store<T> {
+impl<T: Object> AnyStore for WatchCache<T> {
     fn restart(&self) {
         self.list_again();
     }

@@ -11,8 +11,8 @@ use crate::{
     channel::publish,
     clock::{NextWake, Now},
     cluster::{
-        Catalog, Chore, Kind, Object, Query, Recorder, Service, Share, Store, Subject, Targets,
-        WebhookWatcher,
+        Catalog, Chore, Kind, Object, Query, Recorder, Service, Share, Subject, Targets,
+        WatchCache, WebhookWatcher,
         lease::{self, Lease},
         resource::Resource,
         secrets::Secret,
@@ -35,11 +35,11 @@ struct Directory<'a> {
     scope: Scope,
     changed: Arc<Notify>,
     catalog: Arc<Catalog>,
-    their_leases: Arc<Store<Lease>>,
+    their_leases: Arc<WatchCache<Lease>>,
     /// Empty while it stands back, or the CRDs are missing.
-    resources: Vec<Arc<Store<Resource>>>,
-    secrets: BTreeMap<Place, Arc<Store<Secret>>>,
-    services: BTreeMap<Place, Arc<Store<Service>>>,
+    resources: Vec<Arc<WatchCache<Resource>>>,
+    secrets: BTreeMap<Place, Arc<WatchCache<Secret>>>,
+    services: BTreeMap<Place, Arc<WatchCache<Service>>>,
     running: BTreeMap<Place, Running>,
 }
 
@@ -250,8 +250,8 @@ impl Directory<'_> {
         &self,
         kind: Kind,
         places: impl IntoIterator<Item = Place>,
-        open: &BTreeMap<Place, Arc<Store<T>>>,
-    ) -> BTreeMap<Place, Arc<Store<T>>> {
+        open: &BTreeMap<Place, Arc<WatchCache<T>>>,
+    ) -> BTreeMap<Place, Arc<WatchCache<T>>> {
         let mut stores = BTreeMap::new();
         for place in places {
             let start = || {

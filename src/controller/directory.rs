@@ -11,7 +11,7 @@ use super::{
     webhook::Running,
 };
 use crate::{
-    cluster::{Catalog, Kind, Service, Share, Store, lease, pods::PodInfo, secrets::Secret},
+    cluster::{Catalog, Kind, Service, Share, WatchCache, lease, pods::PodInfo, secrets::Secret},
     fault::ApiError,
     plan::{Cause, Problem},
     settings::{Flags, flags},
@@ -30,9 +30,9 @@ struct Directory<'a> {
 /// The watches that one Service's assignment rests on. Its feed shares them.
 #[derive(Default)]
 struct Followed {
-    pods: Option<Arc<Store<PodInfo>>>,
-    secrets: BTreeMap<String, Arc<Store<Secret>>>,
-    neighbours: Option<Arc<Store<PodInfo>>>,
+    pods: Option<Arc<WatchCache<PodInfo>>>,
+    secrets: BTreeMap<String, Arc<WatchCache<Secret>>>,
+    neighbours: Option<Arc<WatchCache<PodInfo>>>,
 }
 
 /// Why a Service cannot be judged now. It then keeps the assignment that it has.
@@ -258,7 +258,7 @@ impl Directory<'_> {
 }
 
 /// As last seen, so that a watch that fails for a while changes no assignment.
-fn contents<T>(store: &Store<T>) -> Result<Vec<Arc<T>>, Unread> {
+fn contents<T>(store: &WatchCache<T>) -> Result<Vec<Arc<T>>, Unread> {
     let listing = store.listing();
     listing
         .last_seen()

@@ -2,14 +2,14 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::*;
 use crate::{
-    cluster::{Kind, Store, Stores, pods::PodInfo, watch::LARGE_EVENT},
+    cluster::{Kind, Stores, WatchCache, pods::PodInfo, watch::LARGE_EVENT},
     fault::ApiErrorKind,
 };
 
 struct Followed {
     script: Script,
     stores: Arc<Stores>,
-    store: Arc<Store<PodInfo>>,
+    store: Arc<WatchCache<PodInfo>>,
     changed: Arc<Notify>,
 }
 
