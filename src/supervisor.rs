@@ -7,7 +7,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Error, Settings,
-    cluster::{Api, Kind, Recorder, Stores, Subject, WebhookWatcher, lease::Posting, permissions},
+    cluster::{
+        Api, Kind, Recorder, Subject, WatchCaches, WebhookWatcher, lease::Posting, permissions,
+    },
     context::Context,
     election::Candidate,
     health::{Health, Metrics, monitor::Monitor, server::Endpoints},
@@ -20,7 +22,7 @@ use crate::{
 pub struct Running {
     pub context: Context,
     pub local: Arc<Local>,
-    stores: Arc<Stores>,
+    stores: Arc<WatchCaches>,
 }
 
 pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Arc<Running>, Error> {
@@ -37,7 +39,7 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
 
     let spec = Arc::new(settings.spec);
     let pod_name = settings.replica.pod_name.as_deref();
-    let stores = Stores::new(api.clone());
+    let stores = WatchCaches::new(api.clone());
     let feed = WebhookWatcher::new(stores.clone(), spec.clone(), pod_name);
     let mut posting = Posting {
         service: spec.service.clone(),

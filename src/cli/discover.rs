@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Error, Settings,
     cluster::{
-        Api, Kind, Service, Stores, WebhookWatcher,
+        Api, Kind, Service, WatchCaches, WebhookWatcher,
         lease::{self, Lease},
         lookup,
         service::MANAGED,
@@ -26,7 +26,7 @@ type AllTargets = Vec<(TargetKind, Arc<TargetObject>)>;
 /// A connection, and the webhook that the user has named.
 pub struct Asked {
     pub api: Arc<Api>,
-    stores: Arc<Stores>,
+    stores: Arc<WatchCaches>,
     spec: WebhookSpec,
     /// Only if the user gave it.
     pub secret: Option<String>,
@@ -85,7 +85,7 @@ impl Asked {
             spec.namespace = default_namespace;
         }
         Ok(Self {
-            stores: Stores::new(api.clone()),
+            stores: WatchCaches::new(api.clone()),
             api,
             spec,
             secret: flags::SECRET.read(given)?,
@@ -100,7 +100,7 @@ impl Asked {
         })
         .await?;
         Ok(Self {
-            stores: Stores::new(api.clone()),
+            stores: WatchCaches::new(api.clone()),
             api,
             spec: WebhookSpec::new("", ""),
             secret: None,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::Notify;
 
 use super::{
-    Kind, Query, Service, Stores, WatchCache, labels, lease::Observed, resource::Resource,
+    Kind, Query, Service, WatchCache, WatchCaches, labels, lease::Observed, resource::Resource,
     service::MANAGED, targets::TargetObject,
 };
 use crate::{
@@ -34,7 +34,7 @@ pub struct Share {
 
 impl Catalog {
     /// With no `namespaces`, it follows the Services of all.
-    pub fn follow(stores: &Arc<Stores>, namespaces: &[String], changed: &Arc<Notify>) -> Self {
+    pub fn follow(stores: &Arc<WatchCaches>, namespaces: &[String], changed: &Arc<Notify>) -> Self {
         let services = Query::in_each(Kind::SERVICE, namespaces).into_iter();
         let leases = Query::in_each(Kind::LEASE, namespaces).into_iter();
         Self {

@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::{Notify, watch};
 
 use super::{
-    Catalog, Kind, Query, Service, Share, Stores, View, WatchCache, WorkloadId,
+    Catalog, Kind, Query, Service, Share, View, WatchCache, WatchCaches, WorkloadId,
     kind::Selector,
     lease::{self, Lease},
     pods::PodInfo,
@@ -26,7 +26,7 @@ use crate::{
 
 pub struct WebhookWatcher {
     pub spec: Arc<WebhookSpec>,
-    stores: Arc<Stores>,
+    stores: Arc<WatchCaches>,
     changed: Arc<Notify>,
     /// `None` once it is closed.
     sources: Mutex<Option<Sources>>,
@@ -69,7 +69,11 @@ struct LeaderSources {
 
 impl WebhookWatcher {
     /// Starts the watches that every replica needs. Views come only while [`run`](Self::run) is polled.
-    pub fn new(stores: Arc<Stores>, spec: Arc<WebhookSpec>, own_pod: Option<&str>) -> Arc<Self> {
+    pub fn new(
+        stores: Arc<WatchCaches>,
+        spec: Arc<WebhookSpec>,
+        own_pod: Option<&str>,
+    ) -> Arc<Self> {
         let changed = Arc::new(Notify::new());
         let named = |kind: Kind, name: &str| kind.named(&spec.namespace, name).query();
         let target = |id: &TargetId| {
@@ -94,7 +98,7 @@ impl WebhookWatcher {
 
     /// For the controller, which hands each webhook its share so that a change wakes only those that it concerns.
     pub fn sharing(
-        stores: Arc<Stores>,
+        stores: Arc<WatchCaches>,
         spec: Arc<WebhookSpec>,
         catalog: Arc<Catalog>,
         share: Share,
@@ -120,7 +124,7 @@ impl WebhookWatcher {
     }
 
     fn start(
-        stores: Arc<Stores>,
+        stores: Arc<WatchCaches>,
         spec: Arc<WebhookSpec>,
         changed: Arc<Notify>,
         surroundings: Surroundings,

@@ -33,7 +33,7 @@ pub trait Object: DeserializeOwned + Send + Sync + 'static {
 }
 
 /// Hands out stores. A store's watch runs for as long as someone holds it.
-pub struct Stores {
+pub struct WatchCaches {
     watcher: Arc<Watcher>,
     open: Mutex<BTreeMap<Query, Weak<dyn AnyStore>>>,
 }
@@ -70,7 +70,7 @@ trait AnyStore: Any + Send + Sync {
     fn restart(&self);
 }
 
-impl Stores {
+impl WatchCaches {
     pub fn new(api: Arc<Api>) -> Arc<Self> {
         Arc::new(Self {
             watcher: Arc::new(Watcher::new(api)),
@@ -152,7 +152,7 @@ impl<T: Object> AnyStore for WatchCache<T> {
     }
 }
 
-async fn keep_fresh<T: Object>(stores: Arc<Stores>, query: Query, state: Arc<State<T>>) {
+async fn keep_fresh<T: Object>(stores: Arc<WatchCaches>, query: Query, state: Arc<State<T>>) {
     let mut incoming = Objects::new();
     let mut report = |update| {
         if lock(&state.listing).apply(update, &mut incoming, stores.watcher.api.now().mono)? {

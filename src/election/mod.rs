@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use crate::{
     channel::publish,
     cluster::{
-        Api, ObjectRef, Stores,
+        Api, ObjectRef, WatchCaches,
         lease::{self, Claim, Lease, Posting},
     },
     fault::ApiError,
@@ -112,7 +112,7 @@ impl Candidate {
     }
 
     /// Stands for election, and renews when elected. It never ends.
-    pub async fn stand(&self, api: &Api, stores: &Arc<Stores>) {
+    pub async fn stand(&self, api: &Api, stores: &Arc<WatchCaches>) {
         let lease_changed = Arc::new(Notify::new());
         let store = stores.follow::<Lease>(self.lease.query(), &lease_changed);
         let mut postings = self.posting.subscribe();

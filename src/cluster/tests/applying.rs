@@ -2,7 +2,7 @@
 
 use super::{stored::golden, *};
 use crate::{
-    cluster::{Driver, Stores, WebhookWatcher},
+    cluster::{Driver, WatchCaches, WebhookWatcher},
     plan::{
         self,
         apply::{Outcome, Writer},
@@ -74,7 +74,7 @@ async fn switch(changed: &'static str, holds_lease: bool) -> (Outcome, Vec<Strin
         targets,
         ..WebhookSpec::new("golden", "hook")
     });
-    let feed = WebhookWatcher::new(Stores::new(api.clone()), spec.clone(), None);
+    let feed = WebhookWatcher::new(WatchCaches::new(api.clone()), spec.clone(), None);
     feed.follow_leader_objects();
     tokio::spawn(feed.clone().run());
     tokio::time::sleep(spec.settle * 2).await;

@@ -2,13 +2,13 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::*;
 use crate::{
-    cluster::{Kind, Stores, WatchCache, pods::PodInfo, watch::LARGE_EVENT},
+    cluster::{Kind, WatchCache, WatchCaches, pods::PodInfo, watch::LARGE_EVENT},
     fault::ApiErrorKind,
 };
 
 struct Followed {
     script: Script,
-    stores: Arc<Stores>,
+    stores: Arc<WatchCaches>,
     store: Arc<WatchCache<PodInfo>>,
     changed: Arc<Notify>,
 }
@@ -16,7 +16,7 @@ struct Followed {
 impl Followed {
     fn new() -> Self {
         let (script, changed) = (Script::new(), Arc::new(Notify::new()));
-        let stores = Stores::new(script.api.clone());
+        let stores = WatchCaches::new(script.api.clone());
         Self {
             store: stores.follow(Kind::POD.within("ns"), &changed),
             script,
