@@ -13,7 +13,7 @@ use super::{
     lease::{self, Lease},
     pods::PodInfo,
     secrets::Secret,
-    store::Object,
+    store::Watched,
     targets::TargetObject,
     transport::lock,
     view::{Inputs, WatchFault, project},
@@ -345,7 +345,7 @@ impl WebhookWatcher {
         }
     }
 
-    fn follow<T: Object>(&self, query: Query) -> Arc<WatchCache<T>> {
+    fn follow<T: Watched>(&self, query: Query) -> Arc<WatchCache<T>> {
         self.stores.follow(query, &self.changed)
     }
 }

@@ -9,7 +9,7 @@ use super::{
     Api, Kind, ObjectRef, Query,
     labels::LabelRights,
     meta::{self, Meta},
-    store::Object,
+    store::Watched,
 };
 use crate::{
     clock::{Unix, parse_rfc3339, seconds},
@@ -217,9 +217,9 @@ fn timestamp(api: &Api) -> String {
     )
 }
 
-impl Object for Lease {}
+impl Watched for Lease {}
 
-impl Object for Observed {
+impl Watched for Observed {
     fn after(self, _: Option<&Self>, _: Duration) -> Self {
         Self(Lease {
             metadata: self.0.metadata.slimmed(),

@@ -47,7 +47,7 @@ pub use feed::WebhookWatcher;
 pub use kind::{Kind, ObjectRef, Query};
 pub use meta::{FORMAT, FORMAT_KEY};
 pub use service::Service;
-pub use store::{Object, WatchCache, WatchCaches};
+pub use store::{WatchCache, WatchCaches, Watched};
 pub use view::View;
 #[cfg(test)]
 pub use view::{Inputs, project};

@@ -9,7 +9,7 @@ use super::{
     FORMAT_KEY, WorkloadId,
     meta::Meta,
     report::{self, PodReport},
-    store::Object,
+    store::Watched,
 };
 use crate::{
     clock::{Unix, parse_rfc3339},
@@ -375,7 +375,7 @@ impl From<RawContainer> for Container {
     }
 }
 
-impl Object for PodInfo {}
+impl Watched for PodInfo {}
 
 fn secrets_of(volume: &Value) -> Vec<(String, Vec<String>)> {
     let projected = volume["projected"]["sources"]

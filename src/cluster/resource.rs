@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Kind, meta::Meta, store::Object};
+use super::{Kind, meta::Meta, store::Watched};
 
 pub const GROUP: &str = "cert-manager.io";
 
@@ -63,7 +63,7 @@ impl Resource {
     }
 }
 
-impl Object for Resource {
+impl Watched for Resource {
     fn after(self, _: Option<&Self>, _: std::time::Duration) -> Self {
         Self {
             metadata: self.metadata.slimmed(),

@@ -11,7 +11,7 @@ use super::{
     lease::{REPORT, SETTINGS},
     meta::Meta,
     pods::PodInfo,
-    store::Object,
+    store::Watched,
 };
 use crate::{
     fault::ApiError,
@@ -154,7 +154,7 @@ impl Service {
     }
 }
 
-impl Object for Service {
+impl Watched for Service {
     fn after(self, _: Option<&Self>, _: std::time::Duration) -> Self {
         Self {
             metadata: self.metadata.slimmed(),

@@ -20,7 +20,7 @@ use super::{
 use crate::{fault::ApiError, plan::Known};
 
 /// The slim form of an object.
-pub trait Object: DeserializeOwned + Send + Sync + 'static {
+pub trait Watched: DeserializeOwned + Send + Sync + 'static {
     /// Carries over what only a sequence of versions shows. `before` is `None` if versions may have been missed.
     fn after(self, _before: Option<&Self>, _now: Duration) -> Self {
         self
@@ -79,7 +79,7 @@ impl WatchCaches {
     }
 
     /// The store of `query`. `listener` is notified of each change, for as long as it lives.
-    pub fn follow<T: Object>(
+    pub fn follow<T: Watched>(
         self: &Arc<Self>,
         query: Query,
         listener: &Arc<Notify>,
@@ -121,7 +121,7 @@ impl WatchCaches {
         usual.mul_f64(1.0 + fastrand::f64() / 2.0)
     }
 
-    fn start<T: Object>(self: &Arc<Self>, query: Query) -> Arc<WatchCache<T>> {
+    fn start<T: Watched>(self: &Arc<Self>, query: Query) -> Arc<WatchCache<T>> {
         let state = Arc::new(State {
             listing: Mutex::default(),
             listeners: Mutex::default(),
@@ -146,13 +146,13 @@ impl<T> WatchCache<T> {
     }
 }
 
-impl<T: Object> AnyStore for WatchCache<T> {
+impl<T: Watched> AnyStore for WatchCache<T> {
     fn restart(&self) {
         self.list_again();
     }
 }
 
-async fn keep_fresh<T: Object>(stores: Arc<WatchCaches>, query: Query, state: Arc<State<T>>) {
+async fn keep_fresh<T: Watched>(stores: Arc<WatchCaches>, query: Query, state: Arc<State<T>>) {
     let mut incoming = Objects::new();
     let mut report = |update| {
         if lock(&state.listing).apply(update, &mut incoming, stores.watcher.api.now().mono)? {
@@ -206,7 +206,7 @@ impl<T> Listing<T> {
     }
 }
 
-impl<T: Object> Listing<T> {
+impl<T: Watched> Listing<T> {
     /// Returns whether readers would see a change. A list builds up in `incoming`, and then replaces everything.
     fn apply(
         &mut self,
@@ -258,7 +258,7 @@ impl<T> Default for Listing<T> {
     }
 }
 
-impl<T: Object> Versioned<T> {
+impl<T: Watched> Versioned<T> {
     fn parse(raw: &Unparsed, before: Option<&Self>, now: Duration) -> Result<Self, ApiError> {
         let object =
             parse::<T>(raw.json.get().as_bytes())?.after(before.map(|before| &*before.object), now);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     meta::{Meta, base64, unbase64},
-    store::Object,
+    store::Watched,
 };
 use crate::{
     pki::{Cert, Name, bundle_from_pem, certs_to_pem},
@@ -141,7 +141,7 @@ impl TargetObject {
     }
 }
 
-impl Object for TargetObject {
+impl Watched for TargetObject {
     fn after(self, before: Option<&Self>, now: Duration) -> Self {
         Self {
             whole: self.whole.after(before.map(|before| &before.whole), now),

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use serde_json::{Value, json};
 
-use super::{Api, Kind, meta::Meta, store::Object};
+use super::{Api, Kind, meta::Meta, store::Watched};
 use crate::fault::ApiError;
 
 /// In the Pod template. A new value rolls the workload.
@@ -160,7 +160,7 @@ pub async fn restart(
         .map(drop)
 }
 
-impl Object for Workload {
+impl Watched for Workload {
     fn after(self, _: Option<&Self>, _: std::time::Duration) -> Self {
         Self {
             metadata: self.metadata.slimmed(),

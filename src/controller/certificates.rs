@@ -11,8 +11,8 @@ use crate::{
     channel::publish,
     clock::{NextWake, Now},
     cluster::{
-        Catalog, Chore, Kind, Object, Query, Recorder, Service, Share, Subject, Targets,
-        WatchCache, WebhookWatcher,
+        Catalog, Chore, Kind, Query, Recorder, Service, Share, Subject, Targets, WatchCache,
+        Watched, WebhookWatcher,
         lease::{self, Lease},
         resource::Resource,
         secrets::Secret,
@@ -246,7 +246,7 @@ impl Directory<'_> {
         Some(objects)
     }
 
-    fn follow<T: Object>(
+    fn follow<T: Watched>(
         &self,
         kind: Kind,
         places: impl IntoIterator<Item = Place>,

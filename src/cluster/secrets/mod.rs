@@ -112,7 +112,7 @@ impl Rotation {
     }
 }
 
-impl store::Object for Secret {}
+impl store::Watched for Secret {}
 
 impl From<RawSecret> for Secret {
     fn from(raw: RawSecret) -> Self {
