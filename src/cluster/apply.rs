@@ -12,7 +12,7 @@ use super::{
 use crate::{
     fault::{ApiError, ApiErrorKind},
     plan::{
-        Action, Change, CountedPod, Object, Version, Write,
+        Action, Change, CountedPod, ManagedObject, Version, Write,
         apply::{Outcome, Request, Step, Writer},
     },
 };
@@ -72,9 +72,9 @@ impl Driver<'_> {
 
     async fn live_versions(
         &self,
-        objects: Vec<Object>,
-    ) -> Vec<(Object, Result<Option<Version>, ApiError>)> {
-        let read = |object: Object| async move {
+        objects: Vec<ManagedObject>,
+    ) -> Vec<(ManagedObject, Result<Option<Version>, ApiError>)> {
+        let read = |object: ManagedObject| async move {
             let version = self
                 .api
                 .version(&write::place_of(&object, &self.feed.spec))

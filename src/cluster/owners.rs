@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Api, Kind, ObjectRef, View, labels::MANAGED_BY, write::place_of};
 use crate::{
     fault::ApiError,
-    plan::{Frozen, Object, Origin},
+    plan::{Frozen, ManagedObject, Origin},
     settings::WebhookSpec,
 };
 
@@ -18,7 +18,7 @@ pub struct Unowned {
 }
 
 pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
-    for object in [Object::Serving, Object::Store] {
+    for object in [ManagedObject::Serving, ManagedObject::Store] {
         if let Some(secret) = view
             .secret(&object)
             .filter(|secret| secret.metadata.unknown_format("").is_none())
@@ -43,7 +43,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
         .as_owner();
     let mut secrets = Vec::new();
     if view.world.origin() != Origin::Stranger && !spec.inject_only {
-        secrets.push(Object::Serving);
+        secrets.push(ManagedObject::Serving);
     }
     if view
         .world
@@ -51,7 +51,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
         .get()
         .is_some_and(|secret| secret.list.all().next().is_some())
     {
-        secrets.push(Object::Store);
+        secrets.push(ManagedObject::Store);
     }
     let mut ours = Vec::new();
     for secret in secrets {

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     clock::Unix,
     fault::ApiError,
-    plan::{Destination, Family, Known, Object, Problem, Snapshot, Target, TargetSlot},
+    plan::{Destination, Family, Known, ManagedObject, Problem, Snapshot, Target, TargetSlot},
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
@@ -170,8 +170,8 @@ pub fn project(
 }
 
 impl View {
-    pub(super) fn secret(&self, object: &Object) -> Option<&Secret> {
-        if *object == Object::Store {
+    pub(super) fn secret(&self, object: &ManagedObject) -> Option<&Secret> {
+        if *object == ManagedObject::Store {
             self.store.get()
         } else {
             self.serving.get()

@@ -12,14 +12,14 @@ use super::{
 };
 use crate::{
     fault::{ApiError, ApiErrorKind},
-    plan::{Object, Version, Write},
+    plan::{ManagedObject, Version, Write},
     settings::{CertificateSpec, KeyNames, WebhookSpec},
 };
 
-pub fn place_of(object: &Object, spec: &WebhookSpec) -> ObjectRef {
+pub fn place_of(object: &ManagedObject, spec: &WebhookSpec) -> ObjectRef {
     let kind = match object {
-        Object::Target(id) => id.kind.into(),
-        Object::Serving | Object::Store => Kind::SECRET,
+        ManagedObject::Target(id) => id.kind.into(),
+        ManagedObject::Serving | ManagedObject::Store => Kind::SECRET,
     };
     kind.named(&spec.namespace, &object.name(spec))
 }
@@ -44,31 +44,37 @@ pub async fn send(
                 .ok_or_else(|| ApiError::new(ApiErrorKind::NotFound, "the target is gone"))?;
             let patch = targets::patch(target.kind, version, entries);
             return api
-                .patch(&place_of(&Object::Target(target.clone()), spec), patch)
+                .patch(
+                    &place_of(&ManagedObject::Target(target.clone()), spec),
+                    patch,
+                )
                 .await
                 .map(drop);
         }
         Write::Store {
             list,
             answers_request,
-        } => (Object::Store, Contents::store(list, *answers_request)),
+        } => (
+            ManagedObject::Store,
+            Contents::store(list, *answers_request),
+        ),
         Write::Leaf { pair, cas } => (
-            Object::Serving,
+            ManagedObject::Serving,
             Contents::leaf(pair, cas, &spec.keys, &copies),
         ),
         Write::Copy { pair, cas } => (
-            Object::Serving,
+            ManagedObject::Serving,
             Contents::copy(pair, cas, &spec.keys, &copies),
         ),
         Write::Publish(cas) => (
-            Object::Serving,
+            ManagedObject::Serving,
             Contents::published(cas, &spec.keys, &copies),
         ),
-        Write::Adopt(leaf) => (Object::Serving, Contents::adopted(leaf)),
+        Write::Adopt(leaf) => (ManagedObject::Serving, Contents::adopted(leaf)),
     };
     let place = place_of(&object, spec);
     let (labels, owner) = match &spec.certificate {
-        Some(certificate) if object == Object::Serving => {
+        Some(certificate) if object == ManagedObject::Serving => {
             (mark(certificate, view, write, &mut contents), None)
         }
         // Deleting a Certificate leaves its Secret, and takes the CA Secret along.
@@ -96,8 +102,9 @@ pub async fn send(
         return api.patch(&place, secret).await.map(drop);
     }
     let usual = KeyNames::default();
-    let is_tls =
-        object == Object::Serving && spec.keys.cert == usual.cert && spec.keys.key == usual.key;
+    let is_tls = object == ManagedObject::Serving
+        && spec.keys.cert == usual.cert
+        && spec.keys.key == usual.key;
     secret["type"] = if is_tls {
         "kubernetes.io/tls"
     } else {
@@ -109,10 +116,10 @@ pub async fn send(
         .map(drop)
 }
 
-fn labels_for_service(spec: &WebhookSpec, view: &View, object: &Object) -> Value {
+fn labels_for_service(spec: &WebhookSpec, view: &View, object: &ManagedObject) -> Value {
     // A Service that is only lent the Secret leaves it to the one that it was made for.
     let lent = view
-        .secret(&Object::Serving)
+        .secret(&ManagedObject::Serving)
         .filter(|secret| spec.is_controlled() && secret.lists(&spec.service));
     let made_for = lent
         .and_then(|secret| secret.made_for())
@@ -130,7 +137,7 @@ fn mark(
     write: &Write,
     contents: &mut Contents,
 ) -> Value {
-    let secret = view.secret(&Object::Serving);
+    let secret = view.secret(&ManagedObject::Serving);
     let leaf = match write {
         Write::Leaf { pair, .. } => {
             let last = secret

@@ -60,7 +60,7 @@ pub enum Write {
 
 /// An object that plans write.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Object {
+pub enum ManagedObject {
     Serving,
     Store,
     Target(TargetId),
@@ -118,18 +118,18 @@ impl Action {
         }
     }
 
-    pub fn object(&self) -> Object {
+    pub fn object(&self) -> ManagedObject {
         match &self.change {
             Change::NewCa(_) | Change::NewRoot { .. } | Change::Write(Write::Store { .. }) => {
-                Object::Store
+                ManagedObject::Store
             }
-            Change::Write(Write::Bundles { target, .. }) => Object::Target(target.clone()),
-            _ => Object::Serving,
+            Change::Write(Write::Bundles { target, .. }) => ManagedObject::Target(target.clone()),
+            _ => ManagedObject::Serving,
         }
     }
 }
 
-impl Object {
+impl ManagedObject {
     pub fn name(&self, spec: &WebhookSpec) -> String {
         match self {
             Self::Serving => spec.secret.clone(),

@@ -4,7 +4,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use super::{Action, CountedPod, Ledger, Object, Proof, Snapshot, Version, Write, plan};
+use super::{Action, CountedPod, Ledger, ManagedObject, Proof, Snapshot, Version, Write, plan};
 use crate::{
     clock::{NextWake, Now, backoff},
     fault::{ApiError, ApiErrorKind},
@@ -27,7 +27,7 @@ pub enum Step {
     /// Make these writes, [`record`](Writer::record) each result, and call [`Round::written`].
     Write(Vec<Request>, Round),
     /// Read the live version of each object, and call [`Round::versions_read`].
-    ReadVersions(Vec<Object>, Round),
+    ReadVersions(Vec<ManagedObject>, Round),
     /// List the Pods live, and call [`Round::pods_read`].
     ReadPods(Round),
     Done(Outcome),
@@ -65,7 +65,7 @@ pub struct Round {
 }
 
 enum Read {
-    Versions(Vec<Object>),
+    Versions(Vec<ManagedObject>),
     Pods,
 }
 
@@ -122,7 +122,7 @@ impl Writer {
     /// Notes how a write ended. Returns whether it is a failure that differs from the last one.
     pub fn record(
         &mut self,
-        object: Object,
+        object: ManagedObject,
         result: Result<&Write, &ApiError>,
         now: Duration,
     ) -> bool {
@@ -179,7 +179,7 @@ impl Round {
     pub fn versions_read(
         mut self,
         writer: &mut Writer,
-        live: Vec<(Object, Result<Option<Version>, ApiError>)>,
+        live: Vec<(ManagedObject, Result<Option<Version>, ApiError>)>,
         spec: &WebhookSpec,
         now: Now,
     ) -> Step {
@@ -194,7 +194,7 @@ impl Round {
                     return writer.doubt(ApiError::new(ApiErrorKind::Conflict, behind), now);
                 }
                 // The next plan takes that target for blocked, and does what it can without it.
-                Err(fault) if matches!(object, Object::Target(_)) => {
+                Err(fault) if matches!(object, ManagedObject::Target(_)) => {
                     writer.ledger.record_unreadable(object, &fault, now.mono);
                     return writer.doubt(fault, now);
                 }
@@ -231,16 +231,21 @@ impl Round {
                 slot.fault.is_none() && slot.known.is_read() && ledger.blockage(id, slot).is_none()
             });
             reads.push_back(Read::Versions(
-                readable.map(|(id, _)| Object::Target(id.clone())).collect(),
+                readable
+                    .map(|(id, _)| ManagedObject::Target(id.clone()))
+                    .collect(),
             ));
         }
         if proof >= Proof::Pods {
             reads.push_back(Read::Pods);
         }
         if proof >= Proof::Secrets && self.world.store.is_read() {
-            reads.push_back(Read::Versions(vec![Object::Serving, Object::Store]));
+            reads.push_back(Read::Versions(vec![
+                ManagedObject::Serving,
+                ManagedObject::Store,
+            ]));
         } else if proof != Proof::None {
-            reads.push_back(Read::Versions(vec![Object::Serving]));
+            reads.push_back(Read::Versions(vec![ManagedObject::Serving]));
         }
         reads
     }

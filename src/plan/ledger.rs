@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Object, Origin, Plan, Snapshot, TargetSlot};
+use super::{ManagedObject, Origin, Plan, Snapshot, TargetSlot};
 use crate::{
     clock::{NextWake, backoff},
     fault::ApiError,
@@ -31,9 +31,9 @@ pub struct Ledger {
     common_since: BTreeMap<Fingerprint, Duration>,
     leaf_was_ours: bool,
     held_up_since: Option<Duration>,
-    failures: BTreeMap<Object, Failure>,
+    failures: BTreeMap<ManagedObject, Failure>,
     /// Targets whose watch works, and whose live reads fail.
-    unreadable: BTreeMap<Object, Failure>,
+    unreadable: BTreeMap<ManagedObject, Failure>,
 }
 
 #[derive(Clone, Debug)]
@@ -57,7 +57,12 @@ impl Ledger {
     }
 
     /// Notes how a request ended. Returns whether it is a failure that differs from the last one.
-    pub fn record(&mut self, object: Object, fault: Option<&ApiError>, now: Duration) -> bool {
+    pub fn record(
+        &mut self,
+        object: ManagedObject,
+        fault: Option<&ApiError>,
+        now: Duration,
+    ) -> bool {
         let before = self.failures.remove(&object);
         let Some(fault) = fault.filter(|fault| !fault.is_stale_read()) else {
             return false;
@@ -75,7 +80,7 @@ impl Ledger {
         before.is_none_or(|before| before.fault.kind != fault.kind)
     }
 
-    pub fn record_unreadable(&mut self, target: Object, fault: &ApiError, now: Duration) {
+    pub fn record_unreadable(&mut self, target: ManagedObject, fault: &ApiError, now: Duration) {
         let count = self
             .unreadable
             .get(&target)
@@ -91,12 +96,12 @@ impl Ledger {
         );
     }
 
-    pub fn record_readable(&mut self, target: &Object) {
+    pub fn record_readable(&mut self, target: &ManagedObject) {
         self.unreadable.remove(target);
     }
 
     /// The targets that could not be read live, once it is time to try again.
-    pub fn unreadable_targets_due(&self, alarm: &mut NextWake) -> Vec<Object> {
+    pub fn unreadable_targets_due(&self, alarm: &mut NextWake) -> Vec<ManagedObject> {
         self.unreadable
             .iter()
             .filter(|(_, failure)| alarm.has_passed(failure.retry_at))
@@ -106,7 +111,9 @@ impl Ledger {
 
     /// Why a target cannot be read live, if that is more than a hiccup.
     pub fn why_unreadable(&self, id: &TargetId) -> Option<&ApiError> {
-        self.unreadable.get(&Object::Target(id.clone()))?.lasting()
+        self.unreadable
+            .get(&ManagedObject::Target(id.clone()))?
+            .lasting()
     }
 
     /// Remembers what a series of plans shows, and one plan cannot.
@@ -144,18 +151,18 @@ impl Ledger {
     }
 
     /// Forgets the failures of objects that no longer need a write.
-    pub fn keep_only(&mut self, wanted: &[Object]) {
+    pub fn keep_only(&mut self, wanted: &[ManagedObject]) {
         self.failures.retain(|object, _| wanted.contains(object));
     }
 
-    pub fn may_write(&self, object: &Object, alarm: &mut NextWake) -> bool {
+    pub fn may_write(&self, object: &ManagedObject, alarm: &mut NextWake) -> bool {
         self.failures
             .get(object)
             .is_none_or(|failure| alarm.has_passed(failure.retry_at))
     }
 
     /// Why writes to the object do not go through, if that is more than a hiccup.
-    pub fn refusal(&self, object: &Object) -> Option<&ApiError> {
+    pub fn refusal(&self, object: &ManagedObject) -> Option<&ApiError> {
         self.failures.get(object)?.lasting()
     }
 
@@ -164,7 +171,7 @@ impl Ledger {
         slot.fault
             .as_ref()
             .filter(|fault| fault.is_refusal())
-            .or_else(|| self.refusal(&Object::Target(id.clone())))
+            .or_else(|| self.refusal(&ManagedObject::Target(id.clone())))
             .or_else(|| self.why_unreadable(id))
     }
 }

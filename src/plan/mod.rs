@@ -26,7 +26,7 @@ mod user_ca;
 
 use std::time::Duration;
 
-pub use action::{Action, Change, Milestone, Object, Proof, Write};
+pub use action::{Action, Change, ManagedObject, Milestone, Proof, Write};
 pub use awaited::{Awaited, Stage};
 pub use bundle::{add_trust, with_trust};
 pub use entry::{Destination, Entry, Since};
@@ -53,7 +53,7 @@ use crate::{
 pub struct Plan {
     pub actions: Vec<Action>,
     /// Every object that needs a write, also those whose turn has not come.
-    pub wanted: Vec<Object>,
+    pub wanted: Vec<ManagedObject>,
     /// `None` in the steady state.
     pub awaited: Option<Awaited>,
     /// The CAs that every bundle should hold.
@@ -184,7 +184,7 @@ impl Planner<'_> {
         if !all_read {
             return Some(Awaited::FirstRead);
         }
-        for object in [Object::Serving, Object::Store] {
+        for object in [ManagedObject::Serving, ManagedObject::Store] {
             if let Some(frozen @ Frozen::LaterFormat(_)) =
                 self.world.stored(&object).and_then(|it| it.frozen.as_ref())
             {
@@ -225,7 +225,7 @@ impl Planner<'_> {
         held_up
     }
 
-    fn note_frozen(&mut self, object: &Object, frozen: &Frozen) {
+    fn note_frozen(&mut self, object: &ManagedObject, frozen: &Frozen) {
         let name = object.name(self.spec);
         self.problems.push(Problem::new(
             Cause::SecretNotWritable,

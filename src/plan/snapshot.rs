@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use super::{CountedPod, Family, Object, Target, TargetSlot};
+use super::{CountedPod, Family, ManagedObject, Target, TargetSlot};
 use crate::{
     clock::Unix,
     pki::{Author, Cert, Chain, Fingerprint, Key, Pair, PkiError, verify},
@@ -241,17 +241,17 @@ impl Snapshot {
     }
 
     /// `None` for a target, and for a Secret that is not there.
-    pub fn stored(&self, object: &Object) -> Option<&Stored> {
+    pub fn stored(&self, object: &ManagedObject) -> Option<&Stored> {
         match object {
-            Object::Serving => self.serving.get().map(|secret| &secret.stored),
-            Object::Store => self.store.get().map(|secret| &secret.stored),
-            Object::Target(_) => None,
+            ManagedObject::Serving => self.serving.get().map(|secret| &secret.stored),
+            ManagedObject::Store => self.store.get().map(|secret| &secret.stored),
+            ManagedObject::Target(_) => None,
         }
     }
 
-    pub fn version(&self, object: &Object) -> Option<&Version> {
+    pub fn version(&self, object: &ManagedObject) -> Option<&Version> {
         match object {
-            Object::Target(id) => self
+            ManagedObject::Target(id) => self
                 .targets
                 .get(id)?
                 .known

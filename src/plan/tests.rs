@@ -192,11 +192,11 @@ fn an_old_ca_stays_without_a_report_from_every_pod_and_leaves_the_bundle_last() 
     world.pods = Some(vec![serving(Some(&pair))]);
     let touched =
         |world: &Snapshot| plan(world, &settings(), &Ledger::default(), at(0, 100)).wanted;
-    assert_eq!(touched(&world), [Object::Store]);
+    assert_eq!(touched(&world), [ManagedObject::Store]);
     set_list(&mut world, None, &new, &[]);
-    assert_eq!(touched(&world), [Object::Serving]);
+    assert_eq!(touched(&world), [ManagedObject::Serving]);
     set_leaf(&mut world, &pair, &[&new]);
-    assert_eq!(touched(&world), [Object::Target(target_id())]);
+    assert_eq!(touched(&world), [ManagedObject::Target(target_id())]);
 }
 
 #[test]
@@ -219,7 +219,7 @@ fn a_blocked_target_is_passed_only_in_the_last_sixth_of_a_leaf_that_cannot_be_ex
     );
     let mut ledger = Ledger::default();
     ledger.record(
-        Object::Target(target_id()),
+        ManagedObject::Target(target_id()),
         Some(&ApiError::new(ApiErrorKind::Refused, "no")),
         Duration::ZERO,
     );
@@ -228,7 +228,7 @@ fn a_blocked_target_is_passed_only_in_the_last_sixth_of_a_leaf_that_cannot_be_ex
         (early.stage(), &early.wanted[..], late.stage()),
         (
             Stage::AddingTrust,
-            &[Object::Target(target_id())][..],
+            &[ManagedObject::Target(target_id())][..],
             Stage::Switching
         )
     );

@@ -9,8 +9,8 @@ use crate::{
     fault::{ApiError, ApiErrorKind},
     pki::Cert,
     plan::{
-        CaSecret, CountedPod, Known, Object, Origin, ServingSecret, Stored, Target, Version, Write,
-        tests::target,
+        CaSecret, CountedPod, Known, ManagedObject, Origin, ServingSecret, Stored, Target, Version,
+        Write, tests::target,
     },
     settings::{TargetId, TargetKind, WebhookSpec},
 };
@@ -128,15 +128,15 @@ impl Cluster {
         self.versions.to_string().into()
     }
 
-    pub fn version(&self, object: &Object) -> Option<&Version> {
+    pub fn version(&self, object: &ManagedObject) -> Option<&Version> {
         match object {
-            Object::Serving => self
+            ManagedObject::Serving => self
                 .serving
                 .now()
                 .get()
                 .map(|secret| &secret.stored.version),
-            Object::Store => self.store.now().get().map(|secret| &secret.stored.version),
-            Object::Target(id) => self.targets[index_of(id)]
+            ManagedObject::Store => self.store.now().get().map(|secret| &secret.stored.version),
+            ManagedObject::Target(id) => self.targets[index_of(id)]
                 .now()
                 .target
                 .as_ref()
@@ -144,9 +144,8 @@ impl Cluster {
         }
     }
 
-    pub fn refusal_to_read(&self, object: &Object) -> Option<ApiError> {
-        let is_refused =
-            matches!(object, Object::Target(id) if self.tick < self.unreadable_until[index_of(id)]);
+    pub fn refusal_to_read(&self, object: &ManagedObject) -> Option<ApiError> {
+        let is_refused = matches!(object, ManagedObject::Target(id) if self.tick < self.unreadable_until[index_of(id)]);
         is_refused.then(|| ApiError::new(ApiErrorKind::Refused, "no get"))
     }
 
@@ -222,11 +221,12 @@ impl Cluster {
 
     pub fn write(
         &mut self,
-        object: &Object,
+        object: &ManagedObject,
         replaces: Option<Version>,
         write: Write,
     ) -> Result<(), ApiError> {
-        if matches!(object, Object::Target(id) if self.tick < self.blocked_until[index_of(id)]) {
+        if matches!(object, ManagedObject::Target(id) if self.tick < self.blocked_until[index_of(id)])
+        {
             return Err(ApiError::new(ApiErrorKind::Refused, "blocked"));
         }
         let conflict = Err(ApiError::new(ApiErrorKind::Conflict, "changed"));

@@ -17,7 +17,7 @@ use crate::{
     cluster::report::{Annotation, PodReport},
     election::{Election, LeaseRecord, TERM},
     plan::{
-        self, CountedPod, Object, Snapshot, Version, Write,
+        self, CountedPod, ManagedObject, Snapshot, Version, Write,
         apply::{Outcome, Round, Step, Writer},
     },
     replica::{Attendant, Orders, OwnPod, Replica, Sighting, Situation},
@@ -57,7 +57,7 @@ struct Leading {
 }
 
 pub struct SentWrite {
-    object: Object,
+    object: ManagedObject,
     replaces: Option<Version>,
     write: Write,
     role: Role,
@@ -273,7 +273,7 @@ impl Process {
                     (0..2).for_each(|index| {
                         writer
                             .ledger
-                            .record_readable(&Object::Target(target_id(index)))
+                            .record_readable(&ManagedObject::Target(target_id(index)))
                     });
                 }
                 let plan = plan::plan(&world, &self.spec, &writer.ledger, now);
@@ -296,7 +296,7 @@ impl Process {
             step = match step {
                 Step::ReadVersions(objects, round) => {
                     self.jump = 0;
-                    let live = |it: &Object| {
+                    let live = |it: &ManagedObject| {
                         if reads_live {
                             cluster.version(it)
                         } else {
@@ -304,7 +304,7 @@ impl Process {
                         }
                         .cloned()
                     };
-                    let read = |it: &Object| {
+                    let read = |it: &ManagedObject| {
                         cluster
                             .refusal_to_read(it)
                             .map_or_else(|| Ok(live(it)), Err)

@@ -21,7 +21,9 @@ use crate::{
     clock::{Unix, parse_rfc3339, rfc3339},
     fault::ApiError,
     pki::{self, Cert, Chain, Key, Pair, PkiError, certs_from_pem, certs_to_pem},
-    plan::{Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, Object, Stored, Version},
+    plan::{
+        Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, ManagedObject, Stored, Version,
+    },
     settings::{KeyNames, WebhookSpec},
 };
 
@@ -103,11 +105,11 @@ pub async fn request_rotation(
 }
 
 impl Rotation {
-    pub fn object(self) -> Object {
+    pub fn object(self) -> ManagedObject {
         if self == Self::Leaf {
-            Object::Serving
+            ManagedObject::Serving
         } else {
-            Object::Store
+            ManagedObject::Store
         }
     }
 }
