@@ -18,7 +18,7 @@ pub struct Unowned {
 }
 
 pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
-    for object in [ManagedObject::Serving, ManagedObject::Store] {
+    for object in [ManagedObject::Serving, ManagedObject::CaSecret] {
         if let Some(secret) = view
             .secret(&object)
             .filter(|secret| secret.metadata.unknown_format("").is_none())
@@ -51,7 +51,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
         .get()
         .is_some_and(|secret| secret.list.all().next().is_some())
     {
-        secrets.push(ManagedObject::Store);
+        secrets.push(ManagedObject::CaSecret);
     }
     let mut ours = Vec::new();
     for secret in secrets {

@@ -171,7 +171,7 @@ pub fn project(
 
 impl View {
     pub(super) fn secret(&self, object: &ManagedObject) -> Option<&Secret> {
-        if *object == ManagedObject::Store {
+        if *object == ManagedObject::CaSecret {
             self.store.get()
         } else {
             self.serving.get()

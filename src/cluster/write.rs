@@ -19,7 +19,7 @@ use crate::{
 pub fn place_of(object: &ManagedObject, spec: &WebhookSpec) -> ObjectRef {
     let kind = match object {
         ManagedObject::Target(id) => id.kind.into(),
-        ManagedObject::Serving | ManagedObject::Store => Kind::SECRET,
+        ManagedObject::Serving | ManagedObject::CaSecret => Kind::SECRET,
     };
     kind.named(&spec.namespace, &object.name(spec))
 }
@@ -55,7 +55,7 @@ pub async fn send(
             list,
             answers_request,
         } => (
-            ManagedObject::Store,
+            ManagedObject::CaSecret,
             Contents::store(list, *answers_request),
         ),
         Write::Leaf { pair, cas } => (

@@ -62,7 +62,7 @@ pub enum Write {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ManagedObject {
     Serving,
-    Store,
+    CaSecret,
     Target(TargetId),
 }
 
@@ -121,7 +121,7 @@ impl Action {
     pub fn object(&self) -> ManagedObject {
         match &self.change {
             Change::NewCa(_) | Change::NewRoot { .. } | Change::Write(Write::Store { .. }) => {
-                ManagedObject::Store
+                ManagedObject::CaSecret
             }
             Change::Write(Write::Bundles { target, .. }) => ManagedObject::Target(target.clone()),
             _ => ManagedObject::Serving,
@@ -133,7 +133,7 @@ impl ManagedObject {
     pub fn name(&self, spec: &WebhookSpec) -> String {
         match self {
             Self::Serving => spec.secret.clone(),
-            Self::Store => spec.ca_store(),
+            Self::CaSecret => spec.ca_store(),
             Self::Target(id) => id.name.clone(),
         }
     }

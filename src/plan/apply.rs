@@ -242,7 +242,7 @@ impl Round {
         if proof >= Proof::Secrets && self.world.store.is_read() {
             reads.push_back(Read::Versions(vec![
                 ManagedObject::Serving,
-                ManagedObject::Store,
+                ManagedObject::CaSecret,
             ]));
         } else if proof != Proof::None {
             reads.push_back(Read::Versions(vec![ManagedObject::Serving]));

@@ -244,7 +244,7 @@ impl Snapshot {
     pub fn stored(&self, object: &ManagedObject) -> Option<&Stored> {
         match object {
             ManagedObject::Serving => self.serving.get().map(|secret| &secret.stored),
-            ManagedObject::Store => self.store.get().map(|secret| &secret.stored),
+            ManagedObject::CaSecret => self.store.get().map(|secret| &secret.stored),
             ManagedObject::Target(_) => None,
         }
     }

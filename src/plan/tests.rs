@@ -192,7 +192,7 @@ fn an_old_ca_stays_without_a_report_from_every_pod_and_leaves_the_bundle_last() 
     world.pods = Some(vec![serving(Some(&pair))]);
     let touched =
         |world: &Snapshot| plan(world, &settings(), &Ledger::default(), at(0, 100)).wanted;
-    assert_eq!(touched(&world), [ManagedObject::Store]);
+    assert_eq!(touched(&world), [ManagedObject::CaSecret]);
     set_list(&mut world, None, &new, &[]);
     assert_eq!(touched(&world), [ManagedObject::Serving]);
     set_leaf(&mut world, &pair, &[&new]);

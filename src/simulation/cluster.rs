@@ -135,7 +135,7 @@ impl Cluster {
                 .now()
                 .get()
                 .map(|secret| &secret.stored.version),
-            ManagedObject::Store => self.store.now().get().map(|secret| &secret.stored.version),
+            ManagedObject::CaSecret => self.store.now().get().map(|secret| &secret.stored.version),
             ManagedObject::Target(id) => self.targets[index_of(id)]
                 .now()
                 .target

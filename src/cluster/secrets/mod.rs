@@ -109,7 +109,7 @@ impl Rotation {
         if self == Self::Leaf {
             ManagedObject::Serving
         } else {
-            ManagedObject::Store
+            ManagedObject::CaSecret
         }
     }
 }
