@@ -18,7 +18,7 @@ pub struct Unowned {
 }
 
 pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
-    for object in [ManagedObject::Serving, ManagedObject::CaSecret] {
+    for object in [ManagedObject::ServingSecret, ManagedObject::CaSecret] {
         if let Some(secret) = view
             .secret(&object)
             .filter(|secret| secret.metadata.unknown_format("").is_none())
@@ -43,7 +43,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
         .as_owner();
     let mut secrets = Vec::new();
     if view.world.origin() != Origin::Stranger && !spec.inject_only {
-        secrets.push(ManagedObject::Serving);
+        secrets.push(ManagedObject::ServingSecret);
     }
     if view
         .world

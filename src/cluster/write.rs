@@ -19,7 +19,7 @@ use crate::{
 pub fn place_of(object: &ManagedObject, spec: &WebhookSpec) -> ObjectRef {
     let kind = match object {
         ManagedObject::Target(id) => id.kind.into(),
-        ManagedObject::Serving | ManagedObject::CaSecret => Kind::SECRET,
+        ManagedObject::ServingSecret | ManagedObject::CaSecret => Kind::SECRET,
     };
     kind.named(&spec.namespace, &object.name(spec))
 }
@@ -59,22 +59,22 @@ pub async fn send(
             Contents::store(list, *answers_request),
         ),
         Write::Leaf { pair, cas } => (
-            ManagedObject::Serving,
+            ManagedObject::ServingSecret,
             Contents::leaf(pair, cas, &spec.keys, &copies),
         ),
         Write::Copy { pair, cas } => (
-            ManagedObject::Serving,
+            ManagedObject::ServingSecret,
             Contents::copy(pair, cas, &spec.keys, &copies),
         ),
         Write::Publish(cas) => (
-            ManagedObject::Serving,
+            ManagedObject::ServingSecret,
             Contents::published(cas, &spec.keys, &copies),
         ),
-        Write::Adopt(leaf) => (ManagedObject::Serving, Contents::adopted(leaf)),
+        Write::Adopt(leaf) => (ManagedObject::ServingSecret, Contents::adopted(leaf)),
     };
     let place = place_of(&object, spec);
     let (labels, owner) = match &spec.certificate {
-        Some(certificate) if object == ManagedObject::Serving => {
+        Some(certificate) if object == ManagedObject::ServingSecret => {
             (mark(certificate, view, write, &mut contents), None)
         }
         // Deleting a Certificate leaves its Secret, and takes the CA Secret along.
@@ -102,7 +102,7 @@ pub async fn send(
         return api.patch(&place, secret).await.map(drop);
     }
     let usual = KeyNames::default();
-    let is_tls = object == ManagedObject::Serving
+    let is_tls = object == ManagedObject::ServingSecret
         && spec.keys.cert == usual.cert
         && spec.keys.key == usual.key;
     secret["type"] = if is_tls {
@@ -119,7 +119,7 @@ pub async fn send(
 fn labels_for_service(spec: &WebhookSpec, view: &View, object: &ManagedObject) -> Value {
     // A Service that is only lent the Secret leaves it to the one that it was made for.
     let lent = view
-        .secret(&ManagedObject::Serving)
+        .secret(&ManagedObject::ServingSecret)
         .filter(|secret| spec.is_controlled() && secret.lists(&spec.service));
     let made_for = lent
         .and_then(|secret| secret.made_for())
@@ -137,7 +137,7 @@ fn mark(
     write: &Write,
     contents: &mut Contents,
 ) -> Value {
-    let secret = view.secret(&ManagedObject::Serving);
+    let secret = view.secret(&ManagedObject::ServingSecret);
     let leaf = match write {
         Write::Leaf { pair, .. } => {
             let last = secret

@@ -61,7 +61,7 @@ pub enum Write {
 /// An object that plans write.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ManagedObject {
-    Serving,
+    ServingSecret,
     CaSecret,
     Target(TargetId),
 }
@@ -124,7 +124,7 @@ impl Action {
                 ManagedObject::CaSecret
             }
             Change::Write(Write::Bundles { target, .. }) => ManagedObject::Target(target.clone()),
-            _ => ManagedObject::Serving,
+            _ => ManagedObject::ServingSecret,
         }
     }
 }
@@ -132,7 +132,7 @@ impl Action {
 impl ManagedObject {
     pub fn name(&self, spec: &WebhookSpec) -> String {
         match self {
-            Self::Serving => spec.secret.clone(),
+            Self::ServingSecret => spec.secret.clone(),
             Self::CaSecret => spec.ca_store(),
             Self::Target(id) => id.name.clone(),
         }

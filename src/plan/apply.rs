@@ -241,11 +241,11 @@ impl Round {
         }
         if proof >= Proof::Secrets && self.world.store.is_read() {
             reads.push_back(Read::Versions(vec![
-                ManagedObject::Serving,
+                ManagedObject::ServingSecret,
                 ManagedObject::CaSecret,
             ]));
         } else if proof != Proof::None {
-            reads.push_back(Read::Versions(vec![ManagedObject::Serving]));
+            reads.push_back(Read::Versions(vec![ManagedObject::ServingSecret]));
         }
         reads
     }

@@ -184,7 +184,7 @@ impl Planner<'_> {
         if !all_read {
             return Some(Awaited::FirstRead);
         }
-        for object in [ManagedObject::Serving, ManagedObject::CaSecret] {
+        for object in [ManagedObject::ServingSecret, ManagedObject::CaSecret] {
             if let Some(frozen @ Frozen::LaterFormat(_)) =
                 self.world.stored(&object).and_then(|it| it.frozen.as_ref())
             {

@@ -243,7 +243,7 @@ impl Snapshot {
     /// `None` for a target, and for a Secret that is not there.
     pub fn stored(&self, object: &ManagedObject) -> Option<&Stored> {
         match object {
-            ManagedObject::Serving => self.serving.get().map(|secret| &secret.stored),
+            ManagedObject::ServingSecret => self.serving.get().map(|secret| &secret.stored),
             ManagedObject::CaSecret => self.store.get().map(|secret| &secret.stored),
             ManagedObject::Target(_) => None,
         }

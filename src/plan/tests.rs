@@ -194,7 +194,7 @@ fn an_old_ca_stays_without_a_report_from_every_pod_and_leaves_the_bundle_last() 
         |world: &Snapshot| plan(world, &settings(), &Ledger::default(), at(0, 100)).wanted;
     assert_eq!(touched(&world), [ManagedObject::CaSecret]);
     set_list(&mut world, None, &new, &[]);
-    assert_eq!(touched(&world), [ManagedObject::Serving]);
+    assert_eq!(touched(&world), [ManagedObject::ServingSecret]);
     set_leaf(&mut world, &pair, &[&new]);
     assert_eq!(touched(&world), [ManagedObject::Target(target_id())]);
 }

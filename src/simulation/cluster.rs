@@ -130,7 +130,7 @@ impl Cluster {
 
     pub fn version(&self, object: &ManagedObject) -> Option<&Version> {
         match object {
-            ManagedObject::Serving => self
+            ManagedObject::ServingSecret => self
                 .serving
                 .now()
                 .get()

@@ -107,7 +107,7 @@ pub async fn request_rotation(
 impl Rotation {
     pub fn object(self) -> ManagedObject {
         if self == Self::Leaf {
-            ManagedObject::Serving
+            ManagedObject::ServingSecret
         } else {
             ManagedObject::CaSecret
         }
