@@ -44,7 +44,7 @@ pub async fn offer_ca(
         cert: ca.cert().clone(),
         key: Some(ca.key().clone()),
     });
-    let offer = Write::Store {
+    let offer = Write::CaList {
         list: CaList {
             next,
             ..store.list.clone()

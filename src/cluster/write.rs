@@ -51,7 +51,7 @@ pub async fn send(
                 .await
                 .map(drop);
         }
-        Write::Store {
+        Write::CaList {
             list,
             answers_request,
         } => (

@@ -94,7 +94,7 @@ fn describe(written: &Written<'_>) -> String {
                 rfc3339(pair.cert().not_after)
             )
         }
-        Write::Store { list, .. } => match (&written.action.change, &list.next) {
+        Write::CaList { list, .. } => match (&written.action.change, &list.next) {
             (Change::NewCa(_) | Change::NewRoot { .. }, Some(ca)) => format!("made CA {}", ca.cert),
             _ => "updated the CA Secret".into(),
         },

@@ -42,7 +42,7 @@ pub enum Change {
 #[derive(Clone, Debug)]
 pub enum Write {
     /// `answers_request` marks the pending `rotate --ca` done.
-    Store { list: CaList, answers_request: bool },
+    CaList { list: CaList, answers_request: bool },
     /// A new leaf, which also marks a pending `rotate` done.
     Leaf { pair: Pair, cas: Vec<Cert> },
     /// The serving Secret's CA list alone.
@@ -102,7 +102,7 @@ impl Action {
     /// A write of the CA list that leaves a pending request pending.
     pub fn store(list: CaList, proof: Proof, reason: impl Into<String>) -> Self {
         Self::new(
-            Write::Store {
+            Write::CaList {
                 list,
                 answers_request: false,
             },
@@ -120,7 +120,7 @@ impl Action {
 
     pub fn object(&self) -> ManagedObject {
         match &self.change {
-            Change::NewCa(_) | Change::NewRoot { .. } | Change::Write(Write::Store { .. }) => {
+            Change::NewCa(_) | Change::NewRoot { .. } | Change::Write(Write::CaList { .. }) => {
                 ManagedObject::CaSecret
             }
             Change::Write(Write::Bundles { target, .. }) => ManagedObject::Target(target.clone()),
@@ -147,7 +147,7 @@ impl Change {
                 cert: ca.cert().clone(),
                 key: Some(ca.key().clone()),
             });
-            Write::Store {
+            Write::CaList {
                 list: CaList { next, ..list },
                 answers_request: true,
             }

@@ -196,7 +196,7 @@ impl Planner<'_> {
             let user = self.user_ca()?.cert();
             if list.newest().is_some_and(|ca| ca.cert == *user) {
                 request?;
-                let answer = Write::Store {
+                let answer = Write::CaList {
                     list,
                     answers_request: true,
                 };
@@ -217,7 +217,7 @@ impl Planner<'_> {
             };
             let reason = format!("Secret {name} holds CA {user}, which is not in use");
             Action::new(
-                Write::Store {
+                Write::CaList {
                     list,
                     answers_request: true,
                 },

@@ -235,7 +235,7 @@ impl Cluster {
         }
         let serving = self.serving.now().get().cloned().unwrap_or_default();
         match write {
-            Write::Store {
+            Write::CaList {
                 list,
                 answers_request,
             } => {
