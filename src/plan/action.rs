@@ -11,7 +11,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Action {
     pub change: Change,
-    pub proof: Proof,
+    pub proof: RequiredReads,
     pub reason: String,
     pub milestone: Option<Milestone>,
 }
@@ -68,7 +68,7 @@ pub enum ManagedObject {
 
 /// What must be confirmed by live reads before a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Proof {
+pub enum RequiredReads {
     /// It only adds trust, so the write's own condition is enough.
     None,
     /// The serving Secret alone, for a replica that does not follow the CA Secret.
@@ -90,7 +90,7 @@ pub enum Milestone {
 }
 
 impl Action {
-    pub fn new(change: impl Into<Change>, proof: Proof, reason: impl Into<String>) -> Self {
+    pub fn new(change: impl Into<Change>, proof: RequiredReads, reason: impl Into<String>) -> Self {
         Self {
             change: change.into(),
             proof,
@@ -100,7 +100,7 @@ impl Action {
     }
 
     /// A write of the CA list that leaves a pending request pending.
-    pub fn store(list: CaList, proof: Proof, reason: impl Into<String>) -> Self {
+    pub fn store(list: CaList, proof: RequiredReads, reason: impl Into<String>) -> Self {
         Self::new(
             Write::CaList {
                 list,

@@ -4,7 +4,9 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use super::{Action, CountedPod, Ledger, ManagedObject, Proof, Snapshot, Version, Write, plan};
+use super::{
+    Action, CountedPod, Ledger, ManagedObject, RequiredReads, Snapshot, Version, Write, plan,
+};
 use crate::{
     clock::{NextWake, Now, backoff},
     fault::{ApiError, ApiErrorKind},
@@ -59,7 +61,7 @@ pub struct Round {
     /// The writes that wait for the live reads.
     guarded: Vec<Action>,
     /// The most that any of them needs.
-    proof: Proof,
+    proof: RequiredReads,
     reads: VecDeque<Read>,
     has_written: bool,
 }
@@ -85,7 +87,7 @@ impl Writer {
         }
         let (additions, mut guarded) = actions
             .into_iter()
-            .partition::<Vec<_>, _>(|it| it.proof == Proof::None);
+            .partition::<Vec<_>, _>(|it| it.proof == RequiredReads::None);
         if now.mono < self.confirm_at {
             if additions.is_empty() {
                 return Step::Done(Outcome::Unconfirmed {
@@ -97,13 +99,13 @@ impl Writer {
         }
         // Our own additions will make the view of the targets old, so what rests on them needs a new plan.
         if !additions.is_empty() {
-            guarded.retain(|action| action.proof != Proof::Everything);
+            guarded.retain(|action| action.proof != RequiredReads::Everything);
         }
         let proof = guarded
             .iter()
             .map(|action| action.proof)
             .max()
-            .unwrap_or(Proof::None);
+            .unwrap_or(RequiredReads::None);
         let mut round = Round {
             world: world.clone(),
             guarded,
@@ -145,7 +147,7 @@ impl Writer {
         let round = Round {
             world: world.clone(),
             guarded: Vec::new(),
-            proof: Proof::None,
+            proof: RequiredReads::None,
             reads,
             has_written: true,
         };
@@ -202,10 +204,10 @@ impl Round {
             }
         }
         // The reads brought the live Pods, and the API server's time, so the leader's plan is made again.
-        if self.reads.is_empty() && self.proof >= Proof::Secrets {
+        if self.reads.is_empty() && self.proof >= RequiredReads::Secrets {
             self.guarded = plan(&self.world, spec, &writer.ledger, now).actions;
             self.guarded
-                .retain(|action| action.proof != Proof::None && action.proof <= self.proof);
+                .retain(|action| action.proof != RequiredReads::None && action.proof <= self.proof);
             if self.guarded.is_empty() {
                 return writer.doubt(
                     ApiError::new(ApiErrorKind::Conflict, "the watch of the Pods is behind"),
@@ -226,7 +228,7 @@ impl Round {
     fn reads_needed(&self, ledger: &Ledger) -> VecDeque<Read> {
         let proof = self.proof;
         let mut reads = VecDeque::new();
-        if proof == Proof::Everything {
+        if proof == RequiredReads::Everything {
             let readable = self.world.targets.iter().filter(|(id, slot)| {
                 slot.fault.is_none() && slot.known.is_read() && ledger.blockage(id, slot).is_none()
             });
@@ -236,15 +238,15 @@ impl Round {
                     .collect(),
             ));
         }
-        if proof >= Proof::Pods {
+        if proof >= RequiredReads::Pods {
             reads.push_back(Read::Pods);
         }
-        if proof >= Proof::Secrets && self.world.store.is_read() {
+        if proof >= RequiredReads::Secrets && self.world.store.is_read() {
             reads.push_back(Read::Versions(vec![
                 ManagedObject::ServingSecret,
                 ManagedObject::CaSecret,
             ]));
-        } else if proof != Proof::None {
+        } else if proof != RequiredReads::None {
             reads.push_back(Read::Versions(vec![ManagedObject::ServingSecret]));
         }
         reads

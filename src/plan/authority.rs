@@ -1,8 +1,8 @@
 //! The CA list: when a CA is made, and when it is put to use.
 
 use super::{
-    Action, Awaited, Ca, CaList, CaRequest, Linger, Milestone, Origin, Planner, Proof, SecretsPlan,
-    Step, Write, trust::Proven,
+    Action, Awaited, Ca, CaList, CaRequest, Linger, Milestone, Origin, Planner, RequiredReads,
+    SecretsPlan, Step, Write, trust::Proven,
 };
 use crate::pki::{Author, Cert, Chain, Pair};
 
@@ -139,7 +139,7 @@ impl Planner<'_> {
         rebuilt.old = certs.iter().map(Ca::keyless).collect();
         let reason = format!("the CA Secret lacks the signer of leaf {}", pair.cert());
         Step::write(
-            Action::store(rebuilt, Proof::Secrets, reason),
+            Action::store(rebuilt, RequiredReads::Secrets, reason),
             Awaited::CaListRebuilt,
         )
     }
@@ -151,7 +151,7 @@ impl Planner<'_> {
         let leaf = self.world.pair()?.cert();
         Some(Action::new(
             Write::Adopt(leaf.clone()),
-            Proof::Everything,
+            RequiredReads::Everything,
             format!("--adopt takes over leaf {leaf}"),
         ))
     }
@@ -168,7 +168,7 @@ impl Planner<'_> {
         };
         Some(Action::new(
             write,
-            Proof::Secrets,
+            RequiredReads::Secrets,
             "it holds the pair under other keys than ours",
         ))
     }
@@ -200,8 +200,11 @@ impl Planner<'_> {
                     list,
                     answers_request: true,
                 };
-                let action =
-                    Action::new(answer, Proof::Secrets, "--ca-secret leaves no CA to make");
+                let action = Action::new(
+                    answer,
+                    RequiredReads::Secrets,
+                    "--ca-secret leaves no CA to make",
+                );
                 return Some(Step {
                     write: Some(action),
                     awaited: None,
@@ -221,7 +224,7 @@ impl Planner<'_> {
                     list,
                     answers_request: true,
                 },
-                Proof::Secrets,
+                RequiredReads::Secrets,
                 reason,
             )
         } else {
@@ -232,7 +235,7 @@ impl Planner<'_> {
             if request.is_none() && self.certificate().is_none() && self.is_on_schedule(authority) {
                 list.linger = Linger::AfterReports;
             }
-            Action::new(self.new_ca(list), Proof::Secrets, reason)
+            Action::new(self.new_ca(list), RequiredReads::Secrets, reason)
         };
         let replaces_one =
             authority.list.all().next().is_some() || self.world.bundled().next().is_some();
@@ -328,7 +331,7 @@ impl Planner<'_> {
         };
         let reason = format!("CA {} is trusted and now signs", next.cert);
         Step::write(
-            Action::store(promoted, Proof::Everything, reason),
+            Action::store(promoted, RequiredReads::Everything, reason),
             Awaited::LeafWritten,
         )
     }
@@ -342,7 +345,7 @@ impl Planner<'_> {
         let reason = format!("CA {} signed a leaf that is being served", found.first()?);
         let mut list = list.clone();
         list.old.extend(found.iter().map(Ca::keyless));
-        Some(Action::store(list, Proof::Secrets, reason))
+        Some(Action::store(list, RequiredReads::Secrets, reason))
     }
 
     fn publish(&self, authority: &Authority<'_>) -> Option<Action> {
@@ -357,7 +360,7 @@ impl Planner<'_> {
         }
         Some(Action::new(
             Write::Publish(cas),
-            Proof::Secrets,
+            RequiredReads::Secrets,
             "the CA list has changed",
         ))
     }

@@ -1,6 +1,8 @@
 //! The bundles: what goes into each target, and what comes out.
 
-use super::{Action, Cause, Milestone, Plan, Planner, Problem, Proof, SecretsPlan, Target, Write};
+use super::{
+    Action, Cause, Milestone, Plan, Planner, Problem, RequiredReads, SecretsPlan, Target, Write,
+};
 use crate::{pki::Cert, settings::TargetId};
 
 /// A write that puts the missing ones of `cas` into a target and takes nothing out. Any replica may make it.
@@ -10,7 +12,11 @@ pub fn add_trust(id: &TargetId, target: &Target, cas: &[Cert]) -> Option<Action>
         target: id.clone(),
         entries: with_trust(target, cas),
     };
-    let action = Action::new(write, Proof::None, format!("{id} lacks CA {missing}"));
+    let action = Action::new(
+        write,
+        RequiredReads::None,
+        format!("{id} lacks CA {missing}"),
+    );
     if cas.iter().any(|ca| target.has_lost(ca)) {
         Some(action.marking(Milestone::BundleRepaired))
     } else {
@@ -87,7 +93,7 @@ impl Planner<'_> {
             };
             let reason = format!("{id} can verify now that every Pod serves our leaf");
             return Some(BundleWrite {
-                action: Action::new(write, Proof::Everything, reason),
+                action: Action::new(write, RequiredReads::Everything, reason),
                 moved: Vec::new(),
             });
         }
@@ -139,7 +145,7 @@ impl Planner<'_> {
                 target: id.clone(),
                 entries,
             },
-            Proof::Everything,
+            RequiredReads::Everything,
             reason,
         );
         Some(BundleWrite {

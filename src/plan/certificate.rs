@@ -1,6 +1,6 @@
 //! Where a `Certificate` differs from a webhook: what it asks for is exact, and it may be a root CA itself.
 
-use super::{Action, Change, Planner, Proof, Write, authority::Authority};
+use super::{Action, Change, Planner, RequiredReads, Write, authority::Authority};
 use crate::{
     clock::Unix,
     pki::{Cert, Chain, Pair, Strictness},
@@ -159,7 +159,7 @@ impl<'a> Planner<'a> {
         &self,
         issuer: Pair,
         cas: Vec<Cert>,
-        proof: Proof,
+        proof: RequiredReads,
         reason: &str,
     ) -> Action {
         if self.spec.is_root() {

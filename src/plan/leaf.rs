@@ -1,7 +1,7 @@
 //! The leaf: when it is issued, and by which CA.
 
 use super::{
-    Action, Awaited, Change, CountedPod, Milestone, Origin, Planner, Proof, Step,
+    Action, Awaited, Change, CountedPod, Milestone, Origin, Planner, RequiredReads, Step,
     authority::Authority, trust::Proven,
 };
 use crate::pki::{Cert, KeyEncoding, LeafSpec, Name, Pair, verify};
@@ -100,7 +100,7 @@ impl Planner<'_> {
         match self.awaited_for_trust(issuer.cert(), authority, proven) {
             Some(awaited) => Step::wait(awaited),
             None => Step::write(
-                self.issue(issuer, authority, Proof::Everything, reason),
+                self.issue(issuer, authority, RequiredReads::Everything, reason),
                 Awaited::LeafWritten,
             ),
         }
@@ -120,10 +120,16 @@ impl Planner<'_> {
             }
             None => return None,
         };
-        Some(self.issue(issuer, authority, Proof::Pods, &reason))
+        Some(self.issue(issuer, authority, RequiredReads::Pods, &reason))
     }
 
-    fn issue(&self, issuer: Pair, authority: &Authority<'_>, proof: Proof, reason: &str) -> Action {
+    fn issue(
+        &self,
+        issuer: Pair,
+        authority: &Authority<'_>,
+        proof: RequiredReads,
+        reason: &str,
+    ) -> Action {
         let milestone = if self.world.pair().is_some() {
             Milestone::Renewed
         } else {

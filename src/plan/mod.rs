@@ -26,7 +26,7 @@ mod user_ca;
 
 use std::time::Duration;
 
-pub use action::{Action, Change, ManagedObject, Milestone, Proof, Write};
+pub use action::{Action, Change, ManagedObject, Milestone, RequiredReads, Write};
 pub use awaited::{Awaited, Stage};
 pub use bundle::{add_trust, with_trust};
 pub use entry::{Destination, Entry, Since};

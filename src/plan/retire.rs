@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Action, Awaited, CaList, Linger, Planner, Proof, SecretsPlan, authority::Authority};
+use super::{
+    Action, Awaited, CaList, Linger, Planner, RequiredReads, SecretsPlan, authority::Authority,
+};
 use crate::{clock::seconds, pki::Cert};
 
 const LONGEST_LINGER: Duration = Duration::from_secs(3600);
@@ -52,12 +54,12 @@ impl Planner<'_> {
         }
 
         if let Some(reason) = dropped {
-            return Some(Action::store(kept, Proof::Everything, reason));
+            return Some(Action::store(kept, RequiredReads::Everything, reason));
         }
         if kept.revoked != list.revoked {
             return Some(Action::store(
                 kept,
-                Proof::Secrets,
+                RequiredReads::Secrets,
                 "the CAs that go by force must not come back",
             ));
         }
@@ -75,7 +77,7 @@ impl Planner<'_> {
             };
             return Some(Action::store(
                 over,
-                Proof::Everything,
+                RequiredReads::Everything,
                 "the forced rotation is over",
             ));
         }
@@ -88,14 +90,14 @@ impl Planner<'_> {
             );
             return Some(Action::store(
                 kept,
-                Proof::Secrets,
+                RequiredReads::Secrets,
                 "the Pods have moved, and the old CA stays a while longer",
             ));
         }
         if had_spare_keys {
             return Some(Action::store(
                 kept,
-                Proof::Secrets,
+                RequiredReads::Secrets,
                 "the old CA's key is no longer needed",
             ));
         }

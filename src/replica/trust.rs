@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     clock::{NextWake, Now},
     pki::Cert,
-    plan::{Action, Proof, Snapshot, add_trust, apply::Writer},
+    plan::{Action, RequiredReads, Snapshot, add_trust, apply::Writer},
 };
 
 /// How long the leader gets to add trust before a replica does.
@@ -69,7 +69,7 @@ impl TrustKeeper {
         wanted
             .into_iter()
             .map(|(_, action)| Action {
-                proof: Proof::ServingSecret,
+                proof: RequiredReads::ServingSecret,
                 ..action
             })
             .collect()
