@@ -11,7 +11,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Action {
     pub change: Change,
-    pub proof: RequiredReads,
+    pub required_reads: RequiredReads,
     pub reason: String,
     pub milestone: Option<Milestone>,
 }
@@ -93,7 +93,7 @@ impl Action {
     pub fn new(change: impl Into<Change>, proof: RequiredReads, reason: impl Into<String>) -> Self {
         Self {
             change: change.into(),
-            proof,
+            required_reads: proof,
             reason: reason.into(),
             milestone: None,
         }

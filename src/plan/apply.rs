@@ -87,7 +87,7 @@ impl Writer {
         }
         let (additions, mut guarded) = actions
             .into_iter()
-            .partition::<Vec<_>, _>(|it| it.proof == RequiredReads::None);
+            .partition::<Vec<_>, _>(|it| it.required_reads == RequiredReads::None);
         if now.mono < self.confirm_at {
             if additions.is_empty() {
                 return Step::Done(Outcome::Unconfirmed {
@@ -99,11 +99,11 @@ impl Writer {
         }
         // Our own additions will make the view of the targets old, so what rests on them needs a new plan.
         if !additions.is_empty() {
-            guarded.retain(|action| action.proof != RequiredReads::Everything);
+            guarded.retain(|action| action.required_reads != RequiredReads::Everything);
         }
         let proof = guarded
             .iter()
-            .map(|action| action.proof)
+            .map(|action| action.required_reads)
             .max()
             .unwrap_or(RequiredReads::None);
         let mut round = Round {
@@ -206,8 +206,9 @@ impl Round {
         // The reads brought the live Pods, and the API server's time, so the leader's plan is made again.
         if self.reads.is_empty() && self.proof >= RequiredReads::Secrets {
             self.guarded = plan(&self.world, spec, &writer.ledger, now).actions;
-            self.guarded
-                .retain(|action| action.proof != RequiredReads::None && action.proof <= self.proof);
+            self.guarded.retain(|action| {
+                action.required_reads != RequiredReads::None && action.required_reads <= self.proof
+            });
             if self.guarded.is_empty() {
                 return writer.doubt(
                     ApiError::new(ApiErrorKind::Conflict, "the watch of the Pods is behind"),

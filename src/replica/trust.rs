@@ -69,7 +69,7 @@ impl TrustKeeper {
         wanted
             .into_iter()
             .map(|(_, action)| Action {
-                proof: RequiredReads::ServingSecret,
+                required_reads: RequiredReads::ServingSecret,
                 ..action
             })
             .collect()
