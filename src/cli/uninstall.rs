@@ -58,7 +58,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
             && feed
                 .view()
                 .world
-                .store
+                .ca_secret
                 .get()
                 .is_none_or(|it| it.list.all().next().is_none())
         {
@@ -101,7 +101,7 @@ impl Handover<'_> {
             // An adopted certificate is still the rotator's own.
             let Some(store) = view
                 .world
-                .store
+                .ca_secret
                 .get()
                 .filter(|_| view.world.origin() == Origin::Issued)
             else {

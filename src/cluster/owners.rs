@@ -47,7 +47,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
     }
     if view
         .world
-        .store
+        .ca_secret
         .get()
         .is_some_and(|secret| secret.list.all().next().is_some())
     {

@@ -113,7 +113,7 @@ pub async fn remove_all(
     }
     if view
         .world
-        .store
+        .ca_secret
         .get()
         .is_some_and(|store| !matches!(store.stored.frozen, Some(Frozen::Unrelated)))
     {

@@ -105,7 +105,7 @@ pub fn project(
     };
     let mut world = Snapshot {
         serving: inputs.serving.map(|secret| secret.serving(&spec.keys)),
-        store: inputs.store.map(Secret::store),
+        ca_secret: inputs.store.map(Secret::store),
         user_ca: inputs.user_ca.map(|secret| secret.user_ca(spec)),
         targets: inputs
             .targets
@@ -257,7 +257,7 @@ impl View {
     pub(super) fn needs_outsiders(&self, spec: &WebhookSpec) -> bool {
         let world = &self.world;
         let is_rotating = world
-            .store
+            .ca_secret
             .get()
             .is_some_and(|it| it.list.current.is_some() && !it.list.old.is_empty());
         let anchor = |ca| {

@@ -39,7 +39,7 @@ pub fn request(
     if let Some(frozen) = &serving.stored.frozen {
         return Err(frozen.explain(name));
     }
-    match (asked, world.store.get()) {
+    match (asked, world.ca_secret.get()) {
         (Rotation::Ca(CaRequest::Forced), None) => Err(format!(
             "Secret {} does not exist yet: see certkeel status",
             spec.ca_store()
@@ -92,7 +92,7 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
         .is_none_or(|secret| secret.renewal_requested || secret.origin != Origin::Issued);
     if asked != Rotation::Leaf {
         let has_one_ca = world
-            .store
+            .ca_secret
             .get()
             .is_some_and(|it| it.request.is_none() && it.list.all().count() == 1);
         is_under_way |= !has_one_ca || plan.awaited.is_some();

@@ -240,7 +240,7 @@ fn extra_cas(
     now: Unix,
 ) -> Vec<ExtraCa> {
     let newest = world
-        .store
+        .ca_secret
         .get()
         .and_then(|secret| secret.list.newest())
         .map(|ca| &ca.cert);

@@ -176,7 +176,7 @@ impl Monitor {
         report.rotating = lead.rotating;
         report.revoked = view
             .world
-            .store
+            .ca_secret
             .get()
             .map(|secret| secret.list.revoked.clone())
             .unwrap_or_default();

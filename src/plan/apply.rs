@@ -242,7 +242,7 @@ impl Round {
         if proof >= RequiredReads::Pods {
             reads.push_back(Read::Pods);
         }
-        if proof >= RequiredReads::Secrets && self.world.store.is_read() {
+        if proof >= RequiredReads::Secrets && self.world.ca_secret.is_read() {
             reads.push_back(Read::Versions(vec![
                 ManagedObject::ServingSecret,
                 ManagedObject::CaSecret,

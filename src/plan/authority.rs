@@ -36,7 +36,11 @@ impl Authority<'_> {
 impl Planner<'_> {
     pub(super) fn manage_secrets(&mut self) -> SecretsPlan {
         let empty = CaList::default();
-        let list = self.world.store.get().map_or(&empty, |secret| &secret.list);
+        let list = self
+            .world
+            .ca_secret
+            .get()
+            .map_or(&empty, |secret| &secret.list);
         let signer = self.signer_in(list);
         let authority = Authority {
             list,
@@ -174,7 +178,7 @@ impl Planner<'_> {
     }
 
     fn start_rotation(&mut self, authority: &Authority<'_>) -> Option<Step> {
-        let mut request = self.world.store.get().and_then(|secret| secret.request);
+        let mut request = self.world.ca_secret.get().and_then(|secret| secret.request);
         // A restore has brought back a CA that was forced out.
         if self.spec.ca_secret.is_none()
             && authority

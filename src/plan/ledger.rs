@@ -128,7 +128,7 @@ impl Ledger {
         };
         self.revoked.extend(
             world
-                .store
+                .ca_secret
                 .get()
                 .into_iter()
                 .flat_map(|secret| &secret.list.revoked),

@@ -118,7 +118,7 @@ pub fn observe(world: &Snapshot, spec: &WebhookSpec, now: Now) -> Plan {
     let mut spec = spec.clone();
     // A CA that is no longer `next` has had its wait.
     if world
-        .store
+        .ca_secret
         .get()
         .is_some_and(|secret| secret.list.next.is_none())
     {
@@ -179,7 +179,7 @@ impl Planner<'_> {
     /// Rule 4.
     fn why_undecidable(&mut self) -> Option<Awaited> {
         let all_read = self.world.serving.is_read()
-            && (self.spec.inject_only || self.world.store.is_read())
+            && (self.spec.inject_only || self.world.ca_secret.is_read())
             && (self.spec.ca_secret.is_none() || self.world.user_ca.is_read());
         if !all_read {
             return Some(Awaited::FirstRead);

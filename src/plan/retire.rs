@@ -108,7 +108,7 @@ impl Planner<'_> {
     pub(super) fn is_revoked(&self, ca: &Cert) -> bool {
         let is_stored = self
             .world
-            .store
+            .ca_secret
             .get()
             .is_some_and(|secret| secret.list.revoked.contains(&ca.fingerprint));
         is_stored || self.ledger.revoked.contains(&ca.fingerprint)
@@ -122,7 +122,7 @@ impl Planner<'_> {
     ) -> Option<Awaited> {
         let world = self.world;
         let signer = secrets.signer.as_ref()?;
-        let list = world.store.get().map(|secret| &secret.list);
+        let list = world.ca_secret.get().map(|secret| &secret.list);
         if self.certificate().is_some() {
             let (old, Linger::Until(end)) = (list?.old.last()?, list?.linger) else {
                 return None;

@@ -27,7 +27,7 @@ pub enum Known<T> {
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub serving: Known<ServingSecret>,
-    pub store: Known<CaSecret>,
+    pub ca_secret: Known<CaSecret>,
     /// The Secret of `--ca-secret`: its CA, or why that cannot be used.
     pub user_ca: Known<Result<Pair, PkiError>>,
     pub targets: BTreeMap<TargetId, TargetSlot>,
@@ -244,7 +244,7 @@ impl Snapshot {
     pub fn stored(&self, object: &ManagedObject) -> Option<&Stored> {
         match object {
             ManagedObject::ServingSecret => self.serving.get().map(|secret| &secret.stored),
-            ManagedObject::CaSecret => self.store.get().map(|secret| &secret.stored),
+            ManagedObject::CaSecret => self.ca_secret.get().map(|secret| &secret.stored),
             ManagedObject::Target(_) => None,
         }
     }

@@ -87,7 +87,7 @@ impl Planner<'_> {
     pub(super) fn note_rival_issuer(&mut self, left_alone: Option<&LeftAlone>) {
         let had_own_ca = self
             .world
-            .store
+            .ca_secret
             .get()
             .is_some_and(|secret| secret.list.current.is_some());
         let just_overwritten = self

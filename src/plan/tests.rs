@@ -80,7 +80,7 @@ fn set_list(world: &mut Snapshot, next: Option<&Pair>, current: &Pair, old: &[&P
         old,
         ..CaList::default()
     };
-    world.store = Some(CaSecret {
+    world.ca_secret = Some(CaSecret {
         list,
         ..Default::default()
     })
@@ -125,7 +125,7 @@ fn an_unchanged_world_gets_no_write_until_the_leaf_or_the_ca_is_due() {
 #[test]
 fn an_unread_secret_is_not_a_missing_one() {
     let world = Snapshot {
-        store: Known::Unread,
+        ca_secret: Known::Unread,
         serving: Known::Absent,
         ..steady(&ca())
     };

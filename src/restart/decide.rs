@@ -201,7 +201,7 @@ impl Restarter {
             // Each of a Certificate's CA rotations lingers.
             let is_scheduled = spec.certificate.is_none()
                 && world
-                    .store
+                    .ca_secret
                     .get()
                     .is_some_and(|store| store.list.linger != Linger::No);
             if !is_strangers && !is_scheduled && secret.written < world.due(old) {

@@ -89,7 +89,7 @@ impl Watches {
             .versions
             .last()
         {
-            view.store = secret.clone();
+            view.ca_secret = secret.clone();
             arrived = true;
         }
         if let Some((_, pods)) = self
