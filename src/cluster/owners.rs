@@ -42,7 +42,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
         .filter(|service| !service.is_leaving())?
         .as_owner();
     let mut secrets = Vec::new();
-    if view.world.origin() != Origin::Stranger && !spec.inject_only {
+    if view.world.origin() != Origin::Foreign && !spec.inject_only {
         secrets.push(ManagedObject::ServingSecret);
     }
     if view

@@ -96,7 +96,7 @@ impl Summary {
     ) -> Self {
         let world = &view.world;
         // certkeel wrote the Secret, and no leader has posted a spec for it.
-        let is_unattended = manager == Manager::Other && world.origin() != Origin::Stranger;
+        let is_unattended = manager == Manager::Other && world.origin() != Origin::Foreign;
         let observed = WebhookSpec {
             inject_only: spec.inject_only || is_unattended,
             ..spec.clone()
@@ -153,7 +153,7 @@ impl Summary {
             .and_then(|()| readiness::rolled_out(view, spec));
         let report = posted.next(ready.clone(), problems, now.wall);
 
-        let is_renewed = world.origin() != Origin::Stranger && !is_unattended;
+        let is_renewed = world.origin() != Origin::Foreign && !is_unattended;
         let renewal = |cert: &Cert| is_renewed.then(|| cert.due(world.origin().author()));
         let ca_renewal = |ca: &Cert| {
             if spec.ca_secret.is_some() {

@@ -149,7 +149,7 @@ impl Planner<'_> {
     }
 
     fn adopt_leaf(&self, authority: &Authority<'_>) -> Option<Action> {
-        if self.world.origin() != Origin::Stranger || authority.is_lost {
+        if self.world.origin() != Origin::Foreign || authority.is_lost {
             return None;
         }
         let leaf = self.world.pair()?.cert();

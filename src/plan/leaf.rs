@@ -8,7 +8,7 @@ use crate::pki::{Cert, KeyEncoding, LeafSpec, Name, Pair, verify};
 
 impl Planner<'_> {
     pub(super) fn plan_leaf(&mut self, authority: &Authority<'_>) -> Step {
-        let is_strangers = self.world.pair().is_some() && self.world.origin() == Origin::Stranger;
+        let is_strangers = self.world.pair().is_some() && self.world.origin() == Origin::Foreign;
         if authority.is_lost || is_strangers {
             return Step::default();
         }
@@ -153,7 +153,7 @@ impl Planner<'_> {
         if self.spec.is_controlled() {
             return spec;
         }
-        let present = if self.world.origin() == Origin::Stranger {
+        let present = if self.world.origin() == Origin::Foreign {
             None
         } else {
             self.world.leaf()

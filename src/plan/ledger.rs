@@ -136,7 +136,7 @@ impl Ledger {
         if self.leaf_was_ours && world.serving.get().is_some_and(|secret| secret.is_occupied) {
             self.overwritten_at = Some(now);
         }
-        self.leaf_was_ours = world.origin() != Origin::Stranger;
+        self.leaf_was_ours = world.origin() != Origin::Foreign;
         self.last_leaf = world.leaf().map(|leaf| leaf.fingerprint).or(self.last_leaf);
         let since = |ca: &Cert| (ca.fingerprint, self.common_since(ca).unwrap_or(now));
         self.common_since = world.family.common.iter().map(since).collect();

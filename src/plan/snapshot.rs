@@ -97,7 +97,7 @@ pub enum Origin {
     Issued,
     Adopted,
     #[default]
-    Stranger,
+    Foreign,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -222,7 +222,7 @@ impl Snapshot {
     pub fn origin(&self) -> Origin {
         self.serving
             .get()
-            .map_or(Origin::Stranger, |secret| secret.origin)
+            .map_or(Origin::Foreign, |secret| secret.origin)
     }
 
     /// Whether the Secret's leaves are backdated as a webhook's are. A Certificate's are not.

@@ -70,6 +70,6 @@ fn could_write(world: &Snapshot, spec: &WebhookSpec) -> bool {
     let Some(secret) = world.serving.get() else {
         return !spec.inject_only;
     };
-    let is_strangers = secret.origin == Origin::Stranger && secret.is_occupied;
+    let is_strangers = secret.origin == Origin::Foreign && secret.is_occupied;
     !spec.inject_only && secret.stored.frozen.is_none() && (!is_strangers || spec.adopt)
 }

@@ -155,7 +155,7 @@ impl Situation<'_> {
 
     /// For a Pod of which nothing is known: whether it could load `chain` without harm.
     pub(super) fn is_settled_everywhere(&mut self, chain: &Chain) -> bool {
-        let is_ours = self.world.origin() != Origin::Stranger;
+        let is_ours = self.world.origin() != Origin::Foreign;
         is_ours
             || self
                 .world

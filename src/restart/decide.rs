@@ -192,7 +192,7 @@ impl Restarter {
             self.behind_since
                 .insert(member.name.clone(), (leaf.fingerprint, since));
 
-            let (old, is_strangers) = (served.leaf(), world.origin() == Origin::Stranger);
+            let (old, is_strangers) = (served.leaf(), world.origin() == Origin::Foreign);
             let lifetime =
                 (old.not_after - old.issued(author)).min(leaf.not_after - leaf.issued(author));
             let mut patience = self

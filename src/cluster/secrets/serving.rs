@@ -21,7 +21,7 @@ impl Secret {
         // Another revision may have put our pair under other keys.
         let ours = if is_occupied { None } else { marked };
         let origin = match self.metadata.annotation(ADOPTED) {
-            _ if ours.is_none() => Origin::Stranger,
+            _ if ours.is_none() => Origin::Foreign,
             Some(_) => Origin::Adopted,
             None => Origin::Issued,
         };
