@@ -44,7 +44,7 @@ pub struct Snapshot {
 
 /// What both of our Secrets carry.
 #[derive(Clone, Debug, Default)]
-pub struct Stored {
+pub struct SecretMeta {
     pub version: Version,
     pub frozen: Option<Frozen>,
     /// The owner references.
@@ -63,7 +63,7 @@ pub enum Frozen {
 
 #[derive(Clone, Debug, Default)]
 pub struct ServingSecret {
-    pub stored: Stored,
+    pub stored: SecretMeta,
     pub pair: Option<Pair>,
     /// Why there is no pair although the keys hold something.
     pub flaw: Option<PkiError>,
@@ -102,7 +102,7 @@ pub enum Origin {
 
 #[derive(Clone, Debug, Default)]
 pub struct CaSecret {
-    pub stored: Stored,
+    pub stored: SecretMeta,
     pub list: CaList,
     pub request: Option<CaRequest>,
 }
@@ -241,7 +241,7 @@ impl Snapshot {
     }
 
     /// `None` for a target, and for a Secret that is not there.
-    pub fn stored(&self, object: &ManagedObject) -> Option<&Stored> {
+    pub fn stored(&self, object: &ManagedObject) -> Option<&SecretMeta> {
         match object {
             ManagedObject::ServingSecret => self.serving.get().map(|secret| &secret.stored),
             ManagedObject::CaSecret => self.ca_secret.get().map(|secret| &secret.stored),

@@ -9,8 +9,8 @@ use crate::{
     fault::{ApiError, ApiErrorKind},
     pki::Cert,
     plan::{
-        CaSecret, CountedPod, Known, ManagedObject, Origin, ServingSecret, Stored, Target, Version,
-        Write, tests::target,
+        CaSecret, CountedPod, Known, ManagedObject, Origin, SecretMeta, ServingSecret, Target,
+        Version, Write, tests::target,
     },
     settings::{TargetId, TargetKind, WebhookSpec},
 };
@@ -150,9 +150,9 @@ impl Cluster {
     }
 
     pub fn set_serving(&mut self, secret: Option<ServingSecret>) {
-        let stored = Stored {
+        let stored = SecretMeta {
             version: self.next_version(),
-            ..Stored::default()
+            ..SecretMeta::default()
         };
         self.serving.push(
             self.tick,
@@ -186,9 +186,9 @@ impl Cluster {
                     .filter(|ca| Some(ca) != newest),
             );
         }
-        let stored = Stored {
+        let stored = SecretMeta {
             version: self.next_version(),
-            ..Stored::default()
+            ..SecretMeta::default()
         };
         self.store.push(
             self.tick,

@@ -22,7 +22,7 @@ use crate::{
     fault::ApiError,
     pki::{self, Cert, Chain, Key, Pair, PkiError, certs_from_pem, certs_to_pem},
     plan::{
-        Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, ManagedObject, Stored, Version,
+        Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, ManagedObject, SecretMeta, Version,
     },
     settings::{KeyNames, WebhookSpec},
 };
@@ -209,13 +209,13 @@ impl Secret {
         Ok(ca)
     }
 
-    fn stored(&self) -> Stored {
+    fn stored(&self) -> SecretMeta {
         let frozen = match self.metadata.unknown_format("Secret") {
             Some(why) => Some(Frozen::LaterFormat(why)),
             None if self.immutable => Some(Frozen::Immutable),
             None => None,
         };
-        Stored {
+        SecretMeta {
             version: self.metadata.resource_version.clone(),
             frozen,
             owners: self.metadata.owner_references.clone(),
