@@ -99,12 +99,11 @@ pub async fn remove_all(
         view.owner.as_ref().map(|owner| &owner.uid),
     );
     let is_made_by_us = view.world.origin() == Origin::Issued
-        && view.world.serving.get().is_some_and(|it| {
-            it.stored
-                .owners
-                .iter()
-                .any(|other| Some(&other.uid) == owner)
-        });
+        && view
+            .world
+            .serving
+            .get()
+            .is_some_and(|it| it.meta.owners.iter().any(|other| Some(&other.uid) == owner));
     let mut doomed = Vec::new();
     if is_made_by_us && !is_mounted {
         doomed.push(serving);

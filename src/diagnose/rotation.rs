@@ -36,7 +36,7 @@ pub fn request(
             "the CA is your own (--ca-secret): put a new one in Secret {user}"
         ));
     }
-    if let Some(frozen) = &serving.stored.frozen {
+    if let Some(frozen) = &serving.meta.frozen {
         return Err(frozen.explain(name));
     }
     match (asked, world.ca_secret.get()) {
@@ -45,7 +45,7 @@ pub fn request(
             spec.ca_store()
         )),
         // Before adoption there is no CA Secret, and a new leaf brings a new CA anyway.
-        (Rotation::Leaf, _) | (_, None) => Ok((Rotation::Leaf, serving.stored.version.clone())),
+        (Rotation::Leaf, _) | (_, None) => Ok((Rotation::Leaf, serving.meta.version.clone())),
         (Rotation::Ca(_), Some(store)) => {
             if let Some(frozen) = &store.stored.frozen {
                 return Err(frozen.explain(&spec.ca_store()));

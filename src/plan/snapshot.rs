@@ -63,7 +63,7 @@ pub enum Frozen {
 
 #[derive(Clone, Debug, Default)]
 pub struct ServingSecret {
-    pub stored: SecretMeta,
+    pub meta: SecretMeta,
     pub pair: Option<Pair>,
     /// Why there is no pair although the keys hold something.
     pub flaw: Option<PkiError>,
@@ -243,7 +243,7 @@ impl Snapshot {
     /// `None` for a target, and for a Secret that is not there.
     pub fn stored(&self, object: &ManagedObject) -> Option<&SecretMeta> {
         match object {
-            ManagedObject::ServingSecret => self.serving.get().map(|secret| &secret.stored),
+            ManagedObject::ServingSecret => self.serving.get().map(|secret| &secret.meta),
             ManagedObject::CaSecret => self.ca_secret.get().map(|secret| &secret.stored),
             ManagedObject::Target(_) => None,
         }

@@ -71,5 +71,5 @@ fn could_write(world: &Snapshot, spec: &WebhookSpec) -> bool {
         return !spec.inject_only;
     };
     let is_strangers = secret.origin == Origin::Foreign && secret.is_occupied;
-    !spec.inject_only && secret.stored.frozen.is_none() && (!is_strangers || spec.adopt)
+    !spec.inject_only && secret.meta.frozen.is_none() && (!is_strangers || spec.adopt)
 }

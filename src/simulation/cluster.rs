@@ -130,11 +130,9 @@ impl Cluster {
 
     pub fn version(&self, object: &ManagedObject) -> Option<&Version> {
         match object {
-            ManagedObject::ServingSecret => self
-                .serving
-                .now()
-                .get()
-                .map(|secret| &secret.stored.version),
+            ManagedObject::ServingSecret => {
+                self.serving.now().get().map(|secret| &secret.meta.version)
+            }
             ManagedObject::CaSecret => self.store.now().get().map(|secret| &secret.stored.version),
             ManagedObject::Target(id) => self.targets[index_of(id)]
                 .now()
@@ -157,7 +155,10 @@ impl Cluster {
         self.serving.push(
             self.tick,
             secret
-                .map(|secret| ServingSecret { stored, ..secret })
+                .map(|secret| ServingSecret {
+                    meta: stored,
+                    ..secret
+                })
                 .into(),
         );
     }

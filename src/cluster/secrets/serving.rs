@@ -41,7 +41,7 @@ impl Secret {
         };
         let is_blank = self.is_blank(&names.cert) && self.is_blank(&names.key);
         ServingSecret {
-            stored: self.stored(),
+            meta: self.stored(),
             flaw: if is_blank {
                 None
             } else {
