@@ -51,7 +51,7 @@ pub async fn offer_ca(
         },
         answers_request: true,
     };
-    write::send(api, spec, view, &offer, Some(&store.stored.version)).await
+    write::send(api, spec, view, &offer, Some(&store.meta.version)).await
 }
 
 /// Where cert-controller keeps it.
@@ -114,7 +114,7 @@ pub async fn remove_all(
         .world
         .ca_secret
         .get()
-        .is_some_and(|store| !matches!(store.stored.frozen, Some(Frozen::Unrelated)))
+        .is_some_and(|store| !matches!(store.meta.frozen, Some(Frozen::Unrelated)))
     {
         doomed.push(Kind::SECRET.named(namespace, &spec.ca_store()));
     }

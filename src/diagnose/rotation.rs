@@ -47,7 +47,7 @@ pub fn request(
         // Before adoption there is no CA Secret, and a new leaf brings a new CA anyway.
         (Rotation::Leaf, _) | (_, None) => Ok((Rotation::Leaf, serving.meta.version.clone())),
         (Rotation::Ca(_), Some(store)) => {
-            if let Some(frozen) = &store.stored.frozen {
+            if let Some(frozen) = &store.meta.frozen {
                 return Err(frozen.explain(&spec.ca_store()));
             }
             let stays_forced = store.request == Some(CaRequest::Forced);
@@ -57,7 +57,7 @@ pub fn request(
                 } else {
                     asked
                 },
-                store.stored.version.clone(),
+                store.meta.version.clone(),
             ))
         }
     }

@@ -102,7 +102,7 @@ pub enum Origin {
 
 #[derive(Clone, Debug, Default)]
 pub struct CaSecret {
-    pub stored: SecretMeta,
+    pub meta: SecretMeta,
     pub list: CaList,
     pub request: Option<CaRequest>,
 }
@@ -244,7 +244,7 @@ impl Snapshot {
     pub fn stored(&self, object: &ManagedObject) -> Option<&SecretMeta> {
         match object {
             ManagedObject::ServingSecret => self.serving.get().map(|secret| &secret.meta),
-            ManagedObject::CaSecret => self.ca_secret.get().map(|secret| &secret.stored),
+            ManagedObject::CaSecret => self.ca_secret.get().map(|secret| &secret.meta),
             ManagedObject::Target(_) => None,
         }
     }

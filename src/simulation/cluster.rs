@@ -133,7 +133,7 @@ impl Cluster {
             ManagedObject::ServingSecret => {
                 self.serving.now().get().map(|secret| &secret.meta.version)
             }
-            ManagedObject::CaSecret => self.store.now().get().map(|secret| &secret.stored.version),
+            ManagedObject::CaSecret => self.store.now().get().map(|secret| &secret.meta.version),
             ManagedObject::Target(id) => self.targets[index_of(id)]
                 .now()
                 .target
@@ -193,7 +193,12 @@ impl Cluster {
         };
         self.store.push(
             self.tick,
-            secret.map(|secret| CaSecret { stored, ..secret }).into(),
+            secret
+                .map(|secret| CaSecret {
+                    meta: stored,
+                    ..secret
+                })
+                .into(),
         );
     }
 

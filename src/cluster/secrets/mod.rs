@@ -197,7 +197,7 @@ impl Secret {
             None => None,
         };
         CaSecret {
-            stored,
+            meta: stored,
             list,
             request,
         }
