@@ -21,7 +21,7 @@ use crate::{
     Error,
     clock::Now,
     fault::{ApiError, ApiErrorKind},
-    plan::Version,
+    plan::ResourceVersion,
     settings::Connection,
 };
 
@@ -103,7 +103,10 @@ impl Api {
         )
     }
 
-    pub(super) async fn version(&self, object: &ObjectRef) -> Result<Option<Version>, ApiError> {
+    pub(super) async fn version(
+        &self,
+        object: &ObjectRef,
+    ) -> Result<Option<ResourceVersion>, ApiError> {
         let head: Option<Head> = found(
             self.call(object.kind, Method::GET, object.path(), METADATA, None)
                 .await,
@@ -173,7 +176,7 @@ impl Api {
         &self,
         object: &ObjectRef,
         patch: Value,
-    ) -> Result<Version, ApiError> {
+    ) -> Result<ResourceVersion, ApiError> {
         self.patch_part(object, "", patch).await
     }
 
@@ -183,7 +186,7 @@ impl Api {
         object: &ObjectRef,
         part: &str,
         patch: Value,
-    ) -> Result<Version, ApiError> {
+    ) -> Result<ResourceVersion, ApiError> {
         let format = if patch.is_array() {
             "application/json-patch+json"
         } else {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     fault::{ApiError, ApiErrorKind},
     plan::{
-        Action, Change, CountedPod, ManagedObject, Version, Write,
+        Action, Change, CountedPod, ManagedObject, ResourceVersion, Write,
         apply::{Outcome, Request, Step, Writer},
     },
 };
@@ -73,7 +73,7 @@ impl Driver<'_> {
     async fn live_versions(
         &self,
         objects: Vec<ManagedObject>,
-    ) -> Vec<(ManagedObject, Result<Option<Version>, ApiError>)> {
+    ) -> Vec<(ManagedObject, Result<Option<ResourceVersion>, ApiError>)> {
         let read = |object: ManagedObject| async move {
             let version = self
                 .api

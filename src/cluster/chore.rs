@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Api, Kind, Notice, ObjectRef, events, resource::Resource, targets};
-use crate::{fault::ApiError, pki::Cert, plan::Version, settings::TargetId};
+use crate::{fault::ApiError, pki::Cert, plan::ResourceVersion, settings::TargetId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chore {
@@ -44,7 +44,11 @@ impl Chore {
         }
     }
 
-    pub fn bundles(id: &TargetId, version: &Version, entries: &[(usize, Vec<Cert>)]) -> Self {
+    pub fn bundles(
+        id: &TargetId,
+        version: &ResourceVersion,
+        entries: &[(usize, Vec<Cert>)],
+    ) -> Self {
         let patch = targets::patch(id.kind, version, entries);
         Self {
             object: Kind::from(id.kind).named("", &id.name),

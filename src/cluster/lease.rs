@@ -14,7 +14,7 @@ use super::{
 use crate::{
     clock::{Unix, parse_rfc3339, seconds},
     fault::ApiError,
-    plan::Version,
+    plan::ResourceVersion,
     settings::{Flags, Runner, WebhookSpec},
 };
 
@@ -53,7 +53,7 @@ pub struct Claim<'a> {
     pub identity: &'a str,
     pub term: Duration,
     /// The version to replace, or `None` to create the Lease.
-    pub version: Option<&'a Version>,
+    pub version: Option<&'a ResourceVersion>,
     /// The new count of transitions, if the holder changes.
     pub transitions: Option<i32>,
     pub posting: &'a Posting,
@@ -121,7 +121,7 @@ impl Lease {
 }
 
 impl Claim<'_> {
-    pub async fn send(self, api: &Api, place: &ObjectRef) -> Result<Version, ApiError> {
+    pub async fn send(self, api: &Api, place: &ObjectRef) -> Result<ResourceVersion, ApiError> {
         let now = timestamp(api);
         let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": self.term.as_secs(), "renewTime": now});
         if let Some(transitions) = self.transitions {

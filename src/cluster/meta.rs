@@ -9,7 +9,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use crate::{
     clock::{Unix, parse_rfc3339},
-    plan::Version,
+    plan::ResourceVersion,
     text::plain,
 };
 
@@ -23,7 +23,7 @@ pub struct Meta {
     pub name: String,
     pub namespace: String,
     pub uid: String,
-    pub resource_version: Version,
+    pub resource_version: ResourceVersion,
     pub generation: i64,
     pub creation_timestamp: Option<String>,
     pub deletion_timestamp: Option<String>,
@@ -61,7 +61,7 @@ pub struct Head {
 pub struct Identity {
     pub name: String,
     pub namespace: String,
-    pub resource_version: Version,
+    pub resource_version: ResourceVersion,
 }
 
 impl Meta {
@@ -134,7 +134,12 @@ impl Manager {
 }
 
 /// The metadata of a write to one of our objects: conditional on `version`, or else for its creation.
-pub fn ours(name: &str, labels: Value, version: Option<&Version>, owner: Option<&Value>) -> Value {
+pub fn ours(
+    name: &str,
+    labels: Value,
+    version: Option<&ResourceVersion>,
+    owner: Option<&Value>,
+) -> Value {
     let mut metadata = json!({
         "labels": labels,
         "annotations": {FORMAT_KEY: FORMAT},

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     pki::{Cert, Name, bundle_from_pem, certs_to_pem},
-    plan::{Destination, Entry, Target, Version},
+    plan::{Destination, Entry, ResourceVersion, Target},
     settings::{TargetKind, WebhookSpec},
 };
 
@@ -231,7 +231,11 @@ impl ClientConfig {
 }
 
 /// A JSON patch that sets these bundles, if the object is still at `version`.
-pub(super) fn patch(kind: TargetKind, version: &Version, entries: &[(usize, Vec<Cert>)]) -> Value {
+pub(super) fn patch(
+    kind: TargetKind,
+    version: &ResourceVersion,
+    entries: &[(usize, Vec<Cert>)],
+) -> Value {
     let mut steps =
         vec![json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version})];
     for (index, cas) in entries {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     fault::{ApiError, ApiErrorKind},
-    plan::{ManagedObject, Version, Write},
+    plan::{ManagedObject, ResourceVersion, Write},
     settings::{CertificateSpec, KeyNames, WebhookSpec},
 };
 
@@ -30,7 +30,7 @@ pub async fn send(
     spec: &WebhookSpec,
     view: &View,
     write: &Write,
-    replaces: Option<&Version>,
+    replaces: Option<&ResourceVersion>,
 ) -> Result<(), ApiError> {
     let copies = view
         .world

@@ -4,7 +4,7 @@ use crate::{
     clock::Now,
     cluster::{Kind, View, pods::PodInfo, secrets::Rotation},
     pki::Cert,
-    plan::{self, CaRequest, CountedPod, Origin, Version},
+    plan::{self, CaRequest, CountedPod, Origin, ResourceVersion},
     settings::WebhookSpec,
     text::some_of,
 };
@@ -14,7 +14,7 @@ pub fn request(
     view: &View,
     spec: &WebhookSpec,
     asked: Rotation,
-) -> Result<(Rotation, Version), String> {
+) -> Result<(Rotation, ResourceVersion), String> {
     let world = &view.world;
     if let Some(watch) = view.faults.iter().find(|watch| watch.kind == Kind::SECRET) {
         return Err(watch.fault.to_string());

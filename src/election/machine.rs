@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{clock::backoff, plan::Version};
+use crate::{clock::backoff, plan::ResourceVersion};
 
 pub const TERM: Duration = Duration::from_secs(15);
 const RENEW_EVERY: Duration = Duration::from_secs(5);
@@ -12,7 +12,7 @@ const GOOD_FOR: Duration = Duration::from_secs(12);
 /// One version of the Lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeaseRecord {
-    pub version: Version,
+    pub version: ResourceVersion,
     pub holder: Option<String>,
     pub term: Duration,
     pub transitions: i32,
@@ -29,7 +29,7 @@ pub struct Tenure {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bid {
     /// The version to replace, or `None` to create the Lease.
-    pub version: Option<Version>,
+    pub version: Option<ResourceVersion>,
     pub transitions: i32,
     pub takeover: bool,
 }
@@ -151,7 +151,7 @@ impl Election {
     }
 
     /// The term counts from when the bid was sent, since others may have seen it from then on.
-    pub fn won(&mut self, bid: &Bid, version: Version, sent: Duration, now: Duration) {
+    pub fn won(&mut self, bid: &Bid, version: ResourceVersion, sent: Duration, now: Duration) {
         let since = self.tenure(now).map_or(now, |tenure| tenure.since);
         self.tenure = Some(Tenure {
             since,

@@ -11,7 +11,7 @@ use crate::{
     diagnose::{NotReady, Report, readiness},
     election::{Candidate, TERM},
     fault::ApiErrorKind,
-    plan::{Cause, Problem, Version},
+    plan::{Cause, Problem, ResourceVersion},
     settings::Runner,
 };
 
@@ -22,7 +22,7 @@ pub struct Monitor {
     health: Arc<Health>,
     /// Kinds that the service account never had access to. That was a warning at startup, and is no loss.
     waived: BTreeSet<Kind>,
-    lease_version: Option<Version>,
+    lease_version: Option<ResourceVersion>,
     lease_changed_at: Duration,
     own_problems: Vec<Problem>,
     is_unreachable: bool,

@@ -5,7 +5,8 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{
-    Action, CountedPod, Ledger, ManagedObject, RequiredReads, Snapshot, Version, Write, plan,
+    Action, CountedPod, Ledger, ManagedObject, RequiredReads, ResourceVersion, Snapshot, Write,
+    plan,
 };
 use crate::{
     clock::{NextWake, Now, backoff},
@@ -52,7 +53,7 @@ pub enum Outcome {
 #[derive(Clone, Debug)]
 pub struct Request {
     pub action: Action,
-    pub replaces: Option<Version>,
+    pub replaces: Option<ResourceVersion>,
 }
 
 /// The carrying out of one plan.
@@ -181,7 +182,7 @@ impl Round {
     pub fn versions_read(
         mut self,
         writer: &mut Writer,
-        live: Vec<(ManagedObject, Result<Option<Version>, ApiError>)>,
+        live: Vec<(ManagedObject, Result<Option<ResourceVersion>, ApiError>)>,
         spec: &WebhookSpec,
         now: Now,
     ) -> Step {

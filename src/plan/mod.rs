@@ -35,8 +35,8 @@ pub use peers::Family;
 pub use pods::{CountedPod, Outage, ReportDetails, Termination};
 pub use problem::{Cause, Problem};
 pub use snapshot::{
-    Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Known, Linger, Origin, SecretMeta,
-    ServingSecret, Snapshot, Version,
+    Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Known, Linger, Origin, ResourceVersion,
+    SecretMeta, ServingSecret, Snapshot,
 };
 pub use stranger::LeftAlone;
 pub use target::{Target, TargetSlot};

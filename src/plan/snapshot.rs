@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A `resourceVersion`.
-pub type Version = Arc<str>;
+pub type ResourceVersion = Arc<str>;
 
 /// What is known of one object. A failed read is not a missing object.
 #[derive(Debug, Default)]
@@ -45,7 +45,7 @@ pub struct Snapshot {
 /// What both of our Secrets carry.
 #[derive(Clone, Debug, Default)]
 pub struct SecretMeta {
-    pub version: Version,
+    pub version: ResourceVersion,
     pub frozen: Option<Frozen>,
     /// The owner references.
     pub owners: Arc<[OwnerReference]>,
@@ -249,7 +249,7 @@ impl Snapshot {
         }
     }
 
-    pub fn version(&self, object: &ManagedObject) -> Option<&Version> {
+    pub fn version(&self, object: &ManagedObject) -> Option<&ResourceVersion> {
         match object {
             ManagedObject::Target(id) => self
                 .targets

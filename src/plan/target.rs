@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Entry, Known, Since, Version};
+use super::{Entry, Known, ResourceVersion, Since};
 use crate::{
     clock::{NextWake, Unix},
     fault::ApiError,
@@ -18,7 +18,7 @@ pub struct TargetSlot {
 
 #[derive(Clone, Debug, Default)]
 pub struct Target {
-    pub version: Version,
+    pub version: ResourceVersion,
     pub entries: Vec<Arc<Entry>>,
 }
 

@@ -26,7 +26,7 @@ pub fn target_id() -> TargetId {
 }
 
 /// A target with one entry, which calls the webhook.
-pub fn target(version: Version, cas: Vec<Cert>) -> Target {
+pub fn target(version: ResourceVersion, cas: Vec<Cert>) -> Target {
     let destination = Destination::Service {
         namespace: "ns".into(),
         name: "hook".into(),

@@ -9,8 +9,8 @@ use crate::{
     fault::{ApiError, ApiErrorKind},
     pki::Cert,
     plan::{
-        CaSecret, CountedPod, Known, ManagedObject, Origin, SecretMeta, ServingSecret, Target,
-        Version, Write, tests::target,
+        CaSecret, CountedPod, Known, ManagedObject, Origin, ResourceVersion, SecretMeta,
+        ServingSecret, Target, Write, tests::target,
     },
     settings::{TargetId, TargetKind, WebhookSpec},
 };
@@ -123,12 +123,12 @@ impl Cluster {
         1_800_000_000 + Unix::from(self.tick / TICKS_PER_SECOND)
     }
 
-    pub fn next_version(&mut self) -> Version {
+    pub fn next_version(&mut self) -> ResourceVersion {
         self.versions += 1;
         self.versions.to_string().into()
     }
 
-    pub fn version(&self, object: &ManagedObject) -> Option<&Version> {
+    pub fn version(&self, object: &ManagedObject) -> Option<&ResourceVersion> {
         match object {
             ManagedObject::ServingSecret => {
                 self.serving.now().get().map(|secret| &secret.meta.version)
@@ -228,7 +228,7 @@ impl Cluster {
     pub fn write(
         &mut self,
         object: &ManagedObject,
-        replaces: Option<Version>,
+        replaces: Option<ResourceVersion>,
         write: Write,
     ) -> Result<(), ApiError> {
         if matches!(object, ManagedObject::Target(id) if self.tick < self.blocked_until[index_of(id)])

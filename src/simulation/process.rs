@@ -17,7 +17,7 @@ use crate::{
     cluster::report::{Annotation, PodReport},
     election::{Election, LeaseRecord, TERM},
     plan::{
-        self, CountedPod, ManagedObject, Snapshot, Version, Write,
+        self, CountedPod, ManagedObject, ResourceVersion, Snapshot, Write,
         apply::{Outcome, Round, Step, Writer},
     },
     replica::{Attendant, Orders, OwnPod, Replica, Sighting, Situation},
@@ -58,7 +58,7 @@ struct Leading {
 
 pub struct SentWrite {
     object: ManagedObject,
-    replaces: Option<Version>,
+    replaces: Option<ResourceVersion>,
     write: Write,
     role: Role,
 }

@@ -22,7 +22,8 @@ use crate::{
     fault::ApiError,
     pki::{self, Cert, Chain, Key, Pair, PkiError, certs_from_pem, certs_to_pem},
     plan::{
-        Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, ManagedObject, SecretMeta, Version,
+        Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, ManagedObject, ResourceVersion,
+        SecretMeta,
     },
     settings::{KeyNames, WebhookSpec},
 };
@@ -89,7 +90,7 @@ pub async fn request_rotation(
     api: &Api,
     spec: &WebhookSpec,
     rotation: Rotation,
-    version: &Version,
+    version: &ResourceVersion,
 ) -> Result<(), ApiError> {
     let word = match rotation {
         Rotation::Leaf => "leaf",
