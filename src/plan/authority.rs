@@ -1,8 +1,8 @@
 //! The CA list: when a CA is made, and when it is put to use.
 
 use super::{
-    Action, Awaited, Ca, CaList, CaRequest, Linger, Milestone, Origin, Planner, RequiredReads,
-    SecretsPlan, Step, Write, trust::Proven,
+    Action, Awaited, Ca, CaList, CaRequest, Decision, Linger, Milestone, Origin, Planner,
+    RequiredReads, SecretsPlan, Write, trust::Proven,
 };
 use crate::pki::{Author, Cert, Chain, Pair};
 
@@ -104,7 +104,7 @@ impl Planner<'_> {
         issuer.cert().valid_at(self.now.wall).then_some(issuer)
     }
 
-    fn plan_ca(&mut self, authority: &Authority<'_>) -> Step {
+    fn plan_ca(&mut self, authority: &Authority<'_>) -> Decision {
         if authority.is_lost {
             return self.rebuild_list(authority.list);
         }
@@ -115,9 +115,9 @@ impl Planner<'_> {
     }
 
     /// Rule 10, and the first half of adoption: start the list again from what the Secret's leaf needs.
-    fn rebuild_list(&self, list: &CaList) -> Step {
+    fn rebuild_list(&self, list: &CaList) -> Decision {
         let Some(pair) = self.world.pair() else {
-            return Step::default();
+            return Decision::default();
         };
         let mut certs = self.world.cas_of_secret(self.now.wall);
         if !certs.iter().any(|ca| pair.chain().anchored_by(ca)) {
@@ -142,7 +142,7 @@ impl Planner<'_> {
         }
         rebuilt.old = certs.iter().map(Ca::keyless).collect();
         let reason = format!("the CA Secret lacks the signer of leaf {}", pair.cert());
-        Step::write(
+        Decision::write(
             Action::store(rebuilt, RequiredReads::Secrets, reason),
             Awaited::CaListRebuilt,
         )
@@ -177,7 +177,7 @@ impl Planner<'_> {
         ))
     }
 
-    fn start_rotation(&mut self, authority: &Authority<'_>) -> Option<Step> {
+    fn start_rotation(&mut self, authority: &Authority<'_>) -> Option<Decision> {
         let mut request = self.world.ca_secret.get().and_then(|secret| secret.request);
         // A restore has brought back a CA that was forced out.
         if self.spec.ca_secret.is_none()
@@ -209,7 +209,7 @@ impl Planner<'_> {
                     RequiredReads::Secrets,
                     "--ca-secret leaves no CA to make",
                 );
-                return Some(Step {
+                return Some(Decision {
                     write: Some(action),
                     awaited: None,
                 });
@@ -248,7 +248,7 @@ impl Planner<'_> {
         } else {
             action
         };
-        Some(Step::write(action, Awaited::NewCaStored))
+        Some(Decision::write(action, Awaited::NewCaStored))
     }
 
     /// Whether it is time alone that calls for a new CA.
@@ -298,13 +298,13 @@ impl Planner<'_> {
     }
 
     /// Rule 1. This write comes before the new leaf, so a lost serving Secret never goes back to the older CA.
-    fn promote(&mut self, authority: &Authority<'_>) -> Step {
+    fn promote(&mut self, authority: &Authority<'_>) -> Decision {
         let list = authority.list;
         let Some(next) = &list.next else {
-            return Step::default();
+            return Decision::default();
         };
         if self.issuer(next).is_none() {
-            return Step::wait(Awaited::CaKey(next.cert.clone()));
+            return Decision::wait(Awaited::CaKey(next.cert.clone()));
         }
         // Rule 8: an empty Secret is in a hurry, and the present CA can fill it without leaving a target behind.
         let can_refill = list
@@ -312,11 +312,11 @@ impl Planner<'_> {
             .as_ref()
             .is_some_and(|ca| self.issuer(ca).is_some() && !self.is_revoked(&ca.cert));
         if self.world.pair().is_none() && can_refill {
-            return Step::wait(Awaited::LeafWritten);
+            return Decision::wait(Awaited::LeafWritten);
         }
         let untrusted = self.awaited_for_trust(&next.cert, authority, Proven::Never);
         if let Some(awaited) = untrusted.or_else(|| self.awaited_for_peers(&next.cert, authority)) {
-            return Step::wait(awaited);
+            return Decision::wait(awaited);
         }
         let old = list
             .current
@@ -334,7 +334,7 @@ impl Planner<'_> {
             ..list.clone()
         };
         let reason = format!("CA {} is trusted and now signs", next.cert);
-        Step::write(
+        Decision::write(
             Action::store(promoted, RequiredReads::Everything, reason),
             Awaited::LeafWritten,
         )

@@ -1,23 +1,23 @@
 //! The leaf: when it is issued, and by which CA.
 
 use super::{
-    Action, Awaited, Change, CountedPod, Milestone, Origin, Planner, RequiredReads, Step,
+    Action, Awaited, Change, CountedPod, Decision, Milestone, Origin, Planner, RequiredReads,
     authority::Authority, trust::Proven,
 };
 use crate::pki::{Cert, KeyEncoding, LeafSpec, Name, Pair, verify};
 
 impl Planner<'_> {
-    pub(super) fn plan_leaf(&mut self, authority: &Authority<'_>) -> Step {
+    pub(super) fn plan_leaf(&mut self, authority: &Authority<'_>) -> Decision {
         let is_strangers = self.world.pair().is_some() && self.world.origin() == Origin::Foreign;
         if authority.is_lost || is_strangers {
-            return Step::default();
+            return Decision::default();
         }
         let switch = self.switch_to_current(authority);
         if switch.write.is_some() {
             return switch;
         }
         // Rule 8: a rotation that has to wait does not stop renewals under the leaf's own CA.
-        Step {
+        Decision {
             write: self.renew(authority),
             awaited: switch.awaited,
         }
@@ -81,9 +81,9 @@ impl Planner<'_> {
         ))
     }
 
-    fn switch_to_current(&mut self, authority: &Authority<'_>) -> Step {
+    fn switch_to_current(&mut self, authority: &Authority<'_>) -> Decision {
         if authority.leaf_is_on_current() {
-            return Step::default();
+            return Decision::default();
         }
         let Some(issuer) = authority
             .list
@@ -91,15 +91,15 @@ impl Planner<'_> {
             .as_ref()
             .and_then(|ca| self.issuer(ca))
         else {
-            return Step::default();
+            return Decision::default();
         };
         let (proven, reason) = match self.world.pair() {
             None => (Proven::IfAlreadyThere, "the Secret holds no usable pair"),
             Some(_) => (Proven::Never, "the leaf moves to the new CA"),
         };
         match self.awaited_for_trust(issuer.cert(), authority, proven) {
-            Some(awaited) => Step::wait(awaited),
-            None => Step::write(
+            Some(awaited) => Decision::wait(awaited),
+            None => Decision::write(
                 self.issue(issuer, authority, RequiredReads::Everything, reason),
                 Awaited::LeafWritten,
             ),

@@ -91,7 +91,7 @@ struct SecretsPlan {
 
 /// The outcome of one step: a write, something to wait for, both or neither.
 #[derive(Default)]
-struct Step {
+struct Decision {
     write: Option<Action>,
     awaited: Option<Awaited>,
 }
@@ -235,7 +235,7 @@ impl Planner<'_> {
     }
 }
 
-impl Step {
+impl Decision {
     fn wait(awaited: Awaited) -> Self {
         Self {
             write: None,
