@@ -13,7 +13,7 @@ use crate::{
     fault::{ApiError, ApiErrorKind},
     plan::{
         Action, Change, CountedPod, ManagedObject, ResourceVersion, Write,
-        apply::{Outcome, Request, Step, Writer},
+        apply::{ConditionalWrite, Outcome, Step, Writer},
     },
 };
 
@@ -115,14 +115,14 @@ impl Driver<'_> {
         ))
     }
 
-    async fn write_all(&self, writer: &mut Writer, view: &View, requests: Vec<Request>) {
-        let attempt = |request: Request| async move {
+    async fn write_all(&self, writer: &mut Writer, view: &View, requests: Vec<ConditionalWrite>) {
+        let attempt = |request: ConditionalWrite| async move {
             let result = self.write_one(view, &request).await;
             (request, result)
         };
         let mut results = stream::iter(requests).map(attempt).buffer_unordered(4);
         let mut outdated = Vec::new();
-        while let Some((Request { action, replaces }, result)) = results.next().await {
+        while let Some((ConditionalWrite { action, replaces }, result)) = results.next().await {
             let is_news = writer.record(action.object(), result.as_ref(), self.api.now().mono);
             match &result {
                 Ok(write) => (self.on_written)(Written {
@@ -149,7 +149,7 @@ impl Driver<'_> {
         drop(tokio::time::timeout(ECHO, self.feed.subscribe().wait_for(has_moved)).await);
     }
 
-    async fn write_one(&self, view: &View, request: &Request) -> Result<Write, ApiError> {
+    async fn write_one(&self, view: &View, request: &ConditionalWrite) -> Result<Write, ApiError> {
         let write = match request.action.change.clone() {
             Change::Write(write) => write,
             needs_keys => {

@@ -28,7 +28,7 @@ pub struct Writer {
 /// What the driver does next. Each variant but the last holds the way on.
 pub enum Step {
     /// Make these writes, [`record`](Writer::record) each result, and call [`Round::written`].
-    Write(Vec<Request>, Round),
+    Write(Vec<ConditionalWrite>, Round),
     /// Read the live version of each object, and call [`Round::versions_read`].
     ReadVersions(Vec<ManagedObject>, Round),
     /// List the Pods live, and call [`Round::pods_read`].
@@ -51,7 +51,7 @@ pub enum Outcome {
 
 /// A write, and the version that it replaces. `None` creates the object.
 #[derive(Clone, Debug)]
-pub struct Request {
+pub struct ConditionalWrite {
     pub action: Action,
     pub replaces: Option<ResourceVersion>,
 }
@@ -271,7 +271,7 @@ impl Round {
     }
 
     fn write(mut self, actions: Vec<Action>) -> Step {
-        let request = |action: Action| Request {
+        let request = |action: Action| ConditionalWrite {
             replaces: self.world.version(&action.object()).cloned(),
             action,
         };
