@@ -13,7 +13,7 @@ use crate::{
     fault::{ApiError, ApiErrorKind},
     plan::{
         Action, Change, CountedPod, ManagedObject, ResourceVersion, Write,
-        apply::{ConditionalWrite, Outcome, Step, Writer},
+        apply::{ApplyOutcome, ConditionalWrite, Step, Writer},
     },
 };
 
@@ -41,7 +41,7 @@ impl Driver<'_> {
         writer: &mut Writer,
         view: &View,
         actions: Vec<Action>,
-    ) -> Outcome {
+    ) -> ApplyOutcome {
         let mut step = writer.begin(&view.world, actions, self.api.now());
         loop {
             step = match step {
@@ -55,7 +55,7 @@ impl Driver<'_> {
                 }
                 Step::ReadPods(round) => round.pods_read(writer, self.live_pods(view).await),
                 Step::Done(outcome) => {
-                    if let Outcome::Unconfirmed {
+                    if let ApplyOutcome::Unconfirmed {
                         resync: Some(why), ..
                     } = &outcome
                     {

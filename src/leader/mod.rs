@@ -13,7 +13,7 @@ use crate::{
     context::Context,
     plan::{
         self,
-        apply::{Outcome, Writer},
+        apply::{ApplyOutcome, Writer},
     },
     restart,
 };
@@ -86,9 +86,9 @@ async fn plan_and_apply(context: &Context, since: Duration) {
             progress().planned(context, &view, &plan);
         }
         let wake = match Box::pin(driver.carry_out(&mut writer, &view, plan.actions)).await {
-            Outcome::Wrote => continue,
-            Outcome::Idle { until } => plan.wake.min(until),
-            Outcome::Unconfirmed { retry_at, .. } => plan.wake.min(retry_at),
+            ApplyOutcome::Wrote => continue,
+            ApplyOutcome::Idle { until } => plan.wake.min(until),
+            ApplyOutcome::Unconfirmed { retry_at, .. } => plan.wake.min(retry_at),
         };
         tokio::select! {
             _ = views.changed() => {}

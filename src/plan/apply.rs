@@ -33,11 +33,11 @@ pub enum Step {
     ReadVersions(Vec<ManagedObject>, Round),
     /// List the Pods live, and call [`Round::pods_read`].
     ReadPods(Round),
-    Done(Outcome),
+    Done(ApplyOutcome),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum ApplyOutcome {
     /// There was nothing to write.
     Idle { until: Duration },
     /// Writes were made or tried, so it is time for a new plan.
@@ -91,7 +91,7 @@ impl Writer {
             .partition::<Vec<_>, _>(|it| it.required_reads == RequiredReads::None);
         if now.mono < self.confirm_at {
             if additions.is_empty() {
-                return Step::Done(Outcome::Unconfirmed {
+                return Step::Done(ApplyOutcome::Unconfirmed {
                     retry_at: self.confirm_at,
                     resync: None,
                 });
@@ -141,7 +141,7 @@ impl Writer {
         let mut alarm = NextWake::new(now);
         let due = self.ledger.unreadable_targets_due(&mut alarm);
         if due.is_empty() {
-            return Step::Done(Outcome::Idle { until: alarm.at() });
+            return Step::Done(ApplyOutcome::Idle { until: alarm.at() });
         }
         let reads = VecDeque::new();
         // Whatever the reads show calls for a new plan, as a write does.
@@ -167,7 +167,7 @@ impl Writer {
             .doubts
             .is_multiple_of(DOUBTS_BEFORE_RESYNC)
             .then_some(why);
-        Step::Done(Outcome::Unconfirmed {
+        Step::Done(ApplyOutcome::Unconfirmed {
             retry_at: self.confirm_at,
             resync,
         })
@@ -263,8 +263,8 @@ impl Round {
                 let confirmed = std::mem::take(&mut self.guarded);
                 self.write(confirmed)
             }
-            None if self.has_written => Step::Done(Outcome::Wrote),
-            None => Step::Done(Outcome::Idle {
+            None if self.has_written => Step::Done(ApplyOutcome::Wrote),
+            None => Step::Done(ApplyOutcome::Idle {
                 until: Duration::MAX,
             }),
         }

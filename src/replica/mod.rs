@@ -40,7 +40,7 @@ use crate::{
     pki::Pair,
     plan::{
         Action, Known, Outage,
-        apply::{Outcome, Writer},
+        apply::{ApplyOutcome, Writer},
     },
     settings::ReplicaOptions,
     tls::Resolver,
@@ -389,7 +389,7 @@ pub async fn add_trust(
         .driver(&|| true, &on_written)
         .carry_out(&mut writer, &view, actions)
         .await;
-    if let Outcome::Unconfirmed { retry_at, .. } = outcome {
+    if let ApplyOutcome::Unconfirmed { retry_at, .. } = outcome {
         context.api.sleep_until(retry_at).await;
     }
     writer

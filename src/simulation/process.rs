@@ -18,7 +18,7 @@ use crate::{
     election::{Election, LeaseRecord, TERM},
     plan::{
         self, CountedPod, ManagedObject, ResourceVersion, Snapshot, Write,
-        apply::{Outcome, Round, Step, Writer},
+        apply::{ApplyOutcome, Round, Step, Writer},
     },
     replica::{Attendant, Orders, OwnPod, Replica, Sighting, Situation},
     settings::{ReplicaOptions, WebhookSpec},
@@ -351,9 +351,9 @@ impl Process {
                     }
                     return Duration::ZERO;
                 }
-                Step::Done(Outcome::Unconfirmed { retry_at, .. }) => return retry_at,
-                Step::Done(Outcome::Idle { until }) => return until,
-                Step::Done(Outcome::Wrote) => return Duration::MAX,
+                Step::Done(ApplyOutcome::Unconfirmed { retry_at, .. }) => return retry_at,
+                Step::Done(ApplyOutcome::Idle { until }) => return until,
+                Step::Done(ApplyOutcome::Wrote) => return Duration::MAX,
             };
         }
     }

@@ -5,7 +5,7 @@ use crate::{
     cluster::{Driver, WatchCaches, WebhookWatcher},
     plan::{
         self,
-        apply::{Outcome, Writer},
+        apply::{ApplyOutcome, Writer},
     },
     settings::{TargetKind, WebhookSpec},
 };
@@ -36,7 +36,7 @@ fn live(resource: &str) -> Value {
 }
 
 /// Carries one plan out. The live read of `changed` finds a newer version. Returns the requests that this took.
-async fn switch(changed: &'static str, holds_lease: bool) -> (Outcome, Vec<String>) {
+async fn switch(changed: &'static str, holds_lease: bool) -> (ApplyOutcome, Vec<String>) {
     let script = Script::new();
     let api = script.api.clone();
     let watches = Mutex::new(Vec::new());
@@ -103,7 +103,7 @@ async fn switch(changed: &'static str, holds_lease: bool) -> (Outcome, Vec<Strin
 async fn a_switch_reads_the_targets_then_the_pods_then_the_secrets_and_writes_on_the_planned_version()
  {
     let (outcome, requests) = switch("", true).await;
-    assert_eq!(outcome, Outcome::Wrote);
+    assert_eq!(outcome, ApplyOutcome::Wrote);
     assert_eq!(
         requests,
         [
@@ -129,6 +129,9 @@ async fn nothing_is_written_if_any_live_read_differs_or_the_lease_has_run_out() 
             requests.iter().all(|request| request.starts_with("GET")),
             "{changed}: {requests:?}"
         );
-        assert_eq!(matches!(outcome, Outcome::Unconfirmed { .. }), holds_lease);
+        assert_eq!(
+            matches!(outcome, ApplyOutcome::Unconfirmed { .. }),
+            holds_lease
+        );
     }
 }
