@@ -109,11 +109,11 @@ fn as_follower(context: &Context, view: &View) -> Progress {
     };
     let now = context.api.now();
     let is_due = view
-        .world
+        .snapshot
         .leaf()
-        .is_none_or(|leaf| view.world.due(leaf) <= now.wall);
+        .is_none_or(|leaf| view.snapshot.due(leaf) <= now.wall);
     let is_requested = view
-        .world
+        .snapshot
         .serving
         .get()
         .is_some_and(|secret| secret.renewal_requested);

@@ -44,7 +44,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
             let (request, version) =
                 rotation::request(&view, &webhook.spec, rotation).map_err(Error::Cluster)?;
             match secrets::request_rotation(&asked.api, &webhook.spec, request, &version).await {
-                Ok(()) => break (request.object(), version, view.world.leaf().cloned()),
+                Ok(()) => break (request.object(), version, view.snapshot.leaf().cloned()),
                 Err(fault) if fault.is_stale_read() => drop(views.changed().await),
                 Err(fault) => return Err(fault.into()),
             }
@@ -65,7 +65,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         }
         drop(
             views
-                .wait_for(|view| view.world.version(&object) != Some(&version))
+                .wait_for(|view| view.snapshot.version(&object) != Some(&version))
                 .await,
         );
         loop {

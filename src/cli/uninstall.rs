@@ -57,7 +57,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         if !webhook.uses_certkeel
             && feed
                 .view()
-                .world
+                .snapshot
                 .ca_secret
                 .get()
                 .is_none_or(|it| it.list.all().next().is_none())
@@ -100,10 +100,10 @@ impl Handover<'_> {
             let view = self.views.borrow_and_update().clone();
             // An adopted certificate is still the rotator's own.
             let Some(store) = view
-                .world
+                .snapshot
                 .ca_secret
                 .get()
-                .filter(|_| view.world.origin() == Origin::Issued)
+                .filter(|_| view.snapshot.origin() == Origin::Issued)
             else {
                 return Ok(());
             };
@@ -140,11 +140,11 @@ impl Handover<'_> {
                 ..
             },
         ) = (&self.asked.api, self.spec);
-        let (mut delivered, mut wakes) = (self.views.borrow().world.leaf().cloned(), 0);
+        let (mut delivered, mut wakes) = (self.views.borrow().snapshot.leaf().cloned(), 0);
         loop {
             let view = self.views.borrow_and_update().clone();
-            if view.world.leaf() != delivered.as_ref() {
-                delivered = view.world.leaf().cloned();
+            if view.snapshot.leaf() != delivered.as_ref() {
+                delivered = view.snapshot.leaf().cloned();
                 wakes = WAKES;
             }
             if wakes > 0 {
@@ -162,7 +162,7 @@ impl Handover<'_> {
             )?;
             let new_leaf = self
                 .views
-                .wait_for(|view| view.world.leaf() != delivered.as_ref());
+                .wait_for(|view| view.snapshot.leaf() != delivered.as_ref());
             drop(tokio::time::timeout(TICK, new_leaf).await);
         }
     }

@@ -42,7 +42,7 @@ impl Driver<'_> {
         view: &View,
         actions: Vec<Action>,
     ) -> ApplyOutcome {
-        let mut step = writer.begin(&view.world, actions, self.api.now());
+        let mut step = writer.begin(&view.snapshot, actions, self.api.now());
         loop {
             step = match step {
                 Step::Write(requests, round) => {
@@ -92,7 +92,7 @@ impl Driver<'_> {
     async fn live_pods(&self, view: &View) -> Option<Vec<Arc<CountedPod>>> {
         let spec = &self.feed.spec;
         if view.services().all(|service| service.pod_query().is_none()) {
-            return view.world.pods.clone();
+            return view.snapshot.pods.clone();
         }
         let is_selected = |member: &PodInfo| view.services().any(|service| service.selects(member));
         let concerned = |member: PodInfo| {
@@ -144,7 +144,7 @@ impl Driver<'_> {
         let has_moved = |view: &Arc<View>| {
             outdated
                 .iter()
-                .all(|(object, old)| view.world.version(object) != old.as_ref())
+                .all(|(object, old)| view.snapshot.version(object) != old.as_ref())
         };
         drop(tokio::time::timeout(ECHO, self.feed.subscribe().wait_for(has_moved)).await);
     }

@@ -42,11 +42,11 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
         .filter(|service| !service.is_leaving())?
         .as_owner();
     let mut secrets = Vec::new();
-    if view.world.origin() != Origin::Foreign && !spec.inject_only {
+    if view.snapshot.origin() != Origin::Foreign && !spec.inject_only {
         secrets.push(ManagedObject::ServingSecret);
     }
     if view
-        .world
+        .snapshot
         .ca_secret
         .get()
         .is_some_and(|secret| secret.list.all().next().is_some())
@@ -56,7 +56,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
     let mut ours = Vec::new();
     for secret in secrets {
         let stored = view
-            .world
+            .snapshot
             .stored(&secret)
             .filter(|it| !matches!(it.frozen, Some(Frozen::LaterFormat(_))));
         ours.extend(

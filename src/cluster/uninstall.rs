@@ -98,9 +98,9 @@ pub async fn remove_all(
         Kind::SECRET.named(namespace, secret),
         view.owner.as_ref().map(|owner| &owner.uid),
     );
-    let is_made_by_us = view.world.origin() == Origin::Issued
+    let is_made_by_us = view.snapshot.origin() == Origin::Issued
         && view
-            .world
+            .snapshot
             .serving
             .get()
             .is_some_and(|it| it.meta.owners.iter().any(|other| Some(&other.uid) == owner));
@@ -111,7 +111,7 @@ pub async fn remove_all(
         unmark(api, &serving, owner).await?;
     }
     if view
-        .world
+        .snapshot
         .ca_secret
         .get()
         .is_some_and(|store| !matches!(store.meta.frozen, Some(Frozen::Unrelated)))

@@ -53,7 +53,7 @@ pub struct WatchFault {
 
 #[derive(Default)]
 pub struct View {
-    pub world: Snapshot,
+    pub snapshot: Snapshot,
     serving: Known<Secret>,
     store: Known<Secret>,
     /// Objects that point at the webhook, and that no flag names.
@@ -140,7 +140,7 @@ pub fn project(
         }
     }
     let mut view = View {
-        world,
+        snapshot: world,
         serving: inputs.serving,
         store: inputs.store,
         unnamed,
@@ -164,7 +164,7 @@ pub fn project(
     };
     if let Some(selected) = &view.members {
         view.counted = pods::counted(spec, &view.webhook_ports(), selected, &inputs.namespace);
-        view.world.pods = Some(pods::as_seen_by(spec, &view.counted));
+        view.snapshot.pods = Some(pods::as_seen_by(spec, &view.counted));
     }
     view
 }
@@ -241,7 +241,7 @@ impl View {
 
     fn called_ports(&self, service: &Service) -> Vec<u16> {
         let entries = self
-            .world
+            .snapshot
             .present_targets()
             .flat_map(|(_, target)| &target.entries);
         let port = |destination: &Destination| match destination {
@@ -255,7 +255,7 @@ impl View {
 
     /// Whether only Pods outside the Service could still hold an old CA back. Only then is the namespace watched.
     pub(super) fn needs_outsiders(&self, spec: &WebhookSpec) -> bool {
-        let world = &self.world;
+        let world = &self.snapshot;
         let is_rotating = world
             .ca_secret
             .get()

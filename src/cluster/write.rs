@@ -33,7 +33,7 @@ pub async fn send(
     replaces: Option<&ResourceVersion>,
 ) -> Result<(), ApiError> {
     let copies = view
-        .world
+        .snapshot
         .serving
         .get()
         .map(|secret| secret.copies.clone())

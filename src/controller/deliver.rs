@@ -16,7 +16,7 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2
 /// It never ends.
 pub async fn wake_mounting_pods(context: &Context) {
     let mut views = context.feed.subscribe();
-    drop(views.wait_for(|view| view.world.serving.is_read()).await);
+    drop(views.wait_for(|view| view.snapshot.serving.is_read()).await);
     let mut delivered = files(&context.feed.view());
     // The last leader may have gone between the write and the wakes.
     let written = context.feed.view().last_write();
@@ -90,10 +90,10 @@ pub async fn record_restarts(context: &Context) {
 }
 
 fn files(view: &View) -> Vec<Cert> {
-    view.world
+    view.snapshot
         .leaf()
         .into_iter()
-        .chain(view.world.published())
+        .chain(view.snapshot.published())
         .cloned()
         .collect()
 }

@@ -81,11 +81,11 @@ impl Runner<'_> {
     fn step(&mut self, view: Arc<View>) -> Duration {
         let context = self.context;
         let (spec, options) = (&context.spec, ReplicaOptions::default());
-        let mut situation = Situation::new(&view.world, spec, &options, context.api.now());
+        let mut situation = Situation::new(&view.snapshot, spec, &options, context.api.now());
         let is_ours = |member: &&Arc<PodInfo>| {
             let has_replica =
                 member.runs_replica(&spec.namespace, &spec.service, Some(&spec.secret));
-            view.world.pair().is_some()
+            view.snapshot.pair().is_some()
                 && member.mounts(&spec.secret)
                 && !member.addresses.is_empty()
                 && !has_replica
@@ -111,10 +111,10 @@ impl Runner<'_> {
             .collect();
         let cas = self
             .memory
-            .cas_to_trust(&view.world, &in_use, situation.now.wall);
+            .cas_to_trust(&view.snapshot, &in_use, situation.now.wall);
         let missing = self
             .trust
-            .missing(&view.world, &cas, situation.now, &mut situation.alarm);
+            .missing(&view.snapshot, &cas, situation.now, &mut situation.alarm);
         let wake = situation.alarm.at();
         if !missing.is_empty() && !std::mem::replace(&mut self.is_adding_trust, true) {
             let adding =
@@ -218,9 +218,9 @@ impl Runner<'_> {
             .flat_map(|sighting| sighting.witnessed.chains())
             .map(Chain::leaf);
         let served = leaves
-            .min_by_key(|leaf| (Some(*leaf) == view.world.leaf(), leaf.not_after))
+            .min_by_key(|leaf| (Some(*leaf) == view.snapshot.leaf(), leaf.not_after))
             .cloned();
-        if let Some(leaf) = view.world.leaf() {
+        if let Some(leaf) = view.snapshot.leaf() {
             let is_served = served.as_ref() == Some(leaf);
             match &mut self.delivery {
                 Some((known, since, is_over)) if *known == leaf.fingerprint => {
@@ -237,7 +237,7 @@ impl Runner<'_> {
         let mut reloaded_pods = Vec::new();
         for (name, Sighting { witnessed, .. }) in sightings.iter() {
             if view
-                .world
+                .snapshot
                 .leaf()
                 .is_some_and(|leaf| witnessed.seems_only(leaf))
             {

@@ -230,7 +230,7 @@ async fn keep_posted(context: &Context) {
     loop {
         tokio::task::yield_now().await;
         let view = views.borrow_and_update().clone();
-        let targets = view.world.targets.keys().cloned().collect();
+        let targets = view.snapshot.targets.keys().cloned().collect();
         let settings = serde_json::json!(
             WebhookSpec {
                 targets,

@@ -61,14 +61,14 @@ pub async fn shake_hands(
     let mut views = feed.subscribe();
     let mut pause = SOONEST;
     loop {
-        let leaf = views.borrow_and_update().world.leaf().cloned();
+        let leaf = views.borrow_and_update().snapshot.leaf().cloned();
         let turn = async {
             let is_at_rest = witness.take_turn(&feed).await;
             sleep(if is_at_rest { IDLE } else { pause }).await;
         };
         // A new leaf also takes the Pod out of the queue for a proof of the last one.
         tokio::select! {
-            _ = async { views.wait_for(|view| view.world.leaf() != leaf.as_ref()).await.is_ok() } => pause = SOONEST,
+            _ = async { views.wait_for(|view| view.snapshot.leaf() != leaf.as_ref()).await.is_ok() } => pause = SOONEST,
             () = turn => pause = pause.mul_f64(1.1).min(IDLE / 4),
         }
     }
@@ -88,8 +88,8 @@ impl Witness {
                     .find(|report| report.is_by(&feed.spec))
             });
             (
-                view.world.leaf().cloned(),
-                replica::is_proof_awaited(report, &view.world),
+                view.snapshot.leaf().cloned(),
+                replica::is_proof_awaited(report, &view.snapshot),
             )
         };
         let Some(leaf) = leaf else { return false };

@@ -50,7 +50,13 @@ pub fn provisioned(
     alarm: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
-    provisioned_for(view.world.targets.iter().collect(), view, spec, alarm, now)
+    provisioned_for(
+        view.snapshot.targets.iter().collect(),
+        view,
+        spec,
+        alarm,
+        now,
+    )
 }
 
 /// `Ready` without the objects that an onlooker may not read, which are no fault of the webhook's.
@@ -60,9 +66,9 @@ pub fn where_readable(
     alarm: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
-    if view.world.serving.is_read() || !view.withheld.is_empty() {
+    if view.snapshot.serving.is_read() || !view.withheld.is_empty() {
         let readable = view
-            .world
+            .snapshot
             .targets
             .iter()
             .filter(|(_, slot)| slot.known.is_read());
@@ -110,7 +116,7 @@ pub fn served(
     alarm: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
-    let targets = || view.world.present_targets().chain(&view.unnamed);
+    let targets = || view.snapshot.present_targets().chain(&view.unnamed);
     let by_service =
         |entry: &std::sync::Arc<Entry>| matches!(entry.destination, Destination::Service { .. });
     let is_called_by_service = targets().any(|(_, target)| target.entries.iter().any(by_service));
@@ -203,7 +209,10 @@ fn issued<'a>(
     spec: &WebhookSpec,
     alarm: &mut NextWake,
 ) -> Result<&'a Pair, String> {
-    let secret = match (&view.world.serving, view.fault(Kind::SECRET, &spec.secret)) {
+    let secret = match (
+        &view.snapshot.serving,
+        view.fault(Kind::SECRET, &spec.secret),
+    ) {
         (Known::Present(secret), _) => secret,
         (Known::Absent, _) => return Err("does not exist".into()),
         (Known::Unread, Some(fault)) => return Err(format!("cannot be read: {fault}")),

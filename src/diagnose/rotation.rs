@@ -15,7 +15,7 @@ pub fn request(
     spec: &WebhookSpec,
     asked: Rotation,
 ) -> Result<(Rotation, ResourceVersion), String> {
-    let world = &view.world;
+    let world = &view.snapshot;
     if let Some(watch) = view.faults.iter().find(|watch| watch.kind == Kind::SECRET) {
         return Err(watch.fault.to_string());
     }
@@ -68,7 +68,7 @@ pub fn needs_other_flags(view: &View, spec: &WebhookSpec) -> bool {
     spec.inject_only
         || !spec.adopt
             && view
-                .world
+                .snapshot
                 .serving
                 .get()
                 .is_some_and(|secret| secret.is_occupied)
@@ -76,7 +76,7 @@ pub fn needs_other_flags(view: &View, spec: &WebhookSpec) -> bool {
 
 /// Whether someone else has written a leaf since the Secret held `before`, so that it is not the request's result.
 pub fn is_overtaken(view: &View, before: Option<&Cert>) -> bool {
-    let world = &view.world;
+    let world = &view.snapshot;
     let is_filled =
         world.pair().is_some() || world.serving.get().is_some_and(|secret| secret.is_occupied);
     is_filled && world.origin() != Origin::Issued && world.leaf() != before
@@ -84,7 +84,7 @@ pub fn is_overtaken(view: &View, before: Option<&Cert>) -> bool {
 
 /// The stage and what it waits for, or `None` when the rotation is over.
 pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> Option<String> {
-    let world = &view.world;
+    let world = &view.snapshot;
     let plan = plan::observe(world, spec, now);
     let mut is_under_way = world
         .serving

@@ -94,7 +94,7 @@ impl Summary {
         extra: Option<Problem>,
         now: Now,
     ) -> Self {
-        let world = &view.world;
+        let world = &view.snapshot;
         // certkeel wrote the Secret, and no leader has posted a spec for it.
         let is_unattended = manager == Manager::Other && world.origin() != Origin::Foreign;
         let observed = WebhookSpec {
@@ -282,7 +282,7 @@ fn replicas(view: &View, spec: &WebhookSpec) -> Vec<Replica> {
             name: member.name.clone(),
             ready: member.ready,
             serves: served.as_ref().map(|leaf| leaf.fingerprint.to_string()),
-            current: served.is_some() && served.as_ref() == view.world.leaf(),
+            current: served.is_some() && served.as_ref() == view.snapshot.leaf(),
         }
     };
     view.each_member()

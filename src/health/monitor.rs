@@ -121,7 +121,7 @@ impl Monitor {
             .set_stage(self.health.lead.borrow().as_ref().map(Lead::stage));
         self.health
             .metrics
-            .observe(&view.world, served.as_ref(), &report, now.wall);
+            .observe(&view.snapshot, served.as_ref(), &report, now.wall);
         publish(&self.health.report, report);
         alarm.at()
     }
@@ -138,7 +138,7 @@ impl Monitor {
             ..self.candidate.posting.borrow().clone()
         };
         publish(&self.candidate.posting, posting);
-        publish(&self.candidate.uninstalling, view.world.uninstalling);
+        publish(&self.candidate.uninstalling, view.snapshot.uninstalling);
     }
 
     fn report_as_leader(
@@ -175,7 +175,7 @@ impl Monitor {
         }
         report.rotating = lead.rotating;
         report.revoked = view
-            .world
+            .snapshot
             .ca_secret
             .get()
             .map(|secret| secret.list.revoked.clone())
@@ -281,7 +281,8 @@ impl Monitor {
         {
             return Some(Problem::new(Cause::LeaseNotRenewed, "format", why));
         }
-        if view.world.uninstalling || !alarm.has_passed(self.lease_changed_at + TERM + TERM / 3) {
+        if view.snapshot.uninstalling || !alarm.has_passed(self.lease_changed_at + TERM + TERM / 3)
+        {
             return None;
         }
         let why = self

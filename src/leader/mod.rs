@@ -80,8 +80,8 @@ async fn plan_and_apply(context: &Context, since: Duration) {
     loop {
         let view = views.borrow_and_update().clone();
         writer.ledger.revoked.extend(health.revoked.borrow().iter());
-        let plan = plan::plan(&view.world, spec, &writer.ledger, api.now());
-        writer.ledger.planned(&view.world, &plan, api.now().mono);
+        let plan = plan::plan(&view.snapshot, spec, &writer.ledger, api.now());
+        writer.ledger.planned(&view.snapshot, &plan, api.now().mono);
         if view.is_complete {
             progress().planned(context, &view, &plan);
         }

@@ -33,7 +33,7 @@ impl Progress {
     pub fn planned(&mut self, context: &Context, view: &View, plan: &Plan) {
         self.log_waits(plan, &context.spec.secret);
         let is_idle = plan.wanted.is_empty();
-        let list = view.world.ca_secret.get().map(|secret| &secret.list);
+        let list = view.snapshot.ca_secret.get().map(|secret| &secret.list);
         let under_way = list.is_some_and(|list| list.all().count() > 1 && list.newest().is_some());
         let was_rotating = self
             .rotating

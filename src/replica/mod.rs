@@ -229,7 +229,7 @@ impl Runner<'_> {
             .get()
             .filter(|lease| lease.holder().is_some_and(|it| it != candidate.identity));
         let leader = others_lease.and_then(|lease| lease.spec());
-        let mut situation = Situation::new(&view.world, spec, options, api.now());
+        let mut situation = Situation::new(&view.snapshot, spec, options, api.now());
         situation.leader = leader.as_ref();
         self.replica.decide(situation, pod)
     }
@@ -241,7 +241,7 @@ impl Runner<'_> {
             resolver,
             certificate,
         } = self.local;
-        let mut cas = view.world.cas_of_secret(self.context.api.now().wall);
+        let mut cas = view.snapshot.cas_of_secret(self.context.api.now().wall);
         if let Some(before) = certificate
             .borrow()
             .as_ref()

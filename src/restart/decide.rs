@@ -75,7 +75,7 @@ impl Restarter {
     /// `places` is how many workloads this webhook may have rolling.
     pub fn decide(&mut self, view: &View, spec: &WebhookSpec, places: usize, now: Now) -> Orders {
         let alarm = NextWake::new(now);
-        let Some(leaf) = view.world.leaf().filter(|_| view.is_complete) else {
+        let Some(leaf) = view.snapshot.leaf().filter(|_| view.is_complete) else {
             let rolling = self.records.iter().filter(|it| {
                 it.is_started && !it.is_over && now.wall < it.at.saturating_add(STUCK)
             });
@@ -158,7 +158,7 @@ impl Restarter {
             ..
         } = *pass;
         let before = std::mem::take(&mut self.behind_since);
-        let (world, author) = (&view.world, view.world.author());
+        let (world, author) = (&view.snapshot, view.snapshot.author());
         let (Some(secret), Some(pair)) = (world.serving.get(), world.pair()) else {
             return Vec::new();
         };

@@ -94,11 +94,11 @@ impl Scene {
             ..Inputs::default()
         };
         let mut view = project(&settings(), inputs, None);
-        view.world = steady(&self.ca);
-        set_leaf(&mut view.world, &self.stored, &[&self.ca]);
-        view.world.serving = Known::Present(Arc::new(ServingSecret {
+        view.snapshot = steady(&self.ca);
+        set_leaf(&mut view.snapshot, &self.stored, &[&self.ca]);
+        view.snapshot.serving = Known::Present(Arc::new(ServingSecret {
             written: self.written,
-            ..view.world.serving.get().unwrap().clone()
+            ..view.snapshot.serving.get().unwrap().clone()
         }));
         view
     }
