@@ -55,7 +55,7 @@ pub struct WatchFault {
 pub struct View {
     pub snapshot: Snapshot,
     serving: Known<Secret>,
-    store: Known<Secret>,
+    ca_secret: Known<Secret>,
     /// Objects that point at the webhook, and that no flag names.
     pub unnamed: BTreeMap<TargetId, Target>,
     pub lease: Known<Lease>,
@@ -142,7 +142,7 @@ pub fn project(
     let mut view = View {
         snapshot: world,
         serving: inputs.serving,
-        store: inputs.store,
+        ca_secret: inputs.store,
         unnamed,
         lease: inputs.lease,
         owner: inputs
@@ -172,7 +172,7 @@ pub fn project(
 impl View {
     pub(super) fn secret(&self, object: &ManagedObject) -> Option<&Secret> {
         if *object == ManagedObject::CaSecret {
-            self.store.get()
+            self.ca_secret.get()
         } else {
             self.serving.get()
         }
@@ -184,11 +184,11 @@ impl View {
     }
 
     pub fn report_on_store(&self) -> Option<&str> {
-        self.store.get()?.metadata.annotation(REPORT)
+        self.ca_secret.get()?.metadata.annotation(REPORT)
     }
 
     pub async fn post_on_store(&self, api: &Api, report: &str) -> Result<(), ApiError> {
-        let Some(store) = self.store.get().map(|secret| &secret.metadata) else {
+        let Some(store) = self.ca_secret.get().map(|secret| &secret.metadata) else {
             return Ok(());
         };
         let patch = serde_json::json!({"metadata": {"annotations": {REPORT: report}}});
