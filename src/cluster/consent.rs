@@ -109,7 +109,7 @@ pub(super) fn withhold(spec: &WebhookSpec, inputs: &mut Inputs) -> Vec<Problem> 
         .get()
         .filter(|secret| secret.lists(service))
         .and_then(Secret::made_for);
-    check(&mut inputs.store, &|secret| {
+    check(&mut inputs.ca_secret, &|secret| {
         let is_lent = lender.is_some() && secret.made_for() == lender;
         (!secret.consents_to(service) && !is_lent).then(|| secret.ask_for(service))
     });

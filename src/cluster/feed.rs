@@ -282,7 +282,7 @@ impl WebhookWatcher {
     /// The Service says which Pods to follow, and the Pods say which workloads.
     fn read_leader_objects(&self, leader: &mut LeaderSources, inputs: &mut Inputs) {
         if let Some(store) = &leader.store {
-            inputs.store = inputs.only(store);
+            inputs.ca_secret = inputs.only(store);
         }
         if let Some(store) = &leader.user_ca {
             inputs.user_ca = inputs.only(store);

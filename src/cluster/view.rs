@@ -25,7 +25,7 @@ use crate::{
 #[derive(Default)]
 pub struct Inputs {
     pub serving: Known<Secret>,
-    pub store: Known<Secret>,
+    pub ca_secret: Known<Secret>,
     pub user_ca: Known<Secret>,
     pub lease: Known<Lease>,
     pub service: Known<Service>,
@@ -105,7 +105,7 @@ pub fn project(
     };
     let mut world = Snapshot {
         serving: inputs.serving.map(|secret| secret.serving(&spec.keys)),
-        ca_secret: inputs.store.map(Secret::store),
+        ca_secret: inputs.ca_secret.map(Secret::store),
         user_ca: inputs.user_ca.map(|secret| secret.user_ca(spec)),
         targets: inputs
             .targets
@@ -142,7 +142,7 @@ pub fn project(
     let mut view = View {
         snapshot: world,
         serving: inputs.serving,
-        ca_secret: inputs.store,
+        ca_secret: inputs.ca_secret,
         unnamed,
         lease: inputs.lease,
         owner: inputs
