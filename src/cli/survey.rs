@@ -215,7 +215,7 @@ async fn shake_hands(
             .then(|| format!("Service {name} does not exist"));
         return Ok(());
     };
-    if service.pod_query().is_none() || view.members.is_none() {
+    if service.pod_query().is_none() || view.selected_pods.is_none() {
         return Ok(());
     }
     // The oldest Pod is the likeliest to serve an old leaf.

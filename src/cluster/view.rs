@@ -74,7 +74,7 @@ pub struct View {
     pub owner: Option<OwnerReference>,
     pub own_pod: Known<PodInfo>,
     /// The Pods that the Service selects, if they can be listed.
-    pub members: Option<Vec<Arc<PodInfo>>>,
+    pub selected_pods: Option<Vec<Arc<PodInfo>>>,
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
     pub faults: Vec<WatchFault>,
     /// Every watch has given a first answer, good or bad.
@@ -157,12 +157,12 @@ pub fn project(
         certificate: inputs.certificate.map(|(resource, _)| resource),
         counted: Vec::new(),
         own_pod: inputs.own_pod,
-        members: inputs.selected,
+        selected_pods: inputs.selected,
         workloads: inputs.workloads,
         faults: inputs.faults,
         is_complete: inputs.unanswered == 0,
     };
-    if let Some(selected) = &view.members {
+    if let Some(selected) = &view.selected_pods {
         view.counted = pods::counted(spec, &view.webhook_ports(), selected, &inputs.namespace);
         view.snapshot.pods = Some(pods::as_seen_by(spec, &view.counted));
     }
@@ -279,7 +279,7 @@ impl View {
     }
 
     pub fn each_member(&self) -> impl Iterator<Item = &PodInfo> {
-        self.members.iter().flatten().map(Arc::as_ref)
+        self.selected_pods.iter().flatten().map(Arc::as_ref)
     }
 
     /// Why the watch of this object fails.

@@ -75,7 +75,7 @@ pub fn where_readable(
         provisioned_for(readable.collect(), view, spec, alarm, now)?;
     }
     served(view, spec, alarm, now)?;
-    if view.members.is_some() {
+    if view.selected_pods.is_some() {
         rolled_out(view, spec)
     } else {
         Ok(())
@@ -168,7 +168,7 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
         Known::Absent if behind_url => {}
         Known::Absent => reasons.push(format!("Service {service} does not exist")),
         Known::Present(service) if service.pod_query().is_none() => {}
-        _ if view.members.is_none() => reasons.push(format!(
+        _ if view.selected_pods.is_none() => reasons.push(format!(
             "the Pods behind Service {service} cannot be listed"
         )),
         _ if live().next().is_none() => reasons.push(format!("no Pod is behind Service {service}")),
