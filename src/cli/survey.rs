@@ -220,7 +220,7 @@ async fn shake_hands(
     }
     // The oldest Pod is the likeliest to serve an old leaf.
     let ready = view
-        .each_member()
+        .each_selected_pod()
         .filter(|member| member.takes_calls() && service.selects(member));
     let Some(member) = ready.min_by_key(|member| member.created) else {
         found.outage = Some(format!("Service {name} has no ready Pod"));

@@ -151,7 +151,7 @@ impl Handover<'_> {
                 wakes -= 1;
                 report::wake_all(api, namespace, secret).await?;
             } else if !view
-                .each_member()
+                .each_selected_pod()
                 .any(|pod| pod.runs_replica(namespace, service, Some(secret)))
                 && self.asked.rolled_out_spec().await.is_none()
             {

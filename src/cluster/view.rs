@@ -275,10 +275,10 @@ impl View {
         };
         // A Certificate's old CAs go by time, and stay for months.
         (is_rotating && spec.certificate.is_none() || has_stray)
-            && self.each_member().any(is_current)
+            && self.each_selected_pod().any(is_current)
     }
 
-    pub fn each_member(&self) -> impl Iterator<Item = &PodInfo> {
+    pub fn each_selected_pod(&self) -> impl Iterator<Item = &PodInfo> {
         self.selected_pods.iter().flatten().map(Arc::as_ref)
     }
 

@@ -121,12 +121,12 @@ pub fn served(
         |entry: &std::sync::Arc<Entry>| matches!(entry.destination, Destination::Service { .. });
     let is_called_by_service = targets().any(|(_, target)| target.entries.iter().any(by_service));
     // Where a bad leaf has taken every Pod out of the Service, that is the reason to give.
-    let none_takes_calls = !view.each_member().any(PodInfo::takes_calls);
+    let none_takes_calls = !view.each_selected_pod().any(PodInfo::takes_calls);
     let is_judged = |member: &&PodInfo| {
         member.takes_calls() || none_takes_calls && member.may_serve && member.leaving.is_none()
     };
     for pod in view
-        .each_member()
+        .each_selected_pod()
         .filter(is_judged)
         .flat_map(|member| member.seen_by(spec))
     {
@@ -160,7 +160,7 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
     let behind_url = !spec.dns_names.is_empty() || !spec.ip_addresses.is_empty();
     let service = &spec.service;
     let live = || {
-        view.each_member()
+        view.each_selected_pod()
             .filter(|member| !member.ended && member.leaving.is_none())
     };
     let mut reasons = Vec::new();

@@ -117,7 +117,7 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
                 .any(|pod| will_report(pod) && pod.leaf() != world.leaf())
     };
     let behind: Vec<&String> = view
-        .each_member()
+        .each_selected_pod()
         .filter(is_behind)
         .map(|member| &member.name)
         .collect();

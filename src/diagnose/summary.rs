@@ -285,7 +285,7 @@ fn replicas(view: &View, spec: &WebhookSpec) -> Vec<Replica> {
             current: served.is_some() && served.as_ref() == view.snapshot.leaf(),
         }
     };
-    view.each_member()
+    view.each_selected_pod()
         .filter(|member| !member.ended)
         .map(replica)
         .collect()

@@ -170,7 +170,7 @@ impl Restarter {
                 && !view.ports_of(member).is_empty()
         };
         let mut overdue = Vec::new();
-        for member in view.each_member().filter(is_called) {
+        for member in view.each_selected_pod().filter(is_called) {
             let Some(served) = member.serves(spec).filter(|chain| chain.leaf() != leaf) else {
                 continue;
             };
@@ -241,7 +241,7 @@ impl Restarter {
         }
         let mut pods = pass
             .view
-            .each_member()
+            .each_selected_pod()
             .filter(|member| member.workload.as_ref() == Some(id));
         let is_current = |member: &PodInfo| {
             member

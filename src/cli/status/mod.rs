@@ -130,7 +130,7 @@ async fn lost_permissions(asked: &Asked, webhook: &Webhook, view: &View) -> Opti
     let namespace = &webhook.spec.namespace;
     let runs_replicas = webhook.uses_certkeel && !webhook.spec.is_controlled();
     let members = view
-        .each_member()
+        .each_selected_pod()
         .filter(|member| runs_replicas && member.is_marked && member.leaving.is_none());
     let mut rules = permissions::needed(&webhook.spec);
     rules.retain(|rule| rule.vital);
