@@ -2,7 +2,7 @@
 //!
 //! This is judged on the very version that a plan is made from, and every write is conditional on that version.
 
-use super::{labels::SERVICE, secrets::Secret, view::Inputs};
+use super::{labels::SERVICE, secrets::Secret, view::WatchedObjects};
 use crate::{
     pki::Name,
     plan::{Cause, Known, Problem},
@@ -87,7 +87,7 @@ impl Secret {
 }
 
 /// Takes out of `inputs` each Secret that gives no consent, and says why.
-pub(super) fn withhold(spec: &WebhookSpec, inputs: &mut Inputs) -> Vec<Problem> {
+pub(super) fn withhold(spec: &WebhookSpec, inputs: &mut WatchedObjects) -> Vec<Problem> {
     let service = &spec.service;
     let mut problems = Vec::new();
     let mut check = |known: &mut Known<Secret>, refusal: &dyn Fn(&Secret) -> Option<Problem>| {

@@ -16,7 +16,7 @@ use super::{
     store::Watched,
     targets::TargetObject,
     transport::lock,
-    view::{Inputs, WatchFault, project},
+    view::{WatchFault, WatchedObjects, project},
     workload::Workload,
 };
 use crate::{
@@ -267,7 +267,7 @@ impl WebhookWatcher {
     }
 
     fn project(&self, sources: &mut Sources) -> View {
-        let mut inputs = Inputs::default();
+        let mut inputs = WatchedObjects::default();
         inputs.serving = inputs.only(&sources.serving);
         match &sources.surroundings {
             Surroundings::Named(named) => inputs.read_named(named),
@@ -280,7 +280,7 @@ impl WebhookWatcher {
     }
 
     /// The Service says which Pods to follow, and the Pods say which workloads.
-    fn read_leader_objects(&self, leader: &mut LeaderSources, inputs: &mut Inputs) {
+    fn read_leader_objects(&self, leader: &mut LeaderSources, inputs: &mut WatchedObjects) {
         if let Some(store) = &leader.store {
             inputs.ca_secret = inputs.only(store);
         }
@@ -350,7 +350,7 @@ impl WebhookWatcher {
     }
 }
 
-impl Inputs {
+impl WatchedObjects {
     fn read_named(&mut self, named: &NamedSources) {
         self.lease = self.only(&named.lease);
         self.service = self.only(&named.service);

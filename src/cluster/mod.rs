@@ -50,5 +50,5 @@ pub use service::Service;
 pub use store::{WatchCache, WatchCaches, Watched};
 pub use view::View;
 #[cfg(test)]
-pub use view::{Inputs, project};
+pub use view::{WatchedObjects, project};
 pub use workload::WorkloadId;

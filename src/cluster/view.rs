@@ -23,7 +23,7 @@ use crate::{
 
 /// What the stores hold for one webhook, in types that know nothing of it.
 #[derive(Default)]
-pub struct Inputs {
+pub struct WatchedObjects {
     pub serving: Known<Secret>,
     pub ca_secret: Known<Secret>,
     pub user_ca: Known<Secret>,
@@ -84,7 +84,7 @@ pub struct View {
 /// `last_owner` is that of the view before. It tells a Service that has gone from one that never was.
 pub fn project(
     spec: &WebhookSpec,
-    mut inputs: Inputs,
+    mut inputs: WatchedObjects,
     last_owner: Option<&OwnerReference>,
 ) -> View {
     // Whoever may write a Certificate may have any Secret of its namespace filled, as with cert-manager.

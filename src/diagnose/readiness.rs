@@ -290,7 +290,7 @@ mod tests {
     use super::*;
     use crate::{
         clock::Now,
-        cluster::{Inputs, project},
+        cluster::{WatchedObjects, project},
     };
 
     #[test]
@@ -305,18 +305,18 @@ mod tests {
                 .err()
                 .map(|why| why.reason)
         };
-        assert_eq!(reason(Inputs::default()), None);
+        assert_eq!(reason(WatchedObjects::default()), None);
         assert_eq!(
-            reason(Inputs {
+            reason(WatchedObjects {
                 serving: Known::Absent,
-                ..Inputs::default()
+                ..WatchedObjects::default()
             }),
             Some(Unready::Certificate)
         );
         assert_eq!(
-            reason(Inputs {
+            reason(WatchedObjects {
                 selected: Some(Vec::new()),
-                ..Inputs::default()
+                ..WatchedObjects::default()
             }),
             Some(Unready::Workload)
         );

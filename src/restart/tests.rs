@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::decide::{Orders, Restarter};
 use crate::{
     clock::{Now, rfc3339},
-    cluster::{Inputs, View, pods::PodInfo, project, report::PodReport},
+    cluster::{View, WatchedObjects, pods::PodInfo, project, report::PodReport},
     diagnose::Report,
     pki::{
         self, Pair,
@@ -83,7 +83,7 @@ impl Scene {
             ..Report::default()
         };
         let service = json!({"metadata": {"name": "hook"}, "spec": {"selector": {"app": "hook"}, "ports": [{"port": 443, "targetPort": 8443}]}});
-        let inputs = Inputs {
+        let inputs = WatchedObjects {
             service: Some(parse(&service)).into(),
             lease: Some(parse(
                 &json!({"metadata": {"annotations": {"certkeel.io/report": json!(report).to_string()}}}),
@@ -91,7 +91,7 @@ impl Scene {
             .into(),
             workloads: member.workload.iter().map(|id| (id.clone(), Some(parse(&self.workload)).into())).collect(),
             selected: Some(vec![Arc::new(member)]),
-            ..Inputs::default()
+            ..WatchedObjects::default()
         };
         let mut view = project(&settings(), inputs, None);
         view.snapshot = steady(&self.ca);
