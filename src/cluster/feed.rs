@@ -172,7 +172,7 @@ impl WebhookWatcher {
             leader.store = Some(
                 self.follow(
                     Kind::SECRET
-                        .named(&self.spec.namespace, &self.spec.ca_store())
+                        .named(&self.spec.namespace, &self.spec.ca_secret_name())
                         .query(),
                 ),
             );

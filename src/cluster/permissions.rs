@@ -43,7 +43,7 @@ pub fn needed(spec: &WebhookSpec) -> Vec<Rule> {
     if spec.inject_only {
         rules.push(Rule::vital(Kind::SECRET, READ).only([&spec.secret]));
     } else {
-        rules.push(Rule::vital(Kind::SECRET, UPDATE).only([&spec.secret, &spec.ca_store()]));
+        rules.push(Rule::vital(Kind::SECRET, UPDATE).only([&spec.secret, &spec.ca_secret_name()]));
         rules.push(Rule::vital(Kind::SECRET, &["create"]));
     }
     if let Some(name) = &spec.ca_secret {

@@ -116,7 +116,7 @@ pub async fn remove_all(
         .get()
         .is_some_and(|store| !matches!(store.meta.frozen, Some(Frozen::Unrelated)))
     {
-        doomed.push(Kind::SECRET.named(namespace, &spec.ca_store()));
+        doomed.push(Kind::SECRET.named(namespace, &spec.ca_secret_name()));
     }
     doomed.extend(
         ACCESS.map(|kind| kind.named(namespace, &format!("certkeel.{namespace}.{service}"))),

@@ -42,13 +42,13 @@ pub fn request(
     match (asked, world.ca_secret.get()) {
         (Rotation::Ca(CaRequest::Forced), None) => Err(format!(
             "Secret {} does not exist yet: see certkeel status",
-            spec.ca_store()
+            spec.ca_secret_name()
         )),
         // Before adoption there is no CA Secret, and a new leaf brings a new CA anyway.
         (Rotation::Leaf, _) | (_, None) => Ok((Rotation::Leaf, serving.meta.version.clone())),
         (Rotation::Ca(_), Some(store)) => {
             if let Some(frozen) = &store.meta.frozen {
-                return Err(frozen.explain(&spec.ca_store()));
+                return Err(frozen.explain(&spec.ca_secret_name()));
             }
             let stays_forced = store.request == Some(CaRequest::Forced);
             Ok((

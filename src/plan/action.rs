@@ -133,7 +133,7 @@ impl ManagedObject {
     pub fn name(&self, spec: &WebhookSpec) -> String {
         match self {
             Self::ServingSecret => spec.secret.clone(),
-            Self::CaSecret => spec.ca_store(),
+            Self::CaSecret => spec.ca_secret_name(),
             Self::Target(id) => id.name.clone(),
         }
     }

@@ -43,7 +43,12 @@ pub async fn run(context: &Context, since: Duration, places: &Places) {
     let turn = Turn {
         context,
         places,
-        key: format!("{}/{}/{}", spec.namespace, spec.service, spec.ca_store()),
+        key: format!(
+            "{}/{}/{}",
+            spec.namespace,
+            spec.service,
+            spec.ca_secret_name()
+        ),
     };
     let mut others = places.0.subscribe();
     let mut witness = health.replica.subscribe();

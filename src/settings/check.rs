@@ -75,7 +75,7 @@ impl WebhookSpec {
         check_secret(&self.secret)?;
         if let Some(name) = &self.ca_secret {
             check_object(flags::CA_SECRET.name, name, 253)?;
-            if *name == self.secret || *name == self.ca_store() {
+            if *name == self.secret || *name == self.ca_secret_name() {
                 return Err(Error::flag(
                     flags::CA_SECRET.name,
                     name,

@@ -183,7 +183,7 @@ impl WebhookSpec {
     }
 
     /// The name of the Secret that holds certkeel's own CAs.
-    pub fn ca_store(&self) -> String {
+    pub fn ca_secret_name(&self) -> String {
         self.secret.clone()
             + if self.certificate.is_some() {
                 STORE_SUFFIX
