@@ -3,18 +3,18 @@
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Chore, Kind, Targets},
+    cluster::{Kind, PendingWrite, Targets},
     settings::TargetKind,
 };
 
 const KINDS: [Kind; 3] = [Kind::CERTIFICATE, Kind::ISSUER, Kind::CLUSTER_ISSUER];
 
-pub fn missing_from(targets: &Targets) -> Vec<Chore> {
+pub fn missing_from(targets: &Targets) -> Vec<PendingWrite> {
     let mut chores = Vec::new();
     for kind in KINDS {
         let name = format!("{}.{}", kind.plural, kind.group);
         if !targets.contains_key(&TargetKind::Crd.named(&name)) {
-            chores.push(Chore::create(
+            chores.push(PendingWrite::create(
                 TargetKind::Crd.into(),
                 &name,
                 definition(kind, &name),

@@ -9,7 +9,7 @@ use super::{Objects, Order, Outcome, Place, Resolved, spec};
 use crate::{
     clock::{NextWake, Unix},
     cluster::{
-        Chore, Targets,
+        PendingWrite, Targets,
         targets::{Source, TargetObject},
     },
     pki::Cert,
@@ -22,7 +22,7 @@ pub struct Injection {
     /// By Certificate.
     pub parts: BTreeMap<Place, Part>,
     /// For the CAs that no Certificate of ours keeps. They are only copied.
-    pub copies: Vec<Chore>,
+    pub copies: Vec<PendingWrite>,
 }
 
 /// What falls to one Certificate.
@@ -180,7 +180,7 @@ fn copy(
     cas: &[Cert],
     alarm: &mut NextWake,
     now: Unix,
-) -> Option<Chore> {
+) -> Option<PendingWrite> {
     let cas: Vec<Cert> = cas
         .iter()
         .filter(|ca| ca.not_after > now)
@@ -191,7 +191,7 @@ fn copy(
         .iter_mut()
         .for_each(|(_, bundle)| bundle.retain(|ca| ca.not_after > now));
     let is_due = !entries.is_empty() && object.whole.may_change(&cas, alarm);
-    is_due.then(|| Chore::bundles(id, &object.whole.version, &entries))
+    is_due.then(|| PendingWrite::bundles(id, &object.whole.version, &entries))
 }
 
 fn place(reference: &str) -> Option<Place> {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Objects, Order, Outcome, Refusal, Scope, issuer, spec};
 use crate::{
     clock::{NextWake, Unix, rfc3339},
-    cluster::{Chore, Kind, resource::Resource, secrets::Secret},
+    cluster::{Kind, PendingWrite, resource::Resource, secrets::Secret},
     diagnose::{Report, Unready},
     pki::{Author, Pair, Shape},
     plan::Cause,
@@ -20,7 +20,7 @@ pub struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    pub fn issuer(&mut self, resource: &Resource) -> Option<Chore> {
+    pub fn issuer(&mut self, resource: &Resource) -> Option<PendingWrite> {
         let ready = match issuer::ca_secret(resource, self.scope) {
             Ok(None) => Ok(("IsReady", "it needs nothing to sign")),
             // There is no word on a CA that is another controller's business.
@@ -53,7 +53,7 @@ impl Judge<'_> {
         resource: &Resource,
         outcome: &Outcome,
         report: &Report,
-    ) -> Vec<Chore> {
+    ) -> Vec<PendingWrite> {
         let secret = spec::secret_of(resource).map(|place| self.objects.secret(&place));
         let found = secret.as_ref().and_then(|secret| secret.get());
         let is_unread = secret.as_ref().is_some_and(|secret| !secret.is_read());
@@ -84,7 +84,7 @@ impl Judge<'_> {
         resource: &Resource,
         refusal: &Refusal,
         secret: Option<&Secret>,
-    ) -> Vec<Chore> {
+    ) -> Vec<PendingWrite> {
         // What cert-manager issued still works, and charts wait for Ready. But a status must not outlive its leaf.
         let leaf_end = secret
             .and_then(|secret| secret.tls_pair().ok())
@@ -97,7 +97,8 @@ impl Judge<'_> {
             && leaf_end.is_some_and(|end| !self.alarm.has_reached(end))
         {
             let message = format!("its Secret is not renewed, since {}", refusal.message);
-            let warning = Chore::warning(Kind::CERTIFICATE, resource, refusal.reason, &message);
+            let warning =
+                PendingWrite::warning(Kind::CERTIFICATE, resource, refusal.reason, &message);
             if has_status {
                 return vec![warning];
             }
@@ -110,7 +111,7 @@ impl Judge<'_> {
         self.only_ready(resource, refusal).into_iter().collect()
     }
 
-    fn only_ready(&self, resource: &Resource, refusal: &Refusal) -> Option<Chore> {
+    fn only_ready(&self, resource: &Resource, refusal: &Refusal) -> Option<PendingWrite> {
         let mut conditions = vec![self.ready(resource, Err(refusal.clone()))];
         conditions.extend(others(resource).cloned());
         changed(
@@ -126,7 +127,7 @@ impl Judge<'_> {
         order: &Order,
         secret: Option<&Secret>,
         report: &Report,
-    ) -> Vec<Chore> {
+    ) -> Vec<PendingWrite> {
         let ca = match order
             .above
             .first()
@@ -295,10 +296,10 @@ fn others(resource: &Resource) -> impl Iterator<Item = &Value> {
         .filter(|condition| condition["type"] != "Ready" && condition["type"] != "Degraded")
 }
 
-fn changed(kind: Kind, resource: &Resource, status: Value) -> Option<Chore> {
+fn changed(kind: Kind, resource: &Resource, status: Value) -> Option<PendingWrite> {
     let differs = status
         .as_object()?
         .iter()
         .any(|(key, value)| resource.status[key] != *value);
-    differs.then(|| Chore::status(kind, resource, status))
+    differs.then(|| PendingWrite::status(kind, resource, status))
 }

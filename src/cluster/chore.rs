@@ -7,7 +7,7 @@ use super::{Api, Kind, Notice, ObjectRef, events, resource::Resource, targets};
 use crate::{fault::ApiError, pki::Cert, plan::ResourceVersion, settings::TargetId};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Chore {
+pub struct PendingWrite {
     pub object: ObjectRef,
     request: Request,
 }
@@ -25,7 +25,7 @@ enum Request {
     },
 }
 
-impl Chore {
+impl PendingWrite {
     pub fn create(kind: Kind, name: &str, object: Value) -> Self {
         Self {
             object: kind.named("", name),

@@ -41,7 +41,7 @@ mod write;
 pub use api::Api;
 pub use apply::{Driver, Written};
 pub use catalog::{Catalog, Share, Targets};
-pub use chore::Chore;
+pub use chore::PendingWrite;
 pub use events::{Notice, Recorder, Subject};
 pub use feed::WebhookWatcher;
 pub use kind::{Kind, ObjectRef, Query};

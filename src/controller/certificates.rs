@@ -11,7 +11,7 @@ use crate::{
     channel::publish,
     clock::{NextWake, Now},
     cluster::{
-        Catalog, Chore, Kind, Query, Recorder, Service, Share, Subject, Targets, WatchCache,
+        Catalog, Kind, PendingWrite, Query, Recorder, Service, Share, Subject, Targets, WatchCache,
         Watched, WebhookWatcher,
         lease::{self, Lease},
         resource::Resource,
@@ -102,7 +102,7 @@ pub async fn run(controller: Arc<Controller>, scope: Scope) {
 }
 
 impl Directory<'_> {
-    fn reconcile(&mut self, now: Now, alarm: &mut NextWake) -> Vec<Chore> {
+    fn reconcile(&mut self, now: Now, alarm: &mut NextWake) -> Vec<PendingWrite> {
         let Some(targets) = self
             .catalog
             .targets()
@@ -272,7 +272,7 @@ impl Directory<'_> {
         resolved: &Resolved,
         now: Now,
         alarm: &mut NextWake,
-    ) -> Vec<Chore> {
+    ) -> Vec<PendingWrite> {
         let mut injection = certificates::assign_targets(objects, resolved, alarm, now.wall);
         let called = injection.parts.iter().flat_map(|((namespace, _), part)| {
             part.services

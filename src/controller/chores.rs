@@ -6,7 +6,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     clock::{NextWake, backoff},
-    cluster::{Api, Chore, Query},
+    cluster::{Api, PendingWrite, Query},
     fault::ApiError,
 };
 
@@ -22,7 +22,7 @@ pub struct Chores {
 #[derive(Default)]
 struct Record {
     /// Unless it failed.
-    sent: Option<Chore>,
+    sent: Option<PendingWrite>,
     is_under_way: bool,
     failures: u32,
     retry_at: Duration,
@@ -30,7 +30,7 @@ struct Record {
 
 impl Chores {
     /// `wanted` is all that is still to be done.
-    pub fn send(&mut self, api: &Arc<Api>, wanted: Vec<Chore>, alarm: &mut NextWake) {
+    pub fn send(&mut self, api: &Arc<Api>, wanted: Vec<PendingWrite>, alarm: &mut NextWake) {
         let mut before = std::mem::take(&mut self.records);
         for chore in wanted {
             let key = chore.object.query();

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{LEAF, Secret};
 use crate::{
     clock::Unix,
-    cluster::{Chore, Kind, resource::Resource},
+    cluster::{Kind, PendingWrite, resource::Resource},
     pki::{self, Attribute, Author, Cert, Pair, PkiError, Shape, Strictness},
     plan::{Origin, ServingSecret},
     settings::{CertificateSpec, KeyNames},
@@ -158,7 +158,7 @@ impl Secret {
     }
 
     /// The write that brings its labels and annotations up to date, if they are not.
-    pub fn marking(&self, certificate: &CertificateSpec) -> Option<Chore> {
+    pub fn marking(&self, certificate: &CertificateSpec) -> Option<PendingWrite> {
         let pair = self
             .tls_pair()
             .ok()
@@ -172,7 +172,7 @@ impl Secret {
         }
         let present = &self.metadata;
         let metadata = json!({"resourceVersion": present.resource_version, "labels": labels, "annotations": annotations});
-        Some(Chore::patch(
+        Some(PendingWrite::patch(
             Kind::SECRET.named(&present.namespace, &present.name),
             json!({"metadata": metadata}),
         ))
