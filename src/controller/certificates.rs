@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::{sync::Notify, task::JoinSet};
 use tracing::Instrument;
 
-use super::{Controller, chores::Chores, webhook};
+use super::{Controller, chores::WriteQueue, webhook};
 use crate::{
     certificates::{self, Objects, Outcome, Place, Resolved, Scope, crds, presence, status::Judge},
     channel::publish,
@@ -79,7 +79,7 @@ pub async fn run(controller: Arc<Controller>, scope: Scope) {
         services: BTreeMap::new(),
         running: BTreeMap::new(),
     };
-    let (mut chores, mut standings) = (Chores::default(), candidate.standing.subscribe());
+    let (mut chores, mut standings) = (WriteQueue::default(), candidate.standing.subscribe());
     loop {
         let (now, had_tenure) = (api.now(), standings.borrow().tenure.is_some());
         let mut alarm = NextWake::new(now);

@@ -13,7 +13,7 @@ use crate::{
 const MOST_AT_ONCE: usize = 8;
 
 #[derive(Default)]
-pub struct Chores {
+pub struct WriteQueue {
     /// By object.
     records: BTreeMap<Query, Record>,
     sending: JoinSet<(Query, Result<(), ApiError>)>,
@@ -28,7 +28,7 @@ struct Record {
     retry_at: Duration,
 }
 
-impl Chores {
+impl WriteQueue {
     /// `wanted` is all that is still to be done.
     pub fn send(&mut self, api: &Arc<Api>, wanted: Vec<PendingWrite>, alarm: &mut NextWake) {
         let mut before = std::mem::take(&mut self.records);
