@@ -8,7 +8,8 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Error, Settings,
     cluster::{
-        Api, Kind, Recorder, Subject, WatchCaches, WebhookWatcher, lease::Posting, permissions,
+        Api, Kind, Recorder, Subject, WatchCaches, WebhookWatcher, lease::PublishedStatus,
+        permissions,
     },
     context::Context,
     election::Candidate,
@@ -41,10 +42,10 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
     let pod_name = settings.replica.pod_name.as_deref();
     let stores = WatchCaches::new(api.clone());
     let feed = WebhookWatcher::new(stores.clone(), spec.clone(), pod_name);
-    let mut posting = Posting {
+    let mut posting = PublishedStatus {
         service: spec.service.clone(),
         flags: spec.to_flags(),
-        ..Posting::default()
+        ..PublishedStatus::default()
     };
     settings.replica.write_flags(&mut posting.flags);
     let candidate = Arc::new(Candidate::new(

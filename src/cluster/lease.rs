@@ -56,14 +56,14 @@ pub struct Claim<'a> {
     pub version: Option<&'a ResourceVersion>,
     /// The new count of transitions, if the holder changes.
     pub transitions: Option<i32>,
-    pub posting: &'a Posting,
+    pub posting: &'a PublishedStatus,
     /// The Lease as it was last seen.
     pub present: Option<&'a Lease>,
 }
 
 /// What a leader puts in the Lease for others to read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Posting {
+pub struct PublishedStatus {
     pub service: String,
     pub flags: Flags,
     /// The conditions and problems as JSON.

@@ -26,7 +26,7 @@ use crate::{
     certificates::Scope,
     cluster::{
         Api, Catalog, Kind, WatchCaches,
-        lease::{self, Posting},
+        lease::{self, PublishedStatus},
         permissions::{self, Rule},
     },
     election::Candidate,
@@ -134,9 +134,9 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let listener = net::listen(flags::HEALTH_ADDR.name, options.health_addr).await?;
     let namespace = options.namespace.unwrap_or(default_namespace);
     let pod_name = variable("POD_NAME");
-    let posting = Posting {
+    let posting = PublishedStatus {
         service: lease::CONTROLLER.into(),
-        ..Posting::default()
+        ..PublishedStatus::default()
     };
     let usual = WebhookSpec {
         runner: Runner::Controller(namespace.clone()),

@@ -11,7 +11,7 @@ use crate::{
     channel::publish,
     cluster::{
         Api, ObjectRef, WatchCaches,
-        lease::{self, Claim, Lease, Posting},
+        lease::{self, Claim, Lease, PublishedStatus},
     },
     fault::ApiError,
     plan::Known,
@@ -29,7 +29,7 @@ pub struct Candidate {
     pub identity: String,
     pub lease: ObjectRef,
     pub standing: watch::Sender<Standing>,
-    pub posting: watch::Sender<Posting>,
+    pub posting: watch::Sender<PublishedStatus>,
     /// No Lease is made again during an uninstall.
     pub uninstalling: watch::Sender<bool>,
     /// Makes this candidate take the Lease from its holder.
@@ -46,7 +46,7 @@ pub struct Standing {
 }
 
 impl Candidate {
-    pub fn new(lease: ObjectRef, pod_name: Option<&str>, posting: Posting) -> Self {
+    pub fn new(lease: ObjectRef, pod_name: Option<&str>, posting: PublishedStatus) -> Self {
         let host = pod_name
             .map(String::from)
             .or_else(|| std::env::var("HOSTNAME").ok());

@@ -7,7 +7,7 @@ use crate::{
     EventKind,
     channel::publish,
     clock::{NextWake, Now},
-    cluster::{Api, Kind, View, WebhookWatcher, lease::Posting},
+    cluster::{Api, Kind, View, WebhookWatcher, lease::PublishedStatus},
     diagnose::{NotReady, Report, readiness},
     election::{Candidate, TERM},
     fault::ApiErrorKind,
@@ -132,7 +132,7 @@ impl Monitor {
             .as_ref()
             .and_then(|report| serde_json::to_string(report).ok());
         let owner = view.owner.as_ref().map(|owner| serde_json::json!(owner));
-        let posting = Posting {
+        let posting = PublishedStatus {
             report: posted,
             owner,
             ..self.candidate.posting.borrow().clone()
