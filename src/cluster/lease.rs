@@ -49,7 +49,7 @@ struct Spec {
 pub struct Observed(pub Lease);
 
 /// One write that takes or renews the Lease.
-pub struct Claim<'a> {
+pub struct LeaseUpdate<'a> {
     pub identity: &'a str,
     pub term: Duration,
     /// The version to replace, or `None` to create the Lease.
@@ -120,7 +120,7 @@ impl Lease {
     }
 }
 
-impl Claim<'_> {
+impl LeaseUpdate<'_> {
     pub async fn send(self, api: &Api, place: &ObjectRef) -> Result<ResourceVersion, ApiError> {
         let now = timestamp(api);
         let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": self.term.as_secs(), "renewTime": now});

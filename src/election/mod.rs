@@ -11,7 +11,7 @@ use crate::{
     channel::publish,
     cluster::{
         Api, ObjectRef, WatchCaches,
-        lease::{self, Claim, Lease, PublishedStatus},
+        lease::{self, Lease, LeaseUpdate, PublishedStatus},
     },
     fault::ApiError,
     plan::Known,
@@ -207,7 +207,7 @@ impl Candidate {
     ) -> Result<(), ApiError> {
         let bid: Bid = election.bid();
         let posting = self.posting.borrow().clone();
-        let claim = Claim {
+        let claim = LeaseUpdate {
             identity: &self.identity,
             term: TERM,
             version: bid.version.as_ref(),
