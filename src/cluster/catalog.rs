@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::Notify;
 
 use super::{
-    Kind, Query, Service, WatchCache, WatchCaches, labels, lease::Observed, resource::Resource,
-    service::MANAGED, targets::TargetObject,
+    Kind, Query, Service, WatchCache, WatchCaches, labels, lease::ObservedLease,
+    resource::Resource, service::MANAGED, targets::TargetObject,
 };
 use crate::{
     fault::ApiError,
@@ -16,7 +16,7 @@ use crate::{
 
 pub struct Catalog {
     services: Vec<Arc<WatchCache<Service>>>,
-    leases: Vec<Arc<WatchCache<Observed>>>,
+    leases: Vec<Arc<WatchCache<ObservedLease>>>,
     targets: Vec<(TargetKind, Arc<WatchCache<TargetObject>>)>,
 }
 
@@ -59,7 +59,7 @@ impl Catalog {
     }
 
     /// The Leases of a Service's sidecars, past or present. `None` while that is still to be found out.
-    pub fn leases_of(&self, namespace: &str, service: &str) -> Option<Vec<Arc<Observed>>> {
+    pub fn leases_of(&self, namespace: &str, service: &str) -> Option<Vec<Arc<ObservedLease>>> {
         let store = self.leases.iter().find(|store| {
             store
                 .query

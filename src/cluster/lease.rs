@@ -46,7 +46,7 @@ struct Spec {
 
 /// Someone else's Lease, whose plain renewals wake nobody.
 #[derive(Deserialize)]
-pub struct Observed(pub Lease);
+pub struct ObservedLease(pub Lease);
 
 /// One write that takes or renews the Lease.
 pub struct LeaseUpdate<'a> {
@@ -219,7 +219,7 @@ fn timestamp(api: &Api) -> String {
 
 impl Watched for Lease {}
 
-impl Watched for Observed {
+impl Watched for ObservedLease {
     fn after(self, _: Option<&Self>, _: Duration) -> Self {
         Self(Lease {
             metadata: self.0.metadata.slimmed(),
