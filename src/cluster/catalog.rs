@@ -25,7 +25,7 @@ pub type Targets = BTreeMap<TargetId, (Arc<TargetObject>, Option<ApiError>)>;
 
 /// One webhook's part of the catalog.
 #[derive(Clone, Default)]
-pub struct Share {
+pub struct AssignedObjects {
     /// Its own first.
     pub services: Vec<Arc<Service>>,
     pub targets: Targets,
@@ -149,7 +149,7 @@ impl Catalog {
     }
 }
 
-impl Share {
+impl AssignedObjects {
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         let certificate = |share: &Self| {
             share

@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::{Notify, watch};
 
 use super::{
-    Catalog, Kind, Query, Service, Share, View, WatchCache, WatchCaches, WorkloadId,
+    AssignedObjects, Catalog, Kind, Query, Service, View, WatchCache, WatchCaches, WorkloadId,
     kind::Selector,
     lease::{self, Lease},
     pods::PodInfo,
@@ -44,7 +44,7 @@ enum Surroundings {
     /// One watch for each name.
     Named(NamedSources),
     /// The controller's watches of the whole cluster, and this webhook's part of what they hold.
-    Shared(Arc<Catalog>, Share),
+    Shared(Arc<Catalog>, AssignedObjects),
 }
 
 struct NamedSources {
@@ -101,7 +101,7 @@ impl WebhookWatcher {
         stores: Arc<WatchCaches>,
         spec: Arc<WebhookSpec>,
         catalog: Arc<Catalog>,
-        share: Share,
+        share: AssignedObjects,
     ) -> Arc<Self> {
         Self::start(
             stores,
@@ -111,7 +111,7 @@ impl WebhookWatcher {
         )
     }
 
-    pub fn set_share(&self, next: Share) {
+    pub fn set_share(&self, next: AssignedObjects) {
         if let Some(Sources {
             surroundings: Surroundings::Shared(_, share),
             ..
@@ -368,7 +368,7 @@ impl WatchedObjects {
         }
     }
 
-    fn read_share(&mut self, share: &Share) {
+    fn read_share(&mut self, share: &AssignedObjects) {
         let mut services = share.services.iter().cloned();
         self.service = services.next().map_or(Known::Absent, Known::Present);
         self.shared = services.collect();

@@ -40,7 +40,7 @@ mod write;
 
 pub use api::Api;
 pub use apply::{Driver, Written};
-pub use catalog::{Catalog, Share, Targets};
+pub use catalog::{AssignedObjects, Catalog, Targets};
 pub use chore::PendingWrite;
 pub use events::{Notice, Recorder, Subject};
 pub use feed::WebhookWatcher;

@@ -11,8 +11,8 @@ use crate::{
     channel::publish,
     clock::{NextWake, Now},
     cluster::{
-        Catalog, Kind, PendingWrite, Query, Recorder, Service, Share, Subject, Targets, WatchCache,
-        Watched, WebhookWatcher,
+        AssignedObjects, Catalog, Kind, PendingWrite, Query, Recorder, Service, Subject, Targets,
+        WatchCache, Watched, WebhookWatcher,
         lease::{self, Lease},
         resource::Resource,
         secrets::Secret,
@@ -290,7 +290,7 @@ impl Directory<'_> {
                 .services
                 .into_iter()
                 .filter_map(|name| self.services.get(&(place.0.clone(), name)));
-            let share = Share {
+            let share = AssignedObjects {
                 services: stores
                     .filter_map(|store| store.listing().last_seen()?.pop())
                     .collect(),
@@ -313,7 +313,7 @@ impl Directory<'_> {
         injection.copies
     }
 
-    fn start(&self, resource: &Resource, spec: WebhookSpec, share: Share) -> Running {
+    fn start(&self, resource: &Resource, spec: WebhookSpec, share: AssignedObjects) -> Running {
         let Controller { api, pod_name, .. } = &**self.controller;
         let span = tracing::info_span!("certificate", namespace = %spec.namespace, certificate = %spec.service);
         let subject = Subject::Other(resource.as_reference(Kind::CERTIFICATE));

@@ -11,7 +11,9 @@ use super::{
     webhook::Running,
 };
 use crate::{
-    cluster::{Catalog, Kind, Service, Share, WatchCache, lease, pods::PodInfo, secrets::Secret},
+    cluster::{
+        AssignedObjects, Catalog, Kind, Service, WatchCache, lease, pods::PodInfo, secrets::Secret,
+    },
     fault::ApiError,
     plan::{Cause, Problem},
     settings::{Flags, flags},
@@ -137,7 +139,7 @@ impl Directory<'_> {
             else {
                 continue;
             };
-            let mut share = Share::default();
+            let mut share = AssignedObjects::default();
             let shared_with = if let Assignment::Serve(spec, _) = &assignment {
                 &spec.shared_with[..]
             } else {

@@ -9,7 +9,7 @@ use super::{Controller, assign::Assignment, deliver, pods};
 use crate::{
     channel::publish,
     clock::backoff,
-    cluster::{Catalog, Recorder, Service, Share, Subject, WebhookWatcher},
+    cluster::{AssignedObjects, Catalog, Recorder, Service, Subject, WebhookWatcher},
     context::Context,
     diagnose::{Report, Unready},
     fault::ApiError,
@@ -37,7 +37,7 @@ impl Running {
         catalog: &Arc<Catalog>,
         service: &Arc<Service>,
         assignment: Assignment,
-        share: Share,
+        share: AssignedObjects,
     ) -> Self {
         let Controller {
             api,
@@ -114,7 +114,7 @@ impl Running {
         }
     }
 
-    pub fn update(&mut self, assignment: Assignment, share: Share) {
+    pub fn update(&mut self, assignment: Assignment, share: AssignedObjects) {
         if let Assignment::Serve(_, warning) = &assignment {
             self.health
                 .set_concerns("settings", warning.iter().cloned().collect());
