@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Error, Settings,
     cluster::{
-        Api, Kind, Recorder, Subject, WatchCaches, WebhookWatcher, lease::PublishedStatus,
+        Api, EventSubject, Kind, Recorder, WatchCaches, WebhookWatcher, lease::PublishedStatus,
         permissions,
     },
     context::Context,
@@ -55,7 +55,7 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
     ));
     let (recorder, recording) = Recorder::new(
         api.clone(),
-        Subject::Feed(feed.clone()),
+        EventSubject::Feed(feed.clone()),
         pod_name.map(Into::into),
     );
     let health = Arc::new(Health::new(Metrics::new(&api), recorder));

@@ -18,7 +18,7 @@ pub struct Notice {
 }
 
 /// What the Events are about.
-pub enum Subject {
+pub enum EventSubject {
     /// Whichever has the webhook's name at the time.
     Feed(Arc<WebhookWatcher>),
     Service(Arc<Service>),
@@ -37,7 +37,7 @@ impl Recorder {
     /// The recorder, and the task that does its writing.
     pub fn new(
         api: Arc<Api>,
-        subject: Subject,
+        subject: EventSubject,
         pod_name: Option<String>,
     ) -> (Self, impl Future<Output = ()> + use<>) {
         let (sender, mut jobs) = mpsc::channel(256);
@@ -86,7 +86,7 @@ impl Recorder {
     }
 }
 
-impl Subject {
+impl EventSubject {
     fn reference(&self) -> Value {
         let (mut reference, namespace) = match self {
             Self::Other(reference) => return reference.clone(),

@@ -11,8 +11,8 @@ use crate::{
     channel::publish,
     clock::{NextWake, Now},
     cluster::{
-        AssignedObjects, Catalog, Kind, PendingWrite, Query, Recorder, Service, Subject, Targets,
-        WatchCache, Watched, WebhookWatcher,
+        AssignedObjects, Catalog, EventSubject, Kind, PendingWrite, Query, Recorder, Service,
+        Targets, WatchCache, Watched, WebhookWatcher,
         lease::{self, Lease},
         resource::Resource,
         secrets::Secret,
@@ -316,7 +316,7 @@ impl Directory<'_> {
     fn start(&self, resource: &Resource, spec: WebhookSpec, share: AssignedObjects) -> Running {
         let Controller { api, pod_name, .. } = &**self.controller;
         let span = tracing::info_span!("certificate", namespace = %spec.namespace, certificate = %spec.service);
-        let subject = Subject::Other(resource.as_reference(Kind::CERTIFICATE));
+        let subject = EventSubject::Other(resource.as_reference(Kind::CERTIFICATE));
         let (recorder, recording) = Recorder::new(api.clone(), subject, pod_name.clone());
         let health = Arc::new(Health::new(Metrics::new(api), recorder));
         let mut tasks = JoinSet::new();

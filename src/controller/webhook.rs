@@ -9,7 +9,7 @@ use super::{Controller, assign::Assignment, deliver, pods};
 use crate::{
     channel::publish,
     clock::backoff,
-    cluster::{AssignedObjects, Catalog, Recorder, Service, Subject, WebhookWatcher},
+    cluster::{AssignedObjects, Catalog, EventSubject, Recorder, Service, WebhookWatcher},
     context::Context,
     diagnose::{Report, Unready},
     fault::ApiError,
@@ -48,7 +48,7 @@ impl Running {
         let span = tracing::info_span!("webhook", namespace = %service.metadata.namespace, service = %service.metadata.name);
         let (recorder, recording) = Recorder::new(
             api.clone(),
-            Subject::Service(service.clone()),
+            EventSubject::Service(service.clone()),
             pod_name.clone(),
         );
         let health = Arc::new(Health::new(Metrics::new(api), recorder));
