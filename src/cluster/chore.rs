@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Api, Kind, Notice, ObjectRef, events, resource::Resource, targets};
+use super::{Api, Kind, NewEvent, ObjectRef, events, resource::Resource, targets};
 use crate::{fault::ApiError, pki::Cert, plan::ResourceVersion, settings::TargetId};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -104,7 +104,7 @@ impl PendingWrite {
                 api,
                 &subject,
                 None,
-                Notice {
+                NewEvent {
                     reason,
                     message,
                     warning: true,

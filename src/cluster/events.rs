@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{Api, Kind, Service, WebhookWatcher};
 use crate::{clock::rfc3339, objects::Json, text::plain};
 
-pub struct Notice {
+pub struct NewEvent {
     pub reason: String,
     pub message: String,
     pub warning: bool,
@@ -29,7 +29,7 @@ pub enum EventSubject {
 pub struct Recorder(mpsc::Sender<Job>);
 
 enum Job {
-    Write(Box<Notice>),
+    Write(Box<NewEvent>),
     Flush(oneshot::Sender<()>),
 }
 
@@ -72,7 +72,7 @@ impl Recorder {
     }
 
     /// Drops the Event if too many are waiting.
-    pub fn record(&self, notice: Notice) {
+    pub fn record(&self, notice: NewEvent) {
         self.0
             .try_send(Job::Write(Box::new(notice)))
             .unwrap_or_default();
@@ -108,7 +108,7 @@ impl EventSubject {
     }
 }
 
-pub(super) fn event(api: &Api, service: &Value, pod_name: Option<&str>, notice: Notice) -> Value {
+pub(super) fn event(api: &Api, service: &Value, pod_name: Option<&str>, notice: NewEvent) -> Value {
     let suffix = notice
         .once_for
         .unwrap_or_else(|| format!("{:x}", jiff::Timestamp::now().as_nanosecond()));

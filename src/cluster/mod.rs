@@ -42,7 +42,7 @@ pub use api::Api;
 pub use apply::{Driver, Written};
 pub use catalog::{AssignedObjects, Catalog, Targets};
 pub use chore::PendingWrite;
-pub use events::{EventSubject, Notice, Recorder};
+pub use events::{EventSubject, NewEvent, Recorder};
 pub use feed::WebhookWatcher;
 pub use kind::{Kind, ObjectRef, Query};
 pub use meta::{FORMAT, FORMAT_KEY};

@@ -15,7 +15,7 @@ use tokio::sync::{broadcast, watch};
 use crate::{
     Error, Event, EventKind,
     clock::{Unix, rfc3339},
-    cluster::{Notice, Recorder},
+    cluster::{NewEvent, Recorder},
     diagnose::{Report, Restart},
     fault::ApiError,
     pki::{Cert, Fingerprint},
@@ -133,7 +133,7 @@ impl Health {
         tracing::info!(event = %kind.name(), "{message}");
         if kind != EventKind::CertificateLoaded {
             let warning = kind == EventKind::NotReady;
-            self.recorder.record(Notice {
+            self.recorder.record(NewEvent {
                 reason: kind.name().into(),
                 message: message.clone(),
                 warning,
@@ -166,7 +166,7 @@ impl Health {
             format!("{:x}", hasher.finish())
         });
         let message = problem.message.clone();
-        self.recorder.record(Notice {
+        self.recorder.record(NewEvent {
             reason: problem.cause.name().into(),
             message: message.clone(),
             warning: true,
