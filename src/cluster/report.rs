@@ -33,7 +33,7 @@ pub struct PodReport {
 
 /// One write to a Pod.
 #[derive(Clone, Debug)]
-pub struct Annotation {
+pub struct PodUpdate {
     pub wake: bool,
     pub report: PodReport,
     /// This report is the one that the first release gets to see.
@@ -49,7 +49,7 @@ struct StoredReport {
     claims: ReportDetails,
 }
 
-pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &Annotation) -> Result<(), ApiError> {
+pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &PodUpdate) -> Result<(), ApiError> {
     let PodReport {
         service,
         secret,

@@ -11,7 +11,7 @@ use crate::{
     cluster::{
         Kind, View,
         pods::PodInfo,
-        report::{self, Annotation},
+        report::{self, PodUpdate},
     },
     context::Context,
     fault::ApiError,
@@ -35,7 +35,7 @@ struct Attended {
 }
 
 enum Finished {
-    Annotating(String, Annotation, Result<(), ApiError>),
+    Annotating(String, PodUpdate, Result<(), ApiError>),
     AddingTrust(Writer),
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{OwnPod, Replica, Situation};
 use crate::{
     clock::backoff,
-    cluster::report::{Annotation, PodReport},
+    cluster::report::{PodReport, PodUpdate},
     pki::Chain,
     plan::{Outage, ReportDetails, Snapshot},
     settings::WebhookSpec,
@@ -33,7 +33,7 @@ impl Annotator {
     }
 
     /// Rule 2: the kubelet's own copy of the Secret can lag, so a wake is repeated until the files follow.
-    pub fn sending(&mut self, annotation: &Annotation, now: Duration) {
+    pub fn sending(&mut self, annotation: &PodUpdate, now: Duration) {
         if annotation.wake {
             self.wake_at = now
                 + backoff(
@@ -45,7 +45,7 @@ impl Annotator {
         }
     }
 
-    pub fn succeeded(&mut self, annotation: Annotation, now: Duration) {
+    pub fn succeeded(&mut self, annotation: PodUpdate, now: Duration) {
         self.written_at = Some(now);
         self.failures = 0;
         self.reported = Some(annotation.report);
@@ -67,7 +67,7 @@ impl Replica {
         &self,
         pod: OwnPod<'_>,
         situation: &mut Situation<'_>,
-    ) -> Option<Annotation> {
+    ) -> Option<PodUpdate> {
         let annotator = &self.annotator;
         let mut wake = false;
         if let Some(pair) = situation.world.pair()
@@ -115,7 +115,7 @@ impl Annotator {
         pod: OwnPod<'_>,
         observed: Observed<'_>,
         situation: &mut Situation<'_>,
-    ) -> Option<Annotation> {
+    ) -> Option<PodUpdate> {
         let (world, spec) = (situation.world, situation.spec);
         let trusts_own_write = self
             .written_at
@@ -175,7 +175,7 @@ impl Annotator {
                 .flatten()
                 .filter(|other| !other.claims.by_controller)
                 .all(|other| other.key() >= report.key());
-        Some(Annotation {
+        Some(PodUpdate {
             wake,
             report,
             is_first,

@@ -6,7 +6,7 @@ use super::{
     OwnPod, Situation,
     annotate::{Annotator, Observed},
 };
-use crate::{cluster::report::Annotation, pki::Fingerprint, plan::Outage, tls::Witnessed};
+use crate::{cluster::report::PodUpdate, pki::Fingerprint, plan::Outage, tls::Witnessed};
 
 /// The controller cannot see the files, and a webhook may never reload. After these the kubelet's own sync has come.
 const MOST_WAKES: u32 = 8;
@@ -31,7 +31,7 @@ pub struct Sighting {
 }
 
 impl Attendant {
-    pub fn decide(&mut self, pod: OwnPod<'_>, situation: &mut Situation<'_>) -> Option<Annotation> {
+    pub fn decide(&mut self, pod: OwnPod<'_>, situation: &mut Situation<'_>) -> Option<PodUpdate> {
         let (world, now) = (situation.world, situation.now);
         let (secret, pair) = (world.serving.get()?, world.pair()?);
         let leaf = pair.cert();

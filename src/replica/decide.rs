@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Hold, annotate::Annotator, challenge::Challenger, memory::Memory, trust::TrustKeeper};
 use crate::{
     clock::{NextWake, Now},
-    cluster::report::{Annotation, PodReport},
+    cluster::report::{PodReport, PodUpdate},
     pki::{Cert, Chain, Fingerprint, Pair},
     plan::{Action, Outage, Snapshot},
     settings::{ReplicaOptions, WebhookSpec},
@@ -42,7 +42,7 @@ pub struct OwnPod<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Orders {
     pub load: Option<Pair>,
-    pub annotate: Option<Annotation>,
+    pub annotate: Option<PodUpdate>,
     pub trust: Vec<Action>,
     pub seize_lease: bool,
     pub hold: Option<Hold>,

@@ -32,7 +32,7 @@ use crate::{
     clock::rfc3339,
     cluster::{
         Kind, View, Written, lookup,
-        report::{self, Annotation},
+        report::{self, PodUpdate},
     },
     context::Context,
     fault::ApiError,
@@ -55,7 +55,7 @@ pub struct Local {
 
 /// Requests run on the side, so that a slow API server never delays a load.
 enum Finished {
-    Annotating(Annotation, Result<(), ApiError>),
+    Annotating(PodUpdate, Result<(), ApiError>),
     AddingTrust(Writer),
     Seizing,
 }
@@ -363,7 +363,7 @@ impl Runner<'_> {
     }
 }
 
-async fn annotate(context: &Context, options: &ReplicaOptions, annotation: Annotation) -> Finished {
+async fn annotate(context: &Context, options: &ReplicaOptions, annotation: PodUpdate) -> Finished {
     let pod = Kind::POD.named(
         &context.spec.namespace,
         options.pod_name.as_deref().unwrap_or_default(),

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Delivery,
-    cluster::report::{Annotation, PodReport},
+    cluster::report::{PodReport, PodUpdate},
     pki::{Chain, Pair},
     plan::{CountedPod, Termination},
     replica::Orders,
@@ -205,7 +205,7 @@ impl Node {
         })
     }
 
-    pub fn annotate(&mut self, annotation: &Annotation, cluster: &mut Cluster, without: Without) {
+    pub fn annotate(&mut self, annotation: &PodUpdate, cluster: &mut Cluster, without: Without) {
         let PodReport { serves, claims, .. } = annotation.report.clone();
         self.pod = Arc::new(CountedPod {
             runs_certkeel: true,

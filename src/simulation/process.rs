@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     clock::Now,
-    cluster::report::{Annotation, PodReport},
+    cluster::report::{PodReport, PodUpdate},
     election::{Election, LeaseRecord, TERM},
     plan::{
         self, CountedPod, ManagedObject, ResourceVersion, Snapshot, Write,
@@ -185,7 +185,7 @@ impl Process {
         reports: &[PodReport],
         witnessed: Witnessed,
         cluster: &Cluster,
-    ) -> Option<Annotation> {
+    ) -> Option<PodUpdate> {
         let (now, options) = (self.now(cluster), ReplicaOptions::default());
         let leading = self
             .leading
