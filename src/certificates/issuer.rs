@@ -3,14 +3,14 @@
 use super::{Objects, Place, Refusal, Scope, fields::Fields};
 use crate::{
     clock::{NextWake, rfc3339},
-    cluster::resource::Resource,
+    cluster::resource::CertManagerObject,
     pki::{Pair, Shape},
     plan::Known,
     settings::is_subdomain,
 };
 
 /// The Secret of its CA, or `None` if it is `selfSigned`.
-pub fn ca_secret(issuer: &Resource, scope: &Scope) -> Result<Option<Place>, Refusal> {
+pub fn ca_secret(issuer: &CertManagerObject, scope: &Scope) -> Result<Option<Place>, Refusal> {
     let mut spec = Fields::of(&issuer.spec);
     let (self_signed, mut ca) = (spec.nested("selfSigned")?, spec.nested("ca")?);
     let name: String = ca.take("secretName")?;

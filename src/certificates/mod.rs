@@ -17,7 +17,7 @@ pub use injection::{assign_targets, secrets_named_by};
 pub use resolve::{Order, Outcome, Resolved, resolve};
 
 use crate::{
-    cluster::{Targets, resource::Resource, secrets::Secret},
+    cluster::{Targets, resource::CertManagerObject, secrets::Secret},
     fault::ApiError,
     plan::Known,
     settings::WebhookSpec,
@@ -39,8 +39,8 @@ pub struct Scope {
 /// What the cluster holds.
 #[derive(Default)]
 pub struct Objects {
-    pub certificates: BTreeMap<Place, Arc<Resource>>,
-    pub issuers: BTreeMap<Place, Arc<Resource>>,
+    pub certificates: BTreeMap<Place, Arc<CertManagerObject>>,
+    pub issuers: BTreeMap<Place, Arc<CertManagerObject>>,
     /// Those that ask for a CA.
     pub targets: Targets,
     /// Those that [`secrets_to_read`](Self::secrets_to_read) names, each with the fault of its watch.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{Objects, Place, Refusal, Scope, issuer, spec};
 use crate::{
-    cluster::{resource::Resource, secrets::Secret},
+    cluster::{resource::CertManagerObject, secrets::Secret},
     pki::{Cert, Shape},
     plan::{Family, Known},
     settings::{CertificateSpec, WebhookSpec},
@@ -134,7 +134,7 @@ impl Order {
 }
 
 fn order(
-    resource: &Resource,
+    resource: &CertManagerObject,
     objects: &Objects,
     scope: &Scope,
     owners: &Owners<'_>,

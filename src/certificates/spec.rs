@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Place, Refusal, fields::Fields};
 use crate::{
     cluster::{
-        resource::{GROUP, Resource},
+        resource::{CertManagerObject, GROUP},
         secrets::ALLOWS_INJECTION,
     },
     pki::{
@@ -58,7 +58,7 @@ const SUBJECT_LISTS: [(&str, Attribute); 7] = [
 ];
 
 /// `None` if the name is missing or no Secret could have it.
-pub fn secret_of(certificate: &Resource) -> Option<Place> {
+pub fn secret_of(certificate: &CertManagerObject) -> Option<Place> {
     let name = certificate.spec["secretName"]
         .as_str()
         .filter(|name| is_subdomain(name, 253))?;
@@ -66,14 +66,14 @@ pub fn secret_of(certificate: &Resource) -> Option<Place> {
 }
 
 /// Its issuer is of another API group, and so has a controller of its own.
-pub fn is_foreign(certificate: &Resource) -> bool {
+pub fn is_foreign(certificate: &CertManagerObject) -> bool {
     certificate.spec["issuerRef"]["group"]
         .as_str()
         .is_some_and(|group| !group.is_empty() && group != GROUP)
 }
 
 /// With the name of its Secret. `ca_namespace` is left for the Issuer to say.
-pub fn read(certificate: &Resource) -> Result<(CertificateSpec, String), Refusal> {
+pub fn read(certificate: &CertManagerObject) -> Result<(CertificateSpec, String), Refusal> {
     let mut spec = Fields::of(&certificate.spec);
     let secret: String = spec.take("secretName")?;
     spec.take::<Option<i64>>("revisionHistoryLimit")?;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Objects, Order, Outcome, Refusal, Scope, issuer, spec};
 use crate::{
     clock::{NextWake, Unix, rfc3339},
-    cluster::{Kind, PendingWrite, resource::Resource, secrets::Secret},
+    cluster::{Kind, PendingWrite, resource::CertManagerObject, secrets::Secret},
     diagnose::{Report, Unready},
     pki::{Author, Pair, Shape},
     plan::Cause,
@@ -20,7 +20,7 @@ pub struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    pub fn issuer(&mut self, resource: &Resource) -> Option<PendingWrite> {
+    pub fn issuer(&mut self, resource: &CertManagerObject) -> Option<PendingWrite> {
         let ready = match issuer::ca_secret(resource, self.scope) {
             Ok(None) => Ok(("IsReady", "it needs nothing to sign")),
             // There is no word on a CA that is another controller's business.
@@ -50,7 +50,7 @@ impl Judge<'_> {
     /// `report` is that of the tasks that keep it.
     pub fn certificate(
         &mut self,
-        resource: &Resource,
+        resource: &CertManagerObject,
         outcome: &Outcome,
         report: &Report,
     ) -> Vec<PendingWrite> {
@@ -68,7 +68,7 @@ impl Judge<'_> {
         }
     }
 
-    fn is_unused_cluster_issuer(&self, issuer: &Resource) -> bool {
+    fn is_unused_cluster_issuer(&self, issuer: &CertManagerObject) -> bool {
         let mut references = self
             .objects
             .certificates
@@ -81,7 +81,7 @@ impl Judge<'_> {
 
     fn refused(
         &mut self,
-        resource: &Resource,
+        resource: &CertManagerObject,
         refusal: &Refusal,
         secret: Option<&Secret>,
     ) -> Vec<PendingWrite> {
@@ -111,7 +111,7 @@ impl Judge<'_> {
         self.only_ready(resource, refusal).into_iter().collect()
     }
 
-    fn only_ready(&self, resource: &Resource, refusal: &Refusal) -> Option<PendingWrite> {
+    fn only_ready(&self, resource: &CertManagerObject, refusal: &Refusal) -> Option<PendingWrite> {
         let mut conditions = vec![self.ready(resource, Err(refusal.clone()))];
         conditions.extend(others(resource).cloned());
         changed(
@@ -123,7 +123,7 @@ impl Judge<'_> {
 
     fn kept(
         &mut self,
-        resource: &Resource,
+        resource: &CertManagerObject,
         order: &Order,
         secret: Option<&Secret>,
         report: &Report,
@@ -255,7 +255,7 @@ impl Judge<'_> {
         })
     }
 
-    fn ready(&self, resource: &Resource, verdict: Result<(&str, &str), Refusal>) -> Value {
+    fn ready(&self, resource: &CertManagerObject, verdict: Result<(&str, &str), Refusal>) -> Value {
         match verdict {
             Ok((reason, message)) => self.condition(resource, "Ready", "True", reason, message),
             Err(refusal) => {
@@ -266,7 +266,7 @@ impl Judge<'_> {
 
     fn condition(
         &self,
-        resource: &Resource,
+        resource: &CertManagerObject,
         type_: &str,
         status: &str,
         reason: &str,
@@ -289,14 +289,14 @@ impl Judge<'_> {
 }
 
 /// The conditions that someone else has set.
-fn others(resource: &Resource) -> impl Iterator<Item = &Value> {
+fn others(resource: &CertManagerObject) -> impl Iterator<Item = &Value> {
     resource
         .conditions()
         .iter()
         .filter(|condition| condition["type"] != "Ready" && condition["type"] != "Degraded")
 }
 
-fn changed(kind: Kind, resource: &Resource, status: Value) -> Option<PendingWrite> {
+fn changed(kind: Kind, resource: &CertManagerObject, status: Value) -> Option<PendingWrite> {
     let differs = status
         .as_object()?
         .iter()

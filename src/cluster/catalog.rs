@@ -6,7 +6,7 @@ use tokio::sync::Notify;
 
 use super::{
     Kind, Query, Service, WatchCache, WatchCaches, labels, lease::ObservedLease,
-    resource::Resource, service::MANAGED, targets::TargetObject,
+    resource::CertManagerObject, service::MANAGED, targets::TargetObject,
 };
 use crate::{
     fault::ApiError,
@@ -29,7 +29,7 @@ pub struct AssignedObjects {
     /// Its own first.
     pub services: Vec<Arc<Service>>,
     pub targets: Targets,
-    pub certificate: Option<(Arc<Resource>, Arc<Family>)>,
+    pub certificate: Option<(Arc<CertManagerObject>, Arc<Family>)>,
 }
 
 impl Catalog {

@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Api, Kind, NewEvent, ObjectRef, events, resource::Resource, targets};
+use super::{Api, Kind, NewEvent, ObjectRef, events, resource::CertManagerObject, targets};
 use crate::{fault::ApiError, pki::Cert, plan::ResourceVersion, settings::TargetId};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,7 +34,7 @@ impl PendingWrite {
     }
 
     /// A null in `status` removes a field.
-    pub fn status(kind: Kind, resource: &Resource, status: Value) -> Self {
+    pub fn status(kind: Kind, resource: &CertManagerObject, status: Value) -> Self {
         let metadata = &resource.metadata;
         let patch =
             json!({"metadata": {"resourceVersion": metadata.resource_version}, "status": status});
@@ -57,7 +57,7 @@ impl PendingWrite {
     }
 
     /// One Warning Event for each generation of the object, however many leaders see it.
-    pub fn warning(kind: Kind, resource: &Resource, reason: &str, message: &str) -> Self {
+    pub fn warning(kind: Kind, resource: &CertManagerObject, reason: &str, message: &str) -> Self {
         let metadata = &resource.metadata;
         let request = Request::Warn {
             subject: resource.as_reference(kind),

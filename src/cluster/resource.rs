@@ -9,7 +9,7 @@ pub const GROUP: &str = "cert-manager.io";
 
 /// A Certificate, an Issuer or a ClusterIssuer.
 #[derive(Debug, Deserialize)]
-pub struct Resource {
+pub struct CertManagerObject {
     pub metadata: Meta,
     #[serde(default)]
     pub spec: Value,
@@ -34,7 +34,7 @@ impl Kind {
     }
 }
 
-impl Resource {
+impl CertManagerObject {
     pub fn conditions(&self) -> &[Value] {
         self.status["conditions"]
             .as_array()
@@ -63,7 +63,7 @@ impl Resource {
     }
 }
 
-impl Watched for Resource {
+impl Watched for CertManagerObject {
     fn after(self, _: Option<&Self>, _: std::time::Duration) -> Self {
         Self {
             metadata: self.metadata.slimmed(),

@@ -9,7 +9,7 @@ use super::{
     Api, Kind, Service, WorkloadId, consent,
     lease::{Lease, REPORT},
     pods::{self, PodInfo},
-    resource::Resource,
+    resource::CertManagerObject,
     secrets::Secret,
     targets::TargetObject,
     workload::Workload,
@@ -40,7 +40,7 @@ pub struct WatchedObjects {
     pub targets: BTreeMap<TargetId, (Known<TargetObject>, Option<ApiError>)>,
     pub faults: Vec<WatchFault>,
     pub unanswered: usize,
-    pub certificate: Option<(Arc<Resource>, Arc<Family>)>,
+    pub certificate: Option<(Arc<CertManagerObject>, Arc<Family>)>,
 }
 
 #[derive(Clone, Debug)]
@@ -67,7 +67,7 @@ pub struct View {
     /// The leader's report is on the Service, and not in the Lease.
     pub is_controlled: bool,
     /// The report is then on the CA Secret.
-    pub certificate: Option<Arc<Resource>>,
+    pub certificate: Option<Arc<CertManagerObject>>,
     /// The Pods behind `world.pods`.
     pub counted: Vec<Arc<PodInfo>>,
     /// The Service as it was last seen, as an owner reference.

@@ -14,7 +14,7 @@ use crate::{
         AssignedObjects, Catalog, EventSubject, Kind, PendingWrite, Query, Recorder, Service,
         Targets, WatchCache, Watched, WebhookWatcher,
         lease::{self, Lease},
-        resource::Resource,
+        resource::CertManagerObject,
         secrets::Secret,
     },
     diagnose::Report,
@@ -37,7 +37,7 @@ struct Directory<'a> {
     catalog: Arc<Catalog>,
     their_leases: Arc<WatchCache<Lease>>,
     /// Empty while it stands back, or the CRDs are missing.
-    resources: Vec<Arc<WatchCache<Resource>>>,
+    resources: Vec<Arc<WatchCache<CertManagerObject>>>,
     secrets: BTreeMap<Place, Arc<WatchCache<Secret>>>,
     services: BTreeMap<Place, Arc<WatchCache<Service>>>,
     running: BTreeMap<Place, Running>,
@@ -220,7 +220,7 @@ impl Directory<'_> {
                 without_issuers.push(namespace);
                 continue;
             };
-            let place = |it: Arc<Resource>| {
+            let place = |it: Arc<CertManagerObject>| {
                 (
                     (it.metadata.namespace.clone(), it.metadata.name.clone()),
                     it,
@@ -313,7 +313,12 @@ impl Directory<'_> {
         injection.copies
     }
 
-    fn start(&self, resource: &Resource, spec: WebhookSpec, share: AssignedObjects) -> Running {
+    fn start(
+        &self,
+        resource: &CertManagerObject,
+        spec: WebhookSpec,
+        share: AssignedObjects,
+    ) -> Running {
         let Controller { api, pod_name, .. } = &**self.controller;
         let span = tracing::info_span!("certificate", namespace = %spec.namespace, certificate = %spec.service);
         let subject = EventSubject::Other(resource.as_reference(Kind::CERTIFICATE));

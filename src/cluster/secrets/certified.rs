@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{LEAF, Secret};
 use crate::{
     clock::Unix,
-    cluster::{Kind, PendingWrite, resource::Resource},
+    cluster::{Kind, PendingWrite, resource::CertManagerObject},
     pki::{self, Attribute, Author, Cert, Pair, PkiError, Shape, Strictness},
     plan::{Origin, ServingSecret},
     settings::{CertificateSpec, KeyNames},
@@ -76,7 +76,7 @@ impl Secret {
     }
 
     /// Whether the Certificate asks for a leaf that is yet to be written.
-    pub fn owes_a_leaf_to(&self, certificate: &Resource) -> bool {
+    pub fn owes_a_leaf_to(&self, certificate: &CertManagerObject) -> bool {
         certificate.is_issuing() && self.revision() <= certificate.revision()
     }
 
@@ -137,7 +137,7 @@ impl Secret {
     pub fn certified(
         &self,
         certificate: &CertificateSpec,
-        resource: &Resource,
+        resource: &CertManagerObject,
         is_self_signed: bool,
     ) -> ServingSecret {
         let mut secret = self.serving(&KeyNames::default());
