@@ -10,7 +10,7 @@ use crate::{
     clock::{NextWake, Unix},
     cluster::{
         PendingWrite, Targets,
-        targets::{Source, TargetObject},
+        targets::{InjectionSource, TargetObject},
     },
     pki::Cert,
     plan::{self, Destination, Entry},
@@ -42,7 +42,7 @@ struct Origin<'a> {
 
 pub fn secrets_named_by(targets: &Targets) -> Vec<Place> {
     let named = |(object, _): &(Arc<TargetObject>, _)| match &object.source {
-        Some(Source::Secret(reference)) => place(reference),
+        Some(InjectionSource::Secret(reference)) => place(reference),
         _ => None,
     };
     targets.values().filter_map(named).collect()
@@ -118,12 +118,12 @@ pub fn assign_targets(
 
 /// `None` where cainjector would refuse.
 fn origin<'a>(
-    source: &Source,
+    source: &InjectionSource,
     objects: &Objects,
     kept: &[(&'a Place, &'a Order)],
 ) -> Option<Origin<'a>> {
     match source {
-        Source::Secret(reference) => {
+        InjectionSource::Secret(reference) => {
             let secret = place(reference)?;
             let keeper = kept
                 .iter()
@@ -135,7 +135,7 @@ fn origin<'a>(
                 .allows_injection()
                 .then_some(Origin { secret, keeper })
         }
-        Source::Certificate(reference) => {
+        InjectionSource::Certificate(reference) => {
             let named = place(reference)?;
             let secret = spec::secret_of(objects.certificates.get(&named)?)?;
             let keeper = kept.iter().find(|(place, _)| **place == named).copied();

@@ -23,12 +23,12 @@ pub struct TargetObject {
     pub whole: Target,
     /// `NAMESPACE/NAME` of the Service for which the controller may fill the entries that have a `url`.
     pub claimed_by: Option<String>,
-    pub source: Option<Source>,
+    pub source: Option<InjectionSource>,
 }
 
 /// Whose CAs an object asks cert-manager for, as `NAMESPACE/NAME`.
 #[derive(Clone)]
-pub enum Source {
+pub enum InjectionSource {
     Certificate(String),
     Secret(String),
 }
@@ -82,7 +82,7 @@ struct Conversion {
     webhook: Option<Hook>,
 }
 
-impl Source {
+impl InjectionSource {
     /// With both annotations, cainjector takes the Secret.
     fn of(metadata: &Meta) -> Option<Self> {
         let secret = metadata
@@ -197,7 +197,7 @@ impl From<RawTarget> for TargetObject {
             claimed_by: metadata
                 .annotation(super::labels::SERVICE)
                 .map(|service| service.trim().to_owned()),
-            source: Source::of(&metadata),
+            source: InjectionSource::of(&metadata),
             name: metadata.name,
             whole: Target {
                 version: metadata.resource_version,
