@@ -7,7 +7,7 @@ use super::{
     Api, Kind, ObjectRef, View,
     labels::MANAGED_BY,
     meta,
-    secrets::{Contents, GENERATION, Marks, REVISION, Secret},
+    secrets::{GENERATION, Marks, REVISION, Secret, SecretUpdate},
     targets,
 };
 use crate::{
@@ -56,21 +56,21 @@ pub async fn send(
             answers_request,
         } => (
             ManagedObject::CaSecret,
-            Contents::store(list, *answers_request),
+            SecretUpdate::store(list, *answers_request),
         ),
         Write::Leaf { pair, cas } => (
             ManagedObject::ServingSecret,
-            Contents::leaf(pair, cas, &spec.keys, &copies),
+            SecretUpdate::leaf(pair, cas, &spec.keys, &copies),
         ),
         Write::Copy { pair, cas } => (
             ManagedObject::ServingSecret,
-            Contents::copy(pair, cas, &spec.keys, &copies),
+            SecretUpdate::copy(pair, cas, &spec.keys, &copies),
         ),
         Write::Publish(cas) => (
             ManagedObject::ServingSecret,
-            Contents::published(cas, &spec.keys, &copies),
+            SecretUpdate::published(cas, &spec.keys, &copies),
         ),
-        Write::Adopt(leaf) => (ManagedObject::ServingSecret, Contents::adopted(leaf)),
+        Write::Adopt(leaf) => (ManagedObject::ServingSecret, SecretUpdate::adopted(leaf)),
     };
     let place = place_of(&object, spec);
     let (labels, owner) = match &spec.certificate {
@@ -135,7 +135,7 @@ fn mark(
     certificate: &CertificateSpec,
     view: &View,
     write: &Write,
-    contents: &mut Contents,
+    contents: &mut SecretUpdate,
 ) -> Value {
     let secret = view.secret(&ManagedObject::ServingSecret);
     let leaf = match write {

@@ -73,7 +73,7 @@ struct Parsed {
 
 /// Our keys and annotations in one write. `Null` removes one.
 #[derive(Default)]
-pub(super) struct Contents {
+pub(super) struct SecretUpdate {
     pub data: Map<String, Value>,
     pub annotations: Map<String, Value>,
 }
@@ -263,7 +263,7 @@ impl Secret {
     }
 }
 
-impl Contents {
+impl SecretUpdate {
     pub fn store(list: &CaList, answers_request: bool) -> Self {
         let mut contents = Self::default();
         for (role, cas) in [

@@ -6,7 +6,7 @@ use crate::{
         api::parse,
         lease::Lease,
         pods::PodInfo,
-        secrets::{Contents, Secret},
+        secrets::{Secret, SecretUpdate},
     },
     plan::{CaRequest, Origin},
     settings::{KeyNames, TargetKind, WebhookSpec},
@@ -25,7 +25,7 @@ fn open<T: serde::de::DeserializeOwned>(name: &str) -> T {
 }
 
 #[track_caller]
-fn assert_same_data(contents: Contents, name: &str) {
+fn assert_same_data(contents: SecretUpdate, name: &str) {
     let written = contents
         .data
         .into_iter()
@@ -49,7 +49,7 @@ fn both_secrets_and_a_pods_report() {
             .collect::<Vec<_>>(),
         [true, true, false]
     );
-    assert_same_data(Contents::store(&store.list, false), "ca-secret");
+    assert_same_data(SecretUpdate::store(&store.list, false), "ca-secret");
 
     let serving = open::<Secret>("serving-secret").serving(&KeyNames::default());
     let pair = serving.pair.unwrap();
@@ -59,7 +59,7 @@ fn both_secrets_and_a_pods_report() {
             && serving.cas == store.list.certs()
     );
     assert_same_data(
-        Contents::leaf(&pair, &serving.cas, &KeyNames::default(), &serving.copies),
+        SecretUpdate::leaf(&pair, &serving.cas, &KeyNames::default(), &serving.copies),
         "serving-secret",
     );
     assert_eq!(
