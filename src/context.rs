@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    cluster::{Api, Driver, WebhookWatcher, Written},
+    cluster::{Api, PlanExecutor, WebhookWatcher, Written},
     election::Candidate,
     health::Health,
     settings::WebhookSpec,
@@ -24,8 +24,8 @@ impl Context {
         &'a self,
         may_write: &'a (dyn Fn() -> bool + Sync),
         on_written: &'a (dyn Fn(Written<'_>) + Sync),
-    ) -> Driver<'a> {
-        Driver {
+    ) -> PlanExecutor<'a> {
+        PlanExecutor {
             api: &self.api,
             feed: &self.feed,
             may_write,

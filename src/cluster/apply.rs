@@ -21,7 +21,7 @@ use crate::{
 const ECHO: Duration = Duration::from_secs(2);
 
 /// Carries out the plans of one webhook.
-pub struct Driver<'a> {
+pub struct PlanExecutor<'a> {
     pub api: &'a Api,
     pub feed: &'a WebhookWatcher,
     /// Asked right before each write. A leader checks its Lease here.
@@ -35,7 +35,7 @@ pub struct Written<'a> {
     pub write: &'a Write,
 }
 
-impl Driver<'_> {
+impl PlanExecutor<'_> {
     pub async fn carry_out(
         &self,
         writer: &mut Writer,

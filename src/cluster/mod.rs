@@ -39,7 +39,7 @@ pub mod workload;
 mod write;
 
 pub use api::Api;
-pub use apply::{Driver, Written};
+pub use apply::{PlanExecutor, Written};
 pub use catalog::{AssignedObjects, Catalog, Targets};
 pub use chore::PendingWrite;
 pub use events::{EventSubject, NewEvent, Recorder};

@@ -2,7 +2,7 @@
 
 use super::{stored::golden, *};
 use crate::{
-    cluster::{Driver, WatchCaches, WebhookWatcher},
+    cluster::{PlanExecutor, WatchCaches, WebhookWatcher},
     plan::{
         self,
         apply::{ApplyOutcome, Writer},
@@ -82,7 +82,7 @@ async fn switch(changed: &'static str, holds_lease: bool) -> (ApplyOutcome, Vec<
 
     let mut writer = Writer::new(Duration::ZERO);
     let actions = plan::plan(&feed.view().snapshot, &spec, &writer.ledger, api.now()).actions;
-    let driver = Driver {
+    let driver = PlanExecutor {
         api: &api,
         feed: &feed,
         may_write: &|| holds_lease,
