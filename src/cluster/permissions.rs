@@ -25,7 +25,7 @@ const UPDATE: &[&str] = &["get", "list", "watch", "patch"];
 
 /// One RBAC rule.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rule {
+pub struct RbacRule {
     pub kind: Kind,
     /// Empty for every object, or where RBAC cannot limit by name.
     pub names: Vec<String>,
@@ -35,19 +35,21 @@ pub struct Rule {
 }
 
 /// The least RBAC for a webhook. It is the one source: `inject` prints it, and tests hold `config/` and the docs to it.
-pub fn needed(spec: &WebhookSpec) -> Vec<Rule> {
+pub fn needed(spec: &WebhookSpec) -> Vec<RbacRule> {
     let mut rules = vec![
-        Rule::vital(Kind::LEASE, UPDATE).only([&spec.secret]),
-        Rule::vital(Kind::LEASE, &["create"]),
+        RbacRule::vital(Kind::LEASE, UPDATE).only([&spec.secret]),
+        RbacRule::vital(Kind::LEASE, &["create"]),
     ];
     if spec.inject_only {
-        rules.push(Rule::vital(Kind::SECRET, READ).only([&spec.secret]));
+        rules.push(RbacRule::vital(Kind::SECRET, READ).only([&spec.secret]));
     } else {
-        rules.push(Rule::vital(Kind::SECRET, UPDATE).only([&spec.secret, &spec.ca_secret_name()]));
-        rules.push(Rule::vital(Kind::SECRET, &["create"]));
+        rules.push(
+            RbacRule::vital(Kind::SECRET, UPDATE).only([&spec.secret, &spec.ca_secret_name()]),
+        );
+        rules.push(RbacRule::vital(Kind::SECRET, &["create"]));
     }
     if let Some(name) = &spec.ca_secret {
-        rules.push(Rule::vital(Kind::SECRET, READ).only([name]));
+        rules.push(RbacRule::vital(Kind::SECRET, READ).only([name]));
     }
     for kind in TargetKind::ALL {
         let names: Vec<&String> = spec
@@ -57,11 +59,11 @@ pub fn needed(spec: &WebhookSpec) -> Vec<Rule> {
             .map(|id| &id.name)
             .collect();
         if !names.is_empty() {
-            rules.push(Rule::vital(kind.into(), UPDATE).only(names));
+            rules.push(RbacRule::vital(kind.into(), UPDATE).only(names));
         }
     }
-    rules.push(Rule::useful(Kind::SERVICE, WATCH).only(spec.services()));
-    rules.push(Rule::useful(
+    rules.push(RbacRule::useful(Kind::SERVICE, WATCH).only(spec.services()));
+    rules.push(RbacRule::useful(
         Kind::POD,
         if spec.runner == Runner::Ensure {
             WATCH
@@ -69,70 +71,70 @@ pub fn needed(spec: &WebhookSpec) -> Vec<Rule> {
             FOLLOW_AND_PATCH
         },
     ));
-    rules.push(Rule::useful(Kind::EVENT, &["create"]));
+    rules.push(RbacRule::useful(Kind::EVENT, &["create"]));
     rules
 }
 
 /// Lets `Ready` go by the rollout of this workload, and perhaps lets certkeel restart it.
-pub fn for_workload(kind: Kind, name: &String, may_restart: bool) -> Rule {
-    Rule::useful(kind, if may_restart { FOLLOW_AND_PATCH } else { WATCH }).only([name])
+pub fn for_workload(kind: Kind, name: &String, may_restart: bool) -> RbacRule {
+    RbacRule::useful(kind, if may_restart { FOLLOW_AND_PATCH } else { WATCH }).only([name])
 }
 
 /// What the controller needs in its own namespace and in the whole cluster. `config/chart/files` grants it.
-pub fn for_controller() -> Vec<Rule> {
+pub fn for_controller() -> Vec<RbacRule> {
     let lease = super::lease::CONTROLLER.to_owned();
     let mut rules = vec![
-        Rule::vital(Kind::LEASE, UPDATE).only([&lease]),
-        Rule::vital(Kind::LEASE, &["create"]),
+        RbacRule::vital(Kind::LEASE, UPDATE).only([&lease]),
+        RbacRule::vital(Kind::LEASE, &["create"]),
     ];
-    rules.extend(TargetKind::ALL.map(|kind| Rule::vital(kind.into(), UPDATE)));
+    rules.extend(TargetKind::ALL.map(|kind| RbacRule::vital(kind.into(), UPDATE)));
     rules
 }
 
 /// What the controller needs in each namespace that it serves.
-pub fn for_served_namespace() -> Vec<Rule> {
+pub fn for_served_namespace() -> Vec<RbacRule> {
     let mut rules = vec![
-        Rule::vital(Kind::SERVICE, FOLLOW_AND_PATCH),
-        Rule::vital(Kind::SECRET, &["get", "list", "watch", "patch", "create"]),
-        Rule::vital(Kind::POD, FOLLOW_AND_PATCH),
-        Rule::useful(Kind::LEASE, WATCH),
-        Rule::useful(Kind::EVENT, &["create"]),
+        RbacRule::vital(Kind::SERVICE, FOLLOW_AND_PATCH),
+        RbacRule::vital(Kind::SECRET, &["get", "list", "watch", "patch", "create"]),
+        RbacRule::vital(Kind::POD, FOLLOW_AND_PATCH),
+        RbacRule::useful(Kind::LEASE, WATCH),
+        RbacRule::useful(Kind::EVENT, &["create"]),
     ];
-    rules.extend(Kind::WORKLOADS.map(|kind| Rule::useful(kind, FOLLOW_AND_PATCH)));
+    rules.extend(Kind::WORKLOADS.map(|kind| RbacRule::useful(kind, FOLLOW_AND_PATCH)));
     rules
 }
 
 /// What `--certificates` adds in the whole cluster.
-pub fn for_certificates() -> Vec<Rule> {
+pub fn for_certificates() -> Vec<RbacRule> {
     let their_lease = super::lease::CERT_MANAGER.to_owned();
     vec![
-        Rule::vital(Kind::CLUSTER_ISSUER, WATCH),
-        Rule::vital(
+        RbacRule::vital(Kind::CLUSTER_ISSUER, WATCH),
+        RbacRule::vital(
             Kind {
                 plural: "clusterissuers/status",
                 ..Kind::CLUSTER_ISSUER
             },
             &["patch"],
         ),
-        Rule::vital(TargetKind::Crd.into(), &["create"]),
+        RbacRule::vital(TargetKind::Crd.into(), &["create"]),
         // Without it the controller touches no Certificate, and serves the labelled Services all the same.
-        Rule::useful(Kind::LEASE.cluster_wide(), WATCH).only([&their_lease]),
+        RbacRule::useful(Kind::LEASE.cluster_wide(), WATCH).only([&their_lease]),
     ]
 }
 
 /// What `--certificates` adds in each namespace that the controller serves.
-pub fn for_served_certificates() -> Vec<Rule> {
+pub fn for_served_certificates() -> Vec<RbacRule> {
     vec![
-        Rule::vital(Kind::CERTIFICATE, WATCH),
-        Rule::vital(Kind::ISSUER, WATCH),
-        Rule::vital(
+        RbacRule::vital(Kind::CERTIFICATE, WATCH),
+        RbacRule::vital(Kind::ISSUER, WATCH),
+        RbacRule::vital(
             Kind {
                 plural: "certificates/status",
                 ..Kind::CERTIFICATE
             },
             &["patch"],
         ),
-        Rule::vital(
+        RbacRule::vital(
             Kind {
                 plural: "issuers/status",
                 ..Kind::ISSUER
@@ -148,7 +150,7 @@ pub fn for_served_certificates() -> Vec<Rule> {
 pub async fn check_at_start(
     api: &Api,
     namespace: &str,
-    rules: Vec<Rule>,
+    rules: Vec<RbacRule>,
     reads_work: impl Fn() -> bool,
 ) -> Result<BTreeSet<Kind>, Error> {
     for attempt in 0.. {
@@ -192,8 +194,8 @@ pub async fn check_at_start(
 pub async fn missing_for_us(
     api: &Api,
     namespace: &str,
-    rules: Vec<Rule>,
-) -> Result<Vec<Rule>, ApiError> {
+    rules: Vec<RbacRule>,
+) -> Result<Vec<RbacRule>, ApiError> {
     // Two requests settle the usual case. Authorizers other than RBAC answer only single questions.
     let (local, everywhere) =
         futures::try_join!(own_rules(api, namespace), own_rules(api, NO_NAMESPACE))?;
@@ -237,7 +239,7 @@ async fn own_rules(api: &Api, namespace: &str) -> Result<Vec<Value>, ApiError> {
 }
 
 /// The role that was made for this rule and has it, so that only its binding can be missing.
-async fn unbound_role(api: &Api, spec: &WebhookSpec, rule: &Rule) -> Option<String> {
+async fn unbound_role(api: &Api, spec: &WebhookSpec, rule: &RbacRule) -> Option<String> {
     let roles = if rule.kind.namespaced {
         Kind::of::<Role>()
     } else {
@@ -276,8 +278,8 @@ pub async fn missing_for(
     api: &Api,
     namespace: &str,
     account: &str,
-    rules: Vec<Rule>,
-) -> Result<Vec<Rule>, ApiError> {
+    rules: Vec<RbacRule>,
+) -> Result<Vec<RbacRule>, ApiError> {
     let who = json!({
         "user": format!("system:serviceaccount:{namespace}:{account}"),
         "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{namespace}")],
@@ -295,7 +297,7 @@ pub async fn missing_for(
 }
 
 /// How to give `account` a rule that it lacks.
-pub async fn advice(api: &Api, spec: &WebhookSpec, account: &str, rule: &Rule) -> String {
+pub async fn advice(api: &Api, spec: &WebhookSpec, account: &str, rule: &RbacRule) -> String {
     match unbound_role(api, spec, rule).await {
         Some(role) => rule.how_to_bind(&role, &spec.namespace, account),
         None => rule.how_to_grant(&spec.namespace),
@@ -303,8 +305,8 @@ pub async fn advice(api: &Api, spec: &WebhookSpec, account: &str, rule: &Rule) -
 }
 
 /// Names each missing verb and resource, as rules to paste.
-pub fn explain(missing: &[Rule], namespace: &str) -> String {
-    let line = |rule: &Rule| {
+pub fn explain(missing: &[RbacRule], namespace: &str) -> String {
+    let line = |rule: &RbacRule| {
         format!(
             "cannot {} {}: {}",
             rule.verbs.join(", "),
@@ -334,7 +336,7 @@ struct Question {
 }
 
 impl Asker<'_> {
-    async fn missing(&self, rules: Vec<Rule>) -> Result<Vec<Rule>, ApiError> {
+    async fn missing(&self, rules: Vec<RbacRule>) -> Result<Vec<RbacRule>, ApiError> {
         let mut lacking = Vec::new();
         for mut rule in rules {
             let kind = rule.kind;
@@ -358,7 +360,7 @@ impl Asker<'_> {
         Ok(lacking)
     }
 
-    fn open_questions(&self, rule: &Rule) -> Vec<Question> {
+    fn open_questions(&self, rule: &RbacRule) -> Vec<Question> {
         let names = if rule.names.is_empty() {
             vec![String::new()]
         } else {
@@ -427,7 +429,7 @@ pub fn allows(rule: &Value, kind: Kind, verb: &str, name: &str) -> bool {
         && names.is_none_or(|names| names.iter().any(|it| it == name))
 }
 
-impl Rule {
+impl RbacRule {
     pub fn vital(kind: Kind, verbs: &[&'static str]) -> Self {
         Self {
             kind,

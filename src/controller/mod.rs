@@ -27,7 +27,7 @@ use crate::{
     cluster::{
         Api, Catalog, Kind, WatchCaches,
         lease::{self, PublishedStatus},
-        permissions::{self, Rule},
+        permissions::{self, RbacRule},
     },
     election::Candidate,
     health::{Health, server},
@@ -215,7 +215,7 @@ impl Controller {
             served.extend(permissions::for_served_certificates());
         }
         if namespaces.is_empty() {
-            let everywhere = |rule: Rule| Rule {
+            let everywhere = |rule: RbacRule| RbacRule {
                 kind: rule.kind.cluster_wide(),
                 ..rule
             };

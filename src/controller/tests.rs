@@ -161,7 +161,7 @@ fn the_install_grants_what_the_controller_checks_for_and_no_more() {
     );
 }
 
-fn assert_grants_exactly(install: &str, needed: Vec<permissions::Rule>) {
+fn assert_grants_exactly(install: &str, needed: Vec<permissions::RbacRule>) {
     let stream = crate::inject::stream::read(install.as_bytes()).unwrap();
     let granted: Vec<&Value> = stream
         .documents

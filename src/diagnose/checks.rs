@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::hooks;
 use crate::{
     clock::{Unix, rfc3339},
-    cluster::{permissions::Rule, secrets::Secret},
+    cluster::{permissions::RbacRule, secrets::Secret},
     objects::{Json, pod, tls_files},
     pki::{Name, Pair, PkiError, verify},
     plan::{Destination, Entry},
@@ -48,7 +48,7 @@ pub fn all(evidence: &Evidence<'_>) -> Vec<Finding> {
     found
 }
 
-pub fn missing_permission(account: &str, rule: &Rule, fix: String) -> Finding {
+pub fn missing_permission(account: &str, rule: &RbacRule, fix: String) -> Finding {
     let cause = format!(
         "service account {account} cannot {} {}",
         rule.verbs.join(", "),

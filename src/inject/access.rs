@@ -16,7 +16,7 @@ use crate::{
     Error,
     cluster::{
         Kind,
-        permissions::{self, Rule},
+        permissions::{self, RbacRule},
     },
     objects::{Json, pod},
     settings::{Flags, WebhookSpec, flags},
@@ -189,7 +189,7 @@ fn settle_restarts(
     is_wanted && can_confine
 }
 
-fn put_roles(manifests: &mut Manifests<'_>, own: &Sidecars, rules: &[Rule]) {
+fn put_roles(manifests: &mut Manifests<'_>, own: &Sidecars, rules: &[RbacRule]) {
     let (name, namespace, before) = (own.name(), &own.spec.namespace, own.workloads[0]);
     let subjects: Vec<Value> = own
         .accounts
@@ -200,7 +200,7 @@ fn put_roles(manifests: &mut Manifests<'_>, own: &Sidecars, rules: &[Rule]) {
         let rules: Vec<Value> = rules
             .iter()
             .filter(|rule| rule.kind.namespaced == namespaced)
-            .map(Rule::to_json)
+            .map(RbacRule::to_json)
             .collect();
         if rules.is_empty() {
             continue;

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{Kind, permissions::Rule},
+    cluster::{Kind, permissions::RbacRule},
     objects::Json,
 };
 
@@ -25,7 +25,7 @@ const KINDS: [&str; 2] = [
 ];
 
 /// The resources that certkeel writes and the application does not.
-pub fn guarded(rules: &[Rule], own: &Rights, notes: &mut Notes) -> Vec<&'static str> {
+pub fn guarded(rules: &[RbacRule], own: &Rights, notes: &mut Notes) -> Vec<&'static str> {
     let (mut guarded, mut open) = (Vec::new(), BTreeSet::new());
     for rule in rules {
         let verbs: &[&str] = match rule.kind {

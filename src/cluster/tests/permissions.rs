@@ -3,7 +3,7 @@ use crate::{
     Error,
     cluster::{
         Kind,
-        permissions::{Rule, check_at_start, needed},
+        permissions::{RbacRule, check_at_start, needed},
     },
     plan::tests::settings,
 };
@@ -16,7 +16,7 @@ async fn start_without(withheld: Kind, otherwise: bool) -> Result<Vec<Kind>, Err
     let granted: Vec<Value> = rules
         .iter()
         .filter(|rule| rule.kind != withheld)
-        .map(Rule::to_json)
+        .map(RbacRule::to_json)
         .collect();
     script.serve(move |asked| {
         asked.reply(json!({"status": {"resourceRules": granted, "allowed": otherwise}}))
