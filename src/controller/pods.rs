@@ -18,7 +18,7 @@ use crate::{
     health::ReplicaState,
     pki::{Chain, Fingerprint},
     plan::{Cause, Problem, apply::Writer},
-    replica::{self, Attendant, Memory, OwnPod, Sighting, Situation, TrustKeeper},
+    replica::{self, Memory, OwnPod, PodAgent, Sighting, Situation, TrustKeeper},
     settings::ReplicaOptions,
 };
 
@@ -26,7 +26,7 @@ use crate::{
 const UNREACHABLE_AFTER: Duration = Duration::from_secs(10);
 
 struct Attended {
-    attendant: Attendant,
+    attendant: PodAgent,
     route: Route,
     is_annotating: bool,
     fault: Option<ApiError>,

@@ -14,7 +14,7 @@ const MOST_WAKES: u32 = 8;
 pub const LONGEST_DELIVERY: i64 = 180;
 
 #[derive(Clone, Debug, Default)]
-pub struct Attendant {
+pub struct PodAgent {
     /// `None` until a first handshake has been tried.
     pub sighting: Option<Sighting>,
     pub annotator: Annotator,
@@ -30,7 +30,7 @@ pub struct Sighting {
     pub failure: Option<(u16, std::io::ErrorKind)>,
 }
 
-impl Attendant {
+impl PodAgent {
     pub fn decide(&mut self, pod: OwnPod<'_>, situation: &mut Situation<'_>) -> Option<PodUpdate> {
         let (world, now) = (situation.world, situation.now);
         let (secret, pair) = (world.serving.get()?, world.pair()?);

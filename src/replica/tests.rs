@@ -163,7 +163,7 @@ fn the_controller_stops_waking_a_kubelet_once_a_worker_serves_the_new_leaf() {
     let old = world.pair().unwrap().chain().clone();
     set_leaf(&mut world, &next, &[&authority]);
     let wakes = |chains| {
-        let mut attendant = Attendant::default();
+        let mut attendant = PodAgent::default();
         attendant.sighting = Some(Sighting {
             witnessed: crate::tls::Witnessed::of(chains),
             failure: None,

@@ -20,7 +20,7 @@ use crate::{
         self, CountedPod, ManagedObject, ResourceVersion, Snapshot, Write,
         apply::{ApplyOutcome, Round, Step, Writer},
     },
-    replica::{Attendant, Orders, OwnPod, Replica, Sighting, Situation},
+    replica::{Orders, OwnPod, PodAgent, Replica, Sighting, Situation},
     settings::{ReplicaOptions, WebhookSpec},
     tls::Witnessed,
 };
@@ -53,7 +53,7 @@ struct Leading {
     /// It goes on when the writes in flight have landed.
     round: Option<Round>,
     /// The controller's, by Pod.
-    attendants: BTreeMap<String, Attendant>,
+    attendants: BTreeMap<String, PodAgent>,
 }
 
 pub struct SentWrite {
