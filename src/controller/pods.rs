@@ -18,7 +18,7 @@ use crate::{
     health::ReplicaState,
     pki::{Chain, Fingerprint},
     plan::{Cause, Problem, apply::Writer},
-    replica::{self, Memory, OwnPod, PodAgent, Sighting, Situation, TrustKeeper},
+    replica::{self, Memory, OwnPod, PodAgent, ProbeResult, Situation, TrustKeeper},
     settings::ReplicaOptions,
 };
 
@@ -235,7 +235,7 @@ impl Runner<'_> {
             }
         }
         let mut reloaded_pods = Vec::new();
-        for (name, Sighting { witnessed, .. }) in sightings.iter() {
+        for (name, ProbeResult { witnessed, .. }) in sightings.iter() {
             if view
                 .snapshot
                 .leaf()

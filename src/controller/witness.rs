@@ -9,7 +9,7 @@ use tokio::{
 
 use crate::{
     cluster::WebhookWatcher,
-    replica::{self, Sighting},
+    replica::{self, ProbeResult},
     tls::{self, Tally},
     turns::Turns,
 };
@@ -23,7 +23,7 @@ static HANDSHAKES: Turns = Turns::new(4, Duration::from_millis(25));
 static PROOFS: Turns = Turns::new(8, Duration::from_secs(30));
 
 /// By the Pod's name.
-pub type Sightings = Arc<watch::Sender<BTreeMap<String, Sighting>>>;
+pub type Sightings = Arc<watch::Sender<BTreeMap<String, ProbeResult>>>;
 
 /// Where a Pod is called. The handshakes start afresh when this changes.
 #[derive(Clone, PartialEq)]
@@ -140,7 +140,7 @@ impl Witness {
             }
         }
         let witnessed = self.tally.witnessed.clone();
-        let sighting = Sighting {
+        let sighting = ProbeResult {
             failure: if witnessed.latest.is_none() {
                 failure
             } else {

@@ -16,7 +16,7 @@ pub const LONGEST_DELIVERY: i64 = 180;
 #[derive(Clone, Debug, Default)]
 pub struct PodAgent {
     /// `None` until a first handshake has been tried.
-    pub sighting: Option<Sighting>,
+    pub sighting: Option<ProbeResult>,
     pub annotator: Annotator,
     /// The Secret's leaf, and when it was first seen there.
     offered: Option<(Fingerprint, Duration)>,
@@ -24,7 +24,7 @@ pub struct PodAgent {
 
 /// What handshakes with one Pod have shown.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Sighting {
+pub struct ProbeResult {
     pub witnessed: Witnessed,
     /// The port that fails and why, while nothing is witnessed.
     pub failure: Option<(u16, std::io::ErrorKind)>,
@@ -42,7 +42,7 @@ impl PodAgent {
             self.offered = Some((leaf.fingerprint, now.mono));
             self.annotator.restart_waking(now.mono);
         }
-        let Sighting { witnessed, failure } = self.sighting.as_ref()?;
+        let ProbeResult { witnessed, failure } = self.sighting.as_ref()?;
         let behind = witnessed.chains().iter().find(|chain| chain.leaf() != leaf);
         let mut needs_files =
             witnessed.latest.is_none() && now.wall < secret.written + LONGEST_DELIVERY;

@@ -17,7 +17,7 @@ mod witness;
 use std::{future::pending, sync::Arc, time::Duration};
 
 pub use annotate::is_proof_awaited;
-pub use attendant::{LONGEST_DELIVERY, PodAgent, Sighting};
+pub use attendant::{LONGEST_DELIVERY, PodAgent, ProbeResult};
 pub use decide::{Orders, OwnPod, Replica, Situation};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 pub use hold::Hold;

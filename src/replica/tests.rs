@@ -164,7 +164,7 @@ fn the_controller_stops_waking_a_kubelet_once_a_worker_serves_the_new_leaf() {
     set_leaf(&mut world, &next, &[&authority]);
     let wakes = |chains| {
         let mut attendant = PodAgent::default();
-        attendant.sighting = Some(Sighting {
+        attendant.sighting = Some(ProbeResult {
             witnessed: crate::tls::Witnessed::of(chains),
             failure: None,
         });

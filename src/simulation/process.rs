@@ -20,7 +20,7 @@ use crate::{
         self, CountedPod, ManagedObject, ResourceVersion, Snapshot, Write,
         apply::{ApplyOutcome, Round, Step, Writer},
     },
-    replica::{Orders, OwnPod, PodAgent, Replica, Sighting, Situation},
+    replica::{Orders, OwnPod, PodAgent, ProbeResult, Replica, Situation},
     settings::{ReplicaOptions, WebhookSpec},
     tls::Witnessed,
 };
@@ -196,7 +196,7 @@ impl Process {
             .latest
             .is_none()
             .then_some((8443, std::io::ErrorKind::ConnectionRefused));
-        attendant.sighting = Some(Sighting { witnessed, failure });
+        attendant.sighting = Some(ProbeResult { witnessed, failure });
         let own = OwnPod {
             seen: Some(reports),
             ready: true,
