@@ -40,7 +40,7 @@ pub struct OwnPod<'a> {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Orders {
+pub struct ReplicaActions {
     pub load: Option<Pair>,
     pub annotate: Option<PodUpdate>,
     pub trust: Vec<Action>,
@@ -87,14 +87,18 @@ impl Replica {
         }
     }
 
-    pub fn decide(&mut self, mut situation: Situation<'_>, pod: Option<OwnPod<'_>>) -> Orders {
+    pub fn decide(
+        &mut self,
+        mut situation: Situation<'_>,
+        pod: Option<OwnPod<'_>>,
+    ) -> ReplicaActions {
         if let Some(leaf) = situation.world.leaf()
             && self.offered_at(leaf).is_none()
         {
             self.offered = Some((leaf.fingerprint, situation.now.mono));
             self.annotator.restart_waking(situation.now.mono);
         }
-        let mut orders = Orders::default();
+        let mut orders = ReplicaActions::default();
         match self.next_pair(&mut situation) {
             Ok(pair) => orders.load = pair,
             Err(hold) => orders.hold = Some(hold),

@@ -18,7 +18,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 pub use annotate::is_proof_awaited;
 pub use attendant::{LONGEST_DELIVERY, PodAgent, ProbeResult};
-pub use decide::{Orders, OwnPod, Replica, Situation};
+pub use decide::{OwnPod, Replica, ReplicaActions, Situation};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 pub use hold::Hold;
 pub use memory::Memory;
@@ -200,7 +200,7 @@ impl Runner<'_> {
         orders.wake
     }
 
-    fn decide(&mut self, view: &View) -> Orders {
+    fn decide(&mut self, view: &View) -> ReplicaActions {
         let options = &self.local.options;
         let pod = match (&options.pod_name, &view.own_pod) {
             (None, _) | (_, Known::Absent) => None,

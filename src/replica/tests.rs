@@ -28,7 +28,7 @@ fn decide(
     world: &Snapshot,
     options: &ReplicaOptions,
     second: u64,
-) -> Orders {
+) -> ReplicaActions {
     replica.decide(
         Situation::new(world, &settings(), options, at(0, second)),
         POD,

@@ -13,7 +13,7 @@ use crate::{
     cluster::report::{PodReport, PodUpdate},
     pki::{Chain, Pair},
     plan::{CountedPod, Termination},
-    replica::Orders,
+    replica::ReplicaActions,
     settings::{ReplicaOptions, WebhookSpec},
     tls::Witnessed,
 };
@@ -238,7 +238,7 @@ impl Node {
         self.mishap = None;
     }
 
-    fn obey(&mut self, orders: Orders, cluster: &mut Cluster, without: Without) {
+    fn obey(&mut self, orders: ReplicaActions, cluster: &mut Cluster, without: Without) {
         if let Some(annotation) = &orders.annotate {
             self.annotate(annotation, cluster, without);
         }

@@ -20,7 +20,7 @@ use crate::{
         self, CountedPod, ManagedObject, ResourceVersion, Snapshot, Write,
         apply::{ApplyOutcome, Round, Step, Writer},
     },
-    replica::{Orders, OwnPod, PodAgent, ProbeResult, Replica, Situation},
+    replica::{OwnPod, PodAgent, ProbeResult, Replica, ReplicaActions, Situation},
     settings::{ReplicaOptions, WebhookSpec},
     tls::Witnessed,
 };
@@ -135,7 +135,7 @@ impl Process {
         cluster: &mut Cluster,
         reports: &[PodReport],
         options: &ReplicaOptions,
-    ) -> Result<Option<Orders>, String> {
+    ) -> Result<Option<ReplicaActions>, String> {
         if (cluster.tick - self.started).is_multiple_of(10 * TICKS_PER_SECOND) {
             self.learn_the_time();
         }
