@@ -18,7 +18,7 @@ use crate::{
     health::ReplicaState,
     pki::{Chain, Fingerprint},
     plan::{Cause, Problem, apply::Writer},
-    replica::{self, Memory, OwnPod, PodAgent, ProbeResult, Situation, TrustKeeper},
+    replica::{self, DeliveryContext, Memory, OwnPod, PodAgent, ProbeResult, TrustKeeper},
     settings::ReplicaOptions,
 };
 
@@ -81,7 +81,7 @@ impl Runner<'_> {
     fn step(&mut self, view: Arc<View>) -> Duration {
         let context = self.context;
         let (spec, options) = (&context.spec, ReplicaOptions::default());
-        let mut situation = Situation::new(&view.snapshot, spec, &options, context.api.now());
+        let mut situation = DeliveryContext::new(&view.snapshot, spec, &options, context.api.now());
         let is_ours = |member: &&Arc<PodInfo>| {
             let has_replica =
                 member.runs_replica(&spec.namespace, &spec.service, Some(&spec.secret));
@@ -129,7 +129,7 @@ impl Runner<'_> {
         &mut self,
         member: &PodInfo,
         ports: Vec<u16>,
-        situation: &mut Situation<'_>,
+        situation: &mut DeliveryContext<'_>,
     ) -> Option<Problem> {
         let (context, name, now) = (self.context, &member.name, situation.now.mono);
         let route = Route {

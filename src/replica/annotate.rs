@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{OwnPod, Replica, Situation};
+use super::{DeliveryContext, OwnPod, Replica};
 use crate::{
     clock::backoff,
     cluster::report::{PodReport, PodUpdate},
@@ -66,7 +66,7 @@ impl Replica {
     pub(super) fn annotation(
         &self,
         pod: OwnPod<'_>,
-        situation: &mut Situation<'_>,
+        situation: &mut DeliveryContext<'_>,
     ) -> Option<PodUpdate> {
         let annotator = &self.annotator;
         let mut wake = false;
@@ -114,7 +114,7 @@ impl Annotator {
         wake: bool,
         pod: OwnPod<'_>,
         observed: Observed<'_>,
-        situation: &mut Situation<'_>,
+        situation: &mut DeliveryContext<'_>,
     ) -> Option<PodUpdate> {
         let (world, spec) = (situation.world, situation.spec);
         let trusts_own_write = self

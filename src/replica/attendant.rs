@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    OwnPod, Situation,
+    DeliveryContext, OwnPod,
     annotate::{Annotator, Observed},
 };
 use crate::{cluster::report::PodUpdate, pki::Fingerprint, plan::Outage, tls::Witnessed};
@@ -31,7 +31,11 @@ pub struct ProbeResult {
 }
 
 impl PodAgent {
-    pub fn decide(&mut self, pod: OwnPod<'_>, situation: &mut Situation<'_>) -> Option<PodUpdate> {
+    pub fn decide(
+        &mut self,
+        pod: OwnPod<'_>,
+        situation: &mut DeliveryContext<'_>,
+    ) -> Option<PodUpdate> {
         let (world, now) = (situation.world, situation.now);
         let (secret, pair) = (world.serving.get()?, world.pair()?);
         let leaf = pair.cert();

@@ -50,7 +50,7 @@ pub struct ReplicaActions {
 }
 
 /// The inputs of one decision.
-pub struct Situation<'a> {
+pub struct DeliveryContext<'a> {
     pub world: &'a Snapshot,
     pub spec: &'a WebhookSpec,
     pub options: &'a ReplicaOptions,
@@ -60,7 +60,7 @@ pub struct Situation<'a> {
     pub alarm: NextWake,
 }
 
-impl<'a> Situation<'a> {
+impl<'a> DeliveryContext<'a> {
     pub fn new(
         world: &'a Snapshot,
         spec: &'a WebhookSpec,
@@ -89,7 +89,7 @@ impl Replica {
 
     pub fn decide(
         &mut self,
-        mut situation: Situation<'_>,
+        mut situation: DeliveryContext<'_>,
         pod: Option<OwnPod<'_>>,
     ) -> ReplicaActions {
         if let Some(leaf) = situation.world.leaf()
@@ -104,7 +104,7 @@ impl Replica {
             Err(hold) => orders.hold = Some(hold),
         }
         orders.annotate = pod.and_then(|pod| self.annotation(pod, &mut situation));
-        let Situation {
+        let DeliveryContext {
             world,
             spec,
             leader,
@@ -127,7 +127,7 @@ impl Replica {
     }
 
     /// Rule 6: what is known to be served, which is not always what was delivered.
-    pub fn served(&self, situation: &Situation<'_>) -> Option<&Chain> {
+    pub fn served(&self, situation: &DeliveryContext<'_>) -> Option<&Chain> {
         let loaded = self.loaded.as_ref()?;
         if situation.options.verify_port.is_some() {
             self.witnessed.to_report(situation.world.leaf())

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Hold, Replica, Situation};
+use super::{DeliveryContext, Hold, Replica};
 use crate::{
     pki::{Author, Cert, Chain, Name, Pair, verify},
     plan::{Destination, Known, Origin, Proven, Since, Target},
@@ -13,7 +13,10 @@ const MARGIN: Duration = Duration::from_secs(2);
 
 impl Replica {
     /// The pair to load now, if there is a new one.
-    pub(super) fn next_pair(&self, situation: &mut Situation<'_>) -> Result<Option<Pair>, Hold> {
+    pub(super) fn next_pair(
+        &self,
+        situation: &mut DeliveryContext<'_>,
+    ) -> Result<Option<Pair>, Hold> {
         let in_secret = situation.world.pair();
         let is_mounted = situation.options.is_mounted();
         let delivered = if is_mounted {
@@ -46,12 +49,12 @@ impl Replica {
         &self,
         present: &Pair,
         next: &Pair,
-        situation: &mut Situation<'_>,
+        situation: &mut DeliveryContext<'_>,
     ) -> Result<(), Hold> {
         situation.may_move(present.chain(), next.chain(), self.offered_at(next.cert()))
     }
 
-    fn may_start_with(&self, pair: &Pair, situation: &mut Situation<'_>) -> Result<(), Hold> {
+    fn may_start_with(&self, pair: &Pair, situation: &mut DeliveryContext<'_>) -> Result<(), Hold> {
         situation.in_date(pair.cert())?;
         situation.has_our_names(pair.cert())?;
         let world = situation.world;
@@ -89,7 +92,7 @@ impl Replica {
     }
 }
 
-impl Situation<'_> {
+impl DeliveryContext<'_> {
     /// Rule 3: a chain that works is not given up for one that does not work yet. `next` was first seen at `offered`.
     pub(super) fn may_move(
         &mut self,

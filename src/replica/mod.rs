@@ -18,7 +18,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 pub use annotate::is_proof_awaited;
 pub use attendant::{LONGEST_DELIVERY, PodAgent, ProbeResult};
-pub use decide::{OwnPod, Replica, ReplicaActions, Situation};
+pub use decide::{DeliveryContext, OwnPod, Replica, ReplicaActions};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 pub use hold::Hold;
 pub use memory::Memory;
@@ -229,7 +229,7 @@ impl Runner<'_> {
             .get()
             .filter(|lease| lease.holder().is_some_and(|it| it != candidate.identity));
         let leader = others_lease.and_then(|lease| lease.spec());
-        let mut situation = Situation::new(&view.snapshot, spec, options, api.now());
+        let mut situation = DeliveryContext::new(&view.snapshot, spec, options, api.now());
         situation.leader = leader.as_ref();
         self.replica.decide(situation, pod)
     }

@@ -30,7 +30,7 @@ fn decide(
     second: u64,
 ) -> ReplicaActions {
     replica.decide(
-        Situation::new(world, &settings(), options, at(0, second)),
+        DeliveryContext::new(world, &settings(), options, at(0, second)),
         POD,
     )
 }
@@ -96,7 +96,7 @@ fn waking_the_kubelet_backs_off_never_gives_up_and_stops_when_the_pod_terminates
         terminating: true,
     });
     let orders = replica.decide(
-        Situation::new(&world, &settings(), &options, at(0, 20_000)),
+        DeliveryContext::new(&world, &settings(), &options, at(0, 20_000)),
         terminating,
     );
     assert!(orders.annotate.is_none_or(|annotation| !annotation.wake));
@@ -171,7 +171,7 @@ fn the_controller_stops_waking_a_kubelet_once_a_worker_serves_the_new_leaf() {
         let (spec, options) = (settings(), ReplicaOptions::default());
         let annotation = attendant.decide(
             POD.unwrap(),
-            &mut Situation::new(&world, &spec, &options, at(0, 60)),
+            &mut DeliveryContext::new(&world, &spec, &options, at(0, 60)),
         );
         annotation.unwrap().wake
     };

@@ -20,7 +20,7 @@ use crate::{
         self, CountedPod, ManagedObject, ResourceVersion, Snapshot, Write,
         apply::{ApplyOutcome, Round, Step, Writer},
     },
-    replica::{OwnPod, PodAgent, ProbeResult, Replica, ReplicaActions, Situation},
+    replica::{DeliveryContext, OwnPod, PodAgent, ProbeResult, Replica, ReplicaActions},
     settings::{ReplicaOptions, WebhookSpec},
     tls::Witnessed,
 };
@@ -155,7 +155,7 @@ impl Process {
             ready: true,
             terminating: false,
         };
-        let mut situation = Situation::new(&self.view, &self.spec, options, now);
+        let mut situation = DeliveryContext::new(&self.view, &self.spec, options, now);
         situation.leader = cluster.leader.as_ref().filter(|_| self.leading.is_none());
         if self.without == Without::FreshReports {
             self.replica.memory = Default::default();
@@ -204,7 +204,7 @@ impl Process {
         };
         let annotation = attendant.decide(
             own,
-            &mut Situation::new(&self.view, &self.spec, &options, now),
+            &mut DeliveryContext::new(&self.view, &self.spec, &options, now),
         )?;
         attendant.annotator.sending(&annotation, now.mono);
         attendant.annotator.succeeded(annotation.clone(), now.mono);
