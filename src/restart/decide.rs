@@ -34,7 +34,7 @@ pub struct Restarter {
 }
 
 #[derive(Default)]
-pub struct Orders {
+pub struct RestartActions {
     /// The workload to patch now, and the mark for its template.
     pub start: Option<(WorkloadId, String)>,
     /// How many of the webhook's workloads take up a place.
@@ -58,7 +58,7 @@ struct Pass<'a> {
     now: Now,
     alarm: NextWake,
     places: usize,
-    orders: Orders,
+    orders: RestartActions,
 }
 
 impl Restarter {
@@ -73,16 +73,22 @@ impl Restarter {
     }
 
     /// `places` is how many workloads this webhook may have rolling.
-    pub fn decide(&mut self, view: &View, spec: &WebhookSpec, places: usize, now: Now) -> Orders {
+    pub fn decide(
+        &mut self,
+        view: &View,
+        spec: &WebhookSpec,
+        places: usize,
+        now: Now,
+    ) -> RestartActions {
         let alarm = NextWake::new(now);
         let Some(leaf) = view.snapshot.leaf().filter(|_| view.is_complete) else {
             let rolling = self.records.iter().filter(|it| {
                 it.is_started && !it.is_over && now.wall < it.at.saturating_add(STUCK)
             });
-            return Orders {
+            return RestartActions {
                 rolling: rolling.count(),
                 wake: alarm.at(),
-                ..Orders::default()
+                ..RestartActions::default()
             };
         };
         let mut pass = Pass {
@@ -92,7 +98,7 @@ impl Restarter {
             now,
             alarm,
             places,
-            orders: Orders::default(),
+            orders: RestartActions::default(),
         };
         let mut by_workload = BTreeMap::<&WorkloadId, Vec<Overdue<'_>>>::new();
         for overdue in self.overdue_pods(&mut pass) {
@@ -125,7 +131,7 @@ impl Restarter {
         for (id, pods) in by_workload {
             self.consider(id, &pods, &mut pass);
         }
-        Orders {
+        RestartActions {
             wake: pass.alarm.at(),
             ..pass.orders
         }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::decide::{Orders, Restarter};
+use super::decide::{RestartActions, Restarter};
 use crate::{
     clock::{Now, rfc3339},
     cluster::{View, WatchedObjects, pods::PodInfo, project, report::PodReport},
@@ -103,7 +103,7 @@ impl Scene {
         view
     }
 
-    fn decide(&mut self, after: i64, posts_records: bool) -> Orders {
+    fn decide(&mut self, after: i64, posts_records: bool) -> RestartActions {
         let wall = self.written + after;
         let now = Now {
             wall,
