@@ -58,7 +58,7 @@ struct Controller {
     api: Arc<Api>,
     stores: Arc<WatchCaches>,
     candidate: Arc<Candidate>,
-    places: restart::Places,
+    places: restart::RolloutSlots,
     /// `None` until the cluster has been read.
     webhooks: watch::Sender<Option<BTreeMap<Key, Arc<Health>>>>,
     certificates: watch::Sender<BTreeMap<Key, Arc<Health>>>,
@@ -159,7 +159,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         defaults: options.defaults,
         stores: WatchCaches::new(api.clone()),
         api: api.clone(),
-        places: restart::Places::default(),
+        places: restart::RolloutSlots::default(),
         webhooks: watch::Sender::default(),
         certificates: watch::Sender::default(),
         certificates_state: watch::Sender::new(

@@ -27,7 +27,7 @@ pub async fn run(context: Context) {
         health,
         ..
     } = &context;
-    let places = restart::Places::default();
+    let places = restart::RolloutSlots::default();
     loop {
         let since = candidate.elected(api).await;
         let news = format!(
@@ -50,7 +50,7 @@ pub async fn run(context: Context) {
 }
 
 /// One tenure's work for one webhook. It never ends.
-pub async fn lead(context: &Context, since: Duration, places: &restart::Places) {
+pub async fn lead(context: &Context, since: Duration, places: &restart::RolloutSlots) {
     tokio::join!(
         plan_and_apply(context, since),
         keep_owned(context, since),

@@ -16,17 +16,17 @@ const MOST_AT_ONCE: usize = 3;
 
 /// How many workloads each webhook of a process is rolling.
 #[derive(Default)]
-pub struct Places(watch::Sender<BTreeMap<String, usize>>);
+pub struct RolloutSlots(watch::Sender<BTreeMap<String, usize>>);
 
 /// One webhook's part in that, which ends with its tenure.
 struct Turn<'a> {
     context: &'a Context,
-    places: &'a Places,
+    places: &'a RolloutSlots,
     key: String,
 }
 
 /// One tenure's restarts for one webhook. It never ends.
-pub async fn run(context: &Context, since: Duration, places: &Places) {
+pub async fn run(context: &Context, since: Duration, places: &RolloutSlots) {
     let Context {
         api,
         feed,
