@@ -6,7 +6,7 @@ use super::{
     DeliveryContext, OwnPod,
     annotate::{Annotator, Observed},
 };
-use crate::{cluster::report::PodUpdate, pki::Fingerprint, plan::Outage, tls::Witnessed};
+use crate::{cluster::report::PodUpdate, pki::Fingerprint, plan::Outage, tls::ServedChains};
 
 /// The controller cannot see the files, and a webhook may never reload. After these the kubelet's own sync has come.
 const MOST_WAKES: u32 = 8;
@@ -25,7 +25,7 @@ pub struct PodAgent {
 /// What handshakes with one Pod have shown.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ProbeResult {
-    pub witnessed: Witnessed,
+    pub witnessed: ServedChains,
     /// The port that fails and why, while nothing is witnessed.
     pub failure: Option<(u16, std::io::ErrorKind)>,
 }

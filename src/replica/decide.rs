@@ -9,7 +9,7 @@ use crate::{
     pki::{Cert, Chain, Fingerprint, Pair},
     plan::{Action, Outage, Snapshot},
     settings::{ReplicaOptions, WebhookSpec},
-    tls::Witnessed,
+    tls::ServedChains,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -19,7 +19,7 @@ pub struct Replica {
     /// The pair in use. Startup has passed once there is one.
     pub loaded: Option<Pair>,
     /// What the handshakes with `--verify-port` showed.
-    pub witnessed: Witnessed,
+    pub witnessed: ServedChains,
     pub outage: Option<Outage>,
     /// This process serves `loaded` itself, as the front does, and a library whose resolver is in use.
     pub ends_tls: bool,

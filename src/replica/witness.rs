@@ -17,7 +17,7 @@ use crate::{
     cluster::WebhookWatcher,
     pki::Chain,
     plan::Outage,
-    tls::{self, Tally, Witnessed},
+    tls::{self, ServedChains, Tally},
 };
 
 const SOONEST: Duration = Duration::from_millis(20);
@@ -27,7 +27,7 @@ const IDLE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Findings {
-    pub witnessed: Witnessed,
+    pub witnessed: ServedChains,
     pub outage: Option<Outage>,
 }
 

@@ -15,7 +15,7 @@ use crate::{
     plan::{CountedPod, Termination},
     replica::ReplicaActions,
     settings::{ReplicaOptions, WebhookSpec},
-    tls::Witnessed,
+    tls::ServedChains,
 };
 
 const KUBELET_SYNC: u32 = 70 * TICKS_PER_SECOND;
@@ -181,13 +181,13 @@ impl Node {
         Ok(())
     }
 
-    pub fn witnessed(&self, without: Without) -> Witnessed {
+    pub fn witnessed(&self, without: Without) -> ServedChains {
         let workers = if without == Without::WholePod {
             &self.workers[..1]
         } else {
             &self.workers
         };
-        Witnessed::of(
+        ServedChains::of(
             workers
                 .iter()
                 .filter_map(|it| Some(it.loaded.as_ref()?.chain().clone()))

@@ -22,7 +22,7 @@ use crate::{
     },
     replica::{DeliveryContext, OwnPod, PodAgent, ProbeResult, Replica, ReplicaActions},
     settings::{ReplicaOptions, WebhookSpec},
-    tls::Witnessed,
+    tls::ServedChains,
 };
 
 pub struct Process {
@@ -183,7 +183,7 @@ impl Process {
         &mut self,
         pod: String,
         reports: &[PodReport],
-        witnessed: Witnessed,
+        witnessed: ServedChains,
         cluster: &Cluster,
     ) -> Option<PodUpdate> {
         let (now, options) = (self.now(cluster), ReplicaOptions::default());

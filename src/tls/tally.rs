@@ -13,7 +13,7 @@ const MOST_LEAVES: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
-    pub witnessed: Witnessed,
+    pub witnessed: ServedChains,
     /// Handshakes in a row that showed the latest leaf.
     streak: u32,
     streak_began: Duration,
@@ -21,7 +21,7 @@ pub struct Tally {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Witnessed {
+pub struct ServedChains {
     /// Every chain that some worker may still serve, in the order of first sight.
     chains: Vec<Chain>,
     pub latest: Option<Chain>,
@@ -71,7 +71,7 @@ impl Tally {
     }
 }
 
-impl Witnessed {
+impl ServedChains {
     /// For a server whose workers are known to serve these.
     #[cfg(test)]
     pub fn of(mut chains: Vec<Chain>) -> Self {
