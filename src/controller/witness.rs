@@ -10,7 +10,7 @@ use tokio::{
 use crate::{
     cluster::WebhookWatcher,
     replica::{self, ProbeResult},
-    tls::{self, Tally},
+    tls::{self, HandshakeCounter},
     turns::Turns,
 };
 
@@ -38,7 +38,7 @@ struct Witness {
     route: Route,
     host: String,
     started: Instant,
-    tally: Tally,
+    tally: HandshakeCounter,
     sightings: Sightings,
 }
 
@@ -55,7 +55,7 @@ pub async fn shake_hands(
         route,
         host,
         started: Instant::now(),
-        tally: Tally::default(),
+        tally: HandshakeCounter::default(),
         sightings,
     };
     let mut views = feed.subscribe();

@@ -17,7 +17,7 @@ use crate::{
     cluster::WebhookWatcher,
     pki::Chain,
     plan::Outage,
-    tls::{self, ServedChains, Tally},
+    tls::{self, HandshakeCounter, ServedChains},
 };
 
 const SOONEST: Duration = Duration::from_millis(20);
@@ -40,7 +40,7 @@ pub async fn shake_hands(
 ) {
     drop(delivered.wait_for(Option::is_some).await);
     let started = Instant::now();
-    let mut tally = Tally::default();
+    let mut tally = HandshakeCounter::default();
     let mut pause = SOONEST;
     loop {
         let (chain, on_loopback_only) = served(port, feed).await;

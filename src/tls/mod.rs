@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use probe::{served_on, served_over};
 pub use resolver::Resolver;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-pub use tally::{ServedChains, Tally};
+pub use tally::{HandshakeCounter, ServedChains};
 pub use verifier::{trusting, trusting_anyone, trusting_the_system};
 
 /// Always passed by hand: the process's default provider is the application's to choose.

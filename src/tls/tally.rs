@@ -12,7 +12,7 @@ const SPREAD: Duration = Duration::from_secs(1);
 const MOST_LEAVES: usize = 4;
 
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct HandshakeCounter {
     pub witnessed: ServedChains,
     /// Handshakes in a row that showed the latest leaf.
     streak: u32,
@@ -31,7 +31,7 @@ pub struct ServedChains {
     workers_differ: bool,
 }
 
-impl Tally {
+impl HandshakeCounter {
     /// Takes the result of one handshake. Returns the pause before the next one, if that must come soon.
     pub fn count(&mut self, chain: Option<Chain>, now: Duration) -> Option<Duration> {
         let Some(chain) = chain else {
@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn one_stale_worker_in_sixteen_keeps_the_old_leaf_in_the_report_until_it_has_reloaded() {
         let [old, new] = [(); 2].map(|()| leaf(&ca()).chain().clone());
-        let (mut tally, mut random) = (Tally::default(), fastrand::Rng::with_seed(1));
+        let (mut tally, mut random) = (HandshakeCounter::default(), fastrand::Rng::with_seed(1));
         tally.count(Some(old.clone()), Duration::ZERO);
         for turn in 1..5000 {
             tally.count(
@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn a_pod_seems_to_have_reloaded_until_an_old_leaf_shows_again() {
         let [old, new] = [(); 2].map(|()| leaf(&ca()).chain().clone());
-        let mut tally = Tally::default();
+        let mut tally = HandshakeCounter::default();
         let seems_new = [&old, &new, &new, &old, &new, &new].map(|chain| {
             tally.count(Some(chain.clone()), Duration::ZERO);
             tally.witnessed.seems_only(new.leaf())
@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn handshakes_in_one_instant_prove_nothing() {
-        let (chain, mut tally) = (leaf(&ca()).chain().clone(), Tally::default());
+        let (chain, mut tally) = (leaf(&ca()).chain().clone(), HandshakeCounter::default());
         assert!((0..1000).all(|_| tally.count(Some(chain.clone()), Duration::ZERO).is_some()));
         assert_eq!(tally.witnessed.to_report(Some(chain.leaf())), None);
     }
