@@ -12,7 +12,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::clock::Unix;
 
 /// Lets a few pieces of work begin at once.
-pub struct Turns {
+pub struct Limiter {
     free: Semaphore,
     /// Work that takes longer goes on without its turn, so that a peer that hangs holds up nobody else.
     longest: Duration,
@@ -22,11 +22,11 @@ pub struct Turns {
 
 /// Counts in `waiting` until it is dropped.
 struct Waiter<'a> {
-    turns: &'a Turns,
+    turns: &'a Limiter,
     due_since: Unix,
 }
 
-impl Turns {
+impl Limiter {
     pub const fn new(at_once: usize, longest: Duration) -> Self {
         Self {
             free: Semaphore::const_new(at_once),
@@ -70,7 +70,7 @@ impl Turns {
 }
 
 impl<'a> Waiter<'a> {
-    fn join(turns: &'a Turns, due_since: Unix) -> Self {
+    fn join(turns: &'a Limiter, due_since: Unix) -> Self {
         *turns.waiting().entry(due_since).or_default() += 1;
         Self { turns, due_since }
     }
@@ -98,7 +98,7 @@ mod tests {
 
     /// The millisecond at which each piece of work begins, with two turns of 100 ms at most.
     async fn beginnings(millis_of_work: [u64; 5]) -> Vec<u128> {
-        let (turns, start) = (Turns::new(2, Duration::from_millis(100)), Instant::now());
+        let (turns, start) = (Limiter::new(2, Duration::from_millis(100)), Instant::now());
         let work = async |millis| {
             let began = start.elapsed().as_millis();
             sleep(Duration::from_millis(millis)).await;
@@ -122,7 +122,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_oldest_work_goes_first_and_one_that_gives_up_holds_nobody_back() {
-        let (turns, start) = (Turns::new(1, Duration::from_secs(1)), Instant::now());
+        let (turns, start) = (Limiter::new(1, Duration::from_secs(1)), Instant::now());
         let work = async || {
             let began = start.elapsed().as_millis();
             sleep(Duration::from_millis(10)).await;

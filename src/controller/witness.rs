@@ -11,16 +11,16 @@ use crate::{
     cluster::WebhookWatcher,
     replica::{self, ProbeResult},
     tls::{self, HandshakeCounter},
-    turns::Turns,
+    turns::Limiter,
 };
 
 const SOONEST: Duration = Duration::from_millis(50);
 const IDLE: Duration = Duration::from_secs(10);
 
 /// A new leader has a first handshake to make with every Pod.
-static HANDSHAKES: Turns = Turns::new(4, Duration::from_millis(25));
+static HANDSHAKES: Limiter = Limiter::new(4, Duration::from_millis(25));
 /// A proof is worth nothing until its last handshake. If all shared a busy thread, none would end before the next leaf.
-static PROOFS: Turns = Turns::new(8, Duration::from_secs(30));
+static PROOFS: Limiter = Limiter::new(8, Duration::from_secs(30));
 
 /// By the Pod's name.
 pub type Sightings = Arc<watch::Sender<BTreeMap<String, ProbeResult>>>;
