@@ -6,7 +6,7 @@ use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use serde_json::{Value, json};
 
 use super::{Controller, Key, certificates::State};
-use crate::health::{Health, register_process, server::Site};
+use crate::health::{Health, register_process, server::HealthEndpoints};
 
 impl Controller {
     fn is_leading(&self) -> bool {
@@ -35,7 +35,7 @@ impl Controller {
     }
 }
 
-impl Site for Controller {
+impl HealthEndpoints for Controller {
     /// The process ends when one of its tasks does.
     fn live(&self) -> Result<(), String> {
         Ok(())

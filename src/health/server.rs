@@ -27,7 +27,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 const TEXT: &str = "text/plain; charset=utf-8";
 
 /// What a health port shows.
-pub trait Site: Send + Sync + 'static {
+pub trait HealthEndpoints: Send + Sync + 'static {
     fn live(&self) -> Result<(), String>;
     fn ready(&self) -> Result<(), String>;
     /// It may wait a moment for a start that is about to happen.
@@ -44,7 +44,7 @@ pub struct Endpoints {
 }
 
 /// It never ends.
-pub async fn serve(listener: TcpListener, site: Arc<impl Site>) {
+pub async fn serve(listener: TcpListener, site: Arc<impl HealthEndpoints>) {
     let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
     loop {
         let stream = net::accept(&listener).await;
@@ -59,7 +59,7 @@ pub async fn serve(listener: TcpListener, site: Arc<impl Site>) {
     }
 }
 
-async fn converse(stream: TcpStream, site: Arc<impl Site>) {
+async fn converse(stream: TcpStream, site: Arc<impl HealthEndpoints>) {
     let service =
         service_fn(|request| async { Ok::<_, Infallible>(answer(request, &*site).await) });
     let mut builder = http1::Builder::new();
@@ -76,7 +76,7 @@ async fn converse(stream: TcpStream, site: Arc<impl Site>) {
     );
 }
 
-async fn answer(request: Request<Incoming>, site: &impl Site) -> Response<String> {
+async fn answer(request: Request<Incoming>, site: &impl HealthEndpoints) -> Response<String> {
     let probe = match request.uri().path() {
         "/livez" => site.live(),
         "/readyz" => site.ready(),
@@ -106,7 +106,7 @@ async fn answer(request: Request<Incoming>, site: &impl Site) -> Response<String
     }
 }
 
-impl Site for Endpoints {
+impl HealthEndpoints for Endpoints {
     fn live(&self) -> Result<(), String> {
         self.health.live()
     }
