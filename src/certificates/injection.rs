@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Objects, Order, Outcome, Place, Resolved, spec};
+use super::{NamespacedName, Objects, Order, Outcome, Resolved, spec};
 use crate::{
     clock::{NextWake, Unix},
     cluster::{
@@ -20,7 +20,7 @@ use crate::{
 #[derive(Default)]
 pub struct Injection {
     /// By Certificate.
-    pub parts: BTreeMap<Place, Part>,
+    pub parts: BTreeMap<NamespacedName, Part>,
     /// For the CAs that no Certificate of ours keeps. They are only copied.
     pub copies: Vec<PendingWrite>,
 }
@@ -35,12 +35,12 @@ pub struct Part {
 
 /// Where a target's CAs come from.
 struct Origin<'a> {
-    secret: Place,
+    secret: NamespacedName,
     /// The Certificate that certkeel issues into that Secret.
-    keeper: Option<(&'a Place, &'a Order)>,
+    keeper: Option<(&'a NamespacedName, &'a Order)>,
 }
 
-pub fn secrets_named_by(targets: &Targets) -> Vec<Place> {
+pub fn secrets_named_by(targets: &Targets) -> Vec<NamespacedName> {
     let named = |(object, _): &(Arc<TargetObject>, _)| match &object.source {
         Some(InjectionSource::Secret(reference)) => place(reference),
         _ => None,
@@ -69,7 +69,7 @@ pub fn assign_targets(
         else {
             continue;
         };
-        let mut entries = BTreeMap::<&Place, Vec<Arc<Entry>>>::new();
+        let mut entries = BTreeMap::<&NamespacedName, Vec<Arc<Entry>>>::new();
         // An APIService that skips verification can have no bundle, and its chart owns that choice.
         for entry in object.whole.entries.iter().filter(|entry| !entry.insecure) {
             let server = server(entry, &origin, &kept);
@@ -120,7 +120,7 @@ pub fn assign_targets(
 fn origin<'a>(
     source: &InjectionSource,
     objects: &Objects,
-    kept: &[(&'a Place, &'a Order)],
+    kept: &[(&'a NamespacedName, &'a Order)],
 ) -> Option<Origin<'a>> {
     match source {
         InjectionSource::Secret(reference) => {
@@ -152,8 +152,8 @@ fn origin<'a>(
 fn server<'a>(
     entry: &Entry,
     origin: &Origin<'a>,
-    kept: &[(&'a Place, &'a Order)],
-) -> Option<&'a Place> {
+    kept: &[(&'a NamespacedName, &'a Order)],
+) -> Option<&'a NamespacedName> {
     let host = entry.destination.host();
     if let Some((place, _)) = origin
         .keeper
@@ -194,7 +194,7 @@ fn copy(
     is_due.then(|| PendingWrite::bundles(id, &object.whole.version, &entries))
 }
 
-fn place(reference: &str) -> Option<Place> {
+fn place(reference: &str) -> Option<NamespacedName> {
     let (namespace, name) = reference.split_once('/')?;
     (is_subdomain(namespace, 63) && is_subdomain(name, 253))
         .then(|| (namespace.to_owned(), name.to_owned()))

@@ -1,6 +1,6 @@
 //! Reading an Issuer or a ClusterIssuer, and judging its CA.
 
-use super::{Objects, Place, Refusal, Scope, fields::Fields};
+use super::{NamespacedName, Objects, Refusal, Scope, fields::Fields};
 use crate::{
     clock::{NextWake, rfc3339},
     cluster::resource::CertManagerObject,
@@ -10,7 +10,10 @@ use crate::{
 };
 
 /// The Secret of its CA, or `None` if it is `selfSigned`.
-pub fn ca_secret(issuer: &CertManagerObject, scope: &Scope) -> Result<Option<Place>, Refusal> {
+pub fn ca_secret(
+    issuer: &CertManagerObject,
+    scope: &Scope,
+) -> Result<Option<NamespacedName>, Refusal> {
     let mut spec = Fields::of(&issuer.spec);
     let (self_signed, mut ca) = (spec.nested("selfSigned")?, spec.nested("ca")?);
     let name: String = ca.take("secretName")?;
@@ -44,7 +47,7 @@ pub fn ca_secret(issuer: &CertManagerObject, scope: &Scope) -> Result<Option<Pla
 /// The CA in that Secret, if it can sign a certificate of this shape now. `None` until the Secret has been read.
 pub fn usable_ca(
     objects: &Objects,
-    place: &Place,
+    place: &NamespacedName,
     shape: &Shape,
     alarm: &mut NextWake,
 ) -> Option<Result<Pair, Refusal>> {

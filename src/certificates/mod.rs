@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// A namespace and a name. A ClusterIssuer's namespace is empty.
-pub type Place = (String, String);
+pub type NamespacedName = (String, String);
 
 /// What the controller's flags say.
 pub struct Scope {
@@ -39,12 +39,12 @@ pub struct Scope {
 /// What the cluster holds.
 #[derive(Default)]
 pub struct Objects {
-    pub certificates: BTreeMap<Place, Arc<CertManagerObject>>,
-    pub issuers: BTreeMap<Place, Arc<CertManagerObject>>,
+    pub certificates: BTreeMap<NamespacedName, Arc<CertManagerObject>>,
+    pub issuers: BTreeMap<NamespacedName, Arc<CertManagerObject>>,
     /// Those that ask for a CA.
     pub targets: Targets,
     /// Those that [`secrets_to_read`](Self::secrets_to_read) names, each with the fault of its watch.
-    pub secrets: BTreeMap<Place, (Known<Secret>, Option<ApiError>)>,
+    pub secrets: BTreeMap<NamespacedName, (Known<Secret>, Option<ApiError>)>,
 }
 
 /// Why an object is not ready.
@@ -63,7 +63,7 @@ impl Scope {
 }
 
 impl Objects {
-    pub fn secrets_to_read(&self, scope: &Scope) -> Vec<Place> {
+    pub fn secrets_to_read(&self, scope: &Scope) -> Vec<NamespacedName> {
         let of_certificates = self
             .certificates
             .values()
@@ -79,7 +79,7 @@ impl Objects {
             .collect()
     }
 
-    pub fn secret(&self, place: &Place) -> Known<Secret> {
+    pub fn secret(&self, place: &NamespacedName) -> Known<Secret> {
         self.secrets
             .get(place)
             .map_or(Known::Unread, |(secret, _)| secret.clone())

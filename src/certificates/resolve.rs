@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Objects, Place, Refusal, Scope, issuer, spec};
+use super::{NamespacedName, Objects, Refusal, Scope, issuer, spec};
 use crate::{
     cluster::{resource::CertManagerObject, secrets::Secret},
     pki::{Cert, Shape},
@@ -10,7 +10,7 @@ use crate::{
     settings::{CertificateSpec, WebhookSpec},
 };
 
-pub type Resolved = BTreeMap<Place, Outcome>;
+pub type Resolved = BTreeMap<NamespacedName, Outcome>;
 
 pub enum Outcome {
     /// Its issuer is of another API group.
@@ -24,9 +24,9 @@ pub enum Outcome {
 /// A Certificate that certkeel can issue.
 pub struct Order {
     pub certificate: Arc<CertificateSpec>,
-    pub secret: Place,
+    pub secret: NamespacedName,
     /// The Secrets of the CAs above it, nearest first. There are none under a `selfSigned` Issuer.
-    pub above: Vec<Place>,
+    pub above: Vec<NamespacedName>,
     pub family: Arc<Family>,
 }
 
@@ -91,7 +91,7 @@ impl Order {
         }
     }
 
-    fn top(&self) -> &Place {
+    fn top(&self) -> &NamespacedName {
         self.above.last().unwrap_or(&self.secret)
     }
 
@@ -189,7 +189,7 @@ fn order(
 }
 
 /// By Secret: the name of the Certificate that may write it.
-type Owners<'a> = BTreeMap<Place, &'a str>;
+type Owners<'a> = BTreeMap<NamespacedName, &'a str>;
 
 /// The one that the Secret names keeps it. Otherwise the oldest gets it.
 fn owners(objects: &Objects) -> Owners<'_> {
@@ -221,9 +221,10 @@ fn owners(objects: &Objects) -> Owners<'_> {
 }
 
 /// Follows each Issuer's CA up to one that no Certificate here has a CA sign, or round a circle once.
-fn trace_ancestors(orders: &mut BTreeMap<Place, Order>) {
+fn trace_ancestors(orders: &mut BTreeMap<NamespacedName, Order>) {
     let parent = |order: &Order| Some((order.secret.clone(), order.above.first()?.clone()));
-    let parents: BTreeMap<Place, Place> = orders.values().filter_map(parent).collect();
+    let parents: BTreeMap<NamespacedName, NamespacedName> =
+        orders.values().filter_map(parent).collect();
     for order in orders.values_mut() {
         while let Some(next) = order
             .above
@@ -240,8 +241,8 @@ fn trace_ancestors(orders: &mut BTreeMap<Place, Order>) {
 fn families<'a>(
     orders: impl Iterator<Item = &'a Order>,
     objects: &Objects,
-) -> BTreeMap<Place, Arc<Family>> {
-    let mut members = BTreeMap::<&Place, Vec<&Order>>::new();
+) -> BTreeMap<NamespacedName, Arc<Family>> {
+    let mut members = BTreeMap::<&NamespacedName, Vec<&Order>>::new();
     orders.for_each(|order| members.entry(order.top()).or_default().push(order));
     members
         .into_iter()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Place, Refusal, fields::Fields};
+use super::{NamespacedName, Refusal, fields::Fields};
 use crate::{
     cluster::{
         resource::{CertManagerObject, GROUP},
@@ -58,7 +58,7 @@ const SUBJECT_LISTS: [(&str, Attribute); 7] = [
 ];
 
 /// `None` if the name is missing or no Secret could have it.
-pub fn secret_of(certificate: &CertManagerObject) -> Option<Place> {
+pub fn secret_of(certificate: &CertManagerObject) -> Option<NamespacedName> {
     let name = certificate.spec["secretName"]
         .as_str()
         .filter(|name| is_subdomain(name, 253))?;

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::pki::{Algorithm, KeyEncoding, Shape, Strictness, tests::NOW};
 
-fn resource(namespace: &str, name: &str, spec: Value) -> (Place, Arc<CertManagerObject>) {
+fn resource(namespace: &str, name: &str, spec: Value) -> (NamespacedName, Arc<CertManagerObject>) {
     let object = json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec});
     (
         (namespace.into(), name.into()),
@@ -11,7 +11,11 @@ fn resource(namespace: &str, name: &str, spec: Value) -> (Place, Arc<CertManager
     )
 }
 
-fn certificate(namespace: &str, name: &str, more: Value) -> (Place, Arc<CertManagerObject>) {
+fn certificate(
+    namespace: &str,
+    name: &str,
+    more: Value,
+) -> (NamespacedName, Arc<CertManagerObject>) {
     let mut spec =
         json!({"secretName": name, "dnsNames": ["hook.ns.svc"], "issuerRef": {"name": "self"}});
     json_patch::merge(&mut spec, &more);
@@ -26,8 +30,8 @@ fn read(more: Value) -> Result<crate::settings::CertificateSpec, String> {
 
 /// Each Certificate's CAs, or the reason why it is refused. No Secret exists.
 fn outcomes(
-    issuers: Vec<(Place, Arc<CertManagerObject>)>,
-    certificates: Vec<(Place, Arc<CertManagerObject>)>,
+    issuers: Vec<(NamespacedName, Arc<CertManagerObject>)>,
+    certificates: Vec<(NamespacedName, Arc<CertManagerObject>)>,
 ) -> Vec<String> {
     let scope = Scope {
         namespaces: vec![],

@@ -7,7 +7,9 @@ use tracing::Instrument;
 
 use super::{Controller, chores::WriteQueue, webhook};
 use crate::{
-    certificates::{self, Objects, Outcome, Place, Resolved, Scope, crds, presence, status::Judge},
+    certificates::{
+        self, NamespacedName, Objects, Outcome, Resolved, Scope, crds, presence, status::Judge,
+    },
     channel::publish,
     clock::{NextWake, Now},
     cluster::{
@@ -38,9 +40,9 @@ struct Directory<'a> {
     their_leases: Arc<WatchCache<Lease>>,
     /// Empty while it stands back, or the CRDs are missing.
     resources: Vec<Arc<WatchCache<CertManagerObject>>>,
-    secrets: BTreeMap<Place, Arc<WatchCache<Secret>>>,
-    services: BTreeMap<Place, Arc<WatchCache<Service>>>,
-    running: BTreeMap<Place, Running>,
+    secrets: BTreeMap<NamespacedName, Arc<WatchCache<Secret>>>,
+    services: BTreeMap<NamespacedName, Arc<WatchCache<Service>>>,
+    running: BTreeMap<NamespacedName, Running>,
 }
 
 /// Its tasks end when it is dropped.
@@ -249,9 +251,9 @@ impl Directory<'_> {
     fn follow<T: Watched>(
         &self,
         kind: Kind,
-        places: impl IntoIterator<Item = Place>,
-        open: &BTreeMap<Place, Arc<WatchCache<T>>>,
-    ) -> BTreeMap<Place, Arc<WatchCache<T>>> {
+        places: impl IntoIterator<Item = NamespacedName>,
+        open: &BTreeMap<NamespacedName, Arc<WatchCache<T>>>,
+    ) -> BTreeMap<NamespacedName, Arc<WatchCache<T>>> {
         let mut stores = BTreeMap::new();
         for place in places {
             let start = || {
