@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{NamespacedName, Objects, Order, Outcome, Resolved, spec};
+use super::{CertificateObjects, NamespacedName, Order, Outcome, Resolved, spec};
 use crate::{
     clock::{NextWake, Unix},
     cluster::{
@@ -49,7 +49,7 @@ pub fn secrets_named_by(targets: &Targets) -> Vec<NamespacedName> {
 }
 
 pub fn assign_targets(
-    objects: &Objects,
+    objects: &CertificateObjects,
     resolved: &Resolved,
     alarm: &mut NextWake,
     now: Unix,
@@ -119,7 +119,7 @@ pub fn assign_targets(
 /// `None` where cainjector would refuse.
 fn origin<'a>(
     source: &InjectionSource,
-    objects: &Objects,
+    objects: &CertificateObjects,
     kept: &[(&'a NamespacedName, &'a Order)],
 ) -> Option<Origin<'a>> {
     match source {

@@ -1,6 +1,6 @@
 //! Reading an Issuer or a ClusterIssuer, and judging its CA.
 
-use super::{NamespacedName, Objects, Refusal, Scope, fields::Fields};
+use super::{CertificateObjects, NamespacedName, Refusal, Scope, fields::Fields};
 use crate::{
     clock::{NextWake, rfc3339},
     cluster::resource::CertManagerObject,
@@ -46,7 +46,7 @@ pub fn ca_secret(
 
 /// The CA in that Secret, if it can sign a certificate of this shape now. `None` until the Secret has been read.
 pub fn usable_ca(
-    objects: &Objects,
+    objects: &CertificateObjects,
     place: &NamespacedName,
     shape: &Shape,
     alarm: &mut NextWake,

@@ -38,7 +38,7 @@ pub struct Scope {
 
 /// What the cluster holds.
 #[derive(Default)]
-pub struct Objects {
+pub struct CertificateObjects {
     pub certificates: BTreeMap<NamespacedName, Arc<CertManagerObject>>,
     pub issuers: BTreeMap<NamespacedName, Arc<CertManagerObject>>,
     /// Those that ask for a CA.
@@ -62,7 +62,7 @@ impl Scope {
     }
 }
 
-impl Objects {
+impl CertificateObjects {
     pub fn secrets_to_read(&self, scope: &Scope) -> Vec<NamespacedName> {
         let of_certificates = self
             .certificates

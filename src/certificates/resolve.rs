@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{NamespacedName, Objects, Refusal, Scope, issuer, spec};
+use super::{CertificateObjects, NamespacedName, Refusal, Scope, issuer, spec};
 use crate::{
     cluster::{resource::CertManagerObject, secrets::Secret},
     pki::{Cert, Shape},
@@ -30,7 +30,7 @@ pub struct Order {
     pub family: Arc<Family>,
 }
 
-pub fn resolve(objects: &Objects, scope: &Scope) -> Resolved {
+pub fn resolve(objects: &CertificateObjects, scope: &Scope) -> Resolved {
     let owners = owners(objects);
     let mut resolved = Resolved::new();
     let mut orders = BTreeMap::new();
@@ -135,7 +135,7 @@ impl Order {
 
 fn order(
     resource: &CertManagerObject,
-    objects: &Objects,
+    objects: &CertificateObjects,
     scope: &Scope,
     owners: &Owners<'_>,
 ) -> Result<Order, Refusal> {
@@ -192,7 +192,7 @@ fn order(
 type Owners<'a> = BTreeMap<NamespacedName, &'a str>;
 
 /// The one that the Secret names keeps it. Otherwise the oldest gets it.
-fn owners(objects: &Objects) -> Owners<'_> {
+fn owners(objects: &CertificateObjects) -> Owners<'_> {
     let mut claims = Vec::new();
     for resource in objects.certificates.values() {
         let Some(place) = spec::secret_of(resource) else {
@@ -240,7 +240,7 @@ fn trace_ancestors(orders: &mut BTreeMap<NamespacedName, Order>) {
 /// By the Secret at the top of each.
 fn families<'a>(
     orders: impl Iterator<Item = &'a Order>,
-    objects: &Objects,
+    objects: &CertificateObjects,
 ) -> BTreeMap<NamespacedName, Arc<Family>> {
     let mut members = BTreeMap::<&NamespacedName, Vec<&Order>>::new();
     orders.for_each(|order| members.entry(order.top()).or_default().push(order));
@@ -250,7 +250,7 @@ fn families<'a>(
         .collect()
 }
 
-fn family(members: &[&Order], objects: &Objects) -> Family {
+fn family(members: &[&Order], objects: &CertificateObjects) -> Family {
     let mut common: Option<Vec<Cert>> = None;
     let mut longest_leaf = 0;
     for order in members {

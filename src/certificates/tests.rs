@@ -38,10 +38,10 @@ fn outcomes(
         resource_namespace: "home".into(),
         usual: WebhookSpec::new("", "x"),
     };
-    let mut objects = Objects {
+    let mut objects = CertificateObjects {
         issuers: issuers.into_iter().collect(),
         certificates: certificates.into_iter().collect(),
-        ..Objects::default()
+        ..CertificateObjects::default()
     };
     objects.secrets = objects
         .secrets_to_read(&scope)

@@ -8,7 +8,8 @@ use tracing::Instrument;
 use super::{Controller, chores::WriteQueue, webhook};
 use crate::{
     certificates::{
-        self, NamespacedName, Objects, Outcome, Resolved, Scope, crds, presence, status::Judge,
+        self, CertificateObjects, NamespacedName, Outcome, Resolved, Scope, crds, presence,
+        status::Judge,
     },
     channel::publish,
     clock::{NextWake, Now},
@@ -192,7 +193,7 @@ impl Directory<'_> {
     }
 
     /// `None` until each kind has been listed. A namespace that cannot be read holds up no other.
-    fn read(&mut self, mut targets: Targets) -> Option<Objects> {
+    fn read(&mut self, mut targets: Targets) -> Option<CertificateObjects> {
         let (stores, changed) = (&self.controller.stores, &self.changed);
         if self.resources.is_empty() {
             let namespaced = [Kind::ISSUER, Kind::CERTIFICATE]
@@ -202,9 +203,9 @@ impl Directory<'_> {
             self.resources = queries.map(|query| stores.follow(query, changed)).collect();
         }
         targets.retain(|_, (object, _)| object.source.is_some());
-        let mut objects = Objects {
+        let mut objects = CertificateObjects {
             targets,
-            ..Objects::default()
+            ..CertificateObjects::default()
         };
         let mut without_issuers = Vec::new();
         for store in &self.resources {
@@ -270,7 +271,7 @@ impl Directory<'_> {
     /// Returns the writes to bundles that fall to no Certificate.
     fn keep_running(
         &mut self,
-        objects: &Objects,
+        objects: &CertificateObjects,
         resolved: &Resolved,
         now: Now,
         alarm: &mut NextWake,
