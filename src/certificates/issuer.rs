@@ -1,6 +1,6 @@
 //! Reading an Issuer or a ClusterIssuer, and judging its CA.
 
-use super::{CertificateObjects, NamespacedName, Refusal, Scope, fields::Fields};
+use super::{CertificateObjects, CertificateScope, NamespacedName, Refusal, fields::Fields};
 use crate::{
     clock::{NextWake, rfc3339},
     cluster::resource::CertManagerObject,
@@ -12,7 +12,7 @@ use crate::{
 /// The Secret of its CA, or `None` if it is `selfSigned`.
 pub fn ca_secret(
     issuer: &CertManagerObject,
-    scope: &Scope,
+    scope: &CertificateScope,
 ) -> Result<Option<NamespacedName>, Refusal> {
     let mut spec = Fields::of(&issuer.spec);
     let (self_signed, mut ca) = (spec.nested("selfSigned")?, spec.nested("ca")?);

@@ -27,7 +27,7 @@ use crate::{
 pub type NamespacedName = (String, String);
 
 /// What the controller's flags say.
-pub struct Scope {
+pub struct CertificateScope {
     /// Empty for all.
     pub namespaces: Vec<String>,
     /// Where the CAs of ClusterIssuers are.
@@ -56,14 +56,14 @@ pub struct Refusal {
     pub message: String,
 }
 
-impl Scope {
+impl CertificateScope {
     pub fn serves(&self, namespace: &str) -> bool {
         self.namespaces.is_empty() || self.namespaces.iter().any(|served| served == namespace)
     }
 }
 
 impl CertificateObjects {
-    pub fn secrets_to_read(&self, scope: &Scope) -> Vec<NamespacedName> {
+    pub fn secrets_to_read(&self, scope: &CertificateScope) -> Vec<NamespacedName> {
         let of_certificates = self
             .certificates
             .values()

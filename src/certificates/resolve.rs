@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{CertificateObjects, NamespacedName, Refusal, Scope, issuer, spec};
+use super::{CertificateObjects, CertificateScope, NamespacedName, Refusal, issuer, spec};
 use crate::{
     cluster::{resource::CertManagerObject, secrets::Secret},
     pki::{Cert, Shape},
@@ -30,7 +30,7 @@ pub struct Order {
     pub family: Arc<Family>,
 }
 
-pub fn resolve(objects: &CertificateObjects, scope: &Scope) -> Resolved {
+pub fn resolve(objects: &CertificateObjects, scope: &CertificateScope) -> Resolved {
     let owners = owners(objects);
     let mut resolved = Resolved::new();
     let mut orders = BTreeMap::new();
@@ -75,7 +75,7 @@ impl Order {
         &self.certificate.profile.shape
     }
 
-    pub fn webhook(&self, scope: &Scope) -> WebhookSpec {
+    pub fn webhook(&self, scope: &CertificateScope) -> WebhookSpec {
         let lifetime = Duration::from_secs(self.shape().lifetime.unsigned_abs());
         WebhookSpec {
             service: self.certificate.name.clone(),
@@ -136,7 +136,7 @@ impl Order {
 fn order(
     resource: &CertManagerObject,
     objects: &CertificateObjects,
-    scope: &Scope,
+    scope: &CertificateScope,
     owners: &Owners<'_>,
 ) -> Result<Order, Refusal> {
     let (mut certificate, secret) = spec::read(resource)?;

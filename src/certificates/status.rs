@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{CertificateObjects, Order, Outcome, Refusal, Scope, issuer, spec};
+use super::{CertificateObjects, CertificateScope, Order, Outcome, Refusal, issuer, spec};
 use crate::{
     clock::{NextWake, Unix, rfc3339},
     cluster::{Kind, PendingWrite, resource::CertManagerObject, secrets::Secret},
@@ -14,7 +14,7 @@ use crate::{
 /// One look at the cluster.
 pub struct Judge<'a> {
     pub objects: &'a CertificateObjects,
-    pub scope: &'a Scope,
+    pub scope: &'a CertificateScope,
     pub alarm: &'a mut NextWake,
     pub now: Unix,
 }

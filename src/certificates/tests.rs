@@ -33,7 +33,7 @@ fn outcomes(
     issuers: Vec<(NamespacedName, Arc<CertManagerObject>)>,
     certificates: Vec<(NamespacedName, Arc<CertManagerObject>)>,
 ) -> Vec<String> {
-    let scope = Scope {
+    let scope = CertificateScope {
         namespaces: vec![],
         resource_namespace: "home".into(),
         usual: WebhookSpec::new("", "x"),

@@ -8,8 +8,8 @@ use tracing::Instrument;
 use super::{Controller, chores::WriteQueue, webhook};
 use crate::{
     certificates::{
-        self, CertificateObjects, NamespacedName, Outcome, Resolved, Scope, crds, presence,
-        status::Judge,
+        self, CertificateObjects, CertificateScope, NamespacedName, Outcome, Resolved, crds,
+        presence, status::Judge,
     },
     channel::publish,
     clock::{NextWake, Now},
@@ -35,7 +35,7 @@ pub enum State {
 
 struct Directory<'a> {
     controller: &'a Arc<Controller>,
-    scope: Scope,
+    scope: CertificateScope,
     changed: Arc<Notify>,
     catalog: Arc<Catalog>,
     their_leases: Arc<WatchCache<Lease>>,
@@ -54,7 +54,7 @@ struct Running {
 }
 
 /// It never ends.
-pub async fn run(controller: Arc<Controller>, scope: Scope) {
+pub async fn run(controller: Arc<Controller>, scope: CertificateScope) {
     let controller = &controller;
     let (
         Controller {

@@ -23,7 +23,7 @@ use tokio::{
 
 use crate::{
     Error,
-    certificates::Scope,
+    certificates::CertificateScope,
     cluster::{
         Api, Catalog, Kind, WatchCaches,
         lease::{self, PublishedStatus},
@@ -143,11 +143,13 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         ..usual_spec(&options.defaults)?
     };
     let namespaces = options.namespaces.clone();
-    let scope = options.resource_namespace.map(|resource_namespace| Scope {
-        namespaces,
-        resource_namespace,
-        usual,
-    });
+    let scope = options
+        .resource_namespace
+        .map(|resource_namespace| CertificateScope {
+            namespaces,
+            resource_namespace,
+            usual,
+        });
     let controller = Arc::new(Controller {
         candidate: Arc::new(Candidate::new(
             Kind::LEASE.named(&namespace, lease::CONTROLLER),
