@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{CertificateObjects, NamespacedName, Order, Outcome, Resolved, spec};
+use super::{CertificateObjects, NamespacedName, Outcome, Resolved, ResolvedCertificate, spec};
 use crate::{
     clock::{NextWake, Unix},
     cluster::{
@@ -37,7 +37,7 @@ pub struct Part {
 struct Origin<'a> {
     secret: NamespacedName,
     /// The Certificate that certkeel issues into that Secret.
-    keeper: Option<(&'a NamespacedName, &'a Order)>,
+    keeper: Option<(&'a NamespacedName, &'a ResolvedCertificate)>,
 }
 
 pub fn secrets_named_by(targets: &Targets) -> Vec<NamespacedName> {
@@ -120,7 +120,7 @@ pub fn assign_targets(
 fn origin<'a>(
     source: &InjectionSource,
     objects: &CertificateObjects,
-    kept: &[(&'a NamespacedName, &'a Order)],
+    kept: &[(&'a NamespacedName, &'a ResolvedCertificate)],
 ) -> Option<Origin<'a>> {
     match source {
         InjectionSource::Secret(reference) => {
@@ -152,7 +152,7 @@ fn origin<'a>(
 fn server<'a>(
     entry: &Entry,
     origin: &Origin<'a>,
-    kept: &[(&'a NamespacedName, &'a Order)],
+    kept: &[(&'a NamespacedName, &'a ResolvedCertificate)],
 ) -> Option<&'a NamespacedName> {
     let host = entry.destination.host();
     if let Some((place, _)) = origin

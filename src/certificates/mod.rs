@@ -14,7 +14,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use injection::{assign_targets, secrets_named_by};
-pub use resolve::{Order, Outcome, Resolved, resolve};
+pub use resolve::{Outcome, Resolved, ResolvedCertificate, resolve};
 
 use crate::{
     cluster::{Targets, resource::CertManagerObject, secrets::Secret},

@@ -18,11 +18,11 @@ pub enum Outcome {
     /// Its Secret is yet to be read.
     Pending,
     Refused(Refusal),
-    Kept(Box<Order>),
+    Kept(Box<ResolvedCertificate>),
 }
 
 /// A Certificate that certkeel can issue.
-pub struct Order {
+pub struct ResolvedCertificate {
     pub certificate: Arc<CertificateSpec>,
     pub secret: NamespacedName,
     /// The Secrets of the CAs above it, nearest first. There are none under a `selfSigned` Issuer.
@@ -70,7 +70,7 @@ pub fn resolve(objects: &CertificateObjects, scope: &CertificateScope) -> Resolv
     resolved
 }
 
-impl Order {
+impl ResolvedCertificate {
     pub fn shape(&self) -> &Shape {
         &self.certificate.profile.shape
     }
@@ -138,7 +138,7 @@ fn order(
     objects: &CertificateObjects,
     scope: &CertificateScope,
     owners: &Owners<'_>,
-) -> Result<Order, Refusal> {
+) -> Result<ResolvedCertificate, Refusal> {
     let (mut certificate, secret) = spec::read(resource)?;
     let secret = (resource.metadata.namespace.clone(), secret);
     if let Some(owner) = owners
@@ -180,7 +180,7 @@ fn order(
         }
         certificate.ca_namespace.clone_from(namespace);
     }
-    Ok(Order {
+    Ok(ResolvedCertificate {
         certificate: Arc::new(certificate),
         secret,
         above: ca.into_iter().collect(),
@@ -221,8 +221,9 @@ fn owners(objects: &CertificateObjects) -> Owners<'_> {
 }
 
 /// Follows each Issuer's CA up to one that no Certificate here has a CA sign, or round a circle once.
-fn trace_ancestors(orders: &mut BTreeMap<NamespacedName, Order>) {
-    let parent = |order: &Order| Some((order.secret.clone(), order.above.first()?.clone()));
+fn trace_ancestors(orders: &mut BTreeMap<NamespacedName, ResolvedCertificate>) {
+    let parent =
+        |order: &ResolvedCertificate| Some((order.secret.clone(), order.above.first()?.clone()));
     let parents: BTreeMap<NamespacedName, NamespacedName> =
         orders.values().filter_map(parent).collect();
     for order in orders.values_mut() {
@@ -239,10 +240,10 @@ fn trace_ancestors(orders: &mut BTreeMap<NamespacedName, Order>) {
 
 /// By the Secret at the top of each.
 fn families<'a>(
-    orders: impl Iterator<Item = &'a Order>,
+    orders: impl Iterator<Item = &'a ResolvedCertificate>,
     objects: &CertificateObjects,
 ) -> BTreeMap<NamespacedName, Arc<Family>> {
-    let mut members = BTreeMap::<&NamespacedName, Vec<&Order>>::new();
+    let mut members = BTreeMap::<&NamespacedName, Vec<&ResolvedCertificate>>::new();
     orders.for_each(|order| members.entry(order.top()).or_default().push(order));
     members
         .into_iter()
@@ -250,7 +251,7 @@ fn families<'a>(
         .collect()
 }
 
-fn family(members: &[&Order], objects: &CertificateObjects) -> Family {
+fn family(members: &[&ResolvedCertificate], objects: &CertificateObjects) -> Family {
     let mut common: Option<Vec<Cert>> = None;
     let mut longest_leaf = 0;
     for order in members {

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{CertificateObjects, CertificateScope, Order, Outcome, Refusal, issuer, spec};
+use super::{
+    CertificateObjects, CertificateScope, Outcome, Refusal, ResolvedCertificate, issuer, spec,
+};
 use crate::{
     clock::{NextWake, Unix, rfc3339},
     cluster::{Kind, PendingWrite, resource::CertManagerObject, secrets::Secret},
@@ -124,7 +126,7 @@ impl Judge<'_> {
     fn kept(
         &mut self,
         resource: &CertManagerObject,
-        order: &Order,
+        order: &ResolvedCertificate,
         secret: Option<&Secret>,
         report: &Report,
     ) -> Vec<PendingWrite> {
@@ -188,7 +190,7 @@ impl Judge<'_> {
     /// The reasons are cert-manager's.
     fn verdict(
         &mut self,
-        order: &Order,
+        order: &ResolvedCertificate,
         secret: Option<&Secret>,
         ca: Option<&Pair>,
     ) -> Result<(), Refusal> {
@@ -225,7 +227,7 @@ impl Judge<'_> {
     /// `Ready` is about the Secret alone, as with cert-manager. This is what else goes wrong.
     fn trouble(
         &mut self,
-        order: &Order,
+        order: &ResolvedCertificate,
         ca: Option<&Pair>,
         report: &Report,
     ) -> Option<(String, String)> {
