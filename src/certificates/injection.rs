@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{CertificateObjects, NamespacedName, Outcome, Resolved, ResolvedCertificate, spec};
+use super::{CertificateObjects, NamespacedName, Resolution, Resolved, ResolvedCertificate, spec};
 use crate::{
     clock::{NextWake, Unix},
     cluster::{
@@ -56,7 +56,7 @@ pub fn assign_targets(
 ) -> Injection {
     let mut kept = Vec::new();
     for (place, outcome) in resolved {
-        if let Outcome::Kept(order) = outcome {
+        if let Resolution::Kept(order) = outcome {
             kept.push((place, order.as_ref()));
         }
     }

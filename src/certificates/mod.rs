@@ -14,7 +14,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use injection::{assign_targets, secrets_named_by};
-pub use resolve::{Outcome, Resolved, ResolvedCertificate, resolve};
+pub use resolve::{Resolution, Resolved, ResolvedCertificate, resolve};
 
 use crate::{
     cluster::{Targets, resource::CertManagerObject, secrets::Secret},

@@ -10,9 +10,9 @@ use crate::{
     settings::{CertificateSpec, WebhookSpec},
 };
 
-pub type Resolved = BTreeMap<NamespacedName, Outcome>;
+pub type Resolved = BTreeMap<NamespacedName, Resolution>;
 
-pub enum Outcome {
+pub enum Resolution {
     /// Its issuer is of another API group.
     Foreign,
     /// Its Secret is yet to be read.
@@ -37,10 +37,10 @@ pub fn resolve(objects: &CertificateObjects, scope: &CertificateScope) -> Resolv
     for (place, resource) in &objects.certificates {
         match order(resource, objects, scope, &owners) {
             _ if spec::is_foreign(resource) => {
-                drop(resolved.insert(place.clone(), Outcome::Foreign))
+                drop(resolved.insert(place.clone(), Resolution::Foreign))
             }
             Ok(order) => drop(orders.insert(place.clone(), order)),
-            Err(refusal) => drop(resolved.insert(place.clone(), Outcome::Refused(refusal))),
+            Err(refusal) => drop(resolved.insert(place.clone(), Resolution::Refused(refusal))),
         }
     }
     trace_ancestors(&mut orders);
@@ -51,19 +51,19 @@ pub fn resolve(objects: &CertificateObjects, scope: &CertificateScope) -> Resolv
     for (place, mut order) in orders {
         order.family = families.get(order.top()).cloned().unwrap_or_default();
         let outcome = match objects.secrets.get(&order.secret) {
-            _ if order.is_in_a_circle() => Outcome::Refused(order.circle()),
+            _ if order.is_in_a_circle() => Resolution::Refused(order.circle()),
             Some((Known::Present(secret), _)) => match order.refusal_of(secret) {
-                Some(refusal) => Outcome::Refused(refusal),
-                None => Outcome::Kept(Box::new(order)),
+                Some(refusal) => Resolution::Refused(refusal),
+                None => Resolution::Kept(Box::new(order)),
             },
-            Some((Known::Absent, _)) => Outcome::Kept(Box::new(order)),
+            Some((Known::Absent, _)) => Resolution::Kept(Box::new(order)),
             Some((Known::Unread, Some(fault))) if fault.is_refusal() => {
-                Outcome::Refused(Refusal::new(
+                Resolution::Refused(Refusal::new(
                     "PermissionsLost",
                     format!("its Secret cannot be read: {fault}"),
                 ))
             }
-            _ => Outcome::Pending,
+            _ => Resolution::Pending,
         };
         resolved.insert(place, outcome);
     }

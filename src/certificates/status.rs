@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    CertificateObjects, CertificateScope, Outcome, Refusal, ResolvedCertificate, issuer, spec,
+    CertificateObjects, CertificateScope, Refusal, Resolution, ResolvedCertificate, issuer, spec,
 };
 use crate::{
     clock::{NextWake, Unix, rfc3339},
@@ -53,20 +53,20 @@ impl Judge<'_> {
     pub fn certificate(
         &mut self,
         resource: &CertManagerObject,
-        outcome: &Outcome,
+        outcome: &Resolution,
         report: &Report,
     ) -> Vec<PendingWrite> {
         let secret = spec::secret_of(resource).map(|place| self.objects.secret(&place));
         let found = secret.as_ref().and_then(|secret| secret.get());
         let is_unread = secret.as_ref().is_some_and(|secret| !secret.is_read());
         match outcome {
-            Outcome::Foreign | Outcome::Pending => Vec::new(),
+            Resolution::Foreign | Resolution::Pending => Vec::new(),
             // Whether it keeps its status depends on its Secret.
-            Outcome::Refused(refusal) if refusal.reason == Refusal::UNSUPPORTED && is_unread => {
+            Resolution::Refused(refusal) if refusal.reason == Refusal::UNSUPPORTED && is_unread => {
                 Vec::new()
             }
-            Outcome::Refused(refusal) => self.refused(resource, refusal, found),
-            Outcome::Kept(order) => self.kept(resource, order, found, report),
+            Resolution::Refused(refusal) => self.refused(resource, refusal, found),
+            Resolution::Kept(order) => self.kept(resource, order, found, report),
         }
     }
 

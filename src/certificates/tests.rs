@@ -48,14 +48,14 @@ fn outcomes(
         .into_iter()
         .map(|place| (place, (Known::Absent, None)))
         .collect();
-    let describe = |outcome: Outcome| match outcome {
-        Outcome::Kept(order) => order
+    let describe = |outcome: Resolution| match outcome {
+        Resolution::Kept(order) => order
             .above
             .iter()
             .map(|(namespace, name)| format!("<{namespace}/{name}"))
             .collect(),
-        Outcome::Refused(refusal) => refusal.reason.to_owned(),
-        Outcome::Foreign | Outcome::Pending => "left".into(),
+        Resolution::Refused(refusal) => refusal.reason.to_owned(),
+        Resolution::Foreign | Resolution::Pending => "left".into(),
     };
     resolve(&objects, &scope)
         .into_values()

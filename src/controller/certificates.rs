@@ -8,7 +8,7 @@ use tracing::Instrument;
 use super::{Controller, chores::WriteQueue, webhook};
 use crate::{
     certificates::{
-        self, CertificateObjects, CertificateScope, NamespacedName, Outcome, Resolved, crds,
+        self, CertificateObjects, CertificateScope, NamespacedName, Resolution, Resolved, crds,
         presence, status::Judge,
     },
     channel::publish,
@@ -285,7 +285,7 @@ impl Directory<'_> {
         self.services = self.follow(Kind::SERVICE, called, &self.services);
         let mut before = std::mem::take(&mut self.running);
         for (resource, (place, outcome)) in objects.certificates.values().zip(resolved) {
-            let Outcome::Kept(order) = outcome else {
+            let Resolution::Kept(order) = outcome else {
                 continue;
             };
             let part = injection.parts.remove(place).unwrap_or_default();
