@@ -5,7 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use super::{CertificateObjects, NamespacedName, Resolution, Resolved, ResolvedCertificate, spec};
+use super::{
+    CertificateObjects, NamespacedName, Resolution, Resolutions, ResolvedCertificate, spec,
+};
 use crate::{
     clock::{NextWake, Unix},
     cluster::{
@@ -50,7 +52,7 @@ pub fn secrets_named_by(targets: &Targets) -> Vec<NamespacedName> {
 
 pub fn assign_targets(
     objects: &CertificateObjects,
-    resolved: &Resolved,
+    resolved: &Resolutions,
     alarm: &mut NextWake,
     now: Unix,
 ) -> Injection {

@@ -14,7 +14,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use injection::{assign_targets, secrets_named_by};
-pub use resolve::{Resolution, Resolved, ResolvedCertificate, resolve};
+pub use resolve::{Resolution, Resolutions, ResolvedCertificate, resolve};
 
 use crate::{
     cluster::{Targets, resource::CertManagerObject, secrets::Secret},

@@ -10,7 +10,7 @@ use crate::{
     settings::{CertificateSpec, WebhookSpec},
 };
 
-pub type Resolved = BTreeMap<NamespacedName, Resolution>;
+pub type Resolutions = BTreeMap<NamespacedName, Resolution>;
 
 pub enum Resolution {
     /// Its issuer is of another API group.
@@ -30,9 +30,9 @@ pub struct ResolvedCertificate {
     pub family: Arc<Family>,
 }
 
-pub fn resolve(objects: &CertificateObjects, scope: &CertificateScope) -> Resolved {
+pub fn resolve(objects: &CertificateObjects, scope: &CertificateScope) -> Resolutions {
     let owners = owners(objects);
-    let mut resolved = Resolved::new();
+    let mut resolved = Resolutions::new();
     let mut orders = BTreeMap::new();
     for (place, resource) in &objects.certificates {
         match order(resource, objects, scope, &owners) {

@@ -8,7 +8,7 @@ use tracing::Instrument;
 use super::{Controller, chores::WriteQueue, webhook};
 use crate::{
     certificates::{
-        self, CertificateObjects, CertificateScope, NamespacedName, Resolution, Resolved, crds,
+        self, CertificateObjects, CertificateScope, NamespacedName, Resolution, Resolutions, crds,
         presence, status::Judge,
     },
     channel::publish,
@@ -272,7 +272,7 @@ impl Directory<'_> {
     fn keep_running(
         &mut self,
         objects: &CertificateObjects,
-        resolved: &Resolved,
+        resolved: &Resolutions,
         now: Now,
         alarm: &mut NextWake,
     ) -> Vec<PendingWrite> {
