@@ -14,14 +14,14 @@ use crate::{
 };
 
 /// One look at the cluster.
-pub struct Judge<'a> {
+pub struct StatusPlanner<'a> {
     pub objects: &'a CertificateObjects,
     pub scope: &'a CertificateScope,
     pub alarm: &'a mut NextWake,
     pub now: Unix,
 }
 
-impl Judge<'_> {
+impl StatusPlanner<'_> {
     pub fn issuer(&mut self, resource: &CertManagerObject) -> Option<PendingWrite> {
         let ready = match issuer::ca_secret(resource, self.scope) {
             Ok(None) => Ok(("IsReady", "it needs nothing to sign")),

@@ -9,7 +9,7 @@ use super::{Controller, chores::WriteQueue, webhook};
 use crate::{
     certificates::{
         self, CertificateObjects, CertificateScope, NamespacedName, Resolution, Resolutions, crds,
-        presence, status::Judge,
+        presence, status::StatusPlanner,
     },
     channel::publish,
     clock::{NextWake, Now},
@@ -131,7 +131,7 @@ impl Directory<'_> {
         if !self.controller.candidate.is_leading(&self.controller.api) {
             return Vec::new();
         }
-        let mut judge = Judge {
+        let mut judge = StatusPlanner {
             objects: &objects,
             scope: &self.scope,
             alarm,
