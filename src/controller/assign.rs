@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::settings::{Evidence, Settled};
+use super::settings::{LabelledService, Settled};
 use crate::{
     plan::{Cause, Known, Problem},
     settings::{Flags, WebhookSpec},
@@ -21,12 +21,12 @@ pub enum Assignment {
 
 /// One Service's claim to a Secret.
 struct Claim<'a> {
-    evidence: &'a Evidence,
+    evidence: &'a LabelledService,
     settled: Settled,
 }
 
 /// By the name of the Service. `base` has the controller's defaults.
-pub fn assign(services: &[Evidence], base: &Flags) -> BTreeMap<String, Assignment> {
+pub fn assign(services: &[LabelledService], base: &Flags) -> BTreeMap<String, Assignment> {
     let mut assignments = BTreeMap::new();
     let mut by_secret = BTreeMap::<String, Vec<Claim<'_>>>::new();
     for evidence in services {
@@ -96,7 +96,7 @@ impl Claim<'_> {
 
     fn refusal_to_join(&self, first: &Self) -> Option<Problem> {
         let (own, other) = (self.evidence, first.evidence);
-        let selects_all = |one: &Evidence, two: &Evidence| {
+        let selects_all = |one: &LabelledService, two: &LabelledService| {
             !two.pods.is_empty() && two.pods.iter().all(|pod| one.service.selects(pod))
         };
         let has_same_pods = own.service.has_selector_of(&other.service)

@@ -7,7 +7,7 @@ use tokio::{sync::Notify, time::Instant};
 use super::{
     Controller, Key,
     assign::{Assignment, assign},
-    settings::Evidence,
+    settings::LabelledService,
     webhook::Running,
 };
 use crate::{
@@ -100,7 +100,7 @@ impl Directory<'_> {
         });
 
         let mut assignments = BTreeMap::<Key, Assignment>::new();
-        let mut by_namespace = BTreeMap::<&String, Vec<Evidence>>::new();
+        let mut by_namespace = BTreeMap::<&String, Vec<LabelledService>>::new();
         for (key @ (namespace, name), service) in &services {
             match self.gather(
                 key,
@@ -202,14 +202,14 @@ impl Directory<'_> {
         key: &Key,
         service: &Arc<Service>,
         is_called: bool,
-    ) -> Result<Evidence, Unread> {
+    ) -> Result<LabelledService, Unread> {
         let ((namespace, name), stores, changed) = (key, &self.controller.stores, &self.changed);
         let followed = self.followed.entry(key.clone()).or_default();
         followed.pods = service
             .pod_query()
             .map(|query| stores.follow(query, changed));
         let pods = followed.pods.as_deref().map_or(Ok(Vec::new()), contents);
-        let mut evidence = Evidence {
+        let mut evidence = LabelledService {
             service: service.clone(),
             pods: pods?,
             neighbours: Vec::new(),

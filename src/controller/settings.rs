@@ -32,7 +32,7 @@ const NAMES: [&str; 4] = [
 ];
 
 /// What is known of one labelled Service.
-pub struct Evidence {
+pub struct LabelledService {
     pub service: Arc<Service>,
     /// The Pods that it selects.
     pub pods: Vec<Arc<PodInfo>>,
@@ -49,7 +49,7 @@ pub struct Evidence {
 /// A spec, and perhaps why it is not the one that the annotations ask for.
 pub type Settled = (WebhookSpec, Option<Problem>);
 
-impl Evidence {
+impl LabelledService {
     pub fn name(&self) -> &str {
         &self.service.metadata.name
     }

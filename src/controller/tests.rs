@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     assign::{Assignment, assign},
-    settings::Evidence,
+    settings::LabelledService,
 };
 use crate::{
     cluster::permissions,
@@ -19,7 +19,7 @@ fn parse<T: serde::de::DeserializeOwned>(object: Value) -> T {
 }
 
 /// Its one Pod mounts `secrets`, each of which has these keys or is missing.
-fn evidence(annotations: Value, secrets: &[(&str, Option<&[&str]>)]) -> Evidence {
+fn evidence(annotations: Value, secrets: &[(&str, Option<&[&str]>)]) -> LabelledService {
     let metadata = json!({"name": "hook", "namespace": "ns", "labels": {"certkeel.io/managed": "true"}, "annotations": annotations});
     let volumes: Vec<Value> = secrets
         .iter()
@@ -30,7 +30,7 @@ fn evidence(annotations: Value, secrets: &[(&str, Option<&[&str]>)]) -> Evidence
             json!({"metadata": {}, "data": keys.iter().map(|key| (*key, "eA==")).collect::<Value>()}),
         )
     };
-    Evidence {
+    LabelledService {
         service: Arc::new(parse(json!({"metadata": metadata}))),
         pods: vec![Arc::new(parse(json!({"spec": {"volumes": volumes}})))],
         secrets: secrets
@@ -43,7 +43,7 @@ fn evidence(annotations: Value, secrets: &[(&str, Option<&[&str]>)]) -> Evidence
     }
 }
 
-fn outcome(evidence: Evidence) -> Result<WebhookSpec, String> {
+fn outcome(evidence: LabelledService) -> Result<WebhookSpec, String> {
     match assign(&[evidence], &parse(json!({"controller": "home"})))
         .remove("hook")
         .unwrap()
@@ -94,7 +94,7 @@ fn a_sidecars_issuer_and_names_stay_unless_an_annotation_says_otherwise() {
     let after_a_sidecar = |annotations| {
         let inherited =
             parse(json!({"secret": "old", "ca-secret": "my-ca", "dns-name": "a.example.com"}));
-        outcome(Evidence {
+        outcome(LabelledService {
             inherited,
             ..evidence(annotations, &[])
         })
@@ -117,7 +117,7 @@ fn a_sidecars_issuer_and_names_stay_unless_an_annotation_says_otherwise() {
 fn it_stands_back_from_a_sidecar_that_has_not_started_yet() {
     let pod = json!({"spec": {"initContainers": [{"name": "certkeel", "args": ["run", "--service", "hook", "--validating=a"]}]}});
     assert_eq!(
-        outcome(Evidence {
+        outcome(LabelledService {
             pods: vec![Arc::new(parse(pod))],
             ..evidence(json!({}), &[])
         }),
