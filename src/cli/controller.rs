@@ -4,14 +4,14 @@ use super::terminal::{self, Signals};
 use crate::{
     Error,
     controller::{
-        self, Options,
+        self, ControllerOptions,
         manifests::{Install, USUAL_NAMESPACE},
     },
     settings::{Flags, check_label, flags},
 };
 
 pub async fn run(given: &Flags) -> Result<(), Error> {
-    let options = Options::from_flags(given)?;
+    let options = ControllerOptions::from_flags(given)?;
     terminal::start_logging(given)?;
     let mut signals = Signals::new()?;
     controller::run(options, signals.next()).await

@@ -39,7 +39,7 @@ use crate::{
 type Key = (String, String);
 
 /// The flags of `certkeel controller`.
-pub struct Options {
+pub struct ControllerOptions {
     connection: Connection,
     namespace: Option<String>,
     /// Empty for all.
@@ -66,7 +66,7 @@ struct Controller {
     certificates_state: watch::Sender<Option<certificates::State>>,
 }
 
-impl Options {
+impl ControllerOptions {
     pub fn from_flags(given: &Flags) -> Result<Self, Error> {
         let mut defaults = given.clone();
         defaults.retain(|name, _| {
@@ -129,7 +129,7 @@ pub fn resource_namespace(given: &Flags) -> Result<Option<String>, Error> {
 }
 
 /// Runs until `stop` ends, and then hands the Lease on.
-pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
+pub async fn run(options: ControllerOptions, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let (api, default_namespace) = Api::connect(&options.connection).await?;
     let listener = net::listen(flags::HEALTH_ADDR.name, options.health_addr).await?;
     let namespace = options.namespace.unwrap_or(default_namespace);
