@@ -4,7 +4,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, parser::ValueSource, value_parse
 use clap_complete::Shell;
 
 use crate::settings::{
-    Description, Flags, Shape, counts_as_unset,
+    Arity, Description, Flags, counts_as_unset,
     flags::{self, Group},
 };
 
@@ -300,9 +300,9 @@ fn arg(flag: &Description) -> Arg {
         .hide_env_values(true)
         .allow_negative_numbers(true);
     match flag.shape {
-        Shape::Single => arg,
-        Shape::List => arg.action(ArgAction::Append),
-        Shape::Switch => arg
+        Arity::Single => arg,
+        Arity::List => arg.action(ArgAction::Append),
+        Arity::Switch => arg
             .num_args(0..=1)
             .require_equals(true)
             .default_missing_value("true"),

@@ -45,11 +45,11 @@ pub struct Description {
     pub placeholder: &'static str,
     pub default: Option<String>,
     pub choices: Vec<&'static str>,
-    pub shape: Shape,
+    pub shape: Arity,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
+pub enum Arity {
     /// It needs no value.
     Switch,
     Single,
@@ -208,7 +208,7 @@ impl<T: FlagValue> Repeated<T> {
 impl<T: FlagValue> Declared for Defaulted<T> {
     fn describe(&self) -> Description {
         let mut description = Description::of::<T>(self.name, self.help, T::SHAPE);
-        if T::SHAPE != Shape::Switch {
+        if T::SHAPE != Arity::Switch {
             description.default = Some(self.default_value().to_text());
         }
         description
@@ -223,12 +223,12 @@ impl<T: FlagValue> Declared for Optional<T> {
 
 impl<T: FlagValue> Declared for Repeated<T> {
     fn describe(&self) -> Description {
-        Description::of::<T>(self.name, self.help, Shape::List)
+        Description::of::<T>(self.name, self.help, Arity::List)
     }
 }
 
 impl Description {
-    fn of<T: FlagValue>(name: &'static str, help: &'static str, shape: Shape) -> Self {
+    fn of<T: FlagValue>(name: &'static str, help: &'static str, shape: Arity) -> Self {
         Self {
             name,
             help,

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Declared, Defaulted, Delivery, LogFormat, Optional, OutputFormat, Repeated, Shape,
+    Arity, Declared, Defaulted, Delivery, LogFormat, Optional, OutputFormat, Repeated,
     value::{DAY, YEAR, every_address},
 };
 use crate::pki::{KeyEncoding, KeyType};
@@ -250,14 +250,14 @@ pub fn of_the_pod() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn is_list(name: &str) -> bool {
-    shape_of(name) == Some(Shape::List)
+    shape_of(name) == Some(Arity::List)
 }
 
 pub fn is_switch(name: &str) -> bool {
-    shape_of(name) == Some(Shape::Switch)
+    shape_of(name) == Some(Arity::Switch)
 }
 
-fn shape_of(name: &str) -> Option<Shape> {
+fn shape_of(name: &str) -> Option<Arity> {
     TARGETS
         .iter()
         .chain(CERTIFICATE)

@@ -15,7 +15,7 @@ mod value;
 pub use builder::Settings;
 pub use certificate::{CertificateSpec, IssuerRef, STORE_SUFFIX, Schedule};
 pub use check::{check_label, check_secret, is_subdomain};
-pub use flag::{Declared, Defaulted, Description, Flags, Optional, Repeated, Shape};
+pub use flag::{Arity, Declared, Defaulted, Description, Flags, Optional, Repeated};
 pub use options::{Connection, Delivery, ProcessOptions, ReplicaOptions};
 pub use spec::{KeyNames, Runner, WebhookSpec};
 pub use target::{TargetId, TargetKind};

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Delivery, Shape};
+use super::{Arity, Delivery};
 use crate::pki::{KeyEncoding, KeyType};
 
 pub const DAY: u64 = 24 * 3600;
@@ -17,7 +17,7 @@ pub const LONGEST_DURATION: Duration = Duration::from_secs(100 * YEAR);
 
 pub trait FlagValue: Sized {
     const PLACEHOLDER: &'static str;
-    const SHAPE: Shape = Shape::Single;
+    const SHAPE: Arity = Arity::Single;
 
     fn from_text(text: &str) -> Option<Self>;
     fn to_text(&self) -> String;
@@ -137,7 +137,7 @@ impl FlagValue for PathBuf {
 
 impl FlagValue for bool {
     const PLACEHOLDER: &'static str = "BOOL";
-    const SHAPE: Shape = Shape::Switch;
+    const SHAPE: Arity = Arity::Switch;
 
     fn from_text(text: &str) -> Option<Self> {
         match text {
