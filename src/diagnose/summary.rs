@@ -23,8 +23,8 @@ pub struct Summary {
     pub leader: Option<String>,
     pub stage: Stage,
     pub waiting_for: Option<String>,
-    pub leaf: Option<Certificate>,
-    pub ca: Option<Certificate>,
+    pub leaf: Option<CertificateSummary>,
+    pub ca: Option<CertificateSummary>,
     pub extra_cas: Vec<ExtraCa>,
     pub targets: Vec<Target>,
     pub replicas: Vec<Replica>,
@@ -37,7 +37,7 @@ pub struct Summary {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Certificate {
+pub struct CertificateSummary {
     pub fingerprint: String,
     pub subject: String,
     pub not_after: Time,
@@ -49,7 +49,7 @@ pub struct Certificate {
 #[serde(rename_all = "camelCase")]
 pub struct ExtraCa {
     #[serde(flatten)]
-    pub certificate: Certificate,
+    pub certificate: CertificateSummary,
     /// It is on its way in, not out.
     pub next: bool,
     pub held_by: Vec<String>,
@@ -184,8 +184,8 @@ impl Summary {
             waiting_for: waiting_for.as_deref().map(plain),
             leaf: world
                 .leaf()
-                .map(|leaf| Certificate::new(leaf, renewal(leaf))),
-            ca: signer.map(|ca| Certificate::new(ca, ca_renewal(ca))),
+                .map(|leaf| CertificateSummary::new(leaf, renewal(leaf))),
+            ca: signer.map(|ca| CertificateSummary::new(ca, ca_renewal(ca))),
             extra_cas: extra_cas(world, spec, &plan, signer, now.wall),
             targets: world.targets.iter().map(target).collect(),
             replicas: replicas(view, spec),
@@ -267,7 +267,7 @@ fn extra_cas(
                 .collect()
         };
         extras.push(ExtraCa {
-            certificate: Certificate::new(ca, None),
+            certificate: CertificateSummary::new(ca, None),
             next,
             held_by,
         });
@@ -313,7 +313,7 @@ pub fn unrenewed_lease(view: &View, spec: &WebhookSpec, now: Unix) -> Option<Pro
     ))
 }
 
-impl Certificate {
+impl CertificateSummary {
     fn new(cert: &Cert, renew_at: Option<Unix>) -> Self {
         let (fingerprint, subject) = (cert.fingerprint.to_string(), cert.subject.clone());
         Self {

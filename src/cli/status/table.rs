@@ -3,7 +3,7 @@
 use crate::{
     cli::terminal::{Colour, paint},
     clock::{Unix, rfc3339},
-    diagnose::summary::{Certificate, Summary, Time},
+    diagnose::summary::{CertificateSummary, Summary, Time},
     text::{plain, some_of},
 };
 
@@ -88,7 +88,7 @@ pub fn render(summary: &Summary, now: Unix) -> String {
         + &section(["REPLICA", "READY", "SERVES"], replicas)
 }
 
-fn dates(certificate: &Certificate, now: Unix) -> String {
+fn dates(certificate: &CertificateSummary, now: Unix) -> String {
     let (Time(end), short) = (certificate.not_after, &certificate.fingerprint[..12]);
     let renewal = certificate
         .renew_at
