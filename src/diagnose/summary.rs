@@ -27,7 +27,7 @@ pub struct Summary {
     pub ca: Option<CertificateSummary>,
     pub extra_cas: Vec<ExtraCa>,
     pub targets: Vec<Target>,
-    pub replicas: Vec<Replica>,
+    pub replicas: Vec<ReplicaSummary>,
     #[serde(skip)]
     pub not_ready: Option<NotReady>,
     /// `not_ready` without what this user may not read.
@@ -64,7 +64,7 @@ pub struct Target {
 }
 
 #[derive(Serialize)]
-pub struct Replica {
+pub struct ReplicaSummary {
     pub name: String,
     pub ready: bool,
     pub serves: Option<String>,
@@ -275,10 +275,10 @@ fn extra_cas(
     extras
 }
 
-fn replicas(view: &View, spec: &WebhookSpec) -> Vec<Replica> {
+fn replicas(view: &View, spec: &WebhookSpec) -> Vec<ReplicaSummary> {
     let replica = |member: &crate::cluster::pods::PodInfo| {
         let served = member.serves(spec).map(|chain| chain.leaf().clone());
-        Replica {
+        ReplicaSummary {
             name: member.name.clone(),
             ready: member.ready,
             serves: served.as_ref().map(|leaf| leaf.fingerprint.to_string()),
