@@ -26,7 +26,7 @@ pub struct Summary {
     pub leaf: Option<CertificateSummary>,
     pub ca: Option<CertificateSummary>,
     pub extra_cas: Vec<ExtraCa>,
-    pub targets: Vec<Target>,
+    pub targets: Vec<TargetSummary>,
     pub replicas: Vec<ReplicaSummary>,
     #[serde(skip)]
     pub not_ready: Option<NotReady>,
@@ -56,7 +56,7 @@ pub struct ExtraCa {
 }
 
 #[derive(Serialize)]
-pub struct Target {
+pub struct TargetSummary {
     pub kind: &'static str,
     pub name: String,
     pub entries: usize,
@@ -174,7 +174,7 @@ impl Summary {
             (Some(awaited), _) => Some(awaited.to_string()),
             (None, left_alone) => left_alone.as_ref().map(|why| why.explain(&spec.secret)),
         };
-        let target = |(id, slot)| Target::new(id, slot, world, &report.problems, now.wall);
+        let target = |(id, slot)| TargetSummary::new(id, slot, world, &report.problems, now.wall);
         Self {
             service: spec.service.clone(),
             namespace: spec.namespace.clone(),
@@ -197,7 +197,7 @@ impl Summary {
     }
 }
 
-impl Target {
+impl TargetSummary {
     fn new(
         id: &TargetId,
         slot: &TargetSlot,
