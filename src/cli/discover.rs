@@ -14,7 +14,7 @@ use crate::{
         service::MANAGED,
         targets::TargetObject,
     },
-    diagnose::summary::Manager,
+    diagnose::summary::ManagedBy,
     fault::ApiError,
     objects::{pod, tls_files},
     plan::{Cause, Problem},
@@ -54,11 +54,11 @@ struct Found {
 }
 
 impl Webhook {
-    pub fn manager(&self) -> Manager {
+    pub fn manager(&self) -> ManagedBy {
         if self.uses_certkeel {
-            Manager::Certkeel
+            ManagedBy::Certkeel
         } else {
-            Manager::Other
+            ManagedBy::Other
         }
     }
 

@@ -73,7 +73,7 @@ pub struct ReplicaSummary {
 
 /// Who keeps the webhook's certificate.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manager {
+pub enum ManagedBy {
     Certkeel,
     Other,
 }
@@ -90,19 +90,19 @@ impl Summary {
     pub fn new(
         view: &View,
         spec: &WebhookSpec,
-        manager: Manager,
+        manager: ManagedBy,
         extra: Option<Problem>,
         now: Now,
     ) -> Self {
         let world = &view.snapshot;
         // certkeel wrote the Secret, and no leader has posted a spec for it.
-        let is_unattended = manager == Manager::Other && world.origin() != Origin::Foreign;
+        let is_unattended = manager == ManagedBy::Other && world.origin() != Origin::Foreign;
         let observed = WebhookSpec {
             inject_only: spec.inject_only || is_unattended,
             ..spec.clone()
         };
         let plan = plan::observe(world, &observed, now);
-        let unrenewed = if manager == Manager::Certkeel {
+        let unrenewed = if manager == ManagedBy::Certkeel {
             unrenewed_lease(view, spec, now.wall)
         } else {
             None
@@ -141,7 +141,7 @@ impl Summary {
                 .cloned(),
         );
         problems.extend(unrenewed);
-        if manager == Manager::Other {
+        if manager == ManagedBy::Other {
             problems.retain(|problem| {
                 problem.cause == Cause::ForeignCertificateExpiring
                     || Some(problem) == extra.as_ref()
@@ -170,7 +170,9 @@ impl Summary {
             _ if is_unattended => {
                 Some("only a Certificate would renew this: see kubectl get certificates".into())
             }
-            _ if manager == Manager::Other => Some("another tool manages this certificate".into()),
+            _ if manager == ManagedBy::Other => {
+                Some("another tool manages this certificate".into())
+            }
             (Some(awaited), _) => Some(awaited.to_string()),
             (None, left_alone) => left_alone.as_ref().map(|why| why.explain(&spec.secret)),
         };
