@@ -4,7 +4,7 @@ use super::{
     Unready,
     checks::Finding,
     summary::Summary,
-    survey::{Row, State},
+    survey::{Row, RowState},
 };
 use crate::plan::Cause;
 
@@ -43,10 +43,10 @@ pub fn with_row(row: &Row, mut findings: Vec<Finding>) -> Vec<Finding> {
             "its certificate could not be seen",
             "check it by hand, or name its Secret with --service and --secret",
         );
-        findings.extend((row.state == State::Unknown).then(|| unknown.warning()));
+        findings.extend((row.state == RowState::Unknown).then(|| unknown.warning()));
         return findings;
     };
-    let is_failing = row.state == State::Failing;
+    let is_failing = row.state == RowState::Failing;
     if findings
         .iter()
         .all(|finding| finding.cause != *message && !finding.error)

@@ -46,7 +46,7 @@ pub struct Row {
     pub namespace: Option<String>,
     pub service: Option<String>,
     pub url: Option<String>,
-    pub state: State,
+    pub state: RowState,
     pub message: Option<String>,
     pub manager: &'static str,
     pub version: Option<String>,
@@ -64,7 +64,7 @@ pub struct Row {
 
 /// Worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum State {
+pub enum RowState {
     Failing,
     Warning,
     Unknown,
@@ -168,10 +168,10 @@ impl Row {
             failures.into_iter().flatten().next(),
             warnings.into_iter().flatten().next(),
         ) {
-            (Some(why), _) => (State::Failing, Some(why)),
-            (None, Some(why)) => (State::Warning, Some(why)),
-            (None, None) if trusted.is_none() => (State::Unknown, None),
-            (None, None) => (State::Fine, None),
+            (Some(why), _) => (RowState::Failing, Some(why)),
+            (None, Some(why)) => (RowState::Warning, Some(why)),
+            (None, None) if trusted.is_none() => (RowState::Unknown, None),
+            (None, None) => (RowState::Fine, None),
         };
         let mut targets: Vec<String> = callers
             .entries
@@ -230,7 +230,7 @@ impl Row {
     }
 
     /// The lowest is the worst.
-    pub fn rank(&self) -> (State, bool, Unix, String) {
+    pub fn rank(&self) -> (RowState, bool, Unix, String) {
         let first_end = [self.leaf_not_after, self.ca_not_after]
             .into_iter()
             .flatten()

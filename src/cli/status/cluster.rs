@@ -6,7 +6,7 @@ use crate::{
     cli::{survey, terminal},
     diagnose::{
         summary::Time,
-        survey::{Row, State},
+        survey::{Row, RowState},
     },
     settings::{Flags, OutputFormat, flags},
 };
@@ -28,7 +28,7 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
         ),
         OutputFormat::Table => render(&rows, &survey.not_read, survey.asked.api.now().wall),
     })?;
-    Ok(rows.iter().all(|row| row.state != State::Failing))
+    Ok(rows.iter().all(|row| row.state != RowState::Failing))
 }
 
 fn render(rows: &[&Row], not_read: &[String], now: i64) -> String {
