@@ -14,7 +14,7 @@ use crate::{
     diagnose::{
         Report,
         summary::Summary,
-        survey::{self, Callers, Found, Row},
+        survey::{self, Callers, Row, SurveyEvidence},
     },
     fault::ApiError,
     plan::Destination,
@@ -85,7 +85,7 @@ pub async fn run(given: &Flags) -> Result<Survey, Error> {
     let (total, mut rows) = (places.len(), Vec::new());
     let look =
         async |(place, callers, service): (Destination, Callers, Option<(String, String)>)| {
-            let mut found = Found::default();
+            let mut found = SurveyEvidence::default();
             if let Some((namespace, name)) = &service
                 && let Err(why) = examine(&asked.about(namespace, name), &callers, &mut found).await
             {
@@ -143,7 +143,11 @@ fn service_behind(
     })
 }
 
-async fn examine(asked: &Asked, callers: &Callers, found: &mut Found) -> Result<(), Error> {
+async fn examine(
+    asked: &Asked,
+    callers: &Callers,
+    found: &mut SurveyEvidence,
+) -> Result<(), Error> {
     let webhook = asked.find().await?;
     let spec = &webhook.spec;
     let (feed, _watching) = asked.watch(&webhook);
@@ -197,7 +201,7 @@ async fn shake_hands(
     webhook: &Webhook,
     view: &View,
     callers: &Callers,
-    found: &mut Found,
+    found: &mut SurveyEvidence,
 ) -> Result<(), ApiError> {
     let Some((_, entry)) = callers.entries.first() else {
         return Ok(());

@@ -27,7 +27,7 @@ pub struct Callers {
 
 /// What could be found out about one place.
 #[derive(Default)]
-pub struct Found {
+pub struct SurveyEvidence {
     pub secret: Option<Secret>,
     pub stored: Option<Chain>,
     /// By a handshake.
@@ -95,7 +95,7 @@ pub fn places(targets: &[(TargetKind, Arc<TargetObject>)]) -> BTreeMap<Destinati
 }
 
 impl Row {
-    pub fn new(place: &Destination, callers: &Callers, found: Found, now: Unix) -> Self {
+    pub fn new(place: &Destination, callers: &Callers, found: SurveyEvidence, now: Unix) -> Self {
         let chain = found.served.as_ref().or(found.stored.as_ref());
         // An entry with a url and no bundle goes by the API server's own roots, which are unknown here.
         let uses_system_roots = |entry: &Entry| {
@@ -246,7 +246,7 @@ impl Row {
 }
 
 /// By the marks that each tool leaves on its Secret.
-fn manager(found: &Found, callers: &Callers) -> &'static str {
+fn manager(found: &SurveyEvidence, callers: &Callers) -> &'static str {
     let secret = found.secret.as_ref();
     let has_keys = |wanted: &[&str]| {
         secret.is_some_and(|secret| wanted.iter().all(|key| secret.keys().any(|it| it == *key)))
