@@ -8,7 +8,7 @@ use super::{
 use crate::{
     clock::{NextWake, Unix, rfc3339},
     cluster::{Kind, PendingWrite, resource::CertManagerObject, secrets::Secret},
-    diagnose::{Report, Unready},
+    diagnose::{NotReadyReason, Report},
     pki::{Author, Pair, Shape},
     plan::Cause,
 };
@@ -231,7 +231,10 @@ impl StatusPlanner<'_> {
         ca: Option<&Pair>,
         report: &Report,
     ) -> Option<(String, String)> {
-        let failing = [Unready::Bundle.name(), Unready::Serving.name()];
+        let failing = [
+            NotReadyReason::Bundle.name(),
+            NotReadyReason::Serving.name(),
+        ];
         if let Some(ready) = report
             .ready()
             .filter(|ready| failing.contains(&ready.reason.as_str()))

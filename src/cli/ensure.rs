@@ -6,7 +6,7 @@ use crate::{
     clock::NextWake,
     cluster::View,
     context::Context,
-    diagnose::{Unready, readiness},
+    diagnose::{NotReadyReason, readiness},
     health::Lead,
     plan::{Awaited, Cause, LeftAlone},
     settings::{Flags, Runner, flags},
@@ -84,7 +84,7 @@ fn as_leader(context: &Context, view: &View, lead: &Lead) -> Result<Progress, Er
         let is_strangers = context.spec.inject_only || lead.left_alone == Some(LeftAlone::NotAsked);
         match readiness::provisioned(view, &context.spec, &mut NextWake::new(now), now.wall) {
             Ok(()) => return Ok(Progress::Done),
-            Err(why) if why.reason == Unready::Certificate && is_strangers => {
+            Err(why) if why.reason == NotReadyReason::Certificate && is_strangers => {
                 return Err(Error::Cluster(format!(
                     "{}, and it is not certkeel's: pass --adopt",
                     why.message

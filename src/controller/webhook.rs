@@ -11,7 +11,7 @@ use crate::{
     clock::backoff,
     cluster::{AssignedObjects, Catalog, EventSubject, Recorder, Service, WebhookWatcher},
     context::Context,
-    diagnose::{Report, Unready},
+    diagnose::{NotReadyReason, Report},
     fault::ApiError,
     health::{Health, Metrics, monitor::Monitor},
     leader,
@@ -279,7 +279,7 @@ async fn keep_told(
                 health.warn(problem, None);
             }
             let mut report = before.next(
-                Err(Unready::Certificate.because(&problem.message)),
+                Err(NotReadyReason::Certificate.because(&problem.message)),
                 [problem.clone()],
                 now,
             );

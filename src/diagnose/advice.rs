@@ -1,7 +1,7 @@
 //! `doctor` says whatever `Ready` and `Degraded` say, with the fix.
 
 use super::{
-    Unready,
+    NotReadyReason,
     checks::Finding,
     summary::Summary,
     survey::{Row, RowState},
@@ -17,7 +17,7 @@ pub fn from_conditions(summary: &Summary) -> Vec<Finding> {
             fix_for_unready(fault.reason),
         );
         // A rollout fails no request by itself. `NoReadyEndpoint` is the error for one that does.
-        findings.push(finding.warning_if(fault.reason == Unready::Workload));
+        findings.push(finding.warning_if(fault.reason == NotReadyReason::Workload));
     }
     for problem in &summary.problems {
         findings.push(Finding::new(
@@ -34,7 +34,7 @@ pub fn with_row(row: &Row, mut findings: Vec<Finding>) -> Vec<Finding> {
     // Many webhooks keep their certificate in no Secret, or in one that nothing points to.
     if row.secret.is_none() && row.manager != "certkeel" {
         findings.retain(|finding| {
-            finding.code != "NoCertificate" && finding.code != Unready::Certificate.name()
+            finding.code != "NoCertificate" && finding.code != NotReadyReason::Certificate.name()
         });
     }
     let Some(message) = &row.message else {
@@ -66,18 +66,20 @@ pub fn with_row(row: &Row, mut findings: Vec<Finding>) -> Vec<Finding> {
     findings
 }
 
-fn fix_for_unready(reason: Unready) -> &'static str {
+fn fix_for_unready(reason: NotReadyReason) -> &'static str {
     match reason {
-        Unready::Certificate => {
+        NotReadyReason::Certificate => {
             "have its issuer fill the Secret; certkeel replaces a stranger's only with --adopt"
         }
-        Unready::Bundle => {
+        NotReadyReason::Bundle => {
             "make that object exist, point at the webhook, and be one of its issuer's targets"
         }
-        Unready::Serving => {
+        NotReadyReason::Serving => {
             "restart that Pod, and check that the webhook listens on the Pod's address and reloads"
         }
-        Unready::Workload => "wait for the rollout, or see why it is stuck: kubectl describe pods",
+        NotReadyReason::Workload => {
+            "wait for the rollout, or see why it is stuck: kubectl describe pods"
+        }
     }
 }
 

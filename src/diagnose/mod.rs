@@ -15,5 +15,5 @@ pub mod summary;
 #[cfg(feature = "cli")]
 pub mod survey;
 
-pub use readiness::{NotReady, Unready};
+pub use readiness::{NotReady, NotReadyReason};
 pub use report::{Condition, Report, Restart};

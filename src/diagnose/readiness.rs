@@ -12,19 +12,19 @@ use crate::{
 /// Why `Ready` is false.
 #[derive(Clone, Debug)]
 pub struct NotReady {
-    pub reason: Unready,
+    pub reason: NotReadyReason,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unready {
+pub enum NotReadyReason {
     Certificate,
     Bundle,
     Serving,
     Workload,
 }
 
-impl Unready {
+impl NotReadyReason {
     /// The condition's reason. It is stored, so it never changes.
     pub fn name(self) -> &'static str {
         match self {
@@ -89,8 +89,9 @@ fn provisioned_for(
     alarm: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
-    let pair = issued(view, spec, alarm)
-        .map_err(|why| Unready::Certificate.because(format!("Secret {} {why}", spec.secret)))?;
+    let pair = issued(view, spec, alarm).map_err(|why| {
+        NotReadyReason::Certificate.because(format!("Secret {} {why}", spec.secret))
+    })?;
     let mut lacking: Vec<String> = targets
         .into_iter()
         .filter_map(|(id, slot)| not_injected(id, slot, pair, spec, now))
@@ -105,7 +106,7 @@ fn provisioned_for(
     if lacking.is_empty() {
         Ok(())
     } else {
-        Err(Unready::Bundle.because(some_of(&lacking)))
+        Err(NotReadyReason::Bundle.because(some_of(&lacking)))
     }
 }
 
@@ -133,7 +134,11 @@ pub fn served(
         if let Some(outage) = pod.claims.as_ref().and_then(|claims| claims.outage)
             && (outage != Outage::OnlyOnLoopback || is_called_by_service)
         {
-            return Err(Unready::Serving.because(format!("Pod {} {}", pod.name, outage.explain())));
+            return Err(NotReadyReason::Serving.because(format!(
+                "Pod {} {}",
+                pod.name,
+                outage.explain()
+            )));
         }
         let Some(chain) = &pod.serves else { continue };
         alarm.has_reached(chain.leaf().not_after);
@@ -145,7 +150,7 @@ pub fn served(
                 pod.name,
                 chain.leaf()
             );
-            return Err(Unready::Serving.because(message));
+            return Err(NotReadyReason::Serving.because(message));
         }
     }
     Ok(())
@@ -200,7 +205,7 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
     if reasons.is_empty() {
         Ok(())
     } else {
-        Err(Unready::Workload.because(reasons.join("; ")))
+        Err(NotReadyReason::Workload.because(reasons.join("; ")))
     }
 }
 
@@ -311,14 +316,14 @@ mod tests {
                 serving: Known::Absent,
                 ..WatchedObjects::default()
             }),
-            Some(Unready::Certificate)
+            Some(NotReadyReason::Certificate)
         );
         assert_eq!(
             reason(WatchedObjects {
                 selected: Some(Vec::new()),
                 ..WatchedObjects::default()
             }),
-            Some(Unready::Workload)
+            Some(NotReadyReason::Workload)
         );
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{NotReady, Unready};
+use super::{NotReady, NotReadyReason};
 use crate::{
     clock::{Unix, rfc3339},
     cluster::{Service, View, lease},
@@ -170,16 +170,19 @@ impl Report {
     pub fn workload(&self) -> Result<(), NotReady> {
         match self.ready() {
             Some(ready) if ready.status == "True" => Ok(()),
-            Some(ready) if ready.reason == Unready::Serving.name() => {
-                Err(Unready::Serving.because(&ready.message))
+            Some(ready) if ready.reason == NotReadyReason::Serving.name() => {
+                Err(NotReadyReason::Serving.because(&ready.message))
             }
-            Some(ready) if ready.reason == Unready::Bundle.name() => {
-                Err(Unready::Bundle.because(&ready.message))
+            Some(ready) if ready.reason == NotReadyReason::Bundle.name() => {
+                Err(NotReadyReason::Bundle.because(&ready.message))
             }
-            Some(ready) if ready.reason == Unready::Workload.name() => {
-                Err(Unready::Workload.because(&ready.message))
+            Some(ready) if ready.reason == NotReadyReason::Workload.name() => {
+                Err(NotReadyReason::Workload.because(&ready.message))
             }
-            _ => Err(Unready::Workload.because("the leader has not yet reported on the workload")),
+            _ => {
+                Err(NotReadyReason::Workload
+                    .because("the leader has not yet reported on the workload"))
+            }
         }
     }
 }

@@ -144,7 +144,7 @@ impl Row {
             refusal.clone(),
             found.outage.clone(),
             unready
-                .filter(|why| why.reason != super::Unready::Workload)
+                .filter(|why| why.reason != super::NotReadyReason::Workload)
                 .map(|why| why.message.clone()),
         ];
         let is_stale =
