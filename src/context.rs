@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use crate::{
-    cluster::{Api, PlanExecutor, WebhookWatcher, Written},
+    cluster::{
+        api::Api,
+        apply::{PlanExecutor, Written},
+        feed::WebhookWatcher,
+    },
     election::Candidate,
     health::Health,
     settings::WebhookSpec,

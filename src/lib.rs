@@ -59,7 +59,7 @@ mod tls;
 mod turns;
 
 pub use certificate::Certificate;
-pub use diagnose::Condition;
+pub use diagnose::report::Condition;
 pub use error::{Error, ErrorKind};
 pub use event::{Event, EventKind};
 pub use keel::Certkeel;

@@ -8,14 +8,19 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Error, Settings,
     cluster::{
-        Api, EventSubject, Kind, Recorder, WatchCaches, WebhookWatcher, lease::PublishedStatus,
+        api::Api,
+        events::{EventSubject, Recorder},
+        feed::WebhookWatcher,
+        kind::Kind,
+        lease::PublishedStatus,
         permissions,
+        store::WatchCaches,
     },
     context::Context,
     election::Candidate,
     health::{Health, Metrics, monitor::Monitor, server::Endpoints},
-    leader, net,
-    replica::{self, Local},
+    leader, net, replica,
+    replica::Local,
     settings::Runner,
 };
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Kind, PendingWrite, Targets},
+    cluster::{catalog::Targets, chore::PendingWrite, kind::Kind},
     settings::TargetKind,
 };
 

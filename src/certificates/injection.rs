@@ -6,16 +6,22 @@ use std::{
 };
 
 use super::{
-    CertificateObjects, NamespacedName, Resolution, Resolutions, ResolvedCertificate, spec,
+    CertificateObjects, NamespacedName,
+    resolve::{Resolution, Resolutions, ResolvedCertificate},
+    spec,
 };
 use crate::{
     clock::{NextWake, Unix},
     cluster::{
-        PendingWrite, Targets,
+        catalog::Targets,
+        chore::PendingWrite,
         targets::{InjectionSource, TargetObject},
     },
     pki::Cert,
-    plan::{self, Destination, Entry},
+    plan::{
+        bundle::with_trust,
+        entry::{Destination, Entry},
+    },
     settings::{TargetId, is_subdomain},
 };
 
@@ -188,7 +194,7 @@ fn copy(
         .filter(|ca| ca.not_after > now)
         .cloned()
         .collect();
-    let mut entries = plan::with_trust(&object.whole, &cas);
+    let mut entries = with_trust(&object.whole, &cas);
     entries
         .iter_mut()
         .for_each(|(_, bundle)| bundle.retain(|ca| ca.not_after > now));

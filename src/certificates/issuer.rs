@@ -5,7 +5,7 @@ use crate::{
     clock::{NextWake, rfc3339},
     cluster::resource::CertManagerObject,
     pki::{Pair, Shape},
-    plan::Known,
+    plan::snapshot::Known,
     settings::is_subdomain,
 };
 

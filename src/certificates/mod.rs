@@ -1,25 +1,24 @@
 //! cert-manager's objects in, webhook specs and statuses out. No I/O. `docs/certificates.md` says what is understood.
 
 pub mod crds;
-mod fields;
-mod injection;
-mod issuer;
+pub mod fields;
+pub mod injection;
+pub mod issuer;
 pub mod presence;
-mod resolve;
-mod spec;
+pub mod resolve;
+pub mod spec;
 pub mod status;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use injection::{assign_targets, secrets_named_by};
-pub use resolve::{Resolution, Resolutions, ResolvedCertificate, resolve};
+use injection::secrets_named_by;
 
 use crate::{
-    cluster::{Targets, resource::CertManagerObject, secrets::Secret},
+    cluster::{catalog::Targets, resource::CertManagerObject, secrets::Secret},
     fault::ApiError,
-    plan::Known,
+    plan::snapshot::Known,
     settings::WebhookSpec,
 };
 

@@ -2,7 +2,7 @@
 
 use crate::{
     clock::{NextWake, seconds},
-    cluster::{Targets, lease::Lease},
+    cluster::{catalog::Targets, lease::Lease},
     fault::ApiError,
     settings::TargetKind,
 };

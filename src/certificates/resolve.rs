@@ -6,7 +6,7 @@ use super::{CertificateObjects, CertificateScope, NamespacedName, Refusal, issue
 use crate::{
     cluster::{resource::CertManagerObject, secrets::Secret},
     pki::{Cert, Shape},
-    plan::{Family, Known},
+    plan::{peers::Family, snapshot::Known},
     settings::{CertificateSpec, WebhookSpec},
 };
 

@@ -3,14 +3,16 @@
 use serde_json::{Value, json};
 
 use super::{
-    CertificateObjects, CertificateScope, Refusal, Resolution, ResolvedCertificate, issuer, spec,
+    CertificateObjects, CertificateScope, Refusal, issuer,
+    resolve::{Resolution, ResolvedCertificate},
+    spec,
 };
 use crate::{
     clock::{NextWake, Unix, rfc3339},
-    cluster::{Kind, PendingWrite, resource::CertManagerObject, secrets::Secret},
-    diagnose::{NotReadyReason, Report},
+    cluster::{chore::PendingWrite, kind::Kind, resource::CertManagerObject, secrets::Secret},
+    diagnose::{readiness::NotReadyReason, report::Report},
     pki::{Author, Pair, Shape},
-    plan::Cause,
+    plan::problem::Cause,
 };
 
 /// One look at the cluster.

@@ -1,6 +1,9 @@
 use serde_json::{Value, json};
 
-use super::*;
+use super::{
+    resolve::{Resolution, resolve},
+    *,
+};
 use crate::pki::{Algorithm, KeyEncoding, Shape, Strictness, tests::NOW};
 
 fn resource(namespace: &str, name: &str, spec: Value) -> (NamespacedName, Arc<CertManagerObject>) {

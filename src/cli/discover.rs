@@ -8,16 +8,20 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Error, Settings,
     cluster::{
-        Api, Kind, Service, WatchCaches, WebhookWatcher,
-        lease::{self, Lease},
+        api::Api,
+        feed::WebhookWatcher,
+        kind::Kind,
+        lease,
+        lease::Lease,
         lookup,
-        service::MANAGED,
+        service::{MANAGED, Service},
+        store::WatchCaches,
         targets::TargetObject,
     },
     diagnose::summary::ManagedBy,
     fault::ApiError,
     objects::{pod, tls_files},
-    plan::{Cause, Problem},
+    plan::problem::{Cause, Problem},
     settings::{Connection, Flags, TargetId, TargetKind, WebhookSpec, flags},
 };
 

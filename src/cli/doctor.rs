@@ -10,16 +10,16 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{Kind, lookup, permissions},
+    cluster::{kind::Kind, lookup, permissions},
     diagnose::{
-        advice,
-        checks::{self, Evidence, Finding},
+        advice, checks,
+        checks::{Evidence, Finding},
         summary::Summary,
         survey::Row,
     },
     fault::ApiError,
     objects::pod,
-    plan::Cause,
+    plan::problem::Cause,
     settings::{Flags, Runner, TargetKind},
     text::{plain, some_of},
 };

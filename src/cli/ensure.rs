@@ -4,11 +4,11 @@ use super::terminal::{self, Signals};
 use crate::{
     Error, Settings,
     clock::NextWake,
-    cluster::View,
+    cluster::view::View,
     context::Context,
-    diagnose::{NotReadyReason, readiness},
+    diagnose::{readiness, readiness::NotReadyReason},
     health::Lead,
-    plan::{Awaited, Cause, LeftAlone},
+    plan::{awaited::Awaited, problem::Cause, stranger::LeftAlone},
     settings::{Flags, Runner, flags},
 };
 

@@ -10,12 +10,9 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{
-        WebhookWatcher,
-        secrets::{self, Rotation},
-    },
+    cluster::{feed::WebhookWatcher, secrets, secrets::Rotation},
     diagnose::{rotation, summary},
-    plan::CaRequest,
+    plan::snapshot::CaRequest,
     settings::{Flags, flags},
     text::plain,
 };

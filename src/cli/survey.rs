@@ -10,14 +10,15 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{Kind, View, forward, lookup},
+    cluster::{forward, kind::Kind, lookup, view::View},
     diagnose::{
-        Report,
+        report::Report,
         summary::Summary,
-        survey::{self, Callers, Row, SurveyEvidence},
+        survey,
+        survey::{Callers, Row, SurveyEvidence},
     },
     fault::ApiError,
-    plan::Destination,
+    plan::entry::Destination,
     settings::{Flags, TargetKind, WebhookSpec, check_label, flags},
 };
 

@@ -7,10 +7,11 @@ use tokio::sync::watch;
 use super::{discover::Asked, terminal};
 use crate::{
     Error,
-    cluster::{View, report, secrets::Rotation, uninstall},
+    cluster::{report, secrets::Rotation, uninstall, view::View},
     diagnose::rotation,
-    pki::{self, Name},
-    plan::{CaRequest, Origin},
+    pki,
+    pki::Name,
+    plan::snapshot::{CaRequest, Origin},
     settings::{Flags, WebhookSpec, flags},
     text::plain,
 };

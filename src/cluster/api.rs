@@ -11,9 +11,9 @@ use serde::{
 use serde_json::Value;
 
 use super::{
-    Kind, ObjectRef, Query,
-    connect::{self, Endpoint},
-    kind::escape,
+    connect,
+    connect::Endpoint,
+    kind::{Kind, ObjectRef, Query, escape},
     meta::Head,
     transport::{Answer, Transport},
 };
@@ -21,7 +21,7 @@ use crate::{
     Error,
     clock::Now,
     fault::{ApiError, ApiErrorKind},
-    plan::ResourceVersion,
+    plan::snapshot::ResourceVersion,
     settings::Connection,
 };
 

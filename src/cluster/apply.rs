@@ -4,16 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 
-use super::{
-    Api, Kind, View, WebhookWatcher,
-    pods::{self, PodInfo},
-    write,
-};
+use super::{api::Api, feed::WebhookWatcher, kind::Kind, pods, pods::PodInfo, view::View, write};
 use crate::{
     fault::{ApiError, ApiErrorKind},
     plan::{
-        Action, Change, CountedPod, ManagedObject, ResourceVersion, Write,
+        action::{Action, Change, ManagedObject, Write},
         apply::{ApplyOutcome, ConditionalWrite, Step, Writer},
+        pods::CountedPod,
+        snapshot::ResourceVersion,
     },
 };
 

@@ -5,12 +5,17 @@ use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::Notify;
 
 use super::{
-    Kind, Query, Service, WatchCache, WatchCaches, labels, lease::ObservedLease,
-    resource::CertManagerObject, service::MANAGED, targets::TargetObject,
+    kind::{Kind, Query},
+    labels,
+    lease::ObservedLease,
+    resource::CertManagerObject,
+    service::{MANAGED, Service},
+    store::{WatchCache, WatchCaches},
+    targets::TargetObject,
 };
 use crate::{
     fault::ApiError,
-    plan::{Destination, Family},
+    plan::{entry::Destination, peers::Family},
     settings::{TargetId, TargetKind},
 };
 
@@ -141,7 +146,7 @@ impl Catalog {
             .collect()
     }
 
-    pub(super) fn list_again(&self) {
+    pub fn list_again(&self) {
         self.services.iter().for_each(|store| store.list_again());
         self.targets
             .iter()
@@ -150,7 +155,7 @@ impl Catalog {
 }
 
 impl AssignedObjects {
-    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+    pub fn is_same_as(&self, other: &Self) -> bool {
         let certificate = |share: &Self| {
             share
                 .certificate

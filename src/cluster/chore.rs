@@ -3,8 +3,15 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Api, Kind, NewEvent, ObjectRef, events, resource::CertManagerObject, targets};
-use crate::{fault::ApiError, pki::Cert, plan::ResourceVersion, settings::TargetId};
+use super::{
+    api::Api,
+    events,
+    events::NewEvent,
+    kind::{Kind, ObjectRef},
+    resource::CertManagerObject,
+    targets,
+};
+use crate::{fault::ApiError, pki::Cert, plan::snapshot::ResourceVersion, settings::TargetId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PendingWrite {
@@ -75,7 +82,7 @@ impl PendingWrite {
         }
     }
 
-    pub(super) fn patch(object: ObjectRef, patch: Value) -> Self {
+    pub fn patch(object: ObjectRef, patch: Value) -> Self {
         Self {
             object,
             request: Request::Patch(patch),

@@ -5,7 +5,10 @@
 use super::{labels::SERVICE, secrets::Secret, view::WatchedObjects};
 use crate::{
     pki::Name,
-    plan::{Cause, Known, Problem},
+    plan::{
+        problem::{Cause, Problem},
+        snapshot::Known,
+    },
     settings::WebhookSpec,
 };
 
@@ -87,7 +90,7 @@ impl Secret {
 }
 
 /// Takes out of `inputs` each Secret that gives no consent, and says why.
-pub(super) fn withhold(spec: &WebhookSpec, inputs: &mut WatchedObjects) -> Vec<Problem> {
+pub fn withhold(spec: &WebhookSpec, inputs: &mut WatchedObjects) -> Vec<Problem> {
     let service = &spec.service;
     let mut problems = Vec::new();
     let mut check = |known: &mut Known<Secret>, refusal: &dyn Fn(&Secret) -> Option<Problem>| {

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Api, Kind, Service, WebhookWatcher};
+use super::{api::Api, feed::WebhookWatcher, kind::Kind, service::Service};
 use crate::{clock::rfc3339, objects::Json, text::plain};
 
 pub struct NewEvent {
@@ -108,7 +108,7 @@ impl EventSubject {
     }
 }
 
-pub(super) fn event(api: &Api, service: &Value, pod_name: Option<&str>, notice: NewEvent) -> Value {
+pub fn event(api: &Api, service: &Value, pod_name: Option<&str>, notice: NewEvent) -> Value {
     let suffix = notice
         .once_for
         .unwrap_or_else(|| format!("{:x}", jiff::Timestamp::now().as_nanosecond()));

@@ -8,19 +8,21 @@ use std::{
 use tokio::sync::{Notify, watch};
 
 use super::{
-    AssignedObjects, Catalog, Kind, Query, Service, View, WatchCache, WatchCaches, WorkloadId,
-    kind::Selector,
-    lease::{self, Lease},
+    catalog::{AssignedObjects, Catalog},
+    kind::{Kind, Query, Selector},
+    lease,
+    lease::Lease,
     pods::PodInfo,
     secrets::Secret,
-    store::Watched,
+    service::Service,
+    store::{WatchCache, WatchCaches, Watched},
     targets::TargetObject,
     transport::lock,
-    view::{WatchFault, WatchedObjects, project},
-    workload::Workload,
+    view::{View, WatchFault, WatchedObjects, project},
+    workload::{Workload, WorkloadId},
 };
 use crate::{
-    plan::Known,
+    plan::snapshot::Known,
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 

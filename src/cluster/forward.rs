@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::client::Body;
 use tower::{BoxError, ServiceExt};
 
-use super::{Api, refusal};
+use super::{api::Api, refusal};
 use crate::{fault::ApiError, pki::Chain, tls};
 
 /// The chain that a Pod presents for `host`. Nothing but the handshake is sent.

@@ -101,7 +101,7 @@ impl Kind {
         }
     }
 
-    pub(super) fn path(self, namespace: Option<&str>) -> String {
+    pub fn path(self, namespace: Option<&str>) -> String {
         let root = if self.group.is_empty() { "api" } else { "apis" };
         let scope = match namespace {
             Some(namespace) if self.namespaced => format!("/namespaces/{}", escape(namespace)),
@@ -119,7 +119,7 @@ impl ObjectRef {
         }
     }
 
-    pub(super) fn path(&self) -> String {
+    pub fn path(&self) -> String {
         format!(
             "{}/{}",
             self.kind.path(Some(&self.namespace)),
@@ -148,7 +148,7 @@ impl Query {
     }
 
     /// A CRD can be a megabyte.
-    pub(super) fn page_size(&self) -> u32 {
+    pub fn page_size(&self) -> u32 {
         if self.kind == TargetKind::Crd.into() {
             4
         } else {
@@ -157,7 +157,7 @@ impl Query {
     }
 
     /// The first page.
-    pub(super) fn path(&self) -> String {
+    pub fn path(&self) -> String {
         let selector = match &self.selector {
             Selector::All => String::new(),
             Selector::Name(name) => format!(
@@ -190,6 +190,6 @@ impl From<TargetKind> for Kind {
 }
 
 /// Makes text safe as one path segment or query value.
-pub(super) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }

@@ -6,15 +6,17 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Api, Kind, ObjectRef, Query,
+    api::Api,
+    kind::{Kind, ObjectRef, Query},
     labels::LabelRights,
-    meta::{self, Meta},
+    meta,
+    meta::Meta,
     store::Watched,
 };
 use crate::{
     clock::{Unix, parse_rfc3339, seconds},
     fault::ApiError,
-    plan::ResourceVersion,
+    plan::snapshot::ResourceVersion,
     settings::{Flags, Runner, WebhookSpec},
 };
 

@@ -8,10 +8,12 @@ use k8s_openapi::api::{
 use serde_json::Value;
 
 use super::{
-    Api, Kind, Service,
+    api::Api,
+    kind::Kind,
     lease::Lease,
     meta::{Meta, OnlyMeta},
     secrets::Secret,
+    service::Service,
     targets::TargetObject,
 };
 use crate::{

@@ -4,10 +4,19 @@
 
 use serde_json::{Value, json};
 
-use super::{Api, Kind, ObjectRef, View, labels::MANAGED_BY, write::place_of};
+use super::{
+    api::Api,
+    kind::{Kind, ObjectRef},
+    labels::MANAGED_BY,
+    view::View,
+    write::place_of,
+};
 use crate::{
     fault::ApiError,
-    plan::{Frozen, ManagedObject, Origin},
+    plan::{
+        action::ManagedObject,
+        snapshot::{Frozen, Origin},
+    },
     settings::WebhookSpec,
 };
 

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::rbac::v1::{ClusterRole, Role};
 use serde_json::{Value, json};
 
-use super::{Api, Kind};
+use super::{api::Api, kind::Kind};
 use crate::{
     Error,
     clock::backoff,

@@ -6,16 +6,17 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    FORMAT_KEY, WorkloadId,
-    meta::Meta,
-    report::{self, PodReport},
+    meta::{FORMAT_KEY, Meta},
+    report,
+    report::PodReport,
     store::Watched,
+    workload::WorkloadId,
 };
 use crate::{
     clock::{Unix, parse_rfc3339},
     objects::{Json, pod},
     pki::{Chain, Fingerprint, Name},
-    plan::{CountedPod, Termination},
+    plan::pods::{CountedPod, Termination},
     settings::{WebhookSpec, flags},
 };
 
@@ -111,7 +112,7 @@ struct ContainerStatus {
 }
 
 /// Rule 2: the Service's Pods, and those of `namespace` that serve this Secret's leaves all the same.
-pub(super) fn counted(
+pub fn counted(
     spec: &WebhookSpec,
     ports: &[&Value],
     selected: &[Arc<PodInfo>],
@@ -129,7 +130,7 @@ pub(super) fn counted(
         .collect()
 }
 
-pub(super) fn as_seen_by(spec: &WebhookSpec, members: &[Arc<PodInfo>]) -> Vec<Arc<CountedPod>> {
+pub fn as_seen_by(spec: &WebhookSpec, members: &[Arc<PodInfo>]) -> Vec<Arc<CountedPod>> {
     members
         .iter()
         .flat_map(|member| member.seen_by(spec))

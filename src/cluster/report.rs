@@ -4,14 +4,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    Api, FORMAT, FORMAT_KEY, Kind, ObjectRef,
-    meta::{Meta, base64, unbase64},
+    api::Api,
+    kind::{Kind, ObjectRef},
+    meta::{FORMAT, FORMAT_KEY, Meta, base64, unbase64},
     pods::PodInfo,
 };
 use crate::{
     fault::ApiError,
     pki::{Cert, Chain, Fingerprint},
-    plan::ReportDetails,
+    plan::pods::ReportDetails,
     settings::WebhookSpec,
 };
 
@@ -99,7 +100,7 @@ fn wake_value() -> String {
 
 impl PodReport {
     /// In the order of their keys. One that cannot be read is no report.
-    pub(super) fn all_in(pod: &Meta) -> Vec<Self> {
+    pub fn all_in(pod: &Meta) -> Vec<Self> {
         let texts = pod
             .annotations
             .iter()
@@ -144,7 +145,7 @@ impl PodReport {
     }
 }
 
-pub(super) fn first_release_report(pod: &Meta) -> Option<Chain> {
+pub fn first_release_report(pod: &Meta) -> Option<Chain> {
     if pod.annotation(FORMAT_KEY) == Some(FORMAT) {
         decode(pod.annotation(SERVES)?)
     } else {

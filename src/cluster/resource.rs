@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Kind, meta::Meta, store::Watched};
+use super::{kind::Kind, meta::Meta, store::Watched};
 
 pub const GROUP: &str = "cert-manager.io";
 
@@ -23,7 +23,7 @@ impl Kind {
     pub const CLUSTER_ISSUER: Self =
         Self::of_cert_manager("ClusterIssuer", "clusterissuers").cluster_wide();
 
-    pub(super) const fn of_cert_manager(name: &'static str, plural: &'static str) -> Self {
+    pub const fn of_cert_manager(name: &'static str, plural: &'static str) -> Self {
         Self {
             name,
             group: GROUP,

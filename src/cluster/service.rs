@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Api, Kind, Query,
+    api::Api,
+    kind::{Kind, Query},
     lease::{REPORT, SETTINGS},
     meta::Meta,
     pods::PodInfo,

@@ -12,12 +12,12 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Api, Query,
-    api::parse,
+    api::{Api, parse},
+    kind::Query,
     transport::lock,
     watch::{Unparsed, Update, Watcher},
 };
-use crate::{fault::ApiError, plan::Known};
+use crate::{fault::ApiError, plan::snapshot::Known};
 
 /// The slim form of an object.
 pub trait Watched: DeserializeOwned + Send + Sync + 'static {

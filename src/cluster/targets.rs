@@ -11,7 +11,11 @@ use super::{
 };
 use crate::{
     pki::{Cert, Name, bundle_from_pem, certs_to_pem},
-    plan::{Destination, Entry, ResourceVersion, Target},
+    plan::{
+        entry::{Destination, Entry},
+        snapshot::ResourceVersion,
+        target::Target,
+    },
     settings::{TargetKind, WebhookSpec},
 };
 
@@ -110,7 +114,7 @@ impl TargetObject {
         }
     }
 
-    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+    pub fn is_same_as(&self, other: &Self) -> bool {
         let (own, other) = (&self.whole, &other.whole);
         own.version == other.version
             && own
@@ -231,11 +235,7 @@ impl ClientConfig {
 }
 
 /// A JSON patch that sets these bundles, if the object is still at `version`.
-pub(super) fn patch(
-    kind: TargetKind,
-    version: &ResourceVersion,
-    entries: &[(usize, Vec<Cert>)],
-) -> Value {
+pub fn patch(kind: TargetKind, version: &ResourceVersion, entries: &[(usize, Vec<Cert>)]) -> Value {
     let mut steps =
         vec![json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version})];
     for (index, cas) in entries {

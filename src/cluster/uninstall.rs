@@ -7,18 +7,22 @@ use k8s_openapi::api::{
 use serde_json::{Map, Value, json};
 
 use super::{
-    Api, Kind, ObjectRef, View,
+    api::Api,
+    kind::{Kind, ObjectRef},
     labels::MANAGED_BY,
     lease,
-    meta::OnlyMeta,
-    meta::{Meta, base64},
+    meta::{Meta, OnlyMeta, base64},
     pods::PodInfo,
+    view::View,
     write,
 };
 use crate::{
     fault::ApiError,
     pki::{Key, Pair},
-    plan::{Ca, CaList, CaSecret, Frozen, Origin, Write},
+    plan::{
+        action::Write,
+        snapshot::{Ca, CaList, CaSecret, Frozen, Origin},
+    },
     settings::WebhookSpec,
 };
 

@@ -6,18 +6,29 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
 use super::{
-    Api, Kind, Service, WorkloadId, consent,
+    api::Api,
+    consent,
+    kind::Kind,
     lease::{Lease, REPORT},
-    pods::{self, PodInfo},
+    pods,
+    pods::PodInfo,
     resource::CertManagerObject,
     secrets::Secret,
+    service::Service,
     targets::TargetObject,
-    workload::Workload,
+    workload::{Workload, WorkloadId},
 };
 use crate::{
     clock::Unix,
     fault::ApiError,
-    plan::{Destination, Family, Known, ManagedObject, Problem, Snapshot, Target, TargetSlot},
+    plan::{
+        action::ManagedObject,
+        entry::Destination,
+        peers::Family,
+        problem::Problem,
+        snapshot::{Known, Snapshot},
+        target::{Target, TargetSlot},
+    },
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
@@ -170,7 +181,7 @@ pub fn project(
 }
 
 impl View {
-    pub(super) fn secret(&self, object: &ManagedObject) -> Option<&Secret> {
+    pub fn secret(&self, object: &ManagedObject) -> Option<&Secret> {
         if *object == ManagedObject::CaSecret {
             self.ca_secret.get()
         } else {
@@ -254,7 +265,7 @@ impl View {
     }
 
     /// Whether only Pods outside the Service could still hold an old CA back. Only then is the namespace watched.
-    pub(super) fn needs_outsiders(&self, spec: &WebhookSpec) -> bool {
+    pub fn needs_outsiders(&self, spec: &WebhookSpec) -> bool {
         let world = &self.snapshot;
         let is_rotating = world
             .ca_secret

@@ -18,9 +18,8 @@ use serde_json::value::RawValue;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
-    Api, Kind, Query,
-    api::parse,
-    kind::Selector,
+    api::{Api, parse},
+    kind::{Kind, Query, Selector},
     meta::Head,
     refusal,
     transport::{Answer, Transport},
@@ -29,7 +28,7 @@ use crate::{clock::backoff, fault::ApiError};
 
 /// kube keeps a watch's buffer at the size of its longest event, which for 200 CRDs of 500 KB would be over 100 MB.
 /// So a watch ends after an event of this size, and the watcher resumes it with a new buffer.
-pub(super) const LARGE_EVENT: usize = 64 << 10;
+pub const LARGE_EVENT: usize = 64 << 10;
 
 /// An object that is still JSON. Stores parse it, so the watcher's code exists once, and kube logs no Secret.
 #[derive(Clone)]

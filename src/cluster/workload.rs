@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use serde_json::{Value, json};
 
-use super::{Api, Kind, meta::Meta, store::Watched};
+use super::{api::Api, kind::Kind, meta::Meta, store::Watched};
 use crate::fault::ApiError;
 
 /// In the Pod template. A new value rolls the workload.
@@ -56,7 +56,7 @@ struct Status {
 
 impl WorkloadId {
     /// The workload of a Pod. A Deployment's name is its ReplicaSet's without the template's hash.
-    pub(super) fn of(pod: &Meta) -> Option<Self> {
+    pub fn of(pod: &Meta) -> Option<Self> {
         let owner = pod
             .owner_references
             .iter()

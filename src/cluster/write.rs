@@ -4,15 +4,20 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
-    Api, Kind, ObjectRef, View,
+    api::Api,
+    kind::{Kind, ObjectRef},
     labels::MANAGED_BY,
     meta,
     secrets::{GENERATION, Marks, REVISION, Secret, SecretUpdate},
     targets,
+    view::View,
 };
 use crate::{
     fault::{ApiError, ApiErrorKind},
-    plan::{ManagedObject, ResourceVersion, Write},
+    plan::{
+        action::{ManagedObject, Write},
+        snapshot::ResourceVersion,
+    },
     settings::{CertificateSpec, KeyNames, WebhookSpec},
 };
 

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use super::settings::{LabelledService, Settled};
 use crate::{
-    plan::{Cause, Known, Problem},
+    plan::{
+        problem::{Cause, Problem},
+        snapshot::Known,
+    },
     settings::{Flags, WebhookSpec},
 };
 

@@ -8,19 +8,28 @@ use tracing::Instrument;
 use super::{Controller, chores::WriteQueue, webhook};
 use crate::{
     certificates::{
-        self, CertificateObjects, CertificateScope, NamespacedName, Resolution, Resolutions, crds,
-        presence, status::StatusPlanner,
+        CertificateObjects, CertificateScope, NamespacedName, crds,
+        injection::assign_targets,
+        presence,
+        resolve::{Resolution, Resolutions, resolve},
+        status::StatusPlanner,
     },
     channel::publish,
     clock::{NextWake, Now},
     cluster::{
-        AssignedObjects, Catalog, EventSubject, Kind, PendingWrite, Query, Recorder, Service,
-        Targets, WatchCache, Watched, WebhookWatcher,
-        lease::{self, Lease},
+        catalog::{AssignedObjects, Catalog, Targets},
+        chore::PendingWrite,
+        events::{EventSubject, Recorder},
+        feed::WebhookWatcher,
+        kind::{Kind, Query},
+        lease,
+        lease::Lease,
         resource::CertManagerObject,
         secrets::Secret,
+        service::Service,
+        store::{WatchCache, Watched},
     },
-    diagnose::Report,
+    diagnose::report::Report,
     health::{Health, Metrics},
     settings::WebhookSpec,
 };
@@ -126,7 +135,7 @@ impl Directory<'_> {
             return Vec::new();
         };
         self.enter(State::Serving);
-        let resolved = certificates::resolve(&objects, &self.scope);
+        let resolved = resolve(&objects, &self.scope);
         let mut chores = self.keep_running(&objects, &resolved, now, alarm);
         if !self.controller.candidate.is_leading(&self.controller.api) {
             return Vec::new();
@@ -276,7 +285,7 @@ impl Directory<'_> {
         now: Now,
         alarm: &mut NextWake,
     ) -> Vec<PendingWrite> {
-        let mut injection = certificates::assign_targets(objects, resolved, alarm, now.wall);
+        let mut injection = assign_targets(objects, resolved, alarm, now.wall);
         let called = injection.parts.iter().flat_map(|((namespace, _), part)| {
             part.services
                 .iter()

@@ -6,7 +6,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     clock::{NextWake, backoff},
-    cluster::{Api, PendingWrite, Query},
+    cluster::{api::Api, chore::PendingWrite, kind::Query},
     fault::ApiError,
 };
 

@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     clock::backoff,
-    cluster::{View, report},
+    cluster::{report, view::View},
     context::Context,
     pki::Cert,
-    replica::LONGEST_DELIVERY,
+    replica::attendant::LONGEST_DELIVERY,
 };
 
 /// No handshake shows when the files have arrived, and the kubelet's own copy can lag. So each Pod is woken twice.
@@ -72,8 +72,8 @@ pub async fn record_restarts(context: &Context) {
     loop {
         let records = restarts.borrow_and_update().clone();
         let view: Arc<View> = views.borrow_and_update().clone();
-        if let Some(records) =
-            records.filter(|records| *records != crate::diagnose::Report::posted(&view).restarts)
+        if let Some(records) = records
+            .filter(|records| *records != crate::diagnose::report::Report::posted(&view).restarts)
         {
             let report = serde_json::json!({"restarts": records}).to_string();
             let result = Box::pin(view.post_on_store(api, &report)).await;

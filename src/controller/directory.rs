@@ -12,10 +12,16 @@ use super::{
 };
 use crate::{
     cluster::{
-        AssignedObjects, Catalog, Kind, Service, WatchCache, lease, pods::PodInfo, secrets::Secret,
+        catalog::{AssignedObjects, Catalog},
+        kind::Kind,
+        lease,
+        pods::PodInfo,
+        secrets::Secret,
+        service::Service,
+        store::WatchCache,
     },
     fault::ApiError,
-    plan::{Cause, Problem},
+    plan::problem::{Cause, Problem},
     settings::{Flags, flags},
 };
 

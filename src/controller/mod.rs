@@ -25,9 +25,8 @@ use crate::{
     Error,
     certificates::CertificateScope,
     cluster::{
-        Api, Catalog, Kind, WatchCaches,
-        lease::{self, PublishedStatus},
-        permissions::{self, RbacRule},
+        api::Api, catalog::Catalog, kind::Kind, lease, lease::PublishedStatus, permissions,
+        permissions::RbacRule, store::WatchCaches,
     },
     election::Candidate,
     health::{Health, server},

@@ -8,17 +8,22 @@ use tokio_util::task::AbortOnDropHandle;
 use super::witness::{Route, Sightings, shake_hands};
 use crate::{
     channel::publish,
-    cluster::{
-        Kind, View,
-        pods::PodInfo,
-        report::{self, PodUpdate},
-    },
+    cluster::{kind::Kind, pods::PodInfo, report, report::PodUpdate, view::View},
     context::Context,
     fault::ApiError,
     health::ReplicaState,
     pki::{Chain, Fingerprint},
-    plan::{Cause, Problem, apply::Writer},
-    replica::{self, DeliveryContext, Memory, OwnPod, PodAgent, ProbeResult, TrustKeeper},
+    plan::{
+        apply::Writer,
+        problem::{Cause, Problem},
+    },
+    replica,
+    replica::{
+        attendant::{PodAgent, ProbeResult},
+        decide::{DeliveryContext, OwnPod},
+        memory::Memory,
+        trust::TrustKeeper,
+    },
     settings::ReplicaOptions,
 };
 

@@ -4,9 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     Error,
-    cluster::{Service, pods::PodInfo, secrets::Secret},
+    cluster::{pods::PodInfo, secrets::Secret, service::Service},
     objects::tls_files,
-    plan::{Cause, Known, Problem},
+    plan::{
+        problem::{Cause, Problem},
+        snapshot::Known,
+    },
     settings::{Flags, WebhookSpec, check_secret, flags},
     text::{plain, some_of},
 };

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cluster::permissions,
-    plan::Known,
+    plan::snapshot::Known,
     settings::{Flags, WebhookSpec},
 };
 

@@ -9,13 +9,18 @@ use super::{Controller, assign::Assignment, deliver, pods};
 use crate::{
     channel::publish,
     clock::backoff,
-    cluster::{AssignedObjects, Catalog, EventSubject, Recorder, Service, WebhookWatcher},
+    cluster::{
+        catalog::{AssignedObjects, Catalog},
+        events::{EventSubject, Recorder},
+        feed::WebhookWatcher,
+        service::Service,
+    },
     context::Context,
-    diagnose::{NotReadyReason, Report},
+    diagnose::{readiness::NotReadyReason, report::Report},
     fault::ApiError,
     health::{Health, Metrics, monitor::Monitor},
     leader,
-    plan::{Problem, Snapshot},
+    plan::{problem::Problem, snapshot::Snapshot},
     settings::{Flags, WebhookSpec, flags},
 };
 

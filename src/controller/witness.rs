@@ -8,9 +8,10 @@ use tokio::{
 };
 
 use crate::{
-    cluster::WebhookWatcher,
-    replica::{self, ProbeResult},
-    tls::{self, HandshakeCounter},
+    cluster::feed::WebhookWatcher,
+    replica::{annotate::is_proof_awaited, attendant::ProbeResult},
+    tls,
+    tls::tally::HandshakeCounter,
     turns::Limiter,
 };
 
@@ -89,7 +90,7 @@ impl Witness {
             });
             (
                 view.snapshot.leaf().cloned(),
-                replica::is_proof_awaited(report, &view.snapshot),
+                is_proof_awaited(report, &view.snapshot),
             )
         };
         let Some(leaf) = leaf else { return false };

@@ -1,12 +1,12 @@
 //! `doctor` says whatever `Ready` and `Degraded` say, with the fix.
 
 use super::{
-    NotReadyReason,
     checks::Finding,
+    readiness::NotReadyReason,
     summary::Summary,
     survey::{Row, RowState},
 };
-use crate::plan::Cause;
+use crate::plan::problem::Cause;
 
 pub fn from_conditions(summary: &Summary) -> Vec<Finding> {
     let mut findings = Vec::new();

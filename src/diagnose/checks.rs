@@ -10,7 +10,7 @@ use crate::{
     cluster::{permissions::RbacRule, secrets::Secret},
     objects::{Json, pod, tls_files},
     pki::{Name, Pair, PkiError, verify},
-    plan::{Destination, Entry},
+    plan::entry::{Destination, Entry},
     settings::{Delivery, Flags, TargetId, WebhookSpec, flags},
 };
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Kind, lease, targets::TargetObject},
+    cluster::{kind::Kind, lease, targets::TargetObject},
     objects::{Json, matches},
-    plan::Entry,
+    plan::entry::Entry,
     settings::{TargetKind, WebhookSpec},
 };
 

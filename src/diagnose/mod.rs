@@ -7,13 +7,10 @@ pub mod checks;
 #[cfg(feature = "cli")]
 pub mod hooks;
 pub mod readiness;
-mod report;
+pub mod report;
 #[cfg(feature = "cli")]
 pub mod rotation;
 #[cfg(feature = "cli")]
 pub mod summary;
 #[cfg(feature = "cli")]
 pub mod survey;
-
-pub use readiness::{NotReady, NotReadyReason};
-pub use report::{Condition, Report, Restart};

@@ -2,9 +2,14 @@
 
 use crate::{
     clock::{NextWake, Unix, rfc3339},
-    cluster::{Kind, View, pods::PodInfo},
+    cluster::{kind::Kind, pods::PodInfo, view::View},
     pki::{Pair, Rejection},
-    plan::{Destination, Entry, Known, Outage, TargetSlot},
+    plan::{
+        entry::{Destination, Entry},
+        pods::Outage,
+        snapshot::Known,
+        target::TargetSlot,
+    },
     settings::{Runner, TargetId, TargetKind, WebhookSpec},
     text::some_of,
 };
@@ -295,7 +300,7 @@ mod tests {
     use super::*;
     use crate::{
         clock::Now,
-        cluster::{WatchedObjects, project},
+        cluster::view::{WatchedObjects, project},
     };
 
     #[test]

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{NotReady, NotReadyReason};
+use super::readiness::{NotReady, NotReadyReason};
 use crate::{
     clock::{Unix, rfc3339},
-    cluster::{Service, View, lease},
-    plan::Problem,
+    cluster::{lease, service::Service, view::View},
+    plan::problem::Problem,
     text::plain,
 };
 

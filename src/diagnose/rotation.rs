@@ -2,9 +2,13 @@
 
 use crate::{
     clock::Now,
-    cluster::{Kind, View, pods::PodInfo, secrets::Rotation},
+    cluster::{kind::Kind, pods::PodInfo, secrets::Rotation, view::View},
     pki::Cert,
-    plan::{self, CaRequest, CountedPod, Origin, ResourceVersion},
+    plan,
+    plan::{
+        pods::CountedPod,
+        snapshot::{CaRequest, Origin, ResourceVersion},
+    },
     settings::WebhookSpec,
     text::some_of,
 };

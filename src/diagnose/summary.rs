@@ -2,12 +2,23 @@
 
 use serde::{Serialize, Serializer};
 
-use super::{Condition, NotReady, Report, readiness};
+use super::{
+    readiness,
+    readiness::NotReady,
+    report::{Condition, Report},
+};
 use crate::{
     clock::{NextWake, Now, Unix, rfc3339, seconds},
-    cluster::View,
+    cluster::view::View,
     pki::Cert,
-    plan::{self, Cause, Known, Origin, Plan, Problem, Snapshot, Stage, TargetSlot},
+    plan,
+    plan::{
+        Plan,
+        awaited::Stage,
+        problem::{Cause, Problem},
+        snapshot::{Known, Origin, Snapshot},
+        target::TargetSlot,
+    },
     settings::{TargetId, WebhookSpec},
     text::plain,
 };

@@ -9,7 +9,7 @@ use crate::{
     clock::{Unix, rfc3339},
     cluster::{secrets::Secret, targets::TargetObject},
     pki::{Chain, verify},
-    plan::{Destination, Entry},
+    plan::entry::{Destination, Entry},
     settings::{TargetId, TargetKind},
     text::plain,
 };
@@ -144,7 +144,7 @@ impl Row {
             refusal.clone(),
             found.outage.clone(),
             unready
-                .filter(|why| why.reason != super::NotReadyReason::Workload)
+                .filter(|why| why.reason != crate::diagnose::readiness::NotReadyReason::Workload)
                 .map(|why| why.message.clone()),
         ];
         let is_stale =

@@ -1,20 +1,23 @@
 //! The Lease: a pure state machine, and the loop that drives it.
 
-mod machine;
+pub mod machine;
 
 use std::{sync::Arc, time::Duration};
 
-pub use machine::{Bid, Election, LeaseRecord, TERM, Tenure};
+use machine::{Bid, Election, LeaseRecord, TERM, Tenure};
 use tokio::sync::{Notify, watch};
 
 use crate::{
     channel::publish,
     cluster::{
-        Api, ObjectRef, WatchCaches,
-        lease::{self, Lease, LeaseUpdate, PublishedStatus},
+        api::Api,
+        kind::ObjectRef,
+        lease,
+        lease::{Lease, LeaseUpdate, PublishedStatus},
+        store::WatchCaches,
     },
     fault::ApiError,
-    plan::Known,
+    plan::snapshot::Known,
 };
 
 /// A third of the term, less a second, so that a request that hangs leaves time for another.

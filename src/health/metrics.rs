@@ -12,10 +12,10 @@ use prometheus_client::{
 use crate::{
     EventKind,
     clock::Unix,
-    cluster::Api,
-    diagnose::Report,
+    cluster::api::Api,
+    diagnose::report::Report,
     pki::Cert,
-    plan::{Cause, Snapshot, Stage},
+    plan::{awaited::Stage, problem::Cause, snapshot::Snapshot},
 };
 
 type ByLabel<M> = Family<[(&'static str, String); 1], M>;

@@ -15,11 +15,17 @@ use tokio::sync::{broadcast, watch};
 use crate::{
     Error, Event, EventKind,
     clock::{Unix, rfc3339},
-    cluster::{NewEvent, Recorder},
-    diagnose::{Report, Restart},
+    cluster::events::{NewEvent, Recorder},
+    diagnose::report::{Report, Restart},
     fault::ApiError,
     pki::{Cert, Fingerprint},
-    plan::{Awaited, LeftAlone, Milestone, Outage, Problem, Stage},
+    plan::{
+        action::Milestone,
+        awaited::{Awaited, Stage},
+        pods::Outage,
+        problem::Problem,
+        stranger::LeftAlone,
+    },
 };
 
 pub struct Health {

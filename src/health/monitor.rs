@@ -7,11 +7,14 @@ use crate::{
     EventKind,
     channel::publish,
     clock::{NextWake, Now},
-    cluster::{Api, Kind, View, WebhookWatcher, lease::PublishedStatus},
-    diagnose::{NotReady, Report, readiness},
-    election::{Candidate, TERM},
+    cluster::{api::Api, feed::WebhookWatcher, kind::Kind, lease::PublishedStatus, view::View},
+    diagnose::{readiness, readiness::NotReady, report::Report},
+    election::{Candidate, machine::TERM},
     fault::ApiErrorKind,
-    plan::{Cause, Problem, ResourceVersion},
+    plan::{
+        problem::{Cause, Problem},
+        snapshot::ResourceVersion,
+    },
     settings::Runner,
 };
 

@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::Health;
-use crate::{clock::rfc3339, cluster::Api, net};
+use crate::{clock::rfc3339, cluster::api::Api, net};
 
 const MOST_CONNECTIONS: usize = 64;
 /// Covers both a slow request and an idle connection.

@@ -14,10 +14,7 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{
-        Kind,
-        permissions::{self, RbacRule},
-    },
+    cluster::{kind::Kind, permissions, permissions::RbacRule},
     objects::{Json, pod},
     settings::{Flags, WebhookSpec, flags},
 };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Options, locate::only, manifests::Manifests};
-use crate::{Error, diagnose::hooks, objects::Json, plan::Destination, settings::TargetId};
+use crate::{Error, diagnose::hooks, objects::Json, plan::entry::Destination, settings::TargetId};
 
 /// One entry of a target that names a Service.
 pub struct Call {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{Kind, permissions::RbacRule},
+    cluster::{kind::Kind, permissions::RbacRule},
     objects::Json,
 };
 

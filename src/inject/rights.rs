@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::manifests::Manifests;
 use crate::{
-    cluster::{Kind, permissions},
+    cluster::{kind::Kind, permissions},
     objects::Json,
 };
 

@@ -4,7 +4,7 @@ use super::{Notes, Options, locate::Webhook, manifests::Manifests, plan::Convers
 use crate::{
     diagnose::hooks,
     objects::Json,
-    plan::{Destination, Entry},
+    plan::entry::{Destination, Entry},
 };
 
 pub fn free(

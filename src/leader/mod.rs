@@ -9,12 +9,10 @@ use progress::Progress;
 use crate::{
     EventKind,
     channel::publish,
-    cluster::{Written, owners, permissions},
+    cluster::{apply::Written, owners, permissions},
     context::Context,
-    plan::{
-        self,
-        apply::{ApplyOutcome, Writer},
-    },
+    plan,
+    plan::apply::{ApplyOutcome, Writer},
     restart,
 };
 

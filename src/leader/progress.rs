@@ -4,11 +4,16 @@ use crate::{
     EventKind,
     channel::publish,
     clock::rfc3339,
-    cluster::{View, Written},
+    cluster::{apply::Written, view::View},
     context::Context,
-    diagnose::Report,
+    diagnose::report::Report,
     health::{Health, Lead},
-    plan::{Change, LeftAlone, Milestone, Plan, Stage, Write},
+    plan::{
+        Plan,
+        action::{Change, Milestone, Write},
+        awaited::Stage,
+        stranger::LeftAlone,
+    },
 };
 
 #[derive(Default)]

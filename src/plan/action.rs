@@ -1,6 +1,6 @@
 //! What a plan asks for, and the writes that this becomes once keys are made.
 
-use super::{Ca, CaList};
+use super::snapshot::{Ca, CaList};
 use crate::{
     clock::Unix,
     pki::{self, Cert, LeafSpec, Pair, PkiError},

@@ -5,8 +5,11 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{
-    Action, CountedPod, Ledger, ManagedObject, RequiredReads, ResourceVersion, Snapshot, Write,
+    action::{Action, ManagedObject, RequiredReads, Write},
+    ledger::Ledger,
     plan,
+    pods::CountedPod,
+    snapshot::{ResourceVersion, Snapshot},
 };
 use crate::{
     clock::{NextWake, Now, backoff},

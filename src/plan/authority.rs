@@ -1,8 +1,11 @@
 //! The CA list: when a CA is made, and when it is put to use.
 
 use super::{
-    Action, Awaited, Ca, CaList, CaRequest, Decision, Linger, Milestone, Origin, Planner,
-    RequiredReads, SecretsPlan, Write, trust::Proven,
+    Decision, Planner, SecretsPlan,
+    action::{Action, Milestone, RequiredReads, Write},
+    awaited::Awaited,
+    snapshot::{Ca, CaList, CaRequest, Linger, Origin},
+    trust::Proven,
 };
 use crate::pki::{Author, Cert, Chain, Pair};
 

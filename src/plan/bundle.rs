@@ -1,7 +1,10 @@
 //! The bundles: what goes into each target, and what comes out.
 
 use super::{
-    Action, Cause, Milestone, Plan, Planner, Problem, RequiredReads, SecretsPlan, Target, Write,
+    Plan, Planner, SecretsPlan,
+    action::{Action, Milestone, RequiredReads, Write},
+    problem::{Cause, Problem},
+    target::Target,
 };
 use crate::{pki::Cert, settings::TargetId};
 

@@ -1,10 +1,14 @@
 //! Where a `Certificate` differs from a webhook: what it asks for is exact, and it may be a root CA itself.
 
-use super::{Action, Change, Planner, RequiredReads, Write, authority::Authority};
+use super::{
+    Planner,
+    action::{Action, Change, RequiredReads, Write},
+    authority::Authority,
+    snapshot::{Ca, CaList},
+};
 use crate::{
     clock::Unix,
     pki::{Cert, Chain, Pair, Strictness},
-    plan::{Ca, CaList},
     settings::CertificateSpec,
 };
 

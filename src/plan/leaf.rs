@@ -1,8 +1,13 @@
 //! The leaf: when it is issued, and by which CA.
 
 use super::{
-    Action, Awaited, Change, CountedPod, Decision, Milestone, Origin, Planner, RequiredReads,
-    authority::Authority, trust::Proven,
+    Decision, Planner,
+    action::{Action, Change, Milestone, RequiredReads},
+    authority::Authority,
+    awaited::Awaited,
+    pods::CountedPod,
+    snapshot::Origin,
+    trust::Proven,
 };
 use crate::pki::{Cert, KeyEncoding, LeafSpec, Name, Pair, verify};
 

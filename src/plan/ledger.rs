@@ -5,7 +5,12 @@ use std::{
     time::Duration,
 };
 
-use super::{ManagedObject, Origin, Plan, Snapshot, TargetSlot};
+use super::{
+    Plan,
+    action::ManagedObject,
+    snapshot::{Origin, Snapshot},
+    target::TargetSlot,
+};
 use crate::{
     clock::{NextWake, backoff},
     fault::ApiError,

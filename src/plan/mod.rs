@@ -2,45 +2,41 @@
 //!
 //! `docs/rotation.md` explains the rules, and numbers them as the comments here do.
 
-mod action;
+pub mod action;
 pub mod apply;
-mod authority;
-mod awaited;
-mod bundle;
-mod certificate;
-mod entry;
-mod leaf;
-mod ledger;
-mod peers;
-mod pods;
-mod problem;
-mod retire;
-mod snapshot;
-mod stalls;
-mod stranger;
-mod target;
+pub mod authority;
+pub mod awaited;
+pub mod bundle;
+pub mod certificate;
+pub mod entry;
+pub mod leaf;
+pub mod ledger;
+pub mod peers;
+pub mod pods;
+pub mod problem;
+pub mod retire;
+pub mod snapshot;
+pub mod stalls;
+pub mod stranger;
+pub mod target;
 #[cfg(test)]
 pub mod tests;
-mod trust;
-mod user_ca;
+pub mod trust;
+pub mod user_ca;
 
 use std::time::Duration;
 
-pub use action::{Action, Change, ManagedObject, Milestone, RequiredReads, Write};
-pub use awaited::{Awaited, Stage};
-pub use bundle::{add_trust, with_trust};
-pub use entry::{Destination, Entry, Since};
-pub use ledger::Ledger;
-pub use peers::Family;
-pub use pods::{CountedPod, Outage, ReportDetails, Termination};
-pub use problem::{Cause, Problem};
-pub use snapshot::{
-    Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Known, Linger, Origin, ResourceVersion,
-    SecretMeta, ServingSecret, Snapshot,
+use action::{Action, Change, ManagedObject, Write};
+use awaited::{Awaited, Stage};
+use entry::{Destination, Entry};
+use ledger::Ledger;
+use pods::CountedPod;
+use problem::{Cause, Problem};
+use snapshot::{
+    Ca, CaList, CaSecret, Frozen, Known, Origin, ResourceVersion, ServingSecret, Snapshot,
 };
-pub use stranger::LeftAlone;
-pub use target::{Target, TargetSlot};
-pub use trust::Proven;
+use stranger::LeftAlone;
+use target::Target;
 
 use crate::{
     clock::{NextWake, Now},

@@ -4,7 +4,12 @@
 
 use std::time::Duration;
 
-use super::{Awaited, CaList, Linger, Planner, authority::Authority};
+use super::{
+    Planner,
+    authority::Authority,
+    awaited::Awaited,
+    snapshot::{CaList, Linger},
+};
 use crate::{
     clock::{Unix, seconds},
     pki::Cert,

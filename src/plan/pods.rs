@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Planner, Snapshot};
+use super::{Planner, snapshot::Snapshot};
 use crate::{
     clock::Unix,
     pki::{Cert, Chain, Fingerprint, Name},
@@ -159,7 +159,7 @@ impl Snapshot {
 
 impl Planner<'_> {
     /// Rule 2: whether the Pods' reports show that no leaf of `ca` is served.
-    pub(super) fn is_unused(&mut self, ca: &Cert) -> bool {
+    pub fn is_unused(&mut self, ca: &Cert) -> bool {
         for leaving in self.world.pods_behind().filter_map(|pod| pod.leaving) {
             self.alarm.has_reached(leaving.overdue_at());
         }
@@ -191,7 +191,7 @@ impl Planner<'_> {
     }
 
     /// Rule 3: CAs outside `listed` that signed a leaf which some Pod serves.
-    pub(super) fn cas_in_use_besides(&self, listed: &[Cert]) -> Vec<Cert> {
+    pub fn cas_in_use_besides(&self, listed: &[Cert]) -> Vec<Cert> {
         let mut found: Vec<Cert> = Vec::new();
         for chain in self
             .world

@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use super::{
-    Action, Awaited, CaList, Linger, Planner, RequiredReads, SecretsPlan, authority::Authority,
+    Planner, SecretsPlan,
+    action::{Action, RequiredReads},
+    authority::Authority,
+    awaited::Awaited,
+    snapshot::{CaList, Linger},
 };
 use crate::{clock::seconds, pki::Cert};
 
@@ -12,7 +16,7 @@ const LONGEST_LINGER: Duration = Duration::from_secs(3600);
 const MOST_REVOKED: usize = 64;
 
 impl Planner<'_> {
-    pub(super) fn retire(&mut self, authority: &Authority<'_>, by_force: bool) -> Option<Action> {
+    pub fn retire(&mut self, authority: &Authority<'_>, by_force: bool) -> Option<Action> {
         authority.signer?;
         let list = authority.list;
         let mut kept = list.clone();
@@ -105,7 +109,7 @@ impl Planner<'_> {
     }
 
     /// Whether `ca` was ever forced out, as far as the CA Secret or this process remembers.
-    pub(super) fn is_revoked(&self, ca: &Cert) -> bool {
+    pub fn is_revoked(&self, ca: &Cert) -> bool {
         let is_stored = self
             .world
             .ca_secret
@@ -115,7 +119,7 @@ impl Planner<'_> {
     }
 
     /// What must happen before the last CA besides the signer is gone.
-    pub(super) fn awaited_to_retire(
+    pub fn awaited_to_retire(
         &mut self,
         secrets: &SecretsPlan,
         left_alone: bool,
@@ -188,7 +192,7 @@ impl Planner<'_> {
 
 impl CaList {
     /// Makes room for the CAs that the next forced rotation drops.
-    pub(super) fn forget_oldest_revoked(&mut self) {
+    pub fn forget_oldest_revoked(&mut self) {
         self.revoked
             .drain(..self.revoked.len().saturating_sub(MOST_REVOKED));
     }

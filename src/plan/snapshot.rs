@@ -4,7 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use super::{CountedPod, Family, ManagedObject, Target, TargetSlot};
+use super::{
+    action::ManagedObject,
+    peers::Family,
+    pods::CountedPod,
+    target::{Target, TargetSlot},
+};
 use crate::{
     clock::Unix,
     pki::{Author, Cert, Chain, Fingerprint, Key, Pair, PkiError, verify},

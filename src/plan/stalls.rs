@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Awaited, Cause, CountedPod, LeftAlone, Plan, Planner, Problem};
+use super::{
+    Plan, Planner,
+    awaited::Awaited,
+    pods::CountedPod,
+    problem::{Cause, Problem},
+    stranger::LeftAlone,
+};
 use crate::{
     clock::{Unix, rfc3339, seconds},
     text::some_of,

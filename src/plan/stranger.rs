@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Awaited, Cause, Planner, Problem, SecretsPlan};
+use super::{
+    Planner, SecretsPlan,
+    awaited::Awaited,
+    problem::{Cause, Problem},
+};
 use crate::{clock::rfc3339, pki::Author, settings::Runner, text::some_of};
 
 /// Keeps an issuer that is still alive from drawing us into a fight over the Secret.

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Entry, Known, ResourceVersion, Since};
+use super::{
+    entry::{Entry, Since},
+    snapshot::{Known, ResourceVersion},
+};
 use crate::{
     clock::{NextWake, Unix},
     fault::ApiError,

@@ -1,6 +1,6 @@
 //! Rules 1 and 8: whether a CA may sign yet.
 
-use super::{Awaited, Known, Planner, Since, authority::Authority};
+use super::{Planner, authority::Authority, awaited::Awaited, entry::Since, snapshot::Known};
 use crate::pki::{Author, Cert};
 
 /// When a CA counts as known to every API server without a new wait.

@@ -1,6 +1,9 @@
 //! The CA of `--ca-secret`.
 
-use super::{Cause, Planner, Problem};
+use super::{
+    Planner,
+    problem::{Cause, Problem},
+};
 use crate::{
     clock::rfc3339,
     pki::{Author, Pair},

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use super::{DeliveryContext, OwnPod, Replica};
+use super::decide::{DeliveryContext, OwnPod, Replica};
 use crate::{
     clock::backoff,
     cluster::report::{PodReport, PodUpdate},
     pki::Chain,
-    plan::{Outage, ReportDetails, Snapshot},
+    plan::{
+        pods::{Outage, ReportDetails},
+        snapshot::Snapshot,
+    },
     settings::WebhookSpec,
 };
 

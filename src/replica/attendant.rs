@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use super::{
-    DeliveryContext, OwnPod,
     annotate::{Annotator, Observed},
+    decide::{DeliveryContext, OwnPod},
 };
-use crate::{cluster::report::PodUpdate, pki::Fingerprint, plan::Outage, tls::ServedChains};
+use crate::{
+    cluster::report::PodUpdate, pki::Fingerprint, plan::pods::Outage, tls::tally::ServedChains,
+};
 
 /// The controller cannot see the files, and a webhook may never reload. After these the kubelet's own sync has come.
 const MOST_WAKES: u32 = 8;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     clock::{NextWake, Now, backoff},
-    plan::{Origin, Snapshot},
+    plan::snapshot::{Origin, Snapshot},
     settings::WebhookSpec,
 };
 

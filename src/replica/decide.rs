@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Hold, annotate::Annotator, challenge::Challenger, memory::Memory, trust::TrustKeeper};
+use super::{
+    annotate::Annotator, challenge::Challenger, hold::Hold, memory::Memory, trust::TrustKeeper,
+};
 use crate::{
     clock::{NextWake, Now},
     cluster::report::{PodReport, PodUpdate},
     pki::{Cert, Chain, Fingerprint, Pair},
-    plan::{Action, Outage, Snapshot},
+    plan::{action::Action, pods::Outage, snapshot::Snapshot},
     settings::{ReplicaOptions, WebhookSpec},
-    tls::ServedChains,
+    tls::tally::ServedChains,
 };
 
 #[derive(Clone, Debug, Default)]

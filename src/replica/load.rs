@@ -2,10 +2,18 @@
 
 use std::time::Duration;
 
-use super::{DeliveryContext, Hold, Replica};
+use super::{
+    decide::{DeliveryContext, Replica},
+    hold::Hold,
+};
 use crate::{
     pki::{Author, Cert, Chain, Name, Pair, verify},
-    plan::{Destination, Known, Origin, Proven, Since, Target},
+    plan::{
+        entry::{Destination, Since},
+        snapshot::{Known, Origin},
+        target::Target,
+        trust::Proven,
+    },
 };
 
 /// How much longer than the leader a replica waits for a blocked target.

@@ -3,7 +3,7 @@
 use crate::{
     clock::Unix,
     pki::{Cert, Chain},
-    plan::Snapshot,
+    plan::snapshot::Snapshot,
 };
 
 /// Besides those in use. A leaf may be loaded a while after it has left the Secret.

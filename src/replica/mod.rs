@@ -1,46 +1,43 @@
 //! The half that every replica runs: annotate, watch files, load, report.
 
-mod annotate;
-mod attendant;
-mod challenge;
-mod decide;
-mod files;
-mod hold;
-mod load;
-mod memory;
+pub mod annotate;
+pub mod attendant;
+pub mod challenge;
+pub mod decide;
+pub mod files;
+pub mod hold;
+pub mod load;
+pub mod memory;
 #[cfg(test)]
 mod tests;
-mod trust;
-mod watcher;
-mod witness;
+pub mod trust;
+pub mod watcher;
+pub mod witness;
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-pub use annotate::is_proof_awaited;
-pub use attendant::{LONGEST_DELIVERY, PodAgent, ProbeResult};
-pub use decide::{DeliveryContext, OwnPod, Replica, ReplicaActions};
+use annotate::is_proof_awaited;
+use attendant::{PodAgent, ProbeResult};
+use decide::{DeliveryContext, OwnPod, Replica, ReplicaActions};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-pub use hold::Hold;
-pub use memory::Memory;
+use hold::Hold;
 use tokio::sync::watch;
-pub use trust::TrustKeeper;
 use watcher::FileWatcher;
 
 use crate::{
     Certificate, EventKind,
     channel::publish,
     clock::rfc3339,
-    cluster::{
-        Kind, View, Written, lookup,
-        report::{self, PodUpdate},
-    },
+    cluster::{apply::Written, kind::Kind, lookup, report, report::PodUpdate, view::View},
     context::Context,
     fault::ApiError,
     health::ReplicaState,
     pki::Pair,
     plan::{
-        Action, Known, Outage,
+        action::Action,
         apply::{ApplyOutcome, Writer},
+        pods::Outage,
+        snapshot::Known,
     },
     settings::ReplicaOptions,
     tls::Resolver,

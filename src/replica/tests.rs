@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     pki::tests::ca,
     plan::{
-        Snapshot,
+        snapshot::Snapshot,
         tests::{at, leaf, set_bundle, set_leaf, settings, steady},
     },
     settings::KeyNames,
@@ -112,7 +112,7 @@ fn a_sidecar_reports_only_what_a_handshake_showed() {
     replica.loaded = world.pair().cloned();
     assert!(reported(&mut replica, &world, &options).is_none());
     let shown = leaf(&ca()).chain().clone();
-    replica.witnessed = crate::tls::ServedChains::of(vec![shown.clone()]);
+    replica.witnessed = crate::tls::tally::ServedChains::of(vec![shown.clone()]);
     assert_eq!(reported(&mut replica, &world, &options), Some(shown));
 }
 
@@ -165,7 +165,7 @@ fn the_controller_stops_waking_a_kubelet_once_a_worker_serves_the_new_leaf() {
     let wakes = |chains| {
         let mut attendant = PodAgent::default();
         attendant.sighting = Some(ProbeResult {
-            witnessed: crate::tls::ServedChains::of(chains),
+            witnessed: crate::tls::tally::ServedChains::of(chains),
             failure: None,
         });
         let (spec, options) = (settings(), ReplicaOptions::default());

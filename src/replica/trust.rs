@@ -5,7 +5,12 @@ use std::time::Duration;
 use crate::{
     clock::{NextWake, Now},
     pki::Cert,
-    plan::{Action, RequiredReads, Snapshot, add_trust, apply::Writer},
+    plan::{
+        action::{Action, RequiredReads},
+        apply::Writer,
+        bundle::add_trust,
+        snapshot::Snapshot,
+    },
 };
 
 /// How long the leader gets to add trust before a replica does.

@@ -14,10 +14,11 @@ use tokio::{
 use crate::{
     Certificate,
     channel::publish,
-    cluster::WebhookWatcher,
+    cluster::feed::WebhookWatcher,
     pki::Chain,
-    plan::Outage,
-    tls::{self, HandshakeCounter, ServedChains},
+    plan::pods::Outage,
+    tls,
+    tls::tally::{HandshakeCounter, ServedChains},
 };
 
 const SOONEST: Duration = Duration::from_millis(20);

@@ -4,11 +4,18 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     clock::{NextWake, Now, Unix, backoff, rfc3339, seconds},
-    cluster::{View, WorkloadId, pods::PodInfo, workload::Workload},
-    diagnose::{Report, Restart},
+    cluster::{
+        pods::PodInfo,
+        view::View,
+        workload::{Workload, WorkloadId},
+    },
+    diagnose::report::{Report, Restart},
     fault::ApiError,
     pki::{Cert, Fingerprint},
-    plan::{Cause, Linger, Origin, Problem},
+    plan::{
+        problem::{Cause, Problem},
+        snapshot::{Linger, Origin},
+    },
     settings::WebhookSpec,
 };
 
@@ -181,7 +188,7 @@ impl Restarter {
                 continue;
             };
             // A restart must not take a Pod from a leaf that works to one that does not.
-            let would_break = |target: &crate::plan::Target| {
+            let would_break = |target: &crate::plan::target::Target| {
                 !target.trusts(pair.chain(), now.wall) && target.trusts(&served, now.wall)
             };
             if !leaf.valid_at(now.wall)

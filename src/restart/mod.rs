@@ -9,7 +9,9 @@ use std::{collections::BTreeMap, time::Duration};
 use decide::Restarter;
 use tokio::sync::watch;
 
-use crate::{EventKind, channel::publish, cluster::workload, context::Context, diagnose::Report};
+use crate::{
+    EventKind, channel::publish, cluster::workload, context::Context, diagnose::report::Report,
+};
 
 /// How many workloads one process rolls at once.
 const MOST_AT_ONCE: usize = 3;

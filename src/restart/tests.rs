@@ -7,14 +7,19 @@ use serde_json::{Value, json};
 use super::decide::{RestartActions, Restarter};
 use crate::{
     clock::{Now, rfc3339},
-    cluster::{View, WatchedObjects, pods::PodInfo, project, report::PodReport},
-    diagnose::Report,
+    cluster::{
+        pods::PodInfo,
+        report::PodReport,
+        view::{View, WatchedObjects, project},
+    },
+    diagnose::report::Report,
+    pki,
     pki::{
-        self, Pair,
+        Pair,
         tests::{NOW, ca},
     },
     plan::{
-        Known, ServingSecret,
+        snapshot::{Known, ServingSecret},
         tests::{leaf, set_leaf, settings, steady},
     },
 };

@@ -5,12 +5,15 @@ use std::{sync::Arc, time::Duration};
 use super::history::TICKS_PER_SECOND;
 use crate::{
     clock::Unix,
-    election::{LeaseRecord, TERM},
+    election::machine::{LeaseRecord, TERM},
     fault::{ApiError, ApiErrorKind},
     pki::Cert,
     plan::{
-        CaSecret, CountedPod, Known, ManagedObject, Origin, ResourceVersion, SecretMeta,
-        ServingSecret, Target, Write, tests::target,
+        action::{ManagedObject, Write},
+        pods::CountedPod,
+        snapshot::{CaSecret, Known, Origin, ResourceVersion, SecretMeta, ServingSecret},
+        target::Target,
+        tests::target,
     },
     settings::{TargetId, TargetKind, WebhookSpec},
 };

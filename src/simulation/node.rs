@@ -12,10 +12,10 @@ use crate::{
     Delivery,
     cluster::report::{PodReport, PodUpdate},
     pki::{Chain, Pair},
-    plan::{CountedPod, Termination},
-    replica::ReplicaActions,
+    plan::pods::{CountedPod, Termination},
+    replica::decide::ReplicaActions,
     settings::{ReplicaOptions, WebhookSpec},
-    tls::ServedChains,
+    tls::tally::ServedChains,
 };
 
 const KUBELET_SYNC: u32 = 70 * TICKS_PER_SECOND;

@@ -15,14 +15,20 @@ use super::{
 use crate::{
     clock::Now,
     cluster::report::{PodReport, PodUpdate},
-    election::{Election, LeaseRecord, TERM},
+    election::machine::{Election, LeaseRecord, TERM},
+    plan,
     plan::{
-        self, CountedPod, ManagedObject, ResourceVersion, Snapshot, Write,
+        action::{ManagedObject, Write},
         apply::{ApplyOutcome, Round, Step, Writer},
+        pods::CountedPod,
+        snapshot::{ResourceVersion, Snapshot},
     },
-    replica::{DeliveryContext, OwnPod, PodAgent, ProbeResult, Replica, ReplicaActions},
+    replica::{
+        attendant::{PodAgent, ProbeResult},
+        decide::{DeliveryContext, OwnPod, Replica, ReplicaActions},
+    },
     settings::{ReplicaOptions, WebhookSpec},
-    tls::ServedChains,
+    tls::tally::ServedChains,
 };
 
 pub struct Process {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     pki::Chain,
-    plan::{CaRequest, CaSecret, ServingSecret},
+    plan::snapshot::{CaRequest, CaSecret, ServingSecret},
     settings::{Runner, WebhookSpec},
 };
 
@@ -264,7 +264,7 @@ impl World {
                 wall + SKEW >= pair.cert().last_sixth(crate::pki::Author::Certkeel)
             });
         let bundles = timeline.now();
-        let is_whole = |target: &crate::plan::Target| {
+        let is_whole = |target: &crate::plan::target::Target| {
             let listed = cluster
                 .store
                 .now()

@@ -4,7 +4,7 @@
 pub mod front;
 mod probe;
 mod resolver;
-mod tally;
+pub mod tally;
 mod verifier;
 
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use probe::{served_on, served_over};
 pub use resolver::Resolver;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-pub use tally::{HandshakeCounter, ServedChains};
+
 pub use verifier::{trusting, trusting_anyone, trusting_the_system};
 
 /// Always passed by hand: the process's default provider is the application's to choose.

@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{View, permissions},
+    cluster::{permissions, view::View},
     diagnose::summary::Summary,
-    plan::{Cause, Problem},
+    plan::problem::{Cause, Problem},
     settings::{Flags, OutputFormat, flags},
 };
 

@@ -7,9 +7,10 @@ use serde_json::{Map, Value, json};
 use super::{LEAF, Secret};
 use crate::{
     clock::Unix,
-    cluster::{Kind, PendingWrite, resource::CertManagerObject},
-    pki::{self, Attribute, Author, Cert, Pair, PkiError, Shape, Strictness},
-    plan::{Origin, ServingSecret},
+    cluster::{chore::PendingWrite, kind::Kind, resource::CertManagerObject},
+    pki,
+    pki::{Attribute, Author, Cert, Pair, PkiError, Shape, Strictness},
+    plan::snapshot::{Origin, ServingSecret},
     settings::{CertificateSpec, KeyNames},
 };
 

@@ -5,25 +5,27 @@ mod serving;
 
 use std::collections::BTreeMap;
 
-pub use certified::ALLOWS_INJECTION;
-pub(super) use certified::{GENERATION, Marks, REVISION};
+pub use certified::{ALLOWS_INJECTION, GENERATION, Marks, REVISION};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use zeroize::Zeroizing;
 
 use super::{
-    Api, FORMAT_KEY,
+    api::Api,
     labels::LabelRights,
-    meta::{Meta, base64, unbase64},
+    meta::{FORMAT_KEY, Meta, base64, unbase64},
     store, write,
 };
 use crate::{
     clock::{Unix, parse_rfc3339, rfc3339},
     fault::ApiError,
-    pki::{self, Cert, Chain, Key, Pair, PkiError, certs_from_pem, certs_to_pem},
+    pki,
+    pki::{Cert, Chain, Key, Pair, PkiError, certs_from_pem, certs_to_pem},
     plan::{
-        Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, ManagedObject, ResourceVersion,
-        SecretMeta,
+        action::ManagedObject,
+        snapshot::{
+            Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, ResourceVersion, SecretMeta,
+        },
     },
     settings::{KeyNames, WebhookSpec},
 };
@@ -45,7 +47,7 @@ const REVOKED: &str = "certkeel.io/revoked";
 pub struct Secret {
     pub metadata: Meta,
     pub immutable: bool,
-    pub(super) label_rights: LabelRights,
+    pub label_rights: LabelRights,
     /// Boxed, since a map reserves room for eleven.
     values: BTreeMap<String, Box<Parsed>>,
 }
@@ -73,7 +75,7 @@ struct Parsed {
 
 /// Our keys and annotations in one write. `Null` removes one.
 #[derive(Default)]
-pub(super) struct SecretUpdate {
+pub struct SecretUpdate {
     pub data: Map<String, Value>,
     pub annotations: Map<String, Value>,
 }

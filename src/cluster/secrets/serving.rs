@@ -2,9 +2,9 @@
 
 use super::{ADOPTED, LEAF, ROTATE, Secret};
 use crate::{
-    cluster::FORMAT_KEY,
+    cluster::meta::FORMAT_KEY,
     pki::{Author, Cert, Chain, Pair},
-    plan::{Copies, Origin, ServingSecret},
+    plan::snapshot::{Copies, Origin, ServingSecret},
     settings::KeyNames,
 };
 

@@ -2,11 +2,9 @@
 
 use super::{stored::golden, *};
 use crate::{
-    cluster::{PlanExecutor, WatchCaches, WebhookWatcher},
-    plan::{
-        self,
-        apply::{ApplyOutcome, Writer},
-    },
+    cluster::{apply::PlanExecutor, feed::WebhookWatcher, store::WatchCaches},
+    plan,
+    plan::apply::{ApplyOutcome, Writer},
     settings::{TargetKind, WebhookSpec},
 };
 

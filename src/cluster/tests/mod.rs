@@ -18,7 +18,7 @@ use hyper::body::{Bytes, Frame};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::Api;
+use super::api::Api;
 
 /// The golden certificates are valid then.
 const DATE: &str = "Sat, 01 Jan 2028 00:00:00 GMT";

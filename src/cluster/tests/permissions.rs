@@ -2,7 +2,7 @@ use super::*;
 use crate::{
     Error,
     cluster::{
-        Kind,
+        kind::Kind,
         permissions::{RbacRule, check_at_start, needed},
     },
     plan::tests::settings,

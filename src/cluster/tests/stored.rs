@@ -8,7 +8,7 @@ use crate::{
         pods::PodInfo,
         secrets::{Secret, SecretUpdate},
     },
-    plan::{CaRequest, Origin},
+    plan::snapshot::{CaRequest, Origin},
     settings::{KeyNames, TargetKind, WebhookSpec},
 };
 

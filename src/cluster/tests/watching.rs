@@ -2,7 +2,12 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::*;
 use crate::{
-    cluster::{Kind, WatchCache, WatchCaches, pods::PodInfo, watch::LARGE_EVENT},
+    cluster::{
+        kind::Kind,
+        pods::PodInfo,
+        store::{WatchCache, WatchCaches},
+        watch::LARGE_EVENT,
+    },
     fault::ApiErrorKind,
 };
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Issuer, cert_manager, certgen};
 use crate::{
-    cluster::Kind,
+    cluster::kind::Kind,
     inject::{
         Notes,
         manifests::Manifests,
