@@ -36,8 +36,8 @@ pub enum ErrorKind {
     Local,
 }
 
-impl From<crate::fault::ApiError> for Error {
-    fn from(fault: crate::fault::ApiError) -> Self {
+impl From<crate::api_error::ApiError> for Error {
+    fn from(fault: crate::api_error::ApiError) -> Self {
         Self::Cluster(fault.message)
     }
 }

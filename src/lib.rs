@@ -22,6 +22,7 @@
 // Some of what the commands use lives beside the code it belongs to.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
+mod api_error;
 mod certificate;
 #[cfg(feature = "cli")]
 mod certificates;
@@ -38,14 +39,13 @@ mod diagnose;
 mod election;
 mod error;
 mod event;
-mod fault;
 mod health;
 #[cfg(feature = "cli")]
 mod inject;
 mod keel;
 mod leader;
+mod model;
 mod net;
-mod objects;
 mod pki;
 mod plan;
 mod replica;

@@ -17,11 +17,9 @@ use crate::{
         chore::PendingWrite,
         targets::{InjectionSource, TargetObject},
     },
+    model::entry::{Destination, Entry},
     pki::Cert,
-    plan::{
-        bundle::with_trust,
-        entry::{Destination, Entry},
-    },
+    plan::bundle::with_trust,
     settings::{TargetId, is_subdomain},
 };
 

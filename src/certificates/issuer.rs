@@ -4,8 +4,8 @@ use super::{CertificateObjects, CertificateScope, NamespacedName, Refusal, field
 use crate::{
     clock::{NextWake, rfc3339},
     cluster::resource::CertManagerObject,
+    model::snapshot::Known,
     pki::{Pair, Shape},
-    plan::snapshot::Known,
     settings::is_subdomain,
 };
 

@@ -16,9 +16,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use injection::secrets_named_by;
 
 use crate::{
+    api_error::ApiError,
     cluster::{catalog::Targets, resource::CertManagerObject, secrets::Secret},
-    fault::ApiError,
-    plan::snapshot::Known,
+    model::snapshot::Known,
     settings::WebhookSpec,
 };
 

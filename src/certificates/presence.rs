@@ -1,9 +1,9 @@
 //! Whether cert-manager itself is here. certkeel then writes nothing for its objects.
 
 use crate::{
+    api_error::ApiError,
     clock::{NextWake, seconds},
     cluster::{catalog::Targets, lease::Lease},
-    fault::ApiError,
     settings::TargetKind,
 };
 

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{CertificateObjects, CertificateScope, NamespacedName, Refusal, issuer, spec};
 use crate::{
     cluster::{resource::CertManagerObject, secrets::Secret},
+    model::{family::Family, snapshot::Known},
     pki::{Cert, Shape},
-    plan::{peers::Family, snapshot::Known},
     settings::{CertificateSpec, WebhookSpec},
 };
 

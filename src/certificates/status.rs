@@ -11,8 +11,8 @@ use crate::{
     clock::{NextWake, Unix, rfc3339},
     cluster::{chore::PendingWrite, kind::Kind, resource::CertManagerObject, secrets::Secret},
     diagnose::{readiness::NotReadyReason, report::Report},
+    model::problem::Cause,
     pki::{Author, Pair, Shape},
-    plan::problem::Cause,
 };
 
 /// One look at the cluster.

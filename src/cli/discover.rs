@@ -7,6 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Error, Settings,
+    api_error::ApiError,
     cluster::{
         api::Api,
         feed::WebhookWatcher,
@@ -19,9 +20,10 @@ use crate::{
         targets::TargetObject,
     },
     diagnose::summary::ManagedBy,
-    fault::ApiError,
-    objects::{pod, tls_files},
-    plan::problem::{Cause, Problem},
+    model::{
+        json::{pod, tls_files},
+        problem::{Cause, Problem},
+    },
     settings::{Connection, Flags, TargetId, TargetKind, WebhookSpec, flags},
 };
 

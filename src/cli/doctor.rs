@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     Error,
+    api_error::ApiError,
     cluster::{kind::Kind, lookup, permissions},
     diagnose::{
         advice, checks,
@@ -17,9 +18,7 @@ use crate::{
         summary::Summary,
         survey::Row,
     },
-    fault::ApiError,
-    objects::pod,
-    plan::problem::Cause,
+    model::{json::pod, problem::Cause},
     settings::{Flags, Runner, TargetKind},
     text::{plain, some_of},
 };

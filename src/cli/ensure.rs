@@ -8,7 +8,8 @@ use crate::{
     context::Context,
     diagnose::{readiness, readiness::NotReadyReason},
     health::Lead,
-    plan::{awaited::Awaited, problem::Cause, stranger::LeftAlone},
+    model::problem::Cause,
+    plan::{awaited::Awaited, stranger::LeftAlone},
     settings::{Flags, Runner, flags},
 };
 

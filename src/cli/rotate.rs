@@ -12,7 +12,7 @@ use crate::{
     Error,
     cluster::{feed::WebhookWatcher, secrets, secrets::Rotation},
     diagnose::{rotation, summary},
-    plan::snapshot::CaRequest,
+    model::snapshot::CaRequest,
     settings::{Flags, flags},
     text::plain,
 };

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     Error,
+    api_error::ApiError,
     cluster::{forward, kind::Kind, lookup, view::View},
     diagnose::{
         report::Report,
@@ -17,8 +18,7 @@ use crate::{
         survey,
         survey::{Callers, Row, SurveyEvidence},
     },
-    fault::ApiError,
-    plan::entry::Destination,
+    model::entry::Destination,
     settings::{Flags, TargetKind, WebhookSpec, check_label, flags},
 };
 

@@ -9,9 +9,9 @@ use crate::{
     Error,
     cluster::{report, secrets::Rotation, uninstall, view::View},
     diagnose::rotation,
+    model::snapshot::{CaRequest, Origin},
     pki,
     pki::Name,
-    plan::snapshot::{CaRequest, Origin},
     settings::{Flags, WebhookSpec, flags},
     text::plain,
 };

@@ -19,9 +19,9 @@ use super::{
 };
 use crate::{
     Error,
+    api_error::{ApiError, ApiErrorKind},
     clock::Now,
-    fault::{ApiError, ApiErrorKind},
-    plan::snapshot::ResourceVersion,
+    model::snapshot::ResourceVersion,
     settings::Connection,
 };
 

@@ -6,12 +6,14 @@ use futures::{StreamExt, stream};
 
 use super::{api::Api, feed::WebhookWatcher, kind::Kind, pods, pods::PodInfo, view::View, write};
 use crate::{
-    fault::{ApiError, ApiErrorKind},
+    api_error::{ApiError, ApiErrorKind},
+    model::{
+        counted_pod::CountedPod,
+        snapshot::{ManagedObject, ResourceVersion},
+    },
     plan::{
-        action::{Action, Change, ManagedObject, Write},
+        action::{Action, Change, Write},
         apply::{ApplyOutcome, ConditionalWrite, Step, Writer},
-        pods::CountedPod,
-        snapshot::ResourceVersion,
     },
 };
 

@@ -14,8 +14,8 @@ use super::{
     targets::TargetObject,
 };
 use crate::{
-    fault::ApiError,
-    plan::{entry::Destination, peers::Family},
+    api_error::ApiError,
+    model::{entry::Destination, family::Family},
     settings::{TargetId, TargetKind},
 };
 

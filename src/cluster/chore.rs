@@ -11,7 +11,7 @@ use super::{
     resource::CertManagerObject,
     targets,
 };
-use crate::{fault::ApiError, pki::Cert, plan::snapshot::ResourceVersion, settings::TargetId};
+use crate::{api_error::ApiError, model::snapshot::ResourceVersion, pki::Cert, settings::TargetId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PendingWrite {

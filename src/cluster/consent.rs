@@ -4,11 +4,11 @@
 
 use super::{labels::SERVICE, secrets::Secret, view::WatchedObjects};
 use crate::{
-    pki::Name,
-    plan::{
+    model::{
         problem::{Cause, Problem},
         snapshot::Known,
     },
+    pki::Name,
     settings::WebhookSpec,
 };
 

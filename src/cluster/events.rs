@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{api::Api, feed::WebhookWatcher, kind::Kind, service::Service};
-use crate::{clock::rfc3339, objects::Json, text::plain};
+use crate::{clock::rfc3339, model::json::Json, text::plain};
 
 pub struct NewEvent {
     pub reason: String,

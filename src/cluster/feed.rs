@@ -22,7 +22,7 @@ use super::{
     workload::{Workload, WorkloadId},
 };
 use crate::{
-    plan::snapshot::Known,
+    model::snapshot::Known,
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 

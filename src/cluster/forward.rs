@@ -8,7 +8,7 @@ use kube::client::Body;
 use tower::{BoxError, ServiceExt};
 
 use super::{api::Api, refusal};
-use crate::{fault::ApiError, pki::Chain, tls};
+use crate::{api_error::ApiError, pki::Chain, tls};
 
 /// The chain that a Pod presents for `host`. Nothing but the handshake is sent.
 pub async fn served_by(

@@ -14,9 +14,9 @@ use super::{
     store::Watched,
 };
 use crate::{
+    api_error::ApiError,
     clock::{Unix, parse_rfc3339, seconds},
-    fault::ApiError,
-    plan::snapshot::ResourceVersion,
+    model::snapshot::ResourceVersion,
     settings::{Flags, Runner, WebhookSpec},
 };
 

@@ -17,8 +17,8 @@ use super::{
     targets::TargetObject,
 };
 use crate::{
-    fault::ApiError,
-    objects::{self, Json},
+    api_error::ApiError,
+    model::{json, json::Json},
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
@@ -53,7 +53,7 @@ pub async fn templates(
     namespace: &str,
     service: &Value,
 ) -> Result<Vec<Value>, ApiError> {
-    let selected = |pod: Value| objects::selects(service, &pod).then_some(pod);
+    let selected = |pod: Value| json::selects(service, &pod).then_some(pod);
     let mut found = Vec::new();
     for kind in Kind::WORKLOADS {
         let template = |workload: Value| selected(workload["spec"]["template"].clone());
@@ -150,7 +150,7 @@ pub async fn ingress_policies(
     let limiting = |policy: Value| {
         let selects = templates
             .iter()
-            .any(|it| objects::matches(&policy["spec"]["podSelector"], &it["metadata"]["labels"]));
+            .any(|it| json::matches(&policy["spec"]["podSelector"], &it["metadata"]["labels"]));
         (selects
             && policy["spec"]["policyTypes"]
                 .items()

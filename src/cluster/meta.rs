@@ -9,7 +9,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use crate::{
     clock::{Unix, parse_rfc3339},
-    plan::snapshot::ResourceVersion,
+    model::snapshot::ResourceVersion,
     text::plain,
 };
 

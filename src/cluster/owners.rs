@@ -12,11 +12,8 @@ use super::{
     write::place_of,
 };
 use crate::{
-    fault::ApiError,
-    plan::{
-        action::ManagedObject,
-        snapshot::{Frozen, Origin},
-    },
+    api_error::ApiError,
+    model::snapshot::{Frozen, ManagedObject, Origin},
     settings::WebhookSpec,
 };
 

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::{api::Api, kind::Kind};
 use crate::{
     Error,
+    api_error::ApiError,
     clock::backoff,
-    fault::ApiError,
     settings::{Runner, TargetKind, WebhookSpec},
 };
 

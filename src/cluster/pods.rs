@@ -14,9 +14,11 @@ use super::{
 };
 use crate::{
     clock::{Unix, parse_rfc3339},
-    objects::{Json, pod},
+    model::{
+        counted_pod::{CountedPod, Termination},
+        json::{Json, pod},
+    },
     pki::{Chain, Fingerprint, Name},
-    plan::pods::{CountedPod, Termination},
     settings::{WebhookSpec, flags},
 };
 

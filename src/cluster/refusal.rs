@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::fault::{ApiError, ApiErrorKind};
+use crate::api_error::{ApiError, ApiErrorKind};
 
 #[derive(Deserialize)]
 struct Status {

@@ -10,9 +10,9 @@ use super::{
     pods::PodInfo,
 };
 use crate::{
-    fault::ApiError,
+    api_error::ApiError,
+    model::counted_pod::ReportDetails,
     pki::{Cert, Chain, Fingerprint},
-    plan::pods::ReportDetails,
     settings::WebhookSpec,
 };
 

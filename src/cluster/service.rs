@@ -15,7 +15,7 @@ use super::{
     store::Watched,
 };
 use crate::{
-    fault::ApiError,
+    api_error::ApiError,
     settings::{Flags, flags},
 };
 

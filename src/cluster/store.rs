@@ -17,7 +17,7 @@ use super::{
     transport::lock,
     watch::{Unparsed, Update, Watcher},
 };
-use crate::{fault::ApiError, plan::snapshot::Known};
+use crate::{api_error::ApiError, model::snapshot::Known};
 
 /// The slim form of an object.
 pub trait Watched: DeserializeOwned + Send + Sync + 'static {

@@ -10,12 +10,12 @@ use super::{
     store::Watched,
 };
 use crate::{
-    pki::{Cert, Name, bundle_from_pem, certs_to_pem},
-    plan::{
+    model::{
         entry::{Destination, Entry},
         snapshot::ResourceVersion,
         target::Target,
     },
+    pki::{Cert, Name, bundle_from_pem, certs_to_pem},
     settings::{TargetKind, WebhookSpec},
 };
 

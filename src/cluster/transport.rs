@@ -14,7 +14,7 @@ use kube::{Client, client::Body};
 use tokio::time::{Instant, timeout};
 
 use super::{connect::Endpoint, refusal, time::Clock};
-use crate::fault::ApiError;
+use crate::api_error::ApiError;
 
 /// Longer than the 10 s that an API server gives a webhook by default, so that its verdict is heard.
 const DEADLINE: Duration = Duration::from_secs(12);

@@ -17,12 +17,10 @@ use super::{
     write,
 };
 use crate::{
-    fault::ApiError,
+    api_error::ApiError,
+    model::snapshot::{Ca, CaList, CaSecret, Frozen, Origin},
     pki::{Key, Pair},
-    plan::{
-        action::Write,
-        snapshot::{Ca, CaList, CaSecret, Frozen, Origin},
-    },
+    plan::action::Write,
     settings::WebhookSpec,
 };
 

@@ -19,14 +19,13 @@ use super::{
     workload::{Workload, WorkloadId},
 };
 use crate::{
+    api_error::ApiError,
     clock::Unix,
-    fault::ApiError,
-    plan::{
-        action::ManagedObject,
+    model::{
         entry::Destination,
-        peers::Family,
+        family::Family,
         problem::Problem,
-        snapshot::{Known, Snapshot},
+        snapshot::{Known, ManagedObject, Snapshot},
         target::{Target, TargetSlot},
     },
     settings::{TargetId, TargetKind, WebhookSpec},

@@ -24,7 +24,7 @@ use super::{
     refusal,
     transport::{Answer, Transport},
 };
-use crate::{clock::backoff, fault::ApiError};
+use crate::{api_error::ApiError, clock::backoff};
 
 /// kube keeps a watch's buffer at the size of its longest event, which for 200 CRDs of 500 KB would be over 100 MB.
 /// So a watch ends after an event of this size, and the watcher resumes it with a new buffer.

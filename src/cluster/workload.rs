@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{api::Api, kind::Kind, meta::Meta, store::Watched};
-use crate::fault::ApiError;
+use crate::api_error::ApiError;
 
 /// In the Pod template. A new value rolls the workload.
 const RESTARTED_FOR: &str = "certkeel.io/restarted-for";

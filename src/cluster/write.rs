@@ -13,11 +13,9 @@ use super::{
     view::View,
 };
 use crate::{
-    fault::{ApiError, ApiErrorKind},
-    plan::{
-        action::{ManagedObject, Write},
-        snapshot::ResourceVersion,
-    },
+    api_error::{ApiError, ApiErrorKind},
+    model::snapshot::{ManagedObject, ResourceVersion},
+    plan::action::Write,
     settings::{CertificateSpec, KeyNames, WebhookSpec},
 };
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::settings::{LabelledService, Settled};
 use crate::{
-    plan::{
+    model::{
         problem::{Cause, Problem},
         snapshot::Known,
     },

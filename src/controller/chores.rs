@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::task::JoinSet;
 
 use crate::{
+    api_error::ApiError,
     clock::{NextWake, backoff},
     cluster::{api::Api, chore::PendingWrite, kind::Query},
-    fault::ApiError,
 };
 
 const MOST_AT_ONCE: usize = 8;

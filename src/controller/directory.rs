@@ -11,6 +11,7 @@ use super::{
     webhook::Running,
 };
 use crate::{
+    api_error::ApiError,
     cluster::{
         catalog::{AssignedObjects, Catalog},
         kind::Kind,
@@ -20,8 +21,7 @@ use crate::{
         service::Service,
         store::WatchCache,
     },
-    fault::ApiError,
-    plan::problem::{Cause, Problem},
+    model::problem::{Cause, Problem},
     settings::{Flags, flags},
 };
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Error, inject::stream, objects::Json};
+use crate::{Error, inject::stream, model::json::Json};
 
 const INSTALL: &str = include_str!("../../config/chart/files/controller.yaml");
 const FOR_CERTIFICATES: &str = include_str!("../../config/chart/files/certificates.yaml");

@@ -7,16 +7,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::witness::{Route, Sightings, shake_hands};
 use crate::{
+    api_error::ApiError,
     channel::publish,
     cluster::{kind::Kind, pods::PodInfo, report, report::PodUpdate, view::View},
     context::Context,
-    fault::ApiError,
     health::ReplicaState,
+    model::problem::{Cause, Problem},
     pki::{Chain, Fingerprint},
-    plan::{
-        apply::Writer,
-        problem::{Cause, Problem},
-    },
+    plan::apply::Writer,
     replica,
     replica::{
         attendant::{PodAgent, ProbeResult},

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use crate::{
     Error,
     cluster::{pods::PodInfo, secrets::Secret, service::Service},
-    objects::tls_files,
-    plan::{
+    model::{
+        json::tls_files,
         problem::{Cause, Problem},
         snapshot::Known,
     },

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cluster::permissions,
-    plan::snapshot::Known,
+    model::snapshot::Known,
     settings::{Flags, WebhookSpec},
 };
 

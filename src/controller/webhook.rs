@@ -7,6 +7,7 @@ use tracing::{Instrument, Span};
 
 use super::{Controller, assign::Assignment, deliver, pods};
 use crate::{
+    api_error::ApiError,
     channel::publish,
     clock::backoff,
     cluster::{
@@ -17,10 +18,9 @@ use crate::{
     },
     context::Context,
     diagnose::{readiness::NotReadyReason, report::Report},
-    fault::ApiError,
     health::{Health, Metrics, monitor::Monitor},
     leader,
-    plan::{problem::Problem, snapshot::Snapshot},
+    model::{problem::Problem, snapshot::Snapshot},
     settings::{Flags, WebhookSpec, flags},
 };
 

@@ -6,7 +6,7 @@ use super::{
     summary::Summary,
     survey::{Row, RowState},
 };
-use crate::plan::problem::Cause;
+use crate::model::problem::Cause;
 
 pub fn from_conditions(summary: &Summary) -> Vec<Finding> {
     let mut findings = Vec::new();

@@ -8,9 +8,11 @@ use super::hooks;
 use crate::{
     clock::{Unix, rfc3339},
     cluster::{permissions::RbacRule, secrets::Secret},
-    objects::{Json, pod, tls_files},
+    model::{
+        entry::{Destination, Entry},
+        json::{Json, pod, tls_files},
+    },
     pki::{Name, Pair, PkiError, verify},
-    plan::entry::{Destination, Entry},
     settings::{Delivery, Flags, TargetId, WebhookSpec, flags},
 };
 

@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::{kind::Kind, lease, targets::TargetObject},
-    objects::{Json, matches},
-    plan::entry::Entry,
+    model::{
+        entry::Entry,
+        json::{Json, matches},
+    },
     settings::{TargetKind, WebhookSpec},
 };
 

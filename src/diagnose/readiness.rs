@@ -3,13 +3,13 @@
 use crate::{
     clock::{NextWake, Unix, rfc3339},
     cluster::{kind::Kind, pods::PodInfo, view::View},
-    pki::{Pair, Rejection},
-    plan::{
+    model::{
+        counted_pod::Outage,
         entry::{Destination, Entry},
-        pods::Outage,
         snapshot::Known,
         target::TargetSlot,
     },
+    pki::{Pair, Rejection},
     settings::{Runner, TargetId, TargetKind, WebhookSpec},
     text::some_of,
 };

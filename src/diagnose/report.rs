@@ -6,7 +6,7 @@ use super::readiness::{NotReady, NotReadyReason};
 use crate::{
     clock::{Unix, rfc3339},
     cluster::{lease, service::Service, view::View},
-    plan::problem::Problem,
+    model::problem::Problem,
     text::plain,
 };
 

@@ -3,12 +3,12 @@
 use crate::{
     clock::Now,
     cluster::{kind::Kind, pods::PodInfo, secrets::Rotation, view::View},
-    pki::Cert,
-    plan,
-    plan::{
-        pods::CountedPod,
+    model::{
+        counted_pod::CountedPod,
         snapshot::{CaRequest, Origin, ResourceVersion},
     },
+    pki::Cert,
+    plan,
     settings::WebhookSpec,
     text::some_of,
 };

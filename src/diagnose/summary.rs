@@ -10,15 +10,14 @@ use super::{
 use crate::{
     clock::{NextWake, Now, Unix, rfc3339, seconds},
     cluster::view::View,
-    pki::Cert,
-    plan,
-    plan::{
-        Plan,
-        awaited::Stage,
+    model::{
         problem::{Cause, Problem},
         snapshot::{Known, Origin, Snapshot},
         target::TargetSlot,
     },
+    pki::Cert,
+    plan,
+    plan::{Plan, awaited::Stage},
     settings::{TargetId, WebhookSpec},
     text::plain,
 };

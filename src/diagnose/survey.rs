@@ -8,8 +8,8 @@ use super::summary::{Summary, Time};
 use crate::{
     clock::{Unix, rfc3339},
     cluster::{secrets::Secret, targets::TargetObject},
+    model::entry::{Destination, Entry},
     pki::{Chain, verify},
-    plan::entry::{Destination, Entry},
     settings::{TargetId, TargetKind},
     text::plain,
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{clock::backoff, plan::snapshot::ResourceVersion};
+use crate::{clock::backoff, model::snapshot::ResourceVersion};
 
 pub const TERM: Duration = Duration::from_secs(15);
 const RENEW_EVERY: Duration = Duration::from_secs(5);

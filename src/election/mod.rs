@@ -8,6 +8,7 @@ use machine::{Bid, Election, LeaseRecord, TERM, Tenure};
 use tokio::sync::{Notify, watch};
 
 use crate::{
+    api_error::ApiError,
     channel::publish,
     cluster::{
         api::Api,
@@ -16,8 +17,7 @@ use crate::{
         lease::{Lease, LeaseUpdate, PublishedStatus},
         store::WatchCaches,
     },
-    fault::ApiError,
-    plan::snapshot::Known,
+    model::snapshot::Known,
 };
 
 /// A third of the term, less a second, so that a request that hangs leaves time for another.

@@ -14,8 +14,9 @@ use crate::{
     clock::Unix,
     cluster::api::Api,
     diagnose::report::Report,
+    model::{problem::Cause, snapshot::Snapshot},
     pki::Cert,
-    plan::{awaited::Stage, problem::Cause, snapshot::Snapshot},
+    plan::awaited::Stage,
 };
 
 type ByLabel<M> = Family<[(&'static str, String); 1], M>;

@@ -14,16 +14,15 @@ use tokio::sync::{broadcast, watch};
 
 use crate::{
     Error, Event, EventKind,
+    api_error::ApiError,
     clock::{Unix, rfc3339},
     cluster::events::{NewEvent, Recorder},
     diagnose::report::{Report, Restart},
-    fault::ApiError,
+    model::{counted_pod::Outage, problem::Problem},
     pki::{Cert, Fingerprint},
     plan::{
         action::Milestone,
         awaited::{Awaited, Stage},
-        pods::Outage,
-        problem::Problem,
         stranger::LeftAlone,
     },
 };

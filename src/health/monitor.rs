@@ -5,13 +5,13 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use super::{Health, Lead};
 use crate::{
     EventKind,
+    api_error::ApiErrorKind,
     channel::publish,
     clock::{NextWake, Now},
     cluster::{api::Api, feed::WebhookWatcher, kind::Kind, lease::PublishedStatus, view::View},
     diagnose::{readiness, readiness::NotReady, report::Report},
     election::{Candidate, machine::TERM},
-    fault::ApiErrorKind,
-    plan::{
+    model::{
         problem::{Cause, Problem},
         snapshot::ResourceVersion,
     },

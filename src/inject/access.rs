@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Error,
     cluster::{kind::Kind, permissions, permissions::RbacRule},
-    objects::{Json, pod},
+    model::json::{Json, pod},
     settings::{Flags, WebhookSpec, flags},
 };
 

@@ -8,7 +8,7 @@ use super::{
     plan::{Conversion, Renaming},
     references, sidecar, switch, targets,
 };
-use crate::{Error, cluster::service::MANAGED, objects::Json, settings::flags};
+use crate::{Error, cluster::service::MANAGED, model::json::Json, settings::flags};
 
 pub fn apply(
     manifests: &mut Manifests<'_>,

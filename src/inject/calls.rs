@@ -3,7 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{Options, locate::only, manifests::Manifests};
-use crate::{Error, diagnose::hooks, objects::Json, plan::entry::Destination, settings::TargetId};
+use crate::{
+    Error,
+    diagnose::hooks,
+    model::{entry::Destination, json::Json},
+    settings::TargetId,
+};
 
 /// One entry of a target that names a Service.
 pub struct Call {

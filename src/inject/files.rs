@@ -6,7 +6,7 @@ use super::{
     Notes, Options, issuers::Issuer, manifests::Manifests, programs::Reads, references,
     source::Source,
 };
-use crate::objects::{Json, pod, tls_files};
+use crate::model::json::{Json, pod, tls_files};
 
 /// Where controller-runtime looks by default.
 const USUAL_DIRECTORY: &str = "/tmp/k8s-webhook-server/serving-certs";

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     diagnose::hooks,
-    objects::{Json, matches},
+    model::json::{Json, matches},
     settings::flags,
 };
 

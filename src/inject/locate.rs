@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Error,
-    objects::{Json, pod, selects, tls_files},
+    model::json::{Json, pod, selects, tls_files},
     settings::TargetId,
 };
 

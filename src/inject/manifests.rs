@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use serde_json::Value;
 
 use super::stream::{Stream, is_separator, objects_in};
-use crate::objects::{Json, pod};
+use crate::model::json::{Json, pod};
 
 pub struct Manifests<'a>(Vec<Item<'a>>);
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Notes;
-use crate::objects::{Json, tls_files};
+use crate::model::json::{Json, tls_files};
 
 const PROXIES: [&str; 5] = [
     "istio-proxy",

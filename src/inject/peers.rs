@@ -1,7 +1,7 @@
 //! Whether the webhook's Secret also serves mTLS with others under the same CA, which a leaf of certkeel's would cut off.
 
 use super::{Notes, manifests::Manifests, source::Source};
-use crate::objects::{Json, tls_files};
+use crate::model::json::{Json, tls_files};
 
 const FIX: &str = "`certkeel controller --certificates` keeps them under one CA. If they never meet, pass --program plain";
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Error,
-    objects::{Json, pod, tls_files},
+    model::json::{Json, pod, tls_files},
     settings::{Flags, WebhookSpec, flags},
 };
 

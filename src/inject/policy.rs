@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Error,
     cluster::{kind::Kind, permissions::RbacRule},
-    objects::Json,
+    model::json::Json,
 };
 
 const POLICY: &str = include_str!("../../config/base/policy.yaml");

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::manifests::Manifests;
-use crate::objects::Json;
+use crate::model::json::Json;
 
 pub fn names_secret(value: &Value, secret: &str) -> bool {
     let mut probe = value.clone();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Options, manifests::Manifests};
 use crate::{
     Error,
-    objects::{Json, pod},
+    model::json::{Json, pod},
 };
 
 /// Each resource with its request and its limit. The one for CPU is set only where something calls for it.

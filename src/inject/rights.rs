@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::manifests::Manifests;
 use crate::{
     cluster::{kind::Kind, permissions},
-    objects::Json,
+    model::json::Json,
 };
 
 pub const CHANGE: &[&str] = &["update", "patch"];

@@ -14,11 +14,7 @@ use super::{
 };
 use crate::{
     Error,
-    objects::{
-        Json,
-        pod::{self, account_of},
-        selects,
-    },
+    model::json::{Json, pod, pod::account_of, selects},
     pki::Fingerprint,
     settings::{Flags, flags},
 };

@@ -13,10 +13,7 @@ use super::{
 use crate::{
     Error,
     cluster::service::MANAGED,
-    objects::{
-        Json, pod,
-        tls_files::{self, Mount},
-    },
+    model::json::{Json, pod, tls_files, tls_files::Mount},
     settings::{Flags, flags},
 };
 

@@ -6,7 +6,7 @@ use super::yaml;
 use crate::{
     Error,
     diagnose::hooks,
-    objects::{Json, pod},
+    model::json::{Json, pod},
     text::plain,
 };
 

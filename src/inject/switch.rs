@@ -11,7 +11,7 @@ use super::{
     programs::{self, Edit, Helper},
     yaml,
 };
-use crate::objects::{Json, pod, tls_files};
+use crate::model::json::{Json, pod, tls_files};
 
 pub fn switch_off(
     manifests: &mut Manifests<'_>,

@@ -3,8 +3,10 @@
 use super::{Notes, Options, locate::Webhook, manifests::Manifests, plan::Conversion};
 use crate::{
     diagnose::hooks,
-    objects::Json,
-    plan::entry::{Destination, Entry},
+    model::{
+        entry::{Destination, Entry},
+        json::Json,
+    },
 };
 
 pub fn free(

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Notes, files::Files, plan::Conversion, switch};
 use crate::{
-    objects::{Json, tls_files},
+    model::json::{Json, tls_files},
     settings::{Delivery, flags},
 };
 

@@ -11,7 +11,7 @@ use super::{
     source::Source,
 };
 use crate::{
-    objects::tls_files,
+    model::json::tls_files,
     settings::{FlagValue, Flags, KeyNames, LONGEST_DURATION, WebhookSpec, flags},
 };
 

@@ -1,8 +1,8 @@
 //! What a plan asks for, and the writes that this becomes once keys are made.
 
-use super::snapshot::{Ca, CaList};
 use crate::{
     clock::Unix,
+    model::snapshot::{Ca, CaList, ManagedObject},
     pki::{self, Cert, LeafSpec, Pair, PkiError},
     settings::{TargetId, WebhookSpec},
 };
@@ -56,14 +56,6 @@ pub enum Write {
         target: TargetId,
         entries: Vec<(usize, Vec<Cert>)>,
     },
-}
-
-/// An object that plans write.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ManagedObject {
-    ServingSecret,
-    CaSecret,
-    Target(TargetId),
 }
 
 /// What must be confirmed by live reads before a write.
@@ -125,16 +117,6 @@ impl Action {
             }
             Change::Write(Write::Bundles { target, .. }) => ManagedObject::Target(target.clone()),
             _ => ManagedObject::ServingSecret,
-        }
-    }
-}
-
-impl ManagedObject {
-    pub fn name(&self, spec: &WebhookSpec) -> String {
-        match self {
-            Self::ServingSecret => spec.secret.clone(),
-            Self::CaSecret => spec.ca_secret_name(),
-            Self::Target(id) => id.name.clone(),
         }
     }
 }

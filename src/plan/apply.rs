@@ -5,15 +5,17 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{
-    action::{Action, ManagedObject, RequiredReads, Write},
+    action::{Action, RequiredReads, Write},
     ledger::Ledger,
     plan,
-    pods::CountedPod,
-    snapshot::{ResourceVersion, Snapshot},
 };
 use crate::{
+    api_error::{ApiError, ApiErrorKind},
     clock::{NextWake, Now, backoff},
-    fault::{ApiError, ApiErrorKind},
+    model::{
+        counted_pod::CountedPod,
+        snapshot::{ManagedObject, ResourceVersion, Snapshot},
+    },
     settings::WebhookSpec,
 };
 

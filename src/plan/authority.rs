@@ -4,10 +4,12 @@ use super::{
     Decision, Planner, SecretsPlan,
     action::{Action, Milestone, RequiredReads, Write},
     awaited::Awaited,
-    snapshot::{Ca, CaList, CaRequest, Linger, Origin},
     trust::Proven,
 };
-use crate::pki::{Author, Cert, Chain, Pair};
+use crate::{
+    model::snapshot::{Ca, CaList, CaRequest, Linger, Origin},
+    pki::{Author, Cert, Chain, Pair},
+};
 
 /// The CA list, and how the Secret's leaf stands to it.
 pub(super) struct Authority<'a> {

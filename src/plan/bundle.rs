@@ -3,10 +3,15 @@
 use super::{
     Plan, Planner, SecretsPlan,
     action::{Action, Milestone, RequiredReads, Write},
-    problem::{Cause, Problem},
-    target::Target,
 };
-use crate::{pki::Cert, settings::TargetId};
+use crate::{
+    model::{
+        problem::{Cause, Problem},
+        target::Target,
+    },
+    pki::Cert,
+    settings::TargetId,
+};
 
 /// A write that puts the missing ones of `cas` into a target and takes nothing out. Any replica may make it.
 pub fn add_trust(id: &TargetId, target: &Target, cas: &[Cert]) -> Option<Action> {

@@ -4,10 +4,10 @@ use super::{
     Planner,
     action::{Action, Change, RequiredReads, Write},
     authority::Authority,
-    snapshot::{Ca, CaList},
 };
 use crate::{
     clock::Unix,
+    model::snapshot::{Ca, CaList},
     pki::{Cert, Chain, Pair, Strictness},
     settings::CertificateSpec,
 };

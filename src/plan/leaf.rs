@@ -5,11 +5,12 @@ use super::{
     action::{Action, Change, Milestone, RequiredReads},
     authority::Authority,
     awaited::Awaited,
-    pods::CountedPod,
-    snapshot::Origin,
     trust::Proven,
 };
-use crate::pki::{Cert, KeyEncoding, LeafSpec, Name, Pair, verify};
+use crate::{
+    model::{counted_pod::CountedPod, snapshot::Origin},
+    pki::{Cert, KeyEncoding, LeafSpec, Name, Pair, verify},
+};
 
 impl Planner<'_> {
     pub(super) fn plan_leaf(&mut self, authority: &Authority<'_>) -> Decision {

@@ -5,15 +5,14 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    Plan,
-    action::ManagedObject,
-    snapshot::{Origin, Snapshot},
-    target::TargetSlot,
-};
+use super::Plan;
 use crate::{
+    api_error::ApiError,
     clock::{NextWake, backoff},
-    fault::ApiError,
+    model::{
+        snapshot::{ManagedObject, Origin, Snapshot},
+        target::TargetSlot,
+    },
     pki::{Cert, Fingerprint},
     settings::TargetId,
 };

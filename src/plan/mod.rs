@@ -8,17 +8,13 @@ pub mod authority;
 pub mod awaited;
 pub mod bundle;
 pub mod certificate;
-pub mod entry;
 pub mod leaf;
 pub mod ledger;
 pub mod peers;
 pub mod pods;
-pub mod problem;
 pub mod retire;
-pub mod snapshot;
 pub mod stalls;
 pub mod stranger;
-pub mod target;
 #[cfg(test)]
 pub mod tests;
 pub mod trust;
@@ -26,17 +22,20 @@ pub mod user_ca;
 
 use std::time::Duration;
 
-use action::{Action, Change, ManagedObject, Write};
-use awaited::{Awaited, Stage};
-use entry::{Destination, Entry};
-use ledger::Ledger;
-use pods::CountedPod;
-use problem::{Cause, Problem};
-use snapshot::{
-    Ca, CaList, CaSecret, Frozen, Known, Origin, ResourceVersion, ServingSecret, Snapshot,
+use crate::model::{
+    counted_pod::CountedPod,
+    entry::{Destination, Entry},
+    problem::{Cause, Problem},
+    snapshot::{
+        Ca, CaList, CaSecret, Frozen, Known, ManagedObject, Origin, ResourceVersion, ServingSecret,
+        Snapshot,
+    },
+    target::Target,
 };
+use action::{Action, Change, Write};
+use awaited::{Awaited, Stage};
+use ledger::Ledger;
 use stranger::LeftAlone;
-use target::Target;
 
 use crate::{
     clock::{NextWake, Now},

@@ -4,14 +4,10 @@
 
 use std::time::Duration;
 
-use super::{
-    Planner,
-    authority::Authority,
-    awaited::Awaited,
-    snapshot::{CaList, Linger},
-};
+use super::{Planner, authority::Authority, awaited::Awaited};
 use crate::{
     clock::{Unix, seconds},
+    model::snapshot::{CaList, Linger},
     pki::Cert,
 };
 
@@ -19,15 +15,6 @@ use crate::{
 const SETTLES_FOR_PEERS: u32 = 3;
 /// How long a leaf that cannot wait still does, for a peer whose Secret does not get the CA.
 const PATIENCE: Duration = Duration::from_secs(60);
-
-/// The Certificates under one root, that root included.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Family {
-    /// The CAs that each of them has in `ca.crt`.
-    pub common: Vec<Cert>,
-    /// In seconds.
-    pub longest_leaf: i64,
-}
 
 impl Planner<'_> {
     /// `None` once the peers have had their time with `next`, or there is no working leaf to protect.

@@ -7,9 +7,12 @@ use super::{
     action::{Action, RequiredReads},
     authority::Authority,
     awaited::Awaited,
-    snapshot::{CaList, Linger},
 };
-use crate::{clock::seconds, pki::Cert};
+use crate::{
+    clock::seconds,
+    model::snapshot::{CaList, Linger},
+    pki::Cert,
+};
 
 const LONGEST_LINGER: Duration = Duration::from_secs(3600);
 /// The oldest record of a forced rotation gives way beyond this many.

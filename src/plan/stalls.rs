@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use super::{
-    Plan, Planner,
-    awaited::Awaited,
-    pods::CountedPod,
-    problem::{Cause, Problem},
-    stranger::LeftAlone,
-};
+use super::{Plan, Planner, awaited::Awaited, stranger::LeftAlone};
 use crate::{
     clock::{Unix, rfc3339, seconds},
+    model::{
+        counted_pod::CountedPod,
+        problem::{Cause, Problem},
+    },
     text::some_of,
 };
 

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use super::{
-    Planner, SecretsPlan,
-    awaited::Awaited,
-    problem::{Cause, Problem},
+use super::{Planner, SecretsPlan, awaited::Awaited};
+use crate::{
+    clock::rfc3339,
+    model::problem::{Cause, Problem},
+    pki::Author,
+    settings::Runner,
+    text::some_of,
 };
-use crate::{clock::rfc3339, pki::Author, settings::Runner, text::some_of};
 
 /// Keeps an issuer that is still alive from drawing us into a fight over the Secret.
 const BETWEEN_ADOPTIONS: Duration = Duration::from_secs(30);

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::pki::{
-    self, Pair,
-    tests::{NOW, ca},
-};
 use crate::{
-    fault::{ApiError, ApiErrorKind},
+    api_error::{ApiError, ApiErrorKind},
+    pki::{
+        self, Pair,
+        tests::{NOW, ca},
+    },
     settings::{TargetId, TargetKind},
 };
 

@@ -1,7 +1,10 @@
 //! Rules 1 and 8: whether a CA may sign yet.
 
-use super::{Planner, authority::Authority, awaited::Awaited, entry::Since, snapshot::Known};
-use crate::pki::{Author, Cert};
+use super::{Planner, authority::Authority, awaited::Awaited};
+use crate::{
+    model::{entry::Since, snapshot::Known},
+    pki::{Author, Cert},
+};
 
 /// When a CA counts as known to every API server without a new wait.
 #[derive(Clone, Copy, PartialEq, Eq)]

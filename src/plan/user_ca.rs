@@ -1,11 +1,9 @@
 //! The CA of `--ca-secret`.
 
-use super::{
-    Planner,
-    problem::{Cause, Problem},
-};
+use super::Planner;
 use crate::{
     clock::rfc3339,
+    model::problem::{Cause, Problem},
     pki::{Author, Pair},
 };
 

@@ -6,11 +6,11 @@ use super::decide::{DeliveryContext, OwnPod, Replica};
 use crate::{
     clock::backoff,
     cluster::report::{PodReport, PodUpdate},
-    pki::Chain,
-    plan::{
-        pods::{Outage, ReportDetails},
+    model::{
+        counted_pod::{Outage, ReportDetails},
         snapshot::Snapshot,
     },
+    pki::Chain,
     settings::WebhookSpec,
 };
 

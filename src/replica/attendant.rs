@@ -7,7 +7,8 @@ use super::{
     decide::{DeliveryContext, OwnPod},
 };
 use crate::{
-    cluster::report::PodUpdate, pki::Fingerprint, plan::pods::Outage, tls::tally::ServedChains,
+    cluster::report::PodUpdate, model::counted_pod::Outage, pki::Fingerprint,
+    tls::tally::ServedChains,
 };
 
 /// The controller cannot see the files, and a webhook may never reload. After these the kubelet's own sync has come.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     clock::{NextWake, Now, backoff},
-    plan::snapshot::{Origin, Snapshot},
+    model::snapshot::{Origin, Snapshot},
     settings::WebhookSpec,
 };
 

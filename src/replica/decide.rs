@@ -8,8 +8,9 @@ use super::{
 use crate::{
     clock::{NextWake, Now},
     cluster::report::{PodReport, PodUpdate},
+    model::{counted_pod::Outage, snapshot::Snapshot},
     pki::{Cert, Chain, Fingerprint, Pair},
-    plan::{action::Action, pods::Outage, snapshot::Snapshot},
+    plan::action::Action,
     settings::{ReplicaOptions, WebhookSpec},
     tls::tally::ServedChains,
 };

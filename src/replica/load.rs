@@ -7,13 +7,13 @@ use super::{
     hold::Hold,
 };
 use crate::{
-    pki::{Author, Cert, Chain, Name, Pair, verify},
-    plan::{
+    model::{
         entry::{Destination, Since},
         snapshot::{Known, Origin},
         target::Target,
-        trust::Proven,
     },
+    pki::{Author, Cert, Chain, Name, Pair, verify},
+    plan::trust::Proven,
 };
 
 /// How much longer than the leader a replica waits for a blocked target.

@@ -2,8 +2,8 @@
 
 use crate::{
     clock::Unix,
+    model::snapshot::Snapshot,
     pki::{Cert, Chain},
-    plan::snapshot::Snapshot,
 };
 
 /// Besides those in use. A leaf may be loaded a while after it has left the Secret.

@@ -26,18 +26,17 @@ use watcher::FileWatcher;
 
 use crate::{
     Certificate, EventKind,
+    api_error::ApiError,
     channel::publish,
     clock::rfc3339,
     cluster::{apply::Written, kind::Kind, lookup, report, report::PodUpdate, view::View},
     context::Context,
-    fault::ApiError,
     health::ReplicaState,
+    model::{counted_pod::Outage, snapshot::Known},
     pki::Pair,
     plan::{
         action::Action,
         apply::{ApplyOutcome, Writer},
-        pods::Outage,
-        snapshot::Known,
     },
     settings::ReplicaOptions,
     tls::Resolver,

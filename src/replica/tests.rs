@@ -2,11 +2,9 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use super::*;
 use crate::{
+    model::snapshot::Snapshot,
     pki::tests::ca,
-    plan::{
-        snapshot::Snapshot,
-        tests::{at, leaf, set_bundle, set_leaf, settings, steady},
-    },
+    plan::tests::{at, leaf, set_bundle, set_leaf, settings, steady},
     settings::KeyNames,
 };
 

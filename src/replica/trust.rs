@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use crate::{
     clock::{NextWake, Now},
+    model::snapshot::Snapshot,
     pki::Cert,
     plan::{
         action::{Action, RequiredReads},
         apply::Writer,
         bundle::add_trust,
-        snapshot::Snapshot,
     },
 };
 

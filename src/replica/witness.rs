@@ -15,8 +15,8 @@ use crate::{
     Certificate,
     channel::publish,
     cluster::feed::WebhookWatcher,
+    model::counted_pod::Outage,
     pki::Chain,
-    plan::pods::Outage,
     tls,
     tls::tally::{HandshakeCounter, ServedChains},
 };

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
+    api_error::ApiError,
     clock::{NextWake, Now, Unix, backoff, rfc3339, seconds},
     cluster::{
         pods::PodInfo,
@@ -10,12 +11,11 @@ use crate::{
         workload::{Workload, WorkloadId},
     },
     diagnose::report::{Report, Restart},
-    fault::ApiError,
-    pki::{Cert, Fingerprint},
-    plan::{
+    model::{
         problem::{Cause, Problem},
         snapshot::{Linger, Origin},
     },
+    pki::{Cert, Fingerprint},
     settings::WebhookSpec,
 };
 
@@ -188,7 +188,7 @@ impl Restarter {
                 continue;
             };
             // A restart must not take a Pod from a leaf that works to one that does not.
-            let would_break = |target: &crate::plan::target::Target| {
+            let would_break = |target: &crate::model::target::Target| {
                 !target.trusts(pair.chain(), now.wall) && target.trusts(&served, now.wall)
             };
             if !leaf.valid_at(now.wall)

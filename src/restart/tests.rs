@@ -13,15 +13,13 @@ use crate::{
         view::{View, WatchedObjects, project},
     },
     diagnose::report::Report,
+    model::snapshot::{Known, ServingSecret},
     pki,
     pki::{
         Pair,
         tests::{NOW, ca},
     },
-    plan::{
-        snapshot::{Known, ServingSecret},
-        tests::{leaf, set_leaf, settings, steady},
-    },
+    plan::tests::{leaf, set_leaf, settings, steady},
 };
 
 const DAY: i64 = 86_400;

@@ -4,17 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use super::history::TICKS_PER_SECOND;
 use crate::{
+    api_error::{ApiError, ApiErrorKind},
     clock::Unix,
     election::machine::{LeaseRecord, TERM},
-    fault::{ApiError, ApiErrorKind},
-    pki::Cert,
-    plan::{
-        action::{ManagedObject, Write},
-        pods::CountedPod,
-        snapshot::{CaSecret, Known, Origin, ResourceVersion, SecretMeta, ServingSecret},
+    model::{
+        counted_pod::CountedPod,
+        snapshot::{
+            CaSecret, Known, ManagedObject, Origin, ResourceVersion, SecretMeta, ServingSecret,
+        },
         target::Target,
-        tests::target,
     },
+    pki::Cert,
+    plan::{action::Write, tests::target},
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 

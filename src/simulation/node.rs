@@ -11,8 +11,8 @@ use super::{
 use crate::{
     Delivery,
     cluster::report::{PodReport, PodUpdate},
+    model::counted_pod::{CountedPod, Termination},
     pki::{Chain, Pair},
-    plan::pods::{CountedPod, Termination},
     replica::decide::ReplicaActions,
     settings::{ReplicaOptions, WebhookSpec},
     tls::tally::ServedChains,

@@ -16,12 +16,14 @@ use crate::{
     clock::Now,
     cluster::report::{PodReport, PodUpdate},
     election::machine::{Election, LeaseRecord, TERM},
+    model::{
+        counted_pod::CountedPod,
+        snapshot::{ManagedObject, ResourceVersion, Snapshot},
+    },
     plan,
     plan::{
-        action::{ManagedObject, Write},
+        action::Write,
         apply::{ApplyOutcome, Round, Step, Writer},
-        pods::CountedPod,
-        snapshot::{ResourceVersion, Snapshot},
     },
     replica::{
         attendant::{PodAgent, ProbeResult},

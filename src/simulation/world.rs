@@ -9,8 +9,8 @@ use super::{
     node::{Mishap, Node},
 };
 use crate::{
+    model::snapshot::{CaRequest, CaSecret, ServingSecret},
     pki::Chain,
-    plan::snapshot::{CaRequest, CaSecret, ServingSecret},
     settings::{Runner, WebhookSpec},
 };
 
@@ -264,7 +264,7 @@ impl World {
                 wall + SKEW >= pair.cert().last_sixth(crate::pki::Author::Certkeel)
             });
         let bundles = timeline.now();
-        let is_whole = |target: &crate::plan::target::Target| {
+        let is_whole = |target: &crate::model::target::Target| {
             let listed = cluster
                 .store
                 .now()

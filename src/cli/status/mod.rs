@@ -15,7 +15,7 @@ use crate::{
     Error,
     cluster::{permissions, view::View},
     diagnose::summary::Summary,
-    plan::problem::{Cause, Problem},
+    model::problem::{Cause, Problem},
     settings::{Flags, OutputFormat, flags},
 };
 

@@ -26,8 +26,8 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
+    api_error::{ApiError, ApiErrorKind},
     cluster::meta::unbase64,
-    fault::{ApiError, ApiErrorKind},
     pki::Key,
 };
 

@@ -8,9 +8,9 @@ use super::{LEAF, Secret};
 use crate::{
     clock::Unix,
     cluster::{chore::PendingWrite, kind::Kind, resource::CertManagerObject},
+    model::snapshot::{Origin, ServingSecret},
     pki,
     pki::{Attribute, Author, Cert, Pair, PkiError, Shape, Strictness},
-    plan::snapshot::{Origin, ServingSecret},
     settings::{CertificateSpec, KeyNames},
 };
 

@@ -17,16 +17,14 @@ use super::{
     store, write,
 };
 use crate::{
+    api_error::ApiError,
     clock::{Unix, parse_rfc3339, rfc3339},
-    fault::ApiError,
+    model::snapshot::{
+        Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, ManagedObject, ResourceVersion,
+        SecretMeta,
+    },
     pki,
     pki::{Cert, Chain, Key, Pair, PkiError, certs_from_pem, certs_to_pem},
-    plan::{
-        action::ManagedObject,
-        snapshot::{
-            Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, ResourceVersion, SecretMeta,
-        },
-    },
     settings::{KeyNames, WebhookSpec},
 };
 

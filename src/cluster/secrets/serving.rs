@@ -3,8 +3,8 @@
 use super::{ADOPTED, LEAF, ROTATE, Secret};
 use crate::{
     cluster::meta::FORMAT_KEY,
+    model::snapshot::{Copies, Origin, ServingSecret},
     pki::{Author, Cert, Chain, Pair},
-    plan::snapshot::{Copies, Origin, ServingSecret},
     settings::KeyNames,
 };
 

@@ -8,7 +8,7 @@ use crate::{
         pods::PodInfo,
         secrets::{Secret, SecretUpdate},
     },
-    plan::snapshot::{CaRequest, Origin},
+    model::snapshot::{CaRequest, Origin},
     settings::{KeyNames, TargetKind, WebhookSpec},
 };
 

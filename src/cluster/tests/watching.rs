@@ -2,13 +2,13 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::*;
 use crate::{
+    api_error::ApiErrorKind,
     cluster::{
         kind::Kind,
         pods::PodInfo,
         store::{WatchCache, WatchCaches},
         watch::LARGE_EVENT,
     },
-    fault::ApiErrorKind,
 };
 
 struct Followed {

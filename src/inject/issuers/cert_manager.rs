@@ -8,7 +8,7 @@ use super::remove;
 use crate::{
     diagnose::hooks,
     inject::{Notes, locate::Webhook, manifests::Manifests, notes::When, references},
-    objects::Json,
+    model::json::Json,
     pki::{KeyEncoding, KeyType, Name},
     settings::{Flags, WebhookSpec, flags},
 };

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::remove_workload;
 use crate::{
     inject::{Notes, locate::Webhook, manifests::Manifests, notes::When},
-    objects::{Json, pod},
+    model::json::{Json, pod},
     settings::{Flags, KeyNames},
 };
 

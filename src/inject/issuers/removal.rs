@@ -9,10 +9,7 @@ use crate::{
         notes::When,
         rights::{is_account, is_binding},
     },
-    objects::{
-        Json, matches,
-        pod::{self, account_of},
-    },
+    model::json::{Json, matches, pod, pod::account_of},
 };
 
 /// Also notes the command that deletes it from a cluster.

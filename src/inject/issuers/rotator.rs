@@ -13,7 +13,7 @@ use crate::{
         source::Source,
         switch,
     },
-    objects::{Json, pod},
+    model::json::{Json, pod},
     settings::TargetKind,
 };
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     inject::{Notes, manifests::Manifests, references},
-    objects::{Json, tls_files},
+    model::json::{Json, tls_files},
     settings::KeyNames,
 };
 

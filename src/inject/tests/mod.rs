@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    objects::{Json, pod},
+    model::json::{Json, pod},
     settings::Flags,
 };
 

@@ -5,15 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
-    action::ManagedObject,
-    peers::Family,
-    pods::CountedPod,
+    counted_pod::CountedPod,
+    family::Family,
     target::{Target, TargetSlot},
 };
 use crate::{
     clock::Unix,
     pki::{Author, Cert, Chain, Fingerprint, Key, Pair, PkiError, verify},
-    settings::{Schedule, TargetId},
+    settings::{Schedule, TargetId, WebhookSpec},
 };
 
 /// A `resourceVersion`.
@@ -351,6 +350,24 @@ impl Ca {
         Self {
             cert: cert.clone(),
             key: None,
+        }
+    }
+}
+
+/// An object that plans write.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ManagedObject {
+    ServingSecret,
+    CaSecret,
+    Target(TargetId),
+}
+
+impl ManagedObject {
+    pub fn name(&self, spec: &WebhookSpec) -> String {
+        match self {
+            Self::ServingSecret => spec.secret.clone(),
+            Self::CaSecret => spec.ca_secret_name(),
+            Self::Target(id) => id.name.clone(),
         }
     }
 }

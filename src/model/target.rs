@@ -7,8 +7,8 @@ use super::{
     snapshot::{Known, ResourceVersion},
 };
 use crate::{
+    api_error::ApiError,
     clock::{NextWake, Unix},
-    fault::ApiError,
     pki::{Cert, Chain, Rejection, verify},
 };
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    fault::{ApiError, ApiErrorKind},
+    api_error::{ApiError, ApiErrorKind},
     text::plain,
 };
 
