@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{catalog::Targets, chore::PendingWrite, kind::Kind},
+    cluster::catalog::Targets,
+    model::{kind::Kind, pending_write::PendingWrite},
     settings::TargetKind,
 };
 

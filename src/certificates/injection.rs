@@ -12,12 +12,12 @@ use super::{
 };
 use crate::{
     clock::{NextWake, Unix},
-    cluster::{
-        catalog::Targets,
-        chore::PendingWrite,
-        targets::{InjectionSource, TargetObject},
+    cluster::catalog::Targets,
+    model::{
+        entry::{Destination, Entry},
+        pending_write::PendingWrite,
+        target_object::{InjectionSource, TargetObject},
     },
-    model::entry::{Destination, Entry},
     pki::Cert,
     plan::bundle::with_trust,
     settings::{TargetId, is_subdomain},

@@ -3,8 +3,7 @@
 use super::{CertificateObjects, CertificateScope, NamespacedName, Refusal, fields::Fields};
 use crate::{
     clock::{NextWake, rfc3339},
-    cluster::resource::CertManagerObject,
-    model::snapshot::Known,
+    model::{cert_manager::CertManagerObject, snapshot::Known},
     pki::{Pair, Shape},
     settings::is_subdomain,
 };

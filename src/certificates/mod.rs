@@ -17,8 +17,8 @@ use injection::secrets_named_by;
 
 use crate::{
     api_error::ApiError,
-    cluster::{catalog::Targets, resource::CertManagerObject, secrets::Secret},
-    model::snapshot::Known,
+    cluster::catalog::Targets,
+    model::{cert_manager::CertManagerObject, secret::Secret, snapshot::Known},
     settings::WebhookSpec,
 };
 

@@ -3,7 +3,8 @@
 use crate::{
     api_error::ApiError,
     clock::{NextWake, seconds},
-    cluster::{catalog::Targets, lease::Lease},
+    cluster::catalog::Targets,
+    model::lease::Lease,
     settings::TargetKind,
 };
 

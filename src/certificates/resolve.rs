@@ -4,8 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{CertificateObjects, CertificateScope, NamespacedName, Refusal, issuer, spec};
 use crate::{
-    cluster::{resource::CertManagerObject, secrets::Secret},
-    model::{family::Family, snapshot::Known},
+    model::{cert_manager::CertManagerObject, family::Family, secret::Secret, snapshot::Known},
     pki::{Cert, Shape},
     settings::{CertificateSpec, WebhookSpec},
 };

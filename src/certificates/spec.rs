@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::{NamespacedName, Refusal, fields::Fields};
 use crate::{
-    cluster::{
-        resource::{CertManagerObject, GROUP},
-        secrets::ALLOWS_INJECTION,
+    model::{
+        cert_manager::{CertManagerObject, GROUP},
+        secret::ALLOWS_INJECTION,
     },
     pki::{
         ANY_PURPOSE, Algorithm, Attribute, CLIENT_AUTH, KeyEncoding, Profile, SERVER_AUTH, Shape,

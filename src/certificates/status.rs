@@ -9,9 +9,11 @@ use super::{
 };
 use crate::{
     clock::{NextWake, Unix, rfc3339},
-    cluster::{chore::PendingWrite, kind::Kind, resource::CertManagerObject, secrets::Secret},
     diagnose::{readiness::NotReadyReason, report::Report},
-    model::problem::Cause,
+    model::{
+        cert_manager::CertManagerObject, kind::Kind, pending_write::PendingWrite, problem::Cause,
+        secret::Secret,
+    },
     pki::{Author, Pair, Shape},
 };
 

@@ -11,18 +11,19 @@ use crate::{
     cluster::{
         api::Api,
         feed::WebhookWatcher,
-        kind::Kind,
-        lease,
-        lease::Lease,
+        leases::{published, read},
         lookup,
-        service::{MANAGED, Service},
         store::WatchCaches,
-        targets::TargetObject,
     },
     diagnose::summary::ManagedBy,
     model::{
         json::{pod, tls_files},
+        kind::Kind,
+        lease,
+        lease::Lease,
         problem::{Cause, Problem},
+        service::{MANAGED, Service},
+        target_object::TargetObject,
     },
     settings::{Connection, Flags, TargetId, TargetKind, WebhookSpec, flags},
 };
@@ -291,9 +292,9 @@ impl Asked {
             secret,
             ..
         } = &self.spec;
-        let published = match lease::published(&self.api, namespace, service).await {
+        let published = match published(&self.api, namespace, service).await {
             Err(fault) if fault.is_refusal() => {
-                let lease = lease::read(&self.api, &Kind::LEASE.named(namespace, secret)).await;
+                let lease = read(&self.api, &Kind::LEASE.named(namespace, secret)).await;
                 self.unless_surveying(lease)?
                     .and_then(|lease| lease.flags())
             }

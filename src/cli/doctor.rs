@@ -11,14 +11,14 @@ use super::{
 use crate::{
     Error,
     api_error::ApiError,
-    cluster::{kind::Kind, lookup, permissions},
+    cluster::{lookup, permissions},
     diagnose::{
         advice, checks,
         checks::{Evidence, Finding},
         summary::Summary,
         survey::Row,
     },
-    model::{json::pod, problem::Cause},
+    model::{json::pod, kind::Kind, problem::Cause},
     settings::{Flags, Runner, TargetKind},
     text::{plain, some_of},
 };

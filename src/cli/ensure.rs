@@ -4,11 +4,10 @@ use super::terminal::{self, Signals};
 use crate::{
     Error, Settings,
     clock::NextWake,
-    cluster::view::View,
     context::Context,
     diagnose::{readiness, readiness::NotReadyReason},
     health::Lead,
-    model::problem::Cause,
+    model::{problem::Cause, view::View},
     plan::{awaited::Awaited, stranger::LeftAlone},
     settings::{Flags, Runner, flags},
 };

@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{feed::WebhookWatcher, secrets, secrets::Rotation},
+    cluster::{feed::WebhookWatcher, write::request_rotation},
     diagnose::{rotation, summary},
-    model::snapshot::CaRequest,
+    model::{secret::Rotation, snapshot::CaRequest},
     settings::{Flags, flags},
     text::plain,
 };
@@ -40,7 +40,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
             let view = views.borrow_and_update().clone();
             let (request, version) =
                 rotation::request(&view, &webhook.spec, rotation).map_err(Error::Cluster)?;
-            match secrets::request_rotation(&asked.api, &webhook.spec, request, &version).await {
+            match request_rotation(&asked.api, &webhook.spec, request, &version).await {
                 Ok(()) => break (request.object(), version, view.snapshot.leaf().cloned()),
                 Err(fault) if fault.is_stale_read() => drop(views.changed().await),
                 Err(fault) => return Err(fault.into()),

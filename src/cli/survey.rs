@@ -11,14 +11,14 @@ use super::{
 use crate::{
     Error,
     api_error::ApiError,
-    cluster::{forward, kind::Kind, lookup, view::View},
+    cluster::{forward, lookup},
     diagnose::{
         report::Report,
         summary::Summary,
         survey,
         survey::{Callers, Row, SurveyEvidence},
     },
-    model::entry::Destination,
+    model::{entry::Destination, kind::Kind, view::View},
     settings::{Flags, TargetKind, WebhookSpec, check_label, flags},
 };
 

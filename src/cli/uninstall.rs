@@ -7,9 +7,13 @@ use tokio::sync::watch;
 use super::{discover::Asked, terminal};
 use crate::{
     Error,
-    cluster::{report, secrets::Rotation, uninstall, view::View},
+    cluster::{pods::wake_all, uninstall},
     diagnose::rotation,
-    model::snapshot::{CaRequest, Origin},
+    model::{
+        secret::Rotation,
+        snapshot::{CaRequest, Origin},
+        view::View,
+    },
     pki,
     pki::Name,
     settings::{Flags, WebhookSpec, flags},
@@ -150,7 +154,7 @@ impl Handover<'_> {
             }
             if wakes > 0 {
                 wakes -= 1;
-                report::wake_all(api, namespace, secret).await?;
+                wake_all(api, namespace, secret).await?;
             } else if !view
                 .each_selected_pod()
                 .any(|pod| pod.runs_replica(namespace, service, Some(secret)))

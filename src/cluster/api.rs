@@ -13,15 +13,17 @@ use serde_json::Value;
 use super::{
     connect,
     connect::Endpoint,
-    kind::{Kind, ObjectRef, Query, escape},
-    meta::Head,
     transport::{Answer, Transport},
 };
 use crate::{
     Error,
     api_error::{ApiError, ApiErrorKind},
     clock::Now,
-    model::snapshot::ResourceVersion,
+    model::{
+        kind::{Kind, ObjectRef, Query, escape},
+        meta::Head,
+        snapshot::ResourceVersion,
+    },
     settings::Connection,
 };
 

@@ -4,12 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 
-use super::{api::Api, feed::WebhookWatcher, kind::Kind, pods, pods::PodInfo, view::View, write};
+use super::{api::Api, feed::WebhookWatcher, write};
 use crate::{
     api_error::{ApiError, ApiErrorKind},
     model::{
         counted_pod::CountedPod,
+        kind::Kind,
+        pod,
+        pod::PodInfo,
         snapshot::{ManagedObject, ResourceVersion},
+        view::View,
     },
     plan::{
         action::{Action, Change, Write},
@@ -109,9 +113,9 @@ impl PlanExecutor<'_> {
             .filter(|member| is_selected(member))
             .cloned()
             .collect();
-        Some(pods::as_seen_by(
+        Some(pod::as_seen_by(
             spec,
-            &pods::counted(spec, &view.webhook_ports(), &selected, &namespace),
+            &pod::counted(spec, &view.webhook_ports(), &selected, &namespace),
         ))
     }
 

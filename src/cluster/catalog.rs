@@ -4,18 +4,19 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::Notify;
 
-use super::{
-    kind::{Kind, Query},
-    labels,
-    lease::ObservedLease,
-    resource::CertManagerObject,
-    service::{MANAGED, Service},
-    store::{WatchCache, WatchCaches},
-    targets::TargetObject,
-};
+use super::store::{WatchCache, WatchCaches};
 use crate::{
     api_error::ApiError,
-    model::{entry::Destination, family::Family},
+    model::{
+        cert_manager::CertManagerObject,
+        entry::Destination,
+        family::Family,
+        kind::{Kind, Query},
+        labels,
+        lease::ObservedLease,
+        service::{MANAGED, Service},
+        target_object::TargetObject,
+    },
     settings::{TargetId, TargetKind},
 };
 

@@ -6,8 +6,12 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{api::Api, feed::WebhookWatcher, kind::Kind, service::Service};
-use crate::{clock::rfc3339, model::json::Json, text::plain};
+use super::{api::Api, feed::WebhookWatcher};
+use crate::{
+    clock::rfc3339,
+    model::{json::Json, kind::Kind, service::Service},
+    text::plain,
+};
 
 pub struct NewEvent {
     pub reason: String,

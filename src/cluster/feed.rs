@@ -9,20 +9,23 @@ use tokio::sync::{Notify, watch};
 
 use super::{
     catalog::{AssignedObjects, Catalog},
-    kind::{Kind, Query, Selector},
-    lease,
-    lease::Lease,
-    pods::PodInfo,
-    secrets::Secret,
-    service::Service,
-    store::{WatchCache, WatchCaches, Watched},
-    targets::TargetObject,
+    store::{WatchCache, WatchCaches},
     transport::lock,
-    view::{View, WatchFault, WatchedObjects, project},
-    workload::{Workload, WorkloadId},
 };
 use crate::{
-    model::snapshot::Known,
+    model::{
+        kind::{Kind, Query, Selector},
+        lease,
+        lease::Lease,
+        pod::PodInfo,
+        secret::Secret,
+        service::Service,
+        snapshot::Known,
+        target_object::TargetObject,
+        view::{View, WatchFault, WatchedObjects, project},
+        watched::Watched,
+        workload::{Workload, WorkloadId},
+    },
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 

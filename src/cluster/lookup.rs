@@ -7,18 +7,19 @@ use k8s_openapi::api::{
 };
 use serde_json::Value;
 
-use super::{
-    api::Api,
-    kind::Kind,
-    lease::Lease,
-    meta::{Meta, OnlyMeta},
-    secrets::Secret,
-    service::Service,
-    targets::TargetObject,
-};
+use super::api::Api;
 use crate::{
     api_error::ApiError,
-    model::{json, json::Json},
+    model::{
+        json,
+        json::Json,
+        kind::Kind,
+        lease::Lease,
+        meta::{Meta, OnlyMeta},
+        secret::Secret,
+        service::Service,
+        target_object::TargetObject,
+    },
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
@@ -135,7 +136,7 @@ pub async fn specs_in_leases(
         Kind::LEASE.within(namespace)
     });
     api.list(
-        &query.labelled(super::labels::SERVICE.into()),
+        &query.labelled(crate::model::labels::SERVICE.into()),
         |lease: Lease| lease.spec(),
     )
     .await

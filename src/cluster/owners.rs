@@ -4,16 +4,15 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    api::Api,
-    kind::{Kind, ObjectRef},
-    labels::MANAGED_BY,
-    view::View,
-    write::place_of,
-};
+use super::{api::Api, write::place_of};
 use crate::{
     api_error::ApiError,
-    model::snapshot::{Frozen, ManagedObject, Origin},
+    model::{
+        kind::{Kind, ObjectRef},
+        labels::MANAGED_BY,
+        snapshot::{Frozen, ManagedObject, Origin},
+        view::View,
+    },
     settings::WebhookSpec,
 };
 

@@ -6,11 +6,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::rbac::v1::{ClusterRole, Role};
 use serde_json::{Value, json};
 
-use super::{api::Api, kind::Kind};
+use super::api::Api;
 use crate::{
     Error,
     api_error::ApiError,
     clock::backoff,
+    model::kind::Kind,
     settings::{Runner, TargetKind, WebhookSpec},
 };
 
@@ -82,7 +83,7 @@ pub fn for_workload(kind: Kind, name: &String, may_restart: bool) -> RbacRule {
 
 /// What the controller needs in its own namespace and in the whole cluster. `config/chart/files` grants it.
 pub fn for_controller() -> Vec<RbacRule> {
-    let lease = super::lease::CONTROLLER.to_owned();
+    let lease = crate::model::lease::CONTROLLER.to_owned();
     let mut rules = vec![
         RbacRule::vital(Kind::LEASE, UPDATE).only([&lease]),
         RbacRule::vital(Kind::LEASE, &["create"]),
@@ -106,7 +107,7 @@ pub fn for_served_namespace() -> Vec<RbacRule> {
 
 /// What `--certificates` adds in the whole cluster.
 pub fn for_certificates() -> Vec<RbacRule> {
-    let their_lease = super::lease::CERT_MANAGER.to_owned();
+    let their_lease = crate::model::lease::CERT_MANAGER.to_owned();
     vec![
         RbacRule::vital(Kind::CLUSTER_ISSUER, WATCH),
         RbacRule::vital(

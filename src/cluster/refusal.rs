@@ -64,7 +64,7 @@ mod tests {
 
     #[test]
     fn a_refusal_that_echoes_a_key_does_not_pass_it_on() {
-        let key = crate::cluster::meta::base64(crate::pki::tests::ca().key().to_pem().as_bytes());
+        let key = crate::model::meta::base64(crate::pki::tests::ca().key().to_pem().as_bytes());
         let fault = classify(422, &format!("Invalid value: map[tls.key:{key}]: bad"));
         assert!(
             fault.message.starts_with("Invalid value: map[tls.key:…") && fault.message.len() < 50,

@@ -7,30 +7,18 @@ use std::{
     time::Duration,
 };
 
-use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     api::{Api, parse},
-    kind::Query,
     transport::lock,
     watch::{Unparsed, Update, Watcher},
 };
-use crate::{api_error::ApiError, model::snapshot::Known};
-
-/// The slim form of an object.
-pub trait Watched: DeserializeOwned + Send + Sync + 'static {
-    /// Carries over what only a sequence of versions shows. `before` is `None` if versions may have been missed.
-    fn after(self, _before: Option<&Self>, _now: Duration) -> Self {
-        self
-    }
-
-    /// Whether the listeners need to hear that this has replaced `before`.
-    fn is_news(&self, _before: &Self) -> bool {
-        true
-    }
-}
+use crate::{
+    api_error::ApiError,
+    model::{kind::Query, snapshot::Known, watched::Watched},
+};
 
 /// Hands out stores. A store's watch runs for as long as someone holds it.
 pub struct WatchCaches {

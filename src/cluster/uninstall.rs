@@ -6,19 +6,17 @@ use k8s_openapi::api::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{
-    api::Api,
-    kind::{Kind, ObjectRef},
-    labels::MANAGED_BY,
-    lease,
-    meta::{Meta, OnlyMeta, base64},
-    pods::PodInfo,
-    view::View,
-    write,
-};
+use super::{api::Api, leases::read, write};
 use crate::{
     api_error::ApiError,
-    model::snapshot::{Ca, CaList, CaSecret, Frozen, Origin},
+    model::{
+        kind::{Kind, ObjectRef},
+        labels::MANAGED_BY,
+        meta::{Meta, OnlyMeta, base64},
+        pod::PodInfo,
+        snapshot::{Ca, CaList, CaSecret, Frozen, Origin},
+        view::View,
+    },
     pki::{Key, Pair},
     plan::action::Write,
     settings::WebhookSpec,
@@ -126,7 +124,7 @@ pub async fn remove_all(
     // The Lease goes last, since a second attempt learns the flags from it.
     let lease = Kind::LEASE.named(namespace, secret);
     doomed.extend(
-        lease::read(api, &lease)
+        read(api, &lease)
             .await?
             .and_then(|found| found.flags())
             .map(|_| lease),

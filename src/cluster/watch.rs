@@ -19,12 +19,17 @@ use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     api::{Api, parse},
-    kind::{Kind, Query, Selector},
-    meta::Head,
     refusal,
     transport::{Answer, Transport},
 };
-use crate::{api_error::ApiError, clock::backoff};
+use crate::{
+    api_error::ApiError,
+    clock::backoff,
+    model::{
+        kind::{Kind, Query, Selector},
+        meta::Head,
+    },
+};
 
 /// kube keeps a watch's buffer at the size of its longest event, which for 200 CRDs of 500 KB would be over 100 MB.
 /// So a watch ends after an event of this size, and the watcher resumes it with a new buffer.

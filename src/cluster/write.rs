@@ -3,18 +3,20 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{
-    api::Api,
-    kind::{Kind, ObjectRef},
-    labels::MANAGED_BY,
-    meta,
-    secrets::{GENERATION, Marks, REVISION, Secret, SecretUpdate},
-    targets,
-    view::View,
-};
+use super::{api::Api, events, events::NewEvent, write};
 use crate::{
     api_error::{ApiError, ApiErrorKind},
-    model::snapshot::{ManagedObject, ResourceVersion},
+    model::{
+        kind::{Kind, ObjectRef},
+        labels::MANAGED_BY,
+        meta,
+        pending_write::{PendingWrite, Request},
+        secret::{GENERATION, Marks, REVISION, ROTATE, Rotation, Secret, SecretUpdate},
+        snapshot::{CaRequest, ManagedObject, ResourceVersion},
+        target_object,
+        view::View,
+        workload::{RESTARTED_FOR, WorkloadId},
+    },
     plan::action::Write,
     settings::{CertificateSpec, KeyNames, WebhookSpec},
 };
@@ -45,7 +47,7 @@ pub async fn send(
         Write::Bundles { target, entries } => {
             let version = replaces
                 .ok_or_else(|| ApiError::new(ApiErrorKind::NotFound, "the target is gone"))?;
-            let patch = targets::patch(target.kind, version, entries);
+            let patch = target_object::patch(target.kind, version, entries);
             return api
                 .patch(
                     &place_of(&ManagedObject::Target(target.clone()), spec),
@@ -168,4 +170,74 @@ fn mark(
     let marks = Marks::missing_from(secret, certificate, leaf);
     contents.annotations.extend(marks.annotations);
     marks.labels.into()
+}
+
+/// Leaves the request on the Secret that it concerns, if that is still at `version`.
+pub async fn request_rotation(
+    api: &Api,
+    spec: &WebhookSpec,
+    rotation: Rotation,
+    version: &ResourceVersion,
+) -> Result<(), ApiError> {
+    let word = match rotation {
+        Rotation::Leaf => "leaf",
+        Rotation::Ca(CaRequest::Staged) => "ca",
+        Rotation::Ca(CaRequest::Forced) => "ca-force",
+    };
+    // The time makes each request a change, also when one is pending.
+    let annotations = json!({ROTATE: format!("{word} {}", jiff::Timestamp::now())});
+    let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
+    api.patch(&write::place_of(&rotation.object(), spec), patch)
+        .await
+        .map(drop)
+}
+
+/// Rolls the workload, unless its template has this mark already.
+pub async fn restart(
+    api: &Api,
+    namespace: &str,
+    id: &WorkloadId,
+    mark: &str,
+) -> Result<(), ApiError> {
+    let patch = json!({"spec": {"template": {"metadata": {"annotations": {RESTARTED_FOR: mark}}}}});
+    api.patch(&id.kind.named(namespace, &id.name), patch)
+        .await
+        .map(drop)
+}
+
+impl PendingWrite {
+    pub async fn send(self, api: &Api) -> Result<(), ApiError> {
+        let ObjectRef {
+            kind, namespace, ..
+        } = &self.object;
+        let created = match self.request {
+            Request::Patch(patch) => return api.patch(&self.object, patch).await.map(drop),
+            Request::PatchStatus(patch) => {
+                return api
+                    .patch_part(&self.object, "/status", patch)
+                    .await
+                    .map(drop);
+            }
+            Request::Create(object) => object,
+            Request::Warn {
+                subject,
+                reason,
+                message,
+                once_for,
+            } => events::event(
+                api,
+                &subject,
+                None,
+                NewEvent {
+                    reason,
+                    message,
+                    warning: true,
+                    once_for: Some(once_for),
+                },
+            ),
+        };
+        api.create::<IgnoredAny>(*kind, namespace, created)
+            .await
+            .map(drop)
+    }
 }

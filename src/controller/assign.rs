@@ -71,7 +71,7 @@ pub fn assign(services: &[LabelledService], base: &Flags) -> BTreeMap<String, As
 }
 
 impl Claim<'_> {
-    fn secret(&self) -> Option<&crate::cluster::secrets::Secret> {
+    fn secret(&self) -> Option<&crate::model::secret::Secret> {
         self.evidence
             .secrets
             .get(&self.settled.0.secret)

@@ -7,7 +7,8 @@ use tokio::task::JoinSet;
 use crate::{
     api_error::ApiError,
     clock::{NextWake, backoff},
-    cluster::{api::Api, chore::PendingWrite, kind::Query},
+    cluster::api::Api,
+    model::{kind::Query, pending_write::PendingWrite},
 };
 
 const MOST_AT_ONCE: usize = 8;

@@ -3,10 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    clock::backoff,
-    cluster::{report, view::View},
-    context::Context,
-    pki::Cert,
+    clock::backoff, cluster::pods::wake_all, context::Context, model::view::View, pki::Cert,
     replica::attendant::LONGEST_DELIVERY,
 };
 
@@ -43,8 +40,7 @@ async fn wake_twice(context: &Context) {
     for pause in PAUSES {
         tokio::time::sleep(pause).await;
         for failures in 0..8 {
-            let Err(fault) = Box::pin(report::wake_all(api, &spec.namespace, &spec.secret)).await
-            else {
+            let Err(fault) = Box::pin(wake_all(api, &spec.namespace, &spec.secret)).await else {
                 break;
             };
             if failures == 0 {

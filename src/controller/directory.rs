@@ -14,14 +14,16 @@ use crate::{
     api_error::ApiError,
     cluster::{
         catalog::{AssignedObjects, Catalog},
-        kind::Kind,
-        lease,
-        pods::PodInfo,
-        secrets::Secret,
-        service::Service,
         store::WatchCache,
     },
-    model::problem::{Cause, Problem},
+    model::{
+        kind::Kind,
+        lease,
+        pod::PodInfo,
+        problem::{Cause, Problem},
+        secret::Secret,
+        service::Service,
+    },
     settings::{Flags, flags},
 };
 

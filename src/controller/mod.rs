@@ -24,12 +24,10 @@ use tokio::{
 use crate::{
     Error,
     certificates::CertificateScope,
-    cluster::{
-        api::Api, catalog::Catalog, kind::Kind, lease, lease::PublishedStatus, permissions,
-        permissions::RbacRule, store::WatchCaches,
-    },
+    cluster::{api::Api, catalog::Catalog, permissions, permissions::RbacRule, store::WatchCaches},
     election::Candidate,
     health::{Health, server},
+    model::{kind::Kind, lease, lease::PublishedStatus},
     net, restart,
     settings::{Connection, Flags, Runner, WebhookSpec, check_label, flags, variable},
 };

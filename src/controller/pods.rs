@@ -9,10 +9,16 @@ use super::witness::{Route, Sightings, shake_hands};
 use crate::{
     api_error::ApiError,
     channel::publish,
-    cluster::{kind::Kind, pods::PodInfo, report, report::PodUpdate, view::View},
+    cluster::pods::annotate,
     context::Context,
     health::ReplicaState,
-    model::problem::{Cause, Problem},
+    model::{
+        kind::Kind,
+        pod::PodInfo,
+        pod_report::PodUpdate,
+        problem::{Cause, Problem},
+        view::View,
+    },
     pki::{Chain, Fingerprint},
     plan::apply::Writer,
     replica,
@@ -182,7 +188,7 @@ impl Runner<'_> {
             pod.attendant.annotator.sending(&annotation, now);
             let place = Kind::POD.named(&context.spec.namespace, name);
             let request = async move {
-                let result = report::annotate(&context.api, &place, &annotation).await;
+                let result = annotate(&context.api, &place, &annotation).await;
                 Finished::Annotating(place.name, annotation, result)
             };
             self.requests.push(request.boxed());

@@ -4,10 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     Error,
-    cluster::{pods::PodInfo, secrets::Secret, service::Service},
     model::{
         json::tls_files,
+        pod::PodInfo,
         problem::{Cause, Problem},
+        secret::Secret,
+        service::Service,
         snapshot::Known,
     },
     settings::{Flags, WebhookSpec, check_secret, flags},

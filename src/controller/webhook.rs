@@ -14,13 +14,12 @@ use crate::{
         catalog::{AssignedObjects, Catalog},
         events::{EventSubject, Recorder},
         feed::WebhookWatcher,
-        service::Service,
     },
     context::Context,
     diagnose::{readiness::NotReadyReason, report::Report},
     health::{Health, Metrics, monitor::Monitor},
     leader,
-    model::{problem::Problem, snapshot::Snapshot},
+    model::{problem::Problem, service::Service, snapshot::Snapshot},
     settings::{Flags, WebhookSpec, flags},
 };
 

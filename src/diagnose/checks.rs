@@ -7,10 +7,11 @@ use serde_json::Value;
 use super::hooks;
 use crate::{
     clock::{Unix, rfc3339},
-    cluster::{permissions::RbacRule, secrets::Secret},
+    cluster::permissions::RbacRule,
     model::{
         entry::{Destination, Entry},
         json::{Json, pod, tls_files},
+        secret::Secret,
     },
     pki::{Name, Pair, PkiError, verify},
     settings::{Delivery, Flags, TargetId, WebhookSpec, flags},

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{kind::Kind, lease, targets::TargetObject},
     model::{
         entry::Entry,
         json::{Json, matches},
+        kind::Kind,
+        lease,
+        target_object::TargetObject,
     },
     settings::{TargetKind, WebhookSpec},
 };

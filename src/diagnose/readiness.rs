@@ -2,12 +2,14 @@
 
 use crate::{
     clock::{NextWake, Unix, rfc3339},
-    cluster::{kind::Kind, pods::PodInfo, view::View},
     model::{
         counted_pod::Outage,
         entry::{Destination, Entry},
+        kind::Kind,
+        pod::PodInfo,
         snapshot::Known,
         target::TargetSlot,
+        view::View,
     },
     pki::{Pair, Rejection},
     settings::{Runner, TargetId, TargetKind, WebhookSpec},
@@ -300,7 +302,7 @@ mod tests {
     use super::*;
     use crate::{
         clock::Now,
-        cluster::view::{WatchedObjects, project},
+        model::view::{WatchedObjects, project},
     };
 
     #[test]

@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::readiness::{NotReady, NotReadyReason};
 use crate::{
     clock::{Unix, rfc3339},
-    cluster::{lease, service::Service, view::View},
-    model::problem::Problem,
+    model::{lease, problem::Problem, service::Service, view::View},
     text::plain,
 };
 

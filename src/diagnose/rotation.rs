@@ -2,10 +2,13 @@
 
 use crate::{
     clock::Now,
-    cluster::{kind::Kind, pods::PodInfo, secrets::Rotation, view::View},
     model::{
         counted_pod::CountedPod,
+        kind::Kind,
+        pod::PodInfo,
+        secret::Rotation,
         snapshot::{CaRequest, Origin, ResourceVersion},
+        view::View,
     },
     pki::Cert,
     plan,

@@ -9,11 +9,11 @@ use super::{
 };
 use crate::{
     clock::{NextWake, Now, Unix, rfc3339, seconds},
-    cluster::view::View,
     model::{
         problem::{Cause, Problem},
         snapshot::{Known, Origin, Snapshot},
         target::TargetSlot,
+        view::View,
     },
     pki::Cert,
     plan,
@@ -288,7 +288,7 @@ fn extra_cas(
 }
 
 fn replicas(view: &View, spec: &WebhookSpec) -> Vec<ReplicaSummary> {
-    let replica = |member: &crate::cluster::pods::PodInfo| {
+    let replica = |member: &crate::model::pod::PodInfo| {
         let served = member.serves(spec).map(|chain| chain.leaf().clone());
         ReplicaSummary {
             name: member.name.clone(),
@@ -305,7 +305,7 @@ fn replicas(view: &View, spec: &WebhookSpec) -> Vec<ReplicaSummary> {
 
 /// One look cannot time a Lease, so this goes by its timestamp. Both ends use the API server's clock.
 pub fn unrenewed_lease(view: &View, spec: &WebhookSpec, now: Unix) -> Option<Problem> {
-    let name = &crate::cluster::lease::place(spec).name;
+    let name = &crate::model::lease::place(spec).name;
     let why = match &view.lease {
         Known::Unread => return None,
         Known::Absent => format!("Lease {name} does not exist"),

@@ -7,8 +7,11 @@ use serde::Serialize;
 use super::summary::{Summary, Time};
 use crate::{
     clock::{Unix, rfc3339},
-    cluster::{secrets::Secret, targets::TargetObject},
-    model::entry::{Destination, Entry},
+    model::{
+        entry::{Destination, Entry},
+        secret::Secret,
+        target_object::TargetObject,
+    },
     pki::{Chain, verify},
     settings::{TargetId, TargetKind},
     text::plain,

@@ -12,12 +12,14 @@ use crate::{
     channel::publish,
     cluster::{
         api::Api,
-        kind::ObjectRef,
-        lease,
-        lease::{Lease, LeaseUpdate, PublishedStatus},
+        leases::{LeaseUpdate, read, release},
         store::WatchCaches,
     },
-    model::snapshot::Known,
+    model::{
+        kind::ObjectRef,
+        lease::{Lease, PublishedStatus},
+        snapshot::Known,
+    },
 };
 
 /// A third of the term, less a second, so that a request that hangs leaves time for another.
@@ -177,14 +179,7 @@ impl Candidate {
             return;
         }
         let report = self.posting.borrow().report.clone();
-        match bounded(lease::release(
-            api,
-            &self.lease,
-            &self.identity,
-            report.as_ref(),
-        ))
-        .await
-        {
+        match bounded(release(api, &self.lease, &self.identity, report.as_ref())).await {
             Ok(()) => tracing::info!("released Lease {}", self.lease.name),
             Err(fault) if fault.is_stale_read() || !was_leading => {}
             Err(fault) => tracing::warn!(
@@ -231,7 +226,7 @@ impl Candidate {
         if !fault.is_stale_read() {
             return Err(fault);
         }
-        let live = bounded(lease::read(api, &self.lease)).await?;
+        let live = bounded(read(api, &self.lease)).await?;
         election.read(live.as_ref().map(record), api.now().mono);
         // Nothing to replace and nothing created: the namespace is missing.
         if live.is_none() && bid.version.is_none() {

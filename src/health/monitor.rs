@@ -8,12 +8,15 @@ use crate::{
     api_error::ApiErrorKind,
     channel::publish,
     clock::{NextWake, Now},
-    cluster::{api::Api, feed::WebhookWatcher, kind::Kind, lease::PublishedStatus, view::View},
+    cluster::{api::Api, feed::WebhookWatcher},
     diagnose::{readiness, readiness::NotReady, report::Report},
     election::{Candidate, machine::TERM},
     model::{
+        kind::Kind,
+        lease::PublishedStatus,
         problem::{Cause, Problem},
         snapshot::ResourceVersion,
+        view::View,
     },
     settings::Runner,
 };

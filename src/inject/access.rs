@@ -14,8 +14,11 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{kind::Kind, permissions, permissions::RbacRule},
-    model::json::{Json, pod},
+    cluster::{permissions, permissions::RbacRule},
+    model::{
+        json::{Json, pod},
+        kind::Kind,
+    },
     settings::{Flags, WebhookSpec, flags},
 };
 

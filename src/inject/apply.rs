@@ -8,7 +8,11 @@ use super::{
     plan::{Conversion, Renaming},
     references, sidecar, switch, targets,
 };
-use crate::{Error, cluster::service::MANAGED, model::json::Json, settings::flags};
+use crate::{
+    Error,
+    model::{json::Json, service::MANAGED},
+    settings::flags,
+};
 
 pub fn apply(
     manifests: &mut Manifests<'_>,

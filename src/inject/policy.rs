@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{kind::Kind, permissions::RbacRule},
-    model::json::Json,
+    cluster::permissions::RbacRule,
+    model::{json::Json, kind::Kind},
 };
 
 const POLICY: &str = include_str!("../../config/base/policy.yaml");

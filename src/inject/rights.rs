@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::manifests::Manifests;
 use crate::{
-    cluster::{kind::Kind, permissions},
-    model::json::Json,
+    cluster::permissions,
+    model::{json::Json, kind::Kind},
 };
 
 pub const CHANGE: &[&str] = &["update", "patch"];

@@ -12,8 +12,10 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::service::MANAGED,
-    model::json::{Json, pod, tls_files, tls_files::Mount},
+    model::{
+        json::{Json, pod, tls_files, tls_files::Mount},
+        service::MANAGED,
+    },
     settings::{Flags, flags},
 };
 

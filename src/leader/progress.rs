@@ -4,10 +4,11 @@ use crate::{
     EventKind,
     channel::publish,
     clock::rfc3339,
-    cluster::{apply::Written, view::View},
+    cluster::apply::Written,
     context::Context,
     diagnose::report::Report,
     health::{Health, Lead},
+    model::view::View,
     plan::{
         Plan,
         action::{Change, Milestone, Write},

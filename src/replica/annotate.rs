@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::decide::{DeliveryContext, OwnPod, Replica};
 use crate::{
     clock::backoff,
-    cluster::report::{PodReport, PodUpdate},
     model::{
         counted_pod::{Outage, ReportDetails},
+        pod_report::{PodReport, PodUpdate},
         snapshot::Snapshot,
     },
     pki::Chain,

@@ -7,7 +7,8 @@ use super::{
     decide::{DeliveryContext, OwnPod},
 };
 use crate::{
-    cluster::report::PodUpdate, model::counted_pod::Outage, pki::Fingerprint,
+    model::{counted_pod::Outage, pod_report::PodUpdate},
+    pki::Fingerprint,
     tls::tally::ServedChains,
 };
 

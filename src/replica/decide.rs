@@ -7,8 +7,11 @@ use super::{
 };
 use crate::{
     clock::{NextWake, Now},
-    cluster::report::{PodReport, PodUpdate},
-    model::{counted_pod::Outage, snapshot::Snapshot},
+    model::{
+        counted_pod::Outage,
+        pod_report::{PodReport, PodUpdate},
+        snapshot::Snapshot,
+    },
     pki::{Cert, Chain, Fingerprint, Pair},
     plan::action::Action,
     settings::{ReplicaOptions, WebhookSpec},

@@ -29,10 +29,10 @@ use crate::{
     api_error::ApiError,
     channel::publish,
     clock::rfc3339,
-    cluster::{apply::Written, kind::Kind, lookup, report, report::PodUpdate, view::View},
+    cluster::{apply::Written, lookup, pods::annotate},
     context::Context,
     health::ReplicaState,
-    model::{counted_pod::Outage, snapshot::Known},
+    model::{counted_pod::Outage, kind::Kind, pod_report::PodUpdate, snapshot::Known, view::View},
     pki::Pair,
     plan::{
         action::Action,
@@ -175,7 +175,7 @@ impl Runner<'_> {
             self.is_annotating = true;
             self.replica.annotator.sending(&annotation, now);
             self.requests
-                .push(annotate(context, &self.local.options, annotation).boxed());
+                .push(annotate_own_pod(context, &self.local.options, annotation).boxed());
         }
         if !orders.trust.is_empty() && !self.is_adding_trust {
             self.is_adding_trust = true;
@@ -359,12 +359,16 @@ impl Runner<'_> {
     }
 }
 
-async fn annotate(context: &Context, options: &ReplicaOptions, annotation: PodUpdate) -> Finished {
+async fn annotate_own_pod(
+    context: &Context,
+    options: &ReplicaOptions,
+    annotation: PodUpdate,
+) -> Finished {
     let pod = Kind::POD.named(
         &context.spec.namespace,
         options.pod_name.as_deref().unwrap_or_default(),
     );
-    let result = report::annotate(&context.api, &pod, &annotation).await;
+    let result = annotate(&context.api, &pod, &annotation).await;
     Finished::Annotating(annotation, result)
 }
 

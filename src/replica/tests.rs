@@ -2,7 +2,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use super::*;
 use crate::{
-    model::snapshot::Snapshot,
+    model::{pod_report::PodReport, snapshot::Snapshot},
     pki::tests::ca,
     plan::tests::{at, leaf, set_bundle, set_leaf, settings, steady},
     settings::KeyNames,
@@ -182,7 +182,7 @@ fn a_new_leader_proves_only_what_a_report_does_not_settle() {
     let (first, second) = (ca(), ca());
     let mut world = steady(&first);
     let serves = world.pair().map(|pair| pair.chain().clone());
-    let whole = report::PodReport {
+    let whole = PodReport {
         service: "hook".into(),
         secret: "tls".into(),
         serves,
@@ -190,7 +190,7 @@ fn a_new_leader_proves_only_what_a_report_does_not_settle() {
     };
     let mut partial = whole.clone();
     partial.claims.is_partial = true;
-    let stale = report::PodReport {
+    let stale = PodReport {
         serves: Some(leaf(&first).chain().clone()),
         ..whole.clone()
     };

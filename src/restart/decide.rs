@@ -5,15 +5,13 @@ use std::{collections::BTreeMap, time::Duration};
 use crate::{
     api_error::ApiError,
     clock::{NextWake, Now, Unix, backoff, rfc3339, seconds},
-    cluster::{
-        pods::PodInfo,
-        view::View,
-        workload::{Workload, WorkloadId},
-    },
     diagnose::report::{Report, Restart},
     model::{
+        pod::PodInfo,
         problem::{Cause, Problem},
         snapshot::{Linger, Origin},
+        view::View,
+        workload::{Workload, WorkloadId},
     },
     pki::{Cert, Fingerprint},
     settings::WebhookSpec,

@@ -10,7 +10,8 @@ use decide::Restarter;
 use tokio::sync::watch;
 
 use crate::{
-    EventKind, channel::publish, cluster::workload, context::Context, diagnose::report::Report,
+    EventKind, channel::publish, cluster::write::restart, context::Context,
+    diagnose::report::Report,
 };
 
 /// How many workloads one process rolls at once.
@@ -69,7 +70,7 @@ pub async fn run(context: &Context, since: Duration, places: &RolloutSlots) {
             .start
             .filter(|_| candidate.holds(since, api.now().mono))
         {
-            let result = Box::pin(workload::restart(api, &spec.namespace, &id, &mark)).await;
+            let result = Box::pin(restart(api, &spec.namespace, &id, &mark)).await;
             if result.is_ok() {
                 health.announce(
                     EventKind::WorkloadRestarted,

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::decide::{RestartActions, Restarter};
 use crate::{
     clock::{Now, rfc3339},
-    cluster::{
-        pods::PodInfo,
-        report::PodReport,
+    diagnose::report::Report,
+    model::{
+        pod::PodInfo,
+        pod_report::PodReport,
+        snapshot::{Known, ServingSecret},
         view::{View, WatchedObjects, project},
     },
-    diagnose::report::Report,
-    model::snapshot::{Known, ServingSecret},
     pki,
     pki::{
         Pair,

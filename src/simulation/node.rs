@@ -10,8 +10,10 @@ use super::{
 };
 use crate::{
     Delivery,
-    cluster::report::{PodReport, PodUpdate},
-    model::counted_pod::{CountedPod, Termination},
+    model::{
+        counted_pod::{CountedPod, Termination},
+        pod_report::{PodReport, PodUpdate},
+    },
     pki::{Chain, Pair},
     replica::decide::ReplicaActions,
     settings::{ReplicaOptions, WebhookSpec},

@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     clock::Now,
-    cluster::report::{PodReport, PodUpdate},
     election::machine::{Election, LeaseRecord, TERM},
     model::{
         counted_pod::CountedPod,
+        pod_report::{PodReport, PodUpdate},
         snapshot::{ManagedObject, ResourceVersion, Snapshot},
     },
     plan,

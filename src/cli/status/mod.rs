@@ -13,9 +13,12 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{permissions, view::View},
+    cluster::permissions,
     diagnose::summary::Summary,
-    model::problem::{Cause, Problem},
+    model::{
+        problem::{Cause, Problem},
+        view::View,
+    },
     settings::{Flags, OutputFormat, flags},
 };
 

@@ -27,7 +27,7 @@ use tokio::time::Instant;
 
 use crate::{
     api_error::{ApiError, ApiErrorKind},
-    cluster::meta::unbase64,
+    model::meta::unbase64,
     pki::Key,
 };
 

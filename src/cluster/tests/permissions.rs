@@ -1,10 +1,8 @@
 use super::*;
 use crate::{
     Error,
-    cluster::{
-        kind::Kind,
-        permissions::{RbacRule, check_at_start, needed},
-    },
+    cluster::permissions::{RbacRule, check_at_start, needed},
+    model::kind::Kind,
     plan::tests::settings,
 };
 

@@ -2,13 +2,13 @@
 
 use super::*;
 use crate::{
-    cluster::{
-        api::parse,
+    cluster::api::parse,
+    model::{
         lease::Lease,
-        pods::PodInfo,
-        secrets::{Secret, SecretUpdate},
+        pod::PodInfo,
+        secret::{Secret, SecretUpdate},
+        snapshot::{CaRequest, Origin},
     },
-    model::snapshot::{CaRequest, Origin},
     settings::{KeyNames, TargetKind, WebhookSpec},
 };
 

@@ -4,11 +4,10 @@ use super::*;
 use crate::{
     api_error::ApiErrorKind,
     cluster::{
-        kind::Kind,
-        pods::PodInfo,
         store::{WatchCache, WatchCaches},
         watch::LARGE_EVENT,
     },
+    model::{kind::Kind, pod::PodInfo},
 };
 
 struct Followed {

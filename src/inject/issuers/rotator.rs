@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use super::{Issuer, cert_manager, certgen};
 use crate::{
-    cluster::kind::Kind,
     inject::{
         Notes,
         manifests::Manifests,
@@ -13,7 +12,10 @@ use crate::{
         source::Source,
         switch,
     },
-    model::json::{Json, pod},
+    model::{
+        json::{Json, pod},
+        kind::Kind,
+    },
     settings::TargetKind,
 };
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{kind::Kind, meta::Meta, store::Watched};
+use super::{kind::Kind, meta::Meta, watched::Watched};
 
 pub const GROUP: &str = "cert-manager.io";
 

@@ -6,28 +6,25 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
 use super::{
-    api::Api,
+    cert_manager::CertManagerObject,
     consent,
+    entry::Destination,
+    family::Family,
     kind::Kind,
     lease::{Lease, REPORT},
-    pods,
-    pods::PodInfo,
-    resource::CertManagerObject,
-    secrets::Secret,
+    pod,
+    pod::PodInfo,
+    problem::Problem,
+    secret::Secret,
     service::Service,
-    targets::TargetObject,
+    snapshot::{Known, ManagedObject, Snapshot},
+    target::{Target, TargetSlot},
+    target_object::TargetObject,
     workload::{Workload, WorkloadId},
 };
 use crate::{
     api_error::ApiError,
     clock::Unix,
-    model::{
-        entry::Destination,
-        family::Family,
-        problem::Problem,
-        snapshot::{Known, ManagedObject, Snapshot},
-        target::{Target, TargetSlot},
-    },
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
@@ -65,7 +62,7 @@ pub struct WatchFault {
 pub struct View {
     pub snapshot: Snapshot,
     serving: Known<Secret>,
-    ca_secret: Known<Secret>,
+    pub ca_secret: Known<Secret>,
     /// Objects that point at the webhook, and that no flag names.
     pub unnamed: BTreeMap<TargetId, Target>,
     pub lease: Known<Lease>,
@@ -173,8 +170,8 @@ pub fn project(
         is_complete: inputs.unanswered == 0,
     };
     if let Some(selected) = &view.selected_pods {
-        view.counted = pods::counted(spec, &view.webhook_ports(), selected, &inputs.namespace);
-        view.snapshot.pods = Some(pods::as_seen_by(spec, &view.counted));
+        view.counted = pod::counted(spec, &view.webhook_ports(), selected, &inputs.namespace);
+        view.snapshot.pods = Some(pod::as_seen_by(spec, &view.counted));
     }
     view
 }
@@ -195,16 +192,6 @@ impl View {
 
     pub fn report_on_store(&self) -> Option<&str> {
         self.ca_secret.get()?.metadata.annotation(REPORT)
-    }
-
-    pub async fn post_on_store(&self, api: &Api, report: &str) -> Result<(), ApiError> {
-        let Some(store) = self.ca_secret.get().map(|secret| &secret.metadata) else {
-            return Ok(());
-        };
-        let patch = serde_json::json!({"metadata": {"annotations": {REPORT: report}}});
-        api.patch(&Kind::SECRET.named(&store.namespace, &store.name), patch)
-            .await
-            .map(drop)
     }
 
     pub fn services(&self) -> impl Iterator<Item = &Service> {

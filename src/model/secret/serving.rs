@@ -2,8 +2,10 @@
 
 use super::{ADOPTED, LEAF, ROTATE, Secret};
 use crate::{
-    cluster::meta::FORMAT_KEY,
-    model::snapshot::{Copies, Origin, ServingSecret},
+    model::{
+        meta::FORMAT_KEY,
+        snapshot::{Copies, Origin, ServingSecret},
+    },
     pki::{Author, Cert, Chain, Pair},
     settings::KeyNames,
 };

@@ -7,8 +7,12 @@ use serde_json::{Map, Value, json};
 use super::{LEAF, Secret};
 use crate::{
     clock::Unix,
-    cluster::{chore::PendingWrite, kind::Kind, resource::CertManagerObject},
-    model::snapshot::{Origin, ServingSecret},
+    model::{
+        cert_manager::CertManagerObject,
+        kind::Kind,
+        pending_write::PendingWrite,
+        snapshot::{Origin, ServingSecret},
+    },
     pki,
     pki::{Attribute, Author, Cert, Pair, PkiError, Shape, Strictness},
     settings::{CertificateSpec, KeyNames},

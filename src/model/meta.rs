@@ -7,9 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
+use super::snapshot::ResourceVersion;
 use crate::{
     clock::{Unix, parse_rfc3339},
-    model::snapshot::ResourceVersion,
     text::plain,
 };
 

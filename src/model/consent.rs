@@ -2,15 +2,14 @@
 //!
 //! This is judged on the very version that a plan is made from, and every write is conditional on that version.
 
-use super::{labels::SERVICE, secrets::Secret, view::WatchedObjects};
-use crate::{
-    model::{
-        problem::{Cause, Problem},
-        snapshot::Known,
-    },
-    pki::Name,
-    settings::WebhookSpec,
+use super::{
+    labels::SERVICE,
+    problem::{Cause, Problem},
+    secret::Secret,
+    snapshot::Known,
+    view::WatchedObjects,
 };
+use crate::{pki::Name, settings::WebhookSpec};
 
 /// The Services of the Secret's namespace that may use it, with commas between.
 const SERVICES: &str = "certkeel.io/services";

@@ -1,25 +1,20 @@
 //! The annotations on a Pod: the wake, and the reports.
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::{
-    api::Api,
-    kind::{Kind, ObjectRef},
+    counted_pod::ReportDetails,
     meta::{FORMAT, FORMAT_KEY, Meta, base64, unbase64},
-    pods::PodInfo,
 };
 use crate::{
-    api_error::ApiError,
-    model::counted_pod::ReportDetails,
     pki::{Cert, Chain, Fingerprint},
     settings::WebhookSpec,
 };
 
 /// Any change of value makes the kubelet refresh the Pod's volumes.
-const WAKE: &str = "certkeel.io/wake";
+pub const WAKE: &str = "certkeel.io/wake";
 /// The served chain, as the first release reports and reads it. A Pod has room for one.
-const SERVES: &str = "certkeel.io/serves";
+pub const SERVES: &str = "certkeel.io/serves";
 /// Followed by a digest of the Service and the Secret, so that each certkeel in a Pod has its own.
 const REPORT: &str = "certkeel.io/report-";
 
@@ -42,60 +37,12 @@ pub struct PodUpdate {
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredReport {
-    service: String,
-    secret: String,
-    serves: Option<String>,
+pub struct StoredReport {
+    pub service: String,
+    pub secret: String,
+    pub serves: Option<String>,
     #[serde(flatten)]
-    claims: ReportDetails,
-}
-
-pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &PodUpdate) -> Result<(), ApiError> {
-    let PodReport {
-        service,
-        secret,
-        serves,
-        claims,
-    } = annotation.report.clone();
-    let stored = StoredReport {
-        service,
-        secret,
-        serves: serves.as_ref().map(encode),
-        claims,
-    };
-    let mut annotations =
-        json!({FORMAT_KEY: FORMAT, annotation.report.key(): json!(stored).to_string()});
-    if annotation.wake {
-        annotations[WAKE] = wake_value().into();
-    }
-    if annotation.is_first && stored.serves.is_some() && !stored.claims.is_partial {
-        annotations[SERVES] = stored.serves.into();
-    }
-    // Unconditional: each key has one writer, and the kubelet changes the Pod's version all the time.
-    api.patch(pod, json!({"metadata": {"annotations": annotations}}))
-        .await
-        .map(drop)
-}
-
-/// Wakes the kubelet for each Pod that mounts the Secret. One that cannot be woken holds up no other.
-pub async fn wake_all(api: &Api, namespace: &str, secret: &str) -> Result<(), ApiError> {
-    let mounting = |pod: PodInfo| {
-        (pod.mounts(secret) && pod.may_serve && pod.leaving.is_none()).then_some(pod.name)
-    };
-    let mut result = Ok(());
-    for name in api.list(&Kind::POD.within(namespace), mounting).await? {
-        let patch = json!({"metadata": {"annotations": {WAKE: wake_value()}}});
-        if let Err(fault) = api.patch(&Kind::POD.named(namespace, &name), patch).await
-            && !fault.is_stale_read()
-        {
-            result = Err(fault);
-        }
-    }
-    result
-}
-
-fn wake_value() -> String {
-    format!("{:016x}", fastrand::u64(..))
+    pub claims: ReportDetails,
 }
 
 impl PodReport {
@@ -154,7 +101,7 @@ pub fn first_release_report(pod: &Meta) -> Option<Chain> {
 }
 
 /// Leaf first, as base64 DER with commas between.
-fn encode(chain: &Chain) -> String {
+pub fn encode(chain: &Chain) -> String {
     chain
         .certs()
         .iter()

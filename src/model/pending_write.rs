@@ -1,26 +1,23 @@
 //! A single write that needs no plan: it is right whenever its object is still as it was seen.
 
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
-    api::Api,
-    events,
-    events::NewEvent,
+    cert_manager::CertManagerObject,
     kind::{Kind, ObjectRef},
-    resource::CertManagerObject,
-    targets,
+    snapshot::ResourceVersion,
+    target_object,
 };
-use crate::{api_error::ApiError, model::snapshot::ResourceVersion, pki::Cert, settings::TargetId};
+use crate::{pki::Cert, settings::TargetId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PendingWrite {
     pub object: ObjectRef,
-    request: Request,
+    pub request: Request,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Request {
+pub enum Request {
     Create(Value),
     Patch(Value),
     PatchStatus(Value),
@@ -56,7 +53,7 @@ impl PendingWrite {
         version: &ResourceVersion,
         entries: &[(usize, Vec<Cert>)],
     ) -> Self {
-        let patch = targets::patch(id.kind, version, entries);
+        let patch = target_object::patch(id.kind, version, entries);
         Self {
             object: Kind::from(id.kind).named("", &id.name),
             request: Request::Patch(patch),
@@ -87,40 +84,5 @@ impl PendingWrite {
             object,
             request: Request::Patch(patch),
         }
-    }
-
-    pub async fn send(self, api: &Api) -> Result<(), ApiError> {
-        let ObjectRef {
-            kind, namespace, ..
-        } = &self.object;
-        let created = match self.request {
-            Request::Patch(patch) => return api.patch(&self.object, patch).await.map(drop),
-            Request::PatchStatus(patch) => {
-                return api
-                    .patch_part(&self.object, "/status", patch)
-                    .await
-                    .map(drop);
-            }
-            Request::Create(object) => object,
-            Request::Warn {
-                subject,
-                reason,
-                message,
-                once_for,
-            } => events::event(
-                api,
-                &subject,
-                None,
-                NewEvent {
-                    reason,
-                    message,
-                    warning: true,
-                    once_for: Some(once_for),
-                },
-            ),
-        };
-        api.create::<IgnoredAny>(*kind, namespace, created)
-            .await
-            .map(drop)
     }
 }

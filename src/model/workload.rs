@@ -2,13 +2,12 @@
 
 use serde::Deserialize;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{api::Api, kind::Kind, meta::Meta, store::Watched};
-use crate::api_error::ApiError;
+use super::{kind::Kind, meta::Meta, watched::Watched};
 
 /// In the Pod template. A new value rolls the workload.
-const RESTARTED_FOR: &str = "certkeel.io/restarted-for";
+pub const RESTARTED_FOR: &str = "certkeel.io/restarted-for";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkloadId {
@@ -145,19 +144,6 @@ impl Workload {
             .replicas
             .unwrap_or(self.status.desired_number_scheduled)
     }
-}
-
-/// Rolls the workload, unless its template has this mark already.
-pub async fn restart(
-    api: &Api,
-    namespace: &str,
-    id: &WorkloadId,
-    mark: &str,
-) -> Result<(), ApiError> {
-    let patch = json!({"spec": {"template": {"metadata": {"annotations": {RESTARTED_FOR: mark}}}}});
-    api.patch(&id.kind.named(namespace, &id.name), patch)
-        .await
-        .map(drop)
 }
 
 impl Watched for Workload {

@@ -7,29 +7,26 @@ use std::collections::BTreeMap;
 
 pub use certified::{ALLOWS_INJECTION, GENERATION, Marks, REVISION};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use zeroize::Zeroizing;
 
 use super::{
-    api::Api,
     labels::LabelRights,
     meta::{FORMAT_KEY, Meta, base64, unbase64},
-    store, write,
+    snapshot::{
+        Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, ManagedObject, SecretMeta,
+    },
+    watched::Watched,
 };
 use crate::{
-    api_error::ApiError,
     clock::{Unix, parse_rfc3339, rfc3339},
-    model::snapshot::{
-        Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, ManagedObject, ResourceVersion,
-        SecretMeta,
-    },
     pki,
     pki::{Cert, Chain, Key, Pair, PkiError, certs_from_pem, certs_to_pem},
     settings::{KeyNames, WebhookSpec},
 };
 
 /// A pending request: `leaf` on the serving Secret, `ca` or `ca-force` on the CA Secret, and then the time.
-const ROTATE: &str = "certkeel.io/rotate";
+pub const ROTATE: &str = "certkeel.io/rotate";
 /// The fingerprint of the leaf that is ours.
 const LEAF: &str = "certkeel.io/leaf";
 const ADOPTED: &str = "certkeel.io/adopted";
@@ -85,26 +82,6 @@ pub enum Rotation {
     Ca(CaRequest),
 }
 
-/// Leaves the request on the Secret that it concerns, if that is still at `version`.
-pub async fn request_rotation(
-    api: &Api,
-    spec: &WebhookSpec,
-    rotation: Rotation,
-    version: &ResourceVersion,
-) -> Result<(), ApiError> {
-    let word = match rotation {
-        Rotation::Leaf => "leaf",
-        Rotation::Ca(CaRequest::Staged) => "ca",
-        Rotation::Ca(CaRequest::Forced) => "ca-force",
-    };
-    // The time makes each request a change, also when one is pending.
-    let annotations = json!({ROTATE: format!("{word} {}", jiff::Timestamp::now())});
-    let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
-    api.patch(&write::place_of(&rotation.object(), spec), patch)
-        .await
-        .map(drop)
-}
-
 impl Rotation {
     pub fn object(self) -> ManagedObject {
         if self == Self::Leaf {
@@ -115,7 +92,7 @@ impl Rotation {
     }
 }
 
-impl store::Watched for Secret {}
+impl Watched for Secret {}
 
 impl From<RawSecret> for Secret {
     fn from(raw: RawSecret) -> Self {

@@ -6,15 +6,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
+    entry::{Destination, Entry},
     meta::{Meta, base64, unbase64},
-    store::Watched,
+    snapshot::ResourceVersion,
+    target::Target,
+    watched::Watched,
 };
 use crate::{
-    model::{
-        entry::{Destination, Entry},
-        snapshot::ResourceVersion,
-        target::Target,
-    },
     pki::{Cert, Name, bundle_from_pem, certs_to_pem},
     settings::{TargetKind, WebhookSpec},
 };
@@ -199,7 +197,7 @@ impl From<RawTarget> for TargetObject {
         }
         Self {
             claimed_by: metadata
-                .annotation(super::labels::SERVICE)
+                .annotation(crate::model::labels::SERVICE)
                 .map(|service| service.trim().to_owned()),
             source: InjectionSource::of(&metadata),
             name: metadata.name,

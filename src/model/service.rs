@@ -4,20 +4,16 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    api::Api,
     kind::{Kind, Query},
-    lease::{REPORT, SETTINGS},
+    lease::SETTINGS,
     meta::Meta,
-    pods::PodInfo,
-    store::Watched,
+    pod::PodInfo,
+    watched::Watched,
 };
-use crate::{
-    api_error::ApiError,
-    settings::{Flags, flags},
-};
+use crate::settings::{Flags, flags};
 
 /// With the value `true`, this label hands the Service to the controller.
 pub const MANAGED: &str = "certkeel.io/managed";
@@ -117,26 +113,6 @@ impl Service {
             .flat_map(|list| list.split(','))
             .any(|name| name == self.metadata.name);
         is_about_it.then_some(posted)
-    }
-
-    /// Puts on the Service what a sidecar puts in its Lease, unless it is there already. `None` removes it.
-    pub async fn post(
-        &self,
-        api: &Api,
-        settings: Option<&str>,
-        report: Option<&str>,
-    ) -> Result<(), ApiError> {
-        let present = &self.metadata;
-        if present.annotation(SETTINGS) == settings && present.annotation(REPORT) == report {
-            return Ok(());
-        }
-        let patch = json!({"metadata": {"annotations": {SETTINGS: settings, REPORT: report}}});
-        api.patch(
-            &Kind::SERVICE.named(&present.namespace, &present.name),
-            patch,
-        )
-        .await
-        .map(drop)
     }
 
     pub fn is_leaving(&self) -> bool {
