@@ -59,11 +59,14 @@ mod tls;
 mod turns;
 
 pub use certificate::Certificate;
-pub use diagnose::report::Condition;
 pub use error::{Error, ErrorKind};
 pub use event::{Event, EventKind};
 pub use keel::Certkeel;
+pub use model::report::Condition;
 pub use pki::{KeyEncoding, KeyType};
 pub use settings::{Delivery, Settings};
 // The crates whose types are in this API, so that a user need not match their versions.
-pub use {futures, kube, prometheus_client, rustls};
+pub use futures;
+pub use kube;
+pub use prometheus_client;
+pub use rustls;

@@ -9,9 +9,12 @@ use super::{
 };
 use crate::{
     clock::{NextWake, Unix, rfc3339},
-    diagnose::{readiness::NotReadyReason, report::Report},
     model::{
-        cert_manager::CertManagerObject, kind::Kind, pending_write::PendingWrite, problem::Cause,
+        cert_manager::CertManagerObject,
+        kind::Kind,
+        pending_write::PendingWrite,
+        problem::Cause,
+        report::{NotReadyReason, Report},
         secret::Secret,
     },
     pki::{Author, Pair, Shape},

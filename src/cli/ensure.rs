@@ -5,9 +5,9 @@ use crate::{
     Error, Settings,
     clock::NextWake,
     context::Context,
-    diagnose::{readiness, readiness::NotReadyReason},
+    diagnose::readiness,
     health::Lead,
-    model::{problem::Cause, view::View},
+    model::{problem::Cause, report::NotReadyReason, view::View},
     plan::{awaited::Awaited, stranger::LeftAlone},
     settings::{Flags, Runner, flags},
 };

@@ -13,12 +13,11 @@ use crate::{
     api_error::ApiError,
     cluster::{forward, lookup},
     diagnose::{
-        report::Report,
         summary::Summary,
         survey,
         survey::{Callers, Row, SurveyEvidence},
     },
-    model::{entry::Destination, kind::Kind, view::View},
+    model::{entry::Destination, kind::Kind, report::Report, view::View},
     settings::{Flags, TargetKind, WebhookSpec, check_label, flags},
 };
 

@@ -22,7 +22,6 @@ use crate::{
         feed::WebhookWatcher,
         store::WatchCache,
     },
-    diagnose::report::Report,
     health::{Health, Metrics},
     model::{
         cert_manager::CertManagerObject,
@@ -30,6 +29,7 @@ use crate::{
         lease,
         lease::Lease,
         pending_write::PendingWrite,
+        report::Report,
         secret::Secret,
         service::Service,
         watched::Watched,

@@ -16,10 +16,14 @@ use crate::{
         feed::WebhookWatcher,
     },
     context::Context,
-    diagnose::{readiness::NotReadyReason, report::Report},
     health::{Health, Metrics, monitor::Monitor},
     leader,
-    model::{problem::Problem, service::Service, snapshot::Snapshot},
+    model::{
+        problem::Problem,
+        report::{NotReadyReason, Report},
+        service::Service,
+        snapshot::Snapshot,
+    },
     settings::{Flags, WebhookSpec, flags},
 };
 

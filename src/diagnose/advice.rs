@@ -2,11 +2,10 @@
 
 use super::{
     checks::Finding,
-    readiness::NotReadyReason,
     summary::Summary,
     survey::{Row, RowState},
 };
-use crate::model::problem::Cause;
+use crate::model::{problem::Cause, report::NotReadyReason};
 
 pub fn from_conditions(summary: &Summary) -> Vec<Finding> {
     let mut findings = Vec::new();

@@ -7,7 +7,6 @@ pub mod checks;
 #[cfg(feature = "cli")]
 pub mod hooks;
 pub mod readiness;
-pub mod report;
 #[cfg(feature = "cli")]
 pub mod rotation;
 #[cfg(feature = "cli")]

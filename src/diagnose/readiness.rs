@@ -7,6 +7,7 @@ use crate::{
         entry::{Destination, Entry},
         kind::Kind,
         pod::PodInfo,
+        report::{NotReady, NotReadyReason},
         snapshot::Known,
         target::TargetSlot,
         view::View,
@@ -15,40 +16,6 @@ use crate::{
     settings::{Runner, TargetId, TargetKind, WebhookSpec},
     text::some_of,
 };
-
-/// Why `Ready` is false.
-#[derive(Clone, Debug)]
-pub struct NotReady {
-    pub reason: NotReadyReason,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NotReadyReason {
-    Certificate,
-    Bundle,
-    Serving,
-    Workload,
-}
-
-impl NotReadyReason {
-    /// The condition's reason. It is stored, so it never changes.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Certificate => "CertificateNotIssued",
-            Self::Bundle => "CaBundleNotInjected",
-            Self::Serving => "WebhookNotServing",
-            Self::Workload => "DeploymentNotReady",
-        }
-    }
-
-    pub fn because(self, message: impl Into<String>) -> NotReady {
-        NotReady {
-            reason: self,
-            message: message.into(),
-        }
-    }
-}
 
 /// The first two steps of `Ready`: a certificate, and bundles that trust it.
 pub fn provisioned(

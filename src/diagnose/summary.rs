@@ -2,15 +2,12 @@
 
 use serde::{Serialize, Serializer};
 
-use super::{
-    readiness,
-    readiness::NotReady,
-    report::{Condition, Report},
-};
+use super::readiness;
 use crate::{
     clock::{NextWake, Now, Unix, rfc3339, seconds},
     model::{
         problem::{Cause, Problem},
+        report::{Condition, NotReady, Report},
         snapshot::{Known, Origin, Snapshot},
         target::TargetSlot,
         view::View,

@@ -147,7 +147,7 @@ impl Row {
             refusal.clone(),
             found.outage.clone(),
             unready
-                .filter(|why| why.reason != crate::diagnose::readiness::NotReadyReason::Workload)
+                .filter(|why| why.reason != crate::model::report::NotReadyReason::Workload)
                 .map(|why| why.message.clone()),
         ];
         let is_stale =

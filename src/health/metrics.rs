@@ -13,8 +13,7 @@ use crate::{
     EventKind,
     clock::Unix,
     cluster::api::Api,
-    diagnose::report::Report,
-    model::{problem::Cause, snapshot::Snapshot},
+    model::{problem::Cause, report::Report, snapshot::Snapshot},
     pki::Cert,
     plan::awaited::Stage,
 };

@@ -17,8 +17,11 @@ use crate::{
     api_error::ApiError,
     clock::{Unix, rfc3339},
     cluster::events::{NewEvent, Recorder},
-    diagnose::report::{Report, Restart},
-    model::{counted_pod::Outage, problem::Problem},
+    model::{
+        counted_pod::Outage,
+        problem::Problem,
+        report::{Report, Restart},
+    },
     pki::{Cert, Fingerprint},
     plan::{
         action::Milestone,

@@ -6,9 +6,8 @@ use crate::{
     clock::rfc3339,
     cluster::apply::Written,
     context::Context,
-    diagnose::report::Report,
     health::{Health, Lead},
-    model::view::View,
+    model::{report::Report, view::View},
     plan::{
         Plan,
         action::{Change, Milestone, Write},

@@ -14,6 +14,7 @@ pub mod pending_write;
 pub mod pod;
 pub mod pod_report;
 pub mod problem;
+pub mod report;
 pub mod secret;
 pub mod service;
 pub mod snapshot;

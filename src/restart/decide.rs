@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use crate::{
     api_error::ApiError,
     clock::{NextWake, Now, Unix, backoff, rfc3339, seconds},
-    diagnose::report::{Report, Restart},
     model::{
         pod::PodInfo,
         problem::{Cause, Problem},
+        report::{Report, Restart},
         snapshot::{Linger, Origin},
         view::View,
         workload::{Workload, WorkloadId},

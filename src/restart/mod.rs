@@ -10,8 +10,7 @@ use decide::Restarter;
 use tokio::sync::watch;
 
 use crate::{
-    EventKind, channel::publish, cluster::write::restart, context::Context,
-    diagnose::report::Report,
+    EventKind, channel::publish, cluster::write::restart, context::Context, model::report::Report,
 };
 
 /// How many workloads one process rolls at once.

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use super::decide::{RestartActions, Restarter};
 use crate::{
     clock::{Now, rfc3339},
-    diagnose::report::Report,
     model::{
         pod::PodInfo,
         pod_report::PodReport,
+        report::Report,
         snapshot::{Known, ServingSecret},
         view::{View, WatchedObjects, project},
     },

@@ -2,10 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::readiness::{NotReady, NotReadyReason};
+use super::{lease, problem::Problem, service::Service, view::View};
 use crate::{
     clock::{Unix, rfc3339},
-    model::{lease, problem::Problem, service::Service, view::View},
     text::plain,
 };
 
@@ -182,6 +181,40 @@ impl Report {
                 Err(NotReadyReason::Workload
                     .because("the leader has not yet reported on the workload"))
             }
+        }
+    }
+}
+
+/// Why `Ready` is false.
+#[derive(Clone, Debug)]
+pub struct NotReady {
+    pub reason: NotReadyReason,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NotReadyReason {
+    Certificate,
+    Bundle,
+    Serving,
+    Workload,
+}
+
+impl NotReadyReason {
+    /// The condition's reason. It is stored, so it never changes.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Certificate => "CertificateNotIssued",
+            Self::Bundle => "CaBundleNotInjected",
+            Self::Serving => "WebhookNotServing",
+            Self::Workload => "DeploymentNotReady",
+        }
+    }
+
+    pub fn because(self, message: impl Into<String>) -> NotReady {
+        NotReady {
+            reason: self,
+            message: message.into(),
         }
     }
 }
