@@ -35,7 +35,6 @@ mod cluster;
 mod context;
 #[cfg(feature = "cli")]
 mod controller;
-mod diagnose;
 mod election;
 mod error;
 mod event;
@@ -57,6 +56,7 @@ mod supervisor;
 mod text;
 mod tls;
 mod turns;
+mod verdict;
 
 pub use certificate::Certificate;
 pub use error::{Error, ErrorKind};

@@ -15,7 +15,6 @@ use crate::{
         lookup,
         store::WatchCaches,
     },
-    diagnose::summary::ManagedBy,
     model::{
         json::{pod, tls_files},
         kind::Kind,
@@ -26,6 +25,7 @@ use crate::{
         target_object::TargetObject,
     },
     settings::{Connection, Flags, TargetId, TargetKind, WebhookSpec, flags},
+    verdict::summary::ManagedBy,
 };
 
 type AllTargets = Vec<(TargetKind, Arc<TargetObject>)>;

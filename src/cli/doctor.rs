@@ -12,15 +12,15 @@ use crate::{
     Error,
     api_error::ApiError,
     cluster::{lookup, permissions},
-    diagnose::{
+    model::{json::pod, kind::Kind, problem::Cause},
+    settings::{Flags, Runner, TargetKind},
+    text::{plain, some_of},
+    verdict::{
         advice, checks,
         checks::{Evidence, Finding},
         summary::Summary,
         survey::Row,
     },
-    model::{json::pod, kind::Kind, problem::Cause},
-    settings::{Flags, Runner, TargetKind},
-    text::{plain, some_of},
 };
 
 pub async fn run(given: &Flags) -> Result<bool, Error> {

@@ -5,11 +5,11 @@ use crate::{
     Error, Settings,
     clock::NextWake,
     context::Context,
-    diagnose::readiness,
     health::Lead,
     model::{problem::Cause, report::NotReadyReason, view::View},
     plan::{awaited::Awaited, stranger::LeftAlone},
     settings::{Flags, Runner, flags},
+    verdict::readiness,
 };
 
 enum Progress {

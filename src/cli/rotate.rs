@@ -11,10 +11,10 @@ use super::{
 use crate::{
     Error,
     cluster::{feed::WebhookWatcher, write::request_rotation},
-    diagnose::{rotation, summary},
     model::{secret::Rotation, snapshot::CaRequest},
     settings::{Flags, flags},
     text::plain,
+    verdict::{rotation, summary},
 };
 
 pub async fn run(given: &Flags) -> Result<(), Error> {

@@ -12,13 +12,13 @@ use crate::{
     Error,
     api_error::ApiError,
     cluster::{forward, lookup},
-    diagnose::{
+    model::{entry::Destination, kind::Kind, report::Report, view::View},
+    settings::{Flags, TargetKind, WebhookSpec, check_label, flags},
+    verdict::{
         summary::Summary,
         survey,
         survey::{Callers, Row, SurveyEvidence},
     },
-    model::{entry::Destination, kind::Kind, report::Report, view::View},
-    settings::{Flags, TargetKind, WebhookSpec, check_label, flags},
 };
 
 pub struct Survey {

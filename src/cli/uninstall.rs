@@ -8,7 +8,6 @@ use super::{discover::Asked, terminal};
 use crate::{
     Error,
     cluster::{pods::wake_all, uninstall},
-    diagnose::rotation,
     model::{
         secret::Rotation,
         snapshot::{CaRequest, Origin},
@@ -18,6 +17,7 @@ use crate::{
     pki::Name,
     settings::{Flags, WebhookSpec, flags},
     text::plain,
+    verdict::rotation,
 };
 
 /// The kubelet's own copy of a Secret can lag, so each Pod is woken more than once.

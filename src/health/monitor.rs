@@ -9,7 +9,6 @@ use crate::{
     channel::publish,
     clock::{NextWake, Now},
     cluster::{api::Api, feed::WebhookWatcher},
-    diagnose::readiness,
     election::{Candidate, machine::TERM},
     model::{
         kind::Kind,
@@ -20,6 +19,7 @@ use crate::{
         view::View,
     },
     settings::Runner,
+    verdict::readiness,
 };
 
 pub struct Monitor {

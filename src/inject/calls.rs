@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::{Options, locate::only, manifests::Manifests};
 use crate::{
     Error,
-    diagnose::hooks,
     model::{entry::Destination, json::Json},
     settings::TargetId,
+    verdict::hooks,
 };
 
 /// One entry of a target that names a Service.

@@ -12,9 +12,9 @@ use super::{
     references, sidecar,
 };
 use crate::{
-    diagnose::hooks,
     model::json::{Json, matches},
     settings::flags,
+    verdict::hooks,
 };
 
 /// While the old machinery is still there.

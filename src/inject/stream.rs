@@ -5,9 +5,9 @@ use serde_json::Value;
 use super::yaml;
 use crate::{
     Error,
-    diagnose::hooks,
     model::json::{Json, pod},
     text::plain,
+    verdict::hooks,
 };
 
 pub struct Stream<'a> {

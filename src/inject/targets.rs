@@ -2,11 +2,11 @@
 
 use super::{Notes, Options, locate::Webhook, manifests::Manifests, plan::Conversion};
 use crate::{
-    diagnose::hooks,
     model::{
         entry::{Destination, Entry},
         json::Json,
     },
+    verdict::hooks,
 };
 
 pub fn free(

@@ -4,11 +4,11 @@ use super::table::{columns, relative};
 use crate::{
     Error,
     cli::{survey, terminal},
-    diagnose::{
+    settings::{Flags, OutputFormat, flags},
+    verdict::{
         summary::Time,
         survey::{Row, RowState},
     },
-    settings::{Flags, OutputFormat, flags},
 };
 
 /// Returns whether none is failing.

@@ -14,12 +14,12 @@ use super::{
 use crate::{
     Error,
     cluster::permissions,
-    diagnose::summary::Summary,
     model::{
         problem::{Cause, Problem},
         view::View,
     },
     settings::{Flags, OutputFormat, flags},
+    verdict::summary::Summary,
 };
 
 /// How long `Ready` must hold before `--wait` ends. A Service refuses calls until kube-proxy has routed it to a newly

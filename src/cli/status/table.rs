@@ -3,8 +3,8 @@
 use crate::{
     cli::terminal::{Colour, paint},
     clock::{Unix, rfc3339},
-    diagnose::summary::{CertificateSummary, Summary, Time},
     text::{plain, some_of},
+    verdict::summary::{CertificateSummary, Summary, Time},
 };
 
 pub fn render(summary: &Summary, now: Unix) -> String {

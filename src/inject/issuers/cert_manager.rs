@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::remove;
 use crate::{
-    diagnose::hooks,
     inject::{Notes, locate::Webhook, manifests::Manifests, notes::When, references},
     model::json::Json,
     pki::{KeyEncoding, KeyType, Name},
     settings::{Flags, WebhookSpec, flags},
+    verdict::hooks,
 };
 
 const FROM_CERTIFICATE: &str = "cert-manager.io/inject-ca-from";
