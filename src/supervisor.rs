@@ -18,7 +18,7 @@ use crate::{
     election::Candidate,
     health::{Health, Metrics, monitor::Monitor, server::Endpoints},
     leader,
-    model::{kind::Kind, lease::PublishedStatus},
+    model::{kind::Kind, lease::PublishedStatus, rbac::needed},
     net, replica,
     replica::Local,
     settings::Runner,
@@ -149,6 +149,6 @@ async fn check_permissions(context: &Context) -> Result<BTreeSet<Kind>, Error> {
         let view = context.feed.view();
         view.lease.is_read() && view.faults.iter().all(|watch| watch.fault.is_refusal())
     };
-    let rules = permissions::needed(&context.spec);
+    let rules = needed(&context.spec);
     permissions::check_at_start(&context.api, &context.spec.namespace, rules, reads_work).await
 }

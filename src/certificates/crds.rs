@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::catalog::Targets,
-    model::{kind::Kind, pending_write::PendingWrite},
+    model::{kind::Kind, pending_write::PendingWrite, target_object::Targets},
     settings::TargetKind,
 };
 

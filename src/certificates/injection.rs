@@ -12,11 +12,10 @@ use super::{
 };
 use crate::{
     clock::{NextWake, Unix},
-    cluster::catalog::Targets,
     model::{
         entry::{Destination, Entry},
         pending_write::PendingWrite,
-        target_object::{InjectionSource, TargetObject},
+        target_object::{InjectionSource, TargetObject, Targets},
     },
     pki::Cert,
     plan::bundle::with_trust,

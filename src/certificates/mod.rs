@@ -17,8 +17,9 @@ use injection::secrets_named_by;
 
 use crate::{
     api_error::ApiError,
-    cluster::catalog::Targets,
-    model::{cert_manager::CertManagerObject, secret::Secret, snapshot::Known},
+    model::{
+        cert_manager::CertManagerObject, secret::Secret, snapshot::Known, target_object::Targets,
+    },
     settings::WebhookSpec,
 };
 

@@ -3,8 +3,7 @@
 use crate::{
     api_error::ApiError,
     clock::{NextWake, seconds},
-    cluster::catalog::Targets,
-    model::lease::Lease,
+    model::{lease::Lease, target_object::Targets},
     settings::TargetKind,
 };
 

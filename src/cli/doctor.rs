@@ -12,7 +12,7 @@ use crate::{
     Error,
     api_error::ApiError,
     cluster::{lookup, permissions},
-    model::{json::pod, kind::Kind, problem::Cause},
+    model::{json::pod, kind::Kind, problem::Cause, rbac::needed},
     settings::{Flags, Runner, TargetKind},
     text::{plain, some_of},
     verdict::{
@@ -169,8 +169,7 @@ async fn gather<'a>(
             .collect::<std::collections::BTreeSet<_>>()
         {
             let missing =
-                permissions::missing_for(api, &spec.namespace, account, permissions::needed(spec))
-                    .await;
+                permissions::missing_for(api, &spec.namespace, account, needed(spec)).await;
             let missing = readable(missing, "the service account's permissions", findings)
                 .unwrap_or_default();
             for rule in &missing {

@@ -12,7 +12,7 @@ use crate::{
         kind::Kind,
         pod,
         pod::PodInfo,
-        snapshot::{ManagedObject, ResourceVersion},
+        snapshot::{ManagedObject, ResourceVersion, place_of},
         view::View,
     },
     plan::{
@@ -79,10 +79,7 @@ impl PlanExecutor<'_> {
         objects: Vec<ManagedObject>,
     ) -> Vec<(ManagedObject, Result<Option<ResourceVersion>, ApiError>)> {
         let read = |object: ManagedObject| async move {
-            let version = self
-                .api
-                .version(&write::place_of(&object, &self.feed.spec))
-                .await;
+            let version = self.api.version(&place_of(&object, &self.feed.spec)).await;
             (object, version)
         };
         stream::iter(objects)

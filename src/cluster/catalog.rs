@@ -8,34 +8,20 @@ use super::store::{WatchCache, WatchCaches};
 use crate::{
     api_error::ApiError,
     model::{
-        cert_manager::CertManagerObject,
         entry::Destination,
-        family::Family,
         kind::{Kind, Query},
         labels,
         lease::ObservedLease,
         service::{MANAGED, Service},
-        target_object::TargetObject,
+        target_object::{TargetObject, Targets},
     },
-    settings::{TargetId, TargetKind},
+    settings::TargetKind,
 };
 
 pub struct Catalog {
     services: Vec<Arc<WatchCache<Service>>>,
     leases: Vec<Arc<WatchCache<ObservedLease>>>,
     targets: Vec<(TargetKind, Arc<WatchCache<TargetObject>>)>,
-}
-
-/// Each target, with the fault of its watch.
-pub type Targets = BTreeMap<TargetId, (Arc<TargetObject>, Option<ApiError>)>;
-
-/// One webhook's part of the catalog.
-#[derive(Clone, Default)]
-pub struct AssignedObjects {
-    /// Its own first.
-    pub services: Vec<Arc<Service>>,
-    pub targets: Targets,
-    pub certificate: Option<(Arc<CertManagerObject>, Arc<Family>)>,
 }
 
 impl Catalog {
@@ -152,24 +138,5 @@ impl Catalog {
         self.targets
             .iter()
             .for_each(|(_, store)| store.list_again());
-    }
-}
-
-impl AssignedObjects {
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        let certificate = |share: &Self| {
-            share
-                .certificate
-                .clone()
-                .map(|(it, family)| (Arc::as_ptr(&it), family))
-        };
-        let mut targets = self.targets.values().zip(other.targets.values());
-        self.services
-            .iter()
-            .map(Arc::as_ptr)
-            .eq(other.services.iter().map(Arc::as_ptr))
-            && certificate(self) == certificate(other)
-            && self.targets.keys().eq(other.targets.keys())
-            && targets.all(|(one, two)| one.0.is_same_as(&two.0) && one.1 == two.1)
     }
 }

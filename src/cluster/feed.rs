@@ -8,12 +8,13 @@ use std::{
 use tokio::sync::{Notify, watch};
 
 use super::{
-    catalog::{AssignedObjects, Catalog},
+    catalog::Catalog,
     store::{WatchCache, WatchCaches},
     transport::lock,
 };
 use crate::{
     model::{
+        assigned::AssignedObjects,
         kind::{Kind, Query, Selector},
         lease,
         lease::Lease,

@@ -4,13 +4,13 @@
 
 use serde_json::{Value, json};
 
-use super::{api::Api, write::place_of};
+use super::api::Api;
 use crate::{
     api_error::ApiError,
     model::{
         kind::{Kind, ObjectRef},
         labels::MANAGED_BY,
-        snapshot::{Frozen, ManagedObject, Origin},
+        snapshot::{Frozen, ManagedObject, Origin, place_of},
         view::View,
     },
     settings::WebhookSpec,

@@ -11,139 +11,17 @@ use crate::{
     Error,
     api_error::ApiError,
     clock::backoff,
-    model::kind::Kind,
-    settings::{Runner, TargetKind, WebhookSpec},
+    model::{
+        kind::Kind,
+        rbac::{RbacRule, WATCH, allows, explain},
+    },
+    settings::{TargetKind, WebhookSpec},
 };
 
 /// An install may create the Pod a moment before its RoleBinding.
 const RBAC_GRACE: Duration = Duration::from_secs(3);
 /// A review lists a Role's rules on cluster-wide objects too, which grant nothing. No Role can be in this namespace.
 const NO_NAMESPACE: &str = "no.namespace";
-const WATCH: &[&str] = &["list", "watch"];
-const FOLLOW_AND_PATCH: &[&str] = &["list", "watch", "patch"];
-const READ: &[&str] = &["get", "list", "watch"];
-const UPDATE: &[&str] = &["get", "list", "watch", "patch"];
-
-/// One RBAC rule.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RbacRule {
-    pub kind: Kind,
-    /// Empty for every object, or where RBAC cannot limit by name.
-    pub names: Vec<String>,
-    pub verbs: Vec<&'static str>,
-    /// certkeel cannot work without it.
-    pub vital: bool,
-}
-
-/// The least RBAC for a webhook. It is the one source: `inject` prints it, and tests hold `config/` and the docs to it.
-pub fn needed(spec: &WebhookSpec) -> Vec<RbacRule> {
-    let mut rules = vec![
-        RbacRule::vital(Kind::LEASE, UPDATE).only([&spec.secret]),
-        RbacRule::vital(Kind::LEASE, &["create"]),
-    ];
-    if spec.inject_only {
-        rules.push(RbacRule::vital(Kind::SECRET, READ).only([&spec.secret]));
-    } else {
-        rules.push(
-            RbacRule::vital(Kind::SECRET, UPDATE).only([&spec.secret, &spec.ca_secret_name()]),
-        );
-        rules.push(RbacRule::vital(Kind::SECRET, &["create"]));
-    }
-    if let Some(name) = &spec.ca_secret {
-        rules.push(RbacRule::vital(Kind::SECRET, READ).only([name]));
-    }
-    for kind in TargetKind::ALL {
-        let names: Vec<&String> = spec
-            .targets
-            .iter()
-            .filter(|id| id.kind == kind)
-            .map(|id| &id.name)
-            .collect();
-        if !names.is_empty() {
-            rules.push(RbacRule::vital(kind.into(), UPDATE).only(names));
-        }
-    }
-    rules.push(RbacRule::useful(Kind::SERVICE, WATCH).only(spec.services()));
-    rules.push(RbacRule::useful(
-        Kind::POD,
-        if spec.runner == Runner::Ensure {
-            WATCH
-        } else {
-            FOLLOW_AND_PATCH
-        },
-    ));
-    rules.push(RbacRule::useful(Kind::EVENT, &["create"]));
-    rules
-}
-
-/// Lets `Ready` go by the rollout of this workload, and perhaps lets certkeel restart it.
-pub fn for_workload(kind: Kind, name: &String, may_restart: bool) -> RbacRule {
-    RbacRule::useful(kind, if may_restart { FOLLOW_AND_PATCH } else { WATCH }).only([name])
-}
-
-/// What the controller needs in its own namespace and in the whole cluster. `config/chart/files` grants it.
-pub fn for_controller() -> Vec<RbacRule> {
-    let lease = crate::model::lease::CONTROLLER.to_owned();
-    let mut rules = vec![
-        RbacRule::vital(Kind::LEASE, UPDATE).only([&lease]),
-        RbacRule::vital(Kind::LEASE, &["create"]),
-    ];
-    rules.extend(TargetKind::ALL.map(|kind| RbacRule::vital(kind.into(), UPDATE)));
-    rules
-}
-
-/// What the controller needs in each namespace that it serves.
-pub fn for_served_namespace() -> Vec<RbacRule> {
-    let mut rules = vec![
-        RbacRule::vital(Kind::SERVICE, FOLLOW_AND_PATCH),
-        RbacRule::vital(Kind::SECRET, &["get", "list", "watch", "patch", "create"]),
-        RbacRule::vital(Kind::POD, FOLLOW_AND_PATCH),
-        RbacRule::useful(Kind::LEASE, WATCH),
-        RbacRule::useful(Kind::EVENT, &["create"]),
-    ];
-    rules.extend(Kind::WORKLOADS.map(|kind| RbacRule::useful(kind, FOLLOW_AND_PATCH)));
-    rules
-}
-
-/// What `--certificates` adds in the whole cluster.
-pub fn for_certificates() -> Vec<RbacRule> {
-    let their_lease = crate::model::lease::CERT_MANAGER.to_owned();
-    vec![
-        RbacRule::vital(Kind::CLUSTER_ISSUER, WATCH),
-        RbacRule::vital(
-            Kind {
-                plural: "clusterissuers/status",
-                ..Kind::CLUSTER_ISSUER
-            },
-            &["patch"],
-        ),
-        RbacRule::vital(TargetKind::Crd.into(), &["create"]),
-        // Without it the controller touches no Certificate, and serves the labelled Services all the same.
-        RbacRule::useful(Kind::LEASE.cluster_wide(), WATCH).only([&their_lease]),
-    ]
-}
-
-/// What `--certificates` adds in each namespace that the controller serves.
-pub fn for_served_certificates() -> Vec<RbacRule> {
-    vec![
-        RbacRule::vital(Kind::CERTIFICATE, WATCH),
-        RbacRule::vital(Kind::ISSUER, WATCH),
-        RbacRule::vital(
-            Kind {
-                plural: "certificates/status",
-                ..Kind::CERTIFICATE
-            },
-            &["patch"],
-        ),
-        RbacRule::vital(
-            Kind {
-                plural: "issuers/status",
-                ..Kind::ISSUER
-            },
-            &["patch"],
-        ),
-    ]
-}
 
 /// Waits for the API server's answer. Returns the kinds that we lack optional access to.
 ///
@@ -305,19 +183,6 @@ pub async fn advice(api: &Api, spec: &WebhookSpec, account: &str, rule: &RbacRul
     }
 }
 
-/// Names each missing verb and resource, as rules to paste.
-pub fn explain(missing: &[RbacRule], namespace: &str) -> String {
-    let line = |rule: &RbacRule| {
-        format!(
-            "cannot {} {}: {}",
-            rule.verbs.join(", "),
-            rule.kind.plural,
-            rule.how_to_grant(namespace)
-        )
-    };
-    missing.iter().map(line).collect::<Vec<_>>().join("\n")
-}
-
 /// Asks the API server what someone may do.
 struct Asker<'a> {
     api: &'a Api,
@@ -411,79 +276,5 @@ impl Asker<'_> {
         } else {
             Some(question)
         })
-    }
-}
-
-/// Whether an RBAC rule allows `verb` on the object `name`, or on all objects if that is empty.
-pub fn allows(rule: &Value, kind: Kind, verb: &str, name: &str) -> bool {
-    let has = |list: &str, item: &str| {
-        rule[list]
-            .as_array()
-            .is_some_and(|list| list.iter().any(|it| it == item || it == "*"))
-    };
-    let names = rule["resourceNames"]
-        .as_array()
-        .filter(|names| !names.is_empty());
-    has("apiGroups", kind.group)
-        && has("resources", kind.plural)
-        && has("verbs", verb)
-        && names.is_none_or(|names| names.iter().any(|it| it == name))
-}
-
-impl RbacRule {
-    pub fn vital(kind: Kind, verbs: &[&'static str]) -> Self {
-        Self {
-            kind,
-            names: Vec::new(),
-            verbs: verbs.to_vec(),
-            vital: true,
-        }
-    }
-
-    pub fn useful(kind: Kind, verbs: &[&'static str]) -> Self {
-        Self {
-            vital: false,
-            ..Self::vital(kind, verbs)
-        }
-    }
-
-    pub fn only<'a>(self, names: impl IntoIterator<Item = &'a String>) -> Self {
-        Self {
-            names: names.into_iter().cloned().collect(),
-            ..self
-        }
-    }
-
-    pub fn how_to_grant(&self, namespace: &str) -> String {
-        let place = if self.kind.namespaced {
-            format!("its Role in namespace {namespace}")
-        } else {
-            "its ClusterRole".into()
-        };
-        format!(
-            "add to {place} the rule {}, or bind a role that has it",
-            self.to_json()
-        )
-    }
-
-    fn how_to_bind(&self, role: &str, namespace: &str, account: &str) -> String {
-        let (kind, scope) = if self.kind.namespaced {
-            ("role", format!(" -n {namespace}"))
-        } else {
-            ("clusterrole", String::new())
-        };
-        format!(
-            "{kind} {role} has the rule and is not bound: kubectl create {kind}binding {role}{scope} --{kind} {role} \
-             --serviceaccount {namespace}:{account}"
-        )
-    }
-
-    pub fn to_json(&self) -> Value {
-        let mut rule = json!({"apiGroups": [self.kind.group], "resources": [self.kind.plural]});
-        if !self.names.is_empty() {
-            rule["resourceNames"] = json!(self.names);
-        }
-        rule["verbs"] = json!(self.verbs);
-        rule
     }
 }

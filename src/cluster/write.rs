@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{api::Api, events, events::NewEvent, write};
+use super::{api::Api, events, events::NewEvent};
 use crate::{
     api_error::{ApiError, ApiErrorKind},
     model::{
@@ -12,7 +12,7 @@ use crate::{
         meta,
         pending_write::{PendingWrite, Request},
         secret::{GENERATION, Marks, REVISION, ROTATE, Rotation, Secret, SecretUpdate},
-        snapshot::{CaRequest, ManagedObject, ResourceVersion},
+        snapshot::{CaRequest, ManagedObject, ResourceVersion, place_of},
         target_object,
         view::View,
         workload::{RESTARTED_FOR, WorkloadId},
@@ -20,14 +20,6 @@ use crate::{
     plan::action::Write,
     settings::{CertificateSpec, KeyNames, WebhookSpec},
 };
-
-pub fn place_of(object: &ManagedObject, spec: &WebhookSpec) -> ObjectRef {
-    let kind = match object {
-        ManagedObject::Target(id) => id.kind.into(),
-        ManagedObject::ServingSecret | ManagedObject::CaSecret => Kind::SECRET,
-    };
-    kind.named(&spec.namespace, &object.name(spec))
-}
 
 /// Makes the write, on the condition that its object is still at the version that it `replaces`.
 pub async fn send(
@@ -187,7 +179,7 @@ pub async fn request_rotation(
     // The time makes each request a change, also when one is pending.
     let annotations = json!({ROTATE: format!("{word} {}", jiff::Timestamp::now())});
     let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
-    api.patch(&write::place_of(&rotation.object(), spec), patch)
+    api.patch(&place_of(&rotation.object(), spec), patch)
         .await
         .map(drop)
 }

@@ -17,13 +17,14 @@ use crate::{
     channel::publish,
     clock::{NextWake, Now},
     cluster::{
-        catalog::{AssignedObjects, Catalog, Targets},
+        catalog::Catalog,
         events::{EventSubject, Recorder},
         feed::WebhookWatcher,
         store::WatchCache,
     },
     health::{Health, Metrics},
     model::{
+        assigned::AssignedObjects,
         cert_manager::CertManagerObject,
         kind::{Kind, Query},
         lease,
@@ -32,6 +33,7 @@ use crate::{
         report::Report,
         secret::Secret,
         service::Service,
+        target_object::Targets,
         watched::Watched,
     },
     settings::WebhookSpec,

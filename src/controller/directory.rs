@@ -12,11 +12,9 @@ use super::{
 };
 use crate::{
     api_error::ApiError,
-    cluster::{
-        catalog::{AssignedObjects, Catalog},
-        store::WatchCache,
-    },
+    cluster::{catalog::Catalog, store::WatchCache},
     model::{
+        assigned::AssignedObjects,
         kind::Kind,
         lease,
         pod::PodInfo,

@@ -24,10 +24,18 @@ use tokio::{
 use crate::{
     Error,
     certificates::CertificateScope,
-    cluster::{api::Api, catalog::Catalog, permissions, permissions::RbacRule, store::WatchCaches},
+    cluster::{api::Api, catalog::Catalog, permissions, store::WatchCaches},
     election::Candidate,
     health::{Health, server},
-    model::{kind::Kind, lease, lease::PublishedStatus},
+    model::{
+        kind::Kind,
+        lease,
+        lease::PublishedStatus,
+        rbac::{
+            RbacRule, explain, for_certificates, for_controller, for_served_certificates,
+            for_served_namespace,
+        },
+    },
     net, restart,
     settings::{Connection, Flags, Runner, WebhookSpec, check_label, flags, variable},
 };
@@ -205,13 +213,10 @@ impl Controller {
         namespaces: &[String],
         catalog: &Catalog,
     ) -> Result<(), Error> {
-        let (mut rules, mut served) = (
-            permissions::for_controller(),
-            permissions::for_served_namespace(),
-        );
+        let (mut rules, mut served) = (for_controller(), for_served_namespace());
         if self.certificates_state.borrow().is_some() {
-            rules.extend(permissions::for_certificates());
-            served.extend(permissions::for_served_certificates());
+            rules.extend(for_certificates());
+            served.extend(for_served_certificates());
         }
         if namespaces.is_empty() {
             let everywhere = |rule: RbacRule| RbacRule {
@@ -229,7 +234,7 @@ impl Controller {
             let (api, namespace, served) = (self.api.clone(), namespace.clone(), served.clone());
             tokio::spawn(async move {
                 let missing = permissions::missing_for_us(&api, &namespace, served).await;
-                let explained = permissions::explain(&missing.unwrap_or_default(), &namespace);
+                let explained = explain(&missing.unwrap_or_default(), &namespace);
                 explained.lines().for_each(|line| {
                     tracing::warn!("in namespace {namespace}, the controller {line}")
                 });

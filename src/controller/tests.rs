@@ -9,8 +9,13 @@ use super::{
     settings::LabelledService,
 };
 use crate::{
-    cluster::permissions,
-    model::snapshot::Known,
+    model::{
+        rbac::{
+            RbacRule, allows, for_certificates, for_controller, for_served_certificates,
+            for_served_namespace,
+        },
+        snapshot::Known,
+    },
     settings::{Flags, WebhookSpec},
 };
 
@@ -141,27 +146,19 @@ fn it_stands_back_from_a_lent_secret_while_the_lenders_pods_run_a_sidecar() {
 
 #[test]
 fn the_install_grants_what_the_controller_checks_for_and_no_more() {
-    let needed = [
-        permissions::for_controller(),
-        permissions::for_served_namespace(),
-    ]
-    .concat();
+    let needed = [for_controller(), for_served_namespace()].concat();
     assert_grants_exactly(
         include_str!("../../config/chart/files/controller.yaml"),
         needed,
     );
-    let needed = [
-        permissions::for_certificates(),
-        permissions::for_served_certificates(),
-    ]
-    .concat();
+    let needed = [for_certificates(), for_served_certificates()].concat();
     assert_grants_exactly(
         include_str!("../../config/chart/files/certificates.yaml"),
         needed,
     );
 }
 
-fn assert_grants_exactly(install: &str, needed: Vec<permissions::RbacRule>) {
+fn assert_grants_exactly(install: &str, needed: Vec<RbacRule>) {
     let stream = crate::inject::stream::read(install.as_bytes()).unwrap();
     let granted: Vec<&Value> = stream
         .documents
@@ -172,9 +169,9 @@ fn assert_grants_exactly(install: &str, needed: Vec<permissions::RbacRule>) {
     for rule in &needed {
         let name = rule.names.first().map_or("", String::as_str);
         assert!(
-            rule.verbs.iter().all(|verb| granted
+            rule.verbs
                 .iter()
-                .any(|it| permissions::allows(it, rule.kind, verb, name))),
+                .all(|verb| granted.iter().any(|it| allows(it, rule.kind, verb, name))),
             "{rule:?}"
         );
     }

@@ -11,7 +11,7 @@ use crate::{
     channel::publish,
     clock::backoff,
     cluster::{
-        catalog::{AssignedObjects, Catalog},
+        catalog::Catalog,
         events::{EventSubject, Recorder},
         feed::WebhookWatcher,
     },
@@ -19,6 +19,7 @@ use crate::{
     health::{Health, Metrics, monitor::Monitor},
     leader,
     model::{
+        assigned::AssignedObjects,
         problem::Problem,
         report::{NotReadyReason, Report},
         service::Service,

@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{permissions, permissions::RbacRule},
     model::{
         json::{Json, pod},
         kind::Kind,
+        rbac::{RbacRule, for_workload, needed},
     },
     settings::{Flags, WebhookSpec, flags},
 };
@@ -140,11 +140,11 @@ fn grant_to(
             .all(|(kind, _)| kind.is_some_and(|kind| !rights.allow(kind, CHANGE)));
     let may_restart = settle_restarts(manifests, own, can_confine, options, notes);
 
-    let mut rules = permissions::needed(&own.spec);
+    let mut rules = needed(&own.spec);
     rules.extend(
-        workloads.iter().filter_map(|(kind, name)| {
-            Some(permissions::for_workload((*kind)?, name, may_restart))
-        }),
+        workloads
+            .iter()
+            .filter_map(|(kind, name)| Some(for_workload((*kind)?, name, may_restart))),
     );
     put_roles(manifests, own, &rules);
     let guarded = if options.no_policy {

@@ -14,8 +14,7 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::permissions::RbacRule,
-    model::{json::Json, kind::Kind},
+    model::{json::Json, kind::Kind, rbac::RbacRule},
 };
 
 const POLICY: &str = include_str!("../../config/base/policy.yaml");

@@ -3,10 +3,7 @@
 use serde_json::{Value, json};
 
 use super::manifests::Manifests;
-use crate::{
-    cluster::permissions,
-    model::{json::Json, kind::Kind},
-};
+use crate::model::{json::Json, kind::Kind, rbac};
 
 pub const CHANGE: &[&str] = &["update", "patch"];
 /// Of the names of certkeel's own roles, bindings and policies.
@@ -98,5 +95,5 @@ pub fn is_account(subject: &Value, account: &str, namespace: &str) -> bool {
 fn allows(rule: &Value, kind: Kind, verbs: &[&str], name: &str) -> bool {
     verbs
         .iter()
-        .any(|verb| permissions::allows(rule, kind, verb, name))
+        .any(|verb| rbac::allows(rule, kind, verb, name))
 }

@@ -1,5 +1,6 @@
 //! Parsed Kubernetes objects, the stored format, and one webhook's view of them.
 
+pub mod assigned;
 pub mod cert_manager;
 pub mod consent;
 pub mod counted_pod;
@@ -14,6 +15,7 @@ pub mod pending_write;
 pub mod pod;
 pub mod pod_report;
 pub mod problem;
+pub mod rbac;
 pub mod report;
 pub mod secret;
 pub mod service;

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use super::{
     counted_pod::CountedPod,
     family::Family,
+    kind::{Kind, ObjectRef},
     target::{Target, TargetSlot},
 };
 use crate::{
@@ -370,4 +371,12 @@ impl ManagedObject {
             Self::Target(id) => id.name.clone(),
         }
     }
+}
+
+pub fn place_of(object: &ManagedObject, spec: &WebhookSpec) -> ObjectRef {
+    let kind = match object {
+        ManagedObject::Target(id) => id.kind.into(),
+        ManagedObject::ServingSecret | ManagedObject::CaSecret => Kind::SECRET,
+    };
+    kind.named(&spec.namespace, &object.name(spec))
 }

@@ -13,9 +13,11 @@ use super::{
     watched::Watched,
 };
 use crate::{
+    api_error::ApiError,
     pki::{Cert, Name, bundle_from_pem, certs_to_pem},
-    settings::{TargetKind, WebhookSpec},
+    settings::{TargetId, TargetKind, WebhookSpec},
 };
+use std::collections::BTreeMap;
 
 /// Any of the four kinds, with all of its entries. The rest, such as a CRD's schema, is skipped while parsing.
 #[derive(Deserialize)]
@@ -254,3 +256,6 @@ pub fn patch(kind: TargetKind, version: &ResourceVersion, entries: &[(usize, Vec
     }
     steps.into()
 }
+
+/// Each target, with the fault of its watch.
+pub type Targets = BTreeMap<TargetId, (Arc<TargetObject>, Option<ApiError>)>;

@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::hooks;
 use crate::{
     clock::{Unix, rfc3339},
-    cluster::permissions::RbacRule,
     model::{
         entry::{Destination, Entry},
         json::{Json, pod, tls_files},
+        rbac::RbacRule,
         secret::Secret,
     },
     pki::{Name, Pair, PkiError, verify},

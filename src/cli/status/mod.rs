@@ -16,6 +16,7 @@ use crate::{
     cluster::permissions,
     model::{
         problem::{Cause, Problem},
+        rbac::needed,
         view::View,
     },
     settings::{Flags, OutputFormat, flags},
@@ -135,7 +136,7 @@ async fn lost_permissions(asked: &Asked, webhook: &Webhook, view: &View) -> Opti
     let members = view
         .each_selected_pod()
         .filter(|member| runs_replicas && member.is_marked && member.leaving.is_none());
-    let mut rules = permissions::needed(&webhook.spec);
+    let mut rules = needed(&webhook.spec);
     rules.retain(|rule| rule.vital);
     for account in members
         .map(|member| &member.service_account)

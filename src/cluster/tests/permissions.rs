@@ -1,8 +1,11 @@
 use super::*;
 use crate::{
     Error,
-    cluster::permissions::{RbacRule, check_at_start, needed},
-    model::kind::Kind,
+    cluster::permissions::check_at_start,
+    model::{
+        kind::Kind,
+        rbac::{RbacRule, needed},
+    },
     plan::tests::settings,
 };
 
