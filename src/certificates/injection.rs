@@ -18,7 +18,7 @@ use crate::{
         target_object::{InjectionSource, TargetObject, Targets},
     },
     pki::Cert,
-    plan::bundle::with_trust,
+    plan::rotation::bundle::with_trust,
     settings::{TargetId, is_subdomain},
 };
 

@@ -7,7 +7,7 @@ use crate::{
     context::Context,
     health::Lead,
     model::{problem::Cause, report::NotReadyReason, view::View},
-    plan::{awaited::Awaited, stranger::LeftAlone},
+    plan::rotation::{awaited::Awaited, stranger::LeftAlone},
     settings::{Flags, Runner, flags},
     verdict::readiness,
 };

@@ -15,7 +15,7 @@ use crate::{
         snapshot::{ManagedObject, ResourceVersion, place_of},
         view::View,
     },
-    plan::{
+    plan::rotation::{
         action::{Action, Change, Write},
         apply::{ApplyOutcome, ConditionalWrite, Step, Writer},
     },

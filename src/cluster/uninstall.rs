@@ -18,7 +18,7 @@ use crate::{
         view::View,
     },
     pki::{Key, Pair},
-    plan::action::Write,
+    plan::rotation::action::Write,
     settings::WebhookSpec,
 };
 

@@ -17,7 +17,7 @@ use crate::{
         view::View,
         workload::{RESTARTED_FOR, WorkloadId},
     },
-    plan::action::Write,
+    plan::rotation::action::Write,
     settings::{CertificateSpec, KeyNames, WebhookSpec},
 };
 

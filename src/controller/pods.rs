@@ -20,7 +20,7 @@ use crate::{
         view::View,
     },
     pki::{Chain, Fingerprint},
-    plan::apply::Writer,
+    plan::rotation::apply::Writer,
     replica,
     replica::{
         attendant::{PodAgent, ProbeResult},

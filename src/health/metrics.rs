@@ -15,7 +15,7 @@ use crate::{
     cluster::api::Api,
     model::{problem::Cause, report::Report, snapshot::Snapshot},
     pki::Cert,
-    plan::awaited::Stage,
+    plan::rotation::awaited::Stage,
 };
 
 type ByLabel<M> = Family<[(&'static str, String); 1], M>;

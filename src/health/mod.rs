@@ -23,7 +23,7 @@ use crate::{
         report::{Report, Restart},
     },
     pki::{Cert, Fingerprint},
-    plan::{
+    plan::rotation::{
         action::Milestone,
         awaited::{Awaited, Stage},
         stranger::LeftAlone,

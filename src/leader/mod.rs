@@ -11,8 +11,10 @@ use crate::{
     channel::publish,
     cluster::{apply::Written, owners, permissions},
     context::Context,
-    plan,
-    plan::apply::{ApplyOutcome, Writer},
+    plan::{
+        rotation,
+        rotation::apply::{ApplyOutcome, Writer},
+    },
     restart,
 };
 
@@ -78,7 +80,7 @@ async fn plan_and_apply(context: &Context, since: Duration) {
     loop {
         let view = views.borrow_and_update().clone();
         writer.ledger.revoked.extend(health.revoked.borrow().iter());
-        let plan = plan::plan(&view.snapshot, spec, &writer.ledger, api.now());
+        let plan = rotation::plan(&view.snapshot, spec, &writer.ledger, api.now());
         writer.ledger.planned(&view.snapshot, &plan, api.now().mono);
         if view.is_complete {
             progress().planned(context, &view, &plan);

@@ -8,7 +8,7 @@ use crate::{
     context::Context,
     health::{Health, Lead},
     model::{report::Report, view::View},
-    plan::{
+    plan::rotation::{
         Plan,
         action::{Change, Milestone, Write},
         awaited::Stage,

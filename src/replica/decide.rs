@@ -13,7 +13,7 @@ use crate::{
         snapshot::Snapshot,
     },
     pki::{Cert, Chain, Fingerprint, Pair},
-    plan::action::Action,
+    plan::rotation::action::Action,
     settings::{ReplicaOptions, WebhookSpec},
     tls::tally::ServedChains,
 };

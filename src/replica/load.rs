@@ -13,7 +13,7 @@ use crate::{
         target::Target,
     },
     pki::{Author, Cert, Chain, Name, Pair, verify},
-    plan::trust::Proven,
+    plan::rotation::trust::Proven,
 };
 
 /// How much longer than the leader a replica waits for a blocked target.

@@ -34,7 +34,7 @@ use crate::{
     health::ReplicaState,
     model::{counted_pod::Outage, kind::Kind, pod_report::PodUpdate, snapshot::Known, view::View},
     pki::Pair,
-    plan::{
+    plan::rotation::{
         action::Action,
         apply::{ApplyOutcome, Writer},
     },

@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     model::{pod_report::PodReport, snapshot::Snapshot},
     pki::tests::ca,
-    plan::tests::{at, leaf, set_bundle, set_leaf, settings, steady},
+    plan::rotation::tests::{at, leaf, set_bundle, set_leaf, settings, steady},
     settings::KeyNames,
 };
 

@@ -6,7 +6,7 @@ use crate::{
     clock::{NextWake, Now},
     model::snapshot::Snapshot,
     pki::Cert,
-    plan::{
+    plan::rotation::{
         action::{Action, RequiredReads},
         apply::Writer,
         bundle::add_trust,

@@ -19,7 +19,7 @@ use crate::{
         Pair,
         tests::{NOW, ca},
     },
-    plan::tests::{leaf, set_leaf, settings, steady},
+    plan::rotation::tests::{leaf, set_leaf, settings, steady},
 };
 
 const DAY: i64 = 86_400;

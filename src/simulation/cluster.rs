@@ -15,7 +15,7 @@ use crate::{
         target::Target,
     },
     pki::Cert,
-    plan::{action::Write, tests::target},
+    plan::rotation::{action::Write, tests::target},
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 

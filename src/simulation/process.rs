@@ -20,10 +20,12 @@ use crate::{
         pod_report::{PodReport, PodUpdate},
         snapshot::{ManagedObject, ResourceVersion, Snapshot},
     },
-    plan,
     plan::{
-        action::Write,
-        apply::{ApplyOutcome, Round, Step, Writer},
+        rotation,
+        rotation::{
+            action::Write,
+            apply::{ApplyOutcome, Round, Step, Writer},
+        },
     },
     replica::{
         attendant::{PodAgent, ProbeResult},
@@ -284,7 +286,7 @@ impl Process {
                             .record_readable(&ManagedObject::Target(target_id(index)))
                     });
                 }
-                let plan = plan::plan(&world, &self.spec, &writer.ledger, now);
+                let plan = rotation::plan(&world, &self.spec, &writer.ledger, now);
                 writer.ledger.planned(&world, &plan, now.mono);
                 (writer.begin(&world, plan.actions, now), plan.wake)
             }

@@ -11,7 +11,7 @@ use crate::{
         view::View,
     },
     pki::Cert,
-    plan,
+    plan::rotation,
     settings::WebhookSpec,
     text::some_of,
 };
@@ -92,7 +92,7 @@ pub fn is_overtaken(view: &View, before: Option<&Cert>) -> bool {
 /// The stage and what it waits for, or `None` when the rotation is over.
 pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> Option<String> {
     let world = &view.snapshot;
-    let plan = plan::observe(world, spec, now);
+    let plan = rotation::observe(world, spec, now);
     let mut is_under_way = world
         .serving
         .get()

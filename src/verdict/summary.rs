@@ -13,8 +13,10 @@ use crate::{
         view::View,
     },
     pki::Cert,
-    plan,
-    plan::{Plan, awaited::Stage},
+    plan::{
+        rotation,
+        rotation::{Plan, awaited::Stage},
+    },
     settings::{TargetId, WebhookSpec},
     text::plain,
 };
@@ -108,7 +110,7 @@ impl Summary {
             inject_only: spec.inject_only || is_unattended,
             ..spec.clone()
         };
-        let plan = plan::observe(world, &observed, now);
+        let plan = rotation::observe(world, &observed, now);
         let unrenewed = if manager == ManagedBy::Certkeel {
             unrenewed_lease(view, spec, now.wall)
         } else {

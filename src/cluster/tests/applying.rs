@@ -3,8 +3,10 @@
 use super::{stored::golden, *};
 use crate::{
     cluster::{apply::PlanExecutor, feed::WebhookWatcher, store::WatchCaches},
-    plan,
-    plan::apply::{ApplyOutcome, Writer},
+    plan::{
+        rotation,
+        rotation::apply::{ApplyOutcome, Writer},
+    },
     settings::{TargetKind, WebhookSpec},
 };
 
@@ -79,7 +81,7 @@ async fn switch(changed: &'static str, holds_lease: bool) -> (ApplyOutcome, Vec<
     log.lock().unwrap().clear();
 
     let mut writer = Writer::new(Duration::ZERO);
-    let actions = plan::plan(&feed.view().snapshot, &spec, &writer.ledger, api.now()).actions;
+    let actions = rotation::plan(&feed.view().snapshot, &spec, &writer.ledger, api.now()).actions;
     let driver = PlanExecutor {
         api: &api,
         feed: &feed,

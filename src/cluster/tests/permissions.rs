@@ -6,7 +6,7 @@ use crate::{
         kind::Kind,
         rbac::{RbacRule, needed},
     },
-    plan::tests::settings,
+    plan::rotation::tests::settings,
 };
 
 /// RBAC grants everything but `withheld`, and single questions get `otherwise`.

@@ -3,7 +3,8 @@
 use crate::{
     clock::Unix,
     model::snapshot::{Ca, CaList, ManagedObject},
-    pki::{self, Cert, LeafSpec, Pair, PkiError},
+    pki,
+    pki::{Cert, LeafSpec, Pair, PkiError},
     settings::{TargetId, WebhookSpec},
 };
 

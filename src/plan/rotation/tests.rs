@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::*;
 use crate::{
     api_error::{ApiError, ApiErrorKind},
+    pki,
     pki::{
-        self, Pair,
+        Pair,
         tests::{NOW, ca},
     },
     settings::{TargetId, TargetKind},
