@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     clock::backoff, cluster::pods::wake_all, context::Context, model::view::View, pki::Cert,
-    replica::attendant::LONGEST_DELIVERY,
+    plan::delivery::pod_agent::LONGEST_DELIVERY,
 };
 
 /// No handshake shows when the files have arrived, and the kubelet's own copy can lag. So each Pod is woken twice.

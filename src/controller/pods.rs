@@ -20,14 +20,16 @@ use crate::{
         view::View,
     },
     pki::{Chain, Fingerprint},
-    plan::rotation::apply::Writer,
-    replica,
-    replica::{
-        attendant::{PodAgent, ProbeResult},
-        decide::{DeliveryContext, OwnPod},
-        memory::Memory,
-        trust::TrustKeeper,
+    plan::{
+        delivery::{
+            ca_memory::Memory,
+            pod_agent::{PodAgent, ProbeResult},
+            replica::{DeliveryContext, OwnPod},
+            trust::TrustKeeper,
+        },
+        rotation::apply::Writer,
     },
+    replica,
     settings::ReplicaOptions,
 };
 

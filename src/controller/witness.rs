@@ -9,9 +9,10 @@ use tokio::{
 
 use crate::{
     cluster::feed::WebhookWatcher,
-    replica::{annotate::is_proof_awaited, attendant::ProbeResult},
+    plan::delivery::{
+        annotate::is_proof_awaited, handshakes::HandshakeCounter, pod_agent::ProbeResult,
+    },
     tls,
-    tls::tally::HandshakeCounter,
     turns::Limiter,
 };
 

@@ -1,3 +1,4 @@
 //! Decisions.
 
+pub mod delivery;
 pub mod rotation;

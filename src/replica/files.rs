@@ -122,3 +122,37 @@ pub fn write(
     }
     written
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+    use crate::{pki::tests::ca, plan::rotation::tests::leaf};
+
+    #[test]
+    fn a_reader_never_sees_half_of_a_write_and_old_snapshots_go() {
+        let (directory, names, ca) = (tempfile::tempdir().unwrap(), KeyNames::default(), ca());
+        let (path, pairs) = (directory.path(), [leaf(&ca), leaf(&ca)]);
+        assert!(read(path, &names).unwrap().is_none());
+        write(path, &names, &pairs[0], &[], 0o600).unwrap();
+        std::thread::scope(|scope| {
+            let writer = scope.spawn(|| {
+                (0..300).for_each(|turn| write(path, &names, &pairs[turn % 2], &[], 0o600).unwrap())
+            });
+            while !writer.is_finished() {
+                let [certs, key] = read(path, &names).unwrap().unwrap();
+                Pair::from_pem(&certs, &key).unwrap();
+            }
+        });
+        assert_eq!(fs::read_dir(path).unwrap().count(), 5);
+        assert_eq!(
+            fs::metadata(path.join("tls.key"))
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o777,
+            0o600
+        );
+    }
+}

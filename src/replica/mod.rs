@@ -1,26 +1,16 @@
 //! The half that every replica runs: annotate, watch files, load, report.
 
-pub mod annotate;
-pub mod attendant;
-pub mod challenge;
-pub mod decide;
 pub mod files;
-pub mod hold;
-pub mod load;
-pub mod memory;
-#[cfg(test)]
-mod tests;
-pub mod trust;
 pub mod watcher;
 pub mod witness;
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use annotate::is_proof_awaited;
-use attendant::{PodAgent, ProbeResult};
-use decide::{DeliveryContext, OwnPod, Replica, ReplicaActions};
+use crate::plan::delivery::{
+    hold::Hold,
+    replica::{DeliveryContext, OwnPod, Replica, ReplicaActions},
+};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use hold::Hold;
 use tokio::sync::watch;
 use watcher::FileWatcher;
 

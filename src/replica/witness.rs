@@ -17,8 +17,8 @@ use crate::{
     cluster::feed::WebhookWatcher,
     model::counted_pod::Outage,
     pki::Chain,
+    plan::delivery::handshakes::{HandshakeCounter, ServedChains},
     tls,
-    tls::tally::{HandshakeCounter, ServedChains},
 };
 
 const SOONEST: Duration = Duration::from_millis(20);

@@ -15,9 +15,8 @@ use crate::{
         pod_report::{PodReport, PodUpdate},
     },
     pki::{Chain, Pair},
-    replica::decide::ReplicaActions,
+    plan::delivery::{handshakes::ServedChains, replica::ReplicaActions},
     settings::{ReplicaOptions, WebhookSpec},
-    tls::tally::ServedChains,
 };
 
 const KUBELET_SYNC: u32 = 70 * TICKS_PER_SECOND;

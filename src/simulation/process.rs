@@ -21,18 +21,18 @@ use crate::{
         snapshot::{ManagedObject, ResourceVersion, Snapshot},
     },
     plan::{
+        delivery::{
+            handshakes::ServedChains,
+            pod_agent::{PodAgent, ProbeResult},
+            replica::{DeliveryContext, OwnPod, Replica, ReplicaActions},
+        },
         rotation,
         rotation::{
             action::Write,
             apply::{ApplyOutcome, Round, Step, Writer},
         },
     },
-    replica::{
-        attendant::{PodAgent, ProbeResult},
-        decide::{DeliveryContext, OwnPod, Replica, ReplicaActions},
-    },
     settings::{ReplicaOptions, WebhookSpec},
-    tls::tally::ServedChains,
 };
 
 pub struct Process {

@@ -4,7 +4,6 @@
 pub mod front;
 mod probe;
 mod resolver;
-pub mod tally;
 mod verifier;
 
 use std::sync::Arc;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    annotate::Annotator, challenge::Challenger, hold::Hold, memory::Memory, trust::TrustKeeper,
+    annotate::Annotator, ca_memory::Memory, handshakes::ServedChains, hold::Hold,
+    takeover::Challenger, trust::TrustKeeper,
 };
 use crate::{
     clock::{NextWake, Now},
@@ -15,7 +16,6 @@ use crate::{
     pki::{Cert, Chain, Fingerprint, Pair},
     plan::rotation::action::Action,
     settings::{ReplicaOptions, WebhookSpec},
-    tls::tally::ServedChains,
 };
 
 #[derive(Clone, Debug, Default)]

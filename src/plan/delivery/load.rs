@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    decide::{DeliveryContext, Replica},
     hold::Hold,
+    replica::{DeliveryContext, Replica},
 };
 use crate::{
     model::{

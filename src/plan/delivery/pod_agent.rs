@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::{
     annotate::{Annotator, Observed},
-    decide::{DeliveryContext, OwnPod},
+    handshakes::ServedChains,
+    replica::{DeliveryContext, OwnPod},
 };
 use crate::{
     model::{counted_pod::Outage, pod_report::PodUpdate},
     pki::Fingerprint,
-    tls::tally::ServedChains,
 };
 
 /// The controller cannot see the files, and a webhook may never reload. After these the kubelet's own sync has come.

@@ -1,12 +1,15 @@
-use std::{fs, os::unix::fs::PermissionsExt};
-
-use super::*;
+use super::{
+    annotate::is_proof_awaited,
+    pod_agent::{PodAgent, ProbeResult},
+    replica::{DeliveryContext, OwnPod, Replica, ReplicaActions},
+};
 use crate::{
     model::{pod_report::PodReport, snapshot::Snapshot},
     pki::tests::ca,
     plan::rotation::tests::{at, leaf, set_bundle, set_leaf, settings, steady},
-    settings::KeyNames,
+    settings::ReplicaOptions,
 };
+use std::time::Duration;
 
 const POD: Option<OwnPod<'static>> = Some(OwnPod {
     seen: None,
@@ -110,7 +113,7 @@ fn a_sidecar_reports_only_what_a_handshake_showed() {
     replica.loaded = world.pair().cloned();
     assert!(reported(&mut replica, &world, &options).is_none());
     let shown = leaf(&ca()).chain().clone();
-    replica.witnessed = crate::tls::tally::ServedChains::of(vec![shown.clone()]);
+    replica.witnessed = crate::plan::delivery::handshakes::ServedChains::of(vec![shown.clone()]);
     assert_eq!(reported(&mut replica, &world, &options), Some(shown));
 }
 
@@ -128,33 +131,6 @@ fn a_pair_that_is_only_written_or_handed_over_is_not_reported() {
 }
 
 #[test]
-fn a_reader_never_sees_half_of_a_write_and_old_snapshots_go() {
-    let (directory, names, ca) = (tempfile::tempdir().unwrap(), KeyNames::default(), ca());
-    let (path, pairs) = (directory.path(), [leaf(&ca), leaf(&ca)]);
-    assert!(files::read(path, &names).unwrap().is_none());
-    files::write(path, &names, &pairs[0], &[], 0o600).unwrap();
-    std::thread::scope(|scope| {
-        let writer = scope.spawn(|| {
-            (0..300)
-                .for_each(|turn| files::write(path, &names, &pairs[turn % 2], &[], 0o600).unwrap())
-        });
-        while !writer.is_finished() {
-            let [certs, key] = files::read(path, &names).unwrap().unwrap();
-            Pair::from_pem(&certs, &key).unwrap();
-        }
-    });
-    assert_eq!(fs::read_dir(path).unwrap().count(), 5);
-    assert_eq!(
-        fs::metadata(path.join("tls.key"))
-            .unwrap()
-            .permissions()
-            .mode()
-            & 0o777,
-        0o600
-    );
-}
-
-#[test]
 fn the_controller_stops_waking_a_kubelet_once_a_worker_serves_the_new_leaf() {
     let authority = ca();
     let (mut world, next) = (steady(&authority), leaf(&authority));
@@ -163,7 +139,7 @@ fn the_controller_stops_waking_a_kubelet_once_a_worker_serves_the_new_leaf() {
     let wakes = |chains| {
         let mut attendant = PodAgent::default();
         attendant.sighting = Some(ProbeResult {
-            witnessed: crate::tls::tally::ServedChains::of(chains),
+            witnessed: crate::plan::delivery::handshakes::ServedChains::of(chains),
             failure: None,
         });
         let (spec, options) = (settings(), ReplicaOptions::default());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::decide::{DeliveryContext, OwnPod, Replica};
+use super::replica::{DeliveryContext, OwnPod, Replica};
 use crate::{
     clock::backoff,
     model::{
