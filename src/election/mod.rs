@@ -1,10 +1,8 @@
 //! The Lease: a pure state machine, and the loop that drives it.
 
-pub mod machine;
-
 use std::{sync::Arc, time::Duration};
 
-use machine::{Bid, Election, LeaseRecord, TERM, Tenure};
+use crate::plan::election::{Bid, Election, LeaseRecord, TERM, Tenure};
 use tokio::sync::{Notify, watch};
 
 use crate::{

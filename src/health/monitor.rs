@@ -9,7 +9,7 @@ use crate::{
     channel::publish,
     clock::{NextWake, Now},
     cluster::{api::Api, feed::WebhookWatcher},
-    election::{Candidate, machine::TERM},
+    election::Candidate,
     model::{
         kind::Kind,
         lease::PublishedStatus,
@@ -18,6 +18,7 @@ use crate::{
         snapshot::ResourceVersion,
         view::View,
     },
+    plan::election::TERM,
     settings::Runner,
     verdict::readiness,
 };

@@ -1,12 +1,8 @@
 //! Restarting a webhook that never reloads. `decide` has the rules, and this is its loop.
 
-mod decide;
-#[cfg(test)]
-mod tests;
-
 use std::{collections::BTreeMap, time::Duration};
 
-use decide::Restarter;
+use crate::plan::restart::Restarter;
 use tokio::sync::watch;
 
 use crate::{

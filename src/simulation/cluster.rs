@@ -6,7 +6,6 @@ use super::history::TICKS_PER_SECOND;
 use crate::{
     api_error::{ApiError, ApiErrorKind},
     clock::Unix,
-    election::machine::{LeaseRecord, TERM},
     model::{
         counted_pod::CountedPod,
         snapshot::{
@@ -15,7 +14,10 @@ use crate::{
         target::Target,
     },
     pki::Cert,
-    plan::rotation::{action::Write, tests::target},
+    plan::{
+        election::{LeaseRecord, TERM},
+        rotation::{action::Write, tests::target},
+    },
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 

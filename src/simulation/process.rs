@@ -14,7 +14,6 @@ use super::{
 };
 use crate::{
     clock::Now,
-    election::machine::{Election, LeaseRecord, TERM},
     model::{
         counted_pod::CountedPod,
         pod_report::{PodReport, PodUpdate},
@@ -26,6 +25,7 @@ use crate::{
             pod_agent::{PodAgent, ProbeResult},
             replica::{DeliveryContext, OwnPod, Replica, ReplicaActions},
         },
+        election::{Election, LeaseRecord, TERM},
         rotation,
         rotation::{
             action::Write,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::cluster::{Cluster, Timeline, target_id};
-use crate::{election::machine::LeaseRecord, model::snapshot::Snapshot};
+use crate::{model::snapshot::Snapshot, plan::election::LeaseRecord};
 
 pub struct Watches {
     serving: Watch,

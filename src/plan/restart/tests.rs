@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::decide::{RestartActions, Restarter};
+use super::{RestartActions, Restarter};
 use crate::{
     clock::{Now, rfc3339},
     model::{

@@ -1,5 +1,8 @@
 //! When a workload is restarted. No I/O. `docs/rotation.md` has the rules.
 
+#[cfg(test)]
+mod tests;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
