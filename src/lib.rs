@@ -24,8 +24,6 @@
 
 mod api_error;
 mod certificate;
-#[cfg(feature = "cli")]
-mod certificates;
 mod channel;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

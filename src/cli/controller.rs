@@ -1,12 +1,12 @@
 //! `certkeel controller` and `certkeel manifests`.
 
-use super::terminal::{self, Signals};
+use super::{
+    manifests::{Install, USUAL_NAMESPACE},
+    terminal::{self, Signals},
+};
 use crate::{
-    Error,
-    controller::{
-        self, ControllerOptions,
-        manifests::{Install, USUAL_NAMESPACE},
-    },
+    Error, controller,
+    controller::ControllerOptions,
     settings::{Flags, check_label, flags},
 };
 

@@ -6,6 +6,7 @@ mod doctor;
 mod ensure;
 mod grammar;
 mod inject;
+pub mod manifests;
 mod rotate;
 mod run;
 mod status;

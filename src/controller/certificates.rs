@@ -7,13 +7,6 @@ use tracing::Instrument;
 
 use super::{Controller, chores::WriteQueue, webhook};
 use crate::{
-    certificates::{
-        CertificateObjects, CertificateScope, NamespacedName, crds,
-        injection::assign_targets,
-        presence,
-        resolve::{Resolution, Resolutions, resolve},
-        status::StatusPlanner,
-    },
     channel::publish,
     clock::{NextWake, Now},
     cluster::{
@@ -35,6 +28,13 @@ use crate::{
         service::Service,
         target_object::Targets,
         watched::Watched,
+    },
+    plan::certificates::{
+        CertificateObjects, CertificateScope, NamespacedName, crds,
+        injection::assign_targets,
+        presence,
+        resolve::{Resolution, Resolutions, resolve},
+        status::StatusPlanner,
     },
     settings::WebhookSpec,
 };

@@ -4,12 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::{sync::Notify, time::Instant};
 
-use super::{
-    Controller, Key,
-    assign::{Assignment, assign},
-    settings::LabelledService,
-    webhook::Running,
-};
+use super::{Controller, Key, webhook::Running};
 use crate::{
     api_error::ApiError,
     cluster::{catalog::Catalog, store::WatchCache},
@@ -21,6 +16,10 @@ use crate::{
         problem::{Cause, Problem},
         secret::Secret,
         service::Service,
+    },
+    plan::services::{
+        assign::{Assignment, assign},
+        settings::LabelledService,
     },
     settings::{Flags, flags},
 };

@@ -1,16 +1,11 @@
 //! One process for the webhooks of a whole cluster. It runs the sidecar's leader for each, and stands in for its replicas.
 
-mod assign;
 mod certificates;
 mod chores;
 mod deliver;
 mod directory;
-pub mod manifests;
 mod pods;
-mod settings;
 mod site;
-#[cfg(test)]
-mod tests;
 mod webhook;
 mod witness;
 
@@ -23,7 +18,6 @@ use tokio::{
 
 use crate::{
     Error,
-    certificates::CertificateScope,
     cluster::{api::Api, catalog::Catalog, permissions, store::WatchCaches},
     election::Candidate,
     health::{Health, server},
@@ -36,7 +30,9 @@ use crate::{
             for_served_namespace,
         },
     },
-    net, restart,
+    net,
+    plan::certificates::CertificateScope,
+    restart,
     settings::{Connection, Flags, Runner, WebhookSpec, check_label, flags, variable},
 };
 

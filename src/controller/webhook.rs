@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use tokio::{sync::watch, task::JoinSet};
 use tracing::{Instrument, Span};
 
-use super::{Controller, assign::Assignment, deliver, pods};
+use super::{Controller, deliver, pods};
 use crate::{
     api_error::ApiError,
     channel::publish,
@@ -25,6 +25,7 @@ use crate::{
         service::Service,
         snapshot::Snapshot,
     },
+    plan::services::assign::Assignment,
     settings::{Flags, WebhookSpec, flags},
 };
 

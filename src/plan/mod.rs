@@ -1,6 +1,10 @@
 //! Decisions.
 
+#[cfg(feature = "cli")]
+pub mod certificates;
 pub mod delivery;
 pub mod election;
 pub mod restart;
 pub mod rotation;
+#[cfg(feature = "cli")]
+pub mod services;

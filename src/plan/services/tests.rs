@@ -148,12 +148,12 @@ fn it_stands_back_from_a_lent_secret_while_the_lenders_pods_run_a_sidecar() {
 fn the_install_grants_what_the_controller_checks_for_and_no_more() {
     let needed = [for_controller(), for_served_namespace()].concat();
     assert_grants_exactly(
-        include_str!("../../config/chart/files/controller.yaml"),
+        include_str!("../../../config/chart/files/controller.yaml"),
         needed,
     );
     let needed = [for_certificates(), for_served_certificates()].concat();
     assert_grants_exactly(
-        include_str!("../../config/chart/files/certificates.yaml"),
+        include_str!("../../../config/chart/files/certificates.yaml"),
         needed,
     );
 }

@@ -1,0 +1,6 @@
+//! Labelled Services.
+
+pub mod assign;
+pub mod settings;
+#[cfg(test)]
+mod tests;
