@@ -22,6 +22,7 @@ use crate::{
         kind::{Kind, Query},
         lease,
         lease::Lease,
+        name::NamespacedName,
         pending_write::PendingWrite,
         report::Report,
         secret::Secret,
@@ -30,7 +31,7 @@ use crate::{
         watched::Watched,
     },
     plan::certificates::{
-        CertificateObjects, CertificateScope, NamespacedName, crds,
+        CertificateObjects, CertificateScope, crds,
         injection::assign_targets,
         presence,
         resolve::{Resolution, Resolutions, resolve},

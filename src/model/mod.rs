@@ -2,6 +2,8 @@
 
 pub mod assigned;
 pub mod cert_manager;
+#[cfg(feature = "cli")]
+pub mod certificate;
 pub mod consent;
 pub mod counted_pod;
 pub mod entry;
@@ -11,6 +13,7 @@ pub mod kind;
 pub mod labels;
 pub mod lease;
 pub mod meta;
+pub mod name;
 pub mod pending_write;
 pub mod pod;
 pub mod pod_report;

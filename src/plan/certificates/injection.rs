@@ -6,14 +6,15 @@ use std::{
 };
 
 use super::{
-    CertificateObjects, NamespacedName,
+    CertificateObjects,
     resolve::{Resolution, Resolutions, ResolvedCertificate},
-    spec,
 };
 use crate::{
     clock::{NextWake, Unix},
     model::{
+        certificate::spec,
         entry::{Destination, Entry},
+        name::NamespacedName,
         pending_write::PendingWrite,
         target_object::{InjectionSource, TargetObject, Targets},
     },

@@ -1,9 +1,14 @@
 //! Reading an Issuer or a ClusterIssuer, and judging its CA.
 
-use super::{CertificateObjects, CertificateScope, NamespacedName, Refusal, fields::Fields};
+use super::{CertificateObjects, CertificateScope};
 use crate::{
     clock::{NextWake, rfc3339},
-    model::{cert_manager::CertManagerObject, snapshot::Known},
+    model::{
+        cert_manager::CertManagerObject,
+        certificate::{fields::Fields, refusal::Refusal},
+        name::NamespacedName,
+        snapshot::Known,
+    },
     pki::{Pair, Shape},
     settings::is_subdomain,
 };

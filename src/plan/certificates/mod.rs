@@ -1,12 +1,10 @@
 //! cert-manager's objects in, webhook specs and statuses out. No I/O. `docs/certificates.md` says what is understood.
 
 pub mod crds;
-pub mod fields;
 pub mod injection;
 pub mod issuer;
 pub mod presence;
 pub mod resolve;
-pub mod spec;
 pub mod status;
 #[cfg(test)]
 mod tests;
@@ -18,13 +16,11 @@ use injection::secrets_named_by;
 use crate::{
     api_error::ApiError,
     model::{
-        cert_manager::CertManagerObject, secret::Secret, snapshot::Known, target_object::Targets,
+        cert_manager::CertManagerObject, name::NamespacedName, secret::Secret, snapshot::Known,
+        target_object::Targets,
     },
     settings::WebhookSpec,
 };
-
-/// A namespace and a name. A ClusterIssuer's namespace is empty.
-pub type NamespacedName = (String, String);
 
 /// What the controller's flags say.
 pub struct CertificateScope {
@@ -45,15 +41,6 @@ pub struct CertificateObjects {
     pub targets: Targets,
     /// Those that [`secrets_to_read`](Self::secrets_to_read) names, each with the fault of its watch.
     pub secrets: BTreeMap<NamespacedName, (Known<Secret>, Option<ApiError>)>,
-}
-
-/// Why an object is not ready.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
-    /// The reason of its `Ready` condition.
-    pub reason: &'static str,
-    /// The cause and the fix.
-    pub message: String,
 }
 
 impl CertificateScope {
@@ -83,27 +70,5 @@ impl CertificateObjects {
         self.secrets
             .get(place)
             .map_or(Known::Unread, |(secret, _)| secret.clone())
-    }
-}
-
-impl Refusal {
-    pub const UNSUPPORTED: &str = "Unsupported";
-
-    fn new(reason: &'static str, message: impl AsRef<str>) -> Self {
-        Self {
-            reason,
-            message: crate::text::plain(message.as_ref()),
-        }
-    }
-
-    fn invalid(message: impl AsRef<str>) -> Self {
-        Self::new("InvalidSpec", message)
-    }
-
-    fn unsupported(what: &str) -> Self {
-        Self::new(
-            Self::UNSUPPORTED,
-            format!("certkeel does not support {what}: remove that, or use cert-manager"),
-        )
     }
 }

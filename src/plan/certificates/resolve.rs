@@ -2,9 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{CertificateObjects, CertificateScope, NamespacedName, Refusal, issuer, spec};
+use super::{CertificateObjects, CertificateScope, issuer};
 use crate::{
-    model::{cert_manager::CertManagerObject, family::Family, secret::Secret, snapshot::Known},
+    model::{
+        cert_manager::CertManagerObject,
+        certificate::{refusal::Refusal, spec},
+        family::Family,
+        name::NamespacedName,
+        secret::Secret,
+        snapshot::Known,
+    },
     pki::{Cert, Shape},
     settings::{CertificateSpec, WebhookSpec},
 };

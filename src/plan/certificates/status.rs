@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 
 use super::{
-    CertificateObjects, CertificateScope, Refusal, issuer,
+    CertificateObjects, CertificateScope, issuer,
     resolve::{Resolution, ResolvedCertificate},
-    spec,
 };
 use crate::{
     clock::{NextWake, Unix, rfc3339},
     model::{
         cert_manager::CertManagerObject,
+        certificate::{refusal::Refusal, spec},
         kind::Kind,
         pending_write::PendingWrite,
         problem::Cause,

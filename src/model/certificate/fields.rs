@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Refusal;
+use super::refusal::Refusal;
 
 pub struct Fields<'a> {
     path: String,

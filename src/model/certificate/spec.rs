@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{NamespacedName, Refusal, fields::Fields};
+use super::{fields::Fields, refusal::Refusal};
 use crate::{
     model::{
         cert_manager::{CertManagerObject, GROUP},
+        name::NamespacedName,
         secret::ALLOWS_INJECTION,
     },
     pki::{
