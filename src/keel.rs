@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Certificate, Condition, Error, Event, Settings,
-    supervisor::{self, Running},
+    runtime::{supervisor, supervisor::Running},
 };
 
 /// A running certkeel. Clones share it, and it runs on until [`shutdown`](Self::shutdown) even if all are dropped.

@@ -24,36 +24,26 @@
 
 mod api_error;
 mod certificate;
-mod channel;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod clock;
 mod cluster;
-mod context;
-#[cfg(feature = "cli")]
-mod controller;
-mod election;
 mod error;
 mod event;
-mod health;
 #[cfg(feature = "cli")]
 mod inject;
 mod keel;
-mod leader;
 mod model;
 mod net;
 mod pki;
 mod plan;
-mod replica;
-mod restart;
+mod runtime;
 mod settings;
 #[cfg(test)]
 mod simulation;
-mod supervisor;
 mod text;
 mod tls;
-mod turns;
 mod verdict;
 
 pub use certificate::Certificate;

@@ -5,8 +5,8 @@ use super::{
     terminal::{self, Signals},
 };
 use crate::{
-    Error, controller,
-    controller::ControllerOptions,
+    Error,
+    runtime::{controller, controller::ControllerOptions},
     settings::{Flags, check_label, flags},
 };
 

@@ -4,10 +4,9 @@ use super::terminal::{self, Signals};
 use crate::{
     Error, Settings,
     clock::NextWake,
-    context::Context,
-    health::Lead,
     model::{problem::Cause, report::NotReadyReason, view::View},
     plan::rotation::{awaited::Awaited, stranger::LeftAlone},
+    runtime::{context::Context, health::Lead},
     settings::{Flags, Runner, flags},
     verdict::readiness,
 };

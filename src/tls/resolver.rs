@@ -33,7 +33,7 @@ impl Resolver {
 
     /// Returns this resolver for a server to use, and marks it as in use.
     pub fn hand_out(self: &Arc<Self>) -> Arc<dyn ResolvesServerCert> {
-        crate::channel::publish(&self.in_use, true);
+        crate::runtime::channel::publish(&self.in_use, true);
         self.clone()
     }
 

@@ -81,7 +81,7 @@ async fn answer(request: Request<Incoming>, site: &impl HealthEndpoints) -> Resp
         "/livez" => site.live(),
         "/readyz" => site.ready(),
         "/startupz" => site.started().await,
-        "/metrics" => match super::encode_together(site.metrics()) {
+        "/metrics" => match crate::runtime::health::encode_together(site.metrics()) {
             Ok(page) => return respond(StatusCode::OK, OPEN_METRICS, page),
             Err(error) => Err(error.to_string()),
         },

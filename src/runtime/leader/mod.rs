@@ -6,16 +6,14 @@ use std::time::Duration;
 
 use progress::Progress;
 
+use super::{channel::publish, context::Context, restart};
 use crate::{
     EventKind,
-    channel::publish,
     cluster::{apply::Written, owners, permissions},
-    context::Context,
     plan::{
         rotation,
         rotation::apply::{ApplyOutcome, Writer},
     },
-    restart,
 };
 
 /// Leads whenever this replica holds the Lease. It never ends.

@@ -14,14 +14,12 @@ use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered}
 use tokio::sync::watch;
 use watcher::FileWatcher;
 
+use super::{channel::publish, context::Context, health::ReplicaState};
 use crate::{
     Certificate, EventKind,
     api_error::ApiError,
-    channel::publish,
     clock::rfc3339,
     cluster::{apply::Written, lookup, pods::annotate},
-    context::Context,
-    health::ReplicaState,
     model::{counted_pod::Outage, kind::Kind, pod_report::PodUpdate, snapshot::Known, view::View},
     pki::Pair,
     plan::rotation::{

@@ -2,17 +2,19 @@
 
 use crate::{
     EventKind,
-    channel::publish,
     clock::rfc3339,
     cluster::apply::Written,
-    context::Context,
-    health::{Health, Lead},
     model::{report::Report, view::View},
     plan::rotation::{
         Plan,
         action::{Change, Milestone, Write},
         awaited::Stage,
         stranger::LeftAlone,
+    },
+    runtime::{
+        channel::publish,
+        context::Context,
+        health::{Health, Lead},
     },
 };
 

@@ -10,7 +10,7 @@ use std::{
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::{sync::Notify, time::Instant};
 
-use super::files::{self, Contents};
+use super::{files, files::Contents};
 use crate::{pki::Pair, settings::KeyNames};
 
 const BACKUP_POLL: Duration = Duration::from_secs(10);

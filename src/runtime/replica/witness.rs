@@ -13,11 +13,11 @@ use tokio::{
 
 use crate::{
     Certificate,
-    channel::publish,
     cluster::feed::WebhookWatcher,
     model::counted_pod::Outage,
     pki::Chain,
     plan::delivery::handshakes::{HandshakeCounter, ServedChains},
+    runtime::channel::publish,
     tls,
 };
 

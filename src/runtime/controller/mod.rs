@@ -4,6 +4,7 @@ mod certificates;
 mod chores;
 mod deliver;
 mod directory;
+pub mod limiter;
 mod pods;
 mod site;
 mod webhook;
@@ -16,11 +17,14 @@ use tokio::{
     task::JoinSet,
 };
 
+use super::{
+    election::Candidate,
+    health::{Health, server},
+    restart,
+};
 use crate::{
     Error,
     cluster::{api::Api, catalog::Catalog, permissions, store::WatchCaches},
-    election::Candidate,
-    health::{Health, server},
     model::{
         kind::Kind,
         lease,
@@ -32,7 +36,6 @@ use crate::{
     },
     net,
     plan::certificates::CertificateScope,
-    restart,
     settings::{Connection, Flags, Runner, WebhookSpec, check_label, flags, variable},
 };
 

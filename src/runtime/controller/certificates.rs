@@ -7,7 +7,6 @@ use tracing::Instrument;
 
 use super::{Controller, chores::WriteQueue, webhook};
 use crate::{
-    channel::publish,
     clock::{NextWake, Now},
     cluster::{
         catalog::Catalog,
@@ -15,7 +14,6 @@ use crate::{
         feed::WebhookWatcher,
         store::WatchCache,
     },
-    health::{Health, Metrics},
     model::{
         assigned::AssignedObjects,
         cert_manager::CertManagerObject,
@@ -36,6 +34,10 @@ use crate::{
         presence,
         resolve::{Resolution, Resolutions, resolve},
         status::StatusPlanner,
+    },
+    runtime::{
+        channel::publish,
+        health::{Health, Metrics},
     },
     settings::WebhookSpec,
 };

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
+use super::{election::Candidate, health::Health};
 use crate::{
     cluster::{
         api::Api,
         apply::{PlanExecutor, Written},
         feed::WebhookWatcher,
     },
-    election::Candidate,
-    health::Health,
     settings::WebhookSpec,
 };
 

@@ -1,8 +1,10 @@
 //! Reading a mounted Secret, and writing a directory the way the kubelet does.
 
 use std::{
-    fs::{self, File, OpenOptions},
-    io::{self, ErrorKind, Read, Write},
+    fs,
+    fs::{File, OpenOptions},
+    io,
+    io::{ErrorKind, Read, Write},
     os::unix::fs::{OpenOptionsExt, symlink},
     path::Path,
 };

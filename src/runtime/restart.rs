@@ -5,9 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use crate::plan::restart::Restarter;
 use tokio::sync::watch;
 
-use crate::{
-    EventKind, channel::publish, cluster::write::restart, context::Context, model::report::Report,
-};
+use super::{channel::publish, context::Context};
+use crate::{EventKind, cluster::write::restart, model::report::Report};
 
 /// How many workloads one process rolls at once.
 const MOST_AT_ONCE: usize = 3;

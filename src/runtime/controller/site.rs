@@ -6,7 +6,7 @@ use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use serde_json::{Value, json};
 
 use super::{Controller, Key, certificates::State};
-use crate::health::{Health, register_process, server::HealthEndpoints};
+use crate::runtime::health::{Health, register_process, server::HealthEndpoints};
 
 impl Controller {
     fn is_leading(&self) -> bool {

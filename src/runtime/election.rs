@@ -5,9 +5,9 @@ use std::{sync::Arc, time::Duration};
 use crate::plan::election::{Bid, Election, LeaseRecord, TERM, Tenure};
 use tokio::sync::{Notify, watch};
 
+use super::channel::publish;
 use crate::{
     api_error::ApiError,
-    channel::publish,
     cluster::{
         api::Api,
         leases::{LeaseUpdate, read, release},

@@ -6,10 +6,8 @@ use super::{Health, Lead};
 use crate::{
     EventKind,
     api_error::ApiErrorKind,
-    channel::publish,
     clock::{NextWake, Now},
     cluster::{api::Api, feed::WebhookWatcher},
-    election::Candidate,
     model::{
         kind::Kind,
         lease::PublishedStatus,
@@ -19,6 +17,7 @@ use crate::{
         view::View,
     },
     plan::election::TERM,
+    runtime::{channel::publish, election::Candidate},
     settings::Runner,
     verdict::readiness,
 };

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    clock::backoff, cluster::pods::wake_all, context::Context, model::view::View, pki::Cert,
-    plan::delivery::pod_agent::LONGEST_DELIVERY,
+    clock::backoff, cluster::pods::wake_all, model::view::View, pki::Cert,
+    plan::delivery::pod_agent::LONGEST_DELIVERY, runtime::context::Context,
 };
 
 /// No handshake shows when the files have arrived, and the kubelet's own copy can lag. So each Pod is woken twice.
@@ -73,7 +73,7 @@ pub async fn record_restarts(context: &Context) {
         {
             let report = serde_json::json!({"restarts": records}).to_string();
             let result = Box::pin(view.post_on_store(api, &report)).await;
-            if !super::webhook::pause_after(result, &mut failures).await {
+            if !crate::runtime::controller::webhook::pause_after(result, &mut failures).await {
                 continue;
             }
         }

@@ -8,10 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::witness::{Route, Sightings, shake_hands};
 use crate::{
     api_error::ApiError,
-    channel::publish,
     cluster::pods::annotate,
-    context::Context,
-    health::ReplicaState,
     model::{
         kind::Kind,
         pod::PodInfo,
@@ -29,7 +26,7 @@ use crate::{
         },
         rotation::apply::Writer,
     },
-    replica,
+    runtime::{channel::publish, context::Context, health::ReplicaState, replica},
     settings::ReplicaOptions,
 };
 

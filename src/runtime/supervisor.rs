@@ -5,6 +5,13 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::{
+    context::Context,
+    election::Candidate,
+    health::{Health, Metrics, monitor::Monitor, server::Endpoints},
+    leader, replica,
+    replica::Local,
+};
 use crate::{
     Error, Settings,
     cluster::{
@@ -14,13 +21,8 @@ use crate::{
         permissions,
         store::WatchCaches,
     },
-    context::Context,
-    election::Candidate,
-    health::{Health, Metrics, monitor::Monitor, server::Endpoints},
-    leader,
     model::{kind::Kind, lease::PublishedStatus, rbac::needed},
-    net, replica,
-    replica::Local,
+    net,
     settings::Runner,
 };
 
@@ -75,7 +77,10 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
             api: api.clone(),
             identity: candidate.identity.clone(),
         };
-        services.spawn(crate::health::server::serve(listener, Arc::new(endpoints)));
+        services.spawn(crate::runtime::health::server::serve(
+            listener,
+            Arc::new(endpoints),
+        ));
     }
     let context = Context {
         spec,

@@ -7,13 +7,13 @@ use tokio::{
     time::{Instant, sleep},
 };
 
+use super::limiter::Limiter;
 use crate::{
     cluster::feed::WebhookWatcher,
     plan::delivery::{
         annotate::is_proof_awaited, handshakes::HandshakeCounter, pod_agent::ProbeResult,
     },
     tls,
-    turns::Limiter,
 };
 
 const SOONEST: Duration = Duration::from_millis(50);

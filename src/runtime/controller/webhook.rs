@@ -8,16 +8,12 @@ use tracing::{Instrument, Span};
 use super::{Controller, deliver, pods};
 use crate::{
     api_error::ApiError,
-    channel::publish,
     clock::backoff,
     cluster::{
         catalog::Catalog,
         events::{EventSubject, Recorder},
         feed::WebhookWatcher,
     },
-    context::Context,
-    health::{Health, Metrics, monitor::Monitor},
-    leader,
     model::{
         assigned::AssignedObjects,
         problem::Problem,
@@ -26,6 +22,12 @@ use crate::{
         snapshot::Snapshot,
     },
     plan::services::assign::Assignment,
+    runtime::{
+        channel::publish,
+        context::Context,
+        health::{Health, Metrics, monitor::Monitor},
+        leader,
+    },
     settings::{Flags, WebhookSpec, flags},
 };
 
