@@ -23,12 +23,14 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod api_error;
+mod builder;
 mod certificate;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod clock;
 mod cluster;
+mod env;
 mod error;
 mod event;
 #[cfg(feature = "cli")]
@@ -46,13 +48,14 @@ mod text;
 mod tls;
 mod verdict;
 
+pub use builder::Settings;
 pub use certificate::Certificate;
 pub use error::{Error, ErrorKind};
 pub use event::{Event, EventKind};
 pub use keel::Certkeel;
 pub use model::report::Condition;
 pub use pki::{KeyEncoding, KeyType};
-pub use settings::{Delivery, Settings};
+pub use settings::Delivery;
 // The crates whose types are in this API, so that a user need not match their versions.
 pub use futures;
 pub use kube;

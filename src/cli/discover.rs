@@ -10,6 +10,7 @@ use crate::{
     api_error::ApiError,
     cluster::{
         api::Api,
+        connection::Connection,
         feed::WebhookWatcher,
         leases::{published, read},
         lookup,
@@ -24,7 +25,7 @@ use crate::{
         service::{MANAGED, Service},
         target_object::TargetObject,
     },
-    settings::{Connection, Flags, TargetId, TargetKind, WebhookSpec, flags},
+    settings::{Flags, TargetId, TargetKind, WebhookSpec, flags},
     verdict::summary::ManagedBy,
 };
 

@@ -9,8 +9,9 @@ use std::{
 use super::{run::front_addresses, terminal};
 use crate::{
     Error,
+    builder::ProcessOptions,
     inject::{Amounts, Caution, Options, Program, inject},
-    settings::{Flags, ProcessOptions, ReplicaOptions, check_label, flags},
+    settings::{Flags, ReplicaOptions, check_label, flags},
     text::plain,
 };
 

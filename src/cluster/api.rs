@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::{
     connect,
     connect::Endpoint,
+    connection::Connection,
     transport::{Answer, Transport},
 };
 use crate::{
@@ -24,7 +25,6 @@ use crate::{
         meta::Head,
         snapshot::ResourceVersion,
     },
-    settings::Connection,
 };
 
 const JSON: &str = "application/json";

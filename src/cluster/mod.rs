@@ -6,6 +6,7 @@ pub mod api;
 pub mod apply;
 pub mod catalog;
 pub mod connect;
+pub mod connection;
 pub mod events;
 pub mod feed;
 #[cfg(feature = "cli")]

@@ -57,17 +57,6 @@ pub enum Arity {
 }
 
 impl Flags {
-    /// Reads the `CERTKEEL_<FLAG>` variable of each of these flags.
-    pub fn from_env<'a>(declared: impl IntoIterator<Item = &'a &'a dyn Declared>) -> Self {
-        let mut flags = Self::default();
-        for flag in declared.into_iter().map(|flag| flag.describe()) {
-            if let Some(text) = super::variable(&flag.variable()) {
-                flags.insert(flag.name, text);
-            }
-        }
-        flags
-    }
-
     pub fn text(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }

@@ -1,6 +1,5 @@
 //! What the user asks for: a webhook's spec, apart from a replica's and a process's options.
 
-mod builder;
 mod certificate;
 mod check;
 mod flag;
@@ -12,23 +11,13 @@ mod target;
 mod tests;
 mod value;
 
-pub use builder::Settings;
 pub use certificate::{CertificateSpec, IssuerRef, STORE_SUFFIX, Schedule};
 pub use check::{check_label, check_secret, is_subdomain};
 pub use flag::{Arity, Declared, Defaulted, Description, Flags, Optional, Repeated};
-pub use options::{Connection, Delivery, ProcessOptions, ReplicaOptions};
+pub use options::{Delivery, ReplicaOptions};
 pub use spec::{KeyNames, Runner, WebhookSpec};
 pub use target::{TargetId, TargetKind};
 pub use value::{FlagValue, LONGEST_DURATION, LogFormat, OutputFormat};
-
-pub fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().into_owned();
-    if counts_as_unset(&value) {
-        None
-    } else {
-        Some(value)
-    }
-}
 
 /// Templates often leave a variable empty. And a Service named `certkeel` makes Kubernetes set `CERTKEEL_PORT=tcp://…`.
 pub fn counts_as_unset(value: &str) -> bool {

@@ -5,8 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use super::{Flags, flags, variable};
-use crate::{Error, pki::KeyType};
+use super::{Flags, flags};
+use crate::{Error, cluster::connection::Connection, env::variable, pki::KeyType};
 
 /// How one replica gets the certificate, and how it learns what is served.
 #[derive(Clone, Debug, Default)]
@@ -20,12 +20,6 @@ pub struct ReplicaOptions {
     pub forward: Option<SocketAddr>,
 }
 
-#[derive(Clone, Debug)]
-pub struct ProcessOptions {
-    pub connection: Connection,
-    pub health_addr: Option<SocketAddr>,
-}
-
 /// How the certificate gets from the Secret to a replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -36,23 +30,12 @@ pub enum Delivery {
     Direct,
 }
 
-/// How to reach the cluster. `Settings` was released as unwind safe, which kube's types do not claim to be.
-#[derive(Clone)]
-pub enum Connection {
-    /// As kubectl finds it.
-    Infer {
-        context: Option<String>,
-    },
-    Config(Arc<AssertUnwindSafe<kube::Config>>),
-    Client(Arc<AssertUnwindSafe<kube::Client>>),
-}
-
 impl ReplicaOptions {
     pub fn from_flags(given: &Flags) -> Result<Self, Error> {
         Ok(Self {
             cert_dir: flags::CERT_DIR.read(given)?,
             delivery: flags::DELIVERY.read(given)?,
-            pod_name: variable("POD_NAME"),
+            pod_name: None,
             verify_port: flags::VERIFY_PORT.read(given)?.map(NonZeroU16::get),
             forward: None,
         })
@@ -71,37 +54,6 @@ impl ReplicaOptions {
 
     pub fn is_mounted(&self) -> bool {
         self.cert_dir.is_some() && self.delivery != Some(Delivery::Direct)
-    }
-}
-
-impl ProcessOptions {
-    pub fn from_flags(given: &Flags) -> Result<Self, Error> {
-        Ok(Self {
-            connection: Connection::Infer {
-                context: flags::CONTEXT.read(given)?,
-            },
-            health_addr: Some(flags::HEALTH_ADDR.read(given)?),
-        })
-    }
-}
-
-impl Default for ProcessOptions {
-    fn default() -> Self {
-        Self {
-            connection: Connection::Infer { context: None },
-            health_addr: Some(flags::HEALTH_ADDR.default_value()),
-        }
-    }
-}
-
-/// It shows no credentials.
-impl fmt::Debug for Connection {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Infer { context } => out.debug_struct("Infer").field("context", context).finish(),
-            Self::Config(_) => out.write_str("Config"),
-            Self::Client(_) => out.write_str("Client"),
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::builder::Settings;
 
 #[test]
 fn the_flags_in_the_lease_give_the_same_spec_back() {

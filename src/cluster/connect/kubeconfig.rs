@@ -8,7 +8,7 @@ use kube::{
 };
 
 use super::proxy;
-use crate::{Error, settings::variable, text::plain};
+use crate::{Error, env::variable, text::plain};
 
 pub async fn load(context: Option<&str>) -> Result<Config, Error> {
     let paths = paths();

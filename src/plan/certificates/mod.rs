@@ -16,9 +16,10 @@ use injection::secrets_named_by;
 use crate::{
     api_error::ApiError,
     model::{
-        cert_manager::CertManagerObject, name::NamespacedName, secret::Secret, snapshot::Known,
-        target_object::Targets,
+        cert_manager::CertManagerObject, certificate::spec, name::NamespacedName, secret::Secret,
+        snapshot::Known, target_object::Targets,
     },
+    pki::tests::spec,
     settings::WebhookSpec,
 };
 

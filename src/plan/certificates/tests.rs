@@ -4,7 +4,13 @@ use super::{
     resolve::{Resolution, resolve},
     *,
 };
-use crate::pki::{Algorithm, KeyEncoding, Shape, Strictness, tests::NOW};
+use crate::{
+    model::certificate::spec,
+    pki::{
+        Algorithm, KeyEncoding, Shape, Strictness,
+        tests::{NOW, spec},
+    },
+};
 
 fn resource(namespace: &str, name: &str, spec: Value) -> (NamespacedName, Arc<CertManagerObject>) {
     let object = json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec});

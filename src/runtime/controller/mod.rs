@@ -24,7 +24,10 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{api::Api, catalog::Catalog, permissions, store::WatchCaches},
+    cluster::{
+        api::Api, catalog::Catalog, connection::Connection, permissions, store::WatchCaches,
+    },
+    env::variable,
     model::{
         kind::Kind,
         lease,
@@ -36,7 +39,7 @@ use crate::{
     },
     net,
     plan::certificates::CertificateScope,
-    settings::{Connection, Flags, Runner, WebhookSpec, check_label, flags, variable},
+    settings::{Flags, Runner, WebhookSpec, check_label, flags},
 };
 
 /// A namespace, and a Service or a Certificate.

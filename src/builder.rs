@@ -8,13 +8,12 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    Connection, Delivery, Flags, ProcessOptions, ReplicaOptions, TargetKind, WebhookSpec, flags,
-    variable,
-};
 use crate::{
     Error,
+    cluster::connection::Connection,
+    env::variable,
     pki::{KeyEncoding, KeyType},
+    settings::{Delivery, Flags, ReplicaOptions, TargetKind, WebhookSpec, flags},
 };
 
 /// The settings of one webhook. Each method is the flag of `certkeel run` with the same name.
@@ -261,7 +260,10 @@ impl Settings {
         }
         Ok(Self {
             spec,
-            replica: ReplicaOptions::from_flags(given)?,
+            replica: ReplicaOptions {
+                pod_name: variable("POD_NAME"),
+                ..ReplicaOptions::from_flags(given)?
+            },
             process: ProcessOptions::from_flags(given)?,
         })
     }
@@ -274,5 +276,31 @@ impl Settings {
     fn target(mut self, kind: TargetKind, name: impl Into<String>) -> Self {
         self.spec.targets.insert(kind.named(name));
         self
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ProcessOptions {
+    pub connection: Connection,
+    pub health_addr: Option<SocketAddr>,
+}
+
+impl ProcessOptions {
+    pub fn from_flags(given: &Flags) -> Result<Self, Error> {
+        Ok(Self {
+            connection: Connection::Infer {
+                context: flags::CONTEXT.read(given)?,
+            },
+            health_addr: Some(flags::HEALTH_ADDR.read(given)?),
+        })
+    }
+}
+
+impl Default for ProcessOptions {
+    fn default() -> Self {
+        Self {
+            connection: Connection::Infer { context: None },
+            health_addr: Some(flags::HEALTH_ADDR.default_value()),
+        }
     }
 }

@@ -1,0 +1,25 @@
+//! Reading environment variables.
+
+use crate::settings::{Declared, Flags, counts_as_unset};
+
+pub fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().into_owned();
+    if counts_as_unset(&value) {
+        None
+    } else {
+        Some(value)
+    }
+}
+
+impl Flags {
+    /// Reads the `CERTKEEL_<FLAG>` variable of each of these flags.
+    pub fn from_env<'a>(declared: impl IntoIterator<Item = &'a &'a dyn Declared>) -> Self {
+        let mut flags = Self::default();
+        for flag in declared.into_iter().map(|flag| flag.describe()) {
+            if let Some(text) = variable(&flag.variable()) {
+                flags.insert(flag.name, text);
+            }
+        }
+        flags
+    }
+}
