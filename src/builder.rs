@@ -13,7 +13,7 @@ use crate::{
     cluster::connection::Connection,
     env::variable,
     pki::{KeyEncoding, KeyType},
-    settings::{Delivery, Flags, ReplicaOptions, TargetKind, WebhookSpec, flags},
+    settings::{Delivery, Flags, ReplicaOptions, SignerFlags, TargetKind, WebhookSpec, flags},
 };
 
 /// The settings of one webhook. Each method is the flag of `certkeel run` with the same name.
@@ -32,6 +32,8 @@ pub struct Settings {
     pub(crate) spec: WebhookSpec,
     pub(crate) replica: ReplicaOptions,
     pub(crate) process: ProcessOptions,
+    /// The setters cannot fail, so these stay as given until [`checked`](Self::checked).
+    signer_flags: SignerFlags,
 }
 
 impl Settings {
@@ -50,6 +52,7 @@ impl Settings {
                 ..ReplicaOptions::default()
             },
             process: ProcessOptions::default(),
+            signer_flags: SignerFlags::default(),
         }
     }
 
@@ -231,19 +234,19 @@ impl Settings {
 
     /// Takes over a certificate that another tool left in the Secret.
     pub fn adopt(mut self, on: bool) -> Self {
-        self.spec.adopt = on;
+        self.signer_flags.adopt = on;
         self
     }
 
     /// Leaves the Secret to another issuer, and only injects, delivers and reports.
     pub fn inject_only(mut self, on: bool) -> Self {
-        self.spec.inject_only = on;
+        self.signer_flags.inject_only = on;
         self
     }
 
     /// Signs with the CA in this Secret's `tls.crt` and `tls.key`, and makes none.
     pub fn ca_secret(mut self, name: impl Into<String>) -> Self {
-        self.spec.ca_secret = Some(name.into());
+        self.signer_flags.ca_secret = Some(name.into());
         self
     }
 
@@ -259,6 +262,7 @@ impl Settings {
             spec.namespace = variable("POD_NAMESPACE").unwrap_or_default();
         }
         Ok(Self {
+            signer_flags: spec.signer.flags(),
             spec,
             replica: ReplicaOptions {
                 pod_name: variable("POD_NAME"),
@@ -268,9 +272,12 @@ impl Settings {
         })
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    /// The settings with their signer resolved, or the first wrong setting as an error.
+    pub(crate) fn checked(mut self) -> Result<Self, Error> {
+        self.spec.signer = self.signer_flags.signer()?;
         self.spec.check()?;
-        self.replica.check()
+        self.replica.check()?;
+        Ok(self)
     }
 
     fn target(mut self, kind: TargetKind, name: impl Into<String>) -> Self {

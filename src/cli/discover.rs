@@ -75,7 +75,7 @@ impl Webhook {
         let message = format!(
             "Service {} has the label {MANAGED}, and no controller has taken it up: install one with `certkeel manifests`, \
              or add this namespace to its --namespaces",
-            self.spec.service
+            self.spec.owner.name()
         );
         (self.is_labelled && !self.uses_certkeel)
             .then(|| Problem::new(Cause::LeaseNotRenewed, "controller", message))
@@ -175,7 +175,7 @@ impl Asked {
         };
         // Of Services that share a leaf, the first stands for all.
         if !found.contains(flags::SHARED_WITH.name) {
-            flags::SERVICE.write(&mut found, Some(&self.spec.service));
+            found.insert(flags::SERVICE.name, self.spec.owner.name());
         }
         flags::NAMESPACE.write(&mut found, Some(&self.spec.namespace));
         Ok(
@@ -216,9 +216,8 @@ impl Asked {
 
     /// Why there is nothing to show: a name is mistyped, or nothing is installed yet.
     pub async fn why_absent(&self, webhook: &Webhook) -> Result<Option<String>, ApiError> {
-        let WebhookSpec {
-            namespace, service, ..
-        } = &self.spec;
+        let WebhookSpec { namespace, .. } = &self.spec;
+        let service = self.spec.owner.name();
         if webhook.uses_certkeel
             || !webhook.spec.targets.is_empty()
             || lookup::service(&self.api, &self.spec).await?.is_some()
@@ -260,10 +259,10 @@ impl Asked {
     pub async fn republished(&self, webhook: &Webhook) {
         let changed = Arc::new(Notify::new());
         let store = self.stores.follow::<Lease>(
-            lease::of_service(&self.spec.namespace, &self.spec.service),
+            lease::of_service(&self.spec.namespace, self.spec.owner.name()),
             &changed,
         );
-        let service = Kind::SERVICE.named(&self.spec.namespace, &self.spec.service);
+        let service = Kind::SERVICE.named(&self.spec.namespace, self.spec.owner.name());
         let service = self.stores.follow::<Service>(service.query(), &changed);
         loop {
             if !service.listing().has_answered() || !store.listing().has_answered() {
@@ -288,11 +287,9 @@ impl Asked {
 
     async fn published(&self) -> Result<Option<Flags>, ApiError> {
         let WebhookSpec {
-            namespace,
-            service,
-            secret,
-            ..
+            namespace, secret, ..
         } = &self.spec;
+        let service = self.spec.owner.name();
         let published = match published(&self.api, namespace, service).await {
             Err(fault) if fault.is_refusal() => {
                 let lease = read(&self.api, &Kind::LEASE.named(namespace, secret)).await;
@@ -338,7 +335,7 @@ impl Asked {
         let pods = || templates.iter().map(|template| &template["spec"]);
         let configured = pods()
             .flat_map(pod::containers)
-            .find_map(|it| pod::certkeel_flags(it, &spec.service));
+            .find_map(|it| pod::certkeel_flags(it, spec.owner.name()));
         let uses_certkeel = configured.is_some();
         let mut found = configured.unwrap_or_default();
         found.retain(|_, text| pod::is_literal(text));

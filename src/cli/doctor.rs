@@ -32,7 +32,8 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
     let findings = examine(&asked, &webhook).await?;
     let subject = format!(
         "Service {}/{}",
-        webhook.spec.namespace, webhook.spec.service
+        webhook.spec.namespace,
+        webhook.spec.owner.name()
     );
     conclude(render(&findings), &findings, &subject)
 }
@@ -188,7 +189,7 @@ async fn gather<'a>(
         spec,
         uses_certkeel: webhook.uses_certkeel,
         flags: containers
-            .find_map(|container| pod::certkeel_flags(container, &spec.service))
+            .find_map(|container| pod::certkeel_flags(container, spec.owner.name()))
             .unwrap_or_default(),
         service,
         slices,

@@ -80,7 +80,8 @@ fn as_leader(context: &Context, view: &View, lead: &Lead) -> Result<Progress, Er
     }
     if lead.is_idle && lead.awaited.as_ref().is_none_or(Awaited::is_only_cleanup) {
         let now = context.api.now();
-        let is_strangers = context.spec.inject_only || lead.left_alone == Some(LeftAlone::NotAsked);
+        let is_strangers =
+            context.spec.signer.is_other_issuer() || lead.left_alone == Some(LeftAlone::NotAsked);
         match readiness::provisioned(view, &context.spec, &mut NextWake::new(now), now.wall) {
             Ok(()) => return Ok(Progress::Done),
             Err(why) if why.reason == NotReadyReason::Certificate && is_strangers => {

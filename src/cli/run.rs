@@ -13,7 +13,7 @@ use crate::{
 
 pub async fn run(given: &Flags) -> Result<(), Error> {
     let mut settings = Settings::from_flags(given)?;
-    settings.check()?;
+    settings = settings.checked()?;
     let front = front_addresses(given)?;
     if front.is_some() && settings.replica.verify_port.is_some() {
         return Err(Error::Settings(

@@ -139,7 +139,7 @@ fn service_behind(
         with_leases
             .iter()
             .find(names_it)
-            .map(|spec| (spec.namespace.clone(), spec.service.clone()))
+            .map(|spec| (spec.namespace.clone(), spec.owner.name().to_owned()))
     })
 }
 

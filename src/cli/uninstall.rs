@@ -69,7 +69,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         {
             return Err(Error::Cluster(format!(
                 "no sidecar or controller keeps Service {}: check --service and -n",
-                webhook.spec.service
+                webhook.spec.owner.name()
             )));
         }
         if let Some(name) = &ca_name {
@@ -87,7 +87,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
 
     let (api, spec) = (&asked.api, &webhook.spec);
     uninstall::release_services(api, spec).await?;
-    if spec.is_controlled() {
+    if spec.runner.is_controller() {
         // Until it has seen the label go, the controller would make the CA Secret again.
         tokio::time::sleep(spec.settle.min(5 * TICK)).await;
     }
@@ -139,12 +139,10 @@ impl Handover<'_> {
         let (
             api,
             WebhookSpec {
-                namespace,
-                service,
-                secret,
-                ..
+                namespace, secret, ..
             },
         ) = (&self.asked.api, self.spec);
+        let service = self.spec.owner.name();
         let (mut delivered, mut wakes) = (self.views.borrow().snapshot.leaf().cloned(), 0);
         loop {
             let view = self.views.borrow_and_update().clone();

@@ -156,8 +156,7 @@ impl PlanExecutor<'_> {
             needs_keys => {
                 let spec = self.feed.spec.clone();
                 let now = self.api.now().wall;
-                let made =
-                    tokio::task::spawn_blocking(move || needs_keys.into_write(&spec, now)).await;
+                let made = tokio::task::spawn_blocking(move || needs_keys.into_write(now)).await;
                 made.map_err(ApiError::unavailable)?
                     .map_err(|error| ApiError::new(ApiErrorKind::Refused, error))?
             }

@@ -96,8 +96,7 @@ impl EventSubject {
             Self::Other(reference) => return reference.clone(),
             Self::Service(service) => (json!(service.as_owner()), &service.metadata.namespace),
             Self::Feed(feed) => {
-                let unseen =
-                    || json!({"apiVersion": "v1", "kind": "Service", "name": feed.spec.service});
+                let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": feed.spec.owner.name()});
                 (
                     feed.view()
                         .owner

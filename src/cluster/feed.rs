@@ -90,7 +90,7 @@ impl WebhookWatcher {
         };
         let sources = NamedSources {
             lease: stores.follow(lease::place(&spec).query(), &changed),
-            service: stores.follow(named(Kind::SERVICE, &spec.service), &changed),
+            service: stores.follow(named(Kind::SERVICE, spec.owner.name()), &changed),
             shared: spec
                 .shared_with
                 .iter()
@@ -174,7 +174,7 @@ impl WebhookWatcher {
 
     pub fn follow_leader_objects(&self) {
         let mut leader = LeaderSources::default();
-        if !self.spec.inject_only {
+        if !self.spec.signer.is_other_issuer() {
             leader.store = Some(
                 self.follow(
                     Kind::SECRET
@@ -185,13 +185,13 @@ impl WebhookWatcher {
         }
         let home = self
             .spec
-            .certificate
-            .as_ref()
+            .owner
+            .certificate()
             .map_or(&self.spec.namespace, |it| &it.ca_namespace);
         leader.user_ca = self
             .spec
-            .ca_secret
-            .as_ref()
+            .signer
+            .user_ca_secret()
             .map(|name| self.follow(Kind::SECRET.named(home, name).query()));
         self.set_leader_sources(Some(leader));
     }

@@ -24,7 +24,7 @@ use crate::{
 };
 
 pub async fn service(api: &Api, spec: &WebhookSpec) -> Result<Option<Value>, ApiError> {
-    api.get(&Kind::SERVICE.named(&spec.namespace, &spec.service))
+    api.get(&Kind::SERVICE.named(&spec.namespace, spec.owner.name()))
         .await
 }
 
@@ -38,7 +38,7 @@ pub async fn secret(api: &Api, namespace: &str, name: &str) -> Result<Option<Sec
 }
 
 pub async fn endpoint_slices(api: &Api, spec: &WebhookSpec) -> Result<Vec<Value>, ApiError> {
-    let of_service = format!("kubernetes.io/service-name={}", spec.service);
+    let of_service = format!("kubernetes.io/service-name={}", spec.owner.name());
     api.list(
         &Kind::of::<EndpointSlice>()
             .within(&spec.namespace)
@@ -123,7 +123,7 @@ pub async fn whole_target(api: &Api, id: &TargetId) -> Result<Option<Value>, Api
 }
 
 pub async fn typed_service(api: &Api, spec: &WebhookSpec) -> Result<Option<Service>, ApiError> {
-    api.get(&Kind::SERVICE.named(&spec.namespace, &spec.service))
+    api.get(&Kind::SERVICE.named(&spec.namespace, spec.owner.name()))
         .await
 }
 
@@ -172,7 +172,8 @@ pub async fn last_event(
         .within(&spec.namespace)
         .labelled("app.kubernetes.io/managed-by=certkeel".into());
     let matching = |event: Value| {
-        let is_match = event["reason"] == reason && event["involvedObject"]["name"] == spec.service;
+        let is_match =
+            event["reason"] == reason && event["involvedObject"]["name"] == spec.owner.name();
         is_match.then(|| {
             (
                 event["lastTimestamp"].text().to_owned(),

@@ -28,7 +28,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
             .secret(&object)
             .filter(|secret| secret.metadata.unknown_format("").is_none())
             && let Some(value) = &secret.label_rights.give_back
-            && !spec.inject_only
+            && !spec.signer.is_other_issuer()
         {
             let patch = json!({"resourceVersion": secret.metadata.resource_version, "labels": {MANAGED_BY: value}});
             return Some(Unowned {
@@ -38,7 +38,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
         }
     }
     // Deleting a Service must not take along a Secret that the controller did not create.
-    if spec.is_controlled() {
+    if !spec.rules().claims_existing_secrets {
         return None;
     }
     let owner = view
@@ -47,7 +47,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
         .filter(|service| !service.is_leaving())?
         .as_owner();
     let mut secrets = Vec::new();
-    if view.snapshot.origin() != Origin::Foreign && !spec.inject_only {
+    if view.snapshot.origin() != Origin::Foreign && !spec.signer.is_other_issuer() {
         secrets.push(ManagedObject::ServingSecret);
     }
     if view

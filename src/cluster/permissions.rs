@@ -134,7 +134,7 @@ async fn unbound_role(api: &Api, spec: &WebhookSpec, rule: &RbacRule) -> Option<
         let grants = role["rules"].as_array()?;
         // A role such as cluster-admin has every rule, and is not the one to bind.
         let is_ours =
-            |grant: &&Value| name.contains(&spec.service) || grant["resourceNames"].is_array();
+            |grant: &&Value| name.contains(spec.owner.name()) || grant["resourceNames"].is_array();
         let grants_it = |verb: &str, name: &str| {
             grants
                 .iter()

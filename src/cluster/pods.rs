@@ -14,13 +14,13 @@ use serde_json::json;
 
 pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &PodUpdate) -> Result<(), ApiError> {
     let PodReport {
-        service,
+        owner,
         secret,
         serves,
         claims,
     } = annotation.report.clone();
     let stored = StoredReport {
-        service,
+        owner,
         secret,
         serves: serves.as_ref().map(encode),
         claims,

@@ -76,11 +76,9 @@ pub async fn remove_all(
     view: &View,
 ) -> Result<Vec<ObjectRef>, ApiError> {
     let WebhookSpec {
-        namespace,
-        service,
-        secret,
-        ..
+        namespace, secret, ..
     } = spec;
+    let service = spec.owner.name();
     // A Pod that has ended keeps its annotations until it is deleted, which for an evicted one can be never.
     let is_concerned = |pod: &PodInfo| {
         pod.mounts(secret) || pod.reports.iter().any(|report| report.secret == *secret)

@@ -70,13 +70,13 @@ pub async fn send(
         Write::Adopt(leaf) => (ManagedObject::ServingSecret, SecretUpdate::adopted(leaf)),
     };
     let place = place_of(&object, spec);
-    let (labels, owner) = match &spec.certificate {
+    let (labels, owner) = match spec.owner.certificate() {
         Some(certificate) if object == ManagedObject::ServingSecret => {
             (mark(certificate, view, write, &mut contents), None)
         }
         // Deleting a Certificate leaves its Secret, and takes the CA Secret along.
         Some(certificate) => {
-            let CertificateSpec { name, uid, .. } = &**certificate;
+            let CertificateSpec { name, uid, .. } = certificate;
             let owner = json!({"apiVersion": Kind::CERTIFICATE.api_version, "kind": "Certificate", "name": name, "uid": uid});
             (json!({MANAGED_BY: "certkeel"}), Some(owner))
         }
@@ -117,10 +117,10 @@ fn labels_for_service(spec: &WebhookSpec, view: &View, object: &ManagedObject) -
     // A Service that is only lent the Secret leaves it to the one that it was made for.
     let lent = view
         .secret(&ManagedObject::ServingSecret)
-        .filter(|secret| spec.is_controlled() && secret.lists(&spec.service));
+        .filter(|secret| spec.runner.is_controller() && secret.lists(spec.owner.name()));
     let made_for = lent
         .and_then(|secret| secret.made_for())
-        .unwrap_or(&spec.service);
+        .unwrap_or(spec.owner.name());
     view.secret(object)
         .map(|secret| secret.label_rights.clone())
         .unwrap_or_default()

@@ -57,7 +57,7 @@ pub fn grant(
                 .filter(|other| !other.accounts.is_disjoint(&own.accounts))
                 .collect();
             if alike.iter().any(|it| is_converted(it)) {
-                notes.turn_to(&own.spec.service);
+                notes.turn_to(own.spec.owner.name());
                 grant_to(manifests, own, &alike, options, notes)?;
             }
         }
@@ -68,7 +68,11 @@ pub fn grant(
 impl Sidecars {
     /// Of its roles, bindings and policy.
     pub fn name(&self) -> String {
-        format!("{OUR_PREFIX}{}.{}", self.spec.namespace, self.spec.service)
+        format!(
+            "{OUR_PREFIX}{}.{}",
+            self.spec.namespace,
+            self.spec.owner.name()
+        )
     }
 }
 
@@ -84,7 +88,7 @@ fn sidecars_in(manifests: &Manifests<'_>, namespace: &str) -> Result<Vec<Sidecar
             .filter_map(pod::any_certkeel_flags)
         {
             let spec = spec_of(&given, namespace)?;
-            let service = spec.service.clone();
+            let service = spec.owner.name().to_owned();
             let found = by_service.entry(service).or_insert(Sidecars {
                 spec,
                 given,
@@ -177,13 +181,13 @@ fn settle_restarts(
     let mut usual = Flags::default();
     flags::RESTART_AFTER.write(&mut usual, &flags::USUAL_RESTART_AFTER.default_value());
     for index in own.workloads.iter().filter(|_| is_wanted) {
-        let Some(sidecar) = sidecar::find_mut(&mut manifests[*index], &own.spec.service) else {
+        let Some(sidecar) = sidecar::find_mut(&mut manifests[*index], own.spec.owner.name()) else {
             continue;
         };
         if !can_confine {
             switch::drop_flags(sidecar, |other| other == flag);
         } else if !own.given.contains(flag) {
-            sidecar::set_flags(sidecar, &own.spec.service, &usual);
+            sidecar::set_flags(sidecar, own.spec.owner.name(), &usual);
         }
     }
     is_wanted && can_confine

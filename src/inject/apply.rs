@@ -21,11 +21,11 @@ pub fn apply(
     notes: &mut Notes,
 ) -> Result<(), Error> {
     for conversion in conversions {
-        notes.turn_to(&conversion.spec.service);
+        notes.turn_to(conversion.spec.owner.name());
         hazards::check_before(manifests, conversion, conversions, options, notes);
     }
     for conversion in conversions {
-        notes.turn_to(&conversion.spec.service);
+        notes.turn_to(conversion.spec.owner.name());
         targets::free(manifests, conversion, conversions, options, notes);
         follow_new_secret(manifests, conversion);
         if let Some(program) = conversion.source.program
@@ -43,14 +43,14 @@ pub fn apply(
         .iter()
         .filter(|conversion| !conversion.source.keeps_issuer)
     {
-        notes.turn_to(&conversion.spec.service);
+        notes.turn_to(conversion.spec.owner.name());
         issuers::take_out(manifests, conversion, notes);
     }
     if !options.controller {
         access::grant(manifests, conversions, options, notes)?;
     }
     for conversion in conversions {
-        notes.turn_to(&conversion.spec.service);
+        notes.turn_to(conversion.spec.owner.name());
         hazards::check_after(manifests, conversion, options, notes);
     }
     Ok(())
@@ -108,7 +108,7 @@ fn hand_to_controller(manifests: &mut Manifests<'_>, conversion: &Conversion, no
         .map(String::as_str)
         .collect::<Vec<_>>()
         .join(",");
-    for secret in std::iter::once(secret).chain(&spec.ca_secret) {
+    for secret in std::iter::once(secret).chain(spec.signer.user_ca_secret()) {
         let (secret, namespace) = (shell_word(secret), &spec.namespace);
         notes.run_first(format!(
             "kubectl annotate secret {secret} -n {namespace} --overwrite certkeel.io/services={services}"

@@ -74,7 +74,7 @@ pub fn check_after(
     if options.controller {
         return;
     }
-    let present = sidecar::present(&templates[0]["spec"], &spec.service)
+    let present = sidecar::present(&templates[0]["spec"], spec.owner.name())
         .ok()
         .flatten()
         .unwrap_or_default();

@@ -68,7 +68,7 @@ pub fn add(
     notes: &mut Notes,
 ) -> Result<(), Error> {
     for workload in &conversion.source.webhook.workloads {
-        let service = &conversion.spec.service;
+        let service = conversion.spec.owner.name();
         if find_mut(&mut manifests[workload.index], service).is_none() {
             insert(manifests, workload, conversion, options, notes)?;
         } else if let Some(flag) = flags::of_the_pod().find(|flag| {
@@ -160,7 +160,7 @@ fn insert(
 
     let mut args = vec![
         "run".to_owned(),
-        format!("--service={}", own.service),
+        format!("--service={}", own.owner.name()),
         format!("--health-addr=:{health}"),
     ];
     args.extend(

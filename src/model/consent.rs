@@ -90,7 +90,7 @@ impl Secret {
 
 /// Takes out of `inputs` each Secret that gives no consent, and says why.
 pub fn withhold(spec: &WebhookSpec, inputs: &mut WatchedObjects) -> Vec<Problem> {
-    let service = &spec.service;
+    let service = spec.owner.name();
     let mut problems = Vec::new();
     let mut check = |known: &mut Known<Secret>, refusal: &dyn Fn(&Secret) -> Option<Problem>| {
         if let Some(problem) = known

@@ -159,7 +159,7 @@ impl PodInfo {
             .collect();
         if reports.is_empty() {
             // A revision with another --secret.
-            reports.extend(kept().filter(|report| report.service == spec.service));
+            reports.extend(kept().filter(|report| report.owner == spec.owner.name()));
         }
         let reported = |report: &PodReport| CountedPod {
             runs_certkeel: true,
@@ -202,7 +202,7 @@ impl PodInfo {
             .iter()
             .filter(|report| !report.claims.by_controller);
         let says_so = reports
-            .any(|report| report.service == service || Some(report.secret.as_str()) == secret)
+            .any(|report| report.owner == service || Some(report.secret.as_str()) == secret)
             || self
                 .first_release_report
                 .as_ref()

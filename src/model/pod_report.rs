@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     pki::{Cert, Chain, Fingerprint},
-    settings::WebhookSpec,
+    settings::{PodReporter, WebhookSpec},
 };
 
 /// Any change of value makes the kubelet refresh the Pod's volumes.
@@ -21,7 +21,8 @@ const REPORT: &str = "certkeel.io/report-";
 /// What is known of one webhook in one Pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodReport {
-    pub service: String,
+    /// The name of the Service or the Certificate.
+    pub owner: String,
     pub secret: String,
     pub serves: Option<Chain>,
     pub claims: ReportDetails,
@@ -38,7 +39,8 @@ pub struct PodUpdate {
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredReport {
-    pub service: String,
+    #[serde(rename = "service")]
+    pub owner: String,
     pub secret: String,
     pub serves: Option<String>,
     #[serde(flatten)]
@@ -46,6 +48,25 @@ pub struct StoredReport {
 }
 
 impl PodReport {
+    /// A report for this webhook that does not yet say what is served.
+    pub fn blank(spec: &WebhookSpec) -> Self {
+        let reporter = spec.rules().pod_reporter;
+        let claims = ReportDetails {
+            needs: spec.needed_names(),
+            needs_client_auth: spec.client_auth,
+            targets: ReportDetails::digest_of_targets(spec),
+            by_controller: reporter != PodReporter::Replica,
+            for_certificate: reporter == PodReporter::ControllerForCertificate,
+            ..ReportDetails::default()
+        };
+        Self {
+            owner: spec.owner.name().to_owned(),
+            secret: spec.secret.clone(),
+            serves: None,
+            claims,
+        }
+    }
+
     /// In the order of their keys. One that cannot be read is no report.
     pub fn all_in(pod: &Meta) -> Vec<Self> {
         let texts = pod
@@ -56,12 +77,12 @@ impl PodReport {
         stored
             .map(
                 |StoredReport {
-                     service,
+                     owner,
                      secret,
                      serves,
                      claims,
                  }| Self {
-                    service,
+                    owner,
                     secret,
                     serves: serves.as_deref().and_then(decode),
                     claims,
@@ -73,9 +94,9 @@ impl PodReport {
     pub fn is_by(&self, spec: &WebhookSpec) -> bool {
         let by_controller = self.claims.by_controller;
         self.secret == spec.secret
-            && by_controller == spec.is_controlled()
-            && self.claims.for_certificate == spec.certificate.is_some()
-            && (by_controller || self.service == spec.service)
+            && by_controller == spec.runner.is_controller()
+            && self.claims.for_certificate == spec.owner.certificate().is_some()
+            && (by_controller || self.owner == spec.owner.name())
     }
 
     pub fn key(&self) -> String {
@@ -85,7 +106,7 @@ impl PodReport {
         } else if self.claims.by_controller {
             ""
         } else {
-            &self.service
+            &self.owner
         };
         REPORT.to_owned()
             + &Fingerprint::of(format!("{service}/{}", self.secret).as_bytes()).short()

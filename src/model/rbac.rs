@@ -87,7 +87,7 @@ pub fn needed(spec: &WebhookSpec) -> Vec<RbacRule> {
         RbacRule::vital(Kind::LEASE, UPDATE).only([&spec.secret]),
         RbacRule::vital(Kind::LEASE, &["create"]),
     ];
-    if spec.inject_only {
+    if spec.signer.is_other_issuer() {
         rules.push(RbacRule::vital(Kind::SECRET, READ).only([&spec.secret]));
     } else {
         rules.push(
@@ -95,7 +95,7 @@ pub fn needed(spec: &WebhookSpec) -> Vec<RbacRule> {
         );
         rules.push(RbacRule::vital(Kind::SECRET, &["create"]));
     }
-    if let Some(name) = &spec.ca_secret {
+    if let Some(name) = spec.signer.user_ca_secret() {
         rules.push(RbacRule::vital(Kind::SECRET, READ).only([name]));
     }
     for kind in TargetKind::ALL {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{lease, problem::Problem, service::Service, view::View};
 use crate::{
     clock::{Unix, rfc3339},
+    settings::ReportStore,
     text::plain,
 };
 
@@ -65,12 +66,10 @@ impl Report {
     const MOST_PROBLEMS: usize = 20;
 
     pub fn posted(view: &View) -> Self {
-        if view.certificate.is_some() {
-            Self::parse(view.report_on_store())
-        } else if view.is_controlled {
-            Self::on(view.service.get())
-        } else {
-            Self::of(view.lease.get())
+        match view.report_store {
+            ReportStore::Lease => Self::of(view.lease.get()),
+            ReportStore::Service => Self::on(view.service.get()),
+            ReportStore::CaSecret => Self::parse(view.report_on_store()),
         }
     }
 

@@ -126,7 +126,7 @@ impl TargetObject {
 
     pub fn seen_by(&self, spec: &WebhookSpec) -> Target {
         // A Certificate is handed only the entries that are its own.
-        if spec.certificate.is_some() {
+        if spec.owner.certificate().is_some() {
             return self.whole.clone();
         }
         let is_claimed = || {
@@ -134,7 +134,7 @@ impl TargetObject {
                 .any(|service| self.claimed_by == Some(format!("{}/{service}", spec.namespace)))
         };
         let is_ours = |entry: &&Arc<Entry>| match entry.destination {
-            Destination::Url { .. } if spec.is_controlled() && !is_claimed() => false,
+            Destination::Url { .. } if spec.runner.is_controller() && !is_claimed() => false,
             _ => entry.destination.is(spec),
         };
         let entries = self.whole.entries.iter().filter(is_ours).cloned().collect();

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     api_error::ApiError,
     clock::Unix,
-    settings::{TargetId, TargetKind, WebhookSpec},
+    settings::{CaRetirement, ReportStore, TargetId, TargetKind, WebhookSpec},
 };
 
 /// What the stores hold for one webhook, in types that know nothing of it.
@@ -71,9 +71,9 @@ pub struct View {
     pub shared: Vec<Arc<Service>>,
     /// Why the controller may not use a Secret. Such a Secret counts as unread.
     pub withheld: Vec<Problem>,
-    /// The leader's report is on the Service, and not in the Lease.
-    pub is_controlled: bool,
-    /// The report is then on the CA Secret.
+    /// Where the leader's report is.
+    pub report_store: ReportStore,
+    /// The Certificate that owns the Secret, if one does.
     pub certificate: Option<Arc<CertManagerObject>>,
     /// The Pods behind `world.pods`.
     pub counted: Vec<Arc<PodInfo>>,
@@ -94,9 +94,7 @@ pub fn project(
     mut inputs: WatchedObjects,
     last_owner: Option<&OwnerReference>,
 ) -> View {
-    // Whoever may write a Certificate may have any Secret of its namespace filled, as with cert-manager.
-    let needs_consent = spec.is_controlled() && spec.certificate.is_none();
-    let withheld = if needs_consent {
+    let withheld = if spec.rules().needs_consent {
         consent::withhold(spec, &mut inputs)
     } else {
         Vec::new()
@@ -122,11 +120,16 @@ pub fn project(
         uninstalling,
         ..Snapshot::default()
     };
-    if let (Some(certificate), Some((resource, family))) = (&spec.certificate, &inputs.certificate)
+    if let (Some(certificate), Some((resource, family))) =
+        (spec.owner.certificate(), &inputs.certificate)
     {
-        world.serving = inputs
-            .serving
-            .map(|secret| secret.certified(certificate, resource, spec.ca_secret.is_none()));
+        world.serving = inputs.serving.map(|secret| {
+            secret.certified(
+                certificate,
+                resource,
+                spec.signer.user_ca_secret().is_none(),
+            )
+        });
         world.user_ca = inputs
             .user_ca
             .map(|secret| secret.ca_for(&certificate.profile.shape));
@@ -160,7 +163,7 @@ pub fn project(
         service: inputs.service,
         shared: inputs.shared,
         withheld,
-        is_controlled: spec.is_controlled(),
+        report_store: spec.rules().report_store,
         certificate: inputs.certificate.map(|(resource, _)| resource),
         counted: Vec::new(),
         own_pod: inputs.own_pod,
@@ -233,7 +236,9 @@ impl View {
 
     /// Whether the controller reports on this Pod.
     pub fn is_attended(&self, member: &PodInfo, spec: &WebhookSpec) -> bool {
-        spec.is_controlled() && member.mounts(&spec.secret) && !self.ports_of(member).is_empty()
+        spec.rules().probes_from_outside
+            && member.mounts(&spec.secret)
+            && !self.ports_of(member).is_empty()
     }
 
     fn called_ports(&self, service: &Service) -> Vec<u16> {
@@ -271,7 +276,7 @@ impl View {
                 .is_some_and(|chain| Some(chain.leaf()) == world.leaf())
         };
         // A Certificate's old CAs go by time, and stay for months.
-        (is_rotating && spec.certificate.is_none() || has_stray)
+        (is_rotating && spec.rules().ca_retirement == CaRetirement::AfterPodReports || has_stray)
             && self.each_selected_pod().any(is_current)
     }
 

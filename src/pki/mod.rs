@@ -23,7 +23,6 @@ mod pair;
 mod pem;
 mod profile;
 mod shape;
-mod shims;
 mod signature;
 mod subject;
 #[cfg(test)]
@@ -43,6 +42,5 @@ pub use pair::Pair;
 pub use pem::{MAX_PEM, bundle_from_pem, certs_from_pem, certs_to_pem};
 pub use profile::{Profile, Strictness};
 pub use shape::{ANY_PURPOSE, CLIENT_AUTH, SERVER_AUTH, Shape};
-pub use shims::{LeafSpec, new_ca, new_leaf};
 pub use subject::Attribute;
 pub use verify::{Rejection, verify};

@@ -43,7 +43,7 @@ pub async fn run(context: &Context, since: Duration, places: &RolloutSlots) {
         key: format!(
             "{}/{}/{}",
             spec.namespace,
-            spec.service,
+            spec.owner.name(),
             spec.ca_secret_name()
         ),
     };

@@ -34,11 +34,11 @@ pub struct Running {
 }
 
 pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Arc<Running>, Error> {
-    settings.check()?;
+    settings = settings.checked()?;
     let (api, default_namespace) = Api::connect(&settings.process.connection).await?;
     if settings.spec.namespace.is_empty() {
         settings.spec.namespace = default_namespace;
-        settings.check()?;
+        settings = settings.checked()?;
     }
     let listener = match settings.process.health_addr {
         Some(address) => Some(net::listen("health-addr", address).await?),
@@ -50,7 +50,7 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
     let stores = WatchCaches::new(api.clone());
     let feed = WebhookWatcher::new(stores.clone(), spec.clone(), pod_name);
     let mut posting = PublishedStatus {
-        service: spec.service.clone(),
+        service: spec.owner.name().to_owned(),
         flags: spec.to_flags(),
         ..PublishedStatus::default()
     };

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Delivery, FlagValue, ReplicaOptions, WebhookSpec, flags, value::LONGEST_DURATION};
+use super::{
+    Delivery, FlagValue, ReplicaOptions, Signer, WebhookSpec, flags, value::LONGEST_DURATION,
+};
 use crate::Error;
 
 const SHORTEST_LIFETIME: Duration = Duration::from_secs(30);
@@ -44,28 +46,11 @@ impl ReplicaOptions {
 impl WebhookSpec {
     pub fn check(&self) -> Result<(), Error> {
         self.check_names()?;
-        self.check_durations()?;
-        let modes = [
-            ("--adopt", self.adopt),
-            ("--inject-only", self.inject_only),
-            ("--ca-secret", self.ca_secret.is_some()),
-        ];
-        let chosen: Vec<&str> = modes
-            .iter()
-            .filter(|(_, on)| *on)
-            .map(|(flag, _)| *flag)
-            .collect();
-        if chosen.len() > 1 {
-            return Err(Error::Settings(format!(
-                "{} exclude each other: keep one",
-                chosen.join(" and ")
-            )));
-        }
-        Ok(())
+        self.check_durations()
     }
 
     fn check_names(&self) -> Result<(), Error> {
-        check_label(flags::SERVICE.name, &self.service)?;
+        check_label(flags::SERVICE.name, self.owner.name())?;
         if !self.namespace.is_empty() {
             check_label(flags::NAMESPACE.name, &self.namespace)?;
         }
@@ -73,7 +58,7 @@ impl WebhookSpec {
             .iter()
             .try_for_each(|service| check_label(flags::SHARED_WITH.name, service))?;
         check_secret(&self.secret)?;
-        if let Some(name) = &self.ca_secret {
+        if let Some(name) = self.signer.user_ca_secret() {
             check_object(flags::CA_SECRET.name, name, 253)?;
             if *name == self.secret || *name == self.ca_secret_name() {
                 return Err(Error::flag(
@@ -157,7 +142,7 @@ impl WebhookSpec {
                 "use never, or a duration from 1s to 100y",
             );
         }
-        if self.ca_secret.is_some() || self.inject_only {
+        if !matches!(self.signer, Signer::OwnCa { .. }) {
             return Ok(());
         }
         if self.cert_lifetime > self.ca_lifetime {

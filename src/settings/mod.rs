@@ -4,7 +4,9 @@ mod certificate;
 mod check;
 mod flag;
 pub mod flags;
+mod mode;
 mod options;
+mod rules;
 mod spec;
 mod target;
 #[cfg(test)]
@@ -14,8 +16,10 @@ mod value;
 pub use certificate::{CertificateSpec, IssuerRef, STORE_SUFFIX, Schedule};
 pub use check::{check_label, check_secret, is_subdomain};
 pub use flag::{Arity, Declared, Defaulted, Description, Flags, Optional, Repeated};
+pub use mode::{Owner, Runner, Signer, SignerFlags};
 pub use options::{Delivery, ReplicaOptions};
-pub use spec::{KeyNames, Runner, WebhookSpec};
+pub use rules::{Adoption, CaRetirement, LeafRule, PodReporter, ReportStore, Rules};
+pub use spec::{KeyNames, LeafCoverage, WebhookSpec};
 pub use target::{TargetId, TargetKind};
 pub use value::{FlagValue, LONGEST_DURATION, LogFormat, OutputFormat};
 

@@ -1,12 +1,9 @@
 //! What belongs to one replica, and what belongs to one process.
 
-use std::{
-    fmt, net::SocketAddr, num::NonZeroU16, panic::AssertUnwindSafe, path::PathBuf, str::FromStr,
-    sync::Arc,
-};
+use std::{net::SocketAddr, num::NonZeroU16, path::PathBuf, str::FromStr};
 
 use super::{Flags, flags};
-use crate::{Error, cluster::connection::Connection, env::variable, pki::KeyType};
+use crate::{Error, pki::KeyType};
 
 /// How one replica gets the certificate, and how it learns what is served.
 #[derive(Clone, Debug, Default)]

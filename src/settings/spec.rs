@@ -1,17 +1,20 @@
 //! One webhook: its objects in the cluster, and the certificate that it should have.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
-use super::{CertificateSpec, Flags, STORE_SUFFIX, TargetId, TargetKind, flags};
+use super::{
+    Flags, Owner, Rules, Runner, STORE_SUFFIX, Signer, SignerFlags, TargetId, TargetKind, flags,
+};
 use crate::{
     Error,
-    pki::{Cert, KeyEncoding, KeyType, LeafSpec, Name},
+    pki::{Cert, KeyEncoding, KeyType, Name, Profile},
 };
 
 /// What a webhook asks for. It says nothing of the process that provides it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WebhookSpec {
-    pub service: String,
+    pub owner: Owner,
+    pub signer: Signer,
     /// Empty until the connection supplies the default.
     pub namespace: String,
     pub secret: String,
@@ -26,28 +29,23 @@ pub struct WebhookSpec {
     pub key_type: KeyType,
     pub key_encoding: KeyEncoding,
     pub keys: KeyNames,
-    pub adopt: bool,
-    pub inject_only: bool,
-    pub ca_secret: Option<String>,
+
     pub restart_after: Option<Duration>,
     /// Further Services of the namespace that the same leaf serves.
     pub shared_with: Vec<String>,
     pub runner: Runner,
-    /// It replaces the names and the key type. `service` is then its name, and the targets tell the Services.
-    pub certificate: Option<Arc<CertificateSpec>>,
+
     /// A command has found that the Secret is a Certificate's, so the controller's reports for that one count.
     pub observes_certificate: bool,
 }
 
-/// Where the protocol runs, on which a few of its rules depend.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Runner {
-    /// In the webhook's own Pods.
-    Replica,
-    /// One pass from outside them, as `certkeel ensure` makes.
-    Ensure,
-    /// In the controller, which is installed in this namespace.
-    Controller(String),
+/// The names and usages that a webhook's leaf is issued for.
+#[derive(Clone, Debug)]
+pub struct LeafCoverage {
+    /// Its subject alternative names.
+    pub names: BTreeSet<Name>,
+    /// Whether it is a client certificate too.
+    pub client_auth: bool,
 }
 
 /// The keys of the serving Secret, which are also the names of the files.
@@ -61,7 +59,8 @@ pub struct KeyNames {
 impl WebhookSpec {
     pub fn new(namespace: &str, service: &str) -> Self {
         Self {
-            service: service.to_owned(),
+            owner: Owner::Service(service.to_owned()),
+            signer: Signer::OwnCa { adopt: false },
             namespace: namespace.to_owned(),
             secret: format!("{service}-tls"),
             targets: BTreeSet::new(),
@@ -75,13 +74,10 @@ impl WebhookSpec {
             key_type: flags::KEY_TYPE.default_value(),
             key_encoding: flags::KEY_ENCODING.default_value(),
             keys: KeyNames::default(),
-            adopt: flags::ADOPT.default_value(),
-            inject_only: flags::INJECT_ONLY.default_value(),
-            ca_secret: None,
+
             restart_after: flags::RESTART_AFTER.default_value(),
             shared_with: Vec::new(),
             runner: Runner::Replica,
-            certificate: None,
             observes_certificate: false,
         }
     }
@@ -119,9 +115,7 @@ impl WebhookSpec {
                 key: flags::KEY_NAME.read(given)?,
                 ca: flags::CA_NAME.read(given)?,
             },
-            adopt: flags::ADOPT.read(given)?,
-            inject_only: flags::INJECT_ONLY.read(given)?,
-            ca_secret: flags::CA_SECRET.read(given)?,
+            signer: SignerFlags::read(given)?.signer()?,
             restart_after: flags::RESTART_AFTER.read(given)?,
             shared_with: flags::SHARED_WITH.read(given)?,
             runner: flags::CONTROLLER
@@ -134,7 +128,7 @@ impl WebhookSpec {
     /// The form that [`from_flags`](Self::from_flags) reads, without the namespace.
     pub fn to_flags(&self) -> Flags {
         let mut all = Flags::default();
-        flags::SERVICE.write(&mut all, Some(&self.service));
+        all.insert(flags::SERVICE.name, self.owner.name());
         flags::SECRET.write(&mut all, Some(&self.secret));
         for target in &self.targets {
             all.append(target.kind.flag().name, &target.name);
@@ -151,10 +145,8 @@ impl WebhookSpec {
         flags::CERT_NAME.write(&mut all, &self.keys.cert);
         flags::KEY_NAME.write(&mut all, &self.keys.key);
         flags::CA_NAME.write(&mut all, &self.keys.ca);
-        flags::ADOPT.write(&mut all, &self.adopt);
-        flags::INJECT_ONLY.write(&mut all, &self.inject_only);
-        flags::CA_SECRET.write(&mut all, self.ca_secret.as_ref());
-        if self.restart_after.is_some() || self.is_controlled() {
+        self.signer.flags().write(&mut all);
+        if self.restart_after.is_some() || self.runner.is_controller() {
             flags::RESTART_AFTER.write(&mut all, &self.restart_after);
         }
         flags::SHARED_WITH.write(&mut all, &self.shared_with);
@@ -164,28 +156,24 @@ impl WebhookSpec {
         all
     }
 
-    pub fn is_controlled(&self) -> bool {
-        matches!(self.runner, Runner::Controller(_))
+    /// The rules that follow from the owner, the signer and the runner.
+    pub fn rules(&self) -> Rules<'_> {
+        Rules::new(&self.owner, &self.signer, &self.runner)
     }
 
-    /// A Certificate that is a CA and signs itself.
-    pub fn is_root(&self) -> bool {
-        self.ca_secret.is_none()
-            && self
-                .certificate
-                .as_ref()
-                .is_some_and(|it| it.profile.shape.is_ca)
-    }
-
-    /// Its own Service first.
+    /// The Services that the leaf is issued for, the owner first. A Certificate names none.
     pub fn services(&self) -> impl Iterator<Item = &String> {
-        std::iter::once(&self.service).chain(&self.shared_with)
+        let own = match &self.owner {
+            Owner::Service(name) => Some(name),
+            Owner::Certificate(_) => None,
+        };
+        own.into_iter().chain(&self.shared_with)
     }
 
     /// The name of the Secret that holds certkeel's own CAs.
     pub fn ca_secret_name(&self) -> String {
         self.secret.clone()
-            + if self.certificate.is_some() {
+            + if self.owner.certificate().is_some() {
                 STORE_SUFFIX
             } else {
                 "-ca"
@@ -194,12 +182,12 @@ impl WebhookSpec {
 
     /// The name that the API server verifies.
     pub fn host(&self) -> String {
-        format!("{}.{}.svc", self.service, self.namespace)
+        format!("{}.{}.svc", self.owner.name(), self.namespace)
     }
 
     /// The names without which a certificate will not do.
     pub fn needed_names(&self) -> BTreeSet<Name> {
-        if let Some(certificate) = &self.certificate {
+        if let Some(certificate) = self.owner.certificate() {
             return certificate.profile.shape.names();
         }
         let host = |service| Name::Dns(format!("{service}.{}.svc", self.namespace));
@@ -235,15 +223,24 @@ impl WebhookSpec {
         names
     }
 
-    pub fn leaf_spec(&self) -> LeafSpec {
-        LeafSpec {
-            common_name: self.host(),
+    /// What this revision's own settings ask of the leaf.
+    pub fn coverage(&self) -> LeafCoverage {
+        LeafCoverage {
             names: self.names(),
             client_auth: self.client_auth,
-            key_type: self.key_type,
-            key_encoding: self.key_encoding,
-            lifetime: self.cert_lifetime,
         }
+    }
+
+    /// The profile of a webhook's leaf with this coverage.
+    pub fn leaf_profile(&self, coverage: &LeafCoverage) -> Profile {
+        Profile::for_webhook(
+            &self.host(),
+            &coverage.names,
+            coverage.client_auth,
+            self.key_type,
+            self.key_encoding,
+            self.cert_lifetime,
+        )
     }
 }
 

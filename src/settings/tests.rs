@@ -18,6 +18,8 @@ fn the_flags_in_the_lease_give_the_same_spec_back() {
     let spec = settings
         .key_type(crate::KeyType::Rsa2048)
         .settle(Duration::from_millis(1500))
+        .checked()
+        .unwrap()
         .spec;
     assert_eq!(WebhookSpec::from_flags(&spec.to_flags()).unwrap(), spec);
 }

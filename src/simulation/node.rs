@@ -16,7 +16,7 @@ use crate::{
     },
     pki::{Chain, Pair},
     plan::delivery::{handshakes::ServedChains, replica::ReplicaActions},
-    settings::{ReplicaOptions, WebhookSpec},
+    settings::{ReplicaOptions, Signer, WebhookSpec},
 };
 
 const KUBELET_SYNC: u32 = 70 * TICKS_PER_SECOND;
@@ -51,7 +51,7 @@ pub struct Mishap {
 
 impl Node {
     pub fn new(name: String, kind: PodKind, spec: &WebhookSpec, tick: u32) -> Self {
-        let kind = if spec.is_controlled() {
+        let kind = if spec.runner.is_controller() {
             PodKind {
                 sidecar: true,
                 mounted: true,
@@ -71,10 +71,10 @@ impl Node {
             verify_port: kind.sidecar.then_some(8443),
             forward: None,
         };
-        let mut spec = WebhookSpec {
-            inject_only: kind.cannot_issue,
-            ..spec.clone()
-        };
+        let mut spec = spec.clone();
+        if kind.cannot_issue {
+            spec.signer = Signer::OtherIssuer;
+        }
         spec.ip_addresses.extend(
             kind.needs_address
                 .then_some(std::net::IpAddr::from([192, 0, 2, 1])),
@@ -162,7 +162,7 @@ impl Node {
             return Ok(());
         };
         process.land(cluster);
-        if self.spec.is_controlled() {
+        if self.spec.runner.is_controller() {
             // Of a replica's orders, only the adding of trust applies, and the process has done that.
             return process.step(cluster, &[], &self.options).map(drop);
         }
@@ -197,9 +197,9 @@ impl Node {
     }
 
     pub fn report(&self) -> Option<PodReport> {
-        let (service, secret) = (self.spec.service.clone(), self.spec.secret.clone());
+        let (service, secret) = (self.spec.owner.name().to_owned(), self.spec.secret.clone());
         Some(PodReport {
-            service,
+            owner: service,
             secret,
             serves: self.pod.serves.clone(),
             claims: self.pod.claims.clone()?,
@@ -281,7 +281,7 @@ impl Node {
         ];
         for (worker, delay) in self.workers.iter_mut().zip(delays) {
             // A plain Pod starts on whatever the kubelet brings.
-            if self.spec.is_controlled() && worker.loaded.is_none() {
+            if self.spec.runner.is_controller() && worker.loaded.is_none() {
                 worker.loaded.clone_from(&self.files);
             }
             let is_behind =

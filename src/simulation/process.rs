@@ -347,7 +347,7 @@ impl Process {
                         let write = request
                             .action
                             .change
-                            .into_write(&self.spec, self.now(cluster).wall)
+                            .into_write(self.now(cluster).wall)
                             .unwrap();
                         self.in_flight.push_back(SentWrite {
                             object,

@@ -94,7 +94,7 @@ impl World {
             self.publish_pods();
             self.nodes[index].step(&mut self.cluster, self.without)?;
         }
-        if self.spec.is_controlled() {
+        if self.spec.runner.is_controller() {
             self.attend_to_pods();
         }
         self.publish_pods();

@@ -116,7 +116,7 @@ impl Evidence<'_> {
     }
 
     fn service(&self, found: &mut Vec<Finding>) {
-        let name = &self.spec.service;
+        let name = self.spec.owner.name();
         let by_url_alone = self.entries().next().is_some()
             && self
                 .entries()
@@ -183,7 +183,8 @@ impl Evidence<'_> {
         let wrong = |why: String| {
             let cause = format!(
                 "Service {} sends port {} to {why}",
-                self.spec.service, service_port["port"]
+                self.spec.owner.name(),
+                service_port["port"]
             );
             Finding::new(
                 "WrongPort",
@@ -245,7 +246,7 @@ impl Evidence<'_> {
                     ));
                 }
                 if self.uses_certkeel
-                    && !self.spec.inject_only
+                    && !self.spec.signer.is_other_issuer()
                     && mounts.iter().any(|mount| !mount.optional)
                 {
                     let cause = format!(
@@ -260,7 +261,8 @@ impl Evidence<'_> {
                         (!self.flags.is_empty()).then(|| finding.warning_if(secret.is_some())),
                     );
                 }
-                let given = pod::certkeel_flags(container, &self.spec.service).unwrap_or_default();
+                let given =
+                    pod::certkeel_flags(container, self.spec.owner.name()).unwrap_or_default();
                 if let Some(directory) = given.text(flags::CERT_DIR.name)
                     && !matches!(flags::DELIVERY.read(&given), Ok(Some(Delivery::Direct)))
                     && !mounts
@@ -284,7 +286,7 @@ impl Evidence<'_> {
         let (name, Some(secret)) = (&self.spec.secret, &self.secret) else {
             return;
         };
-        let renew = match self.uses_certkeel && !self.spec.inject_only {
+        let renew = match self.uses_certkeel && !self.spec.signer.is_other_issuer() {
             true => "see `certkeel status`; a stranger's certificate is replaced only with --adopt",
             false => "have its issuer make a new one, or move to certkeel with `certkeel inject`",
         };
@@ -369,7 +371,7 @@ impl Evidence<'_> {
         if self.targets.is_empty() {
             let cause = format!(
                 "no webhook, CRD or APIService points at Service {}",
-                webhook.service
+                webhook.owner.name()
             );
             found.push(
                 Finding::new(
@@ -404,7 +406,7 @@ impl Evidence<'_> {
             if !self.uses_certkeel {
                 continue;
             }
-            if !webhook.targets.contains(id) && !webhook.is_controlled() {
+            if !webhook.targets.contains(id) && !webhook.runner.is_controller() {
                 let cause =
                     format!("{id} points at the webhook and is not one of certkeel's targets");
                 found.push(Finding::new(

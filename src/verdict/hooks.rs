@@ -71,8 +71,7 @@ pub fn self_blocks(
     secret_labels: &Value,
     templates: &[&Value],
 ) -> Vec<SelfBlock> {
-    let ours =
-        json!({"app.kubernetes.io/managed-by": "certkeel", "certkeel.io/service": spec.service});
+    let ours = json!({"app.kubernetes.io/managed-by": "certkeel", "certkeel.io/service": spec.owner.name()});
     let mut secret_labels = secret_labels.clone();
     for (key, value) in ours.as_object().into_iter().flatten() {
         if secret_labels[key].is_null() {
@@ -80,7 +79,7 @@ pub fn self_blocks(
         }
     }
     let mut needed = vec![("Secrets", Kind::SECRET, &secret_labels)];
-    needed.extend((!spec.is_controlled()).then_some(("Lease", Kind::LEASE, &ours)));
+    needed.extend((!spec.runner.is_controller()).then_some(("Lease", Kind::LEASE, &ours)));
     needed.extend(
         templates
             .iter()

@@ -133,11 +133,11 @@ pub fn served(
 /// The last step of `Ready`: the workload behind the Service has rolled out.
 pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
     // A Certificate has no workload of its own.
-    if spec.certificate.is_some() {
+    if spec.owner.certificate().is_some() {
         return Ok(());
     }
     let behind_url = !spec.dns_names.is_empty() || !spec.ip_addresses.is_empty();
-    let service = &spec.service;
+    let service = spec.owner.name();
     let live = || {
         view.each_selected_pod()
             .filter(|member| !member.ended && member.leaving.is_none())
@@ -251,8 +251,8 @@ fn not_injected(
             // An entry may name a CA and call one of its leaves.
             Rejection::LacksName(_)
                 if spec
-                    .certificate
-                    .as_ref()
+                    .owner
+                    .certificate()
                     .is_some_and(|it| it.profile.shape.is_ca) =>
             {
                 return None;

@@ -38,7 +38,7 @@ pub fn request(
             "certkeel did not issue Secret {name}: ask its issuer, or run certkeel with --adopt"
         ));
     }
-    if let (Some(user), Rotation::Ca(_)) = (&spec.ca_secret, asked) {
+    if let (Some(user), Rotation::Ca(_)) = (spec.signer.user_ca_secret(), asked) {
         return Err(format!(
             "the CA is your own (--ca-secret): put a new one in Secret {user}"
         ));
@@ -72,8 +72,8 @@ pub fn request(
 
 /// The leader leaves the Secret to another issuer.
 pub fn needs_other_flags(view: &View, spec: &WebhookSpec) -> bool {
-    spec.inject_only
-        || !spec.adopt
+    spec.signer.is_other_issuer()
+        || !spec.signer.flags().adopt
             && view
                 .snapshot
                 .serving

@@ -17,7 +17,7 @@ use crate::{
         rotation,
         rotation::{Plan, awaited::Stage},
     },
-    settings::{TargetId, WebhookSpec},
+    settings::{Signer, TargetId, WebhookSpec},
     text::plain,
 };
 
@@ -106,10 +106,10 @@ impl Summary {
         let world = &view.snapshot;
         // certkeel wrote the Secret, and no leader has posted a spec for it.
         let is_unattended = manager == ManagedBy::Other && world.origin() != Origin::Foreign;
-        let observed = WebhookSpec {
-            inject_only: spec.inject_only || is_unattended,
-            ..spec.clone()
-        };
+        let mut observed = spec.clone();
+        if is_unattended {
+            observed.signer = Signer::OtherIssuer;
+        }
         let plan = rotation::observe(world, &observed, now);
         let unrenewed = if manager == ManagedBy::Certkeel {
             unrenewed_lease(view, spec, now.wall)
@@ -126,7 +126,7 @@ impl Summary {
         let mut problems: Vec<Problem> = extra.iter().cloned().collect();
         problems.extend(view.withheld.iter().cloned());
         // Not every user may read the controller's Lease.
-        if leader.is_some() || spec.is_controlled() && unrenewed.is_none() {
+        if leader.is_some() || spec.runner.is_controller() && unrenewed.is_none() {
             // Only the leader learns of refused writes and of rivals. The rest is seen here, and sooner.
             let seen_here = [
                 Cause::StaleCertificate,
@@ -165,7 +165,7 @@ impl Summary {
         let is_renewed = world.origin() != Origin::Foreign && !is_unattended;
         let renewal = |cert: &Cert| is_renewed.then(|| cert.due(world.origin().author()));
         let ca_renewal = |ca: &Cert| {
-            if spec.ca_secret.is_some() {
+            if spec.signer.user_ca_secret().is_some() {
                 None
             } else {
                 renewal(ca)
@@ -187,7 +187,7 @@ impl Summary {
         };
         let target = |(id, slot)| TargetSummary::new(id, slot, world, &report.problems, now.wall);
         Self {
-            service: spec.service.clone(),
+            service: spec.owner.name().to_owned(),
             namespace: spec.namespace.clone(),
             secret: spec.secret.clone(),
             leader: leader.map(plain),

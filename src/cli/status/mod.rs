@@ -132,7 +132,7 @@ async fn ready_view(asked: &Asked, webhook: &Webhook, deadline: Instant) -> Arc<
 /// Asked here because a leader that has lost the Lease cannot report. Not every user may ask, so failure is silent.
 async fn lost_permissions(asked: &Asked, webhook: &Webhook, view: &View) -> Option<Problem> {
     let namespace = &webhook.spec.namespace;
-    let runs_replicas = webhook.uses_certkeel && !webhook.spec.is_controlled();
+    let runs_replicas = webhook.uses_certkeel && !webhook.spec.runner.is_controller();
     let members = view
         .each_selected_pod()
         .filter(|member| runs_replicas && member.is_marked && member.leaving.is_none());

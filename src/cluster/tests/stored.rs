@@ -9,7 +9,7 @@ use crate::{
         secret::{Secret, SecretUpdate},
         snapshot::{CaRequest, Origin},
     },
-    settings::{KeyNames, TargetKind, WebhookSpec},
+    settings::{KeyNames, Signer, TargetKind, WebhookSpec},
 };
 
 pub fn golden(name: &str) -> Value {
@@ -91,7 +91,7 @@ fn the_lease_with_its_flags() {
         cert_lifetime: year * 50,
         ca_lifetime: year * 99,
         settle: Duration::from_secs(4),
-        adopt: true,
+        signer: Signer::OwnCa { adopt: true },
         ..WebhookSpec::new("", "hook")
     };
     assert_eq!(

@@ -19,7 +19,6 @@ use crate::{
         cert_manager::CertManagerObject, certificate::spec, name::NamespacedName, secret::Secret,
         snapshot::Known, target_object::Targets,
     },
-    pki::tests::spec,
     settings::WebhookSpec,
 };
 

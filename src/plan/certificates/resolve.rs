@@ -13,7 +13,7 @@ use crate::{
         snapshot::Known,
     },
     pki::{Cert, Shape},
-    settings::{CertificateSpec, WebhookSpec},
+    settings::{CertificateSpec, Owner, Signer, WebhookSpec},
 };
 
 pub type Resolutions = BTreeMap<NamespacedName, Resolution>;
@@ -83,16 +83,21 @@ impl ResolvedCertificate {
 
     pub fn webhook(&self, scope: &CertificateScope) -> WebhookSpec {
         let lifetime = Duration::from_secs(self.shape().lifetime.unsigned_abs());
+        let signer = match self.above.first() {
+            Some((_, name)) => Signer::UserCa(name.clone()),
+            None if self.shape().is_ca => Signer::Itself,
+            None => Signer::OwnCa { adopt: true },
+        };
         WebhookSpec {
-            service: self.certificate.name.clone(),
+            owner: Owner::Certificate(self.certificate.clone()),
+            signer,
             namespace: self.secret.0.clone(),
             secret: self.secret.1.clone(),
-            ca_secret: self.above.first().map(|(_, name)| name.clone()),
+
             cert_lifetime: lifetime,
             // A CA of certkeel's own is replaced with a third left, and so never ends before a leaf is due.
             ca_lifetime: scope.usual.ca_lifetime.max(3 * lifetime),
-            adopt: true,
-            certificate: Some(self.certificate.clone()),
+
             ..scope.usual.clone()
         }
     }

@@ -6,10 +6,7 @@ use super::{
 };
 use crate::{
     model::certificate::spec,
-    pki::{
-        Algorithm, KeyEncoding, Shape, Strictness,
-        tests::{NOW, spec},
-    },
+    pki::{Algorithm, KeyEncoding, Shape, Strictness, tests::NOW},
 };
 
 fn resource(namespace: &str, name: &str, spec: Value) -> (NamespacedName, Arc<CertManagerObject>) {

@@ -11,7 +11,7 @@ use crate::{
         snapshot::Snapshot,
     },
     pki::Chain,
-    settings::WebhookSpec,
+    settings::PodReporter,
 };
 
 /// How long our own write is believed over a watch that does not show it yet.
@@ -133,12 +133,8 @@ impl Annotator {
         let standing = before
             .and_then(|report| report.serves.as_ref())
             .filter(|_| !observed.is_out_of_reach);
-        let mut report = PodReport {
-            service: spec.service.clone(),
-            secret: spec.secret.clone(),
-            serves: observed.serves.or(standing).cloned(),
-            claims: claims(spec),
-        };
+        let mut report = PodReport::blank(spec);
+        report.serves = observed.serves.or(standing).cloned();
         // A Pod that is not ready gets no calls, and each webhook is down for a moment at its start.
         report.claims.outage = if pod.ready && !pod.terminating {
             observed.outage
@@ -171,7 +167,7 @@ impl Annotator {
                 .map(|ca| ca.fingerprint)
                 .collect();
         }
-        let is_first = !spec.is_controlled()
+        let is_first = spec.rules().pod_reporter == PodReporter::Replica
             && pod
                 .seen
                 .into_iter()
@@ -183,17 +179,6 @@ impl Annotator {
             report,
             is_first,
         })
-    }
-}
-
-fn claims(spec: &WebhookSpec) -> ReportDetails {
-    ReportDetails {
-        needs: spec.needed_names(),
-        needs_client_auth: spec.client_auth,
-        targets: ReportDetails::digest_of_targets(spec),
-        by_controller: spec.is_controlled(),
-        for_certificate: spec.certificate.is_some(),
-        ..ReportDetails::default()
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     clock::{NextWake, Now, backoff},
     model::snapshot::{Origin, Snapshot},
-    settings::WebhookSpec,
+    settings::{Adoption, WebhookSpec},
 };
 
 /// How long the leader gets to mend the Secret.
@@ -68,8 +68,10 @@ fn is_wanting(world: &Snapshot, spec: &WebhookSpec, alarm: &mut NextWake) -> boo
 
 fn could_write(world: &Snapshot, spec: &WebhookSpec) -> bool {
     let Some(secret) = world.serving.get() else {
-        return !spec.inject_only;
+        return !spec.signer.is_other_issuer();
     };
     let is_strangers = secret.origin == Origin::Foreign && secret.is_occupied;
-    !spec.inject_only && secret.meta.frozen.is_none() && (!is_strangers || spec.adopt)
+    !spec.signer.is_other_issuer()
+        && secret.meta.frozen.is_none()
+        && (!is_strangers || spec.rules().adoption != Adoption::Never)
 }

@@ -159,7 +159,7 @@ fn a_new_leader_proves_only_what_a_report_does_not_settle() {
     let mut world = steady(&first);
     let serves = world.pair().map(|pair| pair.chain().clone());
     let whole = PodReport {
-        service: "hook".into(),
+        owner: "hook".into(),
         secret: "tls".into(),
         serves,
         claims: Default::default(),

@@ -17,7 +17,7 @@ use crate::{
         workload::{Workload, WorkloadId},
     },
     pki::{Cert, Fingerprint},
-    settings::WebhookSpec,
+    settings::{CaRetirement, WebhookSpec},
 };
 
 /// The most patience for a leaf that came early, as after `certkeel rotate`.
@@ -177,7 +177,7 @@ impl Restarter {
             return Vec::new();
         };
         let is_called = |member: &&PodInfo| {
-            let is_ours = !spec.is_controlled() || member.mounts(&spec.secret);
+            let is_ours = !spec.rules().probes_from_outside || member.mounts(&spec.secret);
             member.may_serve
                 && member.leaving.is_none()
                 && is_ours
@@ -213,7 +213,7 @@ impl Restarter {
                 .patience
                 .min(Duration::from_secs(lifetime.max(0).unsigned_abs() / 6));
             // Each of a Certificate's CA rotations lingers.
-            let is_scheduled = spec.certificate.is_none()
+            let is_scheduled = spec.rules().ca_retirement == CaRetirement::AfterPodReports
                 && world
                     .ca_secret
                     .get()

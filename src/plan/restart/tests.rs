@@ -14,12 +14,11 @@ use crate::{
         snapshot::{Known, ServingSecret},
         view::{View, WatchedObjects, project},
     },
-    pki,
     pki::{
         Pair,
         tests::{NOW, ca},
     },
-    plan::rotation::tests::{leaf, set_leaf, settings, steady},
+    plan::rotation::tests::{issue_leaf, leaf, set_leaf, settings, steady},
 };
 
 const DAY: i64 = 86_400;
@@ -65,14 +64,14 @@ impl Scene {
 
     fn renew(&mut self, seconds: i64) {
         self.written = NOW + seconds;
-        self.stored = pki::new_leaf(&settings().leaf_spec(), &self.ca, self.written).unwrap();
+        self.stored = issue_leaf(&settings(), &self.ca, self.written);
     }
 
     fn view(&self, posts_records: bool) -> View {
         let mut member: PodInfo = parse(&self.pod);
         let (serves, claims) = (Some(self.served.chain().clone()), Default::default());
         member.reports.push(PodReport {
-            service: "hook".into(),
+            owner: "hook".into(),
             secret: "hook-tls".into(),
             serves,
             claims,

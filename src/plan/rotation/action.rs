@@ -3,9 +3,8 @@
 use crate::{
     clock::Unix,
     model::snapshot::{Ca, CaList, ManagedObject},
-    pki,
-    pki::{Cert, LeafSpec, Pair, PkiError},
-    settings::{TargetId, WebhookSpec},
+    pki::{Cert, Pair, PkiError, Profile},
+    settings::TargetId,
 };
 
 /// One conditional write, with the reason for it.
@@ -17,25 +16,25 @@ pub struct Action {
     pub milestone: Option<Milestone>,
 }
 
+/// What an action changes. The first two variants need a key, which is made just before the write.
 #[derive(Clone, Debug)]
 pub enum Change {
-    /// Stores the list, with a new CA as its `next`.
-    NewCa(CaList),
-    Issue {
-        spec: LeafSpec,
-        issuer: Pair,
-        cas: Vec<Cert>,
-    },
-    /// The same two for a Certificate, which may keep the `present` key.
-    NewRoot {
+    /// Stores `list` with a new CA as its `next`.
+    NewCa {
         list: CaList,
+        profile: Profile,
+        /// The Secret's pair, whose key the profile may keep.
         present: Option<Pair>,
     },
-    Certify {
+    /// Writes a new leaf that `issuer` signs, with `cas` as its `ca.crt`.
+    Issue {
+        profile: Profile,
+        /// The Secret's pair, whose key the profile may keep.
         present: Option<Pair>,
         issuer: Pair,
         cas: Vec<Cert>,
     },
+    /// A write that needs no new key.
     Write(Write),
 }
 
@@ -113,9 +112,7 @@ impl Action {
 
     pub fn object(&self) -> ManagedObject {
         match &self.change {
-            Change::NewCa(_) | Change::NewRoot { .. } | Change::Write(Write::CaList { .. }) => {
-                ManagedObject::CaSecret
-            }
+            Change::NewCa { .. } | Change::Write(Write::CaList { .. }) => ManagedObject::CaSecret,
             Change::Write(Write::Bundles { target, .. }) => ManagedObject::Target(target.clone()),
             _ => ManagedObject::ServingSecret,
         }
@@ -123,44 +120,35 @@ impl Action {
 }
 
 impl Change {
-    /// Makes the keys. With RSA this takes seconds.
-    pub fn into_write(self, webhook: &WebhookSpec, now: Unix) -> Result<Write, PkiError> {
-        let with_next = |list, ca: Pair| {
-            let next = Some(Ca {
-                cert: ca.cert().clone(),
-                key: Some(ca.key().clone()),
-            });
-            Write::CaList {
-                list: CaList { next, ..list },
-                answers_request: true,
+    /// Generates the key and issues the certificate. With RSA this takes seconds.
+    pub fn into_write(self, now: Unix) -> Result<Write, PkiError> {
+        match self {
+            Self::NewCa {
+                mut list,
+                profile,
+                present,
+            } => {
+                let ca = profile.issue(present.as_ref(), None, now)?;
+                list.next = Some(Ca {
+                    cert: ca.cert().clone(),
+                    key: Some(ca.key().clone()),
+                });
+                Ok(Write::CaList {
+                    list,
+                    answers_request: true,
+                })
             }
-        };
-        let certify = |present: Option<Pair>, ca: Option<Pair>| match &webhook.certificate {
-            Some(certificate) => certificate
-                .profile
-                .issue(present.as_ref(), ca.as_ref(), now),
-            None => Err(PkiError::CannotIssue("no Certificate asks for it".into())),
-        };
-        Ok(match self {
-            Self::NewCa(list) => with_next(
-                list,
-                pki::new_ca(webhook.key_type, webhook.ca_lifetime, now)?,
-            ),
-            Self::NewRoot { list, present } => with_next(list, certify(present, None)?),
-            Self::Certify {
+            Self::Issue {
+                profile,
                 present,
                 issuer,
                 cas,
-            } => Write::Leaf {
-                pair: certify(present, Some(issuer))?,
-                cas,
-            },
-            Self::Issue { spec, issuer, cas } => Write::Leaf {
-                pair: pki::new_leaf(&spec, &issuer, now)?,
-                cas,
-            },
-            Self::Write(write) => write,
-        })
+            } => {
+                let pair = profile.issue(present.as_ref(), Some(&issuer), now)?;
+                Ok(Write::Leaf { pair, cas })
+            }
+            Self::Write(write) => Ok(write),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     model::snapshot::{Ca, CaList, CaRequest, Linger, Origin},
     pki::{Author, Cert, Chain, Pair},
+    settings::{CaRetirement, LeafRule},
 };
 
 /// The CA list, and how the Secret's leaf stands to it.
@@ -84,10 +85,7 @@ impl Planner<'_> {
             cas.extend(own);
         }
         let signer = signer.map(|ca| self.anchor_of(&ca.cert));
-        if let (Some(signer), true) = (
-            &signer,
-            self.certificate().is_some_and(|it| it.profile.shape.is_ca),
-        ) {
+        if let (Some(signer), true) = (&signer, self.rules.shares_bundles) {
             // A leaf below may keep the same bundle, and would take out a CA that it has not heard of.
             cas.retain(|ca| ca == signer || self.world.published().contains(ca));
         }
@@ -140,7 +138,7 @@ impl Planner<'_> {
         // A Certificate that is under its Issuer's CA already needs no rotation to get there.
         if let Some(ca) = self
             .user_ca()
-            .filter(|ca| self.certificate().is_some() && pair.cert().signed_by(ca.cert()))
+            .filter(|ca| self.rules.keeps_leaf_of_user_ca && pair.cert().signed_by(ca.cert()))
         {
             certs.retain(|cert| cert != ca.cert() && !self.world.announced.contains(cert));
             rebuilt.current = Some(Ca::keyless(ca.cert()));
@@ -185,7 +183,7 @@ impl Planner<'_> {
     fn start_rotation(&mut self, authority: &Authority<'_>) -> Option<Decision> {
         let mut request = self.world.ca_secret.get().and_then(|secret| secret.request);
         // A restore has brought back a CA that was forced out.
-        if self.spec.ca_secret.is_none()
+        if self.spec.signer.user_ca_secret().is_none()
             && authority
                 .list
                 .newest()
@@ -196,12 +194,12 @@ impl Planner<'_> {
         let mut list = authority.list.clone();
         list.forced =
             request == Some(CaRequest::Forced) || list.forced && !authority.has_switched();
-        if self.certificate().is_none() {
+        if self.rules.ca_retirement == CaRetirement::AfterPodReports {
             list.linger = Linger::No;
         }
         list.forget_oldest_revoked();
 
-        let action = if let Some(name) = &self.spec.ca_secret {
+        let action = if let Some(name) = self.spec.signer.user_ca_secret() {
             let user = self.user_ca()?.cert();
             if list.newest().is_some_and(|ca| ca.cert == *user) {
                 request?;
@@ -241,7 +239,10 @@ impl Planner<'_> {
                 Some(_) => "a CA rotation was requested".into(),
                 None => self.why_new_ca(authority)?,
             };
-            if request.is_none() && self.certificate().is_none() && self.is_on_schedule(authority) {
+            if request.is_none()
+                && self.rules.ca_retirement == CaRetirement::AfterPodReports
+                && self.is_on_schedule(authority)
+            {
                 list.linger = Linger::AfterReports;
             }
             Action::new(self.new_ca(list), RequiredReads::Secrets, reason)
@@ -270,7 +271,7 @@ impl Planner<'_> {
 
     fn why_new_ca(&mut self, authority: &Authority<'_>) -> Option<String> {
         if let Some(ca) = authority.list.newest() {
-            if self.spec.is_root() {
+            if self.is_root() {
                 return self.why_new_root(ca, authority);
             }
             if self.alarm.has_reached(self.due_as_ca(&ca.cert)) {
@@ -287,7 +288,7 @@ impl Planner<'_> {
             }
             return None;
         }
-        if self.certificate().is_some() {
+        if let LeafRule::MatchesProfile(_) = self.rules.leaf {
             return self.why_first_ca(authority);
         }
         match authority.signer {

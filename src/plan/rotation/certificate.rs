@@ -1,22 +1,14 @@
 //! Where a `Certificate` differs from a webhook: what it asks for is exact, and it may be a root CA itself.
 
-use super::{
-    Planner,
-    action::{Action, Change, RequiredReads, Write},
-    authority::Authority,
-};
+use super::{Planner, action::Change, authority::Authority};
 use crate::{
     clock::Unix,
     model::snapshot::{Ca, CaList},
-    pki::{Cert, Chain, Pair, Strictness},
-    settings::CertificateSpec,
+    pki::{Cert, Chain, Profile, Strictness},
+    settings::{LeafRule, Signer},
 };
 
 impl<'a> Planner<'a> {
-    pub(super) fn certificate(&self) -> Option<&'a CertificateSpec> {
-        self.spec.certificate.as_deref()
-    }
-
     /// The CAs for `ca.crt` and the bundles. Some programs read only the first, so that is the leaf's `signer`.
     pub(super) fn listed(&self, list: &CaList, signer: Option<&Cert>) -> Vec<Cert> {
         let (mut listed, first) = (self.anchors_in(list), signer.map(|ca| self.anchor_of(ca)));
@@ -26,7 +18,7 @@ impl<'a> Planner<'a> {
 
     /// For a Certificate these are roots.
     fn anchors_in(&self, list: &CaList) -> Vec<Cert> {
-        if self.certificate().is_none() {
+        if !self.rules.bundles_hold_roots {
             return list.certs();
         }
         let own = list
@@ -52,7 +44,7 @@ impl<'a> Planner<'a> {
 
     /// What stands for `ca` in a bundle.
     pub(super) fn anchor_of(&self, ca: &Cert) -> Cert {
-        if self.certificate().is_none() || ca.signed_by(ca) {
+        if !self.rules.bundles_hold_roots || ca.signed_by(ca) {
             return ca.clone();
         }
         let chain = match self.user_ca() {
@@ -73,7 +65,7 @@ impl<'a> Planner<'a> {
             .current
             .iter()
             .chain(&list.old)
-            .find(|ca| self.spec.is_root() && ca.cert == *pair.cert());
+            .find(|ca| self.is_root() && ca.cert == *pair.cert());
         itself.or_else(|| list.signer_of(pair.chain()))
     }
 
@@ -127,10 +119,8 @@ impl<'a> Planner<'a> {
                 "CA {ca} cannot sign: its key is gone or its dates are wrong"
             ));
         };
-        if let Some(field) = self
-            .certificate()?
-            .profile
-            .unmet_by(&pair, Strictness::Everything)
+        if let LeafRule::MatchesProfile(profile) = self.rules.leaf
+            && let Some(field) = profile.unmet_by(&pair, Strictness::Everything)
         {
             return Some(format!("CA {ca} does not follow the Certificate's {field}"));
         }
@@ -148,41 +138,27 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// The change that adds a new CA to `list`.
     pub(super) fn new_ca(&self, list: CaList) -> Change {
-        if self.spec.is_root() {
-            Change::NewRoot {
-                list,
-                present: self.world.pair().cloned(),
-            }
-        } else {
-            Change::NewCa(list)
+        let profile = match self.rules.leaf {
+            LeafRule::MatchesProfile(profile) if self.is_root() => profile.clone(),
+            _ => Profile::for_ca(self.spec.key_type, self.spec.ca_lifetime),
+        };
+        Change::NewCa {
+            list,
+            profile,
+            present: self.world.pair().cloned(),
         }
     }
 
-    pub(super) fn certify(
-        &self,
-        issuer: Pair,
-        cas: Vec<Cert>,
-        proof: RequiredReads,
-        reason: &str,
-    ) -> Action {
-        if self.spec.is_root() {
-            return Action::new(Write::Leaf { pair: issuer, cas }, proof, reason);
-        }
-        Action::new(
-            Change::Certify {
-                present: self.world.pair().cloned(),
-                issuer,
-                cas,
-            },
-            proof,
-            reason,
-        )
+    /// Whether the leaf is a root CA that signs itself.
+    pub(super) fn is_root(&self) -> bool {
+        self.spec.signer == Signer::Itself
     }
 
     /// When a CA that certkeel made or adopted for a Certificate is replaced.
     pub(super) fn due_as_ca(&self, ca: &Cert) -> Unix {
-        if self.spec.is_root() {
+        if self.is_root() {
             self.world.due(ca)
         } else {
             ca.due(ca.author())

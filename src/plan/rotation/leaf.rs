@@ -2,14 +2,15 @@
 
 use super::{
     Decision, Planner,
-    action::{Action, Change, Milestone, RequiredReads},
+    action::{Action, Change, Milestone, RequiredReads, Write},
     authority::Authority,
     awaited::Awaited,
     trust::Proven,
 };
 use crate::{
     model::{counted_pod::CountedPod, snapshot::Origin},
-    pki::{Cert, KeyEncoding, LeafSpec, Name, Pair, verify},
+    pki::{Cert, KeyEncoding, Name, Pair, Profile, verify},
+    settings::{LeafCoverage, LeafRule},
 };
 
 impl Planner<'_> {
@@ -31,7 +32,7 @@ impl Planner<'_> {
 
     /// Why the Secret's leaf should be replaced. Without an `issuer`, by a CA that is still to be made.
     pub(super) fn why_renew(&mut self, issuer: Option<&Pair>) -> Option<String> {
-        if self.certificate().is_some() {
+        if let LeafRule::MatchesProfile(_) = self.rules.leaf {
             return self.why_renew_certificate();
         }
         let leaf = self.world.leaf()?;
@@ -113,7 +114,7 @@ impl Planner<'_> {
     }
 
     fn renew(&mut self, authority: &Authority<'_>) -> Option<Action> {
-        if self.spec.is_root() {
+        if self.is_root() {
             return None;
         }
         let pair = self.world.pair()?;
@@ -142,21 +143,39 @@ impl Planner<'_> {
             Milestone::Issued
         };
         let cas = self.listed(authority.list, Some(issuer.cert()));
-        if self.certificate().is_some() {
-            return self.certify(issuer, cas, proof, reason).marking(milestone);
+        if self.is_root() {
+            // A root is its own leaf, so there is nothing to issue.
+            let write = Write::Leaf { pair: issuer, cas };
+            return Action::new(write, proof, reason).marking(milestone);
         }
-        let mut spec = self.leaf_for_every_revision();
+        let profile = match self.rules.leaf {
+            LeafRule::MatchesProfile(profile) => profile.clone(),
+            LeafRule::CoversNames => self.profile_under(&issuer),
+        };
+        let change = Change::Issue {
+            profile,
+            present: self.world.pair().cloned(),
+            issuer,
+            cas,
+        };
+        Action::new(change, proof, reason).marking(milestone)
+    }
+
+    /// A webhook's leaf, without the optional names that the constraints of `issuer` forbid.
+    fn profile_under(&self, issuer: &Pair) -> Profile {
+        let mut coverage = self.leaf_for_every_revision();
         let needed = self.spec.needed_names();
-        spec.names
-            .retain(|name| needed.contains(name) || is_permitted(name, &issuer));
-        Action::new(Change::Issue { spec, issuer, cas }, proof, reason).marking(milestone)
+        coverage
+            .names
+            .retain(|name| needed.contains(name) || is_permitted(name, issuer));
+        self.spec.leaf_profile(&coverage)
     }
 
     /// Rule 9: a name stays for as long as a Pod needs it, or may need it and cannot say.
-    fn leaf_for_every_revision(&self) -> LeafSpec {
-        let mut spec = self.spec.leaf_spec();
+    fn leaf_for_every_revision(&self) -> LeafCoverage {
+        let mut spec = self.spec.coverage();
         // There is one revision, and a name that a user's CA has not allowed must not be carried over to it.
-        if self.spec.is_controlled() {
+        if !self.rules.has_revisions {
             return spec;
         }
         let present = if self.world.origin() == Origin::Foreign {

@@ -40,7 +40,7 @@ use stranger::LeftAlone;
 use crate::{
     clock::{NextWake, Now},
     pki::Cert,
-    settings::WebhookSpec,
+    settings::{Rules, WebhookSpec},
 };
 
 /// What to do now. It has at most one write to a Secret, and that comes first.
@@ -66,6 +66,7 @@ pub struct Plan {
 struct Planner<'a> {
     world: &'a Snapshot,
     spec: &'a WebhookSpec,
+    rules: Rules<'a>,
     ledger: &'a Ledger,
     now: Now,
     alarm: NextWake,
@@ -95,6 +96,7 @@ pub fn plan(world: &Snapshot, spec: &WebhookSpec, ledger: &Ledger, now: Now) -> 
     let mut planner = Planner {
         world,
         spec,
+        rules: spec.rules(),
         ledger,
         now,
         alarm: NextWake::new(now),
@@ -148,7 +150,7 @@ impl Planner<'_> {
             };
         }
         let left_alone = self.why_left_alone();
-        let secrets = if self.spec.inject_only || left_alone.is_some() {
+        let secrets = if self.spec.signer.is_other_issuer() || left_alone.is_some() {
             self.follow_stranger()
         } else {
             self.manage_secrets()
@@ -174,8 +176,8 @@ impl Planner<'_> {
     /// Rule 4.
     fn why_undecidable(&mut self) -> Option<Awaited> {
         let all_read = self.world.serving.is_read()
-            && (self.spec.inject_only || self.world.ca_secret.is_read())
-            && (self.spec.ca_secret.is_none() || self.world.user_ca.is_read());
+            && (self.spec.signer.is_other_issuer() || self.world.ca_secret.is_read())
+            && (self.spec.signer.user_ca_secret().is_none() || self.world.user_ca.is_read());
         if !all_read {
             return Some(Awaited::FirstRead);
         }

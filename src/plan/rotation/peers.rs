@@ -9,6 +9,7 @@ use crate::{
     clock::{Unix, seconds},
     model::snapshot::{CaList, Linger},
     pki::Cert,
+    settings::CaRetirement,
 };
 
 /// Peers get this many times `--settle` to read a CA that comes without notice.
@@ -23,7 +24,9 @@ impl Planner<'_> {
         next: &Cert,
         authority: &Authority<'_>,
     ) -> Option<Awaited> {
-        self.certificate()?;
+        if !self.rules.waits_for_peers {
+            return None;
+        }
         let (leaf, signer) = (self.world.leaf()?, &authority.signer?.cert);
         if let Some(end) = self
             .end_of_notice(next, authority)
@@ -53,7 +56,7 @@ impl Planner<'_> {
     pub(super) fn linger_for_peers(&self, list: &CaList) -> Linger {
         let end = self.now.wall + self.world.family.longest_leaf;
         match list.linger {
-            unchanged if self.certificate().is_none() => unchanged,
+            unchanged if self.rules.ca_retirement == CaRetirement::AfterPodReports => unchanged,
             Linger::Until(later) if later > end => Linger::Until(later),
             _ => Linger::Until(end),
         }
@@ -81,11 +84,11 @@ impl Planner<'_> {
     /// A scheduled CA sits in `ca.crt` for half of its predecessor's renewal window.
     fn end_of_notice(&self, next: &Cert, authority: &Authority<'_>) -> Option<Unix> {
         let signer = authority.signer?;
-        let can_wait = if self.spec.is_root() {
+        let can_wait = if self.is_root() {
             self.why_renew_early().is_none()
         } else {
             // It renews the leaf meanwhile. An Issuer's CA has had its notice before it gets here.
-            self.spec.ca_secret.is_none() && self.issuer(signer).is_some()
+            self.spec.signer.user_ca_secret().is_none() && self.issuer(signer).is_some()
         };
         let (due, end) = (self.due_as_ca(&signer.cert), signer.cert.not_after);
         if !can_wait || self.now.wall < due {

@@ -74,7 +74,7 @@ impl Planner<'_> {
             self.alarm.has_reached(leaving.overdue_at());
         }
         // With no startup probe to stop it, a new Pod may still come up on a lagging copy of the Secret.
-        if self.spec.is_controlled()
+        if self.rules.pods_may_start_stale
             && !self
                 .alarm
                 .has_passed(self.ledger.issued_at.max(self.ledger.start) + self.spec.settle)

@@ -12,6 +12,7 @@ use crate::{
     clock::seconds,
     model::snapshot::{CaList, Linger},
     pki::Cert,
+    settings::CaRetirement,
 };
 
 const LONGEST_LINGER: Duration = Duration::from_secs(3600);
@@ -35,7 +36,7 @@ impl Planner<'_> {
                 "goes by force"
             } else if self.alarm.has_reached(ca.cert.not_after) {
                 "has expired"
-            } else if self.certificate().is_some() {
+            } else if self.rules.ca_retirement == CaRetirement::AfterLeavesExpire {
                 if !self.has_outlived_its_leaves(&ca.cert, authority) {
                     return true;
                 }
@@ -130,7 +131,7 @@ impl Planner<'_> {
         let world = self.world;
         let signer = secrets.signer.as_ref()?;
         let list = world.ca_secret.get().map(|secret| &secret.list);
-        if self.certificate().is_some() {
+        if self.rules.ca_retirement == CaRetirement::AfterLeavesExpire {
             let (old, Linger::Until(end)) = (list?.old.last()?, list?.linger) else {
                 return None;
             };

@@ -96,7 +96,7 @@ impl Planner<'_> {
             format!("is stuck Terminating. If its node is gone, run: {command}")
         } else if !self.alarm.has_reached(late_at) {
             return None;
-        } else if self.spec.is_controlled() {
+        } else if self.rules.probes_from_outside {
             "has no report: it must mount the Secret, and the controller must reach its port".into()
         } else if pod.runs_certkeel {
             "does not report what it serves: set --verify-port, and read its certkeel log".into()

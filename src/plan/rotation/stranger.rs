@@ -7,7 +7,7 @@ use crate::{
     clock::rfc3339,
     model::problem::{Cause, Problem},
     pki::Author,
-    settings::Runner,
+    settings::Adoption,
     text::some_of,
 };
 
@@ -46,18 +46,13 @@ impl LeftAlone {
 
 impl Planner<'_> {
     pub(super) fn why_left_alone(&mut self) -> Option<LeftAlone> {
-        if self.spec.inject_only || !self.world.serving.get()?.is_occupied {
+        if self.spec.signer.is_other_issuer() || !self.world.serving.get()?.is_occupied {
             return None;
         }
-        if !self.spec.adopt {
+        if self.rules.adoption == Adoption::Never {
             return Some(LeftAlone::NotAsked);
         }
-        // Under the controller, `adopt` asserts that the old issuer is off. A second stranger shows that it is not.
-        // A Certificate's Secret may have been cert-manager's again in between.
-        if self.spec.is_controlled()
-            && self.certificate().is_none()
-            && self.world.serving.get()?.was_ours
-        {
+        if self.rules.adoption == Adoption::OnlyOnce && self.world.serving.get()?.was_ours {
             return Some(LeftAlone::Overwritten);
         }
         if self
@@ -72,7 +67,10 @@ impl Planner<'_> {
             .world
             .leaf()
             .is_none_or(|leaf| self.alarm.has_reached(leaf.not_after));
-        if self.spec.runner != Runner::Replica || has_ended || self.why_unusable().is_some() {
+        if self.rules.adoption != Adoption::WhenEveryPodRunsCertkeel
+            || has_ended
+            || self.why_unusable().is_some()
+        {
             return None;
         }
         let Some(pods) = &self.world.pods else {
@@ -106,7 +104,8 @@ impl Planner<'_> {
                 &self.spec.secret,
                 why.explain(&self.spec.secret),
             ));
-        } else if !self.spec.inject_only && (just_overwritten || left_alone.is_some() && had_own_ca)
+        } else if !self.spec.signer.is_other_issuer()
+            && (just_overwritten || left_alone.is_some() && had_own_ca)
         {
             let secret = &self.spec.secret;
             let message = format!(
@@ -126,7 +125,7 @@ impl Planner<'_> {
                 .serving
                 .get()
                 .and_then(|secret| secret.flaw.clone());
-            if !self.spec.inject_only {
+            if !self.spec.signer.is_other_issuer() {
                 let flaw = flaw
                     .as_ref()
                     .map_or("it has only a CA".into(), ToString::to_string);

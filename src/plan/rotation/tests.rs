@@ -15,6 +15,12 @@ use crate::{
 
 const DAY: i64 = 86_400;
 
+/// A leaf for the webhook of `spec`, issued at `now`.
+pub fn issue_leaf(spec: &WebhookSpec, ca: &Pair, now: i64) -> Pair {
+    let profile = spec.leaf_profile(&spec.coverage());
+    profile.issue(None, Some(ca), now).unwrap()
+}
+
 pub fn settings() -> WebhookSpec {
     WebhookSpec {
         targets: [target_id()].into(),
@@ -41,7 +47,7 @@ pub fn target(version: ResourceVersion, cas: Vec<Cert>) -> Target {
 
 /// A leaf with every name of the webhook.
 pub fn leaf(ca: &Pair) -> Pair {
-    pki::new_leaf(&settings().leaf_spec(), ca, NOW).unwrap()
+    issue_leaf(&settings(), ca, NOW)
 }
 
 pub fn at(days: i64, seconds: u64) -> Now {
@@ -204,18 +210,15 @@ fn an_old_ca_stays_without_a_report_from_every_pod_and_leaves_the_bundle_last() 
 fn a_blocked_target_is_passed_only_in_the_last_sixth_of_a_leaf_that_cannot_be_extended() {
     let (old, new) = (
         ca(),
-        pki::new_ca(
-            Default::default(),
-            Duration::from_secs(900 * DAY as u64),
-            NOW,
-        )
-        .unwrap(),
+        pki::Profile::for_ca(Default::default(), Duration::from_secs(900 * DAY as u64))
+            .issue(None, None, NOW)
+            .unwrap(),
     );
     let mut world = steady(&old);
     set_list(&mut world, Some(&new), &old, &[]);
     set_leaf(
         &mut world,
-        &pki::new_leaf(&settings().leaf_spec(), &old, NOW + 240 * DAY).unwrap(),
+        &issue_leaf(&settings(), &old, NOW + 240 * DAY),
         &[&old, &new],
     );
     let mut ledger = Ledger::default();
@@ -272,11 +275,7 @@ fn a_surplus_name_or_another_key_type_waits_for_the_next_renewal() {
             .reason
             .contains("lacks the name more.example.com")
     );
-    set_leaf(
-        &mut world,
-        &pki::new_leaf(&wider.leaf_spec(), &ca, NOW).unwrap(),
-        &[&ca],
-    );
+    set_leaf(&mut world, &issue_leaf(&wider, &ca, NOW), &[&ca]);
     assert!(
         plan(
             &world,
@@ -307,7 +306,7 @@ fn a_key_is_replaced_at_once_for_pkcs1_and_stays_for_pkcs8() {
             .reason
             .contains("not in PKCS#1")
     );
-    let pair = pki::new_leaf(&pkcs1.leaf_spec(), &ca, NOW).unwrap();
+    let pair = issue_leaf(&pkcs1, &ca, NOW);
     assert!(pair.key().to_pem().starts_with("-----BEGIN EC PRIVATE KEY"));
     set_leaf(&mut world, &pair, &[&ca]);
     for spec in [pkcs1, settings()] {

@@ -19,8 +19,10 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn note_unusable_user_ca(&mut self) {
-        // A Certificate's status says it in its own words.
-        let (Some(name), None) = (&self.spec.ca_secret, self.certificate()) else {
+        if !self.rules.reports_unusable_user_ca {
+            return;
+        }
+        let Some(name) = self.spec.signer.user_ca_secret() else {
             return;
         };
         let why = match self.world.user_ca.get() {

@@ -63,7 +63,7 @@ pub fn assign(services: &[LabelledService], base: &Flags) -> BTreeMap<String, As
         }
         spec.shared_with.sort();
         assignments.insert(
-            spec.service.clone(),
+            spec.owner.name().to_owned(),
             Assignment::Serve(Box::new(spec), warning),
         );
     }

@@ -125,7 +125,7 @@ impl LabelledService {
         spec.check()?;
         // A name under another domain is not the Service's own, so a user's CA must allow it.
         let home = flags::CLUSTER_DOMAIN.read(base)?;
-        if spec.ca_secret.is_some() && spec.cluster_domain != home {
+        if spec.signer.user_ca_secret().is_some() && spec.cluster_domain != home {
             let domain = std::mem::replace(&mut spec.cluster_domain, home);
             spec.dns_names.push(format!("{}.{domain}", spec.host()));
         }

@@ -16,7 +16,7 @@ use crate::{
         },
         snapshot::Known,
     },
-    settings::{Flags, WebhookSpec},
+    settings::{Flags, Signer, WebhookSpec},
 };
 
 fn parse<T: serde::de::DeserializeOwned>(object: Value) -> T {
@@ -109,13 +109,13 @@ fn a_sidecars_issuer_and_names_stay_unless_an_annotation_says_otherwise() {
     assert_eq!(
         (
             kept.secret.as_str(),
-            kept.ca_secret.as_deref(),
+            kept.signer.user_ca_secret().map(String::as_str),
             kept.dns_names.len()
         ),
         ("old", Some("my-ca"), 1)
     );
     let changed = after_a_sidecar(json!({"certkeel.io/adopt": "true", "certkeel.io/dns-name": ""}));
-    assert!(changed.adopt && changed.ca_secret.is_none() && changed.dns_names.is_empty());
+    assert!(changed.signer == Signer::OwnCa { adopt: true } && changed.dns_names.is_empty());
 }
 
 #[test]

@@ -340,7 +340,7 @@ impl Directory<'_> {
         share: AssignedObjects,
     ) -> Running {
         let Controller { api, pod_name, .. } = &**self.controller;
-        let span = tracing::info_span!("certificate", namespace = %spec.namespace, certificate = %spec.service);
+        let span = tracing::info_span!("certificate", namespace = %spec.namespace, certificate = %spec.owner.name());
         let subject = EventSubject::Other(resource.as_reference(Kind::CERTIFICATE));
         let (recorder, recording) = Recorder::new(api.clone(), subject, pod_name.clone());
         let health = Arc::new(Health::new(Metrics::new(api), recorder));

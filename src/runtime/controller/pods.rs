@@ -92,7 +92,7 @@ impl Runner<'_> {
         let mut situation = DeliveryContext::new(&view.snapshot, spec, &options, context.api.now());
         let is_ours = |member: &&Arc<PodInfo>| {
             let has_replica =
-                member.runs_replica(&spec.namespace, &spec.service, Some(&spec.secret));
+                member.runs_replica(&spec.namespace, spec.owner.name(), Some(&spec.secret));
             view.snapshot.pair().is_some()
                 && member.mounts(&spec.secret)
                 && !member.addresses.is_empty()

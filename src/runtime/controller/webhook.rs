@@ -190,7 +190,7 @@ async fn lead_in_turn(controller: Arc<Controller>, context: Context) {
             BTreeSet::new(),
         );
         let besides = async {
-            if context.spec.certificate.is_some() {
+            if context.spec.owner.certificate().is_some() {
                 Box::pin(async {
                     tokio::join!(
                         deliver::wake_mounting_pods(&context),

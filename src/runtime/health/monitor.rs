@@ -18,7 +18,7 @@ use crate::{
     },
     plan::election::TERM,
     runtime::{channel::publish, election::Candidate},
-    settings::Runner,
+    settings::{ReportStore, Runner},
     verdict::readiness,
 };
 
@@ -68,7 +68,7 @@ impl Monitor {
         let mut concerns = self.health.concerns.subscribe();
         let mut restarts = self.health.restarts.subscribe();
         // The controller's Lease is its own business, and no webhook's.
-        let has_own_lease = !self.feed.spec.is_controlled();
+        let has_own_lease = !self.feed.spec.runner.is_controller();
         loop {
             let view = views.borrow_and_update().clone();
             let wake = self.assess(&view);
@@ -91,7 +91,7 @@ impl Monitor {
         let mut alarm = NextWake::new(now);
         self.note_reachability(view);
         let mut own = self.lost_permissions(view);
-        if !view.is_controlled {
+        if view.report_store == ReportStore::Lease {
             own.extend(self.unrenewed_lease(view, &mut alarm, now.mono));
         }
         for problem in own
@@ -111,7 +111,7 @@ impl Monitor {
         self.health
             .revoked
             .send_modify(|known| known.extend(&report.revoked));
-        if !view.is_controlled {
+        if view.report_store == ReportStore::Lease {
             self.post_in_the_lease(view);
         }
 

@@ -102,7 +102,7 @@ fn describe(written: &Written<'_>) -> String {
             )
         }
         Write::CaList { list, .. } => match (&written.action.change, &list.next) {
-            (Change::NewCa(_) | Change::NewRoot { .. }, Some(ca)) => format!("made CA {}", ca.cert),
+            (Change::NewCa { .. }, Some(ca)) => format!("made CA {}", ca.cert),
             _ => "updated the CA Secret".into(),
         },
         Write::Bundles { .. } => "updated a bundle".into(),

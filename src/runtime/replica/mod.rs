@@ -391,7 +391,7 @@ async fn seize_lease(context: &Context) -> Finished {
         candidate,
         ..
     } = context;
-    if let Some(name) = &spec.ca_secret {
+    if let Some(name) = spec.signer.user_ca_secret() {
         let ca = lookup::secret(api, &spec.namespace, name)
             .await
             .ok()
