@@ -11,10 +11,10 @@ use crate::{
     cluster::{
         api::Api,
         connection::Connection,
-        feed::WebhookWatcher,
         leases::{published, read},
         lookup,
-        store::WatchCaches,
+        watch_cache::WatchCaches,
+        webhook_watcher::WebhookWatcher,
     },
     model::{
         json::{pod, tls_files},

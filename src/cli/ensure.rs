@@ -5,7 +5,7 @@ use crate::{
     Error, Settings,
     clock::NextWake,
     model::{problem::Cause, report::NotReadyReason, view::View},
-    plan::rotation::{awaited::Awaited, stranger::LeftAlone},
+    plan::rotation::{awaited::Awaited, foreign::LeftAlone},
     runtime::{context::Context, health::Lead},
     settings::{Flags, Runner, flags},
     verdict::readiness,

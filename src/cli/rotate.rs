@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Error,
-    cluster::{feed::WebhookWatcher, write::request_rotation},
+    cluster::{webhook_watcher::WebhookWatcher, write::request_rotation},
     model::{secret::Rotation, snapshot::CaRequest},
     settings::{Flags, flags},
     text::plain,

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 
-use super::{api::Api, feed::WebhookWatcher, write};
+use super::{api::Api, webhook_watcher::WebhookWatcher, write};
 use crate::{
     api_error::{ApiError, ApiErrorKind},
     model::{

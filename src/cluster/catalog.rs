@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::Notify;
 
-use super::store::{WatchCache, WatchCaches};
+use super::watch_cache::{WatchCache, WatchCaches};
 use crate::{
     api_error::ApiError,
     model::{

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{api::Api, feed::WebhookWatcher};
+use super::{api::Api, webhook_watcher::WebhookWatcher};
 use crate::{
     clock::rfc3339,
     model::{json::Json, kind::Kind, service::Service},

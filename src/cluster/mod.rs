@@ -8,7 +8,6 @@ pub mod catalog;
 pub mod connect;
 pub mod connection;
 pub mod events;
-pub mod feed;
 #[cfg(feature = "cli")]
 pub mod forward;
 pub mod leases;
@@ -18,7 +17,6 @@ pub mod permissions;
 pub mod pods;
 pub mod refusal;
 pub mod reports;
-pub mod store;
 #[cfg(test)]
 pub mod tests;
 pub mod time;
@@ -27,3 +25,5 @@ pub mod transport;
 pub mod uninstall;
 pub mod watch;
 pub mod write;
+pub mod webhook_watcher;
+pub mod watch_cache;

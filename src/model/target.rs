@@ -87,10 +87,10 @@ impl Target {
     }
 
     /// Whether no backoff against a rival stands in the way of a write about these CAs.
-    pub fn may_change(&self, cas: &[Cert], alarm: &mut NextWake) -> bool {
+    pub fn may_change(&self, cas: &[Cert], next_wake: &mut NextWake) -> bool {
         let moments = self
             .verifying()
             .flat_map(|entry| cas.iter().map(|ca| entry.writable_at(ca)));
-        alarm.has_passed(moments.max().unwrap_or_default())
+        next_wake.has_passed(moments.max().unwrap_or_default())
     }
 }

@@ -75,7 +75,7 @@ pub struct View {
     pub report_store: ReportStore,
     /// The Certificate that owns the Secret, if one does.
     pub certificate: Option<Arc<CertManagerObject>>,
-    /// The Pods behind `world.pods`.
+    /// The Pods behind `snapshot.pods`.
     pub counted: Vec<Arc<PodInfo>>,
     /// The Service as it was last seen, as an owner reference.
     pub owner: Option<OwnerReference>,
@@ -108,7 +108,7 @@ pub fn project(
         Known::Absent => last_owner.is_some(),
         Known::Unread => false,
     };
-    let mut world = Snapshot {
+    let mut snapshot = Snapshot {
         serving: inputs.serving.map(|secret| secret.serving(&spec.keys)),
         ca_secret: inputs.ca_secret.map(Secret::store),
         user_ca: inputs.user_ca.map(|secret| secret.user_ca(spec)),
@@ -123,34 +123,34 @@ pub fn project(
     if let (Some(certificate), Some((resource, family))) =
         (spec.owner.certificate(), &inputs.certificate)
     {
-        world.serving = inputs.serving.map(|secret| {
+        snapshot.serving = inputs.serving.map(|secret| {
             secret.certified(
                 certificate,
                 resource,
                 spec.signer.user_ca_secret().is_none(),
             )
         });
-        world.user_ca = inputs
+        snapshot.user_ca = inputs
             .user_ca
             .map(|secret| secret.ca_for(&certificate.profile.shape));
-        world.announced = inputs
+        snapshot.announced = inputs
             .user_ca
             .get()
             .map(Secret::announced)
             .unwrap_or_default();
-        world.schedule = Some(certificate.schedule);
-        world.family = family.clone();
-        world.uninstalling = resource.metadata.deletion_timestamp.is_some();
+        snapshot.schedule = Some(certificate.schedule);
+        snapshot.family = family.clone();
+        snapshot.uninstalling = resource.metadata.deletion_timestamp.is_some();
     }
     let mut unnamed = BTreeMap::new();
     for (kind, object) in &inputs.all_targets {
         let (id, target) = (kind.named(&object.name), object.seen_by(spec));
-        if !target.entries.is_empty() && !world.targets.contains_key(&id) {
+        if !target.entries.is_empty() && !snapshot.targets.contains_key(&id) {
             unnamed.insert(id, target);
         }
     }
     let mut view = View {
-        snapshot: world,
+        snapshot: snapshot,
         serving: inputs.serving,
         ca_secret: inputs.ca_secret,
         unnamed,
@@ -257,23 +257,23 @@ impl View {
 
     /// Whether only Pods outside the Service could still hold an old CA back. Only then is the namespace watched.
     pub fn needs_outsiders(&self, spec: &WebhookSpec) -> bool {
-        let world = &self.snapshot;
-        let is_rotating = world
+        let snapshot = &self.snapshot;
+        let is_rotating = snapshot
             .ca_secret
             .get()
             .is_some_and(|it| it.list.current.is_some() && !it.list.old.is_empty());
         let anchor = |ca| {
-            world
+            snapshot
                 .pair()
                 .is_some_and(|pair| pair.chain().anchored_by(ca))
         };
-        let has_stray = world
+        let has_stray = snapshot
             .bundled()
-            .any(|ca| !world.published().contains(ca) && !anchor(ca));
+            .any(|ca| !snapshot.published().contains(ca) && !anchor(ca));
         let is_current = |member: &PodInfo| {
             member
                 .serves(spec)
-                .is_some_and(|chain| Some(chain.leaf()) == world.leaf())
+                .is_some_and(|chain| Some(chain.leaf()) == snapshot.leaf())
         };
         // A Certificate's old CAs go by time, and stay for months.
         (is_rotating && spec.rules().ca_retirement == CaRetirement::AfterPodReports || has_stray)

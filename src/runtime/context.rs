@@ -7,7 +7,7 @@ use crate::{
     cluster::{
         api::Api,
         apply::{PlanExecutor, Written},
-        feed::WebhookWatcher,
+        webhook_watcher::WebhookWatcher,
     },
     settings::WebhookSpec,
 };

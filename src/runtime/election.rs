@@ -11,7 +11,7 @@ use crate::{
     cluster::{
         api::Api,
         leases::{LeaseUpdate, read, release},
-        store::WatchCaches,
+        watch_cache::WatchCaches,
     },
     model::{
         kind::ObjectRef,

@@ -17,9 +17,9 @@ use crate::{
     cluster::{
         api::Api,
         events::{EventSubject, Recorder},
-        feed::WebhookWatcher,
         permissions,
-        store::WatchCaches,
+        watch_cache::WatchCaches,
+        webhook_watcher::WebhookWatcher,
     },
     model::{kind::Kind, lease::PublishedStatus, rbac::needed},
     net,

@@ -5,16 +5,13 @@ pub mod front;
 mod probe;
 mod resolver;
 mod verifier;
+mod provider;
 
-use std::sync::Arc;
+
 
 pub use probe::{served_on, served_over};
+pub use provider::provider;
 pub use resolver::Resolver;
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
+
 
 pub use verifier::{trusting, trusting_anyone, trusting_the_system};
-
-/// Always passed by hand: the process's default provider is the application's to choose.
-pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(aws_lc_rs::default_provider())
-}

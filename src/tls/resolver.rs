@@ -39,7 +39,7 @@ impl Resolver {
 
     /// A server configuration that uses this resolver, and asks for no client certificate.
     pub fn server_config(self: &Arc<Self>) -> ServerConfig {
-        let mut config = ServerConfig::builder_with_provider(super::provider())
+        let mut config = ServerConfig::builder_with_provider(crate::tls::provider::provider())
             .with_safe_default_protocol_versions()
             .expect("the default provider supports the default versions")
             .with_no_client_auth()

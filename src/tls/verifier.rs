@@ -36,7 +36,9 @@ struct Verifier {
 
 /// Trusts `roots` as kubectl does: a server may also present one of them as its own certificate.
 pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<ClientConfigBuilder, Error> {
-    let algorithms = super::provider().signature_verification_algorithms.all;
+    let algorithms = crate::tls::provider::provider()
+        .signature_verification_algorithms
+        .all;
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots.iter().cloned());
     checking_with(Box::new(move |leaf, intermediates, name, now| {
@@ -63,14 +65,14 @@ pub fn trusting_anyone() -> Result<ClientConfigBuilder, Error> {
 
 /// Trusts the operating system's CAs, for a kubeconfig that names no CA.
 pub fn trusting_the_system() -> Result<ClientConfigBuilder, Error> {
-    let verifier = rustls_platform_verifier::Verifier::new(super::provider())?;
+    let verifier = rustls_platform_verifier::Verifier::new(crate::tls::provider::provider())?;
     verifying_with(Arc::new(verifier))
 }
 
 /// Accepts the chains that `check_chain` accepts.
 pub(super) fn checking_with(check_chain: Box<ChainCheck>) -> Result<ClientConfigBuilder, Error> {
     verifying_with(Arc::new(Verifier {
-        algorithms: super::provider().signature_verification_algorithms,
+        algorithms: crate::tls::provider::provider().signature_verification_algorithms,
         check_chain,
     }))
 }
@@ -83,7 +85,7 @@ fn is_valid_at(der: &CertificateDer<'_>, now: UnixTime) -> bool {
 }
 
 fn verifying_with(verifier: Arc<dyn ServerCertVerifier>) -> Result<ClientConfigBuilder, Error> {
-    let builder = ClientConfig::builder_with_provider(super::provider())
+    let builder = ClientConfig::builder_with_provider(crate::tls::provider::provider())
         .with_safe_default_protocol_versions()?;
     Ok(builder
         .dangerous()

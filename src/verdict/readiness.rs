@@ -21,14 +21,14 @@ use crate::{
 pub fn provisioned(
     view: &View,
     spec: &WebhookSpec,
-    alarm: &mut NextWake,
+    next_wake: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
     provisioned_for(
         view.snapshot.targets.iter().collect(),
         view,
         spec,
-        alarm,
+        next_wake,
         now,
     )
 }
@@ -37,7 +37,7 @@ pub fn provisioned(
 pub fn where_readable(
     view: &View,
     spec: &WebhookSpec,
-    alarm: &mut NextWake,
+    next_wake: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
     if view.snapshot.serving.is_read() || !view.withheld.is_empty() {
@@ -46,9 +46,9 @@ pub fn where_readable(
             .targets
             .iter()
             .filter(|(_, slot)| slot.known.is_read());
-        provisioned_for(readable.collect(), view, spec, alarm, now)?;
+        provisioned_for(readable.collect(), view, spec, next_wake, now)?;
     }
-    served(view, spec, alarm, now)?;
+    served(view, spec, next_wake, now)?;
     if view.selected_pods.is_some() {
         rolled_out(view, spec)
     } else {
@@ -60,10 +60,10 @@ fn provisioned_for(
     targets: Vec<(&TargetId, &TargetSlot)>,
     view: &View,
     spec: &WebhookSpec,
-    alarm: &mut NextWake,
+    next_wake: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
-    let pair = issued(view, spec, alarm).map_err(|why| {
+    let pair = issued(view, spec, next_wake).map_err(|why| {
         NotReadyReason::Certificate.because(format!("Secret {} {why}", spec.secret))
     })?;
     let mut lacking: Vec<String> = targets
@@ -88,7 +88,7 @@ fn provisioned_for(
 pub fn served(
     view: &View,
     spec: &WebhookSpec,
-    alarm: &mut NextWake,
+    next_wake: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
     let targets = || view.snapshot.present_targets().chain(&view.unnamed);
@@ -115,7 +115,7 @@ pub fn served(
             )));
         }
         let Some(chain) = &pod.serves else { continue };
-        alarm.has_reached(chain.leaf().not_after);
+        next_wake.has_reached(chain.leaf().not_after);
         if let Some((id, rejection)) =
             targets().find_map(|(id, target)| Some((id, target.rejection(chain, now)?)))
         {
@@ -186,7 +186,7 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
 fn issued<'a>(
     view: &'a View,
     spec: &WebhookSpec,
-    alarm: &mut NextWake,
+    next_wake: &mut NextWake,
 ) -> Result<&'a Pair, String> {
     let secret = match (
         &view.snapshot.serving,
@@ -214,13 +214,13 @@ fn issued<'a>(
         ));
     }
     let leaf = pair.cert();
-    if alarm.has_reached(leaf.not_after) {
+    if next_wake.has_reached(leaf.not_after) {
         return Err(format!(
             "holds a certificate that expired at {}",
             rfc3339(leaf.not_after)
         ));
     }
-    if !alarm.has_reached(leaf.not_before) {
+    if !next_wake.has_reached(leaf.not_before) {
         return Err(format!(
             "holds a certificate that is not valid before {}",
             rfc3339(leaf.not_before)
@@ -276,11 +276,11 @@ mod tests {
     fn what_an_onlooker_may_not_read_hides_no_fault_in_the_rest() {
         let spec = WebhookSpec::new("ns", "hook");
         let reason = |inputs| {
-            let alarm = &mut NextWake::new(Now {
+            let next_wake = &mut NextWake::new(Now {
                 wall: 0,
                 mono: Default::default(),
             });
-            where_readable(&project(&spec, inputs, None), &spec, alarm, 0)
+            where_readable(&project(&spec, inputs, None), &spec, next_wake, 0)
                 .err()
                 .map(|why| why.reason)
         };

@@ -22,12 +22,12 @@ pub fn request(
     spec: &WebhookSpec,
     asked: Rotation,
 ) -> Result<(Rotation, ResourceVersion), String> {
-    let world = &view.snapshot;
+    let snapshot = &view.snapshot;
     if let Some(watch) = view.faults.iter().find(|watch| watch.kind == Kind::SECRET) {
         return Err(watch.fault.to_string());
     }
     let name = &spec.secret;
-    let Some(serving) = world.serving.get() else {
+    let Some(serving) = snapshot.serving.get() else {
         return Err(format!(
             "Secret {name} does not exist in namespace {}: check --service and -n",
             spec.namespace
@@ -46,7 +46,7 @@ pub fn request(
     if let Some(frozen) = &serving.meta.frozen {
         return Err(frozen.explain(name));
     }
-    match (asked, world.ca_secret.get()) {
+    match (asked, snapshot.ca_secret.get()) {
         (Rotation::Ca(CaRequest::Forced), None) => Err(format!(
             "Secret {} does not exist yet: see certkeel status",
             spec.ca_secret_name()
@@ -83,22 +83,22 @@ pub fn needs_other_flags(view: &View, spec: &WebhookSpec) -> bool {
 
 /// Whether someone else has written a leaf since the Secret held `before`, so that it is not the request's result.
 pub fn is_overtaken(view: &View, before: Option<&Cert>) -> bool {
-    let world = &view.snapshot;
+    let snapshot = &view.snapshot;
     let is_filled =
-        world.pair().is_some() || world.serving.get().is_some_and(|secret| secret.is_occupied);
-    is_filled && world.origin() != Origin::Issued && world.leaf() != before
+        snapshot.pair().is_some() || snapshot.serving.get().is_some_and(|secret| secret.is_occupied);
+    is_filled && snapshot.origin() != Origin::Issued && snapshot.leaf() != before
 }
 
 /// The stage and what it waits for, or `None` when the rotation is over.
 pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> Option<String> {
-    let world = &view.snapshot;
-    let plan = rotation::observe(world, spec, now);
-    let mut is_under_way = world
+    let snapshot = &view.snapshot;
+    let plan = rotation::observe(snapshot, spec, now);
+    let mut is_under_way = snapshot
         .serving
         .get()
         .is_none_or(|secret| secret.renewal_requested || secret.origin != Origin::Issued);
     if asked != Rotation::Leaf {
-        let has_one_ca = world
+        let has_one_ca = snapshot
             .ca_secret
             .get()
             .is_some_and(|it| it.request.is_none() && it.list.all().count() == 1);
@@ -121,7 +121,7 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
             && member
                 .seen_by(spec)
                 .iter()
-                .any(|pod| will_report(pod) && pod.leaf() != world.leaf())
+                .any(|pod| will_report(pod) && pod.leaf() != snapshot.leaf())
     };
     let behind: Vec<&String> = view
         .each_selected_pod()
@@ -134,8 +134,8 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
             some_of(&behind)
         ));
     }
-    let untrusting = world.present_targets().find(|(_, it)| {
-        world
+    let untrusting = snapshot.present_targets().find(|(_, it)| {
+        snapshot
             .pair()
             .is_some_and(|pair| !it.trusts(pair.chain(), now.wall))
     });

@@ -103,14 +103,14 @@ impl Summary {
         extra: Option<Problem>,
         now: Now,
     ) -> Self {
-        let world = &view.snapshot;
+        let snapshot = &view.snapshot;
         // certkeel wrote the Secret, and no leader has posted a spec for it.
-        let is_unattended = manager == ManagedBy::Other && world.origin() != Origin::Foreign;
+        let is_unattended = manager == ManagedBy::Other && snapshot.origin() != Origin::Foreign;
         let mut observed = spec.clone();
         if is_unattended {
             observed.signer = Signer::OtherIssuer;
         }
-        let plan = rotation::observe(world, &observed, now);
+        let plan = rotation::observe(snapshot, &observed, now);
         let unrenewed = if manager == ManagedBy::Certkeel {
             unrenewed_lease(view, spec, now.wall)
         } else {
@@ -156,14 +156,14 @@ impl Summary {
                     || Some(problem) == extra.as_ref()
             });
         }
-        let alarm = &mut NextWake::new(now);
-        let ready = readiness::provisioned(view, spec, alarm, now.wall)
-            .and_then(|()| readiness::served(view, spec, alarm, now.wall))
+        let next_wake = &mut NextWake::new(now);
+        let ready = readiness::provisioned(view, spec, next_wake, now.wall)
+            .and_then(|()| readiness::served(view, spec, next_wake, now.wall))
             .and_then(|()| readiness::rolled_out(view, spec));
         let report = posted.next(ready.clone(), problems, now.wall);
 
-        let is_renewed = world.origin() != Origin::Foreign && !is_unattended;
-        let renewal = |cert: &Cert| is_renewed.then(|| cert.due(world.origin().author()));
+        let is_renewed = snapshot.origin() != Origin::Foreign && !is_unattended;
+        let renewal = |cert: &Cert| is_renewed.then(|| cert.due(snapshot.origin().author()));
         let ca_renewal = |ca: &Cert| {
             if spec.signer.user_ca_secret().is_some() {
                 None
@@ -174,7 +174,7 @@ impl Summary {
         let signer = plan
             .signer
             .as_ref()
-            .or_else(|| world.find_anchor(world.pair()?.chain(), now.wall));
+            .or_else(|| snapshot.find_anchor(snapshot.pair()?.chain(), now.wall));
         let waiting_for = match (&plan.awaited, &plan.left_alone) {
             _ if is_unattended => {
                 Some("only a Certificate would renew this: see kubectl get certificates".into())
@@ -185,7 +185,7 @@ impl Summary {
             (Some(awaited), _) => Some(awaited.to_string()),
             (None, left_alone) => left_alone.as_ref().map(|why| why.explain(&spec.secret)),
         };
-        let target = |(id, slot)| TargetSummary::new(id, slot, world, &report.problems, now.wall);
+        let target = |(id, slot)| TargetSummary::new(id, slot, snapshot, &report.problems, now.wall);
         Self {
             service: spec.owner.name().to_owned(),
             namespace: spec.namespace.clone(),
@@ -193,15 +193,15 @@ impl Summary {
             leader: leader.map(plain),
             stage: plan.stage(),
             waiting_for: waiting_for.as_deref().map(plain),
-            leaf: world
+            leaf: snapshot
                 .leaf()
                 .map(|leaf| CertificateSummary::new(leaf, renewal(leaf))),
             ca: signer.map(|ca| CertificateSummary::new(ca, ca_renewal(ca))),
-            extra_cas: extra_cas(world, spec, &plan, signer, now.wall),
-            targets: world.targets.iter().map(target).collect(),
+            extra_cas: extra_cas(snapshot, spec, &plan, signer, now.wall),
+            targets: snapshot.targets.iter().map(target).collect(),
             replicas: replicas(view, spec),
             not_ready: ready.err(),
-            seen_fault: readiness::where_readable(view, spec, alarm, now.wall).err(),
+            seen_fault: readiness::where_readable(view, spec, next_wake, now.wall).err(),
             conditions: report.conditions,
             problems: report.problems,
         }
@@ -212,7 +212,7 @@ impl TargetSummary {
     fn new(
         id: &TargetId,
         slot: &TargetSlot,
-        world: &Snapshot,
+        snapshot: &Snapshot,
         problems: &[Problem],
         now: Unix,
     ) -> Self {
@@ -225,7 +225,7 @@ impl TargetSummary {
             Known::Present(target) if target.entries.is_empty() => "Skipped",
             Known::Present(target) if target.verifying().next().is_none() => "Insecure",
             Known::Present(target)
-                if world
+                if snapshot
                     .pair()
                     .is_some_and(|pair| target.trusts(pair.chain(), now)) =>
             {
@@ -244,13 +244,13 @@ impl TargetSummary {
 }
 
 fn extra_cas(
-    world: &Snapshot,
+    snapshot: &Snapshot,
     spec: &WebhookSpec,
     plan: &Plan,
     signer: Option<&Cert>,
     now: Unix,
 ) -> Vec<ExtraCa> {
-    let newest = world
+    let newest = snapshot
         .ca_secret
         .get()
         .and_then(|secret| secret.list.newest())
@@ -260,8 +260,8 @@ fn extra_cas(
     for ca in plan
         .cas
         .iter()
-        .chain(world.published())
-        .chain(world.bundled())
+        .chain(snapshot.published())
+        .chain(snapshot.bundled())
     {
         if seen.contains(&ca) {
             continue;
@@ -271,7 +271,7 @@ fn extra_cas(
         let held_by = if next {
             Vec::new()
         } else {
-            world
+            snapshot
                 .pods_holding(ca, spec, now)
                 .iter()
                 .map(|pod| pod.name.clone())

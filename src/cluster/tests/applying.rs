@@ -2,7 +2,7 @@
 
 use super::{stored::golden, *};
 use crate::{
-    cluster::{apply::PlanExecutor, feed::WebhookWatcher, store::WatchCaches},
+    cluster::{apply::PlanExecutor, watch_cache::WatchCaches, webhook_watcher::WebhookWatcher},
     plan::{
         rotation,
         rotation::apply::{ApplyOutcome, Writer},

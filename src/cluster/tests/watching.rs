@@ -4,8 +4,8 @@ use super::*;
 use crate::{
     api_error::ApiErrorKind,
     cluster::{
-        store::{WatchCache, WatchCaches},
         watch::LARGE_EVENT,
+        watch_cache::{WatchCache, WatchCaches},
     },
     model::{kind::Kind, pod::PodInfo},
 };

@@ -57,7 +57,7 @@ pub fn secrets_named_by(targets: &Targets) -> Vec<NamespacedName> {
 pub fn assign_targets(
     objects: &CertificateObjects,
     resolved: &Resolutions,
-    alarm: &mut NextWake,
+    next_wake: &mut NextWake,
     now: Unix,
 ) -> Injection {
     let mut kept = Vec::new();
@@ -116,7 +116,7 @@ pub fn assign_targets(
         {
             injection
                 .copies
-                .extend(copy(id, object, secret.ca_crt(), alarm, now));
+                .extend(copy(id, object, secret.ca_crt(), next_wake, now));
         }
     }
     injection
@@ -184,7 +184,7 @@ fn copy(
     id: &TargetId,
     object: &TargetObject,
     cas: &[Cert],
-    alarm: &mut NextWake,
+    next_wake: &mut NextWake,
     now: Unix,
 ) -> Option<PendingWrite> {
     let cas: Vec<Cert> = cas
@@ -196,7 +196,7 @@ fn copy(
     entries
         .iter_mut()
         .for_each(|(_, bundle)| bundle.retain(|ca| ca.not_after > now));
-    let is_due = !entries.is_empty() && object.whole.may_change(&cas, alarm);
+    let is_due = !entries.is_empty() && object.whole.may_change(&cas, next_wake);
     is_due.then(|| PendingWrite::bundles(id, &object.whole.version, &entries))
 }
 

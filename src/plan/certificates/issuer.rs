@@ -53,7 +53,7 @@ pub fn usable_ca(
     objects: &CertificateObjects,
     place: &NamespacedName,
     shape: &Shape,
-    alarm: &mut NextWake,
+    next_wake: &mut NextWake,
 ) -> Option<Result<Pair, Refusal>> {
     let secret = format!("Secret {}/{}", place.0, place.1);
     let refuse = |reason, why: String| {
@@ -77,13 +77,13 @@ pub fn usable_ca(
         },
     };
     let cert = ca.cert();
-    if alarm.has_reached(cert.not_after) {
+    if next_wake.has_reached(cert.not_after) {
         return refuse(
             "ErrInvalidKeyPair",
             format!("holds a CA that expired at {}", rfc3339(cert.not_after)),
         );
     }
-    if !alarm.has_reached(cert.not_before) {
+    if !next_wake.has_reached(cert.not_before) {
         return refuse(
             "ErrInvalidKeyPair",
             format!(

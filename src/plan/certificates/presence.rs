@@ -15,7 +15,7 @@ pub fn why_stand_back(
     targets: &Targets,
     leases: &[&Lease],
     fault: Option<ApiError>,
-    alarm: &mut NextWake,
+    next_wake: &mut NextWake,
 ) -> Option<String> {
     let configurations = targets
         .iter()
@@ -33,7 +33,7 @@ pub fn why_stand_back(
     for lease in leases.iter().filter(|lease| lease.holder().is_some()) {
         if lease
             .renewed()
-            .is_none_or(|renewed| !alarm.has_reached(renewed + seconds(lease.term()) + GRACE))
+            .is_none_or(|renewed| !next_wake.has_reached(renewed + seconds(lease.term()) + GRACE))
         {
             return Some(format!(
                 "cert-manager runs: Lease {}/{} is held",

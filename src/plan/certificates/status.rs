@@ -24,7 +24,7 @@ use crate::{
 pub struct StatusPlanner<'a> {
     pub objects: &'a CertificateObjects,
     pub scope: &'a CertificateScope,
-    pub alarm: &'a mut NextWake,
+    pub next_wake: &'a mut NextWake,
     pub now: Unix,
 }
 
@@ -39,7 +39,7 @@ impl StatusPlanner<'_> {
                 return None;
             }
             Ok(Some(place)) => {
-                issuer::usable_ca(self.objects, &place, &Shape::for_clients(), self.alarm)?
+                issuer::usable_ca(self.objects, &place, &Shape::for_clients(), self.next_wake)?
                     .map(|_| ("KeyPairVerified", "its CA can sign"))
             }
             Err(refusal) => Err(refusal),
@@ -103,7 +103,7 @@ impl StatusPlanner<'_> {
             .iter()
             .any(|it| it["type"] == "Ready" && it["status"] == "True");
         if refusal.reason == Refusal::UNSUPPORTED
-            && leaf_end.is_some_and(|end| !self.alarm.has_reached(end))
+            && leaf_end.is_some_and(|end| !self.next_wake.has_reached(end))
         {
             let message = format!("its Secret is not renewed, since {}", refusal.message);
             let warning =
@@ -140,7 +140,7 @@ impl StatusPlanner<'_> {
         let ca = match order
             .above
             .first()
-            .map(|place| issuer::usable_ca(self.objects, place, order.shape(), self.alarm))
+            .map(|place| issuer::usable_ca(self.objects, place, order.shape(), self.next_wake))
         {
             Some(None) => return Vec::new(),
             found => found.flatten().transpose(),
@@ -222,7 +222,7 @@ impl StatusPlanner<'_> {
         if let Some(field) = secret.unmet_field(&order.certificate) {
             return not_ready("SecretMismatch", &format!("is yet to follow {field}"));
         }
-        if self.alarm.has_reached(pair.cert().not_after) {
+        if self.next_wake.has_reached(pair.cert().not_after) {
             return not_ready(
                 "Expired",
                 &format!("expired at {}", rfc3339(pair.cert().not_after)),
@@ -257,7 +257,7 @@ impl StatusPlanner<'_> {
             .secret(place)
             .get()
             .is_some_and(Secret::is_certified);
-        (!is_ours && self.alarm.has_reached(ca.last_sixth(Author::Other))).then(|| {
+        (!is_ours && self.next_wake.has_reached(ca.last_sixth(Author::Other))).then(|| {
             let message = format!(
                 "the CA in Secret {} ends at {}: replace it",
                 place.1,

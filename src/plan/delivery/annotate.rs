@@ -73,14 +73,14 @@ impl Replica {
     ) -> Option<PodUpdate> {
         let annotator = &self.annotator;
         let mut wake = false;
-        if let Some(pair) = situation.world.pair()
+        if let Some(pair) = situation.snapshot.pair()
             && situation.options.is_mounted()
             && self.files.as_ref() != Some(pair)
             && situation.in_date(pair.cert()).is_ok()
         {
             let present = self.loaded.as_ref().or(self.files.as_ref());
             if present.is_none_or(|present| self.may_move(present, pair, situation).is_ok()) {
-                wake = !pod.terminating && situation.alarm.has_passed(annotator.wake_at);
+                wake = !pod.terminating && situation.next_wake.has_passed(annotator.wake_at);
             } else if !self.ends_tls {
                 // Any annotation wakes the kubelet, and the webhook would load what it brings.
                 return None;
@@ -119,10 +119,10 @@ impl Annotator {
         observed: Observed<'_>,
         situation: &mut DeliveryContext<'_>,
     ) -> Option<PodUpdate> {
-        let (world, spec) = (situation.world, situation.spec);
+        let (snapshot, spec) = (situation.snapshot, situation.spec);
         let trusts_own_write = self
             .written_at
-            .is_some_and(|at| pod.seen.is_none() || !situation.alarm.has_passed(at + ECHO));
+            .is_some_and(|at| pod.seen.is_none() || !situation.next_wake.has_passed(at + ECHO));
         let before = if trusts_own_write {
             self.reported.as_ref()
         } else {
@@ -152,18 +152,18 @@ impl Annotator {
             _ => report.serves.is_some(),
         };
         let is_fresh = observed.serves.is_some();
-        let is_current = observed.serves.map(Chain::leaf) == world.leaf();
-        let is_asked = is_fresh && is_current && holds_back_a_ca(&report.claims, world);
+        let is_current = observed.serves.map(Chain::leaf) == snapshot.leaf();
+        let is_asked = is_fresh && is_current && holds_back_a_ca(&report.claims, snapshot);
         if !wake && !is_asked && before == Some(&report)
-            || !situation.alarm.has_passed(self.retry_at)
+            || !situation.next_wake.has_passed(self.retry_at)
         {
             return None;
         }
         if is_fresh {
-            report.claims.knows = world
+            report.claims.knows = snapshot
                 .published()
                 .iter()
-                .chain(world.bundled())
+                .chain(snapshot.bundled())
                 .map(|ca| ca.fingerprint)
                 .collect();
         }
@@ -183,7 +183,7 @@ impl Annotator {
 }
 
 /// Whether a fresh proof of the Secret's leaf would say more than a Pod's report does already.
-pub fn is_proof_awaited(report: Option<&PodReport>, world: &Snapshot) -> bool {
+pub fn is_proof_awaited(report: Option<&PodReport>, snapshot: &Snapshot) -> bool {
     let Some(PodReport {
         serves: Some(chain),
         claims,
@@ -192,11 +192,11 @@ pub fn is_proof_awaited(report: Option<&PodReport>, world: &Snapshot) -> bool {
     else {
         return true;
     };
-    Some(chain.leaf()) != world.leaf() || claims.is_partial || holds_back_a_ca(claims, world)
+    Some(chain.leaf()) != snapshot.leaf() || claims.is_partial || holds_back_a_ca(claims, snapshot)
 }
 
 /// Whether the leader may be waiting for a report that knows of some CA. The Secret's first CA is not on its way out.
-fn holds_back_a_ca(claims: &ReportDetails, world: &Snapshot) -> bool {
-    let mut cas = world.published().iter().chain(world.bundled());
-    cas.any(|ca| Some(ca) != world.published().first() && !claims.knows.contains(&ca.fingerprint))
+fn holds_back_a_ca(claims: &ReportDetails, snapshot: &Snapshot) -> bool {
+    let mut cas = snapshot.published().iter().chain(snapshot.bundled());
+    cas.any(|ca| Some(ca) != snapshot.published().first() && !claims.knows.contains(&ca.fingerprint))
 }

@@ -25,13 +25,13 @@ impl Memory {
     /// What every bundle needs: the Secret's CAs, and those of served leaves that are newer than the Secret's.
     ///
     /// A leaf that is merely old gets no help here, since its CA may have been forced out.
-    pub fn cas_to_trust(&mut self, world: &Snapshot, in_use: &[&Chain], now: Unix) -> Vec<Cert> {
-        let mut cas = world.cas_of_secret(now);
-        let Some(pair) = world.pair() else { return cas };
-        let issued = pair.cert().issued(world.author());
+    pub fn cas_to_trust(&mut self, snapshot: &Snapshot, in_use: &[&Chain], now: Unix) -> Vec<Cert> {
+        let mut cas = snapshot.cas_of_secret(now);
+        let Some(pair) = snapshot.pair() else { return cas };
+        let issued = pair.cert().issued(snapshot.author());
         let is_in_use = |leaf: &Cert| in_use.iter().any(|chain| chain.leaf() == leaf);
         if self.leaves.iter().all(|known| known.leaf != *pair.cert())
-            && let Some(anchor) = world.find_anchor(pair.chain(), now)
+            && let Some(anchor) = snapshot.find_anchor(pair.chain(), now)
         {
             if self.leaves.len() >= in_use.len() + MOST_UNUSED
                 && let Some(oldest) = self.leaves.iter().position(|known| !is_in_use(&known.leaf))

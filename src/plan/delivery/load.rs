@@ -25,7 +25,7 @@ impl Replica {
         &self,
         situation: &mut DeliveryContext<'_>,
     ) -> Result<Option<Pair>, Hold> {
-        let in_secret = situation.world.pair();
+        let in_secret = situation.snapshot.pair();
         let is_mounted = situation.options.is_mounted();
         let delivered = if is_mounted {
             self.files.as_ref()
@@ -65,15 +65,15 @@ impl Replica {
     fn may_start_with(&self, pair: &Pair, situation: &mut DeliveryContext<'_>) -> Result<(), Hold> {
         situation.in_date(pair.cert())?;
         situation.has_our_names(pair.cert())?;
-        let world = situation.world;
+        let snapshot = situation.snapshot;
         // The leader drops no CA that is still in the Secret.
-        let cas = world.cas_of_secret(situation.now.wall);
+        let cas = snapshot.cas_of_secret(situation.now.wall);
         let is_vouched_for = cas.iter().any(|ca| pair.chain().anchored_by(ca));
-        if !world.serving.is_read() || world.pair().is_some() && !is_vouched_for {
+        if !snapshot.serving.is_read() || snapshot.pair().is_some() && !is_vouched_for {
             return Err(situation.why_nothing());
         }
         // A webhook that never reloads would keep the kubelet's older copy, and need a second restart.
-        if let Some(newer) = world
+        if let Some(newer) = snapshot
             .pair()
             .filter(|newer| *newer != pair && situation.spec.restart_after.is_some())
             && situation.in_date(newer.cert()).is_ok()
@@ -81,7 +81,7 @@ impl Replica {
         {
             return Err(situation.why_nothing());
         }
-        for (id, slot) in &world.targets {
+        for (id, slot) in &snapshot.targets {
             let target = match &slot.known {
                 _ if self.trust.writer.ledger.blockage(id, slot).is_some() => continue,
                 Known::Unread => return Err(Hold::FirstRead(id.to_string())),
@@ -111,16 +111,16 @@ impl DeliveryContext<'_> {
         // The leader goes past a blocked target when the leaf is about to end, and so must we.
         let patience = self.spec.settle + MARGIN;
         let overdue = self
-            .alarm
+            .next_wake
             .has_reached(present.leaf().last_sixth(Author::Certkeel))
-            && offered.is_some_and(|seen| self.alarm.has_passed(seen + patience));
-        if overdue || self.alarm.has_reached(present.leaf().not_after) {
+            && offered.is_some_and(|seen| self.next_wake.has_passed(seen + patience));
+        if overdue || self.next_wake.has_reached(present.leaf().not_after) {
             return Ok(());
         }
         if self.has_our_names(present.leaf()).is_ok() {
             self.has_our_names(next.leaf())?;
         }
-        for (id, target) in self.world.present_targets() {
+        for (id, target) in self.snapshot.present_targets() {
             if !target.trusts(present, self.now.wall) {
                 continue;
             }
@@ -137,10 +137,10 @@ impl DeliveryContext<'_> {
     }
 
     pub(super) fn in_date(&mut self, leaf: &Cert) -> Result<(), Hold> {
-        if self.alarm.has_reached(leaf.not_after) {
+        if self.next_wake.has_reached(leaf.not_after) {
             return Err(Hold::Expired(leaf.clone()));
         }
-        if !self.alarm.has_reached(leaf.not_before) {
+        if !self.next_wake.has_reached(leaf.not_before) {
             return Err(Hold::NotYetValid(leaf.clone()));
         }
         Ok(())
@@ -150,7 +150,7 @@ impl DeliveryContext<'_> {
         let mut needed = self.spec.needed_names();
         // Another issuer need not name a Service that no entry calls.
         let mut entries = self
-            .world
+            .snapshot
             .present_targets()
             .flat_map(|(_, target)| &target.entries);
         if needed.len() > 1
@@ -166,10 +166,10 @@ impl DeliveryContext<'_> {
 
     /// For a Pod of which nothing is known: whether it could load `chain` without harm.
     pub(super) fn is_settled_everywhere(&mut self, chain: &Chain) -> bool {
-        let is_ours = self.world.origin() != Origin::Foreign;
+        let is_ours = self.snapshot.origin() != Origin::Foreign;
         is_ours
             || self
-                .world
+                .snapshot
                 .present_targets()
                 .all(|(_, target)| self.has_settled(target, chain, Proven::IfAlreadyThere))
     }
@@ -188,14 +188,14 @@ impl DeliveryContext<'_> {
         target.verifying().next().is_none()
             || moments
                 .min()
-                .is_some_and(|moment| self.alarm.has_passed(moment))
+                .is_some_and(|moment| self.next_wake.has_passed(moment))
     }
 
     fn why_nothing(&self) -> Hold {
         let secret = self.spec.secret.clone();
         match &self.options.cert_dir {
-            _ if !self.world.serving.is_read() => Hold::FirstRead(format!("Secret {secret}")),
-            Some(directory) if self.world.pair().is_some() => Hold::Kubelet {
+            _ if !self.snapshot.serving.is_read() => Hold::FirstRead(format!("Secret {secret}")),
+            Some(directory) if self.snapshot.pair().is_some() => Hold::Kubelet {
                 secret,
                 directory: directory.clone(),
             },

@@ -40,8 +40,8 @@ impl PodAgent {
         pod: OwnPod<'_>,
         situation: &mut DeliveryContext<'_>,
     ) -> Option<PodUpdate> {
-        let (world, now) = (situation.world, situation.now);
-        let (secret, pair) = (world.serving.get()?, world.pair()?);
+        let (snapshot, now) = (situation.snapshot, situation.now);
+        let (secret, pair) = (snapshot.serving.get()?, snapshot.pair()?);
         let leaf = pair.cert();
         if self
             .offered
@@ -69,7 +69,7 @@ impl PodAgent {
         let wake = needs_files
             && !pod.terminating
             && self.annotator.wakes < MOST_WAKES
-            && situation.alarm.has_passed(self.annotator.wake_at);
+            && situation.next_wake.has_passed(self.annotator.wake_at);
         // Silence may be a NetworkPolicy that API servers get past. A refusal or a broken handshake would meet them too.
         let outage = failure
             .filter(|(_, kind)| !is_silence(*kind))

@@ -57,29 +57,29 @@ pub struct ReplicaActions {
 
 /// The inputs of one decision.
 pub struct DeliveryContext<'a> {
-    pub world: &'a Snapshot,
+    pub snapshot: &'a Snapshot,
     pub spec: &'a WebhookSpec,
     pub options: &'a ReplicaOptions,
     /// What the Lease's holder runs with, if that is another process.
     pub leader: Option<&'a WebhookSpec>,
     pub now: Now,
-    pub alarm: NextWake,
+    pub next_wake: NextWake,
 }
 
 impl<'a> DeliveryContext<'a> {
     pub fn new(
-        world: &'a Snapshot,
+        snapshot: &'a Snapshot,
         spec: &'a WebhookSpec,
         options: &'a ReplicaOptions,
         now: Now,
     ) -> Self {
         Self {
-            world,
+            snapshot,
             spec,
             options,
             leader: None,
             now,
-            alarm: NextWake::new(now),
+            next_wake: NextWake::new(now),
         }
     }
 }
@@ -98,7 +98,7 @@ impl Replica {
         mut situation: DeliveryContext<'_>,
         pod: Option<OwnPod<'_>>,
     ) -> ReplicaActions {
-        if let Some(leaf) = situation.world.leaf()
+        if let Some(leaf) = situation.snapshot.leaf()
             && self.offered_at(leaf).is_none()
         {
             self.offered = Some((leaf.fingerprint, situation.now.mono));
@@ -111,7 +111,7 @@ impl Replica {
         }
         orders.annotate = pod.and_then(|pod| self.annotation(pod, &mut situation));
         let DeliveryContext {
-            world,
+            snapshot,
             spec,
             leader,
             now,
@@ -123,12 +123,12 @@ impl Replica {
             .map(Pair::chain)
             .chain(self.witnessed.chains())
             .collect();
-        let cas = self.memory.cas_to_trust(world, &in_use, now.wall);
+        let cas = self.memory.cas_to_trust(snapshot, &in_use, now.wall);
         orders.seize_lease = self
             .challenger
-            .is_due(world, spec, leader, now, &mut situation.alarm);
-        orders.trust = self.trust.missing(world, &cas, now, &mut situation.alarm);
-        orders.wake = situation.alarm.at();
+            .is_due(snapshot, spec, leader, now, &mut situation.next_wake);
+        orders.trust = self.trust.missing(snapshot, &cas, now, &mut situation.next_wake);
+        orders.wake = situation.next_wake.at();
         orders
     }
 
@@ -136,7 +136,7 @@ impl Replica {
     pub fn served(&self, situation: &DeliveryContext<'_>) -> Option<&Chain> {
         let loaded = self.loaded.as_ref()?;
         if situation.options.verify_port.is_some() {
-            self.witnessed.to_report(situation.world.leaf())
+            self.witnessed.to_report(situation.snapshot.leaf())
         } else if self.ends_tls {
             Some(loaded.chain())
         } else {

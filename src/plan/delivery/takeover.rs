@@ -22,21 +22,21 @@ impl Challenger {
     /// Whether to take the Lease now. `leader` is the spec that its holder has posted, if that is someone else.
     pub fn is_due(
         &mut self,
-        world: &Snapshot,
+        snapshot: &Snapshot,
         spec: &WebhookSpec,
         leader: Option<&WebhookSpec>,
         now: Now,
-        alarm: &mut NextWake,
+        next_wake: &mut NextWake,
     ) -> bool {
-        if !is_wanting(world, spec, alarm) {
+        if !is_wanting(snapshot, spec, next_wake) {
             self.wanting_since = None;
             return false;
         }
         let since = *self.wanting_since.get_or_insert(now.mono);
         // A leader with our own settings would do just what we would.
         let might_do_better =
-            leader.is_some_and(|leader| leader != spec) && could_write(world, spec);
-        might_do_better && alarm.has_passed((since + GRACE).max(self.next_attempt))
+            leader.is_some_and(|leader| leader != spec) && could_write(snapshot, spec);
+        might_do_better && next_wake.has_passed((since + GRACE).max(self.next_attempt))
     }
 
     /// Two replicas that both fail take the Lease from each other ever more rarely.
@@ -51,23 +51,23 @@ impl Challenger {
     }
 }
 
-fn is_wanting(world: &Snapshot, spec: &WebhookSpec, alarm: &mut NextWake) -> bool {
-    if !world.serving.is_read() || world.uninstalling {
+fn is_wanting(snapshot: &Snapshot, spec: &WebhookSpec, next_wake: &mut NextWake) -> bool {
+    if !snapshot.serving.is_read() || snapshot.uninstalling {
         return false;
     }
-    let Some(leaf) = world.leaf() else {
+    let Some(leaf) = snapshot.leaf() else {
         return true;
     };
-    world
+    snapshot
         .serving
         .get()
         .is_some_and(|secret| secret.lacks_our_keys)
         || spec.unmet_by(leaf).is_some()
-        || alarm.has_reached(leaf.last_sixth(world.author()))
+        || next_wake.has_reached(leaf.last_sixth(snapshot.author()))
 }
 
-fn could_write(world: &Snapshot, spec: &WebhookSpec) -> bool {
-    let Some(secret) = world.serving.get() else {
+fn could_write(snapshot: &Snapshot, spec: &WebhookSpec) -> bool {
+    let Some(secret) = snapshot.serving.get() else {
         return !spec.signer.is_other_issuer();
     };
     let is_strangers = secret.origin == Origin::Foreign && secret.is_occupied;

@@ -26,58 +26,58 @@ fn mounted() -> ReplicaOptions {
 
 fn decide(
     replica: &mut Replica,
-    world: &Snapshot,
+    snapshot: &Snapshot,
     options: &ReplicaOptions,
     second: u64,
 ) -> ReplicaActions {
     replica.decide(
-        DeliveryContext::new(world, &settings(), options, at(0, second)),
+        DeliveryContext::new(snapshot, &settings(), options, at(0, second)),
         POD,
     )
 }
 
 fn reported(
     replica: &mut Replica,
-    world: &Snapshot,
+    snapshot: &Snapshot,
     options: &ReplicaOptions,
 ) -> Option<crate::pki::Chain> {
-    decide(replica, world, options, 0).annotate?.report.serves
+    decide(replica, snapshot, options, 0).annotate?.report.serves
 }
 
 #[test]
 fn a_leaf_of_an_untrusted_ca_is_neither_fetched_nor_loaded_until_the_bundle_has_settled() {
     let (old, new, options) = (ca(), ca(), mounted());
-    let (mut world, mut replica, next) = (steady(&old), Replica::default(), leaf(&new));
-    replica.files = world.pair().cloned();
-    replica.loaded = world.pair().cloned();
+    let (mut snapshot, mut replica, next) = (steady(&old), Replica::default(), leaf(&new));
+    replica.files = snapshot.pair().cloned();
+    replica.loaded = snapshot.pair().cloned();
     replica.ends_tls = true;
-    set_leaf(&mut world, &next, &[&new]);
-    let wakes = |replica: &mut Replica, world: &_, second| {
-        decide(replica, world, &options, second)
+    set_leaf(&mut snapshot, &next, &[&new]);
+    let wakes = |replica: &mut Replica, snapshot: &_, second| {
+        decide(replica, snapshot, &options, second)
             .annotate
             .is_some_and(|it| it.wake)
     };
-    assert!(!wakes(&mut replica, &world, 10));
+    assert!(!wakes(&mut replica, &snapshot, 10));
     assert_eq!(
-        decide(&mut replica, &world, &options, 11).trust.len(),
+        decide(&mut replica, &snapshot, &options, 11).trust.len(),
         1,
         "with no leader, it adds the CA itself"
     );
-    set_bundle(&mut world, &[&new, &old], 11);
-    assert!(!wakes(&mut replica, &world, 15) && wakes(&mut replica, &world, 16));
+    set_bundle(&mut snapshot, &[&new, &old], 11);
+    assert!(!wakes(&mut replica, &snapshot, 15) && wakes(&mut replica, &snapshot, 16));
     replica.files = Some(next.clone());
     assert_eq!(
-        [15, 16].map(|second| decide(&mut replica, &world, &options, second).load),
+        [15, 16].map(|second| decide(&mut replica, &snapshot, &options, second).load),
         [None, Some(next)]
     );
 }
 
 #[test]
 fn waking_the_kubelet_backs_off_never_gives_up_and_stops_when_the_pod_terminates() {
-    let (world, options, mut replica) = (steady(&ca()), mounted(), Replica::default());
+    let (snapshot, options, mut replica) = (steady(&ca()), mounted(), Replica::default());
     let mut seconds = Vec::new();
     for second in 0..10_000 {
-        if let Some(annotation) = decide(&mut replica, &world, &options, second).annotate {
+        if let Some(annotation) = decide(&mut replica, &snapshot, &options, second).annotate {
             replica
                 .annotator
                 .sending(&annotation, Duration::from_secs(second));
@@ -97,7 +97,7 @@ fn waking_the_kubelet_backs_off_never_gives_up_and_stops_when_the_pod_terminates
         terminating: true,
     });
     let orders = replica.decide(
-        DeliveryContext::new(&world, &settings(), &options, at(0, 20_000)),
+        DeliveryContext::new(&snapshot, &settings(), &options, at(0, 20_000)),
         terminating,
     );
     assert!(orders.annotate.is_none_or(|annotation| !annotation.wake));
@@ -105,37 +105,37 @@ fn waking_the_kubelet_backs_off_never_gives_up_and_stops_when_the_pod_terminates
 
 #[test]
 fn a_sidecar_reports_only_what_a_handshake_showed() {
-    let (world, mut replica) = (steady(&ca()), Replica::default());
+    let (snapshot, mut replica) = (steady(&ca()), Replica::default());
     let options = ReplicaOptions {
         verify_port: Some(8443),
         ..ReplicaOptions::default()
     };
-    replica.loaded = world.pair().cloned();
-    assert!(reported(&mut replica, &world, &options).is_none());
+    replica.loaded = snapshot.pair().cloned();
+    assert!(reported(&mut replica, &snapshot, &options).is_none());
     let shown = leaf(&ca()).chain().clone();
     replica.witnessed = crate::plan::delivery::handshakes::ServedChains::of(vec![shown.clone()]);
-    assert_eq!(reported(&mut replica, &world, &options), Some(shown));
+    assert_eq!(reported(&mut replica, &snapshot, &options), Some(shown));
 }
 
 #[test]
 fn a_pair_that_is_only_written_or_handed_over_is_not_reported() {
-    let (world, mut replica) = (steady(&ca()), Replica::default());
+    let (snapshot, mut replica) = (steady(&ca()), Replica::default());
     let options = ReplicaOptions {
         delivery: Some(crate::Delivery::Direct),
         ..mounted()
     };
-    replica.loaded = world.pair().cloned();
-    assert!(reported(&mut replica, &world, &options).is_none());
+    replica.loaded = snapshot.pair().cloned();
+    assert!(reported(&mut replica, &snapshot, &options).is_none());
     replica.ends_tls = true;
-    assert!(reported(&mut replica, &world, &options).is_some());
+    assert!(reported(&mut replica, &snapshot, &options).is_some());
 }
 
 #[test]
 fn the_controller_stops_waking_a_kubelet_once_a_worker_serves_the_new_leaf() {
     let authority = ca();
-    let (mut world, next) = (steady(&authority), leaf(&authority));
-    let old = world.pair().unwrap().chain().clone();
-    set_leaf(&mut world, &next, &[&authority]);
+    let (mut snapshot, next) = (steady(&authority), leaf(&authority));
+    let old = snapshot.pair().unwrap().chain().clone();
+    set_leaf(&mut snapshot, &next, &[&authority]);
     let wakes = |chains| {
         let mut attendant = PodAgent::default();
         attendant.sighting = Some(ProbeResult {
@@ -145,7 +145,7 @@ fn the_controller_stops_waking_a_kubelet_once_a_worker_serves_the_new_leaf() {
         let (spec, options) = (settings(), ReplicaOptions::default());
         let annotation = attendant.decide(
             POD.unwrap(),
-            &mut DeliveryContext::new(&world, &spec, &options, at(0, 60)),
+            &mut DeliveryContext::new(&snapshot, &spec, &options, at(0, 60)),
         );
         annotation.unwrap().wake
     };
@@ -156,8 +156,8 @@ fn the_controller_stops_waking_a_kubelet_once_a_worker_serves_the_new_leaf() {
 #[test]
 fn a_new_leader_proves_only_what_a_report_does_not_settle() {
     let (first, second) = (ca(), ca());
-    let mut world = steady(&first);
-    let serves = world.pair().map(|pair| pair.chain().clone());
+    let mut snapshot = steady(&first);
+    let serves = snapshot.pair().map(|pair| pair.chain().clone());
     let whole = PodReport {
         owner: "hook".into(),
         secret: "tls".into(),
@@ -171,11 +171,11 @@ fn a_new_leader_proves_only_what_a_report_does_not_settle() {
         ..whole.clone()
     };
     let awaited = [Some(&whole), Some(&partial), Some(&stale), None]
-        .map(|report| is_proof_awaited(report, &world));
+        .map(|report| is_proof_awaited(report, &snapshot));
     assert_eq!(awaited, [false, true, true, true]);
-    set_bundle(&mut world, &[&first, &second], 0);
+    set_bundle(&mut snapshot, &[&first, &second], 0);
     assert!(
-        is_proof_awaited(Some(&whole), &world),
+        is_proof_awaited(Some(&whole), &snapshot),
         "the report is from before the second CA"
     );
 }

@@ -37,13 +37,13 @@ impl TrustKeeper {
     /// The writes that put `cas` into every target, once it is this replica's turn.
     pub fn missing(
         &mut self,
-        world: &Snapshot,
+        snapshot: &Snapshot,
         cas: &[Cert],
         now: Now,
-        alarm: &mut NextWake,
+        next_wake: &mut NextWake,
     ) -> Vec<Action> {
         let mut wanted = Vec::new();
-        for (id, slot) in world
+        for (id, slot) in snapshot
             .targets
             .iter()
             .filter(|(_, slot)| slot.fault.is_none())
@@ -64,11 +64,11 @@ impl TrustKeeper {
             self.last_progress = now.mono;
         }
         self.lacking = wanted.len();
-        if wanted.is_empty() || !alarm.has_passed(self.last_progress + HEAD_START + self.jitter) {
+        if wanted.is_empty() || !next_wake.has_passed(self.last_progress + HEAD_START + self.jitter) {
             return Vec::new();
         }
         wanted.retain(|(target, action)| {
-            target.may_change(cas, alarm) && self.writer.ledger.may_write(&action.object(), alarm)
+            target.may_change(cas, next_wake) && self.writer.ledger.may_write(&action.object(), next_wake)
         });
         // The Secret is read live first, or a slow watch could bring back a CA that the leader has just dropped.
         wanted

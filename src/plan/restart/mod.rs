@@ -64,7 +64,7 @@ struct Pass<'a> {
     spec: &'a WebhookSpec,
     leaf: &'a Cert,
     now: Now,
-    alarm: NextWake,
+    next_wake: NextWake,
     places: usize,
     orders: RestartActions,
 }
@@ -88,14 +88,14 @@ impl Restarter {
         places: usize,
         now: Now,
     ) -> RestartActions {
-        let alarm = NextWake::new(now);
+        let next_wake = NextWake::new(now);
         let Some(leaf) = view.snapshot.leaf().filter(|_| view.is_complete) else {
             let rolling = self.records.iter().filter(|it| {
                 it.is_started && !it.is_over && now.wall < it.at.saturating_add(STUCK)
             });
             return RestartActions {
                 rolling: rolling.count(),
-                wake: alarm.at(),
+                wake: next_wake.at(),
                 ..RestartActions::default()
             };
         };
@@ -104,7 +104,7 @@ impl Restarter {
             spec,
             leaf,
             now,
-            alarm,
+            next_wake,
             places,
             orders: RestartActions::default(),
         };
@@ -140,7 +140,7 @@ impl Restarter {
             self.consider(id, &pods, &mut pass);
         }
         RestartActions {
-            wake: pass.alarm.at(),
+            wake: pass.next_wake.at(),
             ..pass.orders
         }
     }
@@ -172,8 +172,8 @@ impl Restarter {
             ..
         } = *pass;
         let before = std::mem::take(&mut self.behind_since);
-        let (world, author) = (&view.snapshot, view.snapshot.author());
-        let (Some(secret), Some(pair)) = (world.serving.get(), world.pair()) else {
+        let (snapshot, author) = (&view.snapshot, view.snapshot.author());
+        let (Some(secret), Some(pair)) = (snapshot.serving.get(), snapshot.pair()) else {
             return Vec::new();
         };
         let is_called = |member: &&PodInfo| {
@@ -193,7 +193,7 @@ impl Restarter {
                 !target.trusts(pair.chain(), now.wall) && target.trusts(&served, now.wall)
             };
             if !leaf.valid_at(now.wall)
-                || world
+                || snapshot
                     .present_targets()
                     .any(|(_, target)| would_break(target))
             {
@@ -206,7 +206,7 @@ impl Restarter {
             self.behind_since
                 .insert(member.name.clone(), (leaf.fingerprint, since));
 
-            let (old, is_strangers) = (served.leaf(), world.origin() == Origin::Foreign);
+            let (old, is_strangers) = (served.leaf(), snapshot.origin() == Origin::Foreign);
             let lifetime =
                 (old.not_after - old.issued(author)).min(leaf.not_after - leaf.issued(author));
             let mut patience = self
@@ -214,11 +214,11 @@ impl Restarter {
                 .min(Duration::from_secs(lifetime.max(0).unsigned_abs() / 6));
             // Each of a Certificate's CA rotations lingers.
             let is_scheduled = spec.rules().ca_retirement == CaRetirement::AfterPodReports
-                && world
+                && snapshot
                     .ca_secret
                     .get()
                     .is_some_and(|store| store.list.linger != Linger::No);
-            if !is_strangers && !is_scheduled && secret.written < world.due(old) {
+            if !is_strangers && !is_scheduled && secret.written < snapshot.due(old) {
                 patience = patience.min(WHEN_ASKED);
             }
             let last_sixth = old.last_sixth(author);
@@ -228,8 +228,8 @@ impl Restarter {
             } else {
                 Duration::ZERO
             });
-            if pass.alarm.has_reached(due)
-                && pass.alarm.has_passed(since + look)
+            if pass.next_wake.has_reached(due)
+                && pass.next_wake.has_passed(since + look)
                 && !self.reloaded_pods.contains(&member.name)
             {
                 overdue.push(Overdue { member, last_sixth });
@@ -243,9 +243,9 @@ impl Restarter {
             return;
         };
         let has_arrived = workload.restarted_for() == Some(&mark(record))
-            || pass.alarm.has_reached(record.at.saturating_add(ECHO));
+            || pass.next_wake.has_reached(record.at.saturating_add(ECHO));
         record.is_over |= has_arrived && workload.unfinished().is_none();
-        if !record.is_over && !pass.alarm.has_reached(record.at.saturating_add(STUCK)) {
+        if !record.is_over && !pass.next_wake.has_reached(record.at.saturating_add(STUCK)) {
             pass.orders.rolling += 1;
         } else if !record.is_over {
             pass.fail(
@@ -305,7 +305,7 @@ impl Restarter {
         let last_sixth = pods.iter().map(|pod| pod.last_sixth).min().unwrap_or(0);
         let uses_host_ports = pods.iter().any(|pod| pod.member.uses_host_ports);
         if !workload.keeps_a_pod_ready(id.kind, uses_host_ports)
-            && !pass.alarm.has_reached(last_sixth)
+            && !pass.next_wake.has_reached(last_sixth)
         {
             let message = format!(
                 "{id} serves an old leaf, and would have no ready Pod during a restart. Unless you restart it sooner, \
@@ -334,7 +334,7 @@ impl Restarter {
             }
             _ => pass.orders.rolling += 1,
         }
-        if refusal.is_none_or(|(_, retry_at)| pass.alarm.has_passed(*retry_at))
+        if refusal.is_none_or(|(_, retry_at)| pass.next_wake.has_passed(*retry_at))
             && Report::posted(pass.view).restarts.contains(record)
         {
             pass.orders.start = Some((id.clone(), mark(record)));
@@ -358,7 +358,7 @@ fn may_follow(
             Duration::from_secs(DAY.unsigned_abs()),
         );
         let resumes = last.at.saturating_add(seconds(pause));
-        let is_paused = last.failures > 0 && !pass.alarm.has_reached(resumes);
+        let is_paused = last.failures > 0 && !pass.next_wake.has_reached(resumes);
         if is_paused {
             pass.fail(
                 last,

@@ -6,7 +6,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{
     action::{Action, RequiredReads, Write},
-    ledger::Ledger,
+    history::Ledger,
     plan,
 };
 use crate::{
@@ -63,7 +63,7 @@ pub struct ConditionalWrite {
 
 /// The carrying out of one plan.
 pub struct Round {
-    world: Snapshot,
+    snapshot: Snapshot,
     /// The writes that wait for the live reads.
     guarded: Vec<Action>,
     /// The most that any of them needs.
@@ -87,9 +87,9 @@ impl Writer {
     }
 
     /// Writes that only add trust go first, and wait for no read.
-    pub fn begin(&mut self, world: &Snapshot, actions: Vec<Action>, now: Now) -> Step {
+    pub fn begin(&mut self, snapshot: &Snapshot, actions: Vec<Action>, now: Now) -> Step {
         if actions.is_empty() {
-            return self.read_blocked_targets_again(world, now);
+            return self.read_blocked_targets_again(snapshot, now);
         }
         let (additions, mut guarded) = actions
             .into_iter()
@@ -113,7 +113,7 @@ impl Writer {
             .max()
             .unwrap_or(RequiredReads::None);
         let mut round = Round {
-            world: world.clone(),
+            snapshot: snapshot.clone(),
             guarded,
             proof,
             reads: VecDeque::new(),
@@ -142,16 +142,18 @@ impl Writer {
         self.ledger.record(object, result.err(), now)
     }
 
-    fn read_blocked_targets_again(&self, world: &Snapshot, now: Now) -> Step {
-        let mut alarm = NextWake::new(now);
-        let due = self.ledger.unreadable_targets_due(&mut alarm);
+    fn read_blocked_targets_again(&self, snapshot: &Snapshot, now: Now) -> Step {
+        let mut next_wake = NextWake::new(now);
+        let due = self.ledger.unreadable_targets_due(&mut next_wake);
         if due.is_empty() {
-            return Step::Done(ApplyOutcome::Idle { until: alarm.at() });
+            return Step::Done(ApplyOutcome::Idle {
+                until: next_wake.at(),
+            });
         }
         let reads = VecDeque::new();
         // Whatever the reads show calls for a new plan, as a write does.
         let round = Round {
-            world: world.clone(),
+            snapshot: snapshot.clone(),
             guarded: Vec::new(),
             proof: RequiredReads::None,
             reads,
@@ -196,7 +198,7 @@ impl Round {
         }
         for (object, version) in live {
             match version {
-                Ok(version) if version.as_ref() == self.world.version(&object) => {}
+                Ok(version) if version.as_ref() == self.snapshot.version(&object) => {}
                 Ok(_) => {
                     let behind = format!("the watch of {} is behind", object.name(spec));
                     return writer.doubt(ApiError::new(ApiErrorKind::Conflict, behind), now);
@@ -211,7 +213,7 @@ impl Round {
         }
         // The reads brought the live Pods, and the API server's time, so the leader's plan is made again.
         if self.reads.is_empty() && self.proof >= RequiredReads::Secrets {
-            self.guarded = plan(&self.world, spec, &writer.ledger, now).actions;
+            self.guarded = plan(&self.snapshot, spec, &writer.ledger, now).actions;
             self.guarded.retain(|action| {
                 action.required_reads != RequiredReads::None && action.required_reads <= self.proof
             });
@@ -227,7 +229,7 @@ impl Round {
 
     /// Pods change all the time, so the live ones take the place of the watched ones and are not compared.
     pub fn pods_read(mut self, writer: &mut Writer, pods: Option<Vec<Arc<CountedPod>>>) -> Step {
-        self.world.pods = pods;
+        self.snapshot.pods = pods;
         self.advance(writer)
     }
 
@@ -236,7 +238,7 @@ impl Round {
         let proof = self.proof;
         let mut reads = VecDeque::new();
         if proof == RequiredReads::Everything {
-            let readable = self.world.targets.iter().filter(|(id, slot)| {
+            let readable = self.snapshot.targets.iter().filter(|(id, slot)| {
                 slot.fault.is_none() && slot.known.is_read() && ledger.blockage(id, slot).is_none()
             });
             reads.push_back(Read::Versions(
@@ -248,7 +250,7 @@ impl Round {
         if proof >= RequiredReads::Pods {
             reads.push_back(Read::Pods);
         }
-        if proof >= RequiredReads::Secrets && self.world.ca_secret.is_read() {
+        if proof >= RequiredReads::Secrets && self.snapshot.ca_secret.is_read() {
             reads.push_back(Read::Versions(vec![
                 ManagedObject::ServingSecret,
                 ManagedObject::CaSecret,
@@ -277,7 +279,7 @@ impl Round {
 
     fn write(mut self, actions: Vec<Action>) -> Step {
         let request = |action: Action| ConditionalWrite {
-            replaces: self.world.version(&action.object()).cloned(),
+            replaces: self.snapshot.version(&action.object()).cloned(),
             action,
         };
         let requests = actions.into_iter().map(request).collect();

@@ -43,7 +43,7 @@ impl Planner<'_> {
     pub(super) fn manage_secrets(&mut self) -> SecretsPlan {
         let empty = CaList::default();
         let list = self
-            .world
+            .snapshot
             .ca_secret
             .get()
             .map_or(&empty, |secret| &secret.list);
@@ -51,7 +51,7 @@ impl Planner<'_> {
         let authority = Authority {
             list,
             signer,
-            is_lost: self.world.pair().is_some() && signer.is_none(),
+            is_lost: self.snapshot.pair().is_some() && signer.is_none(),
         };
         self.note_unusable_user_ca();
 
@@ -59,7 +59,7 @@ impl Planner<'_> {
         let by_force = list.forced
             && authority.has_switched()
             && self
-                .alarm
+                .next_wake
                 .has_passed(self.ledger.issued_at + self.spec.settle);
         let ca_step = self.plan_ca(&authority);
         let leaf_step = self.plan_leaf(&authority);
@@ -74,20 +74,20 @@ impl Planner<'_> {
         ];
 
         let mut awaited = leaf_step.awaited.or(ca_step.awaited);
-        if awaited.is_none() && self.world.pair().is_none() {
+        if awaited.is_none() && self.snapshot.pair().is_none() {
             awaited = Some(Awaited::AnyCa);
         }
         let mut cas = self.listed(list, None);
         if signer.is_none() {
             // Until the list is whole again, the Secret's own CAs must reach every bundle too.
-            let mut own = self.world.cas_of_secret(self.now.wall);
+            let mut own = self.snapshot.cas_of_secret(self.now.wall);
             own.retain(|ca| !cas.contains(ca));
             cas.extend(own);
         }
         let signer = signer.map(|ca| self.anchor_of(&ca.cert));
         if let (Some(signer), true) = (&signer, self.rules.shares_bundles) {
             // A leaf below may keep the same bundle, and would take out a CA that it has not heard of.
-            cas.retain(|ca| ca == signer || self.world.published().contains(ca));
+            cas.retain(|ca| ca == signer || self.snapshot.published().contains(ca));
         }
         SecretsPlan {
             writes: writes.into_iter().flatten().collect(),
@@ -119,10 +119,10 @@ impl Planner<'_> {
 
     /// Rule 10, and the first half of adoption: start the list again from what the Secret's leaf needs.
     fn rebuild_list(&self, list: &CaList) -> Decision {
-        let Some(pair) = self.world.pair() else {
+        let Some(pair) = self.snapshot.pair() else {
             return Decision::default();
         };
-        let mut certs = self.world.cas_of_secret(self.now.wall);
+        let mut certs = self.snapshot.cas_of_secret(self.now.wall);
         if !certs.iter().any(|ca| pair.chain().anchored_by(ca)) {
             certs.push(pair.chain().top().clone());
         }
@@ -140,7 +140,7 @@ impl Planner<'_> {
             .user_ca()
             .filter(|ca| self.rules.keeps_leaf_of_user_ca && pair.cert().signed_by(ca.cert()))
         {
-            certs.retain(|cert| cert != ca.cert() && !self.world.announced.contains(cert));
+            certs.retain(|cert| cert != ca.cert() && !self.snapshot.announced.contains(cert));
             rebuilt.current = Some(Ca::keyless(ca.cert()));
         }
         rebuilt.old = certs.iter().map(Ca::keyless).collect();
@@ -152,10 +152,10 @@ impl Planner<'_> {
     }
 
     fn adopt_leaf(&self, authority: &Authority<'_>) -> Option<Action> {
-        if self.world.origin() != Origin::Foreign || authority.is_lost {
+        if self.snapshot.origin() != Origin::Foreign || authority.is_lost {
             return None;
         }
-        let leaf = self.world.pair()?.cert();
+        let leaf = self.snapshot.pair()?.cert();
         Some(Action::new(
             Write::Adopt(leaf.clone()),
             RequiredReads::Everything,
@@ -165,7 +165,7 @@ impl Planner<'_> {
 
     fn copy_to_our_keys(&self) -> Option<Action> {
         let secret = self
-            .world
+            .snapshot
             .serving
             .get()
             .filter(|secret| secret.lacks_our_keys)?;
@@ -181,7 +181,7 @@ impl Planner<'_> {
     }
 
     fn start_rotation(&mut self, authority: &Authority<'_>) -> Option<Decision> {
-        let mut request = self.world.ca_secret.get().and_then(|secret| secret.request);
+        let mut request = self.snapshot.ca_secret.get().and_then(|secret| secret.request);
         // A restore has brought back a CA that was forced out.
         if self.spec.signer.user_ca_secret().is_none()
             && authority
@@ -248,7 +248,7 @@ impl Planner<'_> {
             Action::new(self.new_ca(list), RequiredReads::Secrets, reason)
         };
         let replaces_one =
-            authority.list.all().next().is_some() || self.world.bundled().next().is_some();
+            authority.list.all().next().is_some() || self.snapshot.bundled().next().is_some();
         let action = if replaces_one {
             action.marking(Milestone::CaRotationStarted)
         } else {
@@ -264,7 +264,7 @@ impl Planner<'_> {
             Some(ca) => is_due(&ca.cert),
             None => {
                 authority.signer.is_some_and(|ca| is_due(&ca.cert))
-                    || self.world.leaf().is_some_and(is_due)
+                    || self.snapshot.leaf().is_some_and(is_due)
             }
         }
     }
@@ -274,7 +274,7 @@ impl Planner<'_> {
             if self.is_root() {
                 return self.why_new_root(ca, authority);
             }
-            if self.alarm.has_reached(self.due_as_ca(&ca.cert)) {
+            if self.next_wake.has_reached(self.due_as_ca(&ca.cert)) {
                 return Some(format!(
                     "CA {} has passed two thirds of its lifetime",
                     ca.cert
@@ -293,8 +293,8 @@ impl Planner<'_> {
         }
         match authority.signer {
             // An adopted leaf stays for as long as it would have with its old owner.
-            Some(signer) if self.world.origin() != Origin::Issued => {
-                if self.alarm.has_reached(signer.cert.due(Author::Other)) {
+            Some(signer) if self.snapshot.origin() != Origin::Issued => {
+                if self.next_wake.has_reached(signer.cert.due(Author::Other)) {
                     return Some(format!("adopted CA {} is due", signer.cert));
                 }
                 self.why_unusable().or_else(|| self.why_renew(None))
@@ -317,7 +317,7 @@ impl Planner<'_> {
             .current
             .as_ref()
             .is_some_and(|ca| self.issuer(ca).is_some() && !self.is_revoked(&ca.cert));
-        if self.world.pair().is_none() && can_refill {
+        if self.snapshot.pair().is_none() && can_refill {
             return Decision::wait(Awaited::LeafWritten);
         }
         let untrusted = self.awaited_for_trust(&next.cert, authority, Proven::Never);
@@ -361,11 +361,11 @@ impl Planner<'_> {
     fn publish(&self, authority: &Authority<'_>) -> Option<Action> {
         let signer = authority.signer?;
         // An adopted Secret stays as it is until it has a CA of ours to announce.
-        if self.world.origin() != Origin::Issued && authority.list.newest().is_none() {
+        if self.snapshot.origin() != Origin::Issued && authority.list.newest().is_none() {
             return None;
         }
         let cas = self.listed(authority.list, Some(&signer.cert));
-        if cas == self.world.published() {
+        if cas == self.snapshot.published() {
             return None;
         }
         Some(Action::new(

@@ -53,7 +53,7 @@ struct BundleWrite {
 
 impl Planner<'_> {
     pub(super) fn plan_bundles(&mut self, secrets: &SecretsPlan, plan: &mut Plan) {
-        for (id, slot) in &self.world.targets {
+        for (id, slot) in &self.snapshot.targets {
             if let Some(fault) = self.ledger.blockage(id, slot) {
                 self.problems
                     .push(Problem::refused(Cause::TargetBlocked, id, fault));
@@ -79,8 +79,8 @@ impl Planner<'_> {
                 continue;
             };
             plan.wanted.push(action.object());
-            if target.may_change(&moved, &mut self.alarm)
-                && self.ledger.may_write(&action.object(), &mut self.alarm)
+            if target.may_change(&moved, &mut self.next_wake)
+                && self.ledger.may_write(&action.object(), &mut self.next_wake)
             {
                 plan.actions.push(action);
             }
@@ -94,7 +94,7 @@ impl Planner<'_> {
         secrets: &SecretsPlan,
     ) -> Option<BundleWrite> {
         secrets.signer.as_ref()?;
-        if self.world.all_pods_current() && target.entries.iter().any(|entry| entry.insecure) {
+        if self.snapshot.all_pods_current() && target.entries.iter().any(|entry| entry.insecure) {
             let write = Write::Bundles {
                 target: id.clone(),
                 entries: vec![(0, secrets.cas.clone())],
@@ -117,13 +117,13 @@ impl Planner<'_> {
     ) -> Option<BundleWrite> {
         let mut going: Vec<Cert> = Vec::new();
         for ca in target.cas() {
-            let listed = secrets.cas.contains(ca) || self.world.published().contains(ca);
+            let listed = secrets.cas.contains(ca) || self.snapshot.published().contains(ca);
             if listed || going.contains(ca) {
                 continue;
             }
             if secrets.by_force
                 || self.is_revoked(ca)
-                || self.alarm.has_reached(ca.not_after)
+                || self.next_wake.has_reached(ca.not_after)
                 || self.is_unused(ca)
             {
                 going.push(ca.clone());
@@ -164,7 +164,7 @@ impl Planner<'_> {
 
     fn note_rival(&mut self, id: &TargetId, target: &Target, cas: &[Cert]) {
         let until = cas.iter().filter_map(|ca| target.contested_until(ca)).max();
-        if until.is_some_and(|until| !self.alarm.has_passed(until)) {
+        if until.is_some_and(|until| !self.next_wake.has_passed(until)) {
             let manager = target.reverted_by().unwrap_or("unknown");
             let message = format!(
                 "field manager '{manager}' keeps reverting the caBundle of {id}: stop it from setting that field"

@@ -28,7 +28,7 @@ impl<'a> Planner<'a> {
             .chain(&list.old)
             .map(|ca| self.anchor_of(&ca.cert));
         let announced = self
-            .world
+            .snapshot
             .announced
             .iter()
             .filter(|ca| ca.not_after > self.now.wall)
@@ -51,7 +51,7 @@ impl<'a> Planner<'a> {
             Some(user) if user.cert() == ca => user.chain().clone(),
             _ => Chain::of(ca.clone()),
         };
-        let mut known = self.world.announced.iter().chain(self.world.published());
+        let mut known = self.snapshot.announced.iter().chain(self.snapshot.published());
         known
             .find(|root| *root != ca && root.not_after > self.now.wall && chain.anchored_by(root))
             .unwrap_or(ca)
@@ -60,7 +60,7 @@ impl<'a> Planner<'a> {
 
     /// A root that is renewed with its old key vouches for its predecessor, and is not yet in the Secret.
     pub(super) fn signer_in<'l>(&self, list: &'l CaList) -> Option<&'l Ca> {
-        let pair = self.world.pair()?;
+        let pair = self.snapshot.pair()?;
         let itself = list
             .current
             .iter()
@@ -70,17 +70,17 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn why_renew_certificate(&mut self) -> Option<String> {
-        let leaf = self.world.leaf()?;
+        let leaf = self.snapshot.leaf()?;
         if let Some(reason) = self.why_renew_early() {
             return Some(reason);
         }
-        self.alarm
-            .has_reached(self.world.due(leaf))
+        self.next_wake
+            .has_reached(self.snapshot.due(leaf))
             .then(|| format!("leaf {leaf} has reached its renewalTime"))
     }
 
     pub(super) fn why_renew_early(&self) -> Option<String> {
-        let (secret, leaf) = (self.world.serving.get()?, self.world.leaf()?);
+        let (secret, leaf) = (self.snapshot.serving.get()?, self.snapshot.leaf()?);
         if secret.renewal_requested {
             return Some("a renewal was requested".into());
         }
@@ -94,12 +94,12 @@ impl<'a> Planner<'a> {
 
     /// For a list that has no CA of ours yet. What cert-manager left stays until it is due.
     pub(super) fn why_first_ca(&mut self, authority: &Authority<'_>) -> Option<String> {
-        let (Some(leaf), Some(signer)) = (self.world.leaf(), authority.signer) else {
+        let (Some(leaf), Some(signer)) = (self.snapshot.leaf(), authority.signer) else {
             return Some("there is no CA to sign with".into());
         };
         if signer.cert != *leaf
             && self
-                .alarm
+                .next_wake
                 .has_reached(signer.cert.due(signer.cert.author()))
         {
             return Some(format!("adopted CA {} is due", signer.cert));
@@ -128,7 +128,7 @@ impl<'a> Planner<'a> {
             return None;
         }
         // With cert-manager this is a way to ask for a new CA. The old one comes back until the new one is trusted.
-        if self.world.pair().is_none() && self.ledger.last_leaf == Some(ca.fingerprint) {
+        if self.snapshot.pair().is_none() && self.ledger.last_leaf == Some(ca.fingerprint) {
             return Some("its Secret was deleted".into());
         }
         if authority.leaf_is_on_current() {
@@ -147,7 +147,7 @@ impl<'a> Planner<'a> {
         Change::NewCa {
             list,
             profile,
-            present: self.world.pair().cloned(),
+            present: self.snapshot.pair().cloned(),
         }
     }
 
@@ -159,7 +159,7 @@ impl<'a> Planner<'a> {
     /// When a CA that certkeel made or adopted for a Certificate is replaced.
     pub(super) fn due_as_ca(&self, ca: &Cert) -> Unix {
         if self.is_root() {
-            self.world.due(ca)
+            self.snapshot.due(ca)
         } else {
             ca.due(ca.author())
         }

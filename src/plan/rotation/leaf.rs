@@ -15,7 +15,7 @@ use crate::{
 
 impl Planner<'_> {
     pub(super) fn plan_leaf(&mut self, authority: &Authority<'_>) -> Decision {
-        let is_strangers = self.world.pair().is_some() && self.world.origin() == Origin::Foreign;
+        let is_strangers = self.snapshot.pair().is_some() && self.snapshot.origin() == Origin::Foreign;
         if authority.is_lost || is_strangers {
             return Decision::default();
         }
@@ -35,8 +35,8 @@ impl Planner<'_> {
         if let LeafRule::MatchesProfile(_) = self.rules.leaf {
             return self.why_renew_certificate();
         }
-        let leaf = self.world.leaf()?;
-        if self.world.serving.get()?.renewal_requested {
+        let leaf = self.snapshot.leaf()?;
+        if self.snapshot.serving.get()?.renewal_requested {
             return Some("a renewal was requested".into());
         }
         if self.now.wall < leaf.not_before {
@@ -46,7 +46,7 @@ impl Planner<'_> {
             return Some(format!("leaf {leaf} lacks {lack}"));
         }
         // Other tools leave out the short forms of the Service's name, which no API server asks for.
-        let origin = self.world.origin();
+        let origin = self.snapshot.origin();
         if let (Some(issuer), Origin::Issued) = (issuer, origin)
             && let Some(name) = self
                 .spec
@@ -58,12 +58,12 @@ impl Planner<'_> {
         }
         // A program that needs PKCS#1 cannot start without it. None needs PKCS#8, so revisions do not take turns.
         let needs_pkcs1 = self.spec.key_encoding == KeyEncoding::Pkcs1 && origin == Origin::Issued;
-        if needs_pkcs1 && self.world.pair()?.key().encoding() != KeyEncoding::Pkcs1 {
+        if needs_pkcs1 && self.snapshot.pair()?.key().encoding() != KeyEncoding::Pkcs1 {
             return Some(format!("the key of leaf {leaf} is not in PKCS#1"));
         }
         let would_last_longer =
             issuer.is_none_or(|issuer| issuer.cert().not_after > leaf.not_after);
-        if self.alarm.has_reached(self.world.due(leaf)) && would_last_longer {
+        if self.next_wake.has_reached(self.snapshot.due(leaf)) && would_last_longer {
             return Some(format!("leaf {leaf} has passed two thirds of its lifetime"));
         }
         None
@@ -71,14 +71,14 @@ impl Planner<'_> {
 
     /// Why no bundle could make a stranger's leaf work for this webhook.
     pub(super) fn why_unusable(&self) -> Option<String> {
-        let pair = self.world.pair()?;
+        let pair = self.snapshot.pair()?;
         if let Some(lack) = self.spec.unmet_by(pair.cert()) {
             return Some(format!("leaf {} lacks {lack}", pair.cert()));
         }
         let rejection = verify(
             pair.chain(),
             None,
-            &self.world.cas_of_secret(self.now.wall),
+            &self.snapshot.cas_of_secret(self.now.wall),
             self.now.wall,
         )
         .rejection()?;
@@ -100,7 +100,7 @@ impl Planner<'_> {
         else {
             return Decision::default();
         };
-        let (proven, reason) = match self.world.pair() {
+        let (proven, reason) = match self.snapshot.pair() {
             None => (Proven::IfAlreadyThere, "the Secret holds no usable pair"),
             Some(_) => (Proven::Never, "the leaf moves to the new CA"),
         };
@@ -117,12 +117,12 @@ impl Planner<'_> {
         if self.is_root() {
             return None;
         }
-        let pair = self.world.pair()?;
+        let pair = self.snapshot.pair()?;
         let issuer = self.issuer(authority.signer?)?;
         let chain_changed = !issuer.chain().without_root().eq(&pair.chain().certs()[1..]);
         let reason = match self.why_renew(Some(&issuer)) {
             Some(reason) => reason,
-            None if chain_changed && self.world.origin() == Origin::Issued => {
+            None if chain_changed && self.snapshot.origin() == Origin::Issued => {
                 "the CA's chain has changed".into()
             }
             None => return None,
@@ -137,7 +137,7 @@ impl Planner<'_> {
         proof: RequiredReads,
         reason: &str,
     ) -> Action {
-        let milestone = if self.world.pair().is_some() {
+        let milestone = if self.snapshot.pair().is_some() {
             Milestone::Renewed
         } else {
             Milestone::Issued
@@ -154,7 +154,7 @@ impl Planner<'_> {
         };
         let change = Change::Issue {
             profile,
-            present: self.world.pair().cloned(),
+            present: self.snapshot.pair().cloned(),
             issuer,
             cas,
         };
@@ -178,19 +178,19 @@ impl Planner<'_> {
         if !self.rules.has_revisions {
             return spec;
         }
-        let present = if self.world.origin() == Origin::Foreign {
+        let present = if self.snapshot.origin() == Origin::Foreign {
             None
         } else {
-            self.world.leaf()
+            self.snapshot.leaf()
         };
-        let ours = if self.world.origin() == Origin::Issued {
+        let ours = if self.snapshot.origin() == Origin::Issued {
             present
         } else {
             None
         };
-        let mut keeps_all = self.world.pods.is_none()
+        let mut keeps_all = self.snapshot.pods.is_none()
             || ours.is_some_and(|leaf| self.spec.unmet_by(leaf).is_some());
-        for pod in self.world.pods.iter().flatten() {
+        for pod in self.snapshot.pods.iter().flatten() {
             let Some(claims) = &pod.claims else {
                 keeps_all = true;
                 continue;
@@ -208,7 +208,7 @@ impl Planner<'_> {
                 claims.needs_client_auth && vouching.is_some_and(|leaf| leaf.client_auth);
         }
         let served = self
-            .world
+            .snapshot
             .pods
             .iter()
             .flatten()
@@ -226,7 +226,7 @@ impl Planner<'_> {
     /// With the Secret lost, what the Pods serve is the only record of its names.
     fn trusted_leaf_of<'p>(&self, pod: &'p CountedPod) -> Option<&'p Cert> {
         let chain = pod.serves.as_ref()?;
-        self.world
+        self.snapshot
             .find_anchor(chain, self.now.wall)
             .map(|_| chain.leaf())
     }

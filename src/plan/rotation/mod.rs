@@ -9,19 +9,20 @@ pub mod awaited;
 pub mod bundle;
 pub mod certificate;
 pub mod leaf;
-pub mod ledger;
 pub mod peers;
 pub mod pods;
 pub mod retire;
 pub mod stalls;
-pub mod stranger;
 #[cfg(test)]
 pub mod tests;
 pub mod trust;
 pub mod user_ca;
+pub mod foreign;
+pub mod history;
 
 use std::time::Duration;
 
+use super::rotation::{foreign::LeftAlone, history::Ledger};
 use crate::model::{
     counted_pod::CountedPod,
     entry::{Destination, Entry},
@@ -34,8 +35,6 @@ use crate::model::{
 };
 use action::{Action, Change, Write};
 use awaited::{Awaited, Stage};
-use ledger::Ledger;
-use stranger::LeftAlone;
 
 use crate::{
     clock::{NextWake, Now},
@@ -64,12 +63,12 @@ pub struct Plan {
 
 /// The inputs of one plan, and what its steps collect. No step reads what another has collected.
 struct Planner<'a> {
-    world: &'a Snapshot,
+    snapshot: &'a Snapshot,
     spec: &'a WebhookSpec,
     rules: Rules<'a>,
     ledger: &'a Ledger,
     now: Now,
-    alarm: NextWake,
+    next_wake: NextWake,
     problems: Vec<Problem>,
 }
 
@@ -92,36 +91,36 @@ struct Decision {
     awaited: Option<Awaited>,
 }
 
-pub fn plan(world: &Snapshot, spec: &WebhookSpec, ledger: &Ledger, now: Now) -> Plan {
+pub fn plan(snapshot: &Snapshot, spec: &WebhookSpec, ledger: &Ledger, now: Now) -> Plan {
     let mut planner = Planner {
-        world,
+        snapshot,
         spec,
         rules: spec.rules(),
         ledger,
         now,
-        alarm: NextWake::new(now),
+        next_wake: NextWake::new(now),
         problems: Vec::new(),
     };
     let plan = planner.decide();
     Plan {
         problems: planner.problems,
-        wake: planner.alarm.at(),
+        wake: planner.next_wake.at(),
         ..plan
     }
 }
 
 /// The leader's plan as an onlooker can tell it, who has not seen for how long the bundles have held each CA.
-pub fn observe(world: &Snapshot, spec: &WebhookSpec, now: Now) -> Plan {
+pub fn observe(snapshot: &Snapshot, spec: &WebhookSpec, now: Now) -> Plan {
     let mut spec = spec.clone();
     // A CA that is no longer `next` has had its wait.
-    if world
+    if snapshot
         .ca_secret
         .get()
         .is_some_and(|secret| secret.list.next.is_none())
     {
         spec.settle = Duration::ZERO;
     }
-    plan(world, &spec, &Ledger::new(now.mono), now)
+    plan(snapshot, &spec, &Ledger::new(now.mono), now)
 }
 
 impl Plan {
@@ -175,15 +174,17 @@ impl Planner<'_> {
 
     /// Rule 4.
     fn why_undecidable(&mut self) -> Option<Awaited> {
-        let all_read = self.world.serving.is_read()
-            && (self.spec.signer.is_other_issuer() || self.world.ca_secret.is_read())
-            && (self.spec.signer.user_ca_secret().is_none() || self.world.user_ca.is_read());
+        let all_read = self.snapshot.serving.is_read()
+            && (self.spec.signer.is_other_issuer() || self.snapshot.ca_secret.is_read())
+            && (self.spec.signer.user_ca_secret().is_none() || self.snapshot.user_ca.is_read());
         if !all_read {
             return Some(Awaited::FirstRead);
         }
         for object in [ManagedObject::ServingSecret, ManagedObject::CaSecret] {
-            if let Some(frozen @ Frozen::LaterFormat(_)) =
-                self.world.stored(&object).and_then(|it| it.frozen.as_ref())
+            if let Some(frozen @ Frozen::LaterFormat(_)) = self
+                .snapshot
+                .stored(&object)
+                .and_then(|it| it.frozen.as_ref())
             {
                 self.note_frozen(&object, frozen);
                 return Some(Awaited::Upgrade(frozen.explain(&object.name(self.spec))));
@@ -201,8 +202,8 @@ impl Planner<'_> {
                 continue;
             }
             plan.wanted.push(object.clone());
-            let stored = self.world.stored(&object);
-            if stored.is_none() && self.world.uninstalling {
+            let stored = self.snapshot.stored(&object);
+            if stored.is_none() && self.snapshot.uninstalling {
                 held_up = Some(Awaited::Service);
                 continue;
             }
@@ -215,7 +216,7 @@ impl Planner<'_> {
                 self.problems
                     .push(Problem::refused(Cause::SecretNotWritable, subject, fault));
             }
-            if self.ledger.may_write(&object, &mut self.alarm) {
+            if self.ledger.may_write(&object, &mut self.next_wake) {
                 plan.actions.push(action.clone());
             }
         }

@@ -27,34 +27,34 @@ impl Planner<'_> {
         if !self.rules.waits_for_peers {
             return None;
         }
-        let (leaf, signer) = (self.world.leaf()?, &authority.signer?.cert);
+        let (leaf, signer) = (self.snapshot.leaf()?, &authority.signer?.cert);
         if let Some(end) = self
             .end_of_notice(next, authority)
-            .filter(|end| !self.alarm.has_reached(*end))
+            .filter(|end| !self.next_wake.has_reached(*end))
         {
             return Some(Awaited::Notice(next.clone(), end));
         }
         if self
-            .alarm
+            .next_wake
             .has_reached(leaf.not_after.min(signer.not_after) - 2 * seconds(self.spec.settle))
         {
             return None;
         }
         let anchor = self.anchor_of(next);
-        let is_over = if self.world.family.common.contains(&anchor) {
+        let is_over = if self.snapshot.family.common.contains(&anchor) {
             let since = self.ledger.common_since(&anchor).unwrap_or(self.now.mono);
-            self.alarm
+            self.next_wake
                 .has_passed(since + SETTLES_FOR_PEERS * self.spec.settle)
         } else {
             let since = self.ledger.waiting_since().unwrap_or(self.now.mono);
-            self.cannot_wait(authority) && self.alarm.has_passed(since + PATIENCE)
+            self.cannot_wait(authority) && self.next_wake.has_passed(since + PATIENCE)
         };
         (!is_over).then_some(Awaited::Peers(anchor))
     }
 
     /// How long the old CAs stay, for a list whose `next` begins to sign now.
     pub(super) fn linger_for_peers(&self, list: &CaList) -> Linger {
-        let end = self.now.wall + self.world.family.longest_leaf;
+        let end = self.now.wall + self.snapshot.family.longest_leaf;
         match list.linger {
             unchanged if self.rules.ca_retirement == CaRetirement::AfterPodReports => unchanged,
             Linger::Until(later) if later > end => Linger::Until(later),
@@ -68,17 +68,17 @@ impl Planner<'_> {
             return false;
         };
         let served = self
-            .world
+            .snapshot
             .pods
             .iter()
             .flatten()
             .filter_map(|pod| pod.serves.as_ref());
         let is_served = served
             .filter(|chain| {
-                chain.leaf().valid_at(self.now.wall) && Some(chain.leaf()) != self.world.leaf()
+                chain.leaf().valid_at(self.now.wall) && Some(chain.leaf()) != self.snapshot.leaf()
             })
             .any(|chain| chain.anchored_by(ca));
-        self.alarm.has_reached(end) && authority.has_switched() && !is_served
+        self.next_wake.has_reached(end) && authority.has_switched() && !is_served
     }
 
     /// A scheduled CA sits in `ca.crt` for half of its predecessor's renewal window.

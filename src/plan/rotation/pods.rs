@@ -70,32 +70,32 @@ impl Snapshot {
 impl Planner<'_> {
     /// Rule 2: whether the Pods' reports show that no leaf of `ca` is served.
     pub fn is_unused(&mut self, ca: &Cert) -> bool {
-        for leaving in self.world.pods_behind().filter_map(|pod| pod.leaving) {
-            self.alarm.has_reached(leaving.overdue_at());
+        for leaving in self.snapshot.pods_behind().filter_map(|pod| pod.leaving) {
+            self.next_wake.has_reached(leaving.overdue_at());
         }
         // With no startup probe to stop it, a new Pod may still come up on a lagging copy of the Secret.
         if self.rules.pods_may_start_stale
             && !self
-                .alarm
+                .next_wake
                 .has_passed(self.ledger.issued_at.max(self.ledger.start) + self.spec.settle)
         {
             return false;
         }
         // A signature that cannot be checked removes nothing.
         let may_have_signed = self
-            .world
+            .snapshot
             .pair()
             .is_some_and(|pair| pair.chain().has_unchecked_link_to(ca));
         let has_witness = self
-            .world
+            .snapshot
             .pods
             .iter()
             .flatten()
-            .any(|pod| self.world.is_current(pod));
+            .any(|pod| self.snapshot.is_current(pod));
         has_witness
             && !may_have_signed
             && self
-                .world
+                .snapshot
                 .pods_holding(ca, self.spec, self.now.wall)
                 .is_empty()
     }
@@ -104,7 +104,7 @@ impl Planner<'_> {
     pub fn cas_in_use_besides(&self, listed: &[Cert]) -> Vec<Cert> {
         let mut found: Vec<Cert> = Vec::new();
         for chain in self
-            .world
+            .snapshot
             .pods
             .iter()
             .flatten()
@@ -112,7 +112,7 @@ impl Planner<'_> {
         {
             if !listed.iter().chain(&found).any(|ca| chain.anchored_by(ca)) {
                 found.extend(
-                    self.world
+                    self.snapshot
                         .find_anchor(chain, self.now.wall)
                         .filter(|ca| !self.is_revoked(ca))
                         .cloned(),

@@ -34,7 +34,7 @@ impl Planner<'_> {
                 return true;
             } else if by_force || self.is_revoked(&ca.cert) {
                 "goes by force"
-            } else if self.alarm.has_reached(ca.cert.not_after) {
+            } else if self.next_wake.has_reached(ca.cert.not_after) {
                 "has expired"
             } else if self.rules.ca_retirement == CaRetirement::AfterLeavesExpire {
                 if !self.has_outlived_its_leaves(&ca.cert, authority) {
@@ -73,10 +73,10 @@ impl Planner<'_> {
         }
         if by_force
             && self
-                .world
+                .snapshot
                 .published()
                 .iter()
-                .chain(self.world.bundled())
+                .chain(self.snapshot.bundled())
                 .all(|ca| list.contains(ca))
         {
             let over = CaList {
@@ -115,7 +115,7 @@ impl Planner<'_> {
     /// Whether `ca` was ever forced out, as far as the CA Secret or this process remembers.
     pub fn is_revoked(&self, ca: &Cert) -> bool {
         let is_stored = self
-            .world
+            .snapshot
             .ca_secret
             .get()
             .is_some_and(|secret| secret.list.revoked.contains(&ca.fingerprint));
@@ -128,9 +128,9 @@ impl Planner<'_> {
         secrets: &SecretsPlan,
         left_alone: bool,
     ) -> Option<Awaited> {
-        let world = self.world;
+        let snapshot = self.snapshot;
         let signer = secrets.signer.as_ref()?;
-        let list = world.ca_secret.get().map(|secret| &secret.list);
+        let list = snapshot.ca_secret.get().map(|secret| &secret.list);
         if self.rules.ca_retirement == CaRetirement::AfterLeavesExpire {
             let (old, Linger::Until(end)) = (list?.old.last()?, list?.linger) else {
                 return None;
@@ -142,17 +142,17 @@ impl Planner<'_> {
         }
         // Another issuer may publish as many CAs as it likes.
         let has_own_ca = list.is_some_and(|list| list.current.is_some()) && !left_alone;
-        let wanted = if has_own_ca { &[] } else { world.published() };
+        let wanted = if has_own_ca { &[] } else { snapshot.published() };
         let mut everywhere = secrets
             .cas
             .iter()
-            .chain(world.published())
-            .chain(world.bundled());
+            .chain(snapshot.published())
+            .chain(snapshot.bundled());
         let extra = everywhere
             .find(|ca| *ca != signer && !wanted.contains(ca))?
             .clone();
 
-        let holders = world.pods_holding(&extra, self.spec, self.now.wall);
+        let holders = snapshot.pods_holding(&extra, self.spec, self.now.wall);
         if !holders.is_empty() {
             return Some(Awaited::Reports(
                 holders.iter().map(|pod| pod.name.clone()).collect(),
@@ -169,7 +169,7 @@ impl Planner<'_> {
         match list.linger {
             Linger::No => false,
             Linger::AfterReports => true,
-            Linger::Until(end) => !self.alarm.has_reached(end),
+            Linger::Until(end) => !self.next_wake.has_reached(end),
         }
     }
 
@@ -181,8 +181,8 @@ impl Planner<'_> {
         let listed = authority.list.certs();
         for ca in listed
             .iter()
-            .chain(self.world.published())
-            .chain(self.world.bundled())
+            .chain(self.snapshot.published())
+            .chain(self.snapshot.bundled())
         {
             if !authority.is_signer(ca)
                 && !list.revoked.contains(&ca.fingerprint)

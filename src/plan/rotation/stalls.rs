@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Plan, Planner, awaited::Awaited, stranger::LeftAlone};
+use super::{Plan, Planner, awaited::Awaited, foreign::LeftAlone};
 use crate::{
     clock::{Unix, rfc3339, seconds},
     model::{
@@ -24,7 +24,9 @@ impl Planner<'_> {
         };
         if is_explained
             || !plan.is_held_up()
-            || !self.alarm.has_passed(since + PATIENCE + self.spec.settle)
+            || !self
+                .next_wake
+                .has_passed(since + PATIENCE + self.spec.settle)
         {
             return;
         }
@@ -44,7 +46,7 @@ impl Planner<'_> {
     }
 
     fn note_pods_behind(&mut self, plan: &Plan) {
-        let (Some(secret), Some(leaf)) = (self.world.serving.get(), self.world.leaf()) else {
+        let (Some(secret), Some(leaf)) = (self.snapshot.serving.get(), self.snapshot.leaf()) else {
             return;
         };
         let late_at = secret.written + seconds(PATIENCE).min((leaf.not_after - secret.written) / 3);
@@ -52,7 +54,7 @@ impl Planner<'_> {
             Some(Awaited::Reports(pods)) => pods.as_slice(),
             _ => &[],
         };
-        for pod in self.world.pods.iter().flatten() {
+        for pod in self.snapshot.pods.iter().flatten() {
             let problem = match pod.leaf() {
                 Some(served) if served != leaf && !self.is_stuck(pod) => {
                     self.stale(pod, served, late_at)
@@ -66,7 +68,7 @@ impl Planner<'_> {
 
     fn is_stuck(&mut self, pod: &CountedPod) -> bool {
         pod.leaving
-            .is_some_and(|leaving| self.alarm.has_reached(leaving.overdue_at()))
+            .is_some_and(|leaving| self.next_wake.has_reached(leaving.overdue_at()))
     }
 
     fn stale(
@@ -75,7 +77,7 @@ impl Planner<'_> {
         served: &crate::pki::Cert,
         late_at: Unix,
     ) -> Option<Problem> {
-        if !self.alarm.has_reached(late_at.min(served.not_after)) {
+        if !self.next_wake.has_reached(late_at.min(served.not_after)) {
             return None;
         }
         let message = format!(
@@ -94,7 +96,7 @@ impl Planner<'_> {
                 self.spec.namespace
             );
             format!("is stuck Terminating. If its node is gone, run: {command}")
-        } else if !self.alarm.has_reached(late_at) {
+        } else if !self.next_wake.has_reached(late_at) {
             return None;
         } else if self.rules.probes_from_outside {
             "has no report: it must mount the Secret, and the controller must reach its port".into()

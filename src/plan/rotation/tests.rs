@@ -58,15 +58,15 @@ pub fn at(days: i64, seconds: u64) -> Now {
 }
 
 /// The next version of the one target.
-pub fn set_bundle(world: &mut Snapshot, cas: &[&Pair], second: u64) {
+pub fn set_bundle(snapshot: &mut Snapshot, cas: &[&Pair], second: u64) {
     let next = target("1".into(), cas.iter().map(|ca| ca.cert().clone()).collect());
-    let known = &mut world.targets.entry(target_id()).or_default().known;
+    let known = &mut snapshot.targets.entry(target_id()).or_default().known;
     *known = Some(next.after(known.get(), Duration::from_secs(second))).into();
 }
 
-pub fn set_leaf(world: &mut Snapshot, pair: &Pair, cas: &[&Pair]) {
+pub fn set_leaf(snapshot: &mut Snapshot, pair: &Pair, cas: &[&Pair]) {
     let cas = cas.iter().map(|ca| ca.cert().clone()).collect();
-    world.serving = Some(ServingSecret {
+    snapshot.serving = Some(ServingSecret {
         pair: Some(pair.clone()),
         cas,
         origin: Origin::Issued,
@@ -75,7 +75,7 @@ pub fn set_leaf(world: &mut Snapshot, pair: &Pair, cas: &[&Pair]) {
     .into();
 }
 
-fn set_list(world: &mut Snapshot, next: Option<&Pair>, current: &Pair, old: &[&Pair]) {
+fn set_list(snapshot: &mut Snapshot, next: Option<&Pair>, current: &Pair, old: &[&Pair]) {
     let keyed = |ca: &Pair| Ca {
         cert: ca.cert().clone(),
         key: Some(ca.key().clone()),
@@ -87,7 +87,7 @@ fn set_list(world: &mut Snapshot, next: Option<&Pair>, current: &Pair, old: &[&P
         old,
         ..CaList::default()
     };
-    world.ca_secret = Some(CaSecret {
+    snapshot.ca_secret = Some(CaSecret {
         list,
         ..Default::default()
     })
@@ -105,16 +105,16 @@ fn serving(pair: Option<&Pair>) -> Arc<CountedPod> {
 
 /// A healthy webhook on `ca`.
 pub fn steady(ca: &Pair) -> Snapshot {
-    let mut world = Snapshot::default();
-    set_bundle(&mut world, &[ca], 0);
-    set_leaf(&mut world, &leaf(ca), &[ca]);
-    set_list(&mut world, None, ca, &[]);
-    world.pods = Some(vec![serving(world.pair())]);
-    world
+    let mut snapshot = Snapshot::default();
+    set_bundle(&mut snapshot, &[ca], 0);
+    set_leaf(&mut snapshot, &leaf(ca), &[ca]);
+    set_list(&mut snapshot, None, ca, &[]);
+    snapshot.pods = Some(vec![serving(snapshot.pair())]);
+    snapshot
 }
 
-fn reasons(world: &Snapshot, now: Now) -> String {
-    plan(world, &settings(), &Ledger::default(), now)
+fn reasons(snapshot: &Snapshot, now: Now) -> String {
+    plan(snapshot, &settings(), &Ledger::default(), now)
         .actions
         .iter()
         .map(|action| action.reason.as_str())
@@ -123,32 +123,32 @@ fn reasons(world: &Snapshot, now: Now) -> String {
 
 #[test]
 fn an_unchanged_world_gets_no_write_until_the_leaf_or_the_ca_is_due() {
-    let world = steady(&ca());
-    assert_eq!(reasons(&world, at(59, 100)), "");
-    assert!(reasons(&world, at(60, 100)).starts_with("leaf"));
-    assert!(reasons(&world, at(200, 100)).starts_with("CA"));
+    let snapshot = steady(&ca());
+    assert_eq!(reasons(&snapshot, at(59, 100)), "");
+    assert!(reasons(&snapshot, at(60, 100)).starts_with("leaf"));
+    assert!(reasons(&snapshot, at(200, 100)).starts_with("CA"));
 }
 
 #[test]
 fn an_unread_secret_is_not_a_missing_one() {
-    let world = Snapshot {
+    let snapshot = Snapshot {
         ca_secret: Known::Unread,
         serving: Known::Absent,
         ..steady(&ca())
     };
-    assert_eq!(reasons(&world, at(0, 100)), "");
+    assert_eq!(reasons(&snapshot, at(0, 100)), "");
 }
 
 #[test]
 fn the_wait_for_api_servers_starts_again_after_a_gap_and_with_a_new_leader() {
     let (old, new) = (ca(), ca());
-    let mut world = steady(&old);
-    set_list(&mut world, Some(&new), &old, &[]);
-    set_leaf(&mut world, &leaf(&old), &[&old, &new]);
+    let mut snapshot = steady(&old);
+    set_list(&mut snapshot, Some(&new), &old, &[]);
+    set_leaf(&mut snapshot, &leaf(&old), &[&old, &new]);
     for (cas, second) in [(&[&new, &old][..], 10), (&[&old], 13), (&[&new, &old], 14)] {
-        set_bundle(&mut world, cas, second);
+        set_bundle(&mut snapshot, cas, second);
     }
-    let waiting = plan(&world, &settings(), &Ledger::default(), at(0, 18));
+    let waiting = plan(&snapshot, &settings(), &Ledger::default(), at(0, 18));
     assert_eq!(
         (
             waiting.stage(),
@@ -157,10 +157,10 @@ fn the_wait_for_api_servers_starts_again_after_a_gap_and_with_a_new_leader() {
         ),
         (Stage::Settling, 19, 0)
     );
-    assert!(reasons(&world, at(0, 19)).contains("now signs"));
+    assert!(reasons(&snapshot, at(0, 19)).contains("now signs"));
     assert_eq!(
         plan(
-            &world,
+            &snapshot,
             &settings(),
             &Ledger::new(Duration::from_secs(17)),
             at(0, 19)
@@ -174,10 +174,10 @@ fn the_wait_for_api_servers_starts_again_after_a_gap_and_with_a_new_leader() {
 #[test]
 fn an_old_ca_stays_without_a_report_from_every_pod_and_leaves_the_bundle_last() {
     let (old, new) = (ca(), ca());
-    let (mut world, pair) = (steady(&new), leaf(&new));
-    set_list(&mut world, None, &new, &[&old]);
-    set_leaf(&mut world, &pair, &[&new, &old]);
-    set_bundle(&mut world, &[&new, &old], 1);
+    let (mut snapshot, pair) = (steady(&new), leaf(&new));
+    set_list(&mut snapshot, None, &new, &[&old]);
+    set_leaf(&mut snapshot, &pair, &[&new, &old]);
+    set_bundle(&mut snapshot, &[&new, &old], 1);
     for pods in [
         None,
         Some(vec![]),
@@ -189,21 +189,21 @@ fn an_old_ca_stays_without_a_report_from_every_pod_and_leaves_the_bundle_last() 
             reasons(
                 &Snapshot {
                     pods,
-                    ..world.clone()
+                    ..snapshot.clone()
                 },
                 at(0, 100)
             ),
             ""
         );
     }
-    world.pods = Some(vec![serving(Some(&pair))]);
+    snapshot.pods = Some(vec![serving(Some(&pair))]);
     let touched =
-        |world: &Snapshot| plan(world, &settings(), &Ledger::default(), at(0, 100)).wanted;
-    assert_eq!(touched(&world), [ManagedObject::CaSecret]);
-    set_list(&mut world, None, &new, &[]);
-    assert_eq!(touched(&world), [ManagedObject::ServingSecret]);
-    set_leaf(&mut world, &pair, &[&new]);
-    assert_eq!(touched(&world), [ManagedObject::Target(target_id())]);
+        |snapshot: &Snapshot| plan(snapshot, &settings(), &Ledger::default(), at(0, 100)).wanted;
+    assert_eq!(touched(&snapshot), [ManagedObject::CaSecret]);
+    set_list(&mut snapshot, None, &new, &[]);
+    assert_eq!(touched(&snapshot), [ManagedObject::ServingSecret]);
+    set_leaf(&mut snapshot, &pair, &[&new]);
+    assert_eq!(touched(&snapshot), [ManagedObject::Target(target_id())]);
 }
 
 #[test]
@@ -214,10 +214,10 @@ fn a_blocked_target_is_passed_only_in_the_last_sixth_of_a_leaf_that_cannot_be_ex
             .issue(None, None, NOW)
             .unwrap(),
     );
-    let mut world = steady(&old);
-    set_list(&mut world, Some(&new), &old, &[]);
+    let mut snapshot = steady(&old);
+    set_list(&mut snapshot, Some(&new), &old, &[]);
     set_leaf(
-        &mut world,
+        &mut snapshot,
         &issue_leaf(&settings(), &old, NOW + 240 * DAY),
         &[&old, &new],
     );
@@ -227,7 +227,7 @@ fn a_blocked_target_is_passed_only_in_the_last_sixth_of_a_leaf_that_cannot_be_ex
         Some(&ApiError::new(ApiErrorKind::Refused, "no")),
         Duration::ZERO,
     );
-    let [early, late] = [289, 290].map(|day| plan(&world, &settings(), &ledger, at(day, 100)));
+    let [early, late] = [289, 290].map(|day| plan(&snapshot, &settings(), &ledger, at(day, 100)));
     assert_eq!(
         (early.stage(), &early.wanted[..], late.stage()),
         (
@@ -269,16 +269,16 @@ fn a_surplus_name_or_another_key_type_waits_for_the_next_renewal() {
             ..settings()
         },
     );
-    let mut world = steady(&ca);
+    let mut snapshot = steady(&ca);
     assert!(
-        plan(&world, &wider, &Ledger::default(), at(0, 0)).actions[0]
+        plan(&snapshot, &wider, &Ledger::default(), at(0, 0)).actions[0]
             .reason
             .contains("lacks the name more.example.com")
     );
-    set_leaf(&mut world, &issue_leaf(&wider, &ca, NOW), &[&ca]);
+    set_leaf(&mut snapshot, &issue_leaf(&wider, &ca, NOW), &[&ca]);
     assert!(
         plan(
-            &world,
+            &snapshot,
             &WebhookSpec {
                 key_type: crate::KeyType::Rsa2048,
                 ..settings()
@@ -300,18 +300,18 @@ fn a_key_is_replaced_at_once_for_pkcs1_and_stays_for_pkcs8() {
             ..settings()
         },
     );
-    let mut world = steady(&ca);
+    let mut snapshot = steady(&ca);
     assert!(
-        plan(&world, &pkcs1, &Ledger::default(), at(0, 0)).actions[0]
+        plan(&snapshot, &pkcs1, &Ledger::default(), at(0, 0)).actions[0]
             .reason
             .contains("not in PKCS#1")
     );
     let pair = issue_leaf(&pkcs1, &ca, NOW);
     assert!(pair.key().to_pem().starts_with("-----BEGIN EC PRIVATE KEY"));
-    set_leaf(&mut world, &pair, &[&ca]);
+    set_leaf(&mut snapshot, &pair, &[&ca]);
     for spec in [pkcs1, settings()] {
         assert!(
-            plan(&world, &spec, &Ledger::default(), at(0, 0))
+            plan(&snapshot, &spec, &Ledger::default(), at(0, 0))
                 .actions
                 .is_empty()
         );
@@ -321,9 +321,9 @@ fn a_key_is_replaced_at_once_for_pkcs1_and_stays_for_pkcs8() {
 #[test]
 fn the_signer_of_the_leaf_leads_the_published_cas() {
     let (old, new) = (ca(), ca());
-    let mut world = steady(&old);
-    set_list(&mut world, Some(&new), &old, &[]);
-    let first = plan(&world, &settings(), &Ledger::default(), at(0, 0))
+    let mut snapshot = steady(&old);
+    set_list(&mut snapshot, Some(&new), &old, &[]);
+    let first = plan(&snapshot, &settings(), &Ledger::default(), at(0, 0))
         .actions
         .remove(0)
         .change;

@@ -26,12 +26,12 @@ impl Planner<'_> {
         let urgent = self.cannot_wait(authority);
         let mut lacking = Vec::new();
         let mut settling = false;
-        for (id, slot) in &self.world.targets {
+        for (id, slot) in &self.snapshot.targets {
             let contested_until = slot
                 .known
                 .get()
                 .and_then(|target| target.contested_until(ca));
-            let contested = contested_until.is_some_and(|until| !self.alarm.has_passed(until));
+            let contested = contested_until.is_some_and(|until| !self.next_wake.has_passed(until));
             let since = match &slot.known {
                 _ if slot.fault.is_some()
                     || contested
@@ -47,7 +47,7 @@ impl Planner<'_> {
                 Some(Since::Found(_)) if proven == Proven::IfAlreadyThere => {}
                 Some(since) => {
                     settling |= !self
-                        .alarm
+                        .next_wake
                         .has_passed(since.settled_at(self.spec.settle, self.ledger.start))
                 }
                 None if urgent && contested => {}
@@ -57,7 +57,7 @@ impl Planner<'_> {
                         slot.known.get().and_then(|target| target.since(ca))
                     {
                         settling |= !self
-                            .alarm
+                            .next_wake
                             .has_passed(since.settled_at(self.spec.settle, self.ledger.start));
                     }
                 }
@@ -79,7 +79,7 @@ impl Planner<'_> {
     /// Waiting for a blocked target would take all the others down with it.
     pub(super) fn cannot_wait(&mut self, authority: &Authority<'_>) -> bool {
         let Some(leaf) = self
-            .world
+            .snapshot
             .leaf()
             .filter(|leaf| leaf.valid_at(self.now.wall))
         else {
@@ -94,8 +94,8 @@ impl Planner<'_> {
         let deadline = if signer.cert.not_after < leaf.not_after {
             signer.cert.last_sixth(Author::Other)
         } else {
-            leaf.last_sixth(self.world.author())
+            leaf.last_sixth(self.snapshot.author())
         };
-        self.alarm.has_reached(deadline)
+        self.next_wake.has_reached(deadline)
     }
 }

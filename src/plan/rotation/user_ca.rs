@@ -10,7 +10,7 @@ use crate::{
 impl<'a> Planner<'a> {
     /// The user's CA, if it can sign now.
     pub(super) fn user_ca(&self) -> Option<&'a Pair> {
-        self.world
+        self.snapshot
             .user_ca
             .get()?
             .as_ref()
@@ -25,20 +25,20 @@ impl<'a> Planner<'a> {
         let Some(name) = self.spec.signer.user_ca_secret() else {
             return;
         };
-        let why = match self.world.user_ca.get() {
+        let why = match self.snapshot.user_ca.get() {
             None => "it does not exist".into(),
             Some(Err(flaw)) => flaw.to_string(),
-            Some(Ok(ca)) if self.alarm.has_reached(ca.cert().not_after) => {
+            Some(Ok(ca)) if self.next_wake.has_reached(ca.cert().not_after) => {
                 format!("its CA expired at {}", rfc3339(ca.cert().not_after))
             }
-            Some(Ok(ca)) if !self.alarm.has_reached(ca.cert().not_before) => {
+            Some(Ok(ca)) if !self.next_wake.has_reached(ca.cert().not_before) => {
                 format!(
                     "its CA is not valid before {}",
                     rfc3339(ca.cert().not_before)
                 )
             }
             Some(Ok(ca)) => {
-                if self.alarm.has_reached(ca.cert().last_sixth(Author::Other)) {
+                if self.next_wake.has_reached(ca.cert().last_sixth(Author::Other)) {
                     let end = rfc3339(ca.cert().not_after);
                     let message = format!("the CA in Secret {name} ends at {end}: replace it");
                     self.problems.push(Problem::new(

@@ -11,8 +11,8 @@ use crate::{
     cluster::{
         catalog::Catalog,
         events::{EventSubject, Recorder},
-        feed::WebhookWatcher,
-        store::WatchCache,
+        watch_cache::WatchCache,
+        webhook_watcher::WebhookWatcher,
     },
     model::{
         assigned::AssignedObjects,
@@ -102,9 +102,9 @@ pub async fn run(controller: Arc<Controller>, scope: CertificateScope) {
     let (mut chores, mut standings) = (WriteQueue::default(), candidate.standing.subscribe());
     loop {
         let (now, had_tenure) = (api.now(), standings.borrow().tenure.is_some());
-        let mut alarm = NextWake::new(now);
-        let wanted = directory.reconcile(now, &mut alarm);
-        chores.send(api, wanted, &mut alarm);
+        let mut next_wake = NextWake::new(now);
+        let wanted = directory.reconcile(now, &mut next_wake);
+        chores.send(api, wanted, &mut next_wake);
         let healths = directory
             .running
             .iter()
@@ -116,13 +116,13 @@ pub async fn run(controller: Arc<Controller>, scope: CertificateScope) {
             () = changed.notified() => {}
             () = chores.finished(api) => {}
             _ = async { standings.wait_for(|it| it.tenure.is_some() != had_tenure).await.is_ok() } => {}
-            () = api.sleep_until(alarm.at()) => {}
+            () = api.sleep_until(next_wake.at()) => {}
         }
     }
 }
 
 impl Directory<'_> {
-    fn reconcile(&mut self, now: Now, alarm: &mut NextWake) -> Vec<PendingWrite> {
+    fn reconcile(&mut self, now: Now, next_wake: &mut NextWake) -> Vec<PendingWrite> {
         let Some(targets) = self
             .catalog
             .targets()
@@ -130,7 +130,7 @@ impl Directory<'_> {
         else {
             return Vec::new();
         };
-        if let Some(why) = self.why_stand_back(&targets, alarm) {
+        if let Some(why) = self.why_stand_back(&targets, next_wake) {
             self.let_go(State::StandingBack(why));
             return Vec::new();
         }
@@ -144,14 +144,14 @@ impl Directory<'_> {
         };
         self.enter(State::Serving);
         let resolved = resolve(&objects, &self.scope);
-        let mut chores = self.keep_running(&objects, &resolved, now, alarm);
+        let mut chores = self.keep_running(&objects, &resolved, now, next_wake);
         if !self.controller.candidate.is_leading(&self.controller.api) {
             return Vec::new();
         }
         let mut judge = StatusPlanner {
             objects: &objects,
             scope: &self.scope,
-            alarm,
+            next_wake,
             now: now.wall,
         };
         chores.extend(
@@ -170,7 +170,7 @@ impl Directory<'_> {
         chores
     }
 
-    fn why_stand_back(&self, targets: &Targets, alarm: &mut NextWake) -> Option<String> {
+    fn why_stand_back(&self, targets: &Targets, next_wake: &mut NextWake) -> Option<String> {
         let listing = self.their_leases.listing();
         let leases = listing.last_seen().unwrap_or_default();
         let fault = listing
@@ -181,7 +181,7 @@ impl Directory<'_> {
             targets,
             &leases.iter().map(Arc::as_ref).collect::<Vec<_>>(),
             fault,
-            alarm,
+            next_wake,
         )
     }
 
@@ -291,9 +291,9 @@ impl Directory<'_> {
         objects: &CertificateObjects,
         resolved: &Resolutions,
         now: Now,
-        alarm: &mut NextWake,
+        next_wake: &mut NextWake,
     ) -> Vec<PendingWrite> {
-        let mut injection = assign_targets(objects, resolved, alarm, now.wall);
+        let mut injection = assign_targets(objects, resolved, next_wake, now.wall);
         let called = injection.parts.iter().flat_map(|((namespace, _), part)| {
             part.services
                 .iter()

@@ -31,7 +31,7 @@ struct Record {
 
 impl WriteQueue {
     /// `wanted` is all that is still to be done.
-    pub fn send(&mut self, api: &Arc<Api>, wanted: Vec<PendingWrite>, alarm: &mut NextWake) {
+    pub fn send(&mut self, api: &Arc<Api>, wanted: Vec<PendingWrite>, next_wake: &mut NextWake) {
         let mut before = std::mem::take(&mut self.records);
         for chore in wanted {
             let key = chore.object.query();
@@ -41,7 +41,7 @@ impl WriteQueue {
                 .or_insert_with(|| before.remove(&key).unwrap_or_default());
             let is_due = !record.is_under_way
                 && record.sent.as_ref() != Some(&chore)
-                && alarm.has_passed(record.retry_at);
+                && next_wake.has_passed(record.retry_at);
             if is_due && self.sending.len() < MOST_AT_ONCE {
                 record.is_under_way = true;
                 record.sent = Some(chore.clone());

@@ -7,7 +7,7 @@ use tokio::{sync::Notify, time::Instant};
 use super::{Controller, Key, webhook::Running};
 use crate::{
     api_error::ApiError,
-    cluster::{catalog::Catalog, store::WatchCache},
+    cluster::{catalog::Catalog, watch_cache::WatchCache},
     model::{
         assigned::AssignedObjects,
         kind::Kind,

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     Error,
     cluster::{
-        api::Api, catalog::Catalog, connection::Connection, permissions, store::WatchCaches,
+        api::Api, catalog::Catalog, connection::Connection, permissions, watch_cache::WatchCaches,
     },
     env::variable,
     model::{

@@ -122,8 +122,8 @@ impl Runner<'_> {
             .cas_to_trust(&view.snapshot, &in_use, situation.now.wall);
         let missing = self
             .trust
-            .missing(&view.snapshot, &cas, situation.now, &mut situation.alarm);
-        let wake = situation.alarm.at();
+            .missing(&view.snapshot, &cas, situation.now, &mut situation.next_wake);
+        let wake = situation.next_wake.at();
         if !missing.is_empty() && !std::mem::replace(&mut self.is_adding_trust, true) {
             let adding =
                 replica::add_trust(context, self.trust.writer.clone(), view.clone(), missing);
@@ -208,7 +208,7 @@ impl Runner<'_> {
         pod.failing_since = failure.map(|_| pod.failing_since.unwrap_or(now));
         let (port, why) = failure.filter(|_| {
             pod.failing_since
-                .is_some_and(|since| situation.alarm.has_passed(since + UNREACHABLE_AFTER))
+                .is_some_and(|since| situation.next_wake.has_passed(since + UNREACHABLE_AFTER))
         })?;
         let message = format!(
             "the controller gets no handshake from Pod {name} on port {port} ({why}), so old CAs stay and it is not \

@@ -12,7 +12,7 @@ use crate::{
     cluster::{
         catalog::Catalog,
         events::{EventSubject, Recorder},
-        feed::WebhookWatcher,
+        webhook_watcher::WebhookWatcher,
     },
     model::{
         assigned::AssignedObjects,

@@ -9,7 +9,7 @@ use tokio::{
 
 use super::limiter::Limiter;
 use crate::{
-    cluster::feed::WebhookWatcher,
+    cluster::webhook_watcher::WebhookWatcher,
     plan::delivery::{
         annotate::is_proof_awaited, handshakes::HandshakeCounter, pod_agent::ProbeResult,
     },

@@ -170,21 +170,21 @@ impl Metrics {
         };
     }
 
-    pub fn observe(&self, world: &Snapshot, served: Option<&Cert>, report: &Report, now: Unix) {
+    pub fn observe(&self, snapshot: &Snapshot, served: Option<&Cert>, report: &Report, now: Unix) {
         self.served_expiry
             .set(served.map_or(0, |leaf| leaf.not_after));
         self.served_due
-            .set(served.map_or(0, |leaf| world.due(leaf)));
+            .set(served.map_or(0, |leaf| snapshot.due(leaf)));
         self.served_stale.set(
             served
-                .zip(world.pair())
+                .zip(snapshot.pair())
                 .is_some_and(|(leaf, pair)| leaf != pair.cert())
                 .into(),
         );
         self.ca_expiry.set(
-            world
+            snapshot
                 .pair()
-                .and_then(|pair| world.find_anchor(pair.chain(), now))
+                .and_then(|pair| snapshot.find_anchor(pair.chain(), now))
                 .map_or(0, |ca| ca.not_after),
         );
         self.ready.set(report.is_ready().into());

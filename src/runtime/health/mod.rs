@@ -26,7 +26,7 @@ use crate::{
     plan::rotation::{
         action::Milestone,
         awaited::{Awaited, Stage},
-        stranger::LeftAlone,
+        foreign::LeftAlone,
     },
 };
 

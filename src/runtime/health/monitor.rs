@@ -7,7 +7,7 @@ use crate::{
     EventKind,
     api_error::ApiErrorKind,
     clock::{NextWake, Now},
-    cluster::{api::Api, feed::WebhookWatcher},
+    cluster::{api::Api, webhook_watcher::WebhookWatcher},
     model::{
         kind::Kind,
         lease::PublishedStatus,
@@ -88,11 +88,11 @@ impl Monitor {
     /// Returns when to do so again.
     fn assess(&mut self, view: &View) -> Duration {
         let now = self.api.now();
-        let mut alarm = NextWake::new(now);
+        let mut next_wake = NextWake::new(now);
         self.note_reachability(view);
         let mut own = self.lost_permissions(view);
         if view.report_store == ReportStore::Lease {
-            own.extend(self.unrenewed_lease(view, &mut alarm, now.mono));
+            own.extend(self.unrenewed_lease(view, &mut next_wake, now.mono));
         }
         for problem in own
             .iter()
@@ -102,10 +102,10 @@ impl Monitor {
         }
         self.own_problems = own;
 
-        let provisioned = readiness::provisioned(view, &self.feed.spec, &mut alarm, now.wall);
+        let provisioned = readiness::provisioned(view, &self.feed.spec, &mut next_wake, now.wall);
         let lead = self.health.lead.borrow().clone();
         let report = match lead {
-            Some(lead) => self.report_as_leader(view, lead, provisioned, &mut alarm, now),
+            Some(lead) => self.report_as_leader(view, lead, provisioned, &mut next_wake, now),
             None => self.report_as_follower(view, provisioned, now),
         };
         self.health
@@ -120,7 +120,7 @@ impl Monitor {
             .standing
             .borrow()
             .tenure
-            .is_some_and(|tenure| !alarm.has_passed(tenure.until));
+            .is_some_and(|tenure| !next_wake.has_passed(tenure.until));
         let served = self.health.replica.borrow().served.clone();
         self.health.metrics.leader.set(leading.into());
         self.health
@@ -130,7 +130,7 @@ impl Monitor {
             .metrics
             .observe(&view.snapshot, served.as_ref(), &report, now.wall);
         publish(&self.health.report, report);
-        alarm.at()
+        next_wake.at()
     }
 
     fn post_in_the_lease(&self, view: &View) {
@@ -153,12 +153,12 @@ impl Monitor {
         view: &View,
         lead: Lead,
         provisioned: Result<(), NotReady>,
-        alarm: &mut NextWake,
+        next_wake: &mut NextWake,
         now: Now,
     ) -> Report {
         let before = self.told.take().unwrap_or_else(|| Report::posted(view));
         let ready = provisioned
-            .and_then(|()| readiness::served(view, &self.feed.spec, alarm, now.wall))
+            .and_then(|()| readiness::served(view, &self.feed.spec, next_wake, now.wall))
             .and_then(|()| readiness::rolled_out(view, &self.feed.spec));
         let concerns: Vec<Problem> = self
             .health
@@ -270,7 +270,7 @@ impl Monitor {
     fn unrenewed_lease(
         &mut self,
         view: &View,
-        alarm: &mut NextWake,
+        next_wake: &mut NextWake,
         now: Duration,
     ) -> Option<Problem> {
         let version = view
@@ -288,7 +288,8 @@ impl Monitor {
         {
             return Some(Problem::new(Cause::LeaseNotRenewed, "format", why));
         }
-        if view.snapshot.uninstalling || !alarm.has_passed(self.lease_changed_at + TERM + TERM / 3)
+        if view.snapshot.uninstalling
+            || !next_wake.has_passed(self.lease_changed_at + TERM + TERM / 3)
         {
             return None;
         }

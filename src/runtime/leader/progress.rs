@@ -9,7 +9,7 @@ use crate::{
         Plan,
         action::{Change, Milestone, Write},
         awaited::Stage,
-        stranger::LeftAlone,
+        foreign::LeftAlone,
     },
     runtime::{
         channel::publish,

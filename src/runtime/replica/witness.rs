@@ -13,7 +13,7 @@ use tokio::{
 
 use crate::{
     Certificate,
-    cluster::feed::WebhookWatcher,
+    cluster::webhook_watcher::WebhookWatcher,
     model::counted_pod::Outage,
     pki::Chain,
     plan::delivery::handshakes::{HandshakeCounter, ServedChains},

@@ -9,8 +9,8 @@ use tokio::sync::{Notify, watch};
 
 use super::{
     catalog::Catalog,
-    store::{WatchCache, WatchCaches},
     transport::lock,
+    watch_cache::{WatchCache, WatchCaches},
 };
 use crate::{
     model::{

@@ -46,34 +46,34 @@ impl LeftAlone {
 
 impl Planner<'_> {
     pub(super) fn why_left_alone(&mut self) -> Option<LeftAlone> {
-        if self.spec.signer.is_other_issuer() || !self.world.serving.get()?.is_occupied {
+        if self.spec.signer.is_other_issuer() || !self.snapshot.serving.get()?.is_occupied {
             return None;
         }
         if self.rules.adoption == Adoption::Never {
             return Some(LeftAlone::NotAsked);
         }
-        if self.rules.adoption == Adoption::OnlyOnce && self.world.serving.get()?.was_ours {
+        if self.rules.adoption == Adoption::OnlyOnce && self.snapshot.serving.get()?.was_ours {
             return Some(LeftAlone::Overwritten);
         }
         if self
             .ledger
             .adopted_at
-            .is_some_and(|at| !self.alarm.has_passed(at + BETWEEN_ADOPTIONS))
+            .is_some_and(|at| !self.next_wake.has_passed(at + BETWEEN_ADOPTIONS))
         {
             return Some(LeftAlone::Rewritten);
         }
         // New Pods cannot start on a leaf that does not work, so the old ones would never go.
         let has_ended = self
-            .world
+            .snapshot
             .leaf()
-            .is_none_or(|leaf| self.alarm.has_reached(leaf.not_after));
+            .is_none_or(|leaf| self.next_wake.has_reached(leaf.not_after));
         if self.rules.adoption != Adoption::WhenEveryPodRunsCertkeel
             || has_ended
             || self.why_unusable().is_some()
         {
             return None;
         }
-        let Some(pods) = &self.world.pods else {
+        let Some(pods) = &self.snapshot.pods else {
             return Some(LeftAlone::PodsUnknown);
         };
         let others: Vec<String> = pods
@@ -90,14 +90,14 @@ impl Planner<'_> {
 
     pub(super) fn note_rival_issuer(&mut self, left_alone: Option<&LeftAlone>) {
         let had_own_ca = self
-            .world
+            .snapshot
             .ca_secret
             .get()
             .is_some_and(|secret| secret.list.current.is_some());
         let just_overwritten = self
             .ledger
             .overwritten_at
-            .is_some_and(|at| !self.alarm.has_passed(at + RIVAL_REMEMBERED));
+            .is_some_and(|at| !self.next_wake.has_passed(at + RIVAL_REMEMBERED));
         if let Some(why @ LeftAlone::Overwritten) = left_alone {
             self.problems.push(Problem::new(
                 Cause::RivalIssuer,
@@ -119,9 +119,9 @@ impl Planner<'_> {
     /// Writes no Secret, and has the bundles trust whatever is in it.
     pub(super) fn follow_stranger(&mut self) -> SecretsPlan {
         let secret = &self.spec.secret;
-        let Some(pair) = self.world.pair() else {
+        let Some(pair) = self.snapshot.pair() else {
             let flaw = self
-                .world
+                .snapshot
                 .serving
                 .get()
                 .and_then(|secret| secret.flaw.clone());
@@ -145,7 +145,7 @@ impl Planner<'_> {
             };
         };
         if self
-            .alarm
+            .next_wake
             .has_reached(pair.cert().last_sixth(Author::Other))
         {
             let expiry = rfc3339(pair.cert().not_after);
@@ -158,7 +158,7 @@ impl Planner<'_> {
                 message,
             ));
         }
-        let mut cas = self.world.cas_of_secret(self.now.wall);
+        let mut cas = self.snapshot.cas_of_secret(self.now.wall);
         let signer = cas.iter().find(|ca| pair.chain().anchored_by(ca)).cloned();
         cas.extend(self.cas_in_use_besides(&cas));
         SecretsPlan {

@@ -105,10 +105,10 @@ impl Ledger {
     }
 
     /// The targets that could not be read live, once it is time to try again.
-    pub fn unreadable_targets_due(&self, alarm: &mut NextWake) -> Vec<ManagedObject> {
+    pub fn unreadable_targets_due(&self, next_wake: &mut NextWake) -> Vec<ManagedObject> {
         self.unreadable
             .iter()
-            .filter(|(_, failure)| alarm.has_passed(failure.retry_at))
+            .filter(|(_, failure)| next_wake.has_passed(failure.retry_at))
             .map(|(target, _)| target.clone())
             .collect()
     }
@@ -121,29 +121,37 @@ impl Ledger {
     }
 
     /// Remembers what a series of plans shows, and one plan cannot.
-    pub fn planned(&mut self, world: &Snapshot, plan: &Plan, now: Duration) {
+    pub fn planned(&mut self, snapshot: &Snapshot, plan: &Plan, now: Duration) {
         self.keep_only(&plan.wanted);
         self.unreadable
-            .retain(|target, _| world.version(target).is_some());
+            .retain(|target, _| snapshot.version(target).is_some());
         self.held_up_since = if plan.is_held_up() {
             self.held_up_since.or(Some(now))
         } else {
             None
         };
         self.revoked.extend(
-            world
+            snapshot
                 .ca_secret
                 .get()
                 .into_iter()
                 .flat_map(|secret| &secret.list.revoked),
         );
-        if self.leaf_was_ours && world.serving.get().is_some_and(|secret| secret.is_occupied) {
+        if self.leaf_was_ours
+            && snapshot
+                .serving
+                .get()
+                .is_some_and(|secret| secret.is_occupied)
+        {
             self.overwritten_at = Some(now);
         }
-        self.leaf_was_ours = world.origin() != Origin::Foreign;
-        self.last_leaf = world.leaf().map(|leaf| leaf.fingerprint).or(self.last_leaf);
+        self.leaf_was_ours = snapshot.origin() != Origin::Foreign;
+        self.last_leaf = snapshot
+            .leaf()
+            .map(|leaf| leaf.fingerprint)
+            .or(self.last_leaf);
         let since = |ca: &Cert| (ca.fingerprint, self.common_since(ca).unwrap_or(now));
-        self.common_since = world.family.common.iter().map(since).collect();
+        self.common_since = snapshot.family.common.iter().map(since).collect();
     }
 
     pub fn common_since(&self, ca: &Cert) -> Option<Duration> {
@@ -159,10 +167,10 @@ impl Ledger {
         self.failures.retain(|object, _| wanted.contains(object));
     }
 
-    pub fn may_write(&self, object: &ManagedObject, alarm: &mut NextWake) -> bool {
+    pub fn may_write(&self, object: &ManagedObject, next_wake: &mut NextWake) -> bool {
         self.failures
             .get(object)
-            .is_none_or(|failure| alarm.has_passed(failure.retry_at))
+            .is_none_or(|failure| next_wake.has_passed(failure.retry_at))
     }
 
     /// Why writes to the object do not go through, if that is more than a hiccup.
