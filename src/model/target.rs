@@ -16,7 +16,7 @@ use crate::{
 pub struct TargetSlot {
     pub known: Known<Target>,
     /// Why the watch fails, while it does. `known` is then the last state seen.
-    pub fault: Option<ApiError>,
+    pub watch_error: Option<ApiError>,
 }
 
 #[derive(Clone, Debug, Default)]

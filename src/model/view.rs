@@ -101,7 +101,7 @@ pub fn project(
     };
     let slot = |(object, fault): (Known<TargetObject>, _)| TargetSlot {
         known: object.map(|it| it.seen_by(spec)),
-        fault,
+        watch_error: fault,
     };
     let uninstalling = match &inputs.service {
         Known::Present(service) => service.is_leaving(),

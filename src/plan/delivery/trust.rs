@@ -46,7 +46,7 @@ impl TrustKeeper {
         for (id, slot) in snapshot
             .targets
             .iter()
-            .filter(|(_, slot)| slot.fault.is_none())
+            .filter(|(_, slot)| slot.watch_error.is_none())
         {
             let Some(target) = slot.known.get() else {
                 continue;
@@ -64,11 +64,13 @@ impl TrustKeeper {
             self.last_progress = now.mono;
         }
         self.lacking = wanted.len();
-        if wanted.is_empty() || !next_wake.has_passed(self.last_progress + HEAD_START + self.jitter) {
+        if wanted.is_empty() || !next_wake.has_passed(self.last_progress + HEAD_START + self.jitter)
+        {
             return Vec::new();
         }
         wanted.retain(|(target, action)| {
-            target.may_change(cas, next_wake) && self.writer.ledger.may_write(&action.object(), next_wake)
+            target.may_change(cas, next_wake)
+                && self.writer.ledger.may_write(&action.object(), next_wake)
         });
         // The Secret is read live first, or a slow watch could bring back a CA that the leader has just dropped.
         wanted

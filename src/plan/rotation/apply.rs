@@ -239,7 +239,9 @@ impl Round {
         let mut reads = VecDeque::new();
         if proof == RequiredReads::Everything {
             let readable = self.snapshot.targets.iter().filter(|(id, slot)| {
-                slot.fault.is_none() && slot.known.is_read() && ledger.blockage(id, slot).is_none()
+                slot.watch_error.is_none()
+                    && slot.known.is_read()
+                    && ledger.blockage(id, slot).is_none()
             });
             reads.push_back(Read::Versions(
                 readable

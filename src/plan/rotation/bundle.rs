@@ -68,7 +68,7 @@ impl Planner<'_> {
                     moved: secrets.cas.clone(),
                 }),
                 None if secrets.writes.is_empty()
-                    && slot.fault.is_none()
+                    && slot.watch_error.is_none()
                     && self.ledger.why_unreadable(id).is_none() =>
                 {
                     self.narrow_trust(id, target, secrets)

@@ -180,7 +180,7 @@ impl Ledger {
 
     /// Why a target cannot be read or written.
     pub fn blockage<'a>(&'a self, id: &TargetId, slot: &'a TargetSlot) -> Option<&'a ApiError> {
-        slot.fault
+        slot.watch_error
             .as_ref()
             .filter(|fault| fault.is_refusal())
             .or_else(|| self.refusal(&ManagedObject::Target(id.clone())))

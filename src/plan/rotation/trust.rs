@@ -33,7 +33,7 @@ impl Planner<'_> {
                 .and_then(|target| target.contested_until(ca));
             let contested = contested_until.is_some_and(|until| !self.next_wake.has_passed(until));
             let since = match &slot.known {
-                _ if slot.fault.is_some()
+                _ if slot.watch_error.is_some()
                     || contested
                     || self.ledger.why_unreadable(id).is_some() =>
                 {
