@@ -154,7 +154,7 @@ async fn examine(
     drop(feed.subscribe().wait_for(|view| view.is_complete).await);
     let view = feed.view();
     let refusals = view
-        .faults
+        .watch_errors
         .iter()
         .filter(|watch| webhook.uses_certkeel || [Kind::SERVICE, Kind::POD].contains(&watch.kind));
     found

@@ -83,7 +83,7 @@ pub struct View {
     /// The Pods that the Service selects, if they can be listed.
     pub selected_pods: Option<Vec<Arc<PodInfo>>>,
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
-    pub faults: Vec<WatchFault>,
+    pub watch_errors: Vec<WatchFault>,
     /// Every watch has given a first answer, good or bad.
     pub is_complete: bool,
 }
@@ -169,7 +169,7 @@ pub fn project(
         own_pod: inputs.own_pod,
         selected_pods: inputs.selected,
         workloads: inputs.workloads,
-        faults: inputs.faults,
+        watch_errors: inputs.faults,
         is_complete: inputs.unanswered == 0,
     };
     if let Some(selected) = &view.selected_pods {
@@ -287,7 +287,7 @@ impl View {
     /// Why the watch of this object fails.
     pub fn fault(&self, kind: Kind, name: &str) -> Option<&ApiError> {
         let failing = self
-            .faults
+            .watch_errors
             .iter()
             .find(|watch| watch.kind == kind && watch.name.as_deref() == Some(name));
         failing.map(|watch| &watch.fault)

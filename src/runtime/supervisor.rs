@@ -152,7 +152,11 @@ impl Running {
 async fn check_permissions(context: &Context) -> Result<BTreeSet<Kind>, Error> {
     let reads_work = || {
         let view = context.feed.view();
-        view.lease.is_read() && view.faults.iter().all(|watch| watch.fault.is_refusal())
+        view.lease.is_read()
+            && view
+                .watch_errors
+                .iter()
+                .all(|watch| watch.fault.is_refusal())
     };
     let rules = needed(&context.spec);
     permissions::check_at_start(&context.api, &context.spec.namespace, rules, reads_work).await

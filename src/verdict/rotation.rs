@@ -23,7 +23,11 @@ pub fn request(
     asked: Rotation,
 ) -> Result<(Rotation, ResourceVersion), String> {
     let snapshot = &view.snapshot;
-    if let Some(watch) = view.faults.iter().find(|watch| watch.kind == Kind::SECRET) {
+    if let Some(watch) = view
+        .watch_errors
+        .iter()
+        .find(|watch| watch.kind == Kind::SECRET)
+    {
         return Err(watch.fault.to_string());
     }
     let name = &spec.secret;
@@ -84,8 +88,11 @@ pub fn needs_other_flags(view: &View, spec: &WebhookSpec) -> bool {
 /// Whether someone else has written a leaf since the Secret held `before`, so that it is not the request's result.
 pub fn is_overtaken(view: &View, before: Option<&Cert>) -> bool {
     let snapshot = &view.snapshot;
-    let is_filled =
-        snapshot.pair().is_some() || snapshot.serving.get().is_some_and(|secret| secret.is_occupied);
+    let is_filled = snapshot.pair().is_some()
+        || snapshot
+            .serving
+            .get()
+            .is_some_and(|secret| secret.is_occupied);
     is_filled && snapshot.origin() != Origin::Issued && snapshot.leaf() != before
 }
 

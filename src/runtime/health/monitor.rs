@@ -231,7 +231,7 @@ impl Monitor {
     /// What this replica can see for itself, leader or not.
     fn lost_permissions(&self, view: &View) -> Vec<Problem> {
         let mut faults: Vec<_> = view
-            .faults
+            .watch_errors
             .iter()
             .map(|watch| (watch.kind, watch.fault.clone()))
             .collect();
@@ -314,7 +314,7 @@ impl Monitor {
 
     fn note_reachability(&mut self, view: &View) {
         let fault = view
-            .faults
+            .watch_errors
             .iter()
             .map(|watch| &watch.fault)
             .find(|fault| !fault.is_refusal());
