@@ -405,7 +405,7 @@ impl WatchedObjects {
                 Selector::Name(name) => Some(name.clone()),
                 _ => None,
             };
-            self.faults.push(WatchFault {
+            self.watch_errors.push(WatchFault {
                 kind: store.query.kind,
                 name,
                 fault,

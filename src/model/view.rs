@@ -45,7 +45,7 @@ pub struct WatchedObjects {
     pub all_targets: Vec<(TargetKind, Arc<TargetObject>)>,
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
     pub targets: BTreeMap<TargetId, (Known<TargetObject>, Option<ApiError>)>,
-    pub faults: Vec<WatchFault>,
+    pub watch_errors: Vec<WatchFault>,
     pub unanswered: usize,
     pub certificate: Option<(Arc<CertManagerObject>, Arc<Family>)>,
 }
@@ -169,7 +169,7 @@ pub fn project(
         own_pod: inputs.own_pod,
         selected_pods: inputs.selected,
         workloads: inputs.workloads,
-        watch_errors: inputs.faults,
+        watch_errors: inputs.watch_errors,
         is_complete: inputs.unanswered == 0,
     };
     if let Some(selected) = &view.selected_pods {
