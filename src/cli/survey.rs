@@ -159,7 +159,7 @@ async fn examine(
         .filter(|watch| webhook.uses_certkeel || [Kind::SERVICE, Kind::POD].contains(&watch.kind));
     found
         .not_read
-        .extend(refusals.map(|watch| format!("{}: {}", watch.kind.plural, watch.fault)));
+        .extend(refusals.map(|watch| format!("{}: {}", watch.kind.plural, watch.error)));
     match lookup::secret(&asked.api, &spec.namespace, &spec.secret).await {
         Ok(secret) => found.secret = secret,
         Err(fault) => found

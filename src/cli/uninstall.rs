@@ -56,7 +56,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
     let steps = async {
         drop(handover.views.wait_for(|view| view.is_complete).await);
         if let Some(watch) = feed.view().watch_errors.first() {
-            return Err(watch.fault.clone().into());
+            return Err(watch.error.clone().into());
         }
         // A Certificate's Secret has our marks too, and is not this command's to take apart.
         if !webhook.uses_certkeel

@@ -408,7 +408,7 @@ impl WatchedObjects {
             self.watch_errors.push(WatchFault {
                 kind: store.query.kind,
                 name,
-                fault,
+                error: fault,
             });
         }
     }

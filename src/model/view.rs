@@ -55,7 +55,7 @@ pub struct WatchFault {
     pub kind: Kind,
     /// `None` for a selection.
     pub name: Option<String>,
-    pub fault: ApiError,
+    pub error: ApiError,
 }
 
 #[derive(Default)]
@@ -290,6 +290,6 @@ impl View {
             .watch_errors
             .iter()
             .find(|watch| watch.kind == kind && watch.name.as_deref() == Some(name));
-        failing.map(|watch| &watch.fault)
+        failing.map(|watch| &watch.error)
     }
 }

@@ -156,7 +156,7 @@ async fn check_permissions(context: &Context) -> Result<BTreeSet<Kind>, Error> {
             && view
                 .watch_errors
                 .iter()
-                .all(|watch| watch.fault.is_refusal())
+                .all(|watch| watch.error.is_refusal())
     };
     let rules = needed(&context.spec);
     permissions::check_at_start(&context.api, &context.spec.namespace, rules, reads_work).await

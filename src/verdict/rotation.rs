@@ -28,7 +28,7 @@ pub fn request(
         .iter()
         .find(|watch| watch.kind == Kind::SECRET)
     {
-        return Err(watch.fault.to_string());
+        return Err(watch.error.to_string());
     }
     let name = &spec.secret;
     let Some(serving) = snapshot.serving.get() else {

@@ -233,7 +233,7 @@ impl Monitor {
         let mut faults: Vec<_> = view
             .watch_errors
             .iter()
-            .map(|watch| (watch.kind, watch.fault.clone()))
+            .map(|watch| (watch.kind, watch.error.clone()))
             .collect();
         faults.extend(
             self.candidate
@@ -316,7 +316,7 @@ impl Monitor {
         let fault = view
             .watch_errors
             .iter()
-            .map(|watch| &watch.fault)
+            .map(|watch| &watch.error)
             .find(|fault| !fault.is_refusal());
         match fault {
             Some(fault) if !self.is_unreachable => {
