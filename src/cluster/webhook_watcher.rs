@@ -23,7 +23,7 @@ use crate::{
         service::Service,
         snapshot::Known,
         target_object::TargetObject,
-        view::{View, WatchFault, WatchedObjects, project},
+        view::{View, WatchError, WatchedObjects, project},
         watched::Watched,
         workload::{Workload, WorkloadId},
     },
@@ -405,7 +405,7 @@ impl WatchedObjects {
                 Selector::Name(name) => Some(name.clone()),
                 _ => None,
             };
-            self.watch_errors.push(WatchFault {
+            self.watch_errors.push(WatchError {
                 kind: store.query.kind,
                 name,
                 error: fault,

@@ -45,13 +45,13 @@ pub struct WatchedObjects {
     pub all_targets: Vec<(TargetKind, Arc<TargetObject>)>,
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
     pub targets: BTreeMap<TargetId, (Known<TargetObject>, Option<ApiError>)>,
-    pub watch_errors: Vec<WatchFault>,
+    pub watch_errors: Vec<WatchError>,
     pub unanswered: usize,
     pub certificate: Option<(Arc<CertManagerObject>, Arc<Family>)>,
 }
 
 #[derive(Clone, Debug)]
-pub struct WatchFault {
+pub struct WatchError {
     pub kind: Kind,
     /// `None` for a selection.
     pub name: Option<String>,
@@ -83,7 +83,7 @@ pub struct View {
     /// The Pods that the Service selects, if they can be listed.
     pub selected_pods: Option<Vec<Arc<PodInfo>>>,
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
-    pub watch_errors: Vec<WatchFault>,
+    pub watch_errors: Vec<WatchError>,
     /// Every watch has given a first answer, good or bad.
     pub is_complete: bool,
 }
