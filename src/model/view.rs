@@ -285,7 +285,7 @@ impl View {
     }
 
     /// Why the watch of this object fails.
-    pub fn fault(&self, kind: Kind, name: &str) -> Option<&ApiError> {
+    pub fn watch_error(&self, kind: Kind, name: &str) -> Option<&ApiError> {
         let failing = self
             .watch_errors
             .iter()

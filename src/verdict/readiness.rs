@@ -190,7 +190,7 @@ fn issued<'a>(
 ) -> Result<&'a Pair, String> {
     let secret = match (
         &view.snapshot.serving,
-        view.fault(Kind::SECRET, &spec.secret),
+        view.watch_error(Kind::SECRET, &spec.secret),
     ) {
         (Known::Present(secret), _) => secret,
         (Known::Absent, _) => return Err("does not exist".into()),

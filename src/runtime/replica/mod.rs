@@ -194,7 +194,7 @@ impl Runner<'_> {
                 terminating: false,
             }),
             (Some(name), Known::Present(member)) => {
-                let is_watched = view.fault(Kind::POD, name).is_none();
+                let is_watched = view.watch_error(Kind::POD, name).is_none();
                 Some(OwnPod {
                     seen: is_watched.then_some(&member.reports),
                     ready: member.ready,
