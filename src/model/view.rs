@@ -70,7 +70,7 @@ pub struct View {
     /// The other Services that the leaf serves.
     pub shared: Vec<Arc<Service>>,
     /// Why the controller may not use a Secret. Such a Secret counts as unread.
-    pub withheld: Vec<Problem>,
+    pub consent_problems: Vec<Problem>,
     /// Where the leader's report is.
     pub report_store: ReportStore,
     /// The Certificate that owns the Secret, if one does.
@@ -162,7 +162,7 @@ pub fn project(
             .or_else(|| last_owner.cloned()),
         service: inputs.service,
         shared: inputs.shared,
-        withheld,
+        consent_problems: withheld,
         report_store: spec.rules().report_store,
         certificate: inputs.certificate.map(|(resource, _)| resource),
         counted: Vec::new(),

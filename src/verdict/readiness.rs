@@ -40,7 +40,7 @@ pub fn where_readable(
     next_wake: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
-    if view.snapshot.serving.is_read() || !view.withheld.is_empty() {
+    if view.snapshot.serving.is_read() || !view.consent_problems.is_empty() {
         let readable = view
             .snapshot
             .targets
@@ -195,7 +195,7 @@ fn issued<'a>(
         (Known::Present(secret), _) => secret,
         (Known::Absent, _) => return Err("does not exist".into()),
         (Known::Unread, Some(fault)) => return Err(format!("cannot be read: {fault}")),
-        (Known::Unread, None) if !view.withheld.is_empty() => {
+        (Known::Unread, None) if !view.consent_problems.is_empty() => {
             return Err("may not be used without consent".into());
         }
         (Known::Unread, None) => return Err("has not been read yet".into()),

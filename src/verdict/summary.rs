@@ -124,7 +124,7 @@ impl Summary {
 
         let posted = Report::posted(view);
         let mut problems: Vec<Problem> = extra.iter().cloned().collect();
-        problems.extend(view.withheld.iter().cloned());
+        problems.extend(view.consent_problems.iter().cloned());
         // Not every user may read the controller's Lease.
         if leader.is_some() || spec.runner.is_controller() && unrenewed.is_none() {
             // Only the leader learns of refused writes and of rivals. The rest is seen here, and sooner.
@@ -185,7 +185,8 @@ impl Summary {
             (Some(awaited), _) => Some(awaited.to_string()),
             (None, left_alone) => left_alone.as_ref().map(|why| why.explain(&spec.secret)),
         };
-        let target = |(id, slot)| TargetSummary::new(id, slot, snapshot, &report.problems, now.wall);
+        let target =
+            |(id, slot)| TargetSummary::new(id, slot, snapshot, &report.problems, now.wall);
         Self {
             service: spec.owner.name().to_owned(),
             namespace: spec.namespace.clone(),

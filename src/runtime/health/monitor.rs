@@ -169,7 +169,7 @@ impl Monitor {
             .cloned()
             .collect();
         let problems = [
-            view.withheld.clone(),
+            view.consent_problems.clone(),
             lead.problems,
             concerns,
             self.own_problems.clone(),
