@@ -235,7 +235,7 @@ impl View {
     }
 
     /// Whether the controller reports on this Pod.
-    pub fn is_attended(&self, member: &PodInfo, spec: &WebhookSpec) -> bool {
+    pub fn is_probed_by_controller(&self, member: &PodInfo, spec: &WebhookSpec) -> bool {
         spec.rules().probes_from_outside
             && member.mounts(&spec.secret)
             && !self.ports_of(member).is_empty()

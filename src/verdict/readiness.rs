@@ -165,7 +165,7 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
                 reasons.push(format!("Pod {} is not ready{trouble}", member.name));
             }
             let is_unchecked = |member: &&PodInfo| {
-                view.is_attended(member, spec)
+                view.is_probed_by_controller(member, spec)
                     && member.seen_by(spec).iter().all(|pod| pod.claims.is_none())
             };
             if let Some(member) = live().filter(|member| member.ready).find(is_unchecked) {

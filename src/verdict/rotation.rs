@@ -118,7 +118,7 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
         });
     }
     let is_behind = |member: &&PodInfo| {
-        let is_attended = view.is_attended(member, spec);
+        let is_attended = view.is_probed_by_controller(member, spec);
         let will_report = |pod: &CountedPod| {
             is_attended
                 || pod.leaf().is_some()
