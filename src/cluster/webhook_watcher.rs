@@ -261,7 +261,7 @@ impl WebhookWatcher {
         };
         let mut view = self.project(sources);
         if let Some(leader) = &mut sources.leader
-            && leader.namespace.is_some() != view.needs_outsiders(&self.spec)
+            && leader.namespace.is_some() != view.needs_namespace_pods(&self.spec)
         {
             leader.namespace = match leader.namespace {
                 Some(_) => None,

@@ -256,7 +256,7 @@ impl View {
     }
 
     /// Whether only Pods outside the Service could still hold an old CA back. Only then is the namespace watched.
-    pub fn needs_outsiders(&self, spec: &WebhookSpec) -> bool {
+    pub fn needs_namespace_pods(&self, spec: &WebhookSpec) -> bool {
         let snapshot = &self.snapshot;
         let is_rotating = snapshot
             .ca_secret
