@@ -76,7 +76,7 @@ pub struct View {
     /// The Certificate that owns the Secret, if one does.
     pub certificate: Option<Arc<CertManagerObject>>,
     /// The Pods behind `snapshot.pods`.
-    pub counted: Vec<Arc<PodInfo>>,
+    pub counted_pods: Vec<Arc<PodInfo>>,
     /// The Service as it was last seen, as an owner reference.
     pub owner: Option<OwnerReference>,
     pub own_pod: Known<PodInfo>,
@@ -165,7 +165,7 @@ pub fn project(
         consent_problems: withheld,
         report_store: spec.rules().report_store,
         certificate: inputs.certificate.map(|(resource, _)| resource),
-        counted: Vec::new(),
+        counted_pods: Vec::new(),
         own_pod: inputs.own_pod,
         selected_pods: inputs.selected,
         workloads: inputs.workloads,
@@ -173,8 +173,8 @@ pub fn project(
         is_complete: inputs.unanswered == 0,
     };
     if let Some(selected) = &view.selected_pods {
-        view.counted = pod::counted(spec, &view.webhook_ports(), selected, &inputs.namespace);
-        view.snapshot.pods = Some(pod::as_seen_by(spec, &view.counted));
+        view.counted_pods = pod::counted(spec, &view.webhook_ports(), selected, &inputs.namespace);
+        view.snapshot.pods = Some(pod::as_seen_by(spec, &view.counted_pods));
     }
     view
 }

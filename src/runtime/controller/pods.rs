@@ -98,7 +98,7 @@ impl Runner<'_> {
                 && !member.addresses.is_empty()
                 && !has_replica
         };
-        let members: Vec<&Arc<PodInfo>> = view.counted.iter().filter(is_ours).collect();
+        let members: Vec<&Arc<PodInfo>> = view.counted_pods.iter().filter(is_ours).collect();
         self.pods
             .retain(|name, _| members.iter().any(|member| member.name == *name));
         self.sightings.send_if_modified(|all| {
@@ -120,9 +120,12 @@ impl Runner<'_> {
         let cas = self
             .memory
             .cas_to_trust(&view.snapshot, &in_use, situation.now.wall);
-        let missing = self
-            .trust
-            .missing(&view.snapshot, &cas, situation.now, &mut situation.next_wake);
+        let missing = self.trust.missing(
+            &view.snapshot,
+            &cas,
+            situation.now,
+            &mut situation.next_wake,
+        );
         let wake = situation.next_wake.at();
         if !missing.is_empty() && !std::mem::replace(&mut self.is_adding_trust, true) {
             let adding =

@@ -82,7 +82,10 @@ impl Witness {
         let spacing = self.look().await;
         let (leaf, is_awaited) = {
             let view = feed.view();
-            let member = view.counted.iter().find(|member| member.name == self.pod);
+            let member = view
+                .counted_pods
+                .iter()
+                .find(|member| member.name == self.pod);
             let report = member.and_then(|member| {
                 member
                     .reports
