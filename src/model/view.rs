@@ -64,7 +64,7 @@ pub struct View {
     serving: Known<Secret>,
     pub ca_secret: Known<Secret>,
     /// Objects that point at the webhook, and that no flag names.
-    pub unnamed: BTreeMap<TargetId, Target>,
+    pub unnamed_targets: BTreeMap<TargetId, Target>,
     pub lease: Known<Lease>,
     pub service: Known<Service>,
     /// The other Services that the leaf serves.
@@ -153,7 +153,7 @@ pub fn project(
         snapshot: snapshot,
         serving: inputs.serving,
         ca_secret: inputs.ca_secret,
-        unnamed,
+        unnamed_targets: unnamed,
         lease: inputs.lease,
         owner: inputs
             .service

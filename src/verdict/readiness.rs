@@ -70,7 +70,7 @@ fn provisioned_for(
         .into_iter()
         .filter_map(|(id, slot)| not_injected(id, slot, pair, spec, now))
         .collect();
-    for (id, target) in &view.unnamed {
+    for (id, target) in &view.unnamed_targets {
         if let Some(rejection) = target.rejection(pair.chain(), now) {
             lacking.push(format!(
                 "{id}, which is not a named target, does not trust the certificate: {rejection}"
@@ -91,7 +91,7 @@ pub fn served(
     next_wake: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
-    let targets = || view.snapshot.present_targets().chain(&view.unnamed);
+    let targets = || view.snapshot.present_targets().chain(&view.unnamed_targets);
     let by_service =
         |entry: &std::sync::Arc<Entry>| matches!(entry.destination, Destination::Service { .. });
     let is_called_by_service = targets().any(|(_, target)| target.entries.iter().any(by_service));
