@@ -99,7 +99,7 @@ impl EventSubject {
                 let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": feed.spec.owner.name()});
                 (
                     feed.view()
-                        .owner
+                        .owner_reference
                         .as_ref()
                         .map_or_else(unseen, |owner| json!(owner)),
                     &feed.spec.namespace,

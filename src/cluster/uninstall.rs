@@ -94,7 +94,7 @@ pub async fn remove_all(
     let is_mounted = pods.iter().any(|pod| pod.mounts(secret) && !pod.ended);
     let (serving, owner) = (
         Kind::SECRET.named(namespace, secret),
-        view.owner.as_ref().map(|owner| &owner.uid),
+        view.owner_reference.as_ref().map(|owner| &owner.uid),
     );
     let is_made_by_us = view.snapshot.origin() == Origin::Issued
         && view

@@ -282,7 +282,7 @@ impl WebhookWatcher {
         if let Some(leader) = &mut sources.leader {
             self.read_leader_objects(leader, &mut inputs);
         }
-        project(&self.spec, inputs, self.view().owner.as_ref())
+        project(&self.spec, inputs, self.view().owner_reference.as_ref())
     }
 
     /// The Service says which Pods to follow, and the Pods say which workloads.

@@ -82,7 +82,7 @@ pub async fn send(
         }
         None => (
             labels_for_service(spec, view, &object),
-            view.owner.as_ref().map(|owner| json!(owner)),
+            view.owner_reference.as_ref().map(|owner| json!(owner)),
         ),
     };
     let mut secret =

@@ -78,7 +78,7 @@ pub struct View {
     /// The Pods behind `snapshot.pods`.
     pub counted_pods: Vec<Arc<PodInfo>>,
     /// The Service as it was last seen, as an owner reference.
-    pub owner: Option<OwnerReference>,
+    pub owner_reference: Option<OwnerReference>,
     pub own_pod: Known<PodInfo>,
     /// The Pods that the Service selects, if they can be listed.
     pub selected_pods: Option<Vec<Arc<PodInfo>>>,
@@ -155,7 +155,7 @@ pub fn project(
         ca_secret: inputs.ca_secret,
         unnamed_targets: unnamed,
         lease: inputs.lease,
-        owner: inputs
+        owner_reference: inputs
             .service
             .get()
             .map(Service::as_owner)

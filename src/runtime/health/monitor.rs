@@ -138,7 +138,10 @@ impl Monitor {
             .told
             .as_ref()
             .and_then(|report| serde_json::to_string(report).ok());
-        let owner = view.owner.as_ref().map(|owner| serde_json::json!(owner));
+        let owner = view
+            .owner_reference
+            .as_ref()
+            .map(|owner| serde_json::json!(owner));
         let posting = PublishedStatus {
             report: posted,
             owner,
