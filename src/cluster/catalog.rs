@@ -60,7 +60,10 @@ impl Catalog {
                 .is_none_or(|it| it == namespace)
         })?;
         let listing = store.listing();
-        let is_refused = listing.fault.as_ref().is_some_and(ApiError::is_refusal);
+        let is_refused = listing
+            .watch_error
+            .as_ref()
+            .is_some_and(ApiError::is_refusal);
         let mut leases = listing.last_seen().or(is_refused.then(Vec::new))?;
         leases.retain(|lease| {
             let metadata = &lease.0.metadata;
@@ -103,7 +106,10 @@ impl Catalog {
         for (kind, store) in &self.targets {
             let listing = store.listing();
             for object in listing.last_seen()? {
-                targets.insert(kind.named(&object.name), (object, listing.fault.clone()));
+                targets.insert(
+                    kind.named(&object.name),
+                    (object, listing.watch_error.clone()),
+                );
             }
         }
         Some(targets)
@@ -115,19 +121,19 @@ impl Catalog {
         self.targets
             .iter()
             .filter(|(kind, _)| is_one(kind))
-            .find_map(|(_, store)| store.listing().fault.clone())
+            .find_map(|(_, store)| store.listing().watch_error.clone())
     }
 
     pub fn faults(&self) -> Vec<ApiError> {
         let of_services = self
             .services
             .iter()
-            .map(|store| store.listing().fault.clone());
+            .map(|store| store.listing().watch_error.clone());
         of_services
             .chain(
                 self.targets
                     .iter()
-                    .map(|(_, store)| store.listing().fault.clone()),
+                    .map(|(_, store)| store.listing().watch_error.clone()),
             )
             .flatten()
             .collect()

@@ -37,7 +37,7 @@ pub struct Listing<T> {
     /// By namespace and name. `None` until a first list has ended.
     objects: Option<Objects<T>>,
     /// Why the watch fails, while it does. The objects are then the last ones seen.
-    pub fault: Option<ApiError>,
+    pub watch_error: Option<ApiError>,
 }
 
 /// Most stores have one object, and a map reserves room for eleven. So keys and values are small.
@@ -171,7 +171,7 @@ impl<T> Listing<T> {
 
     /// `None` unless the list is known to be current.
     pub fn all(&self) -> Option<Vec<Arc<T>>> {
-        if self.fault.is_some() {
+        if self.watch_error.is_some() {
             return None;
         }
         self.last_seen()
@@ -190,7 +190,7 @@ impl<T> Listing<T> {
 
     /// Whether the watch has given a first answer, good or bad.
     pub fn has_answered(&self) -> bool {
-        self.objects.is_some() || self.fault.is_some()
+        self.objects.is_some() || self.watch_error.is_some()
     }
 }
 
@@ -220,7 +220,7 @@ impl<T: Watched> Listing<T> {
             }
             Update::ListEnded => {
                 self.objects = Some(std::mem::take(incoming));
-                self.fault = None;
+                self.watch_error = None;
             }
             Update::Put(raw) => {
                 let objects = self.objects.get_or_insert_default();
@@ -231,7 +231,7 @@ impl<T: Watched> Listing<T> {
                 return Ok(is_news);
             }
             Update::Gone(raw) => drop(self.objects.get_or_insert_default().remove(&key(&raw))),
-            Update::Failed(fault) => self.fault = Some(fault),
+            Update::Failed(fault) => self.watch_error = Some(fault),
         }
         Ok(true)
     }
@@ -241,7 +241,7 @@ impl<T> Default for Listing<T> {
     fn default() -> Self {
         Self {
             objects: None,
-            fault: None,
+            watch_error: None,
         }
     }
 }

@@ -370,7 +370,7 @@ impl WatchedObjects {
         for (id, store) in &named.targets {
             let object = self.only(store);
             self.targets
-                .insert(id.clone(), (object, store.listing().fault.clone()));
+                .insert(id.clone(), (object, store.listing().watch_error.clone()));
         }
     }
 
@@ -400,7 +400,7 @@ impl WatchedObjects {
         if !listing.has_answered() {
             self.unanswered += 1;
         }
-        if let Some(fault) = listing.fault.clone() {
+        if let Some(fault) = listing.watch_error.clone() {
             let name = match &store.query.selector {
                 Selector::Name(name) => Some(name.clone()),
                 _ => None,

@@ -128,7 +128,7 @@ impl Candidate {
             if lease.is_read() {
                 election.watched(lease.get().map(record), now);
             }
-            if election.take_silence(SILENCE, now) && store.listing().fault.is_none() {
+            if election.take_silence(SILENCE, now) && store.listing().watch_error.is_none() {
                 tracing::warn!(
                     "the watches have fallen silent, so they start again on a new connection"
                 );

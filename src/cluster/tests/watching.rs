@@ -109,7 +109,7 @@ async fn a_failed_watch_keeps_its_objects_says_why_and_lists_again() {
         .fail(403, r#"User "x" cannot watch pods"#);
     assert_eq!(followed.names().await, None);
     assert_eq!(
-        followed.store.listing().fault.as_ref().unwrap().kind,
+        followed.store.listing().watch_error.as_ref().unwrap().kind,
         ApiErrorKind::Forbidden
     );
     assert!(followed.store.listing().only().get().is_some());

@@ -174,7 +174,7 @@ impl Directory<'_> {
         let listing = self.their_leases.listing();
         let leases = listing.last_seen().unwrap_or_default();
         let fault = listing
-            .fault
+            .watch_error
             .clone()
             .or_else(|| self.catalog.fault_of_configurations());
         presence::why_stand_back(
@@ -234,7 +234,7 @@ impl Directory<'_> {
             ) = (&store.query, store.listing());
             let Some(found) = listing.last_seen() else {
                 listing
-                    .fault
+                    .watch_error
                     .as_ref()
                     .filter(|fault| fault.is_refusal() && namespace.is_some())?;
                 without_issuers.push(namespace);
@@ -261,7 +261,7 @@ impl Directory<'_> {
             let listing = store.listing();
             objects
                 .secrets
-                .insert(place.clone(), (listing.only(), listing.fault.clone()));
+                .insert(place.clone(), (listing.only(), listing.watch_error.clone()));
         }
         Some(objects)
     }

@@ -267,7 +267,10 @@ impl Directory<'_> {
 /// As last seen, so that a watch that fails for a while changes no assignment.
 fn contents<T>(store: &WatchCache<T>) -> Result<Vec<Arc<T>>, Unread> {
     let listing = store.listing();
-    listing
-        .last_seen()
-        .ok_or_else(|| listing.fault.clone().map_or(Unread::Yet, Unread::Because))
+    listing.last_seen().ok_or_else(|| {
+        listing
+            .watch_error
+            .clone()
+            .map_or(Unread::Yet, Unread::Because)
+    })
 }
