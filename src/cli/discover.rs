@@ -274,7 +274,7 @@ impl Asked {
                 .filter(|flags| self.is_meant(flags));
             let newest = service
                 .listing()
-                .only()
+                .single()
                 .get()
                 .and_then(|service| self.posted_on(service))
                 .or(newest);

@@ -161,7 +161,7 @@ async fn keep_fresh<T: Watched>(stores: Arc<WatchCaches>, query: Query, state: A
 
 impl<T> Listing<T> {
     /// The one object of a query by name.
-    pub fn only(&self) -> Known<T> {
+    pub fn single(&self) -> Known<T> {
         match self.objects.as_ref().map(|objects| objects.values().next()) {
             None => Known::Unread,
             Some(None) => Known::Absent,

@@ -387,7 +387,7 @@ impl WatchedObjects {
 
     fn only<T>(&mut self, store: &WatchCache<T>) -> Known<T> {
         self.note_health(store);
-        store.listing().only()
+        store.listing().single()
     }
 
     fn all<T>(&mut self, store: &WatchCache<T>) -> Option<Vec<Arc<T>>> {

@@ -124,7 +124,7 @@ impl Candidate {
         let mut last_bid = Duration::ZERO;
         loop {
             let now = api.now().mono;
-            let lease = store.listing().only();
+            let lease = store.listing().single();
             if lease.is_read() {
                 election.watched(lease.get().map(record), now);
             }

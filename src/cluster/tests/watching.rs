@@ -112,7 +112,7 @@ async fn a_failed_watch_keeps_its_objects_says_why_and_lists_again() {
         followed.store.listing().watch_error.as_ref().unwrap().kind,
         ApiErrorKind::Forbidden
     );
-    assert!(followed.store.listing().only().get().is_some());
+    assert!(followed.store.listing().single().get().is_some());
     followed
         .script
         .expect("limit=100")

@@ -259,9 +259,10 @@ impl Directory<'_> {
         );
         for (place, store) in &self.secrets {
             let listing = store.listing();
-            objects
-                .secrets
-                .insert(place.clone(), (listing.only(), listing.watch_error.clone()));
+            objects.secrets.insert(
+                place.clone(),
+                (listing.single(), listing.watch_error.clone()),
+            );
         }
         Some(objects)
     }

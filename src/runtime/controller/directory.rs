@@ -244,7 +244,7 @@ impl Directory<'_> {
             contents(store)?;
             evidence
                 .secrets
-                .insert(secret.clone(), store.listing().only());
+                .insert(secret.clone(), store.listing().single());
         }
         // A sidecar may run in Pods that this Service does not select.
         evidence.neighbours = followed
