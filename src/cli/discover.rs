@@ -258,12 +258,12 @@ impl Asked {
     /// Waits until a leader of the Service publishes other flags than those that `webhook` came from.
     pub async fn republished(&self, webhook: &Webhook) {
         let changed = Arc::new(Notify::new());
-        let store = self.stores.follow::<Lease>(
+        let store = self.stores.watch::<Lease>(
             lease::of_service(&self.spec.namespace, self.spec.owner.name()),
             &changed,
         );
         let service = Kind::SERVICE.named(&self.spec.namespace, self.spec.owner.name());
-        let service = self.stores.follow::<Service>(service.query(), &changed);
+        let service = self.stores.watch::<Service>(service.query(), &changed);
         loop {
             if !service.listing().has_answered() || !store.listing().has_answered() {
                 changed.notified().await;

@@ -31,13 +31,13 @@ impl Catalog {
         let leases = Query::in_each(Kind::LEASE, namespaces).into_iter();
         Self {
             services: services
-                .map(|query| stores.follow(query.labelled(format!("{MANAGED}=true")), changed))
+                .map(|query| stores.watch(query.labelled(format!("{MANAGED}=true")), changed))
                 .collect(),
             leases: leases
-                .map(|query| stores.follow(query.labelled(labels::SERVICE.into()), changed))
+                .map(|query| stores.watch(query.labelled(labels::SERVICE.into()), changed))
                 .collect(),
             targets: TargetKind::ALL
-                .map(|kind| (kind, stores.follow(Kind::from(kind).everywhere(), changed)))
+                .map(|kind| (kind, stores.watch(Kind::from(kind).everywhere(), changed)))
                 .into(),
         }
     }

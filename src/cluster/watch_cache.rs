@@ -67,7 +67,7 @@ impl WatchCaches {
     }
 
     /// The store of `query`. `listener` is notified of each change, for as long as it lives.
-    pub fn follow<T: Watched>(
+    pub fn watch<T: Watched>(
         self: &Arc<Self>,
         query: Query,
         listener: &Arc<Notify>,

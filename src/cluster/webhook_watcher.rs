@@ -85,18 +85,18 @@ impl WebhookWatcher {
         let target = |id: &TargetId| {
             (
                 id.clone(),
-                stores.follow(named(id.kind.into(), &id.name), &changed),
+                stores.watch(named(id.kind.into(), &id.name), &changed),
             )
         };
         let sources = NamedSources {
-            lease: stores.follow(lease::place(&spec).query(), &changed),
-            service: stores.follow(named(Kind::SERVICE, spec.owner.name()), &changed),
+            lease: stores.watch(lease::place(&spec).query(), &changed),
+            service: stores.watch(named(Kind::SERVICE, spec.owner.name()), &changed),
             shared: spec
                 .shared_with
                 .iter()
-                .map(|name| stores.follow(named(Kind::SERVICE, name), &changed))
+                .map(|name| stores.watch(named(Kind::SERVICE, name), &changed))
                 .collect(),
-            own_pod: own_pod.map(|name| stores.follow(named(Kind::POD, name), &changed)),
+            own_pod: own_pod.map(|name| stores.watch(named(Kind::POD, name), &changed)),
             targets: spec.targets.iter().map(target).collect(),
         };
         Self::start(stores, spec, changed, Surroundings::Named(sources))
@@ -135,7 +135,7 @@ impl WebhookWatcher {
         changed: Arc<Notify>,
         surroundings: Surroundings,
     ) -> Arc<Self> {
-        let serving = stores.follow(
+        let serving = stores.watch(
             Kind::SECRET.named(&spec.namespace, &spec.secret).query(),
             &changed,
         );
@@ -352,7 +352,7 @@ impl WebhookWatcher {
     }
 
     fn follow<T: Watched>(&self, query: Query) -> Arc<WatchCache<T>> {
-        self.stores.follow(query, &self.changed)
+        self.stores.watch(query, &self.changed)
     }
 }
 

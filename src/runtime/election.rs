@@ -117,7 +117,7 @@ impl Candidate {
     /// Stands for election, and renews when elected. It never ends.
     pub async fn stand(&self, api: &Api, stores: &Arc<WatchCaches>) {
         let lease_changed = Arc::new(Notify::new());
-        let store = stores.follow::<Lease>(self.lease.query(), &lease_changed);
+        let store = stores.watch::<Lease>(self.lease.query(), &lease_changed);
         let mut postings = self.posting.subscribe();
         let mut uninstalling = self.uninstalling.subscribe();
         let mut election = Election::new(self.identity.clone());

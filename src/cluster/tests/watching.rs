@@ -22,7 +22,7 @@ impl Followed {
         let (script, changed) = (Script::new(), Arc::new(Notify::new()));
         let stores = WatchCaches::new(script.api.clone());
         Self {
-            store: stores.follow(Kind::POD.within("ns"), &changed),
+            store: stores.watch(Kind::POD.within("ns"), &changed),
             script,
             stores,
             changed,
@@ -90,7 +90,7 @@ async fn two_readers_share_one_watch_which_ends_with_the_last_of_them() {
     let also_changed = Arc::new(Notify::new());
     let second = followed
         .stores
-        .follow::<PodInfo>(Kind::POD.within("ns"), &also_changed);
+        .watch::<PodInfo>(Kind::POD.within("ns"), &also_changed);
     events.send("DELETED", object("a", "11"));
     assert!(followed.names().await.unwrap().is_empty());
     also_changed.notified().await;

@@ -84,7 +84,7 @@ pub async fn run(controller: Arc<Controller>, scope: CertificateScope) {
     ) = (&**controller, Arc::new(Notify::new()));
     let mut directory = Directory {
         catalog: Arc::new(Catalog::follow(stores, &scope.namespaces, &changed)),
-        their_leases: stores.follow(
+        their_leases: stores.watch(
             Kind::LEASE
                 .cluster_wide()
                 .named("", lease::CERT_MANAGER)
@@ -217,7 +217,7 @@ impl Directory<'_> {
                 .map(|kind| Query::in_each(kind, &self.scope.namespaces));
             let queries =
                 std::iter::once(Kind::CLUSTER_ISSUER.everywhere()).chain(namespaced.concat());
-            self.resources = queries.map(|query| stores.follow(query, changed)).collect();
+            self.resources = queries.map(|query| stores.watch(query, changed)).collect();
         }
         targets.retain(|_, (object, _)| object.source.is_some());
         let mut objects = CertificateObjects {
@@ -278,7 +278,7 @@ impl Directory<'_> {
             let start = || {
                 self.controller
                     .stores
-                    .follow(kind.named(&place.0, &place.1).query(), &self.changed)
+                    .watch(kind.named(&place.0, &place.1).query(), &self.changed)
             };
             let store = open.get(&place).cloned().unwrap_or_else(start);
             stores.insert(place, store);

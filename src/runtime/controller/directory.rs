@@ -212,7 +212,7 @@ impl Directory<'_> {
         let followed = self.followed.entry(key.clone()).or_default();
         followed.pods = service
             .pod_query()
-            .map(|query| stores.follow(query, changed));
+            .map(|query| stores.watch(query, changed));
         let pods = followed.pods.as_deref().map_or(Ok(Vec::new()), contents);
         let mut evidence = LabelledService {
             service: service.clone(),
@@ -236,7 +236,7 @@ impl Directory<'_> {
         let follow = |secret: String| {
             (
                 secret.clone(),
-                stores.follow(Kind::SECRET.named(namespace, &secret).query(), changed),
+                stores.watch(Kind::SECRET.named(namespace, &secret).query(), changed),
             )
         };
         followed.secrets = evidence.secrets_to_read().into_iter().map(follow).collect();
@@ -255,7 +255,7 @@ impl Directory<'_> {
         let looks_further =
             is_lease_held || evidence.borrows_a_secret() || evidence.has_sidecar(None);
         followed.neighbours =
-            looks_further.then(|| stores.follow(Kind::POD.within(namespace), changed));
+            looks_further.then(|| stores.watch(Kind::POD.within(namespace), changed));
         evidence.neighbours = followed
             .neighbours
             .as_deref()
