@@ -124,7 +124,7 @@ impl Catalog {
             .find_map(|(_, store)| store.listing().watch_error.clone())
     }
 
-    pub fn faults(&self) -> Vec<ApiError> {
+    pub fn watch_errors(&self) -> Vec<ApiError> {
         let of_services = self
             .services
             .iter()

@@ -64,7 +64,7 @@ pub async fn run(controller: &Arc<Controller>, catalog: Arc<Catalog>, changed: A
     loop {
         let began = Instant::now();
         directory.reconcile();
-        let faults = directory.catalog.faults();
+        let faults = directory.catalog.watch_errors();
         match faults.first() {
             Some(fault) if !was_failing => {
                 tracing::warn!("a watch failed and will be tried again: {fault}")
