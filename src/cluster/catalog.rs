@@ -115,7 +115,7 @@ impl Catalog {
         Some(targets)
     }
 
-    pub fn fault_of_configurations(&self) -> Option<ApiError> {
+    pub fn webhook_configurations_watch_error(&self) -> Option<ApiError> {
         let is_one =
             |kind: &TargetKind| matches!(kind, TargetKind::Validating | TargetKind::Mutating);
         self.targets

@@ -176,7 +176,7 @@ impl Directory<'_> {
         let fault = listing
             .watch_error
             .clone()
-            .or_else(|| self.catalog.fault_of_configurations());
+            .or_else(|| self.catalog.webhook_configurations_watch_error());
         presence::why_stand_back(
             targets,
             &leases.iter().map(Arc::as_ref).collect::<Vec<_>>(),
