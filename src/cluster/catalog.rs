@@ -26,7 +26,7 @@ pub struct Catalog {
 
 impl Catalog {
     /// With no `namespaces`, it follows the Services of all.
-    pub fn follow(stores: &Arc<WatchCaches>, namespaces: &[String], changed: &Arc<Notify>) -> Self {
+    pub fn watch(stores: &Arc<WatchCaches>, namespaces: &[String], changed: &Arc<Notify>) -> Self {
         let services = Query::in_each(Kind::SERVICE, namespaces).into_iter();
         let leases = Query::in_each(Kind::LEASE, namespaces).into_iter();
         Self {

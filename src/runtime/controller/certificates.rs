@@ -83,7 +83,7 @@ pub async fn run(controller: Arc<Controller>, scope: CertificateScope) {
         changed,
     ) = (&**controller, Arc::new(Notify::new()));
     let mut directory = Directory {
-        catalog: Arc::new(Catalog::follow(stores, &scope.namespaces, &changed)),
+        catalog: Arc::new(Catalog::watch(stores, &scope.namespaces, &changed)),
         their_leases: stores.watch(
             Kind::LEASE
                 .cluster_wide()

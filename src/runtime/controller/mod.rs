@@ -180,7 +180,7 @@ pub async fn run(options: ControllerOptions, stop: impl Future<Output = ()>) -> 
     tasks.spawn(api.clone().keep_time(controller.candidate.lease.clone()));
     let work = async {
         let changed = Arc::new(Notify::new());
-        let catalog = Arc::new(Catalog::follow(
+        let catalog = Arc::new(Catalog::watch(
             &controller.stores,
             &options.namespaces,
             &changed,
