@@ -248,7 +248,7 @@ impl Asked {
     /// Everything that a leader would watch. Views come until the handle is dropped.
     pub fn watch(&self, webhook: &Webhook) -> (Arc<WebhookWatcher>, AbortOnDropHandle<()>) {
         let feed = WebhookWatcher::new(self.stores.clone(), webhook.spec.clone(), None);
-        feed.follow_leader_objects();
+        feed.watch_leader_objects();
         (
             feed.clone(),
             AbortOnDropHandle::new(tokio::spawn(feed.run())),

@@ -172,7 +172,7 @@ impl WebhookWatcher {
         self.views.borrow().clone()
     }
 
-    pub fn follow_leader_objects(&self) {
+    pub fn watch_leader_objects(&self) {
         let mut leader = LeaderSources::default();
         if !self.spec.signer.is_other_issuer() {
             leader.store = Some(

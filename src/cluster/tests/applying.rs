@@ -75,7 +75,7 @@ async fn switch(changed: &'static str, holds_lease: bool) -> (ApplyOutcome, Vec<
         ..WebhookSpec::new("golden", "hook")
     });
     let feed = WebhookWatcher::new(WatchCaches::new(api.clone()), spec.clone(), None);
-    feed.follow_leader_objects();
+    feed.watch_leader_objects();
     tokio::spawn(feed.clone().run());
     tokio::time::sleep(spec.settle * 2).await;
     log.lock().unwrap().clear();

@@ -181,7 +181,7 @@ async fn lead_in_turn(controller: Arc<Controller>, context: Context) {
     } = &context;
     loop {
         let since = candidate.elected(api).await;
-        feed.follow_leader_objects();
+        feed.watch_leader_objects();
         let monitor = Monitor::new(
             api.clone(),
             feed.clone(),

@@ -33,7 +33,7 @@ pub async fn run(context: Context) {
             candidate.identity, candidate.lease.name
         );
         health.announce(EventKind::LeaderElected, news);
-        feed.follow_leader_objects();
+        feed.watch_leader_objects();
         tokio::select! {
             biased;
             () = candidate.deposed(api, since) => {}
