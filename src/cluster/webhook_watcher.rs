@@ -211,13 +211,13 @@ impl WebhookWatcher {
         self.refresh();
     }
 
-    pub fn forget_leader_objects(&self) {
+    pub fn unwatch_leader_objects(&self) {
         self.set_leader_sources(None);
     }
 
     /// Ends every watch. The last view stays, without the leader's objects.
     pub fn close(&self) {
-        self.forget_leader_objects();
+        self.unwatch_leader_objects();
         lock(&self.sources).take();
     }
 

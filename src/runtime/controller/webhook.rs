@@ -215,7 +215,7 @@ async fn lead_in_turn(controller: Arc<Controller>, context: Context) {
             _ = Box::pin(work) => {}
         }
         publish(&health.lead, None);
-        feed.forget_leader_objects();
+        feed.unwatch_leader_objects();
     }
 }
 

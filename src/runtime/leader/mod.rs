@@ -43,7 +43,7 @@ pub async fn run(context: Context) {
             "no longer the leader: the Lease was taken, or could not be renewed in time"
         );
         publish(&health.lead, None);
-        feed.forget_leader_objects();
+        feed.unwatch_leader_objects();
     }
 }
 
