@@ -240,7 +240,7 @@ impl Asked {
         let (feed, watching) = self.watch(webhook);
         // A survey has judged every entry already, and must not list all CRDs again for each webhook.
         if self.known_targets.is_none() {
-            feed.follow_all_targets(&TargetKind::ALL);
+            feed.watch_all_targets(&TargetKind::ALL);
         }
         (feed, watching)
     }

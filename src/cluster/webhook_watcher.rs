@@ -197,7 +197,7 @@ impl WebhookWatcher {
     }
 
     /// Also follows every object of these kinds, to see entries that no flag names.
-    pub fn follow_all_targets(&self, kinds: &[TargetKind]) {
+    pub fn watch_all_targets(&self, kinds: &[TargetKind]) {
         if let Some(Sources {
             leader: Some(leader),
             ..

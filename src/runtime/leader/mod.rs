@@ -138,5 +138,5 @@ async fn follow_unnamed_targets(context: &Context) {
         .unwrap_or_default();
     // A watch of every CRD would make the idle cost follow the whole cluster's schemas.
     kinds.retain(|kind| *kind != crate::settings::TargetKind::Crd);
-    context.feed.follow_all_targets(&kinds);
+    context.feed.watch_all_targets(&kinds);
 }
