@@ -103,7 +103,7 @@ impl WebhookWatcher {
     }
 
     /// For the controller, which hands each webhook its share so that a change wakes only those that it concerns.
-    pub fn sharing(
+    pub fn for_controller(
         stores: Arc<WatchCaches>,
         spec: Arc<WebhookSpec>,
         catalog: Arc<Catalog>,

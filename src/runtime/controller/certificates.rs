@@ -353,7 +353,7 @@ impl Directory<'_> {
                 changed.notify_one();
             }
         });
-        let feed = WebhookWatcher::sharing(
+        let feed = WebhookWatcher::for_controller(
             self.controller.stores.clone(),
             Arc::new(spec),
             self.catalog.clone(),

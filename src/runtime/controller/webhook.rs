@@ -73,7 +73,7 @@ impl Running {
                 health.set_concerns("settings", warning.iter().cloned().collect());
                 let spec = Arc::new(WebhookSpec::clone(spec));
                 let feed = feed
-                    .insert(WebhookWatcher::sharing(
+                    .insert(WebhookWatcher::for_controller(
                         stores.clone(),
                         spec.clone(),
                         catalog.clone(),
