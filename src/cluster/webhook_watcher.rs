@@ -117,7 +117,7 @@ impl WebhookWatcher {
         )
     }
 
-    pub fn set_share(&self, next: AssignedObjects) {
+    pub fn assign(&self, next: AssignedObjects) {
         if let Some(Sources {
             surroundings: Surroundings::Shared(_, share),
             ..

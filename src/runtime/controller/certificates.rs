@@ -324,7 +324,7 @@ impl Directory<'_> {
                 .filter(|running| *running.feed.spec == spec)
             {
                 Some(running) => {
-                    running.feed.set_share(share);
+                    running.feed.assign(share);
                     running
                 }
                 None => self.start(resource, spec, share),

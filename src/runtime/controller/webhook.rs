@@ -138,9 +138,7 @@ impl Running {
         {
             self.service.send_replace(service.clone());
         }
-        self.feed
-            .iter()
-            .for_each(|feed| feed.set_share(share.clone()));
+        self.feed.iter().for_each(|feed| feed.assign(share.clone()));
         self.assignment = assignment;
     }
 
