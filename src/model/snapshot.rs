@@ -274,7 +274,7 @@ impl Snapshot {
     }
 
     /// The CA list in the serving Secret.
-    pub fn published(&self) -> &[Cert] {
+    pub fn ca_crt(&self) -> &[Cert] {
         self.serving.get().map_or(&[], |secret| &secret.cas)
     }
 
@@ -286,7 +286,7 @@ impl Snapshot {
     /// A CA that vouches for `chain`, from the serving Secret or a bundle. One under which it works comes first.
     pub fn find_anchor(&self, chain: &Chain, now: Unix) -> Option<&Cert> {
         let anchors = || {
-            self.published()
+            self.ca_crt()
                 .iter()
                 .chain(self.bundled())
                 .filter(|ca| ca.not_after > now && chain.anchored_by(ca))
@@ -304,7 +304,7 @@ impl Snapshot {
             return Vec::new();
         };
         let mut cas: Vec<Cert> = self
-            .published()
+            .ca_crt()
             .iter()
             .filter(|ca| ca.not_after > now)
             .cloned()

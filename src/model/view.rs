@@ -269,7 +269,7 @@ impl View {
         };
         let has_stray = snapshot
             .bundled()
-            .any(|ca| !snapshot.published().contains(ca) && !anchor(ca));
+            .any(|ca| !snapshot.ca_crt().contains(ca) && !anchor(ca));
         let is_current = |member: &PodInfo| {
             member
                 .serves(spec)

@@ -261,7 +261,7 @@ fn extra_cas(
     for ca in plan
         .cas
         .iter()
-        .chain(snapshot.published())
+        .chain(snapshot.ca_crt())
         .chain(snapshot.bundled())
     {
         if seen.contains(&ca) {

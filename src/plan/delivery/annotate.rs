@@ -161,7 +161,7 @@ impl Annotator {
         }
         if is_fresh {
             report.claims.knows = snapshot
-                .published()
+                .ca_crt()
                 .iter()
                 .chain(snapshot.bundled())
                 .map(|ca| ca.fingerprint)
@@ -197,6 +197,6 @@ pub fn is_proof_awaited(report: Option<&PodReport>, snapshot: &Snapshot) -> bool
 
 /// Whether the leader may be waiting for a report that knows of some CA. The Secret's first CA is not on its way out.
 fn holds_back_a_ca(claims: &ReportDetails, snapshot: &Snapshot) -> bool {
-    let mut cas = snapshot.published().iter().chain(snapshot.bundled());
-    cas.any(|ca| Some(ca) != snapshot.published().first() && !claims.knows.contains(&ca.fingerprint))
+    let mut cas = snapshot.ca_crt().iter().chain(snapshot.bundled());
+    cas.any(|ca| Some(ca) != snapshot.ca_crt().first() && !claims.knows.contains(&ca.fingerprint))
 }

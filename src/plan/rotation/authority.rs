@@ -87,7 +87,7 @@ impl Planner<'_> {
         let signer = signer.map(|ca| self.anchor_of(&ca.cert));
         if let (Some(signer), true) = (&signer, self.rules.shares_bundles) {
             // A leaf below may keep the same bundle, and would take out a CA that it has not heard of.
-            cas.retain(|ca| ca == signer || self.snapshot.published().contains(ca));
+            cas.retain(|ca| ca == signer || self.snapshot.ca_crt().contains(ca));
         }
         SecretsPlan {
             writes: writes.into_iter().flatten().collect(),
@@ -181,7 +181,11 @@ impl Planner<'_> {
     }
 
     fn start_rotation(&mut self, authority: &Authority<'_>) -> Option<Decision> {
-        let mut request = self.snapshot.ca_secret.get().and_then(|secret| secret.request);
+        let mut request = self
+            .snapshot
+            .ca_secret
+            .get()
+            .and_then(|secret| secret.request);
         // A restore has brought back a CA that was forced out.
         if self.spec.signer.user_ca_secret().is_none()
             && authority
@@ -365,7 +369,7 @@ impl Planner<'_> {
             return None;
         }
         let cas = self.listed(authority.list, Some(&signer.cert));
-        if cas == self.snapshot.published() {
+        if cas == self.snapshot.ca_crt() {
             return None;
         }
         Some(Action::new(

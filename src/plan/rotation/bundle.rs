@@ -117,7 +117,7 @@ impl Planner<'_> {
     ) -> Option<BundleWrite> {
         let mut going: Vec<Cert> = Vec::new();
         for ca in target.cas() {
-            let listed = secrets.cas.contains(ca) || self.snapshot.published().contains(ca);
+            let listed = secrets.cas.contains(ca) || self.snapshot.ca_crt().contains(ca);
             if listed || going.contains(ca) {
                 continue;
             }

@@ -51,7 +51,7 @@ impl<'a> Planner<'a> {
             Some(user) if user.cert() == ca => user.chain().clone(),
             _ => Chain::of(ca.clone()),
         };
-        let mut known = self.snapshot.announced.iter().chain(self.snapshot.published());
+        let mut known = self.snapshot.announced.iter().chain(self.snapshot.ca_crt());
         known
             .find(|root| *root != ca && root.not_after > self.now.wall && chain.anchored_by(root))
             .unwrap_or(ca)

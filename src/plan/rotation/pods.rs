@@ -49,7 +49,7 @@ impl Snapshot {
             // A restore brings old reports back. A replica cannot know of a CA that is only in another revision's target.
             return pod.claims.as_ref().is_some_and(|claims| {
                 !claims.knows.contains(&ca.fingerprint)
-                    && (self.published().contains(ca)
+                    && (self.ca_crt().contains(ca)
                         || claims.targets == ReportDetails::digest_of_targets(spec))
             });
         }

@@ -74,7 +74,7 @@ impl Planner<'_> {
         if by_force
             && self
                 .snapshot
-                .published()
+                .ca_crt()
                 .iter()
                 .chain(self.snapshot.bundled())
                 .all(|ca| list.contains(ca))
@@ -142,11 +142,11 @@ impl Planner<'_> {
         }
         // Another issuer may publish as many CAs as it likes.
         let has_own_ca = list.is_some_and(|list| list.current.is_some()) && !left_alone;
-        let wanted = if has_own_ca { &[] } else { snapshot.published() };
+        let wanted = if has_own_ca { &[] } else { snapshot.ca_crt() };
         let mut everywhere = secrets
             .cas
             .iter()
-            .chain(snapshot.published())
+            .chain(snapshot.ca_crt())
             .chain(snapshot.bundled());
         let extra = everywhere
             .find(|ca| *ca != signer && !wanted.contains(ca))?
@@ -181,7 +181,7 @@ impl Planner<'_> {
         let listed = authority.list.certs();
         for ca in listed
             .iter()
-            .chain(self.snapshot.published())
+            .chain(self.snapshot.ca_crt())
             .chain(self.snapshot.bundled())
         {
             if !authority.is_signer(ca)

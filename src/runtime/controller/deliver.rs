@@ -89,7 +89,7 @@ fn files(view: &View) -> Vec<Cert> {
     view.snapshot
         .leaf()
         .into_iter()
-        .chain(view.snapshot.published())
+        .chain(view.snapshot.ca_crt())
         .cloned()
         .collect()
 }
