@@ -279,7 +279,7 @@ impl Snapshot {
     }
 
     /// Every CA in any of our entries, with repeats.
-    pub fn bundled(&self) -> impl Iterator<Item = &Cert> {
+    pub fn cas_in_bundles(&self) -> impl Iterator<Item = &Cert> {
         self.present_targets().flat_map(|(_, target)| target.cas())
     }
 
@@ -288,7 +288,7 @@ impl Snapshot {
         let anchors = || {
             self.ca_crt()
                 .iter()
-                .chain(self.bundled())
+                .chain(self.cas_in_bundles())
                 .filter(|ca| ca.not_after > now && chain.anchored_by(ca))
         };
         anchors()

@@ -268,7 +268,7 @@ impl View {
                 .is_some_and(|pair| pair.chain().anchored_by(ca))
         };
         let has_stray = snapshot
-            .bundled()
+            .cas_in_bundles()
             .any(|ca| !snapshot.ca_crt().contains(ca) && !anchor(ca));
         let is_current = |member: &PodInfo| {
             member

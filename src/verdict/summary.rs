@@ -262,7 +262,7 @@ fn extra_cas(
         .cas
         .iter()
         .chain(snapshot.ca_crt())
-        .chain(snapshot.bundled())
+        .chain(snapshot.cas_in_bundles())
     {
         if seen.contains(&ca) {
             continue;

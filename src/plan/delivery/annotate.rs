@@ -163,7 +163,7 @@ impl Annotator {
             report.claims.knows = snapshot
                 .ca_crt()
                 .iter()
-                .chain(snapshot.bundled())
+                .chain(snapshot.cas_in_bundles())
                 .map(|ca| ca.fingerprint)
                 .collect();
         }
@@ -197,6 +197,6 @@ pub fn is_proof_awaited(report: Option<&PodReport>, snapshot: &Snapshot) -> bool
 
 /// Whether the leader may be waiting for a report that knows of some CA. The Secret's first CA is not on its way out.
 fn holds_back_a_ca(claims: &ReportDetails, snapshot: &Snapshot) -> bool {
-    let mut cas = snapshot.ca_crt().iter().chain(snapshot.bundled());
+    let mut cas = snapshot.ca_crt().iter().chain(snapshot.cas_in_bundles());
     cas.any(|ca| Some(ca) != snapshot.ca_crt().first() && !claims.knows.contains(&ca.fingerprint))
 }

@@ -251,8 +251,8 @@ impl Planner<'_> {
             }
             Action::new(self.new_ca(list), RequiredReads::Secrets, reason)
         };
-        let replaces_one =
-            authority.list.all().next().is_some() || self.snapshot.bundled().next().is_some();
+        let replaces_one = authority.list.all().next().is_some()
+            || self.snapshot.cas_in_bundles().next().is_some();
         let action = if replaces_one {
             action.marking(Milestone::CaRotationStarted)
         } else {

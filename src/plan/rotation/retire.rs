@@ -76,7 +76,7 @@ impl Planner<'_> {
                 .snapshot
                 .ca_crt()
                 .iter()
-                .chain(self.snapshot.bundled())
+                .chain(self.snapshot.cas_in_bundles())
                 .all(|ca| list.contains(ca))
         {
             let over = CaList {
@@ -147,7 +147,7 @@ impl Planner<'_> {
             .cas
             .iter()
             .chain(snapshot.ca_crt())
-            .chain(snapshot.bundled());
+            .chain(snapshot.cas_in_bundles());
         let extra = everywhere
             .find(|ca| *ca != signer && !wanted.contains(ca))?
             .clone();
@@ -182,7 +182,7 @@ impl Planner<'_> {
         for ca in listed
             .iter()
             .chain(self.snapshot.ca_crt())
-            .chain(self.snapshot.bundled())
+            .chain(self.snapshot.cas_in_bundles())
         {
             if !authority.is_signer(ca)
                 && !list.revoked.contains(&ca.fingerprint)
