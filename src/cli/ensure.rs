@@ -111,7 +111,7 @@ fn as_follower(context: &Context, view: &View) -> Progress {
     let is_due = view
         .snapshot
         .leaf()
-        .is_none_or(|leaf| view.snapshot.due(leaf) <= now.wall);
+        .is_none_or(|leaf| view.snapshot.renewal_due_at(leaf) <= now.wall);
     let is_requested = view
         .snapshot
         .serving

@@ -240,7 +240,7 @@ impl Snapshot {
     }
 
     /// When one of the Secret's leaves is renewed.
-    pub fn due(&self, leaf: &Cert) -> Unix {
+    pub fn renewal_due_at(&self, leaf: &Cert) -> Unix {
         self.schedule
             .map_or_else(|| leaf.due(self.author()), |schedule| schedule.due(leaf))
     }

@@ -218,7 +218,7 @@ impl Restarter {
                     .ca_secret
                     .get()
                     .is_some_and(|store| store.list.linger != Linger::No);
-            if !is_strangers && !is_scheduled && secret.written < snapshot.due(old) {
+            if !is_strangers && !is_scheduled && secret.written < snapshot.renewal_due_at(old) {
                 patience = patience.min(WHEN_ASKED);
             }
             let last_sixth = old.last_sixth(author);

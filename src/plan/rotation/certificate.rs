@@ -75,7 +75,7 @@ impl<'a> Planner<'a> {
             return Some(reason);
         }
         self.next_wake
-            .has_reached(self.snapshot.due(leaf))
+            .has_reached(self.snapshot.renewal_due_at(leaf))
             .then(|| format!("leaf {leaf} has reached its renewalTime"))
     }
 
@@ -159,7 +159,7 @@ impl<'a> Planner<'a> {
     /// When a CA that certkeel made or adopted for a Certificate is replaced.
     pub(super) fn due_as_ca(&self, ca: &Cert) -> Unix {
         if self.is_root() {
-            self.snapshot.due(ca)
+            self.snapshot.renewal_due_at(ca)
         } else {
             ca.due(ca.author())
         }

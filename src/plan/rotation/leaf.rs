@@ -15,7 +15,8 @@ use crate::{
 
 impl Planner<'_> {
     pub(super) fn plan_leaf(&mut self, authority: &Authority<'_>) -> Decision {
-        let is_strangers = self.snapshot.pair().is_some() && self.snapshot.origin() == Origin::Foreign;
+        let is_strangers =
+            self.snapshot.pair().is_some() && self.snapshot.origin() == Origin::Foreign;
         if authority.is_lost || is_strangers {
             return Decision::default();
         }
@@ -63,7 +64,11 @@ impl Planner<'_> {
         }
         let would_last_longer =
             issuer.is_none_or(|issuer| issuer.cert().not_after > leaf.not_after);
-        if self.next_wake.has_reached(self.snapshot.due(leaf)) && would_last_longer {
+        if self
+            .next_wake
+            .has_reached(self.snapshot.renewal_due_at(leaf))
+            && would_last_longer
+        {
             return Some(format!("leaf {leaf} has passed two thirds of its lifetime"));
         }
         None

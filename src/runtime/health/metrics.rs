@@ -174,7 +174,7 @@ impl Metrics {
         self.served_expiry
             .set(served.map_or(0, |leaf| leaf.not_after));
         self.served_due
-            .set(served.map_or(0, |leaf| snapshot.due(leaf)));
+            .set(served.map_or(0, |leaf| snapshot.renewal_due_at(leaf)));
         self.served_stale.set(
             served
                 .zip(snapshot.pair())
