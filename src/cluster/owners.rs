@@ -62,7 +62,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
     for secret in secrets {
         let stored = view
             .snapshot
-            .stored(&secret)
+            .secret_meta(&secret)
             .filter(|it| !matches!(it.frozen, Some(Frozen::LaterFormat(_))));
         ours.extend(
             stored.map(|stored| (place_of(&secret, spec), &stored.version, &stored.owners)),

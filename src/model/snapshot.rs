@@ -246,7 +246,7 @@ impl Snapshot {
     }
 
     /// `None` for a target, and for a Secret that is not there.
-    pub fn stored(&self, object: &ManagedObject) -> Option<&SecretMeta> {
+    pub fn secret_meta(&self, object: &ManagedObject) -> Option<&SecretMeta> {
         match object {
             ManagedObject::ServingSecret => self.serving.get().map(|secret| &secret.meta),
             ManagedObject::CaSecret => self.ca_secret.get().map(|secret| &secret.meta),
@@ -262,7 +262,7 @@ impl Snapshot {
                 .known
                 .get()
                 .map(|target| &target.version),
-            secret => self.stored(secret).map(|stored| &stored.version),
+            secret => self.secret_meta(secret).map(|stored| &stored.version),
         }
     }
 

@@ -8,6 +8,8 @@ pub mod authority;
 pub mod awaited;
 pub mod bundle;
 pub mod certificate;
+pub mod foreign;
+pub mod history;
 pub mod leaf;
 pub mod peers;
 pub mod pods;
@@ -17,8 +19,6 @@ pub mod stalls;
 pub mod tests;
 pub mod trust;
 pub mod user_ca;
-pub mod foreign;
-pub mod history;
 
 use std::time::Duration;
 
@@ -183,7 +183,7 @@ impl Planner<'_> {
         for object in [ManagedObject::ServingSecret, ManagedObject::CaSecret] {
             if let Some(frozen @ Frozen::LaterFormat(_)) = self
                 .snapshot
-                .stored(&object)
+                .secret_meta(&object)
                 .and_then(|it| it.frozen.as_ref())
             {
                 self.note_frozen(&object, frozen);
@@ -202,7 +202,7 @@ impl Planner<'_> {
                 continue;
             }
             plan.wanted.push(object.clone());
-            let stored = self.snapshot.stored(&object);
+            let stored = self.snapshot.secret_meta(&object);
             if stored.is_none() && self.snapshot.uninstalling {
                 held_up = Some(Awaited::Service);
                 continue;
