@@ -12,7 +12,7 @@ use crate::{
         kind::Kind,
         pod,
         pod::PodInfo,
-        snapshot::{ManagedObject, ResourceVersion, place_of},
+        snapshot::{ManagedObject, ResourceVersion, object_ref},
         view::View,
     },
     plan::rotation::{
@@ -79,7 +79,10 @@ impl PlanExecutor<'_> {
         objects: Vec<ManagedObject>,
     ) -> Vec<(ManagedObject, Result<Option<ResourceVersion>, ApiError>)> {
         let read = |object: ManagedObject| async move {
-            let version = self.api.version(&place_of(&object, &self.feed.spec)).await;
+            let version = self
+                .api
+                .version(&object_ref(&object, &self.feed.spec))
+                .await;
             (object, version)
         };
         stream::iter(objects)

@@ -10,7 +10,7 @@ use crate::{
     model::{
         kind::{Kind, ObjectRef},
         labels::MANAGED_BY,
-        snapshot::{Frozen, ManagedObject, Origin, place_of},
+        snapshot::{Frozen, ManagedObject, Origin, object_ref},
         view::View,
     },
     settings::WebhookSpec,
@@ -32,7 +32,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
         {
             let patch = json!({"resourceVersion": secret.metadata.resource_version, "labels": {MANAGED_BY: value}});
             return Some(Unowned {
-                object: place_of(&object, spec),
+                object: object_ref(&object, spec),
                 patch,
             });
         }
@@ -65,7 +65,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
             .secret_meta(&secret)
             .filter(|it| !matches!(it.frozen, Some(Frozen::LaterFormat(_))));
         ours.extend(
-            stored.map(|stored| (place_of(&secret, spec), &stored.version, &stored.owners)),
+            stored.map(|stored| (object_ref(&secret, spec), &stored.version, &stored.owners)),
         );
     }
     if let Some(lease) = view.lease.get().map(|lease| &lease.metadata) {

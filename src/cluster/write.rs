@@ -12,7 +12,7 @@ use crate::{
         meta,
         pending_write::{PendingWrite, Request},
         secret::{GENERATION, Marks, REVISION, ROTATE, Rotation, Secret, SecretUpdate},
-        snapshot::{CaRequest, ManagedObject, ResourceVersion, place_of},
+        snapshot::{CaRequest, ManagedObject, ResourceVersion, object_ref},
         target_object,
         view::View,
         workload::{RESTARTED_FOR, WorkloadId},
@@ -42,7 +42,7 @@ pub async fn send(
             let patch = target_object::patch(target.kind, version, entries);
             return api
                 .patch(
-                    &place_of(&ManagedObject::Target(target.clone()), spec),
+                    &object_ref(&ManagedObject::Target(target.clone()), spec),
                     patch,
                 )
                 .await
@@ -69,7 +69,7 @@ pub async fn send(
         ),
         Write::Adopt(leaf) => (ManagedObject::ServingSecret, SecretUpdate::adopted(leaf)),
     };
-    let place = place_of(&object, spec);
+    let place = object_ref(&object, spec);
     let (labels, owner) = match spec.owner.certificate() {
         Some(certificate) if object == ManagedObject::ServingSecret => {
             (mark(certificate, view, write, &mut contents), None)
@@ -179,7 +179,7 @@ pub async fn request_rotation(
     // The time makes each request a change, also when one is pending.
     let annotations = json!({ROTATE: format!("{word} {}", jiff::Timestamp::now())});
     let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
-    api.patch(&place_of(&rotation.object(), spec), patch)
+    api.patch(&object_ref(&rotation.object(), spec), patch)
         .await
         .map(drop)
 }

@@ -373,7 +373,7 @@ impl ManagedObject {
     }
 }
 
-pub fn place_of(object: &ManagedObject, spec: &WebhookSpec) -> ObjectRef {
+pub fn object_ref(object: &ManagedObject, spec: &WebhookSpec) -> ObjectRef {
     let kind = match object {
         ManagedObject::Target(id) => id.kind.into(),
         ManagedObject::ServingSecret | ManagedObject::CaSecret => Kind::SECRET,
