@@ -44,7 +44,7 @@ pub struct Snapshot {
     pub schedule: Option<Schedule>,
     pub family: Arc<Family>,
     /// The roots that its Issuer's Secret lists, those to come and those to go included.
-    pub announced: Vec<Cert>,
+    pub issuer_roots: Vec<Cert>,
 }
 
 /// What both of our Secrets carry.

@@ -133,7 +133,7 @@ pub fn project(
         snapshot.user_ca = inputs
             .user_ca
             .map(|secret| secret.ca_for(&certificate.profile.shape));
-        snapshot.announced = inputs
+        snapshot.issuer_roots = inputs
             .user_ca
             .get()
             .map(Secret::announced)

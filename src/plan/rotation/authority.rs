@@ -140,7 +140,7 @@ impl Planner<'_> {
             .user_ca()
             .filter(|ca| self.rules.keeps_leaf_of_user_ca && pair.cert().signed_by(ca.cert()))
         {
-            certs.retain(|cert| cert != ca.cert() && !self.snapshot.announced.contains(cert));
+            certs.retain(|cert| cert != ca.cert() && !self.snapshot.issuer_roots.contains(cert));
             rebuilt.current = Some(Ca::keyless(ca.cert()));
         }
         rebuilt.old = certs.iter().map(Ca::keyless).collect();

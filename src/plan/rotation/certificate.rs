@@ -29,7 +29,7 @@ impl<'a> Planner<'a> {
             .map(|ca| self.anchor_of(&ca.cert));
         let announced = self
             .snapshot
-            .announced
+            .issuer_roots
             .iter()
             .filter(|ca| ca.not_after > self.now.wall)
             .cloned();
@@ -51,7 +51,11 @@ impl<'a> Planner<'a> {
             Some(user) if user.cert() == ca => user.chain().clone(),
             _ => Chain::of(ca.clone()),
         };
-        let mut known = self.snapshot.announced.iter().chain(self.snapshot.ca_crt());
+        let mut known = self
+            .snapshot
+            .issuer_roots
+            .iter()
+            .chain(self.snapshot.ca_crt());
         known
             .find(|root| *root != ca && root.not_after > self.now.wall && chain.anchored_by(root))
             .unwrap_or(ca)
