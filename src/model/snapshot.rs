@@ -75,7 +75,7 @@ pub struct ServingSecret {
     pub cas: Vec<Cert>,
     pub origin: Origin,
     /// Our keys hold something that certkeel did not write, usable or not.
-    pub is_occupied: bool,
+    pub holds_foreign_data: bool,
     /// It has held a leaf that certkeel issued or adopted.
     pub was_ours: bool,
     /// `pair` is ours, and is not under every one of our keys.

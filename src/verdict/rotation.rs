@@ -82,7 +82,7 @@ pub fn needs_other_flags(view: &View, spec: &WebhookSpec) -> bool {
                 .snapshot
                 .serving
                 .get()
-                .is_some_and(|secret| secret.is_occupied)
+                .is_some_and(|secret| secret.holds_foreign_data)
 }
 
 /// Whether someone else has written a leaf since the Secret held `before`, so that it is not the request's result.
@@ -92,7 +92,7 @@ pub fn is_overtaken(view: &View, before: Option<&Cert>) -> bool {
         || snapshot
             .serving
             .get()
-            .is_some_and(|secret| secret.is_occupied);
+            .is_some_and(|secret| secret.holds_foreign_data);
     is_filled && snapshot.origin() != Origin::Issued && snapshot.leaf() != before
 }
 

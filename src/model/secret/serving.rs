@@ -52,7 +52,7 @@ impl Secret {
             pair: pair.ok(),
             cas: self.certs(ca_key).to_vec(),
             origin,
-            is_occupied,
+            holds_foreign_data: is_occupied,
             was_ours: self.metadata.annotation(LEAF).is_some(),
             lacks_our_keys,
             copies,

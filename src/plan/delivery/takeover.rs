@@ -70,7 +70,7 @@ fn could_write(snapshot: &Snapshot, spec: &WebhookSpec) -> bool {
     let Some(secret) = snapshot.serving.get() else {
         return !spec.signer.is_other_issuer();
     };
-    let is_strangers = secret.origin == Origin::Foreign && secret.is_occupied;
+    let is_strangers = secret.origin == Origin::Foreign && secret.holds_foreign_data;
     !spec.signer.is_other_issuer()
         && secret.meta.frozen.is_none()
         && (!is_strangers || spec.rules().adoption != Adoption::Never)

@@ -46,7 +46,7 @@ impl LeftAlone {
 
 impl Planner<'_> {
     pub(super) fn why_left_alone(&mut self) -> Option<LeftAlone> {
-        if self.spec.signer.is_other_issuer() || !self.snapshot.serving.get()?.is_occupied {
+        if self.spec.signer.is_other_issuer() || !self.snapshot.serving.get()?.holds_foreign_data {
             return None;
         }
         if self.rules.adoption == Adoption::Never {

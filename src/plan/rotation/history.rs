@@ -141,7 +141,7 @@ impl Ledger {
             && snapshot
                 .serving
                 .get()
-                .is_some_and(|secret| secret.is_occupied)
+                .is_some_and(|secret| secret.holds_foreign_data)
         {
             self.overwritten_at = Some(now);
         }
