@@ -85,7 +85,7 @@ pub struct ServingSecret {
     /// The field of a Certificate's spec that `pair` does not follow.
     pub unmet_field: Option<&'static str>,
     /// When the pair was put there, as far as can be told.
-    pub written: Unix,
+    pub written_at: Unix,
 }
 
 /// The keys under which other revisions have the same contents. Rule 9: each write keeps them up to date.

@@ -267,7 +267,7 @@ impl Cluster {
                     pair: Some(pair),
                     cas,
                     origin: Origin::Issued,
-                    written: self.wall(),
+                    written_at: self.wall(),
                     ..ServingSecret::default()
                 };
                 self.set_serving(Some(fresh));

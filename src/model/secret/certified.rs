@@ -153,7 +153,7 @@ impl Secret {
         secret.renewal_requested |= self.owes_a_leaf_to(resource);
         if let (Some(pair), Origin::Issued) = (&secret.pair, secret.origin) {
             // A root waits a while before it gets here.
-            secret.written = self
+            secret.written_at = self
                 .values
                 .get("tls.crt")
                 .and_then(|it| it.written)

@@ -58,7 +58,7 @@ impl Secret {
             copies,
             renewal_requested: self.metadata.annotation(ROTATE).is_some(),
             unmet_field: None,
-            written,
+            written_at: written,
         }
     }
 

@@ -53,7 +53,7 @@ impl PodAgent {
         let ProbeResult { witnessed, failure } = self.sighting.as_ref()?;
         let behind = witnessed.chains().iter().find(|chain| chain.leaf() != leaf);
         let mut needs_files =
-            witnessed.latest.is_none() && now.wall < secret.written + LONGEST_DELIVERY;
+            witnessed.latest.is_none() && now.wall < secret.written_at + LONGEST_DELIVERY;
         if let Some(present) = behind {
             // Any annotation wakes the kubelet, and the webhook would load what it brings.
             let offered = self.offered.map(|(_, moment)| moment);

@@ -218,11 +218,11 @@ impl Restarter {
                     .ca_secret
                     .get()
                     .is_some_and(|store| store.list.linger != Linger::No);
-            if !is_strangers && !is_scheduled && secret.written < snapshot.renewal_due_at(old) {
+            if !is_strangers && !is_scheduled && secret.written_at < snapshot.renewal_due_at(old) {
                 patience = patience.min(WHEN_ASKED);
             }
             let last_sixth = old.last_sixth(author);
-            let due = (secret.written.max(member.created) + seconds(patience)).min(last_sixth);
+            let due = (secret.written_at.max(member.created) + seconds(patience)).min(last_sixth);
             let look = SECOND_LOOK.min(patience / 2).max(if is_strangers {
                 spec.settle
             } else {

@@ -99,7 +99,7 @@ impl Scene {
         view.snapshot = steady(&self.ca);
         set_leaf(&mut view.snapshot, &self.stored, &[&self.ca]);
         view.snapshot.serving = Known::Present(Arc::new(ServingSecret {
-            written: self.written,
+            written_at: self.written,
             ..view.snapshot.serving.get().unwrap().clone()
         }));
         view

@@ -49,7 +49,8 @@ impl Planner<'_> {
         let (Some(secret), Some(leaf)) = (self.snapshot.serving.get(), self.snapshot.leaf()) else {
             return;
         };
-        let late_at = secret.written + seconds(PATIENCE).min((leaf.not_after - secret.written) / 3);
+        let late_at =
+            secret.written_at + seconds(PATIENCE).min((leaf.not_after - secret.written_at) / 3);
         let holders = match &plan.awaited {
             Some(Awaited::Reports(pods)) => pods.as_slice(),
             _ => &[],
