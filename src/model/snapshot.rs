@@ -71,7 +71,7 @@ pub struct ServingSecret {
     pub meta: SecretMeta,
     pub pair: Option<Pair>,
     /// Why there is no pair although the keys hold something.
-    pub flaw: Option<PkiError>,
+    pub parse_error: Option<PkiError>,
     pub cas: Vec<Cert>,
     pub origin: Origin,
     /// Our keys hold something that certkeel did not write, usable or not.

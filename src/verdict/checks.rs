@@ -306,13 +306,13 @@ impl Evidence<'_> {
             ));
         };
         let Some(pair) = &secret.pair else {
-            let code = if secret.flaw == Some(PkiError::Mismatch) {
+            let code = if secret.parse_error == Some(PkiError::Mismatch) {
                 "KeyMismatch"
             } else {
                 "NoCertificate"
             };
             let flaw = secret
-                .flaw
+                .parse_error
                 .map_or(format!("{} is empty", self.spec.keys.cert), |flaw| {
                     flaw.to_string()
                 });

@@ -202,7 +202,7 @@ fn issued<'a>(
     };
     let Some(pair) = &secret.pair else {
         let flaw = secret
-            .flaw
+            .parse_error
             .as_ref()
             .map_or("it is empty".into(), ToString::to_string);
         return Err(format!("holds no usable pair: {flaw}"));

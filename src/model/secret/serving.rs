@@ -44,7 +44,7 @@ impl Secret {
         let is_blank = self.is_blank(&names.cert) && self.is_blank(&names.key);
         ServingSecret {
             meta: self.stored(),
-            flaw: if is_blank {
+            parse_error: if is_blank {
                 None
             } else {
                 pair.as_ref().err().cloned()

@@ -124,7 +124,7 @@ impl Planner<'_> {
                 .snapshot
                 .serving
                 .get()
-                .and_then(|secret| secret.flaw.clone());
+                .and_then(|secret| secret.parse_error.clone());
             if !self.spec.signer.is_other_issuer() {
                 let flaw = flaw
                     .as_ref()
