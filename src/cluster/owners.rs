@@ -10,7 +10,7 @@ use crate::{
     model::{
         kind::{Kind, ObjectRef},
         labels::MANAGED_BY,
-        snapshot::{Frozen, ManagedObject, Origin, object_ref},
+        snapshot::{ManagedObject, Origin, Unwritable, object_ref},
         view::View,
     },
     settings::WebhookSpec,
@@ -63,7 +63,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
         let stored = view
             .snapshot
             .secret_meta(&secret)
-            .filter(|it| !matches!(it.frozen, Some(Frozen::LaterFormat(_))));
+            .filter(|it| !matches!(it.frozen, Some(Unwritable::LaterFormat(_))));
         ours.extend(
             stored.map(|stored| (object_ref(&secret, spec), &stored.version, &stored.owners)),
         );

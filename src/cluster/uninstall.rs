@@ -14,7 +14,7 @@ use crate::{
         labels::MANAGED_BY,
         meta::{Meta, OnlyMeta, base64},
         pod::PodInfo,
-        snapshot::{Ca, CaList, CaSecret, Frozen, Origin},
+        snapshot::{Ca, CaList, CaSecret, Origin, Unwritable},
         view::View,
     },
     pki::{Key, Pair},
@@ -112,7 +112,7 @@ pub async fn remove_all(
         .snapshot
         .ca_secret
         .get()
-        .is_some_and(|store| !matches!(store.meta.frozen, Some(Frozen::Unrelated)))
+        .is_some_and(|store| !matches!(store.meta.frozen, Some(Unwritable::Unrelated)))
     {
         doomed.push(Kind::SECRET.named(namespace, &spec.ca_secret_name()));
     }

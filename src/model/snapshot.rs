@@ -51,14 +51,14 @@ pub struct Snapshot {
 #[derive(Clone, Debug, Default)]
 pub struct SecretMeta {
     pub version: ResourceVersion,
-    pub frozen: Option<Frozen>,
+    pub frozen: Option<Unwritable>,
     /// The owner references.
     pub owners: Arc<[OwnerReference]>,
 }
 
 /// Why a Secret must not be written.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Frozen {
+pub enum Unwritable {
     Immutable,
     /// It has the CA Secret's name, and holds something else.
     Unrelated,
@@ -150,7 +150,7 @@ pub struct Ca {
     pub key: Option<Key>,
 }
 
-impl Frozen {
+impl Unwritable {
     pub fn explain(&self, secret: &str) -> String {
         match self {
             Self::Immutable => {

@@ -14,7 +14,7 @@ use super::{
     labels::LabelRights,
     meta::{FORMAT_KEY, Meta, base64, unbase64},
     snapshot::{
-        Ca, CaList, CaRequest, CaSecret, Copies, Frozen, Linger, ManagedObject, SecretMeta,
+        Ca, CaList, CaRequest, CaSecret, Copies, Linger, ManagedObject, SecretMeta, Unwritable,
     },
     watched::Watched,
 };
@@ -167,7 +167,7 @@ impl Secret {
             && list.all().next().is_none()
             && self.metadata.annotation(FORMAT_KEY).is_none()
         {
-            stored.frozen = Some(Frozen::Unrelated);
+            stored.frozen = Some(Unwritable::Unrelated);
         }
         let request = match self.metadata.annotation(ROTATE) {
             Some(text) if text.starts_with("ca-force") => Some(CaRequest::Forced),
@@ -189,8 +189,8 @@ impl Secret {
 
     fn stored(&self) -> SecretMeta {
         let frozen = match self.metadata.unknown_format("Secret") {
-            Some(why) => Some(Frozen::LaterFormat(why)),
-            None if self.immutable => Some(Frozen::Immutable),
+            Some(why) => Some(Unwritable::LaterFormat(why)),
+            None if self.immutable => Some(Unwritable::Immutable),
             None => None,
         };
         SecretMeta {

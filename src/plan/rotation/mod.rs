@@ -28,8 +28,8 @@ use crate::model::{
     entry::{Destination, Entry},
     problem::{Cause, Problem},
     snapshot::{
-        Ca, CaList, CaSecret, Frozen, Known, ManagedObject, Origin, ResourceVersion, ServingSecret,
-        Snapshot,
+        Ca, CaList, CaSecret, Known, ManagedObject, Origin, ResourceVersion, ServingSecret,
+        Snapshot, Unwritable,
     },
     target::Target,
 };
@@ -181,7 +181,7 @@ impl Planner<'_> {
             return Some(Awaited::FirstRead);
         }
         for object in [ManagedObject::ServingSecret, ManagedObject::CaSecret] {
-            if let Some(frozen @ Frozen::LaterFormat(_)) = self
+            if let Some(frozen @ Unwritable::LaterFormat(_)) = self
                 .snapshot
                 .secret_meta(&object)
                 .and_then(|it| it.frozen.as_ref())
@@ -223,7 +223,7 @@ impl Planner<'_> {
         held_up
     }
 
-    fn note_frozen(&mut self, object: &ManagedObject, frozen: &Frozen) {
+    fn note_frozen(&mut self, object: &ManagedObject, frozen: &Unwritable) {
         let name = object.name(self.spec);
         self.problems.push(Problem::new(
             Cause::SecretNotWritable,
