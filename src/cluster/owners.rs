@@ -63,7 +63,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
         let stored = view
             .snapshot
             .secret_meta(&secret)
-            .filter(|it| !matches!(it.frozen, Some(Unwritable::LaterFormat(_))));
+            .filter(|it| !matches!(it.unwritable, Some(Unwritable::LaterFormat(_))));
         ours.extend(
             stored.map(|stored| (object_ref(&secret, spec), &stored.version, &stored.owners)),
         );

@@ -112,7 +112,7 @@ pub async fn remove_all(
         .snapshot
         .ca_secret
         .get()
-        .is_some_and(|store| !matches!(store.meta.frozen, Some(Unwritable::Unrelated)))
+        .is_some_and(|store| !matches!(store.meta.unwritable, Some(Unwritable::Unrelated)))
     {
         doomed.push(Kind::SECRET.named(namespace, &spec.ca_secret_name()));
     }

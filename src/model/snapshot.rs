@@ -51,7 +51,7 @@ pub struct Snapshot {
 #[derive(Clone, Debug, Default)]
 pub struct SecretMeta {
     pub version: ResourceVersion,
-    pub frozen: Option<Unwritable>,
+    pub unwritable: Option<Unwritable>,
     /// The owner references.
     pub owners: Arc<[OwnerReference]>,
 }

@@ -47,7 +47,7 @@ pub fn request(
             "the CA is your own (--ca-secret): put a new one in Secret {user}"
         ));
     }
-    if let Some(frozen) = &serving.meta.frozen {
+    if let Some(frozen) = &serving.meta.unwritable {
         return Err(frozen.explain(name));
     }
     match (asked, snapshot.ca_secret.get()) {
@@ -58,7 +58,7 @@ pub fn request(
         // Before adoption there is no CA Secret, and a new leaf brings a new CA anyway.
         (Rotation::Leaf, _) | (_, None) => Ok((Rotation::Leaf, serving.meta.version.clone())),
         (Rotation::Ca(_), Some(store)) => {
-            if let Some(frozen) = &store.meta.frozen {
+            if let Some(frozen) = &store.meta.unwritable {
                 return Err(frozen.explain(&spec.ca_secret_name()));
             }
             let stays_forced = store.request == Some(CaRequest::Forced);

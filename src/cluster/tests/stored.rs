@@ -39,7 +39,7 @@ fn both_secrets_and_a_pods_report() {
     assert!(
         store.list.forced
             && store.request == Some(CaRequest::Forced)
-            && store.meta.frozen.is_none()
+            && store.meta.unwritable.is_none()
     );
     assert_eq!(
         store

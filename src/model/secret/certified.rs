@@ -167,7 +167,7 @@ impl Secret {
         let pair = self
             .tls_pair()
             .ok()
-            .filter(|_| self.has_our_leaf() && self.stored().frozen.is_none())?;
+            .filter(|_| self.has_our_leaf() && self.stored().unwritable.is_none())?;
         let Marks {
             labels,
             annotations,

@@ -167,7 +167,7 @@ impl Secret {
             && list.all().next().is_none()
             && self.metadata.annotation(FORMAT_KEY).is_none()
         {
-            stored.frozen = Some(Unwritable::Unrelated);
+            stored.unwritable = Some(Unwritable::Unrelated);
         }
         let request = match self.metadata.annotation(ROTATE) {
             Some(text) if text.starts_with("ca-force") => Some(CaRequest::Forced),
@@ -195,7 +195,7 @@ impl Secret {
         };
         SecretMeta {
             version: self.metadata.resource_version.clone(),
-            frozen,
+            unwritable: frozen,
             owners: self.metadata.owner_references.clone(),
         }
     }

@@ -72,6 +72,6 @@ fn could_write(snapshot: &Snapshot, spec: &WebhookSpec) -> bool {
     };
     let is_strangers = secret.origin == Origin::Foreign && secret.holds_foreign_data;
     !spec.signer.is_other_issuer()
-        && secret.meta.frozen.is_none()
+        && secret.meta.unwritable.is_none()
         && (!is_strangers || spec.rules().adoption != Adoption::Never)
 }

@@ -184,7 +184,7 @@ impl Planner<'_> {
             if let Some(frozen @ Unwritable::LaterFormat(_)) = self
                 .snapshot
                 .secret_meta(&object)
-                .and_then(|it| it.frozen.as_ref())
+                .and_then(|it| it.unwritable.as_ref())
             {
                 self.note_frozen(&object, frozen);
                 return Some(Awaited::Upgrade(frozen.explain(&object.name(self.spec))));
@@ -207,7 +207,7 @@ impl Planner<'_> {
                 held_up = Some(Awaited::Service);
                 continue;
             }
-            if let Some(frozen) = stored.and_then(|stored| stored.frozen.as_ref()) {
+            if let Some(frozen) = stored.and_then(|stored| stored.unwritable.as_ref()) {
                 self.note_frozen(&object, frozen);
                 continue;
             }
