@@ -15,7 +15,7 @@ pub struct CountedPod {
     pub runs_certkeel: bool,
     pub serves: Option<Chain>,
     /// `None` without a report, and in one of the first release.
-    pub claims: Option<ReportDetails>,
+    pub details: Option<ReportDetails>,
     pub leaving: Option<Termination>,
 }
 

@@ -164,7 +164,7 @@ impl PodInfo {
         let reported = |report: &PodReport| CountedPod {
             runs_certkeel: true,
             serves: report.serves.clone(),
-            claims: Some(report.claims.clone()),
+            details: Some(report.claims.clone()),
             ..bare.clone()
         };
         match (reports.is_empty(), self.reports.is_empty()) {

@@ -202,7 +202,7 @@ impl Node {
             owner: service,
             secret,
             serves: self.pod.serves.clone(),
-            claims: self.pod.claims.clone()?,
+            claims: self.pod.details.clone()?,
         })
     }
 
@@ -211,7 +211,7 @@ impl Node {
         self.pod = Arc::new(CountedPod {
             runs_certkeel: true,
             serves,
-            claims: Some(claims),
+            details: Some(claims),
             ..CountedPod::clone(&self.pod)
         });
         if without != Without::Waking || self.files.is_none() {

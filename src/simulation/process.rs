@@ -378,14 +378,14 @@ impl Process {
                     ..CountedPod::default()
                 })]);
             }
-            Without::FreshReports => |pod| pod.claims = None,
+            Without::FreshReports => |pod| pod.details = None,
             Without::Needs => |pod| {
-                pod.claims
+                pod.details
                     .iter_mut()
                     .for_each(|claims| claims.needs.clear())
             },
             Without::PartialReports => |pod| {
-                pod.claims
+                pod.details
                     .iter_mut()
                     .for_each(|claims| claims.is_partial = false)
             },

@@ -105,7 +105,7 @@ pub fn served(
         .filter(is_judged)
         .flat_map(|member| member.seen_by(spec))
     {
-        if let Some(outage) = pod.claims.as_ref().and_then(|claims| claims.outage)
+        if let Some(outage) = pod.details.as_ref().and_then(|claims| claims.outage)
             && (outage != Outage::OnlyOnLoopback || is_called_by_service)
         {
             return Err(NotReadyReason::Serving.because(format!(
@@ -166,7 +166,7 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
             }
             let is_unchecked = |member: &&PodInfo| {
                 view.is_probed_by_controller(member, spec)
-                    && member.seen_by(spec).iter().all(|pod| pod.claims.is_none())
+                    && member.seen_by(spec).iter().all(|pod| pod.details.is_none())
             };
             if let Some(member) = live().filter(|member| member.ready).find(is_unchecked) {
                 reasons.push(format!(

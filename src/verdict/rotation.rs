@@ -122,7 +122,7 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
         let will_report = |pod: &CountedPod| {
             is_attended
                 || pod.leaf().is_some()
-                || pod.claims.as_ref().is_some_and(|it| it.is_witness)
+                || pod.details.as_ref().is_some_and(|it| it.is_witness)
         };
         member.takes_calls()
             && member

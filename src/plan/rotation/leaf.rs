@@ -196,7 +196,7 @@ impl Planner<'_> {
         let mut keeps_all = self.snapshot.pods.is_none()
             || ours.is_some_and(|leaf| self.spec.unmet_by(leaf).is_some());
         for pod in self.snapshot.pods.iter().flatten() {
-            let Some(claims) = &pod.claims else {
+            let Some(claims) = &pod.details else {
                 keeps_all = true;
                 continue;
             };
@@ -217,7 +217,7 @@ impl Planner<'_> {
             .pods
             .iter()
             .flatten()
-            .filter(|pod| pod.claims.is_none() && present.is_none());
+            .filter(|pod| pod.details.is_none() && present.is_none());
         let served = served.filter_map(|pod| self.trusted_leaf_of(pod));
         if keeps_all {
             for leaf in ours.into_iter().chain(served) {

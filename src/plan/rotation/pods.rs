@@ -40,14 +40,14 @@ impl Snapshot {
     }
 
     fn is_current(&self, pod: &CountedPod) -> bool {
-        let is_partial = pod.claims.as_ref().is_some_and(|claims| claims.is_partial);
+        let is_partial = pod.details.as_ref().is_some_and(|claims| claims.is_partial);
         !is_partial && pod.leaf().is_some() && pod.leaf() == self.leaf()
     }
 
     fn may_serve_under(&self, pod: &CountedPod, ca: &Cert, spec: &WebhookSpec, now: Unix) -> bool {
         if self.is_current(pod) {
             // A restore brings old reports back. A replica cannot know of a CA that is only in another revision's target.
-            return pod.claims.as_ref().is_some_and(|claims| {
+            return pod.details.as_ref().is_some_and(|claims| {
                 !claims.knows.contains(&ca.fingerprint)
                     && (self.ca_crt().contains(ca)
                         || claims.targets == ReportDetails::digest_of_targets(spec))
