@@ -16,7 +16,7 @@ pub struct CountedPod {
     pub serves: Option<Chain>,
     /// `None` without a report, and in one of the first release.
     pub details: Option<ReportDetails>,
-    pub leaving: Option<Termination>,
+    pub termination: Option<Termination>,
 }
 
 impl CountedPod {

@@ -143,7 +143,7 @@ impl PodInfo {
     pub fn seen_by(&self, spec: &WebhookSpec) -> Vec<CountedPod> {
         let bare = CountedPod {
             name: self.name.clone(),
-            leaving: self.leaving,
+            termination: self.leaving,
             ..CountedPod::default()
         };
         // Nobody keeps the controller's reports current once it has let go of the webhook.

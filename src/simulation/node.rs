@@ -114,7 +114,7 @@ impl Node {
     }
 
     pub fn is_stranded(&self) -> bool {
-        self.pod.leaving.is_some()
+        self.pod.termination.is_some()
     }
 
     /// Nothing runs on it any more, and its Pod stays as it is.
@@ -124,7 +124,7 @@ impl Node {
             deadline: cluster.wall() + 5,
         });
         self.pod = Arc::new(CountedPod {
-            leaving,
+            termination: leaving,
             ..CountedPod::clone(&self.pod)
         });
         self.process = None;

@@ -389,7 +389,7 @@ impl Process {
                     .iter_mut()
                     .for_each(|claims| claims.is_partial = false)
             },
-            Without::Deadlines => |pod| pod.leaving = None,
+            Without::Deadlines => |pod| pod.termination = None,
             _ => return pods,
         };
         let mut pods = pods?;

@@ -53,7 +53,7 @@ impl Snapshot {
                         || claims.targets == ReportDetails::digest_of_targets(spec))
             });
         }
-        match pod.leaving {
+        match pod.termination {
             // Nothing has been delivered to it since, so it has no leaf of a later CA unless it says so.
             Some(leaving) if now >= leaving.overdue_at() => {
                 ca.issued(ca.author()) <= leaving.since
@@ -70,7 +70,11 @@ impl Snapshot {
 impl Planner<'_> {
     /// Rule 2: whether the Pods' reports show that no leaf of `ca` is served.
     pub fn is_unused(&mut self, ca: &Cert) -> bool {
-        for leaving in self.snapshot.pods_behind().filter_map(|pod| pod.leaving) {
+        for leaving in self
+            .snapshot
+            .pods_behind()
+            .filter_map(|pod| pod.termination)
+        {
             self.next_wake.has_reached(leaving.overdue_at());
         }
         // With no startup probe to stop it, a new Pod may still come up on a lagging copy of the Secret.

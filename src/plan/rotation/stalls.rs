@@ -68,7 +68,7 @@ impl Planner<'_> {
     }
 
     fn is_stuck(&mut self, pod: &CountedPod) -> bool {
-        pod.leaving
+        pod.termination
             .is_some_and(|leaving| self.next_wake.has_reached(leaving.overdue_at()))
     }
 
