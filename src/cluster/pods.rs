@@ -17,7 +17,7 @@ pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &PodUpdate) -> Res
         owner,
         secret,
         serves,
-        claims,
+        details: claims,
     } = annotation.report.clone();
     let stored = StoredReport {
         owner,

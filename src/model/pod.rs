@@ -148,8 +148,8 @@ impl PodInfo {
         };
         // Nobody keeps the controller's reports current once it has let go of the webhook.
         let is_kept = |report: &&PodReport| {
-            let is_observed = spec.observes_certificate && report.claims.for_certificate;
-            !report.claims.by_controller
+            let is_observed = spec.observes_certificate && report.details.for_certificate;
+            !report.details.by_controller
                 || report.is_by(spec)
                 || is_observed && report.secret == spec.secret
         };
@@ -164,7 +164,7 @@ impl PodInfo {
         let reported = |report: &PodReport| CountedPod {
             runs_certkeel: true,
             serves: report.serves.clone(),
-            details: Some(report.claims.clone()),
+            details: Some(report.details.clone()),
             ..bare.clone()
         };
         match (reports.is_empty(), self.reports.is_empty()) {
@@ -200,7 +200,7 @@ impl PodInfo {
         let mut reports = self
             .reports
             .iter()
-            .filter(|report| !report.claims.by_controller);
+            .filter(|report| !report.details.by_controller);
         let says_so = reports
             .any(|report| report.owner == service || Some(report.secret.as_str()) == secret)
             || self

@@ -25,7 +25,7 @@ pub struct PodReport {
     pub owner: String,
     pub secret: String,
     pub serves: Option<Chain>,
-    pub claims: ReportDetails,
+    pub details: ReportDetails,
 }
 
 /// One write to a Pod.
@@ -63,7 +63,7 @@ impl PodReport {
             owner: spec.owner.name().to_owned(),
             secret: spec.secret.clone(),
             serves: None,
-            claims,
+            details: claims,
         }
     }
 
@@ -85,25 +85,25 @@ impl PodReport {
                     owner,
                     secret,
                     serves: serves.as_deref().and_then(decode),
-                    claims,
+                    details: claims,
                 },
             )
             .collect()
     }
 
     pub fn is_by(&self, spec: &WebhookSpec) -> bool {
-        let by_controller = self.claims.by_controller;
+        let by_controller = self.details.by_controller;
         self.secret == spec.secret
             && by_controller == spec.runner.is_controller()
-            && self.claims.for_certificate == spec.owner.certificate().is_some()
+            && self.details.for_certificate == spec.owner.certificate().is_some()
             && (by_controller || self.owner == spec.owner.name())
     }
 
     pub fn key(&self) -> String {
         // The controller has one report for a Secret, whichever Services share it.
-        let service = if self.claims.for_certificate {
+        let service = if self.details.for_certificate {
             "/"
-        } else if self.claims.by_controller {
+        } else if self.details.by_controller {
             ""
         } else {
             &self.owner

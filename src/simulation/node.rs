@@ -202,12 +202,16 @@ impl Node {
             owner: service,
             secret,
             serves: self.pod.serves.clone(),
-            claims: self.pod.details.clone()?,
+            details: self.pod.details.clone()?,
         })
     }
 
     pub fn annotate(&mut self, annotation: &PodUpdate, cluster: &mut Cluster, without: Without) {
-        let PodReport { serves, claims, .. } = annotation.report.clone();
+        let PodReport {
+            serves,
+            details: claims,
+            ..
+        } = annotation.report.clone();
         self.pod = Arc::new(CountedPod {
             runs_certkeel: true,
             serves,

@@ -136,31 +136,31 @@ impl Annotator {
         let mut report = PodReport::blank(spec);
         report.serves = observed.serves.or(standing).cloned();
         // A Pod that is not ready gets no calls, and each webhook is down for a moment at its start.
-        report.claims.outage = if pod.ready && !pod.terminating {
+        report.details.outage = if pod.ready && !pod.terminating {
             observed.outage
         } else {
             None
         };
-        report.claims.knows = before
-            .map(|report| report.claims.knows.clone())
+        report.details.knows = before
+            .map(|report| report.details.knows.clone())
             .unwrap_or_default();
-        report.claims.is_witness = observed.is_witness;
-        report.claims.is_partial = match before {
+        report.details.is_witness = observed.is_witness;
+        report.details.is_partial = match before {
             _ if observed.serves.is_some() && observed.is_whole => false,
             // A Pod that is leaving its reported leaf needs no write to say so.
-            Some(before) if before.serves == report.serves => before.claims.is_partial,
+            Some(before) if before.serves == report.serves => before.details.is_partial,
             _ => report.serves.is_some(),
         };
         let is_fresh = observed.serves.is_some();
         let is_current = observed.serves.map(Chain::leaf) == snapshot.leaf();
-        let is_asked = is_fresh && is_current && holds_back_a_ca(&report.claims, snapshot);
+        let is_asked = is_fresh && is_current && holds_back_a_ca(&report.details, snapshot);
         if !wake && !is_asked && before == Some(&report)
             || !situation.next_wake.has_passed(self.retry_at)
         {
             return None;
         }
         if is_fresh {
-            report.claims.knows = snapshot
+            report.details.knows = snapshot
                 .ca_crt()
                 .iter()
                 .chain(snapshot.cas_in_bundles())
@@ -172,7 +172,7 @@ impl Annotator {
                 .seen
                 .into_iter()
                 .flatten()
-                .filter(|other| !other.claims.by_controller)
+                .filter(|other| !other.details.by_controller)
                 .all(|other| other.key() >= report.key());
         Some(PodUpdate {
             wake,
@@ -186,7 +186,7 @@ impl Annotator {
 pub fn is_proof_awaited(report: Option<&PodReport>, snapshot: &Snapshot) -> bool {
     let Some(PodReport {
         serves: Some(chain),
-        claims,
+        details: claims,
         ..
     }) = report
     else {

@@ -41,7 +41,10 @@ fn reported(
     snapshot: &Snapshot,
     options: &ReplicaOptions,
 ) -> Option<crate::pki::Chain> {
-    decide(replica, snapshot, options, 0).annotate?.report.serves
+    decide(replica, snapshot, options, 0)
+        .annotate?
+        .report
+        .serves
 }
 
 #[test]
@@ -162,10 +165,10 @@ fn a_new_leader_proves_only_what_a_report_does_not_settle() {
         owner: "hook".into(),
         secret: "tls".into(),
         serves,
-        claims: Default::default(),
+        details: Default::default(),
     };
     let mut partial = whole.clone();
-    partial.claims.is_partial = true;
+    partial.details.is_partial = true;
     let stale = PodReport {
         serves: Some(leaf(&first).chain().clone()),
         ..whole.clone()

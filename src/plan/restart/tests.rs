@@ -74,7 +74,7 @@ impl Scene {
             owner: "hook".into(),
             secret: "hook-tls".into(),
             serves,
-            claims,
+            details: claims,
         });
         let report = Report {
             restarts: if posts_records {
