@@ -342,7 +342,7 @@ impl From<RawPod> for PodInfo {
                 .collect(),
             is_marked: metadata.annotation(FORMAT_KEY).is_some(),
             reports: PodReport::all_in(&metadata),
-            first_release_report: pod_report::first_release_report(&metadata),
+            first_release_report: pod_report::legacy_served_chain(&metadata),
             secrets: spec.volumes.iter().flat_map(secrets_of).collect(),
             containers: spec.containers.into_iter().map(Container::from).collect(),
             name: metadata.name,

@@ -113,7 +113,7 @@ impl PodReport {
     }
 }
 
-pub fn first_release_report(pod: &Meta) -> Option<Chain> {
+pub fn legacy_served_chain(pod: &Meta) -> Option<Chain> {
     if pod.annotation(FORMAT_KEY) == Some(FORMAT) {
         decode(pod.annotation(SERVES)?)
     } else {
