@@ -30,7 +30,7 @@ pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &PodUpdate) -> Res
     if annotation.wake {
         annotations[WAKE] = wake_value().into();
     }
-    if annotation.is_first && stored.serves.is_some() && !stored.claims.is_partial {
+    if annotation.writes_legacy_annotation && stored.serves.is_some() && !stored.claims.is_partial {
         annotations[SERVES] = stored.serves.into();
     }
     // Unconditional: each key has one writer, and the kubelet changes the Pod's version all the time.

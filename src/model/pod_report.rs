@@ -34,7 +34,7 @@ pub struct PodUpdate {
     pub wake: bool,
     pub report: PodReport,
     /// This report is the one that the first release gets to see.
-    pub is_first: bool,
+    pub writes_legacy_annotation: bool,
 }
 
 #[derive(Serialize, Deserialize)]

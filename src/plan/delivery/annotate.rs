@@ -177,7 +177,7 @@ impl Annotator {
         Some(PodUpdate {
             wake,
             report,
-            is_first,
+            writes_legacy_annotation: is_first,
         })
     }
 }
