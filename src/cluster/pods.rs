@@ -42,7 +42,7 @@ pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &PodUpdate) -> Res
 /// Wakes the kubelet for each Pod that mounts the Secret. One that cannot be woken holds up no other.
 pub async fn wake_all(api: &Api, namespace: &str, secret: &str) -> Result<(), ApiError> {
     let mounting = |pod: PodInfo| {
-        (pod.mounts(secret) && pod.may_serve && pod.leaving.is_none()).then_some(pod.name)
+        (pod.mounts(secret) && pod.may_serve && pod.termination.is_none()).then_some(pod.name)
     };
     let mut result = Ok(());
     for name in api.list(&Kind::POD.within(namespace), mounting).await? {

@@ -30,7 +30,7 @@ pub struct PodInfo {
     pub may_serve: bool,
     pub ended: bool,
     pub created: Unix,
-    pub leaving: Option<Termination>,
+    pub termination: Option<Termination>,
     pub ready: bool,
     /// Why a container does not run.
     pub trouble: Option<String>,
@@ -143,7 +143,7 @@ impl PodInfo {
     pub fn seen_by(&self, spec: &WebhookSpec) -> Vec<CountedPod> {
         let bare = CountedPod {
             name: self.name.clone(),
-            termination: self.leaving,
+            termination: self.termination,
             ..CountedPod::default()
         };
         // Nobody keeps the controller's reports current once it has let go of the webhook.
@@ -187,7 +187,7 @@ impl PodInfo {
 
     /// It gets calls if the Service selects it.
     pub fn takes_calls(&self) -> bool {
-        self.ready && self.may_serve && self.leaving.is_none()
+        self.ready && self.may_serve && self.termination.is_none()
     }
 
     pub fn mounts(&self, secret: &str) -> bool {
@@ -321,7 +321,7 @@ impl From<RawPod> for PodInfo {
                 .chain(&spec.containers)
                 .flat_map(RawContainer::certkeel_services)
                 .collect(),
-            leaving: deadline.map(|deadline| Termination {
+            termination: deadline.map(|deadline| Termination {
                 since: deadline.saturating_sub(grace),
                 deadline,
             }),

@@ -98,7 +98,7 @@ pub fn served(
     // Where a bad leaf has taken every Pod out of the Service, that is the reason to give.
     let none_takes_calls = !view.each_selected_pod().any(PodInfo::takes_calls);
     let is_judged = |member: &&PodInfo| {
-        member.takes_calls() || none_takes_calls && member.may_serve && member.leaving.is_none()
+        member.takes_calls() || none_takes_calls && member.may_serve && member.termination.is_none()
     };
     for pod in view
         .each_selected_pod()
@@ -140,7 +140,7 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
     let service = spec.owner.name();
     let live = || {
         view.each_selected_pod()
-            .filter(|member| !member.ended && member.leaving.is_none())
+            .filter(|member| !member.ended && member.termination.is_none())
     };
     let mut reasons = Vec::new();
     match &view.service {

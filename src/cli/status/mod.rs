@@ -135,7 +135,7 @@ async fn lost_permissions(asked: &Asked, webhook: &Webhook, view: &View) -> Opti
     let runs_replicas = webhook.uses_certkeel && !webhook.spec.runner.is_controller();
     let members = view
         .each_selected_pod()
-        .filter(|member| runs_replicas && member.is_marked && member.leaving.is_none());
+        .filter(|member| runs_replicas && member.is_marked && member.termination.is_none());
     let mut rules = needed(&webhook.spec);
     rules.retain(|rule| rule.vital);
     for account in members

@@ -179,7 +179,7 @@ impl Restarter {
         let is_called = |member: &&PodInfo| {
             let is_ours = !spec.rules().probes_from_outside || member.mounts(&spec.secret);
             member.may_serve
-                && member.leaving.is_none()
+                && member.termination.is_none()
                 && is_ours
                 && !view.ports_of(member).is_empty()
         };

@@ -179,7 +179,7 @@ impl Runner<'_> {
         let own = OwnPod {
             seen: Some(&member.reports),
             ready: member.ready,
-            terminating: member.leaving.is_some(),
+            terminating: member.termination.is_some(),
         };
         if let Some(annotation) = pod
             .attendant

@@ -198,7 +198,7 @@ impl Runner<'_> {
                 Some(OwnPod {
                     seen: is_watched.then_some(&member.reports),
                     ready: member.ready,
-                    terminating: member.leaving.is_some(),
+                    terminating: member.termination.is_some(),
                 })
             }
         };
