@@ -33,7 +33,7 @@ pub struct PodInfo {
     pub termination: Option<Termination>,
     pub ready: bool,
     /// Why a container does not run.
-    pub trouble: Option<String>,
+    pub waiting_reason: Option<String>,
     pub workload: Option<WorkloadId>,
     pub service_account: String,
     pub addresses: Vec<IpAddr>,
@@ -329,7 +329,7 @@ impl From<RawPod> for PodInfo {
                 .conditions
                 .iter()
                 .any(|it| it["type"] == "Ready" && it["status"] == "True"),
-            trouble: reasons
+            waiting_reason: reasons
                 .chain(unscheduled)
                 .find_map(Value::as_str)
                 .map(crate::text::plain),

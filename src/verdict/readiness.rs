@@ -158,7 +158,7 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
             );
             if let Some(member) = live().find(|member| !member.ready) {
                 let trouble = member
-                    .trouble
+                    .waiting_reason
                     .as_ref()
                     .map(|trouble| format!(" ({trouble})"))
                     .unwrap_or_default();
