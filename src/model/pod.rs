@@ -133,14 +133,14 @@ pub fn counted(
 pub fn as_seen_by(spec: &WebhookSpec, members: &[Arc<PodInfo>]) -> Vec<Arc<CountedPod>> {
     members
         .iter()
-        .flat_map(|member| member.seen_by(spec))
+        .flat_map(|member| member.counted_for(spec))
         .map(Arc::new)
         .collect()
 }
 
 impl PodInfo {
     /// One for each report that concerns the webhook, and never none.
-    pub fn seen_by(&self, spec: &WebhookSpec) -> Vec<CountedPod> {
+    pub fn counted_for(&self, spec: &WebhookSpec) -> Vec<CountedPod> {
         let bare = CountedPod {
             name: self.name.clone(),
             termination: self.termination,
@@ -182,7 +182,9 @@ impl PodInfo {
 
     /// What it reports for the webhook, if anything.
     pub fn serves(&self, spec: &WebhookSpec) -> Option<Chain> {
-        self.seen_by(spec).into_iter().find_map(|pod| pod.serves)
+        self.counted_for(spec)
+            .into_iter()
+            .find_map(|pod| pod.serves)
     }
 
     /// It gets calls if the Service selects it.

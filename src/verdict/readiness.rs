@@ -103,7 +103,7 @@ pub fn served(
     for pod in view
         .each_selected_pod()
         .filter(is_judged)
-        .flat_map(|member| member.seen_by(spec))
+        .flat_map(|member| member.counted_for(spec))
     {
         if let Some(outage) = pod.details.as_ref().and_then(|claims| claims.outage)
             && (outage != Outage::OnlyOnLoopback || is_called_by_service)
@@ -166,7 +166,10 @@ pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
             }
             let is_unchecked = |member: &&PodInfo| {
                 view.is_probed_by_controller(member, spec)
-                    && member.seen_by(spec).iter().all(|pod| pod.details.is_none())
+                    && member
+                        .counted_for(spec)
+                        .iter()
+                        .all(|pod| pod.details.is_none())
             };
             if let Some(member) = live().filter(|member| member.ready).find(is_unchecked) {
                 reasons.push(format!(

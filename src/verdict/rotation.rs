@@ -126,7 +126,7 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
         };
         member.takes_calls()
             && member
-                .seen_by(spec)
+                .counted_for(spec)
                 .iter()
                 .any(|pod| will_report(pod) && pod.leaf() != snapshot.leaf())
     };

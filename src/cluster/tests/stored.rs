@@ -70,7 +70,7 @@ fn both_secrets_and_a_pods_report() {
     );
 
     let pod = open::<PodInfo>("pod")
-        .seen_by(&WebhookSpec::new("ns", "hook"))
+        .counted_for(&WebhookSpec::new("ns", "hook"))
         .remove(0);
     assert!(pod.runs_certkeel && pod.serves.as_ref() == Some(pair.chain()));
 }
