@@ -142,7 +142,7 @@ impl Asked {
         };
         let calling = known
             .iter()
-            .filter(|(own, object)| *own == kind && !object.seen_by(spec).entries.is_empty());
+            .filter(|(own, object)| *own == kind && !object.entries_for(spec).entries.is_empty());
         Ok(calling
             .map(|(_, object)| kind.named(&object.name))
             .collect())

@@ -73,7 +73,7 @@ pub async fn targets_of(
     spec: &WebhookSpec,
 ) -> Result<Vec<TargetId>, ApiError> {
     let mut calling = all_targets(api, kind).await?;
-    calling.retain(|object| !object.seen_by(spec).entries.is_empty());
+    calling.retain(|object| !object.entries_for(spec).entries.is_empty());
     Ok(calling
         .iter()
         .map(|object| kind.named(&object.name))

@@ -124,7 +124,7 @@ impl TargetObject {
                 .eq(other.entries.iter().map(Arc::as_ptr))
     }
 
-    pub fn seen_by(&self, spec: &WebhookSpec) -> Target {
+    pub fn entries_for(&self, spec: &WebhookSpec) -> Target {
         // A Certificate is handed only the entries that are its own.
         if spec.owner.certificate().is_some() {
             return self.whole.clone();

@@ -100,7 +100,7 @@ pub fn project(
         Vec::new()
     };
     let slot = |(object, fault): (Known<TargetObject>, _)| TargetSlot {
-        known: object.map(|it| it.seen_by(spec)),
+        known: object.map(|it| it.entries_for(spec)),
         watch_error: fault,
     };
     let uninstalling = match &inputs.service {
@@ -144,7 +144,7 @@ pub fn project(
     }
     let mut unnamed = BTreeMap::new();
     for (kind, object) in &inputs.all_targets {
-        let (id, target) = (kind.named(&object.name), object.seen_by(spec));
+        let (id, target) = (kind.named(&object.name), object.entries_for(spec));
         if !target.entries.is_empty() && !snapshot.targets.contains_key(&id) {
             unnamed.insert(id, target);
         }
