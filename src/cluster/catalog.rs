@@ -80,16 +80,17 @@ impl Catalog {
     pub fn targets_by_service(&self) -> Option<BTreeMap<String, Targets>> {
         let mut index = BTreeMap::<String, Targets>::new();
         for (id, (object, fault)) in self.targets()? {
-            let called = object
-                .whole
-                .entries
-                .iter()
-                .filter_map(|entry| match &entry.destination {
-                    Destination::Service {
-                        namespace, name, ..
-                    } => Some(format!("{namespace}/{name}")),
-                    Destination::Url { .. } => object.claimed_by.clone(),
-                });
+            let called =
+                object
+                    .target
+                    .entries
+                    .iter()
+                    .filter_map(|entry| match &entry.destination {
+                        Destination::Service {
+                            namespace, name, ..
+                        } => Some(format!("{namespace}/{name}")),
+                        Destination::Url { .. } => object.claimed_by.clone(),
+                    });
             for service in called {
                 index
                     .entry(service)

@@ -83,7 +83,7 @@ pub async fn targets_of(
 /// The objects of one kind that call anything.
 pub async fn all_targets(api: &Api, kind: TargetKind) -> Result<Vec<Arc<TargetObject>>, ApiError> {
     let calling =
-        |object: TargetObject| (!object.whole.entries.is_empty()).then(|| Arc::new(object));
+        |object: TargetObject| (!object.target.entries.is_empty()).then(|| Arc::new(object));
     let everywhere = Kind::from(kind).everywhere();
     if kind != TargetKind::Crd {
         return api.list(&everywhere, calling).await;

@@ -24,7 +24,7 @@ use std::collections::BTreeMap;
 #[serde(from = "RawTarget")]
 pub struct TargetObject {
     pub name: String,
-    pub whole: Target,
+    pub target: Target,
     /// `NAMESPACE/NAME` of the Service for which the controller may fill the entries that have a `url`.
     pub claimed_by: Option<String>,
     pub source: Option<InjectionSource>,
@@ -103,19 +103,19 @@ impl InjectionSource {
 impl TargetObject {
     pub fn with_only(&self, entries: Vec<Arc<Entry>>) -> Self {
         let whole = Target {
-            version: self.whole.version.clone(),
+            version: self.target.version.clone(),
             entries,
         };
         Self {
             name: self.name.clone(),
-            whole,
+            target: whole,
             claimed_by: None,
             source: None,
         }
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
-        let (own, other) = (&self.whole, &other.whole);
+        let (own, other) = (&self.target, &other.target);
         own.version == other.version
             && own
                 .entries
@@ -127,7 +127,7 @@ impl TargetObject {
     pub fn entries_for(&self, spec: &WebhookSpec) -> Target {
         // A Certificate is handed only the entries that are its own.
         if spec.owner.certificate().is_some() {
-            return self.whole.clone();
+            return self.target.clone();
         }
         let is_claimed = || {
             spec.services()
@@ -137,9 +137,15 @@ impl TargetObject {
             Destination::Url { .. } if spec.runner.is_controller() && !is_claimed() => false,
             _ => entry.destination.is(spec),
         };
-        let entries = self.whole.entries.iter().filter(is_ours).cloned().collect();
+        let entries = self
+            .target
+            .entries
+            .iter()
+            .filter(is_ours)
+            .cloned()
+            .collect();
         Target {
-            version: self.whole.version.clone(),
+            version: self.target.version.clone(),
             entries,
         }
     }
@@ -148,7 +154,7 @@ impl TargetObject {
 impl Watched for TargetObject {
     fn after(self, before: Option<&Self>, now: Duration) -> Self {
         Self {
-            whole: self.whole.after(before.map(|before| &before.whole), now),
+            target: self.target.after(before.map(|before| &before.target), now),
             ..self
         }
     }
@@ -203,7 +209,7 @@ impl From<RawTarget> for TargetObject {
                 .map(|service| service.trim().to_owned()),
             source: InjectionSource::of(&metadata),
             name: metadata.name,
-            whole: Target {
+            target: Target {
                 version: metadata.resource_version,
                 entries,
             },

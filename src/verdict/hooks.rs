@@ -61,7 +61,7 @@ pub fn parse_entries(target: &Value) -> serde_json::Result<Vec<Arc<Entry>>> {
         .map(|hook| json!({"clientConfig": hook["clientConfig"]}))
         .collect();
     let slim = json!({"webhooks": hooks, "spec": spec}).to_string();
-    serde_json::from_str::<TargetObject>(&slim).map(|target| target.whole.entries)
+    serde_json::from_str::<TargetObject>(&slim).map(|target| target.target.entries)
 }
 
 pub fn self_blocks(

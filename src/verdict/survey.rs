@@ -78,7 +78,7 @@ pub enum RowState {
 pub fn places(targets: &[(TargetKind, Arc<TargetObject>)]) -> BTreeMap<Destination, Callers> {
     let mut places = BTreeMap::<Destination, Callers>::new();
     for (kind, object) in targets {
-        for entry in &object.whole.entries {
+        for entry in &object.target.entries {
             let mut place = entry.destination.clone();
             if let Destination::Service { port, .. } = &mut place {
                 *port = 0;

@@ -77,7 +77,7 @@ pub fn assign_targets(
         };
         let mut entries = BTreeMap::<&NamespacedName, Vec<Arc<Entry>>>::new();
         // An APIService that skips verification can have no bundle, and its chart owns that choice.
-        for entry in object.whole.entries.iter().filter(|entry| !entry.insecure) {
+        for entry in object.target.entries.iter().filter(|entry| !entry.insecure) {
             let server = server(entry, &origin, &kept);
             if let (
                 Some(place),
@@ -192,12 +192,12 @@ fn copy(
         .filter(|ca| ca.not_after > now)
         .cloned()
         .collect();
-    let mut entries = with_trust(&object.whole, &cas);
+    let mut entries = with_trust(&object.target, &cas);
     entries
         .iter_mut()
         .for_each(|(_, bundle)| bundle.retain(|ca| ca.not_after > now));
-    let is_due = !entries.is_empty() && object.whole.may_change(&cas, next_wake);
-    is_due.then(|| PendingWrite::bundles(id, &object.whole.version, &entries))
+    let is_due = !entries.is_empty() && object.target.may_change(&cas, next_wake);
+    is_due.then(|| PendingWrite::bundles(id, &object.target.version, &entries))
 }
 
 fn place(reference: &str) -> Option<NamespacedName> {

@@ -22,7 +22,7 @@ pub fn why_stand_back(
         .filter(|(id, _)| matches!(id.kind, TargetKind::Validating | TargetKind::Mutating));
     for (id, (object, _)) in configurations {
         let has_its_hook = object
-            .whole
+            .target
             .entries
             .iter()
             .any(|entry| entry.name == "webhook.cert-manager.io");
