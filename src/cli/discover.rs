@@ -303,7 +303,7 @@ impl Asked {
 
     fn posted_on(&self, service: &Service) -> Option<Flags> {
         service
-            .posted_flags()
+            .published_flags()
             .filter(|flags| flags.contains(flags::CONTROLLER.name) && self.is_meant(flags))
     }
 

@@ -100,7 +100,7 @@ impl Service {
     }
 
     /// The settings that the controller runs it with. Whoever may edit the Service can change them.
-    pub fn posted_flags(&self) -> Option<Flags> {
+    pub fn published_flags(&self) -> Option<Flags> {
         if !self.is_managed() {
             return None;
         }

@@ -239,7 +239,7 @@ impl LabelledService {
 
     /// Whoever edits the Service can forge these, so they give nothing that an annotation could not.
     fn posted(&self) -> Flags {
-        let mut posted = self.service.posted_flags().unwrap_or_default();
+        let mut posted = self.service.published_flags().unwrap_or_default();
         posted.retain(|flag, _| is_annotation(flag));
         posted
     }

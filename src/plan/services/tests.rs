@@ -188,6 +188,6 @@ fn assert_grants_exactly(install: &str, needed: Vec<RbacRule>) {
 fn a_copy_of_a_service_does_not_inherit_its_posting() {
     let posted = json!({"certkeel.io/settings": r#"{"service": "original", "secret": "theirs", "controller": "x"}"#});
     let copy = evidence(posted, &[("missing", None)]);
-    assert_eq!(copy.service.posted_flags(), None);
+    assert_eq!(copy.service.published_flags(), None);
     assert_eq!(outcome(copy).unwrap().secret, "missing");
 }

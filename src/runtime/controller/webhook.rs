@@ -294,7 +294,7 @@ async fn keep_told(
                 now,
             );
             report.version = Some(env!("CARGO_PKG_VERSION").into());
-            let mut posted: Flags = service.posted_flags().unwrap_or_default();
+            let mut posted: Flags = service.published_flags().unwrap_or_default();
             posted.retain(|flag, _| flag != flags::SHARED_WITH.name);
             flags::SERVICE.write(&mut posted, Some(&service.metadata.name));
             flags::CONTROLLER.write(&mut posted, Some(&controller.namespace));
