@@ -44,7 +44,7 @@ pub fn first_unowned(view: &View, spec: &WebhookSpec) -> Option<Unowned> {
     let owner = view
         .service
         .get()
-        .filter(|service| !service.is_leaving())?
+        .filter(|service| !service.is_terminating())?
         .as_owner();
     let mut secrets = Vec::new();
     if view.snapshot.origin() != Origin::Foreign && !spec.signer.is_other_issuer() {

@@ -115,7 +115,7 @@ impl Service {
         is_about_it.then_some(posted)
     }
 
-    pub fn is_leaving(&self) -> bool {
+    pub fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }
 

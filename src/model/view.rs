@@ -104,7 +104,7 @@ pub fn project(
         watch_error: fault,
     };
     let uninstalling = match &inputs.service {
-        Known::Present(service) => service.is_leaving(),
+        Known::Present(service) => service.is_terminating(),
         Known::Absent => last_owner.is_some(),
         Known::Unread => false,
     };

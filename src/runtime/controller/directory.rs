@@ -94,7 +94,7 @@ impl Directory<'_> {
             .catalog
             .services()
             .into_iter()
-            .filter(|it| !it.is_leaving())
+            .filter(|it| !it.is_terminating())
             .map(|it| (key(&it), it))
             .collect();
         self.followed.retain(|key, _| services.contains_key(key));
