@@ -178,7 +178,7 @@ async fn examine(
             webhook.unclaimed(),
             asked.api.now(),
         );
-        found.ours = Some((summary, Report::posted(&view).version));
+        found.ours = Some((summary, Report::stored_in(&view).version));
     }
     if let Err(fault) = shake_hands(asked, &webhook, &view, callers, found).await {
         found

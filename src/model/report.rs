@@ -65,7 +65,7 @@ impl Report {
     /// Keeps the Lease small when hundreds of targets fail at once.
     const MOST_PROBLEMS: usize = 20;
 
-    pub fn posted(view: &View) -> Self {
+    pub fn stored_in(view: &View) -> Self {
         match view.report_store {
             ReportStore::Lease => Self::of(view.lease.get()),
             ReportStore::Service => Self::on(view.service.get()),

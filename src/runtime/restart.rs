@@ -36,7 +36,7 @@ pub async fn run(context: &Context, since: Duration, places: &RolloutSlots) {
     };
     let mut views = feed.subscribe();
     drop(views.wait_for(|view| view.is_complete).await);
-    let mut restarter = Restarter::new(patience, Report::posted(&feed.view()).restarts);
+    let mut restarter = Restarter::new(patience, Report::stored_in(&feed.view()).restarts);
     let turn = Turn {
         context,
         places,

@@ -122,7 +122,7 @@ impl Summary {
             view.lease.get().and_then(|lease| lease.holder())
         };
 
-        let posted = Report::posted(view);
+        let posted = Report::stored_in(view);
         let mut problems: Vec<Problem> = extra.iter().cloned().collect();
         problems.extend(view.consent_problems.iter().cloned());
         // Not every user may read the controller's Lease.

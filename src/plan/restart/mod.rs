@@ -335,7 +335,7 @@ impl Restarter {
             _ => pass.orders.rolling += 1,
         }
         if refusal.is_none_or(|(_, retry_at)| pass.next_wake.has_passed(*retry_at))
-            && Report::posted(pass.view).restarts.contains(record)
+            && Report::stored_in(pass.view).restarts.contains(record)
         {
             pass.orders.start = Some((id.clone(), mark(record)));
         }

@@ -69,7 +69,7 @@ pub async fn record_restarts(context: &Context) {
         let records = restarts.borrow_and_update().clone();
         let view: Arc<View> = views.borrow_and_update().clone();
         if let Some(records) = records
-            .filter(|records| *records != crate::model::report::Report::posted(&view).restarts)
+            .filter(|records| *records != crate::model::report::Report::stored_in(&view).restarts)
         {
             let report = serde_json::json!({"restarts": records}).to_string();
             let result = Box::pin(view.post_on_store(api, &report)).await;

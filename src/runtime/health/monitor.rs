@@ -159,7 +159,7 @@ impl Monitor {
         next_wake: &mut NextWake,
         now: Now,
     ) -> Report {
-        let before = self.told.take().unwrap_or_else(|| Report::posted(view));
+        let before = self.told.take().unwrap_or_else(|| Report::stored_in(view));
         let ready = provisioned
             .and_then(|()| readiness::served(view, &self.feed.spec, next_wake, now.wall))
             .and_then(|()| readiness::rolled_out(view, &self.feed.spec));
@@ -217,7 +217,7 @@ impl Monitor {
         now: Now,
     ) -> Report {
         self.told = None;
-        let mut leaders = Report::posted(view);
+        let mut leaders = Report::stored_in(view);
         let ready = provisioned.and_then(|()| leaders.workload());
         let problems = self
             .own_problems

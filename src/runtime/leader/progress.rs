@@ -44,7 +44,7 @@ impl Progress {
         let under_way = list.is_some_and(|list| list.all().count() > 1 && list.newest().is_some());
         let was_rotating = self
             .rotating
-            .unwrap_or_else(|| Report::posted(view).rotating);
+            .unwrap_or_else(|| Report::stored_in(view).rotating);
         let mut rotating = was_rotating || under_way;
         if let Some(ca) = &plan.signer
             && was_rotating
