@@ -67,13 +67,13 @@ impl Report {
 
     pub fn stored_in(view: &View) -> Self {
         match view.report_store {
-            ReportStore::Lease => Self::of(view.lease.get()),
+            ReportStore::Lease => Self::from_lease(view.lease.get()),
             ReportStore::Service => Self::on(view.service.get()),
             ReportStore::CaSecret => Self::parse(view.report_on_store()),
         }
     }
 
-    pub fn of(lease: Option<&lease::Lease>) -> Self {
+    pub fn from_lease(lease: Option<&lease::Lease>) -> Self {
         Self::parse(lease.and_then(|lease| lease.metadata.annotation(lease::REPORT)))
     }
 
