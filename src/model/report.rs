@@ -68,7 +68,7 @@ impl Report {
     pub fn stored_in(view: &View) -> Self {
         match view.report_store {
             ReportStore::Lease => Self::from_lease(view.lease.get()),
-            ReportStore::Service => Self::on(view.service.get()),
+            ReportStore::Service => Self::from_service(view.service.get()),
             ReportStore::CaSecret => Self::parse(view.report_on_store()),
         }
     }
@@ -77,7 +77,7 @@ impl Report {
         Self::parse(lease.and_then(|lease| lease.metadata.annotation(lease::REPORT)))
     }
 
-    pub fn on(service: Option<&Service>) -> Self {
+    pub fn from_service(service: Option<&Service>) -> Self {
         Self::parse(service.and_then(|service| service.metadata.annotation(lease::REPORT)))
     }
 

@@ -284,7 +284,7 @@ async fn keep_told(
         let service = services.borrow_and_update().clone();
         let (mut settings, mut text) = (None, None);
         if let Some(problem) = &why {
-            let (before, now) = (Report::on(Some(&service)), api.now().wall);
+            let (before, now) = (Report::from_service(Some(&service)), api.now().wall);
             if !std::mem::replace(&mut has_warned, true) && !problem.is_among(&before.problems) {
                 health.warn(problem, None);
             }
