@@ -38,7 +38,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub revoked: Vec<crate::pki::Fingerprint>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub restarts: Vec<Restart>,
+    pub restarts: Vec<RestartRecord>,
     /// The leader's release. The first one gives none.
     pub version: Option<String>,
 }
@@ -46,7 +46,7 @@ pub struct Report {
 /// The last restart of one workload. It is kept outside the workload, whose owner may revert it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Restart {
+pub struct RestartRecord {
     /// Its kind and name.
     pub workload: String,
     /// The short fingerprint of the leaf that the Pods are to serve.

@@ -11,7 +11,7 @@ use crate::{
     model::{
         pod::PodInfo,
         problem::{Cause, Problem},
-        report::{Report, Restart},
+        report::{Report, RestartRecord},
         snapshot::{Linger, Origin},
         view::View,
         workload::{Workload, WorkloadId},
@@ -32,7 +32,7 @@ const DAY: i64 = 86_400;
 
 pub struct Restarter {
     patience: Duration,
-    pub records: Vec<Restart>,
+    pub records: Vec<RestartRecord>,
     /// Pods that have loaded the leaf, whatever their reports still say. A slow proof is no reason for a restart.
     pub reloaded_pods: Vec<String>,
     /// By Pod: the leaf that it lacks, and since when we have seen that.
@@ -70,7 +70,7 @@ struct Pass<'a> {
 }
 
 impl Restarter {
-    pub fn new(patience: Duration, records: Vec<Restart>) -> Self {
+    pub fn new(patience: Duration, records: Vec<RestartRecord>) -> Self {
         Self {
             patience,
             records,
@@ -157,7 +157,7 @@ impl Restarter {
         }
     }
 
-    fn record(&mut self, id: &WorkloadId) -> Option<&mut Restart> {
+    fn record(&mut self, id: &WorkloadId) -> Option<&mut RestartRecord> {
         self.records
             .iter_mut()
             .find(|record| record.workload == id.to_string())
@@ -282,11 +282,11 @@ impl Restarter {
             return pass.impossible(id, why);
         }
         let leaf = pass.leaf.fingerprint.short();
-        let mut next = Restart {
+        let mut next = RestartRecord {
             workload: id.to_string(),
             leaf,
             at: pass.now.wall,
-            ..Restart::default()
+            ..RestartRecord::default()
         };
         let patience = self.patience;
         if let Some(last) = self.record(id) {
@@ -326,7 +326,7 @@ impl Restarter {
     }
 
     /// Only a restart that the cluster has a record of may start.
-    fn start(&self, id: &WorkloadId, record: &Restart, pass: &mut Pass<'_>) {
+    fn start(&self, id: &WorkloadId, record: &RestartRecord, pass: &mut Pass<'_>) {
         let refusal = self.refusals.get(id);
         match refusal {
             Some((fault, _)) if fault.is_refusal() => {
@@ -344,8 +344,8 @@ impl Restarter {
 
 /// Whether the restart `next` may come after `last`. For the same leaf it is then marked as the second.
 fn may_follow(
-    last: &mut Restart,
-    next: &mut Restart,
+    last: &mut RestartRecord,
+    next: &mut RestartRecord,
     workload: &Workload,
     pods: &[Overdue<'_>],
     patience: Duration,
@@ -384,7 +384,7 @@ fn may_follow(
     next.is_second
 }
 
-fn mark(record: &Restart) -> String {
+fn mark(record: &RestartRecord) -> String {
     if record.is_second {
         format!("{}-2", record.leaf)
     } else {
@@ -400,7 +400,7 @@ impl Pass<'_> {
             .push(Problem::new(Cause::RestartImpossible, subject, message));
     }
 
-    fn fail(&mut self, record: &mut Restart, how: &str) {
+    fn fail(&mut self, record: &mut RestartRecord, how: &str) {
         record.failures = record
             .failures
             .saturating_add(u32::from(!record.has_failed));

@@ -20,7 +20,7 @@ use crate::{
     model::{
         counted_pod::Outage,
         problem::Problem,
-        report::{Report, Restart},
+        report::{Report, RestartRecord},
     },
     pki::{Cert, Fingerprint},
     plan::rotation::{
@@ -40,7 +40,7 @@ pub struct Health {
     /// Causes of `Degraded` that neither the planner nor the monitor finds, by the task that does.
     pub concerns: watch::Sender<std::collections::BTreeMap<&'static str, Vec<Problem>>>,
     /// `None` until this leader has read the last one's.
-    pub restarts: watch::Sender<Option<Vec<Restart>>>,
+    pub restarts: watch::Sender<Option<Vec<RestartRecord>>>,
     /// Why the tasks have ended, once they have.
     pub ended: watch::Sender<Option<Result<(), Error>>>,
     pub metrics: Metrics,
