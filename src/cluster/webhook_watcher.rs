@@ -89,7 +89,7 @@ impl WebhookWatcher {
             )
         };
         let sources = NamedSources {
-            lease: stores.watch(lease::place(&spec).query(), &changed),
+            lease: stores.watch(lease::object_ref_for(&spec).query(), &changed),
             service: stores.watch(named(Kind::SERVICE, spec.owner.name()), &changed),
             shared: spec
                 .shared_with

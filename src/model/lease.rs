@@ -105,7 +105,7 @@ impl Lease {
 }
 
 /// The Lease whose holder leads this webhook.
-pub fn place(spec: &WebhookSpec) -> ObjectRef {
+pub fn object_ref_for(spec: &WebhookSpec) -> ObjectRef {
     match &spec.runner {
         Runner::Controller(namespace) => Kind::LEASE.named(namespace, CONTROLLER),
         _ => Kind::LEASE.named(&spec.namespace, &spec.secret),

@@ -305,7 +305,7 @@ fn replicas(view: &View, spec: &WebhookSpec) -> Vec<ReplicaSummary> {
 
 /// One look cannot time a Lease, so this goes by its timestamp. Both ends use the API server's clock.
 pub fn unrenewed_lease(view: &View, spec: &WebhookSpec, now: Unix) -> Option<Problem> {
-    let name = &crate::model::lease::place(spec).name;
+    let name = &crate::model::lease::object_ref_for(spec).name;
     let why = match &view.lease {
         Known::Unread => return None,
         Known::Absent => format!("Lease {name} does not exist"),
