@@ -110,7 +110,7 @@ pub fn project(
     };
     let mut snapshot = Snapshot {
         serving: inputs.serving.map(|secret| secret.serving(&spec.keys)),
-        ca_secret: inputs.ca_secret.map(Secret::store),
+        ca_secret: inputs.ca_secret.map(Secret::as_ca_secret),
         user_ca: inputs.user_ca.map(|secret| secret.user_ca(spec)),
         targets: inputs
             .targets

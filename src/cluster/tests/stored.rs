@@ -35,7 +35,7 @@ fn assert_same_data(contents: SecretUpdate, name: &str) {
 
 #[test]
 fn both_secrets_and_a_pods_report() {
-    let store = open::<Secret>("ca-secret").store();
+    let store = open::<Secret>("ca-secret").as_ca_secret();
     assert!(
         store.list.forced
             && store.request == Some(CaRequest::Forced)

@@ -145,7 +145,7 @@ impl Secret {
         self.values.values().any(|value| !value.is_blank)
     }
 
-    pub fn store(&self) -> CaSecret {
+    pub fn as_ca_secret(&self) -> CaSecret {
         let revoked = self.metadata.annotation(REVOKED).unwrap_or_default();
         let list = CaList {
             next: self.cas("next").into_iter().next(),
