@@ -169,7 +169,7 @@ async fn examine(
     found.stored = found
         .secret
         .as_ref()
-        .and_then(|secret| Some(secret.serving(&spec.keys).pair?.chain().clone()));
+        .and_then(|secret| Some(secret.as_serving_secret(&spec.keys).pair?.chain().clone()));
     if webhook.uses_certkeel {
         let summary = Summary::new(
             &view,

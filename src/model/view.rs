@@ -109,7 +109,9 @@ pub fn project(
         Known::Unread => false,
     };
     let mut snapshot = Snapshot {
-        serving: inputs.serving.map(|secret| secret.serving(&spec.keys)),
+        serving: inputs
+            .serving
+            .map(|secret| secret.as_serving_secret(&spec.keys)),
         ca_secret: inputs.ca_secret.map(Secret::as_ca_secret),
         user_ca: inputs.user_ca.map(|secret| secret.user_ca(spec)),
         targets: inputs

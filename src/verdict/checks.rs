@@ -292,7 +292,7 @@ impl Evidence<'_> {
         };
         let Some(secret) = secret
             .as_ref()
-            .map(|secret| secret.serving(&self.spec.keys))
+            .map(|secret| secret.as_serving_secret(&self.spec.keys))
         else {
             let fix = if self.uses_certkeel {
                 "read the log of a replica"

@@ -51,7 +51,7 @@ fn both_secrets_and_a_pods_report() {
     );
     assert_same_data(SecretUpdate::store(&store.list, false), "ca-secret");
 
-    let serving = open::<Secret>("serving-secret").serving(&KeyNames::default());
+    let serving = open::<Secret>("serving-secret").as_serving_secret(&KeyNames::default());
     let pair = serving.pair.unwrap();
     assert!(
         serving.origin == Origin::Issued
@@ -64,7 +64,7 @@ fn both_secrets_and_a_pods_report() {
     );
     assert_eq!(
         open::<Secret>("adopted-secret")
-            .serving(&KeyNames::default())
+            .as_serving_secret(&KeyNames::default())
             .origin,
         Origin::Adopted
     );

@@ -145,7 +145,7 @@ impl Secret {
         resource: &CertManagerObject,
         is_self_signed: bool,
     ) -> ServingSecret {
-        let mut secret = self.serving(&KeyNames::default());
+        let mut secret = self.as_serving_secret(&KeyNames::default());
         let has_moved = is_self_signed && self.is_from_other_issuer(certificate, None);
         secret.unmet_field = self
             .unmet_field(certificate)

@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl Secret {
-    pub fn serving(&self, names: &KeyNames) -> ServingSecret {
+    pub fn as_serving_secret(&self, names: &KeyNames) -> ServingSecret {
         let named = self.pair(&names.cert, &names.key);
         // A root CA also leads the list in its own `ca.crt`, which is not its chain.
         let marked = named
