@@ -24,7 +24,7 @@ pub struct RbacRule {
 }
 
 impl RbacRule {
-    pub fn vital(kind: Kind, verbs: &[&'static str]) -> Self {
+    pub fn required(kind: Kind, verbs: &[&'static str]) -> Self {
         Self {
             kind,
             names: Vec::new(),
@@ -36,7 +36,7 @@ impl RbacRule {
     pub fn useful(kind: Kind, verbs: &[&'static str]) -> Self {
         Self {
             vital: false,
-            ..Self::vital(kind, verbs)
+            ..Self::required(kind, verbs)
         }
     }
 
@@ -84,19 +84,19 @@ impl RbacRule {
 /// The least RBAC for a webhook. It is the one source: `inject` prints it, and tests hold `config/` and the docs to it.
 pub fn needed(spec: &WebhookSpec) -> Vec<RbacRule> {
     let mut rules = vec![
-        RbacRule::vital(Kind::LEASE, UPDATE).only([&spec.secret]),
-        RbacRule::vital(Kind::LEASE, &["create"]),
+        RbacRule::required(Kind::LEASE, UPDATE).only([&spec.secret]),
+        RbacRule::required(Kind::LEASE, &["create"]),
     ];
     if spec.signer.is_other_issuer() {
-        rules.push(RbacRule::vital(Kind::SECRET, READ).only([&spec.secret]));
+        rules.push(RbacRule::required(Kind::SECRET, READ).only([&spec.secret]));
     } else {
         rules.push(
-            RbacRule::vital(Kind::SECRET, UPDATE).only([&spec.secret, &spec.ca_secret_name()]),
+            RbacRule::required(Kind::SECRET, UPDATE).only([&spec.secret, &spec.ca_secret_name()]),
         );
-        rules.push(RbacRule::vital(Kind::SECRET, &["create"]));
+        rules.push(RbacRule::required(Kind::SECRET, &["create"]));
     }
     if let Some(name) = spec.signer.user_ca_secret() {
-        rules.push(RbacRule::vital(Kind::SECRET, READ).only([name]));
+        rules.push(RbacRule::required(Kind::SECRET, READ).only([name]));
     }
     for kind in TargetKind::ALL {
         let names: Vec<&String> = spec
@@ -106,7 +106,7 @@ pub fn needed(spec: &WebhookSpec) -> Vec<RbacRule> {
             .map(|id| &id.name)
             .collect();
         if !names.is_empty() {
-            rules.push(RbacRule::vital(kind.into(), UPDATE).only(names));
+            rules.push(RbacRule::required(kind.into(), UPDATE).only(names));
         }
     }
     rules.push(RbacRule::useful(Kind::SERVICE, WATCH).only(spec.services()));
@@ -131,19 +131,19 @@ pub fn for_workload(kind: Kind, name: &String, may_restart: bool) -> RbacRule {
 pub fn for_controller() -> Vec<RbacRule> {
     let lease = crate::model::lease::CONTROLLER.to_owned();
     let mut rules = vec![
-        RbacRule::vital(Kind::LEASE, UPDATE).only([&lease]),
-        RbacRule::vital(Kind::LEASE, &["create"]),
+        RbacRule::required(Kind::LEASE, UPDATE).only([&lease]),
+        RbacRule::required(Kind::LEASE, &["create"]),
     ];
-    rules.extend(TargetKind::ALL.map(|kind| RbacRule::vital(kind.into(), UPDATE)));
+    rules.extend(TargetKind::ALL.map(|kind| RbacRule::required(kind.into(), UPDATE)));
     rules
 }
 
 /// What the controller needs in each namespace that it serves.
 pub fn for_served_namespace() -> Vec<RbacRule> {
     let mut rules = vec![
-        RbacRule::vital(Kind::SERVICE, FOLLOW_AND_PATCH),
-        RbacRule::vital(Kind::SECRET, &["get", "list", "watch", "patch", "create"]),
-        RbacRule::vital(Kind::POD, FOLLOW_AND_PATCH),
+        RbacRule::required(Kind::SERVICE, FOLLOW_AND_PATCH),
+        RbacRule::required(Kind::SECRET, &["get", "list", "watch", "patch", "create"]),
+        RbacRule::required(Kind::POD, FOLLOW_AND_PATCH),
         RbacRule::useful(Kind::LEASE, WATCH),
         RbacRule::useful(Kind::EVENT, &["create"]),
     ];
@@ -155,15 +155,15 @@ pub fn for_served_namespace() -> Vec<RbacRule> {
 pub fn for_certificates() -> Vec<RbacRule> {
     let their_lease = crate::model::lease::CERT_MANAGER.to_owned();
     vec![
-        RbacRule::vital(Kind::CLUSTER_ISSUER, WATCH),
-        RbacRule::vital(
+        RbacRule::required(Kind::CLUSTER_ISSUER, WATCH),
+        RbacRule::required(
             Kind {
                 plural: "clusterissuers/status",
                 ..Kind::CLUSTER_ISSUER
             },
             &["patch"],
         ),
-        RbacRule::vital(TargetKind::Crd.into(), &["create"]),
+        RbacRule::required(TargetKind::Crd.into(), &["create"]),
         // Without it the controller touches no Certificate, and serves the labelled Services all the same.
         RbacRule::useful(Kind::LEASE.cluster_wide(), WATCH).only([&their_lease]),
     ]
@@ -172,16 +172,16 @@ pub fn for_certificates() -> Vec<RbacRule> {
 /// What `--certificates` adds in each namespace that the controller serves.
 pub fn for_served_certificates() -> Vec<RbacRule> {
     vec![
-        RbacRule::vital(Kind::CERTIFICATE, WATCH),
-        RbacRule::vital(Kind::ISSUER, WATCH),
-        RbacRule::vital(
+        RbacRule::required(Kind::CERTIFICATE, WATCH),
+        RbacRule::required(Kind::ISSUER, WATCH),
+        RbacRule::required(
             Kind {
                 plural: "certificates/status",
                 ..Kind::CERTIFICATE
             },
             &["patch"],
         ),
-        RbacRule::vital(
+        RbacRule::required(
             Kind {
                 plural: "issuers/status",
                 ..Kind::ISSUER
