@@ -33,7 +33,7 @@ impl RbacRule {
         }
     }
 
-    pub fn useful(kind: Kind, verbs: &[&'static str]) -> Self {
+    pub fn optional(kind: Kind, verbs: &[&'static str]) -> Self {
         Self {
             vital: false,
             ..Self::required(kind, verbs)
@@ -109,8 +109,8 @@ pub fn needed(spec: &WebhookSpec) -> Vec<RbacRule> {
             rules.push(RbacRule::required(kind.into(), UPDATE).only(names));
         }
     }
-    rules.push(RbacRule::useful(Kind::SERVICE, WATCH).only(spec.services()));
-    rules.push(RbacRule::useful(
+    rules.push(RbacRule::optional(Kind::SERVICE, WATCH).only(spec.services()));
+    rules.push(RbacRule::optional(
         Kind::POD,
         if spec.runner == Runner::Ensure {
             WATCH
@@ -118,13 +118,13 @@ pub fn needed(spec: &WebhookSpec) -> Vec<RbacRule> {
             FOLLOW_AND_PATCH
         },
     ));
-    rules.push(RbacRule::useful(Kind::EVENT, &["create"]));
+    rules.push(RbacRule::optional(Kind::EVENT, &["create"]));
     rules
 }
 
 /// Lets `Ready` go by the rollout of this workload, and perhaps lets certkeel restart it.
 pub fn for_workload(kind: Kind, name: &String, may_restart: bool) -> RbacRule {
-    RbacRule::useful(kind, if may_restart { FOLLOW_AND_PATCH } else { WATCH }).only([name])
+    RbacRule::optional(kind, if may_restart { FOLLOW_AND_PATCH } else { WATCH }).only([name])
 }
 
 /// What the controller needs in its own namespace and in the whole cluster. `config/chart/files` grants it.
@@ -144,10 +144,10 @@ pub fn for_served_namespace() -> Vec<RbacRule> {
         RbacRule::required(Kind::SERVICE, FOLLOW_AND_PATCH),
         RbacRule::required(Kind::SECRET, &["get", "list", "watch", "patch", "create"]),
         RbacRule::required(Kind::POD, FOLLOW_AND_PATCH),
-        RbacRule::useful(Kind::LEASE, WATCH),
-        RbacRule::useful(Kind::EVENT, &["create"]),
+        RbacRule::optional(Kind::LEASE, WATCH),
+        RbacRule::optional(Kind::EVENT, &["create"]),
     ];
-    rules.extend(Kind::WORKLOADS.map(|kind| RbacRule::useful(kind, FOLLOW_AND_PATCH)));
+    rules.extend(Kind::WORKLOADS.map(|kind| RbacRule::optional(kind, FOLLOW_AND_PATCH)));
     rules
 }
 
@@ -165,7 +165,7 @@ pub fn for_certificates() -> Vec<RbacRule> {
         ),
         RbacRule::required(TargetKind::Crd.into(), &["create"]),
         // Without it the controller touches no Certificate, and serves the labelled Services all the same.
-        RbacRule::useful(Kind::LEASE.cluster_wide(), WATCH).only([&their_lease]),
+        RbacRule::optional(Kind::LEASE.cluster_wide(), WATCH).only([&their_lease]),
     ]
 }
 
