@@ -36,7 +36,7 @@ pub async fn check_at_start(
         match missing_for_us(api, namespace, rules.clone()).await {
             Ok(missing) => {
                 let explained = explain(&missing, namespace);
-                if !missing.iter().any(|rule| rule.vital) {
+                if !missing.iter().any(|rule| rule.is_required) {
                     explained.lines().for_each(|line| {
                         tracing::warn!("certkeel works less well, since it {line}")
                     });

@@ -20,7 +20,7 @@ pub struct RbacRule {
     pub names: Vec<String>,
     pub verbs: Vec<&'static str>,
     /// certkeel cannot work without it.
-    pub vital: bool,
+    pub is_required: bool,
 }
 
 impl RbacRule {
@@ -29,13 +29,13 @@ impl RbacRule {
             kind,
             names: Vec::new(),
             verbs: verbs.to_vec(),
-            vital: true,
+            is_required: true,
         }
     }
 
     pub fn optional(kind: Kind, verbs: &[&'static str]) -> Self {
         Self {
-            vital: false,
+            is_required: false,
             ..Self::required(kind, verbs)
         }
     }

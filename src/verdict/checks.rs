@@ -57,7 +57,7 @@ pub fn missing_permission(account: &str, rule: &RbacRule, fix: String) -> Findin
         rule.verbs.join(", "),
         rule.kind.plural
     );
-    Finding::new("MissingPermission", cause, fix).warning_if(!rule.vital)
+    Finding::new("MissingPermission", cause, fix).warning_if(!rule.is_required)
 }
 
 /// A broken hook that is called for the controller's Lease or Pods keeps the controller from mending it.

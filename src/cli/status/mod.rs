@@ -137,7 +137,7 @@ async fn lost_permissions(asked: &Asked, webhook: &Webhook, view: &View) -> Opti
         .each_selected_pod()
         .filter(|member| runs_replicas && member.is_marked && member.termination.is_none());
     let mut rules = needed(&webhook.spec);
-    rules.retain(|rule| rule.vital);
+    rules.retain(|rule| rule.is_required);
     for account in members
         .map(|member| &member.service_account)
         .collect::<BTreeSet<_>>()
