@@ -12,7 +12,7 @@ use crate::{
     Error,
     api_error::ApiError,
     cluster::{lookup, permissions},
-    model::{json::pod, kind::Kind, problem::Cause, rbac::needed},
+    model::{json::pod, kind::Kind, problem::Cause, rbac::for_replica},
     settings::{Flags, Runner, TargetKind},
     text::{plain, some_of},
     verdict::{
@@ -170,7 +170,7 @@ async fn gather<'a>(
             .collect::<std::collections::BTreeSet<_>>()
         {
             let missing =
-                permissions::missing_for(api, &spec.namespace, account, needed(spec)).await;
+                permissions::missing_for(api, &spec.namespace, account, for_replica(spec)).await;
             let missing = readable(missing, "the service account's permissions", findings)
                 .unwrap_or_default();
             for rule in &missing {

@@ -17,7 +17,7 @@ use crate::{
     model::{
         json::{Json, pod},
         kind::Kind,
-        rbac::{RbacRule, for_workload, needed},
+        rbac::{RbacRule, for_replica, for_workload},
     },
     settings::{Flags, WebhookSpec, flags},
 };
@@ -144,7 +144,7 @@ fn grant_to(
             .all(|(kind, _)| kind.is_some_and(|kind| !rights.allow(kind, CHANGE)));
     let may_restart = settle_restarts(manifests, own, can_confine, options, notes);
 
-    let mut rules = needed(&own.spec);
+    let mut rules = for_replica(&own.spec);
     rules.extend(
         workloads
             .iter()

@@ -82,7 +82,7 @@ impl RbacRule {
 }
 
 /// The least RBAC for a webhook. It is the one source: `inject` prints it, and tests hold `config/` and the docs to it.
-pub fn needed(spec: &WebhookSpec) -> Vec<RbacRule> {
+pub fn for_replica(spec: &WebhookSpec) -> Vec<RbacRule> {
     let mut rules = vec![
         RbacRule::required(Kind::LEASE, UPDATE).only([&spec.secret]),
         RbacRule::required(Kind::LEASE, &["create"]),

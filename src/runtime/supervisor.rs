@@ -21,7 +21,7 @@ use crate::{
         watch_cache::WatchCaches,
         webhook_watcher::WebhookWatcher,
     },
-    model::{kind::Kind, lease::PublishedStatus, rbac::needed},
+    model::{kind::Kind, lease::PublishedStatus, rbac::for_replica},
     net,
     settings::Runner,
 };
@@ -158,6 +158,6 @@ async fn check_permissions(context: &Context) -> Result<BTreeSet<Kind>, Error> {
                 .iter()
                 .all(|watch| watch.error.is_refusal())
     };
-    let rules = needed(&context.spec);
+    let rules = for_replica(&context.spec);
     permissions::check_at_start(&context.api, &context.spec.namespace, rules, reads_work).await
 }

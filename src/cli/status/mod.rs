@@ -16,7 +16,7 @@ use crate::{
     cluster::permissions,
     model::{
         problem::{Cause, Problem},
-        rbac::needed,
+        rbac::for_replica,
         view::View,
     },
     settings::{Flags, OutputFormat, flags},
@@ -136,7 +136,7 @@ async fn lost_permissions(asked: &Asked, webhook: &Webhook, view: &View) -> Opti
     let members = view
         .each_selected_pod()
         .filter(|member| runs_replicas && member.is_marked && member.termination.is_none());
-    let mut rules = needed(&webhook.spec);
+    let mut rules = for_replica(&webhook.spec);
     rules.retain(|rule| rule.is_required);
     for account in members
         .map(|member| &member.service_account)

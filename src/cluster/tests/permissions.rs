@@ -4,7 +4,7 @@ use crate::{
     cluster::permissions::check_at_start,
     model::{
         kind::Kind,
-        rbac::{RbacRule, needed},
+        rbac::{RbacRule, for_replica},
     },
     plan::rotation::tests::settings,
 };
@@ -13,7 +13,7 @@ use crate::{
 async fn start_without(withheld: Kind, otherwise: bool) -> Result<Vec<Kind>, Error> {
     let script = Script::new();
     let api = script.api.clone();
-    let rules = needed(&settings());
+    let rules = for_replica(&settings());
     let granted: Vec<Value> = rules
         .iter()
         .filter(|rule| rule.kind != withheld)
