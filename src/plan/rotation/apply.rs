@@ -6,7 +6,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{
     action::{Action, RequiredReads, Write},
-    history::Ledger,
+    history::WriterHistory,
     plan,
 };
 use crate::{
@@ -25,7 +25,7 @@ const DOUBTS_BEFORE_RESYNC: u32 = 7;
 /// One writer's memory. It lives as long as a term of leadership, or as a replica.
 #[derive(Clone, Debug, Default)]
 pub struct Writer {
-    pub ledger: Ledger,
+    pub ledger: WriterHistory,
     doubts: u32,
     confirm_at: Duration,
 }
@@ -80,7 +80,7 @@ enum Read {
 impl Writer {
     pub fn new(start: Duration) -> Self {
         Self {
-            ledger: Ledger::new(start),
+            ledger: WriterHistory::new(start),
             doubts: 0,
             confirm_at: start,
         }
@@ -234,7 +234,7 @@ impl Round {
     }
 
     /// The Secrets come last, so that everything read before them belongs to that state of theirs.
-    fn reads_needed(&self, ledger: &Ledger) -> VecDeque<Read> {
+    fn reads_needed(&self, ledger: &WriterHistory) -> VecDeque<Read> {
         let proof = self.proof;
         let mut reads = VecDeque::new();
         if proof == RequiredReads::Everything {

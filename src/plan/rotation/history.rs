@@ -19,7 +19,7 @@ use crate::{
 
 /// Lives as long as one term of leadership, or one replica.
 #[derive(Clone, Debug, Default)]
-pub struct Ledger {
+pub struct WriterHistory {
     pub start: Duration,
     /// When this leader last took over a stranger's leaf.
     pub adopted_at: Option<Duration>,
@@ -47,7 +47,7 @@ struct Failure {
     retry_at: Duration,
 }
 
-impl Ledger {
+impl WriterHistory {
     /// After this many failures in a row, silence counts as a refusal.
     const PATIENCE: u32 = 6;
     const READ_AGAIN_AFTER: Duration = Duration::from_secs(10);
@@ -190,6 +190,6 @@ impl Ledger {
 
 impl Failure {
     fn lasting(&self) -> Option<&ApiError> {
-        (self.fault.is_refusal() || self.count >= Ledger::PATIENCE).then_some(&self.fault)
+        (self.fault.is_refusal() || self.count >= WriterHistory::PATIENCE).then_some(&self.fault)
     }
 }

@@ -22,7 +22,7 @@ pub mod user_ca;
 
 use std::time::Duration;
 
-use super::rotation::{foreign::LeftAlone, history::Ledger};
+use super::rotation::{foreign::LeftAlone, history::WriterHistory};
 use crate::model::{
     counted_pod::CountedPod,
     entry::{Destination, Entry},
@@ -66,7 +66,7 @@ struct Planner<'a> {
     snapshot: &'a Snapshot,
     spec: &'a WebhookSpec,
     rules: Rules<'a>,
-    ledger: &'a Ledger,
+    ledger: &'a WriterHistory,
     now: Now,
     next_wake: NextWake,
     problems: Vec<Problem>,
@@ -91,7 +91,7 @@ struct Decision {
     awaited: Option<Awaited>,
 }
 
-pub fn plan(snapshot: &Snapshot, spec: &WebhookSpec, ledger: &Ledger, now: Now) -> Plan {
+pub fn plan(snapshot: &Snapshot, spec: &WebhookSpec, ledger: &WriterHistory, now: Now) -> Plan {
     let mut planner = Planner {
         snapshot,
         spec,
@@ -120,7 +120,7 @@ pub fn observe(snapshot: &Snapshot, spec: &WebhookSpec, now: Now) -> Plan {
     {
         spec.settle = Duration::ZERO;
     }
-    plan(snapshot, &spec, &Ledger::new(now.mono), now)
+    plan(snapshot, &spec, &WriterHistory::new(now.mono), now)
 }
 
 impl Plan {

@@ -114,7 +114,7 @@ pub fn steady(ca: &Pair) -> Snapshot {
 }
 
 fn reasons(snapshot: &Snapshot, now: Now) -> String {
-    plan(snapshot, &settings(), &Ledger::default(), now)
+    plan(snapshot, &settings(), &WriterHistory::default(), now)
         .actions
         .iter()
         .map(|action| action.reason.as_str())
@@ -148,7 +148,7 @@ fn the_wait_for_api_servers_starts_again_after_a_gap_and_with_a_new_leader() {
     for (cas, second) in [(&[&new, &old][..], 10), (&[&old], 13), (&[&new, &old], 14)] {
         set_bundle(&mut snapshot, cas, second);
     }
-    let waiting = plan(&snapshot, &settings(), &Ledger::default(), at(0, 18));
+    let waiting = plan(&snapshot, &settings(), &WriterHistory::default(), at(0, 18));
     assert_eq!(
         (
             waiting.stage(),
@@ -162,7 +162,7 @@ fn the_wait_for_api_servers_starts_again_after_a_gap_and_with_a_new_leader() {
         plan(
             &snapshot,
             &settings(),
-            &Ledger::new(Duration::from_secs(17)),
+            &WriterHistory::new(Duration::from_secs(17)),
             at(0, 19)
         )
         .wake
@@ -197,8 +197,9 @@ fn an_old_ca_stays_without_a_report_from_every_pod_and_leaves_the_bundle_last() 
         );
     }
     snapshot.pods = Some(vec![serving(Some(&pair))]);
-    let touched =
-        |snapshot: &Snapshot| plan(snapshot, &settings(), &Ledger::default(), at(0, 100)).wanted;
+    let touched = |snapshot: &Snapshot| {
+        plan(snapshot, &settings(), &WriterHistory::default(), at(0, 100)).wanted
+    };
     assert_eq!(touched(&snapshot), [ManagedObject::CaSecret]);
     set_list(&mut snapshot, None, &new, &[]);
     assert_eq!(touched(&snapshot), [ManagedObject::ServingSecret]);
@@ -221,7 +222,7 @@ fn a_blocked_target_is_passed_only_in_the_last_sixth_of_a_leaf_that_cannot_be_ex
         &issue_leaf(&settings(), &old, NOW + 240 * DAY),
         &[&old, &new],
     );
-    let mut ledger = Ledger::default();
+    let mut ledger = WriterHistory::default();
     ledger.record(
         ManagedObject::Target(target_id()),
         Some(&ApiError::new(ApiErrorKind::Refused, "no")),
@@ -271,7 +272,7 @@ fn a_surplus_name_or_another_key_type_waits_for_the_next_renewal() {
     );
     let mut snapshot = steady(&ca);
     assert!(
-        plan(&snapshot, &wider, &Ledger::default(), at(0, 0)).actions[0]
+        plan(&snapshot, &wider, &WriterHistory::default(), at(0, 0)).actions[0]
             .reason
             .contains("lacks the name more.example.com")
     );
@@ -283,7 +284,7 @@ fn a_surplus_name_or_another_key_type_waits_for_the_next_renewal() {
                 key_type: crate::KeyType::Rsa2048,
                 ..settings()
             },
-            &Ledger::default(),
+            &WriterHistory::default(),
             at(0, 0)
         )
         .actions
@@ -302,7 +303,7 @@ fn a_key_is_replaced_at_once_for_pkcs1_and_stays_for_pkcs8() {
     );
     let mut snapshot = steady(&ca);
     assert!(
-        plan(&snapshot, &pkcs1, &Ledger::default(), at(0, 0)).actions[0]
+        plan(&snapshot, &pkcs1, &WriterHistory::default(), at(0, 0)).actions[0]
             .reason
             .contains("not in PKCS#1")
     );
@@ -311,7 +312,7 @@ fn a_key_is_replaced_at_once_for_pkcs1_and_stays_for_pkcs8() {
     set_leaf(&mut snapshot, &pair, &[&ca]);
     for spec in [pkcs1, settings()] {
         assert!(
-            plan(&snapshot, &spec, &Ledger::default(), at(0, 0))
+            plan(&snapshot, &spec, &WriterHistory::default(), at(0, 0))
                 .actions
                 .is_empty()
         );
@@ -323,7 +324,7 @@ fn the_signer_of_the_leaf_leads_the_published_cas() {
     let (old, new) = (ca(), ca());
     let mut snapshot = steady(&old);
     set_list(&mut snapshot, Some(&new), &old, &[]);
-    let first = plan(&snapshot, &settings(), &Ledger::default(), at(0, 0))
+    let first = plan(&snapshot, &settings(), &WriterHistory::default(), at(0, 0))
         .actions
         .remove(0)
         .change;
