@@ -282,12 +282,12 @@ impl Process {
                 if self.without == Without::Unreadable {
                     (0..2).for_each(|index| {
                         writer
-                            .ledger
+                            .history
                             .record_readable(&ManagedObject::Target(target_id(index)))
                     });
                 }
-                let plan = rotation::plan(&world, &self.spec, &writer.ledger, now);
-                writer.ledger.planned(&world, &plan, now.mono);
+                let plan = rotation::plan(&world, &self.spec, &writer.history, now);
+                writer.history.planned(&world, &plan, now.mono);
                 (writer.begin(&world, plan.actions, now), plan.wake)
             }
             Some(step) => (step, now.mono),

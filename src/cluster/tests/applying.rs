@@ -81,7 +81,7 @@ async fn switch(changed: &'static str, holds_lease: bool) -> (ApplyOutcome, Vec<
     log.lock().unwrap().clear();
 
     let mut writer = Writer::new(Duration::ZERO);
-    let actions = rotation::plan(&feed.view().snapshot, &spec, &writer.ledger, api.now()).actions;
+    let actions = rotation::plan(&feed.view().snapshot, &spec, &writer.history, api.now()).actions;
     let driver = PlanExecutor {
         api: &api,
         feed: &feed,

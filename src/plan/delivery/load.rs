@@ -83,7 +83,7 @@ impl Replica {
         }
         for (id, slot) in &snapshot.targets {
             let target = match &slot.known {
-                _ if self.trust.writer.ledger.blockage(id, slot).is_some() => continue,
+                _ if self.trust.writer.history.blockage(id, slot).is_some() => continue,
                 Known::Unread => return Err(Hold::FirstRead(id.to_string())),
                 Known::Absent => continue,
                 Known::Present(target) => target,

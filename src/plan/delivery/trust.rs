@@ -53,7 +53,7 @@ impl TrustKeeper {
             };
             wanted.extend(add_trust(id, target, cas).map(|action| (target, action)));
         }
-        self.writer.ledger.keep_only(
+        self.writer.history.keep_only(
             &wanted
                 .iter()
                 .map(|(_, action)| action.object())
@@ -70,7 +70,7 @@ impl TrustKeeper {
         }
         wanted.retain(|(target, action)| {
             target.may_change(cas, next_wake)
-                && self.writer.ledger.may_write(&action.object(), next_wake)
+                && self.writer.history.may_write(&action.object(), next_wake)
         });
         // The Secret is read live first, or a slow watch could bring back a CA that the leader has just dropped.
         wanted

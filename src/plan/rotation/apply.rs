@@ -25,7 +25,7 @@ const DOUBTS_BEFORE_RESYNC: u32 = 7;
 /// One writer's memory. It lives as long as a term of leadership, or as a replica.
 #[derive(Clone, Debug, Default)]
 pub struct Writer {
-    pub ledger: WriterHistory,
+    pub history: WriterHistory,
     doubts: u32,
     confirm_at: Duration,
 }
@@ -80,7 +80,7 @@ enum Read {
 impl Writer {
     pub fn new(start: Duration) -> Self {
         Self {
-            ledger: WriterHistory::new(start),
+            history: WriterHistory::new(start),
             doubts: 0,
             confirm_at: start,
         }
@@ -119,7 +119,7 @@ impl Writer {
             reads: VecDeque::new(),
             has_written: false,
         };
-        round.reads = round.reads_needed(&self.ledger);
+        round.reads = round.reads_needed(&self.history);
         if additions.is_empty() {
             round.advance(self)
         } else {
@@ -135,16 +135,16 @@ impl Writer {
         now: Duration,
     ) -> bool {
         match result {
-            Ok(Write::Leaf { .. }) => self.ledger.issued_at = now,
-            Ok(Write::Adopt(_)) => self.ledger.adopted_at = Some(now),
+            Ok(Write::Leaf { .. }) => self.history.issued_at = now,
+            Ok(Write::Adopt(_)) => self.history.adopted_at = Some(now),
             _ => {}
         }
-        self.ledger.record(object, result.err(), now)
+        self.history.record(object, result.err(), now)
     }
 
     fn read_blocked_targets_again(&self, snapshot: &Snapshot, now: Now) -> Step {
         let mut next_wake = NextWake::new(now);
-        let due = self.ledger.unreadable_targets_due(&mut next_wake);
+        let due = self.history.unreadable_targets_due(&mut next_wake);
         if due.is_empty() {
             return Step::Done(ApplyOutcome::Idle {
                 until: next_wake.at(),
@@ -194,7 +194,7 @@ impl Round {
         now: Now,
     ) -> Step {
         for (object, _) in live.iter().filter(|(_, version)| version.is_ok()) {
-            writer.ledger.record_readable(object);
+            writer.history.record_readable(object);
         }
         for (object, version) in live {
             match version {
@@ -205,7 +205,7 @@ impl Round {
                 }
                 // The next plan takes that target for blocked, and does what it can without it.
                 Err(fault) if matches!(object, ManagedObject::Target(_)) => {
-                    writer.ledger.record_unreadable(object, &fault, now.mono);
+                    writer.history.record_unreadable(object, &fault, now.mono);
                     return writer.doubt(fault, now);
                 }
                 Err(fault) => return writer.doubt(fault, now),
@@ -213,7 +213,7 @@ impl Round {
         }
         // The reads brought the live Pods, and the API server's time, so the leader's plan is made again.
         if self.reads.is_empty() && self.proof >= RequiredReads::Secrets {
-            self.guarded = plan(&self.snapshot, spec, &writer.ledger, now).actions;
+            self.guarded = plan(&self.snapshot, spec, &writer.history, now).actions;
             self.guarded.retain(|action| {
                 action.required_reads != RequiredReads::None && action.required_reads <= self.proof
             });

@@ -77,9 +77,14 @@ async fn plan_and_apply(context: &Context, since: Duration) {
     let mut views = feed.subscribe();
     loop {
         let view = views.borrow_and_update().clone();
-        writer.ledger.revoked.extend(health.revoked.borrow().iter());
-        let plan = rotation::plan(&view.snapshot, spec, &writer.ledger, api.now());
-        writer.ledger.planned(&view.snapshot, &plan, api.now().mono);
+        writer
+            .history
+            .revoked
+            .extend(health.revoked.borrow().iter());
+        let plan = rotation::plan(&view.snapshot, spec, &writer.history, api.now());
+        writer
+            .history
+            .planned(&view.snapshot, &plan, api.now().mono);
         if view.is_complete {
             progress().planned(context, &view, &plan);
         }
