@@ -288,7 +288,7 @@ impl Process {
                 }
                 let plan = rotation::plan(&world, &self.spec, &writer.history, now);
                 writer.history.planned(&world, &plan, now.mono);
-                (writer.begin(&world, plan.actions, now), plan.wake)
+                (writer.begin(&world, plan.actions, now), plan.next_wake)
             }
             Some(step) => (step, now.mono),
         };

@@ -58,7 +58,7 @@ pub struct Plan {
     pub left_alone: Option<LeftAlone>,
     pub problems: Vec<Problem>,
     /// When to plan again if nothing changes, on the monotonic clock.
-    pub wake: Duration,
+    pub next_wake: Duration,
 }
 
 /// The inputs of one plan, and what its steps collect. No step reads what another has collected.
@@ -104,7 +104,7 @@ pub fn plan(snapshot: &Snapshot, spec: &WebhookSpec, ledger: &WriterHistory, now
     let plan = planner.decide();
     Plan {
         problems: planner.problems,
-        wake: planner.next_wake.at(),
+        next_wake: planner.next_wake.at(),
         ..plan
     }
 }

@@ -152,7 +152,7 @@ fn the_wait_for_api_servers_starts_again_after_a_gap_and_with_a_new_leader() {
     assert_eq!(
         (
             waiting.stage(),
-            waiting.wake.as_secs(),
+            waiting.next_wake.as_secs(),
             waiting.actions.len()
         ),
         (Stage::Settling, 19, 0)
@@ -165,7 +165,7 @@ fn the_wait_for_api_servers_starts_again_after_a_gap_and_with_a_new_leader() {
             &WriterHistory::new(Duration::from_secs(17)),
             at(0, 19)
         )
-        .wake
+        .next_wake
         .as_secs(),
         22
     );

@@ -90,8 +90,8 @@ async fn plan_and_apply(context: &Context, since: Duration) {
         }
         let wake = match Box::pin(driver.carry_out(&mut writer, &view, plan.actions)).await {
             ApplyOutcome::Wrote => continue,
-            ApplyOutcome::Idle { until } => plan.wake.min(until),
-            ApplyOutcome::Unconfirmed { retry_at, .. } => plan.wake.min(retry_at),
+            ApplyOutcome::Idle { until } => plan.next_wake.min(until),
+            ApplyOutcome::Unconfirmed { retry_at, .. } => plan.next_wake.min(retry_at),
         };
         tokio::select! {
             _ = views.changed() => {}
