@@ -13,7 +13,7 @@ use crate::{
         target::Target,
     },
     pki::{Author, Cert, Chain, Name, Pair, verify},
-    plan::rotation::trust::Proven,
+    plan::rotation::trust::SettleSkip,
 };
 
 /// How much longer than the leader a replica waits for a blocked target.
@@ -89,7 +89,9 @@ impl Replica {
                 Known::Present(target) => target,
             };
             let contested = cas.iter().any(|ca| target.contested_until(ca).is_some());
-            if !contested && !situation.has_settled(target, pair.chain(), Proven::IfAlreadyThere) {
+            if !contested
+                && !situation.has_settled(target, pair.chain(), SettleSkip::IfAlreadyThere)
+            {
                 return Err(Hold::Trust {
                     target: id.clone(),
                     leaf: pair.cert().clone(),
@@ -126,7 +128,7 @@ impl DeliveryContext<'_> {
             }
             let signs_both =
                 |ca: &Cert| present.anchored_by(ca) && next.anchored_by(ca) && target.holds(ca);
-            if !target.cas().any(signs_both) && !self.has_settled(target, next, Proven::Never) {
+            if !target.cas().any(signs_both) && !self.has_settled(target, next, SettleSkip::Never) {
                 return Err(Hold::Trust {
                     target: id.clone(),
                     leaf: next.leaf().clone(),
@@ -171,18 +173,18 @@ impl DeliveryContext<'_> {
             || self
                 .snapshot
                 .present_targets()
-                .all(|(_, target)| self.has_settled(target, chain, Proven::IfAlreadyThere))
+                .all(|(_, target)| self.has_settled(target, chain, SettleSkip::IfAlreadyThere))
     }
 
     /// Whether API servers have had time to learn of a CA for `chain` in this target.
-    fn has_settled(&mut self, target: &Target, chain: &Chain, proven: Proven) -> bool {
+    fn has_settled(&mut self, target: &Target, chain: &Chain, proven: SettleSkip) -> bool {
         let anchors = target
             .cas()
             .filter(|ca| verify(chain, None, std::slice::from_ref(ca), self.now.wall).may_work());
         let moments = anchors
             .filter_map(|ca| target.since(ca))
             .map(|since| match since {
-                Since::Found(_) if proven == Proven::IfAlreadyThere => Duration::ZERO,
+                Since::Found(_) if proven == SettleSkip::IfAlreadyThere => Duration::ZERO,
                 since => since.settled_at(self.spec.settle, Duration::ZERO),
             });
         target.verifying().next().is_none()

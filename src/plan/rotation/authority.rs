@@ -4,7 +4,7 @@ use super::{
     Decision, Planner, SecretsPlan,
     action::{Action, Milestone, RequiredReads, Write},
     awaited::Awaited,
-    trust::Proven,
+    trust::SettleSkip,
 };
 use crate::{
     model::snapshot::{Ca, CaList, CaRequest, Linger, Origin},
@@ -324,7 +324,7 @@ impl Planner<'_> {
         if self.snapshot.pair().is_none() && can_refill {
             return Decision::wait(Awaited::LeafWritten);
         }
-        let untrusted = self.awaited_for_trust(&next.cert, authority, Proven::Never);
+        let untrusted = self.awaited_for_trust(&next.cert, authority, SettleSkip::Never);
         if let Some(awaited) = untrusted.or_else(|| self.awaited_for_peers(&next.cert, authority)) {
             return Decision::wait(awaited);
         }

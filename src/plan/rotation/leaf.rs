@@ -5,7 +5,7 @@ use super::{
     action::{Action, Change, Milestone, RequiredReads, Write},
     authority::Authority,
     awaited::Awaited,
-    trust::Proven,
+    trust::SettleSkip,
 };
 use crate::{
     model::{counted_pod::CountedPod, snapshot::Origin},
@@ -106,8 +106,11 @@ impl Planner<'_> {
             return Decision::default();
         };
         let (proven, reason) = match self.snapshot.pair() {
-            None => (Proven::IfAlreadyThere, "the Secret holds no usable pair"),
-            Some(_) => (Proven::Never, "the leaf moves to the new CA"),
+            None => (
+                SettleSkip::IfAlreadyThere,
+                "the Secret holds no usable pair",
+            ),
+            Some(_) => (SettleSkip::Never, "the leaf moves to the new CA"),
         };
         match self.awaited_for_trust(issuer.cert(), authority, proven) {
             Some(awaited) => Decision::wait(awaited),

@@ -8,7 +8,7 @@ use crate::{
 
 /// When a CA counts as known to every API server without a new wait.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Proven {
+pub enum SettleSkip {
     Never,
     /// It has been in use before, so a bundle that held it at first sight has held it for long.
     IfAlreadyThere,
@@ -20,7 +20,7 @@ impl Planner<'_> {
         &mut self,
         ca: &Cert,
         authority: &Authority<'_>,
-        proven: Proven,
+        proven: SettleSkip,
     ) -> Option<Awaited> {
         let ca = &self.anchor_of(ca);
         let urgent = self.cannot_wait(authority);
@@ -44,7 +44,7 @@ impl Planner<'_> {
                 Known::Present(target) => target.since(ca),
             };
             match since {
-                Some(Since::Found(_)) if proven == Proven::IfAlreadyThere => {}
+                Some(Since::Found(_)) if proven == SettleSkip::IfAlreadyThere => {}
                 Some(since) => {
                     settling |= !self
                         .next_wake
