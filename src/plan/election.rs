@@ -20,7 +20,7 @@ pub struct LeaseRecord {
 
 /// An unbroken stretch of leadership.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tenure {
+pub struct Leadership {
     pub since: Duration,
     pub until: Duration,
 }
@@ -42,7 +42,7 @@ pub struct Election {
     free_at: Duration,
     next_try: Duration,
     failures: u32,
-    tenure: Option<Tenure>,
+    tenure: Option<Leadership>,
     /// What the watch delivered last. `None` until it has delivered anything.
     delivered: Option<Option<LeaseRecord>>,
     /// Since when our own requests have known better than the watch.
@@ -63,7 +63,7 @@ impl Election {
         }
     }
 
-    pub fn tenure(&self, now: Duration) -> Option<Tenure> {
+    pub fn tenure(&self, now: Duration) -> Option<Leadership> {
         self.tenure.filter(|tenure| now < tenure.until)
     }
 
@@ -153,7 +153,7 @@ impl Election {
     /// The term counts from when the bid was sent, since others may have seen it from then on.
     pub fn won(&mut self, bid: &Bid, version: ResourceVersion, sent: Duration, now: Duration) {
         let since = self.tenure(now).map_or(now, |tenure| tenure.since);
-        self.tenure = Some(Tenure {
+        self.tenure = Some(Leadership {
             since,
             until: sent + GOOD_FOR,
         });

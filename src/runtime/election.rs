@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::plan::election::{Bid, Election, LeaseRecord, TERM, Tenure};
+use crate::plan::election::{Bid, Election, Leadership, LeaseRecord, TERM};
 use tokio::sync::{Notify, watch};
 
 use super::channel::publish;
@@ -43,7 +43,7 @@ pub struct Candidate {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Standing {
-    pub tenure: Option<Tenure>,
+    pub tenure: Option<Leadership>,
     /// Why the last bid failed.
     pub fault: Option<ApiError>,
 }
