@@ -63,7 +63,7 @@ impl Election {
         }
     }
 
-    pub fn tenure(&self, now: Duration) -> Option<Leadership> {
+    pub fn leadership(&self, now: Duration) -> Option<Leadership> {
         self.tenure.filter(|tenure| now < tenure.until)
     }
 
@@ -91,7 +91,7 @@ impl Election {
         }
         self.delivered = Some(record.clone());
         self.watch_behind_since = None;
-        if self.tenure(now).is_none() {
+        if self.leadership(now).is_none() {
             self.read(record, now);
         } else if !self.is_ours(record.as_ref()) {
             self.hurry(now);
@@ -152,7 +152,7 @@ impl Election {
 
     /// The term counts from when the bid was sent, since others may have seen it from then on.
     pub fn won(&mut self, bid: &Bid, version: ResourceVersion, sent: Duration, now: Duration) {
-        let since = self.tenure(now).map_or(now, |tenure| tenure.since);
+        let since = self.leadership(now).map_or(now, |tenure| tenure.since);
         self.tenure = Some(Leadership {
             since,
             until: sent + GOOD_FOR,
@@ -244,9 +244,11 @@ mod tests {
     #[test]
     fn a_leader_that_cannot_renew_stops_before_its_term_ends_and_then_starts_a_new_tenure() {
         let mut election = leader();
-        assert!(election.tenure(at(11)).is_some() && election.tenure(TERM - at(2)).is_none());
+        assert!(
+            election.leadership(at(11)).is_some() && election.leadership(TERM - at(2)).is_none()
+        );
         election.won(&election.bid(), "2".into(), at(20), at(20));
-        assert_eq!(election.tenure(at(20)).unwrap().since, at(20));
+        assert_eq!(election.leadership(at(20)).unwrap().since, at(20));
     }
 
     #[test]
@@ -267,8 +269,8 @@ mod tests {
     fn an_old_watch_event_makes_a_leader_check_and_only_a_live_read_deposes_it() {
         let mut election = leader();
         election.watched(held("0", Some("other")), at(2));
-        assert!(election.tenure(at(2)).is_some() && election.due() == at(2));
+        assert!(election.leadership(at(2)).is_some() && election.due() == at(2));
         election.read(held("2", Some("other")), at(3));
-        assert!(election.tenure(at(3)).is_none() && election.due() == at(18));
+        assert!(election.leadership(at(3)).is_none() && election.due() == at(18));
     }
 }

@@ -155,7 +155,7 @@ impl Candidate {
                 () = lease_changed.notified() => {}
                 () = self.seize.notified() => election.seize(now),
                 _ = uninstalling.changed() => {}
-                _ = postings.changed() => if election.tenure(now).is_some() {
+                _ = postings.changed() => if election.leadership(now).is_some() {
                     election.hurry(last_bid + POSTING_DELAY);
                 },
                 () = api.sleep_until(due.min(now + SILENCE)) => {}
@@ -250,7 +250,7 @@ impl Candidate {
         publish(
             &self.standing,
             Standing {
-                tenure: election.tenure(now),
+                tenure: election.leadership(now),
                 fault,
             },
         );

@@ -255,7 +255,7 @@ impl Process {
             }
             self.learn_the_time();
         }
-        let since = self.election.tenure(now).map(|tenure| tenure.since);
+        let since = self.election.leadership(now).map(|tenure| tenure.since);
         if since != self.leading.as_ref().map(|leading| leading.since) {
             self.leading = since.map(|since| Leading {
                 since,
