@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{clock::backoff, model::snapshot::ResourceVersion};
 
-pub const TERM: Duration = Duration::from_secs(15);
+pub const LEASE_DURATION: Duration = Duration::from_secs(15);
 const RENEW_EVERY: Duration = Duration::from_secs(5);
 /// How long a renewal is good for. The rest of the term is a margin for writes in flight and for clock drift.
 const GOOD_FOR: Duration = Duration::from_secs(12);
@@ -160,7 +160,7 @@ impl Election {
         self.record = Some(LeaseRecord {
             version,
             holder: Some(self.identity.clone()),
-            term: TERM,
+            term: LEASE_DURATION,
             transitions: bid.transitions,
         });
         self.free_at = now;
@@ -200,7 +200,7 @@ mod tests {
         Some(LeaseRecord {
             version: version.into(),
             holder: holder.map(Into::into),
-            term: TERM,
+            term: LEASE_DURATION,
             transitions: 4,
         })
     }
@@ -245,7 +245,8 @@ mod tests {
     fn a_leader_that_cannot_renew_stops_before_its_term_ends_and_then_starts_a_new_tenure() {
         let mut election = leader();
         assert!(
-            election.leadership(at(11)).is_some() && election.leadership(TERM - at(2)).is_none()
+            election.leadership(at(11)).is_some()
+                && election.leadership(LEASE_DURATION - at(2)).is_none()
         );
         election.won(&election.bid(), "2".into(), at(20), at(20));
         assert_eq!(election.leadership(at(20)).unwrap().since, at(20));

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::plan::election::{Bid, Election, Leadership, LeaseRecord, TERM};
+use crate::plan::election::{Bid, Election, LEASE_DURATION, Leadership, LeaseRecord};
 use tokio::sync::{Notify, watch};
 
 use super::channel::publish;
@@ -205,7 +205,7 @@ impl Candidate {
         let posting = self.posting.borrow().clone();
         let claim = LeaseUpdate {
             identity: &self.identity,
-            term: TERM,
+            term: LEASE_DURATION,
             version: bid.version.as_ref(),
             transitions: bid.takeover.then_some(bid.transitions),
             posting: &posting,

@@ -15,7 +15,7 @@ use crate::{
     },
     pki::Cert,
     plan::{
-        election::{LeaseRecord, TERM},
+        election::{LEASE_DURATION, LeaseRecord},
         rotation::{action::Write, tests::target},
     },
     settings::{TargetId, TargetKind, WebhookSpec},
@@ -217,11 +217,12 @@ impl Cluster {
     /// So may they after a seizure, until the loser hears of it.
     pub fn may_hold_the_lease(&self, identity: &str) -> bool {
         let mut changes = self.lease.versions[1..].iter();
-        let was_deleted =
-            changes.any(|(tick, lease)| lease.is_none() && Self::elapsed(self.tick - tick) < TERM);
+        let was_deleted = changes.any(|(tick, lease)| {
+            lease.is_none() && Self::elapsed(self.tick - tick) < LEASE_DURATION
+        });
         let was_seized = self
             .seized_at
-            .is_some_and(|tick| Self::elapsed(self.tick - tick) < TERM);
+            .is_some_and(|tick| Self::elapsed(self.tick - tick) < LEASE_DURATION);
         was_deleted
             || was_seized
             || self

@@ -25,7 +25,7 @@ use crate::{
             pod_agent::{PodAgent, ProbeResult},
             replica::{DeliveryContext, OwnPod, Replica, ReplicaActions},
         },
-        election::{Election, LeaseRecord, TERM},
+        election::{Election, LEASE_DURATION, LeaseRecord},
         rotation,
         rotation::{
             action::Write,
@@ -243,7 +243,7 @@ impl Process {
                 let lease = LeaseRecord {
                     version: version.clone(),
                     holder,
-                    term: TERM,
+                    term: LEASE_DURATION,
                     transitions: bid.transitions,
                 };
                 cluster.lease.push(cluster.tick, Some(lease));

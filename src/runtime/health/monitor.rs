@@ -16,7 +16,7 @@ use crate::{
         snapshot::ResourceVersion,
         view::View,
     },
-    plan::election::TERM,
+    plan::election::LEASE_DURATION,
     runtime::{channel::publish, election::Candidate},
     settings::{ReportStore, Runner},
     verdict::readiness,
@@ -292,7 +292,7 @@ impl Monitor {
             return Some(Problem::new(Cause::LeaseNotRenewed, "format", why));
         }
         if view.snapshot.uninstalling
-            || !next_wake.has_passed(self.lease_changed_at + TERM + TERM / 3)
+            || !next_wake.has_passed(self.lease_changed_at + LEASE_DURATION + LEASE_DURATION / 3)
         {
             return None;
         }
