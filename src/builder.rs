@@ -62,7 +62,7 @@ impl Settings {
     /// [`Error::Settings`] if `CERTKEEL_SERVICE` is missing or a value cannot be read.
     pub fn from_env() -> Result<Self, Error> {
         let groups = [
-            flags::PLACE,
+            flags::WEBHOOK_IDENTITY,
             flags::TARGETS,
             flags::CERTIFICATE,
             flags::REPLICA,

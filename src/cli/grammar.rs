@@ -69,7 +69,7 @@ fn run() -> Command {
         "Keep a webhook's certificate valid, as its sidecar",
         &examples,
     )
-    .args(args(flags::PLACE))
+    .args(args(flags::WEBHOOK_IDENTITY))
     .args(args(&[&flags::SHARED_WITH, &flags::LOG_FORMAT]))
     .args(args_under(TARGETS_HEADING, flags::TARGETS))
     .args(args_under("Certificate", flags::CERTIFICATE))
@@ -127,7 +127,7 @@ fn ensure() -> Command {
         "Bring the certificate and the bundles up to date once, then exit",
         &examples,
     )
-    .args(args(flags::PLACE))
+    .args(args(flags::WEBHOOK_IDENTITY))
     .args(args(&[&flags::TIMEOUT, &flags::LOG_FORMAT]))
     .args(args_under(TARGETS_HEADING, flags::TARGETS))
     .args(args_under("Certificate", flags::CERTIFICATE))
@@ -144,7 +144,7 @@ fn status() -> Command {
         "Show the certificate, the targets and the replicas; exit 1 unless Ready",
         &examples,
     )
-    .args(args(flags::PLACE))
+    .args(args(flags::WEBHOOK_IDENTITY))
     .args(args(&[
         &flags::ALL_NAMESPACES,
         &flags::WAIT,
@@ -163,7 +163,7 @@ fn rotate() -> Command {
         "Ask the leader for a new certificate or a new CA",
         &examples,
     )
-    .args(args(flags::PLACE))
+    .args(args(flags::WEBHOOK_IDENTITY))
     .args(args(&[
         &flags::WAIT,
         &flags::TIMEOUT,
@@ -183,7 +183,7 @@ fn doctor() -> Command {
             "certkeel doctor --service my-webhook -n my-namespace",
         ],
     )
-    .args(args(flags::PLACE))
+    .args(args(flags::WEBHOOK_IDENTITY))
     .args(args(&[&flags::ALL_NAMESPACES]))
 }
 
@@ -244,7 +244,7 @@ fn uninstall() -> Command {
         "Hand a webhook back to its old issuer, and remove what certkeel has left",
         &examples,
     )
-    .args(args(flags::PLACE))
+    .args(args(flags::WEBHOOK_IDENTITY))
     .args(args(&[&flags::ROTATOR_CA, &flags::TIMEOUT]))
 }
 

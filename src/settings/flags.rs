@@ -16,7 +16,7 @@ use crate::pki::{KeyEncoding, KeyType};
 pub type Group = &'static [&'static dyn Declared];
 
 /// Which webhook is meant.
-pub const PLACE: Group = &[&SERVICE, &NAMESPACE, &SECRET, &CONTEXT];
+pub const WEBHOOK_IDENTITY: Group = &[&SERVICE, &NAMESPACE, &SECRET, &CONTEXT];
 pub const SERVICE: Optional<String> = Optional::new("service", "The webhook's Service");
 pub const NAMESPACE: Optional<String> = Optional::new(
     "namespace",
