@@ -179,7 +179,7 @@ fn settle_restarts(
         }
     }
     let mut usual = Flags::default();
-    flags::RESTART_AFTER.write(&mut usual, &flags::USUAL_RESTART_AFTER.default_value());
+    flags::RESTART_AFTER.write(&mut usual, &flags::CONTROLLER_RESTART_AFTER.default_value());
     for index in own.workloads.iter().filter(|_| is_wanted) {
         let Some(sidecar) = sidecar::find_mut(&mut manifests[*index], own.spec.owner.name()) else {
             continue;

@@ -148,10 +148,10 @@ pub const CONTROLLER_DEFAULTS: Group = &[
     &SETTLE,
     &KEY_TYPE,
     &CLUSTER_DOMAIN,
-    &USUAL_RESTART_AFTER,
+    &CONTROLLER_RESTART_AFTER,
 ];
 /// `--restart-after` as the controller, `inject` and the chart set it.
-pub const USUAL_RESTART_AFTER: Defaulted<Option<Duration>> = Defaulted::new(
+pub const CONTROLLER_RESTART_AFTER: Defaulted<Option<Duration>> = Defaulted::new(
     RESTART_AFTER.name,
     || Some(Duration::from_secs(3600)),
     RESTART_AFTER.help,
@@ -234,7 +234,12 @@ pub const REQUESTS: Repeated<String> = Repeated::new(
 pub const LIMITS: Repeated<String> =
     Repeated::new("limits", "The sidecar's limits, as in cpu=100m,memory=64Mi");
 /// Besides the targets, the certificate and the front.
-pub const PASSED_ON: Group = &[&DELIVERY, &USUAL_RESTART_AFTER, &HEALTH_ADDR, &LOG_FORMAT];
+pub const PASSED_ON: Group = &[
+    &DELIVERY,
+    &CONTROLLER_RESTART_AFTER,
+    &HEALTH_ADDR,
+    &LOG_FORMAT,
+];
 
 /// The flags of `run` that the Pod's ports or volumes must match.
 pub fn of_the_pod() -> impl Iterator<Item = &'static str> {

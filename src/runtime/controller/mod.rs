@@ -81,7 +81,7 @@ impl ControllerOptions {
                 .iter()
                 .any(|flag| flag.describe().name == name)
         });
-        flags::RESTART_AFTER.write(&mut defaults, &flags::USUAL_RESTART_AFTER.read(given)?);
+        flags::RESTART_AFTER.write(&mut defaults, &flags::CONTROLLER_RESTART_AFTER.read(given)?);
         usual_spec(&defaults)?.check()?;
         let namespace = flags::OWN_NAMESPACE
             .read(given)?
