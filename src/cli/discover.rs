@@ -182,7 +182,7 @@ impl Asked {
             match WebhookSpec::from_flags(&found).and_then(|spec| spec.check().map(|()| spec)) {
                 Ok(spec) => {
                     let spec = Arc::new(WebhookSpec {
-                        observes_certificate: is_certified,
+                        reads_certificate_reports: is_certified,
                         ..spec
                     });
                     Ok(Webhook {

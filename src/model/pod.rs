@@ -148,7 +148,7 @@ impl PodInfo {
         };
         // Nobody keeps the controller's reports current once it has let go of the webhook.
         let is_kept = |report: &&PodReport| {
-            let is_observed = spec.observes_certificate && report.details.for_certificate;
+            let is_observed = spec.reads_certificate_reports && report.details.for_certificate;
             !report.details.by_controller
                 || report.is_by(spec)
                 || is_observed && report.secret == spec.secret

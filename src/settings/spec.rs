@@ -36,7 +36,7 @@ pub struct WebhookSpec {
     pub runner: Runner,
 
     /// A command has found that the Secret is a Certificate's, so the controller's reports for that one count.
-    pub observes_certificate: bool,
+    pub reads_certificate_reports: bool,
 }
 
 /// The names and usages that a webhook's leaf is issued for.
@@ -78,7 +78,7 @@ impl WebhookSpec {
             restart_after: flags::RESTART_AFTER.default_value(),
             shared_with: Vec::new(),
             runner: Runner::Replica,
-            observes_certificate: false,
+            reads_certificate_reports: false,
         }
     }
 
