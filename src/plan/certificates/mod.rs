@@ -29,7 +29,7 @@ pub struct CertificateScope {
     /// Where the CAs of ClusterIssuers are.
     pub resource_namespace: String,
     /// The controller's defaults.
-    pub usual: WebhookSpec,
+    pub defaults: WebhookSpec,
 }
 
 /// What the cluster holds.

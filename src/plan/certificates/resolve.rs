@@ -96,9 +96,9 @@ impl ResolvedCertificate {
 
             cert_lifetime: lifetime,
             // A CA of certkeel's own is replaced with a third left, and so never ends before a leaf is due.
-            ca_lifetime: scope.usual.ca_lifetime.max(3 * lifetime),
+            ca_lifetime: scope.defaults.ca_lifetime.max(3 * lifetime),
 
-            ..scope.usual.clone()
+            ..scope.defaults.clone()
         }
     }
 

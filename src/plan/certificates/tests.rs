@@ -42,7 +42,7 @@ fn outcomes(
     let scope = CertificateScope {
         namespaces: vec![],
         resource_namespace: "home".into(),
-        usual: WebhookSpec::new("", "x"),
+        defaults: WebhookSpec::new("", "x"),
     };
     let mut objects = CertificateObjects {
         issuers: issuers.into_iter().collect(),

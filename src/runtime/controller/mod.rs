@@ -155,7 +155,7 @@ pub async fn run(options: ControllerOptions, stop: impl Future<Output = ()>) -> 
         .map(|resource_namespace| CertificateScope {
             namespaces,
             resource_namespace,
-            usual,
+            defaults: usual,
         });
     let controller = Arc::new(Controller {
         candidate: Arc::new(Candidate::new(
