@@ -26,7 +26,7 @@ use crate::{
 #[derive(Default)]
 pub struct Injection {
     /// By Certificate.
-    pub parts: BTreeMap<NamespacedName, Part>,
+    pub by_certificate: BTreeMap<NamespacedName, Part>,
     /// For the CAs that no Certificate of ours keeps. They are only copied.
     pub copies: Vec<PendingWrite>,
 }
@@ -88,7 +88,7 @@ pub fn assign_targets(
                 && *namespace == place.0
             {
                 injection
-                    .parts
+                    .by_certificate
                     .entry(place.clone())
                     .or_default()
                     .services
@@ -105,7 +105,7 @@ pub fn assign_targets(
         for (place, entries) in entries {
             let slot = (Arc::new(object.with_only(entries)), fault.clone());
             injection
-                .parts
+                .by_certificate
                 .entry(place.clone())
                 .or_default()
                 .targets

@@ -295,18 +295,21 @@ impl Directory<'_> {
         next_wake: &mut NextWake,
     ) -> Vec<PendingWrite> {
         let mut injection = assign_targets(objects, resolved, next_wake, now.wall);
-        let called = injection.parts.iter().flat_map(|((namespace, _), part)| {
-            part.services
-                .iter()
-                .map(|service| (namespace.clone(), service.clone()))
-        });
+        let called = injection
+            .by_certificate
+            .iter()
+            .flat_map(|((namespace, _), part)| {
+                part.services
+                    .iter()
+                    .map(|service| (namespace.clone(), service.clone()))
+            });
         self.services = self.follow(Kind::SERVICE, called, &self.services);
         let mut before = std::mem::take(&mut self.running);
         for (resource, (place, outcome)) in objects.certificates.values().zip(resolved) {
             let Resolution::Kept(order) = outcome else {
                 continue;
             };
-            let part = injection.parts.remove(place).unwrap_or_default();
+            let part = injection.by_certificate.remove(place).unwrap_or_default();
             let stores = part
                 .services
                 .into_iter()
