@@ -42,7 +42,7 @@ pub struct LabelledService {
     /// The Pods that it selects.
     pub pods: Vec<Arc<PodInfo>>,
     /// All Pods of the namespace, while there is a sign of a sidecar among them.
-    pub neighbours: Vec<Arc<PodInfo>>,
+    pub namespace_pods: Vec<Arc<PodInfo>>,
     /// Those that [`secrets_to_read`](Self::secrets_to_read) names.
     pub secrets: BTreeMap<String, Known<Secret>>,
     /// The flags in the Lease that a sidecar has left behind.
@@ -76,7 +76,7 @@ impl LabelledService {
             .and_then(|name| self.secrets.get(name)?.get())
             .filter(|it| it.lists(self.name()));
         let services = [Some(self.name()), lender.and_then(Secret::made_for)];
-        let mut pods = self.pods.iter().chain(&self.neighbours);
+        let mut pods = self.pods.iter().chain(&self.namespace_pods);
         pods.any(|pod| {
             services
                 .iter()

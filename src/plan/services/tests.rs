@@ -42,7 +42,7 @@ fn evidence(annotations: Value, secrets: &[(&str, Option<&[&str]>)]) -> Labelled
             .iter()
             .map(|(name, keys)| (name.to_string(), Known::from(keys.map(stored))))
             .collect(),
-        neighbours: Vec::new(),
+        namespace_pods: Vec::new(),
         inherited: Flags::default(),
         is_called: true,
     }
@@ -139,7 +139,7 @@ fn it_stands_back_from_a_lent_secret_while_the_lenders_pods_run_a_sidecar() {
         Some(parse(json!({"metadata": metadata}))).into(),
     );
     let pod = json!({"spec": {"containers": [{"env": [{"name": "CERTKEEL_SERVICE", "value": "lender"}]}]}});
-    borrower.neighbours.push(Arc::new(parse(pod)));
+    borrower.namespace_pods.push(Arc::new(parse(pod)));
     assert!(borrower.borrows_a_secret());
     assert_eq!(outcome(borrower), Err("StandBack".into()));
 }

@@ -217,7 +217,7 @@ impl Directory<'_> {
         let mut evidence = LabelledService {
             service: service.clone(),
             pods: pods?,
-            neighbours: Vec::new(),
+            namespace_pods: Vec::new(),
             secrets: BTreeMap::new(),
             inherited: Flags::default(),
             is_called,
@@ -247,7 +247,7 @@ impl Directory<'_> {
                 .insert(secret.clone(), store.listing().single());
         }
         // A sidecar may run in Pods that this Service does not select.
-        evidence.neighbours = followed
+        evidence.namespace_pods = followed
             .neighbours
             .as_deref()
             .and_then(|store| contents(store).ok())
@@ -256,7 +256,7 @@ impl Directory<'_> {
             is_lease_held || evidence.borrows_a_secret() || evidence.has_sidecar(None);
         followed.neighbours =
             looks_further.then(|| stores.watch(Kind::POD.within(namespace), changed));
-        evidence.neighbours = followed
+        evidence.namespace_pods = followed
             .neighbours
             .as_deref()
             .map_or(Ok(Vec::new()), contents)?;
