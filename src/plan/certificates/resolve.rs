@@ -81,7 +81,7 @@ impl ResolvedCertificate {
         &self.certificate.profile.shape
     }
 
-    pub fn webhook(&self, scope: &CertificateScope) -> WebhookSpec {
+    pub fn webhook_spec(&self, scope: &CertificateScope) -> WebhookSpec {
         let lifetime = Duration::from_secs(self.shape().lifetime.unsigned_abs());
         let signer = match self.above.first() {
             Some((_, name)) => Signer::UserCa(name.clone()),

@@ -321,7 +321,7 @@ impl Directory<'_> {
                 targets: part.targets,
                 certificate: Some((resource.clone(), order.family.clone())),
             };
-            let spec = order.webhook(&self.scope);
+            let spec = order.webhook_spec(&self.scope);
             let running = match before
                 .remove(place)
                 .filter(|running| *running.feed.spec == spec)
