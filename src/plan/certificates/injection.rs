@@ -62,7 +62,7 @@ pub fn assign_targets(
 ) -> Injection {
     let mut kept = Vec::new();
     for (place, outcome) in resolved {
-        if let Resolution::Kept(order) = outcome {
+        if let Resolution::Accepted(order) = outcome {
             kept.push((place, order.as_ref()));
         }
     }

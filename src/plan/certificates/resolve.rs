@@ -24,7 +24,7 @@ pub enum Resolution {
     /// Its Secret is yet to be read.
     Pending,
     Refused(Refusal),
-    Kept(Box<ResolvedCertificate>),
+    Accepted(Box<ResolvedCertificate>),
 }
 
 /// A Certificate that certkeel can issue.
@@ -60,9 +60,9 @@ pub fn resolve(objects: &CertificateObjects, scope: &CertificateScope) -> Resolu
             _ if order.is_in_a_circle() => Resolution::Refused(order.circle()),
             Some((Known::Present(secret), _)) => match order.refusal_of(secret) {
                 Some(refusal) => Resolution::Refused(refusal),
-                None => Resolution::Kept(Box::new(order)),
+                None => Resolution::Accepted(Box::new(order)),
             },
-            Some((Known::Absent, _)) => Resolution::Kept(Box::new(order)),
+            Some((Known::Absent, _)) => Resolution::Accepted(Box::new(order)),
             Some((Known::Unread, Some(fault))) if fault.is_refusal() => {
                 Resolution::Refused(Refusal::new(
                     "PermissionsLost",

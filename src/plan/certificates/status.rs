@@ -73,7 +73,7 @@ impl StatusPlanner<'_> {
                 Vec::new()
             }
             Resolution::Refused(refusal) => self.refused(resource, refusal, found),
-            Resolution::Kept(order) => self.kept(resource, order, found, report),
+            Resolution::Accepted(order) => self.kept(resource, order, found, report),
         }
     }
 

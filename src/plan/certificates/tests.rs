@@ -55,7 +55,7 @@ fn outcomes(
         .map(|place| (place, (Known::Absent, None)))
         .collect();
     let describe = |outcome: Resolution| match outcome {
-        Resolution::Kept(order) => order
+        Resolution::Accepted(order) => order
             .above
             .iter()
             .map(|(namespace, name)| format!("<{namespace}/{name}"))

@@ -306,7 +306,7 @@ impl Directory<'_> {
         self.services = self.follow(Kind::SERVICE, called, &self.services);
         let mut before = std::mem::take(&mut self.running);
         for (resource, (place, outcome)) in objects.certificates.values().zip(resolved) {
-            let Resolution::Kept(order) = outcome else {
+            let Resolution::Accepted(order) = outcome else {
                 continue;
             };
             let part = injection.by_certificate.remove(place).unwrap_or_default();
