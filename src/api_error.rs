@@ -25,7 +25,7 @@ impl ApiError {
     pub fn new(kind: ApiErrorKind, message: impl std::fmt::Display) -> Self {
         Self {
             kind,
-            message: crate::text::plain(&message.to_string()),
+            message: crate::text::sanitize(&message.to_string()),
         }
     }
 

@@ -57,7 +57,7 @@ impl Error {
     pub(crate) fn flag(flag: &str, value: &str, fix: &str) -> Self {
         Self::Settings(format!(
             "invalid value '{}' for --{flag}: {fix}",
-            crate::text::plain(value)
+            crate::text::sanitize(value)
         ))
     }
 }

@@ -3,7 +3,7 @@
 const LONGEST: usize = 900;
 
 /// One bounded line with no control or direction characters. It fits an Event's message.
-pub fn plain(text: &str) -> String {
+pub fn sanitize(text: &str) -> String {
     let mut line = String::new();
     for character in text.chars() {
         if line.len() >= LONGEST {
@@ -41,8 +41,8 @@ mod tests {
 
     #[test]
     fn escapes_and_newlines_become_visible_and_other_text_stays() {
-        assert_eq!(plain("é\x1b[2J\n\u{202e}"), "é\\u{1b}[2J\\n\\u{202e}");
-        assert_eq!(plain(&plain("a\tb")), "a\\tb");
-        assert!(plain(&"語".repeat(5000)).len() < 1024);
+        assert_eq!(sanitize("é\x1b[2J\n\u{202e}"), "é\\u{1b}[2J\\n\\u{202e}");
+        assert_eq!(sanitize(&sanitize("a\tb")), "a\\tb");
+        assert!(sanitize(&"語".repeat(5000)).len() < 1024);
     }
 }

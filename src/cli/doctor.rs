@@ -14,7 +14,7 @@ use crate::{
     cluster::{lookup, permissions},
     model::{json::pod, kind::Kind, problem::Cause, rbac::for_replica},
     settings::{Flags, Runner, TargetKind},
-    text::{plain, some_of},
+    text::{sanitize, some_of},
     verdict::{
         advice, checks,
         checks::{Evidence, Finding},
@@ -98,8 +98,8 @@ fn render(findings: &[Finding]) -> String {
         format!(
             "{label} {}: {}\n  fix: {}\n",
             finding.code,
-            plain(&finding.cause),
-            plain(&finding.fix)
+            sanitize(&finding.cause),
+            sanitize(&finding.fix)
         )
     };
     findings.iter().map(lines).collect()

@@ -12,7 +12,7 @@ use crate::{
     builder::ProcessOptions,
     inject::{Amounts, Caution, Options, Program, inject},
     settings::{Flags, ReplicaOptions, check_label, flags},
-    text::plain,
+    text::sanitize,
 };
 
 const LARGEST: u64 = 64 << 20;
@@ -128,7 +128,7 @@ fn flags_of_run(given: &Flags, controller: bool) -> Result<Flags, Error> {
 }
 
 fn read(path: Option<&str>) -> Result<Vec<u8>, Error> {
-    let name = plain(path.unwrap_or("standard input"));
+    let name = sanitize(path.unwrap_or("standard input"));
     let unreadable = |error| Error::Local(format!("cannot read {name}: {error}"));
     let source: Box<dyn Read> = match path {
         Some(path) => Box::new(File::open(path).map_err(unreadable)?),

@@ -13,7 +13,7 @@ use crate::{
     cluster::{webhook_watcher::WebhookWatcher, write::request_rotation},
     model::{secret::Rotation, snapshot::CaRequest},
     settings::{Flags, flags},
-    text::plain,
+    text::sanitize,
     verdict::{rotation, summary},
 };
 
@@ -78,7 +78,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
                 return terminal::print("Done.\n");
             };
             if next != awaited {
-                terminal::print(&format!("{}\n", plain(&next)))?;
+                terminal::print(&format!("{}\n", sanitize(&next)))?;
                 awaited = next;
             }
             drop(views.changed().await);

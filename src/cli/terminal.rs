@@ -7,7 +7,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use crate::{
     Error,
     settings::{Flags, LogFormat, flags},
-    text::plain,
+    text::sanitize,
 };
 
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ pub fn print(text: &str) -> Result<(), Error> {
 /// Lines for people, on standard error.
 pub fn say(text: &str) {
     for line in text.lines() {
-        let safe: String = line.split_inclusive([' ', ',']).map(plain).collect();
+        let safe: String = line.split_inclusive([' ', ',']).map(sanitize).collect();
         // One write, so that another process's output cannot land inside the line.
         stderr()
             .write_all((safe + "\n").as_bytes())

@@ -16,7 +16,7 @@ use crate::{
     pki,
     pki::Name,
     settings::{Flags, WebhookSpec, flags},
-    text::plain,
+    text::sanitize,
     verdict::rotation,
 };
 
@@ -175,6 +175,6 @@ impl Handover<'_> {
             return Ok(());
         }
         line.clone_into(&mut self.awaited);
-        terminal::print(&format!("{}\n", plain(line)))
+        terminal::print(&format!("{}\n", sanitize(line)))
     }
 }

@@ -10,7 +10,7 @@ use super::{api::Api, webhook_watcher::WebhookWatcher};
 use crate::{
     clock::rfc3339,
     model::{json::Json, kind::Kind, service::Service},
-    text::plain,
+    text::sanitize,
 };
 
 pub struct NewEvent {
@@ -124,7 +124,7 @@ pub fn event(api: &Api, service: &Value, pod_name: Option<&str>, notice: NewEven
         "involvedObject": service,
         "type": if notice.warning { "Warning" } else { "Normal" },
         "reason": notice.reason,
-        "message": plain(&notice.message),
+        "message": sanitize(&notice.message),
         "source": {"component": "certkeel"},
         "reportingComponent": "certkeel",
         "reportingInstance": pod_name,

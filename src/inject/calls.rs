@@ -166,7 +166,7 @@ fn in_namespace<'a>(
             .is_none_or(|wanted| wanted == namespace)
     });
     if found.is_empty() {
-        let fix = crate::text::plain(&format!(
+        let fix = crate::text::sanitize(&format!(
             "the entries name namespace {first}: use that, or change the manifests"
         ));
         return Err(Error::flag(

@@ -253,7 +253,7 @@ pub fn only<T: ToString>(
     flag: &str,
 ) -> Result<T, Error> {
     let mut candidates: Vec<T> = candidates.into_iter().collect();
-    let names = crate::text::plain(
+    let names = crate::text::sanitize(
         &candidates
             .iter()
             .map(ToString::to_string)
@@ -294,7 +294,7 @@ fn pick_container(spec: &Value, port: u16, options: &Options) -> Result<String, 
             .collect::<Vec<_>>()
     };
     if let Some(name) = &options.container {
-        let fix = crate::text::plain(&format!("use one of: {}", names(&|_| true).join(", ")));
+        let fix = crate::text::sanitize(&format!("use one of: {}", names(&|_| true).join(", ")));
         return names(&|it| it["name"] == **name)
             .first()
             .map(|_| name.clone())

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Caution;
-use crate::{Error, text::plain};
+use crate::{Error, text::sanitize};
 
 /// The summary for standard error.
 #[derive(Default)]
@@ -104,7 +104,7 @@ impl Notes {
             if !others.is_empty() {
                 message += &format!(
                     "To convert the rest, pass --service {}\n",
-                    plain(&others.join(","))
+                    sanitize(&others.join(","))
                 );
             }
             return Err(Error::Local(
@@ -177,7 +177,7 @@ fn section(title: &str, lines: &[String]) -> String {
         "{title}:\n{}",
         lines
             .iter()
-            .map(|line| format!("  {}\n", plain(line)))
+            .map(|line| format!("  {}\n", sanitize(line)))
             .collect::<String>()
     )
 }

@@ -1,6 +1,6 @@
 //! The known programs, as data: how each one is made to serve certkeel's files. Each entry follows its source code.
 
-use crate::{Error, text::plain};
+use crate::{Error, text::sanitize};
 
 pub struct Program {
     /// For `--program`.
@@ -229,7 +229,7 @@ impl Program {
             Error::flag(
                 "program",
                 name,
-                &format!("use one of: {}", plain(&Self::names())),
+                &format!("use one of: {}", sanitize(&Self::names())),
             )
         };
         PROGRAMS

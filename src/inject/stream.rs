@@ -6,7 +6,7 @@ use super::yaml;
 use crate::{
     Error,
     model::json::{Json, pod},
-    text::plain,
+    text::sanitize,
     verdict::hooks,
 };
 
@@ -302,7 +302,7 @@ fn weight(value: &Value) -> usize {
 
 fn malformed(document: usize, line: usize, why: &str) -> Error {
     // The parser's own position counts from the document's start.
-    let why = plain(why.split(" at line ").next().unwrap_or(why));
+    let why = sanitize(why.split(" at line ").next().unwrap_or(why));
     Error::Local(format!(
         "document {document}, line {line}: {why}. Mend the manifests there"
     ))

@@ -10,7 +10,7 @@ use serde_json::{Value, json, value::RawValue};
 use super::snapshot::ResourceVersion;
 use crate::{
     clock::{Unix, parse_rfc3339},
-    text::plain,
+    text::sanitize,
 };
 
 pub const FORMAT_KEY: &str = "certkeel.io/format";
@@ -83,7 +83,7 @@ impl Meta {
             .annotation(FORMAT_KEY)
             .filter(|format| *format != FORMAT)?;
         let name = &self.name;
-        let format = plain(format);
+        let format = sanitize(format);
         Some(format!(
             "{kind} {name} has format {format}, and this certkeel knows only {FORMAT}: upgrade certkeel"
         ))
@@ -97,7 +97,7 @@ impl Meta {
             .filter(|entry| entry.manager != "certkeel" && entry.subresource.is_none());
         others
             .max_by_key(|entry| (entry.owns(field), &entry.time))
-            .map(|entry| plain(&entry.manager))
+            .map(|entry| sanitize(&entry.manager))
     }
 
     pub fn has_other_manager_of(&self, field: &str) -> bool {

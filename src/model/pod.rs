@@ -334,7 +334,7 @@ impl From<RawPod> for PodInfo {
             waiting_reason: reasons
                 .chain(unscheduled)
                 .find_map(Value::as_str)
-                .map(crate::text::plain),
+                .map(crate::text::sanitize),
             workload: WorkloadId::of(&metadata),
             service_account: spec.service_account_name,
             addresses: status

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     api_error::{ApiError, ApiErrorKind},
-    text::plain,
+    text::sanitize,
 };
 
 /// One cause of the `Degraded` condition. It is stored in the Lease.
@@ -97,7 +97,7 @@ impl From<String> for Cause {
             .iter()
             .find(|cause| cause.name() == name)
             .cloned()
-            .unwrap_or_else(|| Self::Unknown(plain(&name)))
+            .unwrap_or_else(|| Self::Unknown(sanitize(&name)))
     }
 }
 
@@ -116,7 +116,7 @@ impl Problem {
         Self {
             cause,
             subject: subject.to_string(),
-            message: plain(&message.to_string()),
+            message: sanitize(&message.to_string()),
         }
     }
 

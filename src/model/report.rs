@@ -6,7 +6,7 @@ use super::{lease, problem::Problem, service::Service, view::View};
 use crate::{
     clock::{Unix, rfc3339},
     settings::ReportStore,
-    text::plain,
+    text::sanitize,
 };
 
 /// A condition in the Kubernetes form. It serializes as `metav1.Condition` does.
@@ -95,7 +95,7 @@ impl Report {
             .flat_map(|it| [&mut it.message, &mut it.last_transition_time]);
         problems
             .chain(conditions)
-            .for_each(|text| *text = plain(text));
+            .for_each(|text| *text = sanitize(text));
         report
     }
 
@@ -125,7 +125,7 @@ impl Report {
                 type_: type_.into(),
                 status: status.into(),
                 reason: reason.into(),
-                message: plain(message),
+                message: sanitize(message),
                 last_transition_time,
             }
         };

@@ -157,6 +157,11 @@ impl Watched for Workload {
 
 impl std::fmt::Display for WorkloadId {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{} {}", self.kind.name, crate::text::plain(&self.name))
+        write!(
+            out,
+            "{} {}",
+            self.kind.name,
+            crate::text::sanitize(&self.name)
+        )
     }
 }

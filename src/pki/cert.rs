@@ -83,7 +83,7 @@ impl Cert {
         let mut fields = CertFields {
             der: der.to_vec().into(),
             fingerprint: Fingerprint::of(der),
-            subject: crate::text::plain(&x509.subject().to_string()),
+            subject: crate::text::sanitize(&x509.subject().to_string()),
             not_before: x509.validity().not_before.timestamp(),
             not_after: x509.validity().not_after.timestamp(),
             names: BTreeSet::new(),

@@ -57,7 +57,7 @@ impl Name {
 impl fmt::Display for Name {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Dns(name) => out.write_str(&crate::text::plain(name)),
+            Self::Dns(name) => out.write_str(&crate::text::sanitize(name)),
             Self::Ip(address) => address.fmt(out),
         }
     }

@@ -12,7 +12,7 @@ const SHORTEST_LIFETIME: Duration = Duration::from_secs(30);
 impl ReplicaOptions {
     pub fn check(&self) -> Result<(), Error> {
         if let Some(pod) = self.pod_name.as_ref().filter(|pod| !is_subdomain(pod, 253)) {
-            let pod = crate::text::plain(pod);
+            let pod = crate::text::sanitize(pod);
             return Err(Error::Settings(format!(
                 "POD_NAME '{pod}' is no Pod's name: set it from metadata.name"
             )));

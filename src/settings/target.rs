@@ -57,7 +57,7 @@ impl std::fmt::Display for TargetId {
             out,
             "{} {}",
             self.kind.kind(),
-            crate::text::plain(&self.name)
+            crate::text::sanitize(&self.name)
         )
     }
 }

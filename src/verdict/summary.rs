@@ -18,7 +18,7 @@ use crate::{
         rotation::{Plan, awaited::Stage},
     },
     settings::{Signer, TargetId, WebhookSpec},
-    text::plain,
+    text::sanitize,
 };
 
 #[derive(Serialize)]
@@ -191,9 +191,9 @@ impl Summary {
             service: spec.owner.name().to_owned(),
             namespace: spec.namespace.clone(),
             secret: spec.secret.clone(),
-            leader: leader.map(plain),
+            leader: leader.map(sanitize),
             stage: plan.stage(),
-            waiting_for: waiting_for.as_deref().map(plain),
+            waiting_for: waiting_for.as_deref().map(sanitize),
             leaf: snapshot
                 .leaf()
                 .map(|leaf| CertificateSummary::new(leaf, renewal(leaf))),

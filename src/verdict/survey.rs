@@ -14,7 +14,7 @@ use crate::{
     },
     pki::{Chain, verify},
     settings::{TargetId, TargetKind},
-    text::plain,
+    text::sanitize,
 };
 
 /// A certificate with a sixth of its lifetime left, and at most this many seconds, is worth a warning.
@@ -185,22 +185,24 @@ impl Row {
         let (namespace, service, url) = match place {
             Destination::Service {
                 namespace, name, ..
-            } => (Some(plain(namespace)), Some(plain(name)), None),
-            Destination::Url { host, port } => {
-                (None, None, Some(plain(&format!("https://{host}:{port}"))))
-            }
+            } => (Some(sanitize(namespace)), Some(sanitize(name)), None),
+            Destination::Url { host, port } => (
+                None,
+                None,
+                Some(sanitize(&format!("https://{host}:{port}"))),
+            ),
         };
         Self {
             namespace,
             service,
             url,
             state,
-            message: message.as_deref().map(plain),
+            message: message.as_deref().map(sanitize),
             manager: manager(&found, callers),
             version: found
                 .ours
                 .as_ref()
-                .and_then(|(_, version)| version.as_deref().map(plain)),
+                .and_then(|(_, version)| version.as_deref().map(sanitize)),
             secret: found
                 .secret
                 .as_ref()

@@ -3,7 +3,7 @@
 use crate::{
     cli::terminal::{Colour, paint},
     clock::{Unix, rfc3339},
-    text::{plain, some_of},
+    text::{sanitize, some_of},
     verdict::summary::{CertificateSummary, Summary, Time},
 };
 
@@ -62,12 +62,12 @@ pub fn render(summary: &Summary, now: Unix) -> String {
         };
         facts.push(row(
             if ca.next { "Next CA" } else { "Old CA" },
-            dates(&ca.certificate, now) + &plain(&holders),
+            dates(&ca.certificate, now) + &sanitize(&holders),
         ));
     }
     let targets = summary.targets.iter().map(|it| {
         vec![
-            format!("{} {}", it.kind, plain(&it.name)),
+            format!("{} {}", it.kind, sanitize(&it.name)),
             it.entries.to_string(),
             it.state.into(),
         ]
@@ -78,7 +78,7 @@ pub fn render(summary: &Summary, now: Unix) -> String {
             format!("{} ({age})", &leaf[..12])
         });
         vec![
-            plain(&replica.name),
+            sanitize(&replica.name),
             if replica.ready { "yes" } else { "no" }.into(),
             serves,
         ]

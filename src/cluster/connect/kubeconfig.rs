@@ -8,7 +8,7 @@ use kube::{
 };
 
 use super::proxy;
-use crate::{Error, env::variable, text::plain};
+use crate::{Error, env::variable, text::sanitize};
 
 pub async fn load(context: Option<&str>) -> Result<Config, Error> {
     let paths = paths();
@@ -33,7 +33,7 @@ pub async fn load(context: Option<&str>) -> Result<Config, Error> {
         return Ok(config);
     }
     // A YAML error goes on to quote the kubeconfig, which may hold a key.
-    let cause = plain(cause.lines().next().unwrap_or_default());
+    let cause = sanitize(cause.lines().next().unwrap_or_default());
     Err(Error::Cluster(format!(
         "found no cluster: {cause}. Set KUBECONFIG, or mount a service account token"
     )))

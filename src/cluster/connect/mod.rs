@@ -28,7 +28,7 @@ use rustls::{
 };
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use crate::{Error, text::plain, tls};
+use crate::{Error, text::sanitize, tls};
 
 /// Everything that it takes to open a connection to one cluster.
 pub struct Endpoint {
@@ -181,6 +181,6 @@ impl Endpoint {
 fn unusable_credentials(cause: impl ToString) -> Error {
     Error::Cluster(format!(
         "the cluster's credentials cannot be used: {}",
-        plain(&cause.to_string())
+        sanitize(&cause.to_string())
     ))
 }

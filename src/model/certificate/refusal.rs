@@ -15,7 +15,7 @@ impl Refusal {
     pub fn new(reason: &'static str, message: impl AsRef<str>) -> Self {
         Self {
             reason,
-            message: crate::text::plain(message.as_ref()),
+            message: crate::text::sanitize(message.as_ref()),
         }
     }
 

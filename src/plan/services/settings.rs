@@ -13,7 +13,7 @@ use crate::{
         snapshot::Known,
     },
     settings::{Flags, WebhookSpec, check_secret, flags},
-    text::{plain, some_of},
+    text::{sanitize, some_of},
 };
 
 const PREFIX: &str = "certkeel.io/";
@@ -250,7 +250,7 @@ impl LabelledService {
             .find(|(flag, _)| !is_annotation(flag) && !POSTED.contains(flag))?;
         let message = format!(
             "annotation {PREFIX}{} means nothing and is ignored: check its spelling",
-            plain(flag)
+            sanitize(flag)
         );
         Some(Problem::new(Cause::InvalidAnnotation, flag, message))
     }
