@@ -21,7 +21,7 @@ pub fn sanitize(text: &str) -> String {
 }
 
 /// The first few items, and how many more there are.
-pub fn some_of(items: &[impl ToString]) -> String {
+pub fn list_first_few(items: &[impl ToString]) -> String {
     let first = items
         .iter()
         .take(3)

@@ -14,7 +14,7 @@ use crate::{
     cluster::{lookup, permissions},
     model::{json::pod, kind::Kind, problem::Cause, rbac::for_replica},
     settings::{Flags, Runner, TargetKind},
-    text::{sanitize, some_of},
+    text::{list_first_few, sanitize},
     verdict::{
         advice, checks,
         checks::{Evidence, Finding},
@@ -241,7 +241,10 @@ async fn from_conditions(asked: &Asked, webhook: &Webhook, templates: &[Value]) 
             .await
             .unwrap_or_default();
         if !policies.is_empty() {
-            problem.message += &format!(". NetworkPolicy {} selects that Pod", some_of(&policies));
+            problem.message += &format!(
+                ". NetworkPolicy {} selects that Pod",
+                list_first_few(&policies)
+            );
         }
     }
     advice::from_conditions(&summary)

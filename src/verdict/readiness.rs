@@ -14,7 +14,7 @@ use crate::{
     },
     pki::{Pair, Rejection},
     settings::{Runner, TargetId, TargetKind, WebhookSpec},
-    text::some_of,
+    text::list_first_few,
 };
 
 /// The first two steps of `Ready`: a certificate, and bundles that trust it.
@@ -80,7 +80,7 @@ fn provisioned_for(
     if lacking.is_empty() {
         Ok(())
     } else {
-        Err(NotReadyReason::Bundle.because(some_of(&lacking)))
+        Err(NotReadyReason::Bundle.because(list_first_few(&lacking)))
     }
 }
 

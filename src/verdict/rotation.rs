@@ -13,7 +13,7 @@ use crate::{
     pki::Cert,
     plan::rotation,
     settings::WebhookSpec,
-    text::some_of,
+    text::list_first_few,
 };
 
 /// The request to leave and the version to leave it on, or why none can be made.
@@ -138,7 +138,7 @@ pub fn progress(view: &View, spec: &WebhookSpec, asked: Rotation, now: Now) -> O
     if asked == Rotation::Leaf && !behind.is_empty() {
         return Some(format!(
             "Delivering: waiting for Pod {} to serve the new leaf",
-            some_of(&behind)
+            list_first_few(&behind)
         ));
     }
     let untrusting = snapshot.present_targets().find(|(_, it)| {

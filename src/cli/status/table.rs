@@ -3,7 +3,7 @@
 use crate::{
     cli::terminal::{Colour, paint},
     clock::{Unix, rfc3339},
-    text::{sanitize, some_of},
+    text::{list_first_few, sanitize},
     verdict::summary::{CertificateSummary, Summary, Time},
 };
 
@@ -58,7 +58,7 @@ pub fn render(summary: &Summary, now: Unix) -> String {
         let holders = if ca.held_by.is_empty() {
             String::new()
         } else {
-            format!(", held back by Pod {}", some_of(&ca.held_by))
+            format!(", held back by Pod {}", list_first_few(&ca.held_by))
         };
         facts.push(row(
             if ca.next { "Next CA" } else { "Old CA" },

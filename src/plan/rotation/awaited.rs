@@ -8,7 +8,7 @@ use crate::{
     clock::{Unix, rfc3339},
     pki::{Cert, PkiError},
     settings::TargetId,
-    text::some_of,
+    text::list_first_few,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -101,7 +101,9 @@ impl fmt::Display for Awaited {
             Self::AnyCa => write!(out, "a CA that can sign"),
             Self::CaListRebuilt => write!(out, "the CA Secret to be written"),
             Self::NewCaStored => write!(out, "the new CA to be stored"),
-            Self::Trust { ca, targets } => write!(out, "CA {ca} to be in {}", some_of(targets)),
+            Self::Trust { ca, targets } => {
+                write!(out, "CA {ca} to be in {}", list_first_few(targets))
+            }
             Self::ApiServers(ca) => write!(out, "API servers to pick up CA {ca}"),
             Self::Notice(ca, end) => write!(out, "{}, when CA {ca} begins to sign", rfc3339(*end)),
             Self::Peers(ca) => write!(
@@ -110,7 +112,11 @@ impl fmt::Display for Awaited {
             ),
             Self::LeafWritten => write!(out, "the new leaf to be written"),
             Self::Reports(pods) => {
-                write!(out, "the new leaf to be reported by Pod {}", some_of(pods))
+                write!(
+                    out,
+                    "the new leaf to be reported by Pod {}",
+                    list_first_few(pods)
+                )
             }
             Self::Linger(ca, end) => write!(out, "{}, when CA {ca} goes", rfc3339(*end)),
             Self::Removal(ca) => write!(out, "CA {ca} to leave every bundle"),

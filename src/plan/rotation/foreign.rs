@@ -8,7 +8,7 @@ use crate::{
     model::problem::{Cause, Problem},
     pki::Author,
     settings::Adoption,
-    text::some_of,
+    text::list_first_few,
 };
 
 /// Keeps an issuer that is still alive from drawing us into a fight over the Secret.
@@ -38,7 +38,7 @@ impl LeftAlone {
                 "stop the tool that replaced certkeel's, then remove the Secret's annotation certkeel.io/leaf".into()
             }
             Self::PodsUnknown => "adoption waits until the Pods can be listed".into(),
-            Self::OtherPods(pods) => format!("adoption waits for Pods that do not run certkeel: {}", some_of(pods)),
+            Self::OtherPods(pods) => format!("adoption waits for Pods that do not run certkeel: {}", list_first_few(pods)),
         };
         format!("Secret {secret} holds a certificate that certkeel did not issue; {why}")
     }

@@ -9,7 +9,7 @@ use crate::{
         counted_pod::CountedPod,
         problem::{Cause, Problem},
     },
-    text::some_of,
+    text::list_first_few,
 };
 
 /// Twice the kubelet's slowest sync.
@@ -33,7 +33,7 @@ impl Planner<'_> {
         let message = match (&plan.awaited, &plan.left_alone) {
             (_, Some(LeftAlone::OtherPods(pods))) => format!(
                 "adoption waits for Pod {}, where certkeel does not run: add it there, or narrow the Service's selector",
-                some_of(pods)
+                list_first_few(pods)
             ),
             (Some(awaited), _) => format!("certkeel has long been waiting for {awaited}"),
             (None, left_alone) => left_alone

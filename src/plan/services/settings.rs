@@ -13,7 +13,7 @@ use crate::{
         snapshot::Known,
     },
     settings::{Flags, WebhookSpec, check_secret, flags},
-    text::{sanitize, some_of},
+    text::{list_first_few, sanitize},
 };
 
 const PREFIX: &str = "certkeel.io/";
@@ -199,7 +199,7 @@ impl LabelledService {
             0 => "the Service's Pods mount no missing or TLS Secret".into(),
             _ => format!(
                 "the Service's Pods mount several Secrets that could be meant ({})",
-                some_of(&candidates)
+                list_first_few(&candidates)
             ),
         };
         let (service, namespace) = (self.name(), &self.service.metadata.namespace);
