@@ -116,7 +116,7 @@ impl Cert {
     }
 
     /// Whether `time` is in the validity period. The second of `notAfter` counts as expired.
-    pub fn valid_at(&self, time: Unix) -> bool {
+    pub fn is_valid_at(&self, time: Unix) -> bool {
         (self.not_before..self.not_after).contains(&time)
     }
 

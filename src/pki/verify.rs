@@ -208,7 +208,7 @@ fn defect_in_any_position(cert: &Cert, now: Unix) -> Option<Defect> {
         Some(Defect::Malformed(flaw))
     } else if cert.constraints.has_unknown_critical_extension {
         Some(Defect::UnknownCriticalExtension)
-    } else if !cert.valid_at(now) {
+    } else if !cert.is_valid_at(now) {
         Some(Defect::OutOfDate)
     } else if cert.constraints.rules_out_servers {
         Some(Defect::NotForServers)

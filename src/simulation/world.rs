@@ -167,7 +167,7 @@ impl World {
                     !chains.is_empty()
                         && chains
                             .iter()
-                            .all(|chain| chain.leaf().valid_at(self.cluster.wall()))
+                            .all(|chain| chain.leaf().is_valid_at(self.cluster.wall()))
                 })
             }
             Expectation::EveryPodIsTrusted => {
@@ -245,7 +245,7 @@ impl World {
                 continue;
             };
             if let Some((pod, _)) = served()
-                .find(|(_, chain)| !target.trusts(chain, wall) || !chain.leaf().valid_at(wall))
+                .find(|(_, chain)| !target.trusts(chain, wall) || !chain.leaf().is_valid_at(wall))
             {
                 return Err(format!(
                     "at tick {}, the leaf of {pod} does not verify against target {index} as of tick {written}",
@@ -304,7 +304,7 @@ impl World {
         };
         cluster.tick >= cluster.last_write + QUIET
             && serving.cas.len() == 1
-            && pair.cert().valid_at(cluster.wall())
+            && pair.cert().is_valid_at(cluster.wall())
             && pair.chain().anchored_by(&serving.cas[0])
             && store.list.certs() == serving.cas
             && store

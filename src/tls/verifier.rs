@@ -81,7 +81,7 @@ fn is_valid_at(der: &CertificateDer<'_>, now: UnixTime) -> bool {
     let Ok(now) = now.as_secs().try_into() else {
         return false;
     };
-    Cert::from_der(der).is_ok_and(|cert| cert.valid_at(now))
+    Cert::from_der(der).is_ok_and(|cert| cert.is_valid_at(now))
 }
 
 fn verifying_with(verifier: Arc<dyn ServerCertVerifier>) -> Result<ClientConfigBuilder, Error> {

@@ -323,7 +323,7 @@ impl Evidence<'_> {
             ));
         };
         let leaf = pair.cert();
-        if !leaf.valid_at(self.now) {
+        if !leaf.is_valid_at(self.now) {
             let (from, to) = (rfc3339(leaf.not_before), rfc3339(leaf.not_after));
             found.push(Finding::new(
                 "CertificateExpired",

@@ -117,7 +117,7 @@ impl Row {
             None => entry
                 .cas
                 .iter()
-                .all(|ca| !ca.valid_at(now))
+                .all(|ca| !ca.is_valid_at(now))
                 .then(|| format!("{id} has no valid CA")),
         };
         let refusal = verifying().find_map(refusal);

@@ -192,7 +192,7 @@ impl Restarter {
             let would_break = |target: &crate::model::target::Target| {
                 !target.trusts(pair.chain(), now.wall) && target.trusts(&served, now.wall)
             };
-            if !leaf.valid_at(now.wall)
+            if !leaf.is_valid_at(now.wall)
                 || snapshot
                     .present_targets()
                     .any(|(_, target)| would_break(target))

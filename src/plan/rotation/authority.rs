@@ -104,7 +104,7 @@ impl Planner<'_> {
             Some(user) if *user.cert() == ca.cert => user.clone(),
             _ => Pair::new(Chain::of(ca.cert.clone()), ca.key.clone()?).ok()?,
         };
-        issuer.cert().valid_at(self.now.wall).then_some(issuer)
+        issuer.cert().is_valid_at(self.now.wall).then_some(issuer)
     }
 
     fn plan_ca(&mut self, authority: &Authority<'_>) -> Decision {

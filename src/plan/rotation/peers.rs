@@ -75,7 +75,8 @@ impl Planner<'_> {
             .filter_map(|pod| pod.serves.as_ref());
         let is_served = served
             .filter(|chain| {
-                chain.leaf().valid_at(self.now.wall) && Some(chain.leaf()) != self.snapshot.leaf()
+                chain.leaf().is_valid_at(self.now.wall)
+                    && Some(chain.leaf()) != self.snapshot.leaf()
             })
             .any(|chain| chain.anchored_by(ca));
         self.next_wake.has_reached(end) && authority.has_switched() && !is_served

@@ -81,7 +81,7 @@ impl Planner<'_> {
         let Some(leaf) = self
             .snapshot
             .leaf()
-            .filter(|leaf| leaf.valid_at(self.now.wall))
+            .filter(|leaf| leaf.is_valid_at(self.now.wall))
         else {
             return true;
         };

@@ -15,7 +15,7 @@ impl<'a> Planner<'a> {
             .get()?
             .as_ref()
             .ok()
-            .filter(|ca| ca.cert().valid_at(self.now.wall))
+            .filter(|ca| ca.cert().is_valid_at(self.now.wall))
     }
 
     pub(super) fn note_unusable_user_ca(&mut self) {
@@ -38,7 +38,10 @@ impl<'a> Planner<'a> {
                 )
             }
             Some(Ok(ca)) => {
-                if self.next_wake.has_reached(ca.cert().last_sixth(Author::Other)) {
+                if self
+                    .next_wake
+                    .has_reached(ca.cert().last_sixth(Author::Other))
+                {
                     let end = rfc3339(ca.cert().not_after);
                     let message = format!("the CA in Secret {name} ends at {end}: replace it");
                     self.problems.push(Problem::new(

@@ -397,7 +397,7 @@ async fn seize_lease(context: &Context) -> Finished {
             .ok()
             .flatten()
             .and_then(|it| it.user_ca(spec).ok());
-        if !ca.is_some_and(|ca| ca.cert().valid_at(api.now().wall)) {
+        if !ca.is_some_and(|ca| ca.cert().is_valid_at(api.now().wall)) {
             return Finished::Seizing;
         }
     }
