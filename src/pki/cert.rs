@@ -126,7 +126,7 @@ impl Cert {
     }
 
     /// When it was issued, if `author` made it. Its lifetime is counted from then.
-    pub fn issued(&self, author: Author) -> Unix {
+    pub fn issued_at(&self, author: Author) -> Unix {
         match author {
             Author::Certkeel => (self.not_before + BACKDATE).min(self.not_after),
             Author::Other => self.not_before,
@@ -199,7 +199,7 @@ impl Cert {
     }
 
     fn lifetime(&self, author: Author) -> i64 {
-        self.not_after - self.issued(author)
+        self.not_after - self.issued_at(author)
     }
 }
 

@@ -39,7 +39,7 @@ impl Secret {
             Some(changed) if origin != Origin::Issued => changed,
             _ => pair
                 .as_ref()
-                .map_or(0, |pair| pair.cert().issued(origin.author())),
+                .map_or(0, |pair| pair.cert().issued_at(origin.author())),
         };
         let is_blank = self.is_blank(&names.cert) && self.is_blank(&names.key);
         ServingSecret {

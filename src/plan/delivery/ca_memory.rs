@@ -27,8 +27,10 @@ impl Memory {
     /// A leaf that is merely old gets no help here, since its CA may have been forced out.
     pub fn cas_to_trust(&mut self, snapshot: &Snapshot, in_use: &[&Chain], now: Unix) -> Vec<Cert> {
         let mut cas = snapshot.cas_of_secret(now);
-        let Some(pair) = snapshot.pair() else { return cas };
-        let issued = pair.cert().issued(snapshot.author());
+        let Some(pair) = snapshot.pair() else {
+            return cas;
+        };
+        let issued = pair.cert().issued_at(snapshot.author());
         let is_in_use = |leaf: &Cert| in_use.iter().any(|chain| chain.leaf() == leaf);
         if self.leaves.iter().all(|known| known.leaf != *pair.cert())
             && let Some(anchor) = snapshot.find_anchor(pair.chain(), now)

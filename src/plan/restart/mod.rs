@@ -207,8 +207,8 @@ impl Restarter {
                 .insert(member.name.clone(), (leaf.fingerprint, since));
 
             let (old, is_strangers) = (served.leaf(), snapshot.origin() == Origin::Foreign);
-            let lifetime =
-                (old.not_after - old.issued(author)).min(leaf.not_after - leaf.issued(author));
+            let lifetime = (old.not_after - old.issued_at(author))
+                .min(leaf.not_after - leaf.issued_at(author));
             let mut patience = self
                 .patience
                 .min(Duration::from_secs(lifetime.max(0).unsigned_abs() / 6));

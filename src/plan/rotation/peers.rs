@@ -95,7 +95,7 @@ impl Planner<'_> {
         if !can_wait || self.now.wall < due {
             return None;
         }
-        let (window, made) = (end - due, next.issued(next.author()));
+        let (window, made) = (end - due, next.issued_at(next.author()));
         let half_of_its_use = (self.due_as_ca(next) - made) / 2;
         Some((made + half_of_its_use.min(window / 2)).min(end - window / 4))
     }

@@ -56,7 +56,7 @@ impl Snapshot {
         match pod.termination {
             // Nothing has been delivered to it since, so it has no leaf of a later CA unless it says so.
             Some(leaving) if now >= leaving.overdue_at() => {
-                ca.issued(ca.author()) <= leaving.since
+                ca.issued_at(ca.author()) <= leaving.since
                     || pod
                         .serves
                         .as_ref()
