@@ -241,8 +241,10 @@ impl Snapshot {
 
     /// When one of the Secret's leaves is renewed.
     pub fn renewal_due_at(&self, leaf: &Cert) -> Unix {
-        self.schedule
-            .map_or_else(|| leaf.due(self.author()), |schedule| schedule.due(leaf))
+        self.schedule.map_or_else(
+            || leaf.renewal_due_at(self.author()),
+            |schedule| schedule.due(leaf),
+        )
     }
 
     /// `None` for a target, and for a Secret that is not there.

@@ -134,7 +134,7 @@ impl Cert {
     }
 
     /// When it is due for renewal, which is when a third of its lifetime is left.
-    pub fn due(&self, author: Author) -> Unix {
+    pub fn renewal_due_at(&self, author: Author) -> Unix {
         self.not_after - self.lifetime(author) / 3
     }
 

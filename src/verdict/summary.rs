@@ -163,7 +163,8 @@ impl Summary {
         let report = posted.next(ready.clone(), problems, now.wall);
 
         let is_renewed = snapshot.origin() != Origin::Foreign && !is_unattended;
-        let renewal = |cert: &Cert| is_renewed.then(|| cert.due(snapshot.origin().author()));
+        let renewal =
+            |cert: &Cert| is_renewed.then(|| cert.renewal_due_at(snapshot.origin().author()));
         let ca_renewal = |ca: &Cert| {
             if spec.signer.user_ca_secret().is_some() {
                 None

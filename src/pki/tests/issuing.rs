@@ -18,7 +18,7 @@ fn a_leaf_is_backdated_due_at_two_thirds_and_never_outlives_its_ca() {
     let ca = ca();
     let cert = leaf(&ca).cert().clone();
     assert_eq!(cert.not_before, NOW - 3600);
-    assert_eq!(cert.due(Author::Certkeel), NOW + 60 * DAY);
+    assert_eq!(cert.renewal_due_at(Author::Certkeel), NOW + 60 * DAY);
     assert_eq!(cert.not_after, NOW + 90 * DAY);
 
     let shortly_before_ca_expires = NOW + 290 * DAY;

@@ -263,7 +263,7 @@ impl Planner<'_> {
 
     /// Whether it is time alone that calls for a new CA.
     fn is_on_schedule(&self, authority: &Authority<'_>) -> bool {
-        let is_due = |cert: &Cert| cert.due(cert.author()) <= self.now.wall;
+        let is_due = |cert: &Cert| cert.renewal_due_at(cert.author()) <= self.now.wall;
         match authority.list.newest() {
             Some(ca) => is_due(&ca.cert),
             None => {
@@ -298,7 +298,10 @@ impl Planner<'_> {
         match authority.signer {
             // An adopted leaf stays for as long as it would have with its old owner.
             Some(signer) if self.snapshot.origin() != Origin::Issued => {
-                if self.next_wake.has_reached(signer.cert.due(Author::Other)) {
+                if self
+                    .next_wake
+                    .has_reached(signer.cert.renewal_due_at(Author::Other))
+                {
                     return Some(format!("adopted CA {} is due", signer.cert));
                 }
                 self.why_unusable().or_else(|| self.why_renew(None))

@@ -104,7 +104,7 @@ impl<'a> Planner<'a> {
         if signer.cert != *leaf
             && self
                 .next_wake
-                .has_reached(signer.cert.due(signer.cert.author()))
+                .has_reached(signer.cert.renewal_due_at(signer.cert.author()))
         {
             return Some(format!("adopted CA {} is due", signer.cert));
         }
@@ -165,7 +165,7 @@ impl<'a> Planner<'a> {
         if self.is_root() {
             self.snapshot.renewal_due_at(ca)
         } else {
-            ca.due(ca.author())
+            ca.renewal_due_at(ca.author())
         }
     }
 }
