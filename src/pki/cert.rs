@@ -139,7 +139,7 @@ impl Cert {
     }
 
     /// When a sixth of its lifetime is left, so that half of the time for its renewal has passed.
-    pub fn last_sixth(&self, author: Author) -> Unix {
+    pub fn last_sixth_starts_at(&self, author: Author) -> Unix {
         self.not_after - self.lifetime(author) / 6
     }
 

@@ -261,7 +261,10 @@ impl World {
             .and_then(|secret| secret.pair.as_ref());
         let left_behind = cluster.tick < cluster.blocked_until[index]
             && in_secret.is_none_or(|pair| {
-                wall + SKEW >= pair.cert().last_sixth(crate::pki::Author::Certkeel)
+                wall + SKEW
+                    >= pair
+                        .cert()
+                        .last_sixth_starts_at(crate::pki::Author::Certkeel)
             });
         let bundles = timeline.now();
         let is_whole = |target: &crate::model::target::Target| {

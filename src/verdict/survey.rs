@@ -138,7 +138,7 @@ impl Row {
             .chain(ca.iter().map(|ca| ("CA", ca)));
         let ending = dated.find(|(_, cert)| {
             now >= cert
-                .last_sixth(cert.author())
+                .last_sixth_starts_at(cert.author())
                 .max(cert.not_after - ENDS_SOON)
         });
         let summary = found.ours.as_ref().map(|(summary, _)| summary);

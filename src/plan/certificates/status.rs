@@ -257,7 +257,11 @@ impl StatusPlanner<'_> {
             .secret(place)
             .get()
             .is_some_and(Secret::is_certified);
-        (!is_ours && self.next_wake.has_reached(ca.last_sixth(Author::Other))).then(|| {
+        (!is_ours
+            && self
+                .next_wake
+                .has_reached(ca.last_sixth_starts_at(Author::Other)))
+        .then(|| {
             let message = format!(
                 "the CA in Secret {} ends at {}: replace it",
                 place.1,

@@ -114,7 +114,7 @@ impl DeliveryContext<'_> {
         let patience = self.spec.settle + MARGIN;
         let overdue = self
             .next_wake
-            .has_reached(present.leaf().last_sixth(Author::Certkeel))
+            .has_reached(present.leaf().last_sixth_starts_at(Author::Certkeel))
             && offered.is_some_and(|seen| self.next_wake.has_passed(seen + patience));
         if overdue || self.next_wake.has_reached(present.leaf().not_after) {
             return Ok(());

@@ -63,7 +63,7 @@ fn is_wanting(snapshot: &Snapshot, spec: &WebhookSpec, next_wake: &mut NextWake)
         .get()
         .is_some_and(|secret| secret.lacks_our_keys)
         || spec.unmet_by(leaf).is_some()
-        || next_wake.has_reached(leaf.last_sixth(snapshot.author()))
+        || next_wake.has_reached(leaf.last_sixth_starts_at(snapshot.author()))
 }
 
 fn could_write(snapshot: &Snapshot, spec: &WebhookSpec) -> bool {

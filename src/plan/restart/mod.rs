@@ -221,7 +221,7 @@ impl Restarter {
             if !is_strangers && !is_scheduled && secret.written_at < snapshot.renewal_due_at(old) {
                 patience = patience.min(WHEN_ASKED);
             }
-            let last_sixth = old.last_sixth(author);
+            let last_sixth = old.last_sixth_starts_at(author);
             let due = (secret.written_at.max(member.created) + seconds(patience)).min(last_sixth);
             let look = SECOND_LOOK.min(patience / 2).max(if is_strangers {
                 spec.settle

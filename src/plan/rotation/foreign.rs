@@ -146,7 +146,7 @@ impl Planner<'_> {
         };
         if self
             .next_wake
-            .has_reached(pair.cert().last_sixth(Author::Other))
+            .has_reached(pair.cert().last_sixth_starts_at(Author::Other))
         {
             let expiry = rfc3339(pair.cert().not_after);
             let message = format!(

@@ -92,9 +92,9 @@ impl Planner<'_> {
             return false;
         }
         let deadline = if signer.cert.not_after < leaf.not_after {
-            signer.cert.last_sixth(Author::Other)
+            signer.cert.last_sixth_starts_at(Author::Other)
         } else {
-            leaf.last_sixth(self.snapshot.author())
+            leaf.last_sixth_starts_at(self.snapshot.author())
         };
         self.next_wake.has_reached(deadline)
     }

@@ -40,7 +40,7 @@ impl<'a> Planner<'a> {
             Some(Ok(ca)) => {
                 if self
                     .next_wake
-                    .has_reached(ca.cert().last_sixth(Author::Other))
+                    .has_reached(ca.cert().last_sixth_starts_at(Author::Other))
                 {
                     let end = rfc3339(ca.cert().not_after);
                     let message = format!("the CA in Secret {name} ends at {end}: replace it");
