@@ -166,7 +166,7 @@ impl Cert {
     /// Whether `ca` signed it. The issuer's name is not enough to tell, since some tools give every
     /// CA the same subject, so the signature is checked too. A signature that certkeel cannot or
     /// does not check is taken to be the CA's.
-    pub fn signed_by(&self, ca: &Self) -> bool {
+    pub fn is_signed_by(&self, ca: &Self) -> bool {
         self.signature_by(ca) != Signature::Invalid
     }
 

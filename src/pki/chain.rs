@@ -47,12 +47,12 @@ impl Chain {
     /// The certificates that are not self-signed. For the chain of a CA, these are what a server
     /// must send along with a leaf that the CA signed.
     pub fn without_root(&self) -> impl Iterator<Item = &Cert> {
-        self.0.iter().filter(|cert| !cert.signed_by(cert))
+        self.0.iter().filter(|cert| !cert.is_signed_by(cert))
     }
 
     /// Whether `ca` is the leaf, or signatures lead from the leaf to `ca`.
     pub fn anchored_by(&self, ca: &Cert) -> bool {
-        self.path().any(|cert| cert == ca || cert.signed_by(ca))
+        self.path().any(|cert| cert == ca || cert.is_signed_by(ca))
     }
 
     /// Whether a certificate names `ca` as its issuer, with a signature whose algorithm certkeel
@@ -77,6 +77,6 @@ impl Chain {
     fn issuer_of(&self, cert: &Cert) -> Option<&Cert> {
         self.intermediates()
             .iter()
-            .find(|ca| *ca != cert && cert.signed_by(ca))
+            .find(|ca| *ca != cert && cert.is_signed_by(ca))
     }
 }

@@ -133,8 +133,8 @@ impl Secret {
             .filter(|kind| !kind.is_empty())
             .unwrap_or("Issuer");
         let leaf = pair.cert();
-        let would_be_the_same =
-            leaf.signed_by(ca.unwrap_or(leaf)) || ca.is_none() && leaf.author() == Author::Certkeel;
+        let would_be_the_same = leaf.is_signed_by(ca.unwrap_or(leaf))
+            || ca.is_none() && leaf.author() == Author::Certkeel;
         !would_be_the_same && (name != certificate.issuer.name || kind != certificate.issuer.kind())
     }
 

@@ -65,7 +65,7 @@ fn assert_issued_by(pair: &Pair, issuer: &Pair) {
     assert_eq!(x509.raw_serial().len(), 16);
     assert_eq!(x509.raw_serial()[0] & 0xc0, 0x40);
     assert_eq!(pair.cert().issuer_der, issuer.cert().subject_der);
-    assert!(pair.cert().signed_by(issuer.cert()));
+    assert!(pair.cert().is_signed_by(issuer.cert()));
     for extension in x509.extensions() {
         if let ParsedExtension::AuthorityKeyIdentifier(found) = extension.parsed_extension() {
             let key_id = found.key_identifier.as_ref().map(|id| id.0);

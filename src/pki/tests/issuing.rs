@@ -49,8 +49,8 @@ fn a_shared_subject_does_not_make_a_signer() {
     assert_eq!(signer.cert().subject, other_ca.cert().subject);
 
     let leaf = leaf(&signer);
-    assert!(leaf.cert().signed_by(signer.cert()));
-    assert!(!leaf.cert().signed_by(other_ca.cert()));
+    assert!(leaf.cert().is_signed_by(signer.cert()));
+    assert!(!leaf.cert().is_signed_by(other_ca.cert()));
 }
 
 #[test]

@@ -138,7 +138,7 @@ impl Planner<'_> {
         // A Certificate that is under its Issuer's CA already needs no rotation to get there.
         if let Some(ca) = self
             .user_ca()
-            .filter(|ca| self.rules.keeps_leaf_of_user_ca && pair.cert().signed_by(ca.cert()))
+            .filter(|ca| self.rules.keeps_leaf_of_user_ca && pair.cert().is_signed_by(ca.cert()))
         {
             certs.retain(|cert| cert != ca.cert() && !self.snapshot.issuer_roots.contains(cert));
             rebuilt.current = Some(Ca::keyless(ca.cert()));

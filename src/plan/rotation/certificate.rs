@@ -44,7 +44,7 @@ impl<'a> Planner<'a> {
 
     /// What stands for `ca` in a bundle.
     pub(super) fn anchor_of(&self, ca: &Cert) -> Cert {
-        if !self.rules.bundles_hold_roots || ca.signed_by(ca) {
+        if !self.rules.bundles_hold_roots || ca.is_signed_by(ca) {
             return ca.clone();
         }
         let chain = match self.user_ca() {
