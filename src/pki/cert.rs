@@ -154,7 +154,7 @@ impl Cert {
     }
 
     /// Whether both certificates have the same issuer name. Signatures are not checked.
-    pub fn has_issuer_of(&self, other: &Self) -> bool {
+    pub fn has_same_issuer_as(&self, other: &Self) -> bool {
         self.issuer_der == other.issuer_der
     }
 

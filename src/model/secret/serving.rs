@@ -103,8 +103,9 @@ impl Secret {
             return true;
         };
         // The first release renews only its own keys, and leaves an earlier leaf under those of another revision.
-        let is_left_over = marked
-            .is_some_and(|it| leaf.author() == Author::Certkeel || leaf.has_issuer_of(it.cert()));
+        let is_left_over = marked.is_some_and(|it| {
+            leaf.author() == Author::Certkeel || leaf.has_same_issuer_as(it.cert())
+        });
         let has_its_key = self.is_blank(&names.key) || self.pair(&names.cert, &names.key).is_ok();
         !((self.is_marked(leaf) || is_left_over) && has_its_key)
     }
