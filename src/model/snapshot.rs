@@ -291,7 +291,7 @@ impl Snapshot {
             self.ca_crt()
                 .iter()
                 .chain(self.cas_in_bundles())
-                .filter(|ca| ca.not_after > now && chain.anchored_by(ca))
+                .filter(|ca| ca.not_after > now && chain.is_anchored_by(ca))
         };
         anchors()
             .find(|ca| verify(chain, None, std::slice::from_ref(ca), now).may_work())
@@ -344,7 +344,7 @@ impl CaList {
         self.current
             .iter()
             .chain(&self.old)
-            .find(|ca| chain.anchored_by(&ca.cert))
+            .find(|ca| chain.is_anchored_by(&ca.cert))
     }
 }
 

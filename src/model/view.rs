@@ -267,7 +267,7 @@ impl View {
         let anchor = |ca| {
             snapshot
                 .pair()
-                .is_some_and(|pair| pair.chain().anchored_by(ca))
+                .is_some_and(|pair| pair.chain().is_anchored_by(ca))
         };
         let has_stray = snapshot
             .cas_in_bundles()

@@ -51,7 +51,7 @@ impl Chain {
     }
 
     /// Whether `ca` is the leaf, or signatures lead from the leaf to `ca`.
-    pub fn anchored_by(&self, ca: &Cert) -> bool {
+    pub fn is_anchored_by(&self, ca: &Cert) -> bool {
         self.path().any(|cert| cert == ca || cert.is_signed_by(ca))
     }
 

@@ -223,7 +223,7 @@ impl World {
         let (cluster, wall) = (&self.cluster, self.cluster.wall());
         let covered = |chain: &&Chain| {
             chain.leaf().not_after > wall + SKEW
-                && !cluster.condemned.iter().any(|ca| chain.anchored_by(ca))
+                && !cluster.condemned.iter().any(|ca| chain.is_anchored_by(ca))
         };
         let served = || {
             self.nodes.iter().flat_map(|node| {
@@ -308,7 +308,7 @@ impl World {
         cluster.tick >= cluster.last_write + QUIET
             && serving.cas.len() == 1
             && pair.cert().is_valid_at(cluster.wall())
-            && pair.chain().anchored_by(&serving.cas[0])
+            && pair.chain().is_anchored_by(&serving.cas[0])
             && store.list.certs() == serving.cas
             && store
                 .list

@@ -125,7 +125,7 @@ impl Row {
             entry
                 .cas
                 .iter()
-                .filter(|ca| chain.is_none_or(|it| it.anchored_by(ca)))
+                .filter(|ca| chain.is_none_or(|it| it.is_anchored_by(ca)))
                 .max_by_key(|ca| ca.not_after)
                 .cloned()
         };

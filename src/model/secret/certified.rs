@@ -101,7 +101,7 @@ impl Secret {
             return Vec::new();
         };
         let mut announced = self.ca_crt().to_vec();
-        if !announced.iter().any(|root| ca.chain().anchored_by(root)) {
+        if !announced.iter().any(|root| ca.chain().is_anchored_by(root)) {
             announced.push(ca.chain().top().clone());
         }
         announced

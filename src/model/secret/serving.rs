@@ -120,7 +120,10 @@ impl Secret {
             let list = match (&value.chain, &value.keys) {
                 (Ok(chain), Err(_)) if chain == pair.chain() => &mut copies.certs,
                 (Ok(chain), Err(_))
-                    if chain.certs().iter().any(|ca| pair.chain().anchored_by(ca)) =>
+                    if chain
+                        .certs()
+                        .iter()
+                        .any(|ca| pair.chain().is_anchored_by(ca)) =>
                 {
                     &mut copies.cas
                 }

@@ -36,8 +36,8 @@ fn each_ca_has_its_own_subject_and_each_leaf_its_own_key_and_signer() {
 
     let first = leaf(&signer);
     let second = leaf(&signer);
-    assert!(first.chain().anchored_by(signer.cert()));
-    assert!(!first.chain().anchored_by(other_ca.cert()));
+    assert!(first.chain().is_anchored_by(signer.cert()));
+    assert!(!first.chain().is_anchored_by(other_ca.cert()));
     let mixed = Pair::new(first.chain().clone(), second.key().clone());
     assert_eq!(mixed.unwrap_err(), PkiError::Mismatch);
 }

@@ -68,7 +68,7 @@ impl Replica {
         let snapshot = situation.snapshot;
         // The leader drops no CA that is still in the Secret.
         let cas = snapshot.cas_of_secret(situation.now.wall);
-        let is_vouched_for = cas.iter().any(|ca| pair.chain().anchored_by(ca));
+        let is_vouched_for = cas.iter().any(|ca| pair.chain().is_anchored_by(ca));
         if !snapshot.serving.is_read() || snapshot.pair().is_some() && !is_vouched_for {
             return Err(situation.why_nothing());
         }
@@ -126,8 +126,9 @@ impl DeliveryContext<'_> {
             if !target.trusts(present, self.now.wall) {
                 continue;
             }
-            let signs_both =
-                |ca: &Cert| present.anchored_by(ca) && next.anchored_by(ca) && target.holds(ca);
+            let signs_both = |ca: &Cert| {
+                present.is_anchored_by(ca) && next.is_anchored_by(ca) && target.holds(ca)
+            };
             if !target.cas().any(signs_both) && !self.has_settled(target, next, SettleSkip::Never) {
                 return Err(Hold::Trust {
                     target: id.clone(),

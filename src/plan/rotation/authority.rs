@@ -123,7 +123,7 @@ impl Planner<'_> {
             return Decision::default();
         };
         let mut certs = self.snapshot.cas_of_secret(self.now.wall);
-        if !certs.iter().any(|ca| pair.chain().anchored_by(ca)) {
+        if !certs.iter().any(|ca| pair.chain().is_anchored_by(ca)) {
             certs.push(pair.chain().top().clone());
         }
         for former in list.certs() {

@@ -57,7 +57,9 @@ impl<'a> Planner<'a> {
             .iter()
             .chain(self.snapshot.ca_crt());
         known
-            .find(|root| *root != ca && root.not_after > self.now.wall && chain.anchored_by(root))
+            .find(|root| {
+                *root != ca && root.not_after > self.now.wall && chain.is_anchored_by(root)
+            })
             .unwrap_or(ca)
             .clone()
     }

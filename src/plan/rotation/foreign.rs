@@ -159,7 +159,10 @@ impl Planner<'_> {
             ));
         }
         let mut cas = self.snapshot.cas_of_secret(self.now.wall);
-        let signer = cas.iter().find(|ca| pair.chain().anchored_by(ca)).cloned();
+        let signer = cas
+            .iter()
+            .find(|ca| pair.chain().is_anchored_by(ca))
+            .cloned();
         cas.extend(self.cas_in_use_besides(&cas));
         SecretsPlan {
             cas,

@@ -78,7 +78,7 @@ impl Planner<'_> {
                 chain.leaf().is_valid_at(self.now.wall)
                     && Some(chain.leaf()) != self.snapshot.leaf()
             })
-            .any(|chain| chain.anchored_by(ca));
+            .any(|chain| chain.is_anchored_by(ca));
         self.next_wake.has_reached(end) && authority.has_switched() && !is_served
     }
 

@@ -60,7 +60,7 @@ impl Snapshot {
                     || pod
                         .serves
                         .as_ref()
-                        .is_some_and(|chain| chain.anchored_by(ca))
+                        .is_some_and(|chain| chain.is_anchored_by(ca))
             }
             _ => true,
         }
@@ -114,7 +114,11 @@ impl Planner<'_> {
             .flatten()
             .filter_map(|pod| pod.serves.as_ref())
         {
-            if !listed.iter().chain(&found).any(|ca| chain.anchored_by(ca)) {
+            if !listed
+                .iter()
+                .chain(&found)
+                .any(|ca| chain.is_anchored_by(ca))
+            {
                 found.extend(
                     self.snapshot
                         .find_anchor(chain, self.now.wall)
