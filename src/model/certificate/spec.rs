@@ -224,7 +224,7 @@ fn profile(mut key: Fields<'_>, shape: Shape) -> Result<Profile, Refusal> {
         _ => return Err(key.invalid("algorithm", "use RSA, ECDSA or Ed25519")),
     };
     match algorithm {
-        _ if algorithm.can_be_made() => {}
+        _ if algorithm.can_be_generated() => {}
         Algorithm::Rsa(2048..=8192) => {
             return Err(Refusal::unsupported(&format!(
                 "{size} as spec.privateKey.size, but 2048, 3072, 4096 or 8192"
