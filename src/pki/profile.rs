@@ -175,7 +175,7 @@ impl Profile {
     ///
     /// This is for a profile from [`Profile::for_certificate`]. The other kinds change the subject
     /// or the dates as they are issued, so their certificates do not match them exactly.
-    pub fn unmet_by(&self, pair: &Pair, strictness: Strictness) -> Option<&'static str> {
+    pub fn first_unmet_field(&self, pair: &Pair, strictness: Strictness) -> Option<&'static str> {
         let wanted = &self.shape;
         let found = Shape::of(pair.cert());
         if !self.fits_key_of(pair) {

@@ -118,7 +118,7 @@ impl Secret {
         };
         certificate
             .profile
-            .unmet_by(&self.tls_pair().ok()?, strictness)
+            .first_unmet_field(&self.tls_pair().ok()?, strictness)
     }
 
     /// Whether `issuerRef` has changed since its leaf was issued. There is no `ca` for a `selfSigned` Issuer.

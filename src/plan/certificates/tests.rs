@@ -185,7 +185,10 @@ fn what_is_issued_reads_back_as_what_was_asked_for() {
         for ca in [None, Some(crate::pki::tests::ca())] {
             let pair = profile.issue(None, ca.as_ref(), NOW).unwrap();
             assert_eq!(Shape::of(pair.cert()), profile.shape);
-            assert_eq!(profile.unmet_by(&pair, Strictness::Everything), None);
+            assert_eq!(
+                profile.first_unmet_field(&pair, Strictness::Everything),
+                None
+            );
         }
     }
 }

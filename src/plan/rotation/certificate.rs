@@ -126,7 +126,7 @@ impl<'a> Planner<'a> {
             ));
         };
         if let LeafRule::MatchesProfile(profile) = self.rules.leaf
-            && let Some(field) = profile.unmet_by(&pair, Strictness::Everything)
+            && let Some(field) = profile.first_unmet_field(&pair, Strictness::Everything)
         {
             return Some(format!("CA {ca} does not follow the Certificate's {field}"));
         }
