@@ -123,7 +123,7 @@ impl Handover<'_> {
                 };
                 self.say(&stage)?;
             } else {
-                let ca = pki::rotator_ca(name, api.now().wall)
+                let ca = pki::issue_cert_controller_ca(name, api.now().wall)
                     .map_err(|error| Error::Local(error.to_string()))?;
                 match uninstall::offer_ca(api, spec, &view, store, &ca).await {
                     Err(fault) if !fault.is_stale_read() => return Err(fault.into()),

@@ -146,7 +146,7 @@ impl Profile {
 
 /// Issues a CA that cert-controller, the rotator in Gatekeeper, accepts as its own: it has the
 /// `name` that cert-controller expects, an RSA key in PKCS#1, and ten years to run.
-pub fn rotator_ca(name: &str, now: Unix) -> Result<Pair, PkiError> {
+pub fn issue_cert_controller_ca(name: &str, now: Unix) -> Result<Pair, PkiError> {
     const TEN_YEARS: i64 = 3650 * 86_400;
     let mut shape = Shape {
         dns_names: vec![name.to_owned()],

@@ -34,7 +34,7 @@ pub use cert::{Author, Cert};
 pub use chain::Chain;
 pub use error::PkiError;
 pub use fingerprint::Fingerprint;
-pub use issue::rotator_ca;
+pub use issue::issue_cert_controller_ca;
 pub use issuer::{check_issuer, check_issuer_for};
 pub use key::Key;
 pub use name::Name;

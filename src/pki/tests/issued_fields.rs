@@ -8,7 +8,7 @@ use x509_parser::{extensions::ParsedExtension, parse_x509_certificate};
 use super::fixtures::{DAY, NOW, ca};
 use crate::pki::{
     Algorithm, Attribute, CLIENT_AUTH, KeyEncoding, KeyType, Name, Pair, PkiError, Profile,
-    SERVER_AUTH, Shape, rotator_ca,
+    SERVER_AUTH, Shape, issue_cert_controller_ca,
 };
 
 const LIFETIME: Duration = Duration::from_secs(90 * DAY as u64);
@@ -266,7 +266,7 @@ fn the_fields_of_a_short_lived_self_signed_certificate_without_a_subject() {
 
 #[test]
 fn the_fields_of_a_ca_for_cert_controller() {
-    let ca = rotator_ca("a.c", NOW).unwrap();
+    let ca = issue_cert_controller_ca("a.c", NOW).unwrap();
     assert_issued_by(&ca, &ca);
     assert_eq!(ca.cert().subject, "CN=a.c");
     assert_eq!(string_types(&ca), [PRINTABLE_STRING]);
