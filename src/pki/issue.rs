@@ -136,7 +136,7 @@ impl Profile {
                 params.key_usages.push(usage);
             }
         }
-        for identifier in &shape.purposes {
+        for identifier in &shape.extended_key_usages {
             let purpose = ExtendedKeyUsagePurpose::Other(identifier.clone());
             params.extended_key_usages.push(purpose);
         }

@@ -116,7 +116,7 @@ impl Profile {
         let algorithm = Algorithm::from(key_type);
         let mut shape = Shape {
             key_usages: DIGITAL_SIGNATURE,
-            purposes: [SERVER_AUTH.to_vec()].into(),
+            extended_key_usages: [SERVER_AUTH.to_vec()].into(),
             lifetime: seconds(lifetime),
             ..Shape::default()
         };
@@ -132,7 +132,7 @@ impl Profile {
             shape.key_usages |= KEY_ENCIPHERMENT;
         }
         if client_auth {
-            shape.purposes.insert(CLIENT_AUTH.to_vec());
+            shape.extended_key_usages.insert(CLIENT_AUTH.to_vec());
         }
         Self {
             shape,
@@ -199,7 +199,9 @@ impl Profile {
         if wanted.subject != found.subject {
             return Some("subject");
         }
-        if wanted.key_usages != found.key_usages || wanted.purposes != found.purposes {
+        if wanted.key_usages != found.key_usages
+            || wanted.extended_key_usages != found.extended_key_usages
+        {
             return Some("usages");
         }
         if wanted.lifetime != found.lifetime {

@@ -39,7 +39,7 @@ pub struct Shape {
     /// The key usages. `1 << n` stands for the usage that RFC 5280 numbers `n`.
     pub key_usages: u16,
     /// The object identifiers of the extended key usages.
-    pub purposes: BTreeSet<Vec<u64>>,
+    pub extended_key_usages: BTreeSet<Vec<u64>>,
     /// How long the certificate is valid, in seconds.
     pub lifetime: i64,
 }
@@ -66,7 +66,8 @@ impl Shape {
                 ParsedExtension::KeyUsage(usage) => shape.key_usages = usage.flags,
                 ParsedExtension::ExtendedKeyUsage(_) => {
                     let identifiers = der::members(extension.value).unwrap_or_default();
-                    shape.purposes = identifiers.into_iter().filter_map(parse_oid).collect();
+                    shape.extended_key_usages =
+                        identifiers.into_iter().filter_map(parse_oid).collect();
                 }
                 _ => {}
             }
@@ -78,7 +79,7 @@ impl Shape {
     /// a CA when no particular certificate is in question.
     pub fn for_clients() -> Self {
         Self {
-            purposes: [CLIENT_AUTH.to_vec()].into(),
+            extended_key_usages: [CLIENT_AUTH.to_vec()].into(),
             ..Self::default()
         }
     }
@@ -97,9 +98,9 @@ impl Shape {
 
     /// Whether the extended key usages let a server present it. Having none allows every use.
     pub fn is_for_servers(&self) -> bool {
-        self.purposes.is_empty()
-            || self.purposes.contains(SERVER_AUTH)
-            || self.purposes.contains(ANY_PURPOSE)
+        self.extended_key_usages.is_empty()
+            || self.extended_key_usages.contains(SERVER_AUTH)
+            || self.extended_key_usages.contains(ANY_PURPOSE)
     }
 
     /// Whether its names and extended key usages satisfy a client that calls `host`.

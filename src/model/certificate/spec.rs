@@ -177,7 +177,7 @@ fn add_usages(spec: &mut Fields<'_>, shape: &mut Shape) -> Result<(), Refusal> {
         if let Some(bit) = KEY_USAGES.iter().position(|name| *name == usage) {
             shape.key_usages |= 1 << bit;
         } else if let Some((_, identifier)) = PURPOSES.iter().find(|(name, _)| *name == usage) {
-            shape.purposes.insert(identifier.to_vec());
+            shape.extended_key_usages.insert(identifier.to_vec());
         } else {
             return Err(spec.invalid(
                 "usages",

@@ -216,7 +216,7 @@ fn the_fields_of_a_certificates_leaf() {
         dns_names: vec!["B.c".to_owned(), "a.c".to_owned()],
         ip_addresses: vec![[10, 0, 0, 2].into(), [10, 0, 0, 1].into()],
         key_usages: 0b101,
-        purposes: [CLIENT_AUTH.to_vec(), SERVER_AUTH.to_vec()].into(),
+        extended_key_usages: [CLIENT_AUTH.to_vec(), SERVER_AUTH.to_vec()].into(),
         lifetime: 400 * DAY,
         ..Shape::default()
     };

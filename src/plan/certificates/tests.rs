@@ -83,7 +83,7 @@ fn the_defaults_are_cert_managers() {
         (
             profile.shape.lifetime,
             profile.shape.key_usages,
-            profile.shape.purposes.len()
+            profile.shape.extended_key_usages.len()
         ),
         (7_776_000, 0b101, 0)
     );
