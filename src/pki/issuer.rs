@@ -37,6 +37,6 @@ pub fn check_issuer_for(ca: &Pair, shape: &Shape) -> Result<(), PkiError> {
 }
 
 fn rejected(cert: &Cert, defect: Defect) -> PkiError {
-    let rejection = Rejection::Because(cert.clone(), defect);
+    let rejection = Rejection::Defective(cert.clone(), defect);
     PkiError::Rejected(rejection.to_string())
 }

@@ -30,7 +30,7 @@ pub enum Rejection {
     /// The leaf is not valid for this host.
     LacksName(Name),
     /// This certificate, of the chain or of the bundle, has this defect.
-    Because(Cert, Defect),
+    Defective(Cert, Defect),
 }
 
 /// What is wrong with one certificate.
@@ -107,7 +107,7 @@ impl Verification {
     }
 
     fn defective(cert: &Cert, defect: Defect) -> Self {
-        Self::Rejected(Rejection::Because(cert.clone(), defect))
+        Self::Rejected(Rejection::Defective(cert.clone(), defect))
     }
 
     /// Orders the results of different paths, with the best highest. Of two rejections, the one
@@ -243,7 +243,7 @@ impl fmt::Display for Rejection {
         let (cert, defect) = match self {
             Self::UnknownAuthority => return write!(out, "no CA in the bundle signed it"),
             Self::LacksName(name) => return write!(out, "it lacks the name {name}"),
-            Self::Because(cert, defect) => (cert, defect),
+            Self::Defective(cert, defect) => (cert, defect),
         };
         write!(out, "certificate {cert} ({}) ", cert.subject)?;
         match defect {
