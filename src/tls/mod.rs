@@ -3,15 +3,12 @@
 #[cfg(feature = "cli")]
 pub mod front;
 mod probe;
+mod provider;
 mod resolver;
 mod verifier;
-mod provider;
 
-
-
-pub use probe::{served_on, served_over};
+pub use probe::{probe_addresses, served_over};
 pub use provider::provider;
 pub use resolver::Resolver;
-
 
 pub use verifier::{trusting, trusting_anyone, trusting_the_system};

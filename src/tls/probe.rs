@@ -32,7 +32,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_millis(20);
 
 /// Probes the first of `addresses` that accepts a connection, and returns the chain that it
 /// presents for `host`.
-pub async fn served_on(addresses: &[IpAddr], port: u16, host: &str) -> io::Result<Chain> {
+pub async fn probe_addresses(addresses: &[IpAddr], port: u16, host: &str) -> io::Result<Chain> {
     let connect = async {
         let addresses: Vec<SocketAddr> = addresses
             .iter()

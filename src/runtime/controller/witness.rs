@@ -124,7 +124,7 @@ impl Witness {
         let mut chains = Vec::new();
         let mut failure = None;
         for port in &self.route.ports {
-            match Box::pin(HANDSHAKES.take(tls::served_on(
+            match Box::pin(HANDSHAKES.take(tls::probe_addresses(
                 &self.route.addresses,
                 *port,
                 &self.host,

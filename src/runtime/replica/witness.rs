@@ -108,13 +108,13 @@ async fn served(port: u16, feed: &WebhookWatcher) -> (Option<Chain>, bool) {
         .unwrap_or_default();
     let mut is_refused = false;
     if !own.is_empty() {
-        match tls::served_on(&own, port, &host).await {
+        match tls::probe_addresses(&own, port, &host).await {
             Ok(chain) => return (Some(chain), false),
             Err(error) => is_refused = error.kind() == std::io::ErrorKind::ConnectionRefused,
         }
     }
     // A service mesh may stand in the way on the Pod's address, so only a refusal there proves anything.
-    let chain = tls::served_on(
+    let chain = tls::probe_addresses(
         &[Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
         port,
         &host,
@@ -123,6 +123,6 @@ async fn served(port: u16, feed: &WebhookWatcher) -> (Option<Chain>, bool) {
     .ok();
     // The webhook may have begun to listen between the two.
     let is_refused =
-        is_refused && chain.is_some() && tls::served_on(&own, port, &host).await.is_err();
+        is_refused && chain.is_some() && tls::probe_addresses(&own, port, &host).await.is_err();
     (chain, is_refused)
 }
