@@ -46,7 +46,7 @@ pub async fn served_by(
         let stream = forwarder
             .take_stream(port)
             .ok_or_else(ApiError::no_answer)?;
-        let chain = tls::served_over(async { Ok(stream) }, host).await;
+        let chain = tls::probe_stream(async { Ok(stream) }, host).await;
         forwarder.abort();
         chain.map_err(ApiError::unavailable)
     };

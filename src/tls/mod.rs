@@ -7,7 +7,7 @@ mod provider;
 mod resolver;
 mod verifier;
 
-pub use probe::{probe_addresses, served_over};
+pub use probe::{probe_addresses, probe_stream};
 pub use provider::provider;
 pub use resolver::Resolver;
 

@@ -42,12 +42,12 @@ pub async fn probe_addresses(addresses: &[IpAddr], port: u16, host: &str) -> io:
         stream.set_nodelay(true)?;
         Ok(stream)
     };
-    served_over(connect, host).await
+    probe_stream(connect, host).await
 }
 
 /// Probes the server at the other end of the stream that `connect` opens, such as a port forward,
 /// and returns the chain that it presents for `host`.
-pub async fn served_over<S: AsyncRead + AsyncWrite + Unpin>(
+pub async fn probe_stream<S: AsyncRead + AsyncWrite + Unpin>(
     connect: impl Future<Output = io::Result<S>>,
     host: &str,
 ) -> io::Result<Chain> {
