@@ -63,7 +63,7 @@ impl Certkeel {
     /// Turn its session resumption off, since a resumed session skips the certificate.
     #[must_use]
     pub fn resolver(&self) -> Arc<dyn ResolvesServerCert> {
-        self.running.local.resolver.hand_out()
+        self.running.local.resolver.share_with_server()
     }
 
     /// The pair in use and the CA bundle. `None` until certkeel has [`started`](Self::started).

@@ -32,7 +32,7 @@ impl Resolver {
     }
 
     /// Returns this resolver for a server to use, and marks it as in use.
-    pub fn hand_out(self: &Arc<Self>) -> Arc<dyn ResolvesServerCert> {
+    pub fn share_with_server(self: &Arc<Self>) -> Arc<dyn ResolvesServerCert> {
         crate::runtime::channel::publish(&self.in_use, true);
         self.clone()
     }
@@ -43,7 +43,7 @@ impl Resolver {
             .with_safe_default_protocol_versions()
             .expect("the default provider supports the default versions")
             .with_no_client_auth()
-            .with_cert_resolver(self.hand_out());
+            .with_cert_resolver(self.share_with_server());
         // Session resumption is turned off. A resumed session presents no certificate, so a client
         // could go on relying on one that has been replaced.
         config.session_storage = Arc::new(NoServerSessionStorage {});
