@@ -157,7 +157,6 @@ impl PlanExecutor<'_> {
         let write = match request.action.change.clone() {
             Change::Write(write) => write,
             needs_keys => {
-                let spec = self.feed.spec.clone();
                 let now = self.api.now().wall;
                 let made = tokio::task::spawn_blocking(move || needs_keys.into_write(now)).await;
                 made.map_err(ApiError::unavailable)?

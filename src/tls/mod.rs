@@ -8,7 +8,6 @@ mod resolver;
 mod verifier;
 
 pub use probe::{probe_addresses, probe_stream};
-pub use provider::provider;
 pub use resolver::Resolver;
 
 pub use verifier::{trusting, trusting_anyone, trusting_the_system};
