@@ -237,21 +237,21 @@ impl Asked {
         &self,
         webhook: &Webhook,
     ) -> (Arc<WebhookWatcher>, AbortOnDropHandle<()>) {
-        let (feed, watching) = self.watch(webhook);
+        let (watcher, watching) = self.watch(webhook);
         // A survey has judged every entry already, and must not list all CRDs again for each webhook.
         if self.known_targets.is_none() {
-            feed.watch_all_targets(&TargetKind::ALL);
+            watcher.watch_all_targets(&TargetKind::ALL);
         }
-        (feed, watching)
+        (watcher, watching)
     }
 
     /// Everything that a leader would watch. Views come until the handle is dropped.
     pub fn watch(&self, webhook: &Webhook) -> (Arc<WebhookWatcher>, AbortOnDropHandle<()>) {
-        let feed = WebhookWatcher::new(self.stores.clone(), webhook.spec.clone(), None);
-        feed.watch_leader_objects();
+        let watcher = WebhookWatcher::new(self.stores.clone(), webhook.spec.clone(), None);
+        watcher.watch_leader_objects();
         (
-            feed.clone(),
-            AbortOnDropHandle::new(tokio::spawn(feed.run())),
+            watcher.clone(),
+            AbortOnDropHandle::new(tokio::spawn(watcher.run())),
         )
     }
 

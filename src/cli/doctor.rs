@@ -213,10 +213,10 @@ fn not_checked(what: &str) -> Finding {
 }
 
 async fn from_conditions(asked: &Asked, webhook: &Webhook, templates: &[Value]) -> Vec<Finding> {
-    let (feed, _watching) = asked.watch_with_unnamed(webhook);
-    drop(feed.subscribe().wait_for(|view| view.is_complete).await);
+    let (watcher, _watching) = asked.watch_with_unnamed(webhook);
+    drop(watcher.subscribe().wait_for(|view| view.is_complete).await);
     let mut summary = Summary::new(
-        &feed.view(),
+        &watcher.view(),
         &webhook.spec,
         webhook.manager(),
         webhook.unclaimed(),

@@ -45,7 +45,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
 }
 
 async fn until_done(context: &Context, awaited: &mut String) -> Result<(), Error> {
-    let mut views = context.feed.subscribe();
+    let mut views = context.watcher.subscribe();
     let mut leads = context.health.lead.subscribe();
     loop {
         let view = views.borrow_and_update().clone();

@@ -33,8 +33,8 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
     let asked = Asked::connect(given).await?;
     let mut awaited = String::from("the API server");
     let follow = async {
-        let (webhook, feed, _watching) = find_with_current_flags(&asked, &mut awaited).await?;
-        let mut views = feed.subscribe();
+        let (webhook, watcher, _watching) = find_with_current_flags(&asked, &mut awaited).await?;
+        let mut views = watcher.subscribe();
         let (object, version, before) = loop {
             drop(views.wait_for(|view| view.is_complete).await);
             let view = views.borrow_and_update().clone();
@@ -53,7 +53,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         };
         terminal::print(&format!("A new {what} is requested.\n"))?;
         if let Some(problem) =
-            summary::unrenewed_lease(&feed.view(), &webhook.spec, asked.api.now().wall)
+            summary::unrenewed_lease(&watcher.view(), &webhook.spec, asked.api.now().wall)
         {
             terminal::say(&format!("warning: {}", problem.message));
         }
@@ -99,16 +99,16 @@ async fn find_with_current_flags(
 ) -> Result<(Webhook, Arc<WebhookWatcher>, AbortOnDropHandle<()>), Error> {
     loop {
         let webhook = asked.find().await?;
-        let (feed, watching) = asked.watch(&webhook);
-        drop(feed.subscribe().wait_for(|view| view.is_complete).await);
-        let view = feed.view();
+        let (watcher, watching) = asked.watch(&webhook);
+        drop(watcher.subscribe().wait_for(|view| view.is_complete).await);
+        let view = watcher.view();
         if !rotation::needs_other_flags(&view, &webhook.spec)
             || asked
                 .rolled_out_spec()
                 .await
                 .is_none_or(|spec| rotation::needs_other_flags(&view, &spec))
         {
-            return Ok((webhook, feed, watching));
+            return Ok((webhook, watcher, watching));
         }
         *awaited = "Waiting for a Pod with the new flags to lead".into();
         terminal::print(&format!("{awaited}\n"))?;

@@ -150,9 +150,9 @@ async fn examine(
 ) -> Result<(), Error> {
     let webhook = asked.find().await?;
     let spec = &webhook.spec;
-    let (feed, _watching) = asked.watch(&webhook);
-    drop(feed.subscribe().wait_for(|view| view.is_complete).await);
-    let view = feed.view();
+    let (watcher, _watching) = asked.watch(&webhook);
+    drop(watcher.subscribe().wait_for(|view| view.is_complete).await);
+    let view = watcher.view();
     let refusals = view
         .watch_errors
         .iter()

@@ -46,21 +46,21 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
     }
     let asked = Asked::connect(given).await?;
     let webhook = asked.find().await?;
-    let (feed, _watching) = asked.watch(&webhook);
+    let (watcher, _watching) = asked.watch(&webhook);
     let mut handover = Handover {
         asked: &asked,
         spec: &webhook.spec,
-        views: feed.subscribe(),
+        views: watcher.subscribe(),
         awaited: String::new(),
     };
     let steps = async {
         drop(handover.views.wait_for(|view| view.is_complete).await);
-        if let Some(watch) = feed.view().watch_errors.first() {
+        if let Some(watch) = watcher.view().watch_errors.first() {
             return Err(watch.error.clone().into());
         }
         // A Certificate's Secret has our marks too, and is not this command's to take apart.
         if !webhook.uses_certkeel
-            && feed
+            && watcher
                 .view()
                 .snapshot
                 .ca_secret
@@ -91,7 +91,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         // Until it has seen the label go, the controller would make the CA Secret again.
         tokio::time::sleep(spec.settle.min(5 * TICK)).await;
     }
-    for object in uninstall::remove_all(api, spec, &feed.view()).await? {
+    for object in uninstall::remove_all(api, spec, &watcher.view()).await? {
         terminal::print(&format!("Deleted {} {}\n", object.kind.name, object.name))?;
     }
     terminal::print("Done. certkeel no longer renews this certificate.\n")

@@ -27,7 +27,7 @@ const ECHO: Duration = Duration::from_secs(2);
 /// Carries out the plans of one webhook.
 pub struct PlanExecutor<'a> {
     pub api: &'a Api,
-    pub feed: &'a WebhookWatcher,
+    pub watcher: &'a WebhookWatcher,
     /// Asked right before each write. A leader checks its Lease here.
     pub may_write: &'a (dyn Fn() -> bool + Sync),
     pub on_written: &'a (dyn Fn(Written<'_>) + Sync),
@@ -55,7 +55,7 @@ impl PlanExecutor<'_> {
                 }
                 Step::ReadVersions(objects, round) => {
                     let live = self.live_versions(objects).await;
-                    round.versions_read(writer, live, &self.feed.spec, self.api.now())
+                    round.versions_read(writer, live, &self.watcher.spec, self.api.now())
                 }
                 Step::ReadPods(round) => round.pods_read(writer, self.live_pods(view).await),
                 Step::Done(outcome) => {
@@ -66,7 +66,7 @@ impl PlanExecutor<'_> {
                         tracing::warn!(
                             "live reads do not confirm the plan, so the watches start again: {why}"
                         );
-                        self.feed.resync();
+                        self.watcher.resync();
                     }
                     return outcome;
                 }
@@ -81,7 +81,7 @@ impl PlanExecutor<'_> {
         let read = |object: ManagedObject| async move {
             let version = self
                 .api
-                .version(&object_ref(&object, &self.feed.spec))
+                .version(&object_ref(&object, &self.watcher.spec))
                 .await;
             (object, version)
         };
@@ -94,7 +94,7 @@ impl PlanExecutor<'_> {
 
     /// The whole namespace, since a Pod may serve the Secret's leaves without being selected today.
     async fn live_pods(&self, view: &View) -> Option<Vec<Arc<CountedPod>>> {
-        let spec = &self.feed.spec;
+        let spec = &self.watcher.spec;
         if view.services().all(|service| service.pod_query().is_none()) {
             return view.snapshot.pods.clone();
         }
@@ -150,7 +150,7 @@ impl PlanExecutor<'_> {
                 .iter()
                 .all(|(object, old)| view.snapshot.version(object) != old.as_ref())
         };
-        drop(tokio::time::timeout(ECHO, self.feed.subscribe().wait_for(has_moved)).await);
+        drop(tokio::time::timeout(ECHO, self.watcher.subscribe().wait_for(has_moved)).await);
     }
 
     async fn write_one(&self, view: &View, request: &ConditionalWrite) -> Result<Write, ApiError> {
@@ -168,7 +168,7 @@ impl PlanExecutor<'_> {
         }
         write::send(
             self.api,
-            &self.feed.spec,
+            &self.watcher.spec,
             view,
             &write,
             request.replaces.as_ref(),

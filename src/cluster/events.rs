@@ -24,7 +24,7 @@ pub struct NewEvent {
 /// What the Events are about.
 pub enum EventSubject {
     /// Whichever has the webhook's name at the time.
-    Feed(Arc<WebhookWatcher>),
+    Watched(Arc<WebhookWatcher>),
     Service(Arc<Service>),
     /// A reference to another kind of object.
     Other(Value),
@@ -95,14 +95,15 @@ impl EventSubject {
         let (mut reference, namespace) = match self {
             Self::Other(reference) => return reference.clone(),
             Self::Service(service) => (json!(service.as_owner()), &service.metadata.namespace),
-            Self::Feed(feed) => {
-                let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": feed.spec.owner.name()});
+            Self::Watched(watcher) => {
+                let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": watcher.spec.owner.name()});
                 (
-                    feed.view()
+                    watcher
+                        .view()
                         .owner_reference
                         .as_ref()
                         .map_or_else(unseen, |owner| json!(owner)),
-                    &feed.spec.namespace,
+                    &watcher.spec.namespace,
                 )
             }
         };

@@ -24,6 +24,6 @@ pub mod transport;
 #[cfg(feature = "cli")]
 pub mod uninstall;
 pub mod watch;
-pub mod write;
-pub mod webhook_watcher;
 pub mod watch_cache;
+pub mod webhook_watcher;
+pub mod write;

@@ -145,15 +145,15 @@ impl WebhookWatcher {
             leader: None,
         })
         .into();
-        let feed = Self {
+        let watcher = Self {
             spec,
             stores,
             changed,
             sources,
             views: watch::Sender::default(),
         };
-        feed.refresh();
-        Arc::new(feed)
+        watcher.refresh();
+        Arc::new(watcher)
     }
 
     /// It never ends.

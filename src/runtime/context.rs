@@ -15,7 +15,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Context {
     pub spec: Arc<WebhookSpec>,
-    pub feed: Arc<WebhookWatcher>,
+    pub watcher: Arc<WebhookWatcher>,
     pub health: Arc<Health>,
     // These two belong to the process.
     pub api: Arc<Api>,
@@ -30,7 +30,7 @@ impl Context {
     ) -> PlanExecutor<'a> {
         PlanExecutor {
             api: &self.api,
-            feed: &self.feed,
+            watcher: &self.watcher,
             may_write,
             on_written,
         }

@@ -26,7 +26,7 @@ struct Turn<'a> {
 pub async fn run(context: &Context, since: Duration, places: &RolloutSlots) {
     let Context {
         api,
-        feed,
+        watcher,
         spec,
         health,
         candidate,
@@ -34,9 +34,9 @@ pub async fn run(context: &Context, since: Duration, places: &RolloutSlots) {
     let Some(patience) = spec.restart_after else {
         return std::future::pending().await;
     };
-    let mut views = feed.subscribe();
+    let mut views = watcher.subscribe();
     drop(views.wait_for(|view| view.is_complete).await);
-    let mut restarter = Restarter::new(patience, Report::stored_in(&feed.view()).restarts);
+    let mut restarter = Restarter::new(patience, Report::stored_in(&watcher.view()).restarts);
     let turn = Turn {
         context,
         places,

@@ -48,7 +48,7 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
     let spec = Arc::new(settings.spec);
     let pod_name = settings.replica.pod_name.as_deref();
     let stores = WatchCaches::new(api.clone());
-    let feed = WebhookWatcher::new(stores.clone(), spec.clone(), pod_name);
+    let watcher = WebhookWatcher::new(stores.clone(), spec.clone(), pod_name);
     let mut posting = PublishedStatus {
         service: spec.owner.name().to_owned(),
         flags: spec.to_flags(),
@@ -62,13 +62,13 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
     ));
     let (recorder, recording) = Recorder::new(
         api.clone(),
-        EventSubject::Feed(feed.clone()),
+        EventSubject::Watched(watcher.clone()),
         pod_name.map(Into::into),
     );
     let health = Arc::new(Health::new(Metrics::new(&api), recorder));
 
     let mut services = JoinSet::new();
-    services.spawn(feed.clone().run());
+    services.spawn(watcher.clone().run());
     services.spawn(recording);
     services.spawn(api.clone().keep_time(candidate.lease.clone()));
     if let Some(listener) = listener {
@@ -84,7 +84,7 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
     }
     let context = Context {
         spec,
-        feed,
+        watcher,
         health,
         api,
         candidate,
@@ -101,7 +101,7 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
 async fn supervise(running: Arc<Running>, mut services: JoinSet<()>, stop: CancellationToken) {
     let Context {
         api,
-        feed,
+        watcher,
         candidate,
         health,
         ..
@@ -118,9 +118,9 @@ async fn supervise(running: Arc<Running>, mut services: JoinSet<()>, stop: Cance
     };
     let result = stop.run_until_cancelled(work).await.unwrap_or(Ok(()));
     workers.shutdown().await;
-    candidate.release(api, feed.view().lease.get()).await;
+    candidate.release(api, watcher.view().lease.get()).await;
     drop(tokio::time::timeout(Duration::from_millis(500), health.recorder.flush()).await);
-    feed.close();
+    watcher.close();
     // After a failure the health server stays up, so that /livez can say why.
     if result.is_ok() {
         services.shutdown().await;
@@ -133,12 +133,12 @@ impl Running {
     fn start_workers(self: &Arc<Self>, workers: &mut JoinSet<()>, waived: BTreeSet<Kind>) {
         let Context {
             api,
-            feed,
+            watcher,
             candidate,
             health,
             spec,
         } = self.context.clone();
-        workers.spawn(Monitor::new(api.clone(), feed, candidate.clone(), health, waived).run());
+        workers.spawn(Monitor::new(api.clone(), watcher, candidate.clone(), health, waived).run());
         let stores = self.stores.clone();
         workers.spawn(async move { candidate.stand(&api, &stores).await });
         workers.spawn(leader::run(self.context.clone()));
@@ -151,7 +151,7 @@ impl Running {
 /// Returns the kinds that we lack optional access to.
 async fn check_permissions(context: &Context) -> Result<BTreeSet<Kind>, Error> {
     let reads_work = || {
-        let view = context.feed.view();
+        let view = context.watcher.view();
         view.lease.is_read()
             && view
                 .watch_errors

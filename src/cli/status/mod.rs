@@ -93,8 +93,8 @@ async fn find_by(asked: &Asked, deadline: Instant) -> Result<Webhook, Error> {
 
 /// The view once the webhook has stayed ready for [`ROUTING`], or the one at the deadline.
 async fn ready_view(asked: &Asked, webhook: &Webhook, deadline: Instant) -> Arc<View> {
-    let (feed, _watching) = asked.watch_with_unnamed(webhook);
-    let mut views = feed.subscribe();
+    let (watcher, _watching) = asked.watch_with_unnamed(webhook);
+    let mut views = watcher.subscribe();
     let mut last_line = String::new();
     let mut ready_since: Option<Instant> = None;
     loop {

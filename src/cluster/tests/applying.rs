@@ -74,21 +74,24 @@ async fn switch(changed: &'static str, holds_lease: bool) -> (ApplyOutcome, Vec<
         targets,
         ..WebhookSpec::new("golden", "hook")
     });
-    let feed = WebhookWatcher::new(WatchCaches::new(api.clone()), spec.clone(), None);
-    feed.watch_leader_objects();
-    tokio::spawn(feed.clone().run());
+    let watcher = WebhookWatcher::new(WatchCaches::new(api.clone()), spec.clone(), None);
+    watcher.watch_leader_objects();
+    tokio::spawn(watcher.clone().run());
     tokio::time::sleep(spec.settle * 2).await;
     log.lock().unwrap().clear();
 
     let mut writer = Writer::new(Duration::ZERO);
-    let actions = rotation::plan(&feed.view().snapshot, &spec, &writer.history, api.now()).actions;
+    let actions =
+        rotation::plan(&watcher.view().snapshot, &spec, &writer.history, api.now()).actions;
     let driver = PlanExecutor {
         api: &api,
-        feed: &feed,
+        watcher: &watcher,
         may_write: &|| holds_lease,
         on_written: &|_| {},
     };
-    let outcome = driver.carry_out(&mut writer, &feed.view(), actions).await;
+    let outcome = driver
+        .carry_out(&mut writer, &watcher.view(), actions)
+        .await;
     let short = |line: &String| {
         let (method, uri) = line.split_once(' ').unwrap();
         format!(

@@ -124,10 +124,12 @@ impl Replica {
             .chain(self.witnessed.chains())
             .collect();
         let cas = self.memory.cas_to_trust(snapshot, &in_use, now.wall);
-        orders.seize_lease = self
-            .challenger
-            .is_due(snapshot, spec, leader, now, &mut situation.next_wake);
-        orders.trust = self.trust.missing(snapshot, &cas, now, &mut situation.next_wake);
+        orders.seize_lease =
+            self.challenger
+                .is_due(snapshot, spec, leader, now, &mut situation.next_wake);
+        orders.trust = self
+            .trust
+            .missing(snapshot, &cas, now, &mut situation.next_wake);
         orders.wake = situation.next_wake.at();
         orders
     }

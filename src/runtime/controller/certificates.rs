@@ -65,7 +65,7 @@ struct Directory<'a> {
 
 /// Its tasks end when it is dropped.
 struct Running {
-    feed: Arc<WebhookWatcher>,
+    watcher: Arc<WebhookWatcher>,
     health: Arc<Health>,
     _tasks: JoinSet<()>,
 }
@@ -324,10 +324,10 @@ impl Directory<'_> {
             let spec = order.webhook_spec(&self.scope);
             let running = match before
                 .remove(place)
-                .filter(|running| *running.feed.spec == spec)
+                .filter(|running| *running.watcher.spec == spec)
             {
                 Some(running) => {
-                    running.feed.assign(share);
+                    running.watcher.assign(share);
                     running
                 }
                 None => self.start(resource, spec, share),
@@ -356,15 +356,15 @@ impl Directory<'_> {
                 changed.notify_one();
             }
         });
-        let feed = WebhookWatcher::for_controller(
+        let watcher = WebhookWatcher::for_controller(
             self.controller.stores.clone(),
             Arc::new(spec),
             self.catalog.clone(),
             share,
         );
-        webhook::serve(self.controller, &feed, &health, &mut tasks, span);
+        webhook::serve(self.controller, &watcher, &health, &mut tasks, span);
         Running {
-            feed,
+            watcher,
             health,
             _tasks: tasks,
         }

@@ -12,11 +12,11 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2
 
 /// It never ends.
 pub async fn wake_mounting_pods(context: &Context) {
-    let mut views = context.feed.subscribe();
+    let mut views = context.watcher.subscribe();
     drop(views.wait_for(|view| view.snapshot.serving.is_read()).await);
-    let mut delivered = files(&context.feed.view());
+    let mut delivered = files(&context.watcher.view());
     // The last leader may have gone between the write and the wakes.
-    let written = context.feed.view().last_write();
+    let written = context.watcher.view().last_write();
     let mut is_due =
         written.is_some_and(|written| context.api.now().wall < written + LONGEST_DELIVERY);
     loop {
@@ -30,7 +30,7 @@ pub async fn wake_mounting_pods(context: &Context) {
             () = waking => {}
             _ = async { views.wait_for(|view| files(view) != delivered).await.is_ok() } => {}
         }
-        delivered = files(&context.feed.view());
+        delivered = files(&context.watcher.view());
         is_due = !delivered.is_empty();
     }
 }
@@ -61,10 +61,13 @@ async fn wake_twice(context: &Context) {
 /// Records each restart on the CA Secret before it starts, since a Certificate has no Service of its own. It never ends.
 pub async fn record_restarts(context: &Context) {
     let Context {
-        api, feed, health, ..
+        api,
+        watcher,
+        health,
+        ..
     } = context;
     let (mut views, mut restarts, mut failures) =
-        (feed.subscribe(), health.restarts.subscribe(), 0);
+        (watcher.subscribe(), health.restarts.subscribe(), 0);
     loop {
         let records = restarts.borrow_and_update().clone();
         let view: Arc<View> = views.borrow_and_update().clone();

@@ -34,7 +34,7 @@ struct Directory<'a> {
     running: BTreeMap<Key, Running>,
 }
 
-/// The watches that one Service's assignment rests on. Its feed shares them.
+/// The watches that one Service's assignment rests on. Its watcher shares them.
 #[derive(Default)]
 struct Followed {
     pods: Option<Arc<WatchCache<PodInfo>>>,

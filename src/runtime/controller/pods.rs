@@ -71,7 +71,7 @@ pub async fn attend(context: Context) {
         delivery: None,
         requests: FuturesUnordered::new(),
     };
-    let (mut views, mut sightings) = (context.feed.subscribe(), runner.sightings.subscribe());
+    let (mut views, mut sightings) = (context.watcher.subscribe(), runner.sightings.subscribe());
     loop {
         let view = views.borrow_and_update().clone();
         let wake = runner.step(view);
@@ -152,7 +152,7 @@ impl Runner<'_> {
             let witness = shake_hands(
                 name.clone(),
                 route.clone(),
-                context.feed.clone(),
+                context.watcher.clone(),
                 self.sightings.clone(),
             );
             let _witness = AbortOnDropHandle::new(tokio::spawn(witness));

@@ -38,7 +38,7 @@ const POSTING_DELAY: Duration = Duration::from_millis(500);
 pub struct Running {
     pub assignment: Assignment,
     service: watch::Sender<Arc<Service>>,
-    feed: Option<Arc<WebhookWatcher>>,
+    watcher: Option<Arc<WebhookWatcher>>,
     health: Arc<Health>,
     _tasks: JoinSet<()>,
 }
@@ -64,7 +64,7 @@ impl Running {
             pod_name.clone(),
         );
         let health = Arc::new(Health::new(Metrics::new(api), recorder));
-        let (mut tasks, mut feed, service) =
+        let (mut tasks, mut watcher, service) =
             (JoinSet::new(), None, watch::Sender::new(service.clone()));
         tasks.spawn(recording.instrument(span.clone()));
         match &assignment {
@@ -72,7 +72,7 @@ impl Running {
                 span.in_scope(|| tracing::info!("the webhook's Secret is {}", spec.secret));
                 health.set_concerns("settings", warning.iter().cloned().collect());
                 let spec = Arc::new(WebhookSpec::clone(spec));
-                let feed = feed
+                let watcher = watcher
                     .insert(WebhookWatcher::for_controller(
                         stores.clone(),
                         spec.clone(),
@@ -80,7 +80,7 @@ impl Running {
                         share,
                     ))
                     .clone();
-                serve(controller, &feed, &health, &mut tasks, span);
+                serve(controller, &watcher, &health, &mut tasks, span);
             }
             Assignment::Wait(problem) => {
                 let telling = keep_told(
@@ -108,7 +108,7 @@ impl Running {
         Self {
             assignment,
             service,
-            feed,
+            watcher,
             health,
             _tasks: tasks,
         }
@@ -138,7 +138,9 @@ impl Running {
         {
             self.service.send_replace(service.clone());
         }
-        self.feed.iter().for_each(|feed| feed.assign(share.clone()));
+        self.watcher
+            .iter()
+            .for_each(|watcher| watcher.assign(share.clone()));
         self.assignment = assignment;
     }
 
@@ -152,19 +154,19 @@ impl Running {
 /// Starts the tasks that keep one Secret, for a Service or for a Certificate.
 pub fn serve(
     controller: &Arc<Controller>,
-    feed: &Arc<WebhookWatcher>,
+    watcher: &Arc<WebhookWatcher>,
     health: &Arc<Health>,
     tasks: &mut JoinSet<()>,
     span: Span,
 ) {
     let context = Context {
-        spec: feed.spec.clone(),
-        feed: feed.clone(),
+        spec: watcher.spec.clone(),
+        watcher: watcher.clone(),
         health: health.clone(),
         api: controller.api.clone(),
         candidate: controller.candidate.clone(),
     };
-    tasks.spawn(feed.clone().run());
+    tasks.spawn(watcher.clone().run());
     tasks.spawn(pods::attend(context.clone()).instrument(span.clone()));
     tasks.spawn(lead_in_turn(controller.clone(), context).instrument(span));
 }
@@ -172,17 +174,17 @@ pub fn serve(
 async fn lead_in_turn(controller: Arc<Controller>, context: Context) {
     let Context {
         api,
-        feed,
+        watcher,
         candidate,
         health,
         ..
     } = &context;
     loop {
         let since = candidate.elected(api).await;
-        feed.watch_leader_objects();
+        watcher.watch_leader_objects();
         let monitor = Monitor::new(
             api.clone(),
-            feed.clone(),
+            watcher.clone(),
             candidate.clone(),
             health.clone(),
             BTreeSet::new(),
@@ -213,7 +215,7 @@ async fn lead_in_turn(controller: Arc<Controller>, context: Context) {
             _ = Box::pin(work) => {}
         }
         publish(&health.lead, None);
-        feed.unwatch_leader_objects();
+        watcher.unwatch_leader_objects();
     }
 }
 
@@ -221,12 +223,13 @@ async fn lead_in_turn(controller: Arc<Controller>, context: Context) {
 async fn keep_posted(context: &Context) {
     let Context {
         api,
-        feed,
+        watcher,
         spec,
         health,
         ..
     } = context;
-    let (mut views, mut reports, mut failures) = (feed.subscribe(), health.report.subscribe(), 0);
+    let (mut views, mut reports, mut failures) =
+        (watcher.subscribe(), health.report.subscribe(), 0);
     // The first certificate comes before any word about it.
     let mut leads = health.lead.subscribe();
     drop(

@@ -48,10 +48,10 @@ struct Witness {
 pub async fn shake_hands(
     pod: String,
     route: Route,
-    feed: Arc<WebhookWatcher>,
+    watcher: Arc<WebhookWatcher>,
     sightings: Sightings,
 ) {
-    let host = feed.spec.host();
+    let host = watcher.spec.host();
     let mut witness = Witness {
         pod,
         route,
@@ -60,12 +60,12 @@ pub async fn shake_hands(
         tally: HandshakeCounter::default(),
         sightings,
     };
-    let mut views = feed.subscribe();
+    let mut views = watcher.subscribe();
     let mut pause = SOONEST;
     loop {
         let leaf = views.borrow_and_update().snapshot.leaf().cloned();
         let turn = async {
-            let is_at_rest = witness.take_turn(&feed).await;
+            let is_at_rest = witness.take_turn(&watcher).await;
             sleep(if is_at_rest { IDLE } else { pause }).await;
         };
         // A new leaf also takes the Pod out of the queue for a proof of the last one.
@@ -78,10 +78,10 @@ pub async fn shake_hands(
 
 impl Witness {
     /// One look, and a proof if someone waits for it. Returns whether there is nothing more to find out for now.
-    async fn take_turn(&mut self, feed: &WebhookWatcher) -> bool {
+    async fn take_turn(&mut self, watcher: &WebhookWatcher) -> bool {
         let spacing = self.look().await;
         let (leaf, is_awaited) = {
-            let view = feed.view();
+            let view = watcher.view();
             let member = view
                 .counted_pods
                 .iter()
@@ -90,7 +90,7 @@ impl Witness {
                 member
                     .reports
                     .iter()
-                    .find(|report| report.is_by(&feed.spec))
+                    .find(|report| report.is_by(&watcher.spec))
             });
             (
                 view.snapshot.leaf().cloned(),

@@ -24,7 +24,7 @@ use crate::{
 
 pub struct Monitor {
     api: Arc<Api>,
-    feed: Arc<WebhookWatcher>,
+    watcher: Arc<WebhookWatcher>,
     candidate: Arc<Candidate>,
     health: Arc<Health>,
     /// Kinds that the service account never had access to. That was a warning at startup, and is no loss.
@@ -40,7 +40,7 @@ pub struct Monitor {
 impl Monitor {
     pub fn new(
         api: Arc<Api>,
-        feed: Arc<WebhookWatcher>,
+        watcher: Arc<WebhookWatcher>,
         candidate: Arc<Candidate>,
         health: Arc<Health>,
         waived: BTreeSet<Kind>,
@@ -48,7 +48,7 @@ impl Monitor {
         Self {
             lease_changed_at: api.now().mono,
             api,
-            feed,
+            watcher,
             candidate,
             health,
             waived,
@@ -61,14 +61,14 @@ impl Monitor {
 
     /// It never ends.
     pub async fn run(mut self) {
-        let mut views = self.feed.subscribe();
+        let mut views = self.watcher.subscribe();
         let mut standings = self.candidate.standing.subscribe();
         let mut replicas = self.health.replica.subscribe();
         let mut leads = self.health.lead.subscribe();
         let mut concerns = self.health.concerns.subscribe();
         let mut restarts = self.health.restarts.subscribe();
         // The controller's Lease is its own business, and no webhook's.
-        let has_own_lease = !self.feed.spec.runner.is_controller();
+        let has_own_lease = !self.watcher.spec.runner.is_controller();
         loop {
             let view = views.borrow_and_update().clone();
             let wake = self.assess(&view);
@@ -102,7 +102,8 @@ impl Monitor {
         }
         self.own_problems = own;
 
-        let provisioned = readiness::provisioned(view, &self.feed.spec, &mut next_wake, now.wall);
+        let provisioned =
+            readiness::provisioned(view, &self.watcher.spec, &mut next_wake, now.wall);
         let lead = self.health.lead.borrow().clone();
         let report = match lead {
             Some(lead) => self.report_as_leader(view, lead, provisioned, &mut next_wake, now),
@@ -161,8 +162,8 @@ impl Monitor {
     ) -> Report {
         let before = self.told.take().unwrap_or_else(|| Report::stored_in(view));
         let ready = provisioned
-            .and_then(|()| readiness::served(view, &self.feed.spec, next_wake, now.wall))
-            .and_then(|()| readiness::rolled_out(view, &self.feed.spec));
+            .and_then(|()| readiness::served(view, &self.watcher.spec, next_wake, now.wall))
+            .and_then(|()| readiness::rolled_out(view, &self.watcher.spec));
         let concerns: Vec<Problem> = self
             .health
             .concerns
@@ -197,7 +198,7 @@ impl Monitor {
         }
         if let Some(ready) = report.ready()
             && before.is_ready() != report.is_ready()
-            && self.feed.spec.runner != Runner::Ensure
+            && self.watcher.spec.runner != Runner::Ensure
         {
             let kind = if report.is_ready() {
                 EventKind::Ready

@@ -21,7 +21,7 @@ pub async fn run(context: Context) {
     let Context {
         candidate,
         api,
-        feed,
+        watcher,
         health,
         ..
     } = &context;
@@ -33,7 +33,7 @@ pub async fn run(context: Context) {
             candidate.identity, candidate.lease.name
         );
         health.announce(EventKind::LeaderElected, news);
-        feed.watch_leader_objects();
+        watcher.watch_leader_objects();
         tokio::select! {
             biased;
             () = candidate.deposed(api, since) => {}
@@ -43,7 +43,7 @@ pub async fn run(context: Context) {
             "no longer the leader: the Lease was taken, or could not be renewed in time"
         );
         publish(&health.lead, None);
-        feed.unwatch_leader_objects();
+        watcher.unwatch_leader_objects();
     }
 }
 
@@ -59,7 +59,7 @@ pub async fn lead(context: &Context, since: Duration, places: &restart::RolloutS
 async fn plan_and_apply(context: &Context, since: Duration) {
     let Context {
         api,
-        feed,
+        watcher,
         spec,
         candidate,
         health,
@@ -74,7 +74,7 @@ async fn plan_and_apply(context: &Context, since: Duration) {
     let on_written = |written: Written<'_>| progress().written(health, &written);
     let driver = context.driver(&may_write, &on_written);
     let mut writer = Writer::new(api.now().mono);
-    let mut views = feed.subscribe();
+    let mut views = watcher.subscribe();
     loop {
         let view = views.borrow_and_update().clone();
         writer
@@ -104,12 +104,12 @@ async fn plan_and_apply(context: &Context, since: Duration) {
 async fn keep_owned(context: &Context, since: Duration) {
     let Context {
         api,
-        feed,
+        watcher,
         spec,
         candidate,
         ..
     } = context;
-    let mut views = feed.subscribe();
+    let mut views = watcher.subscribe();
     let mut has_warned = false;
     loop {
         let unowned = owners::first_unowned(&views.borrow_and_update(), spec);
@@ -143,5 +143,5 @@ async fn follow_unnamed_targets(context: &Context) {
         .unwrap_or_default();
     // A watch of every CRD would make the idle cost follow the whole cluster's schemas.
     kinds.retain(|kind| *kind != crate::settings::TargetKind::Crd);
-    context.feed.watch_all_targets(&kinds);
+    context.watcher.watch_all_targets(&kinds);
 }

@@ -1,7 +1,7 @@
 //! The half that every replica runs: annotate, watch files, load, report.
 
+pub mod file_watcher;
 pub mod files;
-pub mod watcher;
 pub mod witness;
 
 use std::{future::pending, sync::Arc, time::Duration};
@@ -10,9 +10,9 @@ use crate::plan::delivery::{
     hold::Hold,
     replica::{DeliveryContext, OwnPod, Replica, ReplicaActions},
 };
+use file_watcher::FileWatcher;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::sync::watch;
-use watcher::FileWatcher;
 
 use super::{channel::publish, context::Context, health::ReplicaState};
 use crate::{
@@ -77,7 +77,7 @@ pub async fn run(context: Context, local: Arc<Local>) {
     let mut witness = match (local.options.verify_port, local.options.forward) {
         (Some(port), _) => witness::shake_hands(
             port,
-            &context.feed,
+            &context.watcher,
             local.certificate.subscribe(),
             &witness_says,
         )
@@ -99,7 +99,7 @@ pub async fn run(context: Context, local: Arc<Local>) {
         runner.replica.outage = Some(Outage::NotListening);
         witness_says.send_modify(|findings| findings.outage = runner.replica.outage);
     }
-    let mut views = context.feed.subscribe();
+    let mut views = context.watcher.subscribe();
     let mut resolver_in_use = local.resolver.in_use.subscribe();
     loop {
         runner.replica.ends_tls = *resolver_in_use.borrow_and_update();

@@ -35,7 +35,7 @@ pub struct Findings {
 /// Shakes hands from the first delivery on, and often after each. It never ends.
 pub async fn shake_hands(
     port: u16,
-    feed: &WebhookWatcher,
+    watcher: &WebhookWatcher,
     mut delivered: watch::Receiver<Option<Certificate>>,
     findings: &watch::Sender<Findings>,
 ) {
@@ -44,7 +44,7 @@ pub async fn shake_hands(
     let mut tally = HandshakeCounter::default();
     let mut pause = SOONEST;
     loop {
-        let (chain, on_loopback_only) = served(port, feed).await;
+        let (chain, on_loopback_only) = served(port, watcher).await;
         let hurry = tally.count(chain, started.elapsed());
         let outage = match &tally.witnessed.latest {
             None => Some(Outage::NoHandshake),
@@ -98,9 +98,9 @@ pub async fn knock(address: SocketAddr, findings: &watch::Sender<Findings>) {
 }
 
 /// The Pod's own address comes first, since an API server calls that. Also says if only loopback answers.
-async fn served(port: u16, feed: &WebhookWatcher) -> (Option<Chain>, bool) {
-    let host = feed.spec.host();
-    let own: Vec<IpAddr> = feed
+async fn served(port: u16, watcher: &WebhookWatcher) -> (Option<Chain>, bool) {
+    let host = watcher.spec.host();
+    let own: Vec<IpAddr> = watcher
         .view()
         .own_pod
         .get()
