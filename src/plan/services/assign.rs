@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::settings::{LabelledService, Settled};
+use super::labelled::{LabelledService, Settled};
 use crate::{
     model::{
         problem::{Cause, Problem},

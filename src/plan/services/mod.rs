@@ -1,6 +1,6 @@
 //! Labelled Services.
 
 pub mod assign;
-pub mod settings;
+pub mod labelled;
 #[cfg(test)]
 mod tests;

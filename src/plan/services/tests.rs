@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     assign::{Assignment, assign},
-    settings::LabelledService,
+    labelled::LabelledService,
 };
 use crate::{
     model::{

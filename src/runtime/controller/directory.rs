@@ -19,7 +19,7 @@ use crate::{
     },
     plan::services::{
         assign::{Assignment, assign},
-        settings::LabelledService,
+        labelled::LabelledService,
     },
     settings::{Flags, flags},
 };
