@@ -13,7 +13,7 @@ use crate::{
         labels,
         lease::ObservedLease,
         service::{MANAGED, Service},
-        target_object::{TargetObject, Targets},
+        target_object::{TargetObject, Targets, WatchedTarget},
     },
     settings::TargetKind,
 };
@@ -79,7 +79,8 @@ impl Catalog {
     /// The targets by `NAMESPACE/NAME` of each Service that they call or name. `None` until every kind is listed.
     pub fn targets_by_service(&self) -> Option<BTreeMap<String, Targets>> {
         let mut index = BTreeMap::<String, Targets>::new();
-        for (id, (object, fault)) in self.targets()? {
+        for (id, watched) in self.targets()? {
+            let object = &watched.object;
             let called =
                 object
                     .target
@@ -95,7 +96,7 @@ impl Catalog {
                 index
                     .entry(service)
                     .or_default()
-                    .insert(id.clone(), (object.clone(), fault.clone()));
+                    .insert(id.clone(), watched.clone());
             }
         }
         Some(index)
@@ -109,7 +110,10 @@ impl Catalog {
             for object in listing.last_seen()? {
                 targets.insert(
                     kind.named(&object.name),
-                    (object, listing.watch_error.clone()),
+                    WatchedTarget {
+                        object,
+                        watch_error: listing.watch_error.clone(),
+                    },
                 );
             }
         }

@@ -1,34 +1,78 @@
-//! One webhook's part of what the controller watches.
+//! The objects that the controller assigns to one webhook, out of all that it watches.
+
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    cert_manager::CertManagerObject, family::Family, service::Service, target_object::Targets,
+    cert_manager::CertManagerObject,
+    family::Family,
+    service::Service,
+    target_object::{TargetObject, Targets},
 };
-use std::sync::Arc;
+use crate::{api_error::ApiError, settings::TargetId};
 
-/// One webhook's part of the catalog.
+/// The objects that concern one webhook. The controller watches the cluster once, and gives each
+/// webhook only these, so that a change wakes only the webhooks that it affects.
 #[derive(Clone, Default)]
 pub struct AssignedObjects {
-    /// Its own first.
+    /// The Services that serve the leaf. A labelled Service comes before those that share its leaf.
     pub services: Vec<Arc<Service>>,
-    pub targets: Targets,
+    // SHIM: the type becomes `Targets`.
+    pub targets: BTreeMap<TargetId, (Arc<TargetObject>, Option<ApiError>)>,
+    // SHIM: the type becomes `Option<AssignedCertificate>`.
     pub certificate: Option<(Arc<CertManagerObject>, Arc<Family>)>,
 }
 
+/// The cert-manager Certificate that a leaf is issued for.
+#[derive(Clone)]
+pub struct AssignedCertificate {
+    pub resource: Arc<CertManagerObject>,
+    pub family: Arc<Family>,
+}
+
 impl AssignedObjects {
+    /// `certificate` is `None` for a labelled Service.
+    pub fn new(
+        services: Vec<Arc<Service>>,
+        targets: Targets,
+        certificate: Option<AssignedCertificate>,
+    ) -> Self {
+        // SHIM: both conversions go with the tuples.
+        let targets = targets
+            .into_iter()
+            .map(|(id, target)| (id, (target.object, target.watch_error)))
+            .collect();
+        let certificate = certificate.map(|assigned| (assigned.resource, assigned.family));
+        Self {
+            services,
+            targets,
+            certificate,
+        }
+    }
+
+    /// Whether nothing has changed between the two. A watch cache allocates a new object for each
+    /// change, so comparing pointers is enough.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        let certificate = |share: &Self| {
-            share
-                .certificate
-                .clone()
-                .map(|(it, family)| (Arc::as_ptr(&it), family))
-        };
-        let mut targets = self.targets.values().zip(other.targets.values());
-        self.services
-            .iter()
-            .map(Arc::as_ptr)
-            .eq(other.services.iter().map(Arc::as_ptr))
-            && certificate(self) == certificate(other)
-            && self.targets.keys().eq(other.targets.keys())
-            && targets.all(|(one, two)| one.0.is_same_as(&two.0) && one.1 == two.1)
+        self.has_same_services(other)
+            && self.has_same_certificate(other)
+            && self.has_same_targets(other)
+    }
+
+    fn has_same_services(&self, other: &Self) -> bool {
+        let own_services = self.services.iter().map(Arc::as_ptr);
+        own_services.eq(other.services.iter().map(Arc::as_ptr))
+    }
+
+    fn has_same_certificate(&self, other: &Self) -> bool {
+        match (&self.certificate, &other.certificate) {
+            (Some(left), Some(right)) => Arc::ptr_eq(&left.0, &right.0) && left.1 == right.1,
+            (None, None) => true,
+            _ => false,
+        }
+    }
+
+    fn has_same_targets(&self, other: &Self) -> bool {
+        let mut pairs = self.targets.values().zip(other.targets.values());
+        self.targets.keys().eq(other.targets.keys())
+            && pairs.all(|(left, right)| left.0.is_same_as(&right.0) && left.1 == right.1)
     }
 }

@@ -263,5 +263,13 @@ pub fn patch(kind: TargetKind, version: &ResourceVersion, entries: &[(usize, Vec
     steps.into()
 }
 
-/// Each target, with the fault of its watch.
-pub type Targets = BTreeMap<TargetId, (Arc<TargetObject>, Option<ApiError>)>;
+/// Targets by kind and name.
+pub type Targets = BTreeMap<TargetId, WatchedTarget>;
+
+/// A target as last seen, and the state of the watch that it comes from.
+#[derive(Clone)]
+pub struct WatchedTarget {
+    pub object: Arc<TargetObject>,
+    /// Set while the watch fails. The object may then be out of date.
+    pub watch_error: Option<ApiError>,
+}

@@ -63,7 +63,7 @@ pub fn secret_of(certificate: &CertManagerObject) -> Option<NamespacedName> {
     let name = certificate.spec["secretName"]
         .as_str()
         .filter(|name| is_subdomain(name, 253))?;
-    Some((certificate.metadata.namespace.clone(), name.to_owned()))
+    Some(NamespacedName::new(&certificate.metadata.namespace, name))
 }
 
 /// Its issuer is of another API group, and so has a controller of its own.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    CertificateObjects,
+    objects::CertificateObjects,
     resolve::{Resolution, Resolutions, ResolvedCertificate},
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
         entry::{Destination, Entry},
         name::NamespacedName,
         pending_write::PendingWrite,
-        target_object::{InjectionSource, TargetObject, Targets},
+        target_object::{InjectionSource, TargetObject, Targets, WatchedTarget},
     },
     pki::Cert,
     plan::rotation::bundle::with_trust,
@@ -47,7 +47,7 @@ struct Origin<'a> {
 }
 
 pub fn secrets_named_by(targets: &Targets) -> Vec<NamespacedName> {
-    let named = |(object, _): &(Arc<TargetObject>, _)| match &object.source {
+    let named = |watched: &WatchedTarget| match &watched.object.source {
         Some(InjectionSource::Secret(reference)) => place(reference),
         _ => None,
     };
@@ -67,7 +67,14 @@ pub fn assign_targets(
         }
     }
     let mut injection = Injection::default();
-    for (id, (object, fault)) in &objects.targets {
+    for (
+        id,
+        WatchedTarget {
+            object,
+            watch_error: fault,
+        },
+    ) in &objects.targets
+    {
         let Some(origin) = object
             .source
             .as_ref()
@@ -85,7 +92,7 @@ pub fn assign_targets(
                     namespace, name, ..
                 },
             ) = (server, &entry.destination)
-                && *namespace == place.0
+                && *namespace == place.namespace
             {
                 injection
                     .by_certificate
@@ -103,7 +110,10 @@ pub fn assign_targets(
             }
         }
         for (place, entries) in entries {
-            let slot = (Arc::new(object.with_only(entries)), fault.clone());
+            let slot = WatchedTarget {
+                object: Arc::new(object.with_only(entries)),
+                watch_error: fault.clone(),
+            };
             injection
                 .by_certificate
                 .entry(place.clone())
@@ -148,7 +158,7 @@ fn origin<'a>(
             let is_its_own = objects
                 .secret(&secret)
                 .get()
-                .is_some_and(|it| it.certificate_name() == Some(&named.1));
+                .is_some_and(|it| it.certificate_name() == Some(&named.name));
             (keeper.is_some() || is_its_own).then_some(Origin { secret, keeper })
         }
     }
@@ -170,10 +180,12 @@ fn server<'a>(
     // Under a ClusterIssuer, any namespace can ask for any name. It must not get to write another's bundle.
     let home = match &entry.destination {
         Destination::Service { namespace, .. } => namespace,
-        Destination::Url { .. } => &origin.secret.0,
+        Destination::Url { .. } => &origin.secret.namespace,
     };
-    let mut below = kept.iter().filter(|((namespace, _), order)| {
-        namespace == home && order.above.contains(&origin.secret) && order.shape().can_serve(&host)
+    let mut below = kept.iter().filter(|(name, order)| {
+        name.namespace == *home
+            && order.above.contains(&origin.secret)
+            && order.shape().can_serve(&host)
     });
     let (only, _) = below.next()?;
     below.next().is_none().then_some(*only)
@@ -203,5 +215,5 @@ fn copy(
 fn place(reference: &str) -> Option<NamespacedName> {
     let (namespace, name) = reference.split_once('/')?;
     (is_subdomain(namespace, 63) && is_subdomain(name, 253))
-        .then(|| (namespace.to_owned(), name.to_owned()))
+        .then(|| NamespacedName::new(namespace, name))
 }

@@ -1,6 +1,6 @@
 //! Reading an Issuer or a ClusterIssuer, and judging its CA.
 
-use super::{CertificateObjects, CertificateScope};
+use super::{objects::CertificateObjects, scope::CertificateScope};
 use crate::{
     clock::{NextWake, rfc3339},
     model::{
@@ -37,7 +37,7 @@ pub fn ca_secret(
         ));
     }
     let own = &issuer.metadata.namespace;
-    Ok(Some((
+    Ok(Some(NamespacedName::new(
         if own.is_empty() {
             &scope.resource_namespace
         } else {
@@ -55,14 +55,15 @@ pub fn usable_ca(
     shape: &Shape,
     next_wake: &mut NextWake,
 ) -> Option<Result<Pair, Refusal>> {
-    let secret = format!("Secret {}/{}", place.0, place.1);
+    let secret = format!("Secret {place}");
     let refuse = |reason, why: String| {
         Some(Err(Refusal::new(
             reason,
             format!("{secret} {why}: put a valid CA in its tls.crt and tls.key"),
         )))
     };
-    let ca = match objects.secrets.get(place)? {
+    let watched = objects.secrets.get(place)?;
+    let ca = match (&watched.secret, &watched.watch_error) {
         (Known::Unread, Some(fault)) if fault.is_refusal() => {
             return Some(Err(Refusal::new(
                 "ErrGetKeyPair",

@@ -20,8 +20,9 @@ pub fn why_stand_back(
     let configurations = targets
         .iter()
         .filter(|(id, _)| matches!(id.kind, TargetKind::Validating | TargetKind::Mutating));
-    for (id, (object, _)) in configurations {
-        let has_its_hook = object
+    for (id, watched) in configurations {
+        let has_its_hook = watched
+            .object
             .target
             .entries
             .iter()

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{CertificateObjects, CertificateScope, issuer};
+use super::{issuer, objects::CertificateObjects, scope::CertificateScope};
 use crate::{
     model::{
         cert_manager::CertManagerObject,
@@ -56,7 +56,11 @@ pub fn resolve(objects: &CertificateObjects, scope: &CertificateScope) -> Resolu
     );
     for (place, mut order) in orders {
         order.family = families.get(order.top()).cloned().unwrap_or_default();
-        let outcome = match objects.secrets.get(&order.secret) {
+        let outcome = match objects
+            .secrets
+            .get(&order.secret)
+            .map(|watched| (&watched.secret, &watched.watch_error))
+        {
             _ if order.is_in_a_circle() => Resolution::Refused(order.circle()),
             Some((Known::Present(secret), _)) => match order.refusal_of(secret) {
                 Some(refusal) => Resolution::Refused(refusal),
@@ -84,15 +88,15 @@ impl ResolvedCertificate {
     pub fn webhook_spec(&self, scope: &CertificateScope) -> WebhookSpec {
         let lifetime = Duration::from_secs(self.shape().lifetime.unsigned_abs());
         let signer = match self.above.first() {
-            Some((_, name)) => Signer::UserCa(name.clone()),
+            Some(ca) => Signer::UserCa(ca.name.clone()),
             None if self.shape().is_ca => Signer::Itself,
             None => Signer::OwnCa { adopt: true },
         };
         WebhookSpec {
             owner: Owner::Certificate(self.certificate.clone()),
             signer,
-            namespace: self.secret.0.clone(),
-            secret: self.secret.1.clone(),
+            namespace: self.secret.namespace.clone(),
+            secret: self.secret.name.clone(),
 
             cert_lifetime: lifetime,
             // A CA of certkeel's own is replaced with a third left, and so never ends before a leaf is due.
@@ -111,7 +115,7 @@ impl ResolvedCertificate {
     }
 
     fn circle(&self) -> Refusal {
-        let names: Vec<&str> = self.above.iter().map(|(_, name)| name.as_str()).collect();
+        let names: Vec<&str> = self.above.iter().map(|ca| ca.name.as_str()).collect();
         let message = format!(
             "its Issuers form a circle through Secret {}: let one of these Certificates use a selfSigned Issuer",
             names.join(", ")
@@ -120,7 +124,7 @@ impl ResolvedCertificate {
     }
 
     fn refusal_of(&self, secret: &Secret) -> Option<Refusal> {
-        let (namespace, name) = &self.secret;
+        let NamespacedName { namespace, name } = &self.secret;
         if let Some(service) = secret.made_for().filter(|_| secret.has_our_leaf()) {
             let message = format!(
                 "certkeel keeps Secret {name} for Service {service}: pick another secretName, or stop that and run: \
@@ -151,25 +155,28 @@ fn order(
     owners: &Owners<'_>,
 ) -> Result<ResolvedCertificate, Refusal> {
     let (mut certificate, secret) = spec::read(resource)?;
-    let secret = (resource.metadata.namespace.clone(), secret);
+    let secret = NamespacedName::new(&resource.metadata.namespace, secret);
     if let Some(owner) = owners
         .get(&secret)
         .filter(|owner| **owner != certificate.name)
     {
         let message = format!(
             "Secret {} belongs to Certificate {owner}: give this one another secretName",
-            secret.1
+            secret.name
         );
         return Err(Refusal::new("IncorrectCertificate", message));
     }
     let reference = &certificate.issuer;
     let named = format!("{} {}", reference.kind(), reference.name);
     let namespace = if reference.kind() == "Issuer" {
-        secret.0.clone()
+        secret.namespace.clone()
     } else {
         String::new()
     };
-    let Some(found) = objects.issuers.get(&(namespace, reference.name.clone())) else {
+    let Some(found) = objects
+        .issuers
+        .get(&NamespacedName::new(namespace, &reference.name))
+    else {
         return Err(Refusal::new(
             "IssuerNotFound",
             format!("{named} does not exist: create it, or correct spec.issuerRef"),
@@ -181,7 +188,7 @@ fn order(
             format!("{named} cannot be used, since {}", refusal.message),
         )
     })?;
-    if let Some((namespace, _)) = &ca {
+    if let Some(NamespacedName { namespace, .. }) = &ca {
         if !scope.serves(namespace) {
             let message = format!(
                 "the CA of {named} is in namespace {namespace}: add that to the controller's --namespaces, or change \

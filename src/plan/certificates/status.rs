@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{
-    CertificateObjects, CertificateScope, issuer,
+    issuer,
+    objects::CertificateObjects,
     resolve::{Resolution, ResolvedCertificate},
+    scope::CertificateScope,
 };
 use crate::{
     clock::{NextWake, Unix, rfc3339},
@@ -204,7 +206,7 @@ impl StatusPlanner<'_> {
         let not_ready = |reason, why: &str| {
             Err(Refusal::new(
                 reason,
-                format!("Secret {} {why}", order.secret.1),
+                format!("Secret {} {why}", order.secret.name),
             ))
         };
         let Some(secret) = secret else {
@@ -264,7 +266,7 @@ impl StatusPlanner<'_> {
         .then(|| {
             let message = format!(
                 "the CA in Secret {} ends at {}: replace it",
-                place.1,
+                place.name,
                 rfc3339(ca.not_after)
             );
             (Cause::ForeignCertificateExpiring.name().into(), message)

@@ -1,18 +1,24 @@
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{
+    objects::{CertificateObjects, WatchedSecret},
     resolve::{Resolution, resolve},
-    *,
+    scope::CertificateScope,
 };
 use crate::{
-    model::certificate::spec,
+    model::{
+        cert_manager::CertManagerObject, certificate::spec, name::NamespacedName, snapshot::Known,
+    },
     pki::{Algorithm, KeyEncoding, Shape, Strictness, tests::NOW},
+    settings::WebhookSpec,
 };
 
 fn resource(namespace: &str, name: &str, spec: Value) -> (NamespacedName, Arc<CertManagerObject>) {
     let object = json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec});
     (
-        (namespace.into(), name.into()),
+        NamespacedName::new(namespace, name),
         Arc::new(serde_json::from_value(object).unwrap()),
     )
 }
@@ -52,14 +58,18 @@ fn outcomes(
     objects.secrets = objects
         .secrets_to_read(&scope)
         .into_iter()
-        .map(|place| (place, (Known::Absent, None)))
+        .map(|place| {
+            (
+                place,
+                WatchedSecret {
+                    secret: Known::Absent,
+                    watch_error: None,
+                },
+            )
+        })
         .collect();
     let describe = |outcome: Resolution| match outcome {
-        Resolution::Accepted(order) => order
-            .above
-            .iter()
-            .map(|(namespace, name)| format!("<{namespace}/{name}"))
-            .collect(),
+        Resolution::Accepted(order) => order.above.iter().map(|ca| format!("<{ca}")).collect(),
         Resolution::Refused(refusal) => refusal.reason.to_owned(),
         Resolution::Foreign | Resolution::Pending => "left".into(),
     };

@@ -15,7 +15,7 @@ use crate::{
         webhook_watcher::WebhookWatcher,
     },
     model::{
-        assigned::AssignedObjects,
+        assigned::{AssignedCertificate, AssignedObjects},
         cert_manager::CertManagerObject,
         kind::{Kind, Query},
         lease,
@@ -29,10 +29,12 @@ use crate::{
         watched::Watched,
     },
     plan::certificates::{
-        CertificateObjects, CertificateScope, crds,
+        crds,
         injection::assign_targets,
+        objects::{CertificateObjects, WatchedSecret},
         presence,
         resolve::{Resolution, Resolutions, resolve},
+        scope::CertificateScope,
         status::StatusPlanner,
     },
     runtime::{
@@ -105,10 +107,12 @@ pub async fn run(controller: Arc<Controller>, scope: CertificateScope) {
         let mut next_wake = NextWake::new(now);
         let wanted = directory.reconcile(now, &mut next_wake);
         chores.send(api, wanted, &mut next_wake);
-        let healths = directory
-            .running
-            .iter()
-            .map(|(place, running)| (place.clone(), running.health.clone()));
+        let healths = directory.running.iter().map(|(place, running)| {
+            (
+                (place.namespace.clone(), place.name.clone()),
+                running.health.clone(),
+            )
+        });
         controller.certificates.send_replace(healths.collect());
         // Changes come in bursts, and one pass takes them all. With many objects, passes must leave time for the rest.
         tokio::time::sleep((api.now().mono - now.mono).max(Duration::from_millis(5)) * 2).await;
@@ -219,7 +223,7 @@ impl Directory<'_> {
                 std::iter::once(Kind::CLUSTER_ISSUER.everywhere()).chain(namespaced.concat());
             self.resources = queries.map(|query| stores.watch(query, changed)).collect();
         }
-        targets.retain(|_, (object, _)| object.source.is_some());
+        targets.retain(|_, target| target.object.source.is_some());
         let mut objects = CertificateObjects {
             targets,
             ..CertificateObjects::default()
@@ -242,7 +246,7 @@ impl Directory<'_> {
             };
             let place = |it: Arc<CertManagerObject>| {
                 (
-                    (it.metadata.namespace.clone(), it.metadata.name.clone()),
+                    NamespacedName::new(&it.metadata.namespace, &it.metadata.name),
                     it,
                 )
             };
@@ -261,7 +265,10 @@ impl Directory<'_> {
             let listing = store.listing();
             objects.secrets.insert(
                 place.clone(),
-                (listing.single(), listing.watch_error.clone()),
+                WatchedSecret {
+                    secret: listing.single(),
+                    watch_error: listing.watch_error.clone(),
+                },
             );
         }
         Some(objects)
@@ -276,9 +283,10 @@ impl Directory<'_> {
         let mut stores = BTreeMap::new();
         for place in places {
             let start = || {
-                self.controller
-                    .stores
-                    .watch(kind.named(&place.0, &place.1).query(), &self.changed)
+                self.controller.stores.watch(
+                    kind.named(&place.namespace, &place.name).query(),
+                    &self.changed,
+                )
             };
             let store = open.get(&place).cloned().unwrap_or_else(start);
             stores.insert(place, store);
@@ -298,10 +306,10 @@ impl Directory<'_> {
         let called = injection
             .by_certificate
             .iter()
-            .flat_map(|((namespace, _), part)| {
+            .flat_map(|(certificate, part)| {
                 part.services
                     .iter()
-                    .map(|service| (namespace.clone(), service.clone()))
+                    .map(|service| NamespacedName::new(&certificate.namespace, service))
             });
         self.services = self.follow(Kind::SERVICE, called, &self.services);
         let mut before = std::mem::take(&mut self.running);
@@ -310,17 +318,20 @@ impl Directory<'_> {
                 continue;
             };
             let part = injection.by_certificate.remove(place).unwrap_or_default();
-            let stores = part
-                .services
-                .into_iter()
-                .filter_map(|name| self.services.get(&(place.0.clone(), name)));
-            let share = AssignedObjects {
-                services: stores
+            let stores = part.services.into_iter().filter_map(|name| {
+                self.services
+                    .get(&NamespacedName::new(&place.namespace, name))
+            });
+            let share = AssignedObjects::new(
+                stores
                     .filter_map(|store| store.listing().last_seen()?.pop())
                     .collect(),
-                targets: part.targets,
-                certificate: Some((resource.clone(), order.family.clone())),
-            };
+                part.targets,
+                Some(AssignedCertificate {
+                    resource: resource.clone(),
+                    family: order.family.clone(),
+                }),
+            );
             let spec = order.webhook_spec(&self.scope);
             let running = match before
                 .remove(place)

@@ -16,6 +16,7 @@ use crate::{
         problem::{Cause, Problem},
         secret::Secret,
         service::Service,
+        target_object::Targets,
     },
     plan::services::{
         assign::{Assignment, assign},
@@ -144,23 +145,23 @@ impl Directory<'_> {
             else {
                 continue;
             };
-            let mut share = AssignedObjects::default();
+            let mut own_services = Vec::new();
+            let mut own_targets = Targets::new();
             let shared_with = if let Assignment::Serve(spec, _) = &assignment {
                 &spec.shared_with[..]
             } else {
                 &[]
             };
             for name in std::iter::once(name).chain(shared_with) {
-                share
-                    .services
-                    .extend(services.get(&(namespace.clone(), name.clone())).cloned());
-                share.targets.extend(
+                own_services.extend(services.get(&(namespace.clone(), name.clone())).cloned());
+                own_targets.extend(
                     targets
                         .get(&format!("{namespace}/{name}"))
                         .cloned()
                         .unwrap_or_default(),
                 );
             }
+            let share = AssignedObjects::new(own_services, own_targets, None);
             match self.running.get_mut(key) {
                 Some(running) if running.can_do(&assignment) => running.update(assignment, share),
                 _ => {

@@ -1,0 +1,58 @@
+//! The cluster's objects that the planning for Certificates starts from.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{issuer, scope::CertificateScope};
+use crate::{
+    api_error::ApiError,
+    model::{
+        cert_manager::CertManagerObject, certificate::spec, name::NamespacedName, secret::Secret,
+        snapshot::Known, target_object::Targets,
+    },
+};
+
+/// The objects as the controller's watches last saw them.
+#[derive(Default)]
+pub struct CertificateObjects {
+    pub certificates: BTreeMap<NamespacedName, Arc<CertManagerObject>>,
+    /// Issuers and ClusterIssuers. The namespace of a ClusterIssuer is empty.
+    pub issuers: BTreeMap<NamespacedName, Arc<CertManagerObject>>,
+    /// The targets that have one of cainjector's annotations.
+    pub targets: Targets,
+    /// The Secrets that [`secrets_to_read`](Self::secrets_to_read) names.
+    pub secrets: BTreeMap<NamespacedName, WatchedSecret>,
+}
+
+/// A Secret, and the state of the watch that it comes from.
+pub struct WatchedSecret {
+    pub secret: Known<Secret>,
+    /// Set while the watch fails.
+    pub watch_error: Option<ApiError>,
+}
+
+impl CertificateObjects {
+    /// The Secrets in served namespaces that a Certificate, an issuer or a target names. A name
+    /// may occur more than once.
+    pub fn secrets_to_read(&self, scope: &CertificateScope) -> Vec<NamespacedName> {
+        let of_certificates = self
+            .certificates
+            .values()
+            .filter_map(|certificate| spec::secret_of(certificate));
+        let of_issuers = self
+            .issuers
+            .values()
+            .filter_map(|resource| issuer::ca_secret(resource, scope).ok().flatten());
+        of_certificates
+            .chain(of_issuers)
+            .chain(super::injection::secrets_named_by(&self.targets))
+            .filter(|secret| scope.serves(&secret.namespace))
+            .collect()
+    }
+
+    /// The Secret of that name. One that is not watched counts as unread.
+    pub fn secret(&self, name: &NamespacedName) -> Known<Secret> {
+        self.secrets
+            .get(name)
+            .map_or(Known::Unread, |watched| watched.secret.clone())
+    }
+}
