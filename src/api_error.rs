@@ -1,4 +1,10 @@
-//! A request that did not succeed, as every layer speaks of it.
+//! A failed request to the API server.
+//!
+//! It has no kube type in it, so that the pure modules can decide on it too.
+
+use std::fmt::Display;
+
+use crate::text::sanitize;
 
 /// Why a request failed. Decisions go by `kind`; `message` is for people.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -8,40 +14,46 @@ pub struct ApiError {
     pub message: String,
 }
 
+/// The failures that callers treat differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ApiErrorKind {
     /// The object has changed since it was read.
     Conflict,
+    /// The object does not exist.
     NotFound,
-    /// RBAC said no.
+    /// RBAC denied the request.
     Forbidden,
-    /// Validation, a policy or a webhook said no.
+    /// Validation, an admission policy or a webhook rejected the request.
     Refused,
-    /// No answer, or one that says to try later.
+    /// There was no response, or the response says to try again later.
     Unavailable,
 }
 
 impl ApiError {
-    pub fn new(kind: ApiErrorKind, message: impl std::fmt::Display) -> Self {
+    /// Sanitizes the message, because it can quote text from the cluster.
+    pub fn new(kind: ApiErrorKind, message: impl Display) -> Self {
         Self {
             kind,
-            message: crate::text::sanitize(&message.to_string()),
+            message: sanitize(&message.to_string()),
         }
     }
 
-    pub fn unavailable(message: impl std::fmt::Display) -> Self {
+    /// An error of the kind [`ApiErrorKind::Unavailable`].
+    pub fn unavailable(message: impl Display) -> Self {
         Self::new(ApiErrorKind::Unavailable, message)
     }
 
+    /// The error for a request that timed out.
     pub fn no_answer() -> Self {
         Self::unavailable("the API server did not answer in time")
     }
 
+    /// Whether the API server denied or rejected the request, so that a retry alone will not help.
     pub fn is_refusal(&self) -> bool {
         matches!(self.kind, ApiErrorKind::Forbidden | ApiErrorKind::Refused)
     }
 
-    /// The write was based on an old view. The watch will bring the new one.
+    /// Whether the write was based on an outdated view. The watch will bring the current one.
     pub fn is_stale_read(&self) -> bool {
         matches!(self.kind, ApiErrorKind::Conflict | ApiErrorKind::NotFound)
     }

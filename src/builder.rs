@@ -1,4 +1,4 @@
-//! The library's builder, which fills in a spec and both kinds of options.
+//! [`Settings`], the library's builder. The commands fill in the same type from their flags.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -9,9 +9,9 @@ use std::{
 };
 
 use crate::{
-    Error,
     cluster::connection::Connection,
-    env::variable,
+    env,
+    error::Error,
     pki::{KeyEncoding, KeyType},
     settings::{Delivery, Flags, ReplicaOptions, SignerFlags, TargetKind, WebhookSpec, flags},
 };
@@ -29,26 +29,27 @@ use crate::{
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Settings {
+    /// What all replicas of the webhook have in common.
     pub(crate) spec: WebhookSpec,
+    /// How this replica receives and serves its certificate.
     pub(crate) replica: ReplicaOptions,
     pub(crate) process: ProcessOptions,
-    /// The setters cannot fail, so these stay as given until [`checked`](Self::checked).
+    /// These flags can contradict each other and a setter cannot fail, so they become `spec.signer`
+    /// only in [`checked`](Self::checked).
     signer_flags: SignerFlags,
 }
 
 impl Settings {
     /// The defaults for the webhook behind this Service.
     ///
-    /// The Pod's name comes from `POD_NAME`. The namespace comes from `POD_NAMESPACE`, or else from the service
-    /// account or the kubeconfig.
+    /// The Pod's name comes from `POD_NAME`. The namespace comes from `POD_NAMESPACE`, or else from
+    /// the service account or the kubeconfig.
     pub fn new(service: impl Into<String>) -> Self {
+        let namespace = env::variable("POD_NAMESPACE").unwrap_or_default();
         Self {
-            spec: WebhookSpec::new(
-                &variable("POD_NAMESPACE").unwrap_or_default(),
-                &service.into(),
-            ),
+            spec: WebhookSpec::new(&namespace, &service.into()),
             replica: ReplicaOptions {
-                pod_name: variable("POD_NAME"),
+                pod_name: env::variable("POD_NAME"),
                 ..ReplicaOptions::default()
             },
             process: ProcessOptions::default(),
@@ -56,7 +57,8 @@ impl Settings {
         }
     }
 
-    /// Reads the `CERTKEEL_<FLAG>` variables, as `certkeel run` does. Lists are separated by commas.
+    /// Reads the `CERTKEEL_<FLAG>` variables, as `certkeel run` does. Lists are separated by
+    /// commas.
     ///
     /// # Errors
     /// [`Error::Settings`] if `CERTKEEL_SERVICE` is missing or a value cannot be read.
@@ -68,12 +70,14 @@ impl Settings {
             flags::REPLICA,
             &[&flags::SHARED_WITH],
         ];
-        Self::from_flags(&Flags::from_env(groups.into_iter().flatten()))
+        let given = Flags::from_env(groups.into_iter().flatten());
+        Self::from_flags(&given)
     }
 
     /// Sends every request through this client, in place of a connection of certkeel's own.
     ///
-    /// certkeel cannot then replace a connection that has gone bad. Prefer [`kube_config`](Self::kube_config).
+    /// certkeel cannot then replace a connection that has gone bad. Prefer
+    /// [`kube_config`](Self::kube_config).
     pub fn client(mut self, client: kube::Client) -> Self {
         self.process.connection = Connection::Client(Arc::new(AssertUnwindSafe(client)));
         self
@@ -94,7 +98,8 @@ impl Settings {
     /// The port of a server that takes its certificate from the files or from
     /// [`certificates`](crate::Certkeel::certificates). A handshake there shows what it serves.
     ///
-    /// Without it, such a server is not reported on, and old CAs stay until they expire.
+    /// Without it, certkeel cannot tell what such a server serves, so old CAs stay until they
+    /// expire.
     pub fn verify_port(mut self, port: u16) -> Self {
         self.replica.verify_port = Some(port);
         self
@@ -126,7 +131,8 @@ impl Settings {
         self
     }
 
-    /// The default is [`Delivery::Mount`] with a [`cert_dir`](Self::cert_dir), and [`Delivery::Direct`] without.
+    /// The default is [`Delivery::Mount`] with a [`cert_dir`](Self::cert_dir), and
+    /// [`Delivery::Direct`] without.
     pub fn delivery(mut self, delivery: Delivery) -> Self {
         self.replica.delivery = Some(delivery);
         self
@@ -134,22 +140,22 @@ impl Settings {
 
     /// Adds a ValidatingWebhookConfiguration as a target.
     pub fn validating(self, name: impl Into<String>) -> Self {
-        self.target(TargetKind::Validating, name)
+        self.add_target(TargetKind::Validating, name)
     }
 
     /// Adds a MutatingWebhookConfiguration as a target.
     pub fn mutating(self, name: impl Into<String>) -> Self {
-        self.target(TargetKind::Mutating, name)
+        self.add_target(TargetKind::Mutating, name)
     }
 
     /// Adds a CustomResourceDefinition's conversion webhook as a target.
     pub fn crd(self, name: impl Into<String>) -> Self {
-        self.target(TargetKind::Crd, name)
+        self.add_target(TargetKind::Crd, name)
     }
 
     /// Adds an APIService as a target.
     pub fn api_service(self, name: impl Into<String>) -> Self {
-        self.target(TargetKind::ApiService, name)
+        self.add_target(TargetKind::ApiService, name)
     }
 
     /// Adds a DNS name to those of the Service.
@@ -170,7 +176,7 @@ impl Settings {
         self
     }
 
-    /// Makes the certificate good for client authentication too.
+    /// Makes the certificate valid for client authentication too.
     pub fn client_auth(mut self, on: bool) -> Self {
         self.spec.client_auth = on;
         self
@@ -194,11 +200,12 @@ impl Settings {
         self
     }
 
-    /// Rolls the workload of a Pod that still serves an old leaf after this long. Without it, nothing is restarted.
+    /// Rolls the workload of a Pod that still serves an old leaf after this long. Without it,
+    /// nothing is restarted.
     ///
     /// It needs the right to patch that workload.
-    pub fn restart_after(mut self, patience: Duration) -> Self {
-        self.spec.restart_after = Some(patience);
+    pub fn restart_after(mut self, delay: Duration) -> Self {
+        self.spec.restart_after = Some(delay);
         self
     }
 
@@ -250,22 +257,24 @@ impl Settings {
         self
     }
 
-    /// Where to serve the probes, `/metrics` and `/status`, or `None` for nowhere. The default is port 9797.
+    /// Where to serve the probes, `/metrics` and `/status`, or `None` for nowhere. The default is
+    /// port 9797.
     pub fn health_addr(mut self, address: Option<SocketAddr>) -> Self {
         self.process.health_addr = address;
         self
     }
 
+    /// Parses each flag. [`checked`](Self::checked) checks them against each other.
     pub(crate) fn from_flags(given: &Flags) -> Result<Self, Error> {
         let mut spec = WebhookSpec::from_flags(given)?;
         if !given.contains(flags::NAMESPACE.name) {
-            spec.namespace = variable("POD_NAMESPACE").unwrap_or_default();
+            spec.namespace = env::variable("POD_NAMESPACE").unwrap_or_default();
         }
         Ok(Self {
             signer_flags: spec.signer.flags(),
             spec,
             replica: ReplicaOptions {
-                pod_name: variable("POD_NAME"),
+                pod_name: env::variable("POD_NAME"),
                 ..ReplicaOptions::from_flags(given)?
             },
             process: ProcessOptions::from_flags(given)?,
@@ -280,19 +289,23 @@ impl Settings {
         Ok(self)
     }
 
-    fn target(mut self, kind: TargetKind, name: impl Into<String>) -> Self {
+    fn add_target(mut self, kind: TargetKind, name: impl Into<String>) -> Self {
         self.spec.targets.insert(kind.named(name));
         self
     }
 }
 
+/// The settings of the process itself, which do not depend on the webhook.
 #[derive(Clone, Debug)]
 pub struct ProcessOptions {
+    /// How to reach the API server.
     pub connection: Connection,
+    /// Where the health server listens. `None` turns it off.
     pub health_addr: Option<SocketAddr>,
 }
 
 impl ProcessOptions {
+    /// Reads `--context` and `--health-addr`.
     pub fn from_flags(given: &Flags) -> Result<Self, Error> {
         Ok(Self {
             connection: Connection::Infer {

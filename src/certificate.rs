@@ -1,4 +1,4 @@
-//! What a replica has in use, for a server that does not use rustls.
+//! The certificate that a replica serves, as PEM, for a server that does not use rustls.
 
 use crate::pki::{Cert, Pair, certs_to_pem};
 

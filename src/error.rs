@@ -1,5 +1,7 @@
 //! The errors that reach a user.
 
+use crate::{api_error::ApiError, text::sanitize};
+
 /// Why certkeel could not start or go on. Each message names the cause and the fix.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -36,12 +38,6 @@ pub enum ErrorKind {
     Local,
 }
 
-impl From<crate::api_error::ApiError> for Error {
-    fn from(fault: crate::api_error::ApiError) -> Self {
-        Self::Cluster(fault.message)
-    }
-}
-
 impl Error {
     /// What kind of thing went wrong.
     #[must_use]
@@ -54,10 +50,18 @@ impl Error {
         }
     }
 
+    /// The error for a flag with a wrong value. `flag` has no dashes in front, and `fix` says what
+    /// to use.
     pub(crate) fn flag(flag: &str, value: &str, fix: &str) -> Self {
         Self::Settings(format!(
             "invalid value '{}' for --{flag}: {fix}",
-            crate::text::sanitize(value)
+            sanitize(value)
         ))
+    }
+}
+
+impl From<ApiError> for Error {
+    fn from(error: ApiError) -> Self {
+        Self::Cluster(error.message)
     }
 }

@@ -1,4 +1,4 @@
-//! What a library user is told as it happens.
+//! The events that a library user can subscribe to.
 
 /// Something that this replica did or noticed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,11 +10,14 @@ pub struct Event {
     pub message: String,
 }
 
-/// The kinds of [`Event`]. Every replica tells of the first; the leader tells of what it does.
+/// The kinds of [`Event`].
+///
+/// Every replica emits [`CertificateLoaded`](Self::CertificateLoaded). The leader also emits an
+/// event for each thing that it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EventKind {
-    /// This replica took a certificate into use.
+    /// This replica started to use a certificate.
     CertificateLoaded,
     /// An empty Secret got a certificate.
     CertificateIssued,
@@ -39,7 +42,7 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    /// The reason of the Kubernetes Event.
+    /// The `reason` field of the Kubernetes Event.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::CertificateLoaded => "CertificateLoaded",
