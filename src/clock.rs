@@ -1,11 +1,11 @@
-//! Time as a value, so that decisions can be replayed.
+//! Time as a value. Decisions are given the time and read no clock, so tests can replay them.
 
 use std::time::Duration;
 
 /// Seconds since the Unix epoch.
 pub type Unix = i64;
 
-/// One reading of both clocks.
+/// One reading of the wall clock and the monotonic clock.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     /// For certificates. It can jump.
@@ -14,7 +14,10 @@ pub struct Now {
     pub mono: Duration,
 }
 
-/// The earliest of the moments at which a decision could change.
+/// The earliest moment at which a decision could change.
+///
+/// A decision compares every deadline through this type, which remembers the earliest one that is
+/// still ahead. The caller sleeps until [`at`](Self::at), so no deadline is missed.
 #[derive(Clone, Copy, Debug)]
 pub struct NextWake {
     now: Now,
@@ -22,28 +25,31 @@ pub struct NextWake {
 }
 
 impl NextWake {
-    /// A suspended machine stops timers, so no alarm is further away than this.
-    const LONGEST: Duration = Duration::from_secs(60);
+    /// A suspended machine stops timers, so no sleep is longer than this.
+    const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
+    /// Starts with the longest sleep.
     pub fn new(now: Now) -> Self {
         Self {
             now,
-            at: now.mono + Self::LONGEST,
+            at: now.mono + Self::LONGEST_SLEEP,
         }
     }
 
-    /// Whether a monotonic moment has come. If not, the alarm rings when it does.
+    /// Whether a monotonic moment has come. If not, the next wake is no later than that moment.
     pub fn has_passed(&mut self, moment: Duration) -> bool {
-        if moment > self.now.mono {
-            self.at = self.at.min(moment);
+        if moment <= self.now.mono {
+            return true;
         }
-        moment <= self.now.mono
+        self.at = self.at.min(moment);
+        false
     }
 
-    /// The same for a moment on the wall clock.
+    /// Like [`has_passed`](Self::has_passed), for a moment on the wall clock.
     pub fn has_reached(&mut self, moment: Unix) -> bool {
-        let ahead = u64::try_from(moment.saturating_sub(self.now.wall)).unwrap_or(0);
-        self.has_passed(self.now.mono.saturating_add(Duration::from_secs(ahead)))
+        let seconds_ahead = moment.saturating_sub(self.now.wall);
+        let wait = Duration::from_secs(u64::try_from(seconds_ahead).unwrap_or(0));
+        self.has_passed(self.now.mono.saturating_add(wait))
     }
 
     /// When to decide again, on the monotonic clock.
@@ -54,23 +60,29 @@ impl NextWake {
 
 /// `first`, doubled `doublings` times, up to `limit`.
 pub fn backoff(first: Duration, doublings: u32, limit: Duration) -> Duration {
-    first.saturating_mul(1 << doublings.min(20)).min(limit)
+    // The cap keeps the shift from overflowing.
+    let factor = 1 << doublings.min(20);
+    first.saturating_mul(factor).min(limit)
 }
 
+/// The whole seconds of a duration, for arithmetic with [`Unix`] times. It saturates.
 pub fn seconds(duration: Duration) -> i64 {
     i64::try_from(duration.as_secs()).unwrap_or(i64::MAX)
 }
 
+/// Formats a time as Kubernetes does, such as `2027-01-15T08:00:00Z`.
 pub fn rfc3339(time: Unix) -> String {
-    // Certificates may say 9999-12-31, which is just past what jiff holds.
-    jiff::Timestamp::from_second(time)
-        .map_or_else(|_| "9999-12-31T23:59:59Z".into(), |time| time.to_string())
+    match jiff::Timestamp::from_second(time) {
+        Ok(timestamp) => timestamp.to_string(),
+        // Certificates may say 9999-12-31, which is just past what jiff holds.
+        Err(_) => "9999-12-31T23:59:59Z".into(),
+    }
 }
 
+/// Parses an RFC 3339 time, and drops any fraction of a second.
 pub fn parse_rfc3339(text: &str) -> Option<Unix> {
-    text.parse::<jiff::Timestamp>()
-        .ok()
-        .map(jiff::Timestamp::as_second)
+    let timestamp: jiff::Timestamp = text.parse().ok()?;
+    Some(timestamp.as_second())
 }
 
 #[cfg(test)]
@@ -78,15 +90,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_alarm_keeps_the_earliest_future_moment_and_at_most_a_minute() {
-        let mut alarm = NextWake::new(Now {
+    fn the_next_wake_is_the_earliest_future_moment_and_at_most_a_minute_away() {
+        let mut next_wake = NextWake::new(Now {
             wall: 1000,
             mono: Duration::from_secs(10),
         });
-        assert!(!alarm.has_reached(i64::MAX));
-        assert_eq!(alarm.at(), Duration::from_secs(70));
-        assert!(alarm.has_reached(1000) && alarm.has_passed(Duration::from_secs(10)));
-        assert!(!alarm.has_reached(1007));
-        assert_eq!(alarm.at(), Duration::from_secs(17));
+        assert!(!next_wake.has_reached(i64::MAX));
+        assert_eq!(next_wake.at(), Duration::from_secs(70));
+        assert!(next_wake.has_reached(1000));
+        assert!(next_wake.has_passed(Duration::from_secs(10)));
+        assert!(!next_wake.has_reached(1007));
+        assert_eq!(next_wake.at(), Duration::from_secs(17));
     }
 }

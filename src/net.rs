@@ -1,4 +1,4 @@
-//! Listening, for the health server and the front.
+//! TCP listeners, for the health server and the front (the TLS proxy of `--listen`).
 
 use std::{
     io::ErrorKind,
@@ -8,32 +8,37 @@ use std::{
 
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::Error;
+use crate::error::Error;
 
-/// `[::]` means every address, also on a machine with no IPv6.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Binds `address`. `flag` is the flag that gave it, for the error message.
+///
+/// `[::]` means every address, so on a machine with no IPv6 it falls back to `0.0.0.0`.
 pub async fn listen(flag: &str, address: SocketAddr) -> Result<TcpListener, Error> {
-    let listener = match TcpListener::bind(address).await {
-        Err(error)
-            if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != ErrorKind::AddrInUse =>
-        {
-            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
-        }
-        listener => listener,
-    };
-    listener.map_err(|error| {
+    let mut bound = TcpListener::bind(address).await;
+    if let Err(error) = &bound
+        && address.ip() == Ipv6Addr::UNSPECIFIED
+        && error.kind() != ErrorKind::AddrInUse
+    {
+        bound = TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await;
+    }
+    bound.map_err(|error| {
         Error::Local(format!(
             "cannot listen on {address}: {error}. Pick another --{flag}"
         ))
     })
 }
 
-/// Outlasts errors, such as running out of file descriptors.
+/// Waits for the next connection. It retries after errors, such as running out of file descriptors.
 pub async fn accept(listener: &TcpListener) -> TcpStream {
-    let mut warnings = Occasional::default();
+    let mut warnings = WarningThrottle::default();
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                stream.set_nodelay(true).unwrap_or_default();
+                // The connection works without TCP_NODELAY, only with more latency.
+                let _ = stream.set_nodelay(true);
                 return stream;
             }
             Err(error) => {
@@ -42,25 +47,28 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
                         "no connection can be accepted: {error}. Raise the limit of open files"
                     );
                 }
-                tokio::time::sleep(Duration::from_millis(50)).await;
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
             }
         }
     }
 }
 
-/// Lets a warning through once a minute.
+/// Limits a repeated warning to one a minute.
 #[derive(Default)]
-pub struct Occasional {
-    last: Option<Instant>,
+pub struct WarningThrottle {
+    last_warning: Option<Instant>,
 }
 
-impl Occasional {
+pub use WarningThrottle as Occasional; // SHIM
+
+impl WarningThrottle {
+    /// Whether to warn. A `true` counts as a warning, and starts the next minute.
     pub fn is_due(&mut self) -> bool {
         let is_due = self
-            .last
-            .is_none_or(|last| last.elapsed() >= Duration::from_secs(60));
+            .last_warning
+            .is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
         if is_due {
-            self.last = Some(Instant::now());
+            self.last_warning = Some(Instant::now());
         }
         is_due
     }

@@ -1,17 +1,22 @@
-//! Text from outside, made safe to show.
+//! Makes text from the cluster or the user safe and short enough to show.
 
-const LONGEST: usize = 900;
+/// The length in bytes after which [`sanitize`] cuts. An Event's message holds 1024.
+const MAX_LINE_BYTES: usize = 900;
+/// How many items [`list_first_few`] names.
+const MAX_LISTED_ITEMS: usize = 3;
 
-/// One bounded line with no control or direction characters. It fits an Event's message.
+/// Turns any text into one line that fits an Event's message.
+///
+/// Control characters and those that change the layout are escaped, so that the text cannot forge a
+/// log line or control a terminal.
 pub fn sanitize(text: &str) -> String {
     let mut line = String::new();
     for character in text.chars() {
-        if line.len() >= LONGEST {
+        if line.len() >= MAX_LINE_BYTES {
             line.push('…');
             break;
         }
-        let steers = matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || steers {
+        if character.is_control() || changes_layout(character) {
             line.extend(character.escape_default());
         } else {
             line.push(character);
@@ -20,19 +25,23 @@ pub fn sanitize(text: &str) -> String {
     line
 }
 
-/// The first few items, and how many more there are.
+/// The first few items and how many more there are, such as `a, b, c and 2 more`.
 pub fn list_first_few(items: &[impl ToString]) -> String {
-    let first = items
-        .iter()
-        .take(3)
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(", ");
-    if items.len() > 3 {
-        format!("{first} and {} more", items.len() - 3)
-    } else {
-        first
+    let listed = items.iter().take(MAX_LISTED_ITEMS);
+    let listed: Vec<String> = listed.map(ToString::to_string).collect();
+    let list = listed.join(", ");
+    match items.len() - listed.len() {
+        0 => list,
+        more => format!("{list} and {more} more"),
     }
+}
+
+/// Whether this is a Unicode line or paragraph separator, or sets the direction of text.
+fn changes_layout(character: char) -> bool {
+    matches!(
+        character,
+        '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+    )
 }
 
 #[cfg(test)]
