@@ -63,13 +63,13 @@ async fn run_on_all(given: &Flags) -> Result<bool, Error> {
         .zip(stream::iter(&rows))
         .enumerate();
     while let Some((index, (findings, (row, _)))) = looks.next().await {
-        terminal::progress(&format!("Checked {} of {} webhooks", index + 1, rows.len()));
+        terminal::show_progress(&format!("Checked {} of {} webhooks", index + 1, rows.len()));
         if !findings.is_empty() {
             text += &format!("== {}\n{}\n", row.name(), render(&findings));
         }
         all.extend(findings);
     }
-    terminal::progress("");
+    terminal::show_progress("");
     let noun = if rows.len() == 1 {
         "webhook"
     } else {

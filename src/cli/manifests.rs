@@ -1,90 +1,126 @@
-//! `certkeel manifests`: the controller's install. The chart reads the same file.
+//! `certkeel manifests`: prints the objects that install the controller.
+//!
+//! They come from the same files that the Helm chart reads.
 
 use serde_json::{Value, json};
 
-use crate::{Error, inject::stream, model::json::Json};
+use super::{common_flags, terminal};
+use crate::{
+    error::Error,
+    inject::stream,
+    model::json::Json,
+    runtime::controller,
+    settings::{Flags, check_label, flags},
+};
 
-const INSTALL: &str = include_str!("../../config/chart/files/controller.yaml");
-const FOR_CERTIFICATES: &str = include_str!("../../config/chart/files/certificates.yaml");
-/// The policy's switch for the writes that only `--certificates` makes.
-const POLICY_SWITCH: &str = r#"{name: certificates, expression: "false"}"#;
-pub const USUAL_NAMESPACE: &str = "certkeel-system";
+const CONTROLLER_YAML: &str = include_str!("../../config/chart/files/controller.yaml");
+const CERTIFICATES_YAML: &str = include_str!("../../config/chart/files/certificates.yaml");
+/// The variable of the admission policy that allows the writes that only `--certificates` makes.
+const POLICY_VARIABLE_OFF: &str = r#"{name: certificates, expression: "false"}"#;
+const POLICY_VARIABLE_ON: &str = r#"{name: certificates, expression: "true"}"#;
+/// The namespace that the files are written for.
+const DEFAULT_NAMESPACE: &str = "certkeel-system";
 
-pub struct Install {
-    pub image: String,
-    /// A checked name.
-    pub namespace: String,
-    /// Empty for all.
-    pub namespaces: Vec<String>,
-    /// With `--certificates`.
-    pub resource_namespace: Option<String>,
-    pub policy: bool,
+/// Prints the install as a YAML stream. It does not contact a cluster.
+pub fn run(given: &Flags) -> Result<(), Error> {
+    let install = Install::from_flags(given)?;
+    terminal::print(&install.render()?)
+}
+
+/// What the flags change in the files.
+struct Install {
+    image: String,
+    /// The controller's own namespace. It is a DNS label, and so is safe to paste into YAML.
+    namespace: String,
+    /// Empty means all namespaces.
+    served_namespaces: Vec<String>,
+    /// `--cluster-resource-namespace`. It is `Some` exactly with `--certificates`.
+    resource_namespace: Option<String>,
+    /// Whether to include the ValidatingAdmissionPolicy and its binding.
+    has_policy: bool,
 }
 
 impl Install {
-    pub fn render(&self) -> Result<String, Error> {
-        let mut text = INSTALL.to_owned();
-        if self.resource_namespace.is_some() {
-            let switched = INSTALL.replace(POLICY_SWITCH, &POLICY_SWITCH.replace("false", "true"));
-            text = format!("{FOR_CERTIFICATES}---\n{switched}");
-        }
-        let text = text.replace(USUAL_NAMESPACE, &self.namespace);
-        let stream = stream::read(text.as_bytes())?;
-        let mut objects = vec![
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}),
-        ];
-        for object in stream
-            .documents
-            .iter()
-            .map(|document| &document.value)
-            .filter(|object| object.is_object())
-        {
-            objects.extend(self.adapt(object.clone()));
-        }
-        Ok(objects
-            .iter()
-            .map(|object| stream.render(object, None))
-            .collect())
+    fn from_flags(given: &Flags) -> Result<Self, Error> {
+        let namespace = flags::OWN_NAMESPACE.read(given)?;
+        let namespace = namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into());
+        check_label(flags::OWN_NAMESPACE.name, &namespace)?;
+        Ok(Self {
+            image: common_flags::image(given)?,
+            namespace,
+            served_namespaces: controller::served_namespaces(given)?,
+            resource_namespace: controller::resource_namespace(given)?,
+            has_policy: !flags::NO_POLICY.read(given)?,
+        })
     }
 
-    fn args(&self) -> Vec<String> {
-        let mut args = Vec::new();
-        if !self.namespaces.is_empty() {
-            args.push(format!("--namespaces={}", self.namespaces.join(",")));
+    fn render(&self) -> Result<String, Error> {
+        let yaml = self.source_yaml();
+        let stream = stream::read(yaml.as_bytes())?;
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
+        let mut objects = vec![namespace];
+        for document in &stream.documents {
+            if document.value.is_object() {
+                objects.extend(self.adapt(document.value.clone()));
+            }
         }
-        if let Some(namespace) = &self.resource_namespace {
-            args.extend([
-                "--certificates".into(),
-                format!("--cluster-resource-namespace={namespace}"),
-            ]);
-        }
-        args
+        let rendered = objects.iter().map(|object| stream.render(object, None));
+        Ok(rendered.collect())
     }
 
+    /// The text of the files that this install needs, moved to its namespace.
+    fn source_yaml(&self) -> String {
+        let yaml = if self.resource_namespace.is_some() {
+            let controller = CONTROLLER_YAML.replace(POLICY_VARIABLE_OFF, POLICY_VARIABLE_ON);
+            format!("{CERTIFICATES_YAML}---\n{controller}")
+        } else {
+            CONTROLLER_YAML.to_owned()
+        };
+        yaml.replace(DEFAULT_NAMESPACE, &self.namespace)
+    }
+
+    /// What one object of the files becomes: itself, several objects, or none.
     fn adapt(&self, mut object: Value) -> Vec<Value> {
-        let is_limited = !self.namespaces.is_empty();
+        let is_limited = !self.served_namespaces.is_empty();
         match object.kind() {
             "Deployment" => {
                 let container = &mut object["spec"]["template"]["spec"]["containers"][0];
                 container["image"] = self.image.as_str().into();
-                container["args"]
-                    .list()
-                    .extend(self.args().into_iter().map(Value::from));
+                let args = self.controller_args().into_iter().map(Value::from);
+                container["args"].list().extend(args);
+                vec![object]
             }
             "ClusterRoleBinding" if is_limited && object.name().ends_with(".served") => {
-                let bind_in = |namespace: &String| {
-                    let mut binding = object.clone();
-                    binding["kind"] = "RoleBinding".into();
-                    binding["metadata"]["namespace"] = namespace.as_str().into();
-                    binding
-                };
-                return self.namespaces.iter().map(bind_in).collect();
+                self.role_bindings(&object)
             }
-            kind if kind.starts_with("ValidatingAdmissionPolicy") && !self.policy => {
-                return Vec::new();
-            }
-            _ => {}
+            kind if kind.starts_with("ValidatingAdmissionPolicy") && !self.has_policy => Vec::new(),
+            _ => vec![object],
         }
-        vec![object]
+    }
+
+    /// The arguments to add to the controller's container.
+    fn controller_args(&self) -> Vec<String> {
+        let mut args = Vec::new();
+        if !self.served_namespaces.is_empty() {
+            args.push(format!("--namespaces={}", self.served_namespaces.join(",")));
+        }
+        if let Some(namespace) = &self.resource_namespace {
+            args.push("--certificates".into());
+            args.push(format!("--cluster-resource-namespace={namespace}"));
+        }
+        args
+    }
+
+    /// One RoleBinding for each served namespace, so that the role grants nothing in the others.
+    fn role_bindings(&self, cluster_role_binding: &Value) -> Vec<Value> {
+        let mut bindings = Vec::new();
+        for namespace in &self.served_namespaces {
+            let mut binding = cluster_role_binding.clone();
+            binding["kind"] = "RoleBinding".into();
+            binding["metadata"]["namespace"] = namespace.as_str().into();
+            bindings.push(binding);
+        }
+        bindings
     }
 }

@@ -55,7 +55,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         if let Some(problem) =
             summary::unrenewed_lease(&watcher.view(), &webhook.spec, asked.api.now().wall)
         {
-            terminal::say(&format!("warning: {}", problem.message));
+            terminal::print_stderr(&format!("warning: {}", problem.message));
         }
         if !wait {
             return Ok(());

@@ -54,7 +54,7 @@ pub async fn run(given: &Flags) -> Result<Survey, Error> {
     let mut asked = Asked::connect_to_cluster(given).await?;
     let (mut targets, mut not_read) = (Vec::new(), Vec::new());
     for kind in TargetKind::ALL {
-        terminal::progress(&format!("Listing {}", Kind::from(kind).plural));
+        terminal::show_progress(&format!("Listing {}", Kind::from(kind).plural));
         match lookup::all_targets(&asked.api, kind).await {
             Ok(objects) => targets.extend(objects.into_iter().map(|object| (kind, object))),
             Err(fault) if fault.is_refusal() => {
@@ -99,10 +99,10 @@ pub async fn run(given: &Flags) -> Result<Survey, Error> {
     let mut looks = stream::iter(places).map(look).buffer_unordered(8);
     while let Some(row) = looks.next().await {
         rows.push(row);
-        terminal::progress(&format!("Examined {} of {total} webhooks", rows.len()));
+        terminal::show_progress(&format!("Examined {} of {total} webhooks", rows.len()));
     }
     drop(looks);
-    terminal::progress("");
+    terminal::show_progress("");
     rows.sort_by_cached_key(|(row, _)| row.rank());
     Ok(Survey {
         asked,

@@ -60,7 +60,7 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
         OutputFormat::Table => table::render(&summary, asked.api.now().wall),
     })?;
     if wait && !summary.is_ready() {
-        terminal::say("error: --timeout ran out before the webhook was ready");
+        terminal::print_stderr("error: --timeout ran out before the webhook was ready");
     }
     Ok(summary.is_ready())
 }
@@ -84,7 +84,7 @@ async fn find_by(asked: &Asked, deadline: Instant) -> Result<Webhook, Error> {
             return Err(Error::Cluster(why));
         }
         if !has_told {
-            terminal::say(&format!("waiting: {why}"));
+            terminal::print_stderr(&format!("waiting: {why}"));
         }
         has_told = true;
         tokio::time::sleep(Duration::from_secs(1)).await;
@@ -122,7 +122,7 @@ async fn ready_view(asked: &Asked, webhook: &Webhook, deadline: Instant) -> Arc<
             .map(|ready| format!("waiting: {}: {}", ready.reason, ready.message))
             .unwrap_or_default();
         if !summary.is_ready() && line != last_line {
-            terminal::say(&line);
+            terminal::print_stderr(&line);
             last_line = line;
         }
         drop(tokio::time::timeout_at(end, views.changed()).await);
