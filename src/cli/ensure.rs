@@ -1,9 +1,14 @@
-//! `certkeel ensure`: one pass for a Job or a Helm hook.
+//! `certkeel ensure`: brings the certificate and the bundles up to date once, for a Job or a Helm
+//! hook.
+//!
+//! It starts the same runtime as `certkeel run`, and stops it when nothing is left to do. If
+//! another process holds the Lease, it waits for that one to do the work.
 
 use super::terminal::{self, Signals};
 use crate::{
-    Error, Settings,
+    builder::Settings,
     clock::NextWake,
+    error::Error,
     model::{problem::Cause, report::NotReadyReason, view::View},
     plan::rotation::{awaited::Awaited, foreign::LeftAlone},
     runtime::{context::Context, health::Lead},
@@ -11,32 +16,40 @@ use crate::{
     verdict::readiness,
 };
 
-enum Progress {
-    Done,
-    WaitingFor(String),
-}
+/// The causes of `Degraded` that do not fail the command.
+const TOLERATED_CAUSES: [Cause; 3] = [
+    Cause::StaleCertificate,
+    Cause::ForeignCertificateExpiring,
+    Cause::RotationStalled,
+];
 
+/// Runs until all is up to date. Fails on a problem, on a signal, or when `--timeout` runs out.
 pub async fn run(given: &Flags) -> Result<(), Error> {
     let mut settings = Settings::from_flags(given)?.health_addr(None);
     settings.spec.runner = Runner::Ensure;
+    // The Job's Pod serves nothing, so it has nothing to report.
     settings.replica.pod_name = None;
     let timeout = flags::TIMEOUT.read(given)?;
     terminal::start_logging(given)?;
     let mut signals = Signals::new()?;
+
     let keel = settings.start().await?;
     let context = &keel.running.context;
-    let mut awaited = String::from("the API server");
-    let result = tokio::select! {
-        done = tokio::time::timeout(timeout, until_done(context, &mut awaited)) => done.ok(),
-        failure = keel.stopped() => Some(failure),
+    let mut waiting_for = String::from("the API server");
+    // `None` means that the timeout ran out.
+    let finished = tokio::select! {
+        done = tokio::time::timeout(timeout, wait_until_done(context, &mut waiting_for)) => done.ok(),
+        result = keel.stopped() => Some(result),
         () = signals.next() => Some(Err(Error::Local("stopped by a signal".into()))),
     };
     keel.shutdown().await;
-    result.unwrap_or_else(|| {
-        Err(Error::Cluster(format!(
-            "--timeout ran out while waiting for {awaited}"
-        )))
-    })?;
+
+    let Some(result) = finished else {
+        return Err(Error::Cluster(format!(
+            "--timeout ran out while waiting for {waiting_for}"
+        )));
+    };
+    result?;
     tracing::info!(
         "Secret {} and the bundles are up to date",
         context.spec.secret
@@ -44,86 +57,89 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
     Ok(())
 }
 
-async fn until_done(context: &Context, awaited: &mut String) -> Result<(), Error> {
+enum EnsureState {
+    Done,
+    /// The text completes "waiting for".
+    WaitingFor(String),
+}
+
+/// Keeps `waiting_for` current, for the message of a timeout.
+async fn wait_until_done(context: &Context, waiting_for: &mut String) -> Result<(), Error> {
     let mut views = context.watcher.subscribe();
-    let mut leads = context.health.lead.subscribe();
+    let mut leader_states = context.health.lead.subscribe();
     loop {
         let view = views.borrow_and_update().clone();
-        let lead = leads.borrow_and_update().clone();
-        let progress = match lead {
-            Some(lead) => as_leader(context, &view, &lead)?,
-            None => as_follower(context, &view),
+        let leader_state = leader_states.borrow_and_update().clone();
+        let state = match leader_state {
+            Some(leader) => state_as_leader(context, &view, &leader)?,
+            None => state_as_follower(context, &view),
         };
-        match progress {
-            Progress::Done => return Ok(()),
-            Progress::WaitingFor(what) => *awaited = what,
+        match state {
+            EnsureState::Done => return Ok(()),
+            EnsureState::WaitingFor(what) => *waiting_for = what,
         }
         tokio::select! {
             _ = views.changed() => {}
-            _ = leads.changed() => {}
+            _ = leader_states.changed() => {}
         }
     }
 }
 
-fn as_leader(context: &Context, view: &View, lead: &Lead) -> Result<Progress, Error> {
-    let harmless = [
-        Cause::StaleCertificate,
-        Cause::ForeignCertificateExpiring,
-        Cause::RotationStalled,
-    ];
-    if let Some(problem) = lead
-        .problems
-        .iter()
-        .find(|problem| !harmless.contains(&problem.cause))
-    {
-        return Err(Error::Cluster(problem.message.clone()));
+fn state_as_leader(context: &Context, view: &View, leader: &Lead) -> Result<EnsureState, Error> {
+    for problem in &leader.problems {
+        if !TOLERATED_CAUSES.contains(&problem.cause) {
+            return Err(Error::Cluster(problem.message.clone()));
+        }
     }
-    if lead.is_idle && lead.awaited.as_ref().is_none_or(Awaited::is_only_cleanup) {
+
+    let awaits_only_cleanup = leader.awaited.as_ref().is_none_or(Awaited::is_only_cleanup);
+    if leader.is_idle && awaits_only_cleanup {
         let now = context.api.now();
-        let is_strangers =
-            context.spec.signer.is_other_issuer() || lead.left_alone == Some(LeftAlone::NotAsked);
-        match readiness::provisioned(view, &context.spec, &mut NextWake::new(now), now.wall) {
-            Ok(()) => return Ok(Progress::Done),
-            Err(why) if why.reason == NotReadyReason::Certificate && is_strangers => {
-                return Err(Error::Cluster(format!(
-                    "{}, and it is not certkeel's: pass --adopt",
-                    why.message
-                )));
-            }
-            Err(_) => {}
+        let provisioned =
+            readiness::provisioned(view, &context.spec, &mut NextWake::new(now), now.wall);
+        let Err(not_ready) = provisioned else {
+            return Ok(EnsureState::Done);
+        };
+        // certkeel will not replace another issuer's certificate, so waiting would not help.
+        let is_foreign =
+            context.spec.signer.is_other_issuer() || leader.left_alone == Some(LeftAlone::NotAsked);
+        if not_ready.reason == NotReadyReason::Certificate && is_foreign {
+            return Err(Error::Cluster(format!(
+                "{}, and it is not certkeel's: pass --adopt",
+                not_ready.message
+            )));
         }
     }
-    Ok(Progress::WaitingFor(
-        match (&lead.awaited, &lead.left_alone) {
-            (Some(awaited), _) => awaited.to_string(),
-            (None, Some(left_alone)) => left_alone.explain(&context.spec.secret),
-            (None, None) => "a write to go through".into(),
-        },
-    ))
+
+    let waiting_for = match (&leader.awaited, &leader.left_alone) {
+        (Some(awaited), _) => awaited.to_string(),
+        (None, Some(left_alone)) => left_alone.explain(&context.spec.secret),
+        (None, None) => "a write to go through".into(),
+    };
+    Ok(EnsureState::WaitingFor(waiting_for))
 }
 
-fn as_follower(context: &Context, view: &View) -> Progress {
+/// A follower cannot see the leader's plan, so it judges by the objects alone.
+fn state_as_follower(context: &Context, view: &View) -> EnsureState {
     let holder = view.lease.get().and_then(|lease| lease.holder());
-    let Some(holder) = holder.filter(|holder| *holder != context.candidate.identity) else {
-        return Progress::WaitingFor("the API server".into());
+    let Some(other_holder) = holder.filter(|holder| *holder != context.candidate.identity) else {
+        return EnsureState::WaitingFor("the API server".into());
     };
+
     let now = context.api.now();
-    let is_due = view
-        .snapshot
+    let snapshot = &view.snapshot;
+    let is_renewal_due = snapshot
         .leaf()
-        .is_none_or(|leaf| view.snapshot.renewal_due_at(leaf) <= now.wall);
-    let is_requested = view
-        .snapshot
-        .serving
-        .get()
-        .is_some_and(|secret| secret.renewal_requested);
+        .is_none_or(|leaf| snapshot.renewal_due_at(leaf) <= now.wall);
+    let serving_secret = snapshot.serving.get();
+    let is_renewal_requested = serving_secret.is_some_and(|secret| secret.renewal_requested);
     let provisioned =
         readiness::provisioned(view, &context.spec, &mut NextWake::new(now), now.wall);
-    if provisioned.is_ok() && !is_due && !is_requested {
-        return Progress::Done;
+    if provisioned.is_ok() && !is_renewal_due && !is_renewal_requested {
+        return EnsureState::Done;
     }
-    Progress::WaitingFor(format!(
-        "{holder}, which holds Lease {}",
+    EnsureState::WaitingFor(format!(
+        "{other_holder}, which holds Lease {}",
         context.spec.secret
     ))
 }
