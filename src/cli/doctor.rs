@@ -4,14 +4,14 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use super::{
-    discover::{Asked, Webhook},
-    survey::{self, Survey},
+    discover::{DiscoveredWebhook, Discovery},
+    survey::{self, Survey, SurveyedWebhook},
     terminal::{self, Colour, paint},
 };
 use crate::{
-    Error,
     api_error::ApiError,
     cluster::{lookup, permissions},
+    error::Error,
     model::{json::pod, kind::Kind, problem::Cause, rbac::for_replica},
     settings::{Flags, Runner, TargetKind},
     text::{list_first_few, sanitize},
@@ -19,17 +19,17 @@ use crate::{
         advice, checks,
         checks::{Evidence, Finding},
         summary::Summary,
-        survey::Row,
     },
 };
 
+/// Prints the findings. Returns whether none of them is an error.
 pub async fn run(given: &Flags) -> Result<bool, Error> {
     if survey::is_wanted(given)? {
         return Box::pin(run_on_all(given)).await;
     }
-    let asked = Asked::connect(given).await?;
-    let webhook = asked.find().await?;
-    let findings = examine(&asked, &webhook).await?;
+    let discovery = Discovery::connect(given).await?;
+    let webhook = discovery.find().await?;
+    let findings = examine(&discovery, &webhook).await?;
     let subject = format!(
         "Service {}/{}",
         webhook.spec.namespace,
@@ -40,50 +40,58 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
 
 async fn run_on_all(given: &Flags) -> Result<bool, Error> {
     let Survey {
-        asked,
-        rows,
+        discovery,
+        webhooks,
         not_read,
     } = survey::run(given).await?;
     let mut all: Vec<Finding> = not_read.iter().map(|what| not_checked(what)).collect();
     let mut text = render(&all);
-    let look = async |(row, service): &(Row, Option<(String, String)>)| {
-        let Some((namespace, name)) = service else {
-            return advice::with_row(row, Vec::new());
+    let check = async |webhook: &SurveyedWebhook| {
+        let Some(service) = &webhook.service else {
+            return advice::with_row(&webhook.row, Vec::new());
         };
-        let asked = asked.about(namespace, name);
-        let findings = async { examine(&asked, &asked.find().await?).await }.await;
-        advice::with_row(
-            row,
-            findings.unwrap_or_else(|error| vec![not_checked(&error.to_string())]),
-        )
+        let discovery = discovery.for_service(&service.namespace, &service.name);
+        let findings = match discovery.find().await {
+            Ok(found) => examine(&discovery, &found).await,
+            Err(error) => Err(error),
+        };
+        let findings = findings.unwrap_or_else(|error| vec![not_checked(&error.to_string())]);
+        advice::with_row(&webhook.row, findings)
     };
-    let mut looks = stream::iter(&rows)
-        .map(look)
+    let mut checked = stream::iter(&webhooks)
+        .map(check)
         .buffered(4)
-        .zip(stream::iter(&rows))
+        .zip(stream::iter(&webhooks))
         .enumerate();
-    while let Some((index, (findings, (row, _)))) = looks.next().await {
-        terminal::show_progress(&format!("Checked {} of {} webhooks", index + 1, rows.len()));
+    while let Some((index, (findings, webhook))) = checked.next().await {
+        terminal::show_progress(&format!(
+            "Checked {} of {} webhooks",
+            index + 1,
+            webhooks.len()
+        ));
         if !findings.is_empty() {
-            text += &format!("== {}\n{}\n", row.name(), render(&findings));
+            text += &format!("== {}\n{}\n", webhook.row.name(), render(&findings));
         }
         all.extend(findings);
     }
     terminal::show_progress("");
-    let noun = if rows.len() == 1 {
+    let noun = if webhooks.len() == 1 {
         "webhook"
     } else {
         "webhooks"
     };
-    conclude(text, &all, &format!("{} {noun}", rows.len()))
+    conclude(text, &all, &format!("{} {noun}", webhooks.len()))
 }
 
-/// Errors first.
-async fn examine(asked: &Asked, webhook: &Webhook) -> Result<Vec<Finding>, Error> {
+/// The findings on one webhook, errors first.
+async fn examine(
+    discovery: &Discovery,
+    webhook: &DiscoveredWebhook,
+) -> Result<Vec<Finding>, Error> {
     let mut findings = Vec::new();
-    let evidence = gather(asked, webhook, &mut findings).await?;
+    let evidence = gather(discovery, webhook, &mut findings).await?;
     findings.extend(checks::all(&evidence));
-    findings.extend(from_conditions(asked, webhook, &evidence.templates).await);
+    findings.extend(from_conditions(discovery, webhook, &evidence.templates).await);
     findings.sort_by_key(|finding| !finding.error);
     Ok(findings)
 }
@@ -105,21 +113,24 @@ fn render(findings: &[Finding]) -> String {
     findings.iter().map(lines).collect()
 }
 
+/// Prints `text` and the totals. Returns whether no finding is an error.
 fn conclude(mut text: String, findings: &[Finding], subject: &str) -> Result<bool, Error> {
     let errors = findings.iter().filter(|finding| finding.error).count();
     text += &match findings.len() {
         0 => format!("No findings for {subject}.\n"),
         all => format!("Errors: {errors}. Warnings: {}.\n", all - errors),
     };
-    terminal::print(&text).map(|()| errors == 0)
+    terminal::print(&text)?;
+    Ok(errors == 0)
 }
 
+/// Reads what the checks need. Findings that need requests of their own go into `findings`.
 async fn gather<'a>(
-    asked: &Asked,
-    webhook: &'a Webhook,
+    discovery: &Discovery,
+    webhook: &'a DiscoveredWebhook,
     findings: &mut Vec<Finding>,
 ) -> Result<Evidence<'a>, Error> {
-    let api = &asked.api;
+    let api = &discovery.api;
     let spec = &webhook.spec;
     let service = lookup::service(api, spec).await?;
     let templates = lookup::templates(
@@ -146,23 +157,23 @@ async fn gather<'a>(
     let mut targets = Vec::new();
     for kind in TargetKind::ALL {
         let what = Kind::from(kind).plural;
-        for id in readable(asked.targets_of(kind, spec).await, what, findings).unwrap_or_default() {
+        for id in
+            readable(discovery.targets_of(kind, spec).await, what, findings).unwrap_or_default()
+        {
             let object = readable(lookup::whole_target(api, &id).await, what, findings).flatten();
             targets.extend(object.map(|object| (id, object)));
         }
     }
-    if let Runner::Controller(home) = &spec.runner {
-        let labels = lookup::namespace(api, home)
+    if let Runner::Controller(controller_namespace) = &spec.runner {
+        let labels = lookup::namespace(api, controller_namespace)
             .await
             .ok()
             .flatten()
             .unwrap_or_default()["metadata"]["labels"]
             .clone();
-        findings.extend(
-            targets.iter().flat_map(|(id, object)| {
-                checks::blocks_controller(id, object, spec, home, &labels)
-            }),
-        );
+        findings.extend(targets.iter().flat_map(|(id, object)| {
+            checks::blocks_controller(id, object, spec, controller_namespace, &labels)
+        }));
     } else if webhook.uses_certkeel {
         for account in templates
             .iter()
@@ -203,24 +214,33 @@ async fn gather<'a>(
 
 /// What cannot be read is a warning, so that a clean result means that everything was checked.
 fn readable<T>(result: Result<T, ApiError>, what: &str, findings: &mut Vec<Finding>) -> Option<T> {
-    result
-        .map_err(|fault| findings.push(not_checked(&format!("{what}: {fault}"))))
-        .ok()
+    match result {
+        Ok(value) => Some(value),
+        Err(error) => {
+            findings.push(not_checked(&format!("{what}: {error}")));
+            None
+        }
+    }
 }
 
 fn not_checked(what: &str) -> Finding {
     Finding::new("NotChecked", what, "run doctor as a user who may read that").warning()
 }
 
-async fn from_conditions(asked: &Asked, webhook: &Webhook, templates: &[Value]) -> Vec<Finding> {
-    let (watcher, _watching) = asked.watch_with_unnamed(webhook);
-    drop(watcher.subscribe().wait_for(|view| view.is_complete).await);
+/// The findings that follow from what `certkeel status` would show.
+async fn from_conditions(
+    discovery: &Discovery,
+    webhook: &DiscoveredWebhook,
+    templates: &[Value],
+) -> Vec<Finding> {
+    let watcher = discovery.start_watcher_on_all_targets(webhook);
+    let view = watcher.complete_view().await;
     let mut summary = Summary::new(
-        &watcher.view(),
+        &view,
         &webhook.spec,
         webhook.manager(),
-        webhook.unclaimed(),
-        asked.api.now(),
+        webhook.missing_controller(),
+        discovery.api.now(),
     );
     // Replicas that cannot write the Lease can say why only in an Event.
     if let Some(problem) = summary
@@ -228,7 +248,7 @@ async fn from_conditions(asked: &Asked, webhook: &Webhook, templates: &[Value]) 
         .iter_mut()
         .find(|problem| problem.cause == Cause::LeaseNotRenewed)
         && let Ok(Some(message)) =
-            lookup::last_event(&asked.api, &webhook.spec, problem.cause.name()).await
+            lookup::last_event(&discovery.api, &webhook.spec, problem.cause.name()).await
     {
         problem.message += &format!(". A replica last said: {message}");
     }
@@ -237,7 +257,7 @@ async fn from_conditions(asked: &Asked, webhook: &Webhook, templates: &[Value]) 
         .iter_mut()
         .find(|problem| problem.cause == Cause::PodUnreachable)
     {
-        let policies = lookup::ingress_policies(&asked.api, &webhook.spec.namespace, templates)
+        let policies = lookup::ingress_policies(&discovery.api, &webhook.spec.namespace, templates)
             .await
             .unwrap_or_default();
         if !policies.is_empty() {

@@ -1,17 +1,18 @@
-//! `status -A` and `doctor -A`: finds every place that the API servers call, and reads what there is to know of each.
+//! `status -A` and `doctor -A`: finds every destination that the API servers call, and gathers the
+//! evidence on each.
 
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
 use super::{
-    discover::{Asked, Webhook},
+    discover::{DiscoveredWebhook, Discovery},
     terminal,
 };
 use crate::{
-    Error,
     api_error::ApiError,
     cluster::{forward, lookup},
+    error::Error,
     model::{entry::Destination, kind::Kind, report::Report, view::View},
     settings::{Flags, TargetKind, WebhookSpec, check_label, flags},
     verdict::{
@@ -21,138 +22,173 @@ use crate::{
     },
 };
 
+/// The webhooks of a cluster or of one namespace.
 pub struct Survey {
-    pub asked: Asked,
-    /// Worst first. Each has the namespace and the Service behind it, if there is one.
-    pub rows: Vec<(Row, Option<(String, String)>)>,
+    pub discovery: Discovery,
+    /// Worst first.
+    pub webhooks: Vec<SurveyedWebhook>,
     /// The kinds of target that could not be listed, and why.
     pub not_read: Vec<String>,
 }
 
+/// One destination that the API servers call.
+pub struct SurveyedWebhook {
+    pub row: Row,
+    /// The Service behind the destination, if there is one.
+    pub service: Option<BackingService>,
+}
+
+/// The Service that leads to a webhook's Pods.
+pub struct BackingService {
+    pub namespace: String,
+    pub name: String,
+}
+
+/// A destination that is still to be examined.
+struct CalledDestination {
+    destination: Destination,
+    callers: Callers,
+    service: Option<BackingService>,
+}
+
 /// Whether the flags ask for many webhooks, and not for one.
 pub fn is_wanted(given: &Flags) -> Result<bool, Error> {
-    let (all, has_service) = (
-        flags::ALL_NAMESPACES.read(given)?,
-        given.contains(flags::SERVICE.name),
-    );
+    let all = flags::ALL_NAMESPACES.read(given)?;
+    let has_service = given.contains(flags::SERVICE.name);
     if all && has_service {
         return Err(Error::Settings(
             "-A and --service exclude each other: keep one".into(),
         ));
     }
-    Ok(all || !has_service && given.contains(flags::NAMESPACE.name))
+    Ok(all || (!has_service && given.contains(flags::NAMESPACE.name)))
 }
 
+/// Surveys every namespace with `-A`, and otherwise the one that `-n` names.
 pub async fn run(given: &Flags) -> Result<Survey, Error> {
     let only = if flags::ALL_NAMESPACES.read(given)? {
         None
     } else {
         flags::NAMESPACE.read(given)?
     };
-    only.iter()
-        .try_for_each(|name| check_label(flags::NAMESPACE.name, name))?;
-    let mut asked = Asked::connect_to_cluster(given).await?;
-    let (mut targets, mut not_read) = (Vec::new(), Vec::new());
+    if let Some(namespace) = &only {
+        check_label(flags::NAMESPACE.name, namespace)?;
+    }
+    let mut discovery = Discovery::connect_to_cluster(given).await?;
+    let mut targets = Vec::new();
+    let mut not_read = Vec::new();
     for kind in TargetKind::ALL {
         terminal::show_progress(&format!("Listing {}", Kind::from(kind).plural));
-        match lookup::all_targets(&asked.api, kind).await {
+        match lookup::all_targets(&discovery.api, kind).await {
             Ok(objects) => targets.extend(objects.into_iter().map(|object| (kind, object))),
-            Err(fault) if fault.is_refusal() => {
-                not_read.push(format!("{}: {fault}", Kind::from(kind).plural))
+            Err(error) if error.is_refusal() => {
+                not_read.push(format!("{}: {error}", Kind::from(kind).plural))
             }
-            Err(fault) => return Err(fault.into()),
+            Err(error) => return Err(error.into()),
         }
     }
-    let mut places = Vec::new();
-    let with_leases = lookup::specs_in_leases(&asked.api, only.as_deref())
+    let mut destinations = Vec::new();
+    let with_leases = lookup::specs_in_leases(&discovery.api, only.as_deref())
         .await
         .unwrap_or_default();
-    for (place, callers) in survey::places(&targets) {
-        let service = service_behind(&place, &callers, &with_leases);
-        if only.is_none() || service.as_ref().map(|(namespace, _)| namespace) == only.as_ref() {
-            places.push((place, callers, service));
+    for (destination, callers) in survey::places(&targets) {
+        let service = service_behind(&destination, &callers, &with_leases);
+        let namespace = service.as_ref().map(|service| &service.namespace);
+        if only.is_none() || namespace == only.as_ref() {
+            destinations.push(CalledDestination {
+                destination,
+                callers,
+                service,
+            });
         }
     }
-    if let Some(namespace) = only.as_ref().filter(|_| places.is_empty())
-        && let Ok(None) = lookup::namespace(&asked.api, namespace).await
+    if let Some(namespace) = &only
+        && destinations.is_empty()
+        && let Ok(None) = lookup::namespace(&discovery.api, namespace).await
     {
         return Err(Error::Cluster(format!(
             "namespace {namespace} does not exist: check -n"
         )));
     }
-    asked.known_targets = Some(Arc::new(targets));
+    discovery.surveyed_targets = Some(Arc::new(targets));
 
-    let (total, mut rows) = (places.len(), Vec::new());
-    let look =
-        async |(place, callers, service): (Destination, Callers, Option<(String, String)>)| {
-            let mut found = SurveyEvidence::default();
-            if let Some((namespace, name)) = &service
-                && let Err(why) = examine(&asked.about(namespace, name), &callers, &mut found).await
-            {
-                found.not_read.push(why.to_string());
-            }
-            (
-                Row::new(&place, &callers, found, asked.api.now().wall),
-                service,
-            )
-        };
-    let mut looks = stream::iter(places).map(look).buffer_unordered(8);
-    while let Some(row) = looks.next().await {
-        rows.push(row);
-        terminal::show_progress(&format!("Examined {} of {total} webhooks", rows.len()));
-    }
-    drop(looks);
-    terminal::show_progress("");
-    rows.sort_by_cached_key(|(row, _)| row.rank());
+    let webhooks = examine_all(&discovery, destinations).await;
     Ok(Survey {
-        asked,
-        rows,
+        discovery,
+        webhooks,
         not_read,
     })
 }
 
-/// A url has one only if certkeel serves it.
+/// A destination with a url has a Service only if certkeel serves it.
 fn service_behind(
-    place: &Destination,
+    destination: &Destination,
     callers: &Callers,
     with_leases: &[WebhookSpec],
-) -> Option<(String, String)> {
+) -> Option<BackingService> {
+    let service = |namespace: &str, name: &str| BackingService {
+        namespace: namespace.to_owned(),
+        name: name.to_owned(),
+    };
     if let Destination::Service {
         namespace, name, ..
-    } = place
+    } = destination
     {
-        return Some((namespace.clone(), name.clone()));
+        return Some(service(namespace, name));
     }
-    let claimed = callers
-        .claimed_by
-        .as_ref()
-        .and_then(|text| text.split_once('/'))
-        .map(|(a, b)| (a.into(), b.into()));
-    let names_it = |spec: &&WebhookSpec| {
-        place.is(spec)
-            && callers
-                .entries
-                .iter()
-                .any(|(id, _)| spec.targets.contains(id))
+    if let Some(claim) = &callers.claimed_by
+        && let Some((namespace, name)) = claim.split_once('/')
+    {
+        return Some(service(namespace, name));
+    }
+    let spec = with_leases.iter().find(|spec| {
+        let mut targets = callers.entries.iter().map(|(id, _)| id);
+        destination.is(spec) && targets.any(|id| spec.targets.contains(id))
+    })?;
+    Some(service(&spec.namespace, spec.owner.name()))
+}
+
+/// Examines several destinations at a time, and returns the worst first.
+async fn examine_all(
+    discovery: &Discovery,
+    destinations: Vec<CalledDestination>,
+) -> Vec<SurveyedWebhook> {
+    let total = destinations.len();
+    let examine_one = async |called: CalledDestination| {
+        let mut found = SurveyEvidence::default();
+        if let Some(service) = &called.service {
+            let discovery = discovery.for_service(&service.namespace, &service.name);
+            if let Err(error) = examine(&discovery, &called.callers, &mut found).await {
+                found.not_read.push(error.to_string());
+            }
+        }
+        let now = discovery.api.now().wall;
+        SurveyedWebhook {
+            row: Row::new(&called.destination, &called.callers, found, now),
+            service: called.service,
+        }
     };
-    claimed.or_else(|| {
-        with_leases
-            .iter()
-            .find(names_it)
-            .map(|spec| (spec.namespace.clone(), spec.owner.name().to_owned()))
-    })
+    let mut examined = stream::iter(destinations)
+        .map(examine_one)
+        .buffer_unordered(8);
+    let mut webhooks = Vec::new();
+    while let Some(webhook) = examined.next().await {
+        webhooks.push(webhook);
+        terminal::show_progress(&format!("Examined {} of {total} webhooks", webhooks.len()));
+    }
+    terminal::show_progress("");
+    webhooks.sort_by_cached_key(|webhook| webhook.row.rank());
+    webhooks
 }
 
 async fn examine(
-    asked: &Asked,
+    discovery: &Discovery,
     callers: &Callers,
     found: &mut SurveyEvidence,
 ) -> Result<(), Error> {
-    let webhook = asked.find().await?;
+    let webhook = discovery.find().await?;
     let spec = &webhook.spec;
-    let (watcher, _watching) = asked.watch(&webhook);
-    drop(watcher.subscribe().wait_for(|view| view.is_complete).await);
-    let view = watcher.view();
+    let watcher = discovery.start_watcher(&webhook);
+    let view = watcher.complete_view().await;
     let refusals = view
         .watch_errors
         .iter()
@@ -160,11 +196,11 @@ async fn examine(
     found
         .not_read
         .extend(refusals.map(|watch| format!("{}: {}", watch.kind.plural, watch.error)));
-    match lookup::secret(&asked.api, &spec.namespace, &spec.secret).await {
+    match lookup::secret(&discovery.api, &spec.namespace, &spec.secret).await {
         Ok(secret) => found.secret = secret,
-        Err(fault) => found
+        Err(error) => found
             .not_read
-            .push(format!("Secret {}: {fault}", spec.secret)),
+            .push(format!("Secret {}: {error}", spec.secret)),
     }
     found.stored = found
         .secret
@@ -175,30 +211,32 @@ async fn examine(
             &view,
             spec,
             webhook.manager(),
-            webhook.unclaimed(),
-            asked.api.now(),
+            webhook.missing_controller(),
+            discovery.api.now(),
         );
         found.ours = Some((summary, Report::stored_in(&view).version));
     }
-    if let Err(fault) = shake_hands(asked, &webhook, &view, callers, found).await {
+    if let Err(error) = probe_oldest_pod(discovery, &webhook, &view, callers, found).await {
         found
             .not_read
-            .push(format!("a handshake through a port-forward: {fault}"));
+            .push(format!("a handshake through a port-forward: {error}"));
     }
-    // The Secret was a guess. One that holds no leaf for this webhook's name is another's.
-    if let (Some(stored), Some(served), false) =
-        (&found.stored, &found.served, webhook.uses_certkeel)
+    // Without certkeel the Secret is a guess, and a leaf with other names shows that it was wrong.
+    if !webhook.uses_certkeel
+        && let (Some(stored), Some(served)) = (&found.stored, &found.served)
         && stored.leaf().names != served.leaf().names
     {
-        (found.secret, found.stored) = (None, None);
+        found.secret = None;
+        found.stored = None;
     }
     found.not_read.dedup();
     Ok(())
 }
 
-async fn shake_hands(
-    asked: &Asked,
-    webhook: &Webhook,
+/// Records what a Pod serves, through a port-forward, or else why no call can reach a Pod.
+async fn probe_oldest_pod(
+    discovery: &Discovery,
+    webhook: &DiscoveredWebhook,
     view: &View,
     callers: &Callers,
     found: &mut SurveyEvidence,
@@ -225,14 +263,14 @@ async fn shake_hands(
     // The oldest Pod is the likeliest to serve an old leaf.
     let ready = view
         .each_selected_pod()
-        .filter(|member| member.takes_calls() && service.selects(member));
-    let Some(member) = ready.min_by_key(|member| member.created) else {
+        .filter(|pod| pod.takes_calls() && service.selects(pod));
+    let Some(pod) = ready.min_by_key(|pod| pod.created) else {
         found.outage = Some(format!("Service {name} has no ready Pod"));
         return Ok(());
     };
     let Some(port) = service
         .target_port(*port)
-        .and_then(|target| member.port(target))
+        .and_then(|target| pod.port(target))
     else {
         found.outage = Some(format!(
             "Service {name} does not lead port {port} to its Pods"
@@ -242,9 +280,9 @@ async fn shake_hands(
     let host = entry.destination.host().to_string();
     found.served = Some(
         Box::pin(forward::served_by(
-            &asked.api,
+            &discovery.api,
             &webhook.spec.namespace,
-            &member.name,
+            &pod.name,
             port,
             &host,
         ))

@@ -2,8 +2,8 @@
 
 use super::table::{columns, relative};
 use crate::{
-    Error,
     cli::{survey, terminal},
+    error::Error,
     settings::{Flags, OutputFormat, flags},
     verdict::{
         summary::Time,
@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-/// Returns whether none is failing.
+/// Prints the rows. Returns whether no webhook is failing.
 pub async fn run(given: &Flags) -> Result<bool, Error> {
     let format = flags::OUTPUT.read(given)?;
     if flags::WAIT.read(given)? {
@@ -20,13 +20,13 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
         ));
     }
     let survey = survey::run(given).await?;
-    let rows: Vec<&Row> = survey.rows.iter().map(|(row, _)| row).collect();
+    let rows: Vec<&Row> = survey.webhooks.iter().map(|webhook| &webhook.row).collect();
     terminal::print(&match format {
         OutputFormat::Json => format!(
             "{:#}\n",
             serde_json::json!({"webhooks": rows, "notRead": survey.not_read})
         ),
-        OutputFormat::Table => render(&rows, &survey.not_read, survey.asked.api.now().wall),
+        OutputFormat::Table => render(&rows, &survey.not_read, survey.discovery.api.now().wall),
     })?;
     Ok(rows.iter().all(|row| row.state != RowState::Failing))
 }

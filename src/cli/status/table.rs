@@ -1,4 +1,4 @@
-//! The summary for a terminal.
+//! Lays out the status of one webhook as text.
 
 use crate::{
     cli::terminal::{Colour, paint},
@@ -7,6 +7,7 @@ use crate::{
     verdict::summary::{CertificateSummary, Summary, Time},
 };
 
+/// The conditions and certificates, then a table of the targets and one of the replicas.
 pub fn render(summary: &Summary, now: Unix) -> String {
     let row = |label: &str, text: String| vec![label.to_owned(), text];
     let mut facts = vec![row(
@@ -51,7 +52,7 @@ pub fn render(summary: &Summary, now: Unix) -> String {
             label,
             certificate
                 .as_ref()
-                .map_or("none".into(), |it| dates(it, now)),
+                .map_or("none".into(), |certificate| dates(certificate, now)),
         ));
     }
     for ca in &summary.extra_cas {
@@ -65,11 +66,11 @@ pub fn render(summary: &Summary, now: Unix) -> String {
             dates(&ca.certificate, now) + &sanitize(&holders),
         ));
     }
-    let targets = summary.targets.iter().map(|it| {
+    let targets = summary.targets.iter().map(|target| {
         vec![
-            format!("{} {}", it.kind, sanitize(&it.name)),
-            it.entries.to_string(),
-            it.state.into(),
+            format!("{} {}", target.kind, sanitize(&target.name)),
+            target.entries.to_string(),
+            target.state.into(),
         ]
     });
     let replicas = summary.replicas.iter().map(|replica| {
@@ -89,7 +90,8 @@ pub fn render(summary: &Summary, now: Unix) -> String {
 }
 
 fn dates(certificate: &CertificateSummary, now: Unix) -> String {
-    let (Time(end), short) = (certificate.not_after, &certificate.fingerprint[..12]);
+    let Time(end) = certificate.not_after;
+    let short = &certificate.fingerprint[..12];
     let renewal = certificate
         .renew_at
         .map(|Time(due)| format!(", due {}", relative(due - now)))
@@ -101,6 +103,7 @@ fn dates(certificate: &CertificateSummary, now: Unix) -> String {
     )
 }
 
+/// An offset from the present, such as `in 3d` or `90s ago`, in the largest unit that fits twice.
 pub fn relative(seconds: i64) -> String {
     let units = [(86400, "d"), (3600, "h"), (60, "m")];
     let (size, unit) = units
@@ -114,6 +117,7 @@ pub fn relative(seconds: i64) -> String {
     }
 }
 
+/// A table after an empty line, or nothing if there are no rows.
 fn section(head: [&str; 3], rows: impl Iterator<Item = Vec<String>>) -> String {
     let rows: Vec<Vec<String>> = std::iter::once(head.map(String::from).to_vec())
         .chain(rows)
@@ -125,6 +129,7 @@ fn section(head: [&str; 3], rows: impl Iterator<Item = Vec<String>>) -> String {
     }
 }
 
+/// Aligns the cells in columns. Every row must have the same number of cells.
 pub fn columns(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         rows.iter()
