@@ -57,12 +57,9 @@ fn a_charts_empty_secret_keeps_its_label_and_gets_it_back_from_da3bfa1() {
         // da3bfa1 overwrites the `managed-by` label, so Helm's next apply conflicts. This build has
         // to give the label back.
         if starts_with_da3bfa1 {
-            assert_eq!(
-                hook.start_as_replica(built_program("../released/certkeel").arg("ensure"))
-                    .process
-                    .wait(),
-                0
-            );
+            let mut da3bfa1 = built_program("../released/da3bfa1/certkeel");
+            let exit_code = hook.start_as_replica(da3bfa1.arg("ensure")).process.wait();
+            assert_eq!(exit_code, 0);
             assert!(apply_as_helm().stderr.contains("conflict"));
         }
         let _replica = hook.start_local("run");
