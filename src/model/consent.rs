@@ -7,7 +7,7 @@ use super::{
     problem::{Cause, Problem},
     secret::Secret,
     snapshot::Known,
-    view::WatchedObjects,
+    watched_objects::WatchedObjects,
 };
 use crate::{pki::Name, settings::WebhookSpec};
 

@@ -7,7 +7,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
-use super::snapshot::ResourceVersion;
 use crate::{
     clock::{Unix, parse_rfc3339},
     text::sanitize,
@@ -16,6 +15,9 @@ use crate::{
 pub const FORMAT_KEY: &str = "certkeel.io/format";
 /// The version of everything that certkeel stores. `docs/architecture.md` describes it.
 pub const FORMAT: &str = "1";
+
+/// A `resourceVersion`.
+pub type ResourceVersion = Arc<str>;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

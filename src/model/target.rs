@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     entry::{Entry, Since},
-    snapshot::{Known, ResourceVersion},
+    known::Known,
+    meta::ResourceVersion,
 };
 use crate::{
     api_error::ApiError,

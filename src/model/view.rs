@@ -9,7 +9,6 @@ use super::{
     cert_manager::CertManagerObject,
     consent,
     entry::Destination,
-    family::Family,
     kind::Kind,
     lease::{Lease, REPORT},
     pod,
@@ -25,38 +24,10 @@ use super::{
 use crate::{
     api_error::ApiError,
     clock::Unix,
-    settings::{CaRetirement, ReportStore, TargetId, TargetKind, WebhookSpec},
+    settings::{CaRetirement, ReportStore, TargetId, WebhookSpec},
 };
 
-/// What the stores hold for one webhook, in types that know nothing of it.
-#[derive(Default)]
-pub struct WatchedObjects {
-    pub serving: Known<Secret>,
-    pub ca_secret: Known<Secret>,
-    pub user_ca: Known<Secret>,
-    pub lease: Known<Lease>,
-    pub service: Known<Service>,
-    pub shared: Vec<Arc<Service>>,
-    pub own_pod: Known<PodInfo>,
-    pub selected: Option<Vec<Arc<PodInfo>>>,
-    /// Every Pod of the namespace, while those are followed.
-    pub namespace: Vec<Arc<PodInfo>>,
-    /// Every target that may be read, named or not.
-    pub all_targets: Vec<(TargetKind, Arc<TargetObject>)>,
-    pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
-    pub targets: BTreeMap<TargetId, (Known<TargetObject>, Option<ApiError>)>,
-    pub watch_errors: Vec<WatchError>,
-    pub unanswered: usize,
-    pub certificate: Option<(Arc<CertManagerObject>, Arc<Family>)>,
-}
-
-#[derive(Clone, Debug)]
-pub struct WatchError {
-    pub kind: Kind,
-    /// `None` for a selection.
-    pub name: Option<String>,
-    pub error: ApiError,
-}
+pub use super::watched_objects::{WatchError, WatchedObjects}; // SHIM
 
 #[derive(Default)]
 pub struct View {
