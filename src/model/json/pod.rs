@@ -1,103 +1,105 @@
-//! Containers, their flags and their ports.
+//! Reads a Pod template: its containers, their flags and ports, and its Secret volumes.
+
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::Json;
+use super::value::Json;
 use crate::settings::{
     Flags,
     flags::{SERVICE, SHARED_WITH},
 };
 
-/// The JSON pointer to the Pod template of any workload, or to a bare Pod.
+/// A Secret that a volume refers to.
+pub struct SecretVolumeSource<'a> {
+    pub name: &'a str,
+    pub optional: bool,
+    /// The `items`, which choose keys and give them file names.
+    pub items: &'a [Value],
+}
+
+/// The JSON pointer to the Pod template of any workload. For a bare Pod it is the empty pointer.
 pub fn template_pointer(object: &Value) -> Option<&'static str> {
     let pointers = ["/spec/template", "/spec/jobTemplate/spec/template", ""];
     pointers.into_iter().find(|pointer| {
         object
             .pointer(pointer)
-            .is_some_and(|it| it["spec"]["containers"].is_array())
+            .is_some_and(|template| template["spec"]["containers"].is_array())
     })
 }
 
+/// The Pod template of any workload, or a bare Pod itself.
 pub fn template(object: &Value) -> Option<&Value> {
     object.pointer(template_pointer(object)?)
 }
 
+/// The init containers of a Pod spec, and then its containers.
 pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
-    spec["initContainers"]
-        .items()
-        .iter()
-        .chain(spec["containers"].items())
+    let init_containers = spec["initContainers"].items();
+    init_containers.iter().chain(spec["containers"].items())
 }
 
-/// The words of `command` and `args`.
+/// The words of a container's `command` and `args`.
 pub fn words(container: &Value) -> impl Iterator<Item = &str> {
-    container["command"]
-        .items()
-        .iter()
-        .chain(container["args"].items())
-        .map(Json::text)
+    let command = container["command"].items();
+    let args = container["args"].items();
+    command.iter().chain(args).map(Json::text)
 }
 
-/// `--name=value`, `--name value` and `--name`, with one dash or two. Repeats are joined by commas.
+/// The flags on any container's command line.
+///
+/// It accepts `--name=value`, `--name value` and `--name`, with one dash or two. A flag with no
+/// value is `true`. The values of a repeated flag are joined by commas.
 pub fn flags(container: &Value) -> Flags {
     let mut flags = Flags::default();
     let mut words = words(container).peekable();
     while let Some(word) = words.next() {
-        let Some(flag) = word
-            .strip_prefix('-')
-            .map(|flag| flag.trim_start_matches('-'))
-        else {
+        if !word.starts_with('-') {
             continue;
-        };
-        let apart = || {
-            (
-                flag,
-                words
-                    .next_if(|next| !next.starts_with('-'))
-                    .unwrap_or("true"),
-            )
-        };
-        let (name, value) = flag.split_once('=').unwrap_or_else(apart);
-        flags.append(name, value);
+        }
+        let flag = word.trim_start_matches('-');
+        if let Some((name, value)) = flag.split_once('=') {
+            flags.append(name, value);
+        } else {
+            let value = words.next_if(|next| !next.starts_with('-'));
+            flags.append(flag, value.unwrap_or("true"));
+        }
     }
     flags
 }
 
 /// certkeel's settings in a container, if it runs certkeel for this Service.
 pub fn certkeel_flags(container: &Value, service: &str) -> Option<Flags> {
-    let found = any_certkeel_flags(container)?;
-    let is_for_it = [SERVICE.name, SHARED_WITH.name]
-        .iter()
-        .filter_map(|flag| found.text(flag))
-        .flat_map(|list| list.split(','))
-        .any(|name| name == service);
-    is_for_it.then_some(found)
+    let settings = any_certkeel_flags(container)?;
+    let is_for_service = services_named(&settings).any(|name| name == service);
+    is_for_service.then_some(settings)
 }
 
-/// certkeel's settings in a container, if it runs certkeel: as the sidecar, or from variables.
+/// certkeel's settings in a container, if it runs certkeel for any Service. They come from the
+/// `CERTKEEL_` variables, and in a sidecar also from the command line, which takes precedence.
 pub fn any_certkeel_flags(container: &Value) -> Option<Flags> {
-    let mut found = Flags::default();
-    for variable in container["env"]
-        .items()
-        .iter()
-        .filter(|variable| !variable["value"].text().is_empty())
-    {
-        if let Some(name) = variable["name"].text().strip_prefix("CERTKEEL_") {
-            found.insert(
-                &name.replace('_', "-").to_ascii_lowercase(),
-                variable["value"].text(),
-            );
+    let mut settings = Flags::default();
+    for variable in container["env"].items() {
+        let value = variable["value"].text();
+        if let Some(name) = variable["name"].text().strip_prefix("CERTKEEL_")
+            && !value.is_empty()
+        {
+            let flag = name.replace('_', "-").to_ascii_lowercase();
+            settings.insert(&flag, value);
         }
     }
-    let named = [container["name"].text(), container["image"].text()]
-        .into_iter()
-        .chain(words(container).take(1));
-    if words(container).any(|word| word == "run")
-        && named.into_iter().any(|text| text.contains("certkeel"))
-    {
-        found.overlay(flags(container));
+    if is_certkeel_sidecar(container) {
+        settings.overlay(flags(container));
     }
-    found.contains(SERVICE.name).then_some(found)
+    settings.contains(SERVICE.name).then_some(settings)
+}
+
+/// The Services that certkeel's settings name: that of `--service`, and those that share its leaf.
+pub fn services_named(settings: &Flags) -> impl Iterator<Item = &str> {
+    [SERVICE.name, SHARED_WITH.name]
+        .into_iter()
+        .filter_map(|flag| settings.text(flag))
+        .flat_map(|list| list.split(','))
 }
 
 /// The Pod's port behind a port of the Service. `Err` has the name that no container declares.
@@ -107,15 +109,13 @@ pub fn target_port(service_port: &Value, spec: &Value) -> Result<u16, String> {
     } else {
         &service_port["targetPort"]
     };
-    let mut declared = containers(spec).flat_map(|container| container["ports"].items());
-    let number = target
-        .as_u64()
-        .or_else(|| declared.find(|port| port["name"] == *target)?["containerPort"].as_u64());
+    let number = target.as_u64().or_else(|| named_port(spec, target));
     number
         .and_then(|number| number.try_into().ok())
         .ok_or_else(|| target.text().to_owned())
 }
 
+/// Whether a container lists `port` in its `ports`.
 pub fn declares(container: &Value, port: u16) -> bool {
     container["ports"]
         .items()
@@ -123,15 +123,15 @@ pub fn declares(container: &Value, port: u16) -> bool {
         .any(|declared| declared["containerPort"] == port)
 }
 
-/// The port of a Service that an entry calls.
+/// The item of a Service's `ports` that an entry reaches when it calls `port`.
 pub fn service_port(service: &Value, port: u16) -> Option<&Value> {
     service["spec"]["ports"]
         .items()
         .iter()
-        .find(|it| it["port"] == port && it["protocol"] != "UDP")
+        .find(|declared| declared["port"] == port && declared["protocol"] != "UDP")
 }
 
-/// Whether a flag's text is its value, with no `$(VARIABLE)` that only the kubelet can fill in.
+/// Whether a flag's text is its value, with no `$(VARIABLE)` that only the kubelet can expand.
 pub fn is_literal(text: &str) -> bool {
     !text.contains("$(")
 }
@@ -148,10 +148,43 @@ pub fn account_of(template: &Value) -> &str {
         .unwrap_or("default")
 }
 
-/// Ports also hide in probes, flags and variables, so any number in a Pod's spec may be one.
-pub fn numbers_in(spec: &Value) -> std::collections::BTreeSet<u16> {
+/// Every number in a Pod spec that could be a port. A port that no container declares may still be
+/// named in a probe, a flag or a variable.
+pub fn numbers_in(spec: &Value) -> BTreeSet<u16> {
     spec.to_string()
         .split(|character: char| !character.is_ascii_digit())
-        .filter_map(|it| it.parse().ok())
+        .filter_map(|digits| digits.parse().ok())
         .collect()
+}
+
+/// The Secrets in a `projected` or a `secret` volume.
+pub fn secret_sources(volume: &Value) -> Vec<SecretVolumeSource<'_>> {
+    let mut secrets = Vec::new();
+    for source in volume["projected"]["sources"].items() {
+        secrets.extend(secret_source(&source["secret"], "name"));
+    }
+    secrets.extend(secret_source(&volume["secret"], "secretName"));
+    secrets
+}
+
+fn secret_source<'a>(source: &'a Value, name_field: &str) -> Option<SecretVolumeSource<'a>> {
+    Some(SecretVolumeSource {
+        name: source[name_field].as_str()?,
+        optional: source["optional"] == true,
+        items: source["items"].items(),
+    })
+}
+
+/// Whether a container looks like `certkeel run`.
+fn is_certkeel_sidecar(container: &Value) -> bool {
+    let program = words(container).next().unwrap_or_default();
+    let names = [container["name"].text(), container["image"].text(), program];
+    let mentions_certkeel = names.iter().any(|name| name.contains("certkeel"));
+    mentions_certkeel && words(container).any(|word| word == "run")
+}
+
+fn named_port(spec: &Value, name: &Value) -> Option<u64> {
+    let mut declared = containers(spec).flat_map(|container| container["ports"].items());
+    let port = declared.find(|port| port["name"] == *name)?;
+    port["containerPort"].as_u64()
 }

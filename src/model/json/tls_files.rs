@@ -1,11 +1,11 @@
-//! Where a container gets its certificate from.
+//! Guesses from a manifest which Secret, and which of its keys, a container reads its pair from.
 
 use serde_json::Value;
 
-use super::{Json, pod};
+use super::{pod, value::Json};
 use crate::settings::KeyNames;
 
-/// The keys that other tools use: certificate, key, CA.
+/// The Secret keys that other tools use for the certificate, the private key and the CA.
 const LAYOUTS: [[&str; 3]; 4] = [
     ["tls.crt", "tls.key", "ca.crt"],
     ["cert", "key", "ca"],
@@ -18,141 +18,170 @@ const LAYOUTS: [[&str; 3]; 4] = [
 pub struct Mount {
     pub secret: String,
     pub volume: String,
+    /// The `mountPath`, with no trailing slash.
     pub path: String,
-    /// Mounted by `subPath`, which the kubelet never updates.
+    /// It is mounted by `subPath`, so the kubelet never updates it.
     pub frozen: bool,
     pub optional: bool,
     /// The volume's `items`, which may give keys other file names.
     pub items: Vec<Value>,
 }
 
+impl Mount {
+    /// Whether `path` is the mount path or lies below it.
+    pub fn holds(&self, path: &str) -> bool {
+        path.strip_prefix(&self.path)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
+
+/// Every Secret that a container of the Pod spec `spec` mounts.
 pub fn mounts(spec: &Value, container: &Value) -> Vec<Mount> {
-    let mut found = Vec::new();
+    let volumes = spec["volumes"].items();
+    let mut mounts = Vec::new();
     for mount in container["volumeMounts"].items() {
-        let Some(volume) = spec["volumes"]
-            .items()
+        let Some(volume) = volumes
             .iter()
             .find(|volume| volume["name"] == mount["name"])
         else {
             continue;
         };
-        let projected = volume["projected"]["sources"]
-            .items()
-            .iter()
-            .map(|source| (&source["secret"], "name"));
-        for (source, key) in projected
-            .chain([(&volume["secret"], "secretName")])
-            .filter(|(it, key)| it[key].is_string())
-        {
-            found.push(Mount {
-                secret: source[key].text().into(),
+        let has_sub_path =
+            !mount["subPath"].text().is_empty() || !mount["subPathExpr"].text().is_empty();
+        for source in pod::secret_sources(volume) {
+            mounts.push(Mount {
+                secret: source.name.into(),
                 volume: volume["name"].text().into(),
                 path: mount["mountPath"].text().trim_end_matches('/').into(),
-                frozen: !mount["subPath"].text().is_empty()
-                    || !mount["subPathExpr"].text().is_empty(),
-                optional: source["optional"] == true,
-                items: source["items"].items().to_vec(),
+                frozen: has_sub_path,
+                optional: source.optional,
+                items: source.items.to_vec(),
             });
         }
     }
-    found
+    mounts
 }
 
-/// The mounts that look most like a serving certificate, one for each Secret.
+/// The mounts that look most like the webhook's serving certificate, one for each Secret.
 pub fn likely_mounts(spec: &Value, container: &Value) -> Vec<Mount> {
     let paths = named_paths(container);
-    let score = |mount: &Mount| {
-        let pointing = paths
-            .iter()
-            .filter(|(_, path)| mount.holds(path))
-            .map(|(name, _)| name.as_str());
-        let words = pointing
-            .chain([&*mount.secret, &mount.volume, &mount.path])
-            .collect::<Vec<_>>()
-            .join(" ")
-            .to_lowercase();
-        let has = |hints: &[&str]| hints.iter().any(|hint| words.contains(hint));
-        let for_webhook = has(&["webhook", "admission"]) && !has(&["metrics", "client"]);
-        has(&["cert", "tls", "ssl", "pki"]).then_some(for_webhook)
-    };
     let mut mounts = mounts(spec, container);
-    let best = mounts.iter().filter_map(score).max();
-    mounts.retain(|mount| best.is_some() && score(mount) == best);
+    let ranks = mounts.iter().filter_map(|mount| rank(mount, &paths));
+    let Some(best) = ranks.max() else {
+        return Vec::new();
+    };
+    mounts.retain(|mount| rank(mount, &paths) == Some(best));
     mounts.sort_by(|a, b| a.secret.cmp(&b.secret));
     mounts.dedup_by(|a, b| a.secret == b.secret);
     mounts
 }
 
-/// The absolute paths in a container's flags and variables, each with its name in lower case.
+/// The flags and variables of a container whose values are absolute paths. Each is given as its
+/// name in lower case, and the path with no trailing slash.
 pub fn named_paths(container: &Value) -> Vec<(String, String)> {
+    let flags = pod::flags(container);
     let variables = container["env"]
         .items()
         .iter()
-        .map(|it| (it["name"].text(), it["value"].text()));
-    let flags = pod::flags(container);
-    let all = flags
-        .iter()
-        .chain(variables)
-        .filter(|(_, value)| value.starts_with('/'));
-    all.map(|(name, path)| (name.to_lowercase(), path.trim_end_matches('/').to_owned()))
-        .collect()
-}
-
-/// The keys of the Secret that a container's flags, or else its volume's `items`, name.
-pub fn keys_named(container: &Value, directory: &str, items: &[Value]) -> Option<KeyNames> {
-    let key_of = |file: &str| {
-        items
-            .iter()
-            .find(|item| item["path"] == file)
-            .map_or(file, |item| item["key"].text())
-            .to_owned()
-    };
-    let paths = named_paths(container).into_iter();
-    let named = paths.filter_map(|(name, path)| {
-        Some((
-            name,
-            key_of(path.strip_prefix(directory)?.strip_prefix('/')?),
-        ))
-    });
-    let files: Vec<(String, String)> = named
-        .chain(
-            items
-                .iter()
-                .map(|it| (it["path"].text().into(), it["key"].text().into())),
-        )
-        .collect();
-    let is_ca = |text: &str| {
-        text.split(['-', '_', '.'])
-            .any(|word| matches!(word, "ca" | "cacert"))
-    };
-    let find = |wanted: &dyn Fn(&str) -> bool| {
-        files
-            .iter()
-            .find(|(name, _)| wanted(name))
-            .map(|(_, key)| key.clone())
-    };
-    let key = find(&|name| name.contains("key") && !is_ca(name))?;
-    let cert = find(&|name| {
-        (name.contains("cert") || name.contains("crt")) && !name.contains("key") && !is_ca(name)
-    })?;
-    let ca = find(&is_ca)
-        .or_else(|| Some(layout_of(&[&cert, &key])?.ca))
-        .unwrap_or_else(|| KeyNames::default().ca);
-    Some(KeyNames { cert, key, ca })
-}
-
-/// The known layout that a Secret with these keys has.
-pub fn layout_of(keys: &[&str]) -> Option<KeyNames> {
-    let [cert, key, ca] = LAYOUTS
-        .into_iter()
-        .find(|[cert, key, _]| keys.contains(cert) && keys.contains(key))?
-        .map(String::from);
-    Some(KeyNames { cert, key, ca })
-}
-
-impl Mount {
-    pub fn holds(&self, path: &str) -> bool {
-        path.strip_prefix(&self.path)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        .map(|variable| (variable["name"].text(), variable["value"].text()));
+    let mut paths = Vec::new();
+    for (name, value) in flags.iter().chain(variables) {
+        if value.starts_with('/') {
+            paths.push((name.to_lowercase(), value.trim_end_matches('/').to_owned()));
+        }
     }
+    paths
+}
+
+/// The keys of the Secret at `directory` that a container's flags and variables name, or else that
+/// the volume's `items` name.
+pub fn keys_named(container: &Value, directory: &str, items: &[Value]) -> Option<KeyNames> {
+    let hints = key_hints(container, directory, items);
+    let find_key = |has_role: fn(&str) -> bool| {
+        let hint = hints.iter().find(|hint| has_role(&hint.name))?;
+        Some(hint.secret_key.clone())
+    };
+    let key = find_key(suggests_private_key)?;
+    let cert = find_key(suggests_certificate)?;
+    let ca = match find_key(suggests_ca) {
+        Some(ca) => ca,
+        None => layout_of(&[&cert, &key]).unwrap_or_default().ca,
+    };
+    Some(KeyNames { cert, key, ca })
+}
+
+/// The known layout that a Secret with these keys has. The key for the CA may be missing.
+pub fn layout_of(keys: &[&str]) -> Option<KeyNames> {
+    let layout = LAYOUTS
+        .into_iter()
+        .find(|[cert, key, _]| keys.contains(cert) && keys.contains(key))?;
+    let [cert, key, ca] = layout.map(String::from);
+    Some(KeyNames { cert, key, ca })
+}
+
+/// How much a mount looks like the webhook's serving certificate, from least to most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum MountRank {
+    AnyCertificate,
+    WebhookCertificate,
+}
+
+/// Ranks a mount by its own names, and by those of the flags and variables that point into it.
+/// `None` if no name suggests a certificate.
+fn rank(mount: &Mount, named_paths: &[(String, String)]) -> Option<MountRank> {
+    let mut names = vec![mount.secret.as_str(), &mount.volume, &mount.path];
+    for (name, path) in named_paths {
+        if mount.holds(path) {
+            names.push(name);
+        }
+    }
+    let text = names.join(" ").to_lowercase();
+    let mentions = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    if !mentions(&["cert", "tls", "ssl", "pki"]) {
+        None
+    } else if mentions(&["webhook", "admission"]) && !mentions(&["metrics", "client"]) {
+        Some(MountRank::WebhookCertificate)
+    } else {
+        Some(MountRank::AnyCertificate)
+    }
+}
+
+/// A key of a Secret, with the name of a flag, a variable or a file that may tell what it holds.
+struct KeyHint {
+    name: String,
+    secret_key: String,
+}
+
+/// The hints from flags and variables that point into `directory`, and then those from `items`.
+fn key_hints(container: &Value, directory: &str, items: &[Value]) -> Vec<KeyHint> {
+    let prefix = format!("{directory}/");
+    let mut hints = Vec::new();
+    for (name, path) in named_paths(container) {
+        let Some(file) = path.strip_prefix(&prefix) else {
+            continue;
+        };
+        let item = items.iter().find(|item| item["path"] == file);
+        let secret_key = item.map_or(file, |item| item["key"].text()).to_owned();
+        hints.push(KeyHint { name, secret_key });
+    }
+    for item in items {
+        hints.push(KeyHint {
+            name: item["path"].text().into(),
+            secret_key: item["key"].text().into(),
+        });
+    }
+    hints
+}
+
+fn suggests_ca(name: &str) -> bool {
+    name.split(['-', '_', '.'])
+        .any(|word| matches!(word, "ca" | "cacert"))
+}
+
+fn suggests_private_key(name: &str) -> bool {
+    name.contains("key") && !suggests_ca(name)
+}
+
+fn suggests_certificate(name: &str) -> bool {
+    (name.contains("cert") || name.contains("crt")) && !name.contains("key") && !suggests_ca(name)
 }

@@ -1,0 +1,74 @@
+//! Accessors for JSON values that never fail.
+
+use std::slice::IterMut;
+
+use serde_json::Value;
+
+/// Lenient access to a JSON value. A value that is missing or has another type reads as empty.
+pub trait Json {
+    /// The value as a string.
+    fn text(&self) -> &str;
+    /// The value as an array.
+    fn items(&self) -> &[Value];
+    /// The object's `metadata.name`.
+    fn name(&self) -> &str;
+    /// The object's `kind`.
+    fn kind(&self) -> &str;
+    /// The field `key`, which is added if it is missing. A value that is not an object is first
+    /// replaced by an empty one.
+    fn at(&mut self, key: &str) -> &mut Value;
+    /// The value as an array to change. A value that is not an array is replaced by an empty one.
+    fn list(&mut self) -> &mut Vec<Value>;
+    /// The items of the array at a JSON pointer, if there is one.
+    fn each_mut(&mut self, pointer: &str) -> IterMut<'_, Value>;
+    /// Removes `key` from the object at a JSON pointer, and keeps the order of the other keys.
+    fn take_out(&mut self, pointer: &str, key: &str) -> Option<Value>;
+}
+
+impl Json for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn name(&self) -> &str {
+        self["metadata"]["name"].text()
+    }
+
+    fn kind(&self) -> &str {
+        self["kind"].text()
+    }
+
+    fn at(&mut self, key: &str) -> &mut Value {
+        // Mutable indexing turns a null into an object, and panics on any other type.
+        if !self.is_object() {
+            *self = Value::Null;
+        }
+        &mut self[key]
+    }
+
+    fn list(&mut self) -> &mut Vec<Value> {
+        match self {
+            Value::Array(items) => items,
+            other => {
+                *other = Value::Array(Vec::new());
+                other.list()
+            }
+        }
+    }
+
+    fn each_mut(&mut self, pointer: &str) -> IterMut<'_, Value> {
+        match self.pointer_mut(pointer) {
+            Some(Value::Array(items)) => items.iter_mut(),
+            _ => IterMut::default(),
+        }
+    }
+
+    fn take_out(&mut self, pointer: &str, key: &str) -> Option<Value> {
+        let object = self.pointer_mut(pointer)?.as_object_mut()?;
+        object.shift_remove(key)
+    }
+}
