@@ -1,4 +1,4 @@
-//! The kinds of object that certkeel asks for, and their URLs.
+//! The kinds of object that certkeel requests, and the URL paths of those requests.
 
 use k8s_openapi::{
     Resource,
@@ -12,19 +12,22 @@ use k8s_openapi::{
 
 use crate::settings::TargetKind;
 
+/// A Kubernetes kind, with what is needed to build its URL paths and RBAC rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {
     pub name: &'static str,
+    /// Empty for the core group.
     pub group: &'static str,
     pub api_version: &'static str,
     pub plural: &'static str,
     pub namespaced: bool,
 }
 
-/// One object.
+/// Names one object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ObjectRef {
     pub kind: Kind,
+    /// Ignored for a cluster-scoped kind.
     pub namespace: String,
     pub name: String,
 }
@@ -38,10 +41,12 @@ pub struct Query {
     pub selector: Selector,
 }
 
+/// Which objects of a kind a query selects.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Selector {
     All,
     Name(String),
+    /// A label selector, such as `app=webhook,tier=web`.
     Labels(String),
 }
 
@@ -60,6 +65,7 @@ impl Kind {
         Self::of::<apps::DaemonSet>(),
     ];
 
+    /// The kind of a `k8s_openapi` type. It is taken to be namespaced; see [`Kind::cluster_wide`].
     pub const fn of<K: Resource>() -> Self {
         Self {
             name: K::KIND,
@@ -70,6 +76,7 @@ impl Kind {
         }
     }
 
+    /// The same kind, with no namespace in its paths and with its RBAC rules in a ClusterRole.
     pub const fn cluster_wide(self) -> Self {
         Self {
             namespaced: false,
@@ -77,7 +84,7 @@ impl Kind {
         }
     }
 
-    /// The namespace is ignored for a kind that has none.
+    /// Names one object. `namespace` is ignored for a cluster-scoped kind.
     pub fn named(self, namespace: &str, name: &str) -> ObjectRef {
         ObjectRef {
             kind: self,
@@ -86,6 +93,7 @@ impl Kind {
         }
     }
 
+    /// Selects all objects in `namespace`, or all objects of a cluster-scoped kind.
     pub fn within(self, namespace: &str) -> Query {
         Query {
             namespace: self.namespaced.then(|| namespace.to_owned()),
@@ -93,6 +101,7 @@ impl Kind {
         }
     }
 
+    /// Selects all objects in the cluster.
     pub fn everywhere(self) -> Query {
         Query {
             kind: self,
@@ -101,6 +110,7 @@ impl Kind {
         }
     }
 
+    /// The URL path of the collection, in one namespace or in the whole cluster.
     pub fn path(self, namespace: Option<&str>) -> String {
         let root = if self.group.is_empty() { "api" } else { "apis" };
         let scope = match namespace {
@@ -112,6 +122,7 @@ impl Kind {
 }
 
 impl ObjectRef {
+    /// Selects only this object.
     pub fn query(&self) -> Query {
         Query {
             selector: Selector::Name(self.name.clone()),
@@ -119,17 +130,15 @@ impl ObjectRef {
         }
     }
 
+    /// The URL path of the object.
     pub fn path(&self) -> String {
-        format!(
-            "{}/{}",
-            self.kind.path(Some(&self.namespace)),
-            escape(&self.name)
-        )
+        let collection = self.kind.path(Some(&self.namespace));
+        format!("{collection}/{}", escape(&self.name))
     }
 }
 
 impl Query {
-    /// With no `namespaces`, one for the whole cluster.
+    /// One query for each namespace, or one for the whole cluster if `namespaces` is empty.
     pub fn in_each(kind: Kind, namespaces: &[String]) -> Vec<Self> {
         if namespaces.is_empty() {
             return vec![kind.everywhere()];
@@ -140,6 +149,7 @@ impl Query {
             .collect()
     }
 
+    /// Replaces the selector with a label selector.
     pub fn labelled(self, selector: String) -> Self {
         Self {
             selector: Selector::Labels(selector),
@@ -147,7 +157,8 @@ impl Query {
         }
     }
 
-    /// A CRD can be a megabyte.
+    /// How many objects to list at once. Pages of CRDs are small, because one CRD can be a
+    /// megabyte.
     pub fn page_size(&self) -> u32 {
         if self.kind == TargetKind::Crd.into() {
             4
@@ -156,21 +167,18 @@ impl Query {
         }
     }
 
-    /// The first page.
+    /// The URL path and query string of the first page.
     pub fn path(&self) -> String {
         let selector = match &self.selector {
             Selector::All => String::new(),
-            Selector::Name(name) => format!(
-                "&fieldSelector={}",
-                escape(&format!("metadata.name={name}"))
-            ),
+            Selector::Name(name) => {
+                let fields = format!("metadata.name={name}");
+                format!("&fieldSelector={}", escape(&fields))
+            }
             Selector::Labels(labels) => format!("&labelSelector={}", escape(labels)),
         };
-        format!(
-            "{}?limit={}{selector}",
-            self.kind.path(self.namespace.as_deref()),
-            self.page_size()
-        )
+        let collection = self.kind.path(self.namespace.as_deref());
+        format!("{collection}?limit={}{selector}", self.page_size())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The metadata that every object has, and the marks that certkeel puts in it.
+//! The metadata of any object, and the format annotation that certkeel puts in it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,13 +12,19 @@ use crate::{
     text::sanitize,
 };
 
+/// The annotation that says in which format certkeel wrote an object.
 pub const FORMAT_KEY: &str = "certkeel.io/format";
 /// The version of everything that certkeel stores. `docs/architecture.md` describes it.
 pub const FORMAT: &str = "1";
 
-/// A `resourceVersion`.
+/// The name under which certkeel's writes appear in `managedFields`.
+const OUR_FIELD_MANAGER: &str = "certkeel";
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// An object's `metadata.resourceVersion`.
 pub type ResourceVersion = Arc<str>;
 
+/// The fields of `ObjectMeta` that certkeel reads.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
@@ -33,31 +39,23 @@ pub struct Meta {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub owner_references: Arc<[OwnerReference]>,
-    managed_fields: Vec<Manager>,
+    /// Empty after [`Meta::slimmed`], so ask about field managers before that.
+    managed_fields: Vec<ManagedFieldsEntryJson>,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Manager {
-    manager: String,
-    operation: String,
-    time: Option<String>,
-    subresource: Option<String>,
-    fields_v1: Option<Box<RawValue>>,
-}
-
-/// An object of any kind, for its metadata.
+/// An object of any kind, of which only the metadata is parsed.
 #[derive(Deserialize)]
 pub struct OnlyMeta {
     pub metadata: Meta,
 }
 
-/// Which object an answer is about, and at which version.
+/// An object of any kind, of which only the name and the version are parsed.
 #[derive(Deserialize)]
 pub struct Head {
     pub metadata: Identity,
 }
 
+/// Which object a response is about, and at which version.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Identity {
@@ -67,11 +65,11 @@ pub struct Identity {
 }
 
 impl Meta {
-    /// Without the bulk. kubectl's copy of the last applied object may also hold a key.
+    /// Drops the bulky parts: `managedFields`, and kubectl's copy of the last applied object. In a
+    /// Secret, that copy may also hold a private key.
     pub fn slimmed(mut self) -> Self {
         self.managed_fields = Vec::new();
-        self.annotations
-            .remove("kubectl.kubernetes.io/last-applied-configuration");
+        self.annotations.remove(LAST_APPLIED);
         self
     }
 
@@ -79,46 +77,53 @@ impl Meta {
         self.annotations.get(key).map(String::as_str)
     }
 
-    /// Why this release must leave the object alone, if a later one wrote it.
+    /// If a later release wrote the object, a message that says why this one must leave it alone.
     pub fn unknown_format(&self, kind: &str) -> Option<String> {
-        let format = self
-            .annotation(FORMAT_KEY)
-            .filter(|format| *format != FORMAT)?;
+        let format = self.annotation(FORMAT_KEY)?;
+        if format == FORMAT {
+            return None;
+        }
         let name = &self.name;
         let format = sanitize(format);
         Some(format!(
-            "{kind} {name} has format {format}, and this certkeel knows only {FORMAT}: upgrade certkeel"
+            "{kind} {name} has format {format}, and this certkeel knows only {FORMAT}: \
+             upgrade certkeel"
         ))
     }
 
-    /// The last manager other than certkeel that wrote `field`, or else that wrote anything.
+    /// The last field manager other than certkeel that wrote `field`, or else that wrote anything
+    /// outside a subresource.
     pub fn other_manager(&self, field: &str) -> Option<String> {
         let others = self
             .managed_fields
             .iter()
-            .filter(|entry| entry.manager != "certkeel" && entry.subresource.is_none());
-        others
-            .max_by_key(|entry| (entry.owns(field), &entry.time))
-            .map(|entry| sanitize(&entry.manager))
+            .filter(|entry| !entry.is_ours() && entry.subresource.is_none());
+        let likeliest = others.max_by_key(|entry| (entry.owns(field), &entry.time))?;
+        Some(sanitize(&likeliest.manager))
     }
 
+    /// Whether a field manager other than certkeel owns `field`.
     pub fn has_other_manager_of(&self, field: &str) -> bool {
         self.managed_fields
             .iter()
-            .any(|entry| entry.manager != "certkeel" && entry.owns(field))
+            .any(|entry| !entry.is_ours() && entry.owns(field))
     }
 
+    /// Whether any field manager owns `field`.
     pub fn has_manager_of(&self, field: &str) -> bool {
         self.managed_fields.iter().any(|entry| entry.owns(field))
     }
 
-    /// Someone applies it on the server side, and would conflict with us over any field that they set.
+    /// Whether someone uses server-side apply on the object. Their next apply would conflict with
+    /// certkeel over any field that both set.
     pub fn is_applied_by_another(&self) -> bool {
         self.managed_fields
             .iter()
             .any(|entry| entry.operation == "Apply")
     }
 
+    /// The time of the last write by a manager of `field`. That write may have been to another of
+    /// the manager's fields.
     pub fn last_write_of(&self, field: &str) -> Option<Unix> {
         let owners = self.managed_fields.iter().filter(|entry| entry.owns(field));
         owners
@@ -127,15 +132,10 @@ impl Meta {
     }
 }
 
-impl Manager {
-    fn owns(&self, field: &str) -> bool {
-        self.fields_v1
-            .as_ref()
-            .is_some_and(|fields| fields.get().contains(&format!("\"f:{field}\"")))
-    }
-}
-
-/// The metadata of a write to one of our objects: conditional on `version`, or else for its creation.
+/// The metadata for a write to one of certkeel's own objects.
+///
+/// With a `version`, it is for a patch that is conditional on that version. Without one, it is for
+/// the object's creation, and only then are `name` and `owner` set.
 pub fn ours(
     name: &str,
     labels: Value,
@@ -156,11 +156,35 @@ pub fn ours(
     metadata
 }
 
+/// Encodes bytes as Kubernetes does in JSON.
 pub fn base64(bytes: &[u8]) -> String {
     BASE64_STANDARD.encode(bytes)
 }
 
-/// What is not base64 counts as empty.
+/// Decodes base64. Invalid text gives no bytes.
 pub fn unbase64(text: &str) -> Vec<u8> {
     BASE64_STANDARD.decode(text).unwrap_or_default()
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ManagedFieldsEntryJson {
+    manager: String,
+    operation: String,
+    time: Option<String>,
+    subresource: Option<String>,
+    fields_v1: Option<Box<RawValue>>,
+}
+
+impl ManagedFieldsEntryJson {
+    fn is_ours(&self) -> bool {
+        self.manager == OUR_FIELD_MANAGER
+    }
+
+    /// Whether the manager owns a field of this name, at any depth.
+    fn owns(&self, field: &str) -> bool {
+        self.fields_v1
+            .as_ref()
+            .is_some_and(|fields| fields.get().contains(&format!("\"f:{field}\"")))
+    }
 }

@@ -1,16 +1,20 @@
 //! What a watch cache needs from the objects that it holds.
 
-use serde::de::DeserializeOwned;
 use std::time::Duration;
 
-/// The slim form of an object.
+use serde::de::DeserializeOwned;
+
+/// A parsed object that a watch cache can hold.
 pub trait Watched: DeserializeOwned + Send + Sync + 'static {
-    /// Carries over what only a sequence of versions shows. `before` is `None` if versions may have been missed.
+    /// Prepares a new version for the cache: drops what need not be kept, and carries over history
+    /// from the version `before`.
+    ///
+    /// `before` is `None` if versions may have been missed. `now` is on the monotonic clock.
     fn after(self, _before: Option<&Self>, _now: Duration) -> Self {
         self
     }
 
-    /// Whether the listeners need to hear that this has replaced `before`.
+    /// Whether the cache's listeners must be notified that this version has replaced `before`.
     fn is_news(&self, _before: &Self) -> bool {
         true
     }
