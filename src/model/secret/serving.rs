@@ -1,78 +1,90 @@
-//! Reading the serving Secret: whose it is, and under which keys it holds our pair.
+//! Reads the serving Secret: who wrote its pair, and under which keys that pair is.
+//!
+//! Two revisions of a webhook may use different key names in the same Secret. So certkeel's pair is
+//! recognised by the fingerprint in an annotation, and not by the keys that it is under.
 
-use super::{ADOPTED, LEAF, ROTATE, Secret};
+use super::{
+    annotations::{ADOPTED, LEAF, ROTATE},
+    parsed::Secret,
+};
 use crate::{
+    clock::Unix,
     model::{
         meta::FORMAT_KEY,
         snapshot::{Copies, Origin, ServingSecret},
     },
-    pki::{Author, Cert, Chain, Pair},
+    pki::{Author, Chain, Pair},
     settings::KeyNames,
 };
 
 impl Secret {
+    /// Interprets it as the serving Secret of a webhook that uses the key names `names`.
     pub fn as_serving_secret(&self, names: &KeyNames) -> ServingSecret {
-        let named = self.pair(&names.cert, &names.key);
-        // A root CA also leads the list in its own `ca.crt`, which is not its chain.
-        let marked = named
-            .clone()
-            .ok()
-            .filter(|pair| self.is_marked(pair.cert()))
-            .or_else(|| self.marked_pair());
-        let is_occupied = self.holds_a_strangers_value(names, marked.as_ref());
-        // Another revision may have put our pair under other keys.
-        let ours = if is_occupied { None } else { marked };
-        let origin = match self.metadata.annotation(ADOPTED) {
-            _ if ours.is_none() => Origin::Foreign,
-            Some(_) => Origin::Adopted,
-            None => Origin::Issued,
+        let named_pair = self.pair(&names.cert, &names.key);
+        let recorded_pair = match &named_pair {
+            // The named keys come before a search. A root CA is also the first certificate in its
+            // own `ca.crt`, and a search could take that list for its chain.
+            Ok(pair) if self.records_as_ours(pair.cert()) => Some(pair.clone()),
+            // Another revision may have put our pair under other keys.
+            _ => self.find_recorded_pair(),
         };
-        let copies = match &ours {
+        let holds_foreign_data = self.holds_foreign_data(names, recorded_pair.as_ref());
+        let our_pair = if holds_foreign_data {
+            None
+        } else {
+            recorded_pair
+        };
+        let origin = match &our_pair {
+            None => Origin::Foreign,
+            Some(_) if self.has_annotation(ADOPTED) => Origin::Adopted,
+            Some(_) => Origin::Issued,
+        };
+        let copies = match &our_pair {
             Some(pair) if origin == Origin::Issued => self.copies_of(pair, names),
             _ => Copies::default(),
         };
-        let lacks_cas = self.is_blank(&names.ca) && !copies.cas.is_empty();
-        let ca_key = if lacks_cas { &copies.cas[0] } else { &names.ca };
-        let lacks_our_keys = ours.is_some() && (named.as_ref().ok() != ours.as_ref() || lacks_cas);
-        let pair = ours.map_or(named, Ok);
-        let written = match self.values.get(&names.cert).and_then(|value| value.written) {
-            Some(changed) if origin != Origin::Issued => changed,
-            _ => pair
-                .as_ref()
-                .map_or(0, |pair| pair.cert().issued_at(origin.author())),
+
+        let cas_are_elsewhere = self.is_blank(&names.ca) && !copies.cas.is_empty();
+        let ca_name = if cas_are_elsewhere {
+            &copies.cas[0]
+        } else {
+            &names.ca
         };
+        let pair_is_elsewhere = our_pair
+            .as_ref()
+            .is_some_and(|pair| named_pair.as_ref().ok() != Some(pair));
+
+        let pair = our_pair.map_or(named_pair, Ok);
         let is_blank = self.is_blank(&names.cert) && self.is_blank(&names.key);
+        let parse_error = match &pair {
+            Err(error) if !is_blank => Some(error.clone()),
+            _ => None,
+        };
+        let pair = pair.ok();
         ServingSecret {
-            meta: self.stored(),
-            parse_error: if is_blank {
-                None
-            } else {
-                pair.as_ref().err().cloned()
-            },
-            pair: pair.ok(),
-            cas: self.certs(ca_key).to_vec(),
+            meta: self.secret_meta(),
+            written_at: self.pair_written_at(names, pair.as_ref(), origin),
+            pair,
+            parse_error,
+            cas: self.certs(ca_name).to_vec(),
             origin,
-            holds_foreign_data: is_occupied,
-            was_ours: self.metadata.annotation(LEAF).is_some(),
-            lacks_our_keys,
+            holds_foreign_data,
+            was_ours: self.has_annotation(LEAF),
+            lacks_our_keys: pair_is_elsewhere || cas_are_elsewhere,
             copies,
-            renewal_requested: self.metadata.annotation(ROTATE).is_some(),
+            renewal_requested: self.has_annotation(ROTATE),
             unmet_field: None,
-            written_at: written,
         }
     }
 
-    fn is_marked(&self, leaf: &Cert) -> bool {
-        self.metadata.annotation(LEAF) == Some(&leaf.fingerprint.to_string())
-    }
-
-    /// The leaf that the annotation calls ours, with its key, wherever they are.
-    fn marked_pair(&self) -> Option<Pair> {
+    /// Searches all values for the leaf that the [`LEAF`] annotation names, and for its private
+    /// key.
+    fn find_recorded_pair(&self) -> Option<Pair> {
         let mut chains = self
             .values
             .values()
             .filter_map(|value| value.chain.as_ref().ok());
-        let chain = chains.find(|chain| self.is_marked(chain.leaf()))?;
+        let chain = chains.find(|chain| self.records_as_ours(chain.leaf()))?;
         let mut keys = self
             .values
             .values()
@@ -81,59 +93,65 @@ impl Secret {
         keys.find_map(|key| Pair::new(chain.clone(), key.clone()).ok())
     }
 
-    /// Rule 7: whatever we did not write is a stranger's, whether or not it parses. Only a blank value is nobody's.
-    fn holds_a_strangers_value(&self, names: &KeyNames, marked: Option<&Pair>) -> bool {
-        if self.metadata.annotation(FORMAT_KEY).is_none()
-            && self.metadata.annotation(LEAF).is_none()
-        {
-            return [&names.cert, &names.key, &names.ca]
-                .iter()
-                .any(|key| !self.is_blank(key));
+    /// Whether the keys `names` hold something that certkeel did not write. Such data is foreign
+    /// whether or not it parses, and is replaced only by adoption. A blank value is not foreign.
+    fn holds_foreign_data(&self, names: &KeyNames, recorded_pair: Option<&Pair>) -> bool {
+        let was_written_by_us = self.has_annotation(FORMAT_KEY) || self.has_annotation(LEAF);
+        if !was_written_by_us {
+            let our_keys = [&names.cert, &names.key, &names.ca];
+            return our_keys.iter().any(|key| !self.is_blank(key));
         }
         if self.is_blank(&names.cert) {
-            // A key alone cannot be told from our own.
+            // A private key with no certificate cannot be told from our own.
             return false;
         }
-        let Some(leaf) = self
-            .values
-            .get(&names.cert)
-            .and_then(|value| value.chain.as_ref().ok())
-            .map(Chain::leaf)
-        else {
+        let Some(Ok(chain)) = self.values.get(&names.cert).map(|value| &value.chain) else {
             return true;
         };
-        // The first release renews only its own keys, and leaves an earlier leaf under those of another revision.
-        let is_left_over = marked.is_some_and(|it| {
-            leaf.author() == Author::Certkeel || leaf.has_same_issuer_as(it.cert())
+        let leaf = chain.leaf();
+        // Release `da3bfa1` renews the pair only under its own key names, and leaves an earlier
+        // leaf under those of another revision.
+        let is_left_over = recorded_pair.is_some_and(|recorded| {
+            leaf.author() == Author::Certkeel || leaf.has_same_issuer_as(recorded.cert())
         });
-        let has_its_key = self.is_blank(&names.key) || self.pair(&names.cert, &names.key).is_ok();
-        !((self.is_marked(leaf) || is_left_over) && has_its_key)
+        let is_our_leaf = self.records_as_ours(leaf) || is_left_over;
+        let has_foreign_key =
+            !self.is_blank(&names.key) && self.pair(&names.cert, &names.key).is_err();
+        !is_our_leaf || has_foreign_key
     }
 
+    /// The keys other than `names` that hold the chain of `pair`, its private key, or its CA.
     fn copies_of(&self, pair: &Pair, names: &KeyNames) -> Copies {
+        let our_keys = [&names.cert, &names.key, &names.ca];
+        let holds_anchor = |list: &Chain| {
+            let mut cas = list.certs().iter();
+            cas.any(|ca| pair.chain().is_anchored_by(ca))
+        };
         let mut copies = Copies::default();
-        for (name, value) in self
-            .values
-            .iter()
-            .filter(|(name, _)| ![&names.cert, &names.key, &names.ca].contains(name))
-        {
-            let list = match (&value.chain, &value.keys) {
-                (Ok(chain), Err(_)) if chain == pair.chain() => &mut copies.certs,
-                (Ok(chain), Err(_))
-                    if chain
-                        .certs()
-                        .iter()
-                        .any(|ca| pair.chain().is_anchored_by(ca)) =>
-                {
-                    &mut copies.cas
-                }
+        for (name, value) in &self.values {
+            if our_keys.contains(&name) {
+                continue;
+            }
+            match (&value.chain, &value.keys) {
+                (Ok(chain), Err(_)) if chain == pair.chain() => copies.certs.push(name.clone()),
+                (Ok(list), Err(_)) if holds_anchor(list) => copies.cas.push(name.clone()),
                 (Err(_), Ok(keys)) if keys.iter().all(|key| key.matches(pair.cert())) => {
-                    &mut copies.keys
+                    copies.keys.push(name.clone());
                 }
-                _ => continue,
-            };
-            list.push(name.clone());
+                _ => {}
+            }
         }
         copies
+    }
+
+    /// When the pair was put in the Secret. certkeel stores a leaf as soon as it has issued it, but
+    /// another issuer's leaf may be much older than its write.
+    fn pair_written_at(&self, names: &KeyNames, pair: Option<&Pair>, origin: Origin) -> Unix {
+        if origin != Origin::Issued
+            && let Some(written_at) = self.written_at(&names.cert)
+        {
+            return written_at;
+        }
+        pair.map_or(0, |pair| pair.cert().issued_at(origin.author()))
     }
 }

@@ -1,0 +1,103 @@
+//! Reads CAs from a Secret: certkeel's own CA Secret, a user's CA, or the CA of an Issuer.
+
+use super::{
+    annotations::{FORCED, LINGER, REVOKED, ROTATE},
+    parsed::Secret,
+};
+use crate::{
+    clock::parse_rfc3339,
+    model::{
+        meta::FORMAT_KEY,
+        snapshot::{Ca, CaList, CaRequest, CaSecret, Linger, Unwritable},
+    },
+    pki::{self, Cert, Fingerprint, Pair, PkiError, Shape},
+    settings::WebhookSpec,
+};
+
+impl Secret {
+    /// Interprets it as certkeel's CA Secret.
+    pub fn as_ca_secret(&self) -> CaSecret {
+        let list = CaList {
+            next: self.cas_in_role("next").into_iter().next(),
+            current: self.cas_in_role("current").into_iter().next(),
+            old: self.cas_in_role("old"),
+            forced: self.has_annotation(FORCED),
+            linger: self.linger(),
+            revoked: self.revoked(),
+        };
+        let mut meta = self.secret_meta();
+        let holds_a_ca = list.all().next().is_some();
+        if self.holds_data() && !holds_a_ca && !self.has_annotation(FORMAT_KEY) {
+            meta.unwritable = Some(Unwritable::Unrelated);
+        }
+        CaSecret {
+            meta,
+            list,
+            request: self.ca_request(),
+        }
+    }
+
+    /// Interprets it as the Secret of `--ca-secret`: its CA, if that may sign the webhook's names.
+    pub fn user_ca(&self, spec: &WebhookSpec) -> Result<Pair, PkiError> {
+        let ca = self.tls_pair()?;
+        pki::check_issuer(&ca, &spec.needed_names())?;
+        Ok(ca)
+    }
+
+    /// Interprets it as an Issuer's Secret: its CA, if that may sign a certificate of this shape.
+    pub fn ca_for(&self, shape: &Shape) -> Result<Pair, PkiError> {
+        let ca = self.tls_pair()?;
+        pki::check_issuer_for(&ca, shape)?;
+        Ok(ca)
+    }
+
+    /// What the leaves under this Issuer's CA get in their `ca.crt`: its own `ca.crt`, and the top
+    /// of its chain if no CA in that list anchors the chain.
+    pub fn announced(&self) -> Vec<Cert> {
+        let Ok(ca) = self.tls_pair() else {
+            return Vec::new();
+        };
+        let mut roots = self.ca_crt().to_vec();
+        if !roots.iter().any(|root| ca.chain().is_anchored_by(root)) {
+            roots.push(ca.chain().top().clone());
+        }
+        roots
+    }
+
+    /// The CAs under `ROLE.crt`, each with its private key if that is under `ROLE.key`.
+    fn cas_in_role(&self, role: &str) -> Vec<Ca> {
+        let key_value = self.values.get(&format!("{role}.key"));
+        let keys = key_value
+            .and_then(|value| value.keys.as_deref().ok())
+            .unwrap_or_default();
+        let with_key = |cert: &Cert| Ca {
+            cert: cert.clone(),
+            key: keys.iter().find(|key| key.matches(cert)).cloned(),
+        };
+        let certs = self.certs(&format!("{role}.crt"));
+        certs.iter().map(with_key).collect()
+    }
+
+    fn linger(&self) -> Linger {
+        let Some(text) = self.metadata.annotation(LINGER) else {
+            return Linger::No;
+        };
+        parse_rfc3339(text).map_or(Linger::AfterReports, Linger::Until)
+    }
+
+    fn revoked(&self) -> Vec<Fingerprint> {
+        let list = self.metadata.annotation(REVOKED).unwrap_or_default();
+        list.split(',')
+            .filter_map(|hex| Fingerprint::try_from(hex.to_owned()).ok())
+            .collect()
+    }
+
+    fn ca_request(&self) -> Option<CaRequest> {
+        let request = self.metadata.annotation(ROTATE)?;
+        if request.starts_with("ca-force") {
+            Some(CaRequest::Forced)
+        } else {
+            Some(CaRequest::Staged)
+        }
+    }
+}

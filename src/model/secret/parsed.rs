@@ -1,0 +1,180 @@
+//! Parses any Secret into the certificates and private keys that its values hold.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use zeroize::Zeroizing;
+
+use super::annotations::LEAF;
+use crate::{
+    clock::Unix,
+    model::{
+        labels::LabelRights,
+        meta::{Meta, unbase64},
+        snapshot::{SecretMeta, Unwritable},
+        watched::Watched,
+    },
+    pki::{Cert, Chain, Key, Pair, PkiError, bundle_from_pem, certs_from_pem},
+};
+
+/// Any Secret, with each value parsed once.
+///
+/// It keeps no text of its data and has no `Debug`, so that the data cannot end up in a log.
+#[derive(Deserialize)]
+#[serde(from = "SecretJson")]
+pub struct Secret {
+    pub metadata: Meta,
+    pub immutable: bool,
+    pub label_rights: LabelRights,
+    /// The values are boxed because each node of a `BTreeMap` reserves room for eleven of them.
+    pub(super) values: BTreeMap<String, Box<SecretValue>>,
+}
+
+/// What the value under one key of a Secret holds.
+pub(super) struct SecretValue {
+    /// It is empty or only whitespace.
+    is_blank: bool,
+    /// Its certificates, if every PEM block can be read.
+    pub chain: Result<Chain, PkiError>,
+    /// The certificates that can be read, without repeats.
+    certs: Vec<Cert>,
+    /// Its private keys. An `Ok` is never empty.
+    pub keys: Result<Vec<Key>, PkiError>,
+    /// When it was last written, as far as `managedFields` tell.
+    written_at: Option<Unix>,
+}
+
+impl Secret {
+    /// The keys of its `data`.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.values.keys().map(String::as_str)
+    }
+
+    /// Whether any value is not blank.
+    pub fn holds_data(&self) -> bool {
+        self.values.values().any(|value| !value.is_blank)
+    }
+
+    /// The pair under `tls.crt` and `tls.key`.
+    pub fn tls_pair(&self) -> Result<Pair, PkiError> {
+        self.pair("tls.crt", "tls.key")
+    }
+
+    /// The certificates under `ca.crt`.
+    pub fn ca_crt(&self) -> &[Cert] {
+        self.certs("ca.crt")
+    }
+
+    /// When its data last changed, as far as `managedFields` tell.
+    pub fn last_write(&self) -> Option<Unix> {
+        let times = self.values.values().filter_map(|value| value.written_at);
+        times.max()
+    }
+
+    /// The part of its metadata that goes into a snapshot.
+    pub(super) fn secret_meta(&self) -> SecretMeta {
+        let unwritable = match self.metadata.unknown_format("Secret") {
+            Some(message) => Some(Unwritable::LaterFormat(message)),
+            None if self.immutable => Some(Unwritable::Immutable),
+            None => None,
+        };
+        SecretMeta {
+            version: self.metadata.resource_version.clone(),
+            unwritable,
+            owners: self.metadata.owner_references.clone(),
+        }
+    }
+
+    pub(super) fn has_annotation(&self, key: &str) -> bool {
+        self.metadata.annotation(key).is_some()
+    }
+
+    /// Whether the [`LEAF`] annotation says that certkeel has issued or adopted `leaf`.
+    pub(super) fn records_as_ours(&self, leaf: &Cert) -> bool {
+        self.metadata.annotation(LEAF) == Some(&leaf.fingerprint.to_string())
+    }
+
+    /// Whether the value under `key` is missing or blank.
+    pub(super) fn is_blank(&self, key: &str) -> bool {
+        self.values.get(key).is_none_or(|value| value.is_blank)
+    }
+
+    /// The chain under `cert_name`, with the first private key under `key_name`.
+    pub(super) fn pair(&self, cert_name: &str, key_name: &str) -> Result<Pair, PkiError> {
+        let cert_value = self.values.get(cert_name).ok_or(PkiError::NoCertificate)?;
+        let chain = cert_value.chain.clone()?;
+        let key_value = self.values.get(key_name).ok_or(PkiError::NoKey)?;
+        let keys = key_value.keys.clone()?;
+        let key = keys.into_iter().next().ok_or(PkiError::NoKey)?;
+        Pair::new(chain, key)
+    }
+
+    /// The certificates under `key` that can be read.
+    pub(super) fn certs(&self, key: &str) -> &[Cert] {
+        self.values.get(key).map_or(&[], |value| &value.certs)
+    }
+
+    pub(super) fn written_at(&self, key: &str) -> Option<Unix> {
+        self.values.get(key)?.written_at
+    }
+}
+
+impl Watched for Secret {}
+
+#[derive(Deserialize)]
+struct SecretJson {
+    metadata: Meta,
+    #[serde(default)]
+    immutable: bool,
+    #[serde(default)]
+    data: BTreeMap<String, Option<String>>,
+}
+
+impl From<SecretJson> for Secret {
+    fn from(secret: SecretJson) -> Self {
+        let mut values = BTreeMap::new();
+        for (key, encoded) in secret.data {
+            let encoded = Zeroizing::new(encoded.unwrap_or_default());
+            let text = Zeroizing::new(unbase64(&encoded));
+            let written_at = secret.metadata.last_write_of(&key);
+            values.insert(key, Box::new(SecretValue::parse(&text, written_at)));
+        }
+        // This needs the `managedFields`, which `slimmed` drops.
+        let label_rights = LabelRights::of(&secret.metadata);
+        Self {
+            metadata: secret.metadata.slimmed(),
+            immutable: secret.immutable,
+            label_rights,
+            values,
+        }
+    }
+}
+
+impl SecretValue {
+    fn parse(text: &[u8], written_at: Option<Unix>) -> Self {
+        let all_certs = certs_from_pem(text);
+        let readable = all_certs.clone().unwrap_or_else(|_| bundle_from_pem(text));
+        let mut certs = Vec::new();
+        for cert in readable {
+            if !certs.contains(&cert) {
+                certs.push(cert);
+            }
+        }
+        Self {
+            is_blank: text.trim_ascii().is_empty(),
+            chain: all_certs.and_then(Chain::new),
+            certs,
+            keys: parse_keys(text),
+            written_at,
+        }
+    }
+}
+
+fn parse_keys(text: &[u8]) -> Result<Vec<Key>, PkiError> {
+    let keys = Key::all_from_pem(text);
+    if keys.is_empty() {
+        // Unlike `all_from_pem`, this says why there is no key.
+        return Key::from_pem(text).map(|key| vec![key]);
+    }
+    Ok(keys)
+}
