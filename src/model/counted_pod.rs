@@ -1,56 +1,68 @@
-//! A Pod that counts for a rotation, and what it reports.
+//! A Pod as the planner sees it, and the details that its report stores.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
 
 use crate::{
     clock::Unix,
     pki::{Cert, Chain, Fingerprint, Name},
     settings::WebhookSpec,
 };
-use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
 
-/// A Pod that counts, with one report. A Pod that runs certkeel twice for this Secret appears twice.
+/// How long after its deadline a live kubelet may still need to end a Pod, in seconds.
+const TERMINATION_SLACK: i64 = 10;
+
+/// A Pod that may serve the webhook's leaves, with at most one report. A Pod that runs certkeel
+/// twice for the same Secret appears twice.
 #[derive(Clone, Debug, Default)]
 pub struct CountedPod {
     pub name: String,
+    /// certkeel reports on this Pod, from inside it or from the controller.
     pub runs_certkeel: bool,
+    /// The chain that it is reported to serve.
     pub serves: Option<Chain>,
-    /// `None` without a report, and in one of the first release.
+    /// `None` without a report, and in a report of release `da3bfa1`.
     pub details: Option<ReportDetails>,
     pub termination: Option<Termination>,
 }
 
 impl CountedPod {
+    /// The leaf that it is reported to serve.
     pub fn leaf(&self) -> Option<&Cert> {
         self.serves.as_ref().map(Chain::leaf)
     }
 }
 
-/// What a report says besides the served chain.
+/// What a report says besides the served chain. The field names are stored as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReportDetails {
     /// The names without which this Pod's revision does not work.
     pub needs: BTreeSet<Name>,
+    /// This Pod's revision needs a leaf that is also valid for client authentication.
     pub needs_client_auth: bool,
-    /// The CAs that the reporter knew of. A report from before a CA was there cannot let that CA go.
+    /// The CAs that the reporter knew of. A report allows the removal of only these, since a
+    /// restore of etcd can bring back a report from before a CA existed.
     pub knows: BTreeSet<Fingerprint>,
-    /// Tells whether the reporter watches the same targets as the leader.
+    /// A digest that tells whether the reporter watches the same targets as the leader.
     pub targets: String,
     pub outage: Option<Outage>,
-    /// The reporter can tell what is served, so a missing chain is only late.
+    /// The reporter is able to find out what is served, so a missing chain will come later.
     pub is_witness: bool,
-    /// Some worker may serve another chain. With a slow watch, the reporter can take the newest leaf for an old one.
+    /// Some workers may serve another chain. The reporter gives this one anyway, because with a
+    /// slow watch it can mistake the newest leaf for an old one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_partial: bool,
-    /// The controller wrote it, and no replica in the Pod.
+    /// The controller wrote the report, and not a replica in the Pod.
     pub by_controller: bool,
-    /// It did so for a Certificate. A labelled Service may follow the same Secret.
+    /// The controller wrote it for a Certificate. A labelled Service may follow the same Secret.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub for_certificate: bool,
 }
 
 impl ReportDetails {
-    /// Stored in reports, so it never changes.
+    /// The value of `targets` for these settings. It is stored, so the computation never changes.
     pub fn digest_of_targets(spec: &WebhookSpec) -> String {
         let names: Vec<String> = spec
             .targets
@@ -61,19 +73,21 @@ impl ReportDetails {
     }
 }
 
-/// Why calls to a Pod would fail, whatever its certificate.
+/// Why requests to a Pod would fail, whatever its certificate. The variant names are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outage {
     NoHandshake,
     OnlyOnLoopback,
-    /// The front's webhook accepts no connection.
+    /// certkeel terminates TLS, and the webhook at the address of `--forward` accepts no
+    /// connection.
     NotListening,
-    /// One that a later release reports.
+    /// An outage that only a later release knows.
     #[serde(other)]
     Other,
 }
 
 impl Outage {
+    /// The text that follows the Pod's name in a message.
     pub fn explain(self) -> &'static str {
         match self {
             Self::NoHandshake => "answers no TLS handshake on the webhook's port",
@@ -86,16 +100,19 @@ impl Outage {
     }
 }
 
-/// A Pod that is being deleted.
+/// The grace period of a Pod that is being deleted.
 #[derive(Clone, Copy, Debug)]
 pub struct Termination {
+    /// When the deletion was requested.
     pub since: Unix,
+    /// When the grace period ends.
     pub deadline: Unix,
 }
 
 impl Termination {
-    /// A live kubelet would have ended it by then, so its node is dead or cut off.
+    /// When a live kubelet would have ended the Pod. If it still exists then, its node is dead or
+    /// cut off.
     pub fn overdue_at(self) -> Unix {
-        self.deadline + 10
+        self.deadline + TERMINATION_SLACK
     }
 }

@@ -1,399 +1,439 @@
-//! Pods, and which of them count for a webhook.
+//! A parsed Pod, and which Pods count for a webhook.
+//!
+//! A Pod *counts* if it may serve the leaves of the webhook's Secret. An old CA stays in the
+//! bundles until every Pod that counts has reported the present leaf.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     counted_pod::{CountedPod, Termination},
-    json::{Json, pod},
+    json::{
+        Json,
+        pod::{any_certkeel_flags, secret_sources, services_named},
+    },
     meta::{FORMAT_KEY, Meta},
-    pod_report,
-    pod_report::PodReport,
+    pod_report::{PodReport, legacy_served_chain},
     watched::Watched,
     workload::WorkloadId,
 };
 use crate::{
     clock::{Unix, parse_rfc3339},
     pki::{Chain, Fingerprint, Name},
-    settings::{WebhookSpec, flags},
+    settings::WebhookSpec,
+    text::sanitize,
 };
 
-/// Any Pod.
+/// What certkeel keeps of any Pod.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "RawPod")]
+#[serde(from = "PodJson")]
 pub struct PodInfo {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     /// It is on a node and has not ended.
     pub may_serve: bool,
+    /// Its phase is `Succeeded` or `Failed`.
     pub ended: bool,
     pub created: Unix,
     pub termination: Option<Termination>,
     pub ready: bool,
-    /// Why a container does not run.
+    /// Why a container is waiting, or else why the Pod is not scheduled.
     pub waiting_reason: Option<String>,
     pub workload: Option<WorkloadId>,
     pub service_account: String,
     pub addresses: Vec<IpAddr>,
+    /// It has the format annotation, so some release of certkeel has written to it.
     pub is_marked: bool,
+    /// The reports in its annotations, for any webhook.
     pub reports: Vec<PodReport>,
-    first_release_report: Option<Chain>,
+    /// The chain in the `serves` annotation, which is all that release `da3bfa1` reports.
+    legacy_chain: Option<Chain>,
     /// The Secrets of its volumes, each with the keys that `items` names.
     pub secrets: BTreeMap<String, Vec<String>>,
-    /// It has ports of the node, so its successor cannot start beside it.
+    /// It binds ports of the node, so its replacement cannot start beside it.
     pub uses_host_ports: bool,
-    /// The Services for which its containers run certkeel, as far as their flags and variables tell.
+    /// The Services for which its containers run certkeel, as far as their flags and variables
+    /// tell.
     runs_certkeel_for: Vec<String>,
-    containers: Vec<Container>,
+    /// Without the init containers.
+    containers: Vec<ContainerInfo>,
 }
 
-#[derive(Clone, Debug)]
-struct Container {
-    name: String,
-    ports: Vec<ContainerPort>,
-    command_line: Fingerprint,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ContainerPort {
-    name: String,
-    container_port: u16,
-    host_port: u16,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct RawPod {
-    metadata: Meta,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    node_name: String,
-    service_account_name: String,
-    host_network: bool,
-    init_containers: Vec<RawContainer>,
-    containers: Vec<RawContainer>,
-    volumes: Vec<Value>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct RawContainer {
-    name: String,
-    image: String,
-    command: Vec<String>,
-    args: Vec<String>,
-    env: Vec<Value>,
-    ports: Vec<ContainerPort>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    phase: String,
-    #[serde(rename = "podIPs")]
-    addresses: Vec<Value>,
-    conditions: Vec<Value>,
-    init_container_statuses: Vec<ContainerStatus>,
-    container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ContainerStatus {
-    state: Value,
-}
-
-/// Rule 2: the Service's Pods, and those of `namespace` that serve this Secret's leaves all the same.
+/// The Pods that count for a webhook: those that the Service has `selected`, and those of the
+/// `namespace` that serve the Secret's leaves without being selected.
+///
+/// `target_ports` are the Service's `targetPort`s that the entries reach.
 pub fn counted(
     spec: &WebhookSpec,
-    ports: &[&Value],
+    target_ports: &[&Value],
     selected: &[Arc<PodInfo>],
     namespace: &[Arc<PodInfo>],
 ) -> Vec<Arc<PodInfo>> {
-    let outsiders = namespace
+    let is_selected = |pod: &PodInfo| selected.iter().any(|other| other.name == pod.name);
+    let unselected = namespace
         .iter()
-        .filter(|member| selected.iter().all(|other| other.name != member.name));
-    let outsiders = outsiders.filter(|member| member.serves_from_outside(spec, ports, selected));
+        .filter(|pod| !is_selected(pod) && pod.serves_unselected(spec, target_ports, selected));
     selected
         .iter()
-        .chain(outsiders)
-        .filter(|member| member.may_serve)
+        .chain(unselected)
+        .filter(|pod| pod.may_serve)
         .cloned()
         .collect()
 }
 
-pub fn as_seen_by(spec: &WebhookSpec, members: &[Arc<PodInfo>]) -> Vec<Arc<CountedPod>> {
-    members
-        .iter()
-        .flat_map(|member| member.counted_for(spec))
+/// Converts the Pods that count to the form that a snapshot holds.
+pub fn as_seen_by(spec: &WebhookSpec, pods: &[Arc<PodInfo>]) -> Vec<Arc<CountedPod>> {
+    pods.iter()
+        .flat_map(|pod| pod.counted_for(spec))
         .map(Arc::new)
         .collect()
 }
 
 impl PodInfo {
-    /// One for each report that concerns the webhook, and never none.
+    /// One [`CountedPod`] for each report that concerns the webhook, or a single one if none does.
     pub fn counted_for(&self, spec: &WebhookSpec) -> Vec<CountedPod> {
-        let bare = CountedPod {
+        let unreported = CountedPod {
             name: self.name.clone(),
             termination: self.termination,
             ..CountedPod::default()
         };
-        // Nobody keeps the controller's reports current once it has let go of the webhook.
-        let is_kept = |report: &&PodReport| {
-            let is_observed = spec.reads_certificate_reports && report.details.for_certificate;
-            !report.details.by_controller
-                || report.is_by(spec)
-                || is_observed && report.secret == spec.secret
-        };
-        let kept = || self.reports.iter().filter(is_kept);
-        let mut reports: Vec<&PodReport> = kept()
-            .filter(|report| report.secret == spec.secret)
-            .collect();
-        if reports.is_empty() {
-            // A revision with another --secret.
-            reports.extend(kept().filter(|report| report.owner == spec.owner.name()));
+        if self.reports.is_empty() {
+            // If certkeel runs here at all, it may be release `da3bfa1`.
+            return vec![CountedPod {
+                runs_certkeel: self.is_marked,
+                serves: self.legacy_chain.clone(),
+                ..unreported
+            }];
         }
-        let reported = |report: &PodReport| CountedPod {
+        let reports = self.reports_for(spec);
+        if reports.is_empty() {
+            return vec![unreported];
+        }
+        let with_report = |report: &PodReport| CountedPod {
             runs_certkeel: true,
             serves: report.serves.clone(),
             details: Some(report.details.clone()),
-            ..bare.clone()
+            ..unreported.clone()
         };
-        match (reports.is_empty(), self.reports.is_empty()) {
-            (false, _) => reports.into_iter().map(reported).collect(),
-            (true, true) => {
-                vec![CountedPod {
-                    runs_certkeel: self.is_marked,
-                    serves: self.first_release_report.clone(),
-                    ..bare
-                }]
-            }
-            (true, false) => vec![bare],
-        }
+        reports.into_iter().map(with_report).collect()
     }
 
-    /// What it reports for the webhook, if anything.
+    /// The chain that it reports for the webhook, if any.
     pub fn serves(&self, spec: &WebhookSpec) -> Option<Chain> {
         self.counted_for(spec)
             .into_iter()
             .find_map(|pod| pod.serves)
     }
 
-    /// It gets calls if the Service selects it.
+    /// Whether a Service that selects it would send it requests.
     pub fn takes_calls(&self) -> bool {
         self.ready && self.may_serve && self.termination.is_none()
     }
 
+    /// Whether one of its volumes refers to the Secret.
     pub fn mounts(&self, secret: &str) -> bool {
         self.secrets.contains_key(secret)
     }
 
     /// Whether a sidecar or the library runs here for this Service or its Secret, or is about to.
     pub fn runs_replica(&self, namespace: &str, service: &str, secret: Option<&str>) -> bool {
+        if self.ended {
+            return false;
+        }
+        let is_from_replica = |report: &PodReport| {
+            let is_for_webhook = report.owner == service || Some(report.secret.as_str()) == secret;
+            is_for_webhook && !report.details.by_controller
+        };
         let host = Name::Dns(format!("{service}.{namespace}.svc"));
-        let mut reports = self
-            .reports
-            .iter()
-            .filter(|report| !report.details.by_controller);
-        let says_so = reports
-            .any(|report| report.owner == service || Some(report.secret.as_str()) == secret)
-            || self
-                .first_release_report
-                .as_ref()
-                .is_some_and(|chain| chain.leaf().covers(&host));
-        !self.ended && (says_so || self.runs_certkeel_for.iter().any(|named| named == service))
+        self.reports.iter().any(is_from_replica)
+            || self.legacy_chain_covers(&host)
+            || self.runs_certkeel_for.iter().any(|name| name == service)
     }
 
-    /// The number of the port that a Service's `targetPort` means here.
-    pub fn port(&self, target: &Value) -> Option<u16> {
+    /// The port number that a Service's `targetPort`, a number or a name, means in this Pod.
+    pub fn port(&self, target_port: &Value) -> Option<u16> {
+        if let Some(number) = target_port.as_u64() {
+            return number.try_into().ok();
+        }
         let mut declared = self
             .containers
             .iter()
             .flat_map(|container| &container.ports);
-        let named = || {
-            declared
-                .find(|port| *target == port.name)
-                .map(|port| port.container_port)
-        };
-        target
-            .as_u64()
-            .and_then(|number| number.try_into().ok())
-            .or_else(named)
+        let named = declared.find(|port| *target_port == port.name)?;
+        Some(named.container_port)
     }
 
-    fn serves_from_outside(
+    /// The reports about the webhook's Secret, or else those about its Service or Certificate.
+    fn reports_for(&self, spec: &WebhookSpec) -> Vec<&PodReport> {
+        let maintained = || {
+            let reports = self.reports.iter();
+            reports.filter(|report| is_maintained(report, spec))
+        };
+        let for_secret: Vec<&PodReport> = maintained()
+            .filter(|report| report.secret == spec.secret)
+            .collect();
+        if !for_secret.is_empty() {
+            return for_secret;
+        }
+        // The Pod may belong to a revision with another `--secret`.
+        maintained()
+            .filter(|report| report.owner == spec.owner.name())
+            .collect()
+    }
+
+    fn legacy_chain_covers(&self, host: &Name) -> bool {
+        self.legacy_chain
+            .as_ref()
+            .is_some_and(|chain| chain.leaf().covers(host))
+    }
+
+    /// Whether this Pod, which the Service does not select, serves the Secret's leaves anyway.
+    fn serves_unselected(
         &self,
         spec: &WebhookSpec,
-        ports: &[&Value],
+        target_ports: &[&Value],
         selected: &[Arc<Self>],
     ) -> bool {
-        let host = Name::Dns(spec.host());
-        let says_so = self
+        let reports_on_secret = self
             .reports
             .iter()
-            .any(|report| report.secret == spec.secret)
-            || self
-                .first_release_report
-                .as_ref()
-                .is_some_and(|chain| chain.leaf().covers(&host));
-        says_so
-            || self.mounts(&spec.secret)
-                && selected.iter().any(|other| self.resembles(other, ports))
+            .any(|report| report.secret == spec.secret);
+        if reports_on_secret || self.legacy_chain_covers(&Name::Dns(spec.host())) {
+            return true;
+        }
+        self.mounts(&spec.secret) && selected.iter().any(|pod| self.resembles(pod, target_ports))
     }
 
-    /// Whether it has the container and the port with which `selected` serves. Gatekeeper's audit lacks the port.
-    fn resembles(&self, selected: &Self, ports: &[&Value]) -> bool {
-        let has = |container: &Container, port: u16| {
-            container.ports.iter().any(|it| it.container_port == port)
-        };
-        let twin = |container: &Container| {
-            self.containers
-                .iter()
-                .find(|own| own.name == container.name)
-        };
-        ports
+    /// Whether it has the container and the port with which `selected` serves the webhook.
+    ///
+    /// Mounting the Secret is not enough: Gatekeeper's audit Pod mounts it, but lacks the port.
+    fn resembles(&self, selected: &Self, target_ports: &[&Value]) -> bool {
+        target_ports
             .iter()
-            .filter_map(|target| selected.port(target))
-            .any(|port| {
-                match selected
-                    .containers
-                    .iter()
-                    .find(|container| has(container, port))
-                {
-                    Some(serving) => twin(serving).is_some_and(|own| has(own, port)),
-                    // Declaring ports is optional, and then only the command line can tell.
-                    None => selected
-                        .containers
-                        .iter()
-                        .any(|it| twin(it).is_some_and(|own| own.command_line == it.command_line)),
-                }
-            })
+            .filter_map(|target_port| selected.port(target_port))
+            .any(|port| self.resembles_on_port(selected, port))
+    }
+
+    fn resembles_on_port(&self, selected: &Self, port: u16) -> bool {
+        let containers = &selected.containers;
+        if let Some(serving) = containers.iter().find(|container| container.declares(port)) {
+            let own = self.container(&serving.name);
+            return own.is_some_and(|own| own.declares(port));
+        }
+        // Declaring ports is optional. Without them, only the command lines can be compared.
+        containers.iter().any(|container| {
+            let own = self.container(&container.name);
+            own.is_some_and(|own| own.command_line == container.command_line)
+        })
+    }
+
+    fn container(&self, name: &str) -> Option<&ContainerInfo> {
+        self.containers
+            .iter()
+            .find(|container| container.name == name)
     }
 }
 
-impl From<RawPod> for PodInfo {
-    fn from(
-        RawPod {
+impl Watched for PodInfo {}
+
+/// Whether someone still keeps a report up to date. The controller's reports stay on the Pods, and
+/// go stale, once it has stopped managing the webhook.
+fn is_maintained(report: &PodReport, spec: &WebhookSpec) -> bool {
+    let is_for_followed_certificate = spec.reads_certificate_reports
+        && report.details.for_certificate
+        && report.secret == spec.secret;
+    !report.details.by_controller || report.is_by(spec) || is_for_followed_certificate
+}
+
+#[derive(Clone, Debug)]
+struct ContainerInfo {
+    name: String,
+    ports: Vec<ContainerPortJson>,
+    /// A digest of `command` and `args`, which are only ever compared.
+    command_line: Fingerprint,
+}
+
+impl ContainerInfo {
+    fn declares(&self, port: u16) -> bool {
+        self.ports
+            .iter()
+            .any(|declared| declared.container_port == port)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodJson {
+    metadata: Meta,
+    spec: PodSpecJson,
+    status: PodStatusJson,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpecJson {
+    node_name: String,
+    service_account_name: String,
+    host_network: bool,
+    init_containers: Vec<ContainerJson>,
+    containers: Vec<ContainerJson>,
+    volumes: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerJson {
+    name: String,
+    image: String,
+    command: Vec<String>,
+    args: Vec<String>,
+    env: Vec<Value>,
+    ports: Vec<ContainerPortJson>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerPortJson {
+    name: String,
+    container_port: u16,
+    host_port: u16,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatusJson {
+    phase: String,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<Value>,
+    conditions: Vec<Value>,
+    init_container_statuses: Vec<ContainerStatusJson>,
+    container_statuses: Vec<ContainerStatusJson>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatusJson {
+    state: Value,
+}
+
+impl From<PodJson> for PodInfo {
+    fn from(pod: PodJson) -> Self {
+        let PodJson {
             metadata,
             spec,
             status,
-        }: RawPod,
-    ) -> Self {
+        } = pod;
         let ended = matches!(status.phase.as_str(), "Succeeded" | "Failed");
-        let containers = status
-            .init_container_statuses
-            .iter()
-            .chain(&status.container_statuses);
-        let reasons = containers.map(|container| &container.state["waiting"]["reason"]);
-        let unscheduled = status
-            .conditions
-            .iter()
-            .filter(|it| it["type"] == "PodScheduled")
-            .map(|it| &it["reason"]);
-        let deadline = metadata
-            .deletion_timestamp
-            .as_deref()
-            .and_then(parse_rfc3339);
-        let grace = metadata.deletion_grace_period_seconds.unwrap_or(0);
+        let created = metadata.creation_timestamp.as_deref();
         Self {
             may_serve: !ended && !spec.node_name.is_empty(),
             ended,
-            created: metadata
-                .creation_timestamp
-                .as_deref()
-                .and_then(parse_rfc3339)
-                .unwrap_or(0),
-            uses_host_ports: spec.host_network
-                || spec
-                    .containers
-                    .iter()
-                    .flat_map(|it| &it.ports)
-                    .any(|port| port.host_port != 0),
-            runs_certkeel_for: spec
-                .init_containers
-                .iter()
-                .chain(&spec.containers)
-                .flat_map(RawContainer::certkeel_services)
-                .collect(),
-            termination: deadline.map(|deadline| Termination {
-                since: deadline.saturating_sub(grace),
-                deadline,
-            }),
-            ready: status
-                .conditions
-                .iter()
-                .any(|it| it["type"] == "Ready" && it["status"] == "True"),
-            waiting_reason: reasons
-                .chain(unscheduled)
-                .find_map(Value::as_str)
-                .map(crate::text::sanitize),
+            created: created.and_then(parse_rfc3339).unwrap_or(0),
+            termination: termination_of(&metadata),
+            ready: status.is_ready(),
+            waiting_reason: status.waiting_reason(),
+            addresses: status.addresses(),
             workload: WorkloadId::of(&metadata),
-            service_account: spec.service_account_name,
-            addresses: status
-                .addresses
-                .iter()
-                .filter_map(|address| address["ip"].as_str()?.parse().ok())
-                .collect(),
             is_marked: metadata.annotation(FORMAT_KEY).is_some(),
             reports: PodReport::all_in(&metadata),
-            first_release_report: pod_report::legacy_served_chain(&metadata),
-            secrets: spec.volumes.iter().flat_map(secrets_of).collect(),
-            containers: spec.containers.into_iter().map(Container::from).collect(),
+            legacy_chain: legacy_served_chain(&metadata),
+            secrets: spec.secrets(),
+            uses_host_ports: spec.uses_host_ports(),
+            runs_certkeel_for: spec.certkeel_services(),
+            service_account: spec.service_account_name,
+            containers: spec.containers.into_iter().map(Into::into).collect(),
             name: metadata.name,
             labels: metadata.labels,
         }
     }
 }
 
-impl RawContainer {
-    fn certkeel_services(&self) -> Vec<String> {
-        let container = serde_json::json!({"name": self.name, "image": self.image, "command": self.command, "args": self.args, "env": self.env});
-        let found = pod::any_certkeel_flags(&container).unwrap_or_default();
-        let lists = [flags::SERVICE.name, flags::SHARED_WITH.name]
-            .into_iter()
-            .filter_map(|flag| found.text(flag));
-        lists
-            .flat_map(|list| list.split(','))
-            .map(String::from)
-            .collect()
-    }
-}
-
-impl From<RawContainer> for Container {
-    fn from(raw: RawContainer) -> Self {
-        let command_line = Fingerprint::of([raw.command, raw.args].concat().join("\0").as_bytes());
+impl From<ContainerJson> for ContainerInfo {
+    fn from(container: ContainerJson) -> Self {
+        let words = [container.command, container.args].concat();
         Self {
-            name: raw.name,
-            ports: raw.ports,
-            command_line,
+            name: container.name,
+            ports: container.ports,
+            command_line: Fingerprint::of(words.join("\0").as_bytes()),
         }
     }
 }
 
-impl Watched for PodInfo {}
+impl PodSpecJson {
+    fn secrets(&self) -> BTreeMap<String, Vec<String>> {
+        let mut secrets = BTreeMap::new();
+        for source in self.volumes.iter().flat_map(secret_sources) {
+            let items = source.items.iter();
+            let keys = items.map(|item| item["key"].text().to_owned()).collect();
+            secrets.insert(source.name.to_owned(), keys);
+        }
+        secrets
+    }
 
-fn secrets_of(volume: &Value) -> Vec<(String, Vec<String>)> {
-    let projected = volume["projected"]["sources"]
-        .items()
-        .iter()
-        .map(|source| (&source["secret"], "name"));
-    let keys = |source: &Value| {
-        source["items"]
-            .items()
+    fn uses_host_ports(&self) -> bool {
+        let mut ports = self
+            .containers
             .iter()
-            .map(|item| item["key"].text().to_owned())
+            .flat_map(|container| &container.ports);
+        self.host_network || ports.any(|port| port.host_port != 0)
+    }
+
+    fn certkeel_services(&self) -> Vec<String> {
+        let mut services = Vec::new();
+        for container in self.init_containers.iter().chain(&self.containers) {
+            let untyped = json!({
+                "name": container.name,
+                "image": container.image,
+                "command": container.command,
+                "args": container.args,
+                "env": container.env,
+            });
+            if let Some(flags) = any_certkeel_flags(&untyped) {
+                services.extend(services_named(&flags).map(String::from));
+            }
+        }
+        services
+    }
+}
+
+impl PodStatusJson {
+    fn is_ready(&self) -> bool {
+        self.conditions
+            .iter()
+            .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+    }
+
+    fn waiting_reason(&self) -> Option<String> {
+        let container_reasons = self
+            .init_container_statuses
+            .iter()
+            .chain(&self.container_statuses)
+            .map(|container| &container.state["waiting"]["reason"]);
+        let scheduler_reasons = self
+            .conditions
+            .iter()
+            .filter(|condition| condition["type"] == "PodScheduled")
+            .map(|condition| &condition["reason"]);
+        let mut reasons = container_reasons.chain(scheduler_reasons);
+        reasons.find_map(Value::as_str).map(sanitize)
+    }
+
+    fn addresses(&self) -> Vec<IpAddr> {
+        self.pod_ips
+            .iter()
+            .filter_map(|address| address["ip"].as_str()?.parse().ok())
             .collect()
-    };
-    let sources = projected.chain([(&volume["secret"], "secretName")]);
-    sources
-        .filter_map(|(source, field)| Some((source[field].as_str()?.to_owned(), keys(source))))
-        .collect()
+    }
+}
+
+/// A Pod's `deletionTimestamp` is the end of its grace period, and not the time of the request.
+fn termination_of(pod: &Meta) -> Option<Termination> {
+    let deadline = parse_rfc3339(pod.deletion_timestamp.as_deref()?)?;
+    let grace_period = pod.deletion_grace_period_seconds.unwrap_or(0);
+    Some(Termination {
+        since: deadline.saturating_sub(grace_period),
+        deadline,
+    })
 }
