@@ -1,4 +1,6 @@
-//! The stored form of the Lease, which client-go can read and contest.
+//! The Lease of an election, and what the leader publishes in its annotations.
+//!
+//! It is an ordinary Lease, which client-go's leader election can read and contend for.
 
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use serde_json::Value;
 
 use super::{
     kind::{Kind, ObjectRef, Query},
+    labels,
     meta::Meta,
     watched::Watched,
 };
@@ -15,47 +18,46 @@ use crate::{
     settings::{Flags, Runner, WebhookSpec},
 };
 
-/// The leader's flags as a JSON object, from which the other commands learn the rest.
+/// An annotation with the leader's flags as a JSON object. The other commands read it, so that they
+/// need only the Service's name.
 pub const SETTINGS: &str = "certkeel.io/settings";
-/// The leader's conditions and problems as JSON.
+/// An annotation with the leader's report as JSON.
 pub const REPORT: &str = "certkeel.io/report";
 
 /// The name of the controller's Lease.
 pub const CONTROLLER: &str = "certkeel-controller";
-/// The name of cert-manager's, in whichever namespace.
+/// The name of cert-manager's Lease, which may be in any namespace.
 pub const CERT_MANAGER: &str = "cert-manager-controller";
 
+/// The duration of a Lease that states none.
+const DEFAULT_DURATION_SECONDS: i64 = 15;
+
+/// A parsed Lease.
 #[derive(Debug, Deserialize)]
 pub struct Lease {
     pub metadata: Meta,
     #[serde(default)]
-    spec: Spec,
+    spec: LeaseSpecJson,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    holder_identity: Option<String>,
-    lease_duration_seconds: Option<i64>,
-    renew_time: Option<String>,
-    lease_transitions: Option<i32>,
-}
-
-/// Someone else's Lease, whose plain renewals wake nobody.
+/// A Lease that this process watches but does not contend for. A plain renewal notifies nobody.
 #[derive(Deserialize)]
 pub struct ObservedLease(pub Lease);
 
 /// What a leader puts in the Lease for others to read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PublishedStatus {
+    /// The name of the Service, for the Lease's label.
     pub service: String,
     pub flags: Flags,
-    /// The conditions and problems as JSON.
+    /// The report as JSON.
     pub report: Option<String>,
+    /// The owner reference for the Lease.
     pub owner: Option<Value>,
 }
 
 impl Lease {
+    /// The identity of the holder, or `None` if the Lease has been released.
     pub fn holder(&self) -> Option<&str> {
         self.spec
             .holder_identity
@@ -63,11 +65,12 @@ impl Lease {
             .filter(|holder| !holder.is_empty())
     }
 
+    /// The flags that the leader has published.
     pub fn flags(&self) -> Option<Flags> {
         serde_json::from_str(self.metadata.annotation(SETTINGS)?).ok()
     }
 
-    /// The spec that its holder runs with.
+    /// The settings that the leader runs with.
     pub fn spec(&self) -> Option<WebhookSpec> {
         let spec = WebhookSpec::from_flags(&self.flags()?).ok()?;
         Some(WebhookSpec {
@@ -76,29 +79,26 @@ impl Lease {
         })
     }
 
+    /// Its `leaseDurationSeconds`, limited to positive values of that field's type.
     pub fn term(&self) -> Duration {
-        Duration::from_secs(
-            self.spec
-                .lease_duration_seconds
-                .unwrap_or(15)
-                .clamp(1, i32::MAX.into())
-                .unsigned_abs(),
-        )
+        let stated = self.spec.lease_duration_seconds;
+        let seconds = stated.unwrap_or(DEFAULT_DURATION_SECONDS);
+        Duration::from_secs(seconds.clamp(1, i32::MAX.into()).unsigned_abs())
     }
 
+    /// How often the holder has changed.
     pub fn transitions(&self) -> i32 {
         self.spec.lease_transitions.unwrap_or(0)
     }
 
-    /// A hint, for someone who has not watched it.
+    /// Whether it has a holder that renewed it within twice its duration. This compares the clocks
+    /// of two machines, so it is only a hint for a caller that has not watched the Lease.
     pub fn seems_held(&self, now: Unix) -> bool {
-        self.holder().is_some()
-            && self
-                .renewed()
-                .is_some_and(|renewed| now - renewed <= 2 * seconds(self.term()))
+        let is_recent = |renewed: Unix| now - renewed <= 2 * seconds(self.term());
+        self.holder().is_some() && self.renewed().is_some_and(is_recent)
     }
 
-    /// Elections never trust another machine's timestamp.
+    /// Its `renewTime`. This comes from the holder's clock, so an election must not depend on it.
     pub fn renewed(&self) -> Option<Unix> {
         parse_rfc3339(self.spec.renew_time.as_ref()?)
     }
@@ -112,18 +112,18 @@ pub fn object_ref_for(spec: &WebhookSpec) -> ObjectRef {
     }
 }
 
-/// A change of `--secret` leaves a Service with several Leases.
+/// The flags in the Lease that was renewed last. A Service has several Leases after a change of
+/// `--secret`.
 pub fn newest_flags<'a>(leases: impl IntoIterator<Item = &'a Lease>) -> Option<Flags> {
-    leases
-        .into_iter()
-        .max_by_key(|lease| lease.renewed())?
-        .flags()
+    let newest = leases.into_iter().max_by_key(|lease| lease.renewed())?;
+    newest.flags()
 }
 
+/// Selects the Leases that carry this Service's label.
 pub fn of_service(namespace: &str, service: &str) -> Query {
     Kind::LEASE
         .within(namespace)
-        .labelled(format!("certkeel.io/service={service}"))
+        .labelled(format!("{}={service}", labels::SERVICE))
 }
 
 impl Watched for Lease {}
@@ -136,8 +136,20 @@ impl Watched for ObservedLease {
         })
     }
 
-    fn is_news(&self, Self(before): &Self) -> bool {
-        let had_run_out = !before.seems_held(self.0.renewed().unwrap_or_default());
-        had_run_out || self.0.holder() != before.holder() || self.0.flags() != before.flags()
+    fn is_news(&self, before: &Self) -> bool {
+        let Self(lease) = self;
+        let Self(before) = before;
+        let renewed_at = lease.renewed().unwrap_or_default();
+        let had_expired = !before.seems_held(renewed_at);
+        had_expired || lease.holder() != before.holder() || lease.flags() != before.flags()
     }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LeaseSpecJson {
+    holder_identity: Option<String>,
+    lease_duration_seconds: Option<i64>,
+    renew_time: Option<String>,
+    lease_transitions: Option<i32>,
 }

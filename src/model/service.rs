@@ -1,59 +1,47 @@
-//! The webhook's Service: it selects the Pods, and owns what certkeel stores.
+//! The webhook's Service, which selects its Pods and owns the objects that certkeel creates.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    json::pod::services_named,
     kind::{Kind, Query},
     lease::SETTINGS,
     meta::Meta,
     pod::PodInfo,
     watched::Watched,
 };
-use crate::settings::{Flags, flags};
+use crate::settings::Flags;
 
 /// With the value `true`, this label hands the Service to the controller.
 pub const MANAGED: &str = "certkeel.io/managed";
 
+/// A parsed Service.
 #[derive(Debug, Deserialize)]
 pub struct Service {
     pub metadata: Meta,
     #[serde(default)]
-    spec: Spec,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Spec {
-    selector: BTreeMap<String, String>,
-    ports: Box<[Port]>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Port {
-    port: u16,
-    /// A number or a name.
-    target_port: Value,
+    spec: ServiceSpecJson,
 }
 
 impl Service {
-    /// The `targetPort` behind each of the `called` ports, or behind every port if none of them is called.
+    /// The `targetPort` behind each of the `called` ports. If the Service has none of those ports,
+    /// the `targetPort` behind every port.
     pub fn target_ports(&self, called: &[u16]) -> Vec<&Value> {
-        let is_called = |port: &Port| called.contains(&port.port);
-        let takes_all = !self.spec.ports.iter().any(is_called);
-        self.spec
-            .ports
+        let ports = &self.spec.ports;
+        let is_called = |port: &ServicePortJson| called.contains(&port.port);
+        let none_is_called = !ports.iter().any(is_called);
+        ports
             .iter()
-            .filter(|port| takes_all || is_called(port))
+            .filter(|port| none_is_called || is_called(port))
             .map(|port| &port.target_port)
             .collect()
     }
 
-    /// Selects its Pods. A Service with no selector has none.
+    /// The query for its Pods, or `None` if it has no selector.
     pub fn pod_query(&self) -> Option<Query> {
         if self.spec.selector.is_empty() {
             return None;
@@ -64,13 +52,11 @@ impl Service {
             .iter()
             .map(|(key, value)| format!("{key}={value}"))
             .collect();
-        Some(
-            Kind::POD
-                .within(&self.metadata.namespace)
-                .labelled(terms.join(",")),
-        )
+        let pods = Kind::POD.within(&self.metadata.namespace);
+        Some(pods.labelled(terms.join(",")))
     }
 
+    /// Whether its selector matches the Pod's labels. A Service with no selector selects nothing.
     pub fn selects(&self, pod: &PodInfo) -> bool {
         let selector = &self.spec.selector;
         !selector.is_empty()
@@ -79,6 +65,7 @@ impl Service {
                 .all(|(key, value)| pod.labels.get(key) == Some(value))
     }
 
+    /// Whether both Services have the same selector, and that is not empty.
     pub fn has_selector_of(&self, other: &Self) -> bool {
         !self.spec.selector.is_empty() && self.spec.selector == other.spec.selector
     }
@@ -92,6 +79,7 @@ impl Service {
             .map(|port| &port.target_port)
     }
 
+    /// Whether its [`MANAGED`] label hands it to the controller.
     pub fn is_managed(&self) -> bool {
         self.metadata
             .labels
@@ -99,27 +87,24 @@ impl Service {
             .is_some_and(|value| value == "true")
     }
 
-    /// The settings that the controller runs it with. Whoever may edit the Service can change them.
+    /// The flags that the controller has published on it. Anyone who may edit the Service can
+    /// change them.
     pub fn published_flags(&self) -> Option<Flags> {
         if !self.is_managed() {
             return None;
         }
-        let posted: Flags = serde_json::from_str(self.metadata.annotation(SETTINGS)?).ok()?;
-        // A copy of another Service brings that one's posting along.
-        let lists = [flags::SERVICE.name, flags::SHARED_WITH.name]
-            .map(|flag| posted.text(flag).unwrap_or_default());
-        let is_about_it = lists
-            .iter()
-            .flat_map(|list| list.split(','))
-            .any(|name| name == self.metadata.name);
-        is_about_it.then_some(posted)
+        let flags: Flags = serde_json::from_str(self.metadata.annotation(SETTINGS)?).ok()?;
+        // A Service that was copied from another one carries that one's annotation.
+        let names_this_service = services_named(&flags).any(|name| name == self.metadata.name);
+        names_this_service.then_some(flags)
     }
 
     pub fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }
 
-    /// The Service outlives every rollout and goes with an uninstall, so the garbage collector does the right thing.
+    /// The owner reference for certkeel's objects. The Service outlives every rollout and is
+    /// deleted by an uninstall, which is when the garbage collector should delete them.
     pub fn as_owner(&self) -> OwnerReference {
         OwnerReference {
             api_version: "v1".into(),
@@ -132,10 +117,25 @@ impl Service {
 }
 
 impl Watched for Service {
-    fn after(self, _: Option<&Self>, _: std::time::Duration) -> Self {
+    fn after(self, _: Option<&Self>, _: Duration) -> Self {
         Self {
             metadata: self.metadata.slimmed(),
             ..self
         }
     }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct ServiceSpecJson {
+    selector: BTreeMap<String, String>,
+    ports: Box<[ServicePortJson]>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ServicePortJson {
+    port: u16,
+    /// A number or a name.
+    target_port: Value,
 }
