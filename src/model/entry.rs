@@ -1,6 +1,9 @@
-//! One entry of a target, and what has been seen to happen to its bundle. It belongs to no one webhook.
+//! One entry (`clientConfig`) of a target, and the history of the CAs in its bundle.
+//!
+//! The history tells how long a CA has been trusted, and whether another writer keeps removing it.
+//! It does not depend on any webhook's settings. All times are on the monotonic clock.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     clock::backoff,
@@ -8,33 +11,39 @@ use crate::{
     settings::WebhookSpec,
 };
 
-/// A CA that stays this long ends a run of reverts.
-const CALM: Duration = Duration::from_secs(30);
-/// This many reverts in a row make a rival.
+/// A CA that stays in a bundle for this long ends a run of reverts.
+const STABLE_AFTER: Duration = Duration::from_secs(30);
+/// The longest pause between repairs.
+const MAX_BACKOFF: Duration = STABLE_AFTER;
+/// How long the history of a removed CA is kept.
+const FORGET_AFTER: Duration = STABLE_AFTER.saturating_mul(4);
+/// After this many reverts in a row, the other writer counts as a rival.
 const RIVAL_AFTER: u32 = 3;
-/// This many are repaired at once, since each second without a CA is an outage.
-const FREE_REPAIRS: u32 = 10;
+/// This many reverts are repaired with no backoff, since each second without a CA is an outage.
+const IMMEDIATE_REPAIRS: u32 = 10;
 
+/// One place in a target that has a `caBundle`.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// The webhook's name in a configuration, and empty in the other kinds.
+    /// The webhook's name in a webhook configuration, and empty in the other kinds.
     pub name: String,
-    /// The position among the object's webhooks, which a patch needs.
+    /// The position among the object's webhooks, which a JSON patch needs.
     pub index: usize,
     pub destination: Destination,
+    /// The CAs in its bundle.
     pub cas: Vec<Cert>,
-    /// An APIService with `insecureSkipTLSVerify`, which trusts everything.
+    /// It is an APIService with `insecureSkipTLSVerify`, which trusts every certificate.
     pub insecure: bool,
     /// Its `failurePolicy` is `Ignore`.
     pub fails_open: bool,
-    /// The field manager, other than certkeel, that most likely took a CA out last.
+    /// The field manager, other than certkeel, that most likely removed a CA last.
     pub other_manager: Option<String>,
     history: Vec<CaHistory>,
     /// No entry with this destination has held a CA since the object was first seen.
     always_blank: bool,
 }
 
-/// Where an API server sends an entry's calls.
+/// Where an API server sends an entry's requests.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Destination {
     Service {
@@ -48,28 +57,21 @@ pub enum Destination {
     },
 }
 
-/// Since when an entry has held a CA, on the monotonic clock.
+/// Since when an entry has held a CA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Since {
-    /// It went into an entry that held no CA, so no API server has a working older copy.
+    /// The CA went into an entry that had none. No API server has an older bundle that works, so
+    /// there is nothing to wait for.
     Blank,
-    /// It was already there at this first sight.
+    /// The CA was already there when the entry was first seen, at this time.
     Found(Duration),
+    /// The CA was seen to arrive at this time.
     Added(Duration),
 }
 
-#[derive(Clone, Debug)]
-struct CaHistory {
-    ca: Fingerprint,
-    /// `None` while it is out.
-    since: Option<Since>,
-    losses: u32,
-    lost_at: Duration,
-}
-
 impl Entry {
+    /// An entry with no history, which verifies certificates and fails closed.
     pub fn new(name: String, index: usize, destination: Destination, cas: Vec<Cert>) -> Self {
-        let history = Vec::new();
         Self {
             name,
             index,
@@ -78,49 +80,105 @@ impl Entry {
             insecure: false,
             fails_open: false,
             other_manager: None,
-            history,
+            history: Vec::new(),
             always_blank: false,
         }
     }
 
-    /// Carries the history over from the entries of the version just before. `None` if versions may have been missed.
-    pub fn follow(&mut self, earlier: Option<&[std::sync::Arc<Self>]>, now: Duration) {
-        let alike = || {
-            earlier
-                .into_iter()
-                .flatten()
-                .filter(|entry| entry.destination == self.destination)
-        };
-        let was_blank = alike().all(|entry| entry.always_blank);
-        // A renamed webhook takes over from another one that calls the same place.
-        let before = alike()
-            .find(|entry| entry.name == self.name)
-            .or_else(|| alike().next())
-            .cloned();
+    /// Continues the history from `earlier`, the entries of the object's previous version. Pass
+    /// `None` if versions may have been missed.
+    pub fn follow(&mut self, earlier: Option<&[Arc<Self>]>, now: Duration) {
+        let same_destination: Vec<&Arc<Self>> = earlier
+            .unwrap_or_default()
+            .iter()
+            .filter(|entry| entry.destination == self.destination)
+            .collect();
+        let same_name = same_destination
+            .iter()
+            .find(|entry| entry.name == self.name);
+        // A renamed webhook takes over the history of another one with the same destination.
+        if let Some(predecessor) = same_name.or(same_destination.first()) {
+            self.inherit_from(predecessor);
+        }
 
-        let held: Vec<Fingerprint> = self.cas.iter().map(|ca| ca.fingerprint).collect();
-        if let Some(before) = before {
-            self.history.clone_from(&before.history);
-            // A repair makes the field ours again, so only the version that loses a CA still names who did it.
-            if before.cas.iter().all(|ca| held.contains(&ca.fingerprint)) {
-                self.other_manager.clone_from(&before.other_manager);
-            }
-        }
-        self.history
-            .retain(|history| history.since.is_some() || now < history.lost_at + 4 * CALM);
-        for history in self
-            .history
-            .iter_mut()
-            .filter(|history| !held.contains(&history.ca))
-        {
-            history.note_loss(now);
-        }
+        let was_blank = same_destination.iter().all(|entry| entry.always_blank);
         let arrival = match earlier {
             None => Since::Found(now),
             Some(_) if was_blank => Since::Blank,
             Some(_) => Since::Added(now),
         };
-        for ca in held {
+        self.record_losses(now);
+        self.record_arrivals(arrival, now);
+        self.always_blank = was_blank && self.cas.is_empty();
+    }
+
+    /// Since when it has held `ca`, or `None` if it does not hold it.
+    pub fn since(&self, ca: &Cert) -> Option<Since> {
+        self.history_of(ca)?.since
+    }
+
+    /// Whether `ca` was in the bundle and has been removed.
+    pub fn has_lost(&self, ca: &Cert) -> bool {
+        self.history_of(ca)
+            .is_some_and(|history| history.since.is_none())
+    }
+
+    /// If a rival has removed `ca` repeatedly, the time until which it counts as still doing so.
+    /// That is `Duration::MAX` while the CA is out of the bundle.
+    pub fn contested_until(&self, ca: &Cert) -> Option<Duration> {
+        let history = self.history_of(ca)?;
+        if history.losses < RIVAL_AFTER {
+            return None;
+        }
+        match history.since {
+            Some(since) => Some(since.moment() + STABLE_AFTER),
+            None => Some(Duration::MAX),
+        }
+    }
+
+    /// When `ca` may next be added or removed. Every replica sees the same reverts, so all of them
+    /// back off together.
+    pub fn writable_at(&self, ca: &Cert) -> Duration {
+        match self.history_of(ca) {
+            Some(history) if history.losses > IMMEDIATE_REPAIRS => {
+                let earlier_pauses = history.losses - IMMEDIATE_REPAIRS - 1;
+                history.lost_at + backoff(Duration::from_secs(1), earlier_pauses, MAX_BACKOFF)
+            }
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// When it last lost any CA.
+    pub fn last_loss(&self) -> Option<Duration> {
+        self.history
+            .iter()
+            .filter(|history| history.losses > 0)
+            .map(|history| history.lost_at)
+            .max()
+    }
+
+    fn inherit_from(&mut self, predecessor: &Self) {
+        self.history.clone_from(&predecessor.history);
+        // A repair makes certkeel the field's manager again. So only the version that loses a CA
+        // names who removed it, and later versions keep that name.
+        let mut earlier_cas = predecessor.cas.iter();
+        if earlier_cas.all(|ca| holds(&self.cas, ca.fingerprint)) {
+            self.other_manager.clone_from(&predecessor.other_manager);
+        }
+    }
+
+    fn record_losses(&mut self, now: Duration) {
+        self.history
+            .retain(|history| history.since.is_some() || now < history.lost_at + FORGET_AFTER);
+        for history in &mut self.history {
+            if !holds(&self.cas, history.ca) {
+                history.record_loss(now);
+            }
+        }
+    }
+
+    fn record_arrivals(&mut self, arrival: Since, now: Duration) {
+        for ca in self.cas.iter().map(|ca| ca.fingerprint) {
             match self.history.iter_mut().find(|history| history.ca == ca) {
                 Some(history) => history.since = history.since.or(Some(arrival)),
                 None => self.history.push(CaHistory {
@@ -131,69 +189,12 @@ impl Entry {
                 }),
             }
         }
-        self.always_blank = was_blank && self.cas.is_empty();
-    }
-
-    pub fn since(&self, ca: &Cert) -> Option<Since> {
-        self.history_of(ca)?.since
-    }
-
-    /// Whether `ca` was here and was taken out.
-    pub fn has_lost(&self, ca: &Cert) -> bool {
-        self.history_of(ca)
-            .is_some_and(|history| history.since.is_none())
-    }
-
-    /// Until when someone counts as reverting `ca`, if they have done so repeatedly.
-    pub fn contested_until(&self, ca: &Cert) -> Option<Duration> {
-        let history = self
-            .history_of(ca)
-            .filter(|history| history.losses >= RIVAL_AFTER)?;
-        Some(
-            history
-                .since
-                .map_or(Duration::MAX, |since| since.moment() + CALM),
-        )
-    }
-
-    /// When `ca` may next be put in or taken out. Every replica sees the same reverts, so all back off together.
-    pub fn writable_at(&self, ca: &Cert) -> Duration {
-        match self.history_of(ca) {
-            Some(history) if history.losses > FREE_REPAIRS => {
-                history.lost_at
-                    + backoff(
-                        Duration::from_secs(1),
-                        history.losses - FREE_REPAIRS - 1,
-                        CALM,
-                    )
-            }
-            _ => Duration::ZERO,
-        }
-    }
-
-    pub fn last_loss(&self) -> Option<Duration> {
-        self.history
-            .iter()
-            .filter(|history| history.losses > 0)
-            .map(|history| history.lost_at)
-            .max()
     }
 
     fn history_of(&self, ca: &Cert) -> Option<&CaHistory> {
         self.history
             .iter()
             .find(|history| history.ca == ca.fingerprint)
-    }
-}
-
-impl CaHistory {
-    fn note_loss(&mut self, now: Duration) {
-        let Some(since) = self.since.take() else {
-            return;
-        };
-        let was_calm = now >= since.moment() + CALM;
-        self.losses = if was_calm { 1 } else { self.losses + 1 };
-        self.lost_at = now;
     }
 }
 
@@ -208,6 +209,7 @@ impl Destination {
         }
     }
 
+    /// Whether it is one of the webhook's Services, or a URL with one of the webhook's names.
     pub fn is(&self, spec: &WebhookSpec) -> bool {
         match self {
             Self::Service {
@@ -219,6 +221,7 @@ impl Destination {
 }
 
 impl Since {
+    /// The time, which is zero for `Blank`.
     pub fn moment(self) -> Duration {
         match self {
             Self::Blank => Duration::ZERO,
@@ -226,7 +229,8 @@ impl Since {
         }
     }
 
-    /// When API servers have caught up, for someone who has been watching since `start`.
+    /// When the API servers can be assumed to have the CA. The wait of `settle` begins no earlier
+    /// than `start`, the time since which the caller has been watching.
     pub fn settled_at(self, settle: Duration, start: Duration) -> Duration {
         if self == Self::Blank {
             Duration::ZERO
@@ -235,12 +239,40 @@ impl Since {
         }
     }
 
-    /// The one that needs the longer wait.
+    /// Combines two values into the one that needs the longer wait.
     pub fn later(self, other: Self) -> Self {
+        let moment = self.moment().max(other.moment());
         match (self, other) {
             (Self::Blank, since) | (since, Self::Blank) => since,
-            (Self::Found(one), Self::Found(two)) => Self::Found(one.max(two)),
-            _ => Self::Added(self.moment().max(other.moment())),
+            (Self::Found(_), Self::Found(_)) => Self::Found(moment),
+            _ => Self::Added(moment),
         }
     }
+}
+
+/// What has happened to one CA in one bundle.
+#[derive(Clone, Debug)]
+struct CaHistory {
+    ca: Fingerprint,
+    /// `None` while the CA is not in the bundle.
+    since: Option<Since>,
+    /// How many times in a row it was removed, with no stable period in between.
+    losses: u32,
+    /// When it was last removed. This has no meaning while `losses` is 0.
+    lost_at: Duration,
+}
+
+impl CaHistory {
+    fn record_loss(&mut self, now: Duration) {
+        let Some(since) = self.since.take() else {
+            return;
+        };
+        let was_stable = now >= since.moment() + STABLE_AFTER;
+        self.losses = if was_stable { 1 } else { self.losses + 1 };
+        self.lost_at = now;
+    }
+}
+
+fn holds(bundle: &[Cert], fingerprint: Fingerprint) -> bool {
+    bundle.iter().any(|ca| ca.fingerprint == fingerprint)
 }
