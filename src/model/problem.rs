@@ -1,4 +1,6 @@
-//! What is wrong.
+//! The problems that make a webhook `Degraded`.
+
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
@@ -7,17 +9,48 @@ use crate::{
     text::sanitize,
 };
 
-/// One cause of the `Degraded` condition. It is stored in the Lease.
+/// One cause of the `Degraded` condition. It is stored in the leader's report.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     #[serde(rename = "reason")]
     pub cause: Cause,
-    /// What it is about. With `cause`, this tells one occurrence from another.
+    /// What it is about, such as an object's name. With `cause`, this identifies the problem.
     pub subject: String,
     pub message: String,
 }
 
-/// The reasons of `Degraded`, which are also the reasons of Warning Events.
+impl Problem {
+    /// Sanitizes `message`, which may quote text from the cluster.
+    pub fn new(cause: Cause, subject: impl Display, message: impl Display) -> Self {
+        Self {
+            cause,
+            subject: subject.to_string(),
+            message: sanitize(&message.to_string()),
+        }
+    }
+
+    /// The problem for a refused request about `subject`. A refusal by RBAC is always
+    /// `PermissionsLost`, whatever `cause` is.
+    pub fn refused(cause: Cause, subject: impl Display, error: &ApiError) -> Self {
+        if error.kind == ApiErrorKind::Forbidden {
+            let message =
+                format!("{subject}: {error}. Run `certkeel doctor` for the RBAC rule to add");
+            return Self::new(Cause::PermissionsLost, subject, message);
+        }
+        let message = format!("{subject} cannot be updated: {error}");
+        Self::new(cause, subject, message)
+    }
+
+    /// Whether one of `others` has the same cause and subject. The messages may differ.
+    pub fn is_among(&self, others: &[Self]) -> bool {
+        others
+            .iter()
+            .any(|other| self.cause == other.cause && self.subject == other.subject)
+    }
+}
+
+/// The reasons of `Degraded`, which are also the reasons of Warning Events. `docs/operations.md`
+/// says what each one means and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub enum Cause {
@@ -39,11 +72,12 @@ pub enum Cause {
     RestartImpossible,
     RestartDeferred,
     RestartFailed,
-    /// One that a later release has stored.
+    /// A reason that a later release has stored.
     Unknown(String),
 }
 
 impl Cause {
+    /// Every cause but `Unknown`. A cause that is missing here is read back as `Unknown`.
     pub const ALL: &[Self] = &[
         Self::TargetBlocked,
         Self::RivalInjector,
@@ -65,7 +99,7 @@ impl Cause {
         Self::RestartFailed,
     ];
 
-    /// It is stored, and is a metric's label, so it never changes.
+    /// The name is stored and is a metric's label, so it never changes.
     pub fn name(&self) -> &str {
         match self {
             Self::TargetBlocked => "TargetBlocked",
@@ -104,36 +138,5 @@ impl From<String> for Cause {
 impl From<Cause> for String {
     fn from(cause: Cause) -> Self {
         cause.name().to_owned()
-    }
-}
-
-impl Problem {
-    pub fn new(
-        cause: Cause,
-        subject: impl std::fmt::Display,
-        message: impl std::fmt::Display,
-    ) -> Self {
-        Self {
-            cause,
-            subject: subject.to_string(),
-            message: sanitize(&message.to_string()),
-        }
-    }
-
-    /// A refused request about `subject`. A refusal by RBAC is always a lost permission.
-    pub fn refused(cause: Cause, subject: impl std::fmt::Display, fault: &ApiError) -> Self {
-        if fault.kind == ApiErrorKind::Forbidden {
-            let message =
-                format!("{subject}: {fault}. Run `certkeel doctor` for the RBAC rule to add");
-            return Self::new(Cause::PermissionsLost, subject, message);
-        }
-        let message = format!("{subject} cannot be updated: {fault}");
-        Self::new(cause, subject, message)
-    }
-
-    pub fn is_among(&self, others: &[Self]) -> bool {
-        others
-            .iter()
-            .any(|other| self.cause == other.cause && self.subject == other.subject)
     }
 }

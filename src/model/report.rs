@@ -1,13 +1,24 @@
-//! The conditions, and the report that a leader posts.
+//! The report that a leader publishes: its conditions, problems and restarts.
+//!
+//! The report is stored as JSON in an annotation, so its field names never change.
 
 use serde::{Deserialize, Serialize};
 
-use super::{lease, problem::Problem, service::Service, view::View};
+use super::{
+    lease::{Lease, REPORT},
+    problem::Problem,
+    service::Service,
+    view::View,
+};
 use crate::{
     clock::{Unix, rfc3339},
+    pki::Fingerprint,
     settings::ReportStore,
     text::sanitize,
 };
+
+/// Limits the size of a report when hundreds of targets fail at once.
+const MAX_PROBLEMS: usize = 20;
 
 /// A condition in the Kubernetes form. It serializes as `metav1.Condition` does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,19 +38,21 @@ pub struct Condition {
     pub last_transition_time: String,
 }
 
-/// What the leader keeps in the Lease, for followers, for `status` and for the next leader.
+/// What the leader stores for the followers, for `certkeel status` and for the next leader.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
     pub conditions: Vec<Condition>,
     pub problems: Vec<Problem>,
+    /// A CA rotation is in progress.
     pub rotating: bool,
-    /// The CAs that were forced out, so that every replica remembers them through a restore.
+    /// The CAs that were removed by force. They are here so that every replica knows them, and
+    /// still does after a restore of etcd.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub revoked: Vec<crate::pki::Fingerprint>,
+    pub revoked: Vec<Fingerprint>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub restarts: Vec<RestartRecord>,
-    /// The leader's release. The first one gives none.
+    /// The leader's release. Release `da3bfa1` stores none.
     pub version: Option<String>,
 }
 
@@ -47,59 +60,62 @@ pub struct Report {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RestartRecord {
-    /// Its kind and name.
+    /// The workload's kind and name.
     pub workload: String,
     /// The short fingerprint of the leaf that the Pods are to serve.
     pub leaf: String,
-    /// A Pod came up on the kubelet's older copy after the first one.
+    /// This is the second restart for the leaf, because after the first a Pod came up with the
+    /// kubelet's older copy of the Secret.
     pub is_second: bool,
+    /// When the restart was started, or else when it was decided.
     pub at: Unix,
+    /// The Pod template has been patched. A record is stored before that happens.
     pub is_started: bool,
+    /// The rollout has finished.
     pub is_over: bool,
-    /// How many restarts in a row have not helped, and whether this is one of them.
+    /// How many restarts in a row have not helped.
     pub failures: u32,
+    /// This restart is one of the `failures`.
     pub has_failed: bool,
 }
 
-impl Report {
-    /// Keeps the Lease small when hundreds of targets fail at once.
-    const MOST_PROBLEMS: usize = 20;
+/// Why `Ready` is false.
+#[derive(Clone, Debug)]
+pub struct NotReady {
+    pub reason: NotReadyReason,
+    pub message: String,
+}
 
+/// The part of the webhook that is not ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NotReadyReason {
+    Certificate,
+    Bundle,
+    Serving,
+    Workload,
+}
+
+impl Report {
+    /// The report that the leader last stored. It is empty if there is none or it cannot be parsed.
     pub fn stored_in(view: &View) -> Self {
         match view.report_store {
             ReportStore::Lease => Self::from_lease(view.lease.get()),
             ReportStore::Service => Self::from_service(view.service.get()),
-            ReportStore::CaSecret => Self::parse(view.report_on_store()),
+            ReportStore::CaSecret => Self::parse(view.report_on_ca_secret()),
         }
     }
 
-    pub fn from_lease(lease: Option<&lease::Lease>) -> Self {
-        Self::parse(lease.and_then(|lease| lease.metadata.annotation(lease::REPORT)))
+    /// The report on a Lease, or an empty one.
+    pub fn from_lease(lease: Option<&Lease>) -> Self {
+        Self::parse(lease.and_then(|lease| lease.metadata.annotation(REPORT)))
     }
 
+    /// The report on a Service, or an empty one.
     pub fn from_service(service: Option<&Service>) -> Self {
-        Self::parse(service.and_then(|service| service.metadata.annotation(lease::REPORT)))
+        Self::parse(service.and_then(|service| service.metadata.annotation(REPORT)))
     }
 
-    fn parse(text: Option<&str>) -> Self {
-        let mut report: Self = text
-            .and_then(|text| serde_json::from_str(text).ok())
-            .unwrap_or_default();
-        let problems = report
-            .problems
-            .iter_mut()
-            .flat_map(|it| [&mut it.subject, &mut it.message]);
-        let conditions = report
-            .conditions
-            .iter_mut()
-            .flat_map(|it| [&mut it.message, &mut it.last_transition_time]);
-        problems
-            .chain(conditions)
-            .for_each(|text| *text = sanitize(text));
-        report
-    }
-
-    /// The report that follows this one. A condition whose status stays keeps its time.
+    /// The report that follows this one, with new conditions and problems.
     pub fn next(
         &self,
         ready: Result<(), NotReady>,
@@ -108,51 +124,22 @@ impl Report {
     ) -> Self {
         let mut problems: Vec<Problem> = Vec::new();
         for problem in found {
-            if problems.len() < Self::MOST_PROBLEMS && !problem.is_among(&problems) {
+            if problems.len() < MAX_PROBLEMS && !problem.is_among(&problems) {
                 problems.push(problem);
             }
         }
-        let condition = |type_: &str, status: &str, reason: &str, message: &str| {
-            let same = self
-                .conditions
-                .iter()
-                .find(|before| before.type_ == type_ && before.status == status);
-            let last_transition_time = same.map_or_else(
-                || rfc3339(now),
-                |before| before.last_transition_time.clone(),
-            );
-            Condition {
-                type_: type_.into(),
-                status: status.into(),
-                reason: reason.into(),
-                message: sanitize(message),
-                last_transition_time,
-            }
-        };
-        let ready = match ready {
-            Ok(()) => condition(
-                "Ready",
-                "True",
-                "Provisioned",
-                "the certificate is issued, trusted and served",
-            ),
-            Err(why) => condition("Ready", "False", why.reason.name(), &why.message),
-        };
-        let messages: Vec<&str> = problems
-            .iter()
-            .map(|problem| problem.message.as_str())
-            .collect();
-        let degraded = match problems.first() {
-            Some(first) => condition("Degraded", "True", first.cause.name(), &messages.join("; ")),
-            None => condition("Degraded", "False", "AsExpected", "nothing is wrong"),
-        };
+        let conditions = vec![
+            self.next_ready(ready, now),
+            self.next_degraded(&problems, now),
+        ];
         Self {
-            conditions: vec![ready, degraded],
+            conditions,
             problems,
             ..self.clone()
         }
     }
 
+    /// The `Ready` condition.
     pub fn ready(&self) -> Option<&Condition> {
         self.conditions
             .iter()
@@ -163,40 +150,91 @@ impl Report {
         self.ready().is_some_and(|ready| ready.status == "True")
     }
 
-    /// The leader's word on the workload, for a follower, which does not watch it.
+    /// What the leader says about the workload. A follower uses this, since it does not watch the
+    /// workload itself.
     pub fn workload(&self) -> Result<(), NotReady> {
-        match self.ready() {
-            Some(ready) if ready.status == "True" => Ok(()),
-            Some(ready) if ready.reason == NotReadyReason::Serving.name() => {
-                Err(NotReadyReason::Serving.because(&ready.message))
+        if self.is_ready() {
+            return Ok(());
+        }
+        let relayed = [
+            NotReadyReason::Serving,
+            NotReadyReason::Bundle,
+            NotReadyReason::Workload,
+        ];
+        if let Some(ready) = self.ready()
+            && let Some(reason) = relayed.iter().find(|reason| ready.reason == reason.name())
+        {
+            return Err(reason.because(&ready.message));
+        }
+        Err(NotReadyReason::Workload.because("the leader has not yet reported on the workload"))
+    }
+
+    fn parse(text: Option<&str>) -> Self {
+        let mut report: Self = text
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default();
+        // Anyone who may edit the object can write this text, and it is shown in logs and
+        // terminals.
+        for problem in &mut report.problems {
+            problem.subject = sanitize(&problem.subject);
+            problem.message = sanitize(&problem.message);
+        }
+        for condition in &mut report.conditions {
+            condition.message = sanitize(&condition.message);
+            condition.last_transition_time = sanitize(&condition.last_transition_time);
+        }
+        report
+    }
+
+    fn next_ready(&self, ready: Result<(), NotReady>, now: Unix) -> Condition {
+        match ready {
+            Ok(()) => {
+                let message = "the certificate is issued, trusted and served";
+                self.next_condition("Ready", "True", "Provisioned", message, now)
             }
-            Some(ready) if ready.reason == NotReadyReason::Bundle.name() => {
-                Err(NotReadyReason::Bundle.because(&ready.message))
-            }
-            Some(ready) if ready.reason == NotReadyReason::Workload.name() => {
-                Err(NotReadyReason::Workload.because(&ready.message))
-            }
-            _ => {
-                Err(NotReadyReason::Workload
-                    .because("the leader has not yet reported on the workload"))
+            Err(NotReady { reason, message }) => {
+                self.next_condition("Ready", "False", reason.name(), &message, now)
             }
         }
     }
-}
 
-/// Why `Ready` is false.
-#[derive(Clone, Debug)]
-pub struct NotReady {
-    pub reason: NotReadyReason,
-    pub message: String,
-}
+    fn next_degraded(&self, problems: &[Problem], now: Unix) -> Condition {
+        let Some(first) = problems.first() else {
+            return self.next_condition("Degraded", "False", "AsExpected", "nothing is wrong", now);
+        };
+        let messages: Vec<&str> = problems
+            .iter()
+            .map(|problem| problem.message.as_str())
+            .collect();
+        let message = messages.join("; ");
+        self.next_condition("Degraded", "True", first.cause.name(), &message, now)
+    }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NotReadyReason {
-    Certificate,
-    Bundle,
-    Serving,
-    Workload,
+    /// A condition that keeps its `lastTransitionTime` if its status is the same as in this report.
+    fn next_condition(
+        &self,
+        type_: &str,
+        status: &str,
+        reason: &str,
+        message: &str,
+        now: Unix,
+    ) -> Condition {
+        let unchanged = self
+            .conditions
+            .iter()
+            .find(|before| before.type_ == type_ && before.status == status);
+        let last_transition_time = match unchanged {
+            Some(before) => before.last_transition_time.clone(),
+            None => rfc3339(now),
+        };
+        Condition {
+            type_: type_.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message: sanitize(message),
+            last_transition_time,
+        }
+    }
 }
 
 impl NotReadyReason {
@@ -210,6 +248,7 @@ impl NotReadyReason {
         }
     }
 
+    /// Adds a message to the reason.
     pub fn because(self, message: impl Into<String>) -> NotReady {
         NotReady {
             reason: self,

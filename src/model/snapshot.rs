@@ -1,4 +1,4 @@
-//! The cluster as the planner sees it.
+//! The cluster as the rotation planner sees it for one webhook.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -19,31 +19,33 @@ use crate::{
 pub use super::known::Known; // SHIM
 pub use super::meta::ResourceVersion; // SHIM
 
-/// Everything that decisions are made from.
+/// Everything that the rotation planner decides from, apart from the settings and the time.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub serving: Known<ServingSecret>,
     pub ca_secret: Known<CaSecret>,
-    /// The Secret of `--ca-secret`: its CA, or why that cannot be used.
+    /// The Secret of `--ca-secret` or of a Certificate's Issuer: its CA, or why that cannot be
+    /// used.
     pub user_ca: Known<Result<Pair, PkiError>>,
     pub targets: BTreeMap<TargetId, TargetSlot>,
-    /// The counted Pods, if they could be read.
+    /// The Pods that count, or `None` if they could not be read.
     pub pods: Option<Vec<Arc<CountedPod>>>,
-    /// The Service was there and is gone, so the webhook is being uninstalled.
+    /// The Service or the Certificate is being deleted, or the Service existed and is gone.
     pub uninstalling: bool,
-    // Only a Certificate has these three.
+    /// When the leaf is renewed. Only for a Certificate.
     pub schedule: Option<Schedule>,
+    /// The Certificates under the same root. Only for a Certificate.
     pub family: Arc<Family>,
-    /// The roots that its Issuer's Secret lists, those to come and those to go included.
+    /// The roots that the Issuer's Secret lists, including those that are being added or retired.
+    /// Only for a Certificate.
     pub issuer_roots: Vec<Cert>,
 }
 
-/// What both of our Secrets carry.
+/// The metadata that the planner needs of the serving Secret and the CA Secret.
 #[derive(Clone, Debug, Default)]
 pub struct SecretMeta {
     pub version: ResourceVersion,
     pub unwritable: Option<Unwritable>,
-    /// The owner references.
     pub owners: Arc<[OwnerReference]>,
 }
 
@@ -51,27 +53,31 @@ pub struct SecretMeta {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unwritable {
     Immutable,
-    /// It has the CA Secret's name, and holds something else.
+    /// It has the CA Secret's name, but holds something else.
     Unrelated,
-    /// A later release wrote it, so nothing may be decided from it either. The text says so.
+    /// A later release wrote it, so nothing may be decided from it either. This holds the message.
     LaterFormat(String),
 }
 
+/// The Secret that holds the webhook's pair. "Our keys" are the key names in the settings.
 #[derive(Clone, Debug, Default)]
 pub struct ServingSecret {
     pub meta: SecretMeta,
     pub pair: Option<Pair>,
-    /// Why there is no pair although the keys hold something.
+    /// Why there is no pair although our keys hold something.
     pub parse_error: Option<PkiError>,
+    /// The CA list, which is usually under `ca.crt`.
     pub cas: Vec<Cert>,
     pub origin: Origin,
     /// Our keys hold something that certkeel did not write, usable or not.
     pub holds_foreign_data: bool,
     /// It has held a leaf that certkeel issued or adopted.
     pub was_ours: bool,
-    /// `pair` is ours, and is not under every one of our keys.
+    /// `pair` is certkeel's, but it or the CA list is missing from our keys and was found under
+    /// others.
     pub lacks_our_keys: bool,
     pub copies: Copies,
+    /// `certkeel rotate` or `cmctl renew` has asked for a new leaf.
     pub renewal_requested: bool,
     /// The field of a Certificate's spec that `pair` does not follow.
     pub unmet_field: Option<&'static str>,
@@ -79,7 +85,8 @@ pub struct ServingSecret {
     pub written_at: Unix,
 }
 
-/// The keys under which other revisions have the same contents. Rule 9: each write keeps them up to date.
+/// The keys under which other revisions of the webhook have the same contents. Each write keeps
+/// them up to date, because the Pods of those revisions still read them.
 #[derive(Clone, Debug, Default)]
 pub struct Copies {
     pub certs: Vec<String>,
@@ -90,12 +97,16 @@ pub struct Copies {
 /// Who made the leaf in the serving Secret.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Origin {
+    /// certkeel issued it.
     Issued,
+    /// Another issuer made it, and certkeel has taken it over.
     Adopted,
+    /// Another issuer made it, or there is no leaf.
     #[default]
     Foreign,
 }
 
+/// The Secret in which certkeel keeps its CAs and the state of a CA rotation.
 #[derive(Clone, Debug, Default)]
 pub struct CaSecret {
     pub meta: SecretMeta,
@@ -103,88 +114,80 @@ pub struct CaSecret {
     pub request: Option<CaRequest>,
 }
 
+/// A pending request from `certkeel rotate --ca`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CaRequest {
+    /// The old CA stays until the Pods have reported the new leaf.
     Staged,
+    /// `--force`: the old CA is removed whatever the Pods report.
     Forced,
 }
 
 /// The CAs that every bundle gets.
 #[derive(Clone, Debug, Default)]
 pub struct CaList {
-    /// On its way into the bundles. It has signed nothing yet.
+    /// The CA that is being added to the bundles. It has signed nothing yet.
     pub next: Option<Ca>,
-    /// Signs new leaves.
+    /// The CA that signs new leaves.
     pub current: Option<Ca>,
+    /// The CAs that stay trusted because their leaves may still be served.
     pub old: Vec<Ca>,
-    /// After the switch, old CAs go whatever the Pods report.
+    /// After the switch to the new CA, the old ones are removed whatever the Pods report.
     pub forced: bool,
     pub linger: Linger,
-    /// The CAs that went by force, oldest first.
+    /// The CAs that were removed by force, oldest first.
     pub revoked: Vec<Fingerprint>,
 }
 
-/// Nobody waits for a scheduled rotation, so it keeps old CAs for workers that no handshake has met.
+/// Whether old CAs stay for a further time after the Pods have reported the new leaf.
+///
+/// Nobody is waiting for a scheduled rotation to end, so it can afford this extra time for workers
+/// that no probe has reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Linger {
     #[default]
     No,
-    /// The time starts once the Pods have reported.
+    /// They do, and the time starts once the Pods have reported.
     AfterReports,
+    /// They stay until this time.
     Until(Unix),
 }
 
-/// A CA, with its key for as long as that is ours and needed.
+/// A CA, with its private key if that is certkeel's and is still needed.
 #[derive(Clone, Debug)]
 pub struct Ca {
     pub cert: Cert,
     pub key: Option<Key>,
 }
 
-impl Unwritable {
-    pub fn explain(&self, secret: &str) -> String {
-        match self {
-            Self::Immutable => {
-                format!(
-                    "Secret {secret} is immutable: delete it, and certkeel makes one that can be updated"
-                )
-            }
-            Self::Unrelated => {
-                format!(
-                    "Secret {secret} belongs to something else: delete it, or pick another --secret"
-                )
-            }
-            Self::LaterFormat(why) => why.clone(),
-        }
-    }
-}
-
-impl Origin {
-    pub fn author(self) -> Author {
-        if self == Self::Issued {
-            Author::Certkeel
-        } else {
-            Author::Other
-        }
-    }
+/// An object that a plan can write.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ManagedObject {
+    ServingSecret,
+    CaSecret,
+    Target(TargetId),
 }
 
 impl Snapshot {
+    /// The pair in the serving Secret.
     pub fn pair(&self) -> Option<&Pair> {
         self.serving.get()?.pair.as_ref()
     }
 
+    /// The leaf in the serving Secret.
     pub fn leaf(&self) -> Option<&Cert> {
         self.pair().map(Pair::cert)
     }
 
+    /// Who made the leaf in the serving Secret. `Foreign` if the Secret is absent or unread.
     pub fn origin(&self) -> Origin {
         self.serving
             .get()
             .map_or(Origin::Foreign, |secret| secret.origin)
     }
 
-    /// Whether the Secret's leaves are backdated as a webhook's are. A Certificate's are not.
+    /// The author to assume when reading the dates of the Secret's leaves. certkeel backdates a
+    /// webhook's leaves but not a Certificate's, so the latter count as another issuer's.
     pub fn author(&self) -> Author {
         if self.schedule.is_some() {
             Author::Other
@@ -193,15 +196,15 @@ impl Snapshot {
         }
     }
 
-    /// When one of the Secret's leaves is renewed.
+    /// When one of the serving Secret's leaves is due for renewal.
     pub fn renewal_due_at(&self, leaf: &Cert) -> Unix {
-        self.schedule.map_or_else(
-            || leaf.renewal_due_at(self.author()),
-            |schedule| schedule.due(leaf),
-        )
+        match self.schedule {
+            Some(schedule) => schedule.due(leaf),
+            None => leaf.renewal_due_at(self.author()),
+        }
     }
 
-    /// `None` for a target, and for a Secret that is not there.
+    /// The metadata of a Secret. `None` for a target, and for a Secret that is absent or unread.
     pub fn secret_meta(&self, object: &ManagedObject) -> Option<&SecretMeta> {
         match object {
             ManagedObject::ServingSecret => self.serving.get().map(|secret| &secret.meta),
@@ -210,15 +213,14 @@ impl Snapshot {
         }
     }
 
+    /// The version at which an object was seen, if it is present.
     pub fn version(&self, object: &ManagedObject) -> Option<&ResourceVersion> {
         match object {
-            ManagedObject::Target(id) => self
-                .targets
-                .get(id)?
-                .known
-                .get()
-                .map(|target| &target.version),
-            secret => self.secret_meta(secret).map(|stored| &stored.version),
+            ManagedObject::Target(id) => {
+                let target = self.targets.get(id)?.known.get()?;
+                Some(&target.version)
+            }
+            secret => self.secret_meta(secret).map(|meta| &meta.version),
         }
     }
 
@@ -234,12 +236,13 @@ impl Snapshot {
         self.serving.get().map_or(&[], |secret| &secret.cas)
     }
 
-    /// Every CA in any of our entries, with repeats.
+    /// Every CA in any of the webhook's entries, with repeats.
     pub fn cas_in_bundles(&self) -> impl Iterator<Item = &Cert> {
         self.present_targets().flat_map(|(_, target)| target.cas())
     }
 
-    /// A CA that vouches for `chain`, from the serving Secret or a bundle. One under which it works comes first.
+    /// An unexpired CA that anchors `chain`, from the serving Secret or a bundle. One under which
+    /// the chain may also verify is preferred.
     pub fn find_anchor(&self, chain: &Chain, now: Unix) -> Option<&Cert> {
         let anchors = || {
             self.ca_crt()
@@ -252,9 +255,10 @@ impl Snapshot {
             .or_else(|| anchors().next())
     }
 
-    /// What a bundle needs in order to trust the serving Secret: its CA list, and the signer of its leaf.
+    /// The unexpired CAs that a bundle needs in order to trust the serving Secret: its CA list, and
+    /// the anchor of its leaf.
     ///
-    /// A signer that is nowhere to be found is replaced by the top of the chain, which API servers accept too.
+    /// If no anchor can be found, the top of the chain stands in, which API servers accept too.
     pub fn cas_of_secret(&self, now: Unix) -> Vec<Cert> {
         let Some(pair) = self.pair() else {
             return Vec::new();
@@ -275,7 +279,40 @@ impl Snapshot {
     }
 }
 
+impl Unwritable {
+    /// A message for the user about the Secret with the name `secret`.
+    pub fn explain(&self, secret: &str) -> String {
+        match self {
+            Self::Immutable => {
+                format!(
+                    "Secret {secret} is immutable: \
+                     delete it, and certkeel makes one that can be updated"
+                )
+            }
+            Self::Unrelated => {
+                format!(
+                    "Secret {secret} belongs to something else: \
+                     delete it, or pick another --secret"
+                )
+            }
+            Self::LaterFormat(why) => why.clone(),
+        }
+    }
+}
+
+impl Origin {
+    /// Who signed the leaf. An adopted leaf was signed by another issuer.
+    pub fn author(self) -> Author {
+        if self == Self::Issued {
+            Author::Certkeel
+        } else {
+            Author::Other
+        }
+    }
+}
+
 impl CaList {
+    /// The next CA, the current one, and then the old ones.
     pub fn all(&self) -> impl Iterator<Item = &Ca> {
         self.next.iter().chain(&self.current).chain(&self.old)
     }
@@ -285,6 +322,7 @@ impl CaList {
         self.next.as_ref().or(self.current.as_ref())
     }
 
+    /// The certificates, in the order of [`CaList::all`].
     pub fn certs(&self) -> Vec<Cert> {
         self.all().map(|ca| ca.cert.clone()).collect()
     }
@@ -293,7 +331,8 @@ impl CaList {
         self.all().any(|ca| ca.cert == *cert)
     }
 
-    /// The CA that vouches for `chain`. `next` is not asked: it is not in use, even if it has the same key.
+    /// The current or old CA that anchors `chain`. `next` is left out because it has signed
+    /// nothing, even if it has the same key.
     pub fn signer_of(&self, chain: &Chain) -> Option<&Ca> {
         self.current
             .iter()
@@ -303,6 +342,7 @@ impl CaList {
 }
 
 impl Ca {
+    /// A CA that is only trusted, and cannot sign.
     pub fn keyless(cert: &Cert) -> Self {
         Self {
             cert: cert.clone(),
@@ -311,15 +351,8 @@ impl Ca {
     }
 }
 
-/// An object that plans write.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ManagedObject {
-    ServingSecret,
-    CaSecret,
-    Target(TargetId),
-}
-
 impl ManagedObject {
+    /// The object's `metadata.name`.
     pub fn name(&self, spec: &WebhookSpec) -> String {
         match self {
             Self::ServingSecret => spec.secret.clone(),
@@ -329,6 +362,7 @@ impl ManagedObject {
     }
 }
 
+/// The reference with which to request `object`.
 pub fn object_ref(object: &ManagedObject, spec: &WebhookSpec) -> ObjectRef {
     let kind = match object {
         ManagedObject::Target(id) => id.kind.into(),

@@ -1,4 +1,4 @@
-//! One webhook's picture of the cluster, as a pure projection of the stores' contents.
+//! One webhook's view of the cluster, computed from the contents of the watch caches.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -10,31 +10,33 @@ use super::{
     consent,
     entry::Destination,
     kind::Kind,
+    known::Known,
     lease::{Lease, REPORT},
-    pod,
-    pod::PodInfo,
+    pod::{self, PodInfo},
     problem::Problem,
     secret::Secret,
     service::Service,
-    snapshot::{Known, ManagedObject, Snapshot},
+    snapshot::{ManagedObject, Snapshot},
     target::{Target, TargetSlot},
-    target_object::TargetObject,
     workload::{Workload, WorkloadId},
 };
 use crate::{
     api_error::ApiError,
     clock::Unix,
+    pki::Cert,
     settings::{CaRetirement, ReportStore, TargetId, WebhookSpec},
 };
 
 pub use super::watched_objects::{WatchError, WatchedObjects}; // SHIM
 
+/// Everything that is known about one webhook at one moment: the planner's snapshot, and the parsed
+/// objects that health checks, restarts and writes also need.
 #[derive(Default)]
 pub struct View {
     pub snapshot: Snapshot,
     serving: Known<Secret>,
     pub ca_secret: Known<Secret>,
-    /// Objects that point at the webhook, and that no flag names.
+    /// The targets that point at the webhook although no flag names them.
     pub unnamed_targets: BTreeMap<TargetId, Target>,
     pub lease: Known<Lease>,
     pub service: Known<Service>,
@@ -42,117 +44,72 @@ pub struct View {
     pub shared: Vec<Arc<Service>>,
     /// Why the controller may not use a Secret. Such a Secret counts as unread.
     pub consent_problems: Vec<Problem>,
-    /// Where the leader's report is.
+    /// Where the leader's report is stored.
     pub report_store: ReportStore,
-    /// The Certificate that owns the Secret, if one does.
+    /// The Certificate that owns the serving Secret, if one does.
     pub certificate: Option<Arc<CertManagerObject>>,
-    /// The Pods behind `snapshot.pods`.
+    /// The Pods from which `snapshot.pods` was made.
     pub counted_pods: Vec<Arc<PodInfo>>,
-    /// The Service as it was last seen, as an owner reference.
+    /// A reference to the Service as it was last seen. It stays after the Service is deleted.
     pub owner_reference: Option<OwnerReference>,
+    /// The Pod in which this process runs.
     pub own_pod: Known<PodInfo>,
     /// The Pods that the Service selects, if they can be listed.
     pub selected_pods: Option<Vec<Arc<PodInfo>>>,
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
     pub watch_errors: Vec<WatchError>,
-    /// Every watch has given a first answer, good or bad.
+    /// Every watch has given a first list or an error.
     pub is_complete: bool,
 }
 
-/// `last_owner` is that of the view before. It tells a Service that has gone from one that never was.
+/// Interprets `objects` with one webhook's settings.
+///
+/// `last_owner` is the `owner_reference` of the previous view. It tells a Service that has been
+/// deleted from one that never existed.
 pub fn project(
     spec: &WebhookSpec,
-    mut inputs: WatchedObjects,
+    mut objects: WatchedObjects,
     last_owner: Option<&OwnerReference>,
 ) -> View {
-    let withheld = if spec.rules().needs_consent {
-        consent::withhold(spec, &mut inputs)
+    let consent_problems = if spec.rules().needs_consent {
+        consent::withhold(spec, &mut objects)
     } else {
         Vec::new()
     };
-    let slot = |(object, fault): (Known<TargetObject>, _)| TargetSlot {
-        known: object.map(|it| it.entries_for(spec)),
-        watch_error: fault,
+    let owner_reference = match objects.service.get() {
+        Some(service) => Some(service.as_owner()),
+        None => last_owner.cloned(),
     };
-    let uninstalling = match &inputs.service {
-        Known::Present(service) => service.is_terminating(),
-        Known::Absent => last_owner.is_some(),
-        Known::Unread => false,
-    };
-    let mut snapshot = Snapshot {
-        serving: inputs
-            .serving
-            .map(|secret| secret.as_serving_secret(&spec.keys)),
-        ca_secret: inputs.ca_secret.map(Secret::as_ca_secret),
-        user_ca: inputs.user_ca.map(|secret| secret.user_ca(spec)),
-        targets: inputs
-            .targets
-            .into_iter()
-            .map(|(id, seen)| (id, slot(seen)))
-            .collect(),
-        uninstalling,
-        ..Snapshot::default()
-    };
-    if let (Some(certificate), Some((resource, family))) =
-        (spec.owner.certificate(), &inputs.certificate)
-    {
-        snapshot.serving = inputs.serving.map(|secret| {
-            secret.certified(
-                certificate,
-                resource,
-                spec.signer.user_ca_secret().is_none(),
-            )
-        });
-        snapshot.user_ca = inputs
-            .user_ca
-            .map(|secret| secret.ca_for(&certificate.profile.shape));
-        snapshot.issuer_roots = inputs
-            .user_ca
-            .get()
-            .map(Secret::announced)
-            .unwrap_or_default();
-        snapshot.schedule = Some(certificate.schedule);
-        snapshot.family = family.clone();
-        snapshot.uninstalling = resource.metadata.deletion_timestamp.is_some();
-    }
-    let mut unnamed = BTreeMap::new();
-    for (kind, object) in &inputs.all_targets {
-        let (id, target) = (kind.named(&object.name), object.entries_for(spec));
-        if !target.entries.is_empty() && !snapshot.targets.contains_key(&id) {
-            unnamed.insert(id, target);
-        }
-    }
     let mut view = View {
-        snapshot: snapshot,
-        serving: inputs.serving,
-        ca_secret: inputs.ca_secret,
-        unnamed_targets: unnamed,
-        lease: inputs.lease,
-        owner_reference: inputs
-            .service
-            .get()
-            .map(Service::as_owner)
-            .or_else(|| last_owner.cloned()),
-        service: inputs.service,
-        shared: inputs.shared,
-        consent_problems: withheld,
+        snapshot: snapshot_without_pods(spec, &objects, last_owner.is_some()),
+        unnamed_targets: unnamed_targets(spec, &objects),
+        serving: objects.serving,
+        ca_secret: objects.ca_secret,
+        lease: objects.lease,
+        service: objects.service,
+        shared: objects.shared,
+        consent_problems,
         report_store: spec.rules().report_store,
-        certificate: inputs.certificate.map(|(resource, _)| resource),
+        certificate: objects.certificate.map(|(resource, _family)| resource),
         counted_pods: Vec::new(),
-        own_pod: inputs.own_pod,
-        selected_pods: inputs.selected,
-        workloads: inputs.workloads,
-        watch_errors: inputs.watch_errors,
-        is_complete: inputs.unanswered == 0,
+        owner_reference,
+        own_pod: objects.own_pod,
+        selected_pods: objects.selected,
+        workloads: objects.workloads,
+        watch_errors: objects.watch_errors,
+        is_complete: objects.unanswered == 0,
     };
+    // Which Pods count depends on the ports that the entries call, so this needs the rest of the
+    // view.
     if let Some(selected) = &view.selected_pods {
-        view.counted_pods = pod::counted(spec, &view.webhook_ports(), selected, &inputs.namespace);
+        view.counted_pods = pod::counted(spec, &view.webhook_ports(), selected, &objects.namespace);
         view.snapshot.pods = Some(pod::as_seen_by(spec, &view.counted_pods));
     }
     view
 }
 
 impl View {
+    /// The CA Secret if `object` names that, and otherwise the serving Secret.
     pub fn secret(&self, object: &ManagedObject) -> Option<&Secret> {
         if *object == ManagedObject::CaSecret {
             self.ca_secret.get()
@@ -161,45 +118,45 @@ impl View {
         }
     }
 
-    /// When the serving Secret's data last changed, as far as can be told.
+    /// When the serving Secret's data last changed, as far as its `managedFields` tell.
     pub fn last_write(&self) -> Option<Unix> {
         self.serving.get()?.last_write()
     }
 
-    pub fn report_on_store(&self) -> Option<&str> {
+    /// The text of the leader's report on the CA Secret.
+    pub fn report_on_ca_secret(&self) -> Option<&str> {
         self.ca_secret.get()?.metadata.annotation(REPORT)
     }
 
+    /// The webhook's own Service, and then those that share its leaf.
     pub fn services(&self) -> impl Iterator<Item = &Service> {
-        self.service
-            .get()
-            .into_iter()
-            .chain(self.shared.iter().map(Arc::as_ref))
+        let shared = self.shared.iter().map(Arc::as_ref);
+        self.service.get().into_iter().chain(shared)
     }
 
-    /// The `targetPort`s that the entries reach.
+    /// The `targetPort`s that the entries reach. For a Service whose ports no entry calls, these
+    /// are all of its `targetPort`s.
     pub fn webhook_ports(&self) -> Vec<&Value> {
         self.services()
             .flat_map(|service| service.target_ports(&self.called_ports(service)))
             .collect()
     }
 
-    /// The ports on which entries reach this Pod, or would if it were selected. There are none without an entry.
-    pub fn ports_of(&self, member: &PodInfo) -> Vec<u16> {
-        let is_selected = self.services().any(|service| service.selects(member));
+    /// The ports on which entries reach this Pod, or would reach it if it were selected. There are
+    /// none without an entry.
+    pub fn ports_of(&self, pod: &PodInfo) -> Vec<u16> {
+        let is_selected = self.services().any(|service| service.selects(pod));
         let mut ports = Vec::new();
-        for service in self
-            .services()
-            .filter(|service| !is_selected || service.selects(member))
-        {
+        for service in self.services() {
+            if is_selected && !service.selects(pod) {
+                continue;
+            }
             let called = self.called_ports(service);
-            if !called.is_empty() {
-                ports.extend(
-                    service
-                        .target_ports(&called)
-                        .into_iter()
-                        .filter_map(|target| member.port(target)),
-                );
+            if called.is_empty() {
+                continue;
+            }
+            for target_port in service.target_ports(&called) {
+                ports.extend(pod.port(target_port));
             }
         }
         ports.sort_unstable();
@@ -207,62 +164,129 @@ impl View {
         ports
     }
 
-    /// Whether the controller reports on this Pod.
-    pub fn is_probed_by_controller(&self, member: &PodInfo, spec: &WebhookSpec) -> bool {
+    /// Whether the controller probes this Pod and writes its report.
+    pub fn is_probed_by_controller(&self, pod: &PodInfo, spec: &WebhookSpec) -> bool {
         spec.rules().probes_from_outside
-            && member.mounts(&spec.secret)
-            && !self.ports_of(member).is_empty()
+            && pod.mounts(&spec.secret)
+            && !self.ports_of(pod).is_empty()
     }
 
+    /// Whether a CA is about to be removed, unless a Pod outside the Service still needs it. Only
+    /// then are all Pods of the namespace watched.
+    pub fn needs_namespace_pods(&self, spec: &WebhookSpec) -> bool {
+        // A Certificate's old CAs are retired by time and stay for months, so they start no watch.
+        let retires_by_reports = spec.rules().ca_retirement == CaRetirement::AfterPodReports;
+        let has_ca_to_remove = (retires_by_reports && self.has_old_cas()) || self.has_stray_ca();
+        let serves_present_leaf = |pod: &PodInfo| {
+            pod.serves(spec)
+                .is_some_and(|chain| Some(chain.leaf()) == self.snapshot.leaf())
+        };
+        has_ca_to_remove && self.each_selected_pod().any(serves_present_leaf)
+    }
+
+    /// The Pods that the Service selects. There are none if they cannot be listed.
+    pub fn each_selected_pod(&self) -> impl Iterator<Item = &PodInfo> {
+        self.selected_pods.iter().flatten().map(Arc::as_ref)
+    }
+
+    /// Why the watch of this object fails, if it does.
+    pub fn watch_error(&self, kind: Kind, name: &str) -> Option<&ApiError> {
+        let failing = self
+            .watch_errors
+            .iter()
+            .find(|watch| watch.kind == kind && watch.name.as_deref() == Some(name))?;
+        Some(&failing.error)
+    }
+
+    /// The ports of `service` that the entries call. An entry with a URL counts for every Service.
     fn called_ports(&self, service: &Service) -> Vec<u16> {
         let entries = self
             .snapshot
             .present_targets()
             .flat_map(|(_, target)| &target.entries);
-        let port = |destination: &Destination| match destination {
+        let called_port = |destination: &Destination| match destination {
             Destination::Service { name, .. } if *name != service.metadata.name => None,
             Destination::Service { port, .. } | Destination::Url { port, .. } => Some(*port),
         };
         entries
-            .filter_map(|entry| port(&entry.destination))
+            .filter_map(|entry| called_port(&entry.destination))
             .collect()
     }
 
-    /// Whether only Pods outside the Service could still hold an old CA back. Only then is the namespace watched.
-    pub fn needs_namespace_pods(&self, spec: &WebhookSpec) -> bool {
+    /// Whether the CA Secret has old CAs beside a current one.
+    fn has_old_cas(&self) -> bool {
+        let ca_secret = self.snapshot.ca_secret.get();
+        ca_secret.is_some_and(|secret| secret.list.current.is_some() && !secret.list.old.is_empty())
+    }
+
+    /// Whether a bundle holds a CA that the serving Secret neither lists nor needs for its leaf.
+    fn has_stray_ca(&self) -> bool {
         let snapshot = &self.snapshot;
-        let is_rotating = snapshot
-            .ca_secret
-            .get()
-            .is_some_and(|it| it.list.current.is_some() && !it.list.old.is_empty());
-        let anchor = |ca| {
-            snapshot
-                .pair()
-                .is_some_and(|pair| pair.chain().is_anchored_by(ca))
+        let anchors_leaf = |ca: &Cert| {
+            let pair = snapshot.pair();
+            pair.is_some_and(|pair| pair.chain().is_anchored_by(ca))
         };
-        let has_stray = snapshot
+        snapshot
             .cas_in_bundles()
-            .any(|ca| !snapshot.ca_crt().contains(ca) && !anchor(ca));
-        let is_current = |member: &PodInfo| {
-            member
-                .serves(spec)
-                .is_some_and(|chain| Some(chain.leaf()) == snapshot.leaf())
+            .any(|ca| !snapshot.ca_crt().contains(ca) && !anchors_leaf(ca))
+    }
+}
+
+fn snapshot_without_pods(
+    spec: &WebhookSpec,
+    objects: &WatchedObjects,
+    had_service: bool,
+) -> Snapshot {
+    let mut snapshot = Snapshot {
+        ca_secret: objects.ca_secret.map(Secret::as_ca_secret),
+        targets: named_targets(spec, objects),
+        ..Snapshot::default()
+    };
+    let serving = &objects.serving;
+    let user_ca = &objects.user_ca;
+    if let Some(certificate) = spec.owner.certificate()
+        && let Some((resource, family)) = &objects.certificate
+    {
+        let is_self_signed = spec.signer.user_ca_secret().is_none();
+        snapshot.serving =
+            serving.map(|secret| secret.certified(certificate, resource, is_self_signed));
+        snapshot.user_ca = user_ca.map(|secret| secret.ca_for(&certificate.profile.shape));
+        snapshot.issuer_roots = user_ca.get().map(Secret::announced).unwrap_or_default();
+        snapshot.schedule = Some(certificate.schedule);
+        snapshot.family = family.clone();
+        snapshot.uninstalling = resource.metadata.deletion_timestamp.is_some();
+    } else {
+        snapshot.serving = serving.map(|secret| secret.as_serving_secret(&spec.keys));
+        snapshot.user_ca = user_ca.map(|secret| secret.user_ca(spec));
+        snapshot.uninstalling = match &objects.service {
+            Known::Present(service) => service.is_terminating(),
+            Known::Absent => had_service,
+            Known::Unread => false,
         };
-        // A Certificate's old CAs go by time, and stay for months.
-        (is_rotating && spec.rules().ca_retirement == CaRetirement::AfterPodReports || has_stray)
-            && self.each_selected_pod().any(is_current)
     }
+    snapshot
+}
 
-    pub fn each_selected_pod(&self) -> impl Iterator<Item = &PodInfo> {
-        self.selected_pods.iter().flatten().map(Arc::as_ref)
+fn named_targets(spec: &WebhookSpec, objects: &WatchedObjects) -> BTreeMap<TargetId, TargetSlot> {
+    let mut targets = BTreeMap::new();
+    for (id, (known, watch_error)) in &objects.targets {
+        let slot = TargetSlot {
+            known: known.map(|object| object.entries_for(spec)),
+            watch_error: watch_error.clone(),
+        };
+        targets.insert(id.clone(), slot);
     }
+    targets
+}
 
-    /// Why the watch of this object fails.
-    pub fn watch_error(&self, kind: Kind, name: &str) -> Option<&ApiError> {
-        let failing = self
-            .watch_errors
-            .iter()
-            .find(|watch| watch.kind == kind && watch.name.as_deref() == Some(name));
-        failing.map(|watch| &watch.error)
+fn unnamed_targets(spec: &WebhookSpec, objects: &WatchedObjects) -> BTreeMap<TargetId, Target> {
+    let mut unnamed = BTreeMap::new();
+    for (kind, object) in &objects.all_targets {
+        let id = kind.named(&object.name);
+        let target = object.entries_for(spec);
+        if !target.entries.is_empty() && !objects.targets.contains_key(&id) {
+            unnamed.insert(id, target);
+        }
     }
+    unnamed
 }

@@ -1,4 +1,4 @@
-//! What the watch caches hold for one webhook.
+//! What the watch caches hold for one webhook, from which its view is made.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -19,32 +19,40 @@ use crate::{
     settings::{TargetId, TargetKind},
 };
 
-/// What the stores hold for one webhook, in types that know nothing of it.
+/// The parsed objects that concern one webhook, before they are interpreted with its settings.
 #[derive(Default)]
 pub struct WatchedObjects {
     pub serving: Known<Secret>,
     pub ca_secret: Known<Secret>,
+    /// The Secret of `--ca-secret`, or of a Certificate's Issuer.
     pub user_ca: Known<Secret>,
     pub lease: Known<Lease>,
     pub service: Known<Service>,
+    /// The other Services that the leaf serves.
     pub shared: Vec<Arc<Service>>,
+    /// The Pod in which this process runs.
     pub own_pod: Known<PodInfo>,
+    /// The Pods that the Service selects, if they can be listed.
     pub selected: Option<Vec<Arc<PodInfo>>>,
-    /// Every Pod of the namespace, while those are followed.
+    /// Every Pod of the namespace while those are watched, and otherwise empty.
     pub namespace: Vec<Arc<PodInfo>>,
-    /// Every target that may be read, named or not.
+    /// Every target that may be read, whether or not the settings name it.
     pub all_targets: Vec<(TargetKind, Arc<TargetObject>)>,
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
+    /// The webhook's targets, each with the error of its watch while that fails.
     pub targets: BTreeMap<TargetId, (Known<TargetObject>, Option<ApiError>)>,
     pub watch_errors: Vec<WatchError>,
+    /// How many watches have given neither a first list nor an error.
     pub unanswered: usize,
+    /// The Certificate that owns the serving Secret, if one does, with its family.
     pub certificate: Option<(Arc<CertManagerObject>, Arc<Family>)>,
 }
 
+/// A watch that is failing.
 #[derive(Clone, Debug)]
 pub struct WatchError {
     pub kind: Kind,
-    /// `None` for a selection.
+    /// The name of the watched object, or `None` if the watch does not select by name.
     pub name: Option<String>,
     pub error: ApiError,
 }
