@@ -1,22 +1,25 @@
-//! The RBAC rules that certkeel needs.
+//! The RBAC rules that certkeel needs in each of its modes.
+//!
+//! This is their one source: `inject` prints them, and tests compare `config/` and the docs with
+//! them.
 
-use super::kind::Kind;
-use crate::settings::{Runner, TargetKind, WebhookSpec};
 use serde_json::{Value, json};
 
+use super::{json::Json, kind::Kind, lease};
+use crate::settings::{Runner, TargetKind, WebhookSpec};
+
+/// The verbs that a watch needs.
 pub const WATCH: &[&str] = &["list", "watch"];
-
-const FOLLOW_AND_PATCH: &[&str] = &["list", "watch", "patch"];
-
+const WATCH_AND_PATCH: &[&str] = &["list", "watch", "patch"];
 const READ: &[&str] = &["get", "list", "watch"];
-
-const UPDATE: &[&str] = &["get", "list", "watch", "patch"];
+const READ_AND_PATCH: &[&str] = &["get", "list", "watch", "patch"];
+const CREATE: &[&str] = &["create"];
 
 /// One RBAC rule.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RbacRule {
     pub kind: Kind,
-    /// Empty for every object, or where RBAC cannot limit by name.
+    /// The `resourceNames`. Empty for every object, and for verbs that RBAC cannot limit by name.
     pub names: Vec<String>,
     pub verbs: Vec<&'static str>,
     /// certkeel cannot work without it.
@@ -24,6 +27,7 @@ pub struct RbacRule {
 }
 
 impl RbacRule {
+    /// A rule for all objects of a kind, without which certkeel cannot work.
     pub fn required(kind: Kind, verbs: &[&'static str]) -> Self {
         Self {
             kind,
@@ -33,6 +37,7 @@ impl RbacRule {
         }
     }
 
+    /// A rule for all objects of a kind, without which only a feature is lost.
     pub fn optional(kind: Kind, verbs: &[&'static str]) -> Self {
         Self {
             is_required: false,
@@ -40,6 +45,7 @@ impl RbacRule {
         }
     }
 
+    /// Limits the rule to the objects with these names.
     pub fn only<'a>(self, names: impl IntoIterator<Item = &'a String>) -> Self {
         Self {
             names: names.into_iter().cloned().collect(),
@@ -47,30 +53,36 @@ impl RbacRule {
         }
     }
 
+    /// Advice for a user whose service account lacks this rule.
     pub fn how_to_grant(&self, namespace: &str) -> String {
-        let place = if self.kind.namespaced {
+        let role = if self.kind.namespaced {
             format!("its Role in namespace {namespace}")
         } else {
             "its ClusterRole".into()
         };
         format!(
-            "add to {place} the rule {}, or bind a role that has it",
+            "add to {role} the rule {}, or bind a role that has it",
             self.to_json()
         )
     }
 
+    /// Advice for a user whose `role` has this rule but is not bound to the service account.
     pub fn how_to_bind(&self, role: &str, namespace: &str, account: &str) -> String {
-        let (kind, scope) = if self.kind.namespaced {
-            ("role", format!(" -n {namespace}"))
+        let namespaced = self.kind.namespaced;
+        let kind = if namespaced { "role" } else { "clusterrole" };
+        let scope = if namespaced {
+            format!(" -n {namespace}")
         } else {
-            ("clusterrole", String::new())
+            String::new()
         };
         format!(
-            "{kind} {role} has the rule and is not bound: kubectl create {kind}binding {role}{scope} --{kind} {role} \
+            "{kind} {role} has the rule and is not bound: \
+             kubectl create {kind}binding {role}{scope} --{kind} {role} \
              --serviceaccount {namespace}:{account}"
         )
     }
 
+    /// The rule as an item of a Role's `rules`.
     pub fn to_json(&self) -> Value {
         let mut rule = json!({"apiGroups": [self.kind.group], "resources": [self.kind.plural]});
         if !self.names.is_empty() {
@@ -81,19 +93,19 @@ impl RbacRule {
     }
 }
 
-/// The least RBAC for a webhook. It is the one source: `inject` prints it, and tests hold `config/` and the docs to it.
+/// The least that a sidecar, the library or `ensure` needs for one webhook.
 pub fn for_replica(spec: &WebhookSpec) -> Vec<RbacRule> {
     let mut rules = vec![
-        RbacRule::required(Kind::LEASE, UPDATE).only([&spec.secret]),
-        RbacRule::required(Kind::LEASE, &["create"]),
+        RbacRule::required(Kind::LEASE, READ_AND_PATCH).only([&spec.secret]),
+        RbacRule::required(Kind::LEASE, CREATE),
     ];
     if spec.signer.is_other_issuer() {
         rules.push(RbacRule::required(Kind::SECRET, READ).only([&spec.secret]));
     } else {
-        rules.push(
-            RbacRule::required(Kind::SECRET, UPDATE).only([&spec.secret, &spec.ca_secret_name()]),
-        );
-        rules.push(RbacRule::required(Kind::SECRET, &["create"]));
+        let ca_secret = spec.ca_secret_name();
+        let secrets = [&spec.secret, &ca_secret];
+        rules.push(RbacRule::required(Kind::SECRET, READ_AND_PATCH).only(secrets));
+        rules.push(RbacRule::required(Kind::SECRET, CREATE));
     }
     if let Some(name) = spec.signer.user_ca_secret() {
         rules.push(RbacRule::required(Kind::SECRET, READ).only([name]));
@@ -106,66 +118,62 @@ pub fn for_replica(spec: &WebhookSpec) -> Vec<RbacRule> {
             .map(|id| &id.name)
             .collect();
         if !names.is_empty() {
-            rules.push(RbacRule::required(kind.into(), UPDATE).only(names));
+            rules.push(RbacRule::required(kind.into(), READ_AND_PATCH).only(names));
         }
     }
     rules.push(RbacRule::optional(Kind::SERVICE, WATCH).only(spec.services()));
-    rules.push(RbacRule::optional(
-        Kind::POD,
-        if spec.runner == Runner::Ensure {
-            WATCH
-        } else {
-            FOLLOW_AND_PATCH
-        },
-    ));
-    rules.push(RbacRule::optional(Kind::EVENT, &["create"]));
+    let pod_verbs = if spec.runner == Runner::Ensure {
+        WATCH
+    } else {
+        WATCH_AND_PATCH
+    };
+    rules.push(RbacRule::optional(Kind::POD, pod_verbs));
+    rules.push(RbacRule::optional(Kind::EVENT, CREATE));
     rules
 }
 
-/// Lets `Ready` go by the rollout of this workload, and perhaps lets certkeel restart it.
+/// Lets `Ready` follow the rollout of this workload, and with `may_restart` lets certkeel restart
+/// it.
 pub fn for_workload(kind: Kind, name: &String, may_restart: bool) -> RbacRule {
-    RbacRule::optional(kind, if may_restart { FOLLOW_AND_PATCH } else { WATCH }).only([name])
+    let verbs = if may_restart { WATCH_AND_PATCH } else { WATCH };
+    RbacRule::optional(kind, verbs).only([name])
 }
 
-/// What the controller needs in its own namespace and in the whole cluster. `config/chart/files` grants it.
+/// What the controller needs in its own namespace and in the whole cluster. `config/chart/files`
+/// grants it.
 pub fn for_controller() -> Vec<RbacRule> {
-    let lease = crate::model::lease::CONTROLLER.to_owned();
+    let lease_name = lease::CONTROLLER.to_owned();
     let mut rules = vec![
-        RbacRule::required(Kind::LEASE, UPDATE).only([&lease]),
-        RbacRule::required(Kind::LEASE, &["create"]),
+        RbacRule::required(Kind::LEASE, READ_AND_PATCH).only([&lease_name]),
+        RbacRule::required(Kind::LEASE, CREATE),
     ];
-    rules.extend(TargetKind::ALL.map(|kind| RbacRule::required(kind.into(), UPDATE)));
+    rules.extend(TargetKind::ALL.map(|kind| RbacRule::required(kind.into(), READ_AND_PATCH)));
     rules
 }
 
 /// What the controller needs in each namespace that it serves.
 pub fn for_served_namespace() -> Vec<RbacRule> {
     let mut rules = vec![
-        RbacRule::required(Kind::SERVICE, FOLLOW_AND_PATCH),
+        RbacRule::required(Kind::SERVICE, WATCH_AND_PATCH),
         RbacRule::required(Kind::SECRET, &["get", "list", "watch", "patch", "create"]),
-        RbacRule::required(Kind::POD, FOLLOW_AND_PATCH),
+        RbacRule::required(Kind::POD, WATCH_AND_PATCH),
         RbacRule::optional(Kind::LEASE, WATCH),
-        RbacRule::optional(Kind::EVENT, &["create"]),
+        RbacRule::optional(Kind::EVENT, CREATE),
     ];
-    rules.extend(Kind::WORKLOADS.map(|kind| RbacRule::optional(kind, FOLLOW_AND_PATCH)));
+    rules.extend(Kind::WORKLOADS.map(|kind| RbacRule::optional(kind, WATCH_AND_PATCH)));
     rules
 }
 
 /// What `--certificates` adds in the whole cluster.
 pub fn for_certificates() -> Vec<RbacRule> {
-    let their_lease = crate::model::lease::CERT_MANAGER.to_owned();
+    let cert_manager_lease = lease::CERT_MANAGER.to_owned();
     vec![
         RbacRule::required(Kind::CLUSTER_ISSUER, WATCH),
-        RbacRule::required(
-            Kind {
-                plural: "clusterissuers/status",
-                ..Kind::CLUSTER_ISSUER
-            },
-            &["patch"],
-        ),
-        RbacRule::required(TargetKind::Crd.into(), &["create"]),
-        // Without it the controller touches no Certificate, and serves the labelled Services all the same.
-        RbacRule::optional(Kind::LEASE.cluster_wide(), WATCH).only([&their_lease]),
+        patch_status(Kind::CLUSTER_ISSUER, "clusterissuers/status"),
+        RbacRule::required(TargetKind::Crd.into(), CREATE),
+        // Without this rule the controller touches no Certificate, but still serves labelled
+        // Services.
+        RbacRule::optional(Kind::LEASE.cluster_wide(), WATCH).only([&cert_manager_lease]),
     ]
 }
 
@@ -174,24 +182,12 @@ pub fn for_served_certificates() -> Vec<RbacRule> {
     vec![
         RbacRule::required(Kind::CERTIFICATE, WATCH),
         RbacRule::required(Kind::ISSUER, WATCH),
-        RbacRule::required(
-            Kind {
-                plural: "certificates/status",
-                ..Kind::CERTIFICATE
-            },
-            &["patch"],
-        ),
-        RbacRule::required(
-            Kind {
-                plural: "issuers/status",
-                ..Kind::ISSUER
-            },
-            &["patch"],
-        ),
+        patch_status(Kind::CERTIFICATE, "certificates/status"),
+        patch_status(Kind::ISSUER, "issuers/status"),
     ]
 }
 
-/// Names each missing verb and resource, as rules to paste.
+/// One line for each missing rule, with its verbs, its resource and the JSON to paste.
 pub fn explain(missing: &[RbacRule], namespace: &str) -> String {
     let line = |rule: &RbacRule| {
         format!(
@@ -206,16 +202,23 @@ pub fn explain(missing: &[RbacRule], namespace: &str) -> String {
 
 /// Whether an RBAC rule allows `verb` on the object `name`, or on all objects if that is empty.
 pub fn allows(rule: &Value, kind: Kind, verb: &str, name: &str) -> bool {
-    let has = |list: &str, item: &str| {
-        rule[list]
-            .as_array()
-            .is_some_and(|list| list.iter().any(|it| it == item || it == "*"))
+    let grants = |field: &str, wanted: &str| {
+        let mut items = rule[field].items().iter();
+        items.any(|item| item == wanted || item == "*")
     };
-    let names = rule["resourceNames"]
-        .as_array()
-        .filter(|names| !names.is_empty());
-    has("apiGroups", kind.group)
-        && has("resources", kind.plural)
-        && has("verbs", verb)
-        && names.is_none_or(|names| names.iter().any(|it| it == name))
+    let names = rule["resourceNames"].items();
+    let grants_name = names.is_empty() || names.iter().any(|listed| listed == name);
+    grants("apiGroups", kind.group)
+        && grants("resources", kind.plural)
+        && grants("verbs", verb)
+        && grants_name
+}
+
+/// The rule to patch the status of `kind`. RBAC names that subresource as a resource of its own.
+fn patch_status(kind: Kind, subresource: &'static str) -> RbacRule {
+    let status = Kind {
+        plural: subresource,
+        ..kind
+    };
+    RbacRule::required(status, &["patch"])
 }
