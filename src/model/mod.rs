@@ -1,4 +1,68 @@
-//! Parsed Kubernetes objects, the stored format, and one webhook's view of them.
+//! Parsed Kubernetes objects, the format that certkeel stores in them, and one webhook's view.
+//!
+//! Nothing here does I/O or reads a clock. `cluster` fills these types from watches, and `plan` and
+//! `verdict` decide from them.
+//!
+//! ```text
+//! JSON from a watch -> parsed objects -> WatchedObjects -> view::project -> View { Snapshot, .. }
+//! ```
+//!
+//! A *parsed object*, such as a [`secret::Secret`] or a [`pod::PodInfo`], keeps only the fields
+//! that certkeel uses. It does not depend on any webhook's settings, so webhooks can share a watch
+//! cache.
+//!
+//! A *snapshot* ([`snapshot::Snapshot`]) is all that the rotation planner decides from: both
+//! Secrets, the entries that point at the webhook, and the Pods that count. It is interpreted with
+//! one webhook's settings and holds no parsed object, so tests and the simulation build it
+//! directly.
+//!
+//! A *view* ([`view::View`]) is a snapshot together with what health checks, restarts and writes
+//! also need: the Service, the Lease, the Pods, the workloads, and the errors of the watches.
+//!
+//! # Parsed objects
+//!
+//! | File | Contents |
+//! |---|---|
+//! | `kind` | Kinds, object references, queries and their URL paths |
+//! | `name` | A namespace and a name |
+//! | `meta` | Object metadata, field managers, and the version of the stored format |
+//! | `watched` | The trait for objects in a watch cache |
+//! | `known` | Whether an object is unread, absent or present |
+//! | `secret/` | Reading and writing the serving Secret and the CA Secret |
+//! | `service`, `pod`, `workload`, `lease` | One kind each, or three for workloads |
+//! | `target_object` | Webhook configurations, CRDs and APIServices |
+//! | `entry` | One `clientConfig`, with the history of its bundle |
+//! | `cert_manager`, `certificate/` | cert-manager's kinds, and the parsing of their specs |
+//! | `json/` | Untyped manifests, mainly for `inject` and `doctor` |
+//!
+//! # Stored format
+//!
+//! Other releases read and write the same objects during an upgrade or a rollback, so Secret keys,
+//! labels, annotations and JSON fields must not change. `docs/architecture.md` lists them. Besides
+//! `meta`, `secret/` and `lease`, these files define them:
+//!
+//! | File | Contents |
+//! |---|---|
+//! | `labels` | certkeel's labels, and when it may set them |
+//! | `report`, `problem` | The leader's report: conditions, problems and restarts |
+//! | `pod_report`, `counted_pod` | What a Pod reports, and a Pod as the planner sees it |
+//!
+//! # One webhook
+//!
+//! | File | Contents |
+//! |---|---|
+//! | `watched_objects` | The input of a view |
+//! | `assigned`, `family` | The part of that input which the controller hands to each webhook |
+//! | `consent` | Which Secrets the controller may use for a Service |
+//! | `target` | The entries of a target that point at the webhook |
+//! | `snapshot`, `view` | See above |
+//!
+//! # Requests
+//!
+//! | File | Contents |
+//! |---|---|
+//! | `pending_write` | A write as a value, for `cluster` to send |
+//! | `rbac` | The RBAC rules that certkeel's requests need |
 
 pub mod assigned;
 pub mod cert_manager;
