@@ -1,13 +1,19 @@
-//! cert-manager's three kinds. Their specs stay JSON, so that no wrong value can spoil a watch.
+//! cert-manager's Certificate, Issuer and ClusterIssuer, as a watch delivers them.
+
+use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{kind::Kind, meta::Meta, watched::Watched};
 
+/// cert-manager's API group.
 pub const GROUP: &str = "cert-manager.io";
 
 /// A Certificate, an Issuer or a ClusterIssuer.
+///
+/// The spec and the status stay JSON, so that a wrong value in one object cannot fail the watch of
+/// them all. `model::certificate` parses a Certificate's spec.
 #[derive(Debug, Deserialize)]
 pub struct CertManagerObject {
     pub metadata: Meta,
@@ -23,6 +29,7 @@ impl Kind {
     pub const CLUSTER_ISSUER: Self =
         Self::of_cert_manager("ClusterIssuer", "clusterissuers").cluster_wide();
 
+    /// A namespaced kind of cert-manager's API group.
     pub const fn of_cert_manager(name: &'static str, plural: &'static str) -> Self {
         Self {
             name,
@@ -35,36 +42,48 @@ impl Kind {
 }
 
 impl CertManagerObject {
+    /// `status.conditions`.
     pub fn conditions(&self) -> &[Value] {
         self.status["conditions"]
             .as_array()
             .map_or(&[], Vec::as_slice)
     }
 
+    /// `status.revision`, which counts the issuances. It is 0 before the first.
     pub fn revision(&self) -> u64 {
         self.status["revision"].as_u64().unwrap_or(0)
     }
 
-    /// `cmctl renew` asks for a new leaf in this way.
-    pub fn is_issuing(&self) -> bool {
-        self.conditions()
-            .iter()
-            .any(|condition| condition["type"] == "Issuing" && condition["status"] == "True")
+    /// Whether the status says `Ready=True`.
+    pub fn is_ready(&self) -> bool {
+        self.has_true_condition("Ready")
     }
 
+    /// Whether the status says `Issuing=True`, which is how `cmctl renew` asks for a new leaf.
+    pub fn is_issuing(&self) -> bool {
+        self.has_true_condition("Issuing")
+    }
+
+    /// An ObjectReference to this object, as an Event holds it.
     pub fn as_reference(&self, kind: Kind) -> Value {
-        let Meta {
-            name,
-            namespace,
-            uid,
-            ..
-        } = &self.metadata;
-        serde_json::json!({"apiVersion": kind.api_version, "kind": kind.name, "namespace": namespace, "name": name, "uid": uid})
+        json!({
+            "apiVersion": kind.api_version,
+            "kind": kind.name,
+            "namespace": self.metadata.namespace,
+            "name": self.metadata.name,
+            "uid": self.metadata.uid,
+        })
+    }
+
+    fn has_true_condition(&self, type_: &str) -> bool {
+        self.conditions()
+            .iter()
+            .any(|condition| condition["type"] == type_ && condition["status"] == "True")
     }
 }
 
 impl Watched for CertManagerObject {
-    fn after(self, _: Option<&Self>, _: std::time::Duration) -> Self {
+    fn after(self, _: Option<&Self>, _: Duration) -> Self {
         Self {
             metadata: self.metadata.slimmed(),
             ..self

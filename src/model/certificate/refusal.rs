@@ -1,6 +1,8 @@
-//! Why a Certificate or an Issuer is not ready.
+//! The error type for a Certificate or an issuer, which becomes its `Ready=False` condition.
 
-/// Why an object is not ready.
+use crate::text::sanitize;
+
+/// Why a Certificate, an Issuer or a ClusterIssuer is not ready.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     /// The reason of its `Ready` condition.
@@ -10,23 +12,31 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// The reason for a spec that cert-manager would accept and certkeel does not.
     pub const UNSUPPORTED: &str = "Unsupported";
 
+    /// The message is sanitized, because it may quote the user's object.
     pub fn new(reason: &'static str, message: impl AsRef<str>) -> Self {
         Self {
             reason,
-            message: crate::text::sanitize(message.as_ref()),
+            message: sanitize(message.as_ref()),
         }
     }
 
+    /// The spec has a wrong value.
     pub fn invalid(message: impl AsRef<str>) -> Self {
         Self::new("InvalidSpec", message)
     }
 
+    /// The spec asks for `what`, which certkeel does not implement.
     pub fn unsupported(what: &str) -> Self {
         Self::new(
             Self::UNSUPPORTED,
             format!("certkeel does not support {what}: remove that, or use cert-manager"),
         )
+    }
+
+    pub fn is_unsupported(&self) -> bool {
+        self.reason == Self::UNSUPPORTED
     }
 }
