@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{issuer, scope::CertificateScope};
+use super::{issuer, reference, scope::CertificateScope};
 use crate::{
     api_error::ApiError,
     model::{
@@ -44,7 +44,7 @@ impl CertificateObjects {
             .filter_map(|resource| issuer::ca_secret(resource, scope).ok().flatten());
         of_certificates
             .chain(of_issuers)
-            .chain(super::injection::secrets_named_by(&self.targets))
+            .chain(reference::secrets_named_by(&self.targets))
             .filter(|secret| scope.serves(&secret.namespace))
             .collect()
     }
@@ -54,5 +54,12 @@ impl CertificateObjects {
         self.secrets
             .get(name)
             .map_or(Known::Unread, |watched| watched.secret.clone())
+    }
+}
+
+impl WatchedSecret {
+    /// The watch's error, if the API server refuses the watch. Other errors may pass by themselves.
+    pub fn refused_read(&self) -> Option<&ApiError> {
+        self.watch_error.as_ref().filter(|error| error.is_refusal())
     }
 }

@@ -1,11 +1,14 @@
-//! The status of each Certificate and Issuer, and the writes that put it there.
+//! Computes the status of each Certificate and issuer, and the writes that put it there.
 
 use serde_json::{Value, json};
 
 use super::{
+    conditions::{DesiredCondition, foreign_conditions},
     issuer,
+    issuer_ca::usable_ca,
     objects::CertificateObjects,
-    resolve::{Resolution, ResolvedCertificate},
+    resolve::Resolution,
+    resolved::ResolvedCertificate,
     scope::CertificateScope,
 };
 use crate::{
@@ -22,302 +25,279 @@ use crate::{
     pki::{Author, Pair, Shape},
 };
 
-/// One look at the cluster.
+/// Plans the writes to statuses for one pass over the objects.
 pub struct StatusPlanner<'a> {
     pub objects: &'a CertificateObjects,
     pub scope: &'a CertificateScope,
+    /// Collects the next time at which a status would change by itself, as when a leaf expires.
     pub next_wake: &'a mut NextWake,
     pub now: Unix,
 }
 
 impl StatusPlanner<'_> {
+    /// The write that brings the status of an Issuer or a ClusterIssuer up to date, if one is due.
     pub fn issuer(&mut self, resource: &CertManagerObject) -> Option<PendingWrite> {
         let ready = match issuer::ca_secret(resource, self.scope) {
-            Ok(None) => Ok(("IsReady", "it needs nothing to sign")),
-            // There is no word on a CA that is another controller's business.
-            Ok(Some(_))
-                if !self.scope.namespaces.is_empty() && self.is_unused_cluster_issuer(resource) =>
-            {
-                return None;
+            Ok(None) => DesiredCondition::ready("IsReady", "it needs nothing to sign"),
+            Ok(Some(_)) if self.may_be_another_controllers(resource) => return None,
+            Ok(Some(secret)) => {
+                match usable_ca(self.objects, &secret, &Shape::for_clients(), self.next_wake)? {
+                    Ok(_) => DesiredCondition::ready("KeyPairVerified", "its CA can sign"),
+                    Err(refusal) => DesiredCondition::not_ready(&refusal),
+                }
             }
-            Ok(Some(place)) => {
-                issuer::usable_ca(self.objects, &place, &Shape::for_clients(), self.next_wake)?
-                    .map(|_| ("KeyPairVerified", "its CA can sign"))
-            }
-            Err(refusal) => Err(refusal),
+            Err(refusal) => DesiredCondition::not_ready(&refusal),
         };
-        let kind = if resource.metadata.namespace.is_empty() {
+        let kind = if issuer::is_cluster_issuer(resource) {
             Kind::CLUSTER_ISSUER
         } else {
             Kind::ISSUER
         };
-        changed(
-            kind,
-            resource,
-            json!({"conditions": [self.ready(resource, ready)]}),
-        )
+        let status = json!({"conditions": [ready.to_json(resource, self.now)]});
+        write_if_changed(kind, resource, status)
     }
 
-    /// `report` is that of the tasks that keep it.
+    /// The writes that are due for a Certificate: its status, an Event, or its Secret's metadata.
+    /// `report` comes from the tasks that issue and deliver the Certificate.
     pub fn certificate(
         &mut self,
         resource: &CertManagerObject,
-        outcome: &Resolution,
+        resolution: &Resolution,
         report: &Report,
     ) -> Vec<PendingWrite> {
-        let secret = spec::secret_of(resource).map(|place| self.objects.secret(&place));
-        let found = secret.as_ref().and_then(|secret| secret.get());
-        let is_unread = secret.as_ref().is_some_and(|secret| !secret.is_read());
-        match outcome {
+        let known = spec::secret_of(resource).map(|name| self.objects.secret(&name));
+        let secret = known.as_ref().and_then(|known| known.get());
+        let is_secret_unread = known.as_ref().is_some_and(|known| !known.is_read());
+        match resolution {
             Resolution::Foreign | Resolution::Pending => Vec::new(),
-            // Whether it keeps its status depends on its Secret.
-            Resolution::Refused(refusal) if refusal.reason == Refusal::UNSUPPORTED && is_unread => {
+            // Whether an unsupported Certificate keeps its status depends on its Secret.
+            Resolution::Refused(refusal) if refusal.is_unsupported() && is_secret_unread => {
                 Vec::new()
             }
-            Resolution::Refused(refusal) => self.refused(resource, refusal, found),
-            Resolution::Accepted(order) => self.kept(resource, order, found, report),
+            Resolution::Refused(refusal) => self.refused(resource, refusal, secret),
+            Resolution::Accepted(certificate) => {
+                self.accepted(resource, certificate, secret, report)
+            }
         }
     }
 
-    fn is_unused_cluster_issuer(&self, issuer: &CertManagerObject) -> bool {
-        let mut references = self
-            .objects
-            .certificates
-            .values()
-            .map(|certificate| &certificate.spec["issuerRef"]);
-        issuer.metadata.namespace.is_empty()
-            && !references
-                .any(|it| it["kind"] == "ClusterIssuer" && it["name"] == issuer.metadata.name)
+    /// With `--namespaces`, other controllers may serve the other namespaces. A ClusterIssuer that
+    /// none of this controller's Certificates uses may be theirs to report on.
+    fn may_be_another_controllers(&self, resource: &CertManagerObject) -> bool {
+        if self.scope.namespaces.is_empty() || !issuer::is_cluster_issuer(resource) {
+            return false;
+        }
+        let is_used = self.objects.certificates.values().any(|certificate| {
+            let reference = &certificate.spec["issuerRef"];
+            reference["kind"] == "ClusterIssuer" && reference["name"] == resource.metadata.name
+        });
+        !is_used
     }
 
+    /// Sets `Ready=False`, with one exception. An unsupported Certificate that cert-manager has
+    /// issued still works, and charts wait for `Ready`. So it gets a Warning Event, and stays ready
+    /// until its leaf expires.
     fn refused(
         &mut self,
         resource: &CertManagerObject,
         refusal: &Refusal,
         secret: Option<&Secret>,
     ) -> Vec<PendingWrite> {
-        // What cert-manager issued still works, and charts wait for Ready. But a status must not outlive its leaf.
-        let leaf_end = secret
-            .and_then(|secret| secret.tls_pair().ok())
-            .map(|pair| pair.cert().not_after);
-        let has_status = resource
-            .conditions()
-            .iter()
-            .any(|it| it["type"] == "Ready" && it["status"] == "True");
-        if refusal.reason == Refusal::UNSUPPORTED
-            && leaf_end.is_some_and(|end| !self.next_wake.has_reached(end))
-        {
-            let message = format!("its Secret is not renewed, since {}", refusal.message);
-            let warning =
-                PendingWrite::warning(Kind::CERTIFICATE, resource, refusal.reason, &message);
-            if has_status {
-                return vec![warning];
-            }
-            return self
-                .only_ready(resource, refusal)
-                .into_iter()
-                .chain([warning])
-                .collect();
+        let still_works = refusal.is_unsupported() && self.holds_unexpired_leaf(secret);
+        let mut writes = Vec::new();
+        if !(still_works && resource.is_ready()) {
+            let not_ready = DesiredCondition::not_ready(refusal);
+            let mut conditions = vec![not_ready.to_json(resource, self.now)];
+            conditions.extend(foreign_conditions(resource));
+            let status = json!({"conditions": conditions});
+            writes.extend(write_if_changed(Kind::CERTIFICATE, resource, status));
         }
-        self.only_ready(resource, refusal).into_iter().collect()
+        if still_works {
+            let message = format!("its Secret is not renewed, since {}", refusal.message);
+            let event =
+                PendingWrite::warning(Kind::CERTIFICATE, resource, refusal.reason, &message);
+            writes.push(event);
+        }
+        writes
     }
 
-    fn only_ready(&self, resource: &CertManagerObject, refusal: &Refusal) -> Option<PendingWrite> {
-        let mut conditions = vec![self.ready(resource, Err(refusal.clone()))];
-        conditions.extend(others(resource).cloned());
-        changed(
-            Kind::CERTIFICATE,
-            resource,
-            json!({"conditions": conditions}),
-        )
+    fn holds_unexpired_leaf(&mut self, secret: Option<&Secret>) -> bool {
+        let pair = secret.and_then(|secret| secret.tls_pair().ok());
+        pair.is_some_and(|pair| !self.next_wake.has_reached(pair.cert().not_after))
     }
 
-    fn kept(
+    fn accepted(
         &mut self,
         resource: &CertManagerObject,
-        order: &ResolvedCertificate,
+        certificate: &ResolvedCertificate,
         secret: Option<&Secret>,
         report: &Report,
     ) -> Vec<PendingWrite> {
-        let ca = match order
-            .above
-            .first()
-            .map(|place| issuer::usable_ca(self.objects, place, order.shape(), self.next_wake))
+        let mut ca = None;
+        let mut issuer_refusal = None;
+        if let Some(name) = certificate.issuer_secret() {
+            match usable_ca(self.objects, name, certificate.shape(), self.next_wake) {
+                Some(Ok(pair)) => ca = Some(pair),
+                Some(Err(refusal)) => issuer_refusal = Some(refusal),
+                // The status stays as it is until the CA's Secret has been read.
+                None => return Vec::new(),
+            }
+        }
+        let degraded = self.degraded(certificate, ca.as_ref(), report);
+        let readiness = match issuer_refusal {
+            Some(refusal) => {
+                let message = format!("its Issuer cannot sign: {}", refusal.message);
+                Err(Refusal::new("IssuerNotReady", message))
+            }
+            None => self.check_secret(certificate, secret, ca.as_ref()),
+        };
+
+        let mut writes = Vec::new();
+        if readiness.is_ok()
+            && let Some(secret) = secret
         {
-            Some(None) => return Vec::new(),
-            found => found.flatten().transpose(),
-        };
-        let trouble = self.trouble(order, ca.as_ref().ok().and_then(Option::as_ref), report);
-        let mut ready = match ca {
-            Ok(ca) => self.verdict(order, secret, ca.as_ref()),
-            Err(why) => Err(Refusal::new(
-                "IssuerNotReady",
-                format!("its Issuer cannot sign: {}", why.message),
-            )),
-        };
-        let marking = secret
-            .filter(|_| ready.is_ok())
-            .and_then(|secret| secret.marking(&order.certificate));
-        if let (Err(refusal), Some(problem)) = (&mut ready, report.problems.first()) {
-            refusal.message += &format!(". {}", problem.message);
+            writes.extend(secret.marking(&certificate.spec));
         }
 
-        let mut conditions = vec![self.ready(
-            resource,
-            ready.map(|()| ("Ready", "its Secret holds a valid certificate")),
-        )];
-        let is_answered = secret.is_some_and(|secret| !secret.owes_a_leaf_to(resource));
-        conditions.extend(
-            others(resource)
-                .filter(|it| !is_answered || it["type"] != "Issuing")
-                .cloned(),
-        );
-        conditions.extend(trouble.map(|(reason, message)| {
-            self.condition(resource, "Degraded", "True", &reason, &message)
-        }));
-        let leaf = secret
-            .and_then(|secret| secret.tls_pair().ok())
-            .map(|pair| pair.cert().clone());
-        let least = u64::from(leaf.is_some());
-        let revision = resource
-            .revision()
-            .max(secret.map_or(0, Secret::revision))
-            .max(least);
-        let status = json!({
-            "conditions": conditions,
-            "notBefore": leaf.as_ref().map(|leaf| rfc3339(leaf.not_before)),
-            "notAfter": leaf.as_ref().map(|leaf| rfc3339(leaf.not_after)),
-            "renewalTime": leaf.as_ref().map(|leaf| rfc3339(order.certificate.schedule.due(leaf))),
-            "revision": (revision > 0).then_some(revision),
-        });
-        marking
-            .into_iter()
-            .chain(changed(Kind::CERTIFICATE, resource, status))
-            .collect()
+        let ready = ready_condition(readiness, report);
+        let mut conditions = vec![ready.to_json(resource, self.now)];
+        conditions.extend(foreign_conditions(resource));
+        // `cmctl renew` sets `Issuing`, and the issuer removes it once the new leaf is written.
+        if secret.is_some_and(|secret| !secret.owes_a_leaf_to(resource)) {
+            conditions.retain(|condition| condition["type"] != "Issuing");
+        }
+        conditions.extend(degraded.map(|condition| condition.to_json(resource, self.now)));
+
+        let status = certificate_status(resource, certificate, secret, &conditions);
+        writes.extend(write_if_changed(Kind::CERTIFICATE, resource, status));
+        writes
     }
 
-    /// The reasons are cert-manager's.
-    fn verdict(
+    /// Checks that the Secret holds what the Certificate asks for. The reasons are cert-manager's.
+    fn check_secret(
         &mut self,
-        order: &ResolvedCertificate,
+        certificate: &ResolvedCertificate,
         secret: Option<&Secret>,
         ca: Option<&Pair>,
     ) -> Result<(), Refusal> {
         let not_ready = |reason, why: &str| {
-            Err(Refusal::new(
-                reason,
-                format!("Secret {} {why}", order.secret.name),
-            ))
+            let message = format!("Secret {} {why}", certificate.secret.name);
+            Refusal::new(reason, message)
         };
         let Some(secret) = secret else {
-            return not_ready("DoesNotExist", "is yet to be made");
+            return Err(not_ready("DoesNotExist", "is yet to be made"));
         };
-        let pair = match secret.tls_pair() {
-            Ok(pair) => pair,
-            Err(flaw) => {
-                return not_ready("MissingData", &format!("holds no usable pair yet ({flaw})"));
-            }
-        };
-        if secret.is_from_other_issuer(&order.certificate, ca.map(Pair::cert)) {
-            return not_ready("IncorrectIssuer", "is yet to move to this Issuer");
+        let pair = secret.tls_pair().map_err(|error| {
+            not_ready(
+                "MissingData",
+                &format!("holds no usable pair yet ({error})"),
+            )
+        })?;
+        if secret.is_from_other_issuer(&certificate.spec, ca.map(Pair::cert)) {
+            let why = "is yet to move to this Issuer";
+            return Err(not_ready("IncorrectIssuer", why));
         }
-        if let Some(field) = secret.unmet_field(&order.certificate) {
-            return not_ready("SecretMismatch", &format!("is yet to follow {field}"));
+        if let Some(field) = secret.unmet_field(&certificate.spec) {
+            let why = format!("is yet to follow {field}");
+            return Err(not_ready("SecretMismatch", &why));
         }
-        if self.next_wake.has_reached(pair.cert().not_after) {
-            return not_ready(
-                "Expired",
-                &format!("expired at {}", rfc3339(pair.cert().not_after)),
-            );
+        let end = pair.cert().not_after;
+        if self.next_wake.has_reached(end) {
+            let why = format!("expired at {}", rfc3339(end));
+            return Err(not_ready("Expired", &why));
         }
         Ok(())
     }
 
-    /// `Ready` is about the Secret alone, as with cert-manager. This is what else goes wrong.
-    fn trouble(
+    /// `Ready` is about the Secret alone, as with cert-manager. `Degraded` has whatever else is
+    /// wrong: first calls that would fail, then any reported problem, then an expiring CA.
+    fn degraded(
         &mut self,
-        order: &ResolvedCertificate,
+        certificate: &ResolvedCertificate,
         ca: Option<&Pair>,
         report: &Report,
-    ) -> Option<(String, String)> {
-        let failing = [
+    ) -> Option<DesiredCondition> {
+        let failing_calls = [
             NotReadyReason::Bundle.name(),
             NotReadyReason::Serving.name(),
         ];
-        if let Some(ready) = report
-            .ready()
-            .filter(|ready| failing.contains(&ready.reason.as_str()))
+        if let Some(ready) = report.ready()
+            && failing_calls.contains(&ready.reason.as_str())
         {
-            return Some((ready.reason.clone(), ready.message.clone()));
+            return Some(DesiredCondition::degraded(&ready.reason, &ready.message));
         }
         if let Some(problem) = report.problems.first() {
-            return Some((problem.cause.name().into(), problem.message.clone()));
+            let reason = problem.cause.name();
+            return Some(DesiredCondition::degraded(reason, &problem.message));
         }
-        let (ca, place) = (ca?.cert(), order.above.first()?);
-        let is_ours = self
-            .objects
-            .secret(place)
-            .get()
-            .is_some_and(Secret::is_certified);
-        (!is_ours
-            && self
-                .next_wake
-                .has_reached(ca.last_sixth_starts_at(Author::Other)))
-        .then(|| {
-            let message = format!(
-                "the CA in Secret {} ends at {}: replace it",
-                place.name,
-                rfc3339(ca.not_after)
-            );
-            (Cause::ForeignCertificateExpiring.name().into(), message)
-        })
+        self.expiring_ca(certificate, ca?)
     }
 
-    fn ready(&self, resource: &CertManagerObject, verdict: Result<(&str, &str), Refusal>) -> Value {
-        match verdict {
-            Ok((reason, message)) => self.condition(resource, "Ready", "True", reason, message),
-            Err(refusal) => {
-                self.condition(resource, "Ready", "False", refusal.reason, &refusal.message)
-            }
+    /// Warns of a CA that is near its end, unless certkeel issues that CA and so renews it.
+    fn expiring_ca(
+        &mut self,
+        certificate: &ResolvedCertificate,
+        ca: &Pair,
+    ) -> Option<DesiredCondition> {
+        let secret_name = certificate.issuer_secret()?;
+        let secret = self.objects.secret(secret_name);
+        if secret.get().is_some_and(Secret::is_certified) {
+            return None;
         }
-    }
-
-    fn condition(
-        &self,
-        resource: &CertManagerObject,
-        type_: &str,
-        status: &str,
-        reason: &str,
-        message: &str,
-    ) -> Value {
-        let same = resource
-            .conditions()
-            .iter()
-            .find(|before| before["type"] == type_ && before["status"] == status);
-        let since = same.and_then(|before| before["lastTransitionTime"].as_str());
-        json!({
-            "type": type_,
-            "status": status,
-            "reason": reason,
-            "message": message,
-            "observedGeneration": resource.metadata.generation,
-            "lastTransitionTime": since.map_or_else(|| rfc3339(self.now), String::from),
-        })
+        let warns_from = ca.cert().last_sixth_starts_at(Author::Other);
+        if !self.next_wake.has_reached(warns_from) {
+            return None;
+        }
+        let message = format!(
+            "the CA in Secret {} ends at {}: replace it",
+            secret_name.name,
+            rfc3339(ca.cert().not_after)
+        );
+        let reason = Cause::ForeignCertificateExpiring.name();
+        Some(DesiredCondition::degraded(reason, &message))
     }
 }
 
-/// The conditions that someone else has set.
-fn others(resource: &CertManagerObject) -> impl Iterator<Item = &Value> {
-    resource
-        .conditions()
-        .iter()
-        .filter(|condition| condition["type"] != "Ready" && condition["type"] != "Degraded")
+/// If the Certificate is not ready, the report's first problem is added to say what holds it up.
+fn ready_condition(readiness: Result<(), Refusal>, report: &Report) -> DesiredCondition {
+    let Err(mut refusal) = readiness else {
+        return DesiredCondition::ready("Ready", "its Secret holds a valid certificate");
+    };
+    if let Some(problem) = report.problems.first() {
+        refusal.message = format!("{}. {}", refusal.message, problem.message);
+    }
+    DesiredCondition::not_ready(&refusal)
 }
 
-fn changed(kind: Kind, resource: &CertManagerObject, status: Value) -> Option<PendingWrite> {
-    let differs = status
-        .as_object()?
-        .iter()
-        .any(|(key, value)| resource.status[key] != *value);
+fn certificate_status(
+    resource: &CertManagerObject,
+    certificate: &ResolvedCertificate,
+    secret: Option<&Secret>,
+    conditions: &[Value],
+) -> Value {
+    let pair = secret.and_then(|secret| secret.tls_pair().ok());
+    let leaf = pair.as_ref().map(Pair::cert);
+    // The revision never goes down, and a leaf that has none recorded counts as the first.
+    let mut revision = resource.revision().max(secret.map_or(0, Secret::revision));
+    if leaf.is_some() {
+        revision = revision.max(1);
+    }
+    json!({
+        "conditions": conditions,
+        "notBefore": leaf.map(|leaf| rfc3339(leaf.not_before)),
+        "notAfter": leaf.map(|leaf| rfc3339(leaf.not_after)),
+        "renewalTime": leaf.map(|leaf| rfc3339(certificate.spec.schedule.due(leaf))),
+        "revision": (revision > 0).then_some(revision),
+    })
+}
+
+/// Compares only the fields of `status`, because the write leaves the others as they are.
+fn write_if_changed(
+    kind: Kind,
+    resource: &CertManagerObject,
+    status: Value,
+) -> Option<PendingWrite> {
+    let mut fields = status.as_object()?.iter();
+    let differs = fields.any(|(key, value)| resource.status[key] != *value);
     differs.then(|| PendingWrite::status(kind, resource, status))
 }

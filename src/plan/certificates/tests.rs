@@ -1,4 +1,6 @@
-use std::sync::Arc;
+//! Tests of how Certificates are parsed and resolved.
+
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -12,91 +14,20 @@ use crate::{
         cert_manager::CertManagerObject, certificate::spec, name::NamespacedName, snapshot::Known,
     },
     pki::{Algorithm, KeyEncoding, Shape, Strictness, tests::NOW},
-    settings::WebhookSpec,
+    settings::{CertificateSpec, WebhookSpec},
 };
-
-fn resource(namespace: &str, name: &str, spec: Value) -> (NamespacedName, Arc<CertManagerObject>) {
-    let object = json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec});
-    (
-        NamespacedName::new(namespace, name),
-        Arc::new(serde_json::from_value(object).unwrap()),
-    )
-}
-
-fn certificate(
-    namespace: &str,
-    name: &str,
-    more: Value,
-) -> (NamespacedName, Arc<CertManagerObject>) {
-    let mut spec =
-        json!({"secretName": name, "dnsNames": ["hook.ns.svc"], "issuerRef": {"name": "self"}});
-    json_patch::merge(&mut spec, &more);
-    resource(namespace, name, spec)
-}
-
-fn read(more: Value) -> Result<crate::settings::CertificateSpec, String> {
-    spec::read(&certificate("ns", "a", more).1)
-        .map(|(spec, _)| spec)
-        .map_err(|it| format!("{}: {}", it.reason, it.message))
-}
-
-/// Each Certificate's CAs, or the reason why it is refused. No Secret exists.
-fn outcomes(
-    issuers: Vec<(NamespacedName, Arc<CertManagerObject>)>,
-    certificates: Vec<(NamespacedName, Arc<CertManagerObject>)>,
-) -> Vec<String> {
-    let scope = CertificateScope {
-        namespaces: vec![],
-        resource_namespace: "home".into(),
-        defaults: WebhookSpec::new("", "x"),
-    };
-    let mut objects = CertificateObjects {
-        issuers: issuers.into_iter().collect(),
-        certificates: certificates.into_iter().collect(),
-        ..CertificateObjects::default()
-    };
-    objects.secrets = objects
-        .secrets_to_read(&scope)
-        .into_iter()
-        .map(|place| {
-            (
-                place,
-                WatchedSecret {
-                    secret: Known::Absent,
-                    watch_error: None,
-                },
-            )
-        })
-        .collect();
-    let describe = |outcome: Resolution| match outcome {
-        Resolution::Accepted(order) => order.above.iter().map(|ca| format!("<{ca}")).collect(),
-        Resolution::Refused(refusal) => refusal.reason.to_owned(),
-        Resolution::Foreign | Resolution::Pending => "left".into(),
-    };
-    resolve(&objects, &scope)
-        .into_values()
-        .map(describe)
-        .collect()
-}
 
 #[test]
 fn the_defaults_are_cert_managers() {
-    let profile =
-        read(json!({"subject": {}, "keystores": null, "uris": [], "revisionHistoryLimit": 1}))
-            .unwrap()
-            .profile;
-    assert_eq!(
-        (profile.algorithm, profile.encoding, profile.keeps_key),
-        (Algorithm::Rsa(2048), KeyEncoding::Pkcs1, false)
-    );
-    assert_eq!(
-        (
-            profile.shape.lifetime,
-            profile.shape.key_usages,
-            profile.shape.extended_key_usages.len()
-        ),
-        (7_776_000, 0b101, 0)
-    );
+    let empty_fields =
+        json!({"subject": {}, "keystores": null, "uris": [], "revisionHistoryLimit": 1});
+    let profile = read_spec(&empty_fields).unwrap().profile;
+    assert_eq!(profile.algorithm, Algorithm::Rsa(2048));
+    assert_eq!(profile.encoding, KeyEncoding::Pkcs1);
+    assert!(!profile.keeps_key);
+    assert_eq!(profile.shape.lifetime, 7_776_000);
+    assert_eq!(profile.shape.key_usages, 0b101);
+    assert!(profile.shape.extended_key_usages.is_empty());
 }
 
 #[test]
@@ -107,20 +38,14 @@ fn durations_are_read_as_go_writes_them() {
         ("90m", 5400),
         ("876000h", 3_153_600_000),
     ] {
-        assert_eq!(
-            read(json!({"duration": text}))
-                .unwrap()
-                .profile
-                .shape
-                .lifetime,
-            seconds
-        );
+        let spec = read_spec(&json!({"duration": text})).unwrap();
+        assert_eq!(spec.profile.shape.lifetime, seconds);
     }
 }
 
 #[test]
 fn a_wrong_or_unknown_field_is_named() {
-    for (more, wanted) in [
+    for (overrides, expected) in [
         (
             json!({"literalSubject": "CN=a"}),
             "Unsupported: certkeel does not support spec.literalSubject",
@@ -168,37 +93,32 @@ fn a_wrong_or_unknown_field_is_named() {
             "InvalidSpec: spec.secretTemplate",
         ),
     ] {
-        assert!(
-            read(more.clone()).is_err_and(|message| message.starts_with(wanted)),
-            "{:?}",
-            read(more)
-        );
+        let message = read_spec(&overrides).unwrap_err();
+        assert!(message.starts_with(expected), "{message}");
     }
 }
 
 #[test]
 fn what_is_issued_reads_back_as_what_was_asked_for() {
     let subject = json!({"organizations": ["b", "Ü, a"], "countries": ["DE"], "serialNumber": "7"});
-    let usages = json!([
+    let usages = [
         "decipher only",
         "key agreement",
         "client auth",
-        "netscape sgc"
-    ]);
-    for more in [
+        "netscape sgc",
+    ];
+    for overrides in [
         json!({}),
         json!({"isCA": true, "commonName": "*.a", "subject": subject}),
         json!({"usages": usages}),
     ] {
-        let mut profile = read(more).unwrap().profile;
+        let mut profile = read_spec(&overrides).unwrap().profile;
         profile.algorithm = Algorithm::Ecdsa(256);
         for ca in [None, Some(crate::pki::tests::ca())] {
             let pair = profile.issue(None, ca.as_ref(), NOW).unwrap();
             assert_eq!(Shape::of(pair.cert()), profile.shape);
-            assert_eq!(
-                profile.first_unmet_field(&pair, Strictness::Everything),
-                None
-            );
+            let unmet = profile.first_unmet_field(&pair, Strictness::Everything);
+            assert_eq!(unmet, None);
         }
     }
 }
@@ -207,32 +127,102 @@ fn what_is_issued_reads_back_as_what_was_asked_for() {
 fn only_a_cluster_issuer_reaches_into_another_namespace() {
     let ca = json!({"ca": {"secretName": "root"}});
     let issuers = vec![
-        resource("a", "self", json!({"selfSigned": {}})),
-        resource("a", "ca", ca.clone()),
-        resource("", "ca", ca),
+        resource("a", "self", &json!({"selfSigned": {}})),
+        resource("a", "ca", &ca),
+        resource("", "ca", &ca),
     ];
+    let from_issuer = json!({"issuerRef": {"name": "ca"}});
+    let from_cluster_issuer = json!({"issuerRef": {"name": "ca", "kind": "ClusterIssuer"}});
     let certificates = vec![
-        certificate("a", "leaf", json!({"issuerRef": {"name": "ca"}})),
-        certificate("a", "root", json!({"isCA": true})),
-        certificate("b", "one", json!({"issuerRef": {"name": "ca"}})),
-        certificate(
-            "b",
-            "two",
-            json!({"issuerRef": {"name": "ca", "kind": "ClusterIssuer"}}),
-        ),
+        certificate("a", "leaf", &from_issuer),
+        certificate("a", "root", &json!({"isCA": true})),
+        certificate("b", "one", &from_issuer),
+        certificate("b", "two", &from_cluster_issuer),
     ];
     assert_eq!(
-        outcomes(issuers, certificates),
+        describe_resolutions(issuers, certificates),
         ["<a/root", "", "IssuerNotFound", "<home/root"]
     );
 }
 
 #[test]
 fn a_circle_refuses_its_members_and_ends_the_search_for_those_below_it() {
-    let issuers = vec![resource("a", "self", json!({"ca": {"secretName": "root"}}))];
+    let issuers = vec![resource(
+        "a",
+        "self",
+        &json!({"ca": {"secretName": "root"}}),
+    )];
     let certificates = vec![
-        certificate("a", "leaf", json!({})),
-        certificate("a", "root", json!({"isCA": true})),
+        certificate("a", "leaf", &json!({})),
+        certificate("a", "root", &json!({"isCA": true})),
     ];
-    assert_eq!(outcomes(issuers, certificates), ["<a/root", "IssuerCircle"]);
+    assert_eq!(
+        describe_resolutions(issuers, certificates),
+        ["<a/root", "IssuerCircle"]
+    );
+}
+
+fn resource(namespace: &str, name: &str, spec: &Value) -> CertManagerObject {
+    let object = json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec});
+    serde_json::from_value(object).unwrap()
+}
+
+/// A valid Certificate of the Issuer `self`, with `overrides` merged into its spec.
+fn certificate(namespace: &str, name: &str, overrides: &Value) -> CertManagerObject {
+    let mut spec =
+        json!({"secretName": name, "dnsNames": ["hook.ns.svc"], "issuerRef": {"name": "self"}});
+    json_patch::merge(&mut spec, overrides);
+    resource(namespace, name, &spec)
+}
+
+/// The error is `REASON: MESSAGE`.
+fn read_spec(overrides: &Value) -> Result<CertificateSpec, String> {
+    match spec::read(&certificate("ns", "a", overrides)) {
+        Ok((spec, _)) => Ok(spec),
+        Err(refusal) => Err(format!("{}: {}", refusal.reason, refusal.message)),
+    }
+}
+
+/// Resolves the Certificates in a cluster without Secrets. Each result is `<NAMESPACE/NAME` for
+/// every CA above an accepted Certificate, or the reason of a refusal.
+fn describe_resolutions(
+    issuers: Vec<CertManagerObject>,
+    certificates: Vec<CertManagerObject>,
+) -> Vec<String> {
+    let scope = CertificateScope {
+        namespaces: vec![],
+        resource_namespace: "home".into(),
+        defaults: WebhookSpec::new("", "x"),
+    };
+    let mut objects = CertificateObjects {
+        issuers: by_name(issuers),
+        certificates: by_name(certificates),
+        ..CertificateObjects::default()
+    };
+    for name in objects.secrets_to_read(&scope) {
+        let absent = WatchedSecret {
+            secret: Known::Absent,
+            watch_error: None,
+        };
+        objects.secrets.insert(name, absent);
+    }
+    let describe = |resolution: Resolution| match resolution {
+        Resolution::Accepted(certificate) => {
+            let ancestors = certificate.ancestors.iter();
+            ancestors.map(|ca| format!("<{ca}")).collect()
+        }
+        Resolution::Refused(refusal) => refusal.reason.to_owned(),
+        Resolution::Foreign | Resolution::Pending => "left".into(),
+    };
+    let resolutions = resolve(&objects, &scope);
+    resolutions.into_values().map(describe).collect()
+}
+
+fn by_name(resources: Vec<CertManagerObject>) -> BTreeMap<NamespacedName, Arc<CertManagerObject>> {
+    let mut by_name = BTreeMap::new();
+    for resource in resources {
+        let name = NamespacedName::new(&resource.metadata.namespace, &resource.metadata.name);
+        by_name.insert(name, Arc::new(resource));
+    }
+    by_name
 }
