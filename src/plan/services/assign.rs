@@ -1,123 +1,143 @@
-//! What the controller does for each labelled Service of one namespace. No I/O.
+//! Decides what the controller does for each labelled Service of one namespace.
 
 use std::collections::BTreeMap;
 
-use super::labelled::{LabelledService, Settled};
+use super::{
+    labelled::LabelledService,
+    spec::{SpecWithWarning, spec_for},
+};
 use crate::{
     model::{
         problem::{Cause, Problem},
-        snapshot::Known,
+        secret::Secret,
     },
     settings::{Flags, WebhookSpec},
 };
 
+/// What the controller does for one labelled Service.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Assignment {
-    /// With a warning about its annotations, if they need one.
+    /// It keeps a leaf with this spec. The problem is a warning about the Service's annotations.
     Serve(Box<WebhookSpec>, Option<Problem>),
-    /// It is among another Service's `shared_with`.
+    /// Another Service's leaf covers this one, which is in that Service's `shared_with`.
     Shared,
     /// A sidecar does the work.
     StandBack,
+    /// It does nothing but report this problem.
     Wait(Problem),
 }
 
-/// One Service's claim to a Secret.
-struct Claim<'a> {
-    evidence: &'a LabelledService,
-    settled: Settled,
+/// One Service's claim to the Secret that its spec names.
+struct SecretClaim<'a> {
+    labelled: &'a LabelledService,
+    spec: WebhookSpec,
+    warning: Option<Problem>,
 }
 
-/// By the name of the Service. `base` has the controller's defaults.
-pub fn assign(services: &[LabelledService], base: &Flags) -> BTreeMap<String, Assignment> {
+/// The assignment of each Service, by its name. `defaults` are the controller's.
+pub fn assign(services: &[LabelledService], defaults: &Flags) -> BTreeMap<String, Assignment> {
     let mut assignments = BTreeMap::new();
-    let mut by_secret = BTreeMap::<String, Vec<Claim<'_>>>::new();
-    for evidence in services {
-        let settled = evidence.settle(base);
-        let secret = settled.as_ref().ok().map(|(spec, _)| spec.secret.clone());
-        let assignment = match settled {
-            _ if evidence.has_sidecar(secret.as_deref()) => Assignment::StandBack,
-            Err(problem) => Assignment::Wait(problem),
-            Ok(settled) => {
-                by_secret
-                    .entry(settled.0.secret.clone())
-                    .or_default()
-                    .push(Claim { evidence, settled });
-                continue;
-            }
-        };
-        assignments.insert(evidence.name().to_owned(), assignment);
-    }
-    for mut claims in by_secret.into_values() {
-        claims.sort_by_key(Claim::rank);
-        let first = claims.remove(0);
-        let (mut spec, warning) = first.settled.clone();
-        for claim in claims {
-            let name = claim.evidence.name().to_owned();
-            let assignment = claim
-                .refusal_to_join(&first)
-                .map_or(Assignment::Shared, Assignment::Wait);
-            spec.shared_with
-                .extend((assignment == Assignment::Shared).then(|| name.clone()));
-            assignments.insert(name, assignment);
+    let mut claims_by_secret = BTreeMap::<String, Vec<SecretClaim<'_>>>::new();
+    for labelled in services {
+        let name = labelled.name().to_owned();
+        let built = spec_for(labelled, defaults);
+        let secret = built.as_ref().ok().map(|built| built.spec.secret.as_str());
+        if labelled.has_sidecar(secret) {
+            assignments.insert(name, Assignment::StandBack);
+            continue;
         }
-        spec.shared_with.sort();
-        assignments.insert(
-            spec.owner.name().to_owned(),
-            Assignment::Serve(Box::new(spec), warning),
-        );
+        match built {
+            Ok(SpecWithWarning { spec, warning }) => {
+                let claims = claims_by_secret.entry(spec.secret.clone()).or_default();
+                claims.push(SecretClaim {
+                    labelled,
+                    spec,
+                    warning,
+                });
+            }
+            Err(problem) => {
+                assignments.insert(name, Assignment::Wait(problem));
+            }
+        }
+    }
+    for claims in claims_by_secret.into_values() {
+        assign_one_secret(claims, &mut assignments);
     }
     assignments
 }
 
-impl Claim<'_> {
-    fn secret(&self) -> Option<&crate::model::secret::Secret> {
-        self.evidence
-            .secrets
-            .get(&self.settled.0.secret)
-            .and_then(Known::get)
+/// The best claim owns the Secret, and only that Service's annotations count. Each other Service
+/// shares the leaf or waits for consent. `claims` must not be empty.
+fn assign_one_secret(
+    mut claims: Vec<SecretClaim<'_>>,
+    assignments: &mut BTreeMap<String, Assignment>,
+) {
+    claims.sort_by_key(SecretClaim::rank);
+    let mut owner = claims.remove(0);
+    for claim in claims {
+        let name = claim.labelled.name().to_owned();
+        if claim.may_share_with(owner.labelled) {
+            owner.spec.shared_with.push(name.clone());
+            assignments.insert(name, Assignment::Shared);
+        } else {
+            let problem = claim.missing_consent(owner.labelled);
+            assignments.insert(name, Assignment::Wait(problem));
+        }
+    }
+    owner.spec.shared_with.sort();
+    let name = owner.labelled.name().to_owned();
+    assignments.insert(name, Assignment::Serve(Box::new(owner.spec), owner.warning));
+}
+
+impl SecretClaim<'_> {
+    /// A sort key that puts the best claim first: the Service that the Secret was made for, then
+    /// those that the Secret allows, then the oldest.
+    fn rank(&self) -> impl Ord + use<> {
+        let name = self.labelled.name();
+        let is_made_for_service = self.secret().and_then(Secret::made_for) == Some(name);
+        let created = self.labelled.service.metadata.creation_timestamp.clone();
+        (
+            !is_made_for_service,
+            !self.has_consent(),
+            created,
+            name.to_owned(),
+        )
+    }
+
+    /// Two Services need no consent if targets call both and the same Pods serve both.
+    fn may_share_with(&self, owner: &LabelledService) -> bool {
+        let are_both_called = self.labelled.is_called && owner.is_called;
+        self.has_consent() || (are_both_called && have_same_pods(self.labelled, owner))
+    }
+
+    fn missing_consent(&self, owner: &LabelledService) -> Problem {
+        if let Some(secret) = self.secret() {
+            return secret.ask_for(self.labelled.name());
+        }
+        let message = format!(
+            "Secret {} is being made for Service {}",
+            self.spec.secret,
+            owner.name()
+        );
+        Problem::new(Cause::ConsentMissing, "unmade", message)
     }
 
     fn has_consent(&self) -> bool {
         self.secret()
-            .is_some_and(|secret| secret.consents_to(self.evidence.name()))
+            .is_some_and(|secret| secret.consents_to(self.labelled.name()))
     }
 
-    /// The lowest leads, and only its annotations count.
-    fn rank(&self) -> (bool, bool, Option<String>, String) {
-        let name = self.evidence.name();
-        let is_made_for_it = self
-            .secret()
-            .is_some_and(|secret| secret.made_for() == Some(name));
-        (
-            !is_made_for_it,
-            !self.has_consent(),
-            self.evidence.service.metadata.creation_timestamp.clone(),
-            name.into(),
-        )
+    fn secret(&self) -> Option<&Secret> {
+        self.labelled.secret(&self.spec.secret)
     }
+}
 
-    fn refusal_to_join(&self, first: &Self) -> Option<Problem> {
-        let (own, other) = (self.evidence, first.evidence);
-        let selects_all = |one: &LabelledService, two: &LabelledService| {
-            !two.pods.is_empty() && two.pods.iter().all(|pod| one.service.selects(pod))
-        };
-        let has_same_pods = own.service.has_selector_of(&other.service)
-            || selects_all(own, other) && selects_all(other, own);
-        if self.has_consent() || own.is_called && other.is_called && has_same_pods {
-            return None;
-        }
-        let secret = &self.settled.0.secret;
-        let unmade = || {
-            Problem::new(
-                Cause::ConsentMissing,
-                "unmade",
-                format!("Secret {secret} is being made for Service {}", other.name()),
-            )
-        };
-        Some(
-            self.secret()
-                .map_or_else(unmade, |secret| secret.ask_for(own.name())),
-        )
-    }
+fn have_same_pods(left: &LabelledService, right: &LabelledService) -> bool {
+    left.service.has_selector_of(&right.service)
+        || (selects_all_pods_of(left, right) && selects_all_pods_of(right, left))
+}
+
+/// False if `other` has no Pods, since nothing then shows that the two belong together.
+fn selects_all_pods_of(labelled: &LabelledService, other: &LabelledService) -> bool {
+    !other.pods.is_empty() && other.pods.iter().all(|pod| labelled.service.selects(pod))
 }
