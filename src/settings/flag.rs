@@ -1,11 +1,11 @@
-//! How a flag is declared, and how its text is read. `flags.rs` has the flags themselves.
+//! The types with which a flag is declared, read and written. `flags.rs` has the flags themselves.
 
 use std::{collections::BTreeMap, marker::PhantomData};
 
 use serde::{Deserialize, Serialize};
 
-use super::FlagValue;
-use crate::Error;
+use super::value::{Arity, FlagValue};
+use crate::error::Error;
 
 /// The text of flags by name, with commas between the items of a list.
 ///
@@ -39,24 +39,21 @@ pub trait Declared {
     fn describe(&self) -> Description;
 }
 
+/// What a help text or a parser needs to know about a flag, whatever its type.
 pub struct Description {
     pub name: &'static str,
     pub help: &'static str,
+    /// What stands for the value in a help text, such as `DURATION`.
     pub placeholder: &'static str,
+    /// The default as text. A switch shows none.
     pub default: Option<String>,
+    /// The allowed words, or none if the value is free.
     pub choices: Vec<&'static str>,
     pub shape: Arity,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Arity {
-    /// It needs no value.
-    Switch,
-    Single,
-    List,
-}
-
 impl Flags {
+    /// The flag's text, if it is set. Names have no leading dashes.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }
@@ -69,12 +66,14 @@ impl Flags {
         self.0.is_empty()
     }
 
+    /// The name and the text of each flag, sorted by name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0
             .iter()
             .map(|(name, text)| (name.as_str(), text.as_str()))
     }
 
+    /// Sets a flag, and replaces any text that it had.
     pub fn insert(&mut self, name: &str, text: impl Into<String>) {
         self.0.insert(name.to_owned(), text.into());
     }
@@ -89,19 +88,20 @@ impl Flags {
 
     /// Adds an item to a list that lacks it.
     pub fn include(&mut self, name: &str, item: &str) {
-        if !self
+        let is_listed = self
             .text(name)
-            .is_some_and(|list| list.split(',').any(|present| present == item))
-        {
+            .is_some_and(|list| list.split(',').any(|present| present == item));
+        if !is_listed {
             self.append(name, item);
         }
     }
 
-    /// The flags of `other` win.
+    /// Adds the flags of `other`, which replace those of the same name.
     pub fn overlay(&mut self, other: Self) {
         self.0.extend(other.0);
     }
 
+    /// Keeps the flags for whose name and text `keep` returns true.
     pub fn retain(&mut self, keep: impl Fn(&str, &str) -> bool) {
         self.0.retain(|name, text| keep(name, text));
     }
@@ -120,6 +120,7 @@ impl<T: FlagValue> Defaulted<T> {
         (self.default)()
     }
 
+    /// The given value, or else the default.
     pub fn read(&self, flags: &Flags) -> Result<T, Error> {
         match flags.text(self.name) {
             Some(text) => self.parse(text),
@@ -127,16 +128,19 @@ impl<T: FlagValue> Defaulted<T> {
         }
     }
 
+    /// Parses one value. The error names this flag.
     pub fn parse(&self, text: &str) -> Result<T, Error> {
         parse(self.name, text)
     }
 
+    /// Sets the flag, even if `value` is the default.
     pub fn write(&self, flags: &mut Flags, value: &T) {
         flags.insert(self.name, value.to_text());
     }
 }
 
 impl Defaulted<bool> {
+    /// A flag that is off unless it is given.
     pub const fn switch(name: &'static str, help: &'static str) -> Self {
         Self::new(name, || false, help)
     }
@@ -151,6 +155,7 @@ impl<T: FlagValue> Optional<T> {
         }
     }
 
+    /// The given value, if there is one.
     pub fn read(&self, flags: &Flags) -> Result<Option<T>, Error> {
         flags
             .text(self.name)
@@ -158,10 +163,12 @@ impl<T: FlagValue> Optional<T> {
             .transpose()
     }
 
+    /// Parses one value. The error names this flag.
     pub fn parse(&self, text: &str) -> Result<T, Error> {
         parse(self.name, text)
     }
 
+    /// Sets the flag. `None` leaves `flags` as it is.
     pub fn write(&self, flags: &mut Flags, value: Option<&T>) {
         if let Some(value) = value {
             flags.insert(self.name, value.to_text());
@@ -178,6 +185,7 @@ impl<T: FlagValue> Repeated<T> {
         }
     }
 
+    /// The given items, which are none if the flag is absent.
     pub fn read(&self, flags: &Flags) -> Result<Vec<T>, Error> {
         let Some(list) = flags.text(self.name) else {
             return Ok(Vec::new());
@@ -187,6 +195,7 @@ impl<T: FlagValue> Repeated<T> {
             .collect()
     }
 
+    /// Adds the items to any that `flags` has already.
     pub fn write(&self, flags: &mut Flags, items: &[T]) {
         for item in items {
             flags.append(self.name, &item.to_text());
@@ -196,8 +205,8 @@ impl<T: FlagValue> Repeated<T> {
 
 impl<T: FlagValue> Declared for Defaulted<T> {
     fn describe(&self) -> Description {
-        let mut description = Description::of::<T>(self.name, self.help, T::SHAPE);
-        if T::SHAPE != Arity::Switch {
+        let mut description = Description::of::<T>(self.name, self.help, T::ARITY);
+        if T::ARITY != Arity::Switch {
             description.default = Some(self.default_value().to_text());
         }
         description
@@ -206,7 +215,7 @@ impl<T: FlagValue> Declared for Defaulted<T> {
 
 impl<T: FlagValue> Declared for Optional<T> {
     fn describe(&self) -> Description {
-        Description::of::<T>(self.name, self.help, T::SHAPE)
+        Description::of::<T>(self.name, self.help, T::ARITY)
     }
 }
 
@@ -217,23 +226,31 @@ impl<T: FlagValue> Declared for Repeated<T> {
 }
 
 impl Description {
-    fn of<T: FlagValue>(name: &'static str, help: &'static str, shape: Arity) -> Self {
+    fn of<T: FlagValue>(name: &'static str, help: &'static str, arity: Arity) -> Self {
         Self {
             name,
             help,
             placeholder: T::PLACEHOLDER,
             default: None,
             choices: T::choices(),
-            shape,
+            shape: arity,
         }
     }
 
+    /// The environment variable that sets the flag.
     pub fn variable(&self) -> String {
-        format!(
-            "CERTKEEL_{}",
-            self.name.replace('-', "_").to_ascii_uppercase()
-        )
+        let suffix = self.name.replace('-', "_").to_ascii_uppercase();
+        format!("CERTKEEL_{suffix}")
     }
+}
+
+/// Whether a variable with this value is treated as if it were not set.
+///
+/// Templates often leave a variable empty. And for a Service named `certkeel`, Kubernetes sets
+/// `CERTKEEL_PORT=tcp://…` in the Pods of the namespace, which is not meant as `--port`.
+pub fn counts_as_unset(value: &str) -> bool {
+    let schemes = ["tcp://", "udp://", "sctp://"];
+    value.is_empty() || schemes.iter().any(|scheme| value.starts_with(scheme))
 }
 
 fn parse<T: FlagValue>(flag: &str, text: &str) -> Result<T, Error> {

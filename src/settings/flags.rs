@@ -1,4 +1,8 @@
-//! Every flag, declared once. The command line, the variables, the library's defaults and the Lease all read this.
+//! Declares every flag once, with its name, type, default and help text.
+//!
+//! The command line, the `CERTKEEL_` variables, the library's defaults, a Service's annotations and
+//! the settings on the Lease all use these declarations. `cli` says which command takes which flag.
+//! A flag's help text is also its documentation, so most constants here have no comment.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -8,14 +12,16 @@ use std::{
 };
 
 use super::{
-    Arity, Declared, Defaulted, Delivery, LogFormat, Optional, OutputFormat, Repeated,
-    value::{DAY, YEAR, every_address},
+    delivery::Delivery,
+    flag::{Declared, Defaulted, Optional, Repeated},
+    value::{Arity, DAY, LogFormat, OutputFormat, YEAR, every_address},
 };
 use crate::pki::{KeyEncoding, KeyType};
 
+/// Flags that commands take together.
 pub type Group = &'static [&'static dyn Declared];
 
-/// Which webhook is meant.
+/// The flags that say which webhook is meant.
 pub const WEBHOOK_IDENTITY: Group = &[&SERVICE, &NAMESPACE, &SECRET, &CONTEXT];
 pub const SERVICE: Optional<String> = Optional::new("service", "The webhook's Service");
 pub const NAMESPACE: Optional<String> = Optional::new(
@@ -26,6 +32,7 @@ pub const SECRET: Optional<String> =
     Optional::new("secret", "The serving Secret; without it, <service>-tls");
 pub const CONTEXT: Optional<String> = Optional::new("context", "The kubeconfig context");
 
+/// The flags that list the objects whose `caBundle` is filled.
 pub const TARGETS: Group = &[&VALIDATING, &MUTATING, &CRD, &API_SERVICE];
 pub const VALIDATING: Repeated<String> =
     Repeated::new("validating", "A ValidatingWebhookConfiguration");
@@ -33,6 +40,7 @@ pub const MUTATING: Repeated<String> = Repeated::new("mutating", "A MutatingWebh
 pub const CRD: Repeated<String> = Repeated::new("crd", "A CRD with a conversion webhook");
 pub const API_SERVICE: Repeated<String> = Repeated::new("api-service", "An APIService");
 
+/// The flags that describe the certificate. A labelled Service may set each of them by annotation.
 pub const CERTIFICATE: Group = &[
     &DNS_NAME,
     &IP_ADDRESS,
@@ -103,6 +111,7 @@ pub const INJECT_ONLY: Defaulted<bool> =
 pub const CA_SECRET: Optional<String> =
     Optional::new("ca-secret", "Sign with the CA in this Secret");
 
+/// The flags of a sidecar that concern its own Pod.
 pub const REPLICA: Group = &[
     &CERT_DIR,
     &DELIVERY,
@@ -133,6 +142,7 @@ pub const HEALTH_ADDR: Defaulted<SocketAddr> = Defaulted::new(
     "Where to serve the probes, /metrics and /status",
 );
 
+/// The flags of the front, a proxy that ends TLS for a webhook that serves plain HTTP.
 pub const FRONT: Group = &[&LISTEN, &FORWARD];
 pub const LISTEN: Optional<SocketAddr> =
     Optional::new("listen", "End TLS on this address, such as :8443");
@@ -169,7 +179,8 @@ pub const CLUSTER_RESOURCE_NAMESPACE: Defaulted<String> = Defaulted::new(
 pub const OWN_NAMESPACE: Optional<String> =
     Optional::new(NAMESPACE.name, "The controller's own namespace");
 
-/// No command takes it. The controller posts it with a webhook's settings.
+/// No command takes this flag. The controller publishes it with a webhook's settings, to mark them
+/// as its own.
 pub const CONTROLLER: Optional<String> =
     Optional::new("controller", "The namespace of the controller");
 pub const SHARED_WITH: Repeated<String> = Repeated::new(
@@ -177,7 +188,7 @@ pub const SHARED_WITH: Repeated<String> = Repeated::new(
     "A further Service that the same Pods serve with this leaf",
 );
 
-// Those of single commands.
+// The flags of single commands.
 pub const ALL_NAMESPACES: Defaulted<bool> =
     Defaulted::switch("all-namespaces", "Look at every webhook in the cluster");
 pub const LOG_FORMAT: Defaulted<LogFormat> =
@@ -208,7 +219,7 @@ pub const NO_POLICY: Defaulted<bool> = Defaulted::switch(
     "Leave out the admission policy, which needs Kubernetes 1.30",
 );
 
-// Those of `inject`. Where a name is another command's too, it means something else here.
+// The flags of `inject`. Some have the name of another command's flag, with another meaning.
 pub const SERVICES: Repeated<String> = Repeated::new(SERVICE.name, "Convert only this Service");
 pub const READS_FROM: Optional<String> = Optional::new(
     CERT_DIR.name,
@@ -229,11 +240,12 @@ pub const ANYWAY: Defaulted<bool> = Defaulted::switch(
 pub const STRICT: Defaulted<bool> = Defaulted::switch("strict", "Refuse on any warning too");
 pub const REQUESTS: Repeated<String> = Repeated::new(
     "requests",
-    "The sidecar's requests, as in cpu=5m,memory=12Mi",
+    "The sidecar's requests, as in cpu=5m,memory=16Mi",
 );
 pub const LIMITS: Repeated<String> =
     Repeated::new("limits", "The sidecar's limits, as in cpu=100m,memory=64Mi");
-/// Besides the targets, the certificate and the front.
+/// The flags that `inject` passes on to the sidecar, besides [`TARGETS`], [`CERTIFICATE`] and
+/// [`FRONT`].
 pub const PASSED_ON: Group = &[
     &DELIVERY,
     &CONTROLLER_RESTART_AFTER,
@@ -254,15 +266,17 @@ pub fn of_the_pod() -> impl Iterator<Item = &'static str> {
     .into_iter()
 }
 
+/// Whether `name` is a flag of [`TARGETS`] or [`CERTIFICATE`] that takes a list.
 pub fn is_list(name: &str) -> bool {
-    shape_of(name) == Some(Arity::List)
+    arity_of(name) == Some(Arity::List)
 }
 
+/// Whether `name` is a flag of [`TARGETS`] or [`CERTIFICATE`] that needs no value.
 pub fn is_switch(name: &str) -> bool {
-    shape_of(name) == Some(Arity::Switch)
+    arity_of(name) == Some(Arity::Switch)
 }
 
-fn shape_of(name: &str) -> Option<Arity> {
+fn arity_of(name: &str) -> Option<Arity> {
     TARGETS
         .iter()
         .chain(CERTIFICATE)

@@ -1,7 +1,32 @@
-//! What the user asks for: a webhook's spec, apart from a replica's and a process's options.
+//! What the user asks for, and the flags by which they say it.
+//!
+//! Settings arrive in several ways: the command line, `CERTKEEL_` variables, the library's builder,
+//! a Service's annotations, or what a leader has published. All but the builder first become
+//! [`Flags`], which is plain text by flag name. The typed settings are read from that, and their
+//! `check` methods then refuse wrong values before anything is written to the cluster.
+//!
+//! The typed settings:
+//!
+//! - `spec`: [`WebhookSpec`], which describes one webhook and is the same for all its replicas.
+//! - `mode`: who owns its Secret, who signs its leaf, and who delivers that leaf.
+//! - `rules`: the [`Rules`] that follow from the mode. Other folders branch on these.
+//! - `target`: the objects whose `caBundle` it needs filled.
+//! - `certificate`: what a cert-manager Certificate adds to the spec.
+//! - `options` and `delivery`: [`ReplicaOptions`], which concern one replica.
+//! - `check`: the validation of all of these.
+//!
+//! The flags:
+//!
+//! - [`flags`] declares every flag, with its name, type, default and help text.
+//! - `flag` has the types that those declarations are made of.
+//! - `value` converts each type of value to and from text.
+//!
+//! To add a setting, declare its flag in `flags.rs` and put it in a group. Then give
+//! [`WebhookSpec`] a field, and read and write that in `from_flags` and `to_flags`.
 
 mod certificate;
 mod check;
+mod delivery;
 mod flag;
 pub mod flags;
 mod mode;
@@ -13,20 +38,13 @@ mod target;
 mod tests;
 mod value;
 
-pub use certificate::{CertificateSpec, IssuerRef, STORE_SUFFIX, Schedule};
+pub use certificate::{CA_SECRET_SUFFIX, CertificateSpec, IssuerRef, Schedule};
 pub use check::{check_label, check_secret, is_subdomain};
-pub use flag::{Arity, Declared, Defaulted, Description, Flags, Optional, Repeated};
+pub use delivery::Delivery;
+pub use flag::{Declared, Defaulted, Description, Flags, Optional, Repeated, counts_as_unset};
 pub use mode::{Owner, Runner, Signer, SignerFlags};
-pub use options::{Delivery, ReplicaOptions};
+pub use options::ReplicaOptions;
 pub use rules::{Adoption, CaRetirement, LeafRule, PodReporter, ReportStore, Rules};
 pub use spec::{KeyNames, LeafCoverage, WebhookSpec};
 pub use target::{TargetId, TargetKind};
-pub use value::{FlagValue, LONGEST_DURATION, LogFormat, OutputFormat};
-
-/// Templates often leave a variable empty. And a Service named `certkeel` makes Kubernetes set `CERTKEEL_PORT=tcp://…`.
-pub fn counts_as_unset(value: &str) -> bool {
-    value.is_empty()
-        || ["tcp://", "udp://", "sctp://"]
-            .iter()
-            .any(|scheme| value.starts_with(scheme))
-}
+pub use value::{Arity, FlagValue, LONGEST_DURATION, LogFormat, OutputFormat};

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::{certificate::CertificateSpec, flag::Flags, flags};
-use crate::Error;
+use crate::error::Error;
 
 /// The object that a serving Secret is kept for.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,33 +1,27 @@
-//! What belongs to one replica, and what belongs to one process.
+//! The settings that concern one replica, as opposed to the webhook as a whole.
 
 use std::{net::SocketAddr, num::NonZeroU16, path::PathBuf, str::FromStr};
 
-use super::{Flags, flags};
-use crate::{Error, pki::KeyType};
+use super::{delivery::Delivery, flag::Flags, flags};
+use crate::{error::Error, pki::KeyType};
 
 /// How one replica gets the certificate, and how it learns what is served.
 #[derive(Clone, Debug, Default)]
 pub struct ReplicaOptions {
+    /// Where the Secret is mounted, or where direct delivery writes the files.
     pub cert_dir: Option<PathBuf>,
+    /// `None` leaves the choice to [`is_mounted`](Self::is_mounted).
     pub delivery: Option<Delivery>,
+    /// The replica's own Pod, from `POD_NAME`.
     pub pod_name: Option<String>,
-    /// Where a handshake shows what the webhook serves.
+    /// The webhook's TLS port, where a probe finds out what is served.
     pub verify_port: Option<u16>,
-    /// The webhook behind the front.
+    /// The webhook's plain HTTP address, if certkeel ends TLS in front of it.
     pub forward: Option<SocketAddr>,
 }
 
-/// How the certificate gets from the Secret to a replica.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Delivery {
-    /// Through the Secret's volume, which the kubelet fills.
-    Mount,
-    /// Straight from a watch of the Secret.
-    Direct,
-}
-
 impl ReplicaOptions {
+    /// Reads the options. The caller sets `pod_name` and `forward`.
     pub fn from_flags(given: &Flags) -> Result<Self, Error> {
         Ok(Self {
             cert_dir: flags::CERT_DIR.read(given)?,
@@ -38,22 +32,26 @@ impl ReplicaOptions {
         })
     }
 
-    /// Adds the flags that the Lease shows.
-    pub fn write_flags(&self, all: &mut Flags) {
+    /// Adds the flags that the leader publishes on the Lease.
+    pub fn write_flags(&self, published: &mut Flags) {
         let delivery = if self.is_mounted() {
             Delivery::Mount
         } else {
             Delivery::Direct
         };
-        flags::CERT_DIR.write(all, self.cert_dir.as_ref());
-        flags::DELIVERY.write(all, Some(&delivery));
+        flags::CERT_DIR.write(published, self.cert_dir.as_ref());
+        flags::DELIVERY.write(published, Some(&delivery));
     }
 
+    /// Whether the certificate arrives through the Secret's volume, which is the default when there
+    /// is a `cert_dir`.
     pub fn is_mounted(&self) -> bool {
         self.cert_dir.is_some() && self.delivery != Some(Delivery::Direct)
     }
 }
 
+// These two are part of the public API. They are not beside their types, because `flags.rs`
+// imports those.
 impl FromStr for Delivery {
     type Err = Error;
 

@@ -1,41 +1,52 @@
-//! One webhook: its objects in the cluster, and the certificate that it should have.
+//! Describes one webhook: its objects in the cluster, and the certificate that it should have.
 
 use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use super::{
-    Flags, Owner, Rules, Runner, STORE_SUFFIX, Signer, SignerFlags, TargetId, TargetKind, flags,
+    certificate::CA_SECRET_SUFFIX,
+    flag::Flags,
+    flags,
+    mode::{Owner, Runner, Signer, SignerFlags},
+    rules::Rules,
+    target::{TargetId, TargetKind},
 };
 use crate::{
-    Error,
+    error::Error,
     pki::{Cert, KeyEncoding, KeyType, Name, Profile},
 };
 
-/// What a webhook asks for. It says nothing of the process that provides it.
+/// Everything that decides a webhook's certificate and bundles.
+///
+/// Most fields hold the flag of the same name, whose help text in `flags.rs` describes it. What
+/// concerns only one replica is in `ReplicaOptions`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WebhookSpec {
     pub owner: Owner,
     pub signer: Signer,
     /// Empty until the connection supplies the default.
     pub namespace: String,
+    /// The name of the serving Secret.
     pub secret: String,
     pub targets: BTreeSet<TargetId>,
+    /// The leaf's DNS names besides those of its Services.
     pub dns_names: Vec<String>,
     pub ip_addresses: Vec<IpAddr>,
     pub cluster_domain: String,
     pub client_auth: bool,
     pub cert_lifetime: Duration,
     pub ca_lifetime: Duration,
+    /// How long every target must hold a new CA before that CA signs.
     pub settle: Duration,
     pub key_type: KeyType,
     pub key_encoding: KeyEncoding,
     pub keys: KeyNames,
-
+    /// How long a Pod may serve an old leaf before its workload is restarted. `None` means never.
     pub restart_after: Option<Duration>,
     /// Further Services of the namespace that the same leaf serves.
     pub shared_with: Vec<String>,
     pub runner: Runner,
-
-    /// A command has found that the Secret is a Certificate's, so the controller's reports for that one count.
+    /// Set by a command that has found the Secret to be a Certificate's. The Pod reports that the
+    /// controller writes for that Certificate then count for this webhook.
     pub reads_certificate_reports: bool,
 }
 
@@ -57,6 +68,7 @@ pub struct KeyNames {
 }
 
 impl WebhookSpec {
+    /// The spec of a Service with every setting at its default.
     pub fn new(namespace: &str, service: &str) -> Self {
         Self {
             owner: Owner::Service(service.to_owned()),
@@ -74,7 +86,6 @@ impl WebhookSpec {
             key_type: flags::KEY_TYPE.default_value(),
             key_encoding: flags::KEY_ENCODING.default_value(),
             keys: KeyNames::default(),
-
             restart_after: flags::RESTART_AFTER.default_value(),
             shared_with: Vec::new(),
             runner: Runner::Replica,
@@ -82,24 +93,23 @@ impl WebhookSpec {
         }
     }
 
+    /// Parses the flags. Call [`check`](Self::check) to validate the result.
     pub fn from_flags(given: &Flags) -> Result<Self, Error> {
         let Some(service) = flags::SERVICE.read(given)? else {
             return Err(Error::Settings(
                 "--service is missing: set it or CERTKEEL_SERVICE, as in my-webhook".into(),
             ));
         };
-        let usual = Self::new(&flags::NAMESPACE.read(given)?.unwrap_or_default(), &service);
+        let namespace = flags::NAMESPACE.read(given)?.unwrap_or_default();
+        let defaults = Self::new(&namespace, &service);
         let mut targets = BTreeSet::new();
         for kind in TargetKind::ALL {
-            targets.extend(
-                kind.flag()
-                    .read(given)?
-                    .into_iter()
-                    .map(|name| kind.named(name)),
-            );
+            for name in kind.flag().read(given)? {
+                targets.insert(kind.named(name));
+            }
         }
         Ok(Self {
-            secret: flags::SECRET.read(given)?.unwrap_or(usual.secret),
+            secret: flags::SECRET.read(given)?.unwrap_or(defaults.secret),
             targets,
             dns_names: flags::DNS_NAME.read(given)?,
             ip_addresses: flags::IP_ADDRESS.read(given)?,
@@ -121,11 +131,12 @@ impl WebhookSpec {
             runner: flags::CONTROLLER
                 .read(given)?
                 .map_or(Runner::Replica, Runner::Controller),
-            ..usual
+            ..defaults
         })
     }
 
-    /// The form that [`from_flags`](Self::from_flags) reads, without the namespace.
+    /// The flags from which [`from_flags`](Self::from_flags) reads this spec, except for the
+    /// namespace.
     pub fn to_flags(&self) -> Flags {
         let mut all = Flags::default();
         all.insert(flags::SERVICE.name, self.owner.name());
@@ -146,6 +157,7 @@ impl WebhookSpec {
         flags::KEY_NAME.write(&mut all, &self.keys.key);
         flags::CA_NAME.write(&mut all, &self.keys.ca);
         self.signer.flags().write(&mut all);
+        // The controller's default is not `never`, so it must write that value too.
         if self.restart_after.is_some() || self.runner.is_controller() {
             flags::RESTART_AFTER.write(&mut all, &self.restart_after);
         }
@@ -172,20 +184,19 @@ impl WebhookSpec {
 
     /// The name of the Secret that holds certkeel's own CAs.
     pub fn ca_secret_name(&self) -> String {
-        self.secret.clone()
-            + if self.owner.certificate().is_some() {
-                STORE_SUFFIX
-            } else {
-                "-ca"
-            }
+        let suffix = match self.owner {
+            Owner::Service(_) => "-ca",
+            Owner::Certificate(_) => CA_SECRET_SUFFIX,
+        };
+        format!("{}{suffix}", self.secret)
     }
 
-    /// The name that the API server verifies.
+    /// The host name that the API server verifies when it calls the Service.
     pub fn host(&self) -> String {
         format!("{}.{}.svc", self.owner.name(), self.namespace)
     }
 
-    /// The names without which a certificate will not do.
+    /// The names that a leaf must cover to be usable, whoever has issued it.
     pub fn needed_names(&self) -> BTreeSet<Name> {
         if let Some(certificate) = self.owner.certificate() {
             return certificate.profile.shape.names();
@@ -197,7 +208,7 @@ impl WebhookSpec {
         names
     }
 
-    /// What `leaf` lacks for this webhook, to follow the word "lacks".
+    /// What `leaf` lacks for this webhook, worded to follow "lacks" in a message.
     pub fn unmet_by(&self, leaf: &Cert) -> Option<String> {
         if let Some(name) = self.needed_names().iter().find(|name| !leaf.covers(name)) {
             return Some(format!("the name {name}"));
@@ -205,25 +216,21 @@ impl WebhookSpec {
         (self.client_auth && !leaf.client_auth).then(|| "the usage for clients".into())
     }
 
-    /// The names of a leaf that certkeel issues, where its CA permits them.
+    /// The names of a leaf that certkeel issues, as far as its CA permits them. These are the
+    /// needed names, and the other forms of each Service's name.
     pub fn names(&self) -> BTreeSet<Name> {
         let mut names = self.needed_names();
-        let Self {
-            namespace,
-            cluster_domain,
-            ..
-        } = self;
         for service in self.services() {
+            let with_namespace = format!("{service}.{}", self.namespace);
+            let fully_qualified = format!("{with_namespace}.svc.{}", self.cluster_domain);
             names.insert(Name::from_host(service));
-            names.insert(Name::from_host(&format!("{service}.{namespace}")));
-            names.insert(Name::from_host(&format!(
-                "{service}.{namespace}.svc.{cluster_domain}"
-            )));
+            names.insert(Name::from_host(&with_namespace));
+            names.insert(Name::from_host(&fully_qualified));
         }
         names
     }
 
-    /// What this revision's own settings ask of the leaf.
+    /// What this spec asks of the leaf. During a rollout, Pods with other flags may ask for more.
     pub fn coverage(&self) -> LeafCoverage {
         LeafCoverage {
             names: self.names(),

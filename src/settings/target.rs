@@ -1,14 +1,18 @@
-//! The objects that have a `caBundle`.
+//! Names the targets, which are the objects that have a `caBundle`.
 
-use super::{Repeated, flags};
+use std::fmt;
 
-/// An object with `caBundle` fields.
+use super::{flag::Repeated, flags};
+use crate::text::sanitize;
+
+/// Identifies a target. All targets are cluster-scoped, so there is no namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TargetId {
     pub kind: TargetKind,
     pub name: String,
 }
 
+/// The four kinds of object that have a `caBundle`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TargetKind {
     Validating,
@@ -25,6 +29,7 @@ impl TargetKind {
         Self::ApiService,
     ];
 
+    /// The target of this kind that has this name.
     pub fn named(self, name: impl Into<String>) -> TargetId {
         TargetId {
             kind: self,
@@ -32,6 +37,7 @@ impl TargetKind {
         }
     }
 
+    /// The flag that lists the targets of this kind.
     pub fn flag(self) -> Repeated<String> {
         match self {
             Self::Validating => flags::VALIDATING,
@@ -41,6 +47,7 @@ impl TargetKind {
         }
     }
 
+    /// The `kind` as the Kubernetes API spells it.
     pub fn kind(self) -> &'static str {
         match self {
             Self::Validating => "ValidatingWebhookConfiguration",
@@ -51,13 +58,8 @@ impl TargetKind {
     }
 }
 
-impl std::fmt::Display for TargetId {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            out,
-            "{} {}",
-            self.kind.kind(),
-            crate::text::sanitize(&self.name)
-        )
+impl fmt::Display for TargetId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.kind.kind(), sanitize(&self.name))
     }
 }

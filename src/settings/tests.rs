@@ -1,7 +1,9 @@
+//! Tests of how settings are written as flags and read back.
+
 use std::time::Duration;
 
-use super::*;
-use crate::builder::Settings;
+use super::{delivery::Delivery, flag::Declared, flags, spec::WebhookSpec, value::FlagValue};
+use crate::{builder::Settings, pki::KeyType};
 
 #[test]
 fn the_flags_in_the_lease_give_the_same_spec_back() {
@@ -9,18 +11,14 @@ fn the_flags_in_the_lease_give_the_same_spec_back() {
         .namespace("")
         .validating("a")
         .validating("b")
-        .crd("c.example.com");
-    let settings = settings
+        .crd("c.example.com")
         .dns_name("x.example.com")
         .ip_address([10, 0, 0, 1].into())
         .cert_name("cert")
-        .adopt(true);
-    let spec = settings
-        .key_type(crate::KeyType::Rsa2048)
-        .settle(Duration::from_millis(1500))
-        .checked()
-        .unwrap()
-        .spec;
+        .adopt(true)
+        .key_type(KeyType::Rsa2048)
+        .settle(Duration::from_millis(1500));
+    let spec = settings.checked().unwrap().spec;
     assert_eq!(WebhookSpec::from_flags(&spec.to_flags()).unwrap(), spec);
 }
 
@@ -36,11 +34,9 @@ fn a_duration_is_written_as_people_write_it() {
 fn delivery_is_by_mount_only_with_a_directory() {
     let with_directory = Settings::new("hook").cert_dir("/certs");
     assert!(with_directory.replica.is_mounted());
-    assert!(
-        !with_directory
-            .delivery(Delivery::Direct)
-            .replica
-            .is_mounted()
-    );
+
+    let direct = with_directory.delivery(Delivery::Direct);
+    assert!(!direct.replica.is_mounted());
+
     assert!(!Settings::new("hook").replica.is_mounted());
 }

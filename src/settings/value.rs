@@ -1,4 +1,4 @@
-//! The types that a flag can have, to and from text.
+//! Converts the values of flags to and from text.
 
 use std::{
     net::{IpAddr, Ipv6Addr, SocketAddr},
@@ -7,39 +7,59 @@ use std::{
     time::Duration,
 };
 
-use super::{Arity, Delivery};
+use super::delivery::Delivery;
 use crate::pki::{KeyEncoding, KeyType};
 
+/// A day in seconds.
 pub const DAY: u64 = 24 * 3600;
-/// What `1y` means.
+/// What `1y` means to humantime, in seconds.
 pub const YEAR: u64 = 365 * DAY + DAY / 4;
+/// The longest duration that any flag accepts.
 pub const LONGEST_DURATION: Duration = Duration::from_secs(100 * YEAR);
 
+/// A type that a flag can have. `from_text` reads back whatever `to_text` writes.
 pub trait FlagValue: Sized {
+    /// What stands for the value in a help text.
     const PLACEHOLDER: &'static str;
-    const SHAPE: Arity = Arity::Single;
+    const ARITY: Arity = Arity::Single;
 
+    /// Returns `None` if the text is not a valid value.
     fn from_text(text: &str) -> Option<Self>;
     fn to_text(&self) -> String;
-    /// What to use instead of text that cannot be read.
+    /// Describes the valid values, worded to follow "use" in an error message.
     fn expected() -> String;
 
+    /// The allowed words, or none if the value is free.
     fn choices() -> Vec<&'static str> {
         Vec::new()
     }
 }
 
+/// How many values a flag takes on the command line.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arity {
+    /// It needs no value.
+    Switch,
+    /// It takes one value.
+    Single,
+    /// It may be repeated, or take several values with commas between them.
+    List,
+}
+
 /// A value that is one of a few words.
 pub trait Choice: Copy + PartialEq + 'static {
+    /// Every value, with the word for it.
     const WORDS: &'static [(&'static str, Self)];
 }
 
+/// The value of `--log-format`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LogFormat {
     Text,
     Json,
 }
 
+/// The value of `--output`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OutputFormat {
     Table,
@@ -86,9 +106,8 @@ impl<T: Choice> FlagValue for T {
     fn to_text(&self) -> String {
         T::WORDS
             .iter()
-            .filter(|(_, value)| value == self)
-            .map(|(word, _)| *word)
-            .collect()
+            .find(|(_, value)| value == self)
+            .map_or_else(String::new, |(word, _)| (*word).to_owned())
     }
 
     fn expected() -> String {
@@ -102,7 +121,8 @@ impl<T: Choice> FlagValue for T {
     }
 }
 
-/// The library's builder takes names too, so they are checked later, all in one place.
+/// Any text is accepted here. `check.rs` checks names later, because those that come through the
+/// library's builder are never parsed.
 impl FlagValue for String {
     const PLACEHOLDER: &'static str = "NAME";
 
@@ -137,7 +157,7 @@ impl FlagValue for PathBuf {
 
 impl FlagValue for bool {
     const PLACEHOLDER: &'static str = "BOOL";
-    const SHAPE: Arity = Arity::Switch;
+    const ARITY: Arity = Arity::Switch;
 
     fn from_text(text: &str) -> Option<Self> {
         match text {
@@ -165,18 +185,19 @@ impl FlagValue for Duration {
             .filter(|duration| *duration <= LONGEST_DURATION)
     }
 
-    /// In the largest unit that loses nothing. humantime would write `90d` as months, days and hours.
+    /// Uses the largest unit that loses nothing. humantime would write `90d` as months, days and
+    /// hours.
     fn to_text(&self) -> String {
         let seconds = self.as_secs();
         if self.subsec_nanos() > 0 || seconds == 0 {
             return humantime::format_duration(*self).to_string();
         }
         let units = [(YEAR, "y"), (DAY, "d"), (3600, "h"), (60, "m")];
-        let (size, unit) = units
+        let (unit_seconds, unit) = units
             .into_iter()
-            .find(|(size, _)| seconds.is_multiple_of(*size))
+            .find(|(unit_seconds, _)| seconds.is_multiple_of(*unit_seconds))
             .unwrap_or((1, "s"));
-        format!("{}{unit}", seconds / size)
+        format!("{}{unit}", seconds / unit_seconds)
     }
 
     fn expected() -> String {
@@ -261,6 +282,7 @@ impl FlagValue for SocketAddr {
     }
 }
 
+/// The address `[::]:port`, which `:PORT` stands for.
 pub fn every_address(port: u16) -> SocketAddr {
     (Ipv6Addr::UNSPECIFIED, port).into()
 }
