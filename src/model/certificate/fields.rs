@@ -1,36 +1,53 @@
-//! Reading a spec field by field, so that an error names the field, and nothing goes unread.
+//! Reads a spec field by field, so that an error names its field and no field is silently ignored.
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::refusal::Refusal;
 
+/// A JSON object that remembers which of its fields have been read. Read every known field, and
+/// then call [`finish`](Self::finish).
 pub struct Fields<'a> {
+    /// Where the object is, as in `spec.privateKey`.
     path: String,
     object: &'a Value,
-    read: Vec<&'static str>,
+    read_keys: Vec<&'static str>,
 }
 
 impl<'a> Fields<'a> {
+    /// Starts at an object's `spec`.
     pub fn of(spec: &'a Value) -> Self {
         Self {
             path: "spec".into(),
             object: spec,
-            read: Vec::new(),
+            read_keys: Vec::new(),
         }
     }
 
-    /// The type's default if the field is missing.
+    /// Reads a field. A missing or null one gives the type's default.
     pub fn take<T: DeserializeOwned + Default>(&mut self, key: &'static str) -> Result<T, Refusal> {
-        self.read.push(key);
+        self.read_keys.push(key);
         match &self.object[key] {
             Value::Null => Ok(T::default()),
             value => T::deserialize(value).map_err(|error| self.invalid(key, &error.to_string())),
         }
     }
 
+    /// Reads a duration as Go writes it, such as `2160h0m0s`, in whole seconds.
+    pub fn take_seconds(&mut self, key: &'static str) -> Result<Option<i64>, Refusal> {
+        let Some(text) = self.take::<Option<String>>(key)? else {
+            return Ok(None);
+        };
+        match text.parse::<jiff::SignedDuration>() {
+            Ok(duration) => Ok(Some(duration.as_secs())),
+            Err(_) => Err(self.invalid(key, "use hours, minutes and seconds, as in 2160h")),
+        }
+    }
+
+    /// Starts on a field that is an object itself, and so needs its own `finish`. A missing one
+    /// reads as empty.
     pub fn nested(&mut self, key: &'static str) -> Result<Self, Refusal> {
-        self.read.push(key);
+        self.read_keys.push(key);
         let object = &self.object[key];
         if !object.is_object() && !object.is_null() {
             return Err(self.invalid(key, "it must be a map"));
@@ -38,31 +55,41 @@ impl<'a> Fields<'a> {
         Ok(Self {
             path: format!("{}.{key}", self.path),
             object,
-            read: Vec::new(),
+            read_keys: Vec::new(),
         })
     }
 
+    /// Whether the object is there at all, even as `{}`.
     pub fn is_present(&self) -> bool {
         !self.object.is_null()
     }
 
+    /// The refusal for a wrong value in the field `key`.
     pub fn invalid(&self, key: &str, fix: &str) -> Refusal {
         Refusal::invalid(format!("{}.{key} is wrong: {fix}", self.path))
     }
 
-    /// Refuses any field that was not read. One that a template has left empty asks for nothing.
+    /// Refuses the first field that was not read. Empty fields pass, because a chart's template
+    /// often leaves a field empty and asks for nothing by it.
     pub fn finish(&self) -> Result<(), Refusal> {
-        let is_empty = |value: &Value| match value {
-            Value::Null => true,
-            Value::String(text) => text.is_empty(),
-            Value::Array(items) => items.is_empty(),
-            Value::Object(fields) => fields.is_empty(),
-            Value::Bool(_) | Value::Number(_) => false,
+        let Some(fields) = self.object.as_object() else {
+            return Ok(());
         };
-        let mut fields = self.object.as_object().into_iter().flatten();
-        match fields.find(|(key, value)| !self.read.contains(&key.as_str()) && !is_empty(value)) {
-            Some((key, _)) => Err(Refusal::unsupported(&format!("{}.{key}", self.path))),
-            None => Ok(()),
+        for (key, value) in fields {
+            if !self.read_keys.contains(&key.as_str()) && !is_empty(value) {
+                return Err(Refusal::unsupported(&format!("{}.{key}", self.path)));
+            }
         }
+        Ok(())
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
     }
 }
