@@ -1,12 +1,13 @@
-//! The four kinds of object with a `caBundle`.
+//! The JSON of the four kinds of object that have a `caBundle`: how it is parsed, and patched.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     entry::{Destination, Entry},
+    labels,
     meta::{Meta, base64, unbase64},
     snapshot::ResourceVersion,
     target::Target,
@@ -17,137 +18,89 @@ use crate::{
     pki::{Cert, Name, bundle_from_pem, certs_to_pem},
     settings::{TargetId, TargetKind, WebhookSpec},
 };
-use std::collections::BTreeMap;
 
-/// Any of the four kinds, with all of its entries. The rest, such as a CRD's schema, is skipped while parsing.
+/// The port that the API server calls if an entry names none.
+const HTTPS_PORT: u16 = 443;
+
+/// Targets by kind and name.
+pub type Targets = BTreeMap<TargetId, WatchedTarget>;
+
+/// A target as last seen, and the state of the watch that it comes from.
+#[derive(Clone)]
+pub struct WatchedTarget {
+    pub object: Arc<TargetObject>,
+    /// Set while the watch fails. The object may then be out of date.
+    pub watch_error: Option<ApiError>,
+}
+
+/// A webhook configuration, a CRD or an APIService, with all of its entries, whoever they call.
+/// Everything else, such as a CRD's schema, is skipped while parsing.
 #[derive(Deserialize)]
-#[serde(from = "RawTarget")]
+#[serde(from = "TargetJson")]
 pub struct TargetObject {
     pub name: String,
     pub target: Target,
-    /// `NAMESPACE/NAME` of the Service for which the controller may fill the entries that have a `url`.
+    /// `NAMESPACE/NAME` of the Service for which the controller may fill the entries that have a
+    /// `url`. It comes from the annotation `certkeel.io/service`.
     pub claimed_by: Option<String>,
+    /// Where the object asks cert-manager's cainjector to take its CAs from.
     pub source: Option<InjectionSource>,
 }
 
-/// Whose CAs an object asks cert-manager for, as `NAMESPACE/NAME`.
+/// One of cainjector's annotations. The value should be `NAMESPACE/NAME`, and is not checked here.
 #[derive(Clone)]
 pub enum InjectionSource {
+    /// `cert-manager.io/inject-ca-from`.
     Certificate(String),
+    /// `cert-manager.io/inject-ca-from-secret`.
     Secret(String),
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct RawTarget {
-    metadata: Meta,
-    webhooks: Vec<Hook>,
-    spec: Spec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Hook {
-    name: String,
-    client_config: ClientConfig,
-    failure_policy: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ClientConfig {
-    url: Option<String>,
-    service: Option<ServiceRef>,
-    ca_bundle: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ServiceRef {
-    name: String,
-    namespace: String,
-    port: Option<u16>,
-}
-
-/// That of a CRD, or of an APIService.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    conversion: Conversion,
-    service: Option<ServiceRef>,
-    ca_bundle: Option<String>,
-    #[serde(rename = "insecureSkipTLSVerify")]
-    insecure: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Conversion {
-    webhook: Option<Hook>,
-}
-
-impl InjectionSource {
-    /// With both annotations, cainjector takes the Secret.
-    fn of(metadata: &Meta) -> Option<Self> {
-        let secret = metadata
-            .annotation("cert-manager.io/inject-ca-from-secret")
-            .map(|it| Self::Secret(it.into()));
-        secret.or_else(|| {
-            metadata
-                .annotation("cert-manager.io/inject-ca-from")
-                .map(|it| Self::Certificate(it.into()))
-        })
-    }
-}
-
 impl TargetObject {
+    /// The entries that belong to the webhook of `spec`.
+    pub fn entries_for(&self, spec: &WebhookSpec) -> Target {
+        // The controller gives a Certificate only its own entries in the first place.
+        if spec.owner.certificate().is_some() {
+            return self.target.clone();
+        }
+        let mut target = self.target.clone();
+        target.entries.retain(|entry| self.belongs_to(entry, spec));
+        target
+    }
+
+    /// A copy that has only these entries, and none of the annotations.
     pub fn with_only(&self, entries: Vec<Arc<Entry>>) -> Self {
-        let whole = Target {
-            version: self.target.version.clone(),
-            entries,
-        };
         Self {
             name: self.name.clone(),
-            target: whole,
+            target: Target {
+                version: self.target.version.clone(),
+                entries,
+            },
             claimed_by: None,
             source: None,
         }
     }
 
+    /// Whether both have the same version and the very same entries, compared by pointer.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        let (own, other) = (&self.target, &other.target);
-        own.version == other.version
-            && own
-                .entries
-                .iter()
-                .map(Arc::as_ptr)
-                .eq(other.entries.iter().map(Arc::as_ptr))
+        let own_entries = self.target.entries.iter().map(Arc::as_ptr);
+        let other_entries = other.target.entries.iter().map(Arc::as_ptr);
+        self.target.version == other.target.version && own_entries.eq(other_entries)
     }
 
-    pub fn entries_for(&self, spec: &WebhookSpec) -> Target {
-        // A Certificate is handed only the entries that are its own.
-        if spec.owner.certificate().is_some() {
-            return self.target.clone();
+    fn belongs_to(&self, entry: &Entry, spec: &WebhookSpec) -> bool {
+        // Whoever may annotate a Service can ask for any host name. So the controller fills an
+        // entry with a `url` only if the target names that Service.
+        let has_url = matches!(entry.destination, Destination::Url { .. });
+        if has_url && spec.runner.is_controller() && !self.is_claimed_by(spec) {
+            return false;
         }
-        let is_claimed = || {
-            spec.services()
-                .any(|service| self.claimed_by == Some(format!("{}/{service}", spec.namespace)))
-        };
-        let is_ours = |entry: &&Arc<Entry>| match entry.destination {
-            Destination::Url { .. } if spec.runner.is_controller() && !is_claimed() => false,
-            _ => entry.destination.is(spec),
-        };
-        let entries = self
-            .target
-            .entries
-            .iter()
-            .filter(is_ours)
-            .cloned()
-            .collect();
-        Target {
-            version: self.target.version.clone(),
-            entries,
-        }
+        entry.destination.is(spec)
+    }
+
+    fn is_claimed_by(&self, spec: &WebhookSpec) -> bool {
+        spec.services()
+            .any(|service| self.claimed_by == Some(format!("{}/{service}", spec.namespace)))
     }
 }
 
@@ -160,53 +113,101 @@ impl Watched for TargetObject {
     }
 }
 
-impl From<RawTarget> for TargetObject {
-    fn from(
-        RawTarget {
-            metadata,
-            mut webhooks,
-            spec,
-        }: RawTarget,
-    ) -> Self {
-        webhooks.extend(spec.conversion.webhook);
-        if spec.service.is_some() {
-            let client_config = ClientConfig {
-                url: None,
-                service: spec.service,
-                ca_bundle: spec.ca_bundle,
-            };
-            webhooks.push(Hook {
-                client_config,
-                ..Hook::default()
-            });
-        }
+/// A JSON patch that sets bundles, and fails unless the object is still at `version`. Each of
+/// `bundles` is the index of an entry, with the CAs that it gets.
+pub fn patch(kind: TargetKind, version: &ResourceVersion, bundles: &[(usize, Vec<Cert>)]) -> Value {
+    let mut operations =
+        vec![json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version})];
+    for (index, cas) in bundles {
+        let path = match kind {
+            TargetKind::Validating | TargetKind::Mutating => {
+                format!("/webhooks/{index}/clientConfig/caBundle")
+            }
+            TargetKind::Crd => "/spec/conversion/webhook/clientConfig/caBundle".into(),
+            TargetKind::ApiService => "/spec/caBundle".into(),
+        };
+        let bundle = base64(certs_to_pem(cas).as_bytes());
+        operations.push(json!({"op": "add", "path": path, "value": bundle}));
+    }
+    // The API server refuses an APIService that has a bundle and also skips verification.
+    if kind == TargetKind::ApiService {
+        let path = "/spec/insecureSkipTLSVerify";
+        operations.push(json!({"op": "add", "path": path, "value": false}));
+    }
+    operations.into()
+}
+
+/// The fields of all four kinds together. Each kind leaves those of the others empty.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TargetJson {
+    metadata: Meta,
+    webhooks: Vec<WebhookJson>,
+    spec: TargetSpecJson,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WebhookJson {
+    name: String,
+    client_config: ClientConfigJson,
+    failure_policy: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClientConfigJson {
+    url: Option<String>,
+    service: Option<ServiceReferenceJson>,
+    ca_bundle: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ServiceReferenceJson {
+    name: String,
+    namespace: String,
+    port: Option<u16>,
+}
+
+/// `conversion` is a CRD's, and the other fields are an APIService's.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TargetSpecJson {
+    conversion: ConversionJson,
+    service: Option<ServiceReferenceJson>,
+    ca_bundle: Option<String>,
+    #[serde(rename = "insecureSkipTLSVerify")]
+    insecure: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ConversionJson {
+    webhook: Option<WebhookJson>,
+}
+
+impl From<TargetJson> for TargetObject {
+    fn from(json: TargetJson) -> Self {
+        let metadata = json.metadata;
+        let insecure = json.spec.insecure;
+        let mut webhooks = json.webhooks;
+        webhooks.extend(json.spec.into_webhooks());
+
         let other_manager = metadata.other_manager("caBundle");
         let mut entries = Vec::new();
-        for (
-            index,
-            Hook {
-                name,
-                client_config,
-                failure_policy,
-            },
-        ) in webhooks.into_iter().enumerate()
-        {
-            let Some(destination) = client_config.destination() else {
+        for (index, webhook) in webhooks.into_iter().enumerate() {
+            let Some(mut entry) = webhook.into_entry(index) else {
                 continue;
             };
-            let cas = bundle_from_pem(&unbase64(
-                client_config.ca_bundle.as_deref().unwrap_or_default(),
-            ));
-            let mut entry = Entry::new(name, index, destination, cas);
-            entry.insecure = spec.insecure;
-            entry.fails_open = failure_policy.as_deref() == Some("Ignore");
+            entry.insecure = insecure;
             entry.other_manager.clone_from(&other_manager);
             entries.push(Arc::new(entry));
         }
+
+        let claimed_by = metadata.annotation(labels::SERVICE);
         Self {
-            claimed_by: metadata
-                .annotation(crate::model::labels::SERVICE)
-                .map(|service| service.trim().to_owned()),
+            claimed_by: claimed_by.map(|service| service.trim().to_owned()),
             source: InjectionSource::of(&metadata),
             name: metadata.name,
             target: Target {
@@ -217,59 +218,60 @@ impl From<RawTarget> for TargetObject {
     }
 }
 
-impl ClientConfig {
+impl InjectionSource {
+    /// If an object has both annotations, cainjector takes the Secret.
+    fn of(metadata: &Meta) -> Option<Self> {
+        if let Some(secret) = metadata.annotation("cert-manager.io/inject-ca-from-secret") {
+            return Some(Self::Secret(secret.into()));
+        }
+        let certificate = metadata.annotation("cert-manager.io/inject-ca-from")?;
+        Some(Self::Certificate(certificate.into()))
+    }
+}
+
+impl TargetSpecJson {
+    /// A CRD's conversion webhook or an APIService's Service, in the form of an admission webhook.
+    fn into_webhooks(self) -> Vec<WebhookJson> {
+        let mut webhooks = Vec::from_iter(self.conversion.webhook);
+        if self.service.is_some() {
+            let client_config = ClientConfigJson {
+                url: None,
+                service: self.service,
+                ca_bundle: self.ca_bundle,
+            };
+            webhooks.push(WebhookJson {
+                client_config,
+                ..WebhookJson::default()
+            });
+        }
+        webhooks
+    }
+}
+
+impl WebhookJson {
+    /// Returns `None` if the webhook has neither a Service nor a usable URL.
+    fn into_entry(self, index: usize) -> Option<Entry> {
+        let destination = self.client_config.destination()?;
+        let pem = unbase64(self.client_config.ca_bundle.as_deref().unwrap_or_default());
+        let mut entry = Entry::new(self.name, index, destination, bundle_from_pem(&pem));
+        entry.fails_open = self.failure_policy.as_deref() == Some("Ignore");
+        Some(entry)
+    }
+}
+
+impl ClientConfigJson {
     fn destination(&self) -> Option<Destination> {
-        if let Some(ServiceRef {
-            name,
-            namespace,
-            port,
-        }) = &self.service
-        {
-            let port = port.unwrap_or(443);
+        if let Some(service) = &self.service {
             return Some(Destination::Service {
-                namespace: namespace.clone(),
-                name: name.clone(),
-                port,
+                namespace: service.namespace.clone(),
+                name: service.name.clone(),
+                port: service.port.unwrap_or(HTTPS_PORT),
             });
         }
         let url: http::Uri = self.url.as_ref()?.parse().ok()?;
         Some(Destination::Url {
             host: Name::from_host(url.host()?),
-            port: url.port_u16().unwrap_or(443),
+            port: url.port_u16().unwrap_or(HTTPS_PORT),
         })
     }
-}
-
-/// A JSON patch that sets these bundles, if the object is still at `version`.
-pub fn patch(kind: TargetKind, version: &ResourceVersion, entries: &[(usize, Vec<Cert>)]) -> Value {
-    let mut steps =
-        vec![json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version})];
-    for (index, cas) in entries {
-        let path = match kind {
-            TargetKind::Validating | TargetKind::Mutating => {
-                format!("/webhooks/{index}/clientConfig/caBundle")
-            }
-            TargetKind::Crd => "/spec/conversion/webhook/clientConfig/caBundle".into(),
-            TargetKind::ApiService => "/spec/caBundle".into(),
-        };
-        steps.push(
-            json!({"op": "add", "path": path, "value": base64(certs_to_pem(cas).as_bytes())}),
-        );
-    }
-    // An APIService cannot have a bundle and be insecure.
-    if kind == TargetKind::ApiService {
-        steps.push(json!({"op": "add", "path": "/spec/insecureSkipTLSVerify", "value": false}));
-    }
-    steps.into()
-}
-
-/// Targets by kind and name.
-pub type Targets = BTreeMap<TargetId, WatchedTarget>;
-
-/// A target as last seen, and the state of the watch that it comes from.
-#[derive(Clone)]
-pub struct WatchedTarget {
-    pub object: Arc<TargetObject>,
-    /// Set while the watch fails. The object may then be out of date.
-    pub watch_error: Option<ApiError>,
 }
