@@ -1,4 +1,4 @@
-//! What the controller watches once for all webhooks: the labelled Services, the sidecars' Leases, and every target.
+//! The watches that the controller keeps once for all webhooks.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -18,101 +18,80 @@ use crate::{
     settings::TargetKind,
 };
 
+/// The labelled Services, the sidecars' Leases, and every target of the cluster.
+///
+/// Objects are returned as they were last seen, even while their watch fails.
 pub struct Catalog {
+    /// One cache for each served namespace, or a single one for all namespaces.
     services: Vec<Arc<WatchCache<Service>>>,
+    /// Divided like `services`.
     leases: Vec<Arc<WatchCache<ObservedLease>>>,
-    targets: Vec<(TargetKind, Arc<WatchCache<TargetObject>>)>,
+    targets: BTreeMap<TargetKind, Arc<WatchCache<TargetObject>>>,
 }
 
 impl Catalog {
-    /// With no `namespaces`, it follows the Services of all.
-    pub fn watch(stores: &Arc<WatchCaches>, namespaces: &[String], changed: &Arc<Notify>) -> Self {
-        let services = Query::in_each(Kind::SERVICE, namespaces).into_iter();
-        let leases = Query::in_each(Kind::LEASE, namespaces).into_iter();
+    /// Starts the watches, which notify `changed`. Empty `namespaces` means all of them.
+    pub fn watch(caches: &Arc<WatchCaches>, namespaces: &[String], changed: &Arc<Notify>) -> Self {
+        let services = Query::in_each(Kind::SERVICE, namespaces)
+            .into_iter()
+            .map(|query| caches.watch(query.labelled(format!("{MANAGED}=true")), changed))
+            .collect();
+        let leases = Query::in_each(Kind::LEASE, namespaces)
+            .into_iter()
+            .map(|query| caches.watch(query.labelled(labels::SERVICE.into()), changed))
+            .collect();
+        let targets = TargetKind::ALL
+            .into_iter()
+            .map(|kind| (kind, caches.watch(Kind::from(kind).everywhere(), changed)))
+            .collect();
         Self {
-            services: services
-                .map(|query| stores.watch(query.labelled(format!("{MANAGED}=true")), changed))
-                .collect(),
-            leases: leases
-                .map(|query| stores.watch(query.labelled(labels::SERVICE.into()), changed))
-                .collect(),
-            targets: TargetKind::ALL
-                .map(|kind| (kind, stores.watch(Kind::from(kind).everywhere(), changed)))
-                .into(),
+            services,
+            leases,
+            targets,
         }
     }
 
-    /// As last seen. A namespace that cannot be read holds up no other.
+    /// The labelled Services. A namespace that cannot be read is left out, and holds up no other.
     pub fn services(&self) -> Vec<Arc<Service>> {
         self.services
             .iter()
-            .flat_map(|store| store.listing().last_seen().unwrap_or_default())
+            .flat_map(|cache| cache.listing().last_seen().unwrap_or_default())
             .collect()
     }
 
-    /// The Leases of a Service's sidecars, past or present. `None` while that is still to be found out.
+    /// The Leases of a Service's sidecars, past or present. Returns `None` until the Leases have
+    /// been listed. If the API server refuses that list, there are taken to be none.
     pub fn leases_of(&self, namespace: &str, service: &str) -> Option<Vec<Arc<ObservedLease>>> {
-        let store = self.leases.iter().find(|store| {
-            store
-                .query
-                .namespace
-                .as_ref()
-                .is_none_or(|it| it == namespace)
+        let cache = self.leases.iter().find(|cache| {
+            let watched_namespace = cache.query.namespace.as_ref();
+            watched_namespace.is_none_or(|watched| watched == namespace)
         })?;
-        let listing = store.listing();
-        let is_refused = listing
-            .watch_error
-            .as_ref()
-            .is_some_and(ApiError::is_refusal);
-        let mut leases = listing.last_seen().or(is_refused.then(Vec::new))?;
+        let listing = cache.listing();
+        let Some(mut leases) = listing.last_seen() else {
+            let error = listing.watch_error.as_ref()?;
+            return error.is_refusal().then(Vec::new);
+        };
         leases.retain(|lease| {
             let metadata = &lease.0.metadata;
-            metadata.namespace == namespace
-                && metadata
-                    .labels
-                    .get(labels::SERVICE)
-                    .is_some_and(|it| it == service)
+            let label = metadata.labels.get(labels::SERVICE);
+            metadata.namespace == namespace && label.is_some_and(|name| name == service)
         });
         Some(leases)
     }
 
-    /// The targets by `NAMESPACE/NAME` of each Service that they call or name. `None` until every kind is listed.
-    pub fn targets_by_service(&self) -> Option<BTreeMap<String, Targets>> {
-        let mut index = BTreeMap::<String, Targets>::new();
-        for (id, watched) in self.targets()? {
-            let object = &watched.object;
-            let called =
-                object
-                    .target
-                    .entries
-                    .iter()
-                    .filter_map(|entry| match &entry.destination {
-                        Destination::Service {
-                            namespace, name, ..
-                        } => Some(format!("{namespace}/{name}")),
-                        Destination::Url { .. } => object.claimed_by.clone(),
-                    });
-            for service in called {
-                index
-                    .entry(service)
-                    .or_default()
-                    .insert(id.clone(), watched.clone());
-            }
-        }
-        Some(index)
-    }
-
-    /// As last seen, with or without entries. `None` until every kind is listed.
+    /// Every target, even one without entries. Returns `None` until every kind has been listed.
     pub fn targets(&self) -> Option<Targets> {
         let mut targets = Targets::new();
-        for (kind, store) in &self.targets {
-            let listing = store.listing();
+        for (kind, cache) in &self.targets {
+            let listing = cache.listing();
             for object in listing.last_seen()? {
+                let id = kind.named(&object.name);
+                let watch_error = listing.watch_error.clone();
                 targets.insert(
-                    kind.named(&object.name),
+                    id,
                     WatchedTarget {
                         object,
-                        watch_error: listing.watch_error.clone(),
+                        watch_error,
                     },
                 );
             }
@@ -120,34 +99,58 @@ impl Catalog {
         Some(targets)
     }
 
+    /// The targets under the `NAMESPACE/NAME` of each Service that they refer to. Returns `None`
+    /// until every kind has been listed.
+    pub fn targets_by_service(&self) -> Option<BTreeMap<String, Targets>> {
+        let mut by_service = BTreeMap::<String, Targets>::new();
+        for (id, target) in self.targets()? {
+            for service in referenced_services(&target.object) {
+                let targets = by_service.entry(service).or_default();
+                targets.insert(id.clone(), target.clone());
+            }
+        }
+        Some(by_service)
+    }
+
+    /// The error of a failing watch of validating or mutating webhook configurations.
     pub fn webhook_configurations_watch_error(&self) -> Option<ApiError> {
-        let is_one =
-            |kind: &TargetKind| matches!(kind, TargetKind::Validating | TargetKind::Mutating);
         self.targets
             .iter()
-            .filter(|(kind, _)| is_one(kind))
-            .find_map(|(_, store)| store.listing().watch_error.clone())
+            .filter(|(kind, _)| matches!(kind, TargetKind::Validating | TargetKind::Mutating))
+            .find_map(|(_, cache)| cache.listing().watch_error.clone())
     }
 
+    /// The errors of the failing watches of Services and targets.
     pub fn watch_errors(&self) -> Vec<ApiError> {
-        let of_services = self
-            .services
-            .iter()
-            .map(|store| store.listing().watch_error.clone());
-        of_services
-            .chain(
-                self.targets
-                    .iter()
-                    .map(|(_, store)| store.listing().watch_error.clone()),
-            )
-            .flatten()
-            .collect()
+        let mut errors = Vec::new();
+        for cache in &self.services {
+            errors.extend(cache.listing().watch_error.clone());
+        }
+        for cache in self.targets.values() {
+            errors.extend(cache.listing().watch_error.clone());
+        }
+        errors
     }
 
+    /// Makes the watches of Services and targets start again with a fresh list.
     pub fn list_again(&self) {
-        self.services.iter().for_each(|store| store.list_again());
-        self.targets
-            .iter()
-            .for_each(|(_, store)| store.list_again());
+        for cache in &self.services {
+            cache.list_again();
+        }
+        for cache in self.targets.values() {
+            cache.list_again();
+        }
     }
+}
+
+/// For each entry, the Service that it calls. An entry with a `url` counts for the Service that the
+/// target's annotation names, if there is one.
+fn referenced_services(object: &TargetObject) -> impl Iterator<Item = String> {
+    let entries = object.target.entries.iter();
+    entries.filter_map(|entry| match &entry.destination {
+        Destination::Service {
+            namespace, name, ..
+        } => Some(format!("{namespace}/{name}")),
+        Destination::Url { .. } => object.claimed_by.clone(),
+    })
 }
