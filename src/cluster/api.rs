@@ -1,8 +1,9 @@
-//! Single requests about any object in any namespace.
+//! Single requests about any object in any namespace: get, list, create, patch and delete.
 
 use std::{sync::Arc, time::Duration};
 
 use http::{Method, Request, header};
+use hyper::body::Bytes;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use serde::{
     Deserialize,
@@ -11,15 +12,14 @@ use serde::{
 use serde_json::Value;
 
 use super::{
-    connect,
-    connect::Endpoint,
+    connect::{endpoint::Endpoint, kubeconfig},
     connection::Connection,
-    transport::{Answer, Transport},
+    transport::{ResponseBody, Transport},
 };
 use crate::{
-    Error,
     api_error::{ApiError, ApiErrorKind},
     clock::Now,
+    error::Error,
     model::{
         kind::{Kind, ObjectRef, Query, escape},
         meta::Head,
@@ -28,135 +28,107 @@ use crate::{
 };
 
 const JSON: &str = "application/json";
+const JSON_PATCH: &str = "application/json-patch+json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+/// With these in `Accept`, the API server sends only the `metadata` of each object.
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
-/// One cluster.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The client for one cluster, and that cluster's clock.
 pub struct Api {
-    /// Failed requests by operation.
+    /// The number of failed requests, by operation.
     pub errors: Family<[(&'static str, String); 1], Counter>,
     pub(super) transport: Arc<Transport>,
 }
 
-#[derive(Deserialize)]
-struct Page<T> {
-    metadata: PageMeta,
-    items: Option<Vec<T>>,
-}
-
-#[derive(Deserialize)]
-struct PageMeta {
-    #[serde(default, rename = "continue")]
-    next: String,
-}
-
-/// A request's content type and body.
-type Content = (&'static str, Value);
-
 impl Api {
-    /// Also returns the default namespace. Sends no request.
+    /// Returns the client and its default namespace. Sends no request.
     pub async fn connect(connection: &Connection) -> Result<(Arc<Self>, String), Error> {
         let config = match connection {
             Connection::Client(client) => {
-                return Ok((
-                    Self::with_client(client.0.clone()),
-                    client.default_namespace().trim().to_owned(),
-                ));
+                let namespace = client.default_namespace().trim().to_owned();
+                return Ok((Self::with_client(client.0.clone()), namespace));
             }
             Connection::Config(config) => config.0.clone(),
-            Connection::Infer { context } => connect::load(context.as_deref()).await?,
+            Connection::Infer { context } => kubeconfig::load(context.as_deref()).await?,
         };
         let namespace = config.default_namespace.trim().to_owned();
-        let endpoint = Endpoint::new(config)?;
-        let first = endpoint.client()?;
-        Ok((Self::over(Transport::to(endpoint, first)), namespace))
+        let transport = Transport::with_endpoint(Endpoint::new(config)?)?;
+        Ok((Self::new(transport), namespace))
     }
 
+    /// Sends every request through `client`, and opens no connection of its own.
     pub fn with_client(client: kube::Client) -> Arc<Self> {
-        Self::over(Transport::through(client))
+        Self::new(Transport::with_client(client))
     }
 
+    /// The API server's wall time, and the monotonic time since this client was created.
     pub fn now(&self) -> Now {
         self.transport.clock.now()
     }
 
+    /// Sleeps until the monotonic time of [`now`](Self::now) is `mono`.
     pub async fn sleep_until(&self, mono: Duration) {
         tokio::time::sleep(mono.saturating_sub(self.now().mono)).await;
     }
 
-    /// A follower sends no requests, so after a suspend it has to ask for the time. It never ends.
+    /// Reads `readable` whenever the clock needs a new `Date` header. Never returns.
+    ///
+    /// A follower sends no other requests, so its time would stay wrong after a suspend.
     pub async fn keep_time(self: Arc<Self>, readable: ObjectRef) {
         loop {
-            tokio::time::sleep(Duration::from_secs(10)).await;
+            tokio::time::sleep(CLOCK_CHECK_INTERVAL).await;
             if self.transport.clock.is_in_doubt() {
-                drop(self.version(&readable).await);
+                // Any response sets the clock, and without one the next round tries again.
+                let _ = self.version(&readable).await;
             }
         }
     }
 
-    /// `None` only when the API server says that there is no such object.
+    /// Returns `None` only when the API server says that there is no such object.
     pub(super) async fn get<T: DeserializeOwned>(
         &self,
         object: &ObjectRef,
     ) -> Result<Option<T>, ApiError> {
-        found(
-            self.call(object.kind, Method::GET, object.path(), JSON, None)
-                .await,
-        )
+        let response = self
+            .send(object.kind, Method::GET, object.path(), JSON, None)
+            .await;
+        parse_if_found(response)
     }
 
+    /// The object's present version, or `None` if there is no such object.
     pub(super) async fn version(
         &self,
         object: &ObjectRef,
     ) -> Result<Option<ResourceVersion>, ApiError> {
-        let head: Option<Head> = found(
-            self.call(object.kind, Method::GET, object.path(), METADATA, None)
-                .await,
-        )?;
+        let response = self
+            .send(object.kind, Method::GET, object.path(), METADATA, None)
+            .await;
+        let head: Option<Head> = parse_if_found(response)?;
         Ok(head.map(|head| head.metadata.resource_version))
     }
 
-    /// Reads page by page, and keeps what `pick` makes of each object.
+    /// Lists page by page, and keeps only what `keep` returns for each object.
     pub(super) async fn list<T: DeserializeOwned, Kept>(
         &self,
         query: &Query,
-        pick: impl Fn(T) -> Option<Kept>,
+        keep: impl Fn(T) -> Option<Kept>,
     ) -> Result<Vec<Kept>, ApiError> {
-        self.list_as(JSON, query, pick).await
+        self.list_as(JSON, query, keep).await
     }
 
-    /// The same, where each object has only its `metadata`.
+    /// Like [`list`](Self::list), but each object has only its `metadata`.
     pub(super) async fn list_metadata<T: DeserializeOwned, Kept>(
         &self,
         query: &Query,
-        pick: impl Fn(T) -> Option<Kept>,
+        keep: impl Fn(T) -> Option<Kept>,
     ) -> Result<Vec<Kept>, ApiError> {
-        self.list_as(METADATA_LIST, query, pick).await
+        self.list_as(METADATA_LIST, query, keep).await
     }
 
-    async fn list_as<T: DeserializeOwned, Kept>(
-        &self,
-        accept: &str,
-        query: &Query,
-        pick: impl Fn(T) -> Option<Kept>,
-    ) -> Result<Vec<Kept>, ApiError> {
-        let first_page = query.path();
-        let mut path = first_page.clone();
-        let mut kept = Vec::new();
-        loop {
-            let page: Page<T> = parse(
-                &self
-                    .call(query.kind, Method::GET, path, accept, None)
-                    .await?,
-            )?;
-            kept.extend(page.items.into_iter().flatten().filter_map(&pick));
-            if page.metadata.next.is_empty() {
-                return Ok(kept);
-            }
-            path = format!("{first_page}&continue={}", escape(&page.metadata.next));
-        }
-    }
-
+    /// Fills in `apiVersion` and `kind`, creates the object, and returns the API server's copy.
     pub(super) async fn create<T: DeserializeOwned>(
         &self,
         kind: Kind,
@@ -166,107 +138,143 @@ impl Api {
         object["apiVersion"] = kind.api_version.into();
         object["kind"] = kind.name.into();
         let path = format!("{}?fieldManager=certkeel", kind.path(Some(namespace)));
-        parse(
-            &self
-                .call(kind, Method::POST, path, JSON, Some((JSON, object)))
-                .await?,
-        )
+        let body = RequestBody {
+            content_type: JSON,
+            json: object,
+        };
+        let response = self
+            .send(kind, Method::POST, path, JSON, Some(body))
+            .await?;
+        parse(&response)
     }
 
-    /// An array is a JSON patch, and an object a merge patch. Returns the new version.
+    /// Sends an array as a JSON patch, and an object as a merge patch. Returns the new version.
     pub(super) async fn patch(
         &self,
         object: &ObjectRef,
         patch: Value,
     ) -> Result<ResourceVersion, ApiError> {
-        self.patch_part(object, "", patch).await
+        self.patch_at(object.kind, object.path(), patch).await
     }
 
-    /// `part` is empty, or a subresource with its slash.
-    pub(super) async fn patch_part(
+    /// Like [`patch`](Self::patch), for the `status` subresource.
+    pub(super) async fn patch_status(
         &self,
         object: &ObjectRef,
-        part: &str,
         patch: Value,
     ) -> Result<ResourceVersion, ApiError> {
-        let format = if patch.is_array() {
-            "application/json-patch+json"
-        } else {
-            "application/merge-patch+json"
-        };
-        let path = format!("{}{part}?fieldManager=certkeel", object.path());
-        let head: Head = parse(
-            &self
-                .call(
-                    object.kind,
-                    Method::PATCH,
-                    path,
-                    METADATA,
-                    Some((format, patch)),
-                )
-                .await?,
-        )?;
-        Ok(head.metadata.resource_version)
+        let path = format!("{}/status", object.path());
+        self.patch_at(object.kind, path, patch).await
     }
 
-    /// Returns whether it was there.
+    /// Returns whether the object existed.
     pub(super) async fn delete(&self, object: &ObjectRef) -> Result<bool, ApiError> {
-        let answer = found::<IgnoredAny>(
-            self.call(object.kind, Method::DELETE, object.path(), JSON, None)
-                .await,
-        )?;
-        Ok(answer.is_some())
+        let response = self
+            .send(object.kind, Method::DELETE, object.path(), JSON, None)
+            .await;
+        let deleted: Option<IgnoredAny> = parse_if_found(response)?;
+        Ok(deleted.is_some())
     }
 
+    /// Counts one failure in [`errors`](Self::errors). `verb` is `read` or `write`.
     pub(super) fn count_error(&self, verb: &str, kind: Kind) {
-        self.errors
-            .get_or_create(&[("operation", format!("{verb}_{}", kind.plural))])
-            .inc();
+        let labels = [("operation", format!("{verb}_{}", kind.plural))];
+        self.errors.get_or_create(&labels).inc();
     }
 
-    fn over(transport: Transport) -> Arc<Self> {
+    fn new(transport: Transport) -> Arc<Self> {
         Arc::new(Self {
             errors: Family::default(),
             transport: Arc::new(transport),
         })
     }
 
-    async fn call(
+    async fn list_as<T: DeserializeOwned, Kept>(
+        &self,
+        accept: &str,
+        query: &Query,
+        keep: impl Fn(T) -> Option<Kept>,
+    ) -> Result<Vec<Kept>, ApiError> {
+        let first_page = query.path();
+        let mut path = first_page.clone();
+        let mut kept = Vec::new();
+        loop {
+            let response = self
+                .send(query.kind, Method::GET, path, accept, None)
+                .await?;
+            let page: ListJson<T> = parse(&response)?;
+            // A page can be megabytes, so its text is freed before its objects are looked at.
+            drop(response);
+            kept.extend(page.items.into_iter().flatten().filter_map(&keep));
+            let token = page.metadata.continue_token;
+            if token.is_empty() {
+                return Ok(kept);
+            }
+            path = format!("{first_page}&continue={}", escape(&token));
+        }
+    }
+
+    async fn patch_at(
+        &self,
+        kind: Kind,
+        path: String,
+        patch: Value,
+    ) -> Result<ResourceVersion, ApiError> {
+        let content_type = if patch.is_array() {
+            JSON_PATCH
+        } else {
+            MERGE_PATCH
+        };
+        let body = RequestBody {
+            content_type,
+            json: patch,
+        };
+        let path = format!("{path}?fieldManager=certkeel");
+        let response = self
+            .send(kind, Method::PATCH, path, METADATA, Some(body))
+            .await?;
+        let head: Head = parse(&response)?;
+        Ok(head.metadata.resource_version)
+    }
+
+    async fn send(
         &self,
         kind: Kind,
         method: Method,
         path: String,
         accept: &str,
-        content: Option<Content>,
-    ) -> Result<hyper::body::Bytes, ApiError> {
-        let verb = if content.is_some() { "write" } else { "read" };
-        let request = Request::builder()
+        body: Option<RequestBody>,
+    ) -> Result<Bytes, ApiError> {
+        let verb = if body.is_some() { "write" } else { "read" };
+        let builder = Request::builder()
             .method(method)
             .uri(path)
             .header(header::ACCEPT, accept);
-        let request = match content {
-            Some((format, body)) => request
-                .header(header::CONTENT_TYPE, format)
-                .body(body.to_string().into_bytes()),
-            None => request.body(Vec::new()),
+        let request = match body {
+            Some(body) => builder
+                .header(header::CONTENT_TYPE, body.content_type)
+                .body(body.json.to_string().into_bytes()),
+            None => builder.body(Vec::new()),
         };
-        match Box::pin(self.transport.send(request.map_err(ApiError::unavailable)?)).await {
-            Ok(Answer::Whole(body)) => Ok(body),
-            Ok(Answer::Stream(..)) => Err(ApiError::unavailable(
+        let request = request.map_err(ApiError::unavailable)?;
+        // The transport's future is large, and unboxed it would be part of every caller's.
+        match Box::pin(self.transport.send(request)).await {
+            Ok(ResponseBody::Complete(bytes)) => Ok(bytes),
+            Ok(ResponseBody::Watch { .. }) => Err(ApiError::unavailable(
                 "a single request was answered by a stream",
             )),
-            Err(fault) => {
-                if !fault.is_stale_read() {
+            Err(error) => {
+                if !error.is_stale_read() {
                     self.count_error(verb, kind);
                 }
-                Err(fault)
+                Err(error)
             }
         }
     }
 }
 
+/// Parses JSON from the API server. The error never quotes the input, which may hold a private key.
 pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    // The parser's message may quote a value, which may be a key.
     serde_json::from_slice(body).map_err(|error| {
         ApiError::unavailable(format!(
             "the API server's answer is unreadable at byte {}",
@@ -275,11 +283,31 @@ pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     })
 }
 
-fn found<T: DeserializeOwned>(
-    body: Result<hyper::body::Bytes, ApiError>,
+fn parse_if_found<T: DeserializeOwned>(
+    response: Result<Bytes, ApiError>,
 ) -> Result<Option<T>, ApiError> {
-    match body {
-        Err(fault) if fault.kind == ApiErrorKind::NotFound => Ok(None),
-        body => parse(&body?).map(Some),
+    match response {
+        Ok(body) => parse(&body).map(Some),
+        Err(error) if error.kind == ApiErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
     }
+}
+
+struct RequestBody {
+    content_type: &'static str,
+    json: Value,
+}
+
+/// One page of a list.
+#[derive(Deserialize)]
+struct ListJson<T> {
+    metadata: ListMetaJson,
+    items: Option<Vec<T>>,
+}
+
+#[derive(Deserialize)]
+struct ListMetaJson {
+    /// Empty on the last page.
+    #[serde(default, rename = "continue")]
+    continue_token: String,
 }

@@ -1,19 +1,22 @@
-//! How to reach the cluster.
+//! The user's choice of how to reach the cluster.
 
 use std::{fmt, panic::AssertUnwindSafe, sync::Arc};
 
-/// How to reach the cluster. `Settings` was released as unwind safe, which kube's types do not claim to be.
+/// How to reach the cluster.
+///
+/// The public `Settings` holds one, and was released as unwind safe. kube's types do not claim to
+/// be, hence `AssertUnwindSafe`.
 #[derive(Clone)]
 pub enum Connection {
-    /// As kubectl finds it.
-    Infer {
-        context: Option<String>,
-    },
+    /// Find the cluster as kubectl does: in the kubeconfig, or else by the Pod's service account.
+    Infer { context: Option<String> },
+    /// Open our own connections with this configuration.
     Config(Arc<AssertUnwindSafe<kube::Config>>),
+    /// Send every request through this client.
     Client(Arc<AssertUnwindSafe<kube::Client>>),
 }
 
-/// It shows no credentials.
+/// Leaves the configuration out, because it holds credentials.
 impl fmt::Debug for Connection {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

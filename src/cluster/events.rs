@@ -1,4 +1,4 @@
-//! Kubernetes Events on the Service. They are written on the side, and never hold up the work.
+//! Writes Kubernetes Events from a task of their own, so that they never hold up other work.
 
 use std::sync::Arc;
 
@@ -13,119 +13,91 @@ use crate::{
     text::sanitize,
 };
 
+const QUEUE_LENGTH: usize = 256;
+
+/// An Event that is still to be written.
 pub struct NewEvent {
     pub reason: String,
     pub message: String,
+    /// Whether its type is `Warning` and not `Normal`.
     pub warning: bool,
-    /// Names the occurrence, when several replicas may notice the same one.
+    /// Names the occurrence, when several replicas may notice the same one. It becomes part of the
+    /// Event's name, so only the first replica creates the Event.
     pub once_for: Option<String>,
 }
 
-/// What the Events are about.
+/// The `involvedObject` of a recorder's Events.
 pub enum EventSubject {
-    /// Whichever has the webhook's name at the time.
+    /// The Service that has the webhook's name when the Event is written.
     Watched(Arc<WebhookWatcher>),
     Service(Arc<Service>),
-    /// A reference to another kind of object.
+    /// An object reference to another kind.
     Other(Value),
 }
 
-pub struct Recorder(mpsc::Sender<Job>);
+/// Queues Events about one subject.
+pub struct Recorder {
+    queue: mpsc::Sender<RecorderMessage>,
+}
 
-enum Job {
+enum RecorderMessage {
     Write(Box<NewEvent>),
+    /// Is answered once the Events ahead of it have been handled.
     Flush(oneshot::Sender<()>),
 }
 
 impl Recorder {
-    /// The recorder, and the task that does its writing.
+    /// Returns the recorder, and the future that writes its Events. The caller must run the future,
+    /// which ends after the recorder is dropped.
     pub fn new(
         api: Arc<Api>,
         subject: EventSubject,
         pod_name: Option<String>,
     ) -> (Self, impl Future<Output = ()> + use<>) {
-        let (sender, mut jobs) = mpsc::channel(256);
-        let task = async move {
-            let mut failing = false;
-            while let Some(job) = jobs.recv().await {
-                let notice = match job {
-                    Job::Write(notice) => *notice,
-                    Job::Flush(done) => {
-                        done.send(()).unwrap_or_default();
-                        continue;
-                    }
-                };
-                let service = subject.reference();
-                let event = event(&api, &service, pod_name.as_deref(), notice);
-                let written = Box::pin(api.create::<IgnoredAny>(
-                    Kind::EVENT,
-                    service["namespace"].text(),
-                    event,
-                ))
-                .await;
-                let fault = written.err().filter(|fault| !fault.is_stale_read());
-                if let Some(fault) = &fault
-                    && !failing
-                {
-                    tracing::warn!("Events cannot be written: {fault}");
-                }
-                failing = fault.is_some();
-            }
-        };
-        (Self(sender), task)
+        let (queue, messages) = mpsc::channel(QUEUE_LENGTH);
+        (
+            Self { queue },
+            write_events(api, subject, pod_name, messages),
+        )
     }
 
-    /// Drops the Event if too many are waiting.
-    pub fn record(&self, notice: NewEvent) {
-        self.0
-            .try_send(Job::Write(Box::new(notice)))
-            .unwrap_or_default();
+    /// Queues the Event, or discards it if the queue is full.
+    pub fn record(&self, event: NewEvent) {
+        // Losing an Event is better than waiting for a slow API server.
+        let _ = self.queue.try_send(RecorderMessage::Write(Box::new(event)));
     }
 
+    /// Waits until the queued Events have been handled. Returns at once if the queue is full.
     pub async fn flush(&self) {
         let (done, flushed) = oneshot::channel();
-        if self.0.try_send(Job::Flush(done)).is_ok() {
-            flushed.await.unwrap_or_default();
+        if self.queue.try_send(RecorderMessage::Flush(done)).is_ok() {
+            // An error means that the writing task has ended, so there is nothing to wait for.
+            let _ = flushed.await;
         }
     }
 }
 
-impl EventSubject {
-    fn reference(&self) -> Value {
-        let (mut reference, namespace) = match self {
-            Self::Other(reference) => return reference.clone(),
-            Self::Service(service) => (json!(service.as_owner()), &service.metadata.namespace),
-            Self::Watched(watcher) => {
-                let unseen = || json!({"apiVersion": "v1", "kind": "Service", "name": watcher.spec.owner.name()});
-                (
-                    watcher
-                        .view()
-                        .owner_reference
-                        .as_ref()
-                        .map_or_else(unseen, |owner| json!(owner)),
-                    &watcher.spec.namespace,
-                )
-            }
-        };
-        reference["namespace"] = namespace.as_str().into();
-        reference
-    }
-}
-
-pub fn event(api: &Api, service: &Value, pod_name: Option<&str>, notice: NewEvent) -> Value {
-    let suffix = notice
-        .once_for
-        .unwrap_or_else(|| format!("{:x}", jiff::Timestamp::now().as_nanosecond()));
+/// The Event object to create for `event`.
+pub(super) fn event_json(
+    api: &Api,
+    involved_object: &Value,
+    pod_name: Option<&str>,
+    event: NewEvent,
+) -> Value {
+    let suffix = match event.once_for {
+        Some(occurrence) => occurrence,
+        None => format!("{:x}", jiff::Timestamp::now().as_nanosecond()),
+    };
     let now = rfc3339(api.now().wall);
     json!({
         "metadata": {
-            "name": format!("{}.{suffix}", service["name"].text()),
+            "name": format!("{}.{suffix}", involved_object["name"].text()),
             "labels": {"app.kubernetes.io/managed-by": "certkeel"},
         },
-        "involvedObject": service,
-        "type": if notice.warning { "Warning" } else { "Normal" },
-        "reason": notice.reason,
-        "message": sanitize(&notice.message),
+        "involvedObject": involved_object,
+        "type": if event.warning { "Warning" } else { "Normal" },
+        "reason": event.reason,
+        "message": sanitize(&event.message),
         "source": {"component": "certkeel"},
         "reportingComponent": "certkeel",
         "reportingInstance": pod_name,
@@ -133,4 +105,62 @@ pub fn event(api: &Api, service: &Value, pod_name: Option<&str>, notice: NewEven
         "lastTimestamp": now,
         "count": 1,
     })
+}
+
+async fn write_events(
+    api: Arc<Api>,
+    subject: EventSubject,
+    pod_name: Option<String>,
+    mut messages: mpsc::Receiver<RecorderMessage>,
+) {
+    let mut is_failing = false;
+    while let Some(message) = messages.recv().await {
+        let event = match message {
+            RecorderMessage::Write(event) => *event,
+            RecorderMessage::Flush(done) => {
+                // The caller may have stopped waiting.
+                let _ = done.send(());
+                continue;
+            }
+        };
+        let involved_object = subject.reference();
+        let namespace = involved_object["namespace"].text();
+        let body = event_json(&api, &involved_object, pod_name.as_deref(), event);
+        match Box::pin(api.create::<IgnoredAny>(Kind::EVENT, namespace, body)).await {
+            Err(error) if !error.is_stale_read() => {
+                if !is_failing {
+                    tracing::warn!("Events cannot be written: {error}");
+                }
+                is_failing = true;
+            }
+            // A conflict means that another replica has written the same Event.
+            _ => is_failing = false,
+        }
+    }
+}
+
+impl EventSubject {
+    fn reference(&self) -> Value {
+        match self {
+            Self::Watched(watcher) => {
+                let spec = &watcher.spec;
+                let service = match &watcher.view().owner_reference {
+                    Some(service) => json!(service),
+                    None => {
+                        json!({"apiVersion": "v1", "kind": "Service", "name": spec.owner.name()})
+                    }
+                };
+                with_namespace(service, &spec.namespace)
+            }
+            Self::Service(service) => {
+                with_namespace(json!(service.as_owner()), &service.metadata.namespace)
+            }
+            Self::Other(reference) => reference.clone(),
+        }
+    }
+}
+
+fn with_namespace(mut reference: Value, namespace: &str) -> Value {
+    reference["namespace"] = namespace.into();
+    reference
 }

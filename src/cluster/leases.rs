@@ -99,6 +99,6 @@ pub async fn published(
 fn timestamp(api: &Api) -> String {
     format!(
         "{:.6}",
-        jiff::Timestamp::from_millisecond(api.transport.clock.millis()).unwrap_or_default()
+        jiff::Timestamp::from_millisecond(api.transport.clock.unix_millis()).unwrap_or_default()
     )
 }

@@ -12,6 +12,7 @@ pub mod events;
 pub mod forward;
 pub mod leases;
 pub mod lookup;
+mod mutex;
 pub mod owners;
 pub mod permissions;
 pub mod pods;

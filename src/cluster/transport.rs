@@ -1,10 +1,11 @@
-//! What every request goes through: a deadline, `Retry-After`, the clock, and the choice of a healthy connection.
+//! Sends each request on a healthy connection, with a deadline and with respect for `Retry-After`.
 //!
-//! kube's retry layer would try a 503 again on the same connection, and forgets `Retry-After` when a caller gives up.
+//! kube's retry layer does not fit. It would try a 503 again on the same connection, and it forgets
+//! `Retry-After` when a caller gives up.
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -13,201 +14,226 @@ use hyper::body::Bytes;
 use kube::{Client, client::Body};
 use tokio::time::{Instant, timeout};
 
-use super::{connect::Endpoint, refusal, time::Clock};
-use crate::api_error::ApiError;
+use super::{connect::endpoint::Endpoint, mutex::lock, refusal, time::ApiServerClock};
+use crate::{api_error::ApiError, error::Error};
 
-/// Longer than the 10 s that an API server gives a webhook by default, so that its verdict is heard.
+const USER_AGENT: &str = concat!("certkeel/", env!("CARGO_PKG_VERSION"));
+/// Longer than the 10 s that an API server gives a webhook by default, so that a webhook's timeout
+/// is reported as such.
 const DEADLINE: Duration = Duration::from_secs(12);
 /// As many as kubectl makes.
-const MOST_ATTEMPTS: u32 = 10;
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// API servers allow a connection 100 streams, and watches must leave room for the other requests.
-const USERS_PER_CONNECTION: usize = 80;
+const MAX_ATTEMPTS: u32 = 10;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+/// The `Date` header of a slower response may be too old to set the clock by.
+const PROMPT_RESPONSE: Duration = Duration::from_secs(2);
+/// API servers allow 100 streams on a connection, and watches must leave room for other requests.
+const STREAMS_PER_CONNECTION: usize = 80;
 
+/// The connections to one cluster.
 pub struct Transport {
-    pub clock: Clock,
-    /// `None` with a client of the user's, which is then the only connection.
+    /// Set from the responses.
+    pub clock: ApiServerClock,
+    /// `None` if the user has supplied a client, which is then the only connection.
     pub(super) endpoint: Option<Arc<Endpoint>>,
+    /// Each request and each open watch holds a clone, so the strong count measures the load.
     connections: Mutex<Vec<Arc<Client>>>,
-    /// Until when each path must not be asked for.
-    pauses: Mutex<BTreeMap<String, Instant>>,
+    /// For each path that got a `Retry-After`, the time before which it must not be requested.
+    paused_until: Mutex<BTreeMap<String, Instant>>,
 }
 
-/// The body of a successful answer.
-pub enum Answer {
-    Whole(Bytes),
-    /// A watch, with the connection that it occupies.
-    Stream(Body, Arc<Client>),
+/// The body of a successful response.
+pub enum ResponseBody {
+    Complete(Bytes),
+    /// An open watch. Keep `connection` for as long as `body`, so that the watch counts as load.
+    Watch {
+        body: Body,
+        connection: Arc<Client>,
+    },
 }
 
-enum Attempt {
-    Answered(Answer),
+/// How the API server has responded to one attempt.
+enum AttemptOutcome {
+    Succeeded(ResponseBody),
     Failed(ApiError),
-    ComeBackIn(Duration, ApiError),
+    RetryAfter(Duration, ApiError),
 }
 
 impl Transport {
-    pub fn to(endpoint: Arc<Endpoint>, first: Client) -> Self {
-        Self {
+    /// A transport that opens connections as it needs them. Fails if the credentials are unusable.
+    pub fn with_endpoint(endpoint: Arc<Endpoint>) -> Result<Self, Error> {
+        let first_connection = endpoint.client()?;
+        Ok(Self {
             endpoint: Some(endpoint),
-            ..Self::through(first)
-        }
+            ..Self::with_client(first_connection)
+        })
     }
 
-    pub fn through(client: Client) -> Self {
+    /// A transport that sends everything through `client`.
+    pub fn with_client(client: Client) -> Self {
         Self {
-            clock: Clock::new(),
+            clock: ApiServerClock::new(),
             endpoint: None,
-            connections: vec![Arc::new(client)].into(),
-            pauses: Mutex::default(),
+            connections: Mutex::new(vec![Arc::new(client)]),
+            paused_until: Mutex::default(),
         }
     }
 
-    /// Later requests go over new connections, which a load balancer may lead to another API server.
+    /// Makes later requests use new connections, which a load balancer may route to another API
+    /// server.
     pub fn reconnect(&self) {
         if self.endpoint.is_some() {
             lock(&self.connections).clear();
         }
     }
 
-    pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Answer, ApiError> {
+    /// Sends the request, and repeats it only if the API server asks for that.
+    pub async fn send(&self, request: Request<Vec<u8>>) -> Result<ResponseBody, ApiError> {
         let path = request.uri().path();
         let mut attempts = 0;
         loop {
-            let paused_until = lock(&self.pauses).get(path).copied();
-            if let Some(moment) = paused_until {
-                tokio::time::sleep_until(moment).await;
-                lock(&self.pauses).retain(|_, until| *until > Instant::now());
-            }
+            self.wait_while_paused(path).await;
             attempts += 1;
             match self.attempt(request.clone()).await? {
-                Attempt::Answered(answer) => return Ok(answer),
-                Attempt::Failed(fault) => return Err(fault),
-                Attempt::ComeBackIn(pause, fault) => {
-                    lock(&self.pauses)
-                        .insert(path.to_owned(), Instant::now() + pause.min(LONGEST_PAUSE));
-                    if attempts == MOST_ATTEMPTS {
-                        return Err(fault);
+                AttemptOutcome::Succeeded(body) => return Ok(body),
+                AttemptOutcome::Failed(error) => return Err(error),
+                AttemptOutcome::RetryAfter(pause, error) => {
+                    let until = Instant::now() + pause.min(MAX_RETRY_AFTER);
+                    lock(&self.paused_until).insert(path.to_owned(), until);
+                    if attempts == MAX_ATTEMPTS {
+                        return Err(error);
                     }
                 }
             }
         }
     }
 
-    async fn attempt(&self, mut request: Request<Vec<u8>>) -> Result<Attempt, ApiError> {
-        let agent = HeaderValue::from_static(concat!("certkeel/", env!("CARGO_PKG_VERSION")));
-        request.headers_mut().insert(header::USER_AGENT, agent);
-        // A plugin may wait for a person to log in, so the deadline starts after it.
+    async fn wait_while_paused(&self, path: &str) {
+        let until = lock(&self.paused_until).get(path).copied();
+        if let Some(until) = until {
+            tokio::time::sleep_until(until).await;
+            lock(&self.paused_until).retain(|_, until| *until > Instant::now());
+        }
+    }
+
+    /// An error means that there was no complete response.
+    async fn attempt(&self, mut request: Request<Vec<u8>>) -> Result<AttemptOutcome, ApiError> {
+        let headers = request.headers_mut();
+        headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        // A credential plugin may wait for a person to log in, so the deadline starts after it.
         if let Some(endpoint) = &self.endpoint
-            && let Some(login) = endpoint.credentials.header().await?
+            && let Some(authorization) = endpoint.credentials.header().await?
         {
-            request.headers_mut().insert(header::AUTHORIZATION, login);
+            headers.insert(header::AUTHORIZATION, authorization);
         }
-        let connection = self.connection()?;
-        let attempt = timeout(DEADLINE, self.exchange(&connection, request)).await;
-        let attempt = attempt.unwrap_or_else(|_| Err(self.unreachable(&ApiError::no_answer())));
-        if attempt.is_err() {
-            self.give_up(&connection);
+        let connection = self.pick_connection()?;
+        let result = match timeout(DEADLINE, self.exchange(&connection, request)).await {
+            Ok(result) => result,
+            Err(_) => Err(self.unreachable(&ApiError::no_answer())),
+        };
+        if result.is_err() {
+            self.retire(&connection);
         }
-        attempt
+        result
     }
 
     async fn exchange(
         &self,
         connection: &Arc<Client>,
         request: Request<Vec<u8>>,
-    ) -> Result<Attempt, ApiError> {
-        let is_watch = request
-            .uri()
-            .query()
-            .is_some_and(|query| query.split('&').any(|term| term == "watch=true"));
-        let sent = Instant::now();
+    ) -> Result<AttemptOutcome, ApiError> {
+        let is_watch = is_watch(&request);
+        let sent_at = Instant::now();
         let response = connection
             .send(request.map(Body::from))
             .await
             .map_err(|error| self.unreachable(&error))?;
-        if sent.elapsed() < Duration::from_secs(2) {
-            self.clock.read(
-                response
-                    .headers()
-                    .get(header::DATE)
-                    .map_or(&[], HeaderValue::as_bytes),
-            );
+        if sent_at.elapsed() < PROMPT_RESPONSE {
+            let date = response.headers().get(header::DATE);
+            self.clock
+                .observe_date(date.map_or(&[], HeaderValue::as_bytes));
         }
+
         let code = response.status();
-        if code.is_success() && is_watch {
-            return Ok(Attempt::Answered(Answer::Stream(
-                response.into_body(),
-                connection.clone(),
-            )));
-        }
         let pause = retry_after(&response);
-        let body = response
-            .into_body()
+        let body = response.into_body();
+        if code.is_success() && is_watch {
+            let connection = connection.clone();
+            return Ok(AttemptOutcome::Succeeded(ResponseBody::Watch {
+                body,
+                connection,
+            }));
+        }
+        let bytes = body
             .collect_bytes()
             .await
             .map_err(|error| self.unreachable(&error))?;
         if code.is_success() {
-            return Ok(Attempt::Answered(Answer::Whole(body)));
+            return Ok(AttemptOutcome::Succeeded(ResponseBody::Complete(bytes)));
         }
 
-        let fault = refusal::from_answer(code, &body);
-        if code == StatusCode::UNAUTHORIZED
-            && let Some(endpoint) = &self.endpoint
-        {
-            endpoint.credentials.rejected();
-        }
-        // A webhook's failure is a 500 too, and says nothing about the connection.
-        if code == StatusCode::UNAUTHORIZED || code.is_server_error() && !fault.is_refusal() {
-            self.give_up(connection);
-        }
+        let error = refusal::from_response(code, &bytes);
+        self.note_failure(connection, code, &error);
         Ok(match pause {
-            Some(pause) => Attempt::ComeBackIn(pause, fault),
-            None => Attempt::Failed(fault),
+            Some(pause) => AttemptOutcome::RetryAfter(pause, error),
+            None => AttemptOutcome::Failed(error),
         })
     }
 
-    fn connection(&self) -> Result<Arc<Client>, ApiError> {
-        let mut connections = lock(&self.connections);
-        let has_room = |it: &&Arc<Client>| {
-            self.endpoint.is_none() || Arc::strong_count(it) < USERS_PER_CONNECTION
-        };
-        if let Some(connection) = connections.iter().find(has_room) {
-            return Ok(connection.clone());
+    /// Stops using the credentials or the connection, if the failure may be due to them.
+    fn note_failure(&self, connection: &Arc<Client>, code: StatusCode, error: &ApiError) {
+        if code == StatusCode::UNAUTHORIZED {
+            if let Some(endpoint) = &self.endpoint {
+                endpoint.credentials.note_rejection();
+            }
+            // A new client certificate takes effect only on a new connection.
+            self.retire(connection);
         }
-        let endpoint = self.endpoint.as_ref().ok_or_else(ApiError::no_answer)?;
+        // A webhook's failure is a 500 too, and says nothing about the connection.
+        if code.is_server_error() && !error.is_refusal() {
+            self.retire(connection);
+        }
+    }
+
+    fn pick_connection(&self) -> Result<Arc<Client>, ApiError> {
+        let mut connections = lock(&self.connections);
+        let Some(endpoint) = &self.endpoint else {
+            return connections.first().cloned().ok_or_else(ApiError::no_answer);
+        };
+        for connection in connections.iter() {
+            if Arc::strong_count(connection) < STREAMS_PER_CONNECTION {
+                return Ok(connection.clone());
+            }
+        }
         let connection = Arc::new(endpoint.client().map_err(ApiError::unavailable)?);
         connections.push(connection.clone());
         Ok(connection)
     }
 
-    /// The connection gets no further request. It closes when its watches have ended.
-    fn give_up(&self, connection: &Arc<Client>) {
+    /// Sends no further request on the connection. It closes when its watches have ended.
+    fn retire(&self, connection: &Arc<Client>) {
         if self.endpoint.is_some() {
             lock(&self.connections).retain(|other| !Arc::ptr_eq(other, connection));
         }
     }
 
     fn unreachable(&self, error: &dyn std::error::Error) -> ApiError {
-        refusal::unreachable(
-            error,
-            self.endpoint.as_ref().and_then(|endpoint| endpoint.proxy()),
-        )
+        let proxy = self.endpoint.as_ref().and_then(|endpoint| endpoint.proxy());
+        refusal::unreachable(error, proxy)
     }
 }
 
+fn is_watch(request: &Request<Vec<u8>>) -> bool {
+    let query = request.uri().query().unwrap_or_default();
+    query.split('&').any(|parameter| parameter == "watch=true")
+}
+
+/// How long to wait before the request is repeated, or `None` if it should not be.
 fn retry_after(response: &Response<Body>) -> Option<Duration> {
     let header = response.headers().get(header::RETRY_AFTER);
-    let asked = header
-        .and_then(|seconds| seconds.to_str().ok()?.parse().ok())
-        .map(Duration::from_secs);
+    let seconds = header.and_then(|header| header.to_str().ok()?.parse().ok());
     match response.status() {
-        StatusCode::TOO_MANY_REQUESTS => Some(asked.unwrap_or(Duration::from_secs(1))),
-        code if code.is_server_error() => asked,
+        StatusCode::TOO_MANY_REQUESTS => Some(Duration::from_secs(seconds.unwrap_or(1))),
+        code if code.is_server_error() => seconds.map(Duration::from_secs),
         _ => None,
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

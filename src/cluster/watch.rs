@@ -1,4 +1,4 @@
-//! Following objects with kube-runtime's watcher.
+//! Keeps one list and watch going with kube-runtime's watcher, over our own transport.
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
@@ -20,7 +20,7 @@ use tokio::{sync::Semaphore, time::Instant};
 use super::{
     api::{Api, parse},
     refusal,
-    transport::{Answer, Transport},
+    transport::{ResponseBody, Transport},
 };
 use crate::{
     api_error::ApiError,
@@ -31,195 +31,223 @@ use crate::{
     },
 };
 
-/// kube keeps a watch's buffer at the size of its longest event, which for 200 CRDs of 500 KB would be over 100 MB.
-/// So a watch ends after an event of this size, and the watcher resumes it with a new buffer.
+/// A watch is ended after an event of this many bytes, and kube resumes it with a new buffer.
+///
+/// kube keeps a watch's buffer at the size of its longest event, which for 200 CRDs of 500 KB would
+/// add up to over 100 MB.
 pub const LARGE_EVENT: usize = 64 << 10;
+/// A page of a list can be megabytes, so only this many lists run at once.
+const CONCURRENT_LISTS: usize = 6;
+/// A watch that fails after this long has been healthy, so the backoff starts again.
+const HEALTHY_AFTER: Duration = Duration::from_secs(30);
+/// kube reopens an ended watch at once. Without this limit, a server that ends every watch would be
+/// flooded with requests.
+const MIN_REOPEN_INTERVAL: Duration = Duration::from_secs(1);
 
-/// An object that is still JSON. Stores parse it, so the watcher's code exists once, and kube logs no Secret.
+/// An object that is still JSON.
+///
+/// The caches parse it later. That way kube's generic watcher is compiled only once, and kube has
+/// no Secret to log.
 #[derive(Clone)]
-pub struct Unparsed {
-    /// Boxed, since the watcher's state has room for several objects.
+pub struct UnparsedObject {
+    /// Has only the name, namespace and version. It is boxed, because the state of kube's watcher
+    /// has room for several objects.
     pub metadata: Box<ObjectMeta>,
     pub json: Box<RawValue>,
 }
 
-pub enum Update {
+/// One step of a list and watch.
+pub enum WatchUpdate {
     /// A list begins. Changes before it may have been missed.
     ListStarted,
-    Listed(Unparsed),
+    Listed(UnparsedObject),
     ListEnded,
-    Put(Unparsed),
-    Gone(Unparsed),
+    AddedOrModified(UnparsedObject),
+    Deleted(UnparsedObject),
+    /// The list or the watch has failed. A new list follows after a pause.
     Failed(ApiError),
 }
 
-/// What all watches of a process share.
-pub struct Watcher {
+/// Receives each update. If it returns an error, the watch fails and starts again with a list.
+pub type UpdateHandler<'a> = &'a mut (dyn FnMut(WatchUpdate) -> Result<(), ApiError> + Send);
+
+/// Runs all the watches of a process.
+pub struct WatchClient {
     pub api: Arc<Api>,
     client: Client,
-    /// A page can be megabytes, so only a few lists run at once.
-    lists: Semaphore,
+    list_permits: Semaphore,
 }
 
-/// Takes each update. An error has the watch start again.
-pub type Report<'a> = &'a mut (dyn FnMut(Update) -> Result<(), ApiError> + Send);
-
-impl Watcher {
+impl WatchClient {
     pub fn new(api: Arc<Api>) -> Self {
         let transport = api.transport.clone();
-        let client = Client::new(
-            tower::service_fn(move |request| relay(transport.clone(), request)),
-            "",
-        );
+        let service = tower::service_fn(move |request| relay(transport.clone(), request));
         Self {
             api,
-            client,
-            lists: Semaphore::new(6),
+            client: Client::new(service, ""),
+            list_permits: Semaphore::new(CONCURRENT_LISTS),
         }
     }
 
-    /// Reports every change to what `query` selects, and reopens a watch that has lasted `lifetime`. It never ends.
-    pub async fn follow(&self, query: &Query, lifetime: Duration, report: Report<'_>) {
+    /// Passes every change to the objects of `query` to `handler`, and reopens the watch each time
+    /// that it has lasted for `lifetime`. Never returns.
+    pub async fn run(&self, query: &Query, lifetime: Duration, handler: UpdateHandler<'_>) {
         let mut failures = 0;
         loop {
-            let began = Instant::now();
-            // After a failure the watcher resumes without a word. Only a new list shows that all is well again.
-            let fault = self.list_and_watch(query, lifetime, report).await;
+            let started = Instant::now();
+            // After a failure, kube's watcher would resume with no event that says so. It is
+            // replaced instead, so that a new list shows when the cache is current again.
+            let error = self.watch_until_error(query, lifetime, handler).await;
             self.api.count_error("read", query.kind);
-            drop(report(Update::Failed(fault)));
-            failures = if began.elapsed() > Duration::from_secs(30) {
-                0
+            // The watch starts again whatever the handler returns.
+            let _ = handler(WatchUpdate::Failed(error));
+            if started.elapsed() > HEALTHY_AFTER {
+                failures = 0;
             } else {
-                failures + 1
-            };
+                failures += 1;
+            }
             let pause = backoff(Duration::from_millis(100), failures, Duration::from_secs(8));
-            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            let jitter = 0.5 + fastrand::f64() / 2.0;
+            tokio::time::sleep(pause.mul_f64(jitter)).await;
         }
     }
 
-    async fn list_and_watch(
+    async fn watch_until_error(
         &self,
         query: &Query,
         lifetime: Duration,
-        report: Report<'_>,
+        handler: UpdateHandler<'_>,
     ) -> ApiError {
-        let objects = match &query.namespace {
-            Some(namespace) => {
-                kube::Api::<Unparsed>::namespaced_with(self.client.clone(), namespace, &query.kind)
-            }
-            None => kube::Api::all_with(self.client.clone(), &query.kind),
+        let client = self.client.clone();
+        let objects: kube::Api<UnparsedObject> = match &query.namespace {
+            Some(namespace) => kube::Api::namespaced_with(client, namespace, &query.kind),
+            None => kube::Api::all_with(client, &query.kind),
         };
-        // The watcher also gives a watch up that has been silent for this long.
-        let seconds = u32::try_from(lifetime.as_secs()).unwrap_or(u32::MAX);
-        let config = watcher::Config::default()
-            .timeout(seconds)
-            .page_size(query.page_size());
-        let config = match &query.selector {
-            Selector::All => config,
-            Selector::Name(name) => config.fields(&format!("metadata.name={name}")),
-            Selector::Labels(labels) => config.labels(labels),
-        };
-        let mut events = watcher::watcher(objects, config).boxed();
-        let mut turn = None;
+        let mut events = watcher::watcher(objects, watcher_config(query, lifetime)).boxed();
+        let mut list_permit = None;
         while let Some(event) = events.next().await {
             let update = match event {
                 Ok(Event::Init) => {
-                    turn = self.lists.acquire().await.ok();
-                    Update::ListStarted
+                    list_permit = self.list_permits.acquire().await.ok();
+                    WatchUpdate::ListStarted
                 }
-                Ok(Event::InitApply(object)) => Update::Listed(object),
+                Ok(Event::InitApply(object)) => WatchUpdate::Listed(object),
                 Ok(Event::InitDone) => {
-                    drop(turn.take());
-                    Update::ListEnded
+                    drop(list_permit.take());
+                    WatchUpdate::ListEnded
                 }
-                Ok(Event::Apply(object)) => Update::Put(object),
-                Ok(Event::Delete(object)) => Update::Gone(object),
-                // Our version is too old to go on from, and the watcher lists again.
+                Ok(Event::Apply(object)) => WatchUpdate::AddedOrModified(object),
+                Ok(Event::Delete(object)) => WatchUpdate::Deleted(object),
+                // Our version is too old to resume from, and kube lists again by itself.
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
-                Err(error) => return fault_in(&error),
+                Err(error) => return to_api_error(&error),
             };
-            if let Err(fault) = report(update) {
-                return fault;
+            if let Err(error) = handler(update) {
+                return error;
             }
         }
         ApiError::unavailable("a watch has ended")
     }
 }
 
-/// Sends the watcher's requests through our transport. Failures travel as a `ApiError`, which kube does not log.
+fn watcher_config(query: &Query, lifetime: Duration) -> watcher::Config {
+    // kube also gives up on a watch that has been silent for this long.
+    let timeout = u32::try_from(lifetime.as_secs()).unwrap_or(u32::MAX);
+    let config = watcher::Config::default()
+        .timeout(timeout)
+        .page_size(query.page_size());
+    match &query.selector {
+        Selector::All => config,
+        Selector::Name(name) => config.fields(&format!("metadata.name={name}")),
+        Selector::Labels(labels) => config.labels(labels),
+    }
+}
+
+/// Finds the error that [`relay`] has returned, inside those that kube has wrapped around it.
+fn to_api_error(error: &watcher::Error) -> ApiError {
+    let mut next: Option<&dyn std::error::Error> = Some(error);
+    while let Some(cause) = next {
+        if let Some(api_error) = cause.downcast_ref::<ApiError>() {
+            return api_error.clone();
+        }
+        next = cause.source();
+    }
+    refusal::unreachable(error, None)
+}
+
+/// Sends one of kube's requests through our transport. A failure is returned as an [`ApiError`] and
+/// not as a response, so that kube does not log it.
 async fn relay(
     transport: Arc<Transport>,
     request: Request<Body>,
 ) -> Result<Response<UnsyncBoxBody<Bytes, kube::Error>>, ApiError> {
-    let body = match transport.send(request.map(|_| Vec::new())).await? {
-        Answer::Whole(bytes) => Full::new(bytes)
+    let request = request.map(|_| Vec::new());
+    let body = match transport.send(request).await? {
+        ResponseBody::Complete(bytes) => Full::new(bytes)
             .map_err(|never| match never {})
             .boxed_unsync(),
-        Answer::Stream(body, connection) => {
-            let open = OpenWatch {
-                body,
-                _connection: connection,
-                opened: Instant::now(),
-                event_size: 0,
-                over: false,
-            };
-            // kube holds on to the last frame, and with it to the connection's whole buffer. An empty one frees that.
-            let then_empty = |frame| stream::iter([frame, Ok(Frame::data(Bytes::new()))]);
-            StreamBody::new(stream::unfold(open, OpenWatch::next_frame).flat_map(then_empty))
-                .boxed_unsync()
-        }
+        ResponseBody::Watch { body, connection } => OpenWatch::new(body, connection).into_body(),
     };
     Ok(Response::new(body))
 }
 
+/// The body of a watch response, which ends early after a [`LARGE_EVENT`].
 struct OpenWatch {
     body: Body,
+    /// Makes the watch count towards the connection's load.
     _connection: Arc<Client>,
-    opened: Instant,
-    /// Bytes since the last frame that ended with a whole event.
+    opened_at: Instant,
+    /// The bytes received since the last frame that ended with a whole event.
     event_size: usize,
-    over: bool,
+    had_large_event: bool,
 }
 
 impl OpenWatch {
+    fn new(body: Body, connection: Arc<Client>) -> Self {
+        Self {
+            body,
+            _connection: connection,
+            opened_at: Instant::now(),
+            event_size: 0,
+            had_large_event: false,
+        }
+    }
+
+    fn into_body(self) -> UnsyncBoxBody<Bytes, kube::Error> {
+        // kube holds on to the last frame, and with it to the connection's whole buffer. An empty
+        // frame after each real one frees that buffer.
+        let then_empty = |frame| stream::iter([frame, Ok(Frame::data(Bytes::new()))]);
+        let frames = stream::unfold(self, Self::next_frame).flat_map(then_empty);
+        StreamBody::new(frames).boxed_unsync()
+    }
+
     async fn next_frame(mut self) -> Option<(Result<Frame<Bytes>, kube::Error>, Self)> {
-        if self.over {
+        if self.had_large_event {
             return None;
         }
         let Some(frame) = self.body.frame().await else {
-            // The watcher reopens at once, so a server that ends every watch would get a storm.
-            tokio::time::sleep_until(self.opened + Duration::from_secs(1)).await;
+            tokio::time::sleep_until(self.opened_at + MIN_REOPEN_INTERVAL).await;
             return None;
         };
         if let Some(data) = frame.as_ref().ok().and_then(Frame::data_ref) {
             self.event_size += data.len();
             if data.ends_with(b"\n") {
-                self.over = std::mem::take(&mut self.event_size) >= LARGE_EVENT;
+                self.had_large_event = self.event_size >= LARGE_EVENT;
+                self.event_size = 0;
             }
         }
         Some((frame, self))
     }
 }
 
-fn fault_in(error: &watcher::Error) -> ApiError {
-    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
-        error.source()
-    });
-    causes
-        .find_map(|cause| cause.downcast_ref::<ApiError>().cloned())
-        .unwrap_or_else(|| refusal::unreachable(error, None))
-}
-
-impl<'de> Deserialize<'de> for Unparsed {
+impl<'de> Deserialize<'de> for UnparsedObject {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
-        let head = parse::<Head>(json.get().as_bytes())
-            .map_err(D::Error::custom)?
-            .metadata;
+        let head: Head = parse(json.get().as_bytes()).map_err(D::Error::custom)?;
         let metadata = ObjectMeta {
-            name: Some(head.name),
-            namespace: Some(head.namespace),
-            resource_version: Some(head.resource_version.to_string()),
+            name: Some(head.metadata.name),
+            namespace: Some(head.metadata.namespace),
+            resource_version: Some(head.metadata.resource_version.to_string()),
             ..ObjectMeta::default()
         };
         Ok(Self {
@@ -229,13 +257,14 @@ impl<'de> Deserialize<'de> for Unparsed {
     }
 }
 
-impl std::fmt::Debug for Unparsed {
+/// Shows only the name, because the JSON may be a Secret.
+impl std::fmt::Debug for UnparsedObject {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str(self.metadata.name.as_deref().unwrap_or_default())
     }
 }
 
-impl kube::Resource for Unparsed {
+impl kube::Resource for UnparsedObject {
     type DynamicType = Kind;
     type Scope = DynamicResourceScope;
 

@@ -1,4 +1,4 @@
-//! What the watches have seen. A store belongs to no one webhook: all who ask the same query share it.
+//! Holds what the watches have seen. Everyone who asks for the same query shares one cache.
 
 use std::{
     any::Any,
@@ -12,164 +12,150 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     api::{Api, parse},
-    transport::lock,
-    watch::{Unparsed, Update, Watcher},
+    mutex::lock,
+    watch::{UnparsedObject, WatchClient, WatchUpdate},
 };
 use crate::{
     api_error::ApiError,
     model::{kind::Query, snapshot::Known, watched::Watched},
 };
 
-/// Hands out stores. A store's watch runs for as long as someone holds it.
+const LIFETIME_PER_WATCH: Duration = Duration::from_secs(90);
+const MIN_LIFETIME: Duration = Duration::from_secs(8 * 60);
+const MAX_LIFETIME: Duration = Duration::from_secs(12 * 3600);
+
+/// All the caches of a process, by query.
 pub struct WatchCaches {
-    watcher: Arc<Watcher>,
-    open: Mutex<BTreeMap<Query, Weak<dyn AnyStore>>>,
+    client: WatchClient,
+    caches: Mutex<BTreeMap<Query, Weak<dyn AnyWatchCache>>>,
 }
 
+/// The cache of one query. Its watch runs until the cache is dropped.
 pub struct WatchCache<T> {
     pub query: Query,
-    state: Arc<State<T>>,
-    _watch: AbortOnDropHandle<()>,
+    state: Arc<CacheState<T>>,
+    _watch_task: AbortOnDropHandle<()>,
 }
 
 /// The objects that one query selects.
 pub struct Listing<T> {
-    /// By namespace and name. `None` until a first list has ended.
-    objects: Option<Objects<T>>,
+    /// `None` until the first list has ended.
+    objects: Option<CachedObjects<T>>,
     /// Why the watch fails, while it does. The objects are then the last ones seen.
     pub watch_error: Option<ApiError>,
-}
-
-/// Most stores have one object, and a map reserves room for eleven. So keys and values are small.
-type Objects<T> = BTreeMap<Box<str>, Versioned<T>>;
-
-struct Versioned<T> {
-    version: Box<str>,
-    object: Arc<T>,
-}
-
-struct State<T> {
-    listing: Mutex<Listing<T>>,
-    listeners: Mutex<Vec<Weak<Notify>>>,
-    restart: Notify,
-}
-
-trait AnyStore: Any + Send + Sync {
-    fn restart(&self);
 }
 
 impl WatchCaches {
     pub fn new(api: Arc<Api>) -> Arc<Self> {
         Arc::new(Self {
-            watcher: Arc::new(Watcher::new(api)),
-            open: Mutex::default(),
+            client: WatchClient::new(api),
+            caches: Mutex::default(),
         })
     }
 
-    /// The store of `query`. `listener` is notified of each change, for as long as it lives.
+    /// Returns the cache of `query`, and starts its watch if there is none yet. `listener` is
+    /// notified of each change, for as long as it lives.
     pub fn watch<T: Watched>(
         self: &Arc<Self>,
         query: Query,
         listener: &Arc<Notify>,
     ) -> Arc<WatchCache<T>> {
-        let mut open = lock(&self.open);
-        let shared = open.get(&query).and_then(Weak::upgrade);
-        let store =
-            match shared.and_then(|store| (store as Arc<dyn Any + Send + Sync>).downcast().ok()) {
-                Some(store) => store,
-                None => {
-                    let store = self.start(query.clone());
-                    open.retain(|_, store| store.strong_count() > 0);
-                    open.insert(query, Arc::downgrade(&store) as Weak<dyn AnyStore>);
-                    store
-                }
-            };
-        let listener = Arc::downgrade(listener);
-        let mut listeners = lock(&store.state.listeners);
-        listeners.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&listener));
-        listeners.push(listener);
-        drop(listeners);
-        store
+        let cache = self.find_or_start(query);
+        cache.state.add_listener(listener);
+        cache
     }
 
-    /// Starts every watch afresh, on a new connection. For when they have fallen silent.
+    /// Starts every watch again with a list, on a new connection. This is for watches that have
+    /// fallen silent.
     pub fn reconnect(&self) {
-        self.watcher.api.transport.reconnect();
-        lock(&self.open)
-            .values()
-            .filter_map(Weak::upgrade)
-            .for_each(|store| store.restart());
+        self.client.api.transport.reconnect();
+        for cache in lock(&self.caches).values().filter_map(Weak::upgrade) {
+            cache.restart();
+        }
     }
 
-    /// Each reopening is a request, so watches last longer the more there are: a process reopens about one a minute.
-    fn watch_lifetime(&self) -> Duration {
-        let watches = u32::try_from(lock(&self.open).len()).unwrap_or(u32::MAX);
-        let usual = (Duration::from_secs(90) * watches)
-            .clamp(Duration::from_secs(480), Duration::from_secs(12 * 3600));
-        usual.mul_f64(1.0 + fastrand::f64() / 2.0)
+    fn find_or_start<T: Watched>(self: &Arc<Self>, query: Query) -> Arc<WatchCache<T>> {
+        let mut caches = lock(&self.caches);
+        if let Some(existing) = caches.get(&query).and_then(Weak::upgrade) {
+            let existing: Arc<dyn Any + Send + Sync> = existing;
+            if let Ok(cache) = existing.downcast() {
+                return cache;
+            }
+        }
+        let cache = self.start(query.clone());
+        caches.retain(|_, cache| cache.strong_count() > 0);
+        caches.insert(query, Arc::downgrade(&cache) as Weak<dyn AnyWatchCache>);
+        cache
     }
 
     fn start<T: Watched>(self: &Arc<Self>, query: Query) -> Arc<WatchCache<T>> {
-        let state = Arc::new(State {
+        let state = Arc::new(CacheState {
             listing: Mutex::default(),
             listeners: Mutex::default(),
             restart: Notify::new(),
         });
-        let watch = tokio::spawn(keep_fresh(self.clone(), query.clone(), state.clone()));
+        let task = tokio::spawn(self.clone().keep_current(query.clone(), state.clone()));
         Arc::new(WatchCache {
             query,
             state,
-            _watch: AbortOnDropHandle::new(watch),
+            _watch_task: AbortOnDropHandle::new(task),
         })
+    }
+
+    /// Feeds one cache from its watch. Never returns.
+    async fn keep_current<T: Watched>(self: Arc<Self>, query: Query, state: Arc<CacheState<T>>) {
+        let mut partial_list = CachedObjects::new();
+        let mut handler = |update| {
+            let now = self.client.api.now().mono;
+            let has_changed = lock(&state.listing).apply(update, &mut partial_list, now)?;
+            if has_changed {
+                state.notify_listeners();
+            }
+            Ok(())
+        };
+        loop {
+            tokio::select! {
+                () = self.client.run(&query, self.watch_lifetime(), &mut handler) => {}
+                () = state.restart.notified() => {}
+            }
+        }
+    }
+
+    /// Reopening a watch costs a request, so watches last longer the more there are. A process with
+    /// many of them reopens about one every two minutes.
+    fn watch_lifetime(&self) -> Duration {
+        let watches = u32::try_from(lock(&self.caches).len()).unwrap_or(u32::MAX);
+        let lifetime = (LIFETIME_PER_WATCH * watches).clamp(MIN_LIFETIME, MAX_LIFETIME);
+        let jitter = 1.0 + fastrand::f64() / 2.0;
+        lifetime.mul_f64(jitter)
     }
 }
 
 impl<T> WatchCache<T> {
+    /// Locks the contents. The watch waits until the guard is dropped.
     pub fn listing(&self) -> MutexGuard<'_, Listing<T>> {
         lock(&self.state.listing)
     }
 
+    /// Starts the watch again with a list. The contents stay until that list has ended.
     pub fn list_again(&self) {
         self.state.restart.notify_one();
     }
 }
 
-impl<T: Watched> AnyStore for WatchCache<T> {
-    fn restart(&self) {
-        self.list_again();
-    }
-}
-
-async fn keep_fresh<T: Watched>(stores: Arc<WatchCaches>, query: Query, state: Arc<State<T>>) {
-    let mut incoming = Objects::new();
-    let mut report = |update| {
-        if lock(&state.listing).apply(update, &mut incoming, stores.watcher.api.now().mono)? {
-            lock(&state.listeners)
-                .iter()
-                .filter_map(Weak::upgrade)
-                .for_each(|listener| listener.notify_one());
-        }
-        Ok(())
-    };
-    loop {
-        tokio::select! {
-            () = stores.watcher.follow(&query, stores.watch_lifetime(), &mut report) => {}
-            () = state.restart.notified() => {}
-        }
-    }
-}
-
 impl<T> Listing<T> {
-    /// The one object of a query by name.
+    /// The one object of a query by name, as it was last seen.
     pub fn single(&self) -> Known<T> {
-        match self.objects.as_ref().map(|objects| objects.values().next()) {
-            None => Known::Unread,
-            Some(None) => Known::Absent,
-            Some(Some(found)) => Known::Present(found.object.clone()),
+        let Some(objects) = &self.objects else {
+            return Known::Unread;
+        };
+        match objects.values().next() {
+            Some(cached) => Known::Present(cached.object.clone()),
+            None => Known::Absent,
         }
     }
 
-    /// `None` unless the list is known to be current.
+    /// The objects, or `None` unless they are known to be current.
     pub fn all(&self) -> Option<Vec<Arc<T>>> {
         if self.watch_error.is_some() {
             return None;
@@ -177,63 +163,76 @@ impl<T> Listing<T> {
         self.last_seen()
     }
 
-    /// The objects as they were last seen, even while the watch fails. `None` until a first list has ended.
+    /// The objects as they were last seen, even while the watch fails. `None` until the first list
+    /// has ended.
     pub fn last_seen(&self) -> Option<Vec<Arc<T>>> {
+        let objects = self.objects.as_ref()?;
         Some(
-            self.objects
-                .as_ref()?
+            objects
                 .values()
-                .map(|found| found.object.clone())
+                .map(|cached| cached.object.clone())
                 .collect(),
         )
     }
 
-    /// Whether the watch has given a first answer, good or bad.
+    /// Whether the first list has ended or failed.
     pub fn has_answered(&self) -> bool {
         self.objects.is_some() || self.watch_error.is_some()
     }
 }
 
 impl<T: Watched> Listing<T> {
-    /// Returns whether readers would see a change. A list builds up in `incoming`, and then replaces everything.
+    /// Returns whether the listeners need to be notified. A list builds up in `partial_list`, and
+    /// replaces the contents when it ends.
     fn apply(
         &mut self,
-        update: Update,
-        incoming: &mut Objects<T>,
+        update: WatchUpdate,
+        partial_list: &mut CachedObjects<T>,
         now: Duration,
     ) -> Result<bool, ApiError> {
         match update {
-            Update::ListStarted => {
-                incoming.clear();
-                return Ok(false);
+            WatchUpdate::ListStarted => {
+                partial_list.clear();
+                Ok(false)
             }
-            Update::Listed(raw) => {
-                let before = self
-                    .objects
-                    .as_ref()
-                    .and_then(|objects| objects.get(&key(&raw)));
-                let unchanged = before.filter(|before| {
-                    Some(&*before.version) == raw.metadata.resource_version.as_deref()
-                });
-                incoming.insert(key(&raw), Versioned::parse(&raw, unchanged, now)?);
-                return Ok(false);
+            WatchUpdate::Listed(unparsed) => {
+                // If the version differs, versions in between may have been missed, so nothing is
+                // carried over from the cached object.
+                let unchanged = self.at_same_version(&unparsed);
+                let listed = CachedObject::parse(&unparsed, unchanged, now)?;
+                partial_list.insert(cache_key(&unparsed), listed);
+                Ok(false)
             }
-            Update::ListEnded => {
-                self.objects = Some(std::mem::take(incoming));
+            WatchUpdate::ListEnded => {
+                self.objects = Some(std::mem::take(partial_list));
                 self.watch_error = None;
+                Ok(true)
             }
-            Update::Put(raw) => {
+            WatchUpdate::AddedOrModified(unparsed) => {
+                let key = cache_key(&unparsed);
                 let objects = self.objects.get_or_insert_default();
-                let before = objects.get(&key(&raw));
-                let next = Versioned::parse(&raw, before, now)?;
-                let is_news = before.is_none_or(|before| next.object.is_news(&before.object));
-                objects.insert(key(&raw), next);
-                return Ok(is_news);
+                let before = objects.get(&key);
+                let after = CachedObject::parse(&unparsed, before, now)?;
+                let is_news = before.is_none_or(|before| after.object.is_news(&before.object));
+                objects.insert(key, after);
+                Ok(is_news)
             }
-            Update::Gone(raw) => drop(self.objects.get_or_insert_default().remove(&key(&raw))),
-            Update::Failed(fault) => self.watch_error = Some(fault),
+            WatchUpdate::Deleted(unparsed) => {
+                let objects = self.objects.get_or_insert_default();
+                objects.remove(&cache_key(&unparsed));
+                Ok(true)
+            }
+            WatchUpdate::Failed(error) => {
+                self.watch_error = Some(error);
+                Ok(true)
+            }
         }
-        Ok(true)
+    }
+
+    fn at_same_version(&self, unparsed: &UnparsedObject) -> Option<&CachedObject<T>> {
+        let cached = self.objects.as_ref()?.get(&cache_key(unparsed))?;
+        let version = unparsed.metadata.resource_version.as_deref()?;
+        (*cached.version == *version).then_some(cached)
     }
 }
 
@@ -246,24 +245,66 @@ impl<T> Default for Listing<T> {
     }
 }
 
-impl<T: Watched> Versioned<T> {
-    fn parse(raw: &Unparsed, before: Option<&Self>, now: Duration) -> Result<Self, ApiError> {
-        let object =
-            parse::<T>(raw.json.get().as_bytes())?.after(before.map(|before| &*before.object), now);
+/// Lets one map hold caches of different object types.
+trait AnyWatchCache: Any + Send + Sync {
+    fn restart(&self);
+}
+
+impl<T: Watched> AnyWatchCache for WatchCache<T> {
+    fn restart(&self) {
+        self.list_again();
+    }
+}
+
+/// What a cache shares with the task that runs its watch.
+struct CacheState<T> {
+    listing: Mutex<Listing<T>>,
+    listeners: Mutex<Vec<Weak<Notify>>>,
+    restart: Notify,
+}
+
+impl<T> CacheState<T> {
+    fn add_listener(&self, listener: &Arc<Notify>) {
+        let listener = Arc::downgrade(listener);
+        let mut listeners = lock(&self.listeners);
+        listeners.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&listener));
+        listeners.push(listener);
+    }
+
+    fn notify_listeners(&self) {
+        for listener in lock(&self.listeners).iter().filter_map(Weak::upgrade) {
+            listener.notify_one();
+        }
+    }
+}
+
+/// Objects by [`cache_key`]. Most caches hold one object, and a `BTreeMap` reserves room for eleven
+/// entries, so keys and values are kept small.
+type CachedObjects<T> = BTreeMap<Box<str>, CachedObject<T>>;
+
+struct CachedObject<T> {
+    version: Box<str>,
+    object: Arc<T>,
+}
+
+impl<T: Watched> CachedObject<T> {
+    fn parse(
+        unparsed: &UnparsedObject,
+        before: Option<&Self>,
+        now: Duration,
+    ) -> Result<Self, ApiError> {
+        let object: T = parse(unparsed.json.get().as_bytes())?;
+        let before = before.map(|before| &*before.object);
+        let version = unparsed.metadata.resource_version.as_deref();
         Ok(Self {
-            version: raw
-                .metadata
-                .resource_version
-                .as_deref()
-                .unwrap_or_default()
-                .into(),
-            object: Arc::new(object),
+            version: version.unwrap_or_default().into(),
+            object: Arc::new(object.after(before, now)),
         })
     }
 }
 
-fn key(raw: &Unparsed) -> Box<str> {
-    let [namespace, name] =
-        [&raw.metadata.namespace, &raw.metadata.name].map(|it| it.as_deref().unwrap_or_default());
+fn cache_key(unparsed: &UnparsedObject) -> Box<str> {
+    let namespace = unparsed.metadata.namespace.as_deref().unwrap_or_default();
+    let name = unparsed.metadata.name.as_deref().unwrap_or_default();
     format!("{namespace} {name}").into()
 }

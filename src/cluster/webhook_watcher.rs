@@ -1,4 +1,4 @@
-//! Follows the stores that one webhook needs, and publishes its view whenever one of them changes.
+//! Holds the watches that one webhook needs, and publishes a new view whenever one of them changes.
 
 use std::{
     collections::BTreeMap,
@@ -9,15 +9,14 @@ use tokio::sync::{Notify, watch};
 
 use super::{
     catalog::Catalog,
-    transport::lock,
+    mutex::lock,
     watch_cache::{WatchCache, WatchCaches},
 };
 use crate::{
     model::{
         assigned::AssignedObjects,
         kind::{Kind, Query, Selector},
-        lease,
-        lease::Lease,
+        lease::{self, Lease},
         pod::PodInfo,
         secret::Secret,
         service::Service,
@@ -30,386 +29,395 @@ use crate::{
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
+/// The source of one webhook's [`View`]s. New views come only while [`run`](Self::run) is polled.
 pub struct WebhookWatcher {
     pub spec: Arc<WebhookSpec>,
-    stores: Arc<WatchCaches>,
+    caches: Arc<WatchCaches>,
+    /// Notified by every cache in `watches`.
     changed: Arc<Notify>,
-    /// `None` once it is closed.
-    sources: Mutex<Option<Sources>>,
+    /// `None` once the watcher is closed.
+    watches: Mutex<Option<WebhookWatches>>,
     views: watch::Sender<Arc<View>>,
 }
 
-struct Sources {
-    serving: Arc<WatchCache<Secret>>,
-    surroundings: Surroundings,
-    leader: Option<LeaderSources>,
+/// The caches that a view is made from. Dropping one ends its watch, unless others share it.
+struct WebhookWatches {
+    serving_secret: Arc<WatchCache<Secret>>,
+    services_and_targets: ServicesAndTargets,
+    leader: Option<LeaderWatches>,
 }
 
 /// Where the Services and the targets come from.
-enum Surroundings {
-    /// One watch for each name.
-    Named(NamedSources),
-    /// The controller's watches of the whole cluster, and this webhook's part of what they hold.
-    Shared(Arc<Catalog>, AssignedObjects),
+enum ServicesAndTargets {
+    /// A replica or a command watches each object by name.
+    Named(NamedWatches),
+    /// The controller watches the whole cluster, and assigns each webhook its objects.
+    Assigned {
+        catalog: Arc<Catalog>,
+        objects: AssignedObjects,
+    },
 }
 
-struct NamedSources {
+struct NamedWatches {
     lease: Arc<WatchCache<Lease>>,
     service: Arc<WatchCache<Service>>,
-    shared: Vec<Arc<WatchCache<Service>>>,
+    /// The other Services that the leaf serves.
+    other_services: Vec<Arc<WatchCache<Service>>>,
     own_pod: Option<Arc<WatchCache<PodInfo>>>,
     targets: BTreeMap<TargetId, Arc<WatchCache<TargetObject>>>,
 }
 
-/// What only a leader follows. A follower never holds a CA key.
+/// What only a leader watches. A follower never holds a CA's key.
 #[derive(Default)]
-struct LeaderSources {
-    store: Option<Arc<WatchCache<Secret>>>,
+struct LeaderWatches {
+    ca_secret: Option<Arc<WatchCache<Secret>>>,
     user_ca: Option<Arc<WatchCache<Secret>>>,
-    /// One for each Service that has a selector.
-    selected: Vec<Arc<WatchCache<PodInfo>>>,
-    namespace: Option<Arc<WatchCache<PodInfo>>>,
+    /// One cache for each Service that has a selector.
+    selected_pods: Vec<Arc<WatchCache<PodInfo>>>,
+    /// Every Pod of the namespace, only while [`View::needs_namespace_pods`].
+    namespace_pods: Option<Arc<WatchCache<PodInfo>>>,
     all_targets: Vec<(TargetKind, Arc<WatchCache<TargetObject>>)>,
     workloads: BTreeMap<WorkloadId, Arc<WatchCache<Workload>>>,
 }
 
 impl WebhookWatcher {
-    /// Starts the watches that every replica needs. Views come only while [`run`](Self::run) is polled.
+    /// Starts the watches that every replica needs. `own_pod` names the Pod that we run in.
     pub fn new(
-        stores: Arc<WatchCaches>,
+        caches: Arc<WatchCaches>,
         spec: Arc<WebhookSpec>,
         own_pod: Option<&str>,
     ) -> Arc<Self> {
         let changed = Arc::new(Notify::new());
-        let named = |kind: Kind, name: &str| kind.named(&spec.namespace, name).query();
-        let target = |id: &TargetId| {
-            (
-                id.clone(),
-                stores.watch(named(id.kind.into(), &id.name), &changed),
-            )
+        let by_name = |kind: Kind, name: &str| kind.named(&spec.namespace, name).query();
+        let mut named = NamedWatches {
+            lease: caches.watch(lease::object_ref_for(&spec).query(), &changed),
+            service: caches.watch(by_name(Kind::SERVICE, spec.owner.name()), &changed),
+            other_services: Vec::new(),
+            own_pod: None,
+            targets: BTreeMap::new(),
         };
-        let sources = NamedSources {
-            lease: stores.watch(lease::object_ref_for(&spec).query(), &changed),
-            service: stores.watch(named(Kind::SERVICE, spec.owner.name()), &changed),
-            shared: spec
-                .shared_with
-                .iter()
-                .map(|name| stores.watch(named(Kind::SERVICE, name), &changed))
-                .collect(),
-            own_pod: own_pod.map(|name| stores.watch(named(Kind::POD, name), &changed)),
-            targets: spec.targets.iter().map(target).collect(),
-        };
-        Self::start(stores, spec, changed, Surroundings::Named(sources))
+        for name in &spec.shared_with {
+            let cache = caches.watch(by_name(Kind::SERVICE, name), &changed);
+            named.other_services.push(cache);
+        }
+        if let Some(name) = own_pod {
+            named.own_pod = Some(caches.watch(by_name(Kind::POD, name), &changed));
+        }
+        for id in &spec.targets {
+            let cache = caches.watch(by_name(id.kind.into(), &id.name), &changed);
+            named.targets.insert(id.clone(), cache);
+        }
+        Self::start(caches, spec, changed, ServicesAndTargets::Named(named))
     }
 
-    /// For the controller, which hands each webhook its share so that a change wakes only those that it concerns.
+    /// A watcher that gets its Services and targets through [`assign`](Self::assign). It does not
+    /// listen to the catalog, so a change there makes new views only for the webhooks it concerns.
     pub fn for_controller(
-        stores: Arc<WatchCaches>,
+        caches: Arc<WatchCaches>,
         spec: Arc<WebhookSpec>,
         catalog: Arc<Catalog>,
-        share: AssignedObjects,
+        objects: AssignedObjects,
     ) -> Arc<Self> {
-        Self::start(
-            stores,
-            spec,
-            Arc::default(),
-            Surroundings::Shared(catalog, share),
-        )
+        let assigned = ServicesAndTargets::Assigned { catalog, objects };
+        Self::start(caches, spec, Arc::default(), assigned)
     }
 
+    /// Replaces the objects of a watcher that was made [`for_controller`](Self::for_controller).
     pub fn assign(&self, next: AssignedObjects) {
-        if let Some(Sources {
-            surroundings: Surroundings::Shared(_, share),
-            ..
-        }) = &mut *lock(&self.sources)
-            && !share.is_same_as(&next)
+        if let Some(watches) = &mut *lock(&self.watches)
+            && let ServicesAndTargets::Assigned { objects, .. } = &mut watches.services_and_targets
+            && !objects.is_same_as(&next)
         {
-            *share = next;
+            *objects = next;
             self.changed.notify_one();
         }
     }
 
-    fn start(
-        stores: Arc<WatchCaches>,
-        spec: Arc<WebhookSpec>,
-        changed: Arc<Notify>,
-        surroundings: Surroundings,
-    ) -> Arc<Self> {
-        let serving = stores.watch(
-            Kind::SECRET.named(&spec.namespace, &spec.secret).query(),
-            &changed,
-        );
-        let sources = Some(Sources {
-            serving,
-            surroundings,
-            leader: None,
-        })
-        .into();
-        let watcher = Self {
-            spec,
-            stores,
-            changed,
-            sources,
-            views: watch::Sender::default(),
-        };
-        watcher.refresh();
-        Arc::new(watcher)
-    }
-
-    /// It never ends.
+    /// Publishes a new view after each change. Never returns.
     pub async fn run(self: Arc<Self>) {
         loop {
             self.changed.notified().await;
-            self.refresh();
+            self.publish_view();
         }
     }
 
+    /// A receiver that always has the latest view.
     pub fn subscribe(&self) -> watch::Receiver<Arc<View>> {
         self.views.subscribe()
     }
 
+    /// The latest view.
     pub fn view(&self) -> Arc<View> {
         self.views.borrow().clone()
     }
 
+    /// Also watches what a leader plans from: the CA Secrets, the Pods and their workloads.
     pub fn watch_leader_objects(&self) {
-        let mut leader = LeaderSources::default();
-        if !self.spec.signer.is_other_issuer() {
-            leader.store = Some(
-                self.follow(
-                    Kind::SECRET
-                        .named(&self.spec.namespace, &self.spec.ca_secret_name())
-                        .query(),
-                ),
-            );
+        let spec = &self.spec;
+        let mut leader = LeaderWatches::default();
+        if !spec.signer.is_other_issuer() {
+            let secret = Kind::SECRET.named(&spec.namespace, &spec.ca_secret_name());
+            leader.ca_secret = Some(self.watch(secret.query()));
         }
-        let home = self
-            .spec
-            .owner
-            .certificate()
-            .map_or(&self.spec.namespace, |it| &it.ca_namespace);
-        leader.user_ca = self
-            .spec
-            .signer
-            .user_ca_secret()
-            .map(|name| self.follow(Kind::SECRET.named(home, name).query()));
-        self.set_leader_sources(Some(leader));
+        if let Some(name) = spec.signer.user_ca_secret() {
+            let namespace = match spec.owner.certificate() {
+                Some(certificate) => &certificate.ca_namespace,
+                None => &spec.namespace,
+            };
+            leader.user_ca = Some(self.watch(Kind::SECRET.named(namespace, name).query()));
+        }
+        self.set_leader_watches(Some(leader));
     }
 
-    /// Also follows every object of these kinds, to see entries that no flag names.
+    /// Also watches every object of these kinds, to find entries that no flag names. It has no
+    /// effect unless the leader's objects are watched.
     pub fn watch_all_targets(&self, kinds: &[TargetKind]) {
-        if let Some(Sources {
-            leader: Some(leader),
-            ..
-        }) = &mut *lock(&self.sources)
+        if let Some(watches) = &mut *lock(&self.watches)
+            && let Some(leader) = &mut watches.leader
         {
             leader.all_targets = kinds
                 .iter()
-                .map(|kind| (*kind, self.follow(Kind::from(*kind).everywhere())))
+                .map(|kind| (*kind, self.watch(Kind::from(*kind).everywhere())))
                 .collect();
         }
-        self.refresh();
+        self.publish_view();
     }
 
+    /// Ends the watches that only a leader needs, and publishes a view without their objects.
     pub fn unwatch_leader_objects(&self) {
-        self.set_leader_sources(None);
+        self.set_leader_watches(None);
     }
 
     /// Ends every watch. The last view stays, without the leader's objects.
     pub fn close(&self) {
         self.unwatch_leader_objects();
-        lock(&self.sources).take();
+        *lock(&self.watches) = None;
     }
 
-    /// Lists again what plans rest on. For when live reads keep disagreeing with the watches.
+    /// Lists again the objects that plans are made from. This is for when live reads keep
+    /// disagreeing with the watches.
     pub fn resync(&self) {
-        let Some(sources) = &*lock(&self.sources) else {
+        let Some(watches) = &*lock(&self.watches) else {
             return;
         };
-        sources.serving.list_again();
-        match &sources.surroundings {
-            Surroundings::Named(named) => {
+        watches.serving_secret.list_again();
+        match &watches.services_and_targets {
+            ServicesAndTargets::Named(named) => {
                 named.service.list_again();
-                named.targets.values().for_each(|store| store.list_again());
+                for target in named.targets.values() {
+                    target.list_again();
+                }
             }
-            Surroundings::Shared(catalog, _) => catalog.list_again(),
+            ServicesAndTargets::Assigned { catalog, .. } => catalog.list_again(),
         }
-        if let Some(leader) = &sources.leader {
-            leader
-                .store
-                .iter()
-                .chain(&leader.user_ca)
-                .for_each(|store| store.list_again());
-            leader
-                .selected
-                .iter()
-                .chain(&leader.namespace)
-                .for_each(|store| store.list_again());
+        if let Some(leader) = &watches.leader {
+            for secret in leader.ca_secret.iter().chain(&leader.user_ca) {
+                secret.list_again();
+            }
+            for pods in leader.selected_pods.iter().chain(&leader.namespace_pods) {
+                pods.list_again();
+            }
         }
     }
 
-    fn set_leader_sources(&self, leader: Option<LeaderSources>) {
-        if let Some(sources) = &mut *lock(&self.sources) {
-            sources.leader = leader;
-        }
-        self.refresh();
+    fn start(
+        caches: Arc<WatchCaches>,
+        spec: Arc<WebhookSpec>,
+        changed: Arc<Notify>,
+        services_and_targets: ServicesAndTargets,
+    ) -> Arc<Self> {
+        let serving_secret = Kind::SECRET.named(&spec.namespace, &spec.secret);
+        let watches = WebhookWatches {
+            serving_secret: caches.watch(serving_secret.query(), &changed),
+            services_and_targets,
+            leader: None,
+        };
+        let watcher = Self {
+            spec,
+            caches,
+            changed,
+            watches: Mutex::new(Some(watches)),
+            views: watch::Sender::default(),
+        };
+        watcher.publish_view();
+        Arc::new(watcher)
     }
 
-    fn refresh(&self) {
-        let Some(sources) = &mut *lock(&self.sources) else {
+    fn set_leader_watches(&self, leader: Option<LeaderWatches>) {
+        if let Some(watches) = &mut *lock(&self.watches) {
+            watches.leader = leader;
+        }
+        self.publish_view();
+    }
+
+    fn publish_view(&self) {
+        let Some(watches) = &mut *lock(&self.watches) else {
             return;
         };
-        let mut view = self.project(sources);
-        if let Some(leader) = &mut sources.leader
-            && leader.namespace.is_some() != view.needs_namespace_pods(&self.spec)
-        {
-            leader.namespace = match leader.namespace {
-                Some(_) => None,
-                None => Some(self.follow(Kind::POD.within(&self.spec.namespace))),
-            };
-            view = self.project(sources);
+        let mut view = self.build_view(watches);
+        // The view says whether the namespace's Pods are needed, and they are part of the view. So
+        // the view is built again when that watch starts or ends.
+        if let Some(leader) = &mut watches.leader {
+            let is_needed = view.needs_namespace_pods(&self.spec);
+            if is_needed != leader.namespace_pods.is_some() {
+                let query = Kind::POD.within(&self.spec.namespace);
+                leader.namespace_pods = is_needed.then(|| self.watch(query));
+                view = self.build_view(watches);
+            }
         }
         self.views.send_replace(Arc::new(view));
     }
 
-    fn project(&self, sources: &mut Sources) -> View {
+    fn build_view(&self, watches: &mut WebhookWatches) -> View {
         let mut inputs = WatchedObjects::default();
-        inputs.serving = inputs.only(&sources.serving);
-        match &sources.surroundings {
-            Surroundings::Named(named) => inputs.read_named(named),
-            Surroundings::Shared(_, share) => inputs.read_share(share),
+        inputs.serving = read_single(&watches.serving_secret, &mut inputs);
+        match &watches.services_and_targets {
+            ServicesAndTargets::Named(named) => read_named(named, &mut inputs),
+            ServicesAndTargets::Assigned { objects, .. } => read_assigned(objects, &mut inputs),
         }
-        if let Some(leader) = &mut sources.leader {
+        if let Some(leader) = &mut watches.leader {
             self.read_leader_objects(leader, &mut inputs);
         }
         project(&self.spec, inputs, self.view().owner_reference.as_ref())
     }
 
-    /// The Service says which Pods to follow, and the Pods say which workloads.
-    fn read_leader_objects(&self, leader: &mut LeaderSources, inputs: &mut WatchedObjects) {
-        if let Some(store) = &leader.store {
-            inputs.ca_secret = inputs.only(store);
+    /// The order matters: the Services say which Pods to watch, and the Pods say which workloads.
+    fn read_leader_objects(&self, leader: &mut LeaderWatches, inputs: &mut WatchedObjects) {
+        if let Some(cache) = &leader.ca_secret {
+            inputs.ca_secret = read_single(cache, inputs);
         }
-        if let Some(store) = &leader.user_ca {
-            inputs.user_ca = inputs.only(store);
+        if let Some(cache) = &leader.user_ca {
+            inputs.user_ca = read_single(cache, inputs);
         }
-        let services = inputs
-            .service
-            .get()
-            .into_iter()
-            .chain(inputs.shared.iter().map(Arc::as_ref));
-        leader.selected = services
-            .filter_map(Service::pod_query)
-            .map(|query| self.follow(query))
-            .collect();
-        let selections: Vec<_> = leader
-            .selected
-            .iter()
-            .map(|store| inputs.all(store))
-            .collect();
-        if let (true, Some(selections)) = (
-            inputs.service.is_read(),
-            selections.into_iter().collect::<Option<Vec<_>>>(),
-        ) {
-            let by_name: BTreeMap<_, _> = selections
-                .concat()
-                .into_iter()
-                .map(|pod| (pod.name.clone(), pod))
-                .collect();
-            inputs.selected = Some(by_name.into_values().collect());
+        // The new caches are looked up before the old ones are dropped, so a watch that is still
+        // needed keeps running.
+        leader.selected_pods = self.watch_selected_pods(inputs);
+        inputs.selected = read_selected_pods(&leader.selected_pods, inputs);
+        if let Some(cache) = &leader.namespace_pods {
+            inputs.namespace = read_all(cache, inputs).unwrap_or_default();
         }
-        if let Some(store) = &leader.namespace {
-            inputs.namespace = inputs.all(store).unwrap_or_default();
+        for (kind, cache) in &leader.all_targets {
+            read_all_targets(*kind, cache, inputs);
         }
-        for (kind, store) in &leader.all_targets {
-            // What we may not read is no fault.
-            let listing = store.listing();
-            inputs.unanswered += usize::from(!listing.has_answered());
-            inputs.all_targets.extend(
-                listing
-                    .all()
-                    .into_iter()
-                    .flatten()
-                    .map(|object| (*kind, object)),
-            );
-        }
-        let ids = inputs
-            .selected
-            .iter()
-            .flatten()
-            .filter_map(|member| member.workload.clone());
-        let follow = |id: WorkloadId| {
-            (
-                id.clone(),
-                self.follow(id.kind.named(&self.spec.namespace, &id.name).query()),
-            )
-        };
-        leader.workloads = ids.map(follow).collect();
-        for (id, store) in &leader.workloads {
-            let workload = inputs.only(store);
+        leader.workloads = self.watch_workloads(inputs);
+        for (id, cache) in &leader.workloads {
+            let workload = read_single(cache, inputs);
             inputs.workloads.insert(id.clone(), workload);
         }
     }
 
-    fn follow<T: Watched>(&self, query: Query) -> Arc<WatchCache<T>> {
-        self.stores.watch(query, &self.changed)
+    fn watch_selected_pods(&self, inputs: &WatchedObjects) -> Vec<Arc<WatchCache<PodInfo>>> {
+        let other_services = inputs.shared.iter().map(Arc::as_ref);
+        let services = inputs.service.get().into_iter().chain(other_services);
+        services
+            .filter_map(Service::pod_query)
+            .map(|query| self.watch(query))
+            .collect()
+    }
+
+    fn watch_workloads(
+        &self,
+        inputs: &WatchedObjects,
+    ) -> BTreeMap<WorkloadId, Arc<WatchCache<Workload>>> {
+        let mut workloads = BTreeMap::new();
+        for pod in inputs.selected.iter().flatten() {
+            if let Some(id) = &pod.workload {
+                let workload = id.kind.named(&self.spec.namespace, &id.name);
+                workloads.insert(id.clone(), self.watch(workload.query()));
+            }
+        }
+        workloads
+    }
+
+    fn watch<T: Watched>(&self, query: Query) -> Arc<WatchCache<T>> {
+        self.caches.watch(query, &self.changed)
     }
 }
 
-impl WatchedObjects {
-    fn read_named(&mut self, named: &NamedSources) {
-        self.lease = self.only(&named.lease);
-        self.service = self.only(&named.service);
-        for store in &named.shared {
-            let found = self.all(store);
-            self.shared.extend(found.into_iter().flatten());
-        }
-        if let Some(store) = &named.own_pod {
-            self.own_pod = self.only(store);
-        }
-        for (id, store) in &named.targets {
-            let object = self.only(store);
-            self.targets
-                .insert(id.clone(), (object, store.listing().watch_error.clone()));
+fn read_named(named: &NamedWatches, inputs: &mut WatchedObjects) {
+    inputs.lease = read_single(&named.lease, inputs);
+    inputs.service = read_single(&named.service, inputs);
+    for cache in &named.other_services {
+        let services = read_all(cache, inputs).unwrap_or_default();
+        inputs.shared.extend(services);
+    }
+    if let Some(cache) = &named.own_pod {
+        inputs.own_pod = read_single(cache, inputs);
+    }
+    for (id, cache) in &named.targets {
+        let target = read_single(cache, inputs);
+        let watch_error = cache.listing().watch_error.clone();
+        inputs.targets.insert(id.clone(), (target, watch_error));
+    }
+}
+
+fn read_assigned(objects: &AssignedObjects, inputs: &mut WatchedObjects) {
+    let mut services = objects.services.iter().cloned();
+    inputs.service = services.next().map_or(Known::Absent, Known::Present);
+    inputs.shared = services.collect();
+    inputs.certificate.clone_from(&objects.certificate);
+    for (id, (target, watch_error)) in &objects.targets {
+        let target = Known::Present(target.clone());
+        inputs
+            .targets
+            .insert(id.clone(), (target, watch_error.clone()));
+    }
+}
+
+/// The Pods that any of the Services selects, each once. `None` unless all of them are known.
+fn read_selected_pods(
+    caches: &[Arc<WatchCache<PodInfo>>],
+    inputs: &mut WatchedObjects,
+) -> Option<Vec<Arc<PodInfo>>> {
+    let mut is_complete = inputs.service.is_read();
+    let mut by_name = BTreeMap::new();
+    // Every cache is read even after one has failed, so that each watch error is noted.
+    for cache in caches {
+        match read_all(cache, inputs) {
+            Some(pods) => by_name.extend(pods.into_iter().map(|pod| (pod.name.clone(), pod))),
+            None => is_complete = false,
         }
     }
+    is_complete.then(|| by_name.into_values().collect())
+}
 
-    fn read_share(&mut self, share: &AssignedObjects) {
-        let mut services = share.services.iter().cloned();
-        self.service = services.next().map_or(Known::Absent, Known::Present);
-        self.shared = services.collect();
-        self.certificate.clone_from(&share.certificate);
-        for (id, (object, fault)) in &share.targets {
-            self.targets
-                .insert(id.clone(), (Known::Present(object.clone()), fault.clone()));
-        }
+/// This watch is optional, so its failure is not noted as a watch error.
+fn read_all_targets(
+    kind: TargetKind,
+    cache: &WatchCache<TargetObject>,
+    inputs: &mut WatchedObjects,
+) {
+    let listing = cache.listing();
+    if !listing.has_answered() {
+        inputs.unanswered += 1;
     }
-
-    fn only<T>(&mut self, store: &WatchCache<T>) -> Known<T> {
-        self.note_health(store);
-        store.listing().single()
+    for target in listing.all().unwrap_or_default() {
+        inputs.all_targets.push((kind, target));
     }
+}
 
-    fn all<T>(&mut self, store: &WatchCache<T>) -> Option<Vec<Arc<T>>> {
-        self.note_health(store);
-        store.listing().all()
+fn read_single<T>(cache: &WatchCache<T>, inputs: &mut WatchedObjects) -> Known<T> {
+    note_health(cache, inputs);
+    cache.listing().single()
+}
+
+fn read_all<T>(cache: &WatchCache<T>, inputs: &mut WatchedObjects) -> Option<Vec<Arc<T>>> {
+    note_health(cache, inputs);
+    cache.listing().all()
+}
+
+/// Records in `inputs` whether the watch has yet to answer, or fails.
+fn note_health<T>(cache: &WatchCache<T>, inputs: &mut WatchedObjects) {
+    let listing = cache.listing();
+    if !listing.has_answered() {
+        inputs.unanswered += 1;
     }
-
-    fn note_health<T>(&mut self, store: &WatchCache<T>) {
-        let listing = store.listing();
-        if !listing.has_answered() {
-            self.unanswered += 1;
-        }
-        if let Some(fault) = listing.watch_error.clone() {
-            let name = match &store.query.selector {
-                Selector::Name(name) => Some(name.clone()),
-                _ => None,
-            };
-            self.watch_errors.push(WatchError {
-                kind: store.query.kind,
-                name,
-                error: fault,
-            });
-        }
+    if let Some(error) = listing.watch_error.clone() {
+        let name = match &cache.query.selector {
+            Selector::Name(name) => Some(name.clone()),
+            _ => None,
+        };
+        let kind = cache.query.kind;
+        inputs.watch_errors.push(WatchError { kind, name, error });
     }
 }

@@ -206,7 +206,7 @@ impl PendingWrite {
             Request::Patch(patch) => return api.patch(&self.object, patch).await.map(drop),
             Request::PatchStatus(patch) => {
                 return api
-                    .patch_part(&self.object, "/status", patch)
+                    .patch_status(&self.object, patch)
                     .await
                     .map(drop);
             }
@@ -216,7 +216,7 @@ impl PendingWrite {
                 reason,
                 message,
                 once_for,
-            } => events::event(
+            } => events::event_json(
                 api,
                 &subject,
                 None,

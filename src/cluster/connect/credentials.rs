@@ -1,11 +1,12 @@
-//! Token files, exec plugins and client certificates. kube's layer handles the other ways to log in.
+//! Logs in with token files, exec plugins and client certificates.
 //!
-//! kube sends a token file's newline along, and runs a plugin on the calling thread for each client and each TLS setup.
+//! kube's auth layer handles the other ways to log in, but not these. It sends a token file's
+//! newline along, and it runs a plugin on the calling thread for each client and each TLS setup.
 
 use std::{
     io::IsTerminal,
     process::{Command, Stdio},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -27,67 +28,40 @@ use tokio::time::Instant;
 
 use crate::{
     api_error::{ApiError, ApiErrorKind},
+    cluster::mutex::lock,
     model::meta::unbase64,
     pki::Key,
 };
 
-/// The kubelet replaces a Pod's token well before it ends.
-const TOKEN_FILE_LIFE: Duration = Duration::from_secs(60);
-/// Credentials that fail are not fetched again sooner than this.
-const SHORTEST_LIFE: Duration = Duration::from_secs(10);
+/// How often a token file is read. The kubelet replaces a Pod's token well before it expires.
+const TOKEN_FILE_LIFETIME: Duration = Duration::from_secs(60);
+/// Credentials that have failed or expired are not fetched again sooner than this.
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(10);
 
+/// One user's credentials, which are fetched again when they expire or are rejected.
 pub struct Credentials {
-    source: Option<Source>,
+    source: Option<CredentialSource>,
     user: AuthInfo,
-    /// Shared, so that requests which come together, or give up, start no second plugin.
-    latest: Mutex<Option<Shared<BoxFuture<'static, Fetched>>>>,
-}
-
-#[derive(Clone)]
-enum Source {
-    TokenFile(String),
-    Plugin(Box<ExecConfig>),
-}
-
-#[derive(Clone)]
-struct Fetched {
-    login: Result<Login, ApiError>,
-    at: Instant,
-}
-
-#[derive(Clone, Default)]
-struct Login {
-    header: Option<HeaderValue>,
-    identity: Option<Arc<CertifiedKey>>,
-    expires: Option<Timestamp>,
-}
-
-#[derive(Deserialize)]
-struct PluginOutput {
-    status: PluginStatus,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PluginStatus {
-    token: Option<String>,
-    client_certificate_data: Option<String>,
-    client_key_data: Option<String>,
-    expiration_timestamp: Option<Timestamp>,
+    /// The latest fetch, which may still be running. It is shared, so that neither concurrent
+    /// requests nor a cancelled one start a second plugin.
+    latest: Mutex<Option<Shared<BoxFuture<'static, FetchedLogin>>>>,
 }
 
 impl Credentials {
-    /// Takes out of `user` what kube's layer is not to handle.
+    /// Takes the token file and the plugin out of `user`, so that kube's auth layer ignores them.
     pub fn take_from(user: &mut AuthInfo) -> Result<Self, ApiError> {
-        let source = match (user.token_file.take(), user.exec.take()) {
-            (Some(path), _) => {
-                read_token_file(&path)?;
-                // As for kubectl, the file wins.
-                user.token = None;
-                Some(Source::TokenFile(path))
-            }
-            (None, Some(plugin)) if user.token.is_none() => Some(Source::Plugin(Box::new(plugin))),
-            _ => None,
+        let token_file = user.token_file.take();
+        let plugin = user.exec.take();
+        // The precedence is kubectl's: the token file, then an inline token, then the plugin.
+        let source = if let Some(path) = token_file {
+            // An unreadable file is reported at the start, and not on the first request.
+            read_token_file(&path)?;
+            user.token = None;
+            Some(CredentialSource::TokenFile(path))
+        } else if user.token.is_some() {
+            None
+        } else {
+            plugin.map(|plugin| CredentialSource::Plugin(Box::new(plugin)))
         };
         Ok(Self {
             source,
@@ -96,93 +70,103 @@ impl Credentials {
         })
     }
 
-    /// The `Authorization` header, if it is ours to set.
+    /// The `Authorization` header, if the token comes from a file or a plugin.
     pub async fn header(&self) -> Result<Option<HeaderValue>, ApiError> {
         let Some(source) = &self.source else {
             return Ok(None);
         };
-        let fetching = {
-            let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-            latest.take_if(|latest| latest.peek().is_some_and(Fetched::has_run_out));
-            latest
-                .get_or_insert_with(|| source.clone().fetch().boxed().shared())
-                .clone()
+        let fetch = {
+            let mut latest = lock(&self.latest);
+            latest.take_if(|fetch| fetch.peek().is_some_and(FetchedLogin::needs_refresh));
+            let fetch = latest.get_or_insert_with(|| source.clone().fetch().boxed().shared());
+            fetch.clone()
         };
-        Ok(fetching.await.login?.header)
+        let login = fetch.await.login?;
+        Ok(login.header)
     }
 
-    /// The API server has answered 401.
-    pub fn rejected(&self) {
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        latest.take_if(|latest| {
-            latest
-                .peek()
-                .is_some_and(|fetched| fetched.at.elapsed() >= SHORTEST_LIFE)
-        });
+    /// After a 401, has the next request fetch the credentials again, unless they are very new.
+    pub fn note_rejection(&self) {
+        let mut latest = lock(&self.latest);
+        latest.take_if(|fetch| fetch.peek().is_some_and(FetchedLogin::may_refresh));
     }
 
-    /// The client certificate: the plugin's, or else the kubeconfig's.
-    pub fn identity(&self) -> Result<Option<Arc<CertifiedKey>>, ApiError> {
-        let latest = self
-            .latest
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
-        if let Some(Ok(Login {
-            identity: Some(identity),
-            ..
-        })) = latest.and_then(|it| Some(it.peek()?.login.clone()))
-        {
-            return Ok(Some(identity));
+    /// The plugin's client certificate, or else the kubeconfig's.
+    pub fn client_certificate(&self) -> Result<Option<Arc<CertifiedKey>>, ApiError> {
+        if let Some(certificate) = self.certificate_from_plugin() {
+            return Ok(Some(certificate));
         }
-        let read = |inline: Option<&str>, path: Option<&String>| match (inline, path) {
-            (Some(text), _) => Ok(Some(unbase64(text))),
-            (None, Some(path)) => std::fs::read(path)
-                .map(Some)
-                .map_err(|error| refused(format!("{path}: {error}"))),
-            (None, None) => Ok(None),
-        };
-        let certs = read(
-            self.user.client_certificate_data.as_deref(),
-            self.user.client_certificate.as_ref(),
-        )?;
-        let key = self
-            .user
+        let user = &self.user;
+        let inline_certs = user.client_certificate_data.as_deref();
+        let certs = inline_or_file(inline_certs, user.client_certificate.as_deref())?;
+        let inline_key = user
             .client_key_data
             .as_ref()
             .map(ExposeSecret::expose_secret);
-        match (certs, read(key, self.user.client_key.as_ref())?) {
-            (Some(certs), Some(key)) => identity(&certs, &key).map(Some),
+        let key = inline_or_file(inline_key, user.client_key.as_deref())?;
+        match (certs, key) {
+            (Some(certs), Some(key)) => certified_key(&certs, &key).map(Some),
             _ => Ok(None),
         }
     }
+
+    fn certificate_from_plugin(&self) -> Option<Arc<CertifiedKey>> {
+        let latest = lock(&self.latest);
+        let fetched = latest.as_ref()?.peek()?;
+        let login = fetched.login.as_ref().ok()?;
+        login.client_certificate.clone()
+    }
 }
 
-impl Source {
-    async fn fetch(self) -> Fetched {
+#[derive(Clone)]
+enum CredentialSource {
+    TokenFile(String),
+    Plugin(Box<ExecConfig>),
+}
+
+impl CredentialSource {
+    async fn fetch(self) -> FetchedLogin {
         let login = match self {
             Self::TokenFile(path) => read_token_file(&path),
             Self::Plugin(plugin) => {
-                let run = tokio::task::spawn_blocking(move || run_plugin(&plugin));
-                run.await.unwrap_or_else(|error| Err(refused(error)))
+                let task = tokio::task::spawn_blocking(move || run_plugin(&plugin));
+                task.await.unwrap_or_else(|error| Err(refused(error)))
             }
         };
-        Fetched {
+        FetchedLogin {
             login,
-            at: Instant::now(),
+            fetched_at: Instant::now(),
         }
     }
 }
 
-impl Fetched {
-    fn has_run_out(&self) -> bool {
-        let is_useless = match &self.login {
+/// What a token file or a plugin provides.
+#[derive(Clone, Default)]
+struct Login {
+    header: Option<HeaderValue>,
+    client_certificate: Option<Arc<CertifiedKey>>,
+    expires: Option<Timestamp>,
+}
+
+#[derive(Clone)]
+struct FetchedLogin {
+    login: Result<Login, ApiError>,
+    fetched_at: Instant,
+}
+
+impl FetchedLogin {
+    fn needs_refresh(&self) -> bool {
+        let is_unusable = match &self.login {
             Ok(login) => login
                 .expires
                 .is_some_and(|expires| expires <= Timestamp::now()),
             Err(_) => true,
         };
-        is_useless && self.at.elapsed() >= SHORTEST_LIFE
+        is_unusable && self.may_refresh()
+    }
+
+    fn may_refresh(&self) -> bool {
+        self.fetched_at.elapsed() >= MIN_FETCH_INTERVAL
     }
 }
 
@@ -190,84 +174,120 @@ fn read_token_file(path: &str) -> Result<Login, ApiError> {
     let token = std::fs::read_to_string(path)
         .map_err(|error| refused(format!("token file {path}: {error}")))?;
     Ok(Login {
-        header: Some(bearer(&token)?),
-        identity: None,
-        expires: Some(Timestamp::now() + TOKEN_FILE_LIFE),
+        header: Some(bearer_header(&token)?),
+        client_certificate: None,
+        expires: Some(Timestamp::now() + TOKEN_FILE_LIFETIME),
     })
 }
 
+/// What a plugin prints.
+#[derive(Deserialize)]
+struct ExecCredentialJson {
+    status: ExecCredentialStatusJson,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ExecCredentialStatusJson {
+    token: Option<String>,
+    client_certificate_data: Option<String>,
+    client_key_data: Option<String>,
+    expiration_timestamp: Option<Timestamp>,
+}
+
+/// Blocks until the plugin has ended.
 fn run_plugin(plugin: &ExecConfig) -> Result<Login, ApiError> {
     let program = plugin.command.as_deref().unwrap_or_default();
-    let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never)
-        && std::io::stdin().is_terminal();
-    let mut request = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": {"interactive": interactive}});
-    if plugin.provide_cluster_info {
-        request["spec"]["cluster"] = json!(plugin.cluster);
-    }
-    let mut command = Command::new(program);
-    command
-        .args(plugin.args.iter().flatten())
-        .env("KUBERNETES_EXEC_INFO", request.to_string());
-    command.envs(
-        plugin
-            .env
-            .iter()
-            .flatten()
-            .filter_map(|variable| variable.get("name").zip(variable.get("value"))),
-    );
-    command
-        .stdin(if interactive {
-            Stdio::inherit()
-        } else {
-            Stdio::null()
-        })
-        .stderr(Stdio::inherit());
-
     let failed = |why: String| {
         refused(format!(
             "the kubeconfig's credential plugin {program} {why}"
         ))
     };
-    let hint = plugin
-        .install_hint
-        .as_deref()
-        .unwrap_or("Install it, or correct its path");
-    let output = command
-        .output()
-        .map_err(|error| failed(format!("cannot be run: {error}. {hint}")))?;
+    let output = plugin_command(program, plugin).output().map_err(|error| {
+        let hint = plugin.install_hint.as_deref();
+        let hint = hint.unwrap_or("Install it, or correct its path");
+        failed(format!("cannot be run: {error}. {hint}"))
+    })?;
     if !output.status.success() {
         return Err(failed(format!("ended with {}", output.status)));
     }
-    let output = serde_json::from_slice::<PluginOutput>(&output.stdout);
-    let status = output
-        .map_err(|_| failed("printed no ExecCredential".into()))?
-        .status;
+    let Ok(ExecCredentialJson { status }) = serde_json::from_slice(&output.stdout) else {
+        return Err(failed("printed no ExecCredential".into()));
+    };
+
     let mut login = Login {
         expires: status.expiration_timestamp,
         ..Login::default()
     };
     if let Some(token) = &status.token {
-        login.header = Some(bearer(token)?);
+        login.header = Some(bearer_header(token)?);
     }
-    if let (Some(certs), Some(key)) = (&status.client_certificate_data, &status.client_key_data) {
-        login.identity = Some(identity(certs.as_bytes(), key.as_bytes())?);
+    if let Some(certs) = &status.client_certificate_data
+        && let Some(key) = &status.client_key_data
+    {
+        login.client_certificate = Some(certified_key(certs.as_bytes(), key.as_bytes())?);
     }
     Ok(login)
 }
 
-fn bearer(token: &str) -> Result<HeaderValue, ApiError> {
-    let header = HeaderValue::try_from(format!("Bearer {}", token.trim()));
-    let mut header = header.map_err(|_| refused("the token is not one line of text"))?;
+fn plugin_command(program: &str, plugin: &ExecConfig) -> Command {
+    let is_interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never)
+        && std::io::stdin().is_terminal();
+    let mut exec_info = json!({
+        "apiVersion": plugin.api_version,
+        "kind": "ExecCredential",
+        "spec": {"interactive": is_interactive},
+    });
+    if plugin.provide_cluster_info {
+        exec_info["spec"]["cluster"] = json!(plugin.cluster);
+    }
+
+    let mut command = Command::new(program);
+    command.args(plugin.args.iter().flatten());
+    command.env("KUBERNETES_EXEC_INFO", exec_info.to_string());
+    for variable in plugin.env.iter().flatten() {
+        if let Some(name) = variable.get("name")
+            && let Some(value) = variable.get("value")
+        {
+            command.env(name, value);
+        }
+    }
+    let stdin = if is_interactive {
+        Stdio::inherit()
+    } else {
+        Stdio::null()
+    };
+    command.stdin(stdin);
+    command.stderr(Stdio::inherit());
+    command
+}
+
+/// A kubeconfig holds a certificate or a key either inline as base64, or as the path of a file.
+fn inline_or_file(inline: Option<&str>, path: Option<&str>) -> Result<Option<Vec<u8>>, ApiError> {
+    if let Some(encoded) = inline {
+        return Ok(Some(unbase64(encoded)));
+    }
+    let Some(path) = path else {
+        return Ok(None);
+    };
+    let contents = std::fs::read(path).map_err(|error| refused(format!("{path}: {error}")))?;
+    Ok(Some(contents))
+}
+
+fn bearer_header(token: &str) -> Result<HeaderValue, ApiError> {
+    let mut header = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+        .map_err(|_| refused("the token is not one line of text"))?;
     header.set_sensitive(true);
     Ok(header)
 }
 
-fn identity(certs: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, ApiError> {
-    let key = Key::from_pem(key).map_err(|error| refused(format!("in the client key, {error}")))?;
-    Ok(Arc::new(CertifiedKey::new(
-        CertificateDer::pem_slice_iter(certs).flatten().collect(),
-        key.signer(),
-    )))
+fn certified_key(certs_pem: &[u8], key_pem: &[u8]) -> Result<Arc<CertifiedKey>, ApiError> {
+    let key =
+        Key::from_pem(key_pem).map_err(|error| refused(format!("in the client key, {error}")))?;
+    let certs = CertificateDer::pem_slice_iter(certs_pem)
+        .flatten()
+        .collect();
+    Ok(Arc::new(CertifiedKey::new(certs, key.signer())))
 }
 
 fn refused(why: impl std::fmt::Display) -> ApiError {

@@ -1,4 +1,4 @@
-//! Finding the cluster: the kubeconfig's files, or else the Pod's service account.
+//! Finds the cluster in the kubeconfig's files, or else by the Pod's service account.
 
 use std::path::PathBuf;
 
@@ -8,95 +8,102 @@ use kube::{
 };
 
 use super::proxy;
-use crate::{Error, env::variable, text::sanitize};
+use crate::{env::variable, error::Error, text::sanitize};
 
+/// Stands in for "no `proxy-url`" while kube reads a kubeconfig. For a cluster without one, kube
+/// would read the proxy variables by its own rules, which differ from kubectl's.
+const PROXY_PLACEHOLDER: &str = "unset://proxy/";
+
+/// The configuration for `context`, or for the current context. With no `context` and no usable
+/// kubeconfig, it is the in-cluster configuration.
 pub async fn load(context: Option<&str>) -> Result<Config, Error> {
-    let paths = paths();
-    // kubectl skips the files that do not exist, where `Kubeconfig::read` stops at the first.
-    let present: Vec<&PathBuf> = paths.iter().filter(|path| path.exists()).collect();
-    let cause = match read(&present) {
-        Ok(kubeconfig) => match from_kubeconfig(kubeconfig, context).await {
-            Ok(config) => return config,
-            Err(_) if present.is_empty() => {
-                let names: Vec<String> = paths
-                    .iter()
-                    .map(|path| path.display().to_string())
-                    .collect();
-                format!("there is no kubeconfig at {}", names.join(" or "))
-            }
-            Err(error) => error.to_string(),
-        },
-        Err(error) => error.to_string(),
+    let cause = match from_files(context).await {
+        Ok(config) => return replace_proxy_placeholder(config),
+        Err(cause) => cause,
     };
-    // A Pod's proxy variables are meant for its own calls out, and its API server is near.
-    if let (None, Ok(config)) = (context, Config::incluster()) {
+    // The proxy variables are ignored here. In a Pod, they are meant for calls out of the cluster.
+    if context.is_none()
+        && let Ok(config) = Config::incluster()
+    {
         return Ok(config);
     }
-    // A YAML error goes on to quote the kubeconfig, which may hold a key.
+    // After its first line, a YAML error quotes the kubeconfig, which may hold a key.
     let cause = sanitize(cause.lines().next().unwrap_or_default());
     Err(Error::Cluster(format!(
         "found no cluster: {cause}. Set KUBECONFIG, or mount a service account token"
     )))
 }
 
-fn paths() -> Vec<PathBuf> {
-    match variable("KUBECONFIG") {
-        Some(list) => std::env::split_paths(&list)
-            .filter(|path| !path.as_os_str().is_empty())
-            .collect(),
-        None => vec![
-            std::env::home_dir()
-                .unwrap_or_default()
-                .join(".kube/config"),
-        ],
-    }
-}
-
-fn read(paths: &[&PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
-    paths
-        .iter()
-        .try_fold(Kubeconfig::default(), |merged, path| {
-            merged.merge(Kubeconfig::read_from(path)?)
-        })
-}
-
-/// The outer error says that the kubeconfig names no cluster, and the inner one that its proxy is unusable.
-async fn from_kubeconfig(
-    mut kubeconfig: Kubeconfig,
-    context: Option<&str>,
-) -> Result<Result<Config, Error>, KubeconfigError> {
-    // kube reads the proxy variables unless the cluster names a proxy, so a marker keeps it from that.
-    const UNSET: &str = "unset://proxy/";
-    for cluster in kubeconfig
-        .clusters
-        .iter_mut()
-        .filter_map(|named| named.cluster.as_mut())
-    {
-        if cluster.proxy_url.as_deref().is_none_or(str::is_empty) {
-            cluster.proxy_url = Some(UNSET.into());
-        }
-    }
+/// The error says why the files name no cluster.
+async fn from_files(context: Option<&str>) -> Result<Config, String> {
+    let paths = kubeconfig_paths();
+    // kubectl skips the files that do not exist, where `Kubeconfig::read` fails on the first.
+    let existing: Vec<&PathBuf> = paths.iter().filter(|path| path.exists()).collect();
+    let mut kubeconfig = read_and_merge(&existing).map_err(|error| error.to_string())?;
+    insert_proxy_placeholders(&mut kubeconfig);
     let options = KubeConfigOptions {
         context: context.map(Into::into),
         ..KubeConfigOptions::default()
     };
-    let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await?;
-    config.apply_debug_overrides();
-    if config.proxy_url.as_ref().is_some_and(|url| url != UNSET) {
-        return Ok(Ok(config));
+    match Config::from_custom_kubeconfig(kubeconfig, &options).await {
+        Ok(mut config) => {
+            config.apply_debug_overrides();
+            Ok(config)
+        }
+        Err(_) if existing.is_empty() => {
+            let names: Vec<String> = paths
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect();
+            Err(format!("there is no kubeconfig at {}", names.join(" or ")))
+        }
+        Err(error) => Err(error.to_string()),
     }
-    if let Some(cluster) = config
-        .auth_info
-        .exec
-        .as_mut()
-        .and_then(|exec| exec.cluster.as_mut())
+}
+
+fn kubeconfig_paths() -> Vec<PathBuf> {
+    let Some(list) = variable("KUBECONFIG") else {
+        let home = std::env::home_dir().unwrap_or_default();
+        return vec![home.join(".kube/config")];
+    };
+    std::env::split_paths(&list)
+        .filter(|path| !path.as_os_str().is_empty())
+        .collect()
+}
+
+fn read_and_merge(paths: &[&PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
+    let mut merged = Kubeconfig::default();
+    for path in paths {
+        merged = merged.merge(Kubeconfig::read_from(path)?)?;
+    }
+    Ok(merged)
+}
+
+fn insert_proxy_placeholders(kubeconfig: &mut Kubeconfig) {
+    for named in &mut kubeconfig.clusters {
+        if let Some(cluster) = &mut named.cluster
+            && cluster.proxy_url.as_deref().is_none_or(str::is_empty)
+        {
+            cluster.proxy_url = Some(PROXY_PLACEHOLDER.into());
+        }
+    }
+}
+
+/// Takes the proxy from the environment, unless the kubeconfig has named one.
+fn replace_proxy_placeholder(mut config: Config) -> Result<Config, Error> {
+    if config
+        .proxy_url
+        .as_ref()
+        .is_some_and(|url| url != PROXY_PLACEHOLDER)
+    {
+        return Ok(config);
+    }
+    // A credential plugin may be given the cluster's details, and must not see the placeholder.
+    if let Some(plugin) = &mut config.auth_info.exec
+        && let Some(cluster) = &mut plugin.cluster
     {
         cluster.proxy_url = None;
     }
-    Ok(
-        proxy::from_variables(&config.cluster_url, variable).map(|proxy_url| {
-            config.proxy_url = proxy_url;
-            config
-        }),
-    )
+    config.proxy_url = proxy::from_variables(&config.cluster_url, variable)?;
+    Ok(config)
 }

@@ -1,4 +1,4 @@
-//! A byte stream to the API server: direct, or through any kind of proxy.
+//! Opens a byte stream to the API server, directly or through an HTTP or SOCKS proxy.
 
 use std::{
     io,
@@ -19,64 +19,82 @@ use tower::{BoxError, ServiceExt};
 
 use super::proxy::Proxy;
 
-trait Stream: Read + Write + Send + Unpin {}
-impl<T: Read + Write + Send + Unpin> Stream for T {}
+const DEFAULT_SOCKS_PORT: u16 = 1080;
 
-/// One type for every route, so that the TLS and HTTP code on top of it exists once.
+/// A stream over any route. With one type for all, the TLS and HTTP code on top is compiled once.
 pub struct Socket {
-    stream: Box<dyn Stream>,
-    /// Requests must name the server in full, since a proxy reads them.
+    stream: Box<dyn ByteStream>,
+    /// The stream ends at a proxy that reads each request, so requests need an absolute URI.
     is_forwarded: bool,
 }
 
+/// Opens a stream for requests to `server`. `tls` is used only to reach an HTTPS proxy: TLS with
+/// the API server is the caller's job.
 pub async fn open(
     proxy: Option<Proxy>,
     tls: ClientConfig,
     server: Uri,
 ) -> Result<Socket, BoxError> {
+    match proxy {
+        None => Ok(Socket::new(tcp_connector().oneshot(server).await?)),
+        Some(proxy) if proxy.is_socks() => through_socks_proxy(&proxy, server).await,
+        Some(proxy) => through_http_proxy(&proxy, tls, server).await,
+    }
+}
+
+async fn through_socks_proxy(proxy: &Proxy, server: Uri) -> Result<Socket, BoxError> {
+    let host = proxy.address().host().unwrap_or_default();
+    let port = proxy.address().port_u16().unwrap_or(DEFAULT_SOCKS_PORT);
+    let address = format!("socks5://{host}:{port}").parse()?;
+    let mut socks = SocksV5::new(address, tcp_connector());
+    if let Some((user, password)) = proxy.socks_login() {
+        socks = socks.with_auth(user.into(), password.into());
+    }
+    let stream = Box::pin(socks.oneshot(server)).await?;
+    Ok(Socket::new(stream))
+}
+
+async fn through_http_proxy(
+    proxy: &Proxy,
+    tls: ClientConfig,
+    server: Uri,
+) -> Result<Socket, BoxError> {
+    // As in kubectl, a proxy that speaks TLS is verified with the cluster's CAs.
+    let connector = HttpsConnectorBuilder::new()
+        .with_tls_config(tls)
+        .https_or_http()
+        .enable_http1()
+        .wrap_connector(tcp_connector());
+    if proxy.forwards_requests_to(&server) {
+        let stream = Box::pin(connector.oneshot(proxy.address().clone())).await?;
+        return Ok(Socket {
+            stream: Box::new(stream),
+            is_forwarded: true,
+        });
+    }
+    let mut tunnel = Tunnel::new(proxy.address().clone(), connector);
+    if let Some(login) = proxy.http_login() {
+        tunnel = tunnel.with_auth(login);
+    }
+    let stream = Box::pin(tunnel.oneshot(server)).await?;
+    Ok(Socket::new(stream))
+}
+
+fn tcp_connector() -> HttpConnector {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(Duration::from_secs(5)));
     tcp.set_keepalive(Some(Duration::from_secs(30)));
-    let Some(proxy) = proxy else {
-        return Ok(Socket::new(tcp.oneshot(server).await?));
-    };
-
-    if proxy.is_socks() {
-        let host = proxy.address().host().unwrap_or_default();
-        let address = format!(
-            "socks5://{host}:{}",
-            proxy.address().port_u16().unwrap_or(1080)
-        );
-        let mut socks = SocksV5::new(address.parse()?, tcp);
-        if let Some((user, password)) = proxy.socks_login() {
-            socks = socks.with_auth(user.into(), password.into());
-        }
-        return Ok(Socket::new(Box::pin(socks.oneshot(server)).await?));
-    }
-    // As for kubectl, the cluster's CAs also vouch for a proxy that speaks TLS.
-    let to_proxy = HttpsConnectorBuilder::new()
-        .with_tls_config(tls)
-        .https_or_http()
-        .enable_http1()
-        .wrap_connector(tcp);
-    if proxy.forwards_requests_to(&server) {
-        let socket = Socket::new(Box::pin(to_proxy.oneshot(proxy.address().clone())).await?);
-        return Ok(Socket {
-            is_forwarded: true,
-            ..socket
-        });
-    }
-    let mut tunnel = Tunnel::new(proxy.address().clone(), to_proxy);
-    if let Some(login) = proxy.http_login() {
-        tunnel = tunnel.with_auth(login);
-    }
-    Ok(Socket::new(Box::pin(tunnel.oneshot(server)).await?))
+    tcp
 }
 
+trait ByteStream: Read + Write + Send + Unpin {}
+
+impl<T: Read + Write + Send + Unpin> ByteStream for T {}
+
 impl Socket {
-    fn new(stream: impl Stream + 'static) -> Self {
+    fn new(stream: impl ByteStream + 'static) -> Self {
         Self {
             stream: Box::new(stream),
             is_forwarded: false,
@@ -93,27 +111,27 @@ impl Connection for Socket {
 impl Read for Socket {
     fn poll_read(
         mut self: Pin<&mut Self>,
-        task: &mut Context<'_>,
+        cx: &mut Context<'_>,
         buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(task, buffer)
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
     }
 }
 
 impl Write for Socket {
     fn poll_write(
         mut self: Pin<&mut Self>,
-        task: &mut Context<'_>,
+        cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(task, bytes)
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(task)
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(task)
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
