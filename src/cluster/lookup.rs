@@ -1,4 +1,6 @@
-//! Single reads for the commands, which look at objects of any shape and keep no watch.
+//! Single reads with no watch, mostly for the commands.
+//!
+//! A read of one object returns `None` if there is no such object.
 
 use std::sync::Arc;
 
@@ -11,9 +13,9 @@ use super::api::Api;
 use crate::{
     api_error::ApiError,
     model::{
-        json,
-        json::Json,
+        json::{self, Json},
         kind::Kind,
+        labels,
         lease::Lease,
         meta::{Meta, OnlyMeta},
         secret::Secret,
@@ -23,7 +25,14 @@ use crate::{
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
+/// The webhook's Service, with all its fields.
 pub async fn service(api: &Api, spec: &WebhookSpec) -> Result<Option<Value>, ApiError> {
+    api.get(&Kind::SERVICE.named(&spec.namespace, spec.owner.name()))
+        .await
+}
+
+/// The webhook's Service, in the form in which a view holds it.
+pub async fn typed_service(api: &Api, spec: &WebhookSpec) -> Result<Option<Service>, ApiError> {
     api.get(&Kind::SERVICE.named(&spec.namespace, spec.owner.name()))
         .await
 }
@@ -37,79 +46,71 @@ pub async fn secret(api: &Api, namespace: &str, name: &str) -> Result<Option<Sec
     api.get(&Kind::SECRET.named(namespace, name)).await
 }
 
+/// The EndpointSlices of the webhook's Service.
 pub async fn endpoint_slices(api: &Api, spec: &WebhookSpec) -> Result<Vec<Value>, ApiError> {
-    let of_service = format!("kubernetes.io/service-name={}", spec.owner.name());
-    api.list(
-        &Kind::of::<EndpointSlice>()
-            .within(&spec.namespace)
-            .labelled(of_service),
-        Some,
-    )
-    .await
+    let selector = format!("kubernetes.io/service-name={}", spec.owner.name());
+    let query = Kind::of::<EndpointSlice>()
+        .within(&spec.namespace)
+        .labelled(selector);
+    api.list(&query, Some).await
 }
 
-/// The Pod templates that a Service selects, or else its bare Pods.
+/// The Pod templates that a Service selects. If there are none, the Pods that it selects.
 pub async fn templates(
     api: &Api,
     namespace: &str,
     service: &Value,
 ) -> Result<Vec<Value>, ApiError> {
-    let selected = |pod: Value| json::selects(service, &pod).then_some(pod);
-    let mut found = Vec::new();
+    let if_selected = |pod: Value| json::selects(service, &pod).then_some(pod);
+    let mut templates = Vec::new();
     for kind in Kind::WORKLOADS {
-        let template = |workload: Value| selected(workload["spec"]["template"].clone());
-        found.extend(api.list(&kind.within(namespace), template).await?);
+        let template = |workload: Value| if_selected(workload["spec"]["template"].clone());
+        templates.extend(api.list(&kind.within(namespace), template).await?);
     }
-    if found.is_empty() {
-        found = api.list(&Kind::POD.within(namespace), selected).await?;
+    if templates.is_empty() {
+        return api.list(&Kind::POD.within(namespace), if_selected).await;
     }
-    Ok(found)
+    Ok(templates)
 }
 
-/// The objects of one kind that have an entry which points at the webhook.
+/// The targets of one kind that have an entry which points at the webhook.
 pub async fn targets_of(
     api: &Api,
     kind: TargetKind,
     spec: &WebhookSpec,
 ) -> Result<Vec<TargetId>, ApiError> {
-    let mut calling = all_targets(api, kind).await?;
-    calling.retain(|object| !object.entries_for(spec).entries.is_empty());
-    Ok(calling
-        .iter()
-        .map(|object| kind.named(&object.name))
-        .collect())
+    let mut ids = Vec::new();
+    for object in all_targets(api, kind).await? {
+        if !object.entries_for(spec).entries.is_empty() {
+            ids.push(kind.named(&object.name));
+        }
+    }
+    Ok(ids)
 }
 
-/// The objects of one kind that call anything.
+/// The targets of one kind that have any entry.
 pub async fn all_targets(api: &Api, kind: TargetKind) -> Result<Vec<Arc<TargetObject>>, ApiError> {
-    let calling =
+    let if_has_entries =
         |object: TargetObject| (!object.target.entries.is_empty()).then(|| Arc::new(object));
     let everywhere = Kind::from(kind).everywhere();
     if kind != TargetKind::Crd {
-        return api.list(&everywhere, calling).await;
+        return api.list(&everywhere, if_has_entries).await;
     }
-    // Schemas can add up to 100 MB, and few CRDs convert. A list by name needs no further permission.
-    let names = api.list_metadata(&everywhere, |crd: OnlyMeta| {
-        may_convert(&crd.metadata).then_some(crd.metadata.name)
-    });
-    let mut found = Vec::new();
-    for name in names.await? {
-        found.extend(
-            api.list(&Kind::from(kind).named("", &name).query(), calling)
-                .await?,
-        );
+    // The schemas of all CRDs can add up to 100 MB, and few CRDs have a conversion webhook. So the
+    // metadata is listed first, and only the likely CRDs are read whole.
+    let name_if_likely =
+        |crd: OnlyMeta| may_have_conversion_webhook(&crd.metadata).then_some(crd.metadata.name);
+    let names = api.list_metadata(&everywhere, name_if_likely).await?;
+    let mut crds = Vec::new();
+    for name in names {
+        // Unlike a get, a list by name needs no further permission.
+        let query = Kind::from(kind).named("", &name).query();
+        crds.extend(api.list(&query, if_has_entries).await?);
     }
-    Ok(found)
+    Ok(crds)
 }
 
-/// By its field managers. They tell nothing unless they cover the spec.
-fn may_convert(crd: &Meta) -> bool {
-    !crd.has_manager_of("versions")
-        || crd.has_manager_of("webhook")
-        || crd.has_manager_of("webhookClientConfig")
-}
-
-/// Without a CRD's schemas.
+/// A target with all its fields, except a CRD's schemas and kubectl's last applied copy.
 pub async fn whole_target(api: &Api, id: &TargetId) -> Result<Option<Value>, ApiError> {
     let mut object: Option<Value> = api.get(&Kind::from(id.kind).named("", &id.name)).await?;
     if let Some(object) = &mut object {
@@ -122,24 +123,17 @@ pub async fn whole_target(api: &Api, id: &TargetId) -> Result<Option<Value>, Api
     Ok(object)
 }
 
-pub async fn typed_service(api: &Api, spec: &WebhookSpec) -> Result<Option<Service>, ApiError> {
-    api.get(&Kind::SERVICE.named(&spec.namespace, spec.owner.name()))
-        .await
-}
-
-/// What the sidecars of one namespace, or of all, run with.
+/// The specs that sidecars have published in their Leases, in one namespace or in all.
 pub async fn specs_in_leases(
     api: &Api,
     namespace: Option<&str>,
 ) -> Result<Vec<WebhookSpec>, ApiError> {
-    let query = namespace.map_or(Kind::LEASE.everywhere(), |namespace| {
-        Kind::LEASE.within(namespace)
-    });
-    api.list(
-        &query.labelled(crate::model::labels::SERVICE.into()),
-        |lease: Lease| lease.spec(),
-    )
-    .await
+    let leases = match namespace {
+        Some(namespace) => Kind::LEASE.within(namespace),
+        None => Kind::LEASE.everywhere(),
+    };
+    let ours = leases.labelled(labels::SERVICE.into());
+    api.list(&ours, |lease: Lease| lease.spec()).await
 }
 
 /// The names of the NetworkPolicies that limit who may reach Pods of these templates.
@@ -148,21 +142,19 @@ pub async fn ingress_policies(
     namespace: &str,
     templates: &[Value],
 ) -> Result<Vec<String>, ApiError> {
-    let limiting = |policy: Value| {
-        let selects = templates
+    let name_if_limiting = |policy: Value| {
+        let spec = &policy["spec"];
+        let limits_ingress = spec["policyTypes"].items().contains(&"Ingress".into());
+        let selects_a_template = templates
             .iter()
-            .any(|it| json::matches(&policy["spec"]["podSelector"], &it["metadata"]["labels"]));
-        (selects
-            && policy["spec"]["policyTypes"]
-                .items()
-                .contains(&"Ingress".into()))
-        .then(|| policy.name().to_owned())
+            .any(|template| json::matches(&spec["podSelector"], &template["metadata"]["labels"]));
+        (limits_ingress && selects_a_template).then(|| policy.name().to_owned())
     };
-    api.list(&Kind::of::<NetworkPolicy>().within(namespace), limiting)
-        .await
+    let query = Kind::of::<NetworkPolicy>().within(namespace);
+    api.list(&query, name_if_limiting).await
 }
 
-/// The message of the latest Event with this reason on the Service.
+/// The message of certkeel's latest Event with this reason on the webhook's Service.
 pub async fn last_event(
     api: &Api,
     spec: &WebhookSpec,
@@ -171,20 +163,22 @@ pub async fn last_event(
     let ours = Kind::EVENT
         .within(&spec.namespace)
         .labelled("app.kubernetes.io/managed-by=certkeel".into());
-    let matching = |event: Value| {
-        let is_match =
-            event["reason"] == reason && event["involvedObject"]["name"] == spec.owner.name();
-        is_match.then(|| {
-            (
-                event["lastTimestamp"].text().to_owned(),
-                event["message"].text().to_owned(),
-            )
-        })
+    let time_and_message = |event: Value| {
+        if event["reason"] != reason || event["involvedObject"]["name"] != spec.owner.name() {
+            return None;
+        }
+        let time = event["lastTimestamp"].text().to_owned();
+        let message = event["message"].text().to_owned();
+        Some((time, message))
     };
-    Ok(api
-        .list(&ours, matching)
-        .await?
-        .into_iter()
-        .max()
-        .map(|(_, message)| message))
+    let events = api.list(&ours, time_and_message).await?;
+    // The timestamps are RFC 3339 in UTC, so they sort as text.
+    let latest = events.into_iter().max();
+    Ok(latest.map(|(_, message)| message))
+}
+
+/// Judges by the CRD's managed fields. If those do not cover its spec, they rule nothing out.
+fn may_have_conversion_webhook(crd: &Meta) -> bool {
+    let covers_spec = crd.has_manager_of("versions");
+    !covers_spec || crd.has_manager_of("webhook") || crd.has_manager_of("webhookClientConfig")
 }
