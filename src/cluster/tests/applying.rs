@@ -1,6 +1,19 @@
-//! The golden objects are in mid-rotation, with the new CA in the bundle, so the next step is a switch.
+//! Tests of the reads and writes that carry out a plan.
+//!
+//! The golden objects are in mid-rotation, with the new CA in the bundle. So the plan is to switch
+//! to the new CA, which needs every kind of live read.
 
-use super::{stored::golden, *};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    fake_api::{FakeApi, PendingRequest, WatchSender, object},
+    golden::golden,
+};
 use crate::{
     cluster::{apply::PlanExecutor, watch_cache::WatchCaches, webhook_watcher::WebhookWatcher},
     plan::{
@@ -10,65 +23,80 @@ use crate::{
     settings::{TargetKind, WebhookSpec},
 };
 
-fn live(resource: &str) -> Value {
-    let without_request = |mut secret: Value| {
-        secret["metadata"]["annotations"]
-            .as_object_mut()
-            .unwrap()
-            .remove("certkeel.io/rotate");
-        secret
-    };
-    let client_config = json!({
-        "service": {"namespace": "golden", "name": "hook"},
-        "caBundle": golden("serving-secret")["data"]["ca.crt"],
-    });
-    match resource {
-        "hook-tls-ca" => without_request(golden("ca-secret")),
-        "hook-tls" => without_request(golden("serving-secret")),
-        "hook" => {
-            json!({"metadata": {"name": "hook", "namespace": "golden"}, "spec": {"selector": {"app": "hook"}}})
-        }
-        "target" => {
-            json!({"metadata": {"resourceVersion": "7"}, "webhooks": [{"clientConfig": client_config}]})
-        }
+/// The object that the server has under this name. Any other name gets the Pod.
+fn stored(name: &str) -> Value {
+    match name {
+        "hook-tls-ca" => without_rotation_request(golden("ca-secret")),
+        "hook-tls" => without_rotation_request(golden("serving-secret")),
+        "hook" => json!({
+            "metadata": {"name": "hook", "namespace": "golden"},
+            "spec": {"selector": {"app": "hook"}},
+        }),
+        "target" => json!({
+            "metadata": {"resourceVersion": "7"},
+            "webhooks": [{"clientConfig": {
+                "service": {"namespace": "golden", "name": "hook"},
+                "caBundle": golden("serving-secret")["data"]["ca.crt"],
+            }}],
+        }),
         _ => golden("pod"),
     }
 }
 
-/// Carries one plan out. The live read of `changed` finds a newer version. Returns the requests that this took.
-async fn switch(changed: &'static str, holds_lease: bool) -> (ApplyOutcome, Vec<String>) {
-    let script = Script::new();
-    let api = script.api.clone();
-    let watches = Mutex::new(Vec::new());
-    let log = script.serve(move |asked| {
-        let line = asked.line.clone();
-        let name = line
-            .split("?fieldManager")
-            .next()
-            .unwrap()
-            .rsplit(['/', 'D'])
-            .next()
-            .unwrap();
-        if line.contains("watch=true") {
-            watches.lock().unwrap().push(asked.stream());
-        } else if line.contains("leases") {
-            asked.list(Vec::new());
-        } else if line.contains("limit=") {
-            asked.list(vec![live(name.split('&').next().unwrap())]);
-        } else if line.starts_with("PATCH") {
-            assert_eq!(
-                asked.body["metadata"]["resourceVersion"],
-                live(name)["metadata"]["resourceVersion"]
-            );
-            asked.reply(object(name, "newer"));
-        } else {
-            asked.reply(if name == changed {
-                object(name, "newer")
-            } else {
-                live(name)
-            });
-        }
-    });
+fn without_rotation_request(mut secret: Value) -> Value {
+    let annotations = secret["metadata"]["annotations"].as_object_mut().unwrap();
+    annotations.remove("certkeel.io/rotate");
+    secret
+}
+
+/// The name in a request's field selector, or else the last segment of its path.
+fn requested_name(line: &str) -> &str {
+    match line.split_once("metadata.name%3D") {
+        Some((_, rest)) => rest.split('&').next().unwrap(),
+        None => last_path_segment(line),
+    }
+}
+
+fn last_path_segment(line: &str) -> &str {
+    let without_query = line.split('?').next().unwrap();
+    without_query.rsplit('/').next().unwrap()
+}
+
+/// Answers from [`stored`], except that a get of `changed` finds a newer version.
+fn answer(request: PendingRequest, changed: &str, open_watches: &Mutex<Vec<WatchSender>>) {
+    let line = request.line.clone();
+    let name = requested_name(&line);
+    if line.contains("watch=true") {
+        open_watches.lock().unwrap().push(request.stream());
+    } else if line.contains("leases") {
+        request.list(Vec::new());
+    } else if line.contains("limit=") {
+        request.list(vec![stored(name)]);
+    } else if line.starts_with("PATCH") {
+        assert_eq!(
+            request.body["metadata"]["resourceVersion"],
+            stored(name)["metadata"]["resourceVersion"]
+        );
+        request.reply(object(name, "newer"));
+    } else if name == changed {
+        request.reply(object(name, "newer"));
+    } else {
+        request.reply(stored(name));
+    }
+}
+
+struct SwitchResult {
+    outcome: ApplyOutcome,
+    /// The method and the last path segment of each request that the plan took.
+    requests: Vec<String>,
+}
+
+/// Carries out one plan. The live read of `changed` finds a newer version than the watch has.
+async fn switch(changed: &'static str, holds_lease: bool) -> SwitchResult {
+    let server = FakeApi::new();
+    let api = server.api.clone();
+    let open_watches = Mutex::new(Vec::new());
+    let log = server.serve(move |request| answer(request, changed, &open_watches));
     let targets = [TargetKind::Validating.named("target")].into();
     let spec = Arc::new(WebhookSpec {
         targets,
@@ -83,29 +111,26 @@ async fn switch(changed: &'static str, holds_lease: bool) -> (ApplyOutcome, Vec<
     let mut writer = Writer::new(Duration::ZERO);
     let actions =
         rotation::plan(&watcher.view().snapshot, &spec, &writer.history, api.now()).actions;
-    let driver = PlanExecutor {
+    let executor = PlanExecutor {
         api: &api,
         watcher: &watcher,
         may_write: &|| holds_lease,
         on_written: &|_| {},
     };
-    let outcome = driver
+    let outcome = executor
         .carry_out(&mut writer, &watcher.view(), actions)
         .await;
-    let short = |line: &String| {
-        let (method, uri) = line.split_once(' ').unwrap();
-        format!(
-            "{method} {}",
-            uri.split('?').next().unwrap().rsplit('/').next().unwrap()
-        )
-    };
-    (outcome, log.lock().unwrap().iter().map(short).collect())
+    let mut requests = Vec::new();
+    for line in log.lock().unwrap().iter() {
+        let (method, _) = line.split_once(' ').unwrap();
+        requests.push(format!("{method} {}", last_path_segment(line)));
+    }
+    SwitchResult { outcome, requests }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_switch_reads_the_targets_then_the_pods_then_the_secrets_and_writes_on_the_planned_version()
- {
-    let (outcome, requests) = switch("", true).await;
+async fn a_switch_reads_the_targets_then_the_pods_then_the_secrets_before_it_writes() {
+    let SwitchResult { outcome, requests } = switch("", true).await;
     assert_eq!(outcome, ApplyOutcome::Wrote);
     assert_eq!(
         requests,
@@ -127,7 +152,7 @@ async fn nothing_is_written_if_any_live_read_differs_or_the_lease_has_run_out() 
         ("hook-tls-ca", true),
         ("", false),
     ] {
-        let (outcome, requests) = switch(changed, holds_lease).await;
+        let SwitchResult { outcome, requests } = switch(changed, holds_lease).await;
         assert!(
             requests.iter().all(|request| request.starts_with("GET")),
             "{changed}: {requests:?}"

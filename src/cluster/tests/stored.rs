@@ -1,6 +1,10 @@
-//! What the release stored opens whole, and is written back as it was.
+//! Tests that the objects which a release stored are read in full, and written back as they were.
 
-use super::*;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::golden::golden;
 use crate::{
     cluster::api::parse,
     model::{
@@ -12,21 +16,13 @@ use crate::{
     settings::{KeyNames, Signer, TargetKind, WebhookSpec},
 };
 
-pub fn golden(name: &str) -> Value {
-    let path = format!(
-        "{}/tests/released/stored/{name}.json",
-        env!("CARGO_MANIFEST_DIR")
-    );
-    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
-}
-
-fn open<T: serde::de::DeserializeOwned>(name: &str) -> T {
+fn parse_golden<T: serde::de::DeserializeOwned>(name: &str) -> T {
     parse(golden(name).to_string().as_bytes()).unwrap()
 }
 
 #[track_caller]
-fn assert_same_data(contents: SecretUpdate, name: &str) {
-    let written = contents
+fn assert_same_data(update: SecretUpdate, name: &str) {
+    let written = update
         .data
         .into_iter()
         .filter(|(_, value)| !value.is_null());
@@ -34,54 +30,49 @@ fn assert_same_data(contents: SecretUpdate, name: &str) {
 }
 
 #[test]
-fn both_secrets_and_a_pods_report() {
-    let store = open::<Secret>("ca-secret").as_ca_secret();
-    assert!(
-        store.list.forced
-            && store.request == Some(CaRequest::Forced)
-            && store.meta.unwritable.is_none()
-    );
-    assert_eq!(
-        store
-            .list
-            .all()
-            .map(|ca| ca.key.is_some())
-            .collect::<Vec<_>>(),
-        [true, true, false]
-    );
-    assert_same_data(SecretUpdate::store(&store.list, false), "ca-secret");
+fn the_ca_secret() {
+    let secret = parse_golden::<Secret>("ca-secret").as_ca_secret();
+    assert!(secret.list.forced);
+    assert_eq!(secret.request, Some(CaRequest::Forced));
+    assert!(secret.meta.unwritable.is_none());
+    let has_key: Vec<bool> = secret.list.all().map(|ca| ca.key.is_some()).collect();
+    assert_eq!(has_key, [true, true, false]);
+    assert_same_data(SecretUpdate::store(&secret.list, false), "ca-secret");
+}
 
-    let serving = open::<Secret>("serving-secret").as_serving_secret(&KeyNames::default());
-    let pair = serving.pair.unwrap();
-    assert!(
-        serving.origin == Origin::Issued
-            && serving.renewal_requested
-            && serving.cas == store.list.certs()
-    );
-    assert_same_data(
-        SecretUpdate::leaf(&pair, &serving.cas, &KeyNames::default(), &serving.copies),
-        "serving-secret",
-    );
-    assert_eq!(
-        open::<Secret>("adopted-secret")
-            .as_serving_secret(&KeyNames::default())
-            .origin,
-        Origin::Adopted
-    );
+#[test]
+fn the_serving_secret() {
+    let keys = KeyNames::default();
+    let secret = parse_golden::<Secret>("serving-secret").as_serving_secret(&keys);
+    let ca_secret = parse_golden::<Secret>("ca-secret").as_ca_secret();
+    assert_eq!(secret.origin, Origin::Issued);
+    assert!(secret.renewal_requested);
+    assert_eq!(secret.cas, ca_secret.list.certs());
+    let update = SecretUpdate::leaf(&secret.pair.unwrap(), &secret.cas, &keys, &secret.copies);
+    assert_same_data(update, "serving-secret");
+}
 
-    let pod = open::<PodInfo>("pod")
-        .counted_for(&WebhookSpec::new("ns", "hook"))
-        .remove(0);
-    assert!(pod.runs_certkeel && pod.serves.as_ref() == Some(pair.chain()));
+#[test]
+fn an_adopted_secret() {
+    let secret = parse_golden::<Secret>("adopted-secret").as_serving_secret(&KeyNames::default());
+    assert_eq!(secret.origin, Origin::Adopted);
+}
+
+#[test]
+fn the_report_of_a_pod() {
+    let secret = parse_golden::<Secret>("serving-secret").as_serving_secret(&KeyNames::default());
+    let spec = WebhookSpec::new("ns", "hook");
+    let pod = parse_golden::<PodInfo>("pod").counted_for(&spec).remove(0);
+    assert!(pod.runs_certkeel);
+    assert_eq!(pod.serves.as_ref(), Some(secret.pair.unwrap().chain()));
 }
 
 #[test]
 fn the_lease_with_its_flags() {
-    let lease = open::<Lease>("lease");
-    assert_eq!(
-        (lease.holder(), lease.term().as_secs(), lease.transitions()),
-        (Some("reporting_cf90b4f1"), 15, 1)
-    );
+    let lease = parse_golden::<Lease>("lease");
+    assert_eq!(lease.holder(), Some("reporting_cf90b4f1"));
+    assert_eq!(lease.term().as_secs(), 15);
+    assert_eq!(lease.transitions(), 1);
     let year = crate::settings::flags::CA_LIFETIME.default_value();
     let expected = WebhookSpec {
         targets: [TargetKind::Validating.named("golden")].into(),

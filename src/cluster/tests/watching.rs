@@ -1,6 +1,12 @@
+//! Tests of lists, watches, their caches and `Retry-After`.
+
+use std::{sync::Arc, time::Duration};
+
+use http::Response;
+use serde_json::{Value, json};
 use tokio::{sync::Notify, time::Instant};
 
-use super::*;
+use super::fake_api::{FakeApi, WatchSender, object};
 use crate::{
     api_error::ApiErrorKind,
     cluster::{
@@ -10,176 +16,175 @@ use crate::{
     model::{kind::Kind, pod::PodInfo},
 };
 
-struct Followed {
-    script: Script,
-    stores: Arc<WatchCaches>,
-    store: Arc<WatchCache<PodInfo>>,
+/// A cache of the Pods in `ns`, and the server that feeds it.
+struct PodWatchFixture {
+    server: FakeApi,
+    caches: Arc<WatchCaches>,
+    cache: Arc<WatchCache<PodInfo>>,
     changed: Arc<Notify>,
 }
 
-impl Followed {
+impl PodWatchFixture {
     fn new() -> Self {
-        let (script, changed) = (Script::new(), Arc::new(Notify::new()));
-        let stores = WatchCaches::new(script.api.clone());
+        let server = FakeApi::new();
+        let changed = Arc::new(Notify::new());
+        let caches = WatchCaches::new(server.api.clone());
+        let cache = caches.watch(Kind::POD.within("ns"), &changed);
         Self {
-            store: stores.watch(Kind::POD.within("ns"), &changed),
-            script,
-            stores,
+            server,
+            caches,
+            cache,
             changed,
         }
     }
 
-    async fn with_pod(name: &str) -> (Self, Events) {
-        let mut followed = Self::new();
-        followed
-            .script
-            .expect("/api/v1/namespaces/ns/pods?")
-            .await
-            .list(vec![object(name, "1")]);
-        assert_eq!(followed.names().await.unwrap(), [name]);
-        let events = followed.script.expect("watch=true").await.stream();
-        (followed, events)
+    /// Answers the first list with one Pod, and accepts the watch that follows.
+    async fn with_pod(name: &str) -> (Self, WatchSender) {
+        let mut fixture = Self::new();
+        let list = fixture.server.expect("/api/v1/namespaces/ns/pods?").await;
+        list.list(vec![object(name, "1")]);
+        assert_eq!(fixture.next_names().await.unwrap(), [name]);
+        let events = fixture.server.expect("watch=true").await.stream();
+        (fixture, events)
     }
 
-    /// After the next change.
-    async fn names(&self) -> Option<Vec<String>> {
+    /// Waits for a change. Returns the Pods' names, or `None` if the cache is not current.
+    async fn next_names(&self) -> Option<Vec<String>> {
         self.changed.notified().await;
-        Some(
-            self.store
-                .listing()
-                .all()?
-                .iter()
-                .map(|member| member.name.clone())
-                .collect(),
-        )
+        let pods = self.cache.listing().all()?;
+        Some(pods.iter().map(|pod| pod.name.clone()).collect())
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_list_is_paged_and_shows_only_once_it_is_whole() {
-    let mut followed = Followed::new();
-    let first = json!({"metadata": {"resourceVersion": "10", "continue": "next"}, "items": [object("a", "1")]});
-    followed
-        .script
-        .expect("limit=100")
-        .await
-        .reply(first.clone());
-    let second = followed.script.expect("continue=next").await;
-    assert!(!followed.store.listing().has_answered());
-    second.list(vec![object("b", "2")]);
-    assert_eq!(followed.names().await.unwrap(), ["a", "b"]);
+fn first_of_two_pages() -> Value {
+    json!({
+        "metadata": {"resourceVersion": "10", "continue": "next"},
+        "items": [object("a", "1")],
+    })
+}
 
-    let (mut script, query) = (Script::new(), Kind::POD.within("ns"));
-    let api = script.api.clone();
-    let (names, ()) = tokio::join!(
-        api.list(&query, |member: PodInfo| Some(member.name)),
-        async {
-            script.expect("limit=100").await.reply(first);
-            script
-                .expect("continue=next")
-                .await
-                .list(vec![object("b", "2")]);
-        }
-    );
+#[tokio::test(start_paused = true)]
+async fn a_cache_shows_a_paged_list_only_once_it_is_whole() {
+    let mut fixture = PodWatchFixture::new();
+    let first = fixture.server.expect("limit=100").await;
+    first.reply(first_of_two_pages());
+    let second = fixture.server.expect("continue=next").await;
+    assert!(!fixture.cache.listing().has_answered());
+    second.list(vec![object("b", "2")]);
+    assert_eq!(fixture.next_names().await.unwrap(), ["a", "b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_single_list_reads_every_page() {
+    let mut server = FakeApi::new();
+    let api = server.api.clone();
+    let query = Kind::POD.within("ns");
+    let listing = api.list(&query, |pod: PodInfo| Some(pod.name));
+    let serving = async {
+        server.expect("limit=100").await.reply(first_of_two_pages());
+        server
+            .expect("continue=next")
+            .await
+            .list(vec![object("b", "2")]);
+    };
+    let (names, ()) = tokio::join!(listing, serving);
     assert_eq!(names.unwrap(), ["a", "b"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn two_readers_share_one_watch_which_ends_with_the_last_of_them() {
-    let (followed, events) = Followed::with_pod("a").await;
+    let (fixture, events) = PodWatchFixture::with_pod("a").await;
     let also_changed = Arc::new(Notify::new());
-    let second = followed
-        .stores
+    let second = fixture
+        .caches
         .watch::<PodInfo>(Kind::POD.within("ns"), &also_changed);
     events.send("DELETED", object("a", "11"));
-    assert!(followed.names().await.unwrap().is_empty());
+    assert!(fixture.next_names().await.unwrap().is_empty());
     also_changed.notified().await;
-    drop((followed.store, second));
-    events.0.closed().await;
+    drop(fixture.cache);
+    drop(second);
+    events.closed().await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_watch_keeps_its_objects_says_why_and_lists_again() {
-    let (mut followed, events) = Followed::with_pod("a").await;
+    let (mut fixture, events) = PodWatchFixture::with_pod("a").await;
     drop(events);
-    followed
-        .script
+    fixture
+        .server
         .expect("watch=true")
         .await
         .fail(403, r#"User "x" cannot watch pods"#);
-    assert_eq!(followed.names().await, None);
+    assert_eq!(fixture.next_names().await, None);
     assert_eq!(
-        followed.store.listing().watch_error.as_ref().unwrap().kind,
+        fixture.cache.listing().watch_error.as_ref().unwrap().kind,
         ApiErrorKind::Forbidden
     );
-    assert!(followed.store.listing().single().get().is_some());
-    followed
-        .script
+    assert!(fixture.cache.listing().single().get().is_some());
+    fixture
+        .server
         .expect("limit=100")
         .await
         .list(vec![object("b", "2")]);
-    assert_eq!(followed.names().await.unwrap(), ["b"]);
+    assert_eq!(fixture.next_names().await.unwrap(), ["b"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_version_that_is_too_old_brings_a_new_list_and_no_fault() {
-    let (mut followed, events) = Followed::with_pod("a").await;
+async fn a_version_that_is_too_old_brings_a_new_list_and_no_error() {
+    let (mut fixture, events) = PodWatchFixture::with_pod("a").await;
     events.send(
         "ERROR",
         json!({"code": 410, "status": "Failure", "message": "too old", "reason": "Expired"}),
     );
-    followed
-        .script
+    fixture
+        .server
         .expect("limit=100")
         .await
         .list(vec![object("b", "2")]);
-    assert_eq!(followed.names().await.unwrap(), ["b"]);
+    assert_eq!(fixture.next_names().await.unwrap(), ["b"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_watch_that_stays_silent_is_opened_again_where_it_was() {
-    let (mut followed, events) = Followed::with_pod("a").await;
+    let (mut fixture, events) = PodWatchFixture::with_pod("a").await;
     events.send("ADDED", object("b", "11"));
     let start = Instant::now();
-    followed.script.expect("resourceVersion=11").await;
+    fixture.server.expect("resourceVersion=11").await;
     assert!((480..730).contains(&start.elapsed().as_secs()));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_large_event_ends_its_watch_so_that_the_buffer_goes() {
-    let (mut followed, events) = Followed::with_pod("a").await;
+    let (mut fixture, events) = PodWatchFixture::with_pod("a").await;
     let mut large = object("b", "11");
     large["padding"] = "x".repeat(LARGE_EVENT).into();
     events.send("ADDED", large);
     let start = Instant::now();
-    followed.script.expect("resourceVersion=11").await;
-    assert_eq!(
-        (
-            start.elapsed().as_secs(),
-            followed.names().await.unwrap().len()
-        ),
-        (0, 2)
-    );
+    fixture.server.expect("resourceVersion=11").await;
+    assert_eq!(start.elapsed().as_secs(), 0);
+    assert_eq!(fixture.next_names().await.unwrap().len(), 2);
 }
 
 #[tokio::test(start_paused = true)]
 async fn retry_after_holds_back_the_same_request_even_if_its_caller_has_given_up() {
-    let (mut script, lease) = (Script::new(), Kind::LEASE.named("ns", "a"));
-    let (api, start) = (script.api.clone(), Instant::now());
-    let asking = async {
-        assert!(
-            tokio::time::timeout(Duration::from_secs(4), api.version(&lease))
-                .await
-                .is_err()
-        );
+    let mut server = FakeApi::new();
+    let api = server.api.clone();
+    let lease = Kind::LEASE.named("ns", "a");
+    let start = Instant::now();
+    let reading = async {
+        let first = tokio::time::timeout(Duration::from_secs(4), api.version(&lease)).await;
+        assert!(first.is_err());
         api.version(&lease).await.unwrap().unwrap()
     };
-    let (version, ()) = tokio::join!(asking, async {
-        script.expect("leases/a").await.reply_with(
-            Response::builder().status(429).header("retry-after", "7"),
-            json!({}),
-        );
-        script.expect("leases/a").await.reply(object("a", "5"));
-    });
-    assert_eq!((&*version, start.elapsed().as_secs()), ("5", 7));
+    let serving = async {
+        let throttled = Response::builder().status(429).header("retry-after", "7");
+        server
+            .expect("leases/a")
+            .await
+            .reply_with(throttled, json!({}));
+        server.expect("leases/a").await.reply(object("a", "5"));
+    };
+    let (version, ()) = tokio::join!(reading, serving);
+    assert_eq!(&*version, "5");
+    assert_eq!(start.elapsed().as_secs(), 7);
 }
