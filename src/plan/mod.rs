@@ -8,3 +8,4 @@ pub mod restart;
 pub mod rotation;
 #[cfg(feature = "cli")]
 pub mod services;
+pub mod writes;
