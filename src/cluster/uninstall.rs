@@ -1,67 +1,42 @@
-//! The writes of `certkeel uninstall`.
+//! Sends the requests of `certkeel uninstall`. [`crate::plan::uninstall`] decides what they are.
 
-use k8s_openapi::api::{
-    admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
-    rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
-};
-use serde_json::{Map, Value, json};
-
-use super::{api::Api, leases::read, write};
+use super::{api::Api, leases, write};
 use crate::{
     api_error::ApiError,
     model::{
         kind::{Kind, ObjectRef},
-        labels::MANAGED_BY,
-        meta::{Meta, OnlyMeta, base64},
+        meta::OnlyMeta,
         pod::PodInfo,
-        snapshot::{Ca, CaList, CaSecret, Origin, Unwritable},
+        snapshot::CaSecret,
         view::View,
     },
     pki::{Key, Pair},
-    plan::rotation::action::Write,
+    plan::uninstall,
     settings::WebhookSpec,
 };
 
-/// What `inject` and the chart add, rights first: the policy must not go while the rights that it narrows are there.
-const ACCESS: [Kind; 6] = [
-    Kind::of::<RoleBinding>(),
-    Kind::of::<ClusterRoleBinding>().cluster_wide(),
-    Kind::of::<Role>(),
-    Kind::of::<ClusterRole>().cluster_wide(),
-    Kind::of::<ValidatingAdmissionPolicyBinding>().cluster_wide(),
-    Kind::of::<ValidatingAdmissionPolicy>().cluster_wide(),
-];
-
-/// The leader then takes `ca` along the staged path, as if it had made it.
+/// Stores `ca` as the next CA, if the CA Secret has not changed since it was read.
 pub async fn offer_ca(
     api: &Api,
     spec: &WebhookSpec,
     view: &View,
-    store: &CaSecret,
+    ca_secret: &CaSecret,
     ca: &Pair,
 ) -> Result<(), ApiError> {
-    let next = Some(Ca {
-        cert: ca.cert().clone(),
-        key: Some(ca.key().clone()),
-    });
-    let offer = Write::CaList {
-        list: CaList {
-            next,
-            ..store.list.clone()
-        },
-        answers_request: true,
-    };
-    write::send(api, spec, view, &offer, Some(&store.meta.version)).await
+    let offer = uninstall::offer_ca(ca_secret, ca);
+    write::send(api, spec, view, &offer, Some(&ca_secret.meta.version)).await
 }
 
-/// Where cert-controller keeps it.
+/// Puts the CA's key where cert-controller looks for it.
 pub async fn hand_over_key(api: &Api, spec: &WebhookSpec, key: &Key) -> Result<(), ApiError> {
-    let patch = json!({"data": {"ca.key": base64(key.to_pem().as_bytes())}});
-    api.patch(&Kind::SECRET.named(&spec.namespace, &spec.secret), patch)
-        .await
-        .map(drop)
+    let serving_secret = Kind::SECRET.named(&spec.namespace, &spec.secret);
+    api.patch(&serving_secret, uninstall::ca_key_patch(key))
+        .await?;
+    Ok(())
 }
 
+/// Removes our labels and annotations from the webhook's Services, so that the controller stops
+/// serving them.
 pub async fn release_services(api: &Api, spec: &WebhookSpec) -> Result<(), ApiError> {
     for name in spec.services() {
         unmark(api, &Kind::SERVICE.named(&spec.namespace, name), None).await?;
@@ -69,101 +44,51 @@ pub async fn release_services(api: &Api, spec: &WebhookSpec) -> Result<(), ApiEr
     Ok(())
 }
 
-/// Returns what it has deleted. The serving Secret stays unless certkeel made it and no Pod mounts it.
+/// Unmarks the objects that stay, and then deletes the others. Returns those that it has deleted.
 pub async fn remove_all(
     api: &Api,
     spec: &WebhookSpec,
     view: &View,
 ) -> Result<Vec<ObjectRef>, ApiError> {
-    let WebhookSpec {
-        namespace, secret, ..
-    } = spec;
-    let service = spec.owner.name();
-    // A Pod that has ended keeps its annotations until it is deleted, which for an evicted one can be never.
-    let is_concerned = |pod: &PodInfo| {
-        pod.mounts(secret) || pod.reports.iter().any(|report| report.secret == *secret)
-    };
-    let pods = api
-        .list(&Kind::POD.within(namespace), |pod: PodInfo| {
-            is_concerned(&pod).then_some(pod)
-        })
-        .await?;
+    let namespace = &spec.namespace;
+    let if_marked = |pod: PodInfo| uninstall::needs_unmarking(&pod, spec).then_some(pod);
+    let pods = api.list(&Kind::POD.within(namespace), if_marked).await?;
     for pod in &pods {
         unmark(api, &Kind::POD.named(namespace, &pod.name), None).await?;
     }
-    let is_mounted = pods.iter().any(|pod| pod.mounts(secret) && !pod.ended);
-    let (serving, owner) = (
-        Kind::SECRET.named(namespace, secret),
-        view.owner_reference.as_ref().map(|owner| &owner.uid),
-    );
-    let is_made_by_us = view.snapshot.origin() == Origin::Issued
-        && view
-            .snapshot
-            .serving
-            .get()
-            .is_some_and(|it| it.meta.owners.iter().any(|other| Some(&other.uid) == owner));
-    let mut doomed = Vec::new();
-    if is_made_by_us && !is_mounted {
-        doomed.push(serving);
+
+    let mut to_delete = Vec::new();
+    let serving_secret = Kind::SECRET.named(namespace, &spec.secret);
+    if uninstall::deletes_serving_secret(view, spec, &pods) {
+        to_delete.push(serving_secret);
     } else {
-        unmark(api, &serving, owner).await?;
+        let owner_uid = view
+            .owner_reference
+            .as_ref()
+            .map(|owner| owner.uid.as_str());
+        unmark(api, &serving_secret, owner_uid).await?;
     }
-    if view
-        .snapshot
-        .ca_secret
-        .get()
-        .is_some_and(|store| !matches!(store.meta.unwritable, Some(Unwritable::Unrelated)))
-    {
-        doomed.push(Kind::SECRET.named(namespace, &spec.ca_secret_name()));
-    }
-    doomed.extend(
-        ACCESS.map(|kind| kind.named(namespace, &format!("certkeel.{namespace}.{service}"))),
-    );
-    // The Lease goes last, since a second attempt learns the flags from it.
-    let lease = Kind::LEASE.named(namespace, secret);
-    doomed.extend(
-        read(api, &lease)
-            .await?
-            .and_then(|found| found.flags())
-            .map(|_| lease),
-    );
+    let lease = leases::read(api, &Kind::LEASE.named(namespace, &spec.secret)).await?;
+    to_delete.extend(uninstall::other_deletions(view, spec, lease.as_ref()));
+
     let mut deleted = Vec::new();
-    for object in doomed {
-        if api.delete(&object).await? {
+    for object in to_delete {
+        let existed = api.delete(&object).await?;
+        if existed {
             deleted.push(object);
         }
     }
     Ok(deleted)
 }
 
-/// Takes off our labels and annotations, and the owner with that `uid`.
-async fn unmark(api: &Api, object: &ObjectRef, owner: Option<&String>) -> Result<(), ApiError> {
+/// Removes our labels and annotations, and the owner with `owner_uid`. The object may be gone.
+async fn unmark(api: &Api, object: &ObjectRef, owner_uid: Option<&str>) -> Result<(), ApiError> {
     let Some(OnlyMeta { metadata }) = api.get(object).await? else {
         return Ok(());
     };
-    let Meta {
-        labels,
-        annotations,
-        owner_references,
-        ..
-    } = &metadata;
-    let removals = |marks: &std::collections::BTreeMap<String, String>| -> Map<String, Value> {
-        let ours = marks.iter().filter(|(key, value)| {
-            key.starts_with("certkeel.io/") || *key == MANAGED_BY && *value == "certkeel"
-        });
-        ours.map(|(key, _)| (key.clone(), Value::Null)).collect()
-    };
-    let mut patch =
-        json!({"metadata": {"labels": removals(labels), "annotations": removals(annotations)}});
-    if owner.is_some() {
-        let others: Vec<_> = owner_references
-            .iter()
-            .filter(|other| Some(&other.uid) != owner)
-            .collect();
-        patch["metadata"]["ownerReferences"] = json!(others);
-    }
+    let patch = uninstall::unmark_patch(&metadata, owner_uid);
     match api.patch(object, patch).await {
-        Err(fault) if !fault.is_stale_read() => Err(fault),
+        Err(error) if !error.is_stale_read() => Err(error),
         _ => Ok(()),
     }
 }

@@ -9,4 +9,6 @@ pub mod restart;
 pub mod rotation;
 #[cfg(feature = "cli")]
 pub mod services;
+#[cfg(feature = "cli")]
+pub mod uninstall;
 pub mod writes;
