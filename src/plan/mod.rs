@@ -4,6 +4,7 @@
 pub mod certificates;
 pub mod delivery;
 pub mod election;
+pub mod lease_writes;
 pub mod ownership;
 pub mod restart;
 pub mod rotation;
