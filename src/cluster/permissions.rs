@@ -1,4 +1,7 @@
-//! The permissions that certkeel needs, and which of them are missing.
+//! Asks the API server which permissions are missing.
+//!
+//! [`crate::model::rbac`] lists the rules that certkeel needs, and [`crate::plan::permissions`]
+//! decides what to ask.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -8,65 +11,68 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 use crate::{
-    Error,
     api_error::ApiError,
     clock::backoff,
+    error::Error,
     model::{
         kind::Kind,
-        rbac::{RbacRule, WATCH, allows, explain},
+        rbac::{RbacRule, explain},
     },
+    plan::permissions::{self, AccessCheck, Grants},
     settings::{TargetKind, WebhookSpec},
 };
 
-/// An install may create the Pod a moment before its RoleBinding.
+/// How long after the start a required rule may be missing. An install may create the Pod a moment
+/// before its RoleBinding.
 const RBAC_GRACE: Duration = Duration::from_secs(3);
-/// A review lists a Role's rules on cluster-wide objects too, which grant nothing. No Role can be in this namespace.
+/// A name that no namespace can have, so that a rules review in it lists only cluster-wide grants.
+/// In a real namespace it also lists a Role's rules on cluster-wide kinds, which grant nothing.
 const NO_NAMESPACE: &str = "no.namespace";
+const CONCURRENT_REVIEWS: usize = 8;
 
-/// Waits for the API server's answer. Returns the kinds that we lack optional access to.
+/// Waits until the API server says whether we have `rules`, and fails if a required one is missing.
+/// Returns the kinds for which an optional rule is missing.
 ///
-/// If `reads_work` while no answer comes, it is the review that hangs, perhaps in our own fail-closed hook.
+/// The check is skipped if the reviews are refused, or if they get no answer although `reads_work`.
+/// A review may then be hanging in our own fail-closed webhook, which has no certificate yet.
 pub async fn check_at_start(
     api: &Api,
     namespace: &str,
     rules: Vec<RbacRule>,
     reads_work: impl Fn() -> bool,
 ) -> Result<BTreeSet<Kind>, Error> {
-    for attempt in 0.. {
+    let mut attempt = 0;
+    loop {
         match missing_for_us(api, namespace, rules.clone()).await {
-            Ok(missing) => {
-                let explained = explain(&missing, namespace);
-                if !missing.iter().any(|rule| rule.is_required) {
-                    explained.lines().for_each(|line| {
-                        tracing::warn!("certkeel works less well, since it {line}")
-                    });
-                    return Ok(missing.iter().map(|rule| rule.kind).collect());
-                }
+            Ok(missing) if missing.iter().any(|rule| rule.is_required) => {
                 if api.now().mono > RBAC_GRACE {
+                    let explanation = explain(&missing, namespace);
                     return Err(Error::Permissions(format!(
-                        "the service account lacks permissions:\n{explained}"
+                        "the service account lacks permissions:\n{explanation}"
                     )));
                 }
             }
-            Err(fault)
-                if fault.is_refusal() || fault.is_stale_read() || attempt > 0 && reads_work() =>
-            {
-                tracing::warn!("going on without checking our permissions: {fault}");
-                break;
+            Ok(missing) => {
+                for line in explain(&missing, namespace).lines() {
+                    tracing::warn!("certkeel works less well, since it {line}");
+                }
+                return Ok(missing.iter().map(|rule| rule.kind).collect());
             }
-            Err(fault) if attempt % 10 == 0 => {
-                tracing::warn!("waiting for the API server: {fault}")
+            Err(error) => {
+                let is_refused = error.is_refusal() || error.is_stale_read();
+                if is_refused || (attempt > 0 && reads_work()) {
+                    tracing::warn!("going on without checking our permissions: {error}");
+                    return Ok(BTreeSet::new());
+                }
+                if attempt % 10 == 0 {
+                    tracing::warn!("waiting for the API server: {error}");
+                }
             }
-            Err(_) => {}
         }
-        tokio::time::sleep(backoff(
-            Duration::from_millis(100),
-            attempt,
-            Duration::from_secs(2),
-        ))
-        .await;
+        let pause = backoff(Duration::from_millis(100), attempt, Duration::from_secs(2));
+        tokio::time::sleep(pause).await;
+        attempt += 1;
     }
-    Ok(BTreeSet::new())
 }
 
 /// The parts of `rules` that we lack.
@@ -75,206 +81,127 @@ pub async fn missing_for_us(
     namespace: &str,
     rules: Vec<RbacRule>,
 ) -> Result<Vec<RbacRule>, ApiError> {
-    // Two requests settle the usual case. Authorizers other than RBAC answer only single questions.
-    let (local, everywhere) =
-        futures::try_join!(own_rules(api, namespace), own_rules(api, NO_NAMESPACE))?;
-    let asker = Asker {
+    // Two rules reviews settle the usual case. Authorizers other than RBAC answer only access
+    // reviews, so whatever seems to be missing is asked about again.
+    let (in_namespace, cluster_wide) =
+        futures::try_join!(own_grants(api, namespace), own_grants(api, NO_NAMESPACE))?;
+    let reviewer = AccessReviewer {
         api,
         namespace,
-        review: Kind::OWN_ACCESS_REVIEW,
-        who: json!({}),
-        local,
-        everywhere,
+        review_kind: Kind::OWN_ACCESS_REVIEW,
+        subject: json!({}),
+        grants: Grants {
+            in_namespace,
+            cluster_wide,
+        },
     };
-    asker.missing(rules).await
+    reviewer.missing(rules).await
 }
 
-/// The kinds of target of which we may follow every object.
-pub async fn listable_targets(api: &Api) -> Result<Vec<TargetKind>, ApiError> {
-    let granted = own_rules(api, NO_NAMESPACE).await?;
-    let may = |kind: TargetKind, verb: &str| {
-        granted
-            .iter()
-            .any(|grant| allows(grant, kind.into(), verb, ""))
-    };
-    Ok(TargetKind::ALL
-        .into_iter()
-        .filter(|kind| WATCH.iter().all(|verb| may(*kind, verb)))
-        .collect())
-}
-
-async fn own_rules(api: &Api, namespace: &str) -> Result<Vec<Value>, ApiError> {
-    let review: Value = api
-        .create(
-            Kind::RULES_REVIEW,
-            "",
-            json!({"spec": {"namespace": namespace}}),
-        )
-        .await?;
-    Ok(review["status"]["resourceRules"]
-        .as_array()
-        .cloned()
-        .unwrap_or_default())
-}
-
-/// The role that was made for this rule and has it, so that only its binding can be missing.
-async fn unbound_role(api: &Api, spec: &WebhookSpec, rule: &RbacRule) -> Option<String> {
-    let roles = if rule.kind.namespaced {
-        Kind::of::<Role>()
-    } else {
-        Kind::of::<ClusterRole>().cluster_wide()
-    };
-    let names = if rule.names.is_empty() {
-        &[String::new()][..]
-    } else {
-        &rule.names
-    };
-    let has_rule = |role: Value| {
-        let name = role["metadata"]["name"].as_str()?;
-        let grants = role["rules"].as_array()?;
-        // A role such as cluster-admin has every rule, and is not the one to bind.
-        let is_ours =
-            |grant: &&Value| name.contains(spec.owner.name()) || grant["resourceNames"].is_array();
-        let grants_it = |verb: &str, name: &str| {
-            grants
-                .iter()
-                .filter(is_ours)
-                .any(|it| allows(it, rule.kind, verb, name))
-        };
-        rule.verbs
-            .iter()
-            .all(|verb| names.iter().all(|name| grants_it(verb, name)))
-            .then(|| name.to_owned())
-    };
-    api.list(&roles.within(&spec.namespace), has_rule)
-        .await
-        .ok()?
-        .pop()
-}
-
-/// The parts of `rules` that a service account lacks.
+/// The parts of `rules` that the service account `account` lacks.
 pub async fn missing_for(
     api: &Api,
     namespace: &str,
     account: &str,
     rules: Vec<RbacRule>,
 ) -> Result<Vec<RbacRule>, ApiError> {
-    let who = json!({
+    let subject = json!({
         "user": format!("system:serviceaccount:{namespace}:{account}"),
-        "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{namespace}")],
+        "groups": [
+            "system:authenticated",
+            "system:serviceaccounts",
+            format!("system:serviceaccounts:{namespace}"),
+        ],
     });
-    Asker {
+    let reviewer = AccessReviewer {
         api,
         namespace,
-        review: Kind::ACCESS_REVIEW,
-        who,
-        local: Vec::new(),
-        everywhere: Vec::new(),
-    }
-    .missing(rules)
-    .await
+        review_kind: Kind::ACCESS_REVIEW,
+        subject,
+        grants: Grants::default(),
+    };
+    reviewer.missing(rules).await
 }
 
-/// How to give `account` a rule that it lacks.
+/// The kinds of target of which we may watch every object.
+pub async fn listable_targets(api: &Api) -> Result<Vec<TargetKind>, ApiError> {
+    let grants = own_grants(api, NO_NAMESPACE).await?;
+    Ok(permissions::listable_targets(&grants))
+}
+
+/// Tells a user how to give `account` a rule that it lacks.
 pub async fn advice(api: &Api, spec: &WebhookSpec, account: &str, rule: &RbacRule) -> String {
-    match unbound_role(api, spec, rule).await {
+    match find_role_to_bind(api, spec, rule).await {
         Some(role) => rule.how_to_bind(&role, &spec.namespace, account),
         None => rule.how_to_grant(&spec.namespace),
     }
 }
 
-/// Asks the API server what someone may do.
-struct Asker<'a> {
+async fn own_grants(api: &Api, namespace: &str) -> Result<Vec<Value>, ApiError> {
+    let request = json!({"spec": {"namespace": namespace}});
+    let review: Value = api.create(Kind::RULES_REVIEW, "", request).await?;
+    let grants = review["status"]["resourceRules"].as_array();
+    Ok(grants.cloned().unwrap_or_default())
+}
+
+async fn find_role_to_bind(api: &Api, spec: &WebhookSpec, rule: &RbacRule) -> Option<String> {
+    let kind = if rule.kind.namespaced {
+        Kind::of::<Role>()
+    } else {
+        Kind::of::<ClusterRole>().cluster_wide()
+    };
+    let name_if_fitting = |role: Value| permissions::role_to_bind(&role, rule, spec);
+    let mut names = api
+        .list(&kind.within(&spec.namespace), name_if_fitting)
+        .await
+        .ok()?;
+    names.pop()
+}
+
+/// Sends access reviews about one user.
+struct AccessReviewer<'a> {
     api: &'a Api,
     namespace: &'a str,
-    review: Kind,
-    who: Value,
-    /// RBAC rules that are known to apply, and so need no question.
-    local: Vec<Value>,
-    /// Those that come from a ClusterRoleBinding.
-    everywhere: Vec<Value>,
+    review_kind: Kind,
+    /// The fields of a review's `spec` that name the user. A review of our own access has none.
+    subject: Value,
+    /// What these cover needs no review.
+    grants: Grants,
 }
 
-struct Question {
-    verb: &'static str,
-    /// Empty for every object.
-    name: String,
-}
-
-impl Asker<'_> {
+impl AccessReviewer<'_> {
     async fn missing(&self, rules: Vec<RbacRule>) -> Result<Vec<RbacRule>, ApiError> {
-        let mut lacking = Vec::new();
-        for mut rule in rules {
+        let mut missing = Vec::new();
+        for rule in rules {
             let kind = rule.kind;
-            let answers = stream::iter(self.open_questions(&rule))
-                .map(|question| self.if_denied(kind, question));
-            let denied: Vec<Question> = answers
-                .buffered(8)
-                .try_collect::<Vec<_>>()
-                .await?
-                .into_iter()
-                .flatten()
-                .collect();
-            if !denied.is_empty() {
-                rule.verbs
-                    .retain(|verb| denied.iter().any(|question| question.verb == *verb));
-                rule.names
-                    .retain(|name| denied.iter().any(|question| question.name == *name));
-                lacking.push(rule);
-            }
+            let checks = permissions::checks_needed(&rule, &self.grants);
+            let answers: Vec<Option<AccessCheck>> = stream::iter(checks)
+                .map(|check| self.keep_if_denied(kind, check))
+                .buffered(CONCURRENT_REVIEWS)
+                .try_collect()
+                .await?;
+            let denied: Vec<AccessCheck> = answers.into_iter().flatten().collect();
+            missing.extend(permissions::denied_part(rule, &denied));
         }
-        Ok(lacking)
+        Ok(missing)
     }
 
-    fn open_questions(&self, rule: &RbacRule) -> Vec<Question> {
-        let names = if rule.names.is_empty() {
-            vec![String::new()]
-        } else {
-            rule.names.clone()
-        };
-        let granted = if rule.kind.namespaced {
-            &self.local
-        } else {
-            &self.everywhere
-        };
-        let mut questions = Vec::new();
-        for verb in &rule.verbs {
-            for name in &names {
-                if !granted
-                    .iter()
-                    .any(|grant| allows(grant, rule.kind, verb, name))
-                {
-                    questions.push(Question {
-                        verb,
-                        name: name.clone(),
-                    });
-                }
-            }
-        }
-        questions
-    }
-
-    async fn if_denied(
+    async fn keep_if_denied(
         &self,
         kind: Kind,
-        question: Question,
-    ) -> Result<Option<Question>, ApiError> {
-        let mut spec = self.who.clone();
+        check: AccessCheck,
+    ) -> Result<Option<AccessCheck>, ApiError> {
+        let mut spec = self.subject.clone();
         spec["resourceAttributes"] = json!({
             "group": kind.group,
             "resource": kind.plural,
-            "verb": question.verb,
-            "name": question.name,
+            "verb": check.verb,
+            "name": check.name,
             "namespace": if kind.namespaced { self.namespace } else { "" },
         });
-        let answer: Value = self
-            .api
-            .create(self.review, "", json!({"spec": spec}))
-            .await?;
-        Ok(if answer["status"]["allowed"] == true {
-            None
-        } else {
-            Some(question)
-        })
+        let request = json!({"spec": spec});
+        let review: Value = self.api.create(self.review_kind, "", request).await?;
+        let is_denied = review["status"]["allowed"] != true;
+        Ok(is_denied.then_some(check))
     }
 }

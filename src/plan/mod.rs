@@ -6,6 +6,7 @@ pub mod delivery;
 pub mod election;
 pub mod lease_writes;
 pub mod ownership;
+pub mod permissions;
 pub mod restart;
 pub mod rotation;
 #[cfg(feature = "cli")]
