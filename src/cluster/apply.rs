@@ -1,4 +1,4 @@
-//! The I/O of `plan::apply`: it makes the reads and writes that the state machine asks for, and decides nothing.
+//! Makes the reads and writes that the state machine in [`crate::plan::rotation::apply`] asks for.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,36 +10,43 @@ use crate::{
     model::{
         counted_pod::CountedPod,
         kind::Kind,
-        pod,
         pod::PodInfo,
         snapshot::{ManagedObject, ResourceVersion, object_ref},
         view::View,
     },
-    plan::rotation::{
-        action::{Action, Change, Write},
-        apply::{ApplyOutcome, ConditionalWrite, Step, Writer},
+    plan::{
+        live_pods,
+        rotation::{
+            action::{Action, Change, Write},
+            apply::{ApplyOutcome, ConditionalWrite, Step, Writer},
+        },
     },
 };
 
-/// How long a watch gets to show a write, before planning goes on without it.
-const ECHO: Duration = Duration::from_secs(2);
+/// How long the watches get to show a write, before planning goes on without it.
+const WATCH_CATCH_UP: Duration = Duration::from_secs(2);
+const CONCURRENT_READS: usize = 8;
+const CONCURRENT_WRITES: usize = 4;
 
 /// Carries out the plans of one webhook.
 pub struct PlanExecutor<'a> {
     pub api: &'a Api,
     pub watcher: &'a WebhookWatcher,
-    /// Asked right before each write. A leader checks its Lease here.
+    /// Called right before each write. A leader checks here that it still holds the Lease.
     pub may_write: &'a (dyn Fn() -> bool + Sync),
+    /// Called after each write that has succeeded.
     pub on_written: &'a (dyn Fn(Written<'_>) + Sync),
 }
 
-/// A write that has been made.
+/// A write that has succeeded, and the action that asked for it.
 pub struct Written<'a> {
     pub action: &'a Action,
     pub write: &'a Write,
 }
 
 impl PlanExecutor<'_> {
+    /// Makes the live reads that `actions` require, and the writes that those confirm. `view` is
+    /// the view from which the actions were planned.
     pub async fn carry_out(
         &self,
         writer: &mut Writer,
@@ -47,76 +54,59 @@ impl PlanExecutor<'_> {
         actions: Vec<Action>,
     ) -> ApplyOutcome {
         let mut step = writer.begin(&view.snapshot, actions, self.api.now());
-        loop {
+        let outcome = loop {
             step = match step {
                 Step::Write(requests, round) => {
                     self.write_all(writer, view, requests).await;
                     round.written(writer)
                 }
                 Step::ReadVersions(objects, round) => {
-                    let live = self.live_versions(objects).await;
-                    round.versions_read(writer, live, &self.watcher.spec, self.api.now())
+                    let versions = self.read_versions(objects).await;
+                    round.versions_read(writer, versions, &self.watcher.spec, self.api.now())
                 }
-                Step::ReadPods(round) => round.pods_read(writer, self.live_pods(view).await),
-                Step::Done(outcome) => {
-                    if let ApplyOutcome::Unconfirmed {
-                        resync: Some(why), ..
-                    } = &outcome
-                    {
-                        tracing::warn!(
-                            "live reads do not confirm the plan, so the watches start again: {why}"
-                        );
-                        self.watcher.resync();
-                    }
-                    return outcome;
+                Step::ReadPods(round) => {
+                    let pods = self.read_pods(view).await;
+                    round.pods_read(writer, pods)
                 }
+                Step::Done(outcome) => break outcome,
             };
+        };
+        if let ApplyOutcome::Unconfirmed {
+            resync: Some(why), ..
+        } = &outcome
+        {
+            tracing::warn!("live reads do not confirm the plan, so the watches start again: {why}");
+            self.watcher.resync();
         }
+        outcome
     }
 
-    async fn live_versions(
+    async fn read_versions(
         &self,
         objects: Vec<ManagedObject>,
     ) -> Vec<(ManagedObject, Result<Option<ResourceVersion>, ApiError>)> {
         let read = |object: ManagedObject| async move {
-            let version = self
-                .api
-                .version(&object_ref(&object, &self.watcher.spec))
-                .await;
+            let reference = object_ref(&object, &self.watcher.spec);
+            let version = self.api.version(&reference).await;
             (object, version)
         };
         stream::iter(objects)
             .map(read)
-            .buffer_unordered(8)
+            .buffer_unordered(CONCURRENT_READS)
             .collect()
             .await
     }
 
-    /// The whole namespace, since a Pod may serve the Secret's leaves without being selected today.
-    async fn live_pods(&self, view: &View) -> Option<Vec<Arc<CountedPod>>> {
-        let spec = &self.watcher.spec;
-        if view.services().all(|service| service.pod_query().is_none()) {
+    /// Returns `None` if the Pods cannot be listed.
+    async fn read_pods(&self, view: &View) -> Option<Vec<Arc<CountedPod>>> {
+        if !live_pods::needs_list(view) {
             return view.snapshot.pods.clone();
         }
-        let is_selected = |member: &PodInfo| view.services().any(|service| service.selects(member));
-        let concerned = |member: PodInfo| {
-            let may_count = is_selected(&member) || member.is_marked || member.mounts(&spec.secret);
-            may_count.then(|| Arc::new(member))
-        };
-        let namespace = self
-            .api
-            .list(&Kind::POD.within(&spec.namespace), concerned)
-            .await
-            .ok()?;
-        let selected: Vec<Arc<PodInfo>> = namespace
-            .iter()
-            .filter(|member| is_selected(member))
-            .cloned()
-            .collect();
-        Some(pod::as_seen_by(
-            spec,
-            &pod::counted(spec, &view.webhook_ports(), &selected, &namespace),
-        ))
+        let spec = &self.watcher.spec;
+        let keep = |pod: PodInfo| live_pods::may_count(&pod, view, spec).then(|| Arc::new(pod));
+        let query = Kind::POD.within(&spec.namespace);
+        let listed = self.api.list(&query, keep).await.ok()?;
+        Some(live_pods::counted(&listed, view, spec))
     }
 
     async fn write_all(&self, writer: &mut Writer, view: &View, requests: Vec<ConditionalWrite>) {
@@ -124,56 +114,65 @@ impl PlanExecutor<'_> {
             let result = self.write_one(view, &request).await;
             (request, result)
         };
-        let mut results = stream::iter(requests).map(attempt).buffer_unordered(4);
+        let mut results = stream::iter(requests)
+            .map(attempt)
+            .buffer_unordered(CONCURRENT_WRITES);
         let mut outdated = Vec::new();
-        while let Some((ConditionalWrite { action, replaces }, result)) = results.next().await {
+        while let Some((request, result)) = results.next().await {
+            let action = &request.action;
             let is_news = writer.record(action.object(), result.as_ref(), self.api.now().mono);
             match &result {
-                Ok(write) => (self.on_written)(Written {
-                    action: &action,
-                    write,
-                }),
-                Err(fault) if is_news => {
-                    tracing::warn!(
-                        "a write failed and will be tried again ({}): {fault}",
-                        action.reason
-                    );
+                Ok(write) => {
+                    (self.on_written)(Written { action, write });
+                    outdated.push(request);
                 }
-                Err(_) => {}
-            }
-            if result.err().is_none_or(|fault| fault.is_stale_read()) {
-                outdated.push((action.object(), replaces));
+                Err(error) => {
+                    if is_news {
+                        let reason = &action.reason;
+                        tracing::warn!(
+                            "a write failed and will be tried again ({reason}): {error}"
+                        );
+                    }
+                    if error.is_stale_read() {
+                        outdated.push(request);
+                    }
+                }
             }
         }
-        let has_moved = |view: &Arc<View>| {
-            outdated
-                .iter()
-                .all(|(object, old)| view.snapshot.version(object) != old.as_ref())
-        };
-        drop(tokio::time::timeout(ECHO, self.watcher.subscribe().wait_for(has_moved)).await);
+        self.wait_for_newer_versions(&outdated).await;
     }
 
     async fn write_one(&self, view: &View, request: &ConditionalWrite) -> Result<Write, ApiError> {
         let write = match request.action.change.clone() {
             Change::Write(write) => write,
-            needs_keys => {
-                let now = self.api.now().wall;
-                let made = tokio::task::spawn_blocking(move || needs_keys.into_write(now)).await;
-                made.map_err(ApiError::unavailable)?
-                    .map_err(|error| ApiError::new(ApiErrorKind::Refused, error))?
-            }
+            needs_key => self.generate_key(needs_key).await?,
         };
+        // Generating a key can take seconds, so the Lease is checked after it.
         if !(self.may_write)() {
             return Err(ApiError::unavailable("the Lease has run out"));
         }
-        write::send(
-            self.api,
-            &self.watcher.spec,
-            view,
-            &write,
-            request.replaces.as_ref(),
-        )
-        .await?;
+        let replaces = request.replaces.as_ref();
+        write::send(self.api, &self.watcher.spec, view, &write, replaces).await?;
         Ok(write)
+    }
+
+    async fn generate_key(&self, change: Change) -> Result<Write, ApiError> {
+        let now = self.api.now().wall;
+        let task = tokio::task::spawn_blocking(move || change.into_write(now));
+        let generated = task.await.map_err(ApiError::unavailable)?;
+        generated.map_err(|error| ApiError::new(ApiErrorKind::Refused, error))
+    }
+
+    /// Waits until the view no longer has the versions that `requests` were planned on. A plan from
+    /// the old view would ask for the same writes again.
+    async fn wait_for_newer_versions(&self, requests: &[ConditionalWrite]) {
+        let has_caught_up = |view: &Arc<View>| {
+            requests.iter().all(|request| {
+                view.snapshot.version(&request.action.object()) != request.replaces.as_ref()
+            })
+        };
+        let mut views = self.watcher.subscribe();
+        // A timeout is harmless, because a repeated write fails on its version.
+        let _ = tokio::time::timeout(WATCH_CATCH_UP, views.wait_for(has_caught_up)).await;
     }
 }

@@ -5,6 +5,7 @@ pub mod certificates;
 pub mod delivery;
 pub mod election;
 pub mod lease_writes;
+pub mod live_pods;
 pub mod ownership;
 pub mod permissions;
 pub mod restart;
