@@ -1,6 +1,30 @@
-//! Every API request. `Api` sends none for another module, so the compiler keeps them all here.
+//! The API client: every watch, read and write that certkeel sends to the API server.
 //!
-//! Objects are read into small structs of our own, so that no CRD schema or Pod spec stays in memory.
+//! [`crate::plan`] decides what to write, and [`crate::runtime`] runs the loops. The request
+//! methods of [`api::Api`] are visible only in this module, so the compiler keeps every request
+//! here. Responses are parsed into the small structs of [`crate::model`], so that no CRD schema or
+//! Pod spec stays in memory.
+//!
+//! # Sending a request
+//!
+//! - [`connection`] is the user's choice of cluster, and [`connect`] opens connections to it.
+//! - [`transport`] adds the deadline and `Retry-After`, and picks a healthy connection. It feeds
+//!   the API server's clock to [`time`], and failures to [`refusal`].
+//! - [`api`] has get, list, create, patch and delete for any kind.
+//!
+//! # Watching
+//!
+//! - [`watch`] keeps one list and watch going.
+//! - [`watch_cache`] holds what a watch has seen, for everyone with the same query.
+//! - [`catalog`] is the set of caches that the controller shares between all webhooks.
+//! - [`webhook_watcher`] combines the caches of one webhook into its view.
+//!
+//! # Reading and writing
+//!
+//! - [`apply`] carries out a rotation plan, and [`mod@write`] sends single writes.
+//! - [`leases`], [`pods`], [`reports`] and [`events`] each write one kind of thing.
+//! - [`permissions`] asks which permissions are missing.
+//! - [`lookup`], `forward` and `uninstall` have the requests of the commands.
 
 pub mod api;
 pub mod apply;
@@ -13,7 +37,7 @@ pub mod forward;
 pub mod leases;
 pub mod lookup;
 mod mutex;
-pub mod owners;
+pub mod owners; // SHIM
 pub mod permissions;
 pub mod pods;
 pub mod refusal;
