@@ -3,8 +3,8 @@
 use super::{
     Decision, Planner,
     action::{Action, Change, Milestone, RequiredReads, Write},
-    authority::Authority,
     awaited::Awaited,
+    ca_list::Authority,
     trust::SettleSkip,
 };
 use crate::{

@@ -3,11 +3,11 @@
 //! `docs/rotation.md` explains the rules, and numbers them as the comments here do.
 
 pub mod action;
+pub mod anchors;
 pub mod apply;
-pub mod authority;
 pub mod awaited;
 pub mod bundle;
-pub mod certificate;
+pub mod ca_list;
 pub mod foreign;
 pub mod history;
 pub mod leaf;

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::{Planner, authority::Authority, awaited::Awaited};
+use super::{Planner, awaited::Awaited, ca_list::Authority};
 use crate::{
     clock::{Unix, seconds},
     model::snapshot::{CaList, Linger},

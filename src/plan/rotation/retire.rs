@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{
     Planner, SecretsPlan,
     action::{Action, RequiredReads},
-    authority::Authority,
     awaited::Awaited,
+    ca_list::Authority,
 };
 use crate::{
     clock::seconds,

@@ -1,6 +1,6 @@
 //! Rules 1 and 8: whether a CA may sign yet.
 
-use super::{Planner, authority::Authority, awaited::Awaited};
+use super::{Planner, awaited::Awaited, ca_list::Authority};
 use crate::{
     model::{entry::Since, snapshot::Known},
     pki::{Author, Cert},

@@ -1,6 +1,6 @@
 //! Where a `Certificate` differs from a webhook: what it asks for is exact, and it may be a root CA itself.
 
-use super::{Planner, action::Change, authority::Authority};
+use super::{Planner, action::Change, ca_list::Authority};
 use crate::{
     clock::Unix,
     model::snapshot::{Ca, CaList},
