@@ -1,4 +1,4 @@
-//! What a plan asks for, and the writes that this becomes once keys are made.
+//! The writes that a plan asks for, before and after their keys are generated.
 
 use crate::{
     clock::Unix,
@@ -12,11 +12,12 @@ use crate::{
 pub struct Action {
     pub change: Change,
     pub required_reads: RequiredReads,
+    /// Why the write is made. The log says "<what was done>: <reason>".
     pub reason: String,
     pub milestone: Option<Milestone>,
 }
 
-/// What an action changes. The first two variants need a key, which is made just before the write.
+/// What an action changes. Keys are generated just before the write, so that planning stays cheap.
 #[derive(Clone, Debug)]
 pub enum Change {
     /// Stores `list` with a new CA as its `next`.
@@ -41,30 +42,33 @@ pub enum Change {
 /// A change that needs no new key.
 #[derive(Clone, Debug)]
 pub enum Write {
-    /// `answers_request` marks the pending `rotate --ca` done.
+    /// Stores the list in the CA Secret. `answers_request` also clears a pending `rotate --ca`.
     CaList { list: CaList, answers_request: bool },
-    /// A new leaf, which also marks a pending `rotate` done.
+    /// Stores a new leaf with `cas` as its `ca.crt`, and clears a pending `rotate`.
     Leaf { pair: Pair, cas: Vec<Cert> },
-    /// The serving Secret's CA list alone.
+    /// Changes only the serving Secret's `ca.crt`.
     Publish(Vec<Cert>),
-    /// The Secret's own pair, under the keys that lack it.
+    /// Copies the Secret's own pair to the key names that lack it.
     Copy { pair: Pair, cas: Vec<Cert> },
-    /// Marks this leaf as ours.
+    /// Marks this foreign leaf as ours.
     Adopt(Cert),
-    /// New bundles by entry index. An insecure entry stops being so.
+    /// Sets bundles by entry index, and turns off `insecureSkipTLSVerify` on those entries.
     Bundles {
         target: TargetId,
         entries: Vec<(usize, Vec<Cert>)>,
     },
 }
 
-/// What must be confirmed by live reads before a write.
+/// "Confirm before writing": what must be read live before a write.
+///
+/// The order matters, because each variant includes the reads of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RequiredReads {
-    /// It only adds trust, so the write's own condition is enough.
+    /// The write only adds trust, so its own `resourceVersion` condition is enough.
     None,
-    /// The serving Secret alone, for a replica that does not follow the CA Secret.
+    /// The serving Secret alone, for a replica that does not watch the CA Secret.
     ServingSecret,
+    /// The serving Secret and the CA Secret.
     Secrets,
     /// A renewal: the Secrets, and the Pods for the names that they need.
     Pods,
@@ -72,37 +76,43 @@ pub enum RequiredReads {
     Everything,
 }
 
-/// A write that users are told about.
+/// A write that users are told about in an Event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Milestone {
+    /// A leaf was written to a Secret that had no usable pair.
     Issued,
+    /// A leaf replaced another.
     Renewed,
     CaRotationStarted,
+    /// A CA that someone removed from a bundle was put back.
     BundleRepaired,
 }
 
 impl Action {
-    pub fn new(change: impl Into<Change>, proof: RequiredReads, reason: impl Into<String>) -> Self {
+    /// An action with no milestone.
+    pub fn new(
+        change: impl Into<Change>,
+        required_reads: RequiredReads,
+        reason: impl Into<String>,
+    ) -> Self {
         Self {
             change: change.into(),
-            required_reads: proof,
+            required_reads,
             reason: reason.into(),
             milestone: None,
         }
     }
 
     /// A write of the CA list that leaves a pending request pending.
-    pub fn store(list: CaList, proof: RequiredReads, reason: impl Into<String>) -> Self {
-        Self::new(
-            Write::CaList {
-                list,
-                answers_request: false,
-            },
-            proof,
-            reason,
-        )
+    pub fn store(list: CaList, required_reads: RequiredReads, reason: impl Into<String>) -> Self {
+        let write = Write::CaList {
+            list,
+            answers_request: false,
+        };
+        Self::new(write, required_reads, reason)
     }
 
+    /// The same action, announced as `milestone`.
     pub fn marking(self, milestone: Milestone) -> Self {
         Self {
             milestone: Some(milestone),
@@ -110,6 +120,7 @@ impl Action {
         }
     }
 
+    /// The object that the action writes.
     pub fn object(&self) -> ManagedObject {
         match &self.change {
             Change::NewCa { .. } | Change::Write(Write::CaList { .. }) => ManagedObject::CaSecret,

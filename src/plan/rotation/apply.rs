@@ -1,13 +1,15 @@
-//! Rule 5 as a state machine: which live reads come before which writes, and on what condition each write is made.
+//! "Confirm before writing" as a state machine: which live reads come before which writes, and on
+//! which `resourceVersion` each write is made.
 //!
-//! It does no I/O. `cluster::carry_out` answers its steps from the API server, and the simulation from its model.
+//! It does no I/O. `cluster/apply.rs` answers its steps from the API server, and the simulation
+//! answers them from its model.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{
     action::{Action, RequiredReads, Write},
+    decide::plan,
     history::WriterHistory,
-    plan,
 };
 use crate::{
     api_error::{ApiError, ApiErrorKind},
@@ -19,18 +21,22 @@ use crate::{
     settings::WebhookSpec,
 };
 
-/// After this many plans in a row that live reads did not bear out, the watches are suspect.
-const DOUBTS_BEFORE_RESYNC: u32 = 7;
+/// After this many unconfirmed plans in a row, the watches are restarted.
+const UNCONFIRMED_BEFORE_RESYNC: u32 = 7;
+const BASE_CONFIRM_RETRY: Duration = Duration::from_millis(10);
+const MAX_CONFIRM_RETRY: Duration = Duration::from_secs(10);
 
-/// One writer's memory. It lives as long as a term of leadership, or as a replica.
+/// Carries plans out. It lives as long as one term of the leader, or as one replica.
 #[derive(Clone, Debug, Default)]
 pub struct Writer {
     pub history: WriterHistory,
-    doubts: u32,
+    /// How many plans in a row the live reads have not confirmed.
+    unconfirmed_plans: u32,
+    /// Writes that need live reads back off until this time.
     confirm_at: Duration,
 }
 
-/// What the driver does next. Each variant but the last holds the way on.
+/// What the caller does next. Each variant but the last holds the [`Round`] to continue with.
 pub enum Step {
     /// Make these writes, [`record`](Writer::record) each result, and call [`Round::written`].
     Write(Vec<ConditionalWrite>, Round),
@@ -41,23 +47,26 @@ pub enum Step {
     Done(ApplyOutcome),
 }
 
+/// How the carrying out of a plan ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ApplyOutcome {
     /// There was nothing to write.
     Idle { until: Duration },
     /// Writes were made or tried, so it is time for a new plan.
     Wrote,
-    /// Live reads did not bear the plan out. `resync` says why the watches should start afresh, if they should.
+    /// Live reads did not confirm the plan.
     Unconfirmed {
         retry_at: Duration,
+        /// Why the watches should be restarted, if they should.
         resync: Option<ApiError>,
     },
 }
 
-/// A write, and the version that it replaces. `None` creates the object.
+/// A write, and the version that it replaces.
 #[derive(Clone, Debug)]
 pub struct ConditionalWrite {
     pub action: Action,
+    /// `None` creates the object.
     pub replaces: Option<ResourceVersion>,
 }
 
@@ -66,13 +75,14 @@ pub struct Round {
     snapshot: Snapshot,
     /// The writes that wait for the live reads.
     guarded: Vec<Action>,
-    /// The most that any of them needs.
-    proof: RequiredReads,
-    reads: VecDeque<Read>,
-    has_written: bool,
+    /// The most that any of `guarded` requires.
+    required_reads: RequiredReads,
+    remaining_reads: VecDeque<LiveRead>,
+    /// The round ends with [`ApplyOutcome::Wrote`].
+    needs_new_plan: bool,
 }
 
-enum Read {
+enum LiveRead {
     Versions(Vec<ManagedObject>),
     Pods,
 }
@@ -81,53 +91,39 @@ impl Writer {
     pub fn new(start: Duration) -> Self {
         Self {
             history: WriterHistory::new(start),
-            doubts: 0,
+            unconfirmed_plans: 0,
             confirm_at: start,
         }
     }
 
-    /// Writes that only add trust go first, and wait for no read.
+    /// Starts to carry out `actions`. Writes that only add trust go first, and wait for no read.
     pub fn begin(&mut self, snapshot: &Snapshot, actions: Vec<Action>, now: Now) -> Step {
         if actions.is_empty() {
-            return self.read_blocked_targets_again(snapshot, now);
+            return self.retry_unreadable_targets(snapshot, now);
         }
-        let (additions, mut guarded) = actions
+        let (additions, mut guarded): (Vec<_>, Vec<_>) = actions
             .into_iter()
-            .partition::<Vec<_>, _>(|it| it.required_reads == RequiredReads::None);
-        if now.mono < self.confirm_at {
-            if additions.is_empty() {
+            .partition(|action| action.required_reads == RequiredReads::None);
+        let is_backing_off = now.mono < self.confirm_at;
+
+        if additions.is_empty() {
+            if is_backing_off {
                 return Step::Done(ApplyOutcome::Unconfirmed {
                     retry_at: self.confirm_at,
                     resync: None,
                 });
             }
+            return Round::new(snapshot, guarded, &self.history).advance(self);
+        }
+        if is_backing_off {
             guarded.clear();
         }
-        // Our own additions will make the view of the targets old, so what rests on them needs a new plan.
-        if !additions.is_empty() {
-            guarded.retain(|action| action.required_reads != RequiredReads::Everything);
-        }
-        let proof = guarded
-            .iter()
-            .map(|action| action.required_reads)
-            .max()
-            .unwrap_or(RequiredReads::None);
-        let mut round = Round {
-            snapshot: snapshot.clone(),
-            guarded,
-            proof,
-            reads: VecDeque::new(),
-            has_written: false,
-        };
-        round.reads = round.reads_needed(&self.history);
-        if additions.is_empty() {
-            round.advance(self)
-        } else {
-            round.write(additions)
-        }
+        // The additions change the targets, so writes that depend on those need a new plan.
+        guarded.retain(|action| action.required_reads != RequiredReads::Everything);
+        Round::new(snapshot, guarded, &self.history).write(additions)
     }
 
-    /// Notes how a write ended. Returns whether it is a failure that differs from the last one.
+    /// Notes how a write ended. Returns whether it failed in another way than the write before.
     pub fn record(
         &mut self,
         object: ManagedObject,
@@ -142,7 +138,7 @@ impl Writer {
         self.history.record(object, result.err(), now)
     }
 
-    fn read_blocked_targets_again(&self, snapshot: &Snapshot, now: Now) -> Step {
+    fn retry_unreadable_targets(&self, snapshot: &Snapshot, now: Now) -> Step {
         let mut next_wake = NextWake::new(now);
         let due = self.history.unreadable_targets_due(&mut next_wake);
         if due.is_empty() {
@@ -150,42 +146,38 @@ impl Writer {
                 until: next_wake.at(),
             });
         }
-        let reads = VecDeque::new();
-        // Whatever the reads show calls for a new plan, as a write does.
-        let round = Round {
-            snapshot: snapshot.clone(),
-            guarded: Vec::new(),
-            proof: RequiredReads::None,
-            reads,
-            has_written: true,
-        };
+        let mut round = Round::new(snapshot, Vec::new(), &self.history);
+        // A target that can be read again changes the plan, as a write does.
+        round.needs_new_plan = true;
         Step::ReadVersions(due, round)
     }
 
-    fn doubt(&mut self, why: ApiError, now: Now) -> Step {
-        self.doubts += 1;
-        self.confirm_at = now.mono
-            + backoff(
-                Duration::from_millis(10),
-                self.doubts,
-                Duration::from_secs(10),
-            );
-        let resync = self
-            .doubts
-            .is_multiple_of(DOUBTS_BEFORE_RESYNC)
-            .then_some(why);
+    /// Ends a round whose plan the live reads did not confirm, and backs off.
+    fn end_unconfirmed(&mut self, why: ApiError, now: Now) -> Step {
+        self.unconfirmed_plans += 1;
+        let pause = backoff(
+            BASE_CONFIRM_RETRY,
+            self.unconfirmed_plans,
+            MAX_CONFIRM_RETRY,
+        );
+        self.confirm_at = now.mono + pause;
+        let should_resync = self
+            .unconfirmed_plans
+            .is_multiple_of(UNCONFIRMED_BEFORE_RESYNC);
         Step::Done(ApplyOutcome::Unconfirmed {
             retry_at: self.confirm_at,
-            resync,
+            resync: should_resync.then_some(why),
         })
     }
 }
 
 impl Round {
+    /// Continues after [`Step::Write`].
     pub fn written(self, writer: &mut Writer) -> Step {
         self.advance(writer)
     }
 
+    /// Continues after [`Step::ReadVersions`]. A version of `None` says that the object is absent.
     pub fn versions_read(
         mut self,
         writer: &mut Writer,
@@ -193,86 +185,74 @@ impl Round {
         spec: &WebhookSpec,
         now: Now,
     ) -> Step {
-        for (object, _) in live.iter().filter(|(_, version)| version.is_ok()) {
-            writer.history.record_readable(object);
+        for (object, version) in &live {
+            if version.is_ok() {
+                writer.history.record_readable(object);
+            }
         }
         for (object, version) in live {
             match version {
                 Ok(version) if version.as_ref() == self.snapshot.version(&object) => {}
-                Ok(_) => {
-                    let behind = format!("the watch of {} is behind", object.name(spec));
-                    return writer.doubt(ApiError::new(ApiErrorKind::Conflict, behind), now);
+                Ok(_) => return writer.end_unconfirmed(watch_is_behind(&object.name(spec)), now),
+                Err(error) => {
+                    // If this lasts, the target counts as blocked and plans do without it.
+                    if matches!(object, ManagedObject::Target(_)) {
+                        writer.history.record_unreadable(object, &error, now.mono);
+                    }
+                    return writer.end_unconfirmed(error, now);
                 }
-                // The next plan takes that target for blocked, and does what it can without it.
-                Err(fault) if matches!(object, ManagedObject::Target(_)) => {
-                    writer.history.record_unreadable(object, &fault, now.mono);
-                    return writer.doubt(fault, now);
-                }
-                Err(fault) => return writer.doubt(fault, now),
             }
         }
-        // The reads brought the live Pods, and the API server's time, so the leader's plan is made again.
-        if self.reads.is_empty() && self.proof >= RequiredReads::Secrets {
-            self.guarded = plan(&self.snapshot, spec, &writer.history, now).actions;
-            self.guarded.retain(|action| {
-                action.required_reads != RequiredReads::None && action.required_reads <= self.proof
-            });
+        // Only the leader's writes require both Secrets. A replica has no plan to repeat.
+        if self.remaining_reads.is_empty() && self.required_reads >= RequiredReads::Secrets {
+            self.guarded = self.plan_again(&writer.history, spec, now);
             if self.guarded.is_empty() {
-                return writer.doubt(
-                    ApiError::new(ApiErrorKind::Conflict, "the watch of the Pods is behind"),
-                    now,
-                );
+                return writer.end_unconfirmed(watch_is_behind("the Pods"), now);
             }
         }
         self.advance(writer)
     }
 
-    /// Pods change all the time, so the live ones take the place of the watched ones and are not compared.
+    /// Continues after [`Step::ReadPods`]. Pods change all the time, so the live ones replace the
+    /// watched ones and are not compared with them.
     pub fn pods_read(mut self, writer: &mut Writer, pods: Option<Vec<Arc<CountedPod>>>) -> Step {
         self.snapshot.pods = pods;
         self.advance(writer)
     }
 
-    /// The Secrets come last, so that everything read before them belongs to that state of theirs.
-    fn reads_needed(&self, ledger: &WriterHistory) -> VecDeque<Read> {
-        let proof = self.proof;
-        let mut reads = VecDeque::new();
-        if proof == RequiredReads::Everything {
-            let readable = self.snapshot.targets.iter().filter(|(id, slot)| {
-                slot.watch_error.is_none()
-                    && slot.known.is_read()
-                    && ledger.blockage(id, slot).is_none()
-            });
-            reads.push_back(Read::Versions(
-                readable
-                    .map(|(id, _)| ManagedObject::Target(id.clone()))
-                    .collect(),
-            ));
+    fn new(snapshot: &Snapshot, guarded: Vec<Action>, history: &WriterHistory) -> Self {
+        let most_required = guarded.iter().map(|action| action.required_reads).max();
+        let required_reads = most_required.unwrap_or(RequiredReads::None);
+        Self {
+            snapshot: snapshot.clone(),
+            guarded,
+            required_reads,
+            remaining_reads: live_reads(required_reads, snapshot, history),
+            needs_new_plan: false,
         }
-        if proof >= RequiredReads::Pods {
-            reads.push_back(Read::Pods);
-        }
-        if proof >= RequiredReads::Secrets && self.snapshot.ca_secret.is_read() {
-            reads.push_back(Read::Versions(vec![
-                ManagedObject::ServingSecret,
-                ManagedObject::CaSecret,
-            ]));
-        } else if proof != RequiredReads::None {
-            reads.push_back(Read::Versions(vec![ManagedObject::ServingSecret]));
-        }
-        reads
+    }
+
+    /// Plans with the live Pods and the API server's time, which the reads have brought. Returns
+    /// the guarded writes that those reads are enough for.
+    fn plan_again(&self, history: &WriterHistory, spec: &WebhookSpec, now: Now) -> Vec<Action> {
+        let mut actions = plan(&self.snapshot, spec, history, now).actions;
+        actions.retain(|action| {
+            action.required_reads != RequiredReads::None
+                && action.required_reads <= self.required_reads
+        });
+        actions
     }
 
     fn advance(mut self, writer: &mut Writer) -> Step {
-        match self.reads.pop_front() {
-            Some(Read::Versions(objects)) => Step::ReadVersions(objects, self),
-            Some(Read::Pods) => Step::ReadPods(self),
+        match self.remaining_reads.pop_front() {
+            Some(LiveRead::Versions(objects)) => Step::ReadVersions(objects, self),
+            Some(LiveRead::Pods) => Step::ReadPods(self),
             None if !self.guarded.is_empty() => {
-                writer.doubts = 0;
+                writer.unconfirmed_plans = 0;
                 let confirmed = std::mem::take(&mut self.guarded);
                 self.write(confirmed)
             }
-            None if self.has_written => Step::Done(ApplyOutcome::Wrote),
+            None if self.needs_new_plan => Step::Done(ApplyOutcome::Wrote),
             None => Step::Done(ApplyOutcome::Idle {
                 until: Duration::MAX,
             }),
@@ -280,12 +260,52 @@ impl Round {
     }
 
     fn write(mut self, actions: Vec<Action>) -> Step {
-        let request = |action: Action| ConditionalWrite {
-            replaces: self.snapshot.version(&action.object()).cloned(),
-            action,
-        };
-        let requests = actions.into_iter().map(request).collect();
-        self.has_written = true;
-        Step::Write(requests, self)
+        let mut writes = Vec::new();
+        for action in actions {
+            let replaces = self.snapshot.version(&action.object()).cloned();
+            writes.push(ConditionalWrite { action, replaces });
+        }
+        self.needs_new_plan = true;
+        Step::Write(writes, self)
     }
+}
+
+/// The reads in the order in which they are made. The Secrets come last: if they are unchanged
+/// then, they were also unchanged during the other reads.
+fn live_reads(
+    required: RequiredReads,
+    snapshot: &Snapshot,
+    history: &WriterHistory,
+) -> VecDeque<LiveRead> {
+    let mut reads = VecDeque::new();
+    if required == RequiredReads::Everything {
+        reads.push_back(LiveRead::Versions(readable_targets(snapshot, history)));
+    }
+    if required >= RequiredReads::Pods {
+        reads.push_back(LiveRead::Pods);
+    }
+    if required >= RequiredReads::ServingSecret {
+        let mut secrets = vec![ManagedObject::ServingSecret];
+        if required >= RequiredReads::Secrets && snapshot.ca_secret.is_read() {
+            secrets.push(ManagedObject::CaSecret);
+        }
+        reads.push_back(LiveRead::Versions(secrets));
+    }
+    reads
+}
+
+fn readable_targets(snapshot: &Snapshot, history: &WriterHistory) -> Vec<ManagedObject> {
+    let mut targets = Vec::new();
+    for (id, slot) in &snapshot.targets {
+        let is_watched = slot.watch_error.is_none() && slot.known.is_read();
+        if is_watched && history.blockage(id, slot).is_none() {
+            targets.push(ManagedObject::Target(id.clone()));
+        }
+    }
+    targets
+}
+
+fn watch_is_behind(subject: &str) -> ApiError {
+    let message = format!("the watch of {subject} is behind");
+    ApiError::new(ApiErrorKind::Conflict, message)
 }

@@ -11,39 +11,49 @@ use crate::{
     text::list_first_few,
 };
 
+/// What the leader waits for. Its `Display` completes "waiting for ...".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Awaited {
+    /// A Secret has not been read yet.
     FirstRead,
-    /// A Secret has a later format, as the text explains.
+    /// A later release wrote a Secret in a format that this one does not know. The text says so.
     Upgrade(String),
+    /// Another issuer must put a usable pair into `secret`. `flaw` is what is wrong with its data.
     OtherIssuer {
         secret: String,
         flaw: Option<PkiError>,
     },
-    /// The Service is gone, and no Secret is made without it.
+    /// The Service is gone, and no Secret is created without it.
     Service,
+    /// The next CA cannot sign.
     CaKey(Cert),
+    /// There is no leaf, and no CA that could sign one.
     AnyCa,
+    /// The write that puts the leaf's signer into the CA list.
     CaListRebuilt,
+    /// The write that puts a new CA into the CA list.
     NewCaStored,
-    Trust {
-        ca: Cert,
-        targets: Vec<TargetId>,
-    },
+    /// These targets are not known to hold `ca`.
+    Trust { ca: Cert, targets: Vec<TargetId> },
+    /// The targets hold this CA, but not yet for `--settle`.
     ApiServers(Cert),
-    /// A scheduled CA sits in a Certificate's `ca.crt` until this time.
+    /// A scheduled CA sits in a Certificate's `ca.crt` until this time, before it signs.
     Notice(Cert, Unix),
+    /// The Certificates under the same root have not all had time to read this CA.
     Peers(Cert),
+    /// The write of a new leaf.
     LeafWritten,
-    /// The names of the Pods that have not reported the new leaf.
+    /// The Pods of these names have not reported the new leaf.
     Reports(Vec<String>),
-    /// A scheduled rotation keeps the old CA until this time.
+    /// This old CA is kept on purpose until this time.
     Linger(Cert, Unix),
+    /// The writes that remove this old CA.
     Removal(Cert),
+    /// No report shows that this old CA is unused, so it stays until it expires.
     Expiry(Cert),
 }
 
-/// Where the webhook is on the path that every rotation takes. It is for people; no step decides by it.
+/// Where the webhook is on the path that every rotation takes, as drawn in `docs/rotation.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// Nothing can be decided yet.
@@ -57,12 +67,15 @@ pub enum Stage {
 }
 
 impl Awaited {
+    /// The stage that this wait belongs to.
     pub fn stage(&self) -> Stage {
         match self {
-            Self::FirstRead | Self::Upgrade(_) | Self::OtherIssuer { .. } | Self::Service => {
-                Stage::Waiting
-            }
-            Self::CaKey(_) | Self::AnyCa => Stage::Waiting,
+            Self::FirstRead
+            | Self::Upgrade(_)
+            | Self::OtherIssuer { .. }
+            | Self::Service
+            | Self::CaKey(_)
+            | Self::AnyCa => Stage::Waiting,
             Self::CaListRebuilt | Self::NewCaStored => Stage::StoringCa,
             Self::Trust { .. } => Stage::AddingTrust,
             Self::ApiServers(_) | Self::Notice(..) | Self::Peers(_) => Stage::Settling,
@@ -73,12 +86,9 @@ impl Awaited {
         }
     }
 
-    /// The new leaf is in place, and only the old CA's end is still to come.
+    /// Whether the new leaf is in place, and only the old CA's removal is still to come.
     pub fn is_only_cleanup(&self) -> bool {
-        matches!(
-            self,
-            Self::Reports(_) | Self::Linger(..) | Self::Removal(_) | Self::Expiry(_)
-        )
+        self.stage() == Stage::Retiring
     }
 }
 

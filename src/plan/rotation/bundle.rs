@@ -1,30 +1,29 @@
-//! The bundles: what goes into each target, and what comes out.
+//! The bundles: which CAs go into each target, and which come out.
 
 use super::{
-    Plan, Planner, SecretsPlan,
     action::{Action, Milestone, RequiredReads, Write},
+    output::Plan,
+    planner::{Planner, SecretsPlan},
 };
 use crate::{
     model::{
         problem::{Cause, Problem},
-        target::Target,
+        target::{Target, TargetSlot},
     },
     pki::Cert,
     settings::TargetId,
 };
 
-/// A write that puts the missing ones of `cas` into a target and takes nothing out. Any replica may make it.
+/// A write that adds those of `cas` that a target lacks. It removes nothing, so any replica may
+/// make it.
 pub fn add_trust(id: &TargetId, target: &Target, cas: &[Cert]) -> Option<Action> {
     let missing = cas.iter().find(|ca| !target.holds(ca))?;
     let write = Write::Bundles {
         target: id.clone(),
         entries: with_trust(target, cas),
     };
-    let action = Action::new(
-        write,
-        RequiredReads::None,
-        format!("{id} lacks CA {missing}"),
-    );
+    let reason = format!("{id} lacks CA {missing}");
+    let action = Action::new(write, RequiredReads::None, reason);
     if cas.iter().any(|ca| target.has_lost(ca)) {
         Some(action.marking(Milestone::BundleRepaired))
     } else {
@@ -32,145 +31,146 @@ pub fn add_trust(id: &TargetId, target: &Target, cas: &[Cert]) -> Option<Action>
     }
 }
 
-/// By entry index: the new bundle of each entry that lacks one of `cas`.
+/// The index and the new bundle of each entry that lacks one of `cas`.
 pub fn with_trust(target: &Target, cas: &[Cert]) -> Vec<(usize, Vec<Cert>)> {
-    let mut entries = Vec::new();
-    for entry in target
-        .verifying()
-        .filter(|entry| cas.iter().any(|ca| !entry.cas.contains(ca)))
-    {
-        let others = entry.cas.iter().filter(|ca| !cas.contains(ca));
-        entries.push((entry.index, cas.iter().chain(others).cloned().collect()));
+    let mut bundles = Vec::new();
+    for entry in target.verifying() {
+        if cas.iter().any(|ca| !entry.cas.contains(ca)) {
+            let others = entry.cas.iter().filter(|ca| !cas.contains(ca));
+            bundles.push((entry.index, cas.iter().chain(others).cloned().collect()));
+        }
     }
-    entries
+    bundles
 }
 
-/// A write to a target, and the CAs that it puts in or takes out.
+/// A write to a target.
 struct BundleWrite {
     action: Action,
-    moved: Vec<Cert>,
+    /// The CAs that the write is about. It waits while certkeel backs off from a rival over them.
+    cas: Vec<Cert>,
 }
 
 impl Planner<'_> {
+    /// Adds at most one write for each target to `plan`.
     pub(super) fn plan_bundles(&mut self, secrets: &SecretsPlan, plan: &mut Plan) {
         for (id, slot) in &self.snapshot.targets {
-            if let Some(fault) = self.ledger.blockage(id, slot) {
-                self.problems
-                    .push(Problem::refused(Cause::TargetBlocked, id, fault));
+            if let Some(error) = self.history.blockage(id, slot) {
+                let problem = Problem::refused(Cause::TargetBlocked, id, error);
+                self.problems.push(problem);
             }
             let Some(target) = slot.known.get() else {
                 continue;
             };
-            self.note_rival(id, target, &secrets.cas);
-            let write = match add_trust(id, target, &secrets.cas) {
-                Some(action) => Some(BundleWrite {
-                    action,
-                    moved: secrets.cas.clone(),
-                }),
-                None if secrets.writes.is_empty()
-                    && slot.watch_error.is_none()
-                    && self.ledger.why_unreadable(id).is_none() =>
-                {
-                    self.narrow_trust(id, target, secrets)
-                }
-                None => None,
-            };
-            let Some(BundleWrite { action, moved }) = write else {
+            self.note_rival_injector(id, target, &secrets.cas);
+            let Some(write) = self.bundle_write(id, slot, secrets) else {
                 continue;
             };
-            plan.wanted.push(action.object());
-            if target.may_change(&moved, &mut self.next_wake)
-                && self.ledger.may_write(&action.object(), &mut self.next_wake)
+            let object = write.action.object();
+            plan.wanted.push(object.clone());
+            if target.may_change(&write.cas, &mut self.next_wake)
+                && self.history.may_write(&object, &mut self.next_wake)
             {
-                plan.actions.push(action);
+                plan.actions.push(write.action);
             }
         }
     }
 
-    fn narrow_trust(
+    fn bundle_write(
         &mut self,
         id: &TargetId,
-        target: &Target,
+        slot: &TargetSlot,
         secrets: &SecretsPlan,
     ) -> Option<BundleWrite> {
-        secrets.signer.as_ref()?;
-        if self.snapshot.all_pods_current() && target.entries.iter().any(|entry| entry.insecure) {
-            let write = Write::Bundles {
-                target: id.clone(),
-                entries: vec![(0, secrets.cas.clone())],
-            };
-            let reason = format!("{id} can verify now that every Pod serves our leaf");
-            return Some(BundleWrite {
-                action: Action::new(write, RequiredReads::Everything, reason),
-                moved: Vec::new(),
-            });
+        let target = slot.known.get()?;
+        if let Some(action) = add_trust(id, target, &secrets.cas) {
+            let cas = secrets.cas.clone();
+            return Some(BundleWrite { action, cas });
         }
-        self.remove_extras(id, target, secrets)
+        // Trust is narrowed only after the Secrets are up to date, and only in a target whose
+        // state can be confirmed.
+        let secrets_are_final = secrets.writes.is_empty() && secrets.signer.is_some();
+        let is_readable = slot.watch_error.is_none() && self.history.why_unreadable(id).is_none();
+        if !secrets_are_final || !is_readable {
+            return None;
+        }
+        let is_insecure = target.entries.iter().any(|entry| entry.insecure);
+        if is_insecure && self.snapshot.all_pods_current() {
+            return Some(turn_on_verification(id, &secrets.cas));
+        }
+        self.remove_unneeded_cas(id, target, secrets)
     }
 
-    /// Rules 2 and 5: a CA leaves a bundle only when it is in neither the list nor the serving Secret.
-    fn remove_extras(
+    fn remove_unneeded_cas(
         &mut self,
         id: &TargetId,
         target: &Target,
         secrets: &SecretsPlan,
     ) -> Option<BundleWrite> {
-        let mut going: Vec<Cert> = Vec::new();
+        let mut unneeded: Vec<Cert> = Vec::new();
         for ca in target.cas() {
-            let listed = secrets.cas.contains(ca) || self.snapshot.ca_crt().contains(ca);
-            if listed || going.contains(ca) {
-                continue;
-            }
-            if secrets.by_force
-                || self.is_revoked(ca)
-                || self.next_wake.has_reached(ca.not_after)
-                || self.is_unused(ca)
-            {
-                going.push(ca.clone());
+            if !unneeded.contains(ca) && self.may_leave_bundles(ca, secrets) {
+                unneeded.push(ca.clone());
             }
         }
-        let reason = format!(
-            "{id} holds CA {}, which is no longer needed",
-            going.first()?
-        );
-        let mut entries = Vec::new();
-        for entry in target
-            .verifying()
-            .filter(|entry| entry.cas.iter().any(|ca| going.contains(ca)))
-        {
-            entries.push((
-                entry.index,
-                entry
-                    .cas
-                    .iter()
-                    .filter(|ca| !going.contains(ca))
-                    .cloned()
-                    .collect(),
-            ));
-        }
-        let action = Action::new(
-            Write::Bundles {
-                target: id.clone(),
-                entries,
-            },
-            RequiredReads::Everything,
-            reason,
-        );
+        let first = unneeded.first()?;
+        let reason = format!("{id} holds CA {first}, which is no longer needed");
+        let write = Write::Bundles {
+            target: id.clone(),
+            entries: without_trust(target, &unneeded),
+        };
         Some(BundleWrite {
-            action,
-            moved: going,
+            action: Action::new(write, RequiredReads::Everything, reason),
+            cas: unneeded,
         })
     }
 
-    fn note_rival(&mut self, id: &TargetId, target: &Target, cas: &[Cert]) {
-        let until = cas.iter().filter_map(|ca| target.contested_until(ca)).max();
-        if until.is_some_and(|until| !self.next_wake.has_passed(until)) {
+    /// "Retire last" and "Confirm before writing": a CA leaves a bundle only after it has left both
+    /// the CA list and the serving Secret.
+    fn may_leave_bundles(&mut self, ca: &Cert, secrets: &SecretsPlan) -> bool {
+        if secrets.cas.contains(ca) || self.snapshot.ca_crt().contains(ca) {
+            return false;
+        }
+        secrets.by_force
+            || self.is_revoked(ca)
+            || self.next_wake.has_reached(ca.not_after)
+            || self.is_unused(ca)
+    }
+
+    /// "Own fields only": reports a writer that keeps reverting a bundle.
+    fn note_rival_injector(&mut self, id: &TargetId, target: &Target, cas: &[Cert]) {
+        let contested_until = cas.iter().filter_map(|ca| target.contested_until(ca)).max();
+        if contested_until.is_some_and(|until| !self.next_wake.has_passed(until)) {
             let manager = target.reverted_by().unwrap_or("unknown");
             let message = format!(
-                "field manager '{manager}' keeps reverting the caBundle of {id}: stop it from setting that field"
+                "field manager '{manager}' keeps reverting the caBundle of {id}: stop it from \
+                 setting that field"
             );
-            self.problems
-                .push(Problem::new(Cause::RivalInjector, id, message));
+            self.note(Cause::RivalInjector, id, message);
         }
     }
+}
+
+/// Gives an APIService with `insecureSkipTLSVerify` a bundle. An APIService has only one entry.
+fn turn_on_verification(id: &TargetId, cas: &[Cert]) -> BundleWrite {
+    let write = Write::Bundles {
+        target: id.clone(),
+        entries: vec![(0, cas.to_vec())],
+    };
+    let reason = format!("every Pod serves the Secret's leaf, so {id} can verify TLS");
+    BundleWrite {
+        action: Action::new(write, RequiredReads::Everything, reason),
+        cas: Vec::new(),
+    }
+}
+
+/// The index and the new bundle of each entry that holds one of `cas`.
+fn without_trust(target: &Target, cas: &[Cert]) -> Vec<(usize, Vec<Cert>)> {
+    let mut bundles = Vec::new();
+    for entry in target.verifying() {
+        if entry.cas.iter().any(|ca| cas.contains(ca)) {
+            let kept = entry.cas.iter().filter(|ca| !cas.contains(ca));
+            bundles.push((entry.index, kept.cloned().collect()));
+        }
+    }
+    bundles
 }

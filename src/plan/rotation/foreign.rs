@@ -1,173 +1,145 @@
-//! Rule 7: a certificate that certkeel did not issue.
+//! "Foreign certificates": whether one is adopted, and how it is served for as long as it is not.
 
 use std::time::Duration;
 
-use super::{Planner, SecretsPlan, awaited::Awaited};
+pub use super::left_alone::LeftAlone; // SHIM
+use super::{
+    awaited::Awaited,
+    planner::{Planner, SecretsPlan},
+};
 use crate::{
     clock::rfc3339,
-    model::problem::{Cause, Problem},
-    pki::Author,
+    model::problem::Cause,
+    pki::{Author, Cert},
     settings::Adoption,
-    text::list_first_few,
 };
 
-/// Keeps an issuer that is still alive from drawing us into a fight over the Secret.
-const BETWEEN_ADOPTIONS: Duration = Duration::from_secs(30);
-
-/// How long a rival is named after its certificate has been adopted in turn.
-const RIVAL_REMEMBERED: Duration = Duration::from_secs(600);
-
-/// Why a stranger's certificate is not taken over.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LeftAlone {
-    NotAsked,
-    /// Its issuer wrote it again right after an adoption.
-    Rewritten,
-    Overwritten,
-    PodsUnknown,
-    /// These Pods do not run certkeel, and so may run a rotator.
-    OtherPods(Vec<String>),
-}
-
-impl LeftAlone {
-    pub fn explain(&self, secret: &str) -> String {
-        let why = match self {
-            Self::NotAsked => "pass --adopt to take it over, or --inject-only to leave it".into(),
-            Self::Rewritten => "it was replaced right after adoption: stop the tool that writes it".into(),
-            Self::Overwritten => {
-                "stop the tool that replaced certkeel's, then remove the Secret's annotation certkeel.io/leaf".into()
-            }
-            Self::PodsUnknown => "adoption waits until the Pods can be listed".into(),
-            Self::OtherPods(pods) => format!("adoption waits for Pods that do not run certkeel: {}", list_first_few(pods)),
-        };
-        format!("Secret {secret} holds a certificate that certkeel did not issue; {why}")
-    }
-}
+/// Keeps an issuer that still runs from drawing certkeel into a fight over the Secret.
+const PAUSE_BETWEEN_ADOPTIONS: Duration = Duration::from_secs(30);
+/// How long a rival issuer is reported after it has replaced our leaf, even if its certificate is
+/// then adopted.
+const RIVAL_REPORTED_FOR: Duration = Duration::from_secs(600);
 
 impl Planner<'_> {
+    /// `None` if the Secret holds nothing foreign, if that may be adopted now, or if the settings
+    /// leave the Secret to another issuer.
     pub(super) fn why_left_alone(&mut self) -> Option<LeftAlone> {
-        if self.spec.signer.is_other_issuer() || !self.snapshot.serving.get()?.holds_foreign_data {
+        let secret = self.snapshot.serving.get()?;
+        if self.follows_other_issuer() || !secret.holds_foreign_data {
             return None;
         }
-        if self.rules.adoption == Adoption::Never {
-            return Some(LeftAlone::NotAsked);
+        match self.rules.adoption {
+            Adoption::Never => return Some(LeftAlone::NotAsked),
+            Adoption::OnlyOnce if secret.was_ours => return Some(LeftAlone::Overwritten),
+            _ => {}
         }
-        if self.rules.adoption == Adoption::OnlyOnce && self.snapshot.serving.get()?.was_ours {
-            return Some(LeftAlone::Overwritten);
-        }
-        if self
-            .ledger
-            .adopted_at
-            .is_some_and(|at| !self.next_wake.has_passed(at + BETWEEN_ADOPTIONS))
+        if let Some(adopted_at) = self.history.adopted_at
+            && !self
+                .next_wake
+                .has_passed(adopted_at + PAUSE_BETWEEN_ADOPTIONS)
         {
             return Some(LeftAlone::Rewritten);
         }
-        // New Pods cannot start on a leaf that does not work, so the old ones would never go.
-        let has_ended = self
-            .snapshot
-            .leaf()
-            .is_none_or(|leaf| self.next_wake.has_reached(leaf.not_after));
-        if self.rules.adoption != Adoption::WhenEveryPodRunsCertkeel
-            || has_ended
-            || self.why_unusable().is_some()
-        {
+        let leaf = self.snapshot.leaf();
+        let is_missing_or_expired =
+            leaf.is_none_or(|leaf| self.next_wake.has_reached(leaf.not_after));
+        if self.rules.adoption != Adoption::WhenEveryPodRunsCertkeel {
             return None;
         }
-        let Some(pods) = &self.snapshot.pods else {
-            return Some(LeftAlone::PodsUnknown);
-        };
-        let others: Vec<String> = pods
-            .iter()
-            .filter(|pod| !pod.runs_certkeel)
-            .map(|pod| pod.name.clone())
-            .collect();
-        if others.is_empty() {
-            None
-        } else {
-            Some(LeftAlone::OtherPods(others))
+        // New Pods cannot start on a leaf that does not work, so the old Pods would never go.
+        if is_missing_or_expired || self.why_unusable().is_some() {
+            return None;
         }
+        self.why_pods_delay_adoption()
     }
 
-    pub(super) fn note_rival_issuer(&mut self, left_alone: Option<&LeftAlone>) {
-        let had_own_ca = self
-            .snapshot
-            .ca_secret
-            .get()
-            .is_some_and(|secret| secret.list.current.is_some());
-        let just_overwritten = self
-            .ledger
-            .overwritten_at
-            .is_some_and(|at| !self.next_wake.has_passed(at + RIVAL_REMEMBERED));
-        if let Some(why @ LeftAlone::Overwritten) = left_alone {
-            self.problems.push(Problem::new(
-                Cause::RivalIssuer,
-                &self.spec.secret,
-                why.explain(&self.spec.secret),
-            ));
-        } else if !self.spec.signer.is_other_issuer()
-            && (just_overwritten || left_alone.is_some() && had_own_ca)
-        {
-            let secret = &self.spec.secret;
-            let message = format!(
-                "something else has replaced certkeel's certificate in Secret {secret}: stop it"
-            );
-            self.problems
-                .push(Problem::new(Cause::RivalIssuer, secret, message));
-        }
-    }
-
-    /// Writes no Secret, and has the bundles trust whatever is in it.
-    pub(super) fn follow_stranger(&mut self) -> SecretsPlan {
-        let secret = &self.spec.secret;
+    /// Writes no Secret, and has the bundles trust whatever the serving Secret holds.
+    pub(super) fn follow_foreign_secret(&mut self) -> SecretsPlan {
         let Some(pair) = self.snapshot.pair() else {
-            let flaw = self
-                .snapshot
-                .serving
-                .get()
-                .and_then(|secret| secret.parse_error.clone());
-            if !self.spec.signer.is_other_issuer() {
-                let flaw = flaw
-                    .as_ref()
-                    .map_or("it has only a CA".into(), ToString::to_string);
-                let message = format!(
-                    "Secret {secret} holds data that certkeel did not write and cannot use ({flaw}), and is left \
-                     untouched: mend it, or pass --adopt to have it overwritten"
-                );
-                self.problems
-                    .push(Problem::new(Cause::ForeignSecret, secret, message));
-            }
             return SecretsPlan {
-                awaited: Some(Awaited::OtherIssuer {
-                    secret: secret.clone(),
-                    flaw,
-                }),
+                awaited: Some(self.wait_for_usable_pair()),
                 ..SecretsPlan::default()
             };
         };
-        if self
-            .next_wake
-            .has_reached(pair.cert().last_sixth_starts_at(Author::Other))
-        {
-            let expiry = rfc3339(pair.cert().not_after);
-            let message = format!(
-                "the certificate in Secret {secret} ends at {expiry} and is not certkeel's: renew it, or pass --adopt"
-            );
-            self.problems.push(Problem::new(
-                Cause::ForeignCertificateExpiring,
-                pair.cert(),
-                message,
-            ));
-        }
+        self.note_expiring_foreign_leaf(pair.cert());
         let mut cas = self.snapshot.cas_of_secret(self.now.wall);
         let signer = cas
             .iter()
             .find(|ca| pair.chain().is_anchored_by(ca))
             .cloned();
-        cas.extend(self.cas_in_use_besides(&cas));
+        cas.extend(self.served_cas_besides(&cas));
         SecretsPlan {
             cas,
             signer,
             ..SecretsPlan::default()
+        }
+    }
+
+    /// Reports a tool that has replaced certkeel's certificate.
+    pub(super) fn note_rival_issuer(&mut self, left_alone: Option<&LeftAlone>) {
+        let secret = &self.spec.secret;
+        let overwritten_at = self.history.overwritten_at;
+        let was_just_overwritten =
+            overwritten_at.is_some_and(|at| !self.next_wake.has_passed(at + RIVAL_REPORTED_FOR));
+        let is_foreign_despite_own_ca = left_alone.is_some() && self.has_current_ca();
+        if let Some(why @ LeftAlone::Overwritten) = left_alone {
+            self.note(Cause::RivalIssuer, secret, why.explain(secret));
+        } else if !self.follows_other_issuer()
+            && (was_just_overwritten || is_foreign_despite_own_ca)
+        {
+            let message = format!(
+                "something else has replaced certkeel's certificate in Secret {secret}: stop it"
+            );
+            self.note(Cause::RivalIssuer, secret, message);
+        }
+    }
+
+    fn why_pods_delay_adoption(&self) -> Option<LeftAlone> {
+        let Some(pods) = &self.snapshot.pods else {
+            return Some(LeftAlone::PodsUnknown);
+        };
+        let without_certkeel = pods.iter().filter(|pod| !pod.runs_certkeel);
+        let names: Vec<String> = without_certkeel.map(|pod| pod.name.clone()).collect();
+        if names.is_empty() {
+            None
+        } else {
+            Some(LeftAlone::OtherPods(names))
+        }
+    }
+
+    /// The wait for a Secret with no usable pair. It is also reported as a problem, unless the
+    /// settings say that another issuer will fill the Secret.
+    fn wait_for_usable_pair(&mut self) -> Awaited {
+        let secret = &self.spec.secret;
+        let serving = self.snapshot.serving.get();
+        let parse_error = serving.and_then(|serving| serving.parse_error.clone());
+        if !self.follows_other_issuer() {
+            let why = match &parse_error {
+                Some(error) => error.to_string(),
+                None => "it has only a CA".into(),
+            };
+            let message = format!(
+                "Secret {secret} holds data that certkeel did not write and cannot use ({why}), \
+                 and is left untouched: mend it, or pass --adopt to have it overwritten"
+            );
+            self.note(Cause::ForeignSecret, secret, message);
+        }
+        Awaited::OtherIssuer {
+            secret: secret.clone(),
+            flaw: parse_error,
+        }
+    }
+
+    fn note_expiring_foreign_leaf(&mut self, leaf: &Cert) {
+        let warn_at = leaf.last_sixth_starts_at(Author::Other);
+        if self.next_wake.has_reached(warn_at) {
+            let secret = &self.spec.secret;
+            let expiry = rfc3339(leaf.not_after);
+            let message = format!(
+                "the certificate in Secret {secret} ends at {expiry} and is not certkeel's: renew \
+                 it, or pass --adopt"
+            );
+            self.note(Cause::ForeignCertificateExpiring, leaf, message);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::Plan;
+use super::output::Plan;
 use crate::{
     api_error::ApiError,
     clock::{NextWake, backoff},
@@ -17,41 +17,48 @@ use crate::{
     settings::TargetId,
 };
 
-/// Lives as long as one term of leadership, or one replica.
+/// After this many failures in a row, even errors such as timeouts count as a refusal.
+const FAILURES_BEFORE_BLOCKED: u32 = 6;
+const FIRST_WRITE_RETRY: Duration = Duration::from_millis(250);
+const MAX_WRITE_RETRY: Duration = Duration::from_secs(15);
+const READ_RETRY: Duration = Duration::from_secs(10);
+
+/// What a series of plans and writes has shown, and one snapshot cannot.
+///
+/// It lives as long as one term of the leader, or as one replica. All times are monotonic.
 #[derive(Clone, Debug, Default)]
 pub struct WriterHistory {
+    /// When the term or the replica began.
     pub start: Duration,
-    /// When this leader last took over a stranger's leaf.
+    /// When this leader last adopted a foreign leaf.
     pub adopted_at: Option<Duration>,
-    /// When this leader last issued a leaf.
+    /// When this leader last issued a leaf, or `start` if it has not.
     pub issued_at: Duration,
-    /// CAs that were forced out. This memory outlasts a restore, which brings an older CA Secret back.
+    /// The CAs that were forced out. This memory outlasts a restore of etcd, which brings an older
+    /// CA Secret back.
     pub revoked: BTreeSet<Fingerprint>,
-    /// When a stranger last replaced a leaf that was ours.
+    /// When another tool last replaced a leaf that was ours.
     pub overwritten_at: Option<Duration>,
     /// The last leaf that the Secret was seen to hold.
     pub last_leaf: Option<Fingerprint>,
-    /// Since when each CA has been in the `ca.crt` of a Certificate's whole family.
+    /// Since when each CA has been in the `ca.crt` of every Certificate under the same root.
     common_since: BTreeMap<Fingerprint, Duration>,
     leaf_was_ours: bool,
     held_up_since: Option<Duration>,
-    failures: BTreeMap<ManagedObject, Failure>,
-    /// Targets whose watch works, and whose live reads fail.
-    unreadable: BTreeMap<ManagedObject, Failure>,
+    failed_writes: BTreeMap<ManagedObject, FailedRequests>,
+    /// The targets whose watch works, and whose live reads fail.
+    failed_reads: BTreeMap<ManagedObject, FailedRequests>,
 }
 
+/// An unbroken series of failed requests for one object.
 #[derive(Clone, Debug)]
-struct Failure {
-    fault: ApiError,
+struct FailedRequests {
+    last_error: ApiError,
     count: u32,
     retry_at: Duration,
 }
 
 impl WriterHistory {
-    /// After this many failures in a row, silence counts as a refusal.
-    const PATIENCE: u32 = 6;
-    const READ_AGAIN_AFTER: Duration = Duration::from_secs(10);
-
     pub fn new(start: Duration) -> Self {
         Self {
             start,
@@ -60,136 +67,140 @@ impl WriterHistory {
         }
     }
 
-    /// Notes how a request ended. Returns whether it is a failure that differs from the last one.
+    /// Notes how a write ended. Returns whether it failed in another way than the write before.
     pub fn record(
         &mut self,
         object: ManagedObject,
-        fault: Option<&ApiError>,
+        error: Option<&ApiError>,
         now: Duration,
     ) -> bool {
-        let before = self.failures.remove(&object);
-        let Some(fault) = fault.filter(|fault| !fault.is_stale_read()) else {
-            return false;
+        let earlier = self.failed_writes.remove(&object);
+        let error = match error {
+            // A stale read only calls for a new plan, so it does not count as a failure.
+            Some(error) if !error.is_stale_read() => error,
+            _ => return false,
         };
-        let count = before.as_ref().map_or(0, |before| before.count);
-        let retry_at = now + backoff(Duration::from_millis(250), count, Duration::from_secs(15));
-        self.failures.insert(
-            object,
-            Failure {
-                fault: fault.clone(),
-                count: count + 1,
-                retry_at,
-            },
-        );
-        before.is_none_or(|before| before.fault.kind != fault.kind)
+        let earlier_count = earlier.as_ref().map_or(0, |earlier| earlier.count);
+        let failed = FailedRequests {
+            last_error: error.clone(),
+            count: earlier_count + 1,
+            retry_at: now + backoff(FIRST_WRITE_RETRY, earlier_count, MAX_WRITE_RETRY),
+        };
+        self.failed_writes.insert(object, failed);
+        earlier.is_none_or(|earlier| earlier.last_error.kind != error.kind)
     }
 
-    pub fn record_unreadable(&mut self, target: ManagedObject, fault: &ApiError, now: Duration) {
-        let count = self
-            .unreadable
-            .get(&target)
-            .map_or(0, |before| before.count)
-            + 1;
-        self.unreadable.insert(
-            target,
-            Failure {
-                fault: fault.clone(),
-                count,
-                retry_at: now + Self::READ_AGAIN_AFTER,
-            },
-        );
+    /// Notes that a live read of `target` failed.
+    pub fn record_unreadable(&mut self, target: ManagedObject, error: &ApiError, now: Duration) {
+        let earlier = self.failed_reads.get(&target);
+        let failed = FailedRequests {
+            last_error: error.clone(),
+            count: earlier.map_or(0, |earlier| earlier.count) + 1,
+            retry_at: now + READ_RETRY,
+        };
+        self.failed_reads.insert(target, failed);
     }
 
+    /// Notes that a live read of `target` succeeded.
     pub fn record_readable(&mut self, target: &ManagedObject) {
-        self.unreadable.remove(target);
+        self.failed_reads.remove(target);
     }
 
-    /// The targets that could not be read live, once it is time to try again.
-    pub fn unreadable_targets_due(&self, next_wake: &mut NextWake) -> Vec<ManagedObject> {
-        self.unreadable
-            .iter()
-            .filter(|(_, failure)| next_wake.has_passed(failure.retry_at))
-            .map(|(target, _)| target.clone())
-            .collect()
-    }
-
-    /// Why a target cannot be read live, if that is more than a hiccup.
-    pub fn why_unreadable(&self, id: &TargetId) -> Option<&ApiError> {
-        self.unreadable
-            .get(&ManagedObject::Target(id.clone()))?
-            .lasting()
-    }
-
-    /// Remembers what a series of plans shows, and one plan cannot.
+    /// Notes a plan and the snapshot that it was made from. The leader calls this after each plan.
     pub fn planned(&mut self, snapshot: &Snapshot, plan: &Plan, now: Duration) {
         self.keep_only(&plan.wanted);
-        self.unreadable
+        self.failed_reads
             .retain(|target, _| snapshot.version(target).is_some());
         self.held_up_since = if plan.is_held_up() {
             self.held_up_since.or(Some(now))
         } else {
             None
         };
-        self.revoked.extend(
-            snapshot
-                .ca_secret
-                .get()
-                .into_iter()
-                .flat_map(|secret| &secret.list.revoked),
-        );
-        if self.leaf_was_ours
-            && snapshot
-                .serving
-                .get()
-                .is_some_and(|secret| secret.holds_foreign_data)
-        {
-            self.overwritten_at = Some(now);
+        if let Some(ca_secret) = snapshot.ca_secret.get() {
+            self.revoked.extend(&ca_secret.list.revoked);
         }
-        self.leaf_was_ours = snapshot.origin() != Origin::Foreign;
-        self.last_leaf = snapshot
-            .leaf()
-            .map(|leaf| leaf.fingerprint)
-            .or(self.last_leaf);
-        let since = |ca: &Cert| (ca.fingerprint, self.common_since(ca).unwrap_or(now));
-        self.common_since = snapshot.family.common.iter().map(since).collect();
+        self.follow_leaf(snapshot, now);
+        self.follow_common_cas(snapshot, now);
     }
 
+    /// Forgets the failed writes of objects that no longer need a write.
+    pub fn keep_only(&mut self, wanted: &[ManagedObject]) {
+        self.failed_writes
+            .retain(|object, _| wanted.contains(object));
+    }
+
+    /// Whether the backoff after a failed write to `object` is over.
+    pub fn may_write(&self, object: &ManagedObject, next_wake: &mut NextWake) -> bool {
+        let failed = self.failed_writes.get(object);
+        failed.is_none_or(|failed| next_wake.has_passed(failed.retry_at))
+    }
+
+    /// The targets that could not be read live, and that are due for another try.
+    pub fn unreadable_targets_due(&self, next_wake: &mut NextWake) -> Vec<ManagedObject> {
+        let mut due = Vec::new();
+        for (target, failed) in &self.failed_reads {
+            if next_wake.has_passed(failed.retry_at) {
+                due.push(target.clone());
+            }
+        }
+        due
+    }
+
+    /// Why writes to `object` fail, unless the failure may be a brief one.
+    pub fn refusal(&self, object: &ManagedObject) -> Option<&ApiError> {
+        self.failed_writes.get(object)?.lasting_error()
+    }
+
+    /// Why a target cannot be read live, unless the failure may be a brief one.
+    pub fn why_unreadable(&self, id: &TargetId) -> Option<&ApiError> {
+        let target = ManagedObject::Target(id.clone());
+        self.failed_reads.get(&target)?.lasting_error()
+    }
+
+    /// "Blocked targets": why a target cannot be watched, written or read.
+    pub fn blockage<'a>(&'a self, id: &TargetId, slot: &'a TargetSlot) -> Option<&'a ApiError> {
+        if let Some(error) = &slot.watch_error
+            && error.is_refusal()
+        {
+            return Some(error);
+        }
+        self.refusal(&ManagedObject::Target(id.clone()))
+            .or_else(|| self.why_unreadable(id))
+    }
+
+    /// Since when `ca` has been in the `ca.crt` of every Certificate under the same root.
     pub fn common_since(&self, ca: &Cert) -> Option<Duration> {
         self.common_since.get(&ca.fingerprint).copied()
     }
 
-    pub fn waiting_since(&self) -> Option<Duration> {
+    /// Since when every plan has been [held up](Plan::is_held_up).
+    pub fn held_up_since(&self) -> Option<Duration> {
         self.held_up_since
     }
 
-    /// Forgets the failures of objects that no longer need a write.
-    pub fn keep_only(&mut self, wanted: &[ManagedObject]) {
-        self.failures.retain(|object, _| wanted.contains(object));
+    fn follow_leaf(&mut self, snapshot: &Snapshot, now: Duration) {
+        let serving = snapshot.serving.get();
+        if self.leaf_was_ours && serving.is_some_and(|secret| secret.holds_foreign_data) {
+            self.overwritten_at = Some(now);
+        }
+        self.leaf_was_ours = snapshot.origin() != Origin::Foreign;
+        if let Some(leaf) = snapshot.leaf() {
+            self.last_leaf = Some(leaf.fingerprint);
+        }
     }
 
-    pub fn may_write(&self, object: &ManagedObject, next_wake: &mut NextWake) -> bool {
-        self.failures
-            .get(object)
-            .is_none_or(|failure| next_wake.has_passed(failure.retry_at))
-    }
-
-    /// Why writes to the object do not go through, if that is more than a hiccup.
-    pub fn refusal(&self, object: &ManagedObject) -> Option<&ApiError> {
-        self.failures.get(object)?.lasting()
-    }
-
-    /// Why a target cannot be read or written.
-    pub fn blockage<'a>(&'a self, id: &TargetId, slot: &'a TargetSlot) -> Option<&'a ApiError> {
-        slot.watch_error
-            .as_ref()
-            .filter(|fault| fault.is_refusal())
-            .or_else(|| self.refusal(&ManagedObject::Target(id.clone())))
-            .or_else(|| self.why_unreadable(id))
+    fn follow_common_cas(&mut self, snapshot: &Snapshot, now: Duration) {
+        let mut common_since = BTreeMap::new();
+        for ca in &snapshot.family.common {
+            common_since.insert(ca.fingerprint, self.common_since(ca).unwrap_or(now));
+        }
+        self.common_since = common_since;
     }
 }
 
-impl Failure {
-    fn lasting(&self) -> Option<&ApiError> {
-        (self.fault.is_refusal() || self.count >= WriterHistory::PATIENCE).then_some(&self.fault)
+impl FailedRequests {
+    fn lasting_error(&self) -> Option<&ApiError> {
+        let is_lasting = self.last_error.is_refusal() || self.count >= FAILURES_BEFORE_BLOCKED;
+        is_lasting.then_some(&self.last_error)
     }
 }

@@ -1,10 +1,12 @@
-//! The leaves under one CA may verify each other through `ca.crt`, and no handshake shows whom a peer trusts.
+//! The waits that protect peers, which are leaves under one root that verify each other through
+//! `ca.crt`.
 //!
-//! So for a `Certificate`, time takes the place of reports: before a CA signs, and before an old one goes.
+//! No handshake shows whom a peer trusts. So time takes the place of reports, both before a new CA
+//! signs and before an old one goes.
 
 use std::time::Duration;
 
-use super::{Planner, awaited::Awaited, ca_list::Authority};
+use super::{awaited::Awaited, ca_state::CaState, planner::Planner};
 use crate::{
     clock::{Unix, seconds},
     model::snapshot::{CaList, Linger},
@@ -12,91 +14,99 @@ use crate::{
     settings::CaRetirement,
 };
 
-/// Peers get this many times `--settle` to read a CA that comes without notice.
+/// Peers get this many times `--settle` to read a CA once it is in their `ca.crt`.
 const SETTLES_FOR_PEERS: u32 = 3;
-/// How long a leaf that cannot wait still does, for a peer whose Secret does not get the CA.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long an urgent switch still waits for a peer whose Secret does not get the new CA.
+const URGENT_WAIT: Duration = Duration::from_secs(60);
 
 impl Planner<'_> {
-    /// `None` once the peers have had their time with `next`, or there is no working leaf to protect.
+    /// `None` once the peers have had time to read `next`, or if no working leaf needs protection.
     pub(super) fn awaited_for_peers(
         &mut self,
         next: &Cert,
-        authority: &Authority<'_>,
+        state: &CaState<'_>,
     ) -> Option<Awaited> {
         if !self.rules.waits_for_peers {
             return None;
         }
-        let (leaf, signer) = (self.snapshot.leaf()?, &authority.signer?.cert);
-        if let Some(end) = self
-            .end_of_notice(next, authority)
-            .filter(|end| !self.next_wake.has_reached(*end))
+        let leaf = self.snapshot.leaf()?;
+        let signer = &state.signer?.cert;
+        if let Some(end) = self.end_of_notice(next, state)
+            && !self.next_wake.has_reached(end)
         {
             return Some(Awaited::Notice(next.clone(), end));
         }
-        if self
-            .next_wake
-            .has_reached(leaf.not_after.min(signer.not_after) - 2 * seconds(self.spec.settle))
-        {
+        let expiry = leaf.not_after.min(signer.not_after);
+        let last_chance = expiry - 2 * seconds(self.spec.settle);
+        if self.next_wake.has_reached(last_chance) {
             return None;
         }
         let anchor = self.anchor_of(next);
-        let is_over = if self.snapshot.family.common.contains(&anchor) {
-            let since = self.ledger.common_since(&anchor).unwrap_or(self.now.mono);
-            self.next_wake
-                .has_passed(since + SETTLES_FOR_PEERS * self.spec.settle)
+        let every_peer_has_it = self.snapshot.family.common.contains(&anchor);
+        let wait_is_over = if every_peer_has_it {
+            let since = self.history.common_since(&anchor).unwrap_or(self.now.mono);
+            let read_at = since + SETTLES_FOR_PEERS * self.spec.settle;
+            self.next_wake.has_passed(read_at)
         } else {
-            let since = self.ledger.waiting_since().unwrap_or(self.now.mono);
-            self.cannot_wait(authority) && self.next_wake.has_passed(since + PATIENCE)
+            let since = self.history.held_up_since().unwrap_or(self.now.mono);
+            self.is_urgent(state) && self.next_wake.has_passed(since + URGENT_WAIT)
         };
-        (!is_over).then_some(Awaited::Peers(anchor))
+        if wait_is_over {
+            None
+        } else {
+            Some(Awaited::Peers(anchor))
+        }
     }
 
     /// How long the old CAs stay, for a list whose `next` begins to sign now.
-    pub(super) fn linger_for_peers(&self, list: &CaList) -> Linger {
-        let end = self.now.wall + self.snapshot.family.longest_leaf;
+    pub(super) fn linger_after_promotion(&self, list: &CaList) -> Linger {
+        if self.rules.ca_retirement == CaRetirement::AfterPodReports {
+            return list.linger;
+        }
+        let last_leaf_expiry = self.now.wall + self.snapshot.family.longest_leaf;
         match list.linger {
-            unchanged if self.rules.ca_retirement == CaRetirement::AfterPodReports => unchanged,
-            Linger::Until(later) if later > end => Linger::Until(later),
-            _ => Linger::Until(end),
+            Linger::Until(end) => Linger::Until(end.max(last_leaf_expiry)),
+            Linger::No | Linger::AfterReports => Linger::Until(last_leaf_expiry),
         }
     }
 
-    /// Whether every leaf that `ca` signed for the family has expired.
-    pub(super) fn has_outlived_its_leaves(&mut self, ca: &Cert, authority: &Authority<'_>) -> bool {
-        let Linger::Until(end) = authority.list.linger else {
+    /// Whether the peers' leaves of `ca` have all expired, and no Pod serves a valid one.
+    pub(super) fn has_outlived_its_leaves(&mut self, ca: &Cert, state: &CaState<'_>) -> bool {
+        let Linger::Until(end) = state.list.linger else {
             return false;
         };
-        let served = self
-            .snapshot
-            .pods
-            .iter()
-            .flatten()
-            .filter_map(|pod| pod.serves.as_ref());
-        let is_served = served
-            .filter(|chain| {
-                chain.leaf().is_valid_at(self.now.wall)
-                    && Some(chain.leaf()) != self.snapshot.leaf()
-            })
-            .any(|chain| chain.is_anchored_by(ca));
-        self.next_wake.has_reached(end) && authority.has_switched() && !is_served
+        let is_served = self.snapshot.served_chains().any(|chain| {
+            chain.leaf().is_valid_at(self.now.wall)
+                && Some(chain.leaf()) != self.snapshot.leaf()
+                && chain.is_anchored_by(ca)
+        });
+        self.next_wake.has_reached(end) && state.has_switched() && !is_served
     }
 
-    /// A scheduled CA sits in `ca.crt` for half of its predecessor's renewal window.
-    fn end_of_notice(&self, next: &Cert, authority: &Authority<'_>) -> Option<Unix> {
-        let signer = authority.signer?;
-        let can_wait = if self.is_root() {
-            self.why_renew_early().is_none()
+    /// Until when a scheduled CA sits in `ca.crt` before it signs. `None` if it gets no notice.
+    ///
+    /// The notice lasts half of the old CA's renewal window, which runs from its due time to its
+    /// expiry. It never takes more than half of the new CA's time in use, and leaves the last
+    /// quarter of the window for the switch.
+    fn end_of_notice(&self, next: &Cert, state: &CaState<'_>) -> Option<Unix> {
+        let signer = state.signer?;
+        let can_wait = if self.leaf_is_root() {
+            self.why_renew_early_for_profile().is_none()
         } else {
-            // It renews the leaf meanwhile. An Issuer's CA has had its notice before it gets here.
-            self.spec.signer.user_ca_secret().is_none() && self.issuer(signer).is_some()
+            // A user's CA has had its notice before it gets here. Our own old CA must be able to
+            // renew the leaf during the notice.
+            self.user_ca_secret().is_none() && self.issuer(signer).is_some()
         };
-        let (due, end) = (self.due_as_ca(&signer.cert), signer.cert.not_after);
-        if !can_wait || self.now.wall < due {
+        let old_due_at = self.ca_due_at(&signer.cert);
+        if !can_wait || self.now.wall < old_due_at {
             return None;
         }
-        let (window, made) = (end - due, next.issued_at(next.author()));
-        let half_of_its_use = (self.due_as_ca(next) - made) / 2;
-        Some((made + half_of_its_use.min(window / 2)).min(end - window / 4))
+        let old_expiry = signer.cert.not_after;
+        let renewal_window = old_expiry - old_due_at;
+        let created_at = next.issued_at(next.author());
+        let time_in_use = self.ca_due_at(next) - created_at;
+        let notice = (time_in_use / 2).min(renewal_window / 2);
+        let latest_end = old_expiry - renewal_window / 4;
+        Some((created_at + notice).min(latest_end))
     }
 }

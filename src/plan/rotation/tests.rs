@@ -1,16 +1,32 @@
-//! Single decisions. The simulation covers their sequences.
+//! Tests of single plans, and fixtures that other tests share. The simulation covers sequences.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use super::*;
+use super::{
+    action::{Change, Write},
+    awaited::Stage,
+    decide::plan,
+    history::WriterHistory,
+    output::Plan,
+};
 use crate::{
     api_error::{ApiError, ApiErrorKind},
-    pki,
+    clock::Now,
+    model::{
+        counted_pod::CountedPod,
+        entry::{Destination, Entry},
+        problem::Cause,
+        snapshot::{
+            Ca, CaList, CaSecret, Known, ManagedObject, Origin, ResourceVersion, ServingSecret,
+            Snapshot,
+        },
+        target::Target,
+    },
     pki::{
-        Pair,
+        Cert, KeyEncoding, KeyType, Pair, Profile,
         tests::{NOW, ca},
     },
-    settings::{TargetId, TargetKind},
+    settings::{TargetId, TargetKind, WebhookSpec},
 };
 
 const DAY: i64 = 86_400;
@@ -21,6 +37,7 @@ pub fn issue_leaf(spec: &WebhookSpec, ca: &Pair, now: i64) -> Pair {
     profile.issue(None, Some(ca), now).unwrap()
 }
 
+/// A webhook with one target and default settings.
 pub fn settings() -> WebhookSpec {
     WebhookSpec {
         targets: [target_id()].into(),
@@ -28,6 +45,7 @@ pub fn settings() -> WebhookSpec {
     }
 }
 
+/// The one target of [`settings`].
 pub fn target_id() -> TargetId {
     TargetKind::Validating.named("a")
 }
@@ -50,6 +68,7 @@ pub fn leaf(ca: &Pair) -> Pair {
     issue_leaf(&settings(), ca, NOW)
 }
 
+/// The wall clock at `days` after `NOW`, and the monotonic clock at `seconds`.
 pub fn at(days: i64, seconds: u64) -> Now {
     Now {
         wall: NOW + days * DAY,
@@ -57,13 +76,14 @@ pub fn at(days: i64, seconds: u64) -> Now {
     }
 }
 
-/// The next version of the one target.
+/// Gives the one target a new version with this bundle, seen at `second` on the monotonic clock.
 pub fn set_bundle(snapshot: &mut Snapshot, cas: &[&Pair], second: u64) {
     let next = target("1".into(), cas.iter().map(|ca| ca.cert().clone()).collect());
     let known = &mut snapshot.targets.entry(target_id()).or_default().known;
     *known = Some(next.after(known.get(), Duration::from_secs(second))).into();
 }
 
+/// Puts `pair` into the serving Secret as a leaf that certkeel issued, with `cas` as its `ca.crt`.
 pub fn set_leaf(snapshot: &mut Snapshot, pair: &Pair, cas: &[&Pair]) {
     let cas = cas.iter().map(|ca| ca.cert().clone()).collect();
     snapshot.serving = Some(ServingSecret {
@@ -94,7 +114,7 @@ fn set_list(snapshot: &mut Snapshot, next: Option<&Pair>, current: &Pair, old: &
     .into();
 }
 
-fn serving(pair: Option<&Pair>) -> Arc<CountedPod> {
+fn pod_serving(pair: Option<&Pair>) -> Arc<CountedPod> {
     Arc::new(CountedPod {
         name: "pod".into(),
         runs_certkeel: true,
@@ -109,20 +129,23 @@ pub fn steady(ca: &Pair) -> Snapshot {
     set_bundle(&mut snapshot, &[ca], 0);
     set_leaf(&mut snapshot, &leaf(ca), &[ca]);
     set_list(&mut snapshot, None, ca, &[]);
-    snapshot.pods = Some(vec![serving(snapshot.pair())]);
+    snapshot.pods = Some(vec![pod_serving(snapshot.pair())]);
     snapshot
 }
 
+/// The plan of a leader that has run since second 0 and has seen no failure.
+fn plan_for(snapshot: &Snapshot, spec: &WebhookSpec, now: Now) -> Plan {
+    plan(snapshot, spec, &WriterHistory::default(), now)
+}
+
+/// The reasons of all planned writes, joined.
 fn reasons(snapshot: &Snapshot, now: Now) -> String {
-    plan(snapshot, &settings(), &WriterHistory::default(), now)
-        .actions
-        .iter()
-        .map(|action| action.reason.as_str())
-        .collect()
+    let actions = plan_for(snapshot, &settings(), now).actions;
+    actions.into_iter().map(|action| action.reason).collect()
 }
 
 #[test]
-fn an_unchanged_world_gets_no_write_until_the_leaf_or_the_ca_is_due() {
+fn a_steady_webhook_gets_no_write_until_the_leaf_or_the_ca_is_due() {
     let snapshot = steady(&ca());
     assert_eq!(reasons(&snapshot, at(59, 100)), "");
     assert!(reasons(&snapshot, at(60, 100)).starts_with("leaf"));
@@ -141,194 +164,146 @@ fn an_unread_secret_is_not_a_missing_one() {
 
 #[test]
 fn the_wait_for_api_servers_starts_again_after_a_gap_and_with_a_new_leader() {
-    let (old, new) = (ca(), ca());
+    let old = ca();
+    let new = ca();
     let mut snapshot = steady(&old);
     set_list(&mut snapshot, Some(&new), &old, &[]);
     set_leaf(&mut snapshot, &leaf(&old), &[&old, &new]);
-    for (cas, second) in [(&[&new, &old][..], 10), (&[&old], 13), (&[&new, &old], 14)] {
-        set_bundle(&mut snapshot, cas, second);
-    }
-    let waiting = plan(&snapshot, &settings(), &WriterHistory::default(), at(0, 18));
-    assert_eq!(
-        (
-            waiting.stage(),
-            waiting.next_wake.as_secs(),
-            waiting.actions.len()
-        ),
-        (Stage::Settling, 19, 0)
-    );
+    set_bundle(&mut snapshot, &[&new, &old], 10);
+    set_bundle(&mut snapshot, &[&old], 13);
+    set_bundle(&mut snapshot, &[&new, &old], 14);
+
+    let waiting = plan_for(&snapshot, &settings(), at(0, 18));
+    assert_eq!(waiting.stage(), Stage::Settling);
+    assert_eq!(waiting.next_wake.as_secs(), 19);
+    assert!(waiting.actions.is_empty());
     assert!(reasons(&snapshot, at(0, 19)).contains("now signs"));
-    assert_eq!(
-        plan(
-            &snapshot,
-            &settings(),
-            &WriterHistory::new(Duration::from_secs(17)),
-            at(0, 19)
-        )
-        .next_wake
-        .as_secs(),
-        22
-    );
+
+    let new_leader = WriterHistory::new(Duration::from_secs(17));
+    let waiting_again = plan(&snapshot, &settings(), &new_leader, at(0, 19));
+    assert_eq!(waiting_again.next_wake.as_secs(), 22);
 }
 
 #[test]
 fn an_old_ca_stays_without_a_report_from_every_pod_and_leaves_the_bundle_last() {
-    let (old, new) = (ca(), ca());
-    let (mut snapshot, pair) = (steady(&new), leaf(&new));
+    let old = ca();
+    let new = ca();
+    let pair = leaf(&new);
+    let mut snapshot = steady(&new);
     set_list(&mut snapshot, None, &new, &[&old]);
     set_leaf(&mut snapshot, &pair, &[&new, &old]);
     set_bundle(&mut snapshot, &[&new, &old], 1);
     for pods in [
         None,
         Some(vec![]),
-        Some(vec![serving(Some(&pair)), serving(None)]),
-        Some(vec![serving(Some(&leaf(&old)))]),
-        Some(vec![serving(Some(&leaf(&new)))]),
+        Some(vec![pod_serving(Some(&pair)), pod_serving(None)]),
+        Some(vec![pod_serving(Some(&leaf(&old)))]),
+        Some(vec![pod_serving(Some(&leaf(&new)))]),
     ] {
-        assert_eq!(
-            reasons(
-                &Snapshot {
-                    pods,
-                    ..snapshot.clone()
-                },
-                at(0, 100)
-            ),
-            ""
-        );
+        snapshot.pods = pods;
+        assert_eq!(reasons(&snapshot, at(0, 100)), "");
     }
-    snapshot.pods = Some(vec![serving(Some(&pair))]);
-    let touched = |snapshot: &Snapshot| {
-        plan(snapshot, &settings(), &WriterHistory::default(), at(0, 100)).wanted
-    };
-    assert_eq!(touched(&snapshot), [ManagedObject::CaSecret]);
+
+    snapshot.pods = Some(vec![pod_serving(Some(&pair))]);
+    let wanted = |snapshot: &Snapshot| plan_for(snapshot, &settings(), at(0, 100)).wanted;
+    assert_eq!(wanted(&snapshot), [ManagedObject::CaSecret]);
     set_list(&mut snapshot, None, &new, &[]);
-    assert_eq!(touched(&snapshot), [ManagedObject::ServingSecret]);
+    assert_eq!(wanted(&snapshot), [ManagedObject::ServingSecret]);
     set_leaf(&mut snapshot, &pair, &[&new]);
-    assert_eq!(touched(&snapshot), [ManagedObject::Target(target_id())]);
+    assert_eq!(wanted(&snapshot), [ManagedObject::Target(target_id())]);
 }
 
 #[test]
-fn a_blocked_target_is_passed_only_in_the_last_sixth_of_a_leaf_that_cannot_be_extended() {
-    let (old, new) = (
-        ca(),
-        pki::Profile::for_ca(Default::default(), Duration::from_secs(900 * DAY as u64))
-            .issue(None, None, NOW)
-            .unwrap(),
-    );
+fn a_blocked_target_is_left_behind_only_in_the_last_sixth_of_a_leaf_that_cannot_be_extended() {
+    let old = ca();
+    let long_lived = Profile::for_ca(KeyType::default(), Duration::from_secs(900 * DAY as u64));
+    let new = long_lived.issue(None, None, NOW).unwrap();
+    let last_leaf = issue_leaf(&settings(), &old, NOW + 240 * DAY);
     let mut snapshot = steady(&old);
     set_list(&mut snapshot, Some(&new), &old, &[]);
-    set_leaf(
-        &mut snapshot,
-        &issue_leaf(&settings(), &old, NOW + 240 * DAY),
-        &[&old, &new],
-    );
-    let mut ledger = WriterHistory::default();
-    ledger.record(
-        ManagedObject::Target(target_id()),
-        Some(&ApiError::new(ApiErrorKind::Refused, "no")),
-        Duration::ZERO,
-    );
-    let [early, late] = [289, 290].map(|day| plan(&snapshot, &settings(), &ledger, at(day, 100)));
-    assert_eq!(
-        (early.stage(), &early.wanted[..], late.stage()),
-        (
-            Stage::AddingTrust,
-            &[ManagedObject::Target(target_id())][..],
-            Stage::Switching
-        )
-    );
-    assert!(
-        early
-            .problems
-            .iter()
-            .any(|problem| problem.cause == Cause::TargetBlocked)
-    );
+    set_leaf(&mut snapshot, &last_leaf, &[&old, &new]);
+    let blocked = ManagedObject::Target(target_id());
+    let refusal = ApiError::new(ApiErrorKind::Refused, "no");
+    let mut history = WriterHistory::default();
+    history.record(blocked.clone(), Some(&refusal), Duration::ZERO);
+
+    let early = plan(&snapshot, &settings(), &history, at(289, 100));
+    assert_eq!(early.stage(), Stage::AddingTrust);
+    assert_eq!(early.wanted, [blocked]);
+    let mut causes = early.problems.iter().map(|problem| &problem.cause);
+    assert!(causes.any(|cause| *cause == Cause::TargetBlocked));
+
+    let late = plan(&snapshot, &settings(), &history, at(290, 100));
+    assert_eq!(late.stage(), Stage::Switching);
 }
 
 #[test]
-fn whoever_took_a_ca_out_is_still_named_after_the_repair() {
-    let held = vec![ca().cert().clone()];
-    let mut seen = None;
+fn the_manager_that_removed_a_ca_is_still_named_after_the_repair() {
+    let bundle = vec![ca().cert().clone()];
+    let mut latest = None;
     for (cas, manager) in [
-        (held.clone(), "installer"),
+        (bundle.clone(), "installer"),
         (vec![], "rival"),
-        (held, "installer"),
+        (bundle, "installer"),
     ] {
         let mut version = target("1".into(), cas);
         Arc::make_mut(&mut version.entries[0]).other_manager = Some(manager.into());
-        seen = Some(version.after(seen.as_ref(), Duration::ZERO));
+        latest = Some(version.after(latest.as_ref(), Duration::ZERO));
     }
-    assert_eq!(seen.unwrap().reverted_by(), Some("rival"));
+    assert_eq!(latest.unwrap().reverted_by(), Some("rival"));
 }
 
 #[test]
 fn a_surplus_name_or_another_key_type_waits_for_the_next_renewal() {
-    let (ca, wider) = (
-        ca(),
-        WebhookSpec {
-            dns_names: vec!["more.example.com".into()],
-            ..settings()
-        },
-    );
+    let ca = ca();
     let mut snapshot = steady(&ca);
+    let more_names = WebhookSpec {
+        dns_names: vec!["more.example.com".into()],
+        ..settings()
+    };
+    let actions = plan_for(&snapshot, &more_names, at(0, 0)).actions;
     assert!(
-        plan(&snapshot, &wider, &WriterHistory::default(), at(0, 0)).actions[0]
+        actions[0]
             .reason
             .contains("lacks the name more.example.com")
     );
-    set_leaf(&mut snapshot, &issue_leaf(&wider, &ca, NOW), &[&ca]);
-    assert!(
-        plan(
-            &snapshot,
-            &WebhookSpec {
-                key_type: crate::KeyType::Rsa2048,
-                ..settings()
-            },
-            &WriterHistory::default(),
-            at(0, 0)
-        )
-        .actions
-        .is_empty()
-    );
+
+    set_leaf(&mut snapshot, &issue_leaf(&more_names, &ca, NOW), &[&ca]);
+    let rsa = WebhookSpec {
+        key_type: KeyType::Rsa2048,
+        ..settings()
+    };
+    assert!(plan_for(&snapshot, &rsa, at(0, 0)).actions.is_empty());
 }
 
 #[test]
 fn a_key_is_replaced_at_once_for_pkcs1_and_stays_for_pkcs8() {
-    let (ca, pkcs1) = (
-        ca(),
-        WebhookSpec {
-            key_encoding: crate::KeyEncoding::Pkcs1,
-            ..settings()
-        },
-    );
+    let ca = ca();
     let mut snapshot = steady(&ca);
-    assert!(
-        plan(&snapshot, &pkcs1, &WriterHistory::default(), at(0, 0)).actions[0]
-            .reason
-            .contains("not in PKCS#1")
-    );
+    let pkcs1 = WebhookSpec {
+        key_encoding: KeyEncoding::Pkcs1,
+        ..settings()
+    };
+    let actions = plan_for(&snapshot, &pkcs1, at(0, 0)).actions;
+    assert!(actions[0].reason.contains("not in PKCS#1"));
+
     let pair = issue_leaf(&pkcs1, &ca, NOW);
     assert!(pair.key().to_pem().starts_with("-----BEGIN EC PRIVATE KEY"));
     set_leaf(&mut snapshot, &pair, &[&ca]);
     for spec in [pkcs1, settings()] {
-        assert!(
-            plan(&snapshot, &spec, &WriterHistory::default(), at(0, 0))
-                .actions
-                .is_empty()
-        );
+        assert!(plan_for(&snapshot, &spec, at(0, 0)).actions.is_empty());
     }
 }
 
 #[test]
-fn the_signer_of_the_leaf_leads_the_published_cas() {
-    let (old, new) = (ca(), ca());
+fn the_signer_of_the_leaf_comes_first_in_ca_crt() {
+    let old = ca();
+    let new = ca();
     let mut snapshot = steady(&old);
     set_list(&mut snapshot, Some(&new), &old, &[]);
-    let first = plan(&snapshot, &settings(), &WriterHistory::default(), at(0, 0))
-        .actions
-        .remove(0)
-        .change;
-    assert!(
-        matches!(first, Change::Write(Write::Publish(cas)) if cas == [old.cert().clone(), new.cert().clone()])
-    );
+    let actions = plan_for(&snapshot, &settings(), at(0, 0)).actions;
+    let Change::Write(Write::Publish(cas)) = &actions[0].change else {
+        panic!("the first write is not to ca.crt: {:?}", actions[0]);
+    };
+    assert_eq!(*cas, [old.cert().clone(), new.cert().clone()]);
 }

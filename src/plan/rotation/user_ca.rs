@@ -1,62 +1,62 @@
-//! The CA of `--ca-secret`.
+//! The user's CA, from `--ca-secret` or a `ca` Issuer: whether it can sign, and what to report.
 
-use super::Planner;
+use super::planner::Planner;
 use crate::{
     clock::rfc3339,
-    model::problem::{Cause, Problem},
-    pki::{Author, Pair},
+    model::problem::Cause,
+    pki::{Author, Cert, Pair},
 };
 
 impl<'a> Planner<'a> {
     /// The user's CA, if it can sign now.
     pub(super) fn user_ca(&self) -> Option<&'a Pair> {
-        self.snapshot
-            .user_ca
-            .get()?
-            .as_ref()
-            .ok()
-            .filter(|ca| ca.cert().is_valid_at(self.now.wall))
+        let ca = self.snapshot.user_ca.get()?.as_ref().ok()?;
+        ca.cert().is_valid_at(self.now.wall).then_some(ca)
     }
 
-    pub(super) fn note_unusable_user_ca(&mut self) {
+    /// Reports a user's CA that cannot sign, or that expires soon.
+    pub(super) fn note_user_ca_problems(&mut self) {
         if !self.rules.reports_unusable_user_ca {
             return;
         }
-        let Some(name) = self.spec.signer.user_ca_secret() else {
+        let Some(secret) = self.user_ca_secret() else {
             return;
         };
-        let why = match self.snapshot.user_ca.get() {
-            None => "it does not exist".into(),
-            Some(Err(flaw)) => flaw.to_string(),
-            Some(Ok(ca)) if self.next_wake.has_reached(ca.cert().not_after) => {
-                format!("its CA expired at {}", rfc3339(ca.cert().not_after))
+        match self.check_user_ca() {
+            Ok(ca) => self.note_expiring_user_ca(secret, ca),
+            Err(why) => {
+                let message = format!(
+                    "Secret {secret} of --ca-secret is refused: {why}. Put a valid CA in tls.crt \
+                     and tls.key"
+                );
+                self.note(Cause::InvalidCaSecret, secret, message);
             }
-            Some(Ok(ca)) if !self.next_wake.has_reached(ca.cert().not_before) => {
-                format!(
-                    "its CA is not valid before {}",
-                    rfc3339(ca.cert().not_before)
-                )
-            }
-            Some(Ok(ca)) => {
-                if self
-                    .next_wake
-                    .has_reached(ca.cert().last_sixth_starts_at(Author::Other))
-                {
-                    let end = rfc3339(ca.cert().not_after);
-                    let message = format!("the CA in Secret {name} ends at {end}: replace it");
-                    self.problems.push(Problem::new(
-                        Cause::ForeignCertificateExpiring,
-                        ca.cert(),
-                        message,
-                    ));
-                }
-                return;
-            }
+        }
+    }
+
+    /// The certificate of the user's CA, or why that CA cannot sign.
+    fn check_user_ca(&mut self) -> Result<&'a Cert, String> {
+        let ca = match self.snapshot.user_ca.get() {
+            None => return Err("it does not exist".into()),
+            Some(Err(error)) => return Err(error.to_string()),
+            Some(Ok(pair)) => pair.cert(),
         };
-        let message = format!(
-            "Secret {name} of --ca-secret is refused: {why}. Put a valid CA in tls.crt and tls.key"
-        );
-        self.problems
-            .push(Problem::new(Cause::InvalidCaSecret, name, message));
+        if self.next_wake.has_reached(ca.not_after) {
+            return Err(format!("its CA expired at {}", rfc3339(ca.not_after)));
+        }
+        if !self.next_wake.has_reached(ca.not_before) {
+            let start = rfc3339(ca.not_before);
+            return Err(format!("its CA is not valid before {start}"));
+        }
+        Ok(ca)
+    }
+
+    fn note_expiring_user_ca(&mut self, secret: &str, ca: &Cert) {
+        let warn_at = ca.last_sixth_starts_at(Author::Other);
+        if self.next_wake.has_reached(warn_at) {
+            let end = rfc3339(ca.not_after);
+            let message = format!("the CA in Secret {secret} ends at {end}: replace it");
+            self.note(Cause::ForeignCertificateExpiring, ca, message);
+        }
     }
 }
