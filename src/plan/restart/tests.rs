@@ -4,12 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{RestartActions, Restarter};
+use super::{planner::RestartActions, restarter::Restarter};
 use crate::{
     clock::{Now, rfc3339},
     model::{
         pod::PodInfo,
         pod_report::PodReport,
+        problem::Cause,
         report::Report,
         snapshot::{Known, ServingSecret},
         view::{View, WatchedObjects, project},
@@ -24,14 +25,15 @@ use crate::{
 const DAY: i64 = 86_400;
 const HOUR: i64 = 3600;
 
-struct Scene {
+/// A Pod that serves `served_pair`, while the Secret has held `secret_pair` since `renewed_at`.
+struct RestartFixture {
     ca: Pair,
-    served: Pair,
-    stored: Pair,
-    written: i64,
+    served_pair: Pair,
+    secret_pair: Pair,
+    renewed_at: i64,
     pod: Value,
     workload: Value,
-    places: usize,
+    slots: usize,
     restarter: Restarter,
 }
 
@@ -39,208 +41,215 @@ fn parse<T: serde::de::DeserializeOwned>(object: &Value) -> T {
     serde_json::from_str(&object.to_string()).unwrap()
 }
 
-impl Scene {
+impl RestartFixture {
     fn renewed_after(seconds: i64) -> Self {
-        let (ca, owner) = (
-            ca(),
-            json!({"kind": "ReplicaSet", "name": "hook-1", "controller": true}),
-        );
-        let metadata = json!({"name": "pod", "labels": {"app": "hook", "pod-template-hash": "1"}, "ownerReferences": [owner]});
-        let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}});
+        let ca = ca();
+        let owner = json!({"kind": "ReplicaSet", "name": "hook-1", "controller": true});
+        let labels = json!({"app": "hook", "pod-template-hash": "1"});
+        let metadata = json!({"name": "pod", "labels": labels, "ownerReferences": [owner]});
+        let limits = json!({"maxSurge": "25%", "maxUnavailable": "25%"});
+        let strategy = json!({"type": "RollingUpdate", "rollingUpdate": limits});
+        let spec = json!({"replicas": 1, "strategy": strategy});
         let status = json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
-        let mut scene = Self {
-            served: leaf(&ca),
-            stored: leaf(&ca),
+        let mut fixture = Self {
+            served_pair: leaf(&ca),
+            secret_pair: leaf(&ca),
             ca,
-            written: 0,
+            renewed_at: 0,
             pod: json!({"metadata": metadata, "spec": {"nodeName": "node"}}),
-            workload: json!({"metadata": {}, "spec": {"replicas": 1, "strategy": strategy}, "status": status}),
-            places: 3,
+            workload: json!({"metadata": {}, "spec": spec, "status": status}),
+            slots: 3,
             restarter: Restarter::new(Duration::from_secs(3600), Vec::new()),
         };
-        scene.renew(seconds);
-        scene
+        fixture.renew(seconds);
+        fixture
     }
 
     fn renew(&mut self, seconds: i64) {
-        self.written = NOW + seconds;
-        self.stored = issue_leaf(&settings(), &self.ca, self.written);
+        self.renewed_at = NOW + seconds;
+        self.secret_pair = issue_leaf(&settings(), &self.ca, self.renewed_at);
     }
 
-    fn view(&self, posts_records: bool) -> View {
-        let mut member: PodInfo = parse(&self.pod);
-        let (serves, claims) = (Some(self.served.chain().clone()), Default::default());
-        member.reports.push(PodReport {
+    /// With `stores_records`, the Lease holds the restarter's records, as after the leader's report.
+    fn view(&self, stores_records: bool) -> View {
+        let mut pod: PodInfo = parse(&self.pod);
+        pod.reports.push(PodReport {
             owner: "hook".into(),
             secret: "hook-tls".into(),
-            serves,
-            details: claims,
+            serves: Some(self.served_pair.chain().clone()),
+            details: Default::default(),
         });
-        let report = Report {
-            restarts: if posts_records {
-                self.restarter.records.clone()
-            } else {
-                Vec::new()
-            },
-            ..Report::default()
-        };
-        let service = json!({"metadata": {"name": "hook"}, "spec": {"selector": {"app": "hook"}, "ports": [{"port": 443, "targetPort": 8443}]}});
-        let inputs = WatchedObjects {
+        let mut report = Report::default();
+        if stores_records {
+            report.restarts = self.restarter.records.clone();
+        }
+        let annotations = json!({"certkeel.io/report": json!(report).to_string()});
+        let lease = json!({"metadata": {"annotations": annotations}});
+        let service = json!({
+            "metadata": {"name": "hook"},
+            "spec": {"selector": {"app": "hook"}, "ports": [{"port": 443, "targetPort": 8443}]},
+        });
+        let mut watched = WatchedObjects {
             service: Some(parse(&service)).into(),
-            lease: Some(parse(
-                &json!({"metadata": {"annotations": {"certkeel.io/report": json!(report).to_string()}}}),
-            ))
-            .into(),
-            workloads: member.workload.iter().map(|id| (id.clone(), Some(parse(&self.workload)).into())).collect(),
-            selected: Some(vec![Arc::new(member)]),
+            lease: Some(parse(&lease)).into(),
             ..WatchedObjects::default()
         };
-        let mut view = project(&settings(), inputs, None);
+        if let Some(id) = &pod.workload {
+            let workload = Some(parse(&self.workload)).into();
+            watched.workloads.insert(id.clone(), workload);
+        }
+        watched.selected = Some(vec![Arc::new(pod)]);
+        let mut view = project(&settings(), watched, None);
         view.snapshot = steady(&self.ca);
-        set_leaf(&mut view.snapshot, &self.stored, &[&self.ca]);
+        set_leaf(&mut view.snapshot, &self.secret_pair, &[&self.ca]);
         view.snapshot.serving = Known::Present(Arc::new(ServingSecret {
-            written_at: self.written,
+            written_at: self.renewed_at,
             ..view.snapshot.serving.get().unwrap().clone()
         }));
         view
     }
 
-    fn decide(&mut self, after: i64, posts_records: bool) -> RestartActions {
-        let wall = self.written + after;
+    /// Decides once, `after` seconds after the renewal, and applies the restart if one starts.
+    fn decide(&mut self, after: i64, stores_records: bool) -> RestartActions {
+        let wall = self.renewed_at + after;
         let now = Now {
             wall,
             mono: Duration::from_secs((wall - NOW).unsigned_abs()),
         };
-        let orders =
+        let actions =
             self.restarter
-                .decide(&self.view(posts_records), &settings(), self.places, now);
-        if let Some((id, mark)) = &orders.start {
+                .decide(&self.view(stores_records), &settings(), self.slots, now);
+        if let Some((id, mark)) = &actions.start {
             self.workload["spec"]["template"] =
                 json!({"metadata": {"annotations": {"certkeel.io/restarted-for": mark}}});
             self.workload["metadata"]["generation"] = 1.into();
             self.restarter.started(id, Ok(()), now);
         }
-        orders
+        actions
     }
 
-    /// Runs up to this many seconds after the renewal. Returns whether a restart began, and the last causes.
-    fn run_to(&mut self, after: i64) -> (bool, String) {
-        // The last restart has been picked up by now.
+    /// Runs up to this many seconds after the renewal.
+    fn run_to(&mut self, after: i64) -> RunResult {
+        // The workload's controller has picked up the last restart by now.
         self.workload["metadata"]["generation"] = 0.into();
+        // A restart takes three rounds: the Pod is seen, the restart is recorded, and it starts.
         let rounds = [after - 20, after, after].map(|after| self.decide(after, true));
-        (
-            rounds.iter().any(|it| it.start.is_some()),
-            rounds[2]
-                .problems
-                .iter()
-                .map(|it| it.cause.name())
-                .collect(),
-        )
+        let last_problems = rounds[2].problems.iter();
+        RunResult {
+            restarted: rounds.iter().any(|round| round.start.is_some()),
+            causes: last_problems.map(|problem| problem.cause.clone()).collect(),
+        }
     }
 }
 
-fn restarted() -> (bool, String) {
-    (true, String::new())
+#[derive(Debug, PartialEq)]
+struct RunResult {
+    restarted: bool,
+    /// The causes of the last round's problems.
+    causes: Vec<Cause>,
 }
 
-#[test]
-fn a_pod_gets_its_time_which_is_short_after_a_request() {
-    for (renewed_after, patience) in [(60 * DAY, HOUR), (DAY, 120)] {
-        let mut scene = Scene::renewed_after(renewed_after);
-        assert_eq!(
-            [scene.run_to(patience - 1), scene.run_to(patience + 20)],
-            [(false, String::new()), restarted()]
-        );
+const RESTARTED: RunResult = RunResult {
+    restarted: true,
+    causes: Vec::new(),
+};
+const NOTHING: RunResult = RunResult {
+    restarted: false,
+    causes: Vec::new(),
+};
+
+fn reported(cause: Cause) -> RunResult {
+    RunResult {
+        restarted: false,
+        causes: vec![cause],
     }
 }
 
 #[test]
-fn nothing_starts_without_a_record_a_free_place_or_the_end_of_a_rollout() {
-    let mut scene = Scene::renewed_after(60 * DAY);
-    scene.places = 0;
-    assert!(!scene.run_to(HOUR).0);
-    (scene.places, scene.workload["status"]["replicas"]) = (1, 2.into());
-    assert!(!scene.run_to(2 * HOUR).0);
-    scene.workload["status"]["replicas"] = 1.into();
-    assert!((0..5).all(|_| scene.decide(3 * HOUR, false).start.is_none()));
-    assert!(scene.decide(3 * HOUR, true).start.is_some());
+fn a_pod_gets_time_to_reload_and_less_after_an_early_renewal() {
+    for (renewed_after, delay) in [(60 * DAY, HOUR), (DAY, 120)] {
+        let mut fixture = RestartFixture::renewed_after(renewed_after);
+        assert_eq!(fixture.run_to(delay - 1), NOTHING);
+        assert_eq!(fixture.run_to(delay + 20), RESTARTED);
+    }
+}
+
+#[test]
+fn nothing_starts_without_a_record_a_free_slot_or_the_end_of_a_rollout() {
+    let mut fixture = RestartFixture::renewed_after(60 * DAY);
+    fixture.slots = 0;
+    assert!(!fixture.run_to(HOUR).restarted);
+    fixture.slots = 1;
+    fixture.workload["status"]["replicas"] = 2.into();
+    assert!(!fixture.run_to(2 * HOUR).restarted);
+    fixture.workload["status"]["replicas"] = 1.into();
+    assert!((0..5).all(|_| fixture.decide(3 * HOUR, false).start.is_none()));
+    assert!(fixture.decide(3 * HOUR, true).start.is_some());
 }
 
 #[test]
 fn a_pod_on_the_kubelets_older_copy_earns_one_more_and_then_restarts_back_off() {
-    let mut scene = Scene::renewed_after(DAY);
+    let mut fixture = RestartFixture::renewed_after(DAY);
     let mut outcomes = Vec::new();
     for after in [200, 400, 600, 800] {
-        outcomes.push(scene.run_to(after));
-        scene.pod["metadata"]["creationTimestamp"] = rfc3339(scene.written + after).into();
+        outcomes.push(fixture.run_to(after));
+        fixture.pod["metadata"]["creationTimestamp"] = rfc3339(fixture.renewed_at + after).into();
     }
-    let failed = (false, "RestartFailed".to_owned());
-    assert_eq!(
-        outcomes,
-        [restarted(), restarted(), failed.clone(), failed.clone()]
-    );
-    scene.renew(DAY + 1000);
-    assert_eq!(
-        [scene.run_to(200), scene.run_to(2 * HOUR)],
-        [failed, restarted()]
-    );
+    let failed = || reported(Cause::RestartFailed);
+    assert_eq!(outcomes, [RESTARTED, RESTARTED, failed(), failed()]);
+    fixture.renew(DAY + 1000);
+    assert_eq!(fixture.run_to(200), failed());
+    assert_eq!(fixture.run_to(2 * HOUR), RESTARTED);
 }
 
 #[test]
-fn a_stuck_rollout_gives_up_its_place() {
-    let mut scene = Scene::renewed_after(DAY);
-    assert_eq!(scene.run_to(200), restarted());
-    scene.workload["status"]["replicas"] = 2.into();
-    assert_eq!(
-        [
-            scene.decide(700, true).rolling,
-            scene.decide(801, true).rolling
-        ],
-        [1, 0]
-    );
-    assert_eq!(scene.run_to(900), (false, "RestartFailed".into()));
+fn a_stuck_rollout_gives_up_its_slot() {
+    let mut fixture = RestartFixture::renewed_after(DAY);
+    assert_eq!(fixture.run_to(200), RESTARTED);
+    fixture.workload["status"]["replicas"] = 2.into();
+    assert_eq!(fixture.decide(700, true).rolling, 1);
+    assert_eq!(fixture.decide(801, true).rolling, 0);
+    assert_eq!(fixture.run_to(900), reported(Cause::RestartFailed));
 }
 
 #[test]
 fn a_restart_that_leaves_no_pod_ready_waits_for_the_last_sixth() {
-    let changes: [fn(&mut Scene); 3] = [
-        |scene| scene.workload["spec"]["strategy"] = json!({"type": "Recreate"}),
-        |scene| scene.pod["spec"]["hostNetwork"] = true.into(),
-        |scene| {
-            scene.pod["metadata"]["ownerReferences"][0]["kind"] = "StatefulSet".into();
-            scene.workload["spec"]["strategy"] = json!({"type": "RollingUpdate"});
+    let changes: [fn(&mut RestartFixture); 3] = [
+        |fixture| fixture.workload["spec"]["strategy"] = json!({"type": "Recreate"}),
+        |fixture| fixture.pod["spec"]["hostNetwork"] = true.into(),
+        |fixture| {
+            fixture.pod["metadata"]["ownerReferences"][0]["kind"] = "StatefulSet".into();
+            fixture.workload["spec"]["strategy"] = json!({"type": "RollingUpdate"});
         },
     ];
     for change in changes {
-        let mut scene = Scene::renewed_after(60 * DAY);
-        change(&mut scene);
-        assert_eq!(
-            [scene.run_to(14 * DAY), scene.run_to(15 * DAY)],
-            [(false, "RestartDeferred".into()), restarted()]
-        );
+        let mut fixture = RestartFixture::renewed_after(60 * DAY);
+        change(&mut fixture);
+        assert_eq!(fixture.run_to(14 * DAY), reported(Cause::RestartDeferred));
+        assert_eq!(fixture.run_to(15 * DAY), RESTARTED);
     }
 }
 
 #[test]
-fn what_a_new_template_would_not_move_is_not_touched() {
-    let changes: [fn(&mut Scene); 4] = [
-        |scene| scene.workload["spec"]["paused"] = true.into(),
-        |scene| scene.workload["spec"]["strategy"] = json!({"type": "OnDelete"}),
-        |scene| scene.pod["metadata"]["ownerReferences"] = json!([]),
-        |scene| scene.pod["metadata"]["ownerReferences"][0]["kind"] = "Rollout".into(),
+fn a_workload_that_a_new_template_would_not_roll_is_not_touched() {
+    let changes: [fn(&mut RestartFixture); 4] = [
+        |fixture| fixture.workload["spec"]["paused"] = true.into(),
+        |fixture| fixture.workload["spec"]["strategy"] = json!({"type": "OnDelete"}),
+        |fixture| fixture.pod["metadata"]["ownerReferences"] = json!([]),
+        |fixture| fixture.pod["metadata"]["ownerReferences"][0]["kind"] = "Rollout".into(),
     ];
     for change in changes {
-        let mut scene = Scene::renewed_after(60 * DAY);
-        change(&mut scene);
-        assert_eq!(scene.run_to(29 * DAY), (false, "RestartImpossible".into()));
+        let mut fixture = RestartFixture::renewed_after(60 * DAY);
+        change(&mut fixture);
+        assert_eq!(fixture.run_to(29 * DAY), reported(Cause::RestartImpossible));
     }
 }
 
 #[test]
 fn a_pod_that_has_reloaded_is_spared_while_its_report_is_late() {
-    let mut scene = Scene::renewed_after(DAY);
-    scene.restarter.reloaded_pods = vec!["pod".into()];
-    assert_eq!(scene.run_to(HOUR), (false, String::new()));
-    scene.restarter.reloaded_pods.clear();
-    assert_eq!(scene.run_to(HOUR + 20), restarted());
+    let mut fixture = RestartFixture::renewed_after(DAY);
+    fixture.restarter.reloaded_pods = vec!["pod".into()];
+    assert_eq!(fixture.run_to(HOUR), NOTHING);
+    fixture.restarter.reloaded_pods.clear();
+    assert_eq!(fixture.run_to(HOUR + 20), RESTARTED);
 }
