@@ -5,10 +5,10 @@
 mod cluster;
 mod history;
 mod node;
+mod player;
 mod process;
 mod situations;
 mod watches;
-mod world;
 
 use history::{Fault, History, PodKind};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
@@ -55,7 +55,7 @@ fn search(seed: u64, cases: u32, without: Without) -> Result<(), TestError<Histo
         ..Config::default()
     };
     TestRunner::new(config).run(&history::any(), |history| {
-        world::play(&history, without).map_err(TestCaseError::fail)
+        player::play(&history, without).map_err(TestCaseError::fail)
     })
 }
 
@@ -132,7 +132,7 @@ fn only_a_live_read_shows_a_pod_that_starts_on_the_old_leaf_just_before_its_ca_w
     let failures = |without| {
         histories
             .clone()
-            .filter_map(|history| world::play(&history, without).err())
+            .filter_map(|history| player::play(&history, without).err())
             .count()
     };
     assert_eq!(failures(Without::Nothing), 0);

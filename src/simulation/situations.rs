@@ -3,7 +3,7 @@
 use super::{
     Without,
     history::{Expectation, Fault, History, PodKind},
-    world::play,
+    player::play,
 };
 
 const LONG_LIVED: (u64, u64) = (86_400, 864_000);
