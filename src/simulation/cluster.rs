@@ -1,16 +1,16 @@
 //! The model's API server: every version of every object, and conditional writes.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use super::history::TICKS_PER_SECOND;
+use super::timeline::{TICKS_PER_SECOND, Tick, Timeline, duration_of};
 use crate::{
     api_error::{ApiError, ApiErrorKind},
     clock::Unix,
     model::{
         counted_pod::CountedPod,
-        snapshot::{
-            CaSecret, Known, ManagedObject, Origin, ResourceVersion, SecretMeta, ServingSecret,
-        },
+        known::Known,
+        meta::ResourceVersion,
+        snapshot::{CaSecret, ManagedObject, Origin, SecretMeta, ServingSecret},
         target::Target,
     },
     pki::Cert,
@@ -21,232 +21,181 @@ use crate::{
     settings::{TargetId, TargetKind, WebhookSpec},
 };
 
-/// Each version of an object, with the tick that it was written at.
-pub struct Timeline<T> {
-    pub versions: Vec<(u32, T)>,
-}
+/// The webhook has a validating and a mutating configuration, with one entry each.
+pub const TARGET_COUNT: usize = 2;
+/// The wall clock at tick 0.
+const START_TIME: Unix = 1_800_000_000;
 
-#[derive(Clone)]
-pub struct Bundles {
-    pub target: Option<Target>,
-    /// Someone else broke it, and it has not been whole since.
-    pub broken: bool,
-}
-
+/// The objects of one webhook, and the true time.
 pub struct Cluster {
-    pub tick: u32,
-    pub serving: Timeline<Known<ServingSecret>>,
-    pub store: Timeline<Known<CaSecret>>,
-    pub targets: [Timeline<Bundles>; 2],
+    pub tick: Tick,
+    pub serving_secret: Timeline<Known<ServingSecret>>,
+    pub ca_secret: Timeline<Known<CaSecret>>,
+    pub targets: [Timeline<ModelTarget>; TARGET_COUNT],
+    /// The Pods that count for a rotation.
     pub pods: Timeline<Vec<Arc<CountedPod>>>,
     pub lease: Timeline<Option<LeaseRecord>>,
-    /// What the Lease's holder has posted there.
-    pub leader: Option<WebhookSpec>,
-    pub seized_at: Option<u32>,
-    pub blocked_until: [u32; 2],
-    /// A `get` is refused until then. Watches go on.
-    pub unreadable_until: [u32; 2],
-    /// CAs that a forced rotation may drop while they are served.
-    pub condemned: Vec<Cert>,
-    pub last_write: u32,
-    versions: u32,
+    /// The spec that the Lease's holder has published there.
+    pub leader_spec: Option<WebhookSpec>,
+    /// When a replica last decided to take the Lease from its holder.
+    pub lease_seized_at: Option<Tick>,
+    /// For each target, writes are refused until then.
+    pub blocked_until: [Tick; TARGET_COUNT],
+    /// For each target, a `get` is refused until then. Watches go on.
+    pub unreadable_until: [Tick; TARGET_COUNT],
+    /// CAs that a forced rotation may drop while their leaves are served.
+    pub force_dropped_cas: Vec<Cert>,
+    /// When certkeel last wrote a Secret, a target or a Pod.
+    pub last_write: Tick,
+    last_resource_version: u32,
 }
 
-/// The model has two targets.
+/// One version of a target.
+#[derive(Clone)]
+pub struct ModelTarget {
+    /// `None` while it is deleted.
+    pub target: Option<Target>,
+    /// The checks excuse it: someone else broke it or it was left behind, and it has not been fully
+    /// repaired since.
+    pub is_excused: bool,
+}
+
+/// The name of the target with this index.
 pub fn target_id(index: usize) -> TargetId {
     [TargetKind::Validating, TargetKind::Mutating][index].named("hook")
 }
 
-fn index_of(id: &TargetId) -> usize {
-    usize::from(id.kind == TargetKind::Mutating)
-}
-
-impl<T> Timeline<T> {
-    fn starting_with(first: T) -> Self {
-        Self {
-            versions: vec![(0, first)],
-        }
-    }
-
-    pub fn push(&mut self, tick: u32, version: T) {
-        self.versions.push((tick, version));
-    }
-
-    pub fn now(&self) -> &T {
-        self.back(0)
-    }
-
-    pub fn at(&self, tick: u32) -> &T {
-        let (_, version) = &self.versions[self.index_at(tick)];
-        version
-    }
-
-    /// The index of the version that was current at `tick`.
-    pub fn index_at(&self, tick: u32) -> usize {
-        self.versions
-            .partition_point(|(written, _)| *written <= tick)
-            .saturating_sub(1)
-    }
-
-    pub fn back(&self, versions: usize) -> &T {
-        let (_, version) = &self.versions[self.versions.len().saturating_sub(versions + 1)];
-        version
-    }
-}
-
 impl Cluster {
+    /// A cluster just after the install: no Secret, no Lease, and empty bundles.
     pub fn new() -> Self {
-        // A new target calls nothing successfully until it gets its first CA.
-        let target = Some(target("0".into(), Vec::new()));
-        let blank = || {
-            Timeline::starting_with(Bundles {
-                target: target.clone(),
-                broken: true,
+        // No call through a new target can succeed until it gets its first CA.
+        let new_target = || {
+            Timeline::starting_with(ModelTarget {
+                target: Some(target("0".into(), Vec::new())),
+                is_excused: true,
             })
         };
         Self {
             tick: 0,
-            serving: Timeline::starting_with(Known::Absent),
-            store: Timeline::starting_with(Known::Absent),
-            targets: [blank(), blank()],
+            serving_secret: Timeline::starting_with(Known::Absent),
+            ca_secret: Timeline::starting_with(Known::Absent),
+            targets: [new_target(), new_target()],
             pods: Timeline::starting_with(Vec::new()),
             lease: Timeline::starting_with(None),
-            leader: None,
-            seized_at: None,
-            blocked_until: [0; 2],
-            unreadable_until: [0; 2],
-            condemned: Vec::new(),
+            leader_spec: None,
+            lease_seized_at: None,
+            blocked_until: [0; TARGET_COUNT],
+            unreadable_until: [0; TARGET_COUNT],
+            force_dropped_cas: Vec::new(),
             last_write: 0,
-            versions: 0,
+            last_resource_version: 0,
         }
     }
 
-    pub fn elapsed(ticks: u32) -> Duration {
-        Duration::from_secs(ticks.into()) / TICKS_PER_SECOND
-    }
-
+    /// The API server's wall clock.
     pub fn wall(&self) -> Unix {
-        1_800_000_000 + Unix::from(self.tick / TICKS_PER_SECOND)
+        START_TIME + Unix::from(self.tick / TICKS_PER_SECOND)
     }
 
+    /// A resource version that no object has had.
     pub fn next_version(&mut self) -> ResourceVersion {
-        self.versions += 1;
-        self.versions.to_string().into()
+        self.last_resource_version += 1;
+        self.last_resource_version.to_string().into()
     }
 
+    /// The latest resource version of an object, or `None` if it does not exist.
     pub fn version(&self, object: &ManagedObject) -> Option<&ResourceVersion> {
         match object {
-            ManagedObject::ServingSecret => {
-                self.serving.now().get().map(|secret| &secret.meta.version)
+            ManagedObject::ServingSecret => Some(&self.serving_secret.latest().get()?.meta.version),
+            ManagedObject::CaSecret => Some(&self.ca_secret.latest().get()?.meta.version),
+            ManagedObject::Target(id) => {
+                let target = self.targets[index_of(id)].latest().target.as_ref()?;
+                Some(&target.version)
             }
-            ManagedObject::CaSecret => self.store.now().get().map(|secret| &secret.meta.version),
-            ManagedObject::Target(id) => self.targets[index_of(id)]
-                .now()
-                .target
-                .as_ref()
-                .map(|target| &target.version),
         }
     }
 
-    pub fn refusal_to_read(&self, object: &ManagedObject) -> Option<ApiError> {
-        let is_refused = matches!(object, ManagedObject::Target(id) if self.tick < self.unreadable_until[index_of(id)]);
-        is_refused.then(|| ApiError::new(ApiErrorKind::Refused, "no get"))
+    /// The latest version of each target that exists.
+    pub fn existing_targets(&self) -> impl Iterator<Item = &Target> {
+        self.targets
+            .iter()
+            .filter_map(|timeline| timeline.latest().target.as_ref())
     }
 
-    pub fn set_serving(&mut self, secret: Option<ServingSecret>) {
-        let stored = SecretMeta {
-            version: self.next_version(),
-            ..SecretMeta::default()
-        };
-        self.serving.push(
-            self.tick,
-            secret
-                .map(|secret| ServingSecret {
-                    meta: stored,
-                    ..secret
-                })
-                .into(),
-        );
+    /// The identity in the Lease.
+    pub fn lease_holder(&self) -> Option<&str> {
+        self.lease.latest().as_ref()?.holder.as_deref()
     }
 
-    pub fn set_store(&mut self, secret: Option<CaSecret>) {
-        if let Some(list) = secret
-            .as_ref()
-            .map(|secret| &secret.list)
-            .filter(|list| list.forced)
-        {
-            let newest = list
-                .next
-                .as_ref()
-                .or(list.current.as_ref())
-                .map(|ca| &ca.cert);
-            let bundled = self
-                .targets
-                .iter()
-                .filter_map(|it| it.now().target.as_ref())
-                .flat_map(Target::cas)
-                .cloned();
-            self.condemned.extend(
-                list.certs()
-                    .into_iter()
-                    .chain(bundled)
-                    .filter(|ca| Some(ca) != newest),
-            );
-        }
-        let stored = SecretMeta {
-            version: self.next_version(),
-            ..SecretMeta::default()
-        };
-        self.store.push(
-            self.tick,
-            secret
-                .map(|secret| CaSecret {
-                    meta: stored,
-                    ..secret
-                })
-                .into(),
-        );
-    }
-
-    pub fn set_target(&mut self, index: usize, cas: Option<Vec<Cert>>, broken: bool) {
-        let target = cas.map(|cas| target(self.next_version(), cas));
-        self.targets[index].push(self.tick, Bundles { target, broken });
-    }
-
-    /// After an outside deletion, a newcomer cannot know that the Lease was held, so two may lead for a term.
-    /// So may they after a seizure, until the loser hears of it.
+    /// Whether this process is entitled to believe that it leads.
+    ///
+    /// After someone deletes the Lease, a new process cannot know that it was held, so two may lead
+    /// for the Lease's duration. The same goes for a takeover, until the loser hears of it.
     pub fn may_hold_the_lease(&self, identity: &str) -> bool {
-        let mut changes = self.lease.versions[1..].iter();
-        let was_deleted = changes.any(|(tick, lease)| {
-            lease.is_none() && Self::elapsed(self.tick - tick) < LEASE_DURATION
-        });
-        let was_seized = self
-            .seized_at
-            .is_some_and(|tick| Self::elapsed(self.tick - tick) < LEASE_DURATION);
-        was_deleted
-            || was_seized
-            || self
-                .lease
-                .now()
-                .as_ref()
-                .is_some_and(|lease| lease.holder.as_deref() == Some(identity))
+        let is_recent = |tick: Tick| duration_of(self.tick - tick) < LEASE_DURATION;
+        // The first version is the absence at the start, which is no deletion.
+        let mut changes = self.lease.versions()[1..].iter();
+        let was_deleted =
+            changes.any(|change| change.value.is_none() && is_recent(change.written_at));
+        let was_seized = self.lease_seized_at.is_some_and(is_recent);
+        was_deleted || was_seized || self.lease_holder() == Some(identity)
     }
 
+    /// Fails if a `get` of the object is refused.
+    pub fn check_readable(&self, object: &ManagedObject) -> Result<(), ApiError> {
+        if let ManagedObject::Target(id) = object
+            && self.tick < self.unreadable_until[index_of(id)]
+        {
+            return Err(ApiError::new(ApiErrorKind::Refused, "no get"));
+        }
+        Ok(())
+    }
+
+    /// A write by certkeel. It succeeds only if the object is still at the version `replaces`.
     pub fn write(
         &mut self,
         object: &ManagedObject,
         replaces: Option<ResourceVersion>,
         write: Write,
     ) -> Result<(), ApiError> {
-        if matches!(object, ManagedObject::Target(id) if self.tick < self.blocked_until[index_of(id)])
+        if let ManagedObject::Target(id) = object
+            && self.tick < self.blocked_until[index_of(id)]
         {
             return Err(ApiError::new(ApiErrorKind::Refused, "blocked"));
         }
-        let conflict = Err(ApiError::new(ApiErrorKind::Conflict, "changed"));
         if replaces.as_ref() != self.version(object) {
-            return conflict;
+            return Err(conflict());
         }
-        let serving = self.serving.now().get().cloned().unwrap_or_default();
+        self.apply(write)?;
+        self.last_write = self.tick;
+        Ok(())
+    }
+
+    /// Stores a new version of the serving Secret, unconditionally. `None` deletes it.
+    pub fn set_serving_secret(&mut self, secret: Option<ServingSecret>) {
+        let meta = self.next_meta();
+        let secret = secret.map(|secret| ServingSecret { meta, ..secret });
+        self.serving_secret.push(self.tick, secret.into());
+    }
+
+    /// Stores a new version of the CA Secret, unconditionally. `None` deletes it.
+    pub fn set_ca_secret(&mut self, secret: Option<CaSecret>) {
+        if let Some(secret) = &secret
+            && secret.list.forced
+        {
+            self.record_forced_rotation(secret);
+        }
+        let meta = self.next_meta();
+        let secret = secret.map(|secret| CaSecret { meta, ..secret });
+        self.ca_secret.push(self.tick, secret.into());
+    }
+
+    /// Someone other than certkeel replaces a target's bundle. `None` deletes the target.
+    pub fn overwrite_target(&mut self, index: usize, cas: Option<Vec<Cert>>) {
+        self.set_target(index, cas, true);
+    }
+
+    fn apply(&mut self, write: Write) -> Result<(), ApiError> {
         match write {
             Write::CaList {
                 list,
@@ -255,45 +204,89 @@ impl Cluster {
                 let request = if answers_request {
                     None
                 } else {
-                    self.store.now().get().and_then(|secret| secret.request)
+                    self.ca_secret
+                        .latest()
+                        .get()
+                        .and_then(|secret| secret.request)
                 };
-                self.set_store(Some(CaSecret {
+                self.set_ca_secret(Some(CaSecret {
                     list,
                     request,
                     ..CaSecret::default()
                 }));
             }
             Write::Leaf { pair, cas } => {
-                let fresh = ServingSecret {
+                let secret = ServingSecret {
                     pair: Some(pair),
                     cas,
                     origin: Origin::Issued,
                     written_at: self.wall(),
                     ..ServingSecret::default()
                 };
-                self.set_serving(Some(fresh));
+                self.set_serving_secret(Some(secret));
             }
-            Write::Publish(cas) => self.set_serving(Some(ServingSecret { cas, ..serving })),
+            Write::Publish(cas) => {
+                let secret = self
+                    .serving_secret
+                    .latest()
+                    .get()
+                    .cloned()
+                    .unwrap_or_default();
+                self.set_serving_secret(Some(ServingSecret { cas, ..secret }));
+            }
             Write::Adopt(_) | Write::Copy { .. } => {
-                unreachable!("the model has no strangers, and one set of keys")
+                unreachable!("the model has no other issuer, and one set of key names")
             }
             Write::Bundles { target, entries } => {
                 let index = index_of(&target);
-                let Bundles {
-                    target: Some(_),
-                    broken,
-                } = *self.targets[index].now()
-                else {
-                    return conflict;
-                };
-                self.set_target(
-                    index,
-                    entries.into_iter().next().map(|(_, cas)| cas),
-                    broken,
-                );
+                let latest = self.targets[index].latest();
+                if latest.target.is_none() {
+                    return Err(conflict());
+                }
+                let only_bundle = entries.into_iter().next().map(|(_, cas)| cas);
+                self.set_target(index, only_bundle, latest.is_excused);
             }
         }
-        self.last_write = self.tick;
         Ok(())
     }
+
+    fn set_target(&mut self, index: usize, cas: Option<Vec<Cert>>, is_excused: bool) {
+        let target = cas.map(|cas| target(self.next_version(), cas));
+        self.targets[index].push(self.tick, ModelTarget { target, is_excused });
+    }
+
+    /// A forced rotation may drop every CA but the newest, whether it is stored or only in a
+    /// bundle.
+    fn record_forced_rotation(&mut self, secret: &CaSecret) {
+        let list = &secret.list;
+        let newest = list.next.as_ref().or(list.current.as_ref());
+        let newest = newest.map(|ca| &ca.cert);
+        let mut dropped = list.certs();
+        dropped.extend(self.existing_targets().flat_map(Target::cas).cloned());
+        dropped.retain(|ca| Some(ca) != newest);
+        self.force_dropped_cas.extend(dropped);
+    }
+
+    fn next_meta(&mut self) -> SecretMeta {
+        SecretMeta {
+            version: self.next_version(),
+            ..SecretMeta::default()
+        }
+    }
+}
+
+impl ModelTarget {
+    /// The CAs in its bundle, or `None` if it is deleted.
+    pub fn bundle(&self) -> Option<Vec<Cert>> {
+        let target = self.target.as_ref()?;
+        Some(target.cas().cloned().collect())
+    }
+}
+
+fn index_of(id: &TargetId) -> usize {
+    usize::from(id.kind == TargetKind::Mutating)
+}
+
+fn conflict() -> ApiError {
+    ApiError::new(ApiErrorKind::Conflict, "changed")
 }

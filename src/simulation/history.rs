@@ -1,198 +1,172 @@
-//! What can go wrong, and when. Times are in ticks.
+//! The input of one simulation: its Pods, what goes wrong, and when.
 
-use proptest::{collection::vec, prelude::*};
+use super::timeline::Tick;
 
-pub const TICKS_PER_SECOND: u32 = 4;
-
-#[derive(Clone, Debug, Default)]
+/// Everything that distinguishes one run of the simulation from another.
+#[derive(Clone, Debug)]
 pub struct History {
-    /// The lifetimes of the leaf and the CA, in seconds.
-    pub lifetimes: (u64, u64),
-    /// The Pods are plain, and each node's process is a replica of the controller.
+    pub lifetimes: CertLifetimes,
+    /// The Pods have no sidecar, and each node's process is a replica of the controller.
     pub is_controlled: bool,
+    /// The Pods at the start.
     pub pods: Vec<PodKind>,
-    /// Each fault, and how long after the one before it.
-    pub faults: Vec<(u32, Fault)>,
+    pub faults: Vec<TimedFault>,
 }
 
+/// `--cert-lifetime` and `--ca-lifetime`.
+#[derive(Clone, Copy, Debug)]
+pub struct CertLifetimes {
+    pub leaf_seconds: u64,
+    pub ca_seconds: u64,
+}
+
+/// So long that nothing falls due during a history.
+pub const LONG_LIVED: CertLifetimes = CertLifetimes {
+    leaf_seconds: 86_400,
+    ca_seconds: 864_000,
+};
+
+/// How one Pod is set up, and how slow its parts are. The default is the library with no delays.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PodKind {
+    /// certkeel runs beside the webhook. Otherwise it is a library inside it.
     pub sidecar: bool,
+    /// The kubelet delivers the Secret. Otherwise certkeel takes it from its own watch.
     pub mounted: bool,
-    pub watch_lag: u32,
+    /// From a write to its arrival at this Pod's watches.
+    pub watch_lag: Tick,
     /// From an annotation to the kubelet's sync.
-    pub kubelet_delay: u32,
+    pub kubelet_delay: Tick,
     /// How old the kubelet's own copy of the Secret is.
-    pub kubelet_lag: u32,
-    /// For a sidecar's webhook.
-    pub reload_delay: u32,
-    /// How much longer its second worker takes.
-    pub worker_delay: u32,
-    /// The Service does not select it today, and may at any moment.
+    pub kubelet_lag: Tick,
+    /// From new files to their use by the first worker of a sidecar's webhook.
+    pub reload_delay: Tick,
+    /// How much longer the second worker takes.
+    pub worker_delay: Tick,
+    /// The Service does not select the Pod, but could at any moment.
     pub outsider: bool,
     /// Its revision has an `--ip-address`.
     pub needs_address: bool,
     /// Its revision has `--inject-only`, and there is no other issuer.
     pub cannot_issue: bool,
-    /// In seconds. More than this is corrected by the API server's clock.
+    /// Seconds by which its clock stays off. The API server's clock corrects any larger error.
     pub skew: i64,
 }
 
-/// A `pod` counts from the leader, which is 0.
+/// A fault, and how long after the previous one it comes.
+#[derive(Clone, Debug)]
+pub struct TimedFault {
+    pub pause: Tick,
+    pub fault: Fault,
+}
+
+/// Something that happens to the cluster from outside.
+///
+/// A `target` is 0 or 1. A `pod` counts on from the leader, which is 0, and wraps around. `ticks`
+/// is how long the fault lasts.
 #[derive(Clone, Debug)]
 pub enum Fault {
+    /// `certkeel rotate`.
     Renew,
+    /// `certkeel rotate --ca`.
     RotateCa {
         force: bool,
     },
-    /// Deletes or empties.
+    /// Deletes the chosen Secrets or, without `delete`, empties them.
     LoseSecrets {
         serving: bool,
-        store: bool,
+        ca: bool,
         delete: bool,
     },
-    RestoreStore {
+    /// Puts an earlier version of the CA Secret back.
+    RestoreCaSecret {
         versions_back: usize,
     },
     DeleteLease,
+    /// The target is created again afterwards, with an empty bundle.
     DeleteTarget {
         target: usize,
-        ticks: u32,
+        ticks: Tick,
     },
     /// Puts an earlier bundle back. The first one is empty.
     ResetTarget {
         target: usize,
         versions_back: usize,
     },
+    /// Writes to the target are refused.
     BlockTarget {
         target: usize,
-        ticks: u32,
+        ticks: Tick,
     },
-    /// Comes when the process has made this many more writes.
+    /// The process dies when it has made this many more writes. Those in flight are lost.
     Crash {
         pod: usize,
         after_writes: u32,
-        ticks: u32,
+        ticks: Tick,
     },
-    /// Comes while a write is on its way, which lands when the process resumes.
+    /// Like a crash, but the process only pauses, and the write in flight lands when it resumes.
     Stall {
         pod: usize,
         after_writes: u32,
-        ticks: u32,
+        ticks: Tick,
     },
-    /// `objects` is a bit mask. With `relist`, the versions in between are never seen.
+    /// `objects` is a mask of [`watch_bits`]. With `relist`, the versions in between are never
+    /// seen.
     FreezeWatch {
         pod: usize,
         objects: u8,
-        ticks: u32,
+        ticks: Tick,
         relist: bool,
     },
+    /// The process's wall clock is off until its next request.
     JumpClock {
         pod: usize,
         seconds: i64,
     },
+    /// The new Pod starts at once, and the old one goes a little later.
     ReplacePod {
         pod: usize,
         kind: PodKind,
     },
     AddPod(PodKind),
-    /// Its node dies, and it stays Terminating for this long.
+    /// The Pod's node dies, and it stays Terminating. Here `pod` counts from the oldest Pod.
     StrandPod {
         pod: usize,
-        ticks: u32,
+        ticks: Tick,
     },
-    /// `get` is refused.
+    /// A `get` of the target is refused. Watches go on.
     HideTarget {
         target: usize,
-        ticks: u32,
+        ticks: Tick,
     },
-    /// Puts the Secrets, the targets and the Pods' reports back as they were.
+    /// A restore of etcd: puts the Secrets, the targets and the Pods' reports back as they were.
     RestoreEverything {
-        ticks_back: u32,
+        ticks_back: Tick,
     },
-    /// Not a fault: the history fails unless this holds now.
+    /// Not a fault: the history fails unless this holds at that moment.
     Expect(Expectation),
 }
 
+/// A check that a fixed history makes at one moment, in addition to those of every tick.
 #[derive(Clone, Copy, Debug)]
 pub enum Expectation {
     EveryPodServesAValidLeaf,
+    /// Every served leaf verifies against the latest bundles, with no excuses.
     EveryPodIsTrusted,
+    /// No bundle holds more CAs than this.
     AtMostCas(usize),
 }
 
-pub fn any() -> impl Strategy<Value = History> {
-    let lifetimes = prop_oneof![Just((150, 300)), Just((200, 200)), Just((86_400, 864_000))];
-    let pause = prop_oneof![0..4u32, 0..40u32, 0..160u32];
-    (
-        lifetimes,
-        prop::bool::weighted(0.3),
-        vec(pod(), 1..4),
-        vec((pause, fault()), 0..16),
-    )
-        .prop_map(|(lifetimes, is_controlled, pods, faults)| History {
-            lifetimes,
-            is_controlled,
-            pods,
-            faults,
-        })
+/// The watches that [`Fault::FreezeWatch`] can freeze.
+pub mod watch_bits {
+    pub const SERVING_SECRET: u8 = 1;
+    pub const CA_SECRET: u8 = 1 << 1;
+    pub const PODS: u8 = 1 << 2;
+    pub const TARGETS: [u8; 2] = [1 << 3, 1 << 4];
+    pub const LEASE: u8 = 1 << 5;
 }
 
-fn pod() -> impl Strategy<Value = PodKind> {
-    let delay = |longest: u32| prop_oneof![0..2u32, 0..longest];
-    let delays = (delay(8), delay(40), delay(20), delay(60), delay(60));
-    (
-        prop::bool::ANY,
-        prop::bool::weighted(0.7),
-        prop::bool::weighted(0.2),
-        delays,
-        -4..=4i64,
-    )
-        .prop_map(
-            |(
-                sidecar,
-                mounted,
-                outsider,
-                (watch_lag, kubelet_delay, kubelet_lag, reload_delay, worker_delay),
-                skew,
-            )| {
-                PodKind {
-                    sidecar,
-                    mounted,
-                    watch_lag,
-                    kubelet_delay,
-                    kubelet_lag,
-                    reload_delay,
-                    worker_delay,
-                    outsider,
-                    skew,
-                    ..PodKind::default()
-                }
-            },
-        )
-}
-
-fn fault() -> impl Strategy<Value = Fault> {
-    let (flag, who, ticks) = (
-        prop::bool::ANY,
-        || prop_oneof![Just(0usize), 0..4usize],
-        || 1..160u32,
-    );
-    prop_oneof![
-        1 => Just(Fault::Renew),
-        5 => prop::bool::weighted(0.1).prop_map(|force| Fault::RotateCa { force }),
-        3 => (1..4u8, flag).prop_map(|(which, delete)| Fault::LoseSecrets { serving: which & 1 != 0, store: which & 2 != 0, delete }),
-        1 => (1..6usize).prop_map(|versions_back| Fault::RestoreStore { versions_back }),
-        1 => Just(Fault::DeleteLease),
-        1 => (0..2usize, 0..40u32).prop_map(|(target, ticks)| Fault::DeleteTarget { target, ticks }),
-        2 => (0..2usize, 1..6usize).prop_map(|(target, versions_back)| Fault::ResetTarget { target, versions_back }),
-        1 => (0..2usize, ticks()).prop_map(|(target, ticks)| Fault::BlockTarget { target, ticks }),
-        2 => (who(), 0..8u32, ticks()).prop_map(|(pod, after_writes, ticks)| Fault::Crash { pod, after_writes, ticks }),
-        4 => (who(), 0..8u32, ticks()).prop_map(|(pod, after_writes, ticks)| Fault::Stall { pod, after_writes, ticks }),
-        3 => (who(), 1..64u8, ticks(), flag).prop_map(|(pod, objects, ticks, relist)| Fault::FreezeWatch { pod, objects, ticks, relist }),
-        1 => (who(), -1_000_000..1_000_000i64).prop_map(|(pod, seconds)| Fault::JumpClock { pod, seconds }),
-        2 => (who(), pod()).prop_map(|(pod, kind)| Fault::ReplacePod { pod, kind }),
-        1 => pod().prop_map(Fault::AddPod),
-        1 => (0..2usize, ticks()).prop_map(|(target, ticks)| Fault::HideTarget { target, ticks }),
-    ]
+/// Shorthand for a [`TimedFault`].
+pub fn after(pause: Tick, fault: Fault) -> TimedFault {
+    TimedFault { pause, fault }
 }

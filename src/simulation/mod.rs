@@ -1,140 +1,73 @@
-//! The real planner, election and replica logic against a model world, on simulated time.
+//! Runs the real planner, writer, election and replica logic against a model of a cluster, on
+//! simulated time. It is built only for tests.
 //!
-//! `docs/rotation.md` says what is checked. `SIMULATE_HISTORIES` sets how many histories run.
+//! A *history* is a set of Pods and a list of faults with the pauses between them. Playing it
+//! advances the model in *ticks* of a quarter of a second, and checks it after each.
+//!
+//! # What is modelled
+//!
+//! | File | Models |
+//! |---|---|
+//! | `cluster` | The API server: both Secrets, two targets, the Pods and the Lease |
+//! | `timeline` | Every version of an object, so that a reader can lag and a fault can restore |
+//! | `watches` | A process's watches, which lag, freeze and miss versions |
+//! | `process` | A certkeel process: its clock, and writes that take a tick each to arrive |
+//! | `node` | A Pod: its kubelet, a webhook with two workers, and crashes and stalls |
+//!
+//! `history` lists the faults, `generate` makes random histories, and `player` plays one. The tests
+//! are in `search` (random histories) and `situations` (fixed ones).
+//!
+//! The async runtime, HTTP, TLS handshakes, other issuers and insecure APIServices are not
+//! modelled. The cluster tests cover those.
+//!
+//! # What is checked
+//!
+//! - After every tick, each leaf that a Pod serves verifies against each version of each bundle
+//!   that an API server may still have cached. This excuses a bundle that someone else broke, a CA
+//!   that `--force` drops, a blocked target that is left behind, and a leaf's last 5 seconds.
+//! - After every tick, each leaf has the names that its Pod needs.
+//! - A process sends a leader's write only while it may hold the Lease.
+//! - After the last fault, the cluster settles on one CA and the writes stop.
+//!
+//! The third is in `process`, and the others are in `checks`. To show that the checks can fail,
+//! `without` switches one of certkeel's rules off, and tests expect a counterexample.
+//!
+//! # How to replay a seed
+//!
+//! The random search runs the seeds 0 to 3, and each seed always gives the same sequence of
+//! histories. A failure prints its seed, the command that replays it, and the history, shrunk.
+//!
+//! ```sh
+//! SIMULATE_SEED=2 SIMULATE_HISTORIES=50 cargo test --lib every_history -- --nocapture
+//! ```
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `SIMULATE_HISTORIES` | How many histories run, over all seeds. The default is 200 |
+//! | `SIMULATE_SEED` | Runs only this seed, which may be any number |
+//! | `SIMULATE_TRACE` | Prints each write to a Secret or a target: tick, process, object, reason |
+//!
+//! To debug a failure, copy the shrunk history into a test in `situations`, and run that test with
+//! `SIMULATE_TRACE=1`. Keys are generated afresh, so fingerprints differ from run to run. `make
+//! simulate` runs 100,000 histories in an optimized build.
+//!
+//! # How to extend it
+//!
+//! - For a new fault, add a variant to `history::Fault` and an arm to `Player::inflict`. Add it to
+//!   `generate::fault` if the random search should use it. Any change to `generate` changes the
+//!   histories of every seed.
+//! - For a new rule, add a variant to `without::Without`, make the model hide from certkeel what
+//!   the rule needs, and add a test to `situations` that calls `assert_needs`.
 
+mod checks;
 mod cluster;
+mod generate;
 mod history;
 mod node;
 mod player;
 mod process;
+mod search;
 mod situations;
+mod timeline;
 mod watches;
-
-use history::{Fault, History, PodKind};
-use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
-
-/// A rule, switched off to show that the checks can fail.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Without {
-    Nothing,
-    /// Rule 1: the leader is told that API servers need no time.
-    Settling,
-    /// Rule 2: the leader is told that every Pod serves the Secret's leaf.
-    Reports,
-    /// Half of rule 5: reads are answered from the watches.
-    LiveReads,
-    /// Rule 5: no live reads, and no conditions on writes.
-    Conditions,
-    /// Of rule 2: only the Pods that the Service selects count.
-    Outsiders,
-    /// Of rule 2: a Pod that is stuck Terminating might serve anything.
-    Deadlines,
-    /// Of rule 2: a report from before a restore is believed, and replicas forget their CAs.
-    FreshReports,
-    /// Of rule 8: a target that cannot be read is asked for again and again.
-    Unreadable,
-    /// Rule 9: the leader knows only its own names.
-    Needs,
-    /// Of a replica's rule 6: one handshake stands for the Pod.
-    WholePod,
-    /// Of a replica's rule 6: a report does not say that it is only about some workers.
-    PartialReports,
-    /// A replica's rule 8: the Lease stays with its holder.
-    Seizing,
-    /// A replica's rule 2: an annotation does not wake the kubelet.
-    Waking,
-}
-
-fn search(seed: u64, cases: u32, without: Without) -> Result<(), TestError<History>> {
-    let max_shrink_iters = if without == Without::Nothing { 2000 } else { 0 };
-    let config = Config {
-        cases,
-        max_shrink_iters,
-        rng_seed: RngSeed::Fixed(seed),
-        failure_persistence: None,
-        ..Config::default()
-    };
-    TestRunner::new(config).run(&history::any(), |history| {
-        player::play(&history, without).map_err(TestCaseError::fail)
-    })
-}
-
-#[test]
-fn every_history_keeps_the_promise_and_converges() {
-    // A fixed number of seeds, so that the histories are the same on any machine.
-    const SEEDS: u32 = 4;
-    let histories =
-        std::env::var("SIMULATE_HISTORIES").map_or(200, |count| count.parse::<u32>().unwrap());
-    std::thread::scope(|scope| {
-        for seed in 0..SEEDS {
-            scope.spawn(move || {
-                search(seed.into(), histories.div_ceil(SEEDS), Without::Nothing).unwrap()
-            });
-        }
-    });
-    println!("{histories} histories, no counterexample");
-}
-
-#[test]
-fn each_rule_is_needed() {
-    for without in [
-        Without::Settling,
-        Without::Reports,
-        Without::Conditions,
-        Without::Outsiders,
-        Without::WholePod,
-    ] {
-        let Err(TestError::Fail(why, _)) = search(0, 5000, without) else {
-            panic!("no counterexample without {without:?}")
-        };
-        assert!(
-            why.message().contains("does not verify"),
-            "without {without:?}: {why}"
-        );
-        println!("without {without:?}: {why}");
-    }
-}
-
-/// Too narrow a window for the random search: the Pod starts on an old copy while the leader's watch is behind.
-#[test]
-fn only_a_live_read_shows_a_pod_that_starts_on_the_old_leaf_just_before_its_ca_would_go() {
-    const PODS_WATCH: u8 = 1 << 2;
-    let leader = PodKind {
-        watch_lag: 7,
-        ..PodKind::default()
-    };
-    let late = PodKind {
-        sidecar: true,
-        mounted: true,
-        kubelet_lag: 19,
-        kubelet_delay: 39,
-        reload_delay: 59,
-        ..leader
-    };
-    let histories = (50..110).map(|pause| History {
-        is_controlled: false,
-        lifetimes: (86_400, 864_000),
-        pods: vec![leader],
-        faults: vec![
-            (120, Fault::RotateCa { force: false }),
-            (
-                pause,
-                Fault::FreezeWatch {
-                    pod: 0,
-                    objects: PODS_WATCH,
-                    ticks: 100,
-                    relist: false,
-                },
-            ),
-            (0, Fault::AddPod(late)),
-        ],
-    });
-    let failures = |without| {
-        histories
-            .clone()
-            .filter_map(|history| player::play(&history, without).err())
-            .count()
-    };
-    assert_eq!(failures(Without::Nothing), 0);
-    assert!(failures(Without::LiveReads) > 0);
-}
+mod without;

@@ -1,23 +1,31 @@
-//! One certkeel process: the real decisions and the real writer, with the model in place of the API server.
+//! One certkeel process: the real decisions and the real writer, with the model in place of the API
+//! server.
+//!
+//! This file stands in for the loops in `runtime`. When one of them changes what it feeds to a
+//! decision, this file must follow.
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    io, mem,
     sync::Arc,
     time::Duration,
 };
 
 use super::{
-    Without,
-    cluster::{Cluster, target_id},
-    history::{PodKind, TICKS_PER_SECOND},
+    cluster::{Cluster, TARGET_COUNT, target_id},
+    history::PodKind,
+    timeline::{TICKS_PER_SECOND, Tick, duration_of},
     watches::Watches,
+    without::Without,
 };
 use crate::{
+    api_error::ApiError,
     clock::Now,
     model::{
         counted_pod::CountedPod,
+        meta::ResourceVersion,
         pod_report::{PodReport, PodUpdate},
-        snapshot::{ManagedObject, ResourceVersion, Snapshot},
+        snapshot::{ManagedObject, Snapshot},
     },
     plan::{
         delivery::{
@@ -29,335 +37,362 @@ use crate::{
         rotation,
         rotation::{
             action::Write,
-            apply::{ApplyOutcome, Round, Step, Writer},
+            apply::{ApplyOutcome, ConditionalWrite, Round, Step, Writer},
         },
     },
     settings::{ReplicaOptions, WebhookSpec},
 };
 
+/// The port that the webhook serves on.
+pub const WEBHOOK_PORT: u16 = 8443;
+/// Even an idle process makes a request this often, and the response corrects its wall clock.
+const CLOCK_CORRECTION_PERIOD: Tick = 10 * TICKS_PER_SECOND;
+
+/// One run of certkeel, from its start to a crash or the end of its Pod.
 pub struct Process {
+    /// Its name in the Lease. A process that is restarted has a new one.
     pub identity: String,
     pub replica: Replica,
-    pub stalled_until: u32,
-    /// Seconds that the wall clock is off. The next request corrects it, and one comes within ten seconds.
-    pub jump: i64,
     pub watches: Watches,
+    pub stalled_until: Tick,
+    /// Seconds by which the wall clock is off, until the next response from the API server.
+    pub clock_jump: i64,
+    /// An input has changed since the last decisions.
+    pub must_decide: bool,
+    /// When to decide again even if no input changes, on the monotonic clock.
+    next_wake: Duration,
     /// Sent, and not yet at the API server.
-    pub in_flight: VecDeque<SentWrite>,
-    /// Something has changed since the last decisions.
-    pub stirred: bool,
+    in_flight: VecDeque<SentWrite>,
     spec: WebhookSpec,
     without: Without,
-    wake: Duration,
-    started: u32,
-    skew: i64,
+    started_at: Tick,
+    /// Seconds by which the wall clock is always off.
+    clock_skew: i64,
     election: Election,
-    leading: Option<Leading>,
-    view: Snapshot,
+    /// `Some` while the process believes that it leads.
+    term: Option<ModelTerm>,
+    /// The cluster as the watches show it.
+    snapshot: Snapshot,
 }
 
-/// One tenure.
-struct Leading {
+/// The state of one period as the leader.
+struct ModelTerm {
     since: Duration,
     writer: Writer,
-    /// It goes on when the writes in flight have landed.
+    /// A round that goes on when the writes in flight have landed.
     round: Option<Round>,
-    /// The controller's, by Pod.
-    attendants: BTreeMap<String, PodAgent>,
+    /// Under the controller, one for each Pod, by name.
+    pod_agents: BTreeMap<String, PodAgent>,
 }
 
-pub struct SentWrite {
+struct SentWrite {
     object: ManagedObject,
     replaces: Option<ResourceVersion>,
     write: Write,
-    role: Role,
+    role: WriterRole,
 }
 
+/// Which of a process's two writers is meant.
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum WriterRole {
     Leader,
+    /// The one that adds missing trust, which needs no Lease.
     Replica,
 }
 
 impl Process {
-    pub fn new(name: &str, kind: PodKind, spec: &WebhookSpec, without: Without, tick: u32) -> Self {
-        let identity = format!("{name}_{tick}");
-        let targets = (0..2)
+    /// A process that starts at `tick` and knows nothing of the cluster.
+    pub fn new(
+        pod_name: &str,
+        kind: PodKind,
+        spec: &WebhookSpec,
+        without: Without,
+        tick: Tick,
+    ) -> Self {
+        let identity = format!("{pod_name}_{tick}");
+        let targets = (0..TARGET_COUNT)
             .map(|index| (target_id(index), Default::default()))
             .collect();
+        // The jitter is fixed, so that a history can be replayed.
         let mut replica = Replica::new(0.5);
         replica.ends_tls = !kind.sidecar;
         Self {
             election: Election::new(identity.clone()),
             identity,
             replica,
-            stalled_until: 0,
-            jump: 0,
             watches: Watches::new(kind.watch_lag),
+            stalled_until: 0,
+            clock_jump: 0,
+            must_decide: true,
+            next_wake: Duration::ZERO,
             in_flight: VecDeque::new(),
-            stirred: true,
             spec: spec.clone(),
             without,
-            wake: Duration::ZERO,
-            started: tick,
-            skew: kind.skew,
-            leading: None,
-            view: Snapshot {
+            started_at: tick,
+            clock_skew: kind.skew,
+            term: None,
+            snapshot: Snapshot {
                 targets,
                 ..Snapshot::default()
             },
         }
     }
 
+    /// This process's own clocks.
     pub fn now(&self, cluster: &Cluster) -> Now {
         Now {
-            wall: cluster.wall() + self.skew + self.jump,
-            mono: Cluster::elapsed(cluster.tick - self.started),
+            wall: cluster.wall() + self.clock_skew + self.clock_jump,
+            mono: duration_of(cluster.tick - self.started_at),
         }
     }
 
-    /// Lets one request arrive, so that a crash can fall between any two.
-    pub fn land(&mut self, cluster: &mut Cluster) {
-        let Some(SentWrite {
-            object,
-            mut replaces,
-            write,
-            role,
-        }) = self.in_flight.pop_front()
-        else {
+    pub fn is_stalled(&self, tick: Tick) -> bool {
+        tick < self.stalled_until
+    }
+
+    pub fn has_writes_in_flight(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
+    /// Lets the oldest write in flight arrive. Only one does in a tick, so that a crash can fall
+    /// between any two.
+    pub fn land_one_write(&mut self, cluster: &mut Cluster) {
+        let Some(sent) = self.in_flight.pop_front() else {
             return;
         };
-        if self.without == Without::Conditions {
-            replaces = cluster.version(&object).cloned();
-        }
-        let result = cluster.write(&object, replaces, write.clone());
+        let replaces = if self.without == Without::Conditions {
+            cluster.version(&sent.object).cloned()
+        } else {
+            sent.replaces
+        };
+        let result = cluster.write(&sent.object, replaces, sent.write.clone());
         let now = self.now(cluster).mono;
-        if let Some(writer) = self.writer(role) {
-            writer.record(object, result.as_ref().map(|()| &write), now);
+        if let Some(writer) = self.writer(sent.role) {
+            writer.record(sent.object, result.as_ref().map(|()| &sent.write), now);
         }
-        self.stirred = true;
-        self.jump = 0;
+        self.must_decide = true;
+        self.clock_jump = 0;
     }
 
-    /// Returns the replica's orders, if there was cause to decide.
+    /// Runs the watches and the election, and then the decisions if they are due.
+    ///
+    /// `reports` are those on the process's own Pod. It returns the replica's actions, if it
+    /// decided.
     pub fn step(
         &mut self,
         cluster: &mut Cluster,
         reports: &[PodReport],
         options: &ReplicaOptions,
     ) -> Result<Option<ReplicaActions>, String> {
-        if (cluster.tick - self.started).is_multiple_of(10 * TICKS_PER_SECOND) {
-            self.learn_the_time();
+        if (cluster.tick - self.started_at).is_multiple_of(CLOCK_CORRECTION_PERIOD) {
+            self.correct_clock();
         }
-        self.watch(cluster);
-        self.elect(cluster);
-        if !std::mem::take(&mut self.stirred) && self.now(cluster).mono < self.wake {
+        self.poll_watches(cluster);
+        self.step_election(cluster);
+        // Deciding only when the real loops would makes a missed deadline show as a failure.
+        if !self.must_decide && self.now(cluster).mono < self.next_wake {
             return Ok(None);
         }
-        let mut wake = if self.in_flight.is_empty() {
-            self.lead(cluster)?
-        } else {
+        self.must_decide = false;
+
+        let mut next_wake = if self.has_writes_in_flight() {
             Duration::ZERO
+        } else {
+            self.step_leader(cluster)?
         };
         let now = self.now(cluster);
-        let own_pod = OwnPod {
-            seen: Some(reports),
-            ready: true,
-            terminating: false,
-        };
-        let mut situation = DeliveryContext::new(&self.view, &self.spec, options, now);
-        situation.leader = cluster.leader.as_ref().filter(|_| self.leading.is_none());
-        if self.without == Without::FreshReports {
-            self.replica.memory = Default::default();
+        let mut actions = self.decide_as_replica(cluster, reports, options);
+        if !self.has_writes_in_flight() {
+            let trust_writes = mem::take(&mut actions.trust);
+            let step = self
+                .replica
+                .trust
+                .writer
+                .begin(&self.snapshot, trust_writes, now);
+            let retry_at = self.drive_writer(step, WriterRole::Replica, cluster);
+            next_wake = next_wake.min(retry_at);
         }
-        let mut orders = self.replica.decide(situation, Some(own_pod));
-        if orders.seize_lease && self.without != Without::Seizing {
-            self.replica.challenger.attempted(now.mono);
-            self.election.seize(now.mono);
-            cluster.seized_at = Some(cluster.tick);
-        }
-        if self.in_flight.is_empty() {
-            let step =
-                self.replica
-                    .trust
-                    .writer
-                    .begin(&self.view, std::mem::take(&mut orders.trust), now);
-            wake = wake.min(self.drive(step, Role::Replica, cluster));
-        }
-        self.wake = wake.min(orders.wake);
-        Ok(Some(orders))
+        self.next_wake = next_wake.min(actions.wake);
+        Ok(Some(actions))
     }
 
-    /// Returns the annotation that a leading controller writes to this Pod now.
-    pub fn attend_to(
+    /// If this process leads as the controller, returns what it writes to the Pod at this tick.
+    pub fn run_pod_agent(
         &mut self,
-        pod: String,
+        pod_name: String,
         reports: &[PodReport],
-        witnessed: ServedChains,
+        probed: ServedChains,
         cluster: &Cluster,
     ) -> Option<PodUpdate> {
-        let (now, options) = (self.now(cluster), ReplicaOptions::default());
-        let leading = self
-            .leading
-            .as_mut()
-            .filter(|_| cluster.tick >= self.stalled_until)?;
-        let attendant = leading.attendants.entry(pod).or_default();
-        let failure = witnessed
-            .latest
-            .is_none()
-            .then_some((8443, std::io::ErrorKind::ConnectionRefused));
-        attendant.sighting = Some(ProbeResult { witnessed, failure });
-        let own = OwnPod {
-            seen: Some(reports),
-            ready: true,
-            terminating: false,
+        if self.is_stalled(cluster.tick) {
+            return None;
+        }
+        let now = self.now(cluster);
+        let term = self.term.as_mut()?;
+        let agent = term.pod_agents.entry(pod_name).or_default();
+        let failure = match probed.latest {
+            Some(_) => None,
+            None => Some((WEBHOOK_PORT, io::ErrorKind::ConnectionRefused)),
         };
-        let annotation = attendant.decide(
-            own,
-            &mut DeliveryContext::new(&self.view, &self.spec, &options, now),
-        )?;
-        attendant.annotator.sending(&annotation, now.mono);
-        attendant.annotator.succeeded(annotation.clone(), now.mono);
-        Some(annotation)
+        agent.sighting = Some(ProbeResult {
+            witnessed: probed,
+            failure,
+        });
+
+        let options = ReplicaOptions::default();
+        let mut context = DeliveryContext::new(&self.snapshot, &self.spec, &options, now);
+        let update = agent.decide(ready_pod(reports), &mut context)?;
+        agent.annotator.sending(&update, now.mono);
+        agent.annotator.succeeded(update.clone(), now.mono);
+        Some(update)
     }
 
-    fn learn_the_time(&mut self) {
-        self.stirred |= std::mem::take(&mut self.jump) != 0;
+    fn correct_clock(&mut self) {
+        if self.clock_jump != 0 {
+            self.clock_jump = 0;
+            self.must_decide = true;
+        }
     }
 
-    fn watch(&mut self, cluster: &Cluster) {
+    fn poll_watches(&mut self, cluster: &Cluster) {
         let now = self.now(cluster).mono;
-        self.stirred |= self.watches.update(&mut self.view, cluster, now);
-        if let Some(lease) = self.watches.lease(cluster) {
+        if self.watches.update(&mut self.snapshot, cluster, now) {
+            self.must_decide = true;
+        }
+        if let Some(lease) = self.watches.poll_lease(cluster) {
             self.election.watched(lease, now);
         }
     }
 
-    fn elect(&mut self, cluster: &mut Cluster) {
+    /// Bids for the Lease if that is due, and starts or ends a term.
+    fn step_election(&mut self, cluster: &mut Cluster) {
         let now = self.now(cluster).mono;
         if self.election.due() <= now {
-            let bid = self.election.bid();
-            if bid.version.as_ref() == cluster.lease.now().as_ref().map(|lease| &lease.version) {
-                let version = cluster.next_version();
-                let holder = Some(self.identity.clone());
-                let lease = LeaseRecord {
-                    version: version.clone(),
-                    holder,
-                    term: LEASE_DURATION,
-                    transitions: bid.transitions,
-                };
-                cluster.lease.push(cluster.tick, Some(lease));
-                cluster.leader = Some(self.spec.clone());
-                self.election.won(&bid, version, now, now);
-            } else {
-                self.election.failed(now);
-                self.election.read(cluster.lease.now().clone(), now);
-            }
-            self.learn_the_time();
+            self.bid_for_lease(cluster, now);
+            self.correct_clock();
         }
-        let since = self.election.leadership(now).map(|tenure| tenure.since);
-        if since != self.leading.as_ref().map(|leading| leading.since) {
-            self.leading = since.map(|since| Leading {
-                since,
-                writer: Writer::new(now),
-                round: None,
-                attendants: BTreeMap::new(),
-            });
-            self.watches.restart_those_of_the_leader();
-            self.stirred = true;
-            self.watch(cluster);
+        let leading_since = self
+            .election
+            .leadership(now)
+            .map(|leadership| leadership.since);
+        if leading_since == self.term.as_ref().map(|term| term.since) {
+            return;
         }
+        self.term = leading_since.map(|since| ModelTerm {
+            since,
+            writer: Writer::new(now),
+            round: None,
+            pod_agents: BTreeMap::new(),
+        });
+        self.watches.restart_leader_watches();
+        self.must_decide = true;
+        self.poll_watches(cluster);
     }
 
-    /// Returns when to plan again.
-    fn lead(&mut self, cluster: &Cluster) -> Result<Duration, String> {
+    /// A conditional write of the Lease. Unlike other writes, it arrives at once.
+    fn bid_for_lease(&mut self, cluster: &mut Cluster, now: Duration) {
+        let bid = self.election.bid();
+        let live_lease = cluster.lease.latest();
+        if bid.version.as_ref() != live_lease.as_ref().map(|lease| &lease.version) {
+            self.election.failed(now);
+            self.election.read(live_lease.clone(), now);
+            return;
+        }
+        let version = cluster.next_version();
+        let lease = LeaseRecord {
+            version: version.clone(),
+            holder: Some(self.identity.clone()),
+            term: LEASE_DURATION,
+            transitions: bid.transitions,
+        };
+        cluster.lease.push(cluster.tick, Some(lease));
+        cluster.leader_spec = Some(self.spec.clone());
+        self.election.won(&bid, version, now, now);
+    }
+
+    /// Goes on with the leader's round, or plans a new one. Returns when to do so again.
+    fn step_leader(&mut self, cluster: &Cluster) -> Result<Duration, String> {
         let now = self.now(cluster);
-        let mut world = self.view.clone();
-        world.pods = self.reports(world.pods.take());
-        let Some(Leading { writer, round, .. }) = &mut self.leading else {
+        let mut snapshot = self.snapshot.clone();
+        snapshot.pods = self.pods_as_told(snapshot.pods);
+        let Some(term) = &mut self.term else {
             return Ok(Duration::MAX);
         };
-        let (step, wake) = match round.take().map(|round| round.written(writer)) {
+        let writer = &mut term.writer;
+        let resumed = term.round.take().map(|round| round.written(writer));
+        let mut next_wake = now.mono;
+        let step = match resumed {
             Some(Step::Done(_)) | None => {
                 if self.without == Without::Unreadable {
-                    (0..2).for_each(|index| {
-                        writer
-                            .history
-                            .record_readable(&ManagedObject::Target(target_id(index)))
-                    });
+                    for index in 0..TARGET_COUNT {
+                        let target = ManagedObject::Target(target_id(index));
+                        writer.history.record_readable(&target);
+                    }
                 }
-                let plan = rotation::plan(&world, &self.spec, &writer.history, now);
-                writer.history.planned(&world, &plan, now.mono);
-                (writer.begin(&world, plan.actions, now), plan.next_wake)
+                let plan = rotation::plan(&snapshot, &self.spec, &writer.history, now);
+                writer.history.planned(&snapshot, &plan, now.mono);
+                next_wake = plan.next_wake;
+                writer.begin(&snapshot, plan.actions, now)
             }
-            Some(step) => (step, now.mono),
+            Some(step) => step,
         };
-        let retry_at = self.drive(step, Role::Leader, cluster);
-        if !self.in_flight.is_empty() && !cluster.may_hold_the_lease(&self.identity) {
+        let retry_at = self.drive_writer(step, WriterRole::Leader, cluster);
+        if self.has_writes_in_flight() && !cluster.may_hold_the_lease(&self.identity) {
             return Err(format!("{} writes without the Lease", self.identity));
         }
-        Ok(wake.min(retry_at))
+        Ok(next_wake.min(retry_at))
+    }
+
+    /// Runs the replica's decision, and starts a takeover of the Lease if it asks for one.
+    fn decide_as_replica(
+        &mut self,
+        cluster: &mut Cluster,
+        reports: &[PodReport],
+        options: &ReplicaOptions,
+    ) -> ReplicaActions {
+        let now = self.now(cluster);
+        let mut context = DeliveryContext::new(&self.snapshot, &self.spec, options, now);
+        if self.term.is_none() {
+            context.leader = cluster.leader_spec.as_ref();
+        }
+        if self.without == Without::FreshReports {
+            self.replica.memory = Default::default();
+        }
+        let actions = self.replica.decide(context, Some(ready_pod(reports)));
+        if actions.seize_lease && self.without != Without::Seizing {
+            self.replica.challenger.attempted(now.mono);
+            self.election.seize(now.mono);
+            cluster.lease_seized_at = Some(cluster.tick);
+        }
+        actions
     }
 
     /// Answers the writer's reads from the model, up to its next writes. Returns when to go on.
-    fn drive(&mut self, mut step: Step, role: Role, cluster: &Cluster) -> Duration {
-        let reads_live = !matches!(self.without, Without::LiveReads | Without::Conditions);
+    fn drive_writer(&mut self, mut step: Step, role: WriterRole, cluster: &Cluster) -> Duration {
         loop {
             step = match step {
                 Step::ReadVersions(objects, round) => {
-                    self.jump = 0;
-                    let live = |it: &ManagedObject| {
-                        if reads_live {
-                            cluster.version(it)
-                        } else {
-                            self.view.version(it)
-                        }
-                        .cloned()
-                    };
-                    let read = |it: &ManagedObject| {
-                        cluster
-                            .refusal_to_read(it)
-                            .map_or_else(|| Ok(live(it)), Err)
-                    };
-                    let live = objects
-                        .into_iter()
-                        .map(|object| (object.clone(), read(&object)))
+                    self.clock_jump = 0;
+                    let versions = objects
+                        .iter()
+                        .map(|object| (object.clone(), self.read_version(object, cluster)))
                         .collect();
                     let now = self.now(cluster);
                     let spec = self.spec.clone();
-                    round.versions_read(self.writer(role).unwrap(), live, &spec, now)
+                    round.versions_read(self.writer(role).unwrap(), versions, &spec, now)
                 }
                 Step::ReadPods(round) => {
-                    let pods = self.reports(if reads_live {
-                        Some(cluster.pods.now().clone())
-                    } else {
-                        self.view.pods.clone()
-                    });
+                    let pods = self.read_pods(cluster);
                     round.pods_read(self.writer(role).unwrap(), pods)
                 }
                 Step::Write(requests, round) => {
                     for request in requests {
-                        let object = request.action.object();
-                        if std::env::var_os("SIMULATE_TRACE").is_some() {
-                            println!(
-                                "{} {} {object:?}: {}",
-                                cluster.tick, self.identity, request.action.reason
-                            );
-                        }
-                        let write = request
-                            .action
-                            .change
-                            .into_write(self.now(cluster).wall)
-                            .unwrap();
-                        self.in_flight.push_back(SentWrite {
-                            object,
-                            replaces: request.replaces,
-                            write,
-                            role,
-                        });
+                        self.send(request, role, cluster);
                     }
-                    if let (Role::Leader, Some(leading)) = (role, &mut self.leading) {
-                        leading.round = Some(round);
+                    if role == WriterRole::Leader
+                        && let Some(term) = &mut self.term
+                    {
+                        term.round = Some(round);
                     }
                     return Duration::ZERO;
                 }
@@ -368,39 +403,97 @@ impl Process {
         }
     }
 
-    /// The Pods as the leader is told of them.
-    fn reports(&self, pods: Option<Vec<Arc<CountedPod>>>) -> Option<Vec<Arc<CountedPod>>> {
+    fn reads_live(&self) -> bool {
+        !matches!(self.without, Without::LiveReads | Without::Conditions)
+    }
+
+    fn read_version(
+        &self,
+        object: &ManagedObject,
+        cluster: &Cluster,
+    ) -> Result<Option<ResourceVersion>, ApiError> {
+        cluster.check_readable(object)?;
+        let version = if self.reads_live() {
+            cluster.version(object)
+        } else {
+            self.snapshot.version(object)
+        };
+        Ok(version.cloned())
+    }
+
+    fn read_pods(&self, cluster: &Cluster) -> Option<Vec<Arc<CountedPod>>> {
+        let pods = if self.reads_live() {
+            Some(cluster.pods.latest().clone())
+        } else {
+            self.snapshot.pods.clone()
+        };
+        self.pods_as_told(pods)
+    }
+
+    fn send(&mut self, request: ConditionalWrite, role: WriterRole, cluster: &Cluster) {
+        let ConditionalWrite { action, replaces } = request;
+        let object = action.object();
+        if std::env::var_os("SIMULATE_TRACE").is_some() {
+            println!(
+                "{} {} {object:?}: {}",
+                cluster.tick, self.identity, action.reason
+            );
+        }
+        let write = action.change.into_write(self.now(cluster).wall).unwrap();
+        self.in_flight.push_back(SentWrite {
+            object,
+            replaces,
+            write,
+            role,
+        });
+    }
+
+    /// The Pods as the leader is told of them, without what a rule that is switched off relies on.
+    fn pods_as_told(&self, pods: Option<Vec<Arc<CountedPod>>>) -> Option<Vec<Arc<CountedPod>>> {
         let hide: fn(&mut CountedPod) = match self.without {
             Without::Reports => {
-                let serves = self.view.pair().map(|pair| pair.chain().clone());
-                return Some(vec![Arc::new(CountedPod {
+                let serves = self.snapshot.pair().map(|pair| pair.chain().clone());
+                let up_to_date = CountedPod {
                     serves,
                     ..CountedPod::default()
-                })]);
+                };
+                return Some(vec![Arc::new(up_to_date)]);
             }
             Without::FreshReports => |pod| pod.details = None,
             Without::Needs => |pod| {
-                pod.details
-                    .iter_mut()
-                    .for_each(|claims| claims.needs.clear())
+                if let Some(details) = &mut pod.details {
+                    details.needs.clear();
+                }
             },
             Without::PartialReports => |pod| {
-                pod.details
-                    .iter_mut()
-                    .for_each(|claims| claims.is_partial = false)
+                if let Some(details) = &mut pod.details {
+                    details.is_partial = false;
+                }
             },
             Without::Deadlines => |pod| pod.termination = None,
             _ => return pods,
         };
         let mut pods = pods?;
-        pods.iter_mut().for_each(|pod| hide(Arc::make_mut(pod)));
+        for pod in &mut pods {
+            hide(Arc::make_mut(pod));
+        }
         Some(pods)
     }
 
-    fn writer(&mut self, role: Role) -> Option<&mut Writer> {
+    /// The leader's writer is `None` outside a term.
+    fn writer(&mut self, role: WriterRole) -> Option<&mut Writer> {
         match role {
-            Role::Leader => self.leading.as_mut().map(|leading| &mut leading.writer),
-            Role::Replica => Some(&mut self.replica.trust.writer),
+            WriterRole::Leader => self.term.as_mut().map(|term| &mut term.writer),
+            WriterRole::Replica => Some(&mut self.replica.trust.writer),
         }
+    }
+}
+
+/// In the model, a Pod with a running process is always ready and never terminating.
+fn ready_pod(reports: &[PodReport]) -> OwnPod<'_> {
+    OwnPod {
+        seen: Some(reports),
+        ready: true,
+        terminating: false,
     }
 }
