@@ -1,0 +1,76 @@
+//! Watches the objects of a discovered webhook for as long as a command needs them.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{discovery::Discovery, webhook::DiscoveredWebhook};
+use crate::{
+    cluster::webhook_watcher::WebhookWatcher,
+    model::view::View,
+    settings::{TargetKind, WebhookSpec},
+};
+
+/// A [`WebhookWatcher`] and its task. The watches stop when this is dropped.
+pub struct RunningWatcher {
+    spec: Arc<WebhookSpec>,
+    watcher: Arc<WebhookWatcher>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Discovery {
+    /// Watches everything that the webhook's leader would watch.
+    pub fn start_watcher(&self, webhook: &DiscoveredWebhook) -> RunningWatcher {
+        let watcher = WebhookWatcher::new(self.caches.clone(), webhook.spec.clone(), None);
+        watcher.watch_leader_objects();
+        let task = tokio::spawn(watcher.clone().run());
+        RunningWatcher {
+            spec: webhook.spec.clone(),
+            watcher,
+            _task: AbortOnDropHandle::new(task),
+        }
+    }
+
+    // SHIM
+    pub fn watch(&self, webhook: &DiscoveredWebhook) -> (Arc<WebhookWatcher>, RunningWatcher) {
+        let running = self.start_watcher(webhook);
+        (running.watcher.clone(), running)
+    }
+
+    /// Like [`Self::start_watcher`], and also watches for entries that call the webhook from a
+    /// target that no flag names.
+    pub fn start_watcher_on_all_targets(&self, webhook: &DiscoveredWebhook) -> RunningWatcher {
+        let running = self.start_watcher(webhook);
+        // A survey has judged every entry already, and must not list all CRDs again for each
+        // webhook.
+        if self.surveyed_targets.is_none() {
+            running.watcher.watch_all_targets(&TargetKind::ALL);
+        }
+        running
+    }
+}
+
+impl RunningWatcher {
+    /// The spec of the webhook that is watched.
+    pub fn spec(&self) -> &WebhookSpec {
+        &self.spec
+    }
+
+    /// The latest view, which may be incomplete.
+    pub fn view(&self) -> Arc<View> {
+        self.watcher.view()
+    }
+
+    /// The latest view, once every watch has answered.
+    pub async fn complete_view(&self) -> Arc<View> {
+        // The channel stays open while the watcher lives, so the wait cannot fail.
+        let _ = self.subscribe().wait_for(|view| view.is_complete).await;
+        self.view()
+    }
+
+    /// Receives each new view.
+    pub fn subscribe(&self) -> watch::Receiver<Arc<View>> {
+        self.watcher.subscribe()
+    }
+}
