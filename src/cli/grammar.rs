@@ -268,7 +268,7 @@ fn arg(flag: &Description) -> Arg {
         .env(flag.variable())
         .hide_env_values(true)
         .allow_negative_numbers(true);
-    match flag.shape {
+    match flag.arity {
         Arity::Single => arg,
         Arity::List => arg.action(ArgAction::Append),
         // A switch stands alone, or takes its value after an equals sign: `--wait=false`.

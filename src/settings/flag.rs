@@ -49,7 +49,7 @@ pub struct Description {
     pub default: Option<String>,
     /// The allowed words, or none if the value is free.
     pub choices: Vec<&'static str>,
-    pub shape: Arity,
+    pub arity: Arity,
 }
 
 impl Flags {
@@ -233,7 +233,7 @@ impl Description {
             placeholder: T::PLACEHOLDER,
             default: None,
             choices: T::choices(),
-            shape: arity,
+            arity,
         }
     }
 

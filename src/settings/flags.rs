@@ -282,5 +282,5 @@ fn arity_of(name: &str) -> Option<Arity> {
         .chain(CERTIFICATE)
         .map(|flag| flag.describe())
         .find(|flag| flag.name == name)
-        .map(|flag| flag.shape)
+        .map(|flag| flag.arity)
 }
