@@ -1,5 +1,7 @@
 //! `certkeel doctor`: gathers what concerns a webhook, without a write, and prints what is wrong.
 
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
@@ -10,17 +12,25 @@ use super::{
 };
 use crate::{
     api_error::ApiError,
-    cluster::{lookup, permissions},
+    cluster::{api::Api, lookup, permissions},
     error::Error,
-    model::{json::pod, kind::Kind, problem::Cause, rbac::for_replica},
-    settings::{Flags, Runner, TargetKind},
+    model::{
+        json::pod,
+        kind::Kind,
+        problem::{Cause, Problem},
+        rbac::for_replica,
+    },
+    settings::{Flags, Runner, TargetId, TargetKind, WebhookSpec},
     text::{list_first_few, sanitize},
     verdict::{
-        advice, checks,
-        checks::{Evidence, Finding},
+        advice,
+        checks::{self, Evidence, Finding},
         summary::Summary,
     },
 };
+
+/// How many webhooks `-A` checks at a time.
+const CONCURRENT_CHECKS: usize = 4;
 
 /// Prints the findings. Returns whether none of them is an error.
 pub async fn run(given: &Flags) -> Result<bool, Error> {
@@ -60,7 +70,7 @@ async fn run_on_all(given: &Flags) -> Result<bool, Error> {
     };
     let mut checked = stream::iter(&webhooks)
         .map(check)
-        .buffered(4)
+        .buffered(CONCURRENT_CHECKS)
         .zip(stream::iter(&webhooks))
         .enumerate();
     while let Some((index, (findings, webhook))) = checked.next().await {
@@ -133,66 +143,30 @@ async fn gather<'a>(
     let api = &discovery.api;
     let spec = &webhook.spec;
     let service = lookup::service(api, spec).await?;
-    let templates = lookup::templates(
-        api,
-        &spec.namespace,
-        service.as_ref().unwrap_or(&Value::Null),
-    )
-    .await;
+    let service_or_null = service.as_ref().unwrap_or(&Value::Null);
+    let templates = lookup::templates(api, &spec.namespace, service_or_null).await;
     let templates = readable(templates, "the workloads", findings).unwrap_or_default();
-    let slices = readable(
-        lookup::endpoint_slices(api, spec).await,
-        "the endpoints",
-        findings,
-    );
+    let slices = lookup::endpoint_slices(api, spec).await;
+    let slices = readable(slices, "the endpoints", findings);
     let namespace = lookup::namespace(api, &spec.namespace).await;
-    let namespace = readable(namespace, "the namespace's labels", findings)
-        .flatten()
-        .unwrap_or_default();
-    let secret = readable(
-        lookup::secret(api, &spec.namespace, &spec.secret).await,
-        "the certificate",
-        findings,
-    );
-    let mut targets = Vec::new();
-    for kind in TargetKind::ALL {
-        let what = Kind::from(kind).plural;
-        for id in
-            readable(discovery.targets_of(kind, spec).await, what, findings).unwrap_or_default()
-        {
-            let object = readable(lookup::whole_target(api, &id).await, what, findings).flatten();
-            targets.extend(object.map(|object| (id, object)));
-        }
-    }
+    let namespace = readable(namespace, "the namespace's labels", findings);
+    let namespace = namespace.flatten().unwrap_or_default();
+    let secret = lookup::secret(api, &spec.namespace, &spec.secret).await;
+    let secret = readable(secret, "the certificate", findings);
+    let targets = read_targets(discovery, spec, findings).await;
+
     if let Runner::Controller(controller_namespace) = &spec.runner {
-        let labels = lookup::namespace(api, controller_namespace)
-            .await
-            .ok()
-            .flatten()
-            .unwrap_or_default()["metadata"]["labels"]
-            .clone();
-        findings.extend(targets.iter().flat_map(|(id, object)| {
-            checks::blocks_controller(id, object, spec, controller_namespace, &labels)
-        }));
-    } else if webhook.uses_certkeel {
-        for account in templates
-            .iter()
-            .map(pod::account_of)
-            .collect::<std::collections::BTreeSet<_>>()
-        {
-            let missing =
-                permissions::missing_for(api, &spec.namespace, account, for_replica(spec)).await;
-            let missing = readable(missing, "the service account's permissions", findings)
-                .unwrap_or_default();
-            for rule in &missing {
-                findings.push(checks::missing_permission(
-                    account,
-                    rule,
-                    permissions::advice(api, spec, account, rule).await,
-                ));
-            }
+        let namespace = lookup::namespace(api, controller_namespace).await;
+        let namespace = namespace.ok().flatten().unwrap_or_default();
+        let labels = &namespace["metadata"]["labels"];
+        for (id, object) in &targets {
+            let blocks = checks::blocks_controller(id, object, spec, controller_namespace, labels);
+            findings.extend(blocks);
         }
+    } else if webhook.uses_certkeel {
+        check_permissions(api, spec, &templates, findings).await;
     }
+
     let mut containers = templates
         .iter()
         .flat_map(|template| pod::containers(&template["spec"]));
@@ -210,6 +184,45 @@ async fn gather<'a>(
         targets,
         now: api.now().wall,
     })
+}
+
+/// Every target that has an entry that calls the webhook.
+async fn read_targets(
+    discovery: &Discovery,
+    spec: &WebhookSpec,
+    findings: &mut Vec<Finding>,
+) -> Vec<(TargetId, Value)> {
+    let mut targets = Vec::new();
+    for kind in TargetKind::ALL {
+        let what = Kind::from(kind).plural;
+        let ids = discovery.targets_of(kind, spec).await;
+        for id in readable(ids, what, findings).unwrap_or_default() {
+            let object = lookup::whole_target(&discovery.api, &id).await;
+            if let Some(object) = readable(object, what, findings).flatten() {
+                targets.push((id, object));
+            }
+        }
+    }
+    targets
+}
+
+/// Adds a finding for each rule that the service account of a Pod template lacks.
+async fn check_permissions(
+    api: &Api,
+    spec: &WebhookSpec,
+    templates: &[Value],
+    findings: &mut Vec<Finding>,
+) {
+    let accounts: BTreeSet<&str> = templates.iter().map(pod::account_of).collect();
+    for account in accounts {
+        let rules = for_replica(spec);
+        let missing = permissions::missing_for(api, &spec.namespace, account, rules).await;
+        let missing = readable(missing, "the service account's permissions", findings);
+        for rule in missing.unwrap_or_default() {
+            let advice = permissions::advice(api, spec, account, &rule).await;
+            findings.push(checks::missing_permission(account, &rule, advice));
+        }
+    }
 }
 
 /// What cannot be read is a warning, so that a clean result means that everything was checked.
@@ -242,30 +255,27 @@ async fn from_conditions(
         webhook.missing_controller(),
         discovery.api.now(),
     );
+    let api = &discovery.api;
+    let spec = &webhook.spec;
     // Replicas that cannot write the Lease can say why only in an Event.
-    if let Some(problem) = summary
-        .problems
-        .iter_mut()
-        .find(|problem| problem.cause == Cause::LeaseNotRenewed)
-        && let Ok(Some(message)) =
-            lookup::last_event(&discovery.api, &webhook.spec, problem.cause.name()).await
+    if let Some(problem) = first_problem(&mut summary, Cause::LeaseNotRenewed)
+        && let Ok(Some(message)) = lookup::last_event(api, spec, problem.cause.name()).await
     {
         problem.message += &format!(". A replica last said: {message}");
     }
-    if let Some(problem) = summary
-        .problems
-        .iter_mut()
-        .find(|problem| problem.cause == Cause::PodUnreachable)
+    if let Some(problem) = first_problem(&mut summary, Cause::PodUnreachable)
+        && let Ok(policies) = lookup::ingress_policies(api, &spec.namespace, templates).await
+        && !policies.is_empty()
     {
-        let policies = lookup::ingress_policies(&discovery.api, &webhook.spec.namespace, templates)
-            .await
-            .unwrap_or_default();
-        if !policies.is_empty() {
-            problem.message += &format!(
-                ". NetworkPolicy {} selects that Pod",
-                list_first_few(&policies)
-            );
-        }
+        let names = list_first_few(&policies);
+        problem.message += &format!(". NetworkPolicy {names} selects that Pod");
     }
     advice::from_conditions(&summary)
+}
+
+fn first_problem(summary: &mut Summary, cause: Cause) -> Option<&mut Problem> {
+    summary
+        .problems
+        .iter_mut()
+        .find(|problem| problem.cause == cause)
 }

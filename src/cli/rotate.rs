@@ -12,8 +12,9 @@ use crate::{
     cluster::{api::Api, write::request_rotation},
     error::Error,
     model::{
+        meta::ResourceVersion,
         secret::Rotation,
-        snapshot::{CaRequest, ManagedObject, ResourceVersion},
+        snapshot::{CaRequest, ManagedObject},
         view::View,
     },
     pki::Cert,

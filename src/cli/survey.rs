@@ -17,10 +17,12 @@ use crate::{
     settings::{Flags, TargetKind, WebhookSpec, check_label, flags},
     verdict::{
         summary::Summary,
-        survey,
-        survey::{Callers, Row, SurveyEvidence},
+        survey::{self, Callers, Row, SurveyEvidence},
     },
 };
+
+/// How many destinations are examined at a time.
+const CONCURRENT_DESTINATIONS: usize = 8;
 
 /// The webhooks of a cluster or of one namespace.
 pub struct Survey {
@@ -65,12 +67,12 @@ pub fn is_wanted(given: &Flags) -> Result<bool, Error> {
 
 /// Surveys every namespace with `-A`, and otherwise the one that `-n` names.
 pub async fn run(given: &Flags) -> Result<Survey, Error> {
-    let only = if flags::ALL_NAMESPACES.read(given)? {
+    let only_namespace = if flags::ALL_NAMESPACES.read(given)? {
         None
     } else {
         flags::NAMESPACE.read(given)?
     };
-    if let Some(namespace) = &only {
+    if let Some(namespace) = &only_namespace {
         check_label(flags::NAMESPACE.name, namespace)?;
     }
     let mut discovery = Discovery::connect_to_cluster(given).await?;
@@ -87,13 +89,13 @@ pub async fn run(given: &Flags) -> Result<Survey, Error> {
         }
     }
     let mut destinations = Vec::new();
-    let with_leases = lookup::specs_in_leases(&discovery.api, only.as_deref())
+    let leased_specs = lookup::specs_in_leases(&discovery.api, only_namespace.as_deref())
         .await
         .unwrap_or_default();
     for (destination, callers) in survey::places(&targets) {
-        let service = service_behind(&destination, &callers, &with_leases);
+        let service = service_behind(&destination, &callers, &leased_specs);
         let namespace = service.as_ref().map(|service| &service.namespace);
-        if only.is_none() || namespace == only.as_ref() {
+        if only_namespace.is_none() || namespace == only_namespace.as_ref() {
             destinations.push(CalledDestination {
                 destination,
                 callers,
@@ -101,7 +103,7 @@ pub async fn run(given: &Flags) -> Result<Survey, Error> {
             });
         }
     }
-    if let Some(namespace) = &only
+    if let Some(namespace) = &only_namespace
         && destinations.is_empty()
         && let Ok(None) = lookup::namespace(&discovery.api, namespace).await
     {
@@ -123,7 +125,7 @@ pub async fn run(given: &Flags) -> Result<Survey, Error> {
 fn service_behind(
     destination: &Destination,
     callers: &Callers,
-    with_leases: &[WebhookSpec],
+    leased_specs: &[WebhookSpec],
 ) -> Option<BackingService> {
     let service = |namespace: &str, name: &str| BackingService {
         namespace: namespace.to_owned(),
@@ -140,7 +142,7 @@ fn service_behind(
     {
         return Some(service(namespace, name));
     }
-    let spec = with_leases.iter().find(|spec| {
+    let spec = leased_specs.iter().find(|spec| {
         let mut targets = callers.entries.iter().map(|(id, _)| id);
         destination.is(spec) && targets.any(|id| spec.targets.contains(id))
     })?;
@@ -169,7 +171,7 @@ async fn examine_all(
     };
     let mut examined = stream::iter(destinations)
         .map(examine_one)
-        .buffer_unordered(8);
+        .buffer_unordered(CONCURRENT_DESTINATIONS);
     let mut webhooks = Vec::new();
     while let Some(webhook) = examined.next().await {
         webhooks.push(webhook);
@@ -189,23 +191,23 @@ async fn examine(
     let spec = &webhook.spec;
     let watcher = discovery.start_watcher(&webhook);
     let view = watcher.complete_view().await;
-    let refusals = view
-        .watch_errors
-        .iter()
-        .filter(|watch| webhook.uses_certkeel || [Kind::SERVICE, Kind::POD].contains(&watch.kind));
-    found
-        .not_read
-        .extend(refusals.map(|watch| format!("{}: {}", watch.kind.plural, watch.error)));
+    for watch in view.watch_errors.iter() {
+        // Without certkeel, only the watches that the handshake needs matter.
+        if webhook.uses_certkeel || [Kind::SERVICE, Kind::POD].contains(&watch.kind) {
+            let what = format!("{}: {}", watch.kind.plural, watch.error);
+            found.not_read.push(what);
+        }
+    }
     match lookup::secret(&discovery.api, &spec.namespace, &spec.secret).await {
         Ok(secret) => found.secret = secret,
         Err(error) => found
             .not_read
             .push(format!("Secret {}: {error}", spec.secret)),
     }
-    found.stored = found
-        .secret
-        .as_ref()
-        .and_then(|secret| Some(secret.as_serving_secret(&spec.keys).pair?.chain().clone()));
+    if let Some(secret) = &found.secret {
+        let pair = secret.as_serving_secret(&spec.keys).pair;
+        found.stored = pair.map(|pair| pair.chain().clone());
+    }
     if webhook.uses_certkeel {
         let summary = Summary::new(
             &view,
@@ -251,10 +253,9 @@ async fn probe_oldest_pod(
         .services()
         .find(|service| service.metadata.name == *name)
     else {
-        found.outage = view
-            .service
-            .is_read()
-            .then(|| format!("Service {name} does not exist"));
+        if view.service.is_read() {
+            found.outage = Some(format!("Service {name} does not exist"));
+        }
         return Ok(());
     };
     if service.pod_query().is_none() || view.selected_pods.is_none() {
@@ -278,15 +279,8 @@ async fn probe_oldest_pod(
         return Ok(());
     };
     let host = entry.destination.host().to_string();
-    found.served = Some(
-        Box::pin(forward::served_by(
-            &discovery.api,
-            &webhook.spec.namespace,
-            &pod.name,
-            port,
-            &host,
-        ))
-        .await?,
-    );
+    let namespace = &webhook.spec.namespace;
+    let handshake = forward::served_by(&discovery.api, namespace, &pod.name, port, &host);
+    found.served = Some(Box::pin(handshake).await?);
     Ok(())
 }

@@ -3,6 +3,7 @@
 use super::table::{columns, relative};
 use crate::{
     cli::{survey, terminal},
+    clock::Unix,
     error::Error,
     settings::{Flags, OutputFormat, flags},
     verdict::{
@@ -10,6 +11,16 @@ use crate::{
         survey::{Row, RowState},
     },
 };
+
+const HEADINGS: [&str; 7] = [
+    "WEBHOOK",
+    "STATE",
+    "MANAGER",
+    "LEAF ENDS",
+    "CA ENDS",
+    "TRUSTED",
+    "FAILS",
+];
 
 /// Prints the rows. Returns whether no webhook is failing.
 pub async fn run(given: &Flags) -> Result<bool, Error> {
@@ -21,70 +32,74 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
     }
     let survey = survey::run(given).await?;
     let rows: Vec<&Row> = survey.webhooks.iter().map(|webhook| &webhook.row).collect();
-    terminal::print(&match format {
-        OutputFormat::Json => format!(
-            "{:#}\n",
-            serde_json::json!({"webhooks": rows, "notRead": survey.not_read})
-        ),
+    let text = match format {
+        OutputFormat::Json => {
+            let document = serde_json::json!({"webhooks": rows, "notRead": survey.not_read});
+            format!("{document:#}\n")
+        }
         OutputFormat::Table => render(&rows, &survey.not_read, survey.discovery.api.now().wall),
-    })?;
+    };
+    terminal::print(&text)?;
     Ok(rows.iter().all(|row| row.state != RowState::Failing))
 }
 
-fn render(rows: &[&Row], not_read: &[String], now: i64) -> String {
-    let end = |time: Option<Time>| time.map_or("?".into(), |Time(end)| relative(end - now));
-    let mut table = vec![
-        [
-            "WEBHOOK",
-            "STATE",
-            "MANAGER",
-            "LEAF ENDS",
-            "CA ENDS",
-            "TRUSTED",
-            "FAILS",
-        ]
-        .map(String::from)
-        .to_vec(),
-    ];
-    let mut notes = Vec::new();
-    for row in rows {
-        table.push(vec![
-            row.name(),
-            format!("{:?}", row.state),
-            row.version.as_ref().map_or(row.manager.into(), |version| {
-                format!("{} {version}", row.manager)
-            }),
-            end(row.leaf_not_after),
-            end(row.ca_not_after),
-            row.trusted
-                .map_or("?", |trusted| if trusted { "yes" } else { "no" })
-                .into(),
-            if row.fails_closed { "closed" } else { "open" }.into(),
-        ]);
-        notes.extend(
-            row.message
-                .iter()
-                .map(|message| format!("{}: {message}\n", row.name())),
-        );
-        notes.extend(
-            row.not_read
-                .iter()
-                .map(|what| format!("{}: could not read {what}\n", row.name())),
-        );
-    }
-    notes.extend(
-        not_read
-            .iter()
-            .map(|what| format!("Could not read {what}\n")),
-    );
+fn render(rows: &[&Row], not_read: &[String], now: Unix) -> String {
     let table = if rows.is_empty() {
         "No webhook was found.\n".into()
     } else {
-        columns(&table)
+        let mut lines = vec![HEADINGS.map(String::from).to_vec()];
+        lines.extend(rows.iter().map(|row| cells(row, now)));
+        columns(&lines)
     };
+    let notes = notes(rows, not_read);
     if notes.is_empty() {
         table
     } else {
-        format!("{table}\n{}", notes.concat())
+        format!("{table}\n{notes}")
     }
+}
+
+/// One cell for each of the [`HEADINGS`].
+fn cells(row: &Row, now: Unix) -> Vec<String> {
+    let end = |time: Option<Time>| match time {
+        Some(Time(end)) => relative(end - now),
+        None => "?".into(),
+    };
+    let manager = match &row.version {
+        Some(version) => format!("{} {version}", row.manager),
+        None => row.manager.into(),
+    };
+    let trusted = match row.trusted {
+        Some(true) => "yes",
+        Some(false) => "no",
+        None => "?",
+    };
+    let fails = if row.fails_closed { "closed" } else { "open" };
+    vec![
+        row.name(),
+        format!("{:?}", row.state),
+        manager,
+        end(row.leaf_not_after),
+        end(row.ca_not_after),
+        trusted.into(),
+        fails.into(),
+    ]
+}
+
+/// The lines under the table: each row's message, and whatever could not be read.
+fn notes(rows: &[&Row], not_read: &[String]) -> String {
+    let mut notes = String::new();
+    for row in rows {
+        let name = row.name();
+        if let Some(message) = &row.message {
+            notes += &format!("{name}: {message}\n");
+        }
+        for what in &row.not_read {
+            notes += &format!("{name}: could not read {what}\n");
+        }
+    }
+    for what in not_read {
+        notes += &format!("Could not read {what}\n");
+    }
+    notes
 }

@@ -37,34 +37,42 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
     let wait = flags::WAIT.read(given)?;
     let timeout = flags::TIMEOUT.read(given)?;
     let discovery = Discovery::connect(given).await?;
-    let deadline = Instant::now() + if wait { timeout } else { Duration::ZERO };
-    let (webhook, view) = loop {
-        let webhook = find_before(&discovery, deadline).await?;
-        let view = tokio::select! {
-            view = ready_view(&discovery, &webhook, deadline) => view,
-            // A leader that comes up meanwhile knows the settings better than any guess.
-            () = discovery.wait_for_new_flags(&webhook), if Instant::now() < deadline => continue,
-        };
-        break (webhook, view);
-    };
-    let lost = lost_permissions(&discovery, &webhook, &view)
-        .await
-        .or_else(|| webhook.missing_controller());
-    let summary = Summary::new(
-        &view,
-        &webhook.spec,
-        webhook.manager(),
-        lost,
-        discovery.api.now(),
-    );
-    terminal::print(&match format {
+    let mut deadline = Instant::now();
+    if wait {
+        deadline += timeout;
+    }
+    let summary = summarize(&discovery, deadline).await?;
+    let text = match format {
         OutputFormat::Json => format!("{:#}\n", serde_json::json!(summary)),
         OutputFormat::Table => table::render(&summary, discovery.api.now().wall),
-    })?;
+    };
+    terminal::print(&text)?;
     if wait && !summary.is_ready() {
         terminal::print_stderr("error: --timeout ran out before the webhook was ready");
     }
     Ok(summary.is_ready())
+}
+
+/// The webhook's state once it is ready, or else at the deadline.
+async fn summarize(discovery: &Discovery, deadline: Instant) -> Result<Summary, Error> {
+    loop {
+        let webhook = find_before(discovery, deadline).await?;
+        let view = tokio::select! {
+            view = ready_view(discovery, &webhook, deadline) => view,
+            // A leader that comes up meanwhile knows the settings better than any guess.
+            () = discovery.wait_for_new_flags(&webhook), if Instant::now() < deadline => continue,
+        };
+        let lost = lost_permissions(discovery, &webhook, &view).await;
+        let problem = lost.or_else(|| webhook.missing_controller());
+        let now = discovery.api.now();
+        return Ok(Summary::new(
+            &view,
+            &webhook.spec,
+            webhook.manager(),
+            problem,
+            now,
+        ));
+    }
 }
 
 /// Retries until the deadline while the API server is unavailable or the webhook is not installed.
@@ -147,21 +155,22 @@ async fn lost_permissions(
     view: &View,
 ) -> Option<Problem> {
     let namespace = &webhook.spec.namespace;
-    let runs_replicas = webhook.uses_certkeel && !webhook.spec.runner.is_controller();
-    let pods = view
+    if !webhook.uses_certkeel || webhook.spec.runner.is_controller() {
+        return None;
+    }
+    let accounts: BTreeSet<_> = view
         .each_selected_pod()
-        .filter(|pod| runs_replicas && pod.is_marked && pod.termination.is_none());
+        .filter(|pod| pod.is_marked && pod.termination.is_none())
+        .map(|pod| &pod.service_account)
+        .collect();
     let mut rules = for_replica(&webhook.spec);
     rules.retain(|rule| rule.is_required);
-    for account in pods
-        .map(|pod| &pod.service_account)
-        .collect::<BTreeSet<_>>()
-    {
-        let missing = permissions::missing_for(&discovery.api, namespace, account, rules.clone())
-            .await
-            .ok()?;
+    let api = &discovery.api;
+    for account in accounts {
+        let missing = permissions::missing_for(api, namespace, account, rules.clone()).await;
+        let missing = missing.ok()?;
         if let Some(rule) = missing.first() {
-            let advice = permissions::advice(&discovery.api, &webhook.spec, account, rule).await;
+            let advice = permissions::advice(api, &webhook.spec, account, rule).await;
             let message = format!(
                 "service account {account} cannot {} {}: {advice}",
                 rule.verbs.join(", "),

@@ -4,94 +4,108 @@ use crate::{
     cli::terminal::{Colour, paint},
     clock::{Unix, rfc3339},
     text::{list_first_few, sanitize},
-    verdict::summary::{CertificateSummary, Summary, Time},
+    verdict::summary::{CertificateSummary, ReplicaSummary, Summary, TargetSummary, Time},
 };
+
+/// How many characters of a fingerprint are shown.
+const SHORT_FINGERPRINT: usize = 12;
+/// The spaces between two columns.
+const COLUMN_GAP: usize = 2;
 
 /// The conditions and certificates, then a table of the targets and one of the replicas.
 pub fn render(summary: &Summary, now: Unix) -> String {
-    let row = |label: &str, text: String| vec![label.to_owned(), text];
-    let mut facts = vec![row(
-        "Webhook",
-        format!(
-            "{}/{}, Secret {}",
-            summary.namespace, summary.service, summary.secret
-        ),
-    )];
-    for condition in &summary.conditions {
-        let text = match (condition.type_.as_str(), condition.status.as_str()) {
-            ("Ready", "True") => paint("True", Colour::Green) + " (Provisioned)",
-            ("Ready", _) => format!(
-                "{} ({}): {}",
-                paint("False", Colour::Red),
-                condition.reason,
-                condition.message
-            ),
-            (_, "True") => paint("True", Colour::Yellow),
-            _ => paint("False", Colour::Green),
-        };
-        facts.push(row(&condition.type_, text));
-    }
-    facts.extend(
-        summary
-            .problems
-            .iter()
-            .map(|problem| row("", format!("{}: {}", problem.cause.name(), problem.message))),
+    let webhook = format!(
+        "{}/{}, Secret {}",
+        summary.namespace, summary.service, summary.secret
     );
-    facts.push(row(
-        "Leader",
-        summary.leader.clone().unwrap_or_else(|| "none".into()),
-    ));
-    let detail = summary
-        .waiting_for
-        .as_ref()
-        .map(|text| format!(" ({text})"))
-        .unwrap_or_default();
-    facts.push(row("Stage", format!("{}{detail}", summary.stage.name())));
-    for (label, certificate) in [("CA", &summary.ca), ("Leaf", &summary.leaf)] {
-        facts.push(row(
-            label,
-            certificate
-                .as_ref()
-                .map_or("none".into(), |certificate| dates(certificate, now)),
-        ));
-    }
-    for ca in &summary.extra_cas {
-        let holders = if ca.held_by.is_empty() {
-            String::new()
-        } else {
-            format!(", held back by Pod {}", list_first_few(&ca.held_by))
-        };
-        facts.push(row(
-            if ca.next { "Next CA" } else { "Old CA" },
-            dates(&ca.certificate, now) + &sanitize(&holders),
-        ));
-    }
-    let targets = summary.targets.iter().map(|target| {
-        vec![
-            format!("{} {}", target.kind, sanitize(&target.name)),
-            target.entries.to_string(),
-            target.state.into(),
-        ]
-    });
-    let replicas = summary.replicas.iter().map(|replica| {
-        let age = if replica.current { "current" } else { "old" };
-        let serves = replica.serves.as_ref().map_or("no report".into(), |leaf| {
-            format!("{} ({age})", &leaf[..12])
-        });
-        vec![
-            sanitize(&replica.name),
-            if replica.ready { "yes" } else { "no" }.into(),
-            serves,
-        ]
-    });
+    let mut facts = vec![fact("Webhook", webhook)];
+    facts.extend(condition_facts(summary));
+    facts.extend(rotation_facts(summary, now));
+
+    let targets = summary.targets.iter().map(target_cells);
+    let replicas = summary.replicas.iter().map(replica_cells);
     columns(&facts)
         + &section(["TARGET", "ENTRIES", "STATE"], targets)
         + &section(["REPLICA", "READY", "SERVES"], replicas)
 }
 
+/// One row of the first table, which has a label and a text.
+fn fact(label: &str, text: String) -> Vec<String> {
+    vec![label.to_owned(), text]
+}
+
+/// The conditions, and then the problems.
+fn condition_facts(summary: &Summary) -> Vec<Vec<String>> {
+    let mut facts = Vec::new();
+    for condition in &summary.conditions {
+        let text = match (condition.type_.as_str(), condition.status.as_str()) {
+            ("Ready", "True") => paint("True", Colour::Green) + " (Provisioned)",
+            ("Ready", _) => {
+                let status = paint("False", Colour::Red);
+                format!("{status} ({}): {}", condition.reason, condition.message)
+            }
+            (_, "True") => paint("True", Colour::Yellow),
+            _ => paint("False", Colour::Green),
+        };
+        facts.push(fact(&condition.type_, text));
+    }
+    for problem in &summary.problems {
+        let text = format!("{}: {}", problem.cause.name(), problem.message);
+        facts.push(fact("", text));
+    }
+    facts
+}
+
+/// The leader, the stage, and each certificate.
+fn rotation_facts(summary: &Summary, now: Unix) -> Vec<Vec<String>> {
+    let leader = summary.leader.as_deref().unwrap_or("none");
+    let mut stage = summary.stage.name().to_string();
+    if let Some(waiting_for) = &summary.waiting_for {
+        stage += &format!(" ({waiting_for})");
+    }
+    let dates_or_none = |certificate: Option<&CertificateSummary>| match certificate {
+        Some(certificate) => dates(certificate, now),
+        None => "none".into(),
+    };
+    let mut facts = vec![
+        fact("Leader", leader.into()),
+        fact("Stage", stage),
+        fact("CA", dates_or_none(summary.ca.as_ref())),
+        fact("Leaf", dates_or_none(summary.leaf.as_ref())),
+    ];
+    for ca in &summary.extra_cas {
+        let label = if ca.next { "Next CA" } else { "Old CA" };
+        let mut text = dates(&ca.certificate, now);
+        if !ca.held_by.is_empty() {
+            let holders = format!(", held back by Pod {}", list_first_few(&ca.held_by));
+            text += &sanitize(&holders);
+        }
+        facts.push(fact(label, text));
+    }
+    facts
+}
+
+fn target_cells(target: &TargetSummary) -> Vec<String> {
+    vec![
+        format!("{} {}", target.kind, sanitize(&target.name)),
+        target.entries.to_string(),
+        target.state.into(),
+    ]
+}
+
+fn replica_cells(replica: &ReplicaSummary) -> Vec<String> {
+    let ready = if replica.ready { "yes" } else { "no" };
+    let age = if replica.current { "current" } else { "old" };
+    let serves = match &replica.serves {
+        Some(fingerprint) => format!("{} ({age})", &fingerprint[..SHORT_FINGERPRINT]),
+        None => "no report".into(),
+    };
+    vec![sanitize(&replica.name), ready.into(), serves]
+}
+
 fn dates(certificate: &CertificateSummary, now: Unix) -> String {
     let Time(end) = certificate.not_after;
-    let short = &certificate.fingerprint[..12];
+    let short = &certificate.fingerprint[..SHORT_FINGERPRINT];
     let renewal = certificate
         .renew_at
         .map(|Time(due)| format!(", due {}", relative(due - now)))
@@ -105,45 +119,48 @@ fn dates(certificate: &CertificateSummary, now: Unix) -> String {
 
 /// An offset from the present, such as `in 3d` or `90s ago`, in the largest unit that fits twice.
 pub fn relative(seconds: i64) -> String {
-    let units = [(86400, "d"), (3600, "h"), (60, "m")];
-    let (size, unit) = units
-        .into_iter()
-        .find(|(size, _)| seconds.abs() >= 2 * size)
-        .unwrap_or((1, "s"));
+    const MINUTE: i64 = 60;
+    const HOUR: i64 = 60 * MINUTE;
+    const DAY: i64 = 24 * HOUR;
+    let amount = match seconds.abs() {
+        length if length >= 2 * DAY => format!("{}d", length / DAY),
+        length if length >= 2 * HOUR => format!("{}h", length / HOUR),
+        length if length >= 2 * MINUTE => format!("{}m", length / MINUTE),
+        length => format!("{length}s"),
+    };
     if seconds < 0 {
-        format!("{}{unit} ago", -seconds / size)
+        format!("{amount} ago")
     } else {
-        format!("in {}{unit}", seconds / size)
+        format!("in {amount}")
     }
 }
 
 /// A table after an empty line, or nothing if there are no rows.
-fn section(head: [&str; 3], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let rows: Vec<Vec<String>> = std::iter::once(head.map(String::from).to_vec())
-        .chain(rows)
-        .collect();
-    if rows.len() == 1 {
+fn section(headings: [&str; 3], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut lines = vec![headings.map(String::from).to_vec()];
+    lines.extend(rows);
+    if lines.len() == 1 {
         String::new()
     } else {
-        format!("\n{}", columns(&rows))
+        format!("\n{}", columns(&lines))
     }
 }
 
 /// Aligns the cells in columns. Every row must have the same number of cells.
 pub fn columns(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-            + 2
+    let width_of = |column: usize| {
+        let lengths = rows.iter().map(|row| row[column].chars().count());
+        lengths.max().unwrap_or(0) + COLUMN_GAP
     };
-    let line = |row: &Vec<String>| {
-        let cells = row
-            .iter()
-            .enumerate()
-            .map(|(column, cell)| format!("{cell:0$}", width(column)));
-        format!("{}\n", cells.collect::<String>().trim_end())
-    };
-    rows.iter().map(line).collect()
+    let mut text = String::new();
+    for row in rows {
+        let mut line = String::new();
+        for (column, cell) in row.iter().enumerate() {
+            let width = width_of(column);
+            line += &format!("{cell:width$}");
+        }
+        text += line.trim_end();
+        text.push('\n');
+    }
+    text
 }
