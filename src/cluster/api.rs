@@ -22,8 +22,7 @@ use crate::{
     error::Error,
     model::{
         kind::{Kind, ObjectRef, Query, escape},
-        meta::Head,
-        snapshot::ResourceVersion,
+        meta::{Head, ResourceVersion},
     },
 };
 

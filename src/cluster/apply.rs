@@ -10,8 +10,9 @@ use crate::{
     model::{
         counted_pod::CountedPod,
         kind::Kind,
+        meta::ResourceVersion,
         pod::PodInfo,
-        snapshot::{ManagedObject, ResourceVersion, object_ref},
+        snapshot::{ManagedObject, object_ref},
         view::View,
     },
     plan::{

@@ -9,7 +9,7 @@ use crate::{
     model::{
         kind::{Kind, ObjectRef},
         lease::{Lease, newest_flags, of_service},
-        snapshot::ResourceVersion,
+        meta::ResourceVersion,
     },
     plan::lease_writes,
     settings::Flags,

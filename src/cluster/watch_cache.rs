@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     api_error::ApiError,
-    model::{kind::Query, snapshot::Known, watched::Watched},
+    model::{kind::Query, known::Known, watched::Watched},
 };
 
 const LIFETIME_PER_WATCH: Duration = Duration::from_secs(90);

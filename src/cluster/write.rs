@@ -11,9 +11,10 @@ use crate::{
     api_error::ApiError,
     model::{
         kind::{Kind, ObjectRef},
+        meta::ResourceVersion,
         pending_write::{PendingWrite, Request},
         secret::Rotation,
-        snapshot::{ResourceVersion, object_ref},
+        snapshot::object_ref,
         view::View,
         workload::WorkloadId,
     },

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use super::{
     entry::{Destination, Entry},
     labels,
-    meta::{Meta, base64, unbase64},
-    snapshot::ResourceVersion,
+    meta::{Meta, ResourceVersion, base64, unbase64},
     target::Target,
     watched::Watched,
 };

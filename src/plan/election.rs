@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{clock::backoff, model::snapshot::ResourceVersion};
+use crate::{clock::backoff, model::meta::ResourceVersion};
 
 /// How long others wait after the last change of the Lease before they take it.
 pub const LEASE_DURATION: Duration = Duration::from_secs(15);

@@ -9,7 +9,7 @@ use crate::model::{
     labels::LabelRights,
     lease::{Lease, PublishedStatus, REPORT, SETTINGS},
     meta,
-    snapshot::ResourceVersion,
+    meta::ResourceVersion,
 };
 
 /// One write that takes or renews the Lease.

@@ -11,8 +11,9 @@ use crate::{
     model::{
         kind::{Kind, ObjectRef},
         labels::MANAGED_BY,
+        meta::ResourceVersion,
         pending_write::PendingWrite,
-        snapshot::{ManagedObject, Origin, ResourceVersion, Unwritable, object_ref},
+        snapshot::{ManagedObject, Origin, Unwritable, object_ref},
         view::View,
     },
     settings::WebhookSpec,
@@ -126,7 +127,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::model::snapshot::Known;
+    use crate::model::known::Known;
 
     fn with_metadata<T: DeserializeOwned>(metadata: Value) -> Known<T> {
         let json = json!({"metadata": metadata, "spec": {}}).to_string();

@@ -3,7 +3,7 @@
 use super::objects::CertificateObjects;
 use crate::{
     clock::{NextWake, rfc3339},
-    model::{certificate::refusal::Refusal, name::NamespacedName, secret::Secret, snapshot::Known},
+    model::{certificate::refusal::Refusal, known::Known, name::NamespacedName, secret::Secret},
     pki::{Pair, Shape},
 };
 

@@ -6,8 +6,8 @@ use super::{issuer, reference, scope::CertificateScope};
 use crate::{
     api_error::ApiError,
     model::{
-        cert_manager::CertManagerObject, certificate::spec, name::NamespacedName, secret::Secret,
-        snapshot::Known, target_object::Targets,
+        cert_manager::CertManagerObject, certificate::spec, known::Known, name::NamespacedName,
+        secret::Secret, target_object::Targets,
     },
 };
 

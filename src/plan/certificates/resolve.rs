@@ -13,8 +13,8 @@ use crate::{
     model::{
         cert_manager::CertManagerObject,
         certificate::{refusal::Refusal, spec},
+        known::Known,
         name::NamespacedName,
-        snapshot::Known,
     },
     settings::IssuerRef,
 };

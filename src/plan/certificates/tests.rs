@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::{
-        cert_manager::CertManagerObject, certificate::spec, name::NamespacedName, snapshot::Known,
+        cert_manager::CertManagerObject, certificate::spec, known::Known, name::NamespacedName,
     },
     pki::{Algorithm, KeyEncoding, Shape, Strictness, tests::NOW},
     settings::{CertificateSpec, WebhookSpec},

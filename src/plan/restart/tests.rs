@@ -8,12 +8,14 @@ use super::{planner::RestartActions, restarter::Restarter};
 use crate::{
     clock::{Now, rfc3339},
     model::{
+        known::Known,
         pod::PodInfo,
         pod_report::PodReport,
         problem::Cause,
         report::Report,
-        snapshot::{Known, ServingSecret},
-        view::{View, WatchedObjects, project},
+        snapshot::ServingSecret,
+        view::{View, project},
+        watched_objects::WatchedObjects,
     },
     pki::{
         Pair,

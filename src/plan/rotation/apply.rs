@@ -16,7 +16,8 @@ use crate::{
     clock::{NextWake, Now, backoff},
     model::{
         counted_pod::CountedPod,
-        snapshot::{ManagedObject, ResourceVersion, Snapshot},
+        meta::ResourceVersion,
+        snapshot::{ManagedObject, Snapshot},
     },
     settings::WebhookSpec,
 };

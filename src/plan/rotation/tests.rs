@@ -15,11 +15,10 @@ use crate::{
     model::{
         counted_pod::CountedPod,
         entry::{Destination, Entry},
+        known::Known,
+        meta::ResourceVersion,
         problem::Cause,
-        snapshot::{
-            Ca, CaList, CaSecret, Known, ManagedObject, Origin, ResourceVersion, ServingSecret,
-            Snapshot,
-        },
+        snapshot::{Ca, CaList, CaSecret, ManagedObject, Origin, ServingSecret, Snapshot},
         target::Target,
     },
     pki::{

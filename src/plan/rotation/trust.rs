@@ -3,7 +3,7 @@
 
 use super::{awaited::Awaited, ca_state::CaState, planner::Planner};
 use crate::{
-    model::{entry::Since, snapshot::Known, target::TargetSlot},
+    model::{entry::Since, known::Known, target::TargetSlot},
     pki::{Author, Cert},
     settings::TargetId,
 };

@@ -7,7 +7,7 @@ use std::{
 
 use super::annotations::{annotated_flags, published_flags};
 use crate::{
-    model::{pod::PodInfo, secret::Secret, service::Service, snapshot::Known},
+    model::{known::Known, pod::PodInfo, secret::Secret, service::Service},
     settings::{Flags, check_secret, flags},
 };
 

@@ -4,8 +4,8 @@ use super::{annotations::PREFIX, labelled::LabelledService};
 use crate::{
     model::{
         json::tls_files,
+        known::Known,
         problem::{Cause, Problem},
-        snapshot::Known,
     },
     text::list_first_few,
 };

@@ -10,11 +10,11 @@ use super::{
 };
 use crate::{
     model::{
+        known::Known,
         rbac::{
             RbacRule, allows, for_certificates, for_controller, for_served_certificates,
             for_served_namespace,
         },
-        snapshot::Known,
     },
     settings::{Flags, Signer, WebhookSpec},
 };
