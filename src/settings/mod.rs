@@ -41,7 +41,7 @@ mod value;
 pub use certificate::{CA_SECRET_SUFFIX, CertificateSpec, IssuerRef, Schedule};
 pub use check::{check_label, check_secret, is_subdomain};
 pub use delivery::Delivery;
-pub use flag::{Declared, Defaulted, Description, Flags, Optional, Repeated, counts_as_unset};
+pub use flag::{Declared, Description, Flags, counts_as_unset};
 pub use mode::{Owner, Runner, Signer, SignerFlags};
 pub use options::ReplicaOptions;
 pub use rules::{Adoption, CaRetirement, LeafRule, PodReporter, ReportStore, Rules};
