@@ -33,7 +33,10 @@ impl Resolver {
 
     /// Returns this resolver for a server to use, and marks it as in use.
     pub fn share_with_server(self: &Arc<Self>) -> Arc<dyn ResolvesServerCert> {
-        crate::runtime::channel::publish(&self.in_use, true);
+        let was_in_use = *self.in_use.borrow();
+        if !was_in_use {
+            self.in_use.send_replace(true);
+        }
         self.clone()
     }
 
