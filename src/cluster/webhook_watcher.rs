@@ -357,11 +357,10 @@ fn read_assigned(objects: &AssignedObjects, inputs: &mut WatchedObjects) {
     inputs.service = services.next().map_or(Known::Absent, Known::Present);
     inputs.shared = services.collect();
     inputs.certificate.clone_from(&objects.certificate);
-    for (id, (target, watch_error)) in &objects.targets {
-        let target = Known::Present(target.clone());
-        inputs
-            .targets
-            .insert(id.clone(), (target, watch_error.clone()));
+    for (id, target) in &objects.targets {
+        let object = Known::Present(target.object.clone());
+        let watch_error = target.watch_error.clone();
+        inputs.targets.insert(id.clone(), (object, watch_error));
     }
 }
 

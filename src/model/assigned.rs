@@ -1,14 +1,10 @@
 //! The objects that the controller assigns to one webhook, out of all that it watches.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use super::{
-    cert_manager::CertManagerObject,
-    family::Family,
-    service::Service,
-    target_object::{TargetObject, Targets},
+    cert_manager::CertManagerObject, family::Family, service::Service, target_object::Targets,
 };
-use crate::{api_error::ApiError, settings::TargetId};
 
 /// The objects that concern one webhook. The controller watches the cluster once, and gives each
 /// webhook only these, so that a change wakes only the webhooks that it affects.
@@ -16,10 +12,8 @@ use crate::{api_error::ApiError, settings::TargetId};
 pub struct AssignedObjects {
     /// The Services that serve the leaf. A labelled Service comes before those that share its leaf.
     pub services: Vec<Arc<Service>>,
-    // SHIM: the type becomes `Targets`.
-    pub targets: BTreeMap<TargetId, (Arc<TargetObject>, Option<ApiError>)>,
-    // SHIM: the type becomes `Option<AssignedCertificate>`.
-    pub certificate: Option<(Arc<CertManagerObject>, Arc<Family>)>,
+    pub targets: Targets,
+    pub certificate: Option<AssignedCertificate>,
 }
 
 /// The cert-manager Certificate that a leaf is issued for.
@@ -36,12 +30,6 @@ impl AssignedObjects {
         targets: Targets,
         certificate: Option<AssignedCertificate>,
     ) -> Self {
-        // SHIM: both conversions go with the tuples.
-        let targets = targets
-            .into_iter()
-            .map(|(id, target)| (id, (target.object, target.watch_error)))
-            .collect();
-        let certificate = certificate.map(|assigned| (assigned.resource, assigned.family));
         Self {
             services,
             targets,
@@ -64,7 +52,9 @@ impl AssignedObjects {
 
     fn has_same_certificate(&self, other: &Self) -> bool {
         match (&self.certificate, &other.certificate) {
-            (Some(left), Some(right)) => Arc::ptr_eq(&left.0, &right.0) && left.1 == right.1,
+            (Some(left), Some(right)) => {
+                Arc::ptr_eq(&left.resource, &right.resource) && left.family == right.family
+            }
             (None, None) => true,
             _ => false,
         }
@@ -73,6 +63,8 @@ impl AssignedObjects {
     fn has_same_targets(&self, other: &Self) -> bool {
         let mut pairs = self.targets.values().zip(other.targets.values());
         self.targets.keys().eq(other.targets.keys())
-            && pairs.all(|(left, right)| left.0.is_same_as(&right.0) && left.1 == right.1)
+            && pairs.all(|(left, right)| {
+                left.object.is_same_as(&right.object) && left.watch_error == right.watch_error
+            })
     }
 }

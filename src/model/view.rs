@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
 use super::{
+    assigned::AssignedCertificate,
     cert_manager::CertManagerObject,
     consent,
     entry::Destination,
@@ -90,7 +91,7 @@ pub fn project(
         shared: objects.shared,
         consent_problems,
         report_store: spec.rules().report_store,
-        certificate: objects.certificate.map(|(resource, _family)| resource),
+        certificate: objects.certificate.map(|assigned| assigned.resource),
         counted_pods: Vec::new(),
         owner_reference,
         own_pod: objects.own_pod,
@@ -245,7 +246,7 @@ fn snapshot_without_pods(
     let serving = &objects.serving;
     let user_ca = &objects.user_ca;
     if let Some(certificate) = spec.owner.certificate()
-        && let Some((resource, family)) = &objects.certificate
+        && let Some(AssignedCertificate { resource, family }) = &objects.certificate
     {
         let is_self_signed = spec.signer.user_ca_secret().is_none();
         snapshot.serving =

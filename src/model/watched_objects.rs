@@ -3,8 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    cert_manager::CertManagerObject,
-    family::Family,
+    assigned::AssignedCertificate,
     kind::Kind,
     known::Known,
     lease::Lease,
@@ -45,7 +44,7 @@ pub struct WatchedObjects {
     /// How many watches have given neither a first list nor an error.
     pub unanswered: usize,
     /// The Certificate that owns the serving Secret, if one does, with its family.
-    pub certificate: Option<(Arc<CertManagerObject>, Arc<Family>)>,
+    pub certificate: Option<AssignedCertificate>,
 }
 
 /// A watch that is failing.
