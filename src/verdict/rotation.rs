@@ -5,9 +5,10 @@ use crate::{
     model::{
         counted_pod::CountedPod,
         kind::Kind,
+        meta::ResourceVersion,
         pod::PodInfo,
         secret::Rotation,
-        snapshot::{CaRequest, Origin, ResourceVersion},
+        snapshot::{CaRequest, Origin},
         view::View,
     },
     pki::Cert,

@@ -6,9 +6,10 @@ use super::readiness;
 use crate::{
     clock::{NextWake, Now, Unix, rfc3339, seconds},
     model::{
+        known::Known,
         problem::{Cause, Problem},
         report::{Condition, NotReady, Report},
-        snapshot::{Known, Origin, Snapshot},
+        snapshot::{Origin, Snapshot},
         target::TargetSlot,
         view::View,
     },

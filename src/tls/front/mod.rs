@@ -19,7 +19,7 @@ use tokio::{net::TcpListener, time::timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use crate::net::{self, Occasional};
+use crate::net::{self, WarningThrottle};
 
 /// While a limit is reached, how often the front looks for a connection to evict.
 const EVICTION_RETRY: Duration = Duration::from_millis(5);
@@ -36,7 +36,7 @@ pub async fn serve(
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     let acceptor = TlsAcceptor::from(Arc::new(config));
     let mut connections = OpenConnections::new();
-    let mut warnings = Occasional::default();
+    let mut warnings = WarningThrottle::default();
     while let Some(stream) = stop.run_until_cancelled(net::accept(&listener)).await {
         wait_for_room(&mut connections, &mut warnings).await;
         let acceptor = acceptor.clone();
@@ -53,7 +53,7 @@ pub async fn serve(
 }
 
 /// Returns once the limits allow another connection, evicting silent ones if necessary.
-async fn wait_for_room(connections: &mut OpenConnections, warnings: &mut Occasional) {
+async fn wait_for_room(connections: &mut OpenConnections, warnings: &mut WarningThrottle) {
     loop {
         connections.forget_closed();
         let Some(limit) = connections.reached_limit() else {
