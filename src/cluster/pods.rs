@@ -1,5 +1,7 @@
 //! Annotating Pods, which also wakes their kubelets.
 
+use serde_json::{Value, json};
+
 use super::api::Api;
 use crate::{
     api_error::ApiError,
@@ -7,55 +9,67 @@ use crate::{
         kind::{Kind, ObjectRef},
         meta::{FORMAT, FORMAT_KEY},
         pod::PodInfo,
-        pod_report::{PodReport, PodUpdate, SERVES, StoredReport, WAKE, encode},
+        pod_report::{PodUpdate, SERVES, StoredReport, WAKE, encode},
     },
 };
-use serde_json::json;
 
-pub async fn annotate(api: &Api, pod: &ObjectRef, annotation: &PodUpdate) -> Result<(), ApiError> {
-    let PodReport {
-        owner,
-        secret,
-        serves,
-        details: claims,
-    } = annotation.report.clone();
-    let stored = StoredReport {
-        owner,
-        secret,
-        serves: serves.as_ref().map(encode),
-        claims,
-    };
-    let mut annotations =
-        json!({FORMAT_KEY: FORMAT, annotation.report.key(): json!(stored).to_string()});
-    if annotation.wake {
-        annotations[WAKE] = wake_value().into();
-    }
-    if annotation.writes_legacy_annotation && stored.serves.is_some() && !stored.claims.is_partial {
-        annotations[SERVES] = stored.serves.into();
-    }
-    // Unconditional: each key has one writer, and the kubelet changes the Pod's version all the time.
-    api.patch(pod, json!({"metadata": {"annotations": annotations}}))
-        .await
-        .map(drop)
+/// Writes a report to a Pod, and wakes its kubelet if the update says so.
+pub async fn annotate(api: &Api, pod: &ObjectRef, update: &PodUpdate) -> Result<(), ApiError> {
+    // The patch names no version, because each key has one writer and the kubelet changes the
+    // Pod's version all the time.
+    let patch = json!({"metadata": {"annotations": annotations_for(update)}});
+    api.patch(pod, patch).await?;
+    Ok(())
 }
 
-/// Wakes the kubelet for each Pod that mounts the Secret. One that cannot be woken holds up no other.
+/// Wakes the kubelet for each Pod that mounts the Secret.
+///
+/// A Pod that cannot be woken holds up no other. The last such error is returned.
 pub async fn wake_all(api: &Api, namespace: &str, secret: &str) -> Result<(), ApiError> {
-    let mounting = |pod: PodInfo| {
-        (pod.mounts(secret) && pod.may_serve && pod.termination.is_none()).then_some(pod.name)
+    let name_if_mounting = |pod: PodInfo| {
+        let needs_wake = pod.mounts(secret) && pod.may_serve && pod.termination.is_none();
+        needs_wake.then_some(pod.name)
     };
+    let query = Kind::POD.within(namespace);
+    let names = api.list(&query, name_if_mounting).await?;
+
     let mut result = Ok(());
-    for name in api.list(&Kind::POD.within(namespace), mounting).await? {
+    for name in names {
+        let pod = Kind::POD.named(namespace, &name);
         let patch = json!({"metadata": {"annotations": {WAKE: wake_value()}}});
-        if let Err(fault) = api.patch(&Kind::POD.named(namespace, &name), patch).await
-            && !fault.is_stale_read()
+        if let Err(error) = api.patch(&pod, patch).await
+            && !error.is_stale_read()
         {
-            result = Err(fault);
+            result = Err(error);
         }
     }
     result
 }
 
+/// The annotations that an update sets, as a JSON object.
+fn annotations_for(update: &PodUpdate) -> Value {
+    let report = &update.report;
+    let stored = StoredReport {
+        owner: report.owner.clone(),
+        secret: report.secret.clone(),
+        serves: report.serves.as_ref().map(encode),
+        claims: report.details.clone(),
+    };
+    let mut annotations = json!({FORMAT_KEY: FORMAT, report.key(): json!(stored).to_string()});
+    if update.wake {
+        annotations[WAKE] = wake_value().into();
+    }
+    // The annotation of release `da3bfa1` cannot say that only some workers serve the chain.
+    if update.writes_legacy_annotation
+        && !report.details.is_partial
+        && let Some(chain) = stored.serves
+    {
+        annotations[SERVES] = chain.into();
+    }
+    annotations
+}
+
+/// A random value, because only a change of the annotation wakes the kubelet.
 fn wake_value() -> String {
     format!("{:016x}", fastrand::u64(..))
 }

@@ -292,9 +292,9 @@ impl Node {
         } else {
             None
         };
-        if process.replica.files.as_ref() != mounted_files || process.replica.witnessed != probed {
+        if process.replica.files.as_ref() != mounted_files || process.replica.probed != probed {
             process.replica.files = mounted_files.cloned();
-            process.replica.witnessed = probed;
+            process.replica.probed = probed;
             process.must_decide = true;
         }
         if let Some(actions) = process.step(cluster, report.as_slice(), &self.options)? {

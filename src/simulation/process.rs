@@ -29,9 +29,10 @@ use crate::{
     },
     plan::{
         delivery::{
-            handshakes::ServedChains,
-            pod_agent::{PodAgent, ProbeResult},
-            replica::{DeliveryContext, OwnPod, Replica, ReplicaActions},
+            context::{DeliveryContext, PodState},
+            handshakes::{ProbeFailure, ProbeResult, ServedChains},
+            pod_agent::PodAgent,
+            replica::{Replica, ReplicaActions},
         },
         election::{Election, LEASE_DURATION, LeaseRecord},
         rotation,
@@ -115,7 +116,7 @@ impl Process {
             .collect();
         // The jitter is fixed, so that a history can be replayed.
         let mut replica = Replica::new(0.5);
-        replica.ends_tls = !kind.sidecar;
+        replica.terminates_tls = !kind.sidecar;
         Self {
             election: Election::new(identity.clone()),
             identity,
@@ -203,7 +204,7 @@ impl Process {
         let now = self.now(cluster);
         let mut actions = self.decide_as_replica(cluster, reports, options);
         if !self.has_writes_in_flight() {
-            let trust_writes = mem::take(&mut actions.trust);
+            let trust_writes = mem::take(&mut actions.add_trust);
             let step = self
                 .replica
                 .trust
@@ -212,7 +213,7 @@ impl Process {
             let retry_at = self.drive_writer(step, WriterRole::Replica, cluster);
             next_wake = next_wake.min(retry_at);
         }
-        self.next_wake = next_wake.min(actions.wake);
+        self.next_wake = next_wake.min(actions.wake_at);
         Ok(Some(actions))
     }
 
@@ -232,10 +233,14 @@ impl Process {
         let agent = term.pod_agents.entry(pod_name).or_default();
         let failure = match probed.latest {
             Some(_) => None,
-            None => Some((WEBHOOK_PORT, io::ErrorKind::ConnectionRefused)),
+            None => Some(ProbeFailure {
+                port: WEBHOOK_PORT,
+                kind: io::ErrorKind::ConnectionRefused,
+            }),
         };
-        agent.sighting = Some(ProbeResult {
-            witnessed: probed,
+        agent.probed = Some(ProbeResult {
+            served: probed,
+            only_on_loopback: false,
             failure,
         });
 
@@ -356,11 +361,11 @@ impl Process {
             context.leader = cluster.leader_spec.as_ref();
         }
         if self.without == Without::FreshReports {
-            self.replica.memory = Default::default();
+            self.replica.ca_memory = Default::default();
         }
         let actions = self.replica.decide(context, Some(ready_pod(reports)));
-        if actions.seize_lease && self.without != Without::Seizing {
-            self.replica.challenger.attempted(now.mono);
+        if actions.take_over_lease && self.without != Without::Seizing {
+            self.replica.takeover.attempted(now.mono);
             self.election.seize(now.mono);
             cluster.lease_seized_at = Some(cluster.tick);
         }
@@ -490,9 +495,9 @@ impl Process {
 }
 
 /// In the model, a Pod with a running process is always ready and never terminating.
-fn ready_pod(reports: &[PodReport]) -> OwnPod<'_> {
-    OwnPod {
-        seen: Some(reports),
+fn ready_pod(reports: &[PodReport]) -> PodState<'_> {
+    PodState {
+        reports: Some(reports),
         ready: true,
         terminating: false,
     }

@@ -1,4 +1,7 @@
-//! The CAs of the leaves that a Pod serves, remembered in case a restore takes them out of the cluster.
+//! Remembers the CAs of the leaves that Pods serve, for the rule "Add missing trust".
+//!
+//! A restore of etcd can take such a CA out of the Secrets and the bundles while its leaf is
+//! still served.
 
 use crate::{
     clock::Unix,
@@ -6,55 +9,68 @@ use crate::{
     pki::{Cert, Chain},
 };
 
-/// Besides those in use. A leaf may be loaded a while after it has left the Secret.
+/// How many leaves are remembered besides those in use. A leaf may be loaded a while after it has
+/// left the Secret.
 const MOST_UNUSED: usize = 8;
 
+/// The leaves that the Secret has held, each with its CA.
 #[derive(Clone, Debug, Default)]
-pub struct Memory {
-    leaves: Vec<Remembered>,
+pub struct CaMemory {
+    /// In the order of first sight.
+    leaves: Vec<RememberedLeaf>,
 }
 
 #[derive(Clone, Debug)]
-struct Remembered {
+struct RememberedLeaf {
     leaf: Cert,
-    issued: Unix,
+    issued_at: Unix,
     anchor: Cert,
 }
 
-impl Memory {
-    /// What every bundle needs: the Secret's CAs, and those of served leaves that are newer than the Secret's.
+impl CaMemory {
+    /// The CAs that every bundle needs: the Secret's, and those of the leaves in use that are newer
+    /// than the Secret's leaf.
     ///
-    /// A leaf that is merely old gets no help here, since its CA may have been forced out.
+    /// The CA of an older leaf is left out, because it may have been forced out.
     pub fn cas_to_trust(&mut self, snapshot: &Snapshot, in_use: &[&Chain], now: Unix) -> Vec<Cert> {
         let mut cas = snapshot.cas_of_secret(now);
         let Some(pair) = snapshot.pair() else {
             return cas;
         };
-        let issued = pair.cert().issued_at(snapshot.author());
-        let is_in_use = |leaf: &Cert| in_use.iter().any(|chain| chain.leaf() == leaf);
-        if self.leaves.iter().all(|known| known.leaf != *pair.cert())
-            && let Some(anchor) = snapshot.find_anchor(pair.chain(), now)
-        {
-            if self.leaves.len() >= in_use.len() + MOST_UNUSED
-                && let Some(oldest) = self.leaves.iter().position(|known| !is_in_use(&known.leaf))
-            {
-                self.leaves.remove(oldest);
-            }
-            self.leaves.push(Remembered {
+        let issued_at = pair.cert().issued_at(snapshot.author());
+        let is_known = self.leaves.iter().any(|known| known.leaf == *pair.cert());
+        if !is_known && let Some(anchor) = snapshot.find_anchor(pair.chain(), now) {
+            self.make_room(in_use);
+            self.leaves.push(RememberedLeaf {
                 leaf: pair.cert().clone(),
-                issued,
+                issued_at,
                 anchor: anchor.clone(),
             });
         }
-        for known in self
-            .leaves
-            .iter()
-            .filter(|known| is_in_use(&known.leaf) && known.issued > issued)
-        {
-            if known.anchor.not_after > now && !cas.contains(&known.anchor) {
+
+        for known in &self.leaves {
+            let is_needed = known.is_in(in_use) && known.issued_at > issued_at;
+            if is_needed && known.anchor.not_after > now && !cas.contains(&known.anchor) {
                 cas.push(known.anchor.clone());
             }
         }
         cas
+    }
+
+    /// Forgets the oldest leaf that is not in use, if the memory is full.
+    fn make_room(&mut self, in_use: &[&Chain]) {
+        if self.leaves.len() < in_use.len() + MOST_UNUSED {
+            return;
+        }
+        let oldest_unused = self.leaves.iter().position(|known| !known.is_in(in_use));
+        if let Some(index) = oldest_unused {
+            self.leaves.remove(index);
+        }
+    }
+}
+
+impl RememberedLeaf {
+    fn is_in(&self, chains: &[&Chain]) -> bool {
+        chains.iter().any(|chain| chain.leaf() == &self.leaf)
     }
 }

@@ -1,29 +1,37 @@
-//! What a series of handshakes shows about a whole Pod. One handshake is one worker. No I/O.
+//! What a series of handshakes shows about a whole Pod.
+//!
+//! A webhook may have several worker processes that reload at different times, and one handshake
+//! reaches only one of them. A *proof* is a series that is long enough to have reached them all.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use crate::pki::{Cert, Chain};
 
-/// This many in a row miss one stale worker in sixteen once in 30,000 times.
-const ENOUGH: u32 = 160;
-/// A server may prefer one worker for a moment, so the handshakes are spread over at least a second.
-const SPACING: Duration = Duration::from_millis(6);
-const SPREAD: Duration = Duration::from_secs(1);
-const MOST_LEAVES: usize = 4;
+/// This many handshakes in a row miss one stale worker in sixteen once in 30,000 times.
+const PROOF_HANDSHAKES: u32 = 160;
+/// A server may prefer one worker for a moment, so a proof lasts at least this long.
+const PROOF_DURATION: Duration = Duration::from_secs(1);
+/// The pause between the handshakes of a proof.
+const PROOF_PAUSE: Duration = Duration::from_millis(6);
+/// How many different chains are remembered for one Pod.
+const MOST_CHAINS: usize = 4;
 
+/// Counts the handshakes with one Pod.
 #[derive(Clone, Debug, Default)]
 pub struct HandshakeCounter {
-    pub witnessed: ServedChains,
-    /// Handshakes in a row that showed the latest leaf.
+    pub served: ServedChains,
+    /// How many handshakes in a row have shown the latest chain.
     streak: u32,
     streak_began: Duration,
-    misses: u32,
+    last_failed: bool,
 }
 
+/// The chains that a Pod's workers serve, as far as handshakes have shown.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ServedChains {
     /// Every chain that some worker may still serve, in the order of first sight.
     chains: Vec<Chain>,
+    /// The chain of the last successful handshake.
     pub latest: Option<Chain>,
     /// Enough handshakes have shown `latest` and nothing else.
     pub is_proven: bool,
@@ -31,48 +39,70 @@ pub struct ServedChains {
     workers_differ: bool,
 }
 
+/// What the probes of one Pod have shown so far.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ProbeResult {
+    pub served: ServedChains,
+    /// Why the last probe failed. It is set only while `served` is empty.
+    pub failure: Option<ProbeFailure>,
+    /// The Pod's own address refuses connections, and loopback accepts them.
+    pub only_on_loopback: bool,
+}
+
+/// A port on which no handshake succeeded, and why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProbeFailure {
+    pub port: u16,
+    pub kind: io::ErrorKind,
+}
+
 impl HandshakeCounter {
-    /// Takes the result of one handshake. Returns the pause before the next one, if that must come soon.
-    pub fn count(&mut self, chain: Option<Chain>, now: Duration) -> Option<Duration> {
-        let Some(chain) = chain else {
-            // One lost handshake with a busy webhook must not take its Pod out of the Service.
-            self.misses += 1;
-            if self.misses > 1 {
-                *self = Self {
-                    misses: self.misses,
-                    ..Self::default()
-                };
-            }
-            return None;
-        };
-        self.misses = 0;
-        let witnessed = &mut self.witnessed;
-        let continues = witnessed.latest.as_ref() == Some(&chain);
-        let is_new = !witnessed.chains.contains(&chain);
-        if !continues {
+    /// Counts a handshake that showed `chain`. Returns the pause before the next one, if a proof
+    /// could go on from here.
+    pub fn count(&mut self, chain: Chain, now: Duration) -> Option<Duration> {
+        self.last_failed = false;
+        let served = &mut self.served;
+        let continues_streak = served.latest.as_ref() == Some(&chain);
+        let is_new = !served.chains.contains(&chain);
+        if !continues_streak {
             self.streak = 0;
             self.streak_began = now;
-            witnessed.is_proven = false;
-            witnessed.workers_differ = !is_new;
+            served.is_proven = false;
+            served.workers_differ = !is_new;
         }
         if is_new {
-            witnessed.chains.truncate(MOST_LEAVES - 1);
-            witnessed.chains.push(chain.clone());
+            served.chains.truncate(MOST_CHAINS - 1);
+            served.chains.push(chain.clone());
         }
+
         self.streak = self.streak.saturating_add(1);
-        if self.streak >= ENOUGH && now >= self.streak_began + SPREAD {
-            witnessed.chains = vec![chain.clone()];
-            witnessed.is_proven = true;
-            witnessed.workers_differ = false;
+        if self.streak >= PROOF_HANDSHAKES && now >= self.streak_began + PROOF_DURATION {
+            served.chains = vec![chain.clone()];
+            served.is_proven = true;
+            served.workers_differ = false;
         }
-        witnessed.latest = Some(chain);
-        // Back at a leaf that was seen before: the workers differ, and hurrying would prove nothing.
-        (!witnessed.is_proven && (continues || is_new)).then_some(SPACING)
+        served.latest = Some(chain);
+
+        // If an earlier chain is back, the workers differ, and more handshakes would prove nothing.
+        let is_back = !continues_streak && !is_new;
+        if served.is_proven || is_back {
+            return None;
+        }
+        Some(PROOF_PAUSE)
+    }
+
+    /// Counts a failed handshake. The second in a row clears all that is known.
+    pub fn count_failure(&mut self) {
+        // One lost handshake with a busy webhook must not take its Pod out of the Service.
+        if self.last_failed {
+            *self = Self::default();
+        }
+        self.last_failed = true;
     }
 }
 
 impl ServedChains {
-    /// For a server whose workers are known to serve these.
+    /// The result for a server whose workers are known to serve these chains.
     #[cfg(test)]
     pub fn of(mut chains: Vec<Chain>) -> Self {
         chains.dedup();
@@ -84,7 +114,8 @@ impl ServedChains {
         }
     }
 
-    /// What to report: any other leaf than the Secret's while one may be served, and the Secret's only once proven.
+    /// The chain for the Pod's report. The Secret's leaf is reported only once it is proven, and
+    /// any other leaf for as long as a worker may serve it.
     pub fn to_report(&self, in_secret: Option<&Cert>) -> Option<&Chain> {
         let other = self
             .chains
@@ -97,21 +128,25 @@ impl ServedChains {
         }
     }
 
+    /// Every chain that some worker may still serve.
     pub fn chains(&self) -> &[Chain] {
         &self.chains
     }
 
+    /// Whether the last successful handshake showed `leaf`.
     pub fn last_showed(&self, leaf: &Cert) -> bool {
         self.latest
             .as_ref()
             .is_some_and(|chain| chain.leaf() == leaf)
     }
 
-    /// Every handshake since the first with `leaf` has shown it, though they may be too few yet for a proof.
+    /// Whether every handshake has shown `leaf` since one first did. They may be too few for a
+    /// proof.
     pub fn seems_only(&self, leaf: &Cert) -> bool {
         !self.workers_differ && self.last_showed(leaf)
     }
 
+    /// Whether every worker is proven to serve `leaf`.
     pub fn is_only(&self, leaf: &Cert) -> bool {
         self.is_proven && self.last_showed(leaf)
     }
@@ -122,39 +157,64 @@ mod tests {
     use super::*;
     use crate::pki::tests::{ca, leaf};
 
+    fn new_chain() -> Chain {
+        leaf(&ca()).chain().clone()
+    }
+
     #[test]
     fn one_stale_worker_in_sixteen_keeps_the_old_leaf_in_the_report_until_it_has_reloaded() {
-        let [old, new] = [(); 2].map(|()| leaf(&ca()).chain().clone());
-        let (mut tally, mut random) = (HandshakeCounter::default(), fastrand::Rng::with_seed(1));
-        tally.count(Some(old.clone()), Duration::ZERO);
+        let old = new_chain();
+        let new = new_chain();
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut counter = HandshakeCounter::default();
+        counter.count(old.clone(), Duration::ZERO);
         for turn in 1..5000 {
-            tally.count(
-                Some(if random.u8(..16) == 0 { &old } else { &new }.clone()),
-                SPACING * 2 * turn,
-            );
-            assert_eq!(tally.witnessed.to_report(Some(new.leaf())), Some(&old));
+            let shown = if random.u8(..16) == 0 { &old } else { &new };
+            counter.count(shown.clone(), PROOF_PAUSE * 2 * turn);
+            assert_eq!(counter.served.to_report(Some(new.leaf())), Some(&old));
         }
-        for turn in 5000..5000 + ENOUGH {
-            tally.count(Some(new.clone()), SPACING * 2 * turn);
+
+        for turn in 5000..5000 + PROOF_HANDSHAKES {
+            counter.count(new.clone(), PROOF_PAUSE * 2 * turn);
         }
-        assert_eq!(tally.witnessed.to_report(Some(new.leaf())), Some(&new));
+        assert_eq!(counter.served.to_report(Some(new.leaf())), Some(&new));
     }
 
     #[test]
     fn a_pod_seems_to_have_reloaded_until_an_old_leaf_shows_again() {
-        let [old, new] = [(); 2].map(|()| leaf(&ca()).chain().clone());
-        let mut tally = HandshakeCounter::default();
-        let seems_new = [&old, &new, &new, &old, &new, &new].map(|chain| {
-            tally.count(Some(chain.clone()), Duration::ZERO);
-            tally.witnessed.seems_only(new.leaf())
-        });
+        let old = new_chain();
+        let new = new_chain();
+        let mut counter = HandshakeCounter::default();
+        let mut seems_new = Vec::new();
+        for chain in [&old, &new, &new, &old, &new, &new] {
+            counter.count(chain.clone(), Duration::ZERO);
+            seems_new.push(counter.served.seems_only(new.leaf()));
+        }
         assert_eq!(seems_new, [false, true, true, false, false, false]);
     }
 
     #[test]
     fn handshakes_in_one_instant_prove_nothing() {
-        let (chain, mut tally) = (leaf(&ca()).chain().clone(), HandshakeCounter::default());
-        assert!((0..1000).all(|_| tally.count(Some(chain.clone()), Duration::ZERO).is_some()));
-        assert_eq!(tally.witnessed.to_report(Some(chain.leaf())), None);
+        let chain = new_chain();
+        let mut counter = HandshakeCounter::default();
+        for _ in 0..1000 {
+            let pause = counter.count(chain.clone(), Duration::ZERO);
+            assert!(pause.is_some());
+        }
+        assert_eq!(counter.served.to_report(Some(chain.leaf())), None);
+    }
+
+    #[test]
+    fn only_two_failures_in_a_row_clear_what_is_known() {
+        let chain = new_chain();
+        let mut counter = HandshakeCounter::default();
+        for _ in 0..2 {
+            counter.count(chain.clone(), Duration::ZERO);
+            counter.count_failure();
+            assert!(counter.served.last_showed(chain.leaf()));
+        }
+
+        counter.count_failure();
+        assert_eq!(counter.served, ServedChains::default());
     }
 }

@@ -1,12 +1,31 @@
-//! Delivery.
+//! Which pair a replica serves, what a Pod reports, and when to wake a Pod's kubelet.
+//!
+//! The rules are under "Rules of a replica" in `docs/rotation.md`. There are two entry points:
+//! [`replica::Replica::decide`] for a replica in its own Pod, and [`pod_agent::PodAgent::decide`]
+//! for the controller, which acts from outside for a Pod that has no replica.
+//!
+//! | File | Contents |
+//! |---|---|
+//! | `context` | The inputs of one decision |
+//! | `secret_leaf` | Since when the Secret has held its leaf |
+//! | `startup` | "Wait for a certificate" |
+//! | `load` | "Hold untrusted pairs", and the other checks of a pair |
+//! | `hold` | Why a pair is not loaded yet |
+//! | `handshakes` | What a series of handshakes shows about a Pod |
+//! | `annotator` | "Wake the kubelet" and "Report what is served" |
+//! | `trust`, `ca_memory` | "Add missing trust" |
+//! | `takeover` | "Take over the Lease" |
 
-pub mod annotate;
+pub mod annotator;
 pub mod ca_memory;
+pub mod context;
 pub mod handshakes;
 pub mod hold;
-pub mod load;
+mod load;
 pub mod pod_agent;
 pub mod replica;
+pub mod secret_leaf;
+mod startup;
 pub mod takeover;
 #[cfg(test)]
 mod tests;

@@ -1,94 +1,108 @@
-//! What the controller does from outside for a Pod that has no replica: rules 2, 3 and 6. No I/O.
+//! What the controller does from outside for a Pod that has no replica.
+//!
+//! It follows the rules "Wake the kubelet", "Hold untrusted pairs" and "Report what is served".
 
-use std::time::Duration;
+use std::io::ErrorKind;
 
 use super::{
-    annotate::{Annotator, Observed},
-    handshakes::ServedChains,
-    replica::{DeliveryContext, OwnPod},
+    annotator::{Annotator, ObservedWebhook},
+    context::{DeliveryContext, PodState},
+    handshakes::ProbeResult,
+    load,
+    secret_leaf::SecretLeaf,
 };
 use crate::{
-    model::{counted_pod::Outage, pod_report::PodUpdate},
-    pki::Fingerprint,
+    model::{counted_pod::Outage, pod_report::PodUpdate, snapshot::Origin},
+    pki::Chain,
+    plan::rotation::trust::SettleSkip,
 };
 
-/// The controller cannot see the files, and a webhook may never reload. After these the kubelet's own sync has come.
-const MOST_WAKES: u32 = 8;
 /// A leaf that has been in the Secret for this many seconds has reached every Pod's volume.
 pub const LONGEST_DELIVERY: i64 = 180;
 
+/// The controller cannot see the files, and a webhook may never reload, so wakes need a limit.
+/// After this many, the kubelet's own sync has come.
+const MOST_WAKES: u32 = 8;
+
+/// What the controller knows and remembers of one Pod.
 #[derive(Clone, Debug, Default)]
 pub struct PodAgent {
-    /// `None` until a first handshake has been tried.
-    pub sighting: Option<ProbeResult>,
+    /// `None` until a first handshake has been tried. The caller keeps this current.
+    pub probed: Option<ProbeResult>,
     pub annotator: Annotator,
-    /// The Secret's leaf, and when it was first seen there.
-    offered: Option<(Fingerprint, Duration)>,
-}
-
-/// What handshakes with one Pod have shown.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ProbeResult {
-    pub witnessed: ServedChains,
-    /// The port that fails and why, while nothing is witnessed.
-    pub failure: Option<(u16, std::io::ErrorKind)>,
+    secret_leaf: SecretLeaf,
 }
 
 impl PodAgent {
+    /// The write to the Pod, if one is needed and does no harm.
     pub fn decide(
         &mut self,
-        pod: OwnPod<'_>,
-        situation: &mut DeliveryContext<'_>,
+        pod: PodState<'_>,
+        context: &mut DeliveryContext<'_>,
     ) -> Option<PodUpdate> {
-        let (snapshot, now) = (situation.snapshot, situation.now);
-        let (secret, pair) = (snapshot.serving.get()?, snapshot.pair()?);
-        let leaf = pair.cert();
-        if self
-            .offered
-            .is_none_or(|(offered, _)| offered != leaf.fingerprint)
-        {
-            self.offered = Some((leaf.fingerprint, now.mono));
+        let now = context.now;
+        let secret = context.snapshot.serving.get()?;
+        let next = context.snapshot.pair()?.chain();
+        let leaf = next.leaf();
+        if self.secret_leaf.observe(leaf, now.mono) {
             self.annotator.restart_waking(now.mono);
         }
-        let ProbeResult { witnessed, failure } = self.sighting.as_ref()?;
-        let behind = witnessed.chains().iter().find(|chain| chain.leaf() != leaf);
-        let mut needs_files =
-            witnessed.latest.is_none() && now.wall < secret.written_at + LONGEST_DELIVERY;
-        if let Some(present) = behind {
-            // Any annotation wakes the kubelet, and the webhook would load what it brings.
-            let offered = self.offered.map(|(_, moment)| moment);
-            situation
-                .in_date(leaf)
-                .and_then(|()| situation.may_move(present, pair.chain(), offered))
-                .ok()?;
-            // A worker that serves the leaf has read it from the volume, however long the proof still takes.
-            needs_files = !witnessed.last_showed(leaf);
-        } else if witnessed.latest.is_none() && !situation.is_settled_everywhere(pair.chain()) {
-            return None;
-        }
-        let wake = needs_files
-            && !pod.terminating
-            && self.annotator.wakes < MOST_WAKES
-            && situation.next_wake.has_passed(self.annotator.wake_at);
-        // Silence may be a NetworkPolicy that API servers get past. A refusal or a broken handshake would meet them too.
-        let outage = failure
-            .filter(|(_, kind)| !is_silence(*kind))
-            .map(|_| Outage::NoHandshake);
-        let observed = Observed {
-            serves: witnessed.to_report(Some(leaf)),
-            is_whole: witnessed.is_proven,
-            outage,
-            is_witness: true,
-            is_out_of_reach: failure.is_some(),
+
+        // Any annotation wakes the kubelet, and the webhook would load the new files. So nothing
+        // is written while they could do harm.
+        let probed = self.probed.as_ref()?;
+        let served = &probed.served;
+        let stale_chain = served.chains().iter().find(|chain| chain.leaf() != leaf);
+        let needs_files = if let Some(present) = stale_chain {
+            if !load::may_switch(present, next, &self.secret_leaf, context) {
+                return None;
+            }
+            // A worker that serves the leaf has read it from the volume, even if the proof is not
+            // complete.
+            !served.last_showed(leaf)
+        } else if served.latest.is_none() {
+            if !is_safe_for_any_pod(next, context) {
+                return None;
+            }
+            now.wall < secret.written_at + LONGEST_DELIVERY
+        } else {
+            false
         };
-        self.annotator.write(wake, pod, observed, situation)
+        let wake = needs_files
+            && self.annotator.wakes() < MOST_WAKES
+            && self.annotator.may_wake(pod, &mut context.next_wake);
+
+        let observed = ObservedWebhook {
+            serves: served.to_report(Some(leaf)),
+            is_proven: served.is_proven,
+            outage: outage(probed),
+            can_observe: true,
+            is_unreachable: probed.failure.is_some(),
+        };
+        self.annotator.next_update(wake, pod, &observed, context)
     }
 }
 
-fn is_silence(kind: std::io::ErrorKind) -> bool {
-    use std::io::ErrorKind::{HostUnreachable, NetworkUnreachable, PermissionDenied, TimedOut};
-    matches!(
-        kind,
-        TimedOut | HostUnreachable | NetworkUnreachable | PermissionDenied
-    )
+/// Whether a Pod of which nothing is known could load the Secret's chain without harm.
+fn is_safe_for_any_pod(chain: &Chain, context: &mut DeliveryContext<'_>) -> bool {
+    let snapshot = context.snapshot;
+    // certkeel's own leaves follow the rule "Trust first". Another issuer's may not.
+    if snapshot.origin() != Origin::Foreign {
+        return true;
+    }
+    snapshot
+        .present_targets()
+        .all(|(_, target)| load::has_settled(target, chain, SettleSkip::IfAlreadyThere, context))
+}
+
+/// The outage that a failed probe shows, if an API server would meet the same failure.
+fn outage(probed: &ProbeResult) -> Option<Outage> {
+    match probed.failure?.kind {
+        // These may come from a NetworkPolicy that lets API servers through.
+        ErrorKind::TimedOut
+        | ErrorKind::HostUnreachable
+        | ErrorKind::NetworkUnreachable
+        | ErrorKind::PermissionDenied => None,
+        _ => Some(Outage::NoHandshake),
+    }
 }

@@ -1,87 +1,59 @@
-//! A replica's state, and its decisions put together. No I/O.
+//! A replica's state, and what it does next for its own Pod.
 
 use std::time::Duration;
 
 use super::{
-    annotate::Annotator, ca_memory::Memory, handshakes::ServedChains, hold::Hold,
-    takeover::Challenger, trust::TrustKeeper,
+    annotator::{Annotator, ObservedWebhook},
+    ca_memory::CaMemory,
+    context::{DeliveryContext, PodState},
+    handshakes::ServedChains,
+    hold::Hold,
+    load,
+    secret_leaf::SecretLeaf,
+    startup,
+    takeover::Takeover,
+    trust::TrustKeeper,
 };
 use crate::{
-    clock::{NextWake, Now},
-    model::{
-        counted_pod::Outage,
-        pod_report::{PodReport, PodUpdate},
-        snapshot::Snapshot,
-    },
-    pki::{Cert, Chain, Fingerprint, Pair},
+    model::{counted_pod::Outage, pod_report::PodUpdate},
+    pki::{Chain, Pair},
     plan::rotation::action::Action,
-    settings::{ReplicaOptions, WebhookSpec},
 };
 
+/// What a replica knows and remembers. The caller keeps the first five fields current.
 #[derive(Clone, Debug, Default)]
 pub struct Replica {
     /// The pair in the mounted directory, if there is a good one.
     pub files: Option<Pair>,
     /// The pair in use. Startup has passed once there is one.
     pub loaded: Option<Pair>,
-    /// What the handshakes with `--verify-port` showed.
-    pub witnessed: ServedChains,
+    /// What the handshakes with `--verify-port` have shown.
+    pub probed: ServedChains,
     pub outage: Option<Outage>,
-    /// This process serves `loaded` itself, as the front does, and a library whose resolver is in use.
-    pub ends_tls: bool,
+    /// This process serves `loaded` itself, as a front or a library whose resolver is in use.
+    pub terminates_tls: bool,
+    pub secret_leaf: SecretLeaf,
     pub annotator: Annotator,
     pub trust: TrustKeeper,
-    pub challenger: Challenger,
-    pub memory: Memory,
-    /// The Secret's leaf, and when it was first seen there.
-    offered: Option<(Fingerprint, Duration)>,
+    pub ca_memory: CaMemory,
+    pub takeover: Takeover,
 }
 
-/// This replica's Pod. Its reports are `None` while it cannot be watched.
-#[derive(Clone, Copy, Debug)]
-pub struct OwnPod<'a> {
-    pub seen: Option<&'a [PodReport]>,
-    pub ready: bool,
-    pub terminating: bool,
-}
-
+/// What a replica should do now.
 #[derive(Clone, Debug, Default)]
 pub struct ReplicaActions {
+    /// A new pair to take into use.
     pub load: Option<Pair>,
-    pub annotate: Option<PodUpdate>,
-    pub trust: Vec<Action>,
-    pub seize_lease: bool,
+    /// Why no new pair is taken into use, if the replica waits for one.
     pub hold: Option<Hold>,
-    pub wake: Duration,
-}
-
-/// The inputs of one decision.
-pub struct DeliveryContext<'a> {
-    pub snapshot: &'a Snapshot,
-    pub spec: &'a WebhookSpec,
-    pub options: &'a ReplicaOptions,
-    /// What the Lease's holder runs with, if that is another process.
-    pub leader: Option<&'a WebhookSpec>,
-    pub now: Now,
-    pub next_wake: NextWake,
-}
-
-impl<'a> DeliveryContext<'a> {
-    pub fn new(
-        snapshot: &'a Snapshot,
-        spec: &'a WebhookSpec,
-        options: &'a ReplicaOptions,
-        now: Now,
-    ) -> Self {
-        Self {
-            snapshot,
-            spec,
-            options,
-            leader: None,
-            now,
-            next_wake: NextWake::new(now),
-        }
-    }
+    /// A write to the replica's own Pod.
+    pub annotate: Option<PodUpdate>,
+    /// The writes of the rule "Add missing trust".
+    pub add_trust: Vec<Action>,
+    /// The rule "Take over the Lease" applies.
+    pub take_over_lease: bool,
+    /// When to decide again, on the monotonic clock.
+    pub wake_at: Duration,
 }
 
 impl Replica {
@@ -93,62 +65,135 @@ impl Replica {
         }
     }
 
+    /// Decides what to do now. `pod` is `None` if this replica runs in no Pod.
     pub fn decide(
         &mut self,
-        mut situation: DeliveryContext<'_>,
-        pod: Option<OwnPod<'_>>,
+        mut context: DeliveryContext<'_>,
+        pod: Option<PodState<'_>>,
     ) -> ReplicaActions {
-        if let Some(leaf) = situation.snapshot.leaf()
-            && self.offered_at(leaf).is_none()
+        let now = context.now.mono;
+        if let Some(leaf) = context.snapshot.leaf()
+            && self.secret_leaf.observe(leaf, now)
         {
-            self.offered = Some((leaf.fingerprint, situation.now.mono));
-            self.annotator.restart_waking(situation.now.mono);
+            self.annotator.restart_waking(now);
         }
-        let mut orders = ReplicaActions::default();
-        match self.next_pair(&mut situation) {
-            Ok(pair) => orders.load = pair,
-            Err(hold) => orders.hold = Some(hold),
+
+        let mut actions = ReplicaActions::default();
+        match self.next_pair(&mut context) {
+            Ok(pair) => actions.load = pair,
+            Err(hold) => actions.hold = Some(hold),
         }
-        orders.annotate = pod.and_then(|pod| self.annotation(pod, &mut situation));
-        let DeliveryContext {
-            snapshot,
-            spec,
-            leader,
-            now,
-            ..
-        } = situation;
-        let in_use: Vec<&Chain> = self
-            .loaded
-            .iter()
-            .map(Pair::chain)
-            .chain(self.witnessed.chains())
-            .collect();
-        let cas = self.memory.cas_to_trust(snapshot, &in_use, now.wall);
-        orders.seize_lease =
-            self.challenger
-                .is_due(snapshot, spec, leader, now, &mut situation.next_wake);
-        orders.trust = self
-            .trust
-            .missing(snapshot, &cas, now, &mut situation.next_wake);
-        orders.wake = situation.next_wake.at();
-        orders
+        if let Some(pod) = pod {
+            actions.annotate = self.pod_update(pod, &mut context);
+        }
+        actions.take_over_lease = self.takeover.is_due(&mut context);
+        actions.add_trust = self.missing_trust(&mut context);
+        actions.wake_at = context.next_wake.at();
+        actions
     }
 
-    /// Rule 6: what is known to be served, which is not always what was delivered.
-    pub fn served(&self, situation: &DeliveryContext<'_>) -> Option<&Chain> {
+    /// The pair to load now, if there is a new one.
+    fn next_pair(&self, context: &mut DeliveryContext<'_>) -> Result<Option<Pair>, Hold> {
+        let in_secret = context.snapshot.pair();
+        let is_mounted = context.options.is_mounted();
+        let delivered = if is_mounted {
+            self.files.as_ref()
+        } else {
+            in_secret
+        };
+
+        let Some(present) = &self.loaded else {
+            let Some(first) = delivered else {
+                return Err(startup::why_no_pair(context));
+            };
+            let history = &self.trust.writer.history;
+            startup::check_first_pair(first, &self.secret_leaf, history, context)?;
+            return Ok(Some(first.clone()));
+        };
+
+        let Some(next) = delivered else {
+            return Ok(None);
+        };
+        if next == present {
+            return Ok(None);
+        }
+        load::check_validity(next.cert(), context)?;
+        if is_mounted && !self.terminates_tls {
+            // The webhook reads the volume itself, so there is nothing left to decide.
+            return Ok(Some(next.clone()));
+        }
+        // A kubelet can fall back to an old copy of the Secret, whose CA may be retired already.
+        let is_older = next.cert().not_before < present.cert().not_before;
+        if is_older && in_secret != Some(next) {
+            return Ok(None);
+        }
+        load::check_switch(present.chain(), next.chain(), &self.secret_leaf, context)?;
+        Ok(Some(next.clone()))
+    }
+
+    /// The write to this replica's Pod, if one is needed and does no harm.
+    fn pod_update(
+        &self,
+        pod: PodState<'_>,
+        context: &mut DeliveryContext<'_>,
+    ) -> Option<PodUpdate> {
+        let mut wake = false;
+        if let Some(next) = context.snapshot.pair()
+            && context.options.is_mounted()
+            && self.files.as_ref() != Some(next)
+            && load::check_validity(next.cert(), context).is_ok()
+        {
+            if self.may_fetch(next, context) {
+                wake = self.annotator.may_wake(pod, &mut context.next_wake);
+            } else if !self.terminates_tls {
+                // Any annotation wakes the kubelet, and the webhook would load the new files.
+                return None;
+            }
+        }
+
+        let probes = context.options.verify_port.is_some();
+        let observed = ObservedWebhook {
+            serves: self.chain_to_report(context),
+            is_proven: !probes || self.probed.is_proven,
+            outage: self.outage,
+            can_observe: probes || self.terminates_tls,
+            is_unreachable: false,
+        };
+        self.annotator.next_update(wake, pod, &observed, context)
+    }
+
+    /// Whether `next` may replace the pair that the Pod has now.
+    fn may_fetch(&self, next: &Pair, context: &mut DeliveryContext<'_>) -> bool {
+        let Some(present) = self.loaded.as_ref().or(self.files.as_ref()) else {
+            return true;
+        };
+        load::check_switch(present.chain(), next.chain(), &self.secret_leaf, context).is_ok()
+    }
+
+    /// The rule "Report what is served". That is not always the pair that was delivered.
+    fn chain_to_report(&self, context: &DeliveryContext<'_>) -> Option<&Chain> {
         let loaded = self.loaded.as_ref()?;
-        if situation.options.verify_port.is_some() {
-            self.witnessed.to_report(situation.snapshot.leaf())
-        } else if self.ends_tls {
+        if context.options.verify_port.is_some() {
+            self.probed.to_report(context.snapshot.leaf())
+        } else if self.terminates_tls {
             Some(loaded.chain())
         } else {
             None
         }
     }
 
-    /// When this leaf was first seen in the Secret.
-    pub fn offered_at(&self, leaf: &Cert) -> Option<Duration> {
-        let (offered, moment) = self.offered?;
-        (offered == leaf.fingerprint).then_some(moment)
+    /// The writes of the rule "Add missing trust" that are due.
+    fn missing_trust(&mut self, context: &mut DeliveryContext<'_>) -> Vec<Action> {
+        let mut in_use: Vec<&Chain> = Vec::new();
+        if let Some(loaded) = &self.loaded {
+            in_use.push(loaded.chain());
+        }
+        in_use.extend(self.probed.chains());
+
+        let snapshot = context.snapshot;
+        let now = context.now;
+        let cas = self.ca_memory.cas_to_trust(snapshot, &in_use, now.wall);
+        self.trust
+            .missing(snapshot, &cas, now, &mut context.next_wake)
     }
 }
