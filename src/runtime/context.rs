@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{election::Candidate, health::Health};
+use super::{announcer::Announcer, election::Candidate, metrics::Metrics, state::SharedState};
 use crate::{
     cluster::{
         api::Api,
@@ -12,18 +12,23 @@ use crate::{
     settings::WebhookSpec,
 };
 
+/// Handles to everything that a task of one webhook needs. A clone shares them.
 #[derive(Clone)]
 pub struct Context {
     pub spec: Arc<WebhookSpec>,
     pub watcher: Arc<WebhookWatcher>,
-    pub health: Arc<Health>,
-    // These two belong to the process.
+    pub state: Arc<SharedState>,
+    pub announcer: Arc<Announcer>,
+    pub metrics: Arc<Metrics>,
+    /// All webhooks of a process share the connection.
     pub api: Arc<Api>,
+    /// All webhooks of a process share its Lease.
     pub candidate: Arc<Candidate>,
 }
 
 impl Context {
-    pub fn driver<'a>(
+    /// An executor that asks `may_write` before each write, and calls `on_written` after it.
+    pub fn executor<'a>(
         &'a self,
         may_write: &'a (dyn Fn() -> bool + Sync),
         on_written: &'a (dyn Fn(Written<'_>) + Sync),

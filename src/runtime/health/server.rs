@@ -1,165 +1,112 @@
-//! The HTTP server for the probes, `/metrics` and `/status`.
+//! The HTTP server of the health port.
 
 use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
-use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
+use http::{HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus_client::registry::Registry;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::{
     net::{TcpListener, TcpStream},
     task::{AbortHandle, JoinSet},
     time::timeout,
 };
 
-use super::Health;
-use crate::{clock::rfc3339, cluster::api::Api, net};
+use crate::{net, runtime::metrics::encode_together};
 
-const MOST_CONNECTIONS: usize = 64;
-/// Covers both a slow request and an idle connection.
+const MAX_CONNECTIONS: usize = 64;
+const MAX_REQUEST_BYTES: usize = 16 * 1024;
+/// This ends both a slow request and an idle connection.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
-/// Ends a client that never reads its answers.
-const LONGEST_CONNECTION: Duration = Duration::from_secs(60);
-/// Just under the kubelet's default probe timeout. Holding the probe saves a Pod a whole probe period.
-const STARTUP_HOLD: Duration = Duration::from_millis(800);
+/// This ends a client that never reads its responses.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
+
+const JSON: &str = "application/json";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// What a health port shows.
+/// What a health port shows. The error of a probe says why it fails.
 pub trait HealthEndpoints: Send + Sync + 'static {
+    /// `/livez`
     fn live(&self) -> Result<(), String>;
+    /// `/readyz`
     fn ready(&self) -> Result<(), String>;
-    /// It may wait a moment for a start that is about to happen.
+    /// `/startupz`, which may wait a moment for a start that is about to happen.
     fn started(&self) -> impl Future<Output = Result<(), String>> + Send;
+    /// `/metrics`
     fn metrics(&self) -> Vec<Registry>;
+    /// `/status`
     fn status(&self) -> Value;
 }
 
-/// That of a replica.
-pub struct Endpoints {
-    pub health: Arc<Health>,
-    pub api: Arc<Api>,
-    pub identity: String,
-}
-
-/// It never ends.
-pub async fn serve(listener: TcpListener, site: Arc<impl HealthEndpoints>) {
-    let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
+/// Serves the health port. It never returns.
+pub async fn serve(listener: TcpListener, endpoints: Arc<impl HealthEndpoints>) {
+    let mut tasks = JoinSet::new();
+    let mut connections = VecDeque::<AbortHandle>::new();
     loop {
         let stream = net::accept(&listener).await;
+
+        // A `JoinSet` keeps the result of each finished task until it is joined.
         while tasks.try_join_next().is_some() {}
-        open.retain(|connection| !connection.is_finished());
-        // The oldest connection makes room, so that slow clients cannot lock a probe out.
-        if open.len() >= MOST_CONNECTIONS {
-            open.pop_front().iter().for_each(AbortHandle::abort);
+        connections.retain(|connection| !connection.is_finished());
+
+        // The oldest connection makes room, so that slow clients cannot lock the kubelet out.
+        if connections.len() >= MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
         }
-        open.push_back(tasks.spawn(converse(stream, site.clone())));
+        let connection = tasks.spawn(serve_connection(stream, endpoints.clone()));
+        connections.push_back(connection);
+
+        // Let this connection be served before a flood of later ones can push it out.
         tokio::task::yield_now().await;
     }
 }
 
-async fn converse(stream: TcpStream, site: Arc<impl HealthEndpoints>) {
-    let service =
-        service_fn(|request| async { Ok::<_, Infallible>(answer(request, &*site).await) });
-    let mut builder = http1::Builder::new();
-    builder
+async fn serve_connection(stream: TcpStream, endpoints: Arc<impl HealthEndpoints>) {
+    let service = service_fn(|request| async {
+        let response = route(request, &*endpoints).await;
+        Ok::<_, Infallible>(response)
+    });
+    let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
-        .max_buf_size(16 << 10);
-    drop(
-        timeout(
-            LONGEST_CONNECTION,
-            builder.serve_connection(TokioIo::new(stream), service),
-        )
-        .await,
-    );
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    // A connection that fails or times out concerns only its client.
+    let _ = timeout(CONNECTION_TIMEOUT, connection).await;
 }
 
-async fn answer(request: Request<Incoming>, site: &impl HealthEndpoints) -> Response<String> {
-    let probe = match request.uri().path() {
-        "/livez" => site.live(),
-        "/readyz" => site.ready(),
-        "/startupz" => site.started().await,
-        "/metrics" => match crate::runtime::health::encode_together(site.metrics()) {
-            Ok(page) => return respond(StatusCode::OK, OPEN_METRICS, page),
-            Err(error) => Err(error.to_string()),
+async fn route(request: Request<Incoming>, endpoints: &impl HealthEndpoints) -> Response<String> {
+    match request.uri().path() {
+        "/livez" => probe_response(endpoints.live()),
+        "/readyz" => probe_response(endpoints.ready()),
+        "/startupz" => probe_response(endpoints.started().await),
+        "/metrics" => match encode_together(endpoints.metrics()) {
+            Ok(page) => response(StatusCode::OK, OPEN_METRICS, page),
+            Err(error) => probe_response(Err(error.to_string())),
         },
-        "/status" => {
-            return respond(
-                StatusCode::OK,
-                "application/json",
-                format!("{:#}\n", site.status()),
-            );
-        }
+        "/status" => response(StatusCode::OK, JSON, format!("{:#}\n", endpoints.status())),
         _ => {
-            return respond(
-                StatusCode::NOT_FOUND,
-                TEXT,
-                "try /livez, /startupz, /readyz, /metrics or /status\n".into(),
-            );
+            let hint = "try /livez, /startupz, /readyz, /metrics or /status\n";
+            response(StatusCode::NOT_FOUND, TEXT, hint.into())
         }
-    };
-    match probe {
-        Ok(()) => respond(StatusCode::OK, TEXT, "ok\n".into()),
-        Err(why) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, why + "\n"),
     }
 }
 
-impl HealthEndpoints for Endpoints {
-    fn live(&self) -> Result<(), String> {
-        self.health.live()
-    }
-
-    fn ready(&self) -> Result<(), String> {
-        self.health.ready(self.api.now().wall)
-    }
-
-    async fn started(&self) -> Result<(), String> {
-        drop(
-            timeout(
-                STARTUP_HOLD,
-                self.health
-                    .replica
-                    .subscribe()
-                    .wait_for(|state| state.started),
-            )
-            .await,
-        );
-        self.health.started()
-    }
-
-    fn metrics(&self) -> Vec<Registry> {
-        let mut registry = Registry::default();
-        self.health.metrics.register(&mut registry);
-        vec![registry]
-    }
-
-    fn status(&self) -> Value {
-        let (replica, lead) = (
-            self.health.replica.borrow().clone(),
-            self.health.lead.borrow().clone(),
-        );
-        let report = self.health.report.borrow().clone();
-        let leaf = |leaf: crate::pki::Cert| json!({"fingerprint": leaf.fingerprint.to_string(), "notAfter": rfc3339(leaf.not_after)});
-        json!({
-            "conditions": report.conditions,
-            "problems": report.problems,
-            "identity": self.identity,
-            "leading": lead.is_some(),
-            "stage": lead.map(|lead| lead.stage()),
-            "started": replica.started,
-            "waitingFor": replica.awaited,
-            "served": replica.served.map(leaf),
-        })
+fn probe_response(result: Result<(), String>) -> Response<String> {
+    match result {
+        Ok(()) => response(StatusCode::OK, TEXT, "ok\n".into()),
+        Err(reason) => response(StatusCode::SERVICE_UNAVAILABLE, TEXT, reason + "\n"),
     }
 }
 
-fn respond(status: StatusCode, format: &'static str, body: String) -> Response<String> {
+fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, http::HeaderValue::from_static(format));
+    let content_type = HeaderValue::from_static(content_type);
+    response.headers_mut().insert(CONTENT_TYPE, content_type);
     response
 }
