@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 
 use super::api::Api;
-pub use crate::plan::lease_writes::LeaseUpdate; // SHIM: make this a plain import.
 use crate::{
     api_error::ApiError,
     model::{
@@ -11,7 +10,7 @@ use crate::{
         lease::{Lease, newest_flags, of_service},
         meta::ResourceVersion,
     },
-    plan::lease_writes,
+    plan::lease_writes::{self, LeaseUpdate},
     settings::Flags,
 };
 
@@ -58,11 +57,4 @@ pub async fn published(
 
 fn now(api: &Api) -> Timestamp {
     Timestamp::from_millisecond(api.transport.clock.unix_millis()).unwrap_or_default()
-}
-
-// SHIM
-impl LeaseUpdate<'_> {
-    pub async fn send(self, api: &Api, lease: &ObjectRef) -> Result<ResourceVersion, ApiError> {
-        write(api, lease, self).await
-    }
 }

@@ -37,7 +37,6 @@ pub mod forward;
 pub mod leases;
 pub mod lookup;
 mod mutex;
-pub mod owners; // SHIM
 pub mod permissions;
 pub mod pods;
 pub mod refusal;

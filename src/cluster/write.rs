@@ -104,10 +104,3 @@ async fn create(api: &Api, object: &ObjectRef, body: Value) -> Result<(), ApiErr
         .await?;
     Ok(())
 }
-
-// SHIM
-impl PendingWrite {
-    pub async fn send(self, api: &Api) -> Result<(), ApiError> {
-        send_pending(api, &self).await
-    }
-}

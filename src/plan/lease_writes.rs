@@ -23,7 +23,7 @@ pub struct LeaseUpdate<'a> {
     /// The new count of transitions, if the holder changes.
     pub transitions: Option<i32>,
     /// What the leader publishes in the Lease's metadata.
-    pub posting: &'a PublishedStatus,
+    pub status: &'a PublishedStatus,
     /// The Lease as it was last seen.
     pub present: Option<&'a Lease>,
 }
@@ -44,7 +44,7 @@ impl LeaseUpdate<'_> {
     }
 
     fn metadata(&self, name: &str) -> Value {
-        let status = self.posting;
+        let status = self.status;
         let rights = match self.present {
             Some(lease) if self.version.is_some() => LabelRights::of(&lease.metadata),
             _ => LabelRights::default(),
@@ -93,7 +93,7 @@ mod tests {
             term: Duration::from_secs(15),
             version: Some(&version),
             transitions: None,
-            posting: &PublishedStatus::default(),
+            status: &PublishedStatus::default(),
             present: None,
         };
         let renewal = update.to_json("lease", Timestamp::UNIX_EPOCH);

@@ -2,18 +2,21 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    announcer::Announcer,
     context::Context,
     election::Candidate,
-    health::{Health, Metrics, monitor::Monitor, server::Endpoints},
-    leader, replica,
-    replica::Local,
+    health,
+    leader::{self, restart::RolloutSlots},
+    metrics::Metrics,
+    monitor,
+    replica::{self, handover::Handover},
 };
 use crate::{
-    Error, Settings,
+    Error, EventKind, Settings,
     cluster::{
         api::Api,
         events::{EventSubject, Recorder},
@@ -21,20 +24,27 @@ use crate::{
         watch_cache::WatchCaches,
         webhook_watcher::WebhookWatcher,
     },
-    model::{kind::Kind, lease::PublishedStatus, rbac::for_replica},
+    model::{kind::Kind, lease::PublishedStatus, rbac},
     net,
-    settings::Runner,
+    settings::{Runner, TargetKind},
 };
 
-/// A started replica.
-pub struct Running {
+/// How long a shutdown waits for the last Events to be sent.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// A replica whose tasks have been started.
+pub struct RunningReplica {
     pub context: Context,
-    pub local: Arc<Local>,
-    stores: Arc<WatchCaches>,
+    pub handover: Arc<Handover>,
+    caches: Arc<WatchCaches>,
 }
 
-pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Arc<Running>, Error> {
-    settings = settings.checked()?;
+/// Starts a replica that runs until `stop` is cancelled. It sends no request before it returns.
+pub async fn start(
+    settings: Settings,
+    stop: CancellationToken,
+) -> Result<Arc<RunningReplica>, Error> {
+    let mut settings = settings.checked()?;
     let (api, default_namespace) = Api::connect(&settings.process.connection).await?;
     if settings.spec.namespace.is_empty() {
         settings.spec.namespace = default_namespace;
@@ -45,119 +55,145 @@ pub async fn start(mut settings: Settings, stop: CancellationToken) -> Result<Ar
         None => None,
     };
 
+    let candidate = Arc::new(new_candidate(&settings));
     let spec = Arc::new(settings.spec);
-    let pod_name = settings.replica.pod_name.as_deref();
-    let stores = WatchCaches::new(api.clone());
-    let watcher = WebhookWatcher::new(stores.clone(), spec.clone(), pod_name);
-    let mut posting = PublishedStatus {
+    let pod_name = settings.replica.pod_name.clone();
+    let caches = WatchCaches::new(api.clone());
+    let watcher = WebhookWatcher::new(caches.clone(), spec.clone(), pod_name.as_deref());
+    let subject = EventSubject::Watched(watcher.clone());
+    let (recorder, send_events) = Recorder::new(api.clone(), subject, pod_name);
+    let metrics = Arc::new(Metrics::new(&api));
+    let context = Context {
+        spec,
+        watcher,
+        state: Arc::default(),
+        announcer: Arc::new(Announcer::new(metrics.clone(), recorder)),
+        metrics,
+        api,
+        candidate,
+    };
+
+    // These tasks need no permission check first, and they outlive the workers.
+    let mut support = JoinSet::new();
+    let lease = context.candidate.lease.clone();
+    support.spawn(context.watcher.clone().run());
+    support.spawn(send_events);
+    support.spawn(context.api.clone().keep_time(lease));
+    if let Some(listener) = listener {
+        support.spawn(health::server::serve(listener, Arc::new(context.clone())));
+    }
+
+    let replica = Arc::new(RunningReplica {
+        context,
+        handover: Arc::new(Handover::new(settings.replica)),
+        caches,
+    });
+    tokio::spawn(supervise(replica.clone(), support, stop));
+    Ok(replica)
+}
+
+/// The Lease has the Secret's name, and publishes the leader's flags for the commands.
+fn new_candidate(settings: &Settings) -> Candidate {
+    let spec = &settings.spec;
+    let mut status = PublishedStatus {
         service: spec.owner.name().to_owned(),
         flags: spec.to_flags(),
         ..PublishedStatus::default()
     };
-    settings.replica.write_flags(&mut posting.flags);
-    let candidate = Arc::new(Candidate::new(
-        Kind::LEASE.named(&spec.namespace, &spec.secret),
-        pod_name,
-        posting,
-    ));
-    let (recorder, recording) = Recorder::new(
-        api.clone(),
-        EventSubject::Watched(watcher.clone()),
-        pod_name.map(Into::into),
-    );
-    let health = Arc::new(Health::new(Metrics::new(&api), recorder));
-
-    let mut services = JoinSet::new();
-    services.spawn(watcher.clone().run());
-    services.spawn(recording);
-    services.spawn(api.clone().keep_time(candidate.lease.clone()));
-    if let Some(listener) = listener {
-        let endpoints = Endpoints {
-            health: health.clone(),
-            api: api.clone(),
-            identity: candidate.identity.clone(),
-        };
-        services.spawn(crate::runtime::health::server::serve(
-            listener,
-            Arc::new(endpoints),
-        ));
-    }
-    let context = Context {
-        spec,
-        watcher,
-        health,
-        api,
-        candidate,
-    };
-    let running = Arc::new(Running {
-        context,
-        local: Arc::new(Local::new(settings.replica)),
-        stores,
-    });
-    tokio::spawn(supervise(running.clone(), services, stop));
-    Ok(running)
+    settings.replica.write_flags(&mut status.flags);
+    let lease = Kind::LEASE.named(&spec.namespace, &spec.secret);
+    Candidate::new(lease, settings.replica.pod_name.as_deref(), status)
 }
 
-async fn supervise(running: Arc<Running>, mut services: JoinSet<()>, stop: CancellationToken) {
-    let Context {
-        api,
-        watcher,
-        candidate,
-        health,
-        ..
-    } = &running.context;
+async fn supervise(
+    replica: Arc<RunningReplica>,
+    mut support: JoinSet<()>,
+    stop: CancellationToken,
+) {
+    let context = &replica.context;
     let mut workers = JoinSet::new();
     let work = async {
-        let waived = check_permissions(&running.context).await?;
-        running.start_workers(&mut workers, waived);
-        // No task ends by itself.
-        let ended = tokio::select! { ended = workers.join_next() => ended, ended = services.join_next() => ended };
+        let never_allowed = check_permissions(context).await?;
+        start_workers(&replica, &mut workers, never_allowed);
+        let ended = tokio::select! {
+            ended = workers.join_next() => ended,
+            ended = support.join_next() => ended,
+        };
         Err(Error::Local(format!(
             "a task of certkeel has ended, which is a bug; restart the process: {ended:?}"
         )))
     };
     let result = stop.run_until_cancelled(work).await.unwrap_or(Ok(()));
+
     workers.shutdown().await;
-    candidate.release(api, watcher.view().lease.get()).await;
-    drop(tokio::time::timeout(Duration::from_millis(500), health.recorder.flush()).await);
-    watcher.close();
+    let view = context.watcher.view();
+    let candidate = &context.candidate;
+    candidate.release(&context.api, view.lease.get()).await;
+    // Events are not worth delaying a shutdown for.
+    let _ = timeout(FLUSH_TIMEOUT, context.announcer.flush()).await;
+    context.watcher.close();
+
     // After a failure the health server stays up, so that /livez can say why.
     if result.is_ok() {
-        services.shutdown().await;
+        support.shutdown().await;
     }
-    health.ended.send_replace(Some(result));
+    context.state.ended.send_replace(Some(result));
     stop.cancelled().await;
 }
 
-impl Running {
-    fn start_workers(self: &Arc<Self>, workers: &mut JoinSet<()>, waived: BTreeSet<Kind>) {
-        let Context {
-            api,
-            watcher,
-            candidate,
-            health,
-            spec,
-        } = self.context.clone();
-        workers.spawn(Monitor::new(api.clone(), watcher, candidate.clone(), health, waived).run());
-        let stores = self.stores.clone();
-        workers.spawn(async move { candidate.stand(&api, &stores).await });
-        workers.spawn(leader::run(self.context.clone()));
-        if spec.runner == Runner::Replica {
-            workers.spawn(replica::run(self.context.clone(), self.local.clone()));
-        }
+fn start_workers(
+    replica: &RunningReplica,
+    workers: &mut JoinSet<()>,
+    never_allowed: BTreeSet<Kind>,
+) {
+    let context = &replica.context;
+    workers.spawn(monitor::run(context.clone(), never_allowed));
+    workers.spawn(run_election(context.clone(), replica.caches.clone()));
+    workers.spawn(run_leader(context.clone()));
+    if context.spec.runner == Runner::Replica {
+        workers.spawn(replica::run(context.clone(), replica.handover.clone()));
     }
 }
 
-/// Returns the kinds that we lack optional access to.
-async fn check_permissions(context: &Context) -> Result<BTreeSet<Kind>, Error> {
-    let reads_work = || {
-        let view = context.watcher.view();
-        view.lease.is_read()
-            && view
-                .watch_errors
-                .iter()
-                .all(|watch| watch.error.is_refusal())
+async fn run_election(context: Context, caches: Arc<WatchCaches>) {
+    context.candidate.run(&context.api, &caches).await;
+}
+
+async fn run_leader(context: Context) {
+    let slots = RolloutSlots::default();
+    let announce = |message| {
+        let announcer = &context.announcer;
+        announcer.announce(EventKind::LeaderElected, message);
     };
-    let rules = for_replica(&context.spec);
-    permissions::check_at_start(&context.api, &context.spec.namespace, rules, reads_work).await
+    tokio::join!(
+        biased;
+        context.candidate.announce_terms(&context.api, announce),
+        leader::run(&context, &slots, || watch_unnamed_targets(&context)),
+    );
+}
+
+/// `Ready` covers every entry that the leader may read, not only those of the targets that its
+/// flags name. The shipped RBAC allows only the named ones.
+async fn watch_unnamed_targets(context: &Context) {
+    // `ensure` answers only for the targets that it was given.
+    if context.spec.runner == Runner::Ensure {
+        return;
+    }
+    let listable = permissions::listable_targets(&context.api).await;
+    let mut kinds = listable.unwrap_or_default();
+    // A watch of every CRD would make the idle cost grow with the whole cluster's schemas.
+    kinds.retain(|kind| *kind != TargetKind::Crd);
+    context.watcher.watch_all_targets(&kinds);
+}
+
+/// Fails if a needed permission is missing. Returns the kinds whose optional access is missing.
+async fn check_permissions(context: &Context) -> Result<BTreeSet<Kind>, Error> {
+    let api_server_answers = || {
+        let view = context.watcher.view();
+        let mut errors = view.watch_errors.iter();
+        view.lease.is_read() && errors.all(|watch| watch.error.is_refusal())
+    };
+    let namespace = &context.spec.namespace;
+    let rules = rbac::for_replica(&context.spec);
+    permissions::check_at_start(&context.api, namespace, rules, api_server_answers).await
 }

@@ -1,4 +1,4 @@
-//! Tells the log, the Events and the monitor what the leader does and waits for, each thing once.
+//! Announces what the leader writes and what it waits for, each thing once.
 
 use crate::{
     EventKind,
@@ -8,86 +8,93 @@ use crate::{
     plan::rotation::{
         Plan,
         action::{Change, Milestone, Write},
-        awaited::Stage,
-        foreign::LeftAlone,
+        awaited::{Awaited, Stage},
+        left_alone::LeftAlone,
     },
-    runtime::{
-        channel::publish,
-        context::Context,
-        health::{Health, Lead},
-    },
+    runtime::{channel::publish, context::Context, state::LeaderState},
 };
 
+/// Remembers what has been announced in this term.
 #[derive(Default)]
-pub struct Progress {
-    /// A CA rotation has begun and its end has not been announced. `None` until the last leader's report is read.
+pub struct ProgressLog {
+    /// A CA rotation has begun, and its end has not been announced. This is `None` until the last
+    /// leader's report has been read.
     rotating: Option<bool>,
     logged_stage: Option<Stage>,
     logged_left_alone: Option<LeftAlone>,
 }
 
-impl Progress {
-    pub fn written(&mut self, health: &Health, written: &Written<'_>) {
-        if written.action.milestone == Some(Milestone::CaRotationStarted) {
+impl ProgressLog {
+    /// Announces a write.
+    pub fn written(&mut self, context: &Context, written: &Written<'_>) {
+        let milestone = written.action.milestone;
+        if milestone == Some(Milestone::CaRotationStarted) {
             self.rotating = Some(true);
         }
-        health.decided(
-            written.action.milestone,
-            format!("{}: {}", describe(written), written.action.reason),
-        );
+        let message = format!("{}: {}", describe(written), written.action.reason);
+        context.announcer.announce_write(milestone, message);
     }
 
+    /// Announces what is new in a plan, and publishes it for the other tasks.
     pub fn planned(&mut self, context: &Context, view: &View, plan: &Plan) {
         self.log_waits(plan, &context.spec.secret);
-        let is_idle = plan.wanted.is_empty();
-        let list = view.snapshot.ca_secret.get().map(|secret| &secret.list);
-        let under_way = list.is_some_and(|list| list.all().count() > 1 && list.newest().is_some());
-        let was_rotating = self
-            .rotating
-            .unwrap_or_else(|| Report::stored_in(view).rotating);
-        let mut rotating = was_rotating || under_way;
-        if let Some(ca) = &plan.signer
-            && was_rotating
-            && !under_way
-            && is_idle
-            && plan.awaited.is_none()
-        {
-            let news = format!("CA {ca} has replaced the old CA in every bundle");
-            context
-                .health
-                .announce(EventKind::CaRotationCompleted, news);
-            rotating = false;
-        }
-        self.rotating = Some(rotating);
-        let lead = Lead {
+        let rotating = self.track_ca_rotation(context, view, plan);
+        let state = LeaderState {
             awaited: plan.awaited.clone(),
             left_alone: plan.left_alone.clone(),
             problems: plan.problems.clone(),
             rotating,
-            is_idle,
+            is_idle: plan.wanted.is_empty(),
         };
-        publish(&context.health.lead, Some(lead));
+        publish(&context.state.leader, Some(state));
+    }
+
+    /// Announces the end of a CA rotation. Returns whether one is still under way.
+    fn track_ca_rotation(&mut self, context: &Context, view: &View, plan: &Plan) -> bool {
+        let was_rotating = match self.rotating {
+            Some(rotating) => rotating,
+            None => Report::stored_in(view).rotating,
+        };
+        let has_old_and_new_ca = match view.snapshot.ca_secret.get() {
+            Some(secret) => secret.list.all().count() > 1 && secret.list.newest().is_some(),
+            None => false,
+        };
+        let is_finished = !has_old_and_new_ca && plan.wanted.is_empty() && plan.awaited.is_none();
+
+        let mut rotating = was_rotating || has_old_and_new_ca;
+        if was_rotating
+            && is_finished
+            && let Some(ca) = &plan.signer
+        {
+            let message = format!("CA {ca} has replaced the old CA in every bundle");
+            let announcer = &context.announcer;
+            announcer.announce(EventKind::CaRotationCompleted, message);
+            rotating = false;
+        }
+        self.rotating = Some(rotating);
+        rotating
     }
 
     fn log_waits(&mut self, plan: &Plan, secret: &str) {
-        let waits_for = if plan.wanted.is_empty() {
+        let awaited = if plan.wanted.is_empty() {
             plan.awaited.as_ref()
         } else {
             None
         };
-        // Who is awaited changes with each Pod, so only the stage is news.
-        let stage = waits_for.map(|awaited| awaited.stage());
-        if let Some(awaited) = waits_for
+        // The list of awaited Pods changes with each report, so only a new stage is logged.
+        let stage = awaited.map(Awaited::stage);
+        if let Some(awaited) = awaited
             && stage != self.logged_stage
         {
             tracing::info!("waiting for {awaited}");
         }
+        self.logged_stage = stage;
+
         if let Some(left_alone) = &plan.left_alone
             && plan.left_alone != self.logged_left_alone
         {
             tracing::warn!("{}", left_alone.explain(secret));
         }
-        self.logged_stage = stage;
         self.logged_left_alone.clone_from(&plan.left_alone);
     }
 }
@@ -95,11 +102,9 @@ impl Progress {
 fn describe(written: &Written<'_>) -> String {
     match written.write {
         Write::Leaf { pair, .. } => {
-            format!(
-                "issued leaf {}, which ends at {}",
-                pair.cert(),
-                rfc3339(pair.cert().not_after)
-            )
+            let leaf = pair.cert();
+            let expiry = rfc3339(leaf.not_after);
+            format!("issued leaf {leaf}, which ends at {expiry}")
         }
         Write::CaList { list, .. } => match (&written.action.change, &list.next) {
             (Change::NewCa { .. }, Some(ca)) => format!("made CA {}", ca.cert),
