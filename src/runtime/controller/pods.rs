@@ -1,288 +1,308 @@
-//! The controller in place of one webhook's replicas: it wakes and witnesses the Pods, and adds trust without the Lease.
+//! The loop that does for one webhook's Pods what a sidecar does for its own.
+//!
+//! It wakes their kubelets, probes them, writes their reports, and adds missing trust to the
+//! bundles. A follower's view has no Pods, so a follower only adds trust.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::witness::{Route, Sightings, shake_hands};
+use super::probe::{PodEndpoint, ProbeResults, RemotePod};
 use crate::{
     api_error::ApiError,
-    cluster::pods::annotate,
+    clock::NextWake,
     model::{
-        kind::Kind,
         pod::PodInfo,
-        pod_report::PodUpdate,
         problem::{Cause, Problem},
         view::View,
     },
-    pki::{Chain, Fingerprint},
-    plan::{
-        delivery::{
-            ca_memory::Memory,
-            pod_agent::{PodAgent, ProbeResult},
-            replica::{DeliveryContext, OwnPod},
-            trust::TrustKeeper,
-        },
-        rotation::apply::Writer,
+    pki::{Cert, Chain, Fingerprint},
+    plan::delivery::{
+        ca_memory::CaMemory,
+        context::{DeliveryContext, PodState},
+        handshakes::ProbeFailure,
+        pod_agent::PodAgent,
+        trust::TrustKeeper,
     },
-    runtime::{channel::publish, context::Context, health::ReplicaState, replica},
-    settings::ReplicaOptions,
+    runtime::{
+        channel::publish,
+        context::Context,
+        probe,
+        requests::{DeliveryRequests, FinishedRequest},
+        state::{DeliveryState, ProblemSource},
+    },
+    settings::{ReplicaOptions, WebhookSpec},
 };
 
-/// A Pod without a readiness probe is ready before it listens.
+/// A Pod without a readiness probe is ready before it listens, so a failure must last this long
+/// before it is a problem.
 const UNREACHABLE_AFTER: Duration = Duration::from_secs(10);
 
-struct Attended {
-    attendant: PodAgent,
-    route: Route,
-    is_annotating: bool,
-    fault: Option<ApiError>,
-    failing_since: Option<Duration>,
-    _witness: AbortOnDropHandle<()>,
-}
-
-enum Finished {
-    Annotating(String, PodUpdate, Result<(), ApiError>),
-    AddingTrust(Writer),
-}
-
-struct Runner<'a> {
+/// The state of the loop.
+struct PodsLoop<'a> {
     context: &'a Context,
-    pods: BTreeMap<String, Attended>,
-    sightings: Sightings,
-    memory: Memory,
+    pods: BTreeMap<String, ManagedPod>,
+    probe_results: ProbeResults,
+    ca_memory: CaMemory,
     trust: TrustKeeper,
-    is_adding_trust: bool,
-    /// The Secret's leaf, since when it is there, and whether every Pod has been seen to serve it.
-    delivery: Option<(Fingerprint, Duration, bool)>,
-    requests: FuturesUnordered<BoxFuture<'a, Finished>>,
+    requests: DeliveryRequests<'a>,
+    timer: Option<DeliveryTimer>,
 }
 
-/// A follower's view has no Pods, so it only adds trust. It never ends.
-pub async fn attend(context: Context) {
-    let mut runner = Runner {
+/// A Pod that the controller looks after.
+struct ManagedPod {
+    agent: PodAgent,
+    endpoint: PodEndpoint,
+    /// Why the last write to the Pod failed.
+    annotation_error: Option<ApiError>,
+    /// Since when the Pod has been taking calls and failing probes.
+    failing_since: Option<Duration>,
+    /// Dropping this stops the probes.
+    _probe_task: AbortOnDropHandle<()>,
+}
+
+/// Measures how long the Secret's leaf takes until every Pod serves it.
+struct DeliveryTimer {
+    leaf: Fingerprint,
+    /// When the leaf was first seen. It is `None` once there is nothing left to measure.
+    started_at: Option<Duration>,
+}
+
+/// Looks after the Pods of one webhook. It never returns.
+pub async fn run(context: Context) {
+    let mut this = PodsLoop {
         context: &context,
         pods: BTreeMap::new(),
-        sightings: Sightings::default(),
-        memory: Memory::default(),
+        probe_results: ProbeResults::default(),
+        ca_memory: CaMemory::default(),
         trust: TrustKeeper::new(fastrand::f64()),
-        is_adding_trust: false,
-        delivery: None,
-        requests: FuturesUnordered::new(),
+        requests: DeliveryRequests::new(&context),
+        timer: None,
     };
-    let (mut views, mut sightings) = (context.watcher.subscribe(), runner.sightings.subscribe());
+    let mut views = context.watcher.subscribe();
+    let mut probe_results = this.probe_results.subscribe();
     loop {
         let view = views.borrow_and_update().clone();
-        let wake = runner.step(view);
+        let wake_at = this.step(view);
         tokio::select! {
             _ = views.changed() => {}
-            _ = sightings.changed() => {}
-            Some(finished) = runner.requests.next() => runner.finish(finished),
-            () = context.api.sleep_until(wake) => {}
+            _ = probe_results.changed() => {}
+            request = this.requests.next_finished() => this.request_finished(request),
+            () = context.api.sleep_until(wake_at) => {}
         }
     }
 }
 
-impl Runner<'_> {
+impl PodsLoop<'_> {
     /// Decides and acts. Returns when to do so again.
     fn step(&mut self, view: Arc<View>) -> Duration {
         let context = self.context;
-        let (spec, options) = (&context.spec, ReplicaOptions::default());
-        let mut situation = DeliveryContext::new(&view.snapshot, spec, &options, context.api.now());
-        let is_ours = |member: &&Arc<PodInfo>| {
-            let has_replica =
-                member.runs_replica(&spec.namespace, spec.owner.name(), Some(&spec.secret));
-            view.snapshot.pair().is_some()
-                && member.mounts(&spec.secret)
-                && !member.addresses.is_empty()
-                && !has_replica
-        };
-        let members: Vec<&Arc<PodInfo>> = view.counted_pods.iter().filter(is_ours).collect();
-        self.pods
-            .retain(|name, _| members.iter().any(|member| member.name == *name));
-        self.sightings.send_if_modified(|all| {
-            all.retain(|name, _| self.pods.contains_key(name));
-            false
-        });
-        let mut problems = Vec::new();
-        for member in members {
-            problems.extend(self.attend_to(member, view.ports_of(member), &mut situation));
-        }
-        context.health.set_concerns("pods", problems);
-        self.note_served(&view);
+        let now = context.api.now();
+        let options = ReplicaOptions::default();
+        let mut inputs = DeliveryContext::new(&view.snapshot, &context.spec, &options, now);
 
-        let sightings = self.sightings.borrow().clone();
-        let in_use: Vec<&Chain> = sightings
-            .values()
-            .flat_map(|sighting| sighting.witnessed.chains())
-            .collect();
-        let cas = self
-            .memory
-            .cas_to_trust(&view.snapshot, &in_use, situation.now.wall);
-        let missing = self.trust.missing(
-            &view.snapshot,
-            &cas,
-            situation.now,
-            &mut situation.next_wake,
-        );
-        let wake = situation.next_wake.at();
-        if !missing.is_empty() && !std::mem::replace(&mut self.is_adding_trust, true) {
-            let adding =
-                replica::add_trust(context, self.trust.writer.clone(), view.clone(), missing);
-            self.requests
-                .push(adding.map(Finished::AddingTrust).boxed());
+        let pods = pods_without_replica(&view, &context.spec);
+        self.forget_pods_other_than(&pods);
+        let mut problems = Vec::new();
+        for pod in pods {
+            self.start_probing(pod, view.ports_of(pod));
+            problems.extend(self.look_after(pod, &mut inputs));
         }
-        wake
+        context.state.set_problems(ProblemSource::Pods, problems);
+
+        let served = self.served_chains();
+        self.publish_delivery(&view, &served, now.mono);
+
+        let snapshot = &view.snapshot;
+        let in_use: Vec<&Chain> = served.iter().collect();
+        let cas = self.ca_memory.cas_to_trust(snapshot, &in_use, now.wall);
+        let mut next_wake = inputs.next_wake;
+        let actions = self.trust.missing(snapshot, &cas, now, &mut next_wake);
+        self.requests.add_trust(&self.trust, view, actions);
+        next_wake.at()
     }
 
-    fn attend_to(
-        &mut self,
-        member: &PodInfo,
-        ports: Vec<u16>,
-        situation: &mut DeliveryContext<'_>,
-    ) -> Option<Problem> {
-        let (context, name, now) = (self.context, &member.name, situation.now.mono);
-        let route = Route {
-            addresses: member.addresses.clone(),
+    fn forget_pods_other_than(&mut self, pods: &[&PodInfo]) {
+        self.pods
+            .retain(|name, _| pods.iter().any(|pod| pod.name == *name));
+        self.probe_results.send_if_modified(|by_pod| {
+            by_pod.retain(|name, _| self.pods.contains_key(name));
+            // This loop is the only reader, and need not wake for its own change.
+            false
+        });
+    }
+
+    /// Starts to probe a Pod that is new, and starts again if its endpoint has changed.
+    fn start_probing(&mut self, pod: &PodInfo, ports: Vec<u16>) {
+        let name = &pod.name;
+        let endpoint = PodEndpoint {
+            addresses: pod.addresses.clone(),
             ports,
-            ready: member.ready,
+            ready: pod.ready,
         };
-        if self.pods.get(name).is_none_or(|pod| pod.route != route) {
-            let witness = shake_hands(
-                name.clone(),
-                route.clone(),
-                context.watcher.clone(),
-                self.sightings.clone(),
-            );
-            let _witness = AbortOnDropHandle::new(tokio::spawn(witness));
-            let (attendant, is_annotating) = self
-                .pods
-                .remove(name)
-                .map(|it| (it.attendant, it.is_annotating))
-                .unwrap_or_default();
-            self.sightings.send_modify(|all| drop(all.remove(name)));
-            self.pods.insert(
-                name.clone(),
-                Attended {
-                    attendant,
-                    route,
-                    is_annotating,
-                    fault: None,
-                    failing_since: None,
-                    _witness,
-                },
-            );
+        let before = self.pods.get(name);
+        if before.is_some_and(|before| before.endpoint == endpoint) {
+            return;
         }
-        let pod = self.pods.get_mut(name)?;
-        pod.attendant.sighting = self.sightings.borrow().get(name).cloned();
-        let own = OwnPod {
-            seen: Some(&member.reports),
-            ready: member.ready,
-            terminating: member.termination.is_some(),
+
+        let agent = match self.pods.remove(name) {
+            Some(before) => before.agent,
+            None => PodAgent::default(),
         };
-        if let Some(annotation) = pod
-            .attendant
-            .decide(own, situation)
-            .filter(|_| !pod.is_annotating)
+        self.probe_results.send_modify(|by_pod| {
+            by_pod.remove(name);
+        });
+        let probe_task = tokio::spawn(probe::run(RemotePod {
+            name: name.clone(),
+            endpoint: endpoint.clone(),
+            watcher: self.context.watcher.clone(),
+            results: self.probe_results.clone(),
+        }));
+        let managed = ManagedPod {
+            agent,
+            endpoint,
+            annotation_error: None,
+            failing_since: None,
+            _probe_task: AbortOnDropHandle::new(probe_task),
+        };
+        self.pods.insert(name.clone(), managed);
+    }
+
+    /// Annotates the Pod if that is due. Returns what keeps the controller from reaching it.
+    fn look_after(&mut self, pod: &PodInfo, inputs: &mut DeliveryContext<'_>) -> Option<Problem> {
+        let name = &pod.name;
+        let managed = self.pods.get_mut(name)?;
+        let agent = &mut managed.agent;
+        agent.probed = self.probe_results.borrow().get(name).cloned();
+        if let Some(update) = agent.decide(PodState::of(pod), inputs) {
+            self.requests.annotate(name, &mut agent.annotator, update);
+        }
+
+        if let Some(error) = &managed.annotation_error
+            && error.is_refusal()
         {
-            pod.is_annotating = true;
-            pod.attendant.annotator.sending(&annotation, now);
-            let place = Kind::POD.named(&context.spec.namespace, name);
-            let request = async move {
-                let result = annotate(&context.api, &place, &annotation).await;
-                Finished::Annotating(place.name, annotation, result)
-            };
-            self.requests.push(request.boxed());
+            let subject = format!("Pod {name}");
+            return Some(Problem::refused(Cause::PodUnreachable, subject, error));
         }
-        if let Some(fault) = pod.fault.as_ref().filter(|fault| fault.is_refusal()) {
-            return Some(Problem::refused(
-                Cause::PodUnreachable,
-                format!("Pod {name}"),
-                fault,
-            ));
-        }
-        let failure = pod
-            .attendant
-            .sighting
-            .as_ref()
-            .and_then(|it| it.failure)
-            .filter(|_| member.takes_calls());
-        pod.failing_since = failure.map(|_| pod.failing_since.unwrap_or(now));
-        let (port, why) = failure.filter(|_| {
-            pod.failing_since
-                .is_some_and(|since| situation.next_wake.has_passed(since + UNREACHABLE_AFTER))
-        })?;
+        let failure = managed.lasting_failure(pod, inputs.now.mono, &mut inputs.next_wake)?;
+        let ProbeFailure { port, kind } = failure;
         let message = format!(
-            "the controller gets no handshake from Pod {name} on port {port} ({why}), so old CAs stay and it is not \
-             restarted: check the Service's targetPort, and let the controller's Pods through any NetworkPolicy"
+            "the controller gets no handshake from Pod {name} on port {port} ({kind}), so old CAs \
+             stay and it is not restarted: check the Service's targetPort, and let the \
+             controller's Pods through any NetworkPolicy"
         );
         Some(Problem::new(Cause::PodUnreachable, name, message))
     }
 
-    /// The metrics show the worst leaf that any Pod serves, and how long the last Pod took to get the newest.
-    fn note_served(&mut self, view: &View) {
-        let (health, now) = (&self.context.health, self.context.api.now().mono);
-        let sightings = self.sightings.borrow();
-        let leaves = sightings
-            .values()
-            .flat_map(|sighting| sighting.witnessed.chains())
-            .map(Chain::leaf);
-        let served = leaves
-            .min_by_key(|leaf| (Some(*leaf) == view.snapshot.leaf(), leaf.not_after))
-            .cloned();
-        if let Some(leaf) = view.snapshot.leaf() {
-            let is_served = served.as_ref() == Some(leaf);
-            match &mut self.delivery {
-                Some((known, since, is_over)) if *known == leaf.fingerprint => {
-                    if is_served && !std::mem::replace(is_over, true) {
-                        health
-                            .metrics
-                            .delivery
-                            .observe(now.saturating_sub(*since).as_secs_f64());
-                    }
-                }
-                before => *before = Some((leaf.fingerprint, now, served.is_none())),
-            }
+    /// Every chain that the latest probes of any Pod have shown.
+    fn served_chains(&self) -> Vec<Chain> {
+        let mut chains = Vec::new();
+        for result in self.probe_results.borrow().values() {
+            chains.extend_from_slice(result.served.chains());
         }
-        let mut reloaded_pods = Vec::new();
-        for (name, ProbeResult { witnessed, .. }) in sightings.iter() {
-            if view
-                .snapshot
-                .leaf()
-                .is_some_and(|leaf| witnessed.seems_only(leaf))
-            {
-                reloaded_pods.push(name.clone());
-            }
-        }
-        publish(
-            &health.replica,
-            ReplicaState {
-                served,
-                reloaded_pods,
-                ..ReplicaState::default()
-            },
-        );
+        chains
     }
 
-    fn finish(&mut self, finished: Finished) {
-        let now = self.context.api.now().mono;
-        match finished {
-            Finished::Annotating(name, annotation, result) => {
-                let Some(pod) = self.pods.get_mut(&name) else {
-                    return;
-                };
-                pod.is_annotating = false;
-                match &result {
-                    Ok(()) => pod.attendant.annotator.succeeded(annotation, now),
-                    Err(_) => pod.attendant.annotator.failed(now),
+    /// Tells the monitor and the restart loop how far the Secret's leaf has come.
+    fn publish_delivery(&mut self, view: &View, served: &[Chain], now: Duration) {
+        let secret_leaf = view.snapshot.leaf();
+        // The metrics show the worst case: a stale leaf if there is one, and the first to expire.
+        let worst_leaf = served
+            .iter()
+            .map(Chain::leaf)
+            .min_by_key(|leaf| (Some(*leaf) == secret_leaf, leaf.not_after));
+
+        let mut reloaded_pods = Vec::new();
+        if let Some(secret_leaf) = secret_leaf {
+            self.time_delivery(secret_leaf, worst_leaf, now);
+            for (name, result) in self.probe_results.borrow().iter() {
+                if result.served.seems_only(secret_leaf) {
+                    reloaded_pods.push(name.clone());
                 }
-                pod.fault = result.err();
             }
-            Finished::AddingTrust(writer) => {
-                self.is_adding_trust = false;
-                self.trust.writer = writer;
+        }
+        let state = DeliveryState {
+            served: worst_leaf.cloned(),
+            reloaded_pods,
+            ..DeliveryState::default()
+        };
+        publish(&self.context.state.delivery, state);
+    }
+
+    fn time_delivery(&mut self, secret_leaf: &Cert, worst_leaf: Option<&Cert>, now: Duration) {
+        match &mut self.timer {
+            Some(timer) if timer.leaf == secret_leaf.fingerprint => {
+                if worst_leaf == Some(secret_leaf)
+                    && let Some(started_at) = timer.started_at.take()
+                {
+                    let duration = now.saturating_sub(started_at);
+                    self.context.metrics.observe_delivery(duration);
+                }
+            }
+            _ => {
+                // If no Pod serves anything yet, the time would measure their start.
+                let started_at = worst_leaf.is_some().then_some(now);
+                let leaf = secret_leaf.fingerprint;
+                self.timer = Some(DeliveryTimer { leaf, started_at });
             }
         }
     }
+
+    fn request_finished(&mut self, request: FinishedRequest) {
+        match request {
+            FinishedRequest::Annotation {
+                pod,
+                update,
+                result,
+            } => {
+                let Some(managed) = self.pods.get_mut(&pod) else {
+                    return;
+                };
+                let now = self.context.api.now().mono;
+                match &result {
+                    Ok(()) => managed.agent.annotator.succeeded(update, now),
+                    Err(_) => managed.agent.annotator.failed(now),
+                }
+                managed.annotation_error = result.err();
+            }
+            FinishedRequest::Trust(writer) => self.trust.writer = writer,
+        }
+    }
+}
+
+impl ManagedPod {
+    /// The probes' failure, once a Pod that takes calls has failed for [`UNREACHABLE_AFTER`].
+    fn lasting_failure(
+        &mut self,
+        pod: &PodInfo,
+        now: Duration,
+        next_wake: &mut NextWake,
+    ) -> Option<ProbeFailure> {
+        let failure = self.agent.probed.as_ref().and_then(|probed| probed.failure);
+        if failure.is_none() || !pod.takes_calls() {
+            self.failing_since = None;
+            return None;
+        }
+        let since = *self.failing_since.get_or_insert(now);
+        if next_wake.has_passed(since + UNREACHABLE_AFTER) {
+            failure
+        } else {
+            None
+        }
+    }
+}
+
+/// The Pods that mount the Secret and can be called, and have no replica to look after them.
+fn pods_without_replica<'a>(view: &'a View, spec: &WebhookSpec) -> Vec<&'a PodInfo> {
+    let mut pods = Vec::new();
+    if view.snapshot.pair().is_none() {
+        return pods;
+    }
+    for pod in &view.counted_pods {
+        let has_replica = pod.runs_replica(&spec.namespace, spec.owner.name(), Some(&spec.secret));
+        if !has_replica && pod.mounts(&spec.secret) && !pod.addresses.is_empty() {
+            pods.push(pod.as_ref());
+        }
+    }
+    pods
 }

@@ -1,6 +1,10 @@
-//! Rule 4: watch the directory with no filter and no timeout, and compare contents.
+//! The rule "Watch the directory": follow a mounted Secret, with no filter and no timeout.
+//!
+//! Any inotify event in the directory makes it read the files and compare their contents. A poll
+//! backs the watch up.
 
 use std::{
+    fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -8,91 +12,123 @@ use std::{
 };
 
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
-use tokio::{sync::Notify, time::Instant};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
 
-use super::{files, files::Contents};
+use super::files::{self, PairFiles};
 use crate::{pki::Pair, settings::KeyNames};
 
-const BACKUP_POLL: Duration = Duration::from_secs(10);
-const SOLE_POLL: Duration = Duration::from_millis(500);
+/// The time between polls while there are files and the watch works.
+const SLOW_POLL: Duration = Duration::from_secs(10);
+/// The time between polls otherwise.
+const FAST_POLL: Duration = Duration::from_millis(500);
 
+/// Follows the pair in one directory.
 pub struct FileWatcher {
     directory: PathBuf,
     names: KeyNames,
-    stirred: Arc<Notify>,
-    /// The watch, and the inode it is on: a directory that is made again needs a new one.
-    watch: Option<(RecommendedWatcher, u64)>,
-    warned: bool,
+    /// The watch notifies this at each event.
+    changed: Arc<Notify>,
+    watch: Option<DirectoryWatch>,
+    has_warned: bool,
     poll_at: Instant,
-    last: Result<Option<Contents>, String>,
+    last_read: Result<Option<PairFiles>, String>,
+}
+
+struct DirectoryWatch {
+    watcher: RecommendedWatcher,
+    /// A directory that is deleted and made again needs a new watch.
+    inode: u64,
 }
 
 impl FileWatcher {
     pub fn new(directory: &Path, names: &KeyNames) -> Self {
-        let (directory, names) = (directory.to_owned(), names.clone());
         Self {
-            directory,
-            names,
-            stirred: Arc::default(),
+            directory: directory.to_owned(),
+            names: names.clone(),
+            changed: Arc::default(),
             watch: None,
-            warned: false,
+            has_warned: false,
             poll_at: Instant::now(),
-            last: Ok(None),
+            last_read: Ok(None),
         }
     }
 
-    /// The next different contents: a pair, no files, or why they are no pair. It is safe to cancel.
+    /// Waits for the contents to change. Returns the new pair, `None` if the files are gone, or why
+    /// they are no pair. It is safe to cancel.
     pub async fn next(&mut self) -> Result<Option<Pair>, String> {
         loop {
-            tokio::select! {
-                () = self.stirred.notified() => {}
-                // A directory that is deleted and made again can get the same inode, so each poll renews the watch.
-                () = tokio::time::sleep_until(self.poll_at) => self.rewatch(),
+            let is_poll = tokio::select! {
+                () = self.changed.notified() => false,
+                () = sleep_until(self.poll_at) => true,
+            };
+            // A new directory can get the inode of the old one, so each poll renews the watch too.
+            let watched_inode = self.watch.as_ref().map(|watch| watch.inode);
+            if is_poll || self.inode() != watched_inode {
+                self.renew_watch();
             }
-            let inode = std::fs::metadata(&self.directory)
-                .map(|metadata| metadata.ino())
-                .ok();
-            if inode != self.watch.as_ref().map(|(_, inode)| *inode) {
-                self.rewatch();
-            }
+
             let contents = files::read(&self.directory, &self.names);
-            let sure = self.watch.is_some() && matches!(contents, Ok(Some(_)));
-            self.poll_at = Instant::now() + if sure { BACKUP_POLL } else { SOLE_POLL };
-            if contents != self.last {
-                self.last = contents;
-                let Some([certs, key]) = self.last.as_ref()? else {
-                    return Ok(None);
-                };
-                return Pair::from_pem(certs, key)
-                    .map(Some)
-                    .map_err(|error| format!("{}: {error}", self.directory.display()));
+            let is_healthy = self.watch.is_some() && matches!(contents, Ok(Some(_)));
+            let pause = if is_healthy { SLOW_POLL } else { FAST_POLL };
+            self.poll_at = Instant::now() + pause;
+            if contents != self.last_read {
+                self.last_read = contents;
+                return self.parse_last_read();
             }
         }
     }
 
-    fn rewatch(&mut self) {
-        let watcher = self.watch.take().map(|(watcher, _)| watcher);
-        let Ok(metadata) = std::fs::metadata(&self.directory) else {
+    fn parse_last_read(&self) -> Result<Option<Pair>, String> {
+        let Some(files) = self.last_read.as_ref()? else {
+            return Ok(None);
+        };
+        match Pair::from_pem(&files.certs, &files.key) {
+            Ok(pair) => Ok(Some(pair)),
+            Err(error) => Err(format!("{}: {error}", self.directory.display())),
+        }
+    }
+
+    fn inode(&self) -> Option<u64> {
+        let metadata = fs::metadata(&self.directory).ok()?;
+        Some(metadata.ino())
+    }
+
+    fn renew_watch(&mut self) {
+        let existing = self.watch.take().map(|watch| watch.watcher);
+        let Some(inode) = self.inode() else {
             return;
         };
-        let stirred = self.stirred.clone();
-        // The default mask includes opens, so our own reads would stir the watch.
-        let config = Config::default().with_event_kinds(EventKindMask::CORE);
-        let watcher = watcher.map_or_else(
-            || RecommendedWatcher::new(move |_| stirred.notify_one(), config),
-            Ok,
-        );
-        match watcher.and_then(|mut watcher| {
-            watcher
-                .watch(&self.directory, RecursiveMode::NonRecursive)
-                .map(|()| watcher)
-        }) {
-            Ok(watcher) => self.watch = Some((watcher, metadata.ino())),
-            Err(error) if !std::mem::replace(&mut self.warned, true) => tracing::warn!(
-                "polling {} twice a second, since it cannot be watched ({error}): raise the node's fs.inotify limits",
-                self.directory.display()
-            ),
+        match self.start_watch(existing) {
+            Ok(watcher) => self.watch = Some(DirectoryWatch { watcher, inode }),
+            Err(error) if !self.has_warned => {
+                tracing::warn!(
+                    "polling {} twice a second, since it cannot be watched ({error}): \
+                     raise the node's fs.inotify limits",
+                    self.directory.display()
+                );
+                self.has_warned = true;
+            }
             Err(_) => {}
         }
+    }
+
+    fn start_watch(
+        &self,
+        existing: Option<RecommendedWatcher>,
+    ) -> notify::Result<RecommendedWatcher> {
+        let mut watcher = match existing {
+            Some(watcher) => watcher,
+            None => {
+                let changed = self.changed.clone();
+                // The default mask includes opens, so our own reads would cause events.
+                let config = Config::default().with_event_kinds(EventKindMask::CORE);
+                RecommendedWatcher::new(move |_| changed.notify_one(), config)?
+            }
+        };
+        watcher.watch(&self.directory, RecursiveMode::NonRecursive)?;
+        Ok(watcher)
     }
 }

@@ -1,409 +1,242 @@
-//! The half that every replica runs: annotate, watch files, load, report.
+//! What every replica does for its own Pod: it wakes the kubelet, watches the files, loads the
+//! pair and reports what is served. `plan::delivery` has the rules.
 
-pub mod file_watcher;
-pub mod files;
-pub mod witness;
+mod file_watcher;
+mod files;
+pub mod handover;
+mod probe;
+mod status;
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
-use crate::plan::delivery::{
-    hold::Hold,
-    replica::{DeliveryContext, OwnPod, Replica, ReplicaActions},
-};
-use file_watcher::FileWatcher;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::sync::watch;
 
-use super::{channel::publish, context::Context, health::ReplicaState};
-use crate::{
-    Certificate, EventKind,
-    api_error::ApiError,
-    clock::rfc3339,
-    cluster::{apply::Written, lookup, pods::annotate},
-    model::{counted_pod::Outage, kind::Kind, pod_report::PodUpdate, snapshot::Known, view::View},
-    pki::Pair,
-    plan::rotation::{
-        action::Action,
-        apply::{ApplyOutcome, Writer},
-    },
-    settings::ReplicaOptions,
-    tls::Resolver,
+use super::{
+    context::Context,
+    requests::{DeliveryRequests, FinishedRequest},
 };
+use crate::{
+    EventKind,
+    clock::rfc3339,
+    cluster::lookup,
+    model::{kind::Kind, known::Known, view::View},
+    pki::Pair,
+    plan::delivery::{
+        context::{DeliveryContext, PodState},
+        hold::Hold,
+        replica::{Replica, ReplicaActions},
+    },
+};
+use file_watcher::FileWatcher;
+use handover::Handover;
+use probe::WebhookState;
+use status::StatusPublisher;
 
-/// What a replica shares with the rest of its process.
-pub struct Local {
-    pub options: ReplicaOptions,
-    pub resolver: Arc<Resolver>,
-    pub certificate: watch::Sender<Option<Certificate>>,
-}
+/// How soon a directory that cannot be written is tried again.
+const WRITE_RETRY: Duration = Duration::from_secs(1);
 
-/// Requests run on the side, so that a slow API server never delays a load.
-enum Finished {
-    Annotating(PodUpdate, Result<(), ApiError>),
-    AddingTrust(Writer),
-    Seizing,
-}
-
-struct Runner<'a> {
+/// The state of the loop.
+struct ReplicaLoop<'a> {
     context: &'a Context,
-    local: &'a Local,
+    handover: &'a Handover,
     replica: Replica,
-    state: ReplicaState,
-    last_hold: Option<Hold>,
-    requests: FuturesUnordered<BoxFuture<'a, Finished>>,
-    is_annotating: bool,
-    is_adding_trust: bool,
+    status: StatusPublisher<'a>,
+    requests: DeliveryRequests<'a>,
+    /// Attempts to take the Lease over. They read a Secret first, which must not delay a load.
+    takeovers: FuturesUnordered<BoxFuture<'a, ()>>,
 }
 
-impl Local {
-    pub fn new(options: ReplicaOptions) -> Self {
-        Self {
-            options,
-            resolver: Arc::default(),
-            certificate: watch::Sender::default(),
-        }
-    }
-}
-
-/// It never ends.
-pub async fn run(context: Context, local: Arc<Local>) {
-    let mut files = match &local.options.cert_dir {
-        Some(directory) if local.options.is_mounted() => {
+/// Delivers certificates to this Pod's webhook. It never returns.
+pub async fn run(context: Context, handover: Arc<Handover>) {
+    let options = &handover.options;
+    let mut files = match &options.cert_dir {
+        Some(directory) if options.is_mounted() => {
             Some(FileWatcher::new(directory, &context.spec.keys))
         }
         _ => None,
     };
-    let (witness_says, mut findings) = watch::channel(witness::Findings::default());
-    let mut witness = match (local.options.verify_port, local.options.forward) {
-        (Some(port), _) => witness::shake_hands(
-            port,
-            &context.watcher,
-            local.certificate.subscribe(),
-            &witness_says,
-        )
-        .boxed(),
-        (None, Some(webhook)) => witness::knock(webhook, &witness_says).boxed(),
-        (None, None) => pending().boxed(),
-    };
-    let mut runner = Runner {
+    let webhook_state = watch::Sender::new(WebhookState::at_start(options));
+    let mut probing = pin!(probe::run(&context, &handover, &webhook_state));
+    let mut this = ReplicaLoop {
         context: &context,
-        local: &local,
+        handover: &handover,
         replica: Replica::new(fastrand::f64()),
-        state: ReplicaState::default(),
-        last_hold: None,
-        requests: FuturesUnordered::new(),
-        is_annotating: false,
-        is_adding_trust: false,
+        status: StatusPublisher::new(&context, options),
+        requests: DeliveryRequests::new(&context),
+        takeovers: FuturesUnordered::new(),
     };
-    if local.options.forward.is_some() {
-        runner.replica.outage = Some(Outage::NotListening);
-        witness_says.send_modify(|findings| findings.outage = runner.replica.outage);
-    }
+
     let mut views = context.watcher.subscribe();
-    let mut resolver_in_use = local.resolver.in_use.subscribe();
+    let mut webhook_states = webhook_state.subscribe();
+    let mut resolver_in_use = handover.resolver.in_use.subscribe();
     loop {
-        runner.replica.ends_tls = *resolver_in_use.borrow_and_update();
+        let webhook = webhook_states.borrow_and_update().clone();
+        this.replica.probed = webhook.served;
+        this.replica.outage = webhook.outage;
+        this.replica.terminates_tls = *resolver_in_use.borrow_and_update();
         let view = views.borrow_and_update().clone();
-        let wake = runner.step(view);
-        let next_files = async {
-            if let Some(files) = &mut files {
-                files.next().await
-            } else {
-                pending().await
+        let wake_at = this.step(view);
+
+        let files_changed = async {
+            match &mut files {
+                Some(files) => files.next().await,
+                None => pending().await,
             }
         };
         tokio::select! {
             _ = views.changed() => {}
+            _ = webhook_states.changed() => {}
             _ = resolver_in_use.changed() => {}
-            pair = next_files => runner.files_changed(pair),
-            _ = findings.changed() => {
-                runner.replica.witnessed = findings.borrow().witnessed.clone();
-                runner.replica.outage = findings.borrow().outage;
-            }
-            Some(finished) = runner.requests.next() => runner.finish(finished),
-            () = &mut witness => {}
-            () = context.api.sleep_until(wake) => {}
+            pair = files_changed => this.files_changed(pair),
+            request = this.requests.next_finished() => this.request_finished(request),
+            Some(()) = this.takeovers.next() => {}
+            () = &mut probing => {}
+            () = context.api.sleep_until(wake_at) => {}
         }
     }
 }
 
-impl Runner<'_> {
+impl ReplicaLoop<'_> {
     /// Decides and acts. Returns when to do so again.
     fn step(&mut self, view: Arc<View>) -> Duration {
-        let context = self.context;
-        let now = context.api.now().mono;
-        let mut orders = self.decide(&view);
-        if !view.lease.is_read() && self.replica.loaded.is_none() {
-            orders.load = None;
-            orders.hold = Some(Hold::FirstRead(format!("Lease {}", context.spec.secret)));
-        }
-        let current = orders
-            .load
-            .as_ref()
-            .or(self.replica.loaded.as_ref())
-            .cloned();
-        if let Some(Err(hold)) = current.map(|pair| self.hand_over(&view, pair)) {
-            orders.hold = Some(hold);
-            orders.wake = orders.wake.min(now + Duration::from_secs(1));
-        } else if let Some(pair) = orders.load.take() {
-            let message = format!(
-                "loaded leaf {}, which ends at {}",
-                pair.cert(),
-                rfc3339(pair.cert().not_after)
-            );
-            context
-                .health
-                .announce(EventKind::CertificateLoaded, message);
-            self.replica.loaded = Some(pair);
-            orders = self.decide(&view);
-        }
-        if let Some(annotation) = orders.annotate
-            && !self.is_annotating
+        let actions = self.decide_and_load(&view);
+        if let Some(update) = actions.annotate
+            && let Some(pod) = &self.handover.options.pod_name
         {
-            self.is_annotating = true;
-            self.replica.annotator.sending(&annotation, now);
             self.requests
-                .push(annotate_own_pod(context, &self.local.options, annotation).boxed());
+                .annotate(pod, &mut self.replica.annotator, update);
         }
-        if !orders.trust.is_empty() && !self.is_adding_trust {
-            self.is_adding_trust = true;
-            let adding = add_trust(
-                context,
-                self.replica.trust.writer.clone(),
-                view,
-                orders.trust,
-            );
-            self.requests
-                .push(adding.map(Finished::AddingTrust).boxed());
+        self.requests
+            .add_trust(&self.replica.trust, view, actions.add_trust);
+        if actions.take_over_lease {
+            self.replica.takeover.attempted(self.context.api.now().mono);
+            self.takeovers.push(take_over_lease(self.context).boxed());
         }
-        if orders.seize_lease {
-            self.replica.challenger.attempted(now);
-            self.requests.push(seize_lease(context).boxed());
+        self.status.publish(&self.replica, actions.hold);
+        actions.wake_at
+    }
+
+    /// Loads a new pair if one is due. Returns what else there is to do.
+    fn decide_and_load(&mut self, view: &View) -> ReplicaActions {
+        let context = self.context;
+        let mut actions = self.decide(view);
+        if self.replica.loaded.is_none() && !view.lease.is_read() {
+            let lease = format!("Lease {}", context.spec.secret);
+            actions.load = None;
+            actions.hold = Some(Hold::FirstRead(lease));
         }
-        self.tell(orders.hold);
-        orders.wake
+
+        // The pair in use is handed over again, because the CAs that go with it may have changed.
+        let Some(pair) = actions.load.as_ref().or(self.replica.loaded.as_ref()) else {
+            return actions;
+        };
+        let now = context.api.now();
+        let cas = view.snapshot.cas_of_secret(now.wall);
+        if let Err(hold) = self.handover.deliver(pair, cas, &context.spec.keys) {
+            actions.hold = Some(hold);
+            actions.wake_at = actions.wake_at.min(now.mono + WRITE_RETRY);
+            return actions;
+        }
+
+        let Some(pair) = actions.load.take() else {
+            return actions;
+        };
+        let leaf = pair.cert();
+        let expiry = rfc3339(leaf.not_after);
+        let message = format!("loaded leaf {leaf}, which ends at {expiry}");
+        let announcer = &context.announcer;
+        announcer.announce(EventKind::CertificateLoaded, message);
+        self.replica.loaded = Some(pair);
+        // The Pod's report depends on the pair that is loaded.
+        self.decide(view)
     }
 
     fn decide(&mut self, view: &View) -> ReplicaActions {
-        let options = &self.local.options;
-        let pod = match (&options.pod_name, &view.own_pod) {
-            (None, _) | (_, Known::Absent) => None,
-            (Some(_), Known::Unread) => Some(OwnPod {
-                seen: None,
+        let Context { spec, api, .. } = self.context;
+        let mut leader_spec = None;
+        if let Some(lease) = view.lease.get()
+            && let Some(holder) = lease.holder()
+            && holder != self.context.candidate.identity
+        {
+            leader_spec = lease.spec();
+        }
+        let options = &self.handover.options;
+        let mut inputs = DeliveryContext::new(&view.snapshot, spec, options, api.now());
+        inputs.leader = leader_spec.as_ref();
+        let pod = self.own_pod(view);
+        self.replica.decide(inputs, pod)
+    }
+
+    /// `None` if this replica runs in no Pod.
+    fn own_pod<'v>(&self, view: &'v View) -> Option<PodState<'v>> {
+        let name = self.handover.options.pod_name.as_ref()?;
+        match &view.own_pod {
+            Known::Absent => None,
+            Known::Unread => Some(PodState {
+                reports: None,
                 ready: false,
                 terminating: false,
             }),
-            (Some(name), Known::Present(member)) => {
-                let is_watched = view.watch_error(Kind::POD, name).is_none();
-                Some(OwnPod {
-                    seen: is_watched.then_some(&member.reports),
-                    ready: member.ready,
-                    terminating: member.termination.is_some(),
-                })
-            }
-        };
-        let Context {
-            spec,
-            api,
-            candidate,
-            ..
-        } = self.context;
-        let others_lease = view
-            .lease
-            .get()
-            .filter(|lease| lease.holder().is_some_and(|it| it != candidate.identity));
-        let leader = others_lease.and_then(|lease| lease.spec());
-        let mut situation = DeliveryContext::new(&view.snapshot, spec, options, api.now());
-        situation.leader = leader.as_ref();
-        self.replica.decide(situation, pod)
-    }
-
-    /// Gives the pair and the Secret's CAs to whoever serves: the files first, since only they can fail.
-    fn hand_over(&self, view: &View, pair: Pair) -> Result<(), Hold> {
-        let Local {
-            options,
-            resolver,
-            certificate,
-        } = self.local;
-        let mut cas = view.snapshot.cas_of_secret(self.context.api.now().wall);
-        if let Some(before) = certificate
-            .borrow()
-            .as_ref()
-            .filter(|before| before.pair == pair)
-        {
-            if cas.is_empty() {
-                cas.clone_from(&before.cas);
-            }
-            if cas == before.cas {
-                return Ok(());
-            }
-        }
-        if let Some(directory) = &options.cert_dir
-            && !options.is_mounted()
-        {
-            // A Pod's volume is private to it, and its containers often run as different users.
-            let key_mode = if options.pod_name.is_some() {
-                0o644
-            } else {
-                0o600
-            };
-            files::write(directory, &self.context.spec.keys, &pair, &cas, key_mode).map_err(
-                |error| Hold::Unwritable {
-                    directory: directory.clone(),
-                    error: error.to_string(),
-                },
-            )?;
-        }
-        resolver.load(&pair);
-        certificate.send_replace(Some(Certificate { pair, cas }));
-        Ok(())
-    }
-
-    /// Rule 5: whatever happens to the files, `loaded` stays.
-    fn files_changed(&mut self, pair: Result<Option<Pair>, String>) {
-        if let Err(why) = &pair {
-            tracing::warn!("ignoring the files in {why}");
-            self.context.health.metrics.error("load_files");
-        }
-        self.replica.files = pair.ok().flatten();
-    }
-
-    fn finish(&mut self, finished: Finished) {
-        let now = self.context.api.now().mono;
-        match finished {
-            Finished::Annotating(annotation, result) => {
-                self.is_annotating = false;
-                match &result {
-                    Ok(()) => self.replica.annotator.succeeded(annotation, now),
-                    Err(fault) => {
-                        self.replica.annotator.failed(now);
-                        if self.state.pod_fault.is_none() {
-                            tracing::warn!(
-                                "our Pod cannot be annotated, so files come slowly and old CAs stay: {fault}"
-                            );
-                        }
-                    }
+            Known::Present(pod) => {
+                let mut state = PodState::of(pod);
+                if view.watch_error(Kind::POD, name).is_some() {
+                    state.reports = None;
                 }
-                self.state.pod_fault = result.err();
-            }
-            Finished::Seizing => {}
-            Finished::AddingTrust(writer) => {
-                self.is_adding_trust = false;
-                self.replica.trust.writer = writer;
+                Some(state)
             }
         }
     }
 
-    fn tell(&mut self, hold: Option<Hold>) {
-        let Context { api, health, .. } = self.context;
-        let has_witness = self.local.options.verify_port.is_some();
-        let served = if has_witness {
-            self.replica.witnessed.latest.as_ref()
-        } else {
-            self.replica.loaded.as_ref().map(Pair::chain)
+    /// This leaves `loaded` alone, by the rule "Keep the last good pair".
+    fn files_changed(&mut self, pair: Result<Option<Pair>, String>) {
+        self.replica.files = match pair {
+            Ok(pair) => pair,
+            Err(reason) => {
+                tracing::warn!("ignoring the files in {reason}");
+                self.context.metrics.count_error("load_files");
+                None
+            }
         };
-        let served = served.map(|chain| chain.leaf().clone());
-        if served != self.state.served {
-            if let Some(offered) = served
-                .as_ref()
-                .and_then(|leaf| self.replica.offered_at(leaf))
-                && self.state.served.is_some()
-            {
-                health
-                    .metrics
-                    .delivery
-                    .observe(api.now().mono.saturating_sub(offered).as_secs_f64());
+    }
+
+    fn request_finished(&mut self, request: FinishedRequest) {
+        match request {
+            FinishedRequest::Annotation { update, result, .. } => {
+                let now = self.context.api.now().mono;
+                match &result {
+                    Ok(()) => self.replica.annotator.succeeded(update, now),
+                    Err(_) => self.replica.annotator.failed(now),
+                }
+                self.status.set_pod_error(result.err());
             }
-            match &served {
-                _ if !has_witness => {}
-                Some(leaf) => tracing::info!("the webhook serves leaf {leaf}"),
-                None => tracing::warn!("the webhook answers no handshake on --verify-port"),
-            }
+            FinishedRequest::Trust(writer) => self.replica.trust.writer = writer,
         }
-        if hold != self.last_hold {
-            if matches!(hold, Some(Hold::Unwritable { .. })) {
-                health.metrics.error("write_files");
-            }
-            // A first read that fails has its own line.
-            if let Some(hold) = hold
-                .as_ref()
-                .filter(|hold| !matches!(hold, Hold::FirstRead(_)))
-            {
-                tracing::info!("waiting for {hold}");
-            }
-        }
-        if let Some(outage) = self.replica.outage
-            && self.state.outage != Some(outage)
-            && (outage != Outage::NoHandshake || self.state.served.is_none())
-        {
-            tracing::info!("this Pod {}", outage.explain());
-        }
-        self.state.outage = self.replica.outage;
-        self.state.started = self.replica.loaded.is_some();
-        self.state.served = served;
-        self.state.awaited = hold.as_ref().map(Hold::to_string);
-        self.last_hold = hold;
-        publish(&health.replica, self.state.clone());
     }
 }
 
-async fn annotate_own_pod(
-    context: &Context,
-    options: &ReplicaOptions,
-    annotation: PodUpdate,
-) -> Finished {
-    let pod = Kind::POD.named(
-        &context.spec.namespace,
-        options.pod_name.as_deref().unwrap_or_default(),
-    );
-    let result = annotate(&context.api, &pod, &annotation).await;
-    Finished::Annotating(annotation, result)
-}
-
-/// Rule 7. Returns the writer, with what it has learnt.
-pub async fn add_trust(
-    context: &Context,
-    mut writer: Writer,
-    view: Arc<View>,
-    actions: Vec<Action>,
-) -> Writer {
-    let on_written = |Written { action, .. }: Written<'_>| {
-        context.health.decided(
-            action.milestone,
-            format!("updated a bundle without the leader: {}", action.reason),
-        );
-    };
-    let outcome = context
-        .driver(&|| true, &on_written)
-        .carry_out(&mut writer, &view, actions)
-        .await;
-    if let ApplyOutcome::Unconfirmed { retry_at, .. } = outcome {
-        context.api.sleep_until(retry_at).await;
-    }
-    writer
-}
-
-/// A replica whose own CA is unusable could do no better than the leader.
-async fn seize_lease(context: &Context) -> Finished {
-    let Context {
-        api,
-        spec,
-        candidate,
-        ..
-    } = context;
-    if let Some(name) = spec.signer.user_ca_secret() {
-        let ca = lookup::secret(api, &spec.namespace, name)
-            .await
-            .ok()
-            .flatten()
-            .and_then(|it| it.user_ca(spec).ok());
-        if !ca.is_some_and(|ca| ca.cert().is_valid_at(api.now().wall)) {
-            return Finished::Seizing;
-        }
+/// Applies the rule "Take over the Lease", unless this replica could do no better than the leader.
+async fn take_over_lease(context: &Context) {
+    if !can_sign(context).await {
+        return;
     }
     tracing::warn!(
         "taking the Lease, since its holder has other settings and leaves us without a usable leaf"
     );
-    candidate.seize.notify_one();
-    Finished::Seizing
+    context.candidate.take_over.notify_one();
+}
+
+/// certkeel can always make a CA of its own. A user's CA must be readable and valid.
+async fn can_sign(context: &Context) -> bool {
+    let Context { api, spec, .. } = context;
+    let Some(name) = spec.signer.user_ca_secret() else {
+        return true;
+    };
+    let Ok(Some(secret)) = lookup::secret(api, &spec.namespace, name).await else {
+        return false;
+    };
+    let Ok(ca) = secret.user_ca(spec) else {
+        return false;
+    };
+    ca.cert().is_valid_at(api.now().wall)
 }
