@@ -1,12 +1,24 @@
-//! The loops.
+//! The loops. Each reads a watcher's view, asks `plan` what to do, and does it through `cluster`.
+//!
+//! A *replica* is certkeel inside a webhook's Pod, as a sidecar or as the library. [`supervisor`]
+//! starts its tasks: the [`election`], the [`leader`], the [`monitor`], the [`replica`] loop and the
+//! [`health`] server. The controller starts the same leader and monitor for each of its webhooks.
+//! The tasks of one webhook share a [`context::Context`].
 
+pub mod announcer;
 pub mod channel;
 pub mod context;
 #[cfg(feature = "cli")]
 pub mod controller;
-pub mod election;
-pub mod health;
-pub mod leader;
+mod election;
+mod health;
+mod leader;
+mod limiter;
+mod metrics;
+mod monitor;
+mod probe;
 pub mod replica;
-pub mod restart;
+mod requests;
+pub mod state;
 pub mod supervisor;
+mod watch_log;

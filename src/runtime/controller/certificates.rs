@@ -1,383 +1,297 @@
-//! `--certificates`: follows cert-manager's objects, and keeps the tasks and the status of each in step.
+//! The reconciler for `--certificates`. It starts and stops the tasks of each Certificate, and
+//! writes the status of Certificates and Issuers. `plan::certificates` has the decisions.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use tokio::{sync::Notify, task::JoinSet};
-use tracing::Instrument;
+use tokio::sync::Notify;
 
-use super::{Controller, chores::WriteQueue, webhook};
+use super::{
+    certificate_watches::CertificateWatches,
+    shared::{CertificatesPhase, Controller},
+    tasks::WebhookTasks,
+    write_queue::WriteQueue,
+};
 use crate::{
     clock::{NextWake, Now},
-    cluster::{
-        catalog::Catalog,
-        events::{EventSubject, Recorder},
-        watch_cache::WatchCache,
-        webhook_watcher::WebhookWatcher,
-    },
+    cluster::{catalog::Catalog, events::EventSubject, watch_cache::WatchCache},
     model::{
         assigned::{AssignedCertificate, AssignedObjects},
         cert_manager::CertManagerObject,
-        kind::{Kind, Query},
-        lease,
-        lease::Lease,
+        kind::Kind,
+        lease::{self, Lease},
         name::NamespacedName,
         pending_write::PendingWrite,
         report::Report,
-        secret::Secret,
-        service::Service,
         target_object::Targets,
-        watched::Watched,
     },
     plan::certificates::{
         crds,
-        injection::assign_targets,
-        objects::{CertificateObjects, WatchedSecret},
+        injection::{CertificateTargets, assign_targets},
+        objects::CertificateObjects,
         presence,
         resolve::{Resolution, Resolutions, resolve},
         scope::CertificateScope,
         status::StatusPlanner,
     },
-    runtime::{
-        channel::publish,
-        health::{Health, Metrics},
-    },
+    runtime::channel::{publish, wait_until},
     settings::WebhookSpec,
 };
 
-/// What the health port says of this part.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum State {
-    Starting,
-    StandingBack(String),
-    Serving,
-}
+/// Changes come in bursts, and after this pause one pass takes them all.
+const MIN_PAUSE: Duration = Duration::from_millis(10);
+/// A pass grows with the number of objects. Pausing this many times as long as it took leaves two
+/// thirds of the thread to the other tasks.
+const PAUSE_FACTOR: u32 = 2;
 
-struct Directory<'a> {
+struct CertificateReconciler<'a> {
     controller: &'a Arc<Controller>,
     scope: CertificateScope,
+    /// Every watch of this reconciler notifies it, and so does each Certificate's new report.
     changed: Arc<Notify>,
     catalog: Arc<Catalog>,
-    their_leases: Arc<WatchCache<Lease>>,
-    /// Empty while it stands back, or the CRDs are missing.
-    resources: Vec<Arc<WatchCache<CertManagerObject>>>,
-    secrets: BTreeMap<NamespacedName, Arc<WatchCache<Secret>>>,
-    services: BTreeMap<NamespacedName, Arc<WatchCache<Service>>>,
-    running: BTreeMap<NamespacedName, Running>,
+    /// cert-manager's own Leases, which show whether it runs.
+    cert_manager_leases: Arc<WatchCache<Lease>>,
+    /// It is `None` while the controller stands back, or the CRDs are missing.
+    watches: Option<CertificateWatches>,
+    running: BTreeMap<NamespacedName, WebhookTasks>,
 }
 
-/// Its tasks end when it is dropped.
-struct Running {
-    watcher: Arc<WebhookWatcher>,
-    health: Arc<Health>,
-    _tasks: JoinSet<()>,
-}
-
-/// It never ends.
+/// Reconciles whenever anything changes. It never returns.
 pub async fn run(controller: Arc<Controller>, scope: CertificateScope) {
-    let controller = &controller;
-    let (
-        Controller {
-            api,
-            stores,
-            candidate,
-            ..
-        },
-        changed,
-    ) = (&**controller, Arc::new(Notify::new()));
-    let mut directory = Directory {
-        catalog: Arc::new(Catalog::watch(stores, &scope.namespaces, &changed)),
-        their_leases: stores.watch(
-            Kind::LEASE
-                .cluster_wide()
-                .named("", lease::CERT_MANAGER)
-                .query(),
-            &changed,
-        ),
-        controller,
-        scope,
-        changed: changed.clone(),
-        resources: Vec::new(),
-        secrets: BTreeMap::new(),
-        services: BTreeMap::new(),
-        running: BTreeMap::new(),
-    };
-    let (mut chores, mut standings) = (WriteQueue::default(), candidate.standing.subscribe());
+    let api = &controller.api;
+    let changed = Arc::new(Notify::new());
+    let mut reconciler = CertificateReconciler::new(&controller, scope, &changed);
+    let mut writes = WriteQueue::default();
+    let mut elections = controller.candidate.state.subscribe();
     loop {
-        let (now, had_tenure) = (api.now(), standings.borrow().tenure.is_some());
+        let now = api.now();
+        let was_leading = elections.borrow().leadership.is_some();
         let mut next_wake = NextWake::new(now);
-        let wanted = directory.reconcile(now, &mut next_wake);
-        chores.send(api, wanted, &mut next_wake);
-        let healths = directory.running.iter().map(|(place, running)| {
-            (
-                (place.namespace.clone(), place.name.clone()),
-                running.health.clone(),
-            )
+        let wanted = reconciler.reconcile(now, &mut next_wake);
+        writes.send(api, wanted, &mut next_wake);
+        reconciler.publish_outputs();
+
+        let duration = api.now().mono - now.mono;
+        tokio::time::sleep(MIN_PAUSE.max(PAUSE_FACTOR * duration)).await;
+        let leadership_changed = wait_until(&mut elections, |election| {
+            election.leadership.is_some() != was_leading
         });
-        controller.certificates.send_replace(healths.collect());
-        // Changes come in bursts, and one pass takes them all. With many objects, passes must leave time for the rest.
-        tokio::time::sleep((api.now().mono - now.mono).max(Duration::from_millis(5)) * 2).await;
         tokio::select! {
             () = changed.notified() => {}
-            () = chores.finished(api) => {}
-            _ = async { standings.wait_for(|it| it.tenure.is_some() != had_tenure).await.is_ok() } => {}
+            () = writes.wait_for_results(api) => {}
+            () = leadership_changed => {}
             () = api.sleep_until(next_wake.at()) => {}
         }
     }
 }
 
-impl Directory<'_> {
+impl<'a> CertificateReconciler<'a> {
+    fn new(
+        controller: &'a Arc<Controller>,
+        scope: CertificateScope,
+        changed: &Arc<Notify>,
+    ) -> Self {
+        let caches = &controller.caches;
+        let lease_in_any_namespace = Kind::LEASE.cluster_wide().named("", lease::CERT_MANAGER);
+        Self {
+            controller,
+            changed: changed.clone(),
+            catalog: Arc::new(Catalog::watch(caches, &scope.namespaces, changed)),
+            cert_manager_leases: caches.watch(lease_in_any_namespace.query(), changed),
+            scope,
+            watches: None,
+            running: BTreeMap::new(),
+        }
+    }
+
+    /// Returns all writes that are still to be made, other than those of the Certificates' tasks.
     fn reconcile(&mut self, now: Now, next_wake: &mut NextWake) -> Vec<PendingWrite> {
-        let Some(targets) = self
-            .catalog
-            .targets()
-            .filter(|_| self.their_leases.listing().has_answered())
-        else {
+        let Some(targets) = self.catalog.targets() else {
             return Vec::new();
         };
-        if let Some(why) = self.why_stand_back(&targets, next_wake) {
-            self.let_go(State::StandingBack(why));
+        if !self.cert_manager_leases.listing().has_answered() {
             return Vec::new();
         }
-        let missing = crds::missing_from(&targets);
-        if !missing.is_empty() {
-            self.let_go(State::Starting);
-            return missing;
+        if let Some(reason) = self.why_stand_back(&targets, next_wake) {
+            self.stop_serving(CertificatesPhase::StandingBack(reason));
+            return Vec::new();
         }
-        let Some(objects) = self.read(targets) else {
+        let crds_to_create = crds::missing_from(&targets);
+        if !crds_to_create.is_empty() {
+            self.stop_serving(CertificatesPhase::Starting);
+            return crds_to_create;
+        }
+
+        let watches = self.watches.get_or_insert_with(|| {
+            CertificateWatches::open(&self.controller.caches, &self.scope, &self.changed)
+        });
+        let Some(objects) = watches.read(&self.scope, targets) else {
             return Vec::new();
         };
-        self.enter(State::Serving);
-        let resolved = resolve(&objects, &self.scope);
-        let mut chores = self.keep_running(&objects, &resolved, now, next_wake);
-        if !self.controller.candidate.is_leading(&self.controller.api) {
+        self.set_phase(CertificatesPhase::Serving);
+        let resolutions = resolve(&objects, &self.scope);
+        let injection = assign_targets(&objects, &resolutions, next_wake, now.wall);
+        self.update_tasks(&objects, &resolutions, injection.by_certificate);
+
+        if !self.controller.is_leading() {
             return Vec::new();
         }
-        let mut judge = StatusPlanner {
-            objects: &objects,
-            scope: &self.scope,
-            next_wake,
-            now: now.wall,
-        };
-        chores.extend(
-            objects
-                .issuers
-                .values()
-                .filter_map(|issuer| judge.issuer(issuer)),
-        );
-        for (resource, (place, outcome)) in objects.certificates.values().zip(&resolved) {
-            let report = self
-                .running
-                .get(place)
-                .map_or_else(Report::default, |it| it.health.report.borrow().clone());
-            chores.extend(judge.certificate(resource, outcome, &report));
-        }
-        chores
+        let mut writes = injection.copies;
+        writes.extend(self.status_writes(&objects, &resolutions, now, next_wake));
+        writes
     }
 
     fn why_stand_back(&self, targets: &Targets, next_wake: &mut NextWake) -> Option<String> {
-        let listing = self.their_leases.listing();
-        let leases = listing.last_seen().unwrap_or_default();
-        let fault = listing
-            .watch_error
-            .clone()
-            .or_else(|| self.catalog.webhook_configurations_watch_error());
-        presence::why_stand_back(
-            targets,
-            &leases.iter().map(Arc::as_ref).collect::<Vec<_>>(),
-            fault,
-            next_wake,
-        )
+        let listing = self.cert_manager_leases.listing();
+        let last_seen = listing.last_seen().unwrap_or_default();
+        let leases: Vec<&Lease> = last_seen.iter().map(Arc::as_ref).collect();
+        let lease_error = listing.watch_error.clone();
+        let watch_error = lease_error.or_else(|| self.catalog.webhook_configurations_watch_error());
+        presence::why_stand_back(targets, &leases, watch_error, next_wake)
     }
 
-    fn let_go(&mut self, state: State) {
+    fn stop_serving(&mut self, phase: CertificatesPhase) {
         self.running.clear();
-        self.resources.clear();
-        self.secrets.clear();
-        self.services.clear();
-        self.enter(state);
+        self.watches = None;
+        self.set_phase(phase);
     }
 
-    fn enter(&self, state: State) {
-        match &state {
-            _ if self.controller.certificates_state.borrow().as_ref() == Some(&state) => {}
-            State::StandingBack(why) => {
-                tracing::warn!("certkeel touches no Certificate, since {why}")
+    /// Also logs the phase, if it has changed.
+    fn set_phase(&self, phase: CertificatesPhase) {
+        let channel = &self.controller.certificates_phase;
+        if channel.borrow().as_ref() == Some(&phase) {
+            return;
+        }
+        match &phase {
+            CertificatesPhase::Starting => {
+                tracing::info!("creating the CRDs of cert-manager.io that the cluster lacks");
             }
-            State::Serving => {
-                tracing::info!("cert-manager is not installed, so certkeel keeps the Certificates")
+            CertificatesPhase::StandingBack(reason) => {
+                tracing::warn!("certkeel touches no Certificate, since {reason}");
             }
-            State::Starting => {
-                tracing::info!("creating the CRDs of cert-manager.io that the cluster lacks")
+            CertificatesPhase::Serving => {
+                tracing::info!("cert-manager is not installed, so certkeel keeps the Certificates");
             }
         }
-        publish(&self.controller.certificates_state, Some(state));
+        publish(channel, Some(phase));
     }
 
-    /// `None` until each kind has been listed. A namespace that cannot be read holds up no other.
-    fn read(&mut self, mut targets: Targets) -> Option<CertificateObjects> {
-        let (stores, changed) = (&self.controller.stores, &self.changed);
-        if self.resources.is_empty() {
-            let namespaced = [Kind::ISSUER, Kind::CERTIFICATE]
-                .map(|kind| Query::in_each(kind, &self.scope.namespaces));
-            let queries =
-                std::iter::once(Kind::CLUSTER_ISSUER.everywhere()).chain(namespaced.concat());
-            self.resources = queries.map(|query| stores.watch(query, changed)).collect();
-        }
-        targets.retain(|_, target| target.object.source.is_some());
-        let mut objects = CertificateObjects {
-            targets,
-            ..CertificateObjects::default()
-        };
-        let mut without_issuers = Vec::new();
-        for store in &self.resources {
-            let (
-                Query {
-                    kind, namespace, ..
-                },
-                listing,
-            ) = (&store.query, store.listing());
-            let Some(found) = listing.last_seen() else {
-                listing
-                    .watch_error
-                    .as_ref()
-                    .filter(|fault| fault.is_refusal() && namespace.is_some())?;
-                without_issuers.push(namespace);
-                continue;
-            };
-            let place = |it: Arc<CertManagerObject>| {
-                (
-                    NamespacedName::new(&it.metadata.namespace, &it.metadata.name),
-                    it,
-                )
-            };
-            match *kind {
-                Kind::CERTIFICATE if without_issuers.contains(&namespace) => {}
-                Kind::CERTIFICATE => objects.certificates.extend(found.into_iter().map(place)),
-                _ => objects.issuers.extend(found.into_iter().map(place)),
-            }
-        }
-        self.secrets = self.follow(
-            Kind::SECRET,
-            objects.secrets_to_read(&self.scope),
-            &self.secrets,
-        );
-        for (place, store) in &self.secrets {
-            let listing = store.listing();
-            objects.secrets.insert(
-                place.clone(),
-                WatchedSecret {
-                    secret: listing.single(),
-                    watch_error: listing.watch_error.clone(),
-                },
-            );
-        }
-        Some(objects)
-    }
-
-    fn follow<T: Watched>(
-        &self,
-        kind: Kind,
-        places: impl IntoIterator<Item = NamespacedName>,
-        open: &BTreeMap<NamespacedName, Arc<WatchCache<T>>>,
-    ) -> BTreeMap<NamespacedName, Arc<WatchCache<T>>> {
-        let mut stores = BTreeMap::new();
-        for place in places {
-            let start = || {
-                self.controller.stores.watch(
-                    kind.named(&place.namespace, &place.name).query(),
-                    &self.changed,
-                )
-            };
-            let store = open.get(&place).cloned().unwrap_or_else(start);
-            stores.insert(place, store);
-        }
-        stores
-    }
-
-    /// Returns the writes to bundles that fall to no Certificate.
-    fn keep_running(
+    /// Afterwards each accepted Certificate has tasks for its current spec, and no other has any.
+    fn update_tasks(
         &mut self,
         objects: &CertificateObjects,
-        resolved: &Resolutions,
-        now: Now,
-        next_wake: &mut NextWake,
-    ) -> Vec<PendingWrite> {
-        let mut injection = assign_targets(objects, resolved, next_wake, now.wall);
-        let called = injection
-            .by_certificate
-            .iter()
-            .flat_map(|(certificate, part)| {
-                part.services
-                    .iter()
-                    .map(|service| NamespacedName::new(&certificate.namespace, service))
-            });
-        self.services = self.follow(Kind::SERVICE, called, &self.services);
-        let mut before = std::mem::take(&mut self.running);
-        for (resource, (place, outcome)) in objects.certificates.values().zip(resolved) {
-            let Resolution::Accepted(order) = outcome else {
+        resolutions: &Resolutions,
+        mut targets_by_certificate: BTreeMap<NamespacedName, CertificateTargets>,
+    ) {
+        let Some(watches) = &mut self.watches else {
+            return;
+        };
+        let mut all_services = Vec::new();
+        for (certificate, targets) in &targets_by_certificate {
+            all_services.extend(called_services(certificate, targets));
+        }
+        watches.watch_services(all_services);
+
+        // The tasks that are left in this map are stopped when it is dropped.
+        let mut running_before = std::mem::take(&mut self.running);
+        for (name, resource) in &objects.certificates {
+            let Some(Resolution::Accepted(accepted)) = resolutions.get(name) else {
                 continue;
             };
-            let part = injection.by_certificate.remove(place).unwrap_or_default();
-            let stores = part.services.into_iter().filter_map(|name| {
-                self.services
-                    .get(&NamespacedName::new(&place.namespace, name))
-            });
-            let share = AssignedObjects::new(
-                stores
-                    .filter_map(|store| store.listing().last_seen()?.pop())
+            let targets = targets_by_certificate.remove(name).unwrap_or_default();
+            let assigned = AssignedObjects {
+                services: called_services(name, &targets)
+                    .iter()
+                    .filter_map(|service| self.watches.as_ref()?.service(service))
                     .collect(),
-                part.targets,
-                Some(AssignedCertificate {
+                targets: targets.targets,
+                certificate: Some(AssignedCertificate {
                     resource: resource.clone(),
-                    family: order.family.clone(),
+                    family: accepted.family.clone(),
                 }),
-            );
-            let spec = order.webhook_spec(&self.scope);
-            let running = match before
-                .remove(place)
-                .filter(|running| *running.watcher.spec == spec)
-            {
-                Some(running) => {
-                    running.watcher.assign(share);
-                    running
-                }
-                None => self.start(resource, spec, share),
             };
-            self.running.insert(place.clone(), running);
+            let spec = accepted.webhook_spec(&self.scope);
+            let tasks = match running_before.remove(name) {
+                Some(tasks) if tasks.serves(&spec) => {
+                    tasks.assign(assigned);
+                    tasks
+                }
+                _ => self.start_tasks(resource, spec, assigned),
+            };
+            self.running.insert(name.clone(), tasks);
         }
-        injection.copies
     }
 
-    fn start(
+    fn start_tasks(
         &self,
         resource: &CertManagerObject,
         spec: WebhookSpec,
-        share: AssignedObjects,
-    ) -> Running {
-        let Controller { api, pod_name, .. } = &**self.controller;
-        let span = tracing::info_span!("certificate", namespace = %spec.namespace, certificate = %spec.owner.name());
+        objects: AssignedObjects,
+    ) -> WebhookTasks {
+        let namespace = &resource.metadata.namespace;
+        let name = &resource.metadata.name;
+        let span = tracing::info_span!("certificate", namespace = %namespace, certificate = %name);
         let subject = EventSubject::Other(resource.as_reference(Kind::CERTIFICATE));
-        let (recorder, recording) = Recorder::new(api.clone(), subject, pod_name.clone());
-        let health = Arc::new(Health::new(Metrics::new(api), recorder));
-        let mut tasks = JoinSet::new();
-        tasks.spawn(recording.instrument(span.clone()));
-        let (mut reports, changed) = (health.report.subscribe(), self.changed.clone());
+        let mut tasks = WebhookTasks::new(self.controller, subject, span);
+
+        // The Certificate's status is made from the report, so a new report needs a new pass.
+        let mut reports = tasks.outputs.state.report.subscribe();
+        let changed = self.changed.clone();
         tasks.spawn(async move {
             while reports.changed().await.is_ok() {
                 changed.notify_one();
             }
         });
-        let watcher = WebhookWatcher::for_controller(
-            self.controller.stores.clone(),
-            Arc::new(spec),
-            self.catalog.clone(),
-            share,
-        );
-        webhook::serve(self.controller, &watcher, &health, &mut tasks, span);
-        Running {
-            watcher,
-            health,
-            _tasks: tasks,
-        }
+        tasks.serve(self.controller, &self.catalog, spec, objects);
+        tasks
     }
+
+    fn status_writes(
+        &self,
+        objects: &CertificateObjects,
+        resolutions: &Resolutions,
+        now: Now,
+        next_wake: &mut NextWake,
+    ) -> Vec<PendingWrite> {
+        let mut planner = StatusPlanner {
+            objects,
+            scope: &self.scope,
+            next_wake,
+            now: now.wall,
+        };
+        let mut writes = Vec::new();
+        for issuer in objects.issuers.values() {
+            writes.extend(planner.issuer(issuer));
+        }
+        for (name, certificate) in &objects.certificates {
+            let Some(resolution) = resolutions.get(name) else {
+                continue;
+            };
+            let report = match self.running.get(name) {
+                Some(tasks) => tasks.outputs.state.report.borrow().clone(),
+                None => Report::default(),
+            };
+            writes.extend(planner.certificate(certificate, resolution, &report));
+        }
+        writes
+    }
+
+    fn publish_outputs(&self) {
+        let mut by_certificate = BTreeMap::new();
+        for (name, tasks) in &self.running {
+            by_certificate.insert(name.clone(), tasks.outputs.clone());
+        }
+        self.controller.certificates.send_replace(by_certificate);
+    }
+}
+
+/// The Services that a Certificate's targets call. They are in the Certificate's namespace.
+fn called_services(
+    certificate: &NamespacedName,
+    targets: &CertificateTargets,
+) -> Vec<NamespacedName> {
+    let services = targets.services.iter();
+    services
+        .map(|service| NamespacedName::new(&certificate.namespace, service))
+        .collect()
 }

@@ -1,0 +1,148 @@
+//! Watching cert-manager's objects, and the Secrets and Services that they lead to.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tokio::sync::Notify;
+
+use crate::{
+    cluster::watch_cache::{WatchCache, WatchCaches},
+    model::{
+        cert_manager::CertManagerObject,
+        kind::{Kind, Query},
+        name::NamespacedName,
+        secret::Secret,
+        service::Service,
+        target_object::Targets,
+        watched::Watched,
+    },
+    plan::certificates::{
+        objects::{CertificateObjects, WatchedSecret},
+        scope::CertificateScope,
+    },
+};
+
+/// One watch for each of a set of objects.
+type WatchesByName<T> = BTreeMap<NamespacedName, Arc<WatchCache<T>>>;
+
+/// The watches that are open while the controller serves Certificates. Dropping this closes them.
+pub struct CertificateWatches {
+    caches: Arc<WatchCaches>,
+    /// Every watch notifies this.
+    changed: Arc<Notify>,
+    /// ClusterIssuers, then Issuers, then Certificates.
+    resources: Vec<Arc<WatchCache<CertManagerObject>>>,
+    secrets: WatchesByName<Secret>,
+    services: WatchesByName<Service>,
+}
+
+impl CertificateWatches {
+    /// Starts to watch the ClusterIssuers, Issuers and Certificates. Their CRDs must exist.
+    pub fn open(
+        caches: &Arc<WatchCaches>,
+        scope: &CertificateScope,
+        changed: &Arc<Notify>,
+    ) -> Self {
+        let mut queries = vec![Kind::CLUSTER_ISSUER.everywhere()];
+        queries.extend(Query::in_each(Kind::ISSUER, &scope.namespaces));
+        queries.extend(Query::in_each(Kind::CERTIFICATE, &scope.namespaces));
+        let mut resources = Vec::new();
+        for query in queries {
+            resources.push(caches.watch(query, changed));
+        }
+        Self {
+            caches: caches.clone(),
+            changed: changed.clone(),
+            resources,
+            secrets: BTreeMap::new(),
+            services: BTreeMap::new(),
+        }
+    }
+
+    /// Returns `None` until each kind has been listed. It also starts to watch the Secrets that the
+    /// objects name.
+    pub fn read(
+        &mut self,
+        scope: &CertificateScope,
+        mut targets: Targets,
+    ) -> Option<CertificateObjects> {
+        targets.retain(|_, target| target.object.source.is_some());
+        let mut objects = self.read_resources()?;
+        objects.targets = targets;
+
+        let names = objects.secrets_to_read(scope);
+        self.secrets = self.watch_each(Kind::SECRET, names, &self.secrets);
+        for (name, cache) in &self.secrets {
+            let listing = cache.listing();
+            let secret = WatchedSecret {
+                secret: listing.single(),
+                watch_error: listing.watch_error.clone(),
+            };
+            objects.secrets.insert(name.clone(), secret);
+        }
+        Some(objects)
+    }
+
+    /// Watches exactly these Services from now on.
+    pub fn watch_services(&mut self, names: Vec<NamespacedName>) {
+        self.services = self.watch_each(Kind::SERVICE, names, &self.services);
+    }
+
+    /// A watched Service as last seen, if it exists.
+    pub fn service(&self, name: &NamespacedName) -> Option<Arc<Service>> {
+        let cache = self.services.get(name)?;
+        cache.listing().last_seen()?.pop()
+    }
+
+    /// A namespace that the controller may not read is left out, so that it holds up no other.
+    fn read_resources(&self) -> Option<CertificateObjects> {
+        let mut objects = CertificateObjects::default();
+        let mut refused_namespaces = Vec::new();
+        for cache in &self.resources {
+            let namespace = &cache.query.namespace;
+            let listing = cache.listing();
+            let Some(found) = listing.last_seen() else {
+                let error = listing.watch_error.as_ref()?;
+                if !error.is_refusal() || namespace.is_none() {
+                    return None;
+                }
+                refused_namespaces.push(namespace);
+                continue;
+            };
+
+            let by_name = if cache.query.kind != Kind::CERTIFICATE {
+                &mut objects.issuers
+            } else if refused_namespaces.contains(&namespace) {
+                // These Certificates would wrongly be told that their Issuer does not exist.
+                continue;
+            } else {
+                &mut objects.certificates
+            };
+            for object in found {
+                let name = NamespacedName::new(&object.metadata.namespace, &object.metadata.name);
+                by_name.insert(name, object);
+            }
+        }
+        Some(objects)
+    }
+
+    /// One watch for each name. Those that are in `open` already are kept.
+    fn watch_each<T: Watched>(
+        &self,
+        kind: Kind,
+        names: Vec<NamespacedName>,
+        open: &WatchesByName<T>,
+    ) -> WatchesByName<T> {
+        let mut watches = BTreeMap::new();
+        for name in names {
+            let cache = match open.get(&name) {
+                Some(cache) => cache.clone(),
+                None => {
+                    let object = kind.named(&name.namespace, &name.name);
+                    self.caches.watch(object.query(), &self.changed)
+                }
+            };
+            watches.insert(name, cache);
+        }
+        watches
+    }
+}

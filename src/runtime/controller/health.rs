@@ -1,0 +1,111 @@
+//! What the controller's health port shows.
+
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use serde_json::{Value, json};
+
+use super::shared::{CertificatesPhase, Controller, WebhookOutputs};
+use crate::{
+    model::name::NamespacedName,
+    runtime::{health::server::HealthEndpoints, metrics::register_process},
+};
+
+/// One webhook on the health port.
+struct ListedWebhook {
+    /// The label or JSON field that holds its name: `service` or `certificate`.
+    name_label: &'static str,
+    name: NamespacedName,
+    outputs: WebhookOutputs,
+}
+
+impl HealthEndpoints for Controller {
+    /// The process ends when one of its tasks does, so a process that answers is live.
+    fn live(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn ready(&self) -> Result<(), String> {
+        if self.services.borrow().is_none() {
+            return Err(
+                "waiting for our permissions to be confirmed, and for the list of targets".into(),
+            );
+        }
+        if *self.certificates_phase.borrow() == Some(CertificatesPhase::Starting) {
+            return Err("waiting for the CRDs of cert-manager.io to be served".into());
+        }
+        Ok(())
+    }
+
+    async fn started(&self) -> Result<(), String> {
+        self.ready()
+    }
+
+    fn metrics(&self) -> Vec<Registry> {
+        let leader = Gauge::default();
+        leader.set(self.is_leading().into());
+        let mut process = Registry::default();
+        register_process(&mut process, leader, self.api.errors.clone());
+
+        let mut registries = vec![process];
+        for webhook in listed_webhooks(self) {
+            let labels = [
+                ("namespace".into(), webhook.name.namespace.into()),
+                (webhook.name_label.into(), webhook.name.name.into()),
+            ];
+            let mut registry = Registry::with_labels(labels.into_iter());
+            webhook.outputs.metrics.register_webhook(&mut registry);
+            registries.push(registry);
+        }
+        registries
+    }
+
+    fn status(&self) -> Value {
+        let webhooks: Vec<Value> = listed_webhooks(self).iter().map(webhook_status).collect();
+        let certificates = self.certificates_phase.borrow().as_ref().map(describe);
+        json!({
+            "identity": self.candidate.identity,
+            "leading": self.is_leading(),
+            "webhooks": webhooks,
+            "certificates": certificates,
+        })
+    }
+}
+
+/// Only the leader lists the webhooks, so that a sum over all replicas counts none twice.
+fn listed_webhooks(controller: &Controller) -> Vec<ListedWebhook> {
+    if !controller.is_leading() {
+        return Vec::new();
+    }
+    let services = controller.services.borrow().clone().unwrap_or_default();
+    let certificates = controller.certificates.borrow().clone();
+    let mut webhooks = Vec::new();
+    for (name_label, by_name) in [("service", services), ("certificate", certificates)] {
+        for (name, outputs) in by_name {
+            webhooks.push(ListedWebhook {
+                name_label,
+                name,
+                outputs,
+            });
+        }
+    }
+    webhooks
+}
+
+fn webhook_status(webhook: &ListedWebhook) -> Value {
+    let state = &webhook.outputs.state;
+    let report = state.report.borrow().clone();
+    json!({
+        "namespace": webhook.name.namespace,
+        webhook.name_label: webhook.name.name,
+        "stage": state.stage(),
+        "conditions": report.conditions,
+        "problems": report.problems,
+    })
+}
+
+fn describe(phase: &CertificatesPhase) -> String {
+    match phase {
+        CertificatesPhase::Starting => "starting".into(),
+        CertificatesPhase::StandingBack(reason) => format!("standing back, since {reason}"),
+        CertificatesPhase::Serving => "serving".into(),
+    }
+}

@@ -1,0 +1,92 @@
+//! What all tasks of the controller share.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tokio::sync::watch;
+
+use super::options::ControllerOptions;
+use crate::{
+    cluster::{api::Api, watch_cache::WatchCaches},
+    env::variable,
+    model::{
+        kind::Kind,
+        lease::{self, PublishedStatus},
+        name::NamespacedName,
+    },
+    runtime::{
+        announcer::Announcer, election::Candidate, leader::restart::RolloutSlots, metrics::Metrics,
+        state::SharedState,
+    },
+    settings::Flags,
+};
+
+/// One controller process.
+pub struct Controller {
+    /// The namespace of its Lease.
+    pub namespace: String,
+    pub pod_name: Option<String>,
+    /// The flags that apply to every webhook, unless its annotations say otherwise.
+    pub defaults: Flags,
+    pub api: Arc<Api>,
+    pub caches: Arc<WatchCaches>,
+    pub candidate: Arc<Candidate>,
+    pub rollout_slots: RolloutSlots,
+    /// The labelled Services, for the health port. It is `None` until the cluster has been read.
+    pub services: watch::Sender<Option<BTreeMap<NamespacedName, WebhookOutputs>>>,
+    /// The Certificates, for the health port.
+    pub certificates: watch::Sender<BTreeMap<NamespacedName, WebhookOutputs>>,
+    /// It is `None` without `--certificates`.
+    pub certificates_phase: watch::Sender<Option<CertificatesPhase>>,
+}
+
+/// Where the tasks of one webhook put what they find out. A clone shares them.
+#[derive(Clone)]
+pub struct WebhookOutputs {
+    pub state: Arc<SharedState>,
+    pub metrics: Arc<Metrics>,
+    pub announcer: Arc<Announcer>,
+}
+
+/// Whether the controller serves Certificates at present.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CertificatesPhase {
+    /// cert-manager's CRDs are not served yet.
+    Starting,
+    /// cert-manager itself may be running. The text completes "since".
+    StandingBack(String),
+    Serving,
+}
+
+impl Controller {
+    pub fn new(api: Arc<Api>, namespace: String, options: &ControllerOptions) -> Self {
+        let pod_name = variable("POD_NAME");
+        let lease = Kind::LEASE.named(&namespace, lease::CONTROLLER);
+        let status = PublishedStatus {
+            service: lease::CONTROLLER.into(),
+            ..PublishedStatus::default()
+        };
+        let candidate = Candidate::new(lease, pod_name.as_deref(), status);
+        let certificates_phase = if options.serves_certificates() {
+            Some(CertificatesPhase::Starting)
+        } else {
+            None
+        };
+        Self {
+            namespace,
+            pod_name,
+            defaults: options.defaults.clone(),
+            caches: WatchCaches::new(api.clone()),
+            api,
+            candidate: Arc::new(candidate),
+            rollout_slots: RolloutSlots::default(),
+            services: watch::Sender::default(),
+            certificates: watch::Sender::default(),
+            certificates_phase: watch::Sender::new(certificates_phase),
+        }
+    }
+
+    /// Whether this process holds the controller's Lease.
+    pub fn is_leading(&self) -> bool {
+        self.candidate.current_term(&self.api).is_some()
+    }
+}
