@@ -3,7 +3,7 @@
 use super::terminal::{self, Signals};
 use crate::{
     error::Error,
-    runtime::controller::{self, ControllerOptions},
+    runtime::controller::{self, options::ControllerOptions},
     settings::Flags,
 };
 

@@ -10,8 +10,8 @@ use crate::{
     clock::NextWake,
     error::Error,
     model::{problem::Cause, report::NotReadyReason, view::View},
-    plan::rotation::{awaited::Awaited, foreign::LeftAlone},
-    runtime::{context::Context, health::Lead},
+    plan::rotation::{awaited::Awaited, left_alone::LeftAlone},
+    runtime::{context::Context, state::LeaderState},
     settings::{Flags, Runner, flags},
     verdict::readiness,
 };
@@ -66,7 +66,7 @@ enum EnsureState {
 /// Keeps `waiting_for` current, for the message of a timeout.
 async fn wait_until_done(context: &Context, waiting_for: &mut String) -> Result<(), Error> {
     let mut views = context.watcher.subscribe();
-    let mut leader_states = context.health.lead.subscribe();
+    let mut leader_states = context.state.leader.subscribe();
     loop {
         let view = views.borrow_and_update().clone();
         let leader_state = leader_states.borrow_and_update().clone();
@@ -85,7 +85,11 @@ async fn wait_until_done(context: &Context, waiting_for: &mut String) -> Result<
     }
 }
 
-fn state_as_leader(context: &Context, view: &View, leader: &Lead) -> Result<EnsureState, Error> {
+fn state_as_leader(
+    context: &Context,
+    view: &View,
+    leader: &LeaderState,
+) -> Result<EnsureState, Error> {
     for problem in &leader.problems {
         if !TOLERATED_CAUSES.contains(&problem.cause) {
             return Err(Error::Cluster(problem.message.clone()));

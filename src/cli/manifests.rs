@@ -9,7 +9,7 @@ use crate::{
     error::Error,
     inject::stream,
     model::json::Json,
-    runtime::controller,
+    runtime::controller::options,
     settings::{Flags, check_label, flags},
 };
 
@@ -48,8 +48,8 @@ impl Install {
         Ok(Self {
             image: common_flags::image(given)?,
             namespace,
-            served_namespaces: controller::served_namespaces(given)?,
-            resource_namespace: controller::resource_namespace(given)?,
+            served_namespaces: options::served_namespaces(given)?,
+            resource_namespace: options::resource_namespace(given)?,
             has_policy: !flags::NO_POLICY.read(given)?,
         })
     }
