@@ -59,8 +59,6 @@ pub struct WarningThrottle {
     last_warning: Option<Instant>,
 }
 
-pub use WarningThrottle as Occasional; // SHIM
-
 impl WarningThrottle {
     /// Whether to warn. A `true` counts as a warning, and starts the next minute.
     pub fn is_due(&mut self) -> bool {

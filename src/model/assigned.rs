@@ -24,19 +24,6 @@ pub struct AssignedCertificate {
 }
 
 impl AssignedObjects {
-    /// `certificate` is `None` for a labelled Service.
-    pub fn new(
-        services: Vec<Arc<Service>>,
-        targets: Targets,
-        certificate: Option<AssignedCertificate>,
-    ) -> Self {
-        Self {
-            services,
-            targets,
-            certificate,
-        }
-    }
-
     /// Whether nothing has changed between the two. A watch cache allocates a new object for each
     /// change, so comparing pointers is enough.
     pub fn is_same_as(&self, other: &Self) -> bool {

@@ -8,6 +8,8 @@ use super::{
     counted_pod::CountedPod,
     family::Family,
     kind::{Kind, ObjectRef},
+    known::Known,
+    meta::ResourceVersion,
     target::{Target, TargetSlot},
 };
 use crate::{
@@ -15,9 +17,6 @@ use crate::{
     pki::{Author, Cert, Chain, Fingerprint, Key, Pair, PkiError, verify},
     settings::{Schedule, TargetId, WebhookSpec},
 };
-
-pub use super::known::Known; // SHIM
-pub use super::meta::ResourceVersion; // SHIM
 
 /// Everything that the rotation planner decides from, apart from the settings and the time.
 #[derive(Clone, Debug, Default)]

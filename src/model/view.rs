@@ -19,6 +19,7 @@ use super::{
     service::Service,
     snapshot::{ManagedObject, Snapshot},
     target::{Target, TargetSlot},
+    watched_objects::{WatchError, WatchedObjects},
     workload::{Workload, WorkloadId},
 };
 use crate::{
@@ -27,8 +28,6 @@ use crate::{
     pki::Cert,
     settings::{CaRetirement, ReportStore, TargetId, WebhookSpec},
 };
-
-pub use super::watched_objects::{WatchError, WatchedObjects}; // SHIM
 
 /// Everything that is known about one webhook at one moment: the planner's snapshot, and the parsed
 /// objects that health checks, restarts and writes also need.

@@ -272,7 +272,7 @@ mod tests {
     use super::*;
     use crate::{
         clock::Now,
-        model::view::{WatchedObjects, project},
+        model::{view::project, watched_objects::WatchedObjects},
     };
 
     #[test]

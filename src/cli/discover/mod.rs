@@ -25,7 +25,6 @@ mod running_watcher;
 mod webhook;
 
 pub use discovery::Discovery;
-pub use discovery::Discovery as Asked; // SHIM
 pub use find::FindError;
 pub use running_watcher::RunningWatcher;
 pub use webhook::DiscoveredWebhook;

@@ -32,12 +32,6 @@ impl Discovery {
         }
     }
 
-    // SHIM
-    pub fn watch(&self, webhook: &DiscoveredWebhook) -> (Arc<WebhookWatcher>, RunningWatcher) {
-        let running = self.start_watcher(webhook);
-        (running.watcher.clone(), running)
-    }
-
     /// Like [`Self::start_watcher`], and also watches for entries that call the webhook from a
     /// target that no flag names.
     pub fn start_watcher_on_all_targets(&self, webhook: &DiscoveredWebhook) -> RunningWatcher {

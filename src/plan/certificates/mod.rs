@@ -33,5 +33,3 @@ pub mod scope;
 pub mod status;
 #[cfg(test)]
 mod tests;
-
-pub use scope::CertificateScope; // SHIM

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-pub use super::left_alone::LeftAlone; // SHIM
 use super::{
     awaited::Awaited,
+    left_alone::LeftAlone,
     planner::{Planner, SecretsPlan},
 };
 use crate::{
