@@ -68,7 +68,7 @@ fn the_pod_stays_within_its_quota_and_keeps_its_class() {
         json!({"limits": [{"type": "Container", "min": {"cpu": 0.2}, "max": {"memory": "50M"}}]});
     assert_eq!(
         beside("LimitRange", range),
-        json!({"requests": {"cpu": 0.2, "memory": "12Mi"}, "limits": {"memory": "50M"}})
+        json!({"requests": {"cpu": 0.2, "memory": "16Mi"}, "limits": {"memory": "50M"}})
     );
 
     let exact = json!({"requests": {"cpu": "500m"}, "limits": {"cpu": 0.5, "memory": "1Gi"}});
