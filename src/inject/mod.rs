@@ -3,32 +3,48 @@
 //! It finds the webhooks (`locate`, `source`), makes a `plan` for each, and applies those. Nothing is handed over
 //! once a step has recorded a refusal.
 
+#[path = "apply/access.rs"]
 mod access;
 mod apply;
+#[path = "find/calls.rs"]
 mod calls;
+#[path = "plan/files.rs"]
 mod files;
+#[path = "apply/hazards.rs"]
 mod hazards;
 mod issuers;
+#[path = "find/locate.rs"]
 mod locate;
 mod manifests;
+#[path = "apply/mesh.rs"]
 mod mesh;
 mod notes;
 mod options;
+#[path = "apply/peers.rs"]
 mod peers;
 mod plan;
+#[path = "apply/policy.rs"]
 mod policy;
 mod programs;
 mod references;
+#[path = "apply/resources.rs"]
 mod resources;
+#[path = "permissions.rs"]
 mod rights;
+#[path = "apply/sidecar.rs"]
 mod sidecar;
+#[path = "find/setup.rs"]
 mod source;
 pub mod stream;
+#[path = "apply/known_program.rs"]
 mod switch;
+#[path = "apply/targets.rs"]
 mod targets;
 #[cfg(test)]
 mod tests;
+#[path = "apply/volumes.rs"]
 mod volumes;
+#[path = "plan/run_flags.rs"]
 mod wanted;
 mod yaml;
 

@@ -3,7 +3,9 @@
 pub mod cert_manager;
 pub mod certgen;
 pub mod openshift;
+#[path = "../removal.rs"]
 mod removal;
+#[path = "../plan/rotator.rs"]
 pub mod rotator;
 pub mod shipped;
 

@@ -17,7 +17,7 @@ use crate::{
     model::{json::Json, kind::Kind, rbac::RbacRule},
 };
 
-const POLICY: &str = include_str!("../../config/base/policy.yaml");
+const POLICY: &str = include_str!("../../../config/base/policy.yaml");
 const KINDS: [&str; 2] = [
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
