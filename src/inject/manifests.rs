@@ -1,189 +1,189 @@
-//! The objects of a stream, with `List`s opened up, and the way back to text.
+//! The objects of the input as one editable list, which can be printed back in the input's form.
 
 use std::ops::{Index, IndexMut};
 
 use serde_json::Value;
 
-use super::stream::{Stream, is_separator, objects_in};
+use super::stream::{Document, ManifestStream, is_separator, objects_in};
 use crate::model::json::{Json, pod};
 
-pub struct Manifests<'a>(Vec<Item<'a>>);
+/// Every object of a stream, with `List`s flattened.
+///
+/// An object is addressed by its index, which stays valid when others are added or removed.
+pub struct Manifests<'a> {
+    /// The input's objects in their order, followed by the added ones.
+    objects: Vec<TrackedObject<'a>>,
+}
 
-struct Item<'a> {
-    /// `Null` once it is removed.
+/// A container or init container, with the workload that has it.
+pub struct WorkloadContainer<'a> {
+    pub workload_index: usize,
+    /// The JSON pointer to the workload's Pod template.
+    pub template_pointer: &'static str,
+    pub pod_spec: &'a Value,
+    pub container: &'a Value,
+}
+
+struct TrackedObject<'a> {
+    /// The object with all edits so far, or `Null` once it is removed.
     value: Value,
-    /// `None` for a new object.
+    /// The object as it was read, or `None` if it was added.
     original: Option<&'a Value>,
-    /// The document that it is in, or that a new object goes in front of.
+    /// The index of its document. An added object is printed in front of that document.
     document: usize,
 }
 
 impl<'a> Manifests<'a> {
-    pub fn of(stream: &'a Stream<'_>) -> Self {
-        let mut items = Vec::new();
-        for (document, it) in stream.documents.iter().enumerate() {
-            items.extend(objects_in(&it.value).into_iter().map(|value| Item {
-                value: value.clone(),
-                original: Some(value),
-                document,
-            }));
+    pub fn from_stream(stream: &'a ManifestStream<'_>) -> Self {
+        let mut objects = Vec::new();
+        for (index, document) in stream.documents.iter().enumerate() {
+            for value in objects_in(&document.value) {
+                objects.push(TrackedObject {
+                    value: value.clone(),
+                    original: Some(value),
+                    document: index,
+                });
+            }
         }
-        Self(items)
+        Self { objects }
     }
 
+    /// Iterates over the objects that have not been removed, each with its index.
     pub fn all(&self) -> impl Iterator<Item = (usize, &Value)> {
-        self.0
-            .iter()
-            .map(|item| &item.value)
-            .enumerate()
-            .filter(|(_, value)| value.is_object())
+        let values = self.objects.iter().map(|object| &object.value);
+        values.enumerate().filter(|(_, value)| value.is_object())
     }
 
-    /// An object that names no namespace is in whichever one it is applied to.
-    pub fn within<'s>(&'s self, namespace: &'s str) -> impl Iterator<Item = (usize, &'s Value)> {
+    /// Iterates over the objects of a namespace. That includes those that name no namespace, since
+    /// they end up in whichever one they are applied to.
+    pub fn in_namespace<'s>(
+        &'s self,
+        namespace: &'s str,
+    ) -> impl Iterator<Item = (usize, &'s Value)> {
         self.all().filter(move |(_, object)| {
             ["", namespace].contains(&object["metadata"]["namespace"].text())
         })
     }
 
+    /// Iterates over the objects of a namespace that have this kind, in any API group.
     pub fn of_kind<'s>(
         &'s self,
         kind: &'s str,
         namespace: &'s str,
     ) -> impl Iterator<Item = (usize, &'s Value)> {
-        self.within(namespace)
+        self.in_namespace(namespace)
             .filter(move |(_, object)| object.kind() == kind)
     }
 
+    /// Returns the index of an object.
     pub fn find(&self, kind: &str, namespace: &str, name: &str) -> Option<usize> {
         self.of_kind(kind, namespace)
             .find(|(_, object)| object.name() == name)
             .map(|(index, _)| index)
     }
 
-    /// The Pod template of a workload.
+    pub fn contains(&self, kind: &str, namespace: &str, name: &str) -> bool {
+        self.find(kind, namespace, name).is_some()
+    }
+
+    /// Returns an object, or `Null` if the input lacks it.
+    pub fn get_or_null(&self, kind: &str, namespace: &str, name: &str) -> &Value {
+        match self.find(kind, namespace, name) {
+            Some(index) => &self[index],
+            None => &Value::Null,
+        }
+    }
+
+    /// Returns the Pod template of a workload, or `Null` for any other object.
     pub fn template(&self, index: usize) -> &Value {
         pod::template(&self[index]).unwrap_or(&Value::Null)
     }
 
-    /// Each with its workload, and the pointer to that one's template.
-    pub fn containers<'s>(
-        &'s self,
-        namespace: &'s str,
-    ) -> impl Iterator<Item = (usize, &'static str, &'s Value)> {
-        let workloads = self
-            .within(namespace)
-            .filter_map(|(index, object)| Some((index, pod::template_pointer(object)?)));
-        workloads.flat_map(|(index, pointer)| {
-            pod::containers(&self.template(index)["spec"]).map(move |it| (index, pointer, it))
-        })
+    /// Lists the containers and init containers of all workloads in a namespace.
+    pub fn containers<'s>(&'s self, namespace: &'s str) -> Vec<WorkloadContainer<'s>> {
+        let mut containers = Vec::new();
+        for (workload_index, object) in self.in_namespace(namespace) {
+            let Some(template_pointer) = pod::template_pointer(object) else {
+                continue;
+            };
+            let pod_spec = &self.template(workload_index)["spec"];
+            for container in pod::containers(pod_spec) {
+                containers.push(WorkloadContainer {
+                    workload_index,
+                    template_pointer,
+                    pod_spec,
+                    container,
+                });
+            }
+        }
+        containers
     }
 
-    /// Returns whether the annotation was there.
-    pub fn unannotate(&mut self, index: usize, key: &str) -> bool {
+    /// Removes an annotation, and the map of annotations if that leaves it empty. Returns whether
+    /// the annotation was there.
+    pub fn remove_annotation(&mut self, index: usize, key: &str) -> bool {
         let object = &mut self[index];
-        let was_there = object.take_out("/metadata/annotations", key).is_some();
-        if was_there
-            && object["metadata"]["annotations"]
-                .as_object()
-                .is_some_and(serde_json::Map::is_empty)
-        {
+        if object.take_out("/metadata/annotations", key).is_none() {
+            return false;
+        }
+        let remaining = object["metadata"]["annotations"].as_object();
+        if remaining.is_some_and(serde_json::Map::is_empty) {
             object.take_out("/metadata", "annotations");
         }
-        was_there
+        true
     }
 
+    /// Removes an object and returns it.
     pub fn remove(&mut self, index: usize) -> Value {
         self[index].take()
     }
 
-    /// Updates the object of that kind and name, or adds it in front of `before`.
-    pub fn put(&mut self, mut object: Value, before: usize) {
-        let Some(index) = self.find(
-            object.kind(),
-            object["metadata"]["namespace"].text(),
-            object.name(),
-        ) else {
-            return self.0.push(Item {
+    /// Replaces all but the metadata of the object with the same kind and name. If there is none,
+    /// adds `object` in front of the one at index `before`.
+    pub fn upsert(&mut self, mut object: Value, before: usize) {
+        let namespace = object["metadata"]["namespace"].text();
+        if let Some(index) = self.find(object.kind(), namespace, object.name()) {
+            object["metadata"] = self[index]["metadata"].take();
+            self[index] = object;
+        } else {
+            let document = self.objects[before].document;
+            self.objects.push(TrackedObject {
                 value: object,
                 original: None,
-                document: self.0[before].document,
+                document,
             });
-        };
-        object["metadata"] = self[index]["metadata"].take();
-        self[index] = object;
+        }
     }
 
-    pub fn changes(&self) -> Vec<String> {
-        let change = |item: &Item<'_>| match item.original {
-            None => Some(format!("added {} {}", item.value.kind(), item.value.name())),
-            Some(original) if *original == item.value => None,
-            Some(original) => Some(format!(
-                "{} {} {}",
-                if item.value.is_null() {
-                    "removed"
-                } else {
-                    "edited"
-                },
-                original.kind(),
-                original.name()
-            )),
-        };
-        self.0.iter().filter_map(change).collect()
+    /// Returns a line for each object that was added, edited or removed.
+    pub fn describe_changes(&self) -> Vec<String> {
+        self.objects
+            .iter()
+            .filter_map(TrackedObject::describe_change)
+            .collect()
     }
 
-    pub fn print(&self, stream: &Stream<'_>) -> String {
-        let newline = if stream.crlf { "\r\n" } else { "\n" };
-        let (mut output, mut rest) = (
-            String::new(),
-            &self.0[..self.0.partition_point(|item| item.original.is_some())],
-        );
-        let added = &self.0[rest.len()..];
-        let mut push = |text: &str| {
-            if !output.is_empty() && !output.ends_with('\n') && !stream.json {
-                output += newline;
-            }
-            output += text;
-        };
+    /// Prints the objects. A document that has not changed keeps its text byte for byte.
+    pub fn render(&self, stream: &ManifestStream<'_>) -> String {
+        let read_count = self
+            .objects
+            .partition_point(|object| object.original.is_some());
+        let (mut unprinted, all_added) = self.objects.split_at(read_count);
+        let mut output = String::new();
         for (index, document) in stream.documents.iter().enumerate() {
-            let (items, later) = rest.split_at(rest.partition_point(|item| item.document == index));
-            rest = later;
-            let mut values: Vec<&Value> = added
+            let count = unprinted.partition_point(|object| object.document == index);
+            let (objects, later) = unprinted.split_at(count);
+            unprinted = later;
+            let added: Vec<&Value> = all_added
                 .iter()
-                .filter(|item| item.document == index)
-                .map(|item| &item.value)
+                .filter(|object| object.document == index)
+                .map(|object| &object.value)
                 .collect();
-            let is_list = items.len() != 1 || items[0].original != Some(&document.value);
-            let untouched = items.iter().all(|item| item.original == Some(&item.value));
-            if is_list && !(untouched && values.is_empty()) {
-                // New objects join the List, after any Namespace in it.
-                values.extend(
-                    items
-                        .iter()
-                        .map(|item| &item.value)
-                        .filter(|value| !value.is_null()),
-                );
-                values.sort_by_key(|value| value.kind() != "Namespace");
-                let mut list = document.value.clone();
-                list["apiVersion"] = "v1".into();
-                list["kind"] = "List".into();
-                list["items"] = values.into_iter().cloned().collect();
-                push(&stream.render(&list, Some(document.text)));
-                continue;
-            }
-            values
-                .iter()
-                .for_each(|value| push(&stream.render(value, None)));
-            if untouched {
-                if !values.is_empty()
-                    && !stream.json
-                    && !document.text.lines().next().is_some_and(is_separator)
-                {
-                    push(&format!("---{newline}"));
+            for text in render_document(stream, document, objects, added) {
+                if !stream.is_json && !output.is_empty() && !output.ends_with('\n') {
+                    output += stream.newline();
                 }
-                push(document.text);
-            } else if !items[0].value.is_null() {
-                push(&stream.render(&items[0].value, Some(document.text)));
+                output += &text;
             }
         }
         stream.bom.to_owned() + &output
@@ -194,12 +194,100 @@ impl Index<usize> for Manifests<'_> {
     type Output = Value;
 
     fn index(&self, index: usize) -> &Value {
-        &self.0[index].value
+        &self.objects[index].value
     }
 }
 
 impl IndexMut<usize> for Manifests<'_> {
     fn index_mut(&mut self, index: usize) -> &mut Value {
-        &mut self.0[index].value
+        &mut self.objects[index].value
     }
+}
+
+/// Names an object for a message, as in `Deployment api`.
+pub fn kind_and_name(object: &Value) -> String {
+    format!("{} {}", object.kind(), object.name())
+}
+
+/// Returns the namespace that an object names, or else `default`.
+pub fn namespace_or<'a>(object: &'a Value, default: &'a str) -> &'a str {
+    object["metadata"]["namespace"].as_str().unwrap_or(default)
+}
+
+/// Whether the object is a Job or a CronJob.
+pub fn is_job(object: &Value) -> bool {
+    object.kind().ends_with("Job")
+}
+
+/// Whether a base64 field is empty or holds `Cg==`, the encoded line break that templates use.
+pub fn is_placeholder(value: &Value) -> bool {
+    matches!(value.text().trim(), "" | "Cg==")
+}
+
+impl TrackedObject<'_> {
+    fn is_unchanged(&self) -> bool {
+        self.original == Some(&self.value)
+    }
+
+    fn describe_change(&self) -> Option<String> {
+        let Some(original) = self.original else {
+            return Some(format!("added {}", kind_and_name(&self.value)));
+        };
+        if self.is_unchanged() {
+            return None;
+        }
+        let verb = if self.value.is_null() {
+            "removed"
+        } else {
+            "edited"
+        };
+        Some(format!("{verb} {}", kind_and_name(original)))
+    }
+}
+
+/// Returns the texts that replace one document, given its `objects` and those `added` before it.
+fn render_document(
+    stream: &ManifestStream<'_>,
+    document: &Document<'_>,
+    objects: &[TrackedObject<'_>],
+    added: Vec<&Value>,
+) -> Vec<String> {
+    let is_list = objects.len() != 1 || objects[0].original != Some(&document.value);
+    let is_unchanged = objects.iter().all(TrackedObject::is_unchanged);
+    if is_unchanged && added.is_empty() {
+        return vec![document.text.to_owned()];
+    }
+    if is_list {
+        let list = rebuild_list(&document.value, objects, added);
+        return vec![stream.render(&list, Some(document.text))];
+    }
+
+    let mut texts: Vec<String> = added
+        .iter()
+        .map(|value| stream.render(value, None))
+        .collect();
+    if is_unchanged {
+        let has_separator = document.text.lines().next().is_some_and(is_separator);
+        if !stream.is_json && !has_separator {
+            texts.push(format!("---{}", stream.newline()));
+        }
+        texts.push(document.text.to_owned());
+    } else if !objects[0].value.is_null() {
+        texts.push(stream.render(&objects[0].value, Some(document.text)));
+    }
+    texts
+}
+
+/// Added objects join the List at its front, but after any Namespace, which must be created first.
+fn rebuild_list(original: &Value, objects: &[TrackedObject<'_>], added: Vec<&Value>) -> Value {
+    let values = objects.iter().map(|object| &object.value);
+    let mut items = added;
+    items.extend(values.filter(|value| !value.is_null()));
+    items.sort_by_key(|value| value.kind() != "Namespace");
+
+    let mut list = original.clone();
+    list["apiVersion"] = "v1".into();
+    list["kind"] = "List".into();
+    list["items"] = items.into_iter().cloned().collect();
+    list
 }

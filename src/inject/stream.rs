@@ -1,199 +1,149 @@
-//! A stream of YAML or JSON documents, each with its own text.
+//! Splits the input into YAML or JSON documents, and keeps the text of each.
 
 use serde_json::Value;
 
-use super::yaml;
-use crate::{
-    Error,
-    model::json::{Json, pod},
-    text::sanitize,
-    verdict::hooks,
-};
+use super::{validation, yaml};
+use crate::{error::Error, model::json::Json, text::sanitize};
 
-pub struct Stream<'a> {
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+const SEPARATOR: &str = "---";
+
+/// YAML aliases may expand the input to this many times its size, plus `EXTRA_EXPANSION` bytes.
+const EXPANSION_FACTOR: usize = 4;
+const EXTRA_EXPANSION: usize = 16 << 20;
+
+/// The parsed input, with what is needed to print it back in the same form.
+pub struct ManifestStream<'a> {
+    /// The byte order mark, or an empty string.
     pub bom: &'a str,
     pub documents: Vec<Document<'a>>,
-    pub json: bool,
-    pub crlf: bool,
+    pub is_json: bool,
+    uses_crlf: bool,
 }
 
+/// One YAML document or top-level JSON value.
 pub struct Document<'a> {
-    /// Everything from its `---` up to the next one.
+    /// The text from its `---` up to the next one.
     pub text: &'a str,
-    /// `Null` for an empty document.
+    /// The content, which is `Null` for an empty document.
     pub value: Value,
 }
 
-pub fn read(input: &[u8]) -> Result<Stream<'_>, Error> {
-    let text = std::str::from_utf8(input).map_err(|error| {
-        let line = 1 + input[..error.valid_up_to()]
-            .iter()
-            .filter(|byte| **byte == b'\n')
-            .count();
-        Error::Local(format!(
-            "line {line} is not UTF-8: save the manifests as UTF-8"
-        ))
-    })?;
-    let (bom, text) = text.split_at(if text.starts_with('\u{feff}') {
-        '\u{feff}'.len_utf8()
+/// Parses and validates manifests. An error names the document and the line.
+pub fn read(input: &[u8]) -> Result<ManifestStream<'_>, Error> {
+    let text = decode_utf8(input)?;
+    let bom = if text.starts_with(BYTE_ORDER_MARK) {
+        BYTE_ORDER_MARK
     } else {
-        0
-    });
-    let looks_like_json = text.trim_start().starts_with('{') && !text.lines().any(is_separator);
-    let (documents, json) = match looks_like_json.then(|| json_documents(text)) {
-        Some(Ok(documents)) => (documents, true),
-        // YAML's flow style starts with a brace too.
-        Some(Err(error)) if text.trim_start()[1..].trim_start().starts_with('"') => {
-            return Err(error);
-        }
-        _ => (yaml_documents(text)?, false),
+        ""
     };
-    let crlf = text
+    let text = &text[bom.len()..];
+
+    let json_documents = read_if_json(text)?;
+    let is_json = json_documents.is_some();
+    let documents = match json_documents {
+        Some(documents) => documents,
+        None => read_yaml(text)?,
+    };
+    let uses_crlf = text
         .split_once('\n')
-        .is_some_and(|(first, _)| first.ends_with('\r'));
-    Ok(Stream {
+        .is_some_and(|(first_line, _)| first_line.ends_with('\r'));
+    Ok(ManifestStream {
         bom,
         documents,
-        json,
-        crlf,
+        is_json,
+        uses_crlf,
     })
 }
 
-impl Stream<'_> {
-    /// A document that is new or has changed. The comments at the top of `before` stay.
-    pub fn render(&self, value: &Value, before: Option<&str>) -> String {
-        let text = if self.json {
+impl ManifestStream<'_> {
+    /// Prints a new or changed document in the stream's format. The comments at the top of
+    /// `original_text` are kept.
+    pub fn render(&self, value: &Value, original_text: Option<&str>) -> String {
+        let text = if self.is_json {
             format!("{value:#}\n")
         } else {
-            let lines = before.unwrap_or_default().lines().map(|line| {
-                if is_separator(line) {
-                    line[3..].trim()
-                } else {
-                    line
-                }
-            });
-            let top = lines
-                .take_while(|line| line.trim().is_empty() || line.trim_start().starts_with('#'));
-            let comments: String = top
-                .filter(|line| !line.trim().is_empty())
-                .map(|line| format!("{line}\n"))
-                .collect();
-            format!("---\n{comments}{}", yaml::write(value))
+            let comments = leading_comments(original_text.unwrap_or_default());
+            format!("{SEPARATOR}\n{comments}{}", yaml::write(value))
         };
-        if self.crlf {
-            text.replace('\n', "\r\n")
-        } else {
-            text
-        }
+        text.replace('\n', self.newline())
+    }
+
+    /// The line ending that the input uses.
+    pub fn newline(&self) -> &'static str {
+        if self.uses_crlf { "\r\n" } else { "\n" }
     }
 }
 
-/// The objects of one document, with its `List`s opened up.
+/// Returns the objects of one document, with `List`s flattened.
 pub fn objects_in(value: &Value) -> Vec<&Value> {
     match value["items"].as_array() {
         Some(items) if value.kind().ends_with("List") => {
             items.iter().flat_map(objects_in).collect()
         }
-        _ => Vec::from_iter((!value.is_null()).then_some(value)),
+        _ if value.is_null() => Vec::new(),
+        _ => vec![value],
     }
 }
 
+/// Whether the line starts a YAML document.
 pub fn is_separator(line: &str) -> bool {
-    line.strip_prefix("---")
+    line.strip_prefix(SEPARATOR)
         .is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace))
 }
 
-fn yaml_documents(text: &str) -> Result<Vec<Document<'_>>, Error> {
-    // kubectl does not split documents at such lines either.
-    let lone_cr = if text.contains('\n') {
-        text.find("\r---")
-    } else {
-        text.find('\r')
-    };
-    if let Some(at) = lone_cr {
-        let line = 1 + text[..at].matches('\n').count();
-        return Err(Error::Local(format!(
-            "line {line} ends in a lone CR: save the manifests with LF or CRLF"
-        )));
-    }
-    let mut starts = vec![(0, 1)];
-    let (mut offset, mut after_directive) = (0, false);
-    for (number, line) in text.split_inclusive('\n').enumerate() {
-        let directive = line.starts_with("%YAML") || line.starts_with("%TAG");
-        if (directive || is_separator(line)) && !after_directive && offset > 0 {
-            starts.push((offset, number + 1));
-        }
-        offset += line.len();
-        after_directive = directive;
-    }
-    // Aliases may make the objects larger than their text, but not by much.
-    let mut room = 4 * text.len() + (16 << 20);
-    let (mut documents, mut number) = (Vec::new(), 0);
-    for (index, (start, line)) in starts.iter().enumerate() {
-        let text = &text[*start..starts.get(index + 1).map_or(text.len(), |(next, _)| *next)];
-        let content = |line: &str| {
-            !(if is_separator(line) { &line[3..] } else { line })
-                .split('#')
-                .next()
-                .unwrap_or_default()
-                .trim()
-                .is_empty()
-        };
-        let Some(first) = text.lines().position(content) else {
-            number += usize::from(text.starts_with("---"));
-            documents.push(Document {
-                text,
-                value: Value::Null,
-            });
-            continue;
-        };
-        number += 1;
-        // Text that is copied from a web page has these where YAML needs spaces.
-        let blame_no_break = |at: usize| {
-            malformed(
-                number,
-                line + at,
-                "it has a non-breaking space (U+00A0), which is no space to YAML",
-            )
-        };
-        let value = yaml::parse(text).map_err(|error| {
-            if let Some(at) = text.lines().position(has_misplaced_no_break) {
-                return blame_no_break(at);
-            }
-            let within = error.location().map_or(first, |location| {
-                (location.line() as usize).saturating_sub(1)
-            });
-            malformed(number, line + within, &error.to_string())
-        })?;
-        room = room
-            .checked_sub(weight(&value))
-            .ok_or_else(|| malformed(number, line + first, "its aliases expand too far"))?;
-        if let Some(at) = text
-            .lines()
-            .position(has_misplaced_no_break)
-            .filter(|_| is_garbled(&value))
-        {
-            return Err(blame_no_break(at));
-        }
-        check(&value).map_err(|why| malformed(number, line + first, &why))?;
-        documents.push(Document { text, value });
-    }
-    Ok(documents)
+/// The text of one YAML document, before it is parsed.
+struct RawDocument<'a> {
+    text: &'a str,
+    /// The line of the input on which it starts, counted from 1.
+    first_line: usize,
 }
 
-fn json_documents(text: &str) -> Result<Vec<Document<'_>>, Error> {
-    let (mut values, mut documents, mut start) = (
-        serde_json::Deserializer::from_str(text).into_iter(),
-        Vec::new(),
-        0,
-    );
-    while let Some(value) = values.next() {
+/// What is wrong with a YAML document.
+struct DocumentError {
+    /// The line within the document, counted from 0.
+    line: usize,
+    reason: String,
+}
+
+fn decode_utf8(input: &[u8]) -> Result<&str, Error> {
+    std::str::from_utf8(input).map_err(|error| {
+        let valid = &input[..error.valid_up_to()];
+        let line = 1 + valid.iter().filter(|byte| **byte == b'\n').count();
+        Error::Local(format!(
+            "line {line} is not UTF-8: save the manifests as UTF-8"
+        ))
+    })
+}
+
+/// Returns `None` if the text is to be read as YAML.
+fn read_if_json(text: &str) -> Result<Option<Vec<Document<'_>>>, Error> {
+    let Some(after_brace) = text.trim_start().strip_prefix('{') else {
+        return Ok(None);
+    };
+    if text.lines().any(is_separator) {
+        return Ok(None);
+    }
+    match read_json(text) {
+        Ok(documents) => Ok(Some(documents)),
+        Err(error) if after_brace.trim_start().starts_with('"') => Err(error),
+        // YAML's flow style starts with a brace too, but need not quote its keys.
+        Err(_) => Ok(None),
+    }
+}
+
+fn read_json(text: &str) -> Result<Vec<Document<'_>>, Error> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let mut documents = Vec::new();
+    let mut start = 0;
+    while let Some(parsed) = values.next() {
         let number = documents.len() + 1;
-        let value: Value =
-            value.map_err(|error| malformed(number, error.line(), &error.to_string()))?;
-        let end = text.len() - text[values.byte_offset()..].trim_start().len();
-        check(&value)
-            .map_err(|why| malformed(number, 1 + text[..start].matches('\n').count(), &why))?;
+        let value = parsed.map_err(|error| malformed(number, error.line(), &error.to_string()))?;
+        validate(&value).map_err(|reason| malformed(number, line_at(text, start), &reason))?;
+
+        // The white space after a value belongs to its document.
+        let rest = text[values.byte_offset()..].trim_start();
+        let end = text.len() - rest.len();
         documents.push(Document {
             text: &text[start..end],
             value,
@@ -203,107 +153,166 @@ fn json_documents(text: &str) -> Result<Vec<Document<'_>>, Error> {
     Ok(documents)
 }
 
-fn check(value: &Value) -> Result<(), String> {
-    let is_object = value["kind"].is_string() && value["apiVersion"].is_string();
-    if !is_object && !value.is_null() {
-        return Err("it is no Kubernetes object, which needs apiVersion and kind".into());
-    }
-    // A target that cannot be read would be passed over, and never get a bundle.
-    for target in objects_in(value)
-        .into_iter()
-        .filter(|it| hooks::target_kind(it).is_some())
-    {
-        let wrong = |error| {
-            format!(
-                "{} {} has a malformed entry: {error}",
-                target.kind(),
-                target.name()
-            )
-        };
-        check_ports(target)?;
-        hooks::parse_entries(target).map_err(wrong)?;
-    }
-    objects_in(value).into_iter().try_for_each(check_ports)
-}
-
-/// The API server refuses a port in quotes, and the webhook's port would not be found.
-fn check_ports(object: &Value) -> Result<(), String> {
-    let spec = &object["spec"];
-    let clients = object["webhooks"]
-        .items()
-        .iter()
-        .chain([&spec["conversion"]["webhook"]])
-        .map(|it| &it["clientConfig"]);
-    let mut ports = Vec::new();
-    if hooks::target_kind(object).is_some() {
-        ports.extend(
-            clients
-                .chain([spec])
-                .map(|client| &client["service"]["port"]),
-        );
-    } else if object.kind() == "Service" {
-        ports.extend(
-            spec["ports"]
-                .items()
-                .iter()
-                .flat_map(|port| [&port["port"], &port["targetPort"]]),
-        );
-    } else if let Some(template) = pod::template(object) {
-        let declared =
-            pod::containers(&template["spec"]).flat_map(|container| container["ports"].items());
-        ports.extend(declared.map(|port| &port["containerPort"]));
-    }
-    match ports
-        .into_iter()
-        .find_map(|port| port.as_str()?.parse::<u16>().ok())
-    {
-        Some(port) => Err(format!(
-            "{} {} has port {port} in quotes, and needs a number",
-            object.kind(),
-            object.name()
-        )),
-        None => Ok(()),
-    }
-}
-
-/// In the indentation, or where a key or an item ends.
-fn has_misplaced_no_break(line: &str) -> bool {
-    line.trim_start_matches([' ', '-']).starts_with('\u{a0}')
-        || line.contains(":\u{a0}")
-        || line.contains(": \u{a0}")
-}
-
-/// Such a space often leaves YAML that parses, with the wrong keys. Inside a longer text it is only text.
-fn is_garbled(value: &Value) -> bool {
-    match value {
-        Value::String(text) => {
-            let first_word = text.split([' ', '\n']).next().unwrap_or_default();
-            !text.contains('\n') && has_misplaced_no_break(first_word)
+fn read_yaml(text: &str) -> Result<Vec<Document<'_>>, Error> {
+    check_line_endings(text)?;
+    let mut size_budget = EXPANSION_FACTOR * text.len() + EXTRA_EXPANSION;
+    let mut documents = Vec::new();
+    let mut number = 0;
+    for RawDocument { text, first_line } in split_yaml(text) {
+        let content_line = text.lines().position(has_content);
+        // Comments above the first separator do not count as a document.
+        if content_line.is_some() || text.starts_with(SEPARATOR) {
+            number += 1;
         }
-        Value::Array(items) => items.iter().any(is_garbled),
-        Value::Object(members) => members
-            .iter()
-            .any(|(key, member)| key.contains('\u{a0}') || is_garbled(member)),
-        _ => false,
+        let value = match content_line {
+            Some(line) => parse_yaml_document(text, line, &mut size_budget)
+                .map_err(|error| malformed(number, first_line + error.line, &error.reason))?,
+            None => Value::Null,
+        };
+        documents.push(Document { text, value });
     }
+    Ok(documents)
 }
 
-fn weight(value: &Value) -> usize {
+/// Refuses a lone CR as a line ending, since kubectl does not split documents there either.
+fn check_line_endings(text: &str) -> Result<(), Error> {
+    let lone_cr = if text.contains('\n') {
+        text.find("\r---")
+    } else {
+        text.find('\r')
+    };
+    let Some(offset) = lone_cr else {
+        return Ok(());
+    };
+    let line = line_at(text, offset);
+    Err(Error::Local(format!(
+        "line {line} ends in a lone CR: save the manifests with LF or CRLF"
+    )))
+}
+
+/// A document starts at its separator, or at the directives above that.
+fn split_yaml(text: &str) -> Vec<RawDocument<'_>> {
+    let mut documents = Vec::new();
+    let mut start = 0;
+    let mut first_line = 1;
+    let mut offset = 0;
+    let mut follows_directive = false;
+    for (index, line) in text.split_inclusive('\n').enumerate() {
+        let is_directive = line.starts_with("%YAML") || line.starts_with("%TAG");
+        if (is_directive || is_separator(line)) && !follows_directive && offset > 0 {
+            documents.push(RawDocument {
+                text: &text[start..offset],
+                first_line,
+            });
+            start = offset;
+            first_line = index + 1;
+        }
+        offset += line.len();
+        follows_directive = is_directive;
+    }
+    documents.push(RawDocument {
+        text: &text[start..],
+        first_line,
+    });
+    documents
+}
+
+/// Parses one document, and takes its expanded size out of `size_budget`. An error that has no line
+/// of its own is reported at `content_line`.
+fn parse_yaml_document(
+    text: &str,
+    content_line: usize,
+    size_budget: &mut usize,
+) -> Result<Value, DocumentError> {
+    let value = yaml::parse(text).map_err(|error| {
+        let line = match error.location() {
+            Some(location) => (location.line() as usize).saturating_sub(1),
+            None => content_line,
+        };
+        nbsp_error(text).unwrap_or_else(|| DocumentError {
+            line,
+            reason: error.to_string(),
+        })
+    })?;
+
+    let at_content_line = |reason: String| DocumentError {
+        line: content_line,
+        reason,
+    };
+    *size_budget = size_budget
+        .checked_sub(expanded_size(&value))
+        .ok_or_else(|| at_content_line("its aliases expand too far".into()))?;
+    if let Some(error) = nbsp_error(text)
+        && validation::is_garbled_by_nbsp(&value)
+    {
+        return Err(error);
+    }
+    validate(&value).map_err(at_content_line)?;
+    Ok(value)
+}
+
+fn nbsp_error(text: &str) -> Option<DocumentError> {
+    let line = text.lines().position(validation::has_misplaced_nbsp)?;
+    let reason = "it has a non-breaking space (U+00A0), which is no space to YAML".into();
+    Some(DocumentError { line, reason })
+}
+
+fn validate(document: &Value) -> Result<(), String> {
+    validation::check_document(document, &objects_in(document))
+}
+
+/// Whether the line has more than a separator, white space and a comment.
+fn has_content(line: &str) -> bool {
+    let line = if is_separator(line) {
+        &line[SEPARATOR.len()..]
+    } else {
+        line
+    };
+    let before_comment = line.split('#').next().unwrap_or_default();
+    !before_comment.trim().is_empty()
+}
+
+/// Returns the comment lines above a document's content, including one after its separator.
+fn leading_comments(text: &str) -> String {
+    let mut comments = String::new();
+    for line in text.lines() {
+        let line = if is_separator(line) {
+            line[SEPARATOR.len()..].trim()
+        } else {
+            line
+        };
+        if line.trim_start().starts_with('#') {
+            comments += line;
+            comments.push('\n');
+        } else if !line.trim().is_empty() {
+            break;
+        }
+    }
+    comments
+}
+
+/// Estimates the size of a value in bytes.
+fn expanded_size(value: &Value) -> usize {
     1 + match value {
         Value::String(text) => text.len(),
-        Value::Array(items) => items.iter().map(weight).sum(),
+        Value::Array(items) => items.iter().map(expanded_size).sum(),
         Value::Object(members) => members
             .iter()
-            .map(|(key, value)| key.len() + weight(value))
+            .map(|(key, member)| key.len() + expanded_size(member))
             .sum(),
         _ => 0,
     }
 }
 
-fn malformed(document: usize, line: usize, why: &str) -> Error {
-    // The parser's own position counts from the document's start.
-    let why = sanitize(why.split(" at line ").next().unwrap_or(why));
+/// Returns the line of a byte offset, counted from 1.
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text[..offset].matches('\n').count()
+}
+
+fn malformed(document: usize, line: usize, reason: &str) -> Error {
+    // The parser's own position counts from the start of the document, and would mislead.
+    let reason = sanitize(reason.split(" at line ").next().unwrap_or(reason));
     Error::Local(format!(
-        "document {document}, line {line}: {why}. Mend the manifests there"
+        "document {document}, line {line}: {reason}. Mend the manifests there"
     ))
 }

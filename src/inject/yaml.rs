@@ -1,49 +1,56 @@
-//! One YAML document, read and written as kubectl would have it.
+//! Reads and writes one YAML document, so that it means the same here as it does to kubectl.
+
+use std::{borrow::Cow, ops::Range};
 
 use serde_json::Value;
 
-/// Each one costs another pass over its document.
-const MOST_OVERFLOWS: usize = 100;
+/// The limit on overflowing numbers in a document. Each costs another pass of the parser.
+const MAX_OVERFLOWS: usize = 100;
 
-/// YAML 1.1: `0644` is octal and `yes` is true. A number that overflows, such as the commit `123e456`, is a string.
+/// Parses YAML 1.1, in which `0644` is octal and `yes` is true.
+///
+/// A number that overflows, such as the commit hash `123e456`, is read as a string.
 pub fn parse(text: &str) -> Result<Value, serde_saphyr::Error> {
-    let mut text = std::borrow::Cow::Borrowed(text);
-    for _ in 0..MOST_OVERFLOWS {
-        let result = parse_strictly(&text);
-        let Err(serde_saphyr::Error::NonFiniteFloat { value, location }) = &result else {
-            return result;
+    let mut text = Cow::Borrowed(text);
+    for _ in 0..MAX_OVERFLOWS {
+        let error = match parse_strictly(&text) {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
         };
-        let start = location
-            .span()
-            .byte_offset()
-            .and_then(|offset| usize::try_from(offset).ok());
-        let is_there = |start: &usize| {
-            text.get(*start..)
-                .is_some_and(|rest| rest.starts_with(value.as_str()))
+        let Some(range) = overflowing_number(&text, &error) else {
+            return Err(error);
         };
-        // kubectl refuses `.inf` and `.nan` too.
-        let Some(start) = start
-            .filter(is_there)
-            .filter(|_| value.contains(|it: char| it.is_ascii_digit()))
-        else {
-            return result;
-        };
-        text.to_mut()
-            .replace_range(start..start + value.len(), &format!("\"{value}\""));
+        let quoted = format!("\"{}\"", &text[range.clone()]);
+        text.to_mut().replace_range(range, &quoted);
     }
     parse_strictly(&text)
 }
 
-/// JSON is YAML too, and stands in for anything that would not read back the same.
+/// Writes YAML. If that would not read back as the same value, writes JSON, which is YAML too.
 pub fn write(value: &Value) -> String {
     let options = serde_saphyr::ser_options! {
         compact_list_indent: true,
         folded_wrap_chars: 100_000,
         prefer_block_scalars: !has_leading_tab(value),
     };
-    let yaml = serde_saphyr::to_string_with_options(value, options).ok();
-    yaml.filter(|yaml| parse(yaml).is_ok_and(|again| again == *value))
-        .unwrap_or_else(|| format!("{value:#}\n"))
+    match serde_saphyr::to_string_with_options(value, options) {
+        Ok(yaml) if parse(&yaml).is_ok_and(|read_back| read_back == *value) => yaml,
+        _ => format!("{value:#}\n"),
+    }
+}
+
+/// Returns where the number is in `text`, if the error is about a number that overflows.
+fn overflowing_number(text: &str, error: &serde_saphyr::Error) -> Option<Range<usize>> {
+    let serde_saphyr::Error::NonFiniteFloat { value, location } = error else {
+        return None;
+    };
+    // `.inf` and `.nan` stay errors, because kubectl refuses them too.
+    if !value.contains(|character: char| character.is_ascii_digit()) {
+        return None;
+    }
+    let start = usize::try_from(location.span().byte_offset()?).ok()?;
+    let is_at_start = text.get(start..)?.starts_with(value.as_str());
+    is_at_start.then_some(start..start + value.len())
 }
 
 /// kubectl takes a tab at the start of a block string for indentation.
@@ -56,6 +63,7 @@ fn has_leading_tab(value: &Value) -> bool {
     }
 }
 
+/// The limits admit large CRDs, and stop runaway aliases and nesting.
 fn parse_strictly(text: &str) -> Result<Value, serde_saphyr::Error> {
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
