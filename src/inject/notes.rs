@@ -1,183 +1,180 @@
-//! What `inject` has to say, and whether that lets the output be handed over.
+//! Collects what `inject` tells the user, and decides whether a problem makes it fail.
 
 use std::collections::BTreeSet;
 
-use super::Caution;
-use crate::{Error, text::sanitize};
+use super::options::Caution;
+use crate::{error::Error, text::sanitize};
 
-/// The summary for standard error.
+/// The summary for standard error. A line that is recorded twice is shown once.
 #[derive(Default)]
 pub struct Notes {
+    /// One line for each object that was added, edited or removed.
     pub(super) changes: Vec<String>,
     found: Vec<String>,
     remarks: Vec<String>,
-    doubts: Vec<String>,
+    warnings: Vec<String>,
     refusals: Vec<String>,
-    /// Commands for a running install, before the output is applied and after.
-    first: Vec<String>,
-    leftovers: Vec<String>,
-    /// The Service that the next lines are about, all so far, and those that were refused.
-    subject: String,
-    services: BTreeSet<String>,
-    refused: BTreeSet<String>,
+    /// The commands for a cluster in which the webhook is already running.
+    before_apply: Vec<String>,
+    after_rollout: Vec<String>,
+    /// The Service that the next refusal is about.
+    current_service: String,
+    all_services: BTreeSet<String>,
+    refused_services: BTreeSet<String>,
 }
 
-/// When an object must leave a running cluster.
+/// When the user must delete an object from a running cluster.
 #[derive(Clone, Copy)]
-pub enum When {
-    /// It would work against certkeel.
-    First,
-    /// The old Pods may need it.
+pub enum DeleteWhen {
+    /// The object would work against certkeel.
+    BeforeApply,
+    /// The old Pods may still need the object.
     AfterRollout,
 }
 
 impl Notes {
-    pub(super) fn turn_to(&mut self, service: &str) {
-        service.clone_into(&mut self.subject);
-        self.services.insert(service.to_owned());
-    }
-
-    /// That Service is converted together with another.
-    pub(super) fn merge(&mut self, service: &str) {
-        self.services.remove(service);
-    }
-
-    pub(super) fn has_refused(&self) -> bool {
-        self.refused.contains(&self.subject)
-    }
-
-    pub(super) fn found(&mut self, line: String) {
-        add(&mut self.found, line);
-    }
-
-    /// Worth knowing, though the output works.
-    pub(super) fn remark(&mut self, line: String) {
-        add(&mut self.remarks, line);
-    }
-
-    /// The manifests do not tell whether the output works.
-    pub(super) fn doubt(&mut self, line: String) {
-        add(&mut self.doubts, line);
-    }
-
-    /// The output would not work. The line says what to do.
-    pub(super) fn refuse(&mut self, line: String) {
-        self.refused.insert(self.subject.clone());
-        add(
-            &mut self.refusals,
-            format!("Service {}: {line}", self.subject),
-        );
-    }
-
-    pub(super) fn run_first(&mut self, command: String) {
-        add(&mut self.first, command);
-    }
-
-    pub(super) fn leftover(
-        &mut self,
-        when: When,
-        resource: &str,
-        name: &str,
-        namespace: Option<&str>,
-    ) {
-        let scope = namespace
-            .map(|namespace| format!(" -n {}", shell_word(namespace)))
-            .unwrap_or_default();
-        let command = format!(
-            "kubectl delete --ignore-not-found{scope} {}",
-            shell_word(&format!("{resource}/{name}"))
-        );
-        match when {
-            When::First => add(&mut self.first, command),
-            When::AfterRollout => add(&mut self.leftovers, command),
-        }
-    }
-
-    pub(super) fn verdict(&self, caution: Caution) -> Result<(), Error> {
-        if caution != Caution::Force && !self.refusals.is_empty() {
-            let mut message = section("the result would not work", &self.refusals);
-            let others: Vec<&str> = self
-                .services
-                .difference(&self.refused)
-                .map(String::as_str)
-                .collect();
-            if !others.is_empty() {
-                message += &format!(
-                    "To convert the rest, pass --service {}\n",
-                    sanitize(&others.join(","))
-                );
-            }
-            return Err(Error::Local(
-                message + "To get the output anyway and finish by hand, pass --force",
-            ));
-        }
-        if caution == Caution::Strict && !self.doubts.is_empty() {
-            let message = section("it cannot be told whether the result works", &self.doubts);
-            return Err(Error::Local(
-                message + "Once you have checked that, pass --strict=false",
-            ));
-        }
-        Ok(())
-    }
-
+    /// Formats the summary, without its empty sections.
     pub fn render(&self) -> String {
-        let unchanged = ["nothing: certkeel is already there".to_owned()];
+        let unchanged = vec!["nothing: certkeel is already there".to_owned()];
+        let changes = if self.changes.is_empty() {
+            &unchanged
+        } else {
+            &self.changes
+        };
         let sections = [
-            ("Found", &self.found[..]),
-            (
-                "Changed",
-                if self.changes.is_empty() {
-                    &unchanged
-                } else {
-                    &self.changes[..]
-                },
-            ),
+            ("Found", &self.found),
+            ("Changed", changes),
             ("Notes", &self.remarks),
-            ("Warnings", &self.doubts),
+            ("Warnings", &self.warnings),
             (
                 "The output does not work until you mend this",
                 &self.refusals,
             ),
             (
                 "If the webhook is running already, do this before you apply",
-                &self.first,
+                &self.before_apply,
             ),
             (
                 "Once the rollout is over, delete the leftovers",
-                &self.leftovers,
+                &self.after_rollout,
             ),
         ];
         sections
             .iter()
             .filter(|(_, lines)| !lines.is_empty())
-            .map(|(title, lines)| section(title, lines))
+            .map(|(title, lines)| format_section(title, lines))
             .collect()
+    }
+
+    /// Fails if a problem was recorded that `caution` does not let pass.
+    pub(super) fn check(&self, caution: Caution) -> Result<(), Error> {
+        if caution != Caution::Force && !self.refusals.is_empty() {
+            return Err(Error::Local(self.refusal_message()));
+        }
+        if caution == Caution::Strict && !self.warnings.is_empty() {
+            let title = "it cannot be told whether the result works";
+            let mut message = format_section(title, &self.warnings);
+            message += "Once you have checked that, pass --strict=false";
+            return Err(Error::Local(message));
+        }
+        Ok(())
+    }
+
+    /// Sets the Service that the next refusals are about.
+    pub(super) fn set_service(&mut self, service: &str) {
+        service.clone_into(&mut self.current_service);
+        self.all_services.insert(service.to_owned());
+    }
+
+    /// Stops suggesting a Service for `--service`, because it is converted together with another.
+    pub(super) fn forget_service(&mut self, service: &str) {
+        self.all_services.remove(service);
+    }
+
+    /// Whether the current Service has been refused.
+    pub(super) fn has_refused(&self) -> bool {
+        self.refused_services.contains(&self.current_service)
+    }
+
+    /// Records something that was found in the manifests.
+    pub(super) fn found(&mut self, line: String) {
+        push_once(&mut self.found, line);
+    }
+
+    /// Records something that is worth knowing, though the output works.
+    pub(super) fn remark(&mut self, line: String) {
+        push_once(&mut self.remarks, line);
+    }
+
+    /// Records that the manifests do not show whether the output works.
+    pub(super) fn warn(&mut self, line: String) {
+        push_once(&mut self.warnings, line);
+    }
+
+    /// Records that the output would not work for the current Service. The line says what to do.
+    pub(super) fn refuse(&mut self, line: String) {
+        let service = &self.current_service;
+        self.refused_services.insert(service.clone());
+        push_once(&mut self.refusals, format!("Service {service}: {line}"));
+    }
+
+    /// Records a step that a running install needs before the output is applied.
+    pub(super) fn run_before_apply(&mut self, command: String) {
+        push_once(&mut self.before_apply, command);
+    }
+
+    /// Records the command that deletes an object from a running cluster.
+    pub(super) fn advise_delete(
+        &mut self,
+        when: DeleteWhen,
+        resource: &str,
+        name: &str,
+        namespace: Option<&str>,
+    ) {
+        let scope = match namespace {
+            Some(namespace) => format!(" -n {}", shell_quote(namespace)),
+            None => String::new(),
+        };
+        let object = shell_quote(&format!("{resource}/{name}"));
+        let command = format!("kubectl delete --ignore-not-found{scope} {object}");
+        match when {
+            DeleteWhen::BeforeApply => push_once(&mut self.before_apply, command),
+            DeleteWhen::AfterRollout => push_once(&mut self.after_rollout, command),
+        }
+    }
+
+    fn refusal_message(&self) -> String {
+        let mut message = format_section("the result would not work", &self.refusals);
+        let convertible = self.all_services.difference(&self.refused_services);
+        let convertible: Vec<&str> = convertible.map(String::as_str).collect();
+        if !convertible.is_empty() {
+            let services = sanitize(&convertible.join(","));
+            message += &format!("To convert the rest, pass --service {services}\n");
+        }
+        message + "To get the output anyway and finish by hand, pass --force"
     }
 }
 
-pub fn shell_word(text: &str) -> String {
-    let is_plain = text
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"-.:_/".contains(&byte));
-    if is_plain {
+/// Quotes a name from the manifests if need be, so that a printed command is safe to paste.
+pub fn shell_quote(text: &str) -> String {
+    let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"-.:_/".contains(&byte);
+    if text.bytes().all(is_safe) {
         text.to_owned()
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))
     }
 }
 
-fn add(lines: &mut Vec<String>, line: String) {
+fn push_once(lines: &mut Vec<String>, line: String) {
     if !lines.contains(&line) {
         lines.push(line);
     }
 }
 
-fn section(title: &str, lines: &[String]) -> String {
-    format!(
-        "{title}:\n{}",
-        lines
-            .iter()
-            .map(|line| format!("  {}\n", sanitize(line)))
-            .collect::<String>()
-    )
+fn format_section(title: &str, lines: &[String]) -> String {
+    let mut section = format!("{title}:\n");
+    for line in lines {
+        section += &format!("  {}\n", sanitize(line));
+    }
+    section
 }

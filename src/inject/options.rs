@@ -1,75 +1,86 @@
-//! What the user tells `inject`.
+//! What the user tells `inject` on the command line.
 
-use super::{Amounts, Program};
+use super::{amounts::Amounts, programs::Program};
 use crate::settings::{Flags, flags};
 
+/// The options of `inject`. What is `None` is found in the manifests.
 #[derive(Clone, Default)]
 pub struct Options {
-    /// Empty with `controller`.
+    /// The sidecar's image. It is empty with `controller`.
     pub image: String,
-    /// Empty for every Service that an entry calls.
+    /// The Services to convert. If it is empty, every Service that an entry calls is converted.
     pub services: Vec<String>,
     pub namespace: Option<String>,
+    /// The container that serves the webhook.
     pub container: Option<String>,
+    /// The container's TLS port.
     pub port: Option<u16>,
+    /// The serving Secret.
     pub secret: Option<String>,
-    /// Where the webhook reads its files.
+    /// The directory from which the webhook reads its certificate.
     pub cert_dir: Option<String>,
+    /// The known program that the webhook is, whatever its image is called.
     pub program: Option<&'static Program>,
-    /// Flags of `run`, which win over what the manifests say.
+    /// Flags of `certkeel run` to pass on. They override what the manifests say.
     pub run: Flags,
+    /// The sidecar's resource requests.
     pub requests: Amounts,
+    /// The sidecar's resource limits.
     pub limits: Amounts,
+    /// Adds no ValidatingAdmissionPolicy, nor anything else that needs Kubernetes 1.30.
     pub no_policy: bool,
-    /// Labels the Service and adds no sidecar.
+    /// Labels the Service for the controller, and adds no sidecar.
     pub controller: bool,
     pub caution: Caution,
 }
 
-/// What keeps the output from being handed over.
+/// Which problems make `inject` fail.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Caution {
-    /// Nothing.
+    /// Refusals and warnings are only reported.
     Force,
-    /// A refusal.
+    /// A refusal is an error.
     #[default]
     Usual,
-    /// A warning too.
+    /// A warning is an error too.
     Strict,
 }
 
 impl Options {
+    /// Whether the sidecar is to terminate TLS in front of the webhook.
     pub fn has_front(&self) -> bool {
         self.run.contains(flags::LISTEN.name)
     }
 
+    /// Whether the user named a target, as with `--validating`.
     pub fn names_targets(&self) -> bool {
-        flags::TARGETS
-            .iter()
-            .any(|flag| self.run.contains(flag.describe().name))
+        target_flags().any(|flag| self.run.contains(flag))
     }
 
-    /// A flag that was given, and that cannot be meant for several webhooks.
+    /// Returns the first given flag that makes sense only for a single webhook.
     pub fn flag_for_one_webhook(&self) -> Option<&'static str> {
-        let own = [
+        let inject_flags = [
             (flags::CONTAINER.name, self.container.is_some()),
             (flags::PORT.name, self.port.is_some()),
             (flags::SECRET.name, self.secret.is_some()),
             (flags::CERT_DIR.name, self.cert_dir.is_some()),
             (flags::PROGRAM.name, self.program.is_some()),
         ];
-        let of_run = flags::TARGETS
-            .iter()
-            .map(|flag| flag.describe().name)
-            .chain([
-                flags::DNS_NAME.name,
-                flags::IP_ADDRESS.name,
-                flags::HEALTH_ADDR.name,
-                flags::LISTEN.name,
-            ]);
-        let mut all = own
-            .into_iter()
-            .chain(of_run.map(|name| (name, self.run.contains(name))));
-        all.find(|(_, is_given)| *is_given).map(|(name, _)| name)
+        for (flag, is_given) in inject_flags {
+            if is_given {
+                return Some(flag);
+            }
+        }
+        let mut run_flags = target_flags().chain([
+            flags::DNS_NAME.name,
+            flags::IP_ADDRESS.name,
+            flags::HEALTH_ADDR.name,
+            flags::LISTEN.name,
+        ]);
+        run_flags.find(|flag| self.run.contains(flag))
     }
+}
+
+fn target_flags() -> impl Iterator<Item = &'static str> {
+    flags::TARGETS.iter().map(|flag| flag.describe().name)
 }

@@ -1,90 +1,147 @@
-//! The known programs, as data: how each one is made to serve certkeel's files. Each entry follows its source code.
+//! The table of known programs, which says how each is made to serve certkeel's certificate.
+//!
+//! Each entry follows the program's source code. `apply/known_program.rs` makes the edits.
 
-use crate::{Error, text::sanitize};
+use crate::{error::Error, text::sanitize};
 
+/// A webhook server that `inject` recognises by its image, or that `--program` names.
 pub struct Program {
-    /// For `--program`.
+    /// The value for `--program`.
     pub name: &'static str,
-    /// Ends of its image's name, with `-` for each `/`, since mirrors often flatten them.
-    images: &'static [&'static str],
+    /// How its image's repository may end, with `-` for each `/`, since mirrors flatten names.
+    image_suffixes: &'static [&'static str],
     /// Why it cannot be converted, and what to do instead.
     pub refusal: Option<&'static str>,
-    pub reads: Reads,
-    /// For each of its containers that uses the Secret.
-    pub edits: &'static [Edit],
-    /// Its rotator, where that runs in another workload.
-    pub helper: Option<Helper>,
-    /// Its other parts need the old Secret, so the webhook gets one of its own.
+    pub reads: ReadsFrom,
+    /// The edits for each of its containers that uses the Secret.
+    pub edits: &'static [ProgramEdit],
+    pub external_rotator: Option<ExternalRotator>,
+    /// Whether its other components need the old Secret, so that the webhook gets one of its own.
     pub shares_its_secret: bool,
-    /// The flags of `run` that it needs.
-    pub needs: &'static [(&'static str, &'static str)],
+    /// The flags of `certkeel run` that it needs, as names and values.
+    pub run_flags: &'static [(&'static str, &'static str)],
 }
 
+/// Where a program reads its certificate from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reads {
+pub enum ReadsFrom {
     /// The Secret that its manifests mount.
     Mount,
     /// The files that `--tls-cert-file` and `--tls-private-key-file` name.
     Flags,
-    /// The Secret that this flag names, from the API server, and only at its start.
+    /// The Secret that this flag names, which it gets from the API server only when it starts.
     Api(&'static str),
 }
 
-pub enum Edit {
-    Flag(&'static str),
-    /// Those that start like this.
+/// A change to a program's container or configuration.
+pub enum ProgramEdit {
+    /// Sets this flag.
+    SetFlag(&'static str),
+    /// Removes the flags that have this prefix.
     DropFlags(&'static str),
     /// Sets `enable: false` in this section of its configuration file.
-    Disable(&'static str),
-    /// Mounts the Secret here too, unless another one is.
+    DisableSection(&'static str),
+    /// Mounts the Secret at this path too, unless a Secret is mounted there.
     MountAlso(&'static str),
-    /// Points the variable at the Secret's mount, where the pair then needs these file names.
-    Directory {
+    /// Points an environment variable at the Secret's mount, and gives the pair these file names.
+    SetDirectoryVariable {
         variable: &'static str,
         cert: &'static str,
         key: &'static str,
     },
 }
 
-pub enum Helper {
-    /// The workload with this argument does nothing else, and goes.
-    Remove(&'static str),
-    /// The container with the argument `on` gets `flag`, which it knows from that release on.
+/// How to stop a rotator that runs in another workload. Its container has the argument `marker`.
+pub enum ExternalRotator {
+    /// The workload does nothing else, and is removed.
+    Remove { marker: &'static str },
+    /// The container gets `flag`, which exists from the major and minor version `since` on.
     Narrow {
-        on: &'static str,
+        marker: &'static str,
         flag: &'static str,
         since: [u32; 2],
     },
 }
 
+impl Program {
+    /// Looks up the value of `--program`.
+    pub fn named(name: &str) -> Result<&'static Self, Error> {
+        if let Some(program) = PROGRAMS.iter().find(|program| program.name == name) {
+            return Ok(program);
+        }
+        let names: Vec<&str> = PROGRAMS.iter().map(|program| program.name).collect();
+        let fix = format!("use one of: {}", sanitize(&names.join(", ")));
+        Err(Error::flag("program", name, &fix))
+    }
+
+    /// Recognises a program by its image, in any registry.
+    pub fn of_image(image: &str) -> Option<&'static Self> {
+        // The leading dashes make a suffix match only whole words.
+        let flattened = format!("-{}", image_repository(image).replace(['/', '_', '.'], "-"));
+        let is_match = |suffix: &&str| flattened.ends_with(&format!("-{suffix}"));
+        PROGRAMS
+            .iter()
+            .find(|program| program.image_suffixes.iter().any(is_match))
+    }
+
+    /// Whether this is `--program plain`, with which the user vouches for an unknown program.
+    pub fn is_plain(&self) -> bool {
+        self.name == PLAIN.name
+    }
+}
+
+/// Returns an image's name without its tag and its digest.
+pub fn image_repository(image: &str) -> &str {
+    let (repository, _) = split_tag(image);
+    repository
+}
+
+/// Returns the major and minor version in an image's tag.
+pub fn image_version(image: &str) -> Option<[u32; 2]> {
+    let (_, tag) = split_tag(image);
+    let mut numbers = tag.trim_start_matches('v').split('.');
+    let major = numbers.next()?.parse().ok()?;
+    let minor = numbers.next()?.parse().ok()?;
+    Some([major, minor])
+}
+
+fn split_tag(image: &str) -> (&str, &str) {
+    let without_digest = image.split('@').next().unwrap_or_default();
+    match without_digest.rsplit_once(':') {
+        // A colon before a slash belongs to the registry's port.
+        Some((repository, tag)) if !tag.contains('/') => (repository, tag),
+        _ => (without_digest, ""),
+    }
+}
+
 /// Any program that serves the files that it is given, and makes none.
 const PLAIN: Program = Program {
     name: "plain",
-    images: &[],
+    image_suffixes: &[],
     refusal: None,
-    reads: Reads::Mount,
+    reads: ReadsFrom::Mount,
     edits: &[],
-    helper: None,
+    external_rotator: None,
     shares_its_secret: false,
-    needs: &[],
+    run_flags: &[],
 };
 
-const KEDA_ROTATES: &str = "--enable-cert-rotation=true";
+const KEDA_ROTATOR_FLAG: &str = "--enable-cert-rotation=true";
 
 static PROGRAMS: [Program; 18] = [
     PLAIN,
     Program {
         name: "cert-manager",
-        images: &["cert-manager-webhook"],
-        reads: Reads::Flags,
-        edits: &[Edit::DropFlags("--dynamic-serving-")],
+        image_suffixes: &["cert-manager-webhook"],
+        reads: ReadsFrom::Flags,
+        edits: &[ProgramEdit::DropFlags("--dynamic-serving-")],
         ..PLAIN
     },
     Program {
         name: "cloudnative-pg",
-        images: &["cloudnative-pg"],
-        // It then believes that OLM looks after the certificate.
-        edits: &[Edit::Directory {
+        image_suffixes: &["cloudnative-pg"],
+        // With this variable, it assumes that the Operator Lifecycle Manager owns the certificate.
+        edits: &[ProgramEdit::SetDirectoryVariable {
             variable: "WEBHOOK_CERT_DIR",
             cert: "apiserver.crt",
             key: "apiserver.key",
@@ -93,13 +150,13 @@ static PROGRAMS: [Program; 18] = [
     },
     Program {
         name: "eck",
-        images: &["eck-operator"],
-        edits: &[Edit::Flag("--manage-webhook-certs=false")],
+        image_suffixes: &["eck-operator"],
+        edits: &[ProgramEdit::SetFlag("--manage-webhook-certs=false")],
         ..PLAIN
     },
     Program {
         name: "envoy-gateway",
-        images: &["envoyproxy-gateway"],
+        image_suffixes: &["envoyproxy-gateway"],
         refusal: Some(
             "its Secret also carries mTLS to the proxies, which a leaf from another CA would cut off. Keep its certgen \
              Job, or issue all of its Secrets from one CA with Certificates and `certkeel controller --certificates`",
@@ -108,22 +165,24 @@ static PROGRAMS: [Program; 18] = [
     },
     Program {
         name: "external-secrets",
-        images: &["external-secrets"],
-        helper: Some(Helper::Remove("certcontroller")),
+        image_suffixes: &["external-secrets"],
+        external_rotator: Some(ExternalRotator::Remove {
+            marker: "certcontroller",
+        }),
         // It exits when the leaf or its CA has under 90 days left.
-        needs: &[("cert-lifetime", "365d")],
+        run_flags: &[("cert-lifetime", "365d")],
         ..PLAIN
     },
     Program {
         name: "gatekeeper",
-        images: &["gatekeeper"],
-        edits: &[Edit::Flag("--disable-cert-rotation")],
-        needs: &[("client-auth", "true")],
+        image_suffixes: &["gatekeeper"],
+        edits: &[ProgramEdit::SetFlag("--disable-cert-rotation")],
+        run_flags: &[("client-auth", "true")],
         ..PLAIN
     },
     Program {
         name: "istiod",
-        images: &[
+        image_suffixes: &[
             "istio-pilot",
             "istio-testing-pilot",
             "istio-release-pilot",
@@ -137,15 +196,15 @@ static PROGRAMS: [Program; 18] = [
     },
     Program {
         name: "jobset",
-        images: &["jobset"],
-        edits: &[Edit::Disable("internalCertManagement")],
+        image_suffixes: &["jobset"],
+        edits: &[ProgramEdit::DisableSection("internalCertManagement")],
         ..PLAIN
     },
     Program {
         name: "keda-admission",
-        images: &["keda-admission-webhooks"],
-        helper: Some(Helper::Narrow {
-            on: KEDA_ROTATES,
+        image_suffixes: &["keda-admission-webhooks"],
+        external_rotator: Some(ExternalRotator::Narrow {
+            marker: KEDA_ROTATOR_FLAG,
             flag: "--enable-webhook-patching=false",
             since: [2, 17],
         }),
@@ -154,10 +213,10 @@ static PROGRAMS: [Program; 18] = [
     },
     Program {
         name: "keda-metrics",
-        images: &["keda-metrics-apiserver"],
-        reads: Reads::Flags,
-        helper: Some(Helper::Narrow {
-            on: KEDA_ROTATES,
+        image_suffixes: &["keda-metrics-apiserver"],
+        reads: ReadsFrom::Flags,
+        external_rotator: Some(ExternalRotator::Narrow {
+            marker: KEDA_ROTATOR_FLAG,
             flag: "--enable-apiservice-patching=false",
             since: [2, 20],
         }),
@@ -166,18 +225,18 @@ static PROGRAMS: [Program; 18] = [
     },
     Program {
         name: "kueue",
-        images: &["kueue"],
+        image_suffixes: &["kueue"],
         // With its rotator off, it exits unless the metrics and the visibility API have files too.
         edits: &[
-            Edit::Disable("internalCertManagement"),
-            Edit::MountAlso("/etc/kueue/metrics/certs"),
-            Edit::MountAlso("/visibility"),
+            ProgramEdit::DisableSection("internalCertManagement"),
+            ProgramEdit::MountAlso("/etc/kueue/metrics/certs"),
+            ProgramEdit::MountAlso("/visibility"),
         ],
         ..PLAIN
     },
     Program {
         name: "kyverno",
-        images: &["kyverno", "kyverno-cleanup-controller"],
+        image_suffixes: &["kyverno", "kyverno-cleanup-controller"],
         refusal: Some(
             "it makes its webhook configurations at run time, with bundles of its own. Set the chart values \
              admissionController.certManager.enabled and cleanupController.certManager.enabled, and use \
@@ -187,25 +246,25 @@ static PROGRAMS: [Program; 18] = [
     },
     Program {
         name: "lws",
-        images: &["lws"],
-        edits: &[Edit::Disable("internalCertManagement")],
+        image_suffixes: &["lws"],
+        edits: &[ProgramEdit::DisableSection("internalCertManagement")],
         ..PLAIN
     },
     Program {
         name: "metallb",
-        images: &["metallb-controller"],
-        edits: &[Edit::Flag("--disable-cert-rotation")],
+        image_suffixes: &["metallb-controller"],
+        edits: &[ProgramEdit::SetFlag("--disable-cert-rotation")],
         ..PLAIN
     },
     Program {
         name: "metrics-server",
-        images: &["metrics-server"],
-        reads: Reads::Flags,
+        image_suffixes: &["metrics-server"],
+        reads: ReadsFrom::Flags,
         ..PLAIN
     },
     Program {
         name: "openkruise",
-        images: &["kruise-manager"],
+        image_suffixes: &["kruise-manager"],
         refusal: Some(
             "it writes its own bundles, or with EnableExternalCerts demands that they equal its ca.crt byte for byte, \
              which no staged rotation can keep. Leave it to its own rotator",
@@ -214,72 +273,11 @@ static PROGRAMS: [Program; 18] = [
     },
     Program {
         name: "spark-operator",
-        images: &["spark-operator-controller", "spark-operator"],
-        reads: Reads::Api("webhook-secret-name"),
-        // That only makes it read tls.crt and tls.key, and leave the bundles alone.
-        edits: &[Edit::Flag("--enable-cert-manager=true")],
-        needs: &[("key-type", "rsa-2048"), ("key-encoding", "pkcs1")],
+        image_suffixes: &["spark-operator-controller", "spark-operator"],
+        reads: ReadsFrom::Api("webhook-secret-name"),
+        // This flag only makes it read tls.crt and tls.key, and leave the bundles alone.
+        edits: &[ProgramEdit::SetFlag("--enable-cert-manager=true")],
+        run_flags: &[("key-type", "rsa-2048"), ("key-encoding", "pkcs1")],
         ..PLAIN
     },
 ];
-
-impl Program {
-    pub fn named(name: &str) -> Result<&'static Self, Error> {
-        let unknown = || {
-            Error::flag(
-                "program",
-                name,
-                &format!("use one of: {}", sanitize(&Self::names())),
-            )
-        };
-        PROGRAMS
-            .iter()
-            .find(|program| program.name == name)
-            .ok_or_else(unknown)
-    }
-
-    pub fn of_image(image: &str) -> Option<&'static Self> {
-        let flat = format!("-{}", repository(image).replace(['/', '_', '.'], "-"));
-        PROGRAMS.iter().find(|program| {
-            program
-                .images
-                .iter()
-                .any(|end| flat.ends_with(&format!("-{end}")))
-        })
-    }
-
-    pub fn is_plain(&self) -> bool {
-        self.name == PLAIN.name
-    }
-
-    fn names() -> String {
-        PROGRAMS
-            .iter()
-            .map(|program| program.name)
-            .collect::<Vec<_>>()
-            .join(", ")
-    }
-}
-
-/// Without its tag and its digest.
-pub fn repository(image: &str) -> &str {
-    split(image).0
-}
-
-/// The first two numbers of its tag.
-pub fn release_of(image: &str) -> Option<[u32; 2]> {
-    let mut numbers = split(image)
-        .1
-        .trim_start_matches('v')
-        .split('.')
-        .map(str::parse);
-    Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
-}
-
-fn split(image: &str) -> (&str, &str) {
-    let tagged = image.split('@').next().unwrap_or_default();
-    tagged
-        .rsplit_once(':')
-        .filter(|(_, tag)| !tag.contains('/'))
-        .unwrap_or((tagged, ""))
-}

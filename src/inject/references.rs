@@ -1,102 +1,119 @@
-//! Where manifests name a Secret: in fields, flags and variables whose own name says "secret".
+//! Finds and renames the references to a Secret.
+//!
+//! A reference is the Secret's name in a field, flag or variable whose own name contains "secret".
 
 use serde_json::Value;
 
 use super::manifests::Manifests;
-use crate::model::json::Json;
+use crate::model::{cert_manager::GROUP, json::Json};
 
+/// Whether `value` refers to the Secret anywhere.
 pub fn names_secret(value: &Value, secret: &str) -> bool {
-    let mut probe = value.clone();
-    rename(&mut probe, secret, "\0");
-    probe != *value
+    // Renaming a copy keeps finding and renaming in agreement. No Secret can be called NUL.
+    let mut copy = value.clone();
+    rename(&mut copy, secret, "\0");
+    copy != *value
 }
 
-/// The objects of the namespace whose spec names the Secret, apart from the Certificates that write it.
+/// Iterates over the objects whose spec refers to the Secret, except Certificates and CRDs.
 pub fn users_of<'a>(
     manifests: &'a Manifests<'_>,
     namespace: &'a str,
     secret: &'a str,
 ) -> impl Iterator<Item = (usize, &'a Value)> {
-    let may_use =
-        |object: &Value| !matches!(object.kind(), "Certificate" | "CustomResourceDefinition");
     manifests
-        .within(namespace)
-        .filter(move |(_, object)| may_use(object) && names_secret(&object["spec"], secret))
+        .in_namespace(namespace)
+        .filter(|(_, object)| !matches!(object.kind(), "Certificate" | "CustomResourceDefinition"))
+        .filter(move |(_, object)| names_secret(&object["spec"], secret))
 }
 
-/// In the specs and the roles of the namespace. cert-manager's own objects stay as they are.
-pub fn rename_everywhere(
-    manifests: &mut Manifests<'_>,
-    namespace: &str,
-    before: &str,
-    secret: &str,
-) {
-    let stays = |object: &Value| {
-        object["apiVersion"].text().starts_with("cert-manager.io/")
-            || object.kind() == "CustomResourceDefinition"
-    };
+/// Whether `users_of` finds anything.
+pub fn is_used(manifests: &Manifests<'_>, namespace: &str, secret: &str) -> bool {
+    users_of(manifests, namespace, secret).next().is_some()
+}
+
+/// Renames the Secret in the specs and roles of a namespace, except in CRDs and cert-manager's
+/// own objects.
+pub fn rename_everywhere(manifests: &mut Manifests<'_>, namespace: &str, old: &str, new: &str) {
     let indexes: Vec<usize> = manifests
-        .within(namespace)
-        .filter(|(_, it)| !stays(it))
+        .in_namespace(namespace)
+        .filter(|(_, object)| !is_cert_manager_object(object))
+        .filter(|(_, object)| object.kind() != "CustomResourceDefinition")
         .map(|(index, _)| index)
         .collect();
     for index in indexes {
         if let Some(spec) = manifests[index].get_mut("spec") {
-            rename(spec, before, secret);
+            rename(spec, old, new);
         }
-        for rule in manifests[index]
-            .each_mut("/rules")
-            .filter(|rule| rule["resources"].items() == ["secrets"])
-        {
-            rule.each_mut("/resourceNames")
-                .filter(|name| *name == before)
-                .for_each(|name| *name = secret.into());
+        for rule in manifests[index].each_mut("/rules") {
+            rename_in_rbac_rule(rule, old, new);
         }
     }
 }
 
-pub fn rename(value: &mut Value, before: &str, secret: &str) {
-    rename_under(value, "", before, secret);
+/// Renames every reference to the Secret within `value`.
+pub fn rename(value: &mut Value, old: &str, new: &str) {
+    rename_in_field(value, "", old, new);
 }
 
-/// `context` is the name that the value goes by.
-fn rename_under(value: &mut Value, context: &str, before: &str, secret: &str) {
-    let says_secret = |text: &str| text.to_ascii_lowercase().contains("secret");
+/// Whether the object is in cert-manager's API group.
+pub fn is_cert_manager_object(object: &Value) -> bool {
+    let group_and_version = object["apiVersion"].text().split_once('/');
+    group_and_version.is_some_and(|(group, _)| group == GROUP)
+}
+
+fn rename_in_rbac_rule(rule: &mut Value, old: &str, new: &str) {
+    if rule["resources"].items() != ["secrets"] {
+        return;
+    }
+    for name in rule.each_mut("/resourceNames") {
+        if *name == old {
+            *name = new.into();
+        }
+    }
+}
+
+/// `field` is the name of the field, flag or variable that has this value.
+fn rename_in_field(value: &mut Value, field: &str, old: &str, new: &str) {
     match value {
         Value::Array(items) => {
-            let mut flag = None;
+            // In `--secret name`, the flag is the item before its value.
+            let mut previous_flag = None;
             for item in items {
-                rename_under(item, flag.as_deref().unwrap_or(context), before, secret);
-                flag = item
-                    .as_str()
-                    .filter(|word| word.starts_with('-') && !word.contains('='))
-                    .map(String::from);
+                rename_in_field(item, previous_flag.as_deref().unwrap_or(field), old, new);
+                let word = item.text();
+                let is_bare_flag = word.starts_with('-') && !word.contains('=');
+                previous_flag = is_bare_flag.then(|| word.to_owned());
             }
         }
         Value::Object(members) => {
-            let own_name = members
-                .get("name")
-                .map(Json::text)
-                .unwrap_or_default()
-                .to_owned();
+            let name = members.get("name").map_or("", Json::text).to_owned();
             for (key, member) in members {
-                let context = match key.as_str() {
-                    "name" => context,
-                    "value" => &own_name,
+                let member_field = match key.as_str() {
+                    // As in `secretRef: {name: tls}`.
+                    "name" => field,
+                    // As in `{name: SECRET_NAME, value: tls}`.
+                    "value" => &name,
                     key => key,
                 };
-                rename_under(member, context, before, secret);
+                rename_in_field(member, member_field, old, new);
             }
         }
-        Value::String(text) if text == before && says_secret(context) => *text = secret.into(),
+        Value::String(text) if text == old && mentions_secret(field) => *text = new.into(),
         Value::String(text) => {
-            if let Some(flag) = text
-                .strip_suffix(before)
-                .filter(|it| it.starts_with('-') && it.ends_with('=') && says_secret(it))
+            // As in `--secret=name`.
+            if let Some(flag) = text.strip_suffix(old)
+                && flag.starts_with('-')
+                && flag.ends_with('=')
+                && mentions_secret(flag)
             {
-                *text = format!("{flag}{secret}");
+                *text = format!("{flag}{new}");
             }
         }
         _ => {}
     }
+}
+
+fn mentions_secret(name: &str) -> bool {
+    name.to_ascii_lowercase().contains("secret")
 }

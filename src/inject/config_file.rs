@@ -1,0 +1,49 @@
+//! Finds a program's configuration files, as controller-runtime operators keep them in ConfigMaps.
+
+use serde_json::Value;
+
+use super::{manifests::Manifests, yaml};
+use crate::model::json::Json;
+
+/// A YAML file of kind `Configuration` in a ConfigMap.
+pub struct ConfigFile {
+    pub config_map_index: usize,
+    /// The file's key in the ConfigMap's `data`.
+    pub key: String,
+    pub content: Value,
+}
+
+impl ConfigFile {
+    /// Returns the files in the ConfigMaps that a workload has as volumes.
+    pub fn mounted_by(
+        manifests: &Manifests<'_>,
+        workload_index: usize,
+        namespace: &str,
+    ) -> Vec<Self> {
+        let mut files = Vec::new();
+        for volume in manifests.template(workload_index)["spec"]["volumes"].items() {
+            let name = volume["configMap"]["name"].text();
+            let Some(config_map_index) = manifests.find("ConfigMap", namespace, name) else {
+                continue;
+            };
+            let data = manifests[config_map_index]["data"].as_object();
+            for (key, text) in data.into_iter().flatten() {
+                if let Ok(content) = yaml::parse(text.text())
+                    && content.kind() == "Configuration"
+                {
+                    files.push(Self {
+                        config_map_index,
+                        key: key.clone(),
+                        content,
+                    });
+                }
+            }
+        }
+        files
+    }
+
+    /// Whether the section has `enable: false`.
+    pub fn disables(&self, section: &str) -> bool {
+        self.content[section]["enable"] == false
+    }
+}
