@@ -1,179 +1,190 @@
-//! The entries that call a Service, and which of those Services are meant.
+//! Lists the entries that call a Service, and selects the Services that the user means.
 
 use std::collections::BTreeSet;
 
-use super::{Options, locate::only, manifests::Manifests};
+use serde_json::Value;
+
+use super::choice::exactly_one;
 use crate::{
-    Error,
+    error::Error,
+    inject::{
+        manifests::{Manifests, is_placeholder, namespace_or},
+        options::Options,
+        webhook::{ServiceName, called_service},
+    },
     model::{entry::Destination, json::Json},
     settings::TargetId,
+    text::sanitize,
     verdict::hooks,
 };
 
-/// One entry of a target that names a Service.
+/// One entry of a target that calls a Service.
 pub struct Call {
-    pub id: TargetId,
-    pub index: usize,
-    pub service: String,
-    pub namespace: String,
+    pub target_id: TargetId,
+    pub target_index: usize,
+    pub service: ServiceName,
     pub port: u16,
+    /// Whether the entry skips TLS verification.
     pub is_insecure: bool,
     pub has_bundle: bool,
 }
 
-pub fn calls(manifests: &Manifests<'_>, options: &Options) -> Vec<Call> {
+/// Lists every entry that calls a Service. One that names no namespace gets that of `--namespace`.
+pub fn all_calls(manifests: &Manifests<'_>, options: &Options) -> Vec<Call> {
     let mut calls = Vec::new();
-    for (index, object) in manifests.all() {
-        let Some(kind) = hooks::target_kind(object) else {
+    for (target_index, target) in manifests.all() {
+        let Some(kind) = hooks::target_kind(target) else {
             continue;
         };
-        for entry in hooks::entries(object) {
-            let Some((service, mut namespace, port)) = called(&entry.destination) else {
+        for entry in hooks::entries(target) {
+            let Some(mut service) = called_service(&entry.destination) else {
                 continue;
             };
-            if namespace.is_empty() {
-                namespace = options.namespace.clone().unwrap_or_default();
+            if service.namespace.is_empty() {
+                service.namespace = options.namespace.clone().unwrap_or_default();
             }
-            let places = [
-                &object["webhooks"][entry.index]["clientConfig"],
-                &object["spec"]["conversion"]["webhook"]["clientConfig"],
-                &object["spec"],
-            ];
-            let has_bundle = places
-                .iter()
-                .any(|place| !["", "Cg=="].contains(&place["caBundle"].text().trim()));
-            let id = TargetId {
-                kind,
-                name: object.name().into(),
-            };
+            let (Destination::Service { port, .. } | Destination::Url { port, .. }) =
+                entry.destination;
             calls.push(Call {
-                id,
-                index,
+                target_id: TargetId {
+                    kind,
+                    name: target.name().into(),
+                },
+                target_index,
                 service,
-                namespace,
                 port,
                 is_insecure: entry.insecure,
-                has_bundle,
+                has_bundle: has_bundle(target, entry.index),
             });
         }
     }
     calls
 }
 
-/// The Service, its namespace and its port, also where a URL names them.
-pub fn called(destination: &Destination) -> Option<(String, String, u16)> {
-    match destination {
-        Destination::Service {
-            namespace,
-            name,
-            port,
-        } => Some((name.clone(), namespace.clone(), *port)),
-        Destination::Url { host, port } => {
-            match host.to_string().split('.').collect::<Vec<_>>()[..] {
-                [name, namespace, "svc"] | [name, namespace, "svc", "cluster", "local"] => {
-                    Some((name.into(), namespace.into(), *port))
-                }
-                _ => None,
-            }
-        }
-    }
-}
-
-/// As namespace and name.
-pub fn called_services(
+/// Returns the Services that `--service` names, or else those that entries call.
+pub fn requested_services(
     manifests: &Manifests<'_>,
     calls: &[Call],
     options: &Options,
-) -> Result<BTreeSet<(String, String)>, Error> {
-    if calls.is_empty() {
-        let fix = "name it with --service, and its targets with --validating, --mutating, --crd or --api-service";
-        return Err(Error::Settings(format!(
-            "no entry here calls a Service: {fix}"
-        )));
+) -> Result<BTreeSet<ServiceName>, Error> {
+    if options.services.is_empty() {
+        return called_services(manifests, calls, options);
     }
-    let mut found = in_namespace(calls.iter(), options)?;
-    // Entries may also call Services that are installed separately.
-    if found
+    options
+        .services
         .iter()
-        .any(|(namespace, name)| manifests.find("Service", namespace, name).is_some())
-    {
-        found.retain(|(namespace, name)| manifests.find("Service", namespace, name).is_some());
-    }
-    Ok(found)
+        .map(|name| named_service(manifests, calls, name, options))
+        .collect()
 }
 
-pub fn named_service(
+fn has_bundle(target: &Value, entry_index: usize) -> bool {
+    // These are the entries of a webhook configuration, a CRD and an APIService.
+    let entries = [
+        &target["webhooks"][entry_index]["clientConfig"],
+        &target["spec"]["conversion"]["webhook"]["clientConfig"],
+        &target["spec"],
+    ];
+    entries
+        .iter()
+        .any(|entry| !is_placeholder(&entry["caBundle"]))
+}
+
+fn called_services(
+    manifests: &Manifests<'_>,
+    calls: &[Call],
+    options: &Options,
+) -> Result<BTreeSet<ServiceName>, Error> {
+    if calls.is_empty() {
+        return Err(Error::Settings(
+            "no entry here calls a Service: name it with --service, and its targets with \
+             --validating, --mutating, --crd or --api-service"
+                .into(),
+        ));
+    }
+    let mut services = services_in_namespace(calls.iter(), options)?;
+    // Entries may also call Services that are installed separately.
+    let is_in_input =
+        |service: &ServiceName| manifests.contains("Service", &service.namespace, &service.name);
+    if services.iter().any(is_in_input) {
+        services.retain(is_in_input);
+    }
+    Ok(services)
+}
+
+/// Finds the namespace of a Service that `--service` names: from its callers, or else from itself.
+fn named_service(
     manifests: &Manifests<'_>,
     calls: &[Call],
     name: &str,
     options: &Options,
-) -> Result<(String, String), Error> {
-    let calling = in_namespace(calls.iter().filter(|call| call.service == name), options)?;
-    let mut namespaces: BTreeSet<String> = calling
-        .into_iter()
-        .map(|(namespace, _)| namespace)
-        .collect();
-    if namespaces.is_empty() {
-        let services = manifests
-            .all()
-            .filter(|(_, it)| it.kind() == "Service" && it.name() == name);
-        let usual = options.namespace.as_deref().unwrap_or_default();
-        namespaces = services
-            .map(|(_, it)| {
-                it["metadata"]["namespace"]
-                    .as_str()
-                    .unwrap_or(usual)
-                    .to_owned()
-            })
-            .collect();
-        if namespaces.is_empty() {
-            return Err(Error::flag(
-                "service",
-                name,
-                "the input has no such Service; use the one that the webhook's entries name",
-            ));
-        }
-        namespaces.retain(|it| {
-            !it.is_empty() && options.namespace.as_ref().is_none_or(|wanted| wanted == it)
-        });
-    }
-    Ok((
-        only(namespaces, "the Service's namespace", "namespace")?,
-        name.to_owned(),
-    ))
+) -> Result<ServiceName, Error> {
+    let own_calls = calls.iter().filter(|call| call.service.name == name);
+    let called = services_in_namespace(own_calls, options)?;
+    let namespaces = if called.is_empty() {
+        declared_namespaces(manifests, name, options)?
+    } else {
+        called
+            .into_iter()
+            .map(|service| service.namespace)
+            .collect()
+    };
+    let namespace = exactly_one(namespaces, "the Service's namespace", "namespace")?;
+    Ok(ServiceName {
+        namespace,
+        name: name.to_owned(),
+    })
 }
 
-/// The called Services that `--namespace` leaves.
-fn in_namespace<'a>(
+/// Returns the namespaces of the Service objects with this name, as far as `--namespace` allows.
+fn declared_namespaces(
+    manifests: &Manifests<'_>,
+    name: &str,
+    options: &Options,
+) -> Result<BTreeSet<String>, Error> {
+    let default = options.namespace.as_deref().unwrap_or_default();
+    let mut namespaces: BTreeSet<String> = manifests
+        .all()
+        .filter(|(_, object)| object.kind() == "Service" && object.name() == name)
+        .map(|(_, service)| namespace_or(service, default).to_owned())
+        .collect();
+    if namespaces.is_empty() {
+        let fix = "the input has no such Service; use the one that the webhook's entries name";
+        return Err(Error::flag("service", name, fix));
+    }
+    namespaces.retain(|namespace| !namespace.is_empty() && is_allowed(namespace, options));
+    Ok(namespaces)
+}
+
+/// Returns the called Services, as far as `--namespace` allows.
+fn services_in_namespace<'a>(
     calls: impl Iterator<Item = &'a Call>,
     options: &Options,
-) -> Result<BTreeSet<(String, String)>, Error> {
-    let mut found: BTreeSet<(String, String)> = calls
-        .map(|call| (call.namespace.clone(), call.service.clone()))
-        .collect();
-    let Some((first, _)) = found.first().cloned() else {
-        return Ok(found);
+) -> Result<BTreeSet<ServiceName>, Error> {
+    let mut services: BTreeSet<ServiceName> = calls.map(|call| call.service.clone()).collect();
+    let Some(first) = services.first().cloned() else {
+        return Ok(services);
     };
-    if first.is_empty() {
+    // An empty namespace sorts first.
+    if first.namespace.is_empty() {
         return Err(Error::Settings(
             "cannot find the Service's namespace: name it with --namespace".into(),
         ));
     }
-    found.retain(|(namespace, _)| {
-        options
-            .namespace
-            .as_ref()
-            .is_none_or(|wanted| wanted == namespace)
-    });
-    if found.is_empty() {
-        let fix = crate::text::sanitize(&format!(
-            "the entries name namespace {first}: use that, or change the manifests"
-        ));
-        return Err(Error::flag(
-            "namespace",
-            options.namespace.as_deref().unwrap_or_default(),
-            &fix,
-        ));
+    services.retain(|service| is_allowed(&service.namespace, options));
+    if services.is_empty() {
+        let given = options.namespace.as_deref().unwrap_or_default();
+        let fix = format!(
+            "the entries name namespace {}: use that, or change the manifests",
+            first.namespace
+        );
+        return Err(Error::flag("namespace", given, &sanitize(&fix)));
     }
-    Ok(found)
+    Ok(services)
+}
+
+fn is_allowed(namespace: &str, options: &Options) -> bool {
+    options
+        .namespace
+        .as_ref()
+        .is_none_or(|given| given == namespace)
 }
