@@ -1,280 +1,247 @@
-//! cert-manager: its Certificates, what they ask for, and the chain of Issuers above them.
+//! cert-manager: finds a webhook's Certificate, and removes it with the chain of Issuers above it.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::remove;
 use crate::{
-    inject::{Notes, locate::Webhook, manifests::Manifests, notes::When, references},
-    model::json::Json,
-    pki::{KeyEncoding, KeyType, Name},
-    settings::{Flags, WebhookSpec, flags},
+    inject::{
+        manifests::{Manifests, kind_and_name},
+        notes::{DeleteWhen, Notes},
+        references::{self, is_cert_manager_object},
+        removal::remove_object,
+        setup::CaInjection,
+        webhook::WebhookService,
+    },
+    model::{json::Json, kind::Kind},
     verdict::hooks,
 };
 
-const FROM_CERTIFICATE: &str = "cert-manager.io/inject-ca-from";
-const FROM_SECRET: &str = "cert-manager.io/inject-ca-from-secret";
+const INJECT_FROM_CERTIFICATE: &str = "cert-manager.io/inject-ca-from";
+const INJECT_FROM_SECRET: &str = "cert-manager.io/inject-ca-from-secret";
+/// The annotation with which an Ingress or a Gateway asks an Issuer for a certificate.
+const ISSUER_ANNOTATION: &str = "cert-manager.io/issuer";
 
-pub fn certificate_of(manifests: &Manifests<'_>, namespace: &str, secret: &str) -> Option<usize> {
-    of_kind(manifests, "Certificate", namespace)
-        .find(|(_, it)| it["spec"]["secretName"] == secret)
+/// Returns the index of the Certificate that writes the Secret.
+pub fn find_certificate(manifests: &Manifests<'_>, namespace: &str, secret: &str) -> Option<usize> {
+    objects_of_kind(manifests, Kind::CERTIFICATE, namespace)
+        .find(|(_, certificate)| certificate["spec"]["secretName"] == secret)
         .map(|(index, _)| index)
 }
 
-/// Those of the Certificates that name the Service. Failing that, of those that its targets ask for.
-pub fn secrets_for(manifests: &Manifests<'_>, webhook: &Webhook) -> BTreeSet<String> {
-    let (namespace, host) = (
-        &webhook.namespace,
-        format!("{}.{}.svc", webhook.service, webhook.namespace),
-    );
-    let secrets = |keep: &dyn Fn(&Value) -> bool| -> BTreeSet<String> {
-        let certificates = of_kind(manifests, "Certificate", namespace).filter(|(_, it)| keep(it));
-        certificates
-            .map(|(_, it)| it["spec"]["secretName"].text().to_owned())
-            .collect()
-    };
-    let named = secrets(&|it| {
-        it["spec"]["dnsNames"]
-            .items()
-            .contains(&host.as_str().into())
-    });
-    if !named.is_empty() {
-        return named;
-    }
-    let asked = asked_for(manifests, webhook).map(|(_, reference)| reference);
-    secrets(&|it| asked == Some(format!("{namespace}/{}", it.name())) && it["spec"]["isCA"] != true)
-}
+/// Returns the Secrets of the Certificates that have the Service's host name. If there are none,
+/// returns the Secret of the leaf Certificate from which its targets get their bundle.
+pub fn issued_secrets(manifests: &Manifests<'_>, webhook: &WebhookService) -> BTreeSet<String> {
+    let namespace = &webhook.namespace;
+    let host = Value::from(format!("{}.{namespace}.svc", webhook.service));
+    let injected_from = ca_injection(manifests, webhook).map(|injection| injection.reference);
 
-/// The annotation with which a target asks for a CA, and its value.
-pub fn asked_for(manifests: &Manifests<'_>, webhook: &Webhook) -> Option<(&'static str, String)> {
-    webhook.targets.iter().find_map(|(_, index)| {
-        let annotations = &manifests[*index]["metadata"]["annotations"];
-        [FROM_CERTIFICATE, FROM_SECRET]
-            .into_iter()
-            .find_map(|key| Some((key, annotations[key].as_str()?.to_owned())))
-    })
-}
-
-/// What the Certificate asks for, as flags of `run`. An empty `spec` gives cert-manager's defaults.
-pub fn flags_for(spec: &Value, own: &WebhookSpec, notes: &mut Notes) -> Flags {
-    let mut wanted = Flags::default();
-    let usual = own.names();
-    for name in spec["dnsNames"]
-        .items()
-        .iter()
-        .map(Json::text)
-        .filter(|name| !usual.contains(&Name::from_host(name)))
-    {
-        // Placeholders that kustomize was meant to fill in.
-        if !name.contains(|it: char| it.is_uppercase() || it == '$') {
-            wanted.append(flags::DNS_NAME.name, name);
+    let mut by_host = BTreeSet::new();
+    let mut by_injection = BTreeSet::new();
+    for (_, certificate) in objects_of_kind(manifests, Kind::CERTIFICATE, namespace) {
+        let spec = &certificate["spec"];
+        let secret = spec["secretName"].text();
+        if spec["dnsNames"].items().contains(&host) {
+            by_host.insert(secret.to_owned());
+        }
+        let reference = format!("{namespace}/{}", certificate.name());
+        if injected_from == Some(reference) && spec["isCA"] != true {
+            by_injection.insert(secret.to_owned());
         }
     }
-    spec["ipAddresses"]
-        .items()
-        .iter()
-        .for_each(|address| wanted.append(flags::IP_ADDRESS.name, address.text()));
-    if spec["usages"].items().contains(&"client auth".into()) {
-        flags::CLIENT_AUTH.write(&mut wanted, &true);
-    }
-    if let Some(text) = spec["duration"].as_str() {
-        match text.parse::<jiff::SignedDuration>().map(Duration::try_from) {
-            Ok(Ok(lifetime)) => flags::CERT_LIFETIME.write(&mut wanted, &lifetime),
-            _ => notes.refuse(format!(
-                "its Certificate's duration '{text}' cannot be read: write it as in 2160h"
-            )),
-        }
-    }
-    flags::KEY_TYPE.write(&mut wanted, &key_type(&spec["privateKey"], notes));
-    if spec["privateKey"]["encoding"] != "PKCS8" {
-        flags::KEY_ENCODING.write(&mut wanted, &KeyEncoding::Pkcs1);
-    }
-    for field in ["keystores", "additionalOutputFormats"]
-        .into_iter()
-        .filter(|field| is_set(&spec[*field]))
-    {
-        notes.refuse(format!(
-            "its Certificate asks for {field}, and certkeel writes only PEM: remove that, or pass --inject-only"
-        ));
-    }
-    for field in ["uris", "emailAddresses", "otherNames", "secretTemplate"]
-        .into_iter()
-        .filter(|field| is_set(&spec[*field]))
-    {
-        notes.doubt(format!(
-            "the Certificate's {field} is dropped: check that nothing needs it"
-        ));
-    }
-    wanted
-}
-
-/// A Certificate goes, then its Issuer if nothing else uses it, then that Issuer's own Certificate, and so on.
-pub fn remove_chain(
-    manifests: &mut Manifests<'_>,
-    namespace: &str,
-    secret: &str,
-    when: When,
-    notes: &mut Notes,
-) {
-    let Some(index) = certificate_of(manifests, namespace, secret) else {
-        return;
-    };
-    let certificate = remove(manifests, index, namespace, when, notes);
-    for index in asking_for(manifests, namespace, certificate.name(), secret) {
-        let target = &manifests[index];
-        if !hooks::entries(target).is_empty() {
-            let (kind, name) = (target.kind(), target.name());
-            notes.refuse(format!(
-                "{kind} {name} gets its CA from the same Certificate: convert its Service too"
-            ));
-        }
-        manifests.unannotate(index, FROM_CERTIFICATE);
-        manifests.unannotate(index, FROM_SECRET);
-    }
-    // A ClusterIssuer may serve Certificates that are not in the input.
-    let reference = &certificate["spec"]["issuerRef"];
-    let is_the_same = |other: &Value| {
-        matches!(other["kind"].text(), "" | "Issuer") && other["name"] == reference["name"]
-    };
-    let issuer = of_kind(manifests, "Issuer", namespace)
-        .find(|(_, it)| it["metadata"]["name"] == reference["name"]);
-    let Some((index, issuer)) = issuer.filter(|_| is_the_same(reference)) else {
-        return;
-    };
-    let ca = issuer["spec"]["ca"]["secretName"].text().to_owned();
-    let uses_it = |it: &Value| {
-        is_the_same(&it["spec"]["issuerRef"])
-            || it["metadata"]["annotations"]["cert-manager.io/issuer"] == issuer.name()
-    };
-    if manifests.within(namespace).any(|(_, it)| uses_it(it)) {
-        return;
-    }
-    remove(manifests, index, namespace, When::AfterRollout, notes);
-    let Some(name) = certificate_of(manifests, namespace, &ca).map(|index| manifests[index].name())
-    else {
-        return;
-    };
-    let is_injected = asking_for(manifests, namespace, name, &ca)
-        .iter()
-        .any(|it| !hooks::entries(&manifests[*it]).is_empty());
-    if !is_injected
-        && references::users_of(manifests, namespace, &ca)
-            .next()
-            .is_none()
-    {
-        remove_chain(manifests, namespace, &ca, When::AfterRollout, notes);
-        notes.leftover(When::AfterRollout, "secret", &ca, Some(namespace));
-    }
-}
-
-/// The Secrets of the other Certificates under the same CA that something uses.
-pub fn peers_of(manifests: &Manifests<'_>, namespace: &str, spec: &Value) -> Vec<String> {
-    let reference = &spec["issuerRef"];
-    let kind = if reference["kind"] == "ClusterIssuer" {
-        "ClusterIssuer"
+    if by_host.is_empty() {
+        by_injection
     } else {
-        "Issuer"
+        by_host
+    }
+}
+
+/// Returns the first annotation with which one of the webhook's targets asks for a bundle.
+pub fn ca_injection(manifests: &Manifests<'_>, webhook: &WebhookService) -> Option<CaInjection> {
+    for target in &webhook.targets {
+        let annotations = &manifests[target.index]["metadata"]["annotations"];
+        for annotation in [INJECT_FROM_CERTIFICATE, INJECT_FROM_SECRET] {
+            if let Some(reference) = annotations[annotation].as_str() {
+                return Some(CaInjection {
+                    annotation,
+                    reference: reference.to_owned(),
+                });
+            }
+        }
+    }
+    None
+}
+
+/// Returns the Secrets that are in use and that the same CA Issuer fills for other Certificates.
+pub fn peer_secrets(
+    manifests: &Manifests<'_>,
+    namespace: &str,
+    certificate: &Value,
+) -> Vec<String> {
+    let spec = &certificate["spec"];
+    let issuer_name = &spec["issuerRef"]["name"];
+    let issuer_kind = if spec["issuerRef"]["kind"] == Kind::CLUSTER_ISSUER.name {
+        Kind::CLUSTER_ISSUER
+    } else {
+        Kind::ISSUER
     };
-    if !of_kind(manifests, kind, namespace)
-        .any(|(_, it)| it["metadata"]["name"] == reference["name"] && it["spec"]["ca"].is_object())
-    {
+    let has_ca_issuer = objects_of_kind(manifests, issuer_kind, namespace).any(|(_, issuer)| {
+        issuer["metadata"]["name"] == *issuer_name && issuer["spec"]["ca"].is_object()
+    });
+    if !has_ca_issuer {
         return Vec::new();
     }
-    let specs =
-        of_kind(manifests, "Certificate", namespace).map(|(_, certificate)| &certificate["spec"]);
-    let peers = specs.filter(|it| {
-        it["issuerRef"]["name"] == reference["name"] && it["secretName"] != spec["secretName"]
-    });
-    let secrets = peers.map(|peer| peer["secretName"].text().to_owned());
-    secrets
-        .filter(|secret| {
-            references::users_of(manifests, namespace, secret)
-                .next()
-                .is_some()
-        })
+    objects_of_kind(manifests, Kind::CERTIFICATE, namespace)
+        .map(|(_, other)| &other["spec"])
+        .filter(|other| other["issuerRef"]["name"] == *issuer_name)
+        .filter(|other| other["secretName"] != spec["secretName"])
+        .map(|other| other["secretName"].text().to_owned())
+        .filter(|secret| references::is_used(manifests, namespace, secret))
         .collect()
 }
 
-/// Says what to delete of an issuer that only an annotation shows.
-pub fn name_outsider(annotation: &str, reference: &str, when: When, notes: &mut Notes) {
-    match reference.split_once('/') {
-        Some((namespace, name)) if annotation == FROM_CERTIFICATE => {
-            notes.leftover(when, "certificate.cert-manager.io", name, Some(namespace));
-        }
-        _ => notes.remark(format!("stop whatever writes Secret {reference}")),
-    }
-}
-
-/// An object that carries a target inside, such as a ConfigMap of CRDs, which still asks for this Certificate's CA.
-pub fn hidden_target(
-    manifests: &Manifests<'_>,
+/// Finds an object, such as a ConfigMap of CRDs, that embeds a target which asks for the
+/// Certificate's CA.
+pub fn find_embedded_target<'a>(
+    manifests: &'a Manifests<'_>,
     namespace: &str,
-    certificate: &str,
-) -> Option<String> {
-    let reference = format!("{namespace}/{certificate}");
-    let hides = |object: &Value| {
-        let text = [&object["spec"], &object["data"]]
-            .map(Value::to_string)
-            .concat();
-        text.split(FROM_CERTIFICATE).skip(1).any(|rest| {
+    certificate_name: &str,
+) -> Option<&'a Value> {
+    let reference = format!("{namespace}/{certificate_name}");
+    let embeds_annotation = |object: &&Value| {
+        let text = format!("{}{}", object["spec"], object["data"]);
+        let mut after_each_key = text.split(INJECT_FROM_CERTIFICATE).skip(1);
+        // The annotation may be YAML or JSON, and may be escaped inside a string.
+        after_each_key.any(|rest| {
             rest.trim_start_matches(['"', '\\', ':', ' ', '\''])
                 .starts_with(&reference)
         })
     };
     manifests
         .all()
-        .find(|(_, object)| hides(object))
-        .map(|(_, object)| format!("{} {}", object.kind(), object.name()))
+        .map(|(_, object)| object)
+        .find(embeds_annotation)
 }
 
-fn key_type(key: &Value, notes: &mut Notes) -> KeyType {
-    let (algorithm, size) = (key["algorithm"].text(), key["size"].as_u64().unwrap_or(0));
-    let nearest = match (algorithm, size) {
-        ("" | "RSA", 0 | 2048) => return KeyType::Rsa2048,
-        ("" | "RSA", 4096) => return KeyType::Rsa4096,
-        ("ECDSA", 0 | 256) => return KeyType::EcdsaP256,
-        ("ECDSA", 384) => return KeyType::EcdsaP384,
-        ("" | "RSA", _) => KeyType::Rsa4096,
-        _ => KeyType::EcdsaP384,
+/// Removes the Secret's Certificate, then its Issuer if nothing else uses that, then the
+/// Certificate of that Issuer's CA, and so on.
+pub fn remove_chain(
+    manifests: &mut Manifests<'_>,
+    namespace: &str,
+    secret: &str,
+    when: DeleteWhen,
+    notes: &mut Notes,
+) {
+    let Some(index) = find_certificate(manifests, namespace, secret) else {
+        return;
     };
-    let word = crate::settings::FlagValue::to_text(&nearest);
-    notes.doubt(format!(
-        "the sidecar cannot make the Certificate's kind of key, and makes {word}: check that the program takes it"
-    ));
-    nearest
+    let certificate = remove_object(manifests, index, namespace, when, notes);
+    for index in injected_objects(manifests, namespace, certificate.name(), secret) {
+        // The targets of converted webhooks have lost the annotation already.
+        if has_entries(&manifests[index]) {
+            let target = kind_and_name(&manifests[index]);
+            notes.refuse(format!(
+                "{target} gets its CA from the same Certificate: convert its Service too"
+            ));
+        }
+        manifests.remove_annotation(index, INJECT_FROM_CERTIFICATE);
+        manifests.remove_annotation(index, INJECT_FROM_SECRET);
+    }
+
+    let issuer_ref = &certificate["spec"]["issuerRef"];
+    let Some(index) = find_unused_issuer(manifests, namespace, issuer_ref) else {
+        return;
+    };
+    let issuer = remove_object(manifests, index, namespace, DeleteWhen::AfterRollout, notes);
+    let ca_secret = issuer["spec"]["ca"]["secretName"].text();
+    if is_unused_ca(manifests, namespace, ca_secret) {
+        remove_chain(
+            manifests,
+            namespace,
+            ca_secret,
+            DeleteWhen::AfterRollout,
+            notes,
+        );
+        notes.advise_delete(
+            DeleteWhen::AfterRollout,
+            "secret",
+            ca_secret,
+            Some(namespace),
+        );
+    }
 }
 
-fn is_set(value: &Value) -> bool {
-    !value.items().is_empty()
-        || value
-            .as_object()
-            .is_some_and(|fields| fields.values().any(|it| is_set(it) || it.is_string()))
+/// Tells the user how to stop an issuer that is not in the input.
+pub fn advise_removal(injection: &CaInjection, when: DeleteWhen, notes: &mut Notes) {
+    let reference = &injection.reference;
+    match reference.split_once('/') {
+        Some((namespace, name)) if injection.annotation == INJECT_FROM_CERTIFICATE => {
+            notes.advise_delete(when, "certificate.cert-manager.io", name, Some(namespace));
+        }
+        _ => notes.remark(format!("stop whatever writes Secret {reference}")),
+    }
 }
 
-fn asking_for(
+/// Returns the index of the Issuer that `issuer_ref` names, if nothing in the manifests uses it.
+fn find_unused_issuer(
     manifests: &Manifests<'_>,
     namespace: &str,
-    certificate: &str,
+    issuer_ref: &Value,
+) -> Option<usize> {
+    let names_issuer = |reference: &Value| matches!(reference["kind"].text(), "" | "Issuer");
+    // A ClusterIssuer always stays, since it may serve Certificates that are not in the input.
+    if !names_issuer(issuer_ref) {
+        return None;
+    }
+    let (index, issuer) = objects_of_kind(manifests, Kind::ISSUER, namespace)
+        .find(|(_, issuer)| issuer["metadata"]["name"] == issuer_ref["name"])?;
+    let is_used = manifests.in_namespace(namespace).any(|(_, object)| {
+        let other_ref = &object["spec"]["issuerRef"];
+        let by_reference = names_issuer(other_ref) && other_ref["name"] == issuer_ref["name"];
+        by_reference || object["metadata"]["annotations"][ISSUER_ANNOTATION] == issuer.name()
+    });
+    (!is_used).then_some(index)
+}
+
+/// Whether a Certificate in the input writes the CA's Secret, and nothing needs either any more.
+fn is_unused_ca(manifests: &Manifests<'_>, namespace: &str, ca_secret: &str) -> bool {
+    let Some(index) = find_certificate(manifests, namespace, ca_secret) else {
+        return false;
+    };
+    let injected = injected_objects(manifests, namespace, manifests[index].name(), ca_secret);
+    let fills_a_bundle = injected.iter().any(|index| has_entries(&manifests[*index]));
+    !fills_a_bundle && !references::is_used(manifests, namespace, ca_secret)
+}
+
+fn has_entries(object: &Value) -> bool {
+    !hooks::entries(object).is_empty()
+}
+
+/// Returns the indexes of the objects that ask for the CA of the Certificate or of its Secret.
+fn injected_objects(
+    manifests: &Manifests<'_>,
+    namespace: &str,
+    certificate_name: &str,
     secret: &str,
 ) -> Vec<usize> {
-    let asks = |annotations: &Value| {
-        annotations[FROM_CERTIFICATE] == format!("{namespace}/{certificate}")
-            || annotations[FROM_SECRET] == format!("{namespace}/{secret}")
+    let asks_for_ca = |annotations: &Value| {
+        annotations[INJECT_FROM_CERTIFICATE] == format!("{namespace}/{certificate_name}")
+            || annotations[INJECT_FROM_SECRET] == format!("{namespace}/{secret}")
     };
     manifests
         .all()
-        .filter(|(_, it)| asks(&it["metadata"]["annotations"]))
+        .filter(|(_, object)| asks_for_ca(&object["metadata"]["annotations"]))
         .map(|(index, _)| index)
         .collect()
 }
 
-fn of_kind<'a>(
+/// Other projects have kinds of the same names, so the API group must match too.
+fn objects_of_kind<'a>(
     manifests: &'a Manifests<'_>,
-    kind: &'a str,
+    kind: Kind,
     namespace: &'a str,
 ) -> impl Iterator<Item = (usize, &'a Value)> {
     manifests
-        .of_kind(kind, namespace)
-        .filter(|(_, object)| object["apiVersion"].text().starts_with("cert-manager.io/"))
+        .of_kind(kind.name, namespace)
+        .filter(|(_, object)| is_cert_manager_object(object))
 }

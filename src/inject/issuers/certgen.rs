@@ -1,93 +1,83 @@
-//! kube-webhook-certgen: one Job that makes the Secret, and one that patches the targets.
+//! kube-webhook-certgen, whose `create` step makes the Secret and whose `patch` step fills the
+//! bundles. Each step usually has a Job of its own.
 
 use serde_json::Value;
 
-use super::remove_workload;
 use crate::{
-    inject::{Notes, locate::Webhook, manifests::Manifests, notes::When},
+    inject::{
+        manifests::Manifests,
+        notes::{DeleteWhen, Notes},
+        removal::remove_workload,
+        webhook::WebhookService,
+    },
     model::json::{Json, pod},
     settings::{Flags, KeyNames},
 };
 
-pub struct Job {
-    index: usize,
-    flags: Flags,
-    creates: bool,
+const SECRET_FLAG: &str = "secret-name";
+
+/// Whether the object is a Job that runs certgen.
+pub fn is_certgen_job(object: &Value) -> bool {
+    job_containers(object).any(|container| CertgenStep::parse(container).is_some())
 }
 
-pub fn is_job(object: &Value) -> bool {
-    steps(0, object).next().is_some()
+/// Whether a certgen Job creates or reads the Secret.
+pub fn handles_secret(manifests: &Manifests<'_>, namespace: &str, secret: &str) -> bool {
+    !steps_for_secret(manifests, namespace, secret).is_empty()
 }
 
-pub fn jobs(manifests: &Manifests<'_>, namespace: &str, secret: &str) -> Vec<Job> {
-    let all = manifests
-        .within(namespace)
-        .flat_map(|(index, object)| steps(index, object));
-    all.filter(|job| job.flags.text("secret-name") == Some(secret))
-        .collect()
-}
-
-pub fn secrets_for(manifests: &Manifests<'_>, webhook: &Webhook) -> Vec<String> {
-    let secret = |job: Job| {
-        let is_for_us = job
-            .flags
-            .text("host")?
-            .split(',')
-            .any(|name| name.split('.').next() == Some(&webhook.service));
-        if is_for_us {
-            job.flags.text("secret-name").map(String::from)
-        } else {
-            None
+/// Returns the Secrets that certgen makes for the webhook's host name.
+pub fn issued_secrets(manifests: &Manifests<'_>, webhook: &WebhookService) -> Vec<String> {
+    let is_service = |host: &str| host.split('.').next() == Some(&webhook.service);
+    let mut secrets = Vec::new();
+    for (_, step) in all_steps(manifests, &webhook.namespace) {
+        if let Some(hosts) = step.flags.text("host")
+            && hosts.split(',').any(is_service)
+        {
+            secrets.extend(step.flags.text(SECRET_FLAG).map(String::from));
         }
-    };
-    manifests
-        .within(&webhook.namespace)
-        .flat_map(|(index, object)| steps(index, object))
-        .filter_map(secret)
-        .collect()
+    }
+    secrets
 }
 
+/// Returns the key names under which certgen writes the Secret.
 pub fn key_names(manifests: &Manifests<'_>, namespace: &str, secret: &str) -> Option<KeyNames> {
-    let job = jobs(manifests, namespace, secret)
-        .into_iter()
-        .find(|job| job.creates)?;
-    let name = |flag: &str, usual: &str| job.flags.text(flag).unwrap_or(usual).to_owned();
+    let steps = steps_for_secret(manifests, namespace, secret);
+    let (_, step) = steps.iter().find(|(_, step)| step.creates_secret)?;
+    let flag_or = |flag: &str, default: &str| step.flags.text(flag).unwrap_or(default).to_owned();
     Some(KeyNames {
-        cert: name("cert-name", "cert"),
-        key: name("key-name", "key"),
-        ca: name("ca-name", "ca"),
+        cert: flag_or("cert-name", "cert"),
+        key: flag_or("key-name", "key"),
+        ca: flag_or("ca-name", "ca"),
     })
 }
 
-/// Those for our targets go even where the Secret stays.
+/// Removes the Jobs that only patch the webhook's targets. They must go even if the Secret stays.
 pub fn remove_patch_jobs(
     manifests: &mut Manifests<'_>,
-    webhook: &Webhook,
+    webhook: &WebhookService,
     secret: &str,
     notes: &mut Notes,
 ) {
-    for job in jobs(manifests, &webhook.namespace, secret) {
-        for (_, index) in webhook
-            .targets
-            .iter()
-            .filter(|(id, _)| job.flags.text("webhook-name") == Some(&id.name))
-        {
-            // It also set the failure policy, which the manifests often leave at Ignore until then.
-            if let Some(policy) = job
-                .flags
-                .text("patch-failure-policy")
-                .filter(|it| matches!(*it, "Fail" | "Ignore"))
-            {
-                manifests[*index]
-                    .each_mut("/webhooks")
-                    .for_each(|hook| *hook.at("failurePolicy") = policy.into());
+    let namespace = &webhook.namespace;
+    for (job_index, step) in steps_for_secret(manifests, namespace, secret) {
+        for target in &webhook.targets {
+            if step.flags.text("webhook-name") != Some(&target.id.name) {
+                continue;
             }
-            if pod::containers(&manifests.template(job.index)["spec"]).count() == 1 {
+            // The Job also set the failure policy, which manifests often leave at Ignore until then.
+            if let Some(policy @ ("Fail" | "Ignore")) = step.flags.text("patch-failure-policy") {
+                for entry in manifests[target.index].each_mut("/webhooks") {
+                    *entry.at("failurePolicy") = policy.into();
+                }
+            }
+            let is_only_step = pod::containers(&manifests.template(job_index)["spec"]).count() == 1;
+            if is_only_step {
                 remove_workload(
                     manifests,
-                    job.index,
-                    &webhook.namespace,
-                    When::AfterRollout,
+                    job_index,
+                    namespace,
+                    DeleteWhen::AfterRollout,
                     notes,
                 );
             }
@@ -95,33 +85,73 @@ pub fn remove_patch_jobs(
     }
 }
 
+/// Removes every certgen Job of the Secret.
 pub fn remove_jobs(
     manifests: &mut Manifests<'_>,
     namespace: &str,
     secret: &str,
     notes: &mut Notes,
 ) {
-    while let Some(job) = jobs(manifests, namespace, secret).pop() {
-        remove_workload(manifests, job.index, namespace, When::AfterRollout, notes);
+    // One Job may hold both steps, so look again after each removal.
+    while let Some((job_index, _)) = steps_for_secret(manifests, namespace, secret).pop() {
+        remove_workload(
+            manifests,
+            job_index,
+            namespace,
+            DeleteWhen::AfterRollout,
+            notes,
+        );
     }
 }
 
-/// One Job may take both steps.
-fn steps(index: usize, object: &Value) -> impl Iterator<Item = Job> {
-    let spec = if object.kind() == "Job" {
+/// A container that runs `create` or `patch`.
+struct CertgenStep {
+    flags: Flags,
+    creates_secret: bool,
+}
+
+impl CertgenStep {
+    fn parse(container: &Value) -> Option<Self> {
+        let flags = pod::flags(container);
+        // The subcommand is the first word, or the second if `command` names the binary.
+        let runs = |subcommand| pod::words(container).take(2).any(|word| word == subcommand);
+        let creates_secret = runs("create") && flags.contains("host");
+        let is_step = (creates_secret || runs("patch")) && flags.contains(SECRET_FLAG);
+        is_step.then_some(Self {
+            flags,
+            creates_secret,
+        })
+    }
+}
+
+/// Returns the steps that name the Secret, each with the index of its Job.
+fn steps_for_secret(
+    manifests: &Manifests<'_>,
+    namespace: &str,
+    secret: &str,
+) -> Vec<(usize, CertgenStep)> {
+    let mut steps = all_steps(manifests, namespace);
+    steps.retain(|(_, step)| step.flags.text(SECRET_FLAG) == Some(secret));
+    steps
+}
+
+/// Returns the steps in a namespace, each with the index of its Job.
+fn all_steps(manifests: &Manifests<'_>, namespace: &str) -> Vec<(usize, CertgenStep)> {
+    let mut steps = Vec::new();
+    for (index, object) in manifests.in_namespace(namespace) {
+        for step in job_containers(object).filter_map(CertgenStep::parse) {
+            steps.push((index, step));
+        }
+    }
+    steps
+}
+
+/// Iterates over the containers of a Job. Any other object has none.
+fn job_containers(object: &Value) -> impl Iterator<Item = &Value> {
+    let pod_spec = if object.kind() == "Job" {
         &object["spec"]["template"]["spec"]
     } else {
         &Value::Null
     };
-    pod::containers(spec).filter_map(move |container| {
-        let (flags, does) = (pod::flags(container), |verb| {
-            pod::words(container).take(2).any(|word| word == verb)
-        });
-        let creates = does("create") && flags.contains("host");
-        ((creates || does("patch")) && flags.contains("secret-name")).then_some(Job {
-            index,
-            flags,
-            creates,
-        })
-    })
+    pod::containers(pod_spec)
 }

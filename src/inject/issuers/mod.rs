@@ -1,114 +1,103 @@
-//! Who has issued the certificate so far, and how each is taken out. Whatever something else still uses stays.
+//! Recognises the tool that has issued the certificate so far, and removes it from the manifests.
+//!
+//! Each tool has a file. Whatever something else still uses stays in the manifests.
 
 pub mod cert_manager;
 pub mod certgen;
-pub mod openshift;
-#[path = "../removal.rs"]
-mod removal;
-#[path = "../plan/rotator.rs"]
-pub mod rotator;
+pub mod certificate_flags;
+mod openshift;
 pub mod shipped;
 
 use std::collections::BTreeSet;
 
-pub use removal::{remove, remove_workload};
-
 use super::{
-    Notes, locate::Webhook, manifests::Manifests, notes::When, plan::Conversion, references,
+    conversion::ConversionPlan,
+    manifests::Manifests,
+    notes::{DeleteWhen, Notes},
+    references,
+    setup::CurrentIssuer,
+    webhook::WebhookService,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Issuer {
-    /// The manifests have been converted before.
-    Certkeel,
-    /// By the Certificate at this index.
-    CertManager(usize),
-    /// By a Certificate or a Secret that is not in the input, as this annotation names it.
-    CertManagerOutside {
-        annotation: &'static str,
-        reference: String,
-    },
-    Certgen,
-    OpenShift,
-    /// The manifests hold the pair and the bundles, as Helm's `genCA` makes them.
-    Shipped,
-    /// Nothing in the manifests, unless it is a program's own rotator.
-    Unknown,
-}
-
-impl Issuer {
-    pub fn of(manifests: &Manifests<'_>, webhook: &Webhook, secret: Option<&str>) -> Self {
-        let (namespace, secret) = (&webhook.namespace, secret.unwrap_or_default());
-        if let Some(index) = cert_manager::certificate_of(manifests, namespace, secret) {
-            Self::CertManager(index)
-        } else if !certgen::jobs(manifests, namespace, secret).is_empty() {
-            Self::Certgen
-        } else if openshift::secret_of(manifests, webhook) == Some(secret) {
-            Self::OpenShift
-        } else if let Some((annotation, reference)) = cert_manager::asked_for(manifests, webhook) {
-            Self::CertManagerOutside {
-                annotation,
-                reference,
-            }
-        } else if webhook.has_bundle && shipped::is_filled(manifests, namespace, secret) {
-            Self::Shipped
-        } else {
-            Self::Unknown
-        }
-    }
-
-    /// It goes on writing its Secret for as long as the cluster has its objects.
-    pub fn lives_on(&self) -> bool {
-        matches!(
-            self,
-            Self::CertManager(_) | Self::CertManagerOutside { .. } | Self::OpenShift
-        )
+/// Finds out what fills the Secret.
+pub fn identify(
+    manifests: &Manifests<'_>,
+    webhook: &WebhookService,
+    secret: Option<&str>,
+) -> CurrentIssuer {
+    let namespace = &webhook.namespace;
+    let secret = secret.unwrap_or_default();
+    if let Some(index) = cert_manager::find_certificate(manifests, namespace, secret) {
+        CurrentIssuer::CertManager(index)
+    } else if certgen::handles_secret(manifests, namespace, secret) {
+        CurrentIssuer::Certgen
+    } else if openshift::requested_secret(manifests, webhook) == Some(secret) {
+        CurrentIssuer::OpenShift
+    } else if let Some(injection) = cert_manager::ca_injection(manifests, webhook) {
+        CurrentIssuer::CertManagerOutside(injection)
+    } else if webhook.has_bundle && shipped::is_filled(manifests, namespace, secret) {
+        CurrentIssuer::Shipped
+    } else {
+        CurrentIssuer::Unknown
     }
 }
 
-/// The Secrets that something in the manifests fills for this Service.
-pub fn issued_for(manifests: &Manifests<'_>, webhook: &Webhook) -> BTreeSet<String> {
-    let mut secrets = cert_manager::secrets_for(manifests, webhook);
-    secrets.extend(certgen::secrets_for(manifests, webhook));
-    secrets.extend(openshift::secret_of(manifests, webhook).map(String::from));
+/// Returns the Secrets that something in the manifests fills for this Service.
+pub fn issued_secrets(manifests: &Manifests<'_>, webhook: &WebhookService) -> BTreeSet<String> {
+    let mut secrets = cert_manager::issued_secrets(manifests, webhook);
+    secrets.extend(certgen::issued_secrets(manifests, webhook));
+    secrets.extend(openshift::requested_secret(manifests, webhook).map(String::from));
     secrets
 }
 
-/// It runs once every webhook has its new Secret, so that it can tell what is still in use.
-pub fn take_out(manifests: &mut Manifests<'_>, conversion: &Conversion, notes: &mut Notes) {
-    let webhook = &conversion.source.webhook;
-    let (Some(before), namespace) = (&conversion.source.secret, webhook.namespace.as_str()) else {
+/// Removes the old issuer, unless its Secret has other users.
+///
+/// Call it once every webhook has its new Secret, so that it can tell what is still in use.
+pub fn remove(manifests: &mut Manifests<'_>, plan: &ConversionPlan, notes: &mut Notes) {
+    let Some(old_secret) = &plan.setup.secret else {
         return;
     };
-    certgen::remove_patch_jobs(manifests, webhook, before, notes);
-    let is_ours = *before == conversion.secret;
-    if !is_ours
-        && references::users_of(manifests, namespace, before).any(|(_, it)| !certgen::is_job(it))
-    {
+    let webhook = &plan.setup.webhook;
+    let namespace = webhook.namespace.as_str();
+    certgen::remove_patch_jobs(manifests, webhook, old_secret, notes);
+
+    let is_adopted = *old_secret == plan.secret;
+    if !is_adopted && has_other_users(manifests, namespace, old_secret) {
         notes.remark(format!(
-            "Secret {before} has other users, so its issuer stays"
+            "Secret {old_secret} has other users, so its issuer stays"
         ));
         return;
     }
-    let when = if is_ours {
-        When::First
+    // The old issuer would overwrite a Secret that certkeel has adopted.
+    let when = if is_adopted {
+        DeleteWhen::BeforeApply
     } else {
-        When::AfterRollout
+        DeleteWhen::AfterRollout
     };
-    match &conversion.source.issuer {
-        Issuer::CertManager(_) => {
-            cert_manager::remove_chain(manifests, namespace, before, when, notes)
+    match &plan.setup.issuer {
+        CurrentIssuer::CertManager(_) => {
+            cert_manager::remove_chain(manifests, namespace, old_secret, when, notes)
         }
-        Issuer::CertManagerOutside {
-            annotation,
-            reference,
-        } => cert_manager::name_outsider(annotation, reference, when, notes),
-        Issuer::Certgen => certgen::remove_jobs(manifests, namespace, before, notes),
-        Issuer::OpenShift => openshift::unannotate(manifests, webhook),
-        Issuer::Certkeel | Issuer::Shipped | Issuer::Unknown => {}
+        CurrentIssuer::CertManagerOutside(injection) => {
+            cert_manager::advise_removal(injection, when, notes)
+        }
+        CurrentIssuer::Certgen => certgen::remove_jobs(manifests, namespace, old_secret, notes),
+        CurrentIssuer::OpenShift => openshift::remove_request(manifests, webhook),
+        CurrentIssuer::Certkeel | CurrentIssuer::Shipped | CurrentIssuer::Unknown => {}
     }
-    shipped::remove(manifests, namespace, before, is_ours, notes);
-    if !is_ours {
-        notes.leftover(When::AfterRollout, "secret", before, Some(namespace));
+    shipped::remove_secret(manifests, namespace, old_secret, is_adopted, notes);
+    if !is_adopted {
+        notes.advise_delete(
+            DeleteWhen::AfterRollout,
+            "secret",
+            old_secret,
+            Some(namespace),
+        );
     }
+}
+
+/// certgen's Jobs name the Secret too, but as its writers.
+fn has_other_users(manifests: &Manifests<'_>, namespace: &str, secret: &str) -> bool {
+    references::users_of(manifests, namespace, secret)
+        .any(|(_, user)| !certgen::is_certgen_job(user))
 }

@@ -1,20 +1,26 @@
-//! OpenShift's service CA, which an annotation on the Service asks for.
+//! OpenShift's service CA, which fills the Secret that an annotation on the Service names.
 
-use crate::inject::{locate::Webhook, manifests::Manifests};
+use crate::inject::{manifests::Manifests, webhook::WebhookService};
 
 const ANNOTATIONS: [&str; 2] = [
     "service.beta.openshift.io/serving-cert-secret-name",
     "service.alpha.openshift.io/serving-cert-secret-name",
 ];
 
-pub fn secret_of<'a>(manifests: &'a Manifests<'_>, webhook: &Webhook) -> Option<&'a str> {
+/// Returns the Secret that the Service asks OpenShift to fill.
+pub fn requested_secret<'a>(
+    manifests: &'a Manifests<'_>,
+    webhook: &WebhookService,
+) -> Option<&'a str> {
+    let annotations = &manifests[webhook.service_index]["metadata"]["annotations"];
     ANNOTATIONS
         .iter()
-        .find_map(|key| manifests[webhook.service_index]["metadata"]["annotations"][*key].as_str())
+        .find_map(|key| annotations[*key].as_str())
 }
 
-pub fn unannotate(manifests: &mut Manifests<'_>, webhook: &Webhook) {
+/// Removes that request from the Service.
+pub fn remove_request(manifests: &mut Manifests<'_>, webhook: &WebhookService) {
     for key in ANNOTATIONS {
-        manifests.unannotate(webhook.service_index, key);
+        manifests.remove_annotation(webhook.service_index, key);
     }
 }

@@ -1,80 +1,79 @@
-//! A Secret that is in the manifests.
+//! A serving Secret that is itself in the manifests.
 
 use serde_json::Value;
 
 use crate::{
-    inject::{Notes, manifests::Manifests, references},
+    inject::{
+        manifests::{Manifests, is_placeholder},
+        notes::Notes,
+        references,
+    },
     model::json::{Json, tls_files},
     settings::KeyNames,
 };
 
+const CA_KEY: &str = "ca.crt";
+
+/// Whether the Secret is in the manifests and holds more than placeholders.
 pub fn is_filled(manifests: &Manifests<'_>, namespace: &str, name: &str) -> bool {
-    // `Cg==` is a line break.
-    values(manifests, namespace, name)
-        .any(|(_, value)| !["", "Cg=="].contains(&value.text().trim()))
+    let secret = manifests.get_or_null("Secret", namespace, name);
+    data(secret).any(|(_, value)| !is_placeholder(value))
 }
 
+/// Returns the Secret's key names, if they follow a known layout.
 pub fn key_names(manifests: &Manifests<'_>, namespace: &str, name: &str) -> Option<KeyNames> {
-    tls_files::layout_of(
-        &values(manifests, namespace, name)
-            .map(|(key, _)| key.as_str())
-            .collect::<Vec<_>>(),
-    )
+    let secret = manifests.get_or_null("Secret", namespace, name);
+    let keys: Vec<&str> = data(secret).map(|(key, _)| key.as_str()).collect();
+    tls_files::layout_of(&keys)
 }
 
-/// The other Secrets that are in use and have the same CA.
-pub fn peers_of(manifests: &Manifests<'_>, namespace: &str, name: &str) -> Vec<String> {
-    let Some((_, ca)) = values(manifests, namespace, name).find(|(key, _)| *key == "ca.crt") else {
+/// Returns the other Secrets that are in use and have the same CA.
+pub fn peer_secrets(manifests: &Manifests<'_>, namespace: &str, name: &str) -> Vec<String> {
+    let secret = manifests.get_or_null("Secret", namespace, name);
+    let Some((_, ca)) = data(secret).find(|(key, _)| *key == CA_KEY) else {
         return Vec::new();
     };
-    let is_peer = |other: &&str| {
-        *other != name
-            && values(manifests, namespace, other)
-                .any(|(key, value)| key == "ca.crt" && value == ca)
-            && references::users_of(manifests, namespace, other)
-                .next()
-                .is_some()
+    let has_same_ca = |other: &str| {
+        let other_secret = manifests.get_or_null("Secret", namespace, other);
+        data(other_secret).any(|(key, value)| key == CA_KEY && value == ca)
     };
     manifests
         .of_kind("Secret", namespace)
         .map(|(_, other)| other.name())
-        .filter(is_peer)
+        .filter(|other| *other != name && has_same_ca(other))
+        .filter(|other| references::is_used(manifests, namespace, other))
         .map(String::from)
         .collect()
 }
 
-/// One with keys would be reset by every apply. An empty one does no harm while certkeel fills it.
-pub fn remove(
+/// Removes the Secret from the manifests, since every apply would reset its data.
+///
+/// An empty, mutable Secret that certkeel adopts does no harm, and stays.
+pub fn remove_secret(
     manifests: &mut Manifests<'_>,
     namespace: &str,
     name: &str,
-    is_ours: bool,
+    is_adopted: bool,
     notes: &mut Notes,
 ) {
     let Some(index) = manifests.find("Secret", namespace, name) else {
         return;
     };
-    let is_empty = values(manifests, namespace, name).next().is_none()
-        && manifests[index]["immutable"] != true;
-    if is_ours && is_empty {
+    let secret = &manifests[index];
+    let is_empty = data(secret).next().is_none();
+    if is_adopted && is_empty && secret["immutable"] != true {
         return;
     }
     manifests.remove(index);
-    if is_ours {
+    if is_adopted {
         notes.remark(format!(
             "Secret {name} is no longer in the manifests: do not prune it, since certkeel adopts it"
         ));
     }
 }
 
-fn values<'a>(
-    manifests: &'a Manifests<'_>,
-    namespace: &str,
-    name: &str,
-) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
-    let secret = manifests
-        .find("Secret", namespace, name)
-        .map_or(&Value::Null, |index| &manifests[index]);
+/// Iterates over the keys and values of both `data` and `stringData`.
+fn data(secret: &Value) -> impl Iterator<Item = (&String, &Value)> {
     [&secret["data"], &secret["stringData"]]
         .into_iter()
         .filter_map(Value::as_object)
