@@ -1,142 +1,162 @@
-//! An issuer that `inject` does not know, told by what the manifests let it write.
+//! Detects a certificate rotator that `inject` does not know, from what RBAC lets it write.
 
 use serde_json::Value;
 
-use super::{Issuer, cert_manager, certgen};
 use crate::{
     inject::{
-        Notes,
-        manifests::Manifests,
+        config_file::ConfigFile,
+        issuers::{cert_manager, certgen},
+        manifests::{Manifests, is_job, kind_and_name},
+        notes::Notes,
+        permissions::{AppPermissions, UPDATE_VERBS},
         references,
-        rights::{CHANGE, Rights},
-        source::Source,
-        switch,
+        setup::{CurrentIssuer, CurrentSetup},
+        webhook::WebhookService,
     },
-    model::{
-        json::{Json, pod},
-        kind::Kind,
-    },
-    settings::TargetKind,
+    model::{json::pod, kind::Kind},
+    settings::{TargetId, TargetKind},
 };
 
-const WRITE: &[&str] = &["create", "update", "patch"];
-const SWITCH_OFF: &str = "Switch it off and pass --program plain, or name a known program with --program. If its \
-                          chart can ask cert-manager instead, set that value";
+const WRITE_VERBS: &[&str] = &["create", "update", "patch"];
+const HOW_TO_SWITCH_OFF: &str = "Switch it off and pass --program plain, or name a known program with --program. If its chart can ask cert-manager instead, set that value";
 
-/// What one workload may do to the webhook's certificate.
-struct Suspect {
-    name: String,
-    is_job: bool,
-    /// By rules that were written for those kinds.
-    writes_bundles: bool,
-    writes_secret: bool,
-    /// By any rule, such as cluster-admin's.
-    could_write_both: bool,
-    names_secret: bool,
-    names_bundles: bool,
-}
-
-pub fn check(manifests: &Manifests<'_>, source: &Source, notes: &mut Notes) {
-    let webhook = &source.webhook;
-    let is_filled = source.issuer != Issuer::Unknown || is_switched_off(manifests, source);
-    let is_injected = source.issuer != Issuer::Unknown
-        && !matches!(source.issuer, Issuer::CertManager(_))
-        || webhook.targets.is_empty()
-        || cert_manager::asked_for(manifests, webhook).is_some()
-        || is_switched_off(manifests, source);
+/// Refuses, or warns of, each workload that seems to write the webhook's Secret or bundles.
+pub fn check(manifests: &Manifests<'_>, setup: &CurrentSetup, notes: &mut Notes) {
+    let webhook = &setup.webhook;
+    // If the manifests already show who writes something, a permission to write it proves little.
+    let is_switched_off = is_rotation_switched_off(manifests, webhook);
+    let secret_is_explained = is_switched_off || setup.issuer != CurrentIssuer::Unknown;
+    let bundles_are_explained = is_switched_off || has_known_injector(manifests, setup);
     // Rotators ship their Secret empty, since they may not create it.
-    let is_shipped = source
+    let ships_secret = setup
         .secret
         .as_ref()
-        .is_some_and(|name| manifests.find("Secret", &webhook.namespace, name).is_some());
-    for suspect in manifests
-        .within(&webhook.namespace)
-        .filter_map(|(index, _)| Suspect::of(manifests, index, source))
-    {
-        let name = &suspect.name;
-        if suspect.is_job
-            && (suspect.names_bundles
-                || !is_filled && (suspect.writes_secret || suspect.names_secret))
+        .is_some_and(|name| manifests.contains("Secret", &webhook.namespace, name));
+
+    for (_, object) in manifests.in_namespace(&webhook.namespace) {
+        let Some(signs) = RotatorSigns::of(manifests, object, setup) else {
+            continue;
+        };
+        let name = kind_and_name(object);
+        let makes_secret = !secret_is_explained && (signs.writes_secret || signs.names_secret);
+        let may_write_bundles =
+            signs.writes_bundles || (!secret_is_explained && signs.could_write_both);
+
+        if is_job(object) && (signs.names_ca_bundle || makes_secret) {
+            notes.refuse(format!(
+                "{name} seems to make the certificate or its bundle, and may make others from the same CA. If not, or once you have taken it out, pass --program plain"
+            ));
+        } else if !secret_is_explained && signs.suggest_rotator(ships_secret, setup.mount.is_some())
         {
             notes.refuse(format!(
-                "{name} seems to make the certificate or its bundle, and may make others from the same CA. If not, or \
-                 once you have taken it out, pass --program plain"
+                "{name} seems to rotate the certificate itself, and would undo certkeel's writes. {HOW_TO_SWITCH_OFF}"
             ));
-        } else if !is_filled && suspect.rotates(is_shipped, source.mount.is_some()) {
-            notes.refuse(format!(
-                "{name} seems to rotate the certificate itself, and would undo certkeel's writes. {SWITCH_OFF}"
-            ));
-        } else if !is_injected && (suspect.writes_bundles || !is_filled && suspect.could_write_both)
-        {
-            notes.doubt(format!(
+        } else if !bundles_are_explained && may_write_bundles {
+            notes.warn(format!(
                 "{name} may write the caBundle. If it does not, pass --program plain"
             ));
         }
     }
 }
 
-impl Suspect {
-    fn of(manifests: &Manifests<'_>, index: usize, source: &Source) -> Option<Self> {
-        let (object, webhook) = (&manifests[index], &source.webhook);
-        let template = pod::template(object)
-            .filter(|_| !certgen::is_job(object) && !runs_only_to_test_or_delete(object))?;
-        let rights = Rights::of(manifests, &webhook.namespace, &[pod::account_of(template)]);
-        let secret = source.secret.as_deref().unwrap_or_default();
-        // Operators write their CRDs for other reasons, so those count only where there is no other target.
-        let mut targets: Vec<_> = webhook.targets.iter().map(|(id, _)| id).collect();
-        if targets.iter().any(|id| id.kind != TargetKind::Crd) {
-            targets.retain(|id| id.kind != TargetKind::Crd);
+/// The signs that one workload manages the webhook's certificate.
+struct RotatorSigns {
+    /// A rule that names the resource lets it update a target.
+    writes_bundles: bool,
+    /// A rule that names the resource lets it write the Secret.
+    writes_secret: bool,
+    /// Any rules, such as cluster-admin's wildcards, let it write the Secret and a target.
+    could_write_both: bool,
+    /// One of its containers refers to the Secret.
+    names_secret: bool,
+    /// One of its command lines contains "caBundle".
+    names_ca_bundle: bool,
+}
+
+impl RotatorSigns {
+    /// Returns `None` for an object that cannot be an unknown rotator.
+    fn of(manifests: &Manifests<'_>, object: &Value, setup: &CurrentSetup) -> Option<Self> {
+        let template = pod::template(object)?;
+        if certgen::is_certgen_job(object) || is_helm_test_or_delete_hook(object) {
+            return None;
         }
-        let words: Vec<&str> = pod::containers(&template["spec"])
-            .flat_map(pod::words)
-            .collect();
-        let is_job = object.kind().ends_with("Job");
-        let is_in_a_script =
-            is_job && !secret.is_empty() && words.iter().any(|word| word.contains(secret));
+        let webhook = &setup.webhook;
+        let secret = setup.secret.as_deref().unwrap_or_default();
+
+        let account = pod::account_of(template);
+        let permissions = AppPermissions::of(manifests, &webhook.namespace, &[account]);
+        let targets = telling_targets(webhook);
+        let writes_bundles = targets
+            .iter()
+            .any(|id| permissions.allow_explicitly(id.kind.into(), UPDATE_VERBS, &id.name));
+        let could_write_bundles = targets
+            .iter()
+            .any(|id| permissions.allow(id.kind.into(), UPDATE_VERBS, &id.name));
+        let could_write_secret = permissions.allow(Kind::SECRET, WRITE_VERBS, secret);
+
+        let containers = || pod::containers(&template["spec"]);
+        let mentions = |text: &str| {
+            containers()
+                .flat_map(pod::words)
+                .any(|word| word.contains(text))
+        };
+        let is_in_script = is_job(object) && !secret.is_empty() && mentions(secret);
+        let is_referred_to =
+            containers().any(|container| references::names_secret(container, secret));
         Some(Self {
-            name: format!("{} {}", object.kind(), object.name()),
-            is_job,
-            writes_bundles: targets
-                .iter()
-                .any(|id| rights.are_meant_for(id.kind.into(), CHANGE, &id.name)),
-            writes_secret: rights.are_meant_for(Kind::SECRET, WRITE, secret),
-            could_write_both: rights.allow_for(Kind::SECRET, WRITE, secret)
-                && targets
-                    .iter()
-                    .any(|id| rights.allow_for(id.kind.into(), CHANGE, &id.name)),
-            names_secret: is_in_a_script
-                || pod::containers(&template["spec"])
-                    .any(|it| references::names_secret(it, secret)),
-            names_bundles: words.iter().any(|word| word.contains("caBundle")),
+            writes_bundles,
+            writes_secret: permissions.allow_explicitly(Kind::SECRET, WRITE_VERBS, secret),
+            could_write_both: could_write_secret && could_write_bundles,
+            names_secret: is_in_script || is_referred_to,
+            names_ca_bundle: mentions("caBundle"),
         })
     }
 
-    fn rotates(&self, is_shipped_empty: bool, is_mounted: bool) -> bool {
-        self.writes_bundles && (self.could_write_both || !is_mounted)
-            || self.writes_secret && self.names_secret
-            || self.could_write_both && is_shipped_empty
+    fn suggest_rotator(&self, ships_secret: bool, mounts_secret: bool) -> bool {
+        (self.writes_bundles && (self.could_write_both || !mounts_secret))
+            || (self.writes_secret && self.names_secret)
+            || (self.could_write_both && ships_secret)
     }
 }
 
-/// The switches that users of cert-controller have in common.
-fn is_switched_off(manifests: &Manifests<'_>, source: &Source) -> bool {
-    let workload = &source.webhook.workloads[0];
-    let flags = pod::flags(workload.container(manifests));
-    flags.text("disable-cert-rotation") == Some("true")
-        || flags.text("enable-cert-rotation") == Some("false")
-        || switch::is_disabled(
-            manifests,
-            workload.index,
-            &source.webhook.namespace,
-            "internalCertManagement",
-        )
+/// Operators write their CRDs for other reasons, so those count only if there is no other target.
+fn telling_targets(webhook: &WebhookService) -> Vec<&TargetId> {
+    let mut targets: Vec<&TargetId> = webhook.targets.iter().map(|target| &target.id).collect();
+    if targets.iter().any(|id| id.kind != TargetKind::Crd) {
+        targets.retain(|id| id.kind != TargetKind::Crd);
+    }
+    targets
 }
 
-fn runs_only_to_test_or_delete(object: &Value) -> bool {
-    let hooks = object["metadata"]["annotations"]["helm.sh/hook"].as_str();
-    hooks.is_some_and(|hooks| {
-        hooks
-            .split(',')
-            .all(|hook| hook.contains("delete") || hook.contains("test"))
-    })
+/// Whether something that `inject` knows fills the bundles, or there are none to fill.
+fn has_known_injector(manifests: &Manifests<'_>, setup: &CurrentSetup) -> bool {
+    // A Certificate alone fills no bundle. That takes an annotation on the target.
+    let issuer_fills_bundles = !matches!(
+        setup.issuer,
+        CurrentIssuer::Unknown | CurrentIssuer::CertManager(_)
+    );
+    issuer_fills_bundles
+        || setup.webhook.targets.is_empty()
+        || cert_manager::ca_injection(manifests, &setup.webhook).is_some()
+}
+
+/// Looks for the switches that programs built on OPA's cert-controller have in common.
+fn is_rotation_switched_off(manifests: &Manifests<'_>, webhook: &WebhookService) -> bool {
+    let workload = webhook.first_workload();
+    let flags = pod::flags(workload.container(manifests));
+    let config_files = ConfigFile::mounted_by(manifests, workload.index, &webhook.namespace);
+    flags.text("disable-cert-rotation") == Some("true")
+        || flags.text("enable-cert-rotation") == Some("false")
+        || config_files
+            .iter()
+            .any(|file| file.disables("internalCertManagement"))
+}
+
+fn is_helm_test_or_delete_hook(object: &Value) -> bool {
+    let Some(events) = object["metadata"]["annotations"]["helm.sh/hook"].as_str() else {
+        return false;
+    };
+    events
+        .split(',')
+        .all(|event| event.contains("delete") || event.contains("test"))
 }
