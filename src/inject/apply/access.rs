@@ -1,228 +1,226 @@
-//! The least RBAC for each sidecar, and whether it may restart its workload.
+//! Gives each sidecar the least RBAC it needs, and decides whether it may restart its workload.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{
-    Notes, Options,
-    manifests::Manifests,
-    plan::{Conversion, spec_of},
-    policy,
-    rights::{CHANGE, OUR_PREFIX, Rights},
-    sidecar, switch,
-};
+use super::{policy, sidecar, sidecar_group::SidecarGroup};
 use crate::{
-    Error,
+    error::Error,
+    inject::{
+        container_flags::{drop_flags, set_sidecar_flags},
+        conversion::ConversionPlan,
+        manifests::Manifests,
+        notes::Notes,
+        options::Options,
+        permissions::{AppPermissions, UPDATE_VERBS},
+    },
     model::{
-        json::{Json, pod},
+        json::Json,
         kind::Kind,
         rbac::{RbacRule, for_replica, for_workload},
     },
-    settings::{Flags, WebhookSpec, flags},
+    settings::{Flags, flags},
 };
 
-const RBAC: &str = "rbac.authorization.k8s.io";
+const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 
-/// One webhook's sidecars, as the manifests now have them.
-pub struct Sidecars {
-    pub spec: WebhookSpec,
-    given: Flags,
-    /// Never empty.
-    pub workloads: Vec<usize>,
-    pub accounts: BTreeSet<String>,
-}
-
-/// A policy judges the account and not the container, so an earlier webhook on the same account is redone too.
+/// Adds or updates the roles, bindings and admission policy of each converted webhook.
+///
+/// A policy sees the service account and not the container. So the policy of a webhook that was
+/// converted earlier is redone too, if it has the same account.
 pub fn grant(
     manifests: &mut Manifests<'_>,
-    conversions: &[Conversion],
+    plans: &[ConversionPlan],
     options: &Options,
     notes: &mut Notes,
 ) -> Result<(), Error> {
-    let namespaces: BTreeSet<&String> = conversions
-        .iter()
-        .map(|conversion| &conversion.spec.namespace)
-        .collect();
+    let is_planned = |group: &&SidecarGroup| {
+        plans
+            .iter()
+            .any(|plan| plan.spec.host() == group.spec.host())
+    };
+    let namespaces: BTreeSet<&String> = plans.iter().map(|plan| &plan.spec.namespace).collect();
     for namespace in namespaces {
-        let all = sidecars_in(manifests, namespace)?;
-        let is_converted = |it: &Sidecars| {
-            conversions
+        let groups = SidecarGroup::all_in(manifests, namespace)?;
+        for group in &groups {
+            let on_same_account: Vec<&SidecarGroup> = groups
                 .iter()
-                .any(|other| other.spec.host() == it.spec.host())
-        };
-        for own in &all {
-            let alike: Vec<&Sidecars> = all
-                .iter()
-                .filter(|other| !other.accounts.is_disjoint(&own.accounts))
+                .filter(|other| !other.accounts.is_disjoint(&group.accounts))
                 .collect();
-            if alike.iter().any(|it| is_converted(it)) {
-                notes.turn_to(own.spec.owner.name());
-                grant_to(manifests, own, &alike, options, notes)?;
+            if on_same_account.iter().any(is_planned) {
+                notes.set_service(group.service());
+                grant_to_group(manifests, group, &on_same_account, options, notes)?;
             }
         }
     }
     Ok(())
 }
 
-impl Sidecars {
-    /// Of its roles, bindings and policy.
-    pub fn name(&self) -> String {
-        format!(
-            "{OUR_PREFIX}{}.{}",
-            self.spec.namespace,
-            self.spec.owner.name()
-        )
-    }
-}
-
-fn sidecars_in(manifests: &Manifests<'_>, namespace: &str) -> Result<Vec<Sidecars>, Error> {
-    let mut by_service = BTreeMap::<String, Sidecars>::new();
-    for (index, object) in manifests.within(namespace) {
-        let Some(template) = pod::template(object) else {
-            continue;
-        };
-        for given in template["spec"]["initContainers"]
-            .items()
-            .iter()
-            .filter_map(pod::any_certkeel_flags)
-        {
-            let spec = spec_of(&given, namespace)?;
-            let service = spec.owner.name().to_owned();
-            let found = by_service.entry(service).or_insert(Sidecars {
-                spec,
-                given,
-                workloads: Vec::new(),
-                accounts: BTreeSet::new(),
-            });
-            found.workloads.push(index);
-            found.accounts.insert(pod::account_of(template).to_owned());
-        }
-    }
-    Ok(by_service.into_values().collect())
-}
-
-fn grant_to(
+fn grant_to_group(
     manifests: &mut Manifests<'_>,
-    own: &Sidecars,
-    alike: &[&Sidecars],
+    group: &SidecarGroup,
+    on_same_account: &[&SidecarGroup],
     options: &Options,
     notes: &mut Notes,
 ) -> Result<(), Error> {
-    let accounts: Vec<&str> = own.accounts.iter().map(String::as_str).collect();
-    let rights = Rights::of(manifests, &own.spec.namespace, &accounts);
-    for account in accounts {
+    check_accounts(manifests, group, options, notes);
+    let accounts: Vec<&str> = group.accounts.iter().map(String::as_str).collect();
+    let app_permissions = AppPermissions::of(manifests, &group.spec.namespace, &accounts);
+
+    // Whoever may patch a workload may run anything in it. The policy can confine that permission
+    // only if the application does not need it too.
+    let is_confinable = |index: &usize| {
+        workload_kind(&manifests[*index])
+            .is_some_and(|kind| !app_permissions.allow_on_some(kind, UPDATE_VERBS))
+    };
+    let can_confine = !options.no_policy && group.workloads.iter().all(is_confinable);
+    let wants_restarts = wants_restarts(group);
+    let may_restart = wants_restarts && can_confine;
+    if may_restart {
+        enable_restarts(manifests, group);
+    } else if wants_restarts {
+        disable_restarts(manifests, group, options, notes);
+    }
+
+    let mut rules = for_replica(&group.spec);
+    for index in &group.workloads {
+        let workload = &manifests[*index];
+        if let Some(kind) = workload_kind(workload) {
+            rules.push(for_workload(kind, &workload.name().to_owned(), may_restart));
+        }
+    }
+    upsert_role(manifests, group, "Role", &rules);
+    upsert_role(manifests, group, "ClusterRole", &rules);
+
+    if options.no_policy {
+        policy::remove(manifests, group, options, notes);
+        return Ok(());
+    }
+    let mut template = policy::PolicyTemplate::load()?;
+    template.restrict_to_certkeel_writes(&rules, &app_permissions, notes);
+    if template.guards_nothing() {
+        policy::remove(manifests, group, options, notes);
+    } else {
+        template.add_to(manifests, group, on_same_account);
+    }
+    Ok(())
+}
+
+fn check_accounts(
+    manifests: &Manifests<'_>,
+    group: &SidecarGroup,
+    options: &Options,
+    notes: &mut Notes,
+) {
+    for account in &group.accounts {
+        let is_in_input = manifests.contains("ServiceAccount", &group.spec.namespace, account);
         if account == "default" {
             notes.remark(
                 "the Pods use the default service account, which can now read the CA key: give them their own".into(),
             );
-        } else if !options.no_policy
-            && manifests
-                .find("ServiceAccount", &own.spec.namespace, account)
-                .is_none()
-        {
-            notes.doubt(format!(
-                "service account {account} is not in the input. If other roles or webhooks use it, the policy may refuse \
-                 their writes: add those manifests, or pass --no-policy"
+        } else if !options.no_policy && !is_in_input {
+            notes.warn(format!(
+                "service account {account} is not in the input. If other roles or webhooks use it, the policy may refuse their writes: add those manifests, or pass --no-policy"
             ));
         }
     }
-    let kind_of = |index: &usize| {
-        Kind::WORKLOADS
-            .into_iter()
-            .find(|kind| kind.name == manifests[*index].kind())
-    };
-    let workloads: Vec<_> = own
-        .workloads
-        .iter()
-        .map(|index| (kind_of(index), manifests[*index].name().to_owned()))
-        .collect();
-    // The right to patch a workload is the right to run anything. The policy can narrow it only if nothing else needs it.
-    let can_confine = !options.no_policy
-        && workloads
-            .iter()
-            .all(|(kind, _)| kind.is_some_and(|kind| !rights.allow(kind, CHANGE)));
-    let may_restart = settle_restarts(manifests, own, can_confine, options, notes);
-
-    let mut rules = for_replica(&own.spec);
-    rules.extend(
-        workloads
-            .iter()
-            .filter_map(|(kind, name)| Some(for_workload((*kind)?, name, may_restart))),
-    );
-    put_roles(manifests, own, &rules);
-    let guarded = if options.no_policy {
-        Vec::new()
-    } else {
-        policy::guarded(&rules, &rights, notes)
-    };
-    policy::put(manifests, own, alike, &guarded, options, notes)
 }
 
-/// Sets `--restart-after`, or takes it off. Returns whether the sidecar restarts its workload.
-fn settle_restarts(
+/// Returns the workload's kind, if it is one that certkeel can restart.
+fn workload_kind(workload: &Value) -> Option<Kind> {
+    Kind::WORKLOADS
+        .into_iter()
+        .find(|kind| kind.name == workload.kind())
+}
+
+/// Restarts are wanted unless `--restart-after=never` is set or the sidecar itself terminates TLS.
+fn wants_restarts(group: &SidecarGroup) -> bool {
+    let is_turned_off =
+        group.flags.contains(flags::RESTART_AFTER.name) && group.spec.restart_after.is_none();
+    !is_turned_off && !group.flags.contains(flags::LISTEN.name)
+}
+
+/// Gives `--restart-after` the controller's default, unless it is set.
+fn enable_restarts(manifests: &mut Manifests<'_>, group: &SidecarGroup) {
+    if group.flags.contains(flags::RESTART_AFTER.name) {
+        return;
+    }
+    let default_delay = flags::CONTROLLER_RESTART_AFTER.default_value();
+    let mut restart_flag = Flags::default();
+    flags::RESTART_AFTER.write(&mut restart_flag, &default_delay);
+    for index in &group.workloads {
+        if let Some(sidecar) = sidecar::find_mut(&mut manifests[*index], group.service()) {
+            set_sidecar_flags(sidecar, group.service(), &restart_flag);
+        }
+    }
+}
+
+/// Removes `--restart-after`, and tells the user why.
+fn disable_restarts(
     manifests: &mut Manifests<'_>,
-    own: &Sidecars,
-    can_confine: bool,
+    group: &SidecarGroup,
     options: &Options,
     notes: &mut Notes,
-) -> bool {
+) {
     let flag = flags::RESTART_AFTER.name;
-    let is_wanted = !own.given.contains(flags::LISTEN.name)
-        && (own.spec.restart_after.is_some() || !own.given.contains(flag));
-    if is_wanted && !can_confine {
-        let why = "no policy can confine a patch of the workload, so certkeel will not restart it";
-        if options.run.contains(flag) {
-            notes.refuse(format!("{why}: leave out --{flag}, or use the controller"));
-        } else {
-            notes.remark(format!("{why}: the webhook must reload its files"));
+    let reason = "no policy can confine a patch of the workload, so certkeel will not restart it";
+    if options.run.contains(flag) {
+        notes.refuse(format!(
+            "{reason}: leave out --{flag}, or use the controller"
+        ));
+    } else {
+        notes.remark(format!("{reason}: the webhook must reload its files"));
+    }
+    for index in &group.workloads {
+        if let Some(sidecar) = sidecar::find_mut(&mut manifests[*index], group.service()) {
+            drop_flags(sidecar, |other| other == flag);
         }
     }
-    let mut usual = Flags::default();
-    flags::RESTART_AFTER.write(&mut usual, &flags::CONTROLLER_RESTART_AFTER.default_value());
-    for index in own.workloads.iter().filter(|_| is_wanted) {
-        let Some(sidecar) = sidecar::find_mut(&mut manifests[*index], own.spec.owner.name()) else {
-            continue;
-        };
-        if !can_confine {
-            switch::drop_flags(sidecar, |other| other == flag);
-        } else if !own.given.contains(flag) {
-            sidecar::set_flags(sidecar, own.spec.owner.name(), &usual);
-        }
-    }
-    is_wanted && can_confine
 }
 
-fn put_roles(manifests: &mut Manifests<'_>, own: &Sidecars, rules: &[RbacRule]) {
-    let (name, namespace, before) = (own.name(), &own.spec.namespace, own.workloads[0]);
-    let subjects: Vec<Value> = own
+/// Adds or updates a Role or a ClusterRole with the rules of its scope, and its binding.
+fn upsert_role(
+    manifests: &mut Manifests<'_>,
+    group: &SidecarGroup,
+    role_kind: &str,
+    all_rules: &[RbacRule],
+) {
+    let is_namespaced = role_kind == "Role";
+    let rules: Vec<Value> = all_rules
+        .iter()
+        .filter(|rule| rule.kind.namespaced == is_namespaced)
+        .map(RbacRule::to_json)
+        .collect();
+    if rules.is_empty() {
+        return;
+    }
+
+    let name = group.object_name();
+    let namespace = &group.spec.namespace;
+    let mut metadata = json!({"name": name});
+    if is_namespaced {
+        metadata["namespace"] = json!(namespace);
+    }
+    let subjects: Vec<Value> = group
         .accounts
         .iter()
-        .map(|it| json!({"kind": "ServiceAccount", "name": it, "namespace": namespace}))
+        .map(|account| json!({"kind": "ServiceAccount", "name": account, "namespace": namespace}))
         .collect();
-    for (role, namespaced) in [("Role", true), ("ClusterRole", false)] {
-        let rules: Vec<Value> = rules
-            .iter()
-            .filter(|rule| rule.kind.namespaced == namespaced)
-            .map(RbacRule::to_json)
-            .collect();
-        if rules.is_empty() {
-            continue;
-        }
-        let metadata = if namespaced {
-            json!({"name": name, "namespace": namespace})
-        } else {
-            json!({"name": name})
-        };
-        let (version, reference) = (
-            format!("{RBAC}/v1"),
-            json!({"apiGroup": RBAC, "kind": role, "name": name}),
-        );
-        manifests.put(
-            json!({"apiVersion": version, "kind": role, "metadata": metadata, "rules": rules}),
-            before,
-        );
-        let kind = format!("{role}Binding");
-        manifests.put(json!({"apiVersion": version, "kind": kind, "metadata": metadata, "roleRef": reference, "subjects": subjects}), before);
-    }
+    let api_version = format!("{RBAC_GROUP}/v1");
+    let role = json!({
+        "apiVersion": api_version,
+        "kind": role_kind,
+        "metadata": metadata,
+        "rules": rules,
+    });
+    let binding = json!({
+        "apiVersion": api_version,
+        "kind": format!("{role_kind}Binding"),
+        "metadata": metadata,
+        "roleRef": {"apiGroup": RBAC_GROUP, "kind": role_kind, "name": name},
+        "subjects": subjects,
+    });
+    manifests.upsert(role, group.workloads[0]);
+    manifests.upsert(binding, group.workloads[0]);
 }

@@ -1,185 +1,159 @@
-//! What else in the manifests would keep certkeel from working.
+//! Looks for anything else in the manifests that would keep certkeel from working.
 
 use serde_json::Value;
 
-use super::{
-    Notes, Options,
-    files::Files,
-    issuers::{Issuer, cert_manager, shipped},
-    manifests::Manifests,
-    peers,
-    plan::Conversion,
-    references, sidecar,
-};
 use crate::{
+    inject::{
+        conversion::{CertAccess, ConversionPlan},
+        issuers::cert_manager,
+        manifests::{Manifests, kind_and_name},
+        notes::Notes,
+        options::Options,
+        setup::{CurrentIssuer, existing_sidecar_flags},
+    },
     model::json::{Json, matches},
     settings::flags,
     verdict::hooks,
 };
 
-/// While the old machinery is still there.
-pub fn check_before(
+const HOW_TO_NAME_TARGETS: &str =
+    "name each with --validating, --mutating, --crd or --api-service, or pass --controller";
+
+/// Checks that a sidecar would know all of its targets. Call it before the old issuer is removed.
+pub fn check_input(
     manifests: &Manifests<'_>,
-    conversion: &Conversion,
-    all: &[Conversion],
+    plan: &ConversionPlan,
     options: &Options,
     notes: &mut Notes,
 ) {
-    let (source, namespace) = (&conversion.source, &conversion.spec.namespace);
-    if !source.keeps_issuer {
-        peers::check(
-            manifests,
-            source,
-            &peers_of(manifests, conversion, all),
-            notes,
-        );
-    }
     if options.controller || options.names_targets() {
         return;
     }
-    let fix =
-        "name each with --validating, --mutating, --crd or --api-service, or pass --controller";
-    let hidden = match source.issuer {
-        Issuer::CertManager(index) => {
-            cert_manager::hidden_target(manifests, namespace, manifests[index].name())
-        }
-        _ => None,
-    };
-    if let Some(holder) = hidden {
+    if let CurrentIssuer::CertManager(index) = plan.setup.issuer
+        && let Some(holder) = cert_manager::find_embedded_target(
+            manifests,
+            &plan.spec.namespace,
+            manifests[index].name(),
+        )
+    {
+        let holder = kind_and_name(holder);
         notes.refuse(format!(
-            "{holder} holds targets that are made at run time, and would get no bundle: {fix}"
+            "{holder} holds targets that are made at run time, and would get no bundle: {HOW_TO_NAME_TARGETS}"
         ));
-    } else if conversion.spec.targets.is_empty() && !notes.has_refused() {
+    } else if plan.spec.targets.is_empty() && !notes.has_refused() {
         notes.refuse(format!(
-            "no entry here calls it. If the program makes its targets at run time, {fix}"
+            "no entry here calls it. If the program makes its targets at run time, {HOW_TO_NAME_TARGETS}"
         ));
     }
 }
 
-/// On the result.
-pub fn check_after(
+/// Checks the manifests once all edits are made.
+pub fn check_output(
     manifests: &Manifests<'_>,
-    conversion: &Conversion,
+    plan: &ConversionPlan,
     options: &Options,
     notes: &mut Notes,
 ) {
-    let Conversion { source, spec, .. } = conversion;
-    let templates: Vec<&Value> = source
-        .webhook
-        .workloads
-        .iter()
-        .map(|workload| workload.pod(manifests))
+    let workloads = plan.setup.webhook.workloads.iter();
+    let templates: Vec<&Value> = workloads
+        .map(|workload| workload.template(manifests))
         .collect();
-    check_own_hooks(manifests, conversion, &templates, options, notes);
-    if options.controller {
-        return;
-    }
-    let present = sidecar::present(&templates[0]["spec"], spec.owner.name())
-        .ok()
-        .flatten()
-        .unwrap_or_default();
-    let restarts = flags::RESTART_AFTER
-        .read(&present)
-        .is_ok_and(|after| after.is_some());
-    let reads_once = conversion.files == Files::FromApi
-        && source.program.is_some_and(|program| !program.is_plain());
-    if !restarts && (reads_once || source.mount.as_ref().is_some_and(|mount| mount.frozen)) {
-        let why = if reads_once {
-            "reads its Secret only at its start"
-        } else {
-            "mounts the certificate by subPath"
-        };
-        notes.refuse(format!(
-            "it {why}, and may not be restarted, so its leaf would expire: allow restarts, or use the controller"
-        ));
-    }
-    for (_, policy) in manifests.of_kind("NetworkPolicy", &spec.namespace) {
-        let rules = &policy["spec"];
-        let limits_egress = rules["policyTypes"].items().contains(&"Egress".into())
-            || !rules["egress"].items().is_empty();
-        let is_open = rules["egress"]
-            .items()
-            .iter()
-            .any(|rule| rule["to"].items().is_empty() && rule["ports"].items().is_empty());
-        if limits_egress
-            && !is_open
-            && templates
-                .iter()
-                .any(|it| matches(&rules["podSelector"], &it["metadata"]["labels"]))
-        {
-            notes.doubt(format!(
-                "NetworkPolicy {} limits egress: it must let the Pods reach the API server",
-                policy.name()
-            ));
-        }
+    check_self_blocking(manifests, plan, &templates, options, notes);
+    if !options.controller {
+        check_reloading(manifests, plan, notes);
+        check_egress(manifests, &plan.spec.namespace, &templates, notes);
     }
 }
 
-fn check_own_hooks(
+/// Checks whether the webhook, while it is down, blocks the writes that would bring it up.
+fn check_self_blocking(
     manifests: &Manifests<'_>,
-    conversion: &Conversion,
+    plan: &ConversionPlan,
     templates: &[&Value],
     options: &Options,
     notes: &mut Notes,
 ) {
-    let spec = &conversion.spec;
-    let labels = |kind: &str, name: &str| {
-        manifests
-            .find(kind, &spec.namespace, name)
-            .map(|index| manifests[index]["metadata"]["labels"].clone())
-            .unwrap_or_default()
+    let spec = &plan.spec;
+    let labels_of = |kind: &str, name: &str| {
+        &manifests.get_or_null(kind, &spec.namespace, name)["metadata"]["labels"]
     };
-    let (of_namespace, of_secret) = (
-        labels("Namespace", &spec.namespace),
-        labels("Secret", &spec.secret),
-    );
-    for (id, index) in &conversion.source.webhook.targets {
-        for block in hooks::self_blocks(
-            &manifests[*index],
-            spec,
-            &of_namespace,
-            &of_secret,
-            templates,
-        ) {
-            let line = format!("in {id}, {}: {}", block.cause(), block.fix(&spec.namespace));
-            let stops_certkeel = block.objects.contains(&"Secrets")
-                || block.objects.contains(&"Lease") && !options.controller;
-            match (stops_certkeel, block.conditional) {
-                // The first certificate could never be stored.
-                (true, false) => notes.refuse(line),
-                (true, true) => notes.doubt(line),
-                (false, _) => notes.remark(line),
+    let namespace_labels = labels_of("Namespace", &spec.namespace);
+    let secret_labels = labels_of("Secret", &spec.secret);
+
+    for target in &plan.setup.webhook.targets {
+        let object = &manifests[target.index];
+        for block in hooks::self_blocks(object, spec, namespace_labels, secret_labels, templates) {
+            let line = format!(
+                "in {}, {}: {}",
+                target.id,
+                block.cause(),
+                block.fix(&spec.namespace)
+            );
+            // The first certificate could then never be stored. The controller has its own Lease.
+            let blocks_lease = block.objects.contains(&"Lease") && !options.controller;
+            let stops_certkeel = block.objects.contains(&"Secrets") || blocks_lease;
+            if !stops_certkeel {
+                notes.remark(line);
+            } else if block.conditional {
+                notes.warn(line);
+            } else {
+                notes.refuse(line);
             }
         }
     }
 }
 
-/// The Secrets under the old CA that keep a user once all of the webhooks have left it.
-fn peers_of(manifests: &Manifests<'_>, conversion: &Conversion, all: &[Conversion]) -> Vec<String> {
-    let (source, namespace) = (&conversion.source, &conversion.spec.namespace);
-    let Some(before) = &source.secret else {
-        return Vec::new();
+/// Refuses a webhook that never sees a new leaf unless it is restarted, if it may not be restarted.
+fn check_reloading(manifests: &Manifests<'_>, plan: &ConversionPlan, notes: &mut Notes) {
+    let setup = &plan.setup;
+    let pod_spec = setup.webhook.first_workload().pod_spec(manifests);
+    if let Ok(Some(sidecar_flags)) = existing_sidecar_flags(pod_spec, plan.service())
+        && let Ok(Some(_)) = flags::RESTART_AFTER.read(&sidecar_flags)
+    {
+        return;
+    }
+    let is_known_program = setup.program.is_some_and(|program| !program.is_plain());
+    let reason = if plan.cert_access == CertAccess::FromApi && is_known_program {
+        "reads its Secret only at its start"
+    } else if setup.mount.as_ref().is_some_and(|mount| mount.frozen) {
+        "mounts the certificate by subPath"
+    } else {
+        return;
     };
-    let mut peers = match source.issuer {
-        Issuer::CertManager(index) => {
-            cert_manager::peers_of(manifests, namespace, &manifests[index]["spec"])
+    notes.refuse(format!(
+        "it {reason}, and may not be restarted, so its leaf would expire: allow restarts, or use the controller"
+    ));
+}
+
+/// Warns of each NetworkPolicy that may keep the sidecar from reaching the API server.
+fn check_egress(
+    manifests: &Manifests<'_>,
+    namespace: &str,
+    templates: &[&Value],
+    notes: &mut Notes,
+) {
+    for (_, policy) in manifests.of_kind("NetworkPolicy", namespace) {
+        let selector = &policy["spec"]["podSelector"];
+        let selects_webhook = templates
+            .iter()
+            .any(|template| matches(selector, &template["metadata"]["labels"]));
+        if selects_webhook && limits_egress(&policy["spec"]) {
+            let name = policy.name();
+            notes.warn(format!(
+                "NetworkPolicy {name} limits egress: it must let the Pods reach the API server"
+            ));
         }
-        Issuer::Shipped => shipped::peers_of(manifests, namespace, before),
-        _ => Vec::new(),
-    };
-    peers.extend(source.has_neighbour.then(|| before.clone()));
-    let is_converted = |index: usize| {
-        all.iter()
-            .flat_map(|it| &it.source.webhook.workloads)
-            .any(|it| it.index == index)
-    };
-    let is_left = |secret: &String| {
-        let mut users = references::users_of(manifests, namespace, secret)
-            .filter(|(_, user)| !user.kind().ends_with("Job"));
-        all.iter()
-            .all(|it| it.source.secret.as_ref() != Some(secret))
-            || users.any(|(index, _)| !is_converted(index))
-    };
-    peers.retain(is_left);
-    peers
+    }
+}
+
+fn limits_egress(policy_spec: &Value) -> bool {
+    let rules = policy_spec["egress"].items();
+    let covers_egress = !rules.is_empty()
+        || policy_spec["policyTypes"]
+            .items()
+            .contains(&"Egress".into());
+    let allows_all = rules
+        .iter()
+        .any(|rule| rule["to"].items().is_empty() && rule["ports"].items().is_empty());
+    covers_egress && !allows_all
 }

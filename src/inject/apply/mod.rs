@@ -1,120 +1,87 @@
-//! Makes the changes that the plans call for.
+//! The third phase: edits the manifests as the plans say.
+
+mod access;
+mod controller;
+mod hazards;
+mod health_port;
+mod known_program;
+mod mesh;
+mod peers;
+mod policy;
+mod resources;
+mod sidecar;
+mod sidecar_group;
+mod targets;
+mod volumes;
 
 use super::{
-    Notes, Options, access, hazards,
-    issuers::{self, Issuer},
+    conversion::{ConversionPlan, Renaming},
+    issuers,
     manifests::Manifests,
-    notes::shell_word,
-    plan::{Conversion, Renaming},
-    references, sidecar, switch, targets,
+    notes::Notes,
+    options::Options,
+    references,
 };
-use crate::{
-    Error,
-    model::{json::Json, service::MANAGED},
-    settings::flags,
-};
+use crate::error::Error;
 
-pub fn apply(
+/// Carries out all plans. Each step is finished for every webhook before the next begins, because
+/// webhooks may share a Secret, an issuer or a service account.
+pub fn apply_plans(
     manifests: &mut Manifests<'_>,
-    conversions: &[Conversion],
+    plans: &[ConversionPlan],
     options: &Options,
     notes: &mut Notes,
 ) -> Result<(), Error> {
-    for conversion in conversions {
-        notes.turn_to(conversion.spec.owner.name());
-        hazards::check_before(manifests, conversion, conversions, options, notes);
+    for plan in plans {
+        notes.set_service(plan.service());
+        peers::check(manifests, plan, plans, notes);
+        hazards::check_input(manifests, plan, options, notes);
     }
-    for conversion in conversions {
-        notes.turn_to(conversion.spec.owner.name());
-        targets::free(manifests, conversion, conversions, options, notes);
-        follow_new_secret(manifests, conversion);
-        if let Some(program) = conversion.source.program
-            && !conversion.source.keeps_issuer
+    for plan in plans {
+        notes.set_service(plan.service());
+        targets::release_bundles(manifests, plan, plans, options, notes);
+        switch_to_new_secret(manifests, plan);
+        if let Some(program) = plan.setup.program
+            && !plan.setup.keeps_issuer
         {
-            switch::switch_off(manifests, conversion, program, notes);
+            known_program::switch_off_rotator(manifests, plan, program, notes);
         }
         if options.controller {
-            hand_to_controller(manifests, conversion, notes);
+            controller::hand_over(manifests, plan, notes);
         } else {
-            sidecar::add(manifests, conversion, options, notes)?;
+            sidecar::add_or_update(manifests, plan, options, notes)?;
         }
     }
-    for conversion in conversions
-        .iter()
-        .filter(|conversion| !conversion.source.keeps_issuer)
-    {
-        notes.turn_to(conversion.spec.owner.name());
-        issuers::take_out(manifests, conversion, notes);
+    for plan in plans {
+        if !plan.setup.keeps_issuer {
+            notes.set_service(plan.service());
+            issuers::remove(manifests, plan, notes);
+        }
     }
     if !options.controller {
-        access::grant(manifests, conversions, options, notes)?;
+        access::grant(manifests, plans, options, notes)?;
     }
-    for conversion in conversions {
-        notes.turn_to(conversion.spec.owner.name());
-        hazards::check_after(manifests, conversion, options, notes);
+    for plan in plans {
+        notes.set_service(plan.service());
+        hazards::check_output(manifests, plan, options, notes);
     }
     Ok(())
 }
 
-fn follow_new_secret(manifests: &mut Manifests<'_>, conversion: &Conversion) {
-    let (Some(before), webhook) = (&conversion.source.secret, &conversion.source.webhook) else {
+fn switch_to_new_secret(manifests: &mut Manifests<'_>, plan: &ConversionPlan) {
+    let Some(old_secret) = &plan.setup.secret else {
         return;
     };
-    match conversion.renaming {
+    let webhook = &plan.setup.webhook;
+    match plan.renaming {
         Renaming::Nobody => {}
-        Renaming::OwnPods => webhook.workloads.iter().for_each(|it| {
-            references::rename(&mut manifests[it.index], before, &conversion.secret)
-        }),
+        Renaming::OwnPods => {
+            for workload in &webhook.workloads {
+                references::rename(&mut manifests[workload.index], old_secret, &plan.secret);
+            }
+        }
         Renaming::Everybody => {
-            references::rename_everywhere(manifests, &webhook.namespace, before, &conversion.secret)
+            references::rename_everywhere(manifests, &webhook.namespace, old_secret, &plan.secret)
         }
     }
-}
-
-/// The controller finds the targets by itself, and takes the other flags from annotations.
-fn hand_to_controller(manifests: &mut Manifests<'_>, conversion: &Conversion, notes: &mut Notes) {
-    let Conversion {
-        spec,
-        secret,
-        source,
-        ..
-    } = conversion;
-    let mut annotations = conversion.flags.clone();
-    let of_certificate = |flag: &str| {
-        flags::CERTIFICATE
-            .iter()
-            .any(|known| known.describe().name == flag)
-    };
-    annotations.retain(|flag, _| {
-        of_certificate(flag) || [flags::SECRET.name, flags::RESTART_AFTER.name].contains(&flag)
-    });
-    for name in spec.services() {
-        let Some(index) = manifests.find("Service", &spec.namespace, name) else {
-            continue;
-        };
-        let metadata = manifests[index].at("metadata");
-        *metadata.at("labels").at(MANAGED) = "true".into();
-        for (flag, text) in annotations.iter() {
-            *metadata
-                .at("annotations")
-                .at(&format!("certkeel.io/{flag}")) = text.into();
-        }
-    }
-    if source.issuer == Issuer::Certkeel {
-        return;
-    }
-    let services = spec
-        .services()
-        .map(String::as_str)
-        .collect::<Vec<_>>()
-        .join(",");
-    for secret in std::iter::once(secret).chain(spec.signer.user_ca_secret()) {
-        let (secret, namespace) = (shell_word(secret), &spec.namespace);
-        notes.run_first(format!(
-            "kubectl annotate secret {secret} -n {namespace} --overwrite certkeel.io/services={services}"
-        ));
-    }
-    notes.remark(
-        "nothing happens until the controller is installed: see `certkeel manifests`".into(),
-    );
 }

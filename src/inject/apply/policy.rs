@@ -1,136 +1,180 @@
-//! The admission policy that narrows a sidecar's RBAC further.
+//! Fills in the admission policy that narrows a sidecar's RBAC.
+//!
+//! Every rule comes from `config/base/policy.yaml`. This file only replaces the example's names,
+//! and drops the resources that the policy must not guard.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{
-    Notes, Options,
-    access::Sidecars,
-    manifests::Manifests,
-    notes::When,
-    rights::{CHANGE, Rights},
-    stream,
-};
+use super::sidecar_group::SidecarGroup;
 use crate::{
-    Error,
-    model::{json::Json, kind::Kind, rbac::RbacRule},
+    error::Error,
+    inject::{
+        manifests::Manifests,
+        notes::{DeleteWhen, Notes},
+        options::Options,
+        permissions::{AppPermissions, UPDATE_VERBS, username},
+        stream,
+    },
+    model::{json::Json, rbac::RbacRule},
 };
 
-const POLICY: &str = include_str!("../../../config/base/policy.yaml");
-const KINDS: [&str; 2] = [
-    "ValidatingAdmissionPolicy",
-    "ValidatingAdmissionPolicyBinding",
-];
+const POLICY_YAML: &str = include_str!("../../../config/base/policy.yaml");
+/// The user that the file's match condition names.
+const EXAMPLE_USERNAME: &str = "system:serviceaccount:certkeel-example:example-webhook";
 
-/// The resources that certkeel writes and the application does not.
-pub fn guarded(rules: &[RbacRule], own: &Rights, notes: &mut Notes) -> Vec<&'static str> {
-    let (mut guarded, mut open) = (Vec::new(), BTreeSet::new());
-    for rule in rules {
-        let verbs: &[&str] = match rule.kind {
-            Kind::SECRET | Kind::LEASE if rule.verbs == ["create"] => &["create"],
-            Kind::SECRET | Kind::LEASE => continue,
-            _ if rule.verbs.contains(&"patch") => CHANGE,
-            _ => continue,
-        };
-        if own.allow(rule.kind, verbs) {
-            open.insert(rule.kind.plural);
-        } else {
-            guarded.push(rule.kind.plural);
-        }
-    }
-    if !open.is_empty() {
-        let open = open.into_iter().collect::<Vec<_>>().join(", ");
-        notes.found(format!(
-            "the application's own roles may write {open}, so the policy leaves those alone"
-        ));
-    }
-    guarded
+const POLICY_KIND: &str = "ValidatingAdmissionPolicy";
+const BINDING_KIND: &str = "ValidatingAdmissionPolicyBinding";
+
+/// The policy and its binding, still with the example's names.
+pub struct PolicyTemplate {
+    policy: Value,
+    binding: Value,
 }
 
-/// It allows what any of `alike` needs, since they share an account. With nothing to guard, an earlier policy goes.
-pub fn put(
-    manifests: &mut Manifests<'_>,
-    own: &Sidecars,
-    alike: &[&Sidecars],
-    guarded: &[&str],
-    options: &Options,
-    notes: &mut Notes,
-) -> Result<(), Error> {
-    let (name, namespace) = (own.name(), &own.spec.namespace);
-    if guarded.is_empty() {
-        for kind in KINDS.into_iter().rev() {
-            let removed = manifests
-                .find(kind, namespace, &name)
-                .map(|index| manifests.remove(index));
-            // Kubernetes 1.29 does not know the kind.
-            if removed.is_some() || !options.no_policy {
-                notes.leftover(When::First, &kind.to_lowercase(), &name, None);
+impl PolicyTemplate {
+    pub fn load() -> Result<Self, Error> {
+        let documents = stream::read(POLICY_YAML.as_bytes())?.documents;
+        let object_of_kind = |kind: &str| {
+            let mut objects = documents.iter().map(|document| &document.value);
+            objects
+                .find(|object| object.kind() == kind)
+                .cloned()
+                .unwrap_or_default()
+        };
+        Ok(Self {
+            policy: object_of_kind(POLICY_KIND),
+            binding: object_of_kind(BINDING_KIND),
+        })
+    }
+
+    /// Keeps only the resource rules for writes that the sidecar may make and the application may
+    /// not. Both use one service account, so the policy would refuse the application's writes too.
+    pub fn restrict_to_certkeel_writes(
+        &mut self,
+        sidecar_rules: &[RbacRule],
+        app_permissions: &AppPermissions,
+        notes: &mut Notes,
+    ) {
+        let mut unguarded = BTreeSet::new();
+        let resource_rules = self.policy["spec"]["matchConstraints"]["resourceRules"].list();
+        resource_rules.retain(|resource_rule| {
+            let verbs = rbac_verbs(resource_rule);
+            let granted = sidecar_rules.iter().find(|rule| {
+                resource_rule["resources"][0] == rule.kind.plural
+                    && verbs.iter().any(|verb| rule.verbs.contains(verb))
+            });
+            let Some(RbacRule { kind, .. }) = granted else {
+                return false;
+            };
+            if app_permissions.allow_on_some(*kind, verbs) {
+                unguarded.insert(kind.plural);
+                return false;
+            }
+            true
+        });
+
+        if !unguarded.is_empty() {
+            let resources = Vec::from_iter(unguarded).join(", ");
+            notes.found(format!(
+                "the application's own roles may write {resources}, so the policy leaves those alone"
+            ));
+        }
+    }
+
+    pub fn guards_nothing(&self) -> bool {
+        let resource_rules = &self.policy["spec"]["matchConstraints"]["resourceRules"];
+        resource_rules.items().is_empty()
+    }
+
+    /// Fills in the group's names, and adds or updates both objects. The policy allows whatever any
+    /// sidecar `on_same_account` needs, since it cannot tell them apart.
+    pub fn add_to(
+        self,
+        manifests: &mut Manifests<'_>,
+        group: &SidecarGroup,
+        on_same_account: &[&SidecarGroup],
+    ) {
+        let Self {
+            mut policy,
+            mut binding,
+        } = self;
+        let namespace = &group.spec.namespace;
+        let secrets: Vec<&String> = on_same_account
+            .iter()
+            .map(|other| &other.spec.secret)
+            .collect();
+        let services: Vec<String> = on_same_account
+            .iter()
+            .flat_map(|other| other.spec.services())
+            .map(|service| format!("{namespace}/{service}"))
+            .collect();
+
+        let spec = &mut policy["spec"];
+        if let Some(condition) = expression_mut(&mut spec["matchConditions"], "service-account") {
+            *condition = condition_for_accounts(condition.text(), group).into();
+        }
+        // A JSON list of strings is also a CEL literal.
+        for (variable, list) in [("secrets", json!(secrets)), ("services", json!(services))] {
+            if let Some(expression) = expression_mut(&mut spec["variables"], variable) {
+                *expression = list.to_string().into();
             }
         }
-        return Ok(());
+
+        let name = group.object_name();
+        policy["metadata"]["name"] = json!(name);
+        binding["metadata"]["name"] = json!(name);
+        binding["spec"]["policyName"] = json!(name);
+        manifests.upsert(policy, group.workloads[0]);
+        manifests.upsert(binding, group.workloads[0]);
     }
-    let documents = stream::read(POLICY.as_bytes())?.documents;
-    let of_kind = |kind| {
-        documents
-            .iter()
-            .map(|document| &document.value)
-            .find(|it| it.kind() == kind)
-            .cloned()
-    };
-    let [mut policy, mut binding] = KINDS.map(|kind| of_kind(kind).unwrap_or_default());
-    // JSON's strings and lists are CEL's.
-    let is_user = |account| {
-        format!(
-            "request.userInfo.username == {}",
-            json!(format!("system:serviceaccount:{namespace}:{account}"))
-        )
-    };
-    let secrets: Vec<&String> = alike.iter().map(|it| &it.spec.secret).collect();
-    let services: Vec<String> = alike
-        .iter()
-        .flat_map(|it| it.spec.services())
-        .map(|it| format!("{namespace}/{it}"))
-        .collect();
-    let spec = &mut policy["spec"];
-    set_expression(
-        &mut spec["matchConditions"],
-        "service-account",
-        own.accounts
-            .iter()
-            .map(is_user)
-            .collect::<Vec<_>>()
-            .join(" || "),
-    );
-    set_expression(
-        &mut spec["variables"],
-        "secrets",
-        json!(secrets).to_string(),
-    );
-    set_expression(
-        &mut spec["variables"],
-        "services",
-        json!(services).to_string(),
-    );
-    let is_guarded = |rule: &Value| {
-        rule["resources"]
-            .items()
-            .iter()
-            .any(|resource| guarded.contains(&resource.text()))
-    };
-    spec["matchConstraints"]["resourceRules"]
-        .list()
-        .retain(is_guarded);
-    policy["metadata"]["name"] = name.as_str().into();
-    binding["metadata"]["name"] = name.as_str().into();
-    binding["spec"]["policyName"] = name.into();
-    manifests.put(policy, own.workloads[0]);
-    manifests.put(binding, own.workloads[0]);
-    Ok(())
 }
 
-fn set_expression(named: &mut Value, name: &str, expression: String) {
-    if let Some(item) = named.list().iter_mut().find(|item| item["name"] == name) {
-        item["expression"] = expression.into();
+/// Removes the policy that an earlier run may have added, from the manifests and from the cluster.
+pub fn remove(
+    manifests: &mut Manifests<'_>,
+    group: &SidecarGroup,
+    options: &Options,
+    notes: &mut Notes,
+) {
+    let name = group.object_name();
+    for kind in [BINDING_KIND, POLICY_KIND] {
+        let existing = manifests.find(kind, &group.spec.namespace, &name);
+        if let Some(index) = existing {
+            manifests.remove(index);
+        }
+        // With `--no-policy` the cluster may be Kubernetes 1.29, where the command would fail
+        // because the kind is unknown.
+        if existing.is_some() || !options.no_policy {
+            notes.advise_delete(DeleteWhen::BeforeApply, &kind.to_lowercase(), &name, None);
+        }
     }
+}
+
+/// Returns the RBAC verbs that lead to the admission operation of a resource rule.
+fn rbac_verbs(resource_rule: &Value) -> &'static [&'static str] {
+    if resource_rule["operations"][0] == "CREATE" {
+        &["create"]
+    } else {
+        UPDATE_VERBS
+    }
+}
+
+/// Repeats the example's condition for each of the group's service accounts.
+fn condition_for_accounts(example_condition: &str, group: &SidecarGroup) -> String {
+    // A JSON string is also a CEL literal.
+    let example_literal = json!(EXAMPLE_USERNAME).to_string();
+    let mut conditions = Vec::new();
+    for account in &group.accounts {
+        let literal = json!(username(&group.spec.namespace, account)).to_string();
+        conditions.push(example_condition.replace(&example_literal, &literal));
+    }
+    conditions.join(" || ")
+}
+
+/// Returns the expression with this name, from a list of variables or match conditions.
+fn expression_mut<'a>(list: &'a mut Value, name: &str) -> Option<&'a mut Value> {
+    let item = list.list().iter_mut().find(|item| item["name"] == name)?;
+    item.get_mut("expression")
 }

@@ -1,145 +1,136 @@
-//! The sidecar's requests and limits, such that the Pod stays within its quota and keeps its class of service.
-
-use std::collections::BTreeMap;
+//! Sets the sidecar's requests and limits, so that the Pod stays within its quota and keeps its
+//! quality of service class.
 
 use serde_json::{Value, json};
 
-use super::{Options, manifests::Manifests};
 use crate::{
-    Error,
+    error::Error,
+    inject::{amounts::parse_quantity, manifests::Manifests, options::Options},
     model::json::{Json, pod},
 };
 
-/// Each resource with its request and its limit. The one for CPU is set only where something calls for it.
-const USUAL: [(&str, &str, &str); 2] = [("cpu", "5m", "100m"), ("memory", "16Mi", "64Mi")];
-const SUFFIXES: [(&str, f64); 10] = [
-    ("Ki", 1024.0),
-    ("Mi", 1_048_576.0),
-    ("Gi", 1_073_741_824.0),
-    ("Ti", 1_099_511_627_776.0),
-    ("m", 1e-3),
-    ("k", 1e3),
-    ("M", 1e6),
-    ("G", 1e9),
-    ("T", 1e12),
-    ("", 1.0),
-];
-
-/// By resource, as `--requests` and `--limits` give them.
-#[derive(Clone, Default)]
-pub struct Amounts(BTreeMap<String, String>);
-
-impl Amounts {
-    pub fn parse(flag: &str, items: &[String]) -> Result<Self, Error> {
-        let amount = |item: &String| match item.split_once('=') {
-            Some((resource @ ("cpu" | "memory" | "ephemeral-storage"), text))
-                if quantity(&text.into()).is_some() =>
-            {
-                Ok((resource.to_owned(), text.to_owned()))
-            }
-            _ => Err(Error::flag(
-                flag,
-                item,
-                "use a resource and an amount, as in cpu=50m,memory=32Mi",
-            )),
-        };
-        items.iter().map(amount).collect::<Result<_, _>>().map(Self)
-    }
+/// What the sidecar gets of one resource, unless the manifests call for something else.
+struct DefaultAmount {
+    resource: &'static str,
+    request: &'static str,
+    limit: &'static str,
 }
 
-pub fn usual_for(manifests: &Manifests<'_>, namespace: &str, spec: &Value) -> Value {
-    let limit =
-        |container: &Value, resource: &str| quantity(&container["resources"]["limits"][resource]);
-    let is_guaranteed = pod::containers(spec).all(|container| {
-        USUAL.iter().all(|(resource, ..)| {
-            let (request, limit) = (
-                quantity(&container["resources"]["requests"][*resource]),
-                limit(container, resource),
-            );
-            limit.is_some() && (request.is_none() || request == limit)
-        })
-    });
-    let ranges = manifests
+const DEFAULT_AMOUNTS: [DefaultAmount; 2] = [
+    DefaultAmount {
+        resource: "cpu",
+        request: "5m",
+        limit: "100m",
+    },
+    DefaultAmount {
+        resource: "memory",
+        request: "16Mi",
+        limit: "64Mi",
+    },
+];
+
+/// Returns the `resources` of a new sidecar in this Pod.
+pub fn defaults(manifests: &Manifests<'_>, namespace: &str, pod_spec: &Value) -> Value {
+    let ranges: Vec<&Value> = manifests
         .of_kind("LimitRange", namespace)
-        .flat_map(|(_, range)| range["spec"]["limits"].items());
-    let ranges: Vec<&Value> = ranges
+        .flat_map(|(_, limit_range)| limit_range["spec"]["limits"].items())
         .filter(|range| range["type"] == "Container")
         .collect();
-    // A quota that is not in the input shows in the other containers.
-    let limits_cpu = pod::containers(spec).all(|container| limit(container, "cpu").is_some())
-        || manifests
-            .of_kind("ResourceQuota", namespace)
-            .any(|(_, quota)| !quota["spec"]["hard"]["limits.cpu"].is_null())
-        || ranges
-            .iter()
-            .any(|range| !range["maxLimitRequestRatio"]["cpu"].is_null());
+    let is_guaranteed = pod::containers(pod_spec).all(requests_equal_limits);
+    let needs_cpu_limit =
+        limits_ratio(&ranges, "cpu") || has_cpu_quota(manifests, namespace, pod_spec);
 
     let mut resources = json!({"requests": {}, "limits": {}});
-    for (resource, request, limit) in USUAL {
-        let (mut request, mut limit) = (json!(request), json!(limit));
+    for default in DEFAULT_AMOUNTS {
+        let resource = default.resource;
+        let mut request = json!(default.request);
+        let mut limit = json!(default.limit);
         for range in &ranges {
-            raise(&mut request, &range["min"][resource]);
-            if quantity(&range["max"][resource]).is_some_and(|most| Some(most) < quantity(&limit)) {
-                limit = range["max"][resource].clone();
-            }
+            raise_to(&mut request, &range["min"][resource]);
+            lower_to(&mut limit, &range["max"][resource]);
         }
-        raise(&mut limit, &request);
-        let is_tight = is_guaranteed
-            || ranges
-                .iter()
-                .any(|range| !range["maxLimitRequestRatio"][resource].is_null());
-        resources["requests"][resource] = if is_tight { limit.clone() } else { request };
-        if resource != "cpu" || limits_cpu {
+        raise_to(&mut limit, &request);
+        if is_guaranteed || limits_ratio(&ranges, resource) {
+            request = limit.clone();
+        }
+        resources["requests"][resource] = request;
+        if resource != "cpu" || needs_cpu_limit {
             resources["limits"][resource] = limit;
         }
     }
     resources
 }
 
-/// The API server refuses a request above its limit, so the one that was not given yields.
+/// Applies `--requests` and `--limits`.
+///
+/// The API server refuses a request above its limit, so the one that was not given is adjusted.
 pub fn set_given(sidecar: &mut Value, options: &Options) -> Result<(), Error> {
-    for (resource, text) in &options.requests.0 {
-        *sidecar.at("resources").at("requests").at(resource) = text.as_str().into();
+    let requests = &options.requests.by_resource;
+    let limits = &options.limits.by_resource;
+    for (resource, quantity) in requests {
+        *sidecar.at("resources").at("requests").at(resource) = quantity.as_str().into();
     }
-    for (resource, text) in &options.limits.0 {
-        *sidecar.at("resources").at("limits").at(resource) = text.as_str().into();
+    for (resource, quantity) in limits {
+        *sidecar.at("resources").at("limits").at(resource) = quantity.as_str().into();
     }
-    for resource in options.requests.0.keys().chain(options.limits.0.keys()) {
-        let [request, limit] =
-            ["requests", "limits"].map(|part| sidecar["resources"][part][resource].clone());
-        if limit.is_null() || quantity(&request) <= quantity(&limit) {
+
+    for resource in requests.keys().chain(limits.keys()) {
+        let request = sidecar["resources"]["requests"][resource].clone();
+        let limit = sidecar["resources"]["limits"][resource].clone();
+        if limit.is_null() || parse_quantity(&request) <= parse_quantity(&limit) {
             continue;
         }
-        match (
-            options.requests.0.contains_key(resource),
-            options.limits.0.contains_key(resource),
-        ) {
-            (true, true) => {
-                return Err(Error::flag(
-                    "requests",
-                    request.text(),
-                    "it is above its limit",
-                ));
-            }
-            (true, false) => sidecar["resources"]["limits"][resource] = request,
-            (false, _) => sidecar["resources"]["requests"][resource] = limit,
+        if !requests.contains_key(resource) {
+            sidecar["resources"]["requests"][resource] = limit;
+        } else if !limits.contains_key(resource) {
+            sidecar["resources"]["limits"][resource] = request;
+        } else {
+            return Err(Error::flag(
+                "requests",
+                request.text(),
+                "it is above its limit",
+            ));
         }
     }
     Ok(())
 }
 
-fn raise(amount: &mut Value, least: &Value) {
-    if quantity(least) > quantity(amount) {
-        *amount = least.clone();
+/// A Pod has the class Guaranteed if this holds for all of its containers. A missing request
+/// defaults to the limit.
+fn requests_equal_limits(container: &Value) -> bool {
+    DEFAULT_AMOUNTS.iter().all(|default| {
+        let request = parse_quantity(&container["resources"]["requests"][default.resource]);
+        let limit = parse_quantity(&container["resources"]["limits"][default.resource]);
+        limit.is_some() && (request.is_none() || request == limit)
+    })
+}
+
+/// Whether a LimitRange bounds how far a limit may exceed its request.
+fn limits_ratio(ranges: &[&Value], resource: &str) -> bool {
+    ranges
+        .iter()
+        .any(|range| !range["maxLimitRequestRatio"][resource].is_null())
+}
+
+/// A quota on `limits.cpu` refuses any container without that limit. If every container has one,
+/// there may be such a quota outside the input.
+fn has_cpu_quota(manifests: &Manifests<'_>, namespace: &str, pod_spec: &Value) -> bool {
+    let has_cpu_limit =
+        |container: &Value| parse_quantity(&container["resources"]["limits"]["cpu"]).is_some();
+    let mut quotas = manifests.of_kind("ResourceQuota", namespace);
+    quotas.any(|(_, quota)| !quota["spec"]["hard"]["limits.cpu"].is_null())
+        || pod::containers(pod_spec).all(has_cpu_limit)
+}
+
+fn raise_to(amount: &mut Value, minimum: &Value) {
+    if parse_quantity(minimum) > parse_quantity(amount) {
+        *amount = minimum.clone();
     }
 }
 
-fn quantity(value: &Value) -> Option<f64> {
-    let scaled = |(suffix, factor): (&str, f64)| {
-        Some(value.as_str()?.strip_suffix(suffix)?.parse::<f64>().ok()? * factor)
-    };
-    value
-        .as_f64()
-        .or_else(|| SUFFIXES.into_iter().find_map(scaled))
-        .filter(|amount| amount.is_finite() && *amount >= 0.0)
+fn lower_to(amount: &mut Value, maximum: &Value) {
+    let bound = parse_quantity(maximum);
+    if bound.is_some() && bound < parse_quantity(amount) {
+        *amount = maximum.clone();
+    }
 }

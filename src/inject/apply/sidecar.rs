@@ -1,59 +1,54 @@
-//! The sidecar container.
+//! Adds the sidecar to a webhook's workloads, or updates the one that an earlier run has added.
 
 use serde_json::{Value, json};
 
-use super::{
-    Notes, Options,
-    files::Files,
-    locate::Workload,
-    manifests::Manifests,
-    mesh,
-    plan::Conversion,
-    resources, switch,
-    volumes::{self, free_name},
-};
+use super::{health_port, mesh, resources, volumes};
 use crate::{
-    Error,
-    model::json::{Json, pod, pod::account_of, selects},
-    pki::Fingerprint,
-    settings::{Flags, flags},
+    error::Error,
+    inject::{
+        container_flags::{drop_flags, set_sidecar_flags},
+        conversion::{CertAccess, ConversionPlan},
+        manifests::Manifests,
+        notes::Notes,
+        options::Options,
+        webhook::BackingWorkload,
+    },
+    model::json::{Json, pod, selects},
+    settings::flags,
 };
 
-/// Seconds that a stopping Pod goes on serving while the Service forgets it.
-const STOP_DELAY: u64 = 3;
-/// Above the ports that Kubernetes' own parts take, and below the node ports.
-const HOST_PORTS: std::ops::Range<u16> = 11_000..20_000;
+/// For how long a stopping Pod goes on serving, while it is taken out of the Service's endpoints.
+const STOP_DELAY_SECONDS: u64 = 3;
+/// The sidecar's user, unless the Pod names one other than root.
+const NONROOT_USER: u64 = 65532;
 
-/// The flags of the sidecar that an earlier run added.
-pub fn present(spec: &Value, service: &str) -> Result<Option<Flags>, Error> {
-    if spec["containers"]
-        .items()
-        .iter()
-        .any(|container| pod::certkeel_flags(container, service).is_some())
-    {
-        return Err(Error::Local(format!(
-            "the Pods of Service {service} run certkeel as a library, and need no sidecar"
-        )));
+/// Gives each of the webhook's workloads a sidecar with the planned flags.
+pub fn add_or_update(
+    manifests: &mut Manifests<'_>,
+    plan: &ConversionPlan,
+    options: &Options,
+    notes: &mut Notes,
+) -> Result<(), Error> {
+    for workload in &plan.setup.webhook.workloads {
+        if find_mut(&mut manifests[workload.index], plan.service()).is_some() {
+            check_pod_flags_are_unchanged(plan, options)?;
+        } else {
+            insert(manifests, workload, plan, options, notes)?;
+        }
+        if let Some(sidecar) = find_mut(&mut manifests[workload.index], plan.service()) {
+            update(sidecar, plan, options)?;
+        }
+        // The `sleep` handler needs Kubernetes 1.30, as the policy does.
+        if !options.no_policy
+            && let Some(pod_spec) = workload.pod_spec_mut(manifests)
+        {
+            add_stop_delay(pod_spec, &workload.container_name);
+        }
     }
-    Ok(spec["initContainers"]
-        .items()
-        .iter()
-        .find_map(|container| pod::certkeel_flags(container, service)))
+    Ok(())
 }
 
-pub fn secret_of(present: &Flags) -> String {
-    let usual = || {
-        format!(
-            "{}-tls",
-            present.text(flags::SERVICE.name).unwrap_or_default()
-        )
-    };
-    present
-        .text(flags::SECRET.name)
-        .map_or_else(usual, String::from)
-}
-
-/// The sidecar of that Service in a workload.
+/// Returns the workload's sidecar for this Service.
 pub fn find_mut<'a>(workload: &'a mut Value, service: &str) -> Option<&'a mut Value> {
     let pointer = format!("{}/spec/initContainers", pod::template_pointer(workload)?);
     workload
@@ -61,236 +56,190 @@ pub fn find_mut<'a>(workload: &'a mut Value, service: &str) -> Option<&'a mut Va
         .find(|container| pod::certkeel_flags(container, service).is_some())
 }
 
-pub fn add(
-    manifests: &mut Manifests<'_>,
-    conversion: &Conversion,
-    options: &Options,
-    notes: &mut Notes,
-) -> Result<(), Error> {
-    for workload in &conversion.source.webhook.workloads {
-        let service = conversion.spec.owner.name();
-        if find_mut(&mut manifests[workload.index], service).is_none() {
-            insert(manifests, workload, conversion, options, notes)?;
-        } else if let Some(flag) = flags::of_the_pod().find(|flag| {
-            options.run.contains(flag)
-                && options.run.text(flag)
-                    != conversion
-                        .source
-                        .present
-                        .as_ref()
-                        .and_then(|it| it.text(flag))
-        }) {
+/// Some flags decide on the Pod's ports and volumes, which only `insert` sets up.
+fn check_pod_flags_are_unchanged(plan: &ConversionPlan, options: &Options) -> Result<(), Error> {
+    let sidecar_flags = plan.setup.sidecar_flags.as_ref();
+    for flag in flags::of_the_pod() {
+        let current = sidecar_flags.and_then(|sidecar_flags| sidecar_flags.text(flag));
+        if options.run.contains(flag) && options.run.text(flag) != current {
             return Err(Error::Settings(format!(
                 "--{flag} cannot change a sidecar that is there: run inject on the original manifests"
             )));
         }
-        if let Some(sidecar) = find_mut(&mut manifests[workload.index], service) {
-            sidecar["image"] = options.image.as_str().into();
-            let mut wanted = conversion.flags.clone();
-            wanted.retain(|flag, _| flags::of_the_pod().all(|own| own != flag));
-            if !wanted.contains(flags::ADOPT.name) {
-                switch::drop_flags(sidecar, |flag| flag == flags::ADOPT.name);
-            }
-            set_flags(sidecar, service, &wanted);
-            resources::set_given(sidecar, options)?;
-        }
-        // The handler came with Kubernetes 1.30, as the policy did.
-        if let Some(spec) = workload.spec_mut(manifests).filter(|_| !options.no_policy) {
-            delay_stop(spec, &workload.container);
-        }
     }
     Ok(())
 }
 
-/// Only what differs, so that a second run changes nothing.
-pub fn set_flags(sidecar: &mut Value, service: &str, wanted: &Flags) {
-    let present = pod::certkeel_flags(sidecar, service).unwrap_or_default();
-    for (flag, text) in wanted
-        .iter()
-        .filter(|(flag, text)| present.text(flag) != Some(text))
-    {
-        switch::drop_flags(sidecar, |other| other == flag);
-        let as_arg = |item: &str| {
-            json!(if item == "true" && flags::is_switch(flag) {
-                format!("--{flag}")
-            } else {
-                format!("--{flag}={item}")
-            })
-        };
-        sidecar
-            .at("args")
-            .list()
-            .extend(text.split(',').map(as_arg));
+/// Sets what a later run may change: the image, the resources and the flags of the plan.
+fn update(sidecar: &mut Value, plan: &ConversionPlan, options: &Options) -> Result<(), Error> {
+    sidecar["image"] = options.image.as_str().into();
+    let mut wanted = plan.flags.clone();
+    wanted.retain(|flag, _| flags::of_the_pod().all(|pod_flag| pod_flag != flag));
+    if !wanted.contains(flags::ADOPT.name) {
+        drop_flags(sidecar, |flag| flag == flags::ADOPT.name);
     }
+    set_sidecar_flags(sidecar, plan.service(), &wanted);
+    resources::set_given(sidecar, options)
 }
 
+/// Adds a sidecar with its ports and volumes, and leaves the rest to `update`.
 fn insert(
     manifests: &mut Manifests<'_>,
-    workload: &Workload,
-    conversion: &Conversion,
+    workload: &BackingWorkload,
+    plan: &ConversionPlan,
     options: &Options,
     notes: &mut Notes,
 ) -> Result<(), Error> {
-    let (template, own) = (workload.pod(manifests).clone(), &conversion.spec);
-    let object = |kind: &str, name: &str| {
-        manifests
-            .find(kind, &own.namespace, name)
-            .map_or(&Value::Null, |index| &manifests[index])
-    };
-    let position = mesh::position(
-        &template,
-        object("Namespace", &own.namespace),
-        &own.secret,
-        notes,
-    );
-    let automount = [
-        &template["spec"],
-        object("ServiceAccount", account_of(&template)),
-    ]
-    .map(|it| it["automountServiceAccountToken"].as_bool());
-    let is_other = |service: &Value| {
-        own.services().all(|name| name != service.name()) && selects(service, &template)
-    };
-    let other_service = manifests
-        .of_kind("Service", &own.namespace)
-        .find(|(_, it)| is_other(it))
-        .map(|(_, it)| it.name().to_owned());
-    let amounts = resources::usual_for(manifests, &own.namespace, &template["spec"]);
-    let health = health_port(manifests, workload, conversion, options)?;
+    let namespace = &plan.spec.namespace;
+    let template = workload.template(manifests);
+    let namespace_object = manifests.get_or_null("Namespace", namespace, namespace);
+    let position = mesh::sidecar_position(template, namespace_object, &plan.spec.secret, notes);
+    let needs_token = opts_out_of_token(manifests, namespace, template);
+    let other_service = find_other_service(manifests, plan, template);
+    let resources = resources::defaults(manifests, namespace, &template["spec"]);
+    let health_port = health_port::choose(manifests, workload, plan, options)?;
+    let front_port = front_port(plan, options)?;
 
-    let mut args = vec![
-        "run".to_owned(),
-        format!("--service={}", own.owner.name()),
-        format!("--health-addr=:{health}"),
-    ];
-    args.extend(
-        [
-            flags::DELIVERY.name,
-            flags::LISTEN.name,
-            flags::FORWARD.name,
-        ]
-        .iter()
-        .filter_map(|flag| Some(format!("--{flag}={}", options.run.text(flag)?))),
-    );
-    let mut ports = Vec::new();
-    match flags::LISTEN
-        .read(&options.run)?
-        .filter(|_| conversion.files == Files::Front)
-    {
-        Some(address) => {
-            ports.push(json!({"containerPort": address.port()}));
-            conversion
-                .source
-                .webhook
-                .send_calls_to(manifests, address.port());
-        }
-        None => args.push(format!("--verify-port={}", workload.port)),
+    if let Some(port) = front_port {
+        plan.setup.webhook.set_target_port(manifests, port);
     }
-    let Some(spec) = workload.spec_mut(manifests) else {
+    let Some(pod_spec) = workload.pod_spec_mut(manifests) else {
         return Ok(());
     };
-    let mut mounts = Vec::from_iter(volumes::deliver(
-        spec,
-        &workload.container,
-        conversion,
-        notes,
-    ));
-    if !mounts.is_empty() {
-        args.push(format!("--cert-dir={}", volumes::DIRECTORY));
+    let name = volumes::unused_name("certkeel", pod::containers(pod_spec));
+    let mut args = first_args(plan, health_port, options);
+    let mut ports = vec![json!({"name": name, "containerPort": health_port})];
+    match front_port {
+        Some(port) => ports.push(json!({"containerPort": port})),
+        None => args.push(format!("--verify-port={}", workload.port)),
     }
-    if automount.into_iter().flatten().next() == Some(false) {
-        mounts.push(volumes::token(spec));
+    let mut mounts = Vec::new();
+    if let Some(mount) = volumes::mount_certificate(pod_spec, &workload.container_name, plan, notes)
+    {
+        mounts.push(mount);
+        args.push(format!("--cert-dir={}", volumes::SIDECAR_DIRECTORY));
     }
-    let name = free_name("certkeel", pod::containers(spec));
-    ports.insert(0, json!({"name": name, "containerPort": health}));
-    let mut sidecar = container(&name, health, spec["securityContext"]["runAsUser"].as_u64());
-    for (key, value) in [
-        ("args", json!(args)),
-        ("ports", json!(ports)),
-        ("resources", amounts),
-        ("volumeMounts", json!(mounts)),
-    ] {
-        sidecar[key] = value;
+    if needs_token {
+        mounts.push(volumes::add_token_volume(pod_spec));
     }
-    if let Some(other) = other_service {
+
+    let mut sidecar = base_container(&name, health_port, pod_spec);
+    sidecar["args"] = json!(args);
+    sidecar["ports"] = json!(ports);
+    sidecar["resources"] = resources;
+    sidecar["volumeMounts"] = json!(mounts);
+    // An unready sidecar would take the Pod out of the other Service too.
+    if let Some(service) = other_service {
         sidecar.take_out("", "readinessProbe");
         notes.found(format!(
-            "the Pods also back Service {other}, so the sidecar has no readiness probe"
+            "the Pods also back Service {service}, so the sidecar has no readiness probe"
         ));
     }
-    spec.at("initContainers").list().insert(position, sidecar);
+    pod_spec
+        .at("initContainers")
+        .list()
+        .insert(position, sidecar);
     Ok(())
 }
 
-fn container(name: &str, health: u16, pod_user: Option<u64>) -> Value {
-    let field = |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
-    let probe = |path: &str| json!({"path": path, "port": health});
+/// Whether the kubelet mounts no service account token. The Pod's setting overrides the account's.
+fn opts_out_of_token(manifests: &Manifests<'_>, namespace: &str, template: &Value) -> bool {
+    let account = manifests.get_or_null("ServiceAccount", namespace, pod::account_of(template));
+    let pod_setting = template["spec"]["automountServiceAccountToken"].as_bool();
+    let account_setting = account["automountServiceAccountToken"].as_bool();
+    pod_setting.or(account_setting) == Some(false)
+}
+
+/// Returns the name of a Service that selects the Pods and is not the webhook's.
+fn find_other_service(
+    manifests: &Manifests<'_>,
+    plan: &ConversionPlan,
+    template: &Value,
+) -> Option<String> {
+    manifests
+        .of_kind("Service", &plan.spec.namespace)
+        .map(|(_, service)| service)
+        .filter(|service| plan.spec.services().all(|name| name != service.name()))
+        .find(|service| selects(service, template))
+        .map(|service| service.name().to_owned())
+}
+
+/// Returns the port on which the sidecar terminates TLS, if it does.
+fn front_port(plan: &ConversionPlan, options: &Options) -> Result<Option<u16>, Error> {
+    match flags::LISTEN.read(&options.run)? {
+        Some(address) if plan.cert_access == CertAccess::Front => Ok(Some(address.port())),
+        _ => Ok(None),
+    }
+}
+
+fn first_args(plan: &ConversionPlan, health_port: u16, options: &Options) -> Vec<String> {
+    let mut args = vec![
+        "run".to_owned(),
+        format!("--service={}", plan.service()),
+        format!("--health-addr=:{health_port}"),
+    ];
+    for flag in [
+        flags::DELIVERY.name,
+        flags::LISTEN.name,
+        flags::FORWARD.name,
+    ] {
+        if let Some(text) = options.run.text(flag) {
+            args.push(format!("--{flag}={text}"));
+        }
+    }
+    args
+}
+
+/// The empty `image` and `args` are filled in later, and fix the order of the printed fields.
+fn base_container(name: &str, health_port: u16, pod_spec: &Value) -> Value {
+    let user = match pod_spec["securityContext"]["runAsUser"].as_u64() {
+        None | Some(0) => NONROOT_USER,
+        Some(pod_user) => pod_user,
+    };
+    let http_get = |path: &str| json!({"path": path, "port": health_port});
     json!({
         "name": name,
         "image": "",
         "restartPolicy": "Always",
         "args": [],
-        "env": [field("POD_NAME", "metadata.name"), field("POD_NAMESPACE", "metadata.namespace")],
-        "startupProbe": {"httpGet": probe("/startupz"), "periodSeconds": 1, "failureThreshold": 1_000_000},
-        "livenessProbe": {"httpGet": probe("/livez"), "periodSeconds": 20, "timeoutSeconds": 5},
-        "readinessProbe": {"httpGet": probe("/readyz"), "periodSeconds": 5, "timeoutSeconds": 5},
+        "env": [
+            {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+            {"name": "POD_NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}},
+        ],
+        // The threshold acts as a timeout, and a restart would not bring the certificate sooner.
+        "startupProbe": {
+            "httpGet": http_get("/startupz"),
+            "periodSeconds": 1,
+            "failureThreshold": 1_000_000,
+        },
+        "livenessProbe": {"httpGet": http_get("/livez"), "periodSeconds": 20, "timeoutSeconds": 5},
+        "readinessProbe": {"httpGet": http_get("/readyz"), "periodSeconds": 5, "timeoutSeconds": 5},
         "securityContext": {
             "allowPrivilegeEscalation": false,
             "capabilities": {"drop": ["ALL"]},
             "readOnlyRootFilesystem": true,
             "runAsNonRoot": true,
-            "runAsUser": pod_user.filter(|user| *user != 0).unwrap_or(65532),
+            "runAsUser": user,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     })
 }
 
-/// On the host's network, webhooks that are converted apart must not meet on one port. So it follows from the name.
-fn health_port(
-    manifests: &Manifests<'_>,
-    workload: &Workload,
-    conversion: &Conversion,
-    options: &Options,
-) -> Result<u16, Error> {
-    let usual = flags::HEALTH_ADDR.read(&options.run)?;
-    if options.run.contains(flags::HEALTH_ADDR.name) {
-        if !usual.ip().is_unspecified() || usual.port() == 0 || usual.port() == workload.port {
-            return Err(Error::flag(
-                flags::HEALTH_ADDR.name,
-                &usual.to_string(),
-                "the kubelet must reach it: use a free port, as in :9797",
-            ));
-        }
-        return Ok(usual.port());
-    }
-    let spec = &workload.pod(manifests)["spec"];
-    let (mut first, mut taken) = (usual.port(), pod::numbers_in(spec));
-    if spec["hostNetwork"] == true {
-        let digest = Fingerprint::of(conversion.spec.host().as_bytes()).short();
-        first = HOST_PORTS.start
-            + u16::from_str_radix(&digest[..4], 16).unwrap_or(0)
-                % (HOST_PORTS.end - HOST_PORTS.start);
-        let on_host = manifests
-            .all()
-            .filter_map(|(_, it)| pod::template(it))
-            .filter(|it| it["spec"]["hostNetwork"] == true);
-        taken.extend(on_host.flat_map(|template| pod::numbers_in(&template["spec"])));
-    }
-    Ok((first..=u16::MAX)
-        .find(|port| !taken.contains(port) && *port != workload.port)
-        .unwrap_or(first))
-}
-
-fn delay_stop(spec: &mut Value, name: &str) {
-    let mut containers = spec.each_mut("/containers");
-    let Some(container) =
-        containers.find(|it| it["name"] == name && it["lifecycle"]["preStop"].is_null())
+/// Gives the container a `preStop` delay, unless it has a `preStop` handler already.
+fn add_stop_delay(pod_spec: &mut Value, container_name: &str) {
+    let needs_delay = |container: &Value| {
+        container["name"] == container_name && container["lifecycle"]["preStop"].is_null()
+    };
+    let Some(container) = pod_spec
+        .each_mut("/containers")
+        .find(|container| needs_delay(container))
     else {
         return;
     };
-    *container.at("lifecycle").at("preStop") = json!({"sleep": {"seconds": STOP_DELAY}});
-    // The delay counts against this period, and must be shorter.
-    if let Some(grace) = spec["terminationGracePeriodSeconds"].as_u64() {
-        spec["terminationGracePeriodSeconds"] = (grace.max(1).saturating_add(STOP_DELAY)).into();
+    *container.at("lifecycle").at("preStop") = json!({"sleep": {"seconds": STOP_DELAY_SECONDS}});
+    // The delay counts against the grace period, and must be shorter than it.
+    if let Some(grace_period) = pod_spec["terminationGracePeriodSeconds"].as_u64() {
+        let extended = grace_period.max(1).saturating_add(STOP_DELAY_SECONDS);
+        pod_spec["terminationGracePeriodSeconds"] = extended.into();
     }
 }

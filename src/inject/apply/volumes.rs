@@ -1,141 +1,166 @@
-//! The volumes of the webhook and its sidecar.
+//! Adds the volumes and mounts that the webhook's container and the sidecar need.
 
 use serde_json::{Value, json};
 
-use super::{Notes, files::Files, plan::Conversion, switch};
 use crate::{
-    model::json::{Json, tls_files},
-    settings::{Delivery, flags},
+    inject::{
+        container_flags::set_flag,
+        conversion::{CertAccess, ConversionPlan},
+        notes::Notes,
+    },
+    model::json::{
+        Json,
+        tls_files::{self, Mount},
+    },
+    settings::{Delivery, KeyNames, flags},
 };
 
-pub const DIRECTORY: &str = "/var/run/certkeel";
+/// Where the sidecar mounts the certificate.
+pub const SIDECAR_DIRECTORY: &str = "/var/run/certkeel";
+const TOKEN_DIRECTORY: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+/// The bit of a file mode that lets any user read the file.
+const READABLE_BY_OTHERS: u64 = 0o4;
 
-/// Gives the webhook's container the files, without making it wait for a Secret. Returns the sidecar's mount.
-pub fn deliver(
-    spec: &mut Value,
-    container: &str,
-    conversion: &Conversion,
+/// Gives the webhook's container the certificate's files. Returns the sidecar's mount of the same
+/// files, or `None` if the container reads no files.
+pub fn mount_certificate(
+    pod_spec: &mut Value,
+    container_name: &str,
+    plan: &ConversionPlan,
     notes: &mut Notes,
 ) -> Option<Value> {
-    let secret = &conversion.secret;
-    for volume in spec.each_mut("/volumes") {
-        if volume["secret"]["secretName"] == *secret {
-            volume["secret"]["optional"] = true.into();
-        }
-        for part in volume
-            .each_mut("/projected/sources")
-            .filter(|part| part["secret"]["name"] == *secret)
-        {
-            part["secret"]["optional"] = true.into();
-        }
-    }
-    let found = spec["containers"]
+    make_secret_optional(pod_spec, &plan.secret);
+    let is_webhook = |container: &Value| container["name"] == container_name;
+    let container = pod_spec["containers"]
         .items()
         .iter()
-        .find(|it| it["name"] == container)?;
-    let mount = tls_files::mounts(spec, found)
-        .into_iter()
-        .find(|mount| mount.secret == *secret);
-    let is_direct = flags::DELIVERY
-        .read(&conversion.flags)
-        .is_ok_and(|delivery| delivery == Some(Delivery::Direct));
-    let directory = match (&conversion.files, &mount) {
-        (Files::Front | Files::FromApi, _) => return None,
-        (Files::Add(directory) | Files::AddAndTell(directory), _) => Some(directory.clone()),
-        (Files::Mounted, Some(mount)) if !is_direct && suits_the_sidecar(spec, mount) => {
-            return Some(mounted(&mount.volume, DIRECTORY));
+        .find(|container| is_webhook(container))?;
+    let mounts = tls_files::mounts(pod_spec, container);
+    let secret_mount = mounts.into_iter().find(|mount| mount.secret == plan.secret);
+    let is_direct = matches!(
+        flags::DELIVERY.read(&plan.flags),
+        Ok(Some(Delivery::Direct))
+    );
+
+    // The directory at which the webhook's container gets the new volume, if it needs that.
+    let directory: Option<&str> = match (&plan.cert_access, &secret_mount) {
+        (CertAccess::Front | CertAccess::FromApi, _) => return None,
+        (CertAccess::AddMount(directory) | CertAccess::AddMountAndFlags(directory), _) => {
+            Some(directory)
         }
-        (Files::Mounted, Some(mount)) if is_direct => {
+        (CertAccess::Mounted, Some(mount)) if is_direct => {
             if mount.frozen || !mount.items.is_empty() {
                 notes.refuse(
                     "--delivery direct needs a mount of the whole Secret, without items or subPath"
                         .into(),
                 );
             }
-            Some(mount.path.clone())
+            Some(&mount.path)
         }
-        (Files::Mounted, _) => None,
+        (CertAccess::Mounted, Some(mount)) if suits_sidecar(pod_spec, mount) => {
+            return Some(read_only_mount(&mount.volume, SIDECAR_DIRECTORY));
+        }
+        (CertAccess::Mounted, _) => None,
     };
-    let name = match is_direct {
-        true => add_volume(spec, "certkeel-tls", "emptyDir", json!({})),
-        false => add_volume(
-            spec,
-            "certkeel-tls",
-            "secret",
-            json!({"secretName": secret, "optional": true}),
-        ),
+
+    let volume_name = if is_direct {
+        add_volume(pod_spec, "certkeel-tls", "emptyDir", json!({}))
+    } else {
+        let source = json!({"secretName": plan.secret, "optional": true});
+        add_volume(pod_spec, "certkeel-tls", "secret", source)
     };
-    if let (Some(directory), Some(container)) = (
-        directory,
-        spec.each_mut("/containers")
-            .find(|it| it["name"] == container),
-    ) {
-        let mounts = container.at("volumeMounts").list();
-        mounts.retain(|mount| mount["mountPath"].text().trim_end_matches('/') != directory);
-        mounts.push(mounted(&name, &directory));
-        if matches!(conversion.files, Files::AddAndTell(_)) {
-            let keys = &conversion.spec.keys;
-            switch::set_flag(
-                container,
-                &format!("--tls-cert-file={directory}/{}", keys.cert),
-                notes,
-            );
-            switch::set_flag(
-                container,
-                &format!("--tls-private-key-file={directory}/{}", keys.key),
-                notes,
-            );
+    let mut containers = pod_spec.each_mut("/containers");
+    if let Some(directory) = directory
+        && let Some(container) = containers.find(|container| is_webhook(container))
+    {
+        replace_mount(container, &volume_name, directory);
+        if matches!(plan.cert_access, CertAccess::AddMountAndFlags(_)) {
+            set_file_flags(container, directory, &plan.spec.keys, notes);
         }
     }
-    Some(json!({"name": name, "mountPath": DIRECTORY, "readOnly": !is_direct}))
+    // With direct delivery, the sidecar writes the files itself.
+    Some(json!({"name": volume_name, "mountPath": SIDECAR_DIRECTORY, "readOnly": !is_direct}))
 }
 
-/// What the kubelet mounts by default, for a Pod that has opted out of that.
-pub fn token(spec: &mut Value) -> Value {
-    let sources = json!({"sources": [
+/// Adds the volume that a Pod gets unless it has opted out of its service account's token.
+/// Returns the sidecar's mount of it.
+pub fn add_token_volume(pod_spec: &mut Value) -> Value {
+    let ca_file = json!({"key": "ca.crt", "path": "ca.crt"});
+    let namespace_file =
+        json!({"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}});
+    let projection = json!({"sources": [
         {"serviceAccountToken": {"path": "token"}},
-        {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
-        {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
+        {"configMap": {"name": "kube-root-ca.crt", "items": [ca_file]}},
+        {"downwardAPI": {"items": [namespace_file]}},
     ]});
-    mounted(
-        &add_volume(spec, "certkeel-token", "projected", sources),
-        "/var/run/secrets/kubernetes.io/serviceaccount",
-    )
+    let volume_name = add_volume(pod_spec, "certkeel-token", "projected", projection);
+    read_only_mount(&volume_name, TOKEN_DIRECTORY)
 }
 
-/// The sidecar needs the files under their keys' names, and readable by its own user.
-fn suits_the_sidecar(spec: &Value, mount: &tls_files::Mount) -> bool {
-    let volume = spec["volumes"]
-        .items()
-        .iter()
-        .find(|volume| volume["name"] == mount.volume)
-        .map(|volume| &volume["secret"]);
-    mount.items.is_empty()
-        && volume.is_some_and(|it| {
-            it.is_object()
-                && it["defaultMode"]
-                    .as_u64()
-                    .is_none_or(|mode| mode & 0o4 != 0)
-        })
+/// Mounts a volume read-only, instead of whatever the container has at that path.
+pub fn replace_mount(container: &mut Value, volume_name: &str, path: &str) {
+    let mounts = container.at("volumeMounts").list();
+    mounts.retain(|mount| mount["mountPath"].text().trim_end_matches('/') != path);
+    mounts.push(read_only_mount(volume_name, path));
 }
 
-fn mounted(volume: &str, path: &str) -> Value {
-    json!({"name": volume, "mountPath": path, "readOnly": true})
-}
-
-fn add_volume(spec: &mut Value, stem: &str, kind: &str, source: Value) -> String {
-    let volumes = spec.at("volumes").list();
-    let name = free_name(stem, volumes.iter());
-    volumes.push(json!({"name": name, kind: source}));
+/// Returns `preferred`, with a number appended if one of `siblings` has that name.
+pub fn unused_name<'a>(preferred: &str, siblings: impl Iterator<Item = &'a Value>) -> String {
+    let taken: Vec<&str> = siblings.map(|sibling| sibling["name"].text()).collect();
+    let mut name = preferred.to_owned();
+    let mut number = 1;
+    while taken.contains(&name.as_str()) {
+        number += 1;
+        name = format!("{preferred}-{number}");
+    }
     name
 }
 
-/// `stem`, with a number if one of `taken` has that name.
-pub fn free_name<'a>(stem: &str, taken: impl Iterator<Item = &'a Value>) -> String {
-    let taken: Vec<&str> = taken.map(|it| it["name"].text()).collect();
-    let mut names =
-        std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
-    names
-        .find(|name| !taken.contains(&name.as_str()))
-        .unwrap_or_default()
+/// The sidecar creates the Secret, so the Pod must be able to start without it.
+fn make_secret_optional(pod_spec: &mut Value, secret: &str) {
+    for volume in pod_spec.each_mut("/volumes") {
+        if volume["secret"]["secretName"] == secret {
+            volume["secret"]["optional"] = true.into();
+        }
+        for source in volume.each_mut("/projected/sources") {
+            if source["secret"]["name"] == secret {
+                source["secret"]["optional"] = true.into();
+            }
+        }
+    }
+}
+
+/// The sidecar needs the files under the names of their keys, and readable by its own user.
+fn suits_sidecar(pod_spec: &Value, mount: &Mount) -> bool {
+    let volumes = pod_spec["volumes"].items();
+    let Some(volume) = volumes.iter().find(|volume| volume["name"] == mount.volume) else {
+        return false;
+    };
+    let mode = volume["secret"]["defaultMode"].as_u64();
+    let is_readable = mode.is_none_or(|mode| mode & READABLE_BY_OTHERS != 0);
+    volume["secret"].is_object() && mount.items.is_empty() && is_readable
+}
+
+fn set_file_flags(container: &mut Value, directory: &str, keys: &KeyNames, notes: &mut Notes) {
+    let cert_flag = format!("--tls-cert-file={directory}/{}", keys.cert);
+    let key_flag = format!("--tls-private-key-file={directory}/{}", keys.key);
+    set_flag(container, &cert_flag, notes);
+    set_flag(container, &key_flag, notes);
+}
+
+fn read_only_mount(volume_name: &str, path: &str) -> Value {
+    json!({"name": volume_name, "mountPath": path, "readOnly": true})
+}
+
+/// Adds a volume and returns its name.
+fn add_volume(
+    pod_spec: &mut Value,
+    preferred_name: &str,
+    volume_type: &str,
+    source: Value,
+) -> String {
+    let volumes = pod_spec.at("volumes").list();
+    let name = unused_name(preferred_name, volumes.iter());
+    volumes.push(json!({"name": name, volume_type: source}));
+    name
 }
