@@ -1,77 +1,70 @@
-//! Manifests in, manifests with certkeel out. It needs no cluster.
+//! `certkeel inject`: turns a webhook's manifests into manifests that use certkeel.
 //!
-//! It finds the webhooks (`locate`, `source`), makes a `plan` for each, and applies those. Nothing is handed over
-//! once a step has recorded a refusal.
+//! It needs no cluster and does no I/O. There are three phases, each with a folder:
+//!
+//! 1. `find` follows each entry to its Service, workloads and Secret, and gives a `CurrentSetup`.
+//! 2. `plan` decides on the Secret and the flags, and gives a `ConversionPlan`.
+//! 3. `apply` edits the manifests.
+//!
+//! `issuers` knows the tools that certkeel replaces, and `programs` knows popular webhooks. A phase
+//! that finds a problem records it in `Notes` and goes on, so that the user sees all problems at
+//! once. The notes then decide whether the output is returned.
 
-#[path = "apply/access.rs"]
-mod access;
+mod amounts;
 mod apply;
-#[path = "find/calls.rs"]
-mod calls;
-#[path = "plan/files.rs"]
-mod files;
-#[path = "apply/hazards.rs"]
-mod hazards;
+mod cert_location;
+mod config_file;
+mod container_flags;
+mod conversion;
+mod find;
 mod issuers;
-#[path = "find/locate.rs"]
-mod locate;
 mod manifests;
-#[path = "apply/mesh.rs"]
-mod mesh;
 mod notes;
 mod options;
-#[path = "apply/peers.rs"]
-mod peers;
+mod permissions;
 mod plan;
-#[path = "apply/policy.rs"]
-mod policy;
 mod programs;
 mod references;
-#[path = "apply/resources.rs"]
-mod resources;
-#[path = "permissions.rs"]
-mod rights;
-#[path = "apply/sidecar.rs"]
-mod sidecar;
-#[path = "find/setup.rs"]
-mod source;
+mod removal;
+mod setup;
 pub mod stream;
-#[path = "apply/known_program.rs"]
-mod switch;
-#[path = "apply/targets.rs"]
-mod targets;
 #[cfg(test)]
 mod tests;
-#[path = "apply/volumes.rs"]
-mod volumes;
-#[path = "plan/run_flags.rs"]
-mod wanted;
+mod validation;
+mod webhook;
 mod yaml;
 
+pub use amounts::Amounts;
 use manifests::Manifests;
 pub use notes::Notes;
 pub use options::{Caution, Options};
 pub use programs::Program;
-pub use resources::Amounts;
 
-use crate::Error;
+use crate::error::Error;
 
+/// Returns the converted manifests, in the input's format, and the summary for the user.
+///
+/// Running it on its own output changes nothing.
 pub fn inject(input: &[u8], options: &Options) -> Result<(String, Notes), Error> {
     let stream = stream::read(input)?;
-    let (mut manifests, mut notes) = (Manifests::of(&stream), Notes::default());
+    let mut manifests = Manifests::from_stream(&stream);
     if manifests.all().next().is_none() {
         return Err(Error::Local(
             "the input holds no objects: check the file, or the command that feeds it".into(),
         ));
     }
-    let sources = source::find_all(&manifests, options, &mut notes)?;
-    let mut conversions = Vec::new();
-    for source in sources {
-        notes.turn_to(&source.webhook.service);
-        conversions.push(plan::plan(&manifests, source, options, &mut notes)?);
+
+    let mut notes = Notes::default();
+    let mut plans = Vec::new();
+    for setup in find::find_setups(&manifests, options, &mut notes)? {
+        notes.set_service(&setup.webhook.service);
+        plans.push(plan::plan_conversion(
+            &manifests, setup, options, &mut notes,
+        )?);
     }
-    apply::apply(&mut manifests, &conversions, options, &mut notes)?;
-    notes.verdict(options.caution)?;
-    notes.changes = manifests.changes();
-    Ok((manifests.print(&stream), notes))
+    apply::apply_plans(&mut manifests, &plans, options, &mut notes)?;
+
+    notes.check(options.caution)?;
+    notes.changes = manifests.describe_changes();
+    Ok((manifests.render(&stream), notes))
 }

@@ -27,7 +27,7 @@ fn options() -> Options {
 
 fn objects(text: &str) -> Vec<Value> {
     let stream = stream::read(text.as_bytes()).unwrap();
-    Manifests::of(&stream)
+    Manifests::from_stream(&stream)
         .all()
         .map(|(_, object)| object.clone())
         .collect()
