@@ -19,8 +19,8 @@
 //!
 //! Turn off the default `cli` feature in a library build, and pick a version feature of `k8s-openapi` in your binary.
 
-// Some of what the commands use lives beside the code it belongs to.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+// The unit tests share helpers with code that only the `cli` feature builds.
+#![cfg(any(not(test), feature = "cli"))]
 
 mod api_error;
 mod builder;

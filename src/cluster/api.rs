@@ -5,10 +5,9 @@ use std::{sync::Arc, time::Duration};
 use http::{Method, Request, header};
 use hyper::body::Bytes;
 use prometheus_client::metrics::{counter::Counter, family::Family};
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+#[cfg(feature = "cli")]
+use serde::de::IgnoredAny;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
@@ -31,6 +30,7 @@ const JSON_PATCH: &str = "application/json-patch+json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 /// With these in `Accept`, the API server sends only the `metadata` of each object.
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+#[cfg(feature = "cli")]
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(10);
@@ -119,6 +119,7 @@ impl Api {
     }
 
     /// Like [`list`](Self::list), but each object has only its `metadata`.
+    #[cfg(feature = "cli")]
     pub(super) async fn list_metadata<T: DeserializeOwned, Kept>(
         &self,
         query: &Query,
@@ -167,6 +168,7 @@ impl Api {
     }
 
     /// Returns whether the object existed.
+    #[cfg(feature = "cli")]
     pub(super) async fn delete(&self, object: &ObjectRef) -> Result<bool, ApiError> {
         let response = self
             .send(object.kind, Method::DELETE, object.path(), JSON, None)

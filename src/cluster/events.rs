@@ -30,8 +30,10 @@ pub struct NewEvent {
 pub enum EventSubject {
     /// The Service that has the webhook's name when the Event is written.
     Watched(Arc<WebhookWatcher>),
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Service(Arc<Service>),
     /// An object reference to another kind.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Other(Value),
 }
 

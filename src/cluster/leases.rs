@@ -7,10 +7,14 @@ use crate::{
     api_error::ApiError,
     model::{
         kind::{Kind, ObjectRef},
-        lease::{Lease, newest_flags, of_service},
+        lease::Lease,
         meta::ResourceVersion,
     },
     plan::lease_writes::{self, LeaseUpdate},
+};
+#[cfg(feature = "cli")]
+use crate::{
+    model::lease::{newest_flags, of_service},
     settings::Flags,
 };
 
@@ -46,6 +50,7 @@ pub async fn release(
 }
 
 /// The flags that a leader has published for this Service, if any.
+#[cfg(feature = "cli")]
 pub async fn published(
     api: &Api,
     namespace: &str,

@@ -1,4 +1,4 @@
-//! Single reads with no watch, mostly for the commands.
+//! Single reads with no watch, for the commands.
 //!
 //! A read of one object returns `None` if there is no such object.
 
@@ -10,6 +10,7 @@ use k8s_openapi::api::{
 use serde_json::Value;
 
 use super::api::Api;
+pub use super::secrets::get as secret;
 use crate::{
     api_error::ApiError,
     model::{
@@ -18,7 +19,6 @@ use crate::{
         labels,
         lease::Lease,
         meta::{Meta, OnlyMeta},
-        secret::Secret,
         service::Service,
         target_object::TargetObject,
     },
@@ -40,10 +40,6 @@ pub async fn typed_service(api: &Api, spec: &WebhookSpec) -> Result<Option<Servi
 pub async fn namespace(api: &Api, name: &str) -> Result<Option<Value>, ApiError> {
     api.get(&Kind::of::<Namespace>().cluster_wide().named("", name))
         .await
-}
-
-pub async fn secret(api: &Api, namespace: &str, name: &str) -> Result<Option<Secret>, ApiError> {
-    api.get(&Kind::SECRET.named(namespace, name)).await
 }
 
 /// The EndpointSlices of the webhook's Service.

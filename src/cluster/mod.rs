@@ -24,10 +24,12 @@
 //! - [`apply`] carries out a rotation plan, and [`mod@write`] sends single writes.
 //! - [`leases`], [`pods`], [`reports`] and [`events`] each write one kind of thing.
 //! - [`permissions`] asks which permissions are missing.
+//! - [`secrets`] reads one Secret.
 //! - [`lookup`], `forward` and `uninstall` have the requests of the commands.
 
 pub mod api;
 pub mod apply;
+#[cfg(feature = "cli")]
 pub mod catalog;
 pub mod connect;
 pub mod connection;
@@ -35,12 +37,15 @@ pub mod events;
 #[cfg(feature = "cli")]
 pub mod forward;
 pub mod leases;
+#[cfg(feature = "cli")]
 pub mod lookup;
 mod mutex;
 pub mod permissions;
 pub mod pods;
 pub mod refusal;
+#[cfg(feature = "cli")]
 pub mod reports;
+pub mod secrets;
 #[cfg(test)]
 pub mod tests;
 pub mod time;

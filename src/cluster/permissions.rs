@@ -6,10 +6,13 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
+#[cfg(feature = "cli")]
 use k8s_openapi::api::rbac::v1::{ClusterRole, Role};
 use serde_json::{Value, json};
 
 use super::api::Api;
+#[cfg(feature = "cli")]
+use crate::settings::WebhookSpec;
 use crate::{
     api_error::ApiError,
     clock::backoff,
@@ -19,7 +22,7 @@ use crate::{
         rbac::{RbacRule, explain},
     },
     plan::permissions::{self, AccessCheck, Grants},
-    settings::{TargetKind, WebhookSpec},
+    settings::TargetKind,
 };
 
 /// How long after the start a required rule may be missing. An install may create the Pod a moment
@@ -99,6 +102,7 @@ pub async fn missing_for_us(
 }
 
 /// The parts of `rules` that the service account `account` lacks.
+#[cfg(feature = "cli")]
 pub async fn missing_for(
     api: &Api,
     namespace: &str,
@@ -130,6 +134,7 @@ pub async fn listable_targets(api: &Api) -> Result<Vec<TargetKind>, ApiError> {
 }
 
 /// Tells a user how to give `account` a rule that it lacks.
+#[cfg(feature = "cli")]
 pub async fn advice(api: &Api, spec: &WebhookSpec, account: &str, rule: &RbacRule) -> String {
     match find_role_to_bind(api, spec, rule).await {
         Some(role) => rule.how_to_bind(&role, &spec.namespace, account),
@@ -144,6 +149,7 @@ async fn own_grants(api: &Api, namespace: &str) -> Result<Vec<Value>, ApiError> 
     Ok(grants.cloned().unwrap_or_default())
 }
 
+#[cfg(feature = "cli")]
 async fn find_role_to_bind(api: &Api, spec: &WebhookSpec, rule: &RbacRule) -> Option<String> {
     let kind = if rule.kind.namespaced {
         Kind::of::<Role>()

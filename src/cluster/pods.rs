@@ -3,12 +3,13 @@
 use serde_json::{Value, json};
 
 use super::api::Api;
+#[cfg(feature = "cli")]
+use crate::model::{kind::Kind, pod::PodInfo};
 use crate::{
     api_error::ApiError,
     model::{
-        kind::{Kind, ObjectRef},
+        kind::ObjectRef,
         meta::{FORMAT, FORMAT_KEY},
-        pod::PodInfo,
         pod_report::{PodUpdate, SERVES, StoredReport, WAKE, encode},
     },
 };
@@ -25,6 +26,7 @@ pub async fn annotate(api: &Api, pod: &ObjectRef, update: &PodUpdate) -> Result<
 /// Wakes the kubelet for each Pod that mounts the Secret.
 ///
 /// A Pod that cannot be woken holds up no other. The last such error is returned.
+#[cfg(feature = "cli")]
 pub async fn wake_all(api: &Api, namespace: &str, secret: &str) -> Result<(), ApiError> {
     let name_if_mounting = |pod: PodInfo| {
         let needs_wake = pod.mounts(secret) && pod.may_serve && pod.termination.is_none();

@@ -7,14 +7,16 @@ use std::{
 
 use tokio::sync::{Notify, watch};
 
+#[cfg(feature = "cli")]
+use super::catalog::Catalog;
 use super::{
-    catalog::Catalog,
     mutex::lock,
     watch_cache::{WatchCache, WatchCaches},
 };
+#[cfg(feature = "cli")]
+use crate::model::assigned::AssignedObjects;
 use crate::{
     model::{
-        assigned::AssignedObjects,
         kind::{Kind, Query, Selector},
         known::Known,
         lease::{self, Lease},
@@ -53,6 +55,7 @@ enum ServicesAndTargets {
     /// A replica or a command watches each object by name.
     Named(NamedWatches),
     /// The controller watches the whole cluster, and assigns each webhook its objects.
+    #[cfg(feature = "cli")]
     Assigned {
         catalog: Arc<Catalog>,
         objects: AssignedObjects,
@@ -113,6 +116,7 @@ impl WebhookWatcher {
 
     /// A watcher that gets its Services and targets through [`assign`](Self::assign). It does not
     /// listen to the catalog, so a change there makes new views only for the webhooks it concerns.
+    #[cfg(feature = "cli")]
     pub fn for_controller(
         caches: Arc<WatchCaches>,
         spec: Arc<WebhookSpec>,
@@ -124,6 +128,7 @@ impl WebhookWatcher {
     }
 
     /// Replaces the objects of a watcher that was made [`for_controller`](Self::for_controller).
+    #[cfg(feature = "cli")]
     pub fn assign(&self, next: AssignedObjects) {
         if let Some(watches) = &mut *lock(&self.watches)
             && let ServicesAndTargets::Assigned { objects, .. } = &mut watches.services_and_targets
@@ -209,6 +214,7 @@ impl WebhookWatcher {
                     target.list_again();
                 }
             }
+            #[cfg(feature = "cli")]
             ServicesAndTargets::Assigned { catalog, .. } => catalog.list_again(),
         }
         if let Some(leader) = &watches.leader {
@@ -274,6 +280,7 @@ impl WebhookWatcher {
         inputs.serving = read_single(&watches.serving_secret, &mut inputs);
         match &watches.services_and_targets {
             ServicesAndTargets::Named(named) => read_named(named, &mut inputs),
+            #[cfg(feature = "cli")]
             ServicesAndTargets::Assigned { objects, .. } => read_assigned(objects, &mut inputs),
         }
         if let Some(leader) = &mut watches.leader {
@@ -352,6 +359,7 @@ fn read_named(named: &NamedWatches, inputs: &mut WatchedObjects) {
     }
 }
 
+#[cfg(feature = "cli")]
 fn read_assigned(objects: &AssignedObjects, inputs: &mut WatchedObjects) {
     let mut services = objects.services.iter().cloned();
     inputs.service = services.next().map_or(Known::Absent, Known::Present);

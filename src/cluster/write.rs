@@ -7,14 +7,14 @@ use super::{
     api::Api,
     events::{self, NewEvent},
 };
+#[cfg(feature = "cli")]
+use crate::model::{secret::Rotation, snapshot::object_ref};
 use crate::{
     api_error::ApiError,
     model::{
         kind::{Kind, ObjectRef},
         meta::ResourceVersion,
         pending_write::{PendingWrite, Request},
-        secret::Rotation,
-        snapshot::object_ref,
         view::View,
         workload::WorkloadId,
     },
@@ -75,6 +75,7 @@ pub async fn send_pending(api: &Api, write: &PendingWrite) -> Result<(), ApiErro
 }
 
 /// Asks the leader for a rotation, if the Secret that it concerns is still at `version`.
+#[cfg(feature = "cli")]
 pub async fn request_rotation(
     api: &Api,
     spec: &WebhookSpec,

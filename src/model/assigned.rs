@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{
-    cert_manager::CertManagerObject, family::Family, service::Service, target_object::Targets,
-};
+use super::{service::Service, target_object::Targets, watched_objects::AssignedCertificate};
 
 /// The objects that concern one webhook. The controller watches the cluster once, and gives each
 /// webhook only these, so that a change wakes only the webhooks that it affects.
@@ -14,13 +12,6 @@ pub struct AssignedObjects {
     pub services: Vec<Arc<Service>>,
     pub targets: Targets,
     pub certificate: Option<AssignedCertificate>,
-}
-
-/// The cert-manager Certificate that a leaf is issued for.
-#[derive(Clone)]
-pub struct AssignedCertificate {
-    pub resource: Arc<CertManagerObject>,
-    pub family: Arc<Family>,
 }
 
 impl AssignedObjects {

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
+#[cfg(feature = "cli")]
+use serde_json::json;
 
 use super::{kind::Kind, meta::Meta, watched::Watched};
 
@@ -18,6 +20,7 @@ pub const GROUP: &str = "cert-manager.io";
 pub struct CertManagerObject {
     pub metadata: Meta,
     #[serde(default)]
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub spec: Value,
     #[serde(default)]
     pub status: Value,
@@ -25,7 +28,9 @@ pub struct CertManagerObject {
 
 impl Kind {
     pub const CERTIFICATE: Self = Self::of_cert_manager("Certificate", "certificates");
+    #[cfg(feature = "cli")]
     pub const ISSUER: Self = Self::of_cert_manager("Issuer", "issuers");
+    #[cfg(feature = "cli")]
     pub const CLUSTER_ISSUER: Self =
         Self::of_cert_manager("ClusterIssuer", "clusterissuers").cluster_wide();
 
@@ -55,6 +60,7 @@ impl CertManagerObject {
     }
 
     /// Whether the status says `Ready=True`.
+    #[cfg(feature = "cli")]
     pub fn is_ready(&self) -> bool {
         self.has_true_condition("Ready")
     }
@@ -65,6 +71,7 @@ impl CertManagerObject {
     }
 
     /// An ObjectReference to this object, as an Event holds it.
+    #[cfg(feature = "cli")]
     pub fn as_reference(&self, kind: Kind) -> Value {
         json!({
             "apiVersion": kind.api_version,

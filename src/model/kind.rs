@@ -58,6 +58,7 @@ impl Kind {
     pub const LEASE: Self = Self::of::<coordination::v1::Lease>();
     pub const RULES_REVIEW: Self = Self::of::<auth::SelfSubjectRulesReview>().cluster_wide();
     pub const OWN_ACCESS_REVIEW: Self = Self::of::<auth::SelfSubjectAccessReview>().cluster_wide();
+    #[cfg(feature = "cli")]
     pub const ACCESS_REVIEW: Self = Self::of::<auth::SubjectAccessReview>().cluster_wide();
     pub const WORKLOADS: [Self; 3] = [
         Self::of::<apps::Deployment>(),
@@ -139,6 +140,7 @@ impl ObjectRef {
 
 impl Query {
     /// One query for each namespace, or one for the whole cluster if `namespaces` is empty.
+    #[cfg(feature = "cli")]
     pub fn in_each(kind: Kind, namespaces: &[String]) -> Vec<Self> {
         if namespaces.is_empty() {
             return vec![kind.everywhere()];

@@ -7,16 +7,16 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
+#[cfg(feature = "cli")]
+use super::{kind::Query, labels};
 use super::{
-    kind::{Kind, ObjectRef, Query},
-    labels,
+    kind::{Kind, ObjectRef},
     meta::Meta,
     watched::Watched,
 };
-use crate::{
-    clock::{Unix, parse_rfc3339, seconds},
-    settings::{Flags, Runner, WebhookSpec},
-};
+#[cfg(feature = "cli")]
+use crate::clock::{Unix, parse_rfc3339, seconds};
+use crate::settings::{Flags, Runner, WebhookSpec};
 
 /// An annotation with the leader's flags as a JSON object. The other commands read it, so that they
 /// need only the Service's name.
@@ -27,6 +27,7 @@ pub const REPORT: &str = "certkeel.io/report";
 /// The name of the controller's Lease.
 pub const CONTROLLER: &str = "certkeel-controller";
 /// The name of cert-manager's Lease, which may be in any namespace.
+#[cfg(feature = "cli")]
 pub const CERT_MANAGER: &str = "cert-manager-controller";
 
 /// The duration of a Lease that states none.
@@ -41,6 +42,7 @@ pub struct Lease {
 }
 
 /// A Lease that this process watches but does not contend for. A plain renewal notifies nobody.
+#[cfg(feature = "cli")]
 #[derive(Deserialize)]
 pub struct ObservedLease(pub Lease);
 
@@ -93,12 +95,14 @@ impl Lease {
 
     /// Whether it has a holder that renewed it within twice its duration. This compares the clocks
     /// of two machines, so it is only a hint for a caller that has not watched the Lease.
+    #[cfg(feature = "cli")]
     pub fn seems_held(&self, now: Unix) -> bool {
         let is_recent = |renewed: Unix| now - renewed <= 2 * seconds(self.term());
         self.holder().is_some() && self.renewed().is_some_and(is_recent)
     }
 
     /// Its `renewTime`. This comes from the holder's clock, so an election must not depend on it.
+    #[cfg(feature = "cli")]
     pub fn renewed(&self) -> Option<Unix> {
         parse_rfc3339(self.spec.renew_time.as_ref()?)
     }
@@ -114,12 +118,14 @@ pub fn object_ref_for(spec: &WebhookSpec) -> ObjectRef {
 
 /// The flags in the Lease that was renewed last. A Service has several Leases after a change of
 /// `--secret`.
+#[cfg(feature = "cli")]
 pub fn newest_flags<'a>(leases: impl IntoIterator<Item = &'a Lease>) -> Option<Flags> {
     let newest = leases.into_iter().max_by_key(|lease| lease.renewed())?;
     newest.flags()
 }
 
 /// Selects the Leases that carry this Service's label.
+#[cfg(feature = "cli")]
 pub fn of_service(namespace: &str, service: &str) -> Query {
     Kind::LEASE
         .within(namespace)
@@ -128,6 +134,7 @@ pub fn of_service(namespace: &str, service: &str) -> Query {
 
 impl Watched for Lease {}
 
+#[cfg(feature = "cli")]
 impl Watched for ObservedLease {
     fn after(self, _: Option<&Self>, _: Duration) -> Self {
         Self(Lease {

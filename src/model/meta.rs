@@ -44,6 +44,7 @@ pub struct Meta {
 }
 
 /// An object of any kind, of which only the metadata is parsed.
+#[cfg(feature = "cli")]
 #[derive(Deserialize)]
 pub struct OnlyMeta {
     pub metadata: Meta,
@@ -110,6 +111,7 @@ impl Meta {
     }
 
     /// Whether any field manager owns `field`.
+    #[cfg(feature = "cli")]
     pub fn has_manager_of(&self, field: &str) -> bool {
         self.managed_fields.iter().any(|entry| entry.owns(field))
     }

@@ -62,13 +62,16 @@
 //! | File | Contents |
 //! |---|---|
 //! | `pending_write` | A write as a value, for `cluster` to send |
-//! | `rbac` | The RBAC rules that certkeel's requests need |
+//! | `rbac`, `controller_rbac` | The RBAC rules that certkeel's requests need |
 
+#[cfg(feature = "cli")]
 pub mod assigned;
 pub mod cert_manager;
 #[cfg(feature = "cli")]
 pub mod certificate;
 pub mod consent;
+#[cfg(feature = "cli")]
+pub mod controller_rbac;
 pub mod counted_pod;
 pub mod entry;
 pub mod family;
@@ -78,6 +81,7 @@ pub mod known;
 pub mod labels;
 pub mod lease;
 pub mod meta;
+#[cfg(feature = "cli")]
 pub mod name;
 pub mod pending_write;
 pub mod pod;

@@ -1,13 +1,13 @@
 //! A single write as a value, for the writes that need no rotation plan.
 
-use serde_json::{Value, json};
+use serde_json::Value;
+#[cfg(feature = "cli")]
+use serde_json::json;
 
-use super::{
-    cert_manager::CertManagerObject,
-    kind::{Kind, ObjectRef},
-    meta::ResourceVersion,
-    target_object,
-};
+use super::kind::ObjectRef;
+#[cfg(feature = "cli")]
+use super::{cert_manager::CertManagerObject, kind::Kind, meta::ResourceVersion, target_object};
+#[cfg(feature = "cli")]
 use crate::{pki::Cert, settings::TargetId};
 
 /// A write that is correct as long as its object is still as it was seen.
@@ -21,12 +21,15 @@ pub struct PendingWrite {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     /// Creates this object.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Create(Value),
     /// Patches the object.
     Patch(Value),
     /// Patches the `status` subresource.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     PatchStatus(Value),
     /// Creates a Warning Event.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Warn {
         /// A reference to the object that the Event is about.
         subject: Value,
@@ -39,6 +42,7 @@ pub enum Request {
 
 impl PendingWrite {
     /// Creates a cluster-scoped object.
+    #[cfg(feature = "cli")]
     pub fn create(kind: Kind, name: &str, object: Value) -> Self {
         Self {
             object: kind.named("", name),
@@ -48,6 +52,7 @@ impl PendingWrite {
 
     /// Patches the status, if the resource is still at its version. A null in `status` removes a
     /// field.
+    #[cfg(feature = "cli")]
     pub fn status(kind: Kind, resource: &CertManagerObject, status: Value) -> Self {
         let metadata = &resource.metadata;
         let patch = json!({
@@ -61,6 +66,7 @@ impl PendingWrite {
     }
 
     /// Sets the bundles of the entries at these indexes, if the target is still at `version`.
+    #[cfg(feature = "cli")]
     pub fn bundles(
         id: &TargetId,
         version: &ResourceVersion,
@@ -74,6 +80,7 @@ impl PendingWrite {
     }
 
     /// One Warning Event for each generation of the object, however many leaders see it.
+    #[cfg(feature = "cli")]
     pub fn warning(kind: Kind, resource: &CertManagerObject, reason: &str, message: &str) -> Self {
         let metadata = &resource.metadata;
         let short_uid = metadata.uid.split('-').next().unwrap_or_default();

@@ -12,7 +12,8 @@ use super::{
     counted_pod::{CountedPod, Termination},
     json::{
         Json,
-        pod::{any_certkeel_flags, secret_sources, services_named},
+        container::{any_certkeel_flags, services_named},
+        volume::secret_sources,
     },
     meta::{FORMAT_KEY, Meta},
     pod_report::{PodReport, legacy_served_chain},
@@ -42,6 +43,7 @@ pub struct PodInfo {
     /// Why a container is waiting, or else why the Pod is not scheduled.
     pub waiting_reason: Option<String>,
     pub workload: Option<WorkloadId>,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub service_account: String,
     pub addresses: Vec<IpAddr>,
     /// It has the format annotation, so some release of certkeel has written to it.
@@ -56,6 +58,7 @@ pub struct PodInfo {
     pub uses_host_ports: bool,
     /// The Services for which its containers run certkeel, as far as their flags and variables
     /// tell.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     runs_certkeel_for: Vec<String>,
     /// Without the init containers.
     containers: Vec<ContainerInfo>,
@@ -138,6 +141,7 @@ impl PodInfo {
     }
 
     /// Whether a sidecar or the library runs here for this Service or its Secret, or is about to.
+    #[cfg(feature = "cli")]
     pub fn runs_replica(&self, namespace: &str, service: &str, secret: Option<&str>) -> bool {
         if self.ended {
             return false;

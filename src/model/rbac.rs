@@ -1,19 +1,19 @@
-//! The RBAC rules that certkeel needs in each of its modes.
+//! The RBAC rules that certkeel needs for one webhook. `controller_rbac` has the controller's.
 //!
 //! This is their one source: `inject` prints them, and tests compare `config/` and the docs with
 //! them.
 
 use serde_json::{Value, json};
 
-use super::{json::Json, kind::Kind, lease};
+use super::{json::Json, kind::Kind};
 use crate::settings::{Runner, TargetKind, WebhookSpec};
 
 /// The verbs that a watch needs.
 pub const WATCH: &[&str] = &["list", "watch"];
-const WATCH_AND_PATCH: &[&str] = &["list", "watch", "patch"];
+pub(super) const WATCH_AND_PATCH: &[&str] = &["list", "watch", "patch"];
 const READ: &[&str] = &["get", "list", "watch"];
-const READ_AND_PATCH: &[&str] = &["get", "list", "watch", "patch"];
-const CREATE: &[&str] = &["create"];
+pub(super) const READ_AND_PATCH: &[&str] = &["get", "list", "watch", "patch"];
+pub(super) const CREATE: &[&str] = &["create"];
 
 /// One RBAC rule.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +67,7 @@ impl RbacRule {
     }
 
     /// Advice for a user whose `role` has this rule but is not bound to the service account.
+    #[cfg(feature = "cli")]
     pub fn how_to_bind(&self, role: &str, namespace: &str, account: &str) -> String {
         let namespaced = self.kind.namespaced;
         let kind = if namespaced { "role" } else { "clusterrole" };
@@ -134,57 +135,10 @@ pub fn for_replica(spec: &WebhookSpec) -> Vec<RbacRule> {
 
 /// Lets `Ready` follow the rollout of this workload, and with `may_restart` lets certkeel restart
 /// it.
+#[cfg(feature = "cli")]
 pub fn for_workload(kind: Kind, name: &String, may_restart: bool) -> RbacRule {
     let verbs = if may_restart { WATCH_AND_PATCH } else { WATCH };
     RbacRule::optional(kind, verbs).only([name])
-}
-
-/// What the controller needs in its own namespace and in the whole cluster. `config/chart/files`
-/// grants it.
-pub fn for_controller() -> Vec<RbacRule> {
-    let lease_name = lease::CONTROLLER.to_owned();
-    let mut rules = vec![
-        RbacRule::required(Kind::LEASE, READ_AND_PATCH).only([&lease_name]),
-        RbacRule::required(Kind::LEASE, CREATE),
-    ];
-    rules.extend(TargetKind::ALL.map(|kind| RbacRule::required(kind.into(), READ_AND_PATCH)));
-    rules
-}
-
-/// What the controller needs in each namespace that it serves.
-pub fn for_served_namespace() -> Vec<RbacRule> {
-    let mut rules = vec![
-        RbacRule::required(Kind::SERVICE, WATCH_AND_PATCH),
-        RbacRule::required(Kind::SECRET, &["get", "list", "watch", "patch", "create"]),
-        RbacRule::required(Kind::POD, WATCH_AND_PATCH),
-        RbacRule::optional(Kind::LEASE, WATCH),
-        RbacRule::optional(Kind::EVENT, CREATE),
-    ];
-    rules.extend(Kind::WORKLOADS.map(|kind| RbacRule::optional(kind, WATCH_AND_PATCH)));
-    rules
-}
-
-/// What `--certificates` adds in the whole cluster.
-pub fn for_certificates() -> Vec<RbacRule> {
-    let cert_manager_lease = lease::CERT_MANAGER.to_owned();
-    vec![
-        RbacRule::required(Kind::CLUSTER_ISSUER, WATCH),
-        patch_status(Kind::CLUSTER_ISSUER, "clusterissuers/status"),
-        RbacRule::required(TargetKind::Crd.into(), CREATE),
-        // Without this rule the controller touches no Certificate, but still serves labelled
-        // Services.
-        RbacRule::optional(Kind::LEASE.cluster_wide(), WATCH).only([&cert_manager_lease]),
-    ]
-}
-
-/// What `--certificates` adds in each namespace that the controller serves.
-pub fn for_served_certificates() -> Vec<RbacRule> {
-    vec![
-        RbacRule::required(Kind::CERTIFICATE, WATCH),
-        RbacRule::required(Kind::ISSUER, WATCH),
-        patch_status(Kind::CERTIFICATE, "certificates/status"),
-        patch_status(Kind::ISSUER, "issuers/status"),
-    ]
 }
 
 /// One line for each missing rule, with its verbs, its resource and the JSON to paste.
@@ -212,13 +166,4 @@ pub fn allows(rule: &Value, kind: Kind, verb: &str, name: &str) -> bool {
         && grants("resources", kind.plural)
         && grants("verbs", verb)
         && grants_name
-}
-
-/// The rule to patch the status of `kind`. RBAC names that subresource as a resource of its own.
-fn patch_status(kind: Kind, subresource: &'static str) -> RbacRule {
-    let status = Kind {
-        plural: subresource,
-        ..kind
-    };
-    RbacRule::required(status, &["patch"])
 }

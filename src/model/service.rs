@@ -6,17 +6,19 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::Value;
 
+#[cfg(feature = "cli")]
+use super::{json::container::services_named, lease::SETTINGS};
 use super::{
-    json::pod::services_named,
     kind::{Kind, Query},
-    lease::SETTINGS,
     meta::Meta,
     pod::PodInfo,
     watched::Watched,
 };
+#[cfg(feature = "cli")]
 use crate::settings::Flags;
 
 /// With the value `true`, this label hands the Service to the controller.
+#[cfg(feature = "cli")]
 pub const MANAGED: &str = "certkeel.io/managed";
 
 /// A parsed Service.
@@ -66,11 +68,13 @@ impl Service {
     }
 
     /// Whether both Services have the same selector, and that is not empty.
+    #[cfg(feature = "cli")]
     pub fn has_selector_of(&self, other: &Self) -> bool {
         !self.spec.selector.is_empty() && self.spec.selector == other.spec.selector
     }
 
     /// The `targetPort` behind one port.
+    #[cfg(feature = "cli")]
     pub fn target_port(&self, called: u16) -> Option<&Value> {
         self.spec
             .ports
@@ -80,6 +84,7 @@ impl Service {
     }
 
     /// Whether its [`MANAGED`] label hands it to the controller.
+    #[cfg(feature = "cli")]
     pub fn is_managed(&self) -> bool {
         self.metadata
             .labels
@@ -89,6 +94,7 @@ impl Service {
 
     /// The flags that the controller has published on it. Anyone who may edit the Service can
     /// change them.
+    #[cfg(feature = "cli")]
     pub fn published_flags(&self) -> Option<Flags> {
         if !self.is_managed() {
             return None;

@@ -1,6 +1,8 @@
 //! The JSON of the four kinds of object that have a `caBundle`: how it is parsed, and patched.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+#[cfg(feature = "cli")]
+use std::collections::BTreeMap;
+use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -12,19 +14,22 @@ use super::{
     target::Target,
     watched::Watched,
 };
+#[cfg(feature = "cli")]
+use crate::{api_error::ApiError, settings::TargetId};
 use crate::{
-    api_error::ApiError,
     pki::{Cert, Name, bundle_from_pem, certs_to_pem},
-    settings::{TargetId, TargetKind, WebhookSpec},
+    settings::{TargetKind, WebhookSpec},
 };
 
 /// The port that the API server calls if an entry names none.
 const HTTPS_PORT: u16 = 443;
 
 /// Targets by kind and name.
+#[cfg(feature = "cli")]
 pub type Targets = BTreeMap<TargetId, WatchedTarget>;
 
 /// A target as last seen, and the state of the watch that it comes from.
+#[cfg(feature = "cli")]
 #[derive(Clone)]
 pub struct WatchedTarget {
     pub object: Arc<TargetObject>,
@@ -43,6 +48,7 @@ pub struct TargetObject {
     /// `url`. It comes from the annotation `certkeel.io/service`.
     pub claimed_by: Option<String>,
     /// Where the object asks cert-manager's cainjector to take its CAs from.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub source: Option<InjectionSource>,
 }
 
@@ -50,8 +56,10 @@ pub struct TargetObject {
 #[derive(Clone)]
 pub enum InjectionSource {
     /// `cert-manager.io/inject-ca-from`.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Certificate(String),
     /// `cert-manager.io/inject-ca-from-secret`.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Secret(String),
 }
 
@@ -68,6 +76,7 @@ impl TargetObject {
     }
 
     /// A copy that has only these entries, and none of the annotations.
+    #[cfg(feature = "cli")]
     pub fn with_only(&self, entries: Vec<Arc<Entry>>) -> Self {
         Self {
             name: self.name.clone(),
@@ -81,6 +90,7 @@ impl TargetObject {
     }
 
     /// Whether both have the same version and the very same entries, compared by pointer.
+    #[cfg(feature = "cli")]
     pub fn is_same_as(&self, other: &Self) -> bool {
         let own_entries = self.target.entries.iter().map(Arc::as_ptr);
         let other_entries = other.target.entries.iter().map(Arc::as_ptr);

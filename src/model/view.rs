@@ -6,7 +6,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
 use super::{
-    assigned::AssignedCertificate,
     cert_manager::CertManagerObject,
     consent,
     entry::Destination,
@@ -19,12 +18,13 @@ use super::{
     service::Service,
     snapshot::{ManagedObject, Snapshot},
     target::{Target, TargetSlot},
-    watched_objects::{WatchError, WatchedObjects},
+    watched_objects::{AssignedCertificate, WatchError, WatchedObjects},
     workload::{Workload, WorkloadId},
 };
+#[cfg(feature = "cli")]
+use crate::clock::Unix;
 use crate::{
     api_error::ApiError,
-    clock::Unix,
     pki::Cert,
     settings::{CaRetirement, ReportStore, TargetId, WebhookSpec},
 };
@@ -119,6 +119,7 @@ impl View {
     }
 
     /// When the serving Secret's data last changed, as far as its `managedFields` tell.
+    #[cfg(feature = "cli")]
     pub fn last_write(&self) -> Option<Unix> {
         self.serving.get()?.last_write()
     }

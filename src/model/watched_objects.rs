@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    assigned::AssignedCertificate,
+    cert_manager::CertManagerObject,
+    family::Family,
     kind::Kind,
     known::Known,
     lease::Lease,
@@ -54,4 +55,11 @@ pub struct WatchError {
     /// The name of the watched object, or `None` if the watch does not select by name.
     pub name: Option<String>,
     pub error: ApiError,
+}
+
+/// The cert-manager Certificate that a leaf is issued for.
+#[derive(Clone)]
+pub struct AssignedCertificate {
+    pub resource: Arc<CertManagerObject>,
+    pub family: Arc<Family>,
 }

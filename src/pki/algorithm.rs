@@ -50,6 +50,7 @@ pub enum Algorithm {
 
 impl Algorithm {
     /// Whether certkeel can generate a key of this algorithm and size.
+    #[cfg(feature = "cli")]
     pub fn can_be_generated(self) -> bool {
         self == Self::Ed25519 || self.rsa_size().is_some() || self.curve().is_some()
     }

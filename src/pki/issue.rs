@@ -9,8 +9,13 @@ use rcgen::{
 };
 use time::OffsetDateTime;
 
+#[cfg(feature = "cli")]
 use super::{
     algorithm::{Algorithm, KeyEncoding},
+    shape::{DIGITAL_SIGNATURE, KEY_CERT_SIGN, Shape},
+    subject::Attribute,
+};
+use super::{
     cert::{BACKDATE, Cert},
     chain::Chain,
     der::{self, BIT_STRING, SEQUENCE},
@@ -18,8 +23,7 @@ use super::{
     key::Key,
     pair::Pair,
     profile::{Backdating, CaLimits, Profile},
-    shape::{DIGITAL_SIGNATURE, KEY_CERT_SIGN, Shape},
-    subject::{Attribute, Subject},
+    subject::Subject,
     verify::verify,
 };
 use crate::clock::Unix;
@@ -146,6 +150,7 @@ impl Profile {
 
 /// Issues a CA that cert-controller, the rotator in Gatekeeper, accepts as its own: it has the
 /// `name` that cert-controller expects, an RSA key in PKCS#1, and ten years to run.
+#[cfg(feature = "cli")]
 pub fn issue_cert_controller_ca(name: &str, now: Unix) -> Result<Pair, PkiError> {
     const TEN_YEARS: i64 = 3650 * 86_400;
     let mut shape = Shape {

@@ -29,11 +29,14 @@ mod subject;
 pub mod tests;
 mod verify;
 
-pub use algorithm::{Algorithm, KeyEncoding, KeyType};
+#[cfg(feature = "cli")]
+pub use algorithm::Algorithm;
+pub use algorithm::{KeyEncoding, KeyType};
 pub use cert::{Author, Cert};
 pub use chain::Chain;
 pub use error::PkiError;
 pub use fingerprint::Fingerprint;
+#[cfg(feature = "cli")]
 pub use issue::issue_cert_controller_ca;
 pub use issuer::{check_issuer, check_issuer_for};
 pub use key::Key;
@@ -41,6 +44,8 @@ pub use name::Name;
 pub use pair::Pair;
 pub use pem::{MAX_PEM, bundle_from_pem, certs_from_pem, certs_to_pem};
 pub use profile::{Profile, Strictness};
-pub use shape::{ANY_PURPOSE, CLIENT_AUTH, SERVER_AUTH, Shape};
+pub use shape::Shape;
+#[cfg(feature = "cli")]
+pub use shape::{ANY_PURPOSE, CLIENT_AUTH, SERVER_AUTH};
 pub use subject::Attribute;
 pub use verify::{Rejection, verify};

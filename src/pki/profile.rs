@@ -54,6 +54,7 @@ pub(super) enum Backdating {
     OneHour,
     /// By a few seconds, which count as part of the lifetime. From `notBefore` to `notAfter` is
     /// then exactly the `duration` of a Certificate.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     WithinLifetime,
 }
 
@@ -150,6 +151,7 @@ impl Profile {
     }
 
     /// A certificate whose every field the user chooses, as in a cert-manager `Certificate`.
+    #[cfg(feature = "cli")]
     pub fn for_certificate(
         shape: Shape,
         algorithm: Algorithm,

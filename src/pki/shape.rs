@@ -77,6 +77,7 @@ impl Shape {
 
     /// A certificate for clients only and without names, which any CA can sign. It serves to check
     /// a CA when no particular certificate is in question.
+    #[cfg(feature = "cli")]
     pub fn for_clients() -> Self {
         Self {
             extended_key_usages: [CLIENT_AUTH.to_vec()].into(),
@@ -104,6 +105,7 @@ impl Shape {
     }
 
     /// Whether its names and extended key usages satisfy a client that calls `host`.
+    #[cfg(feature = "cli")]
     pub fn can_serve(&self, host: &Name) -> bool {
         self.is_for_servers() && self.names().iter().any(|name| name.covers(host))
     }

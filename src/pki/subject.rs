@@ -42,6 +42,7 @@ pub(super) enum StringType {
     /// Always UTF8String.
     Utf8,
     /// As Go does: PrintableString if that can hold the value, and UTF8String otherwise.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     PrintableIfPossible,
 }
 

@@ -4,9 +4,11 @@
 
 use serde_json::Value;
 
+#[cfg(feature = "cli")]
+use crate::settings::WebhookSpec;
 use crate::{
     model::rbac::{RbacRule, WATCH, allows},
-    settings::{TargetKind, WebhookSpec},
+    settings::TargetKind,
 };
 
 /// The grants that are known to apply to a user.
@@ -63,6 +65,7 @@ pub fn listable_targets(grants: &[Value]) -> Vec<TargetKind> {
 
 /// The name of a Role or ClusterRole, if it was made for this webhook and grants all of `rule`.
 /// For a user who lacks the rule, only the binding is then missing.
+#[cfg(feature = "cli")]
 pub fn role_to_bind(role: &Value, rule: &RbacRule, spec: &WebhookSpec) -> Option<String> {
     let name = role["metadata"]["name"].as_str()?;
     let mut grants = role["rules"].as_array()?.clone();

@@ -1,18 +1,23 @@
 //! Decides what the request for a write holds: its data, labels, owner and precondition.
 
+#[cfg(feature = "cli")]
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::rotation::action::Write;
+#[cfg(feature = "cli")]
+use crate::model::{
+    secret::{ROTATE, Rotation},
+    snapshot::CaRequest,
+};
 use crate::{
     api_error::{ApiError, ApiErrorKind},
     model::{
         kind::{Kind, ObjectRef},
         labels::{LabelRights, MANAGED_BY},
-        meta,
-        meta::ResourceVersion,
-        secret::{GENERATION, Marks, REVISION, ROTATE, Rotation, Secret, SecretUpdate},
-        snapshot::{CaRequest, Copies, ManagedObject, object_ref},
+        meta::{self, ResourceVersion},
+        secret::{GENERATION, Marks, REVISION, Secret, SecretUpdate},
+        snapshot::{Copies, ManagedObject, object_ref},
         target_object,
         view::View,
         workload::RESTARTED_FOR,
@@ -86,6 +91,7 @@ pub fn request_for(
 }
 
 /// The patch that asks the leader for a rotation, if the Secret is still at `version`.
+#[cfg(feature = "cli")]
 pub fn rotation_patch(rotation: Rotation, version: &ResourceVersion, now: Timestamp) -> Value {
     let request = match rotation {
         Rotation::Leaf => "leaf",

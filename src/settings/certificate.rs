@@ -42,10 +42,13 @@ pub struct IssuerRef {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Schedule {
     /// A third, which is the default.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Third,
     /// `renewBefore`.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Seconds(i64),
     /// `renewBeforePercentage`.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Percent(i64),
 }
 

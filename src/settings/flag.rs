@@ -1,4 +1,4 @@
-//! The types with which a flag is declared, read and written. `flags.rs` has the flags themselves.
+//! The types with which a flag is declared, read and written. `flags/` has the flags themselves.
 
 use std::{collections::BTreeMap, marker::PhantomData};
 
@@ -42,13 +42,17 @@ pub trait Declared {
 /// What a help text or a parser needs to know about a flag, whatever its type.
 pub struct Description {
     pub name: &'static str,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub help: &'static str,
     /// What stands for the value in a help text, such as `DURATION`.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub placeholder: &'static str,
     /// The default as text. A switch shows none.
     pub default: Option<String>,
     /// The allowed words, or none if the value is free.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub choices: Vec<&'static str>,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub arity: Arity,
 }
 
@@ -62,11 +66,13 @@ impl Flags {
         self.0.contains_key(name)
     }
 
+    #[cfg(feature = "cli")]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// The name and the text of each flag, sorted by name.
+    #[cfg(feature = "cli")]
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0
             .iter()
@@ -87,6 +93,7 @@ impl Flags {
     }
 
     /// Adds an item to a list that lacks it.
+    #[cfg(feature = "cli")]
     pub fn include(&mut self, name: &str, item: &str) {
         let is_listed = self
             .text(name)
@@ -102,6 +109,7 @@ impl Flags {
     }
 
     /// Keeps the flags for whose name and text `keep` returns true.
+    #[cfg(feature = "cli")]
     pub fn retain(&mut self, keep: impl Fn(&str, &str) -> bool) {
         self.0.retain(|name, text| keep(name, text));
     }

@@ -21,7 +21,7 @@
 //! - `flag` has the types that those declarations are made of.
 //! - `value` converts each type of value to and from text.
 //!
-//! To add a setting, declare its flag in `flags.rs` and put it in a group. Then give
+//! To add a setting, declare its flag in `flags/` and put it in a group. Then give
 //! [`WebhookSpec`] a field, and read and write that in `from_flags` and `to_flags`.
 
 mod certificate;
@@ -38,13 +38,21 @@ mod target;
 mod tests;
 mod value;
 
-pub use certificate::{CA_SECRET_SUFFIX, CertificateSpec, IssuerRef, Schedule};
+#[cfg(feature = "cli")]
+pub use certificate::{CA_SECRET_SUFFIX, IssuerRef};
+pub use certificate::{CertificateSpec, Schedule};
+#[cfg(feature = "cli")]
 pub use check::{check_label, check_secret, is_subdomain};
 pub use delivery::Delivery;
-pub use flag::{Declared, Description, Flags, counts_as_unset};
-pub use mode::{Owner, Runner, Signer, SignerFlags};
+#[cfg(feature = "cli")]
+pub use flag::Description;
+pub use flag::{Declared, Flags, counts_as_unset};
+#[cfg(feature = "cli")]
+pub use mode::Owner;
+pub use mode::{Runner, Signer, SignerFlags};
 pub use options::ReplicaOptions;
 pub use rules::{Adoption, CaRetirement, LeafRule, PodReporter, ReportStore, Rules};
 pub use spec::{KeyNames, LeafCoverage, WebhookSpec};
 pub use target::{TargetId, TargetKind};
+#[cfg(feature = "cli")]
 pub use value::{Arity, FlagValue, LONGEST_DURATION, LogFormat, OutputFormat};

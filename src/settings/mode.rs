@@ -29,7 +29,6 @@ pub enum Signer {
     /// The CA in the Secret of this name, from `--ca-secret` or from a `ca` Issuer.
     UserCa(String),
     /// The leaf is a root CA and signs itself. This is a `selfSigned` Certificate with `isCA`.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Itself,
     /// Another tool writes the Secret, as `--inject-only` says.
     OtherIssuer,

@@ -50,7 +50,7 @@ impl ReplicaOptions {
     }
 }
 
-// These two are part of the public API. They are not beside their types, because `flags.rs`
+// These two are part of the public API. They are not beside their types, because `flags/`
 // imports those.
 impl FromStr for Delivery {
     type Err = Error;

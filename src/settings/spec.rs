@@ -17,7 +17,7 @@ use crate::{
 
 /// Everything that decides a webhook's certificate and bundles.
 ///
-/// Most fields hold the flag of the same name, whose help text in `flags.rs` describes it. What
+/// Most fields hold the flag of the same name, whose help text in `flags/` describes it. What
 /// concerns only one replica is in `ReplicaOptions`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WebhookSpec {

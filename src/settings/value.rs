@@ -53,6 +53,7 @@ pub trait Choice: Copy + PartialEq + 'static {
 }
 
 /// The value of `--log-format`.
+#[cfg(feature = "cli")]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LogFormat {
     Text,
@@ -60,6 +61,7 @@ pub enum LogFormat {
 }
 
 /// The value of `--output`.
+#[cfg(feature = "cli")]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OutputFormat {
     Table,
@@ -85,10 +87,12 @@ impl Choice for Delivery {
         &[("mount", Self::Mount), ("direct", Self::Direct)];
 }
 
+#[cfg(feature = "cli")]
 impl Choice for LogFormat {
     const WORDS: &'static [(&'static str, Self)] = &[("text", Self::Text), ("json", Self::Json)];
 }
 
+#[cfg(feature = "cli")]
 impl Choice for OutputFormat {
     const WORDS: &'static [(&'static str, Self)] = &[("table", Self::Table), ("json", Self::Json)];
 }

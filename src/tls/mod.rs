@@ -7,7 +7,9 @@ mod provider;
 mod resolver;
 mod verifier;
 
-pub use probe::{probe_addresses, probe_stream};
+pub use probe::probe_addresses;
+#[cfg(feature = "cli")]
+pub use probe::probe_stream;
 pub use resolver::Resolver;
 
 pub use verifier::{trusting, trusting_anyone, trusting_the_system};

@@ -34,6 +34,7 @@ pub fn provisioned(
 }
 
 /// `Ready` without the objects that an onlooker may not read, which are no fault of the webhook's.
+#[cfg(feature = "cli")]
 pub fn where_readable(
     view: &View,
     spec: &WebhookSpec,

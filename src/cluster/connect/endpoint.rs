@@ -34,6 +34,7 @@ pub struct Endpoint {
 
 #[derive(Clone, Copy)]
 enum HttpVersions {
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Http1Only,
     Http1AndHttp2,
 }
@@ -68,6 +69,7 @@ impl Endpoint {
     }
 
     /// A client that speaks only HTTP/1.1, which an upgrade to a WebSocket needs.
+    #[cfg(feature = "cli")]
     pub fn http1_client(self: &Arc<Self>) -> Result<Client, Error> {
         self.build_client(HttpVersions::Http1Only)
     }

@@ -2,10 +2,16 @@
 //!
 //! Manifests come from users and may have any shape, so nothing here panics on odd input.
 
+pub mod container;
+#[cfg(feature = "cli")]
 pub mod pod;
+#[cfg(feature = "cli")]
 mod selector;
+#[cfg(feature = "cli")]
 pub mod tls_files;
 mod value;
+pub mod volume;
 
+#[cfg(feature = "cli")]
 pub use selector::{matches, selects};
 pub use value::Json;

@@ -1,22 +1,12 @@
-//! Reads a Pod template: its containers, their flags and ports, and its Secret volumes.
+//! Reads a Pod template: its containers, their flags and ports, and its service account.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::value::Json;
-use crate::settings::{
-    Flags,
-    flags::{SERVICE, SHARED_WITH},
-};
-
-/// A Secret that a volume refers to.
-pub struct SecretVolumeSource<'a> {
-    pub name: &'a str,
-    pub optional: bool,
-    /// The `items`, which choose keys and give them file names.
-    pub items: &'a [Value],
-}
+pub use super::container::{any_certkeel_flags, flags, words};
+use super::{container::services_named, value::Json};
+use crate::settings::Flags;
 
 /// The JSON pointer to the Pod template of any workload. For a bare Pod it is the empty pointer.
 pub fn template_pointer(object: &Value) -> Option<&'static str> {
@@ -39,67 +29,11 @@ pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
     init_containers.iter().chain(spec["containers"].items())
 }
 
-/// The words of a container's `command` and `args`.
-pub fn words(container: &Value) -> impl Iterator<Item = &str> {
-    let command = container["command"].items();
-    let args = container["args"].items();
-    command.iter().chain(args).map(Json::text)
-}
-
-/// The flags on any container's command line.
-///
-/// It accepts `--name=value`, `--name value` and `--name`, with one dash or two. A flag with no
-/// value is `true`. The values of a repeated flag are joined by commas.
-pub fn flags(container: &Value) -> Flags {
-    let mut flags = Flags::default();
-    let mut words = words(container).peekable();
-    while let Some(word) = words.next() {
-        if !word.starts_with('-') {
-            continue;
-        }
-        let flag = word.trim_start_matches('-');
-        if let Some((name, value)) = flag.split_once('=') {
-            flags.append(name, value);
-        } else {
-            let value = words.next_if(|next| !next.starts_with('-'));
-            flags.append(flag, value.unwrap_or("true"));
-        }
-    }
-    flags
-}
-
 /// certkeel's settings in a container, if it runs certkeel for this Service.
 pub fn certkeel_flags(container: &Value, service: &str) -> Option<Flags> {
     let settings = any_certkeel_flags(container)?;
     let is_for_service = services_named(&settings).any(|name| name == service);
     is_for_service.then_some(settings)
-}
-
-/// certkeel's settings in a container, if it runs certkeel for any Service. They come from the
-/// `CERTKEEL_` variables, and in a sidecar also from the command line, which takes precedence.
-pub fn any_certkeel_flags(container: &Value) -> Option<Flags> {
-    let mut settings = Flags::default();
-    for variable in container["env"].items() {
-        let value = variable["value"].text();
-        if let Some(name) = variable["name"].text().strip_prefix("CERTKEEL_")
-            && !value.is_empty()
-        {
-            let flag = name.replace('_', "-").to_ascii_lowercase();
-            settings.insert(&flag, value);
-        }
-    }
-    if is_certkeel_sidecar(container) {
-        settings.overlay(flags(container));
-    }
-    settings.contains(SERVICE.name).then_some(settings)
-}
-
-/// The Services that certkeel's settings name: that of `--service`, and those that share its leaf.
-pub fn services_named(settings: &Flags) -> impl Iterator<Item = &str> {
-    [SERVICE.name, SHARED_WITH.name]
-        .into_iter()
-        .filter_map(|flag| settings.text(flag))
-        .flat_map(|list| list.split(','))
 }
 
 /// The Pod's port behind a port of the Service. `Err` has the name that no container declares.
@@ -155,32 +89,6 @@ pub fn numbers_in(spec: &Value) -> BTreeSet<u16> {
         .split(|character: char| !character.is_ascii_digit())
         .filter_map(|digits| digits.parse().ok())
         .collect()
-}
-
-/// The Secrets in a `projected` or a `secret` volume.
-pub fn secret_sources(volume: &Value) -> Vec<SecretVolumeSource<'_>> {
-    let mut secrets = Vec::new();
-    for source in volume["projected"]["sources"].items() {
-        secrets.extend(secret_source(&source["secret"], "name"));
-    }
-    secrets.extend(secret_source(&volume["secret"], "secretName"));
-    secrets
-}
-
-fn secret_source<'a>(source: &'a Value, name_field: &str) -> Option<SecretVolumeSource<'a>> {
-    Some(SecretVolumeSource {
-        name: source[name_field].as_str()?,
-        optional: source["optional"] == true,
-        items: source["items"].items(),
-    })
-}
-
-/// Whether a container looks like `certkeel run`.
-fn is_certkeel_sidecar(container: &Value) -> bool {
-    let program = words(container).next().unwrap_or_default();
-    let names = [container["name"].text(), container["image"].text(), program];
-    let mentions_certkeel = names.iter().any(|name| name.contains("certkeel"));
-    mentions_certkeel && words(container).any(|word| word == "run")
 }
 
 fn named_port(spec: &Value, name: &Value) -> Option<u64> {

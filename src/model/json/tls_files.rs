@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{pod, value::Json};
+use super::{pod, value::Json, volume::secret_sources};
 use crate::settings::KeyNames;
 
 /// The Secret keys that other tools use for the certificate, the private key and the CA.
@@ -48,7 +48,7 @@ pub fn mounts(spec: &Value, container: &Value) -> Vec<Mount> {
         };
         let has_sub_path =
             !mount["subPath"].text().is_empty() || !mount["subPathExpr"].text().is_empty();
-        for source in pod::secret_sources(volume) {
+        for source in secret_sources(volume) {
             mounts.push(Mount {
                 secret: source.name.into(),
                 volume: volume["name"].text().into(),

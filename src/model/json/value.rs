@@ -1,5 +1,6 @@
 //! Accessors for JSON values that never fail.
 
+#[cfg(feature = "cli")]
 use std::slice::IterMut;
 
 use serde_json::Value;
@@ -11,17 +12,23 @@ pub trait Json {
     /// The value as an array.
     fn items(&self) -> &[Value];
     /// The object's `metadata.name`.
+    #[cfg(feature = "cli")]
     fn name(&self) -> &str;
     /// The object's `kind`.
+    #[cfg(feature = "cli")]
     fn kind(&self) -> &str;
     /// The field `key`, which is added if it is missing. A value that is not an object is first
     /// replaced by an empty one.
+    #[cfg(feature = "cli")]
     fn at(&mut self, key: &str) -> &mut Value;
     /// The value as an array to change. A value that is not an array is replaced by an empty one.
+    #[cfg(feature = "cli")]
     fn list(&mut self) -> &mut Vec<Value>;
     /// The items of the array at a JSON pointer, if there is one.
+    #[cfg(feature = "cli")]
     fn each_mut(&mut self, pointer: &str) -> IterMut<'_, Value>;
     /// Removes `key` from the object at a JSON pointer, and keeps the order of the other keys.
+    #[cfg(feature = "cli")]
     fn take_out(&mut self, pointer: &str, key: &str) -> Option<Value>;
 }
 
@@ -34,14 +41,17 @@ impl Json for Value {
         self.as_array().map_or(&[], Vec::as_slice)
     }
 
+    #[cfg(feature = "cli")]
     fn name(&self) -> &str {
         self["metadata"]["name"].text()
     }
 
+    #[cfg(feature = "cli")]
     fn kind(&self) -> &str {
         self["kind"].text()
     }
 
+    #[cfg(feature = "cli")]
     fn at(&mut self, key: &str) -> &mut Value {
         // Mutable indexing turns a null into an object, and panics on any other type.
         if !self.is_object() {
@@ -50,6 +60,7 @@ impl Json for Value {
         &mut self[key]
     }
 
+    #[cfg(feature = "cli")]
     fn list(&mut self) -> &mut Vec<Value> {
         match self {
             Value::Array(items) => items,
@@ -60,6 +71,7 @@ impl Json for Value {
         }
     }
 
+    #[cfg(feature = "cli")]
     fn each_mut(&mut self, pointer: &str) -> IterMut<'_, Value> {
         match self.pointer_mut(pointer) {
             Some(Value::Array(items)) => items.iter_mut(),
@@ -67,6 +79,7 @@ impl Json for Value {
         }
     }
 
+    #[cfg(feature = "cli")]
     fn take_out(&mut self, pointer: &str, key: &str) -> Option<Value> {
         let object = self.pointer_mut(pointer)?.as_object_mut()?;
         object.shift_remove(key)

@@ -42,4 +42,5 @@ pub const ISSUER_GROUP: &str = "cert-manager.io/issuer-group";
 // On any Secret.
 
 /// With the value `true`, targets may name the Secret in `inject-ca-from-secret`.
+#[cfg(feature = "cli")]
 pub const ALLOWS_INJECTION: &str = "cert-manager.io/allow-direct-injection";

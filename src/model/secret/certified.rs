@@ -1,9 +1,9 @@
 //! Reads the Secret of a cert-manager Certificate, and compares it with the Certificate's spec.
 
+#[cfg(feature = "cli")]
+use super::annotations::ALLOWS_INJECTION;
 use super::{
-    annotations::{
-        ALLOWS_INJECTION, CERTIFICATE_NAME, GENERATION, ISSUER_KIND, ISSUER_NAME, REVISION,
-    },
+    annotations::{CERTIFICATE_NAME, GENERATION, ISSUER_KIND, ISSUER_NAME, REVISION},
     parsed::Secret,
 };
 use crate::{
@@ -48,17 +48,20 @@ impl Secret {
     }
 
     /// Whether certkeel keeps it for a Certificate.
+    #[cfg(feature = "cli")]
     pub fn is_certified(&self) -> bool {
         self.certificate_name().is_some() && self.has_our_leaf()
     }
 
     /// Whether certkeel has issued or adopted the pair under `tls.crt` and `tls.key`.
+    #[cfg(feature = "cli")]
     pub fn has_our_leaf(&self) -> bool {
         self.tls_pair()
             .is_ok_and(|pair| self.records_as_ours(pair.cert()))
     }
 
     /// Whether targets may name it in `inject-ca-from-secret`.
+    #[cfg(feature = "cli")]
     pub fn allows_injection(&self) -> bool {
         self.metadata.annotation(ALLOWS_INJECTION) == Some("true")
     }

@@ -8,8 +8,10 @@ use super::{
     annotations::{CERTIFICATE_NAME, ISSUER_GROUP, ISSUER_KIND, ISSUER_NAME, TEMPLATE},
     parsed::Secret,
 };
+#[cfg(feature = "cli")]
+use crate::model::{kind::Kind, pending_write::PendingWrite};
 use crate::{
-    model::{kind::Kind, meta::Meta, pending_write::PendingWrite},
+    model::meta::Meta,
     pki::{Attribute, Cert, Shape},
     settings::CertificateSpec,
 };
@@ -69,6 +71,7 @@ impl Marks {
 impl Secret {
     /// The write that brings its labels and annotations up to date. `None` if they are, or if the
     /// leaf is foreign, or if the Secret must not be written.
+    #[cfg(feature = "cli")]
     pub fn marking(&self, certificate: &CertificateSpec) -> Option<PendingWrite> {
         let pair = self.tls_pair().ok()?;
         if !self.records_as_ours(pair.cert()) || self.secret_meta().unwritable.is_some() {

@@ -14,7 +14,11 @@ mod parsed;
 mod serving;
 mod update;
 
-pub use annotations::{ALLOWS_INJECTION, GENERATION, REVISION, ROTATE};
+#[cfg(feature = "cli")]
+pub use annotations::{ALLOWS_INJECTION, ROTATE};
+pub use annotations::{GENERATION, REVISION};
 pub use marks::Marks;
 pub use parsed::Secret;
-pub use update::{Rotation, SecretUpdate};
+#[cfg(feature = "cli")]
+pub use update::Rotation;
+pub use update::SecretUpdate;

@@ -46,6 +46,7 @@ pub(super) struct SecretValue {
 
 impl Secret {
     /// The keys of its `data`.
+    #[cfg(feature = "cli")]
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.values.keys().map(String::as_str)
     }
@@ -66,6 +67,7 @@ impl Secret {
     }
 
     /// When its data last changed, as far as `managedFields` tell.
+    #[cfg(feature = "cli")]
     pub fn last_write(&self) -> Option<Unix> {
         let times = self.values.values().filter_map(|value| value.written_at);
         times.max()

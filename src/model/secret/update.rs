@@ -4,11 +4,13 @@ use serde_json::{Map, Value};
 use zeroize::Zeroizing;
 
 use super::annotations::{ADOPTED, FORCED, LEAF, LINGER, REVOKED, ROTATE};
+#[cfg(feature = "cli")]
+use crate::model::snapshot::{CaRequest, ManagedObject};
 use crate::{
     clock::rfc3339,
     model::{
         meta::base64,
-        snapshot::{Ca, CaList, CaRequest, Copies, Linger, ManagedObject},
+        snapshot::{Ca, CaList, Copies, Linger},
     },
     pki::{Cert, Pair, certs_to_pem},
     settings::KeyNames,
@@ -23,6 +25,7 @@ pub struct SecretUpdate {
 }
 
 /// What `certkeel rotate` asks for, by writing the [`ROTATE`] annotation.
+#[cfg(feature = "cli")]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Rotation {
     Leaf,
@@ -124,6 +127,7 @@ impl SecretUpdate {
     }
 }
 
+#[cfg(feature = "cli")]
 impl Rotation {
     /// The Secret that carries the request.
     pub fn object(self) -> ManagedObject {

@@ -81,6 +81,7 @@ impl Annotator {
     }
 
     /// How many wakes have been sent for the Secret's present leaf.
+    #[cfg(feature = "cli")]
     pub(super) fn wakes(&self) -> u32 {
         self.wakes
     }
@@ -144,6 +145,7 @@ impl Annotator {
 }
 
 /// Whether a new proof of the Secret's leaf would say more than a Pod's report does already.
+#[cfg(feature = "cli")]
 pub fn is_proof_awaited(report: Option<&PodReport>, snapshot: &Snapshot) -> bool {
     let Some(report) = report else {
         return true;

@@ -142,6 +142,7 @@ impl ServedChains {
 
     /// Whether every handshake has shown `leaf` since one first did. They may be too few for a
     /// proof.
+    #[cfg(feature = "cli")]
     pub fn seems_only(&self, leaf: &Cert) -> bool {
         !self.workers_differ && self.last_showed(leaf)
     }

@@ -22,6 +22,7 @@ pub mod context;
 pub mod handshakes;
 pub mod hold;
 mod load;
+#[cfg(feature = "cli")]
 pub mod pod_agent;
 pub mod replica;
 pub mod secret_leaf;

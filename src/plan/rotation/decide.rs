@@ -1,5 +1,6 @@
 //! The steps of a plan, in order: the Secrets, then the bundles, then what to report.
 
+#[cfg(feature = "cli")]
 use std::time::Duration;
 
 use super::{
@@ -27,6 +28,7 @@ pub fn plan(snapshot: &Snapshot, spec: &WebhookSpec, history: &WriterHistory, no
 
 /// Approximates the leader's plan for a command such as `status`, which has not seen for how long
 /// the bundles have held each CA.
+#[cfg(feature = "cli")]
 pub fn observe(snapshot: &Snapshot, spec: &WebhookSpec, now: Now) -> Plan {
     let mut spec = spec.clone();
     // A CA that is no longer `next` has already had its wait.

@@ -39,5 +39,7 @@ pub mod tests;
 pub mod trust;
 mod user_ca;
 
-pub use decide::{observe, plan};
+#[cfg(feature = "cli")]
+pub use decide::observe;
+pub use decide::plan;
 pub use output::Plan;

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use super::{
-    action::Action,
-    awaited::{Awaited, Stage},
-    left_alone::LeftAlone,
-};
+#[cfg(feature = "cli")]
+use super::awaited::Stage;
+use super::{action::Action, awaited::Awaited, left_alone::LeftAlone};
 use crate::{
     model::{problem::Problem, snapshot::ManagedObject},
     pki::Cert,
@@ -22,6 +20,7 @@ pub struct Plan {
     /// `None` in the steady state.
     pub awaited: Option<Awaited>,
     /// The CAs that every bundle should hold.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub cas: Vec<Cert>,
     /// The CA among `cas` that the Secret's leaf chains to.
     pub signer: Option<Cert>,
@@ -50,6 +49,7 @@ impl Plan {
     }
 
     /// How far a rotation has come.
+    #[cfg(feature = "cli")]
     pub fn stage(&self) -> Stage {
         self.awaited.as_ref().map_or(Stage::Steady, Awaited::stage)
     }

@@ -10,11 +10,11 @@ use super::{
 };
 use crate::{
     model::{
-        known::Known,
-        rbac::{
-            RbacRule, allows, for_certificates, for_controller, for_served_certificates,
-            for_served_namespace,
+        controller_rbac::{
+            for_certificates, for_controller, for_served_certificates, for_served_namespace,
         },
+        known::Known,
+        rbac::{RbacRule, allows},
     },
     settings::{Flags, Signer, WebhookSpec},
 };

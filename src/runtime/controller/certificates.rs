@@ -15,7 +15,7 @@ use crate::{
     clock::{NextWake, Now},
     cluster::{catalog::Catalog, events::EventSubject, watch_cache::WatchCache},
     model::{
-        assigned::{AssignedCertificate, AssignedObjects},
+        assigned::AssignedObjects,
         cert_manager::CertManagerObject,
         kind::Kind,
         lease::{self, Lease},
@@ -23,6 +23,7 @@ use crate::{
         pending_write::PendingWrite,
         report::Report,
         target_object::Targets,
+        watched_objects::AssignedCertificate,
     },
     plan::certificates::{
         crds,

@@ -6,7 +6,10 @@ use super::{options::ControllerOptions, shared::Controller};
 use crate::{
     Error,
     cluster::{api::Api, catalog::Catalog, permissions},
-    model::rbac::{self, RbacRule},
+    model::{
+        controller_rbac,
+        rbac::{self, RbacRule},
+    },
 };
 
 /// Fails if a permission is missing that the controller needs for the whole cluster.
@@ -15,11 +18,11 @@ pub async fn check(
     options: &ControllerOptions,
     catalog: &Catalog,
 ) -> Result<(), Error> {
-    let mut own_rules = rbac::for_controller();
-    let mut namespace_rules = rbac::for_served_namespace();
+    let mut own_rules = controller_rbac::for_controller();
+    let mut namespace_rules = controller_rbac::for_served_namespace();
     if options.serves_certificates() {
-        own_rules.extend(rbac::for_certificates());
-        namespace_rules.extend(rbac::for_served_certificates());
+        own_rules.extend(controller_rbac::for_certificates());
+        namespace_rules.extend(controller_rbac::for_served_certificates());
     }
     if options.namespaces.is_empty() {
         for mut rule in namespace_rules.clone() {

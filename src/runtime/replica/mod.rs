@@ -19,7 +19,7 @@ use super::{
 use crate::{
     EventKind,
     clock::rfc3339,
-    cluster::lookup,
+    cluster::secrets,
     model::{kind::Kind, known::Known, view::View},
     pki::Pair,
     plan::delivery::{
@@ -232,7 +232,7 @@ async fn can_sign(context: &Context) -> bool {
     let Some(name) = spec.signer.user_ca_secret() else {
         return true;
     };
-    let Ok(Some(secret)) = lookup::secret(api, &spec.namespace, name).await else {
+    let Ok(Some(secret)) = secrets::get(api, &spec.namespace, name).await else {
         return false;
     };
     let Ok(ca) = secret.user_ca(spec) else {
