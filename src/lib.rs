@@ -1,7 +1,8 @@
 //! TLS certificates for Kubernetes webhooks, rotated without a failed request.
 //!
-//! certkeel makes the CA and the certificate, keeps them in Secrets, keeps every `caBundle` in step, and gives your
-//! server a [`rustls::ServerConfig`] that always holds the current certificate.
+//! certkeel makes the CA and the certificate, keeps them in Secrets, keeps every `caBundle` in
+//! step, and gives your server a [`rustls::ServerConfig`] that always holds the current
+//! certificate.
 //!
 //! ```no_run
 //! # async fn serve(_: rustls::ServerConfig) {}
@@ -14,10 +15,12 @@
 //! # }
 //! ```
 //!
-//! The Pod needs `POD_NAME` from `metadata.name`, probes on port 9797, and the RBAC in `config/base/rbac.yaml`.
-//! The library logs through `tracing`. It installs no logger, signal handler or crypto provider.
+//! The Pod needs `POD_NAME` from `metadata.name`, probes on port 9797, and the RBAC in
+//! `config/base/rbac.yaml`. The library logs through `tracing`. It installs no logger, signal
+//! handler or crypto provider.
 //!
-//! Turn off the default `cli` feature in a library build, and pick a version feature of `k8s-openapi` in your binary.
+//! Turn off the default `cli` feature in a library build, and pick a version feature of
+//! `k8s-openapi` in your binary.
 
 // The unit tests share helpers with code that only the `cli` feature builds.
 #![cfg(any(not(test), feature = "cli"))]

@@ -113,7 +113,8 @@ impl Candidate {
         }
     }
 
-    /// Calls `announce` with a message at the start of each term, and logs its end. It never returns.
+    /// Calls `announce` with a message at the start of each term, and logs its end. It never
+    /// returns.
     pub async fn announce_terms(&self, api: &Api, announce: impl Fn(String)) {
         loop {
             let term = self.elected(api).await;

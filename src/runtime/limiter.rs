@@ -16,7 +16,8 @@ pub struct Limiter {
     permits: Semaphore,
     /// Work that takes longer than this gives its permit back, and goes on without it.
     max_hold: Duration,
-    /// How many callers of `run_oldest_first` are waiting, by the time since which their work is due.
+    /// How many callers of `run_oldest_first` are waiting, by the time since which their work is
+    /// due.
     waiting: Mutex<BTreeMap<Unix, usize>>,
 }
 

@@ -1,9 +1,9 @@
 //! The loops. Each reads a watcher's view, asks `plan` what to do, and does it through `cluster`.
 //!
 //! A *replica* is certkeel inside a webhook's Pod, as a sidecar or as the library. [`supervisor`]
-//! starts its tasks: the [`election`], the [`leader`], the [`monitor`], the [`replica`] loop and the
-//! [`health`] server. The controller starts the same leader and monitor for each of its webhooks.
-//! The tasks of one webhook share a [`context::Context`].
+//! starts its tasks: the [`election`], the [`leader`], the [`monitor`], the [`replica`] loop and
+//! the [`health`] server. The controller starts the same leader and monitor for each of its
+//! webhooks. The tasks of one webhook share a [`context::Context`].
 
 pub mod announcer;
 pub mod channel;

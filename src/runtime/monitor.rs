@@ -185,7 +185,8 @@ impl Monitor<'_> {
         announcer.announce(kind, format!("{}: {}", ready.reason, ready.message));
     }
 
-    /// A follower cannot see the other Pods, so it takes what concerns them from the leader's report.
+    /// A follower cannot see the other Pods, so it takes what concerns them from the leader's
+    /// report.
     fn report_as_follower(
         &mut self,
         view: &View,

@@ -36,7 +36,8 @@ struct ObjectWrites {
 }
 
 impl WriteQueue {
-    /// Starts those of the `wanted` writes that are due. It forgets the objects that are not wanted.
+    /// Starts those of the `wanted` writes that are due. It forgets the objects that are not
+    /// wanted.
     pub fn send(&mut self, api: &Arc<Api>, wanted: Vec<PendingWrite>, next_wake: &mut NextWake) {
         let mut before = std::mem::take(&mut self.objects);
         for write in wanted {
