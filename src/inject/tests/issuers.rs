@@ -5,43 +5,34 @@ use super::*;
 #[test]
 fn a_cert_manager_chain_goes_and_untouched_documents_stay_byte_for_byte() {
     let (output, notes) = convert(&install(), &options());
-    assert!(
-        output.starts_with(install().split("---\n# The webhook").next().unwrap())
-            && output.contains("# The webhook itself.")
-    );
-    assert!(
-        !output.contains("cert-manager.io")
-            && !output.contains("serving-cert")
-            && !output.contains("--adopt")
-    );
-    assert!(
-        notes.contains("-n ns certificate.cert-manager.io/root")
-            && notes.contains("-n ns secret/serving-cert")
+    let input = install();
+    let (untouched, _) = input.split_once("---\n# The webhook").unwrap();
+    assert!(output.starts_with(untouched));
+    assert!(output.contains("# The webhook itself."));
+    assert_lacks(&output, &["cert-manager.io", "serving-cert", "--adopt"]);
+    assert_contains(
+        &notes,
+        &[
+            "-n ns certificate.cert-manager.io/root",
+            "-n ns secret/serving-cert",
+        ],
     );
     let mut all = objects(&output);
-    let spec = spec(&mut all);
+    let spec = pod_spec(&mut all);
     assert_eq!(spec["volumes"][0]["secret"]["defaultMode"], 0o444);
-    assert_eq!(
-        (
-            &spec["automountServiceAccountToken"],
-            &spec["volumes"][0]["secret"]["optional"]
-        ),
-        (&json!(false), &json!(true))
-    );
-    assert!(
-        output.contains("value: \"on\"")
-            && output.contains("--health-addr=:9798")
-            && !output.contains("--cert-name")
-    );
+    assert_eq!(spec["volumes"][0]["secret"]["optional"], true);
+    assert_eq!(spec["automountServiceAccountToken"], false);
+    assert_contains(&output, &["value: \"on\"", "--health-addr=:9798"]);
+    assert_lacks(&output, &["--cert-name"]);
 }
 
 #[test]
 fn what_something_else_uses_stays() {
-    let text = edited(|all| {
+    let text = edited_install(|all| {
         all.push(json!({"apiVersion": "cert-manager.io/v1", "kind": "Certificate", "metadata": {"name": "metrics"},
             "spec": {"secretName": "metrics", "issuerRef": {"name": "root"}}}));
     });
-    let kept = names(&objects(&convert(&text, &options()).0));
+    let kept = app_object_names(&objects(&convert(&text, &options()).0));
     assert_eq!(
         kept[3..7],
         [
@@ -55,7 +46,7 @@ fn what_something_else_uses_stays() {
 
 #[test]
 fn certgen_goes_with_its_own_rbac_and_leaves_its_failure_policy_and_key_names() {
-    let text = edited(|all| {
+    let text = edited_install(|all| {
         drop_cert_manager(all);
         let job = |name: &str, args: Value| {
             json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name},
@@ -92,35 +83,35 @@ fn certgen_goes_with_its_own_rbac_and_leaves_its_failure_policy_and_key_names() 
     });
     let output = convert(&text, &options()).0;
     assert_eq!(
-        names(&objects(&output))[3..],
+        app_object_names(&objects(&output))[3..],
         ["ValidatingWebhookConfiguration ns", "ClusterRole gen"]
     );
-    assert!(
-        [
+    assert_contains(
+        &output,
+        &[
             "--adopt",
             "--secret=serving-cert",
             "--cert-name=cert",
-            "\"Ignore\""
-        ]
-        .iter()
-        .all(|it| output.contains(it))
+            "\"Ignore\"",
+        ],
     );
 }
 
 #[test]
 fn a_placeholder_bundle_goes_with_a_step_for_a_running_install() {
-    let text = edited(|all| {
-        one(all, "ValidatingWebhookConfiguration")["webhooks"][0]["clientConfig"]["caBundle"] =
+    let text = edited_install(|all| {
+        first_of_kind(all, "ValidatingWebhookConfiguration")["webhooks"][0]["clientConfig"]["caBundle"] =
             "Cg==".into();
     });
     let (output, notes) = convert(&text, &options());
-    assert!(!output.contains("Cg==") && notes.contains("set-last-applied"));
+    assert_lacks(&output, &["Cg=="]);
+    assert_contains(&notes, &["set-last-applied"]);
 }
 
 #[test]
 fn what_the_certificate_asks_for_becomes_flags() {
     let flags_for = |more: Value| {
-        let text = edited(|all| json_patch::merge(serving_certificate(all), &more));
+        let text = edited_install(|all| json_patch::merge(serving_certificate(all), &more));
         let flags = sidecars(&convert(&text, &options()).0).remove(0);
         [
             "key-type",
@@ -136,7 +127,11 @@ fn what_the_certificate_asks_for_becomes_flags() {
     let key = json!({"algorithm": "ECDSA", "size": 384, "encoding": "PKCS8"});
     let more = json!({"duration": "8760h0m0s", "privateKey": key, "ipAddresses": ["10.0.0.1"]});
     assert_eq!(flags_for(more), "ecdsa-p384 - 365d 1095d 10.0.0.1");
-    let keystore = edited(|all| {
+    assert_eq!(
+        flags_for(json!({"duration": "1h0.5s"})),
+        "rsa-2048 pkcs1 1h 500ms - -"
+    );
+    let keystore = edited_install(|all| {
         serving_certificate(all)["keystores"] = json!({"jks": {"passwordSecretRef": {"name": "a"}}})
     });
     assert!(refusal(&keystore, &options()).contains("keystores"));
@@ -144,40 +139,42 @@ fn what_the_certificate_asks_for_becomes_flags() {
 
 #[test]
 fn a_certificate_that_only_an_annotation_names_loses_its_secret() {
-    let text = edited(|all| all.retain(|it| !it["apiVersion"].text().starts_with("cert-manager")));
+    let text = edited_install(|all| {
+        all.retain(|object| !object["apiVersion"].text().starts_with("cert-manager"))
+    });
     let (output, notes) = convert(&text, &options());
-    assert!(
-        !output.contains("serving-cert")
-            && !output.contains("--adopt")
-            && output.contains("--key-encoding=pkcs1")
-    );
-    assert!(
-        notes.contains("-n ns certificate.cert-manager.io/serving")
-            && notes.contains("is not in the input")
+    assert_lacks(&output, &["serving-cert", "--adopt"]);
+    assert_contains(&output, &["--key-encoding=pkcs1"]);
+    assert_contains(
+        &notes,
+        &[
+            "-n ns certificate.cert-manager.io/serving",
+            "is not in the input",
+        ],
     );
 }
 
 #[test]
 fn with_inject_only_the_issuer_and_the_secret_stay() {
     let output = convert(&install(), &with_flags(&[("inject-only", "true")])).0;
-    assert_eq!(names(&objects(&output)), names(&objects(&install())));
+    assert_eq!(
+        app_object_names(&objects(&output)),
+        app_object_names(&objects(&install()))
+    );
     assert_eq!(
         convert(&output, &options()).0,
         output,
         "a later run goes by the sidecar's flags"
     );
-    assert!(
-        output.contains("--secret=serving-cert")
-            && !output.contains("inject-ca-from")
-            && !output.contains("--adopt")
-    );
+    assert_contains(&output, &["--secret=serving-cert"]);
+    assert_lacks(&output, &["inject-ca-from", "--adopt"]);
 }
 
 #[test]
-fn an_unknown_rotator_is_refused_wherever_it_runs_and_harmless_rights_pass_in_silence() {
+fn an_unknown_rotator_is_refused_wherever_it_runs_and_harmless_permissions_pass_in_silence() {
     const BOTH: &[&str] = &["secrets", "validatingwebhookconfigurations"];
     let script = json!({"command": ["sh", "-c", "kubectl create secret tls serving-cert"]});
-    for (suspect, account, rights, verdict) in [
+    for (suspect, account, resources, message) in [
         (None, "hook", BOTH, "Deployment hook seems to rotate"),
         (
             Some(workload("Deployment", "keeper", json!({}))),
@@ -200,17 +197,19 @@ fn an_unknown_rotator_is_refused_wherever_it_runs_and_harmless_rights_pass_in_si
     ] {
         let add = |all: &mut Vec<Value>| {
             all.extend(suspect.clone());
-            allow(all, account, rights);
+            allow(all, account, resources);
         };
-        let alone = edited(|all| {
+        let alone = edited_install(|all| {
             drop_cert_manager(all);
             add(all);
         });
-        assert!(refusal(&alone, &options()).contains(verdict), "{verdict}");
+        assert!(refusal(&alone, &options()).contains(message), "{message}");
         convert(&alone, &as_program("plain"));
         assert!(
-            !convert(&edited(add), &options()).1.contains("Warnings"),
-            "{verdict}"
+            !convert(&edited_install(add), &options())
+                .1
+                .contains("Warnings"),
+            "{message}"
         );
     }
 }
@@ -218,7 +217,7 @@ fn an_unknown_rotator_is_refused_wherever_it_runs_and_harmless_rights_pass_in_si
 #[test]
 fn a_secret_that_also_carries_mtls_is_refused() {
     let with_peer = |port: &str| {
-        edited(|all| {
+        edited_install(|all| {
             all.push(json!({"apiVersion": "cert-manager.io/v1", "kind": "Certificate", "metadata": {"name": "proxy"},
                 "spec": {"secretName": "proxy-cert", "issuerRef": {"name": "root"}}}));
             all.push(workload(
@@ -226,7 +225,7 @@ fn a_secret_that_also_carries_mtls_is_refused() {
                 "proxy",
                 json!({"args": ["--secret", "proxy-cert"]}),
             ));
-            one(all, "Service")["spec"]["ports"]
+            first_of_kind(all, "Service")["spec"]["ports"]
                 .list()
                 .push(json!({"name": port, "port": 18000}));
         })
@@ -243,7 +242,7 @@ fn a_secret_that_also_carries_mtls_is_refused() {
 
 #[test]
 fn a_target_inside_another_object_must_be_named() {
-    let text = edited(|all| {
+    let text = edited_install(|all| {
         let crd = "metadata:\n  annotations:\n    cert-manager.io/inject-ca-from: \"ns/serving\"";
         all.push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "crds"}, "data": {"a": crd}}));
     });

@@ -4,23 +4,20 @@ use super::*;
 
 #[test]
 fn a_known_rotator_is_switched_off_and_a_second_service_costs_the_readiness_probe() {
-    let text = edited(|all| {
-        spec(all)["containers"][0]["image"] = "example.com:5000/gatekeeper:v3".into();
+    let text = edited_install(|all| {
+        pod_spec(all)["containers"][0]["image"] = "example.com:5000/gatekeeper:v3".into();
         all.push(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "public"}, "spec": {"selector": {"app": "hook"}}}));
     });
     let output = convert(&text, &options()).0;
-    assert!(
-        output.contains("--disable-cert-rotation")
-            && output.contains("--client-auth")
-            && !output.contains("/readyz")
-    );
+    assert_contains(&output, &["--disable-cert-rotation", "--client-auth"]);
+    assert_lacks(&output, &["/readyz"]);
 }
 
 /// The webhook's container has these arguments and this writable mount, and no Secret.
 fn unmounted(image: &str, args: &[&str], scratch: &str) -> String {
-    edited(|all| {
+    edited_install(|all| {
         drop_cert_manager(all);
-        let spec = spec(all);
+        let spec = pod_spec(all);
         spec["volumes"] = json!([{"name": "scratch", "emptyDir": {}}]);
         let more = json!({"image": image, "args": args, "volumeMounts": [{"name": "scratch", "mountPath": scratch}]});
         json_patch::merge(&mut spec["containers"][0], &more);
@@ -28,7 +25,7 @@ fn unmounted(image: &str, args: &[&str], scratch: &str) -> String {
 }
 
 fn container(text: &str) -> Value {
-    spec(&mut objects(text))["containers"][0].take()
+    pod_spec(&mut objects(text))["containers"][0].take()
 }
 
 #[test]
@@ -110,7 +107,8 @@ fn verification_is_turned_on_only_for_a_program_that_is_told_to_serve_the_files(
             "--tls-cert-file=/var/run/certkeel/tls.crt"
         );
         assert!(
-            one(&mut objects(&output), "APIService")["spec"]["insecureSkipTLSVerify"].is_null()
+            first_of_kind(&mut objects(&output), "APIService")["spec"]["insecureSkipTLSVerify"]
+                .is_null()
         );
     }
 }
@@ -118,9 +116,9 @@ fn verification_is_turned_on_only_for_a_program_that_is_told_to_serve_the_files(
 #[test]
 fn a_rotator_is_switched_off_in_its_configuration_file() {
     let text = |with_file: bool| {
-        edited(|all| {
+        edited_install(|all| {
             drop_cert_manager(all);
-            spec(all)["volumes"]
+            pod_spec(all)["volumes"]
                 .list()
                 .push(json!({"name": "config", "configMap": {"name": "config"}}));
             let data = json!({"a.yaml": "kind: Configuration\nport: 1\n"});
@@ -130,7 +128,7 @@ fn a_rotator_is_switched_off_in_its_configuration_file() {
         })
     };
     let output = convert(&text(true), &as_program("kueue")).0;
-    let file = one(&mut objects(&output), "ConfigMap")["data"]["a.yaml"].take();
+    let file = first_of_kind(&mut objects(&output), "ConfigMap")["data"]["a.yaml"].take();
     assert_eq!(
         file,
         "kind: Configuration\nport: 1\ninternalCertManagement:\n  enable: false\n"
@@ -142,7 +140,7 @@ fn a_rotator_is_switched_off_in_its_configuration_file() {
 #[test]
 fn a_rotator_in_another_workload_is_removed_or_narrowed() {
     let beside = |container: Value| {
-        edited(|all| {
+        edited_install(|all| {
             drop_cert_manager(all);
             all.push(workload("Deployment", "keeper", container));
         })
@@ -151,7 +149,8 @@ fn a_rotator_in_another_workload_is_removed_or_narrowed() {
         &beside(json!({"args": ["certcontroller"]})),
         &as_program("external-secrets"),
     );
-    assert!(!output.contains("keeper") && output.contains("--cert-lifetime=365d"));
+    assert_lacks(&output, &["keeper"]);
+    assert_contains(&output, &["--cert-lifetime=365d"]);
     assert!(notes.contains(
         "before you apply:\n  kubectl delete --ignore-not-found -n ns deployment.apps/keeper"
     ));
@@ -162,8 +161,9 @@ fn a_rotator_in_another_workload_is_removed_or_narrowed() {
         )
     };
     let output = convert(&keda("2.17.1"), &as_program("keda-admission")).0;
-    assert!(
-        output.contains("--enable-webhook-patching=false") && output.contains("--secret=hook-tls")
+    assert_contains(
+        &output,
+        &["--enable-webhook-patching=false", "--secret=hook-tls"],
     );
     assert!(refusal(&keda("2.16.0"), &as_program("keda-admission")).contains("upgrade it to 2.17"));
 }
@@ -196,10 +196,10 @@ fn a_program_that_reads_its_secret_once_gets_no_volume_and_must_be_restartable()
 
 #[test]
 fn a_secret_that_is_for_something_else_is_never_taken_for_the_webhooks() {
-    let text = edited(|all| {
+    let text = edited_install(|all| {
         drop_cert_manager(all);
-        spec(all)["volumes"][0]["secret"] = json!({"secretName": "db-client-cert"});
-        spec(all)["containers"][0]["args"] = json!([]);
+        pod_spec(all)["volumes"][0]["secret"] = json!({"secretName": "db-client-cert"});
+        pod_spec(all)["containers"][0]["args"] = json!([]);
     });
     assert!(
         refusal(&text, &options())
@@ -214,7 +214,7 @@ fn a_secret_that_is_for_something_else_is_never_taken_for_the_webhooks() {
     )
     .0;
     assert_eq!(
-        spec(&mut objects(&output))["volumes"][0]["secret"],
+        pod_spec(&mut objects(&output))["volumes"][0]["secret"],
         json!({"secretName": "db-client-cert"})
     );
 }

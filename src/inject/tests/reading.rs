@@ -10,7 +10,8 @@ fn every_form_of_the_same_input_gives_the_same_objects() {
             .map(Value::to_string)
             .collect::<std::collections::BTreeSet<_>>()
     };
-    let (yaml, all) = (install(), objects(&install()));
+    let yaml = install();
+    let all = objects(&yaml);
     let list = json!({"apiVersion": "v1", "kind": "List", "items": all});
     for form in [
         format!("\u{feff}{}", yaml.replace('\n', "\r\n")),
@@ -52,10 +53,10 @@ fn strings_that_look_like_something_else_stay_strings() {
         "\t",
     ];
     let mut all = objects(&install());
-    spec(&mut all)["containers"][0]["command"] = json!(odd);
+    pod_spec(&mut all)["containers"][0]["command"] = json!(odd);
     let output = convert(&as_text(&all).replace("}\n{", "}\n---\n{"), &options()).0;
     assert_eq!(
-        spec(&mut objects(&output))["containers"][0]["command"],
+        pod_spec(&mut objects(&output))["containers"][0]["command"],
         json!(odd)
     );
     for word in ["y", "No", "0755", "1e3", "1_000", "0x1F", ".5", "0o7"] {
@@ -67,12 +68,12 @@ fn strings_that_look_like_something_else_stay_strings() {
 }
 
 #[test]
-fn malformed_and_runaway_input_is_refused_with_its_place() {
+fn malformed_and_runaway_input_is_refused_with_its_position() {
     let head = "apiVersion: v1\nkind: A\n---\napiVersion: v1\nkind: B\n";
-    let laughs: String = (1..12)
+    let nested_aliases: String = (1..12)
         .map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9)))
         .collect();
-    let long_laughs = format!(
+    let long_aliases = format!(
         "a: &a {}\nb: [{}]\n",
         "x".repeat(1 << 20),
         "*a,".repeat(20_000)
@@ -81,7 +82,7 @@ fn malformed_and_runaway_input_is_refused_with_its_place() {
         "metadata": {"name": "a"}, "spec": {"service": {"port": "443"}}});
     let quoted_port =
         json!({"apiVersion": "v1", "kind": "List", "items": [quoted_port]}).to_string();
-    for (text, place) in [
+    for (text, position) in [
         (format!("{head}data: {{a: [}}\n"), "document 2, line 6"),
         (format!("{head}---\njust words\n"), "document 3, line 7"),
         (
@@ -107,53 +108,52 @@ fn malformed_and_runaway_input_is_refused_with_its_place() {
             "document 2, line 7: it has a non-breaking",
         ),
         (format!("{head}a: .inf\n"), "document 2, line 6"),
-        (format!("{head}a0: &a0 x\n{laughs}"), "document 2"),
-        (format!("{head}{long_laughs}"), "document 2"),
+        (format!("{head}a0: &a0 x\n{nested_aliases}"), "document 2"),
+        (format!("{head}{long_aliases}"), "document 2"),
         (format!("{head}a: {}", "[".repeat(100_000)), "document 2"),
     ] {
-        let message = std::thread::Builder::new()
+        // Deep nesting needs the stack of a main thread, which is larger than that of a test.
+        let thread = std::thread::Builder::new()
             .stack_size(8 << 20)
-            .spawn(move || inject(text.as_bytes(), &options()).err());
-        let message = message.unwrap().join().unwrap().unwrap().to_string();
-        assert!(message.starts_with(place), "{message}");
+            .spawn(move || refusal(&text, &options()))
+            .unwrap();
+        let message = thread.join().unwrap();
+        assert!(message.starts_with(position), "{message}");
     }
 }
 
 #[test]
 fn no_field_of_the_wrong_type_causes_a_panic() {
-    fn pointers(value: &Value, at: String, found: &mut Vec<String>) {
-        value
-            .as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(key, it)| pointers(it, format!("{at}/{}", key.replace('/', "~1")), found));
-        value
-            .items()
-            .iter()
-            .enumerate()
-            .for_each(|(index, it)| pointers(it, format!("{at}/{index}"), found));
-        found.push(at);
+    let original = json!(objects(&install()));
+    let pointers = all_pointers(&original, "");
+    let options = Options {
+        no_policy: true,
+        ..options()
+    };
+    let mut converted = 0;
+    for pointer in &pointers {
+        for wrong in [json!(null), json!("x"), json!([7])] {
+            let mut changed = original.clone();
+            *changed.pointer_mut(pointer).unwrap() = wrong;
+            if inject(as_text(changed.items()).as_bytes(), &options).is_ok() {
+                converted += 1;
+            }
+        }
     }
-    let (all, mut places, mut converted) = (json!(objects(&install())), Vec::new(), 0);
-    pointers(&all, String::new(), &mut places);
-    for (place, wrong) in places
-        .iter()
-        .flat_map(|place| [json!(null), json!("x"), json!([7])].map(|wrong| (place, wrong)))
-    {
-        let mut all = all.clone();
-        *all.pointer_mut(place).unwrap() = wrong;
-        converted += usize::from(
-            inject(
-                as_text(all.items()).as_bytes(),
-                &Options {
-                    no_policy: true,
-                    ..options()
-                },
-            )
-            .is_ok(),
-        );
+    assert!(converted > pointers.len(), "most fields do not matter");
+}
+
+/// Returns the JSON pointers to `value`, which is at `pointer`, and to everything inside it.
+fn all_pointers(value: &Value, pointer: &str) -> Vec<String> {
+    let mut pointers = vec![pointer.to_owned()];
+    for (key, member) in value.as_object().into_iter().flatten() {
+        let key = key.replace('/', "~1");
+        pointers.extend(all_pointers(member, &format!("{pointer}/{key}")));
     }
-    assert!(converted > places.len(), "most fields do not matter");
+    for (index, item) in value.items().iter().enumerate() {
+        pointers.extend(all_pointers(item, &format!("{pointer}/{index}")));
+    }
+    pointers
 }
 
 #[test]
@@ -165,10 +165,10 @@ fn an_overflowing_number_is_a_string_and_a_leading_tab_is_quoted_and_prose_may_h
     )
     .0;
     let mut all = objects(&output);
-    let values: Vec<&str> = spec(&mut all)["containers"][0]["env"]
+    let values: Vec<&str> = pod_spec(&mut all)["containers"][0]["env"]
         .items()
         .iter()
-        .map(|it| it["value"].text())
+        .map(|variable| variable["value"].text())
         .collect();
     assert_eq!(values[..4], ["123e456", "-1e999", "\tx\ny\n", "a :\u{a0}b"]);
     assert!(!output.contains('\t'));
