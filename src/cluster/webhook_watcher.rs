@@ -46,12 +46,12 @@ pub struct WebhookWatcher {
 /// The caches that a view is made from. Dropping one ends its watch, unless others share it.
 struct WebhookWatches {
     serving_secret: Arc<WatchCache<Secret>>,
-    services_and_targets: ServicesAndTargets,
+    services_and_targets: ObjectSource,
     leader: Option<LeaderWatches>,
 }
 
 /// Where the Services and the targets come from.
-enum ServicesAndTargets {
+enum ObjectSource {
     /// A replica or a command watches each object by name.
     Named(NamedWatches),
     /// The controller watches the whole cluster, and assigns each webhook its objects.
@@ -111,7 +111,7 @@ impl WebhookWatcher {
             let cache = caches.watch(by_name(id.kind.into(), &id.name), &changed);
             named.targets.insert(id.clone(), cache);
         }
-        Self::start(caches, spec, changed, ServicesAndTargets::Named(named))
+        Self::start(caches, spec, changed, ObjectSource::Named(named))
     }
 
     /// A watcher that gets its Services and targets through [`assign`](Self::assign). It does not
@@ -123,7 +123,7 @@ impl WebhookWatcher {
         catalog: Arc<Catalog>,
         objects: AssignedObjects,
     ) -> Arc<Self> {
-        let assigned = ServicesAndTargets::Assigned { catalog, objects };
+        let assigned = ObjectSource::Assigned { catalog, objects };
         Self::start(caches, spec, Arc::default(), assigned)
     }
 
@@ -131,7 +131,7 @@ impl WebhookWatcher {
     #[cfg(feature = "cli")]
     pub fn assign(&self, next: AssignedObjects) {
         if let Some(watches) = &mut *lock(&self.watches)
-            && let ServicesAndTargets::Assigned { objects, .. } = &mut watches.services_and_targets
+            && let ObjectSource::Assigned { objects, .. } = &mut watches.services_and_targets
             && !objects.is_same_as(&next)
         {
             *objects = next;
@@ -208,14 +208,14 @@ impl WebhookWatcher {
         };
         watches.serving_secret.list_again();
         match &watches.services_and_targets {
-            ServicesAndTargets::Named(named) => {
+            ObjectSource::Named(named) => {
                 named.service.list_again();
                 for target in named.targets.values() {
                     target.list_again();
                 }
             }
             #[cfg(feature = "cli")]
-            ServicesAndTargets::Assigned { catalog, .. } => catalog.list_again(),
+            ObjectSource::Assigned { catalog, .. } => catalog.list_again(),
         }
         if let Some(leader) = &watches.leader {
             for secret in leader.ca_secret.iter().chain(&leader.user_ca) {
@@ -231,7 +231,7 @@ impl WebhookWatcher {
         caches: Arc<WatchCaches>,
         spec: Arc<WebhookSpec>,
         changed: Arc<Notify>,
-        services_and_targets: ServicesAndTargets,
+        services_and_targets: ObjectSource,
     ) -> Arc<Self> {
         let serving_secret = Kind::SECRET.named(&spec.namespace, &spec.secret);
         let watches = WebhookWatches {
@@ -279,9 +279,9 @@ impl WebhookWatcher {
         let mut inputs = WatchedObjects::default();
         inputs.serving = read_single(&watches.serving_secret, &mut inputs);
         match &watches.services_and_targets {
-            ServicesAndTargets::Named(named) => read_named(named, &mut inputs),
+            ObjectSource::Named(named) => read_named(named, &mut inputs),
             #[cfg(feature = "cli")]
-            ServicesAndTargets::Assigned { objects, .. } => read_assigned(objects, &mut inputs),
+            ObjectSource::Assigned { objects, .. } => read_assigned(objects, &mut inputs),
         }
         if let Some(leader) = &mut watches.leader {
             self.read_leader_objects(leader, &mut inputs);
