@@ -45,7 +45,7 @@ struct ServiceReconciler<'a> {
 }
 
 /// The labelled Services and the targets that call them, as one pass sees them.
-struct ServicesAndTargets {
+struct CatalogContents {
     services: BTreeMap<NamespacedName, Arc<Service>>,
     /// The key is the `namespace/name` of the Service that the targets call.
     targets: BTreeMap<String, Targets>,
@@ -77,7 +77,7 @@ pub async fn run(controller: &Arc<Controller>, catalog: Arc<Catalog>, changed: A
 
 impl ServiceReconciler<'_> {
     fn reconcile(&mut self) {
-        let Some(cluster) = ServicesAndTargets::read(&self.catalog) else {
+        let Some(cluster) = CatalogContents::read(&self.catalog) else {
             return;
         };
         let services = &cluster.services;
@@ -102,7 +102,7 @@ impl ServiceReconciler<'_> {
     }
 
     /// Leaves out the Services whose Pods, Secrets or Leases have not been read.
-    fn assign_readable_services(&mut self, cluster: &ServicesAndTargets) -> Assignments {
+    fn assign_readable_services(&mut self, cluster: &CatalogContents) -> Assignments {
         let mut assignments = Assignments::new();
         let mut by_namespace = BTreeMap::<&str, Vec<LabelledService>>::new();
         for (name, service) in &cluster.services {
@@ -144,11 +144,7 @@ impl ServiceReconciler<'_> {
 
     /// While one of the Services that share a leaf has no new assignment, none of them gets one.
     /// Otherwise the leaf would lose that Service's name.
-    fn withhold_incomplete_groups(
-        &self,
-        assignments: &mut Assignments,
-        cluster: &ServicesAndTargets,
-    ) {
+    fn withhold_incomplete_groups(&self, assignments: &mut Assignments, cluster: &CatalogContents) {
         for (name, tasks) in &self.running {
             let Assignment::Serve(spec, _) = &tasks.assignment else {
                 continue;
@@ -195,7 +191,7 @@ impl ServiceReconciler<'_> {
     }
 }
 
-impl ServicesAndTargets {
+impl CatalogContents {
     /// `None` until the targets have been listed.
     fn read(catalog: &Catalog) -> Option<Self> {
         let targets = catalog.targets_by_service()?;
