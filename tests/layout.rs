@@ -90,8 +90,8 @@ const IMPURE_PATHS: &[&str] = &[
 /// The types that tell in which mode certkeel runs.
 const MODE_TYPES: &[&str] = &["Owner", "Runner"];
 
-/// The planners that every mode shares. They read `Rules` and never ask for the mode, so that all
-/// differences between the modes are in one file.
+/// The planners that every mode shares. They read `Rules` and never name one of `MODE_TYPES`, so
+/// that what those change in a plan is in one file.
 const SHARED_PLANNERS: &[&str] = &["plan::rotation", "plan::delivery", "plan::restart"];
 
 #[test]

@@ -2,7 +2,8 @@
 //!
 //! It needs no cluster and does no I/O. There are three phases, each with a folder:
 //!
-//! 1. `find` follows each entry to its Service, workloads and Secret, and gives a `CurrentSetup`.
+//! 1. `find` follows each *entry*, which is one `caBundle` with the address that it is for, to its
+//!    Service, workloads and Secret. It gives a `CurrentSetup` for each webhook.
 //! 2. `plan` decides on the Secret and the flags, and gives a `ConversionPlan`.
 //! 3. `apply` edits the manifests.
 //!

@@ -1,4 +1,4 @@
-//! The kinds of object that certkeel requests, and the URL paths of those requests.
+//! The kinds of object that certkeel reads and writes, and the URL paths of its requests.
 
 use k8s_openapi::{
     Resource,
@@ -56,10 +56,14 @@ impl Kind {
     pub const POD: Self = Self::of::<core::v1::Pod>();
     pub const EVENT: Self = Self::of::<core::v1::Event>();
     pub const LEASE: Self = Self::of::<coordination::v1::Lease>();
+    /// Asks for all of our own permissions in one namespace.
     pub const RULES_REVIEW: Self = Self::of::<auth::SelfSubjectRulesReview>().cluster_wide();
+    /// Asks whether we have one permission.
     pub const OWN_ACCESS_REVIEW: Self = Self::of::<auth::SelfSubjectAccessReview>().cluster_wide();
+    /// Asks whether another account has one permission.
     #[cfg(feature = "cli")]
     pub const ACCESS_REVIEW: Self = Self::of::<auth::SubjectAccessReview>().cluster_wide();
+    /// The kinds that run a webhook's Pods, and that certkeel can restart.
     pub const WORKLOADS: [Self; 3] = [
         Self::of::<apps::Deployment>(),
         Self::of::<apps::StatefulSet>(),

@@ -139,6 +139,7 @@ impl Cert {
     }
 
     /// When a sixth of its lifetime is left, so that half of the time for its renewal has passed.
+    /// From then on certkeel warns, or stops waiting for what holds the renewal up.
     pub fn last_sixth_starts_at(&self, author: Author) -> Unix {
         self.not_after - self.lifetime(author) / 6
     }
@@ -164,8 +165,8 @@ impl Cert {
     }
 
     /// Whether `ca` signed it. The issuer's name is not enough to tell, since some tools give every
-    /// CA the same subject, so the signature is checked too. A signature that certkeel cannot or
-    /// does not check is taken to be the CA's.
+    /// CA the same subject, so the signature is checked too. A signature with MD5, SHA-1 or an
+    /// algorithm or key size that certkeel cannot check is taken to be the CA's.
     pub fn is_signed_by(&self, ca: &Self) -> bool {
         self.signature_by(ca) != Signature::Invalid
     }
@@ -185,6 +186,7 @@ impl Cert {
             }
         }
         let signature = signature::check(self.der(), ca.der());
+        // In a full list, the new result replaces the last one.
         checked.truncate(MAX_REMEMBERED_SIGNATURES - 1);
         checked.push((ca.fingerprint, signature));
         signature

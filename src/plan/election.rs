@@ -1,4 +1,7 @@
 //! Leader election on a Lease, as a state machine. All times are on the monotonic clock.
+//!
+//! The caller passes in each version of the Lease that it sees. When [`Election::due`] has come, it
+//! sends the write that [`Election::bid`] describes, and then calls `won` or `failed`.
 
 use std::time::Duration;
 
@@ -19,7 +22,7 @@ pub struct LeaseRecord {
     pub version: ResourceVersion,
     /// `holderIdentity`. It is `None` in a Lease that was released.
     pub holder: Option<String>,
-    /// `leaseDurationSeconds`.
+    /// `leaseDurationSeconds`. This is not the length of a [`Leadership`], which renewals extend.
     pub term: Duration,
     /// `leaseTransitions`.
     pub transitions: i32,
@@ -40,7 +43,7 @@ pub struct Bid {
     pub version: Option<ResourceVersion>,
     /// The new `leaseTransitions`.
     pub transitions: i32,
-    /// The Lease is not ours yet, so this is no renewal.
+    /// The Lease is absent, released or another's, so this is no renewal.
     pub takeover: bool,
 }
 
@@ -104,7 +107,7 @@ impl Election {
         }
     }
 
-    /// Takes what the watch delivered.
+    /// Records what the watch delivered.
     ///
     /// That may be older than our own last write. So a leader does not step down on it, and checks
     /// by renewing at once.
@@ -121,7 +124,7 @@ impl Election {
         }
     }
 
-    /// Takes what a live read found.
+    /// Records what a live read found.
     pub fn read(&mut self, record: Option<LeaseRecord>, now: Duration) {
         if record == self.record && self.free_at.is_some() {
             return;
@@ -158,7 +161,7 @@ impl Election {
         is_silent
     }
 
-    /// "Take over the Lease": bids now, although another process holds it.
+    /// The rule "Take over the Lease": bids now, although another process holds it.
     ///
     /// That is safe, because the holder learns of it from its watch, and its late writes conflict.
     pub fn seize(&mut self, now: Duration) {
@@ -173,8 +176,8 @@ impl Election {
         }
     }
 
-    /// Takes the success of `bid`. The deadline counts from when it was `sent`, because others may
-    /// have seen it from then on.
+    /// Records the success of `bid`. The deadline counts from when it was `sent`, because others
+    /// may have seen it from then on.
     pub fn won(&mut self, bid: &Bid, version: ResourceVersion, sent: Duration, now: Duration) {
         let since = self.leadership(now).map_or(now, |term| term.since);
         self.term = Some(Leadership {
@@ -192,7 +195,7 @@ impl Election {
         self.failures = 0;
     }
 
-    /// Takes the failure of a bid, and backs off.
+    /// Records the failure of a bid, and backs off.
     pub fn failed(&mut self, now: Duration) {
         self.next_try = now + backoff(FIRST_RETRY, self.failures, MAX_RETRY);
         self.failures = self.failures.saturating_add(1);

@@ -1,4 +1,5 @@
-//! Keeps a burst of work from crowding out the Lease and the health port, which share its thread.
+//! Limits how many probes run at once. All tasks share one thread, so a burst of handshakes would
+//! delay the Lease's renewal and the health port's answers.
 
 use std::{
     collections::BTreeMap,

@@ -1,4 +1,5 @@
-//! The loops. Each reads a watcher's view, asks `plan` what to do, and does it through `cluster`.
+//! The loops. Each reads the latest *view*, which is all that the watches show of one webhook. It
+//! asks `plan` what to do, and does it through `cluster`. Start reading at [`supervisor`].
 //!
 //! A *replica* is certkeel inside a webhook's Pod, as a sidecar or as the library. [`supervisor`]
 //! starts its tasks: the [`election`], the [`leader`], the [`monitor`], the [`replica`] loop and

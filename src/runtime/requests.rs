@@ -37,7 +37,8 @@ pub enum FinishedRequest {
         update: PodUpdate,
         result: Result<(), ApiError>,
     },
-    /// The writer has learnt from its writes, and replaces that of the [`TrustKeeper`].
+    /// The request ran on a copy of the [`TrustKeeper`]'s writer. The copy knows how the writes
+    /// went, so it replaces the original.
     Trust(Writer),
 }
 

@@ -73,7 +73,8 @@ pub async fn start(
         candidate,
     };
 
-    // These tasks need no permission check first, and they outlive the workers.
+    // These tasks start before the permission check. They stop after those of `start_workers`, so
+    // that a shutdown can still release the Lease and send its Events.
     let mut support = JoinSet::new();
     let lease = context.candidate.lease.clone();
     support.spawn(context.watcher.clone().run());
@@ -105,6 +106,7 @@ fn new_candidate(settings: &Settings) -> Candidate {
     Candidate::new(lease, settings.replica.pod_name.as_deref(), status)
 }
 
+/// Checks the permissions, runs the tasks until `stop` or a failure, and then releases the Lease.
 async fn supervise(
     replica: Arc<RunningReplica>,
     mut support: JoinSet<()>,
@@ -172,8 +174,8 @@ async fn run_leader(context: Context) {
     );
 }
 
-/// `Ready` covers every entry that the leader may read, not only those of the targets that its
-/// flags name. The shipped RBAC allows only the named ones.
+/// Also watches the targets that the flags do not name, so that the `Ready` condition covers every
+/// entry that calls the webhook. That takes more RBAC than the shipped rules give.
 async fn watch_unnamed_targets(context: &Context) {
     // `ensure` answers only for the targets that it was given.
     if context.spec.runner == Runner::Ensure {

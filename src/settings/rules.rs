@@ -1,7 +1,7 @@
 //! The rules that follow from a webhook's owner, signer and runner.
 //!
-//! This is the one place that says how the modes differ. To add a difference, add a rule here and
-//! read it where it applies.
+//! The planners of rotation, delivery and restarts read these, and never ask for the owner or the
+//! runner. To add a difference between the modes, add a rule here and read it where it applies.
 
 use super::mode::{Owner, Runner, Signer};
 use crate::pki::Profile;

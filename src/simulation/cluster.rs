@@ -1,4 +1,7 @@
-//! The model's API server: every version of every object, and conditional writes.
+//! The simulated API server: every version of every object, and conditional writes.
+//!
+//! A *target* is an object with a `caBundle`. Here the targets are two webhook configurations,
+//! which are known by their index.
 
 use std::sync::Arc;
 
@@ -32,16 +35,16 @@ pub struct Cluster {
     pub serving_secret: Timeline<Known<ServingSecret>>,
     pub ca_secret: Timeline<Known<CaSecret>>,
     pub targets: [Timeline<ModelTarget>; TARGET_COUNT],
-    /// The Pods that count for a rotation.
+    /// The Pods that may serve the Secret's leaves, so that a rotation must wait for them.
     pub pods: Timeline<Vec<Arc<CountedPod>>>,
     pub lease: Timeline<Option<LeaseRecord>>,
-    /// The spec that the Lease's holder has published there.
+    /// The settings that the Lease's holder has published in the Lease.
     pub leader_spec: Option<WebhookSpec>,
     /// When a replica last decided to take the Lease from its holder.
     pub lease_seized_at: Option<Tick>,
-    /// For each target, writes are refused until then.
+    /// For each target, the tick until which writes are refused.
     pub blocked_until: [Tick; TARGET_COUNT],
-    /// For each target, a `get` is refused until then. Watches go on.
+    /// For each target, the tick until which a `get` is refused. Watches go on.
     pub unreadable_until: [Tick; TARGET_COUNT],
     /// CAs that a forced rotation may drop while their leaves are served.
     pub force_dropped_cas: Vec<Cert>,
@@ -55,8 +58,8 @@ pub struct Cluster {
 pub struct ModelTarget {
     /// `None` while it is deleted.
     pub target: Option<Target>,
-    /// The checks excuse it: someone else broke it or it was left behind, and it has not been fully
-    /// repaired since.
+    /// `checks::check_trust` skips this version. The target is new, someone else broke it, or a
+    /// rotation went on without it while it refused writes. It has not been fully repaired since.
     pub is_excused: bool,
 }
 
@@ -68,7 +71,8 @@ pub fn target_id(index: usize) -> TargetId {
 impl Cluster {
     /// A cluster just after the install: no Secret, no Lease, and empty bundles.
     pub fn new() -> Self {
-        // No call through a new target can succeed until it gets its first CA.
+        // A new target is excused, since no call through it can succeed until it has a CA. Its
+        // resource version is "0", and `next_version` starts at "1".
         let new_target = || {
             Timeline::starting_with(ModelTarget {
                 target: Some(target("0".into(), Vec::new())),
@@ -190,7 +194,8 @@ impl Cluster {
         self.ca_secret.push(self.tick, secret.into());
     }
 
-    /// Someone other than certkeel replaces a target's bundle. `None` deletes the target.
+    /// Someone other than certkeel replaces a target's bundle, which excuses it from the check of
+    /// trust. `None` deletes the target.
     pub fn overwrite_target(&mut self, index: usize, cas: Option<Vec<Cert>>) {
         self.set_target(index, cas, true);
     }
@@ -201,6 +206,7 @@ impl Cluster {
                 list,
                 answers_request,
             } => {
+                // A pending `rotate --ca` stays in the Secret unless this write carries it out.
                 let request = if answers_request {
                     None
                 } else {

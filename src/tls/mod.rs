@@ -1,4 +1,9 @@
-//! The rustls resolver, the handshake that finds out what is served, and the front.
+//! certkeel's uses of TLS.
+//!
+//! - `resolver` gives a rustls server the current certificate.
+//! - `probe` is a handshake that finds out which certificate a webhook serves.
+//! - `front` is a TLS proxy before a webhook that speaks plain HTTP.
+//! - `verifier` checks a server's certificate, and `provider` picks the cryptography.
 
 #[cfg(feature = "cli")]
 pub mod front;

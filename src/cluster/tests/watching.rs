@@ -1,4 +1,7 @@
 //! Tests of lists, watches, their caches and `Retry-After`.
+//!
+//! Each test plays the API server: `expect` takes the next request, whose URL must contain the
+//! given text. The clock is paused, so waits take no real time.
 
 use std::{sync::Arc, time::Duration};
 
@@ -74,6 +77,7 @@ async fn a_cache_shows_a_paged_list_only_once_it_is_whole() {
     assert_eq!(fixture.next_names().await.unwrap(), ["a", "b"]);
 }
 
+/// This list is a plain request, with no cache and no watch.
 #[tokio::test(start_paused = true)]
 async fn a_single_list_reads_every_page() {
     let mut server = FakeApi::new();
@@ -109,6 +113,7 @@ async fn two_readers_share_one_watch_which_ends_with_the_last_of_them() {
 #[tokio::test(start_paused = true)]
 async fn a_failed_watch_keeps_its_objects_says_why_and_lists_again() {
     let (mut fixture, events) = PodWatchFixture::with_pod("a").await;
+    // The server ends the watch, and refuses the next one.
     drop(events);
     fixture
         .server
@@ -120,6 +125,7 @@ async fn a_failed_watch_keeps_its_objects_says_why_and_lists_again() {
         fixture.cache.listing().watch_error.as_ref().unwrap().kind,
         ApiErrorKind::Forbidden
     );
+    // The Pod from before the failure is still in the cache.
     assert!(fixture.cache.listing().single().get().is_some());
     fixture
         .server
@@ -150,9 +156,11 @@ async fn a_watch_that_stays_silent_is_opened_again_where_it_was() {
     events.send("ADDED", object("b", "11"));
     let start = Instant::now();
     fixture.server.expect("resourceVersion=11").await;
+    // A watch lasts 8 to 12 minutes, and kube waits a few seconds more for the server to end it.
     assert!((480..730).contains(&start.elapsed().as_secs()));
 }
 
+/// kube's buffer for a watch never shrinks, so only a new watch frees the memory.
 #[tokio::test(start_paused = true)]
 async fn a_large_event_ends_its_watch_so_that_the_buffer_goes() {
     let (mut fixture, events) = PodWatchFixture::with_pod("a").await;

@@ -31,7 +31,8 @@ pub fn plan(snapshot: &Snapshot, spec: &WebhookSpec, history: &WriterHistory, no
 #[cfg(feature = "cli")]
 pub fn observe(snapshot: &Snapshot, spec: &WebhookSpec, now: Now) -> Plan {
     let mut spec = spec.clone();
-    // A CA that is no longer `next` has already had its wait.
+    // A new CA has the role `next` until every bundle has held it for `settle`. Without such a CA,
+    // that wait is over.
     let ca_secret = snapshot.ca_secret.get();
     if ca_secret.is_some_and(|secret| secret.list.next.is_none()) {
         spec.settle = Duration::ZERO;
@@ -70,7 +71,8 @@ impl Planner<'_> {
         plan
     }
 
-    /// "Unknown is not absent": nothing is decided while a Secret is unread or has a later format.
+    /// The rule "Unknown is not absent": nothing is decided while a Secret is unread, or is in a
+    /// later release's format.
     fn why_undecidable(&mut self) -> Option<Awaited> {
         let snapshot = self.snapshot;
         let all_read = snapshot.serving.is_read()
@@ -93,7 +95,7 @@ impl Planner<'_> {
     /// Queues the first of `writes` that can be made now. Only the most urgent write to each Secret
     /// is tried, and a Secret that refuses writes does not hold up the other.
     ///
-    /// Returns the wait for the Service, if that keeps a Secret from being created.
+    /// Returns `Awaited::Service` if a missing Secret is not created because of an uninstall.
     fn queue_secret_write(&mut self, writes: &[Action], plan: &mut Plan) -> Option<Awaited> {
         let mut awaited = None;
         for action in writes {

@@ -72,7 +72,8 @@ impl ServiceWatches {
         self.read_secrets(controller, changed, &mut labelled)?;
 
         // A sidecar may run in Pods that this Service does not select. Once one has been found
-        // there, the watch stays open until it has gone.
+        // there, the watch stays open until it has gone. So the Pods are read twice: first to
+        // decide on the watch, and then from the watch that is open afterwards.
         labelled.namespace_pods = pods_in(self.namespace_pods.as_deref()).unwrap_or_default();
         if is_lease_held || labelled.borrows_a_secret() || labelled.has_sidecar(None) {
             self.namespace_pods = Some(caches.watch(Kind::POD.within(namespace), changed));

@@ -103,7 +103,8 @@ impl WebhookTasks {
     }
 }
 
-/// A follower shows no webhook on its health port, so the monitor runs only while leading.
+/// Runs the leader's loops, the monitor and the loop that stores the report. A follower shows no
+/// webhook on its health port, so it needs no monitor.
 async fn run_leader(controller: Arc<Controller>, context: Context) {
     let extra_work = || async {
         let monitor = monitor::run(context.clone(), BTreeSet::new());

@@ -10,7 +10,7 @@ use crate::{
 
 /// This gives the watch time to show a write before the next object is chosen.
 const PAUSE_AFTER_WRITE: Duration = Duration::from_millis(200);
-/// Some clusters forbid changing owners, and that rarely changes.
+/// Some clusters forbid changing owner references, so an early retry would fail too.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(600);
 
 /// Corrects one object at a time during one term. It never returns.

@@ -1,7 +1,7 @@
-//! The rule "Watch the directory": follow a mounted Secret, with no filter and no timeout.
+//! The rule "Watch the directory": follow the files of a mounted Secret.
 //!
-//! Any inotify event in the directory makes it read the files and compare their contents. A poll
-//! backs the watch up.
+//! Any inotify event in the directory, whatever file it names, makes it read the files and compare
+//! their contents. A poll backs the watch up.
 
 use std::{
     fs,

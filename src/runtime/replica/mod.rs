@@ -98,7 +98,7 @@ pub async fn run(context: Context, handover: Arc<Handover>) {
 }
 
 impl ReplicaLoop<'_> {
-    /// Decides and acts. Returns when to do so again.
+    /// Decides and acts. Returns when to do so again, on the monotonic clock.
     fn step(&mut self, view: Arc<View>) -> Duration {
         let actions = self.decide_and_load(&view);
         if let Some(update) = actions.annotate
@@ -168,7 +168,7 @@ impl ReplicaLoop<'_> {
         self.replica.decide(inputs, pod)
     }
 
-    /// `None` if this replica runs in no Pod.
+    /// `None` if this replica runs in no Pod, or its Pod does not exist.
     fn own_pod<'v>(&self, view: &'v View) -> Option<PodState<'v>> {
         let name = self.handover.options.pod_name.as_ref()?;
         match &view.own_pod {
@@ -193,6 +193,7 @@ impl ReplicaLoop<'_> {
         self.replica.files = match pair {
             Ok(pair) => pair,
             Err(reason) => {
+                // The reason starts with the path.
                 tracing::warn!("ignoring the files in {reason}");
                 self.context.metrics.count_error("load_files");
                 None
