@@ -157,7 +157,7 @@ pub static WAIT_SETTINGS: OnceLock<WaitSettings> = OnceLock::new();
 /// How often and for how long `wait_until` checks its condition.
 #[derive(Debug)]
 pub struct WaitSettings {
-    /// The time between two checks.
+    /// The shortest time between two checks.
     pub pause: Duration,
     /// The time after which the test fails.
     pub limit: Duration,
@@ -173,8 +173,13 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
         limit: Duration::from_secs(180),
     });
     let deadline = Instant::now() + waiting.limit;
-    while !holds() {
+    loop {
+        let began = Instant::now();
+        if holds() {
+            return;
+        }
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(waiting.pause);
+        // A costly check, such as one that runs a command, must leave the CPU to what it waits for.
+        std::thread::sleep(waiting.pause + began.elapsed().min(Duration::from_secs(1)));
     }
 }

@@ -15,7 +15,7 @@ static CLUSTER: RwLock<()> = RwLock::new(());
 /// named `hook`, and its webhook configuration is named after the namespace.
 ///
 /// The fields shape the manifests, so a change takes effect at the next `install`. Dropping the
-/// value deletes the namespace and the test's cluster-scoped objects.
+/// value deletes its workloads and the test's cluster-scoped objects.
 pub struct TestWebhook {
     /// The namespace's name.
     pub ns: String,
@@ -242,6 +242,20 @@ pub const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmi
 pub const BINDINGS: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
 
+/// The kinds that would go on running, or that a later test's controller would see. The namespace
+/// itself stays, because deleting one costs the control plane more than most tests do.
+const ACTIVE_KINDS: [(&str, &str); 9] = [
+    ("/apis/apps/v1", "deployments"),
+    ("/apis/apps/v1", "statefulsets"),
+    ("/apis/apps/v1", "daemonsets"),
+    ("/apis/apps/v1", "replicasets"),
+    ("/api/v1", "pods"),
+    ("/api/v1", "services"),
+    ("/apis/cert-manager.io/v1", "certificates"),
+    ("/apis/cert-manager.io/v1", "issuers"),
+    ("/apis/coordination.k8s.io/v1", "leases"),
+];
+
 impl Drop for TestWebhook {
     fn drop(&mut self) {
         // A failed test prints the webhook's state, unless the API server is down.
@@ -265,8 +279,9 @@ impl Drop for TestWebhook {
                 try_delete(&format!("{kind}/certkeel.{}.{service}", self.ns));
             }
         }
-        try_delete(&format!("/apis/apps/v1/namespaces/{}/deployments", self.ns));
-        try_delete(&format!("/api/v1/namespaces/{}", self.ns));
+        for (group, plural) in ACTIVE_KINDS {
+            try_delete(&format!("{group}/namespaces/{}/{plural}", self.ns));
+        }
     }
 }
 
