@@ -1,5 +1,5 @@
-# Prometheus rules. They expect the labels `namespace`, `job` and `pod`, and the controller's own `namespace` and
-# `service`; docs/operations.md says what to do.
+# Prometheus rules. They expect the labels `namespace`, `job` and `pod`, and the controller's own `namespace` with
+# `service` or `certificate`; docs/operations.md says what to do.
 groups:
   - name: certkeel
     rules:
@@ -11,13 +11,13 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ or $labels.service $labels.pod }} serves a certificate whose renewal is long overdue"
+          summary: "{{ or $labels.certificate $labels.service $labels.pod }} serves a certificate whose renewal is long overdue"
       - alert: CertkeelCertificateStale
         expr: certkeel_served_certificate_stale == 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ or $labels.service $labels.pod }} does not serve the certificate that is in the Secret"
+          summary: "{{ or $labels.certificate $labels.service $labels.pod }} does not serve the certificate that is in the Secret"
       - alert: CertkeelNoLeader
         expr: sum by (namespace, job) (certkeel_leader) == 0
         for: 5m
@@ -25,17 +25,17 @@ groups:
         annotations:
           summary: "No replica of {{ $labels.job }} holds the Lease"
       - alert: CertkeelNotReady
-        expr: max by (namespace, job, service) (certkeel_ready) == 0
+        expr: max by (namespace, job, service, certificate) (certkeel_ready) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The Ready condition of {{ or $labels.service $labels.job }} is false"
+          summary: "The Ready condition of {{ or $labels.certificate $labels.service $labels.job }} is false"
       - alert: CertkeelDegraded
-        expr: max by (namespace, job, service, reason) (certkeel_degraded) == 1
+        expr: max by (namespace, job, service, certificate, reason) (certkeel_degraded) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ or $labels.service $labels.job }} is degraded: {{ $labels.reason }}"
+          summary: "{{ or $labels.certificate $labels.service $labels.job }} is degraded: {{ $labels.reason }}"
       - alert: CertkeelErrors
         expr: sum by (namespace, job, operation) (rate(certkeel_errors_total[5m])) > 0
         for: 15m
