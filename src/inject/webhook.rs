@@ -23,7 +23,7 @@ pub struct WebhookService {
     pub is_insecure: bool,
     /// Whether an entry comes with a bundle.
     pub has_bundle: bool,
-    pub called_ports: Vec<CalledPort>,
+    pub called_ports: Vec<CalledServicePort>,
     /// The workloads that the Service selects. There is at least one.
     pub workloads: Vec<BackingWorkload>,
 }
@@ -36,7 +36,7 @@ pub struct CallingTarget {
 }
 
 /// A port of a Service that an entry calls.
-pub struct CalledPort {
+pub struct CalledServicePort {
     pub service_index: usize,
     pub port: u16,
 }

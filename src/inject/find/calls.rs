@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// One entry of a target that calls a Service.
-pub struct Call {
+pub struct CallingEntry {
     pub target_id: TargetId,
     pub target_index: usize,
     pub service: ServiceName,
@@ -30,7 +30,7 @@ pub struct Call {
 }
 
 /// Lists every entry that calls a Service. One that names no namespace gets that of `--namespace`.
-pub fn all_calls(manifests: &Manifests<'_>, options: &Options) -> Vec<Call> {
+pub fn all_calls(manifests: &Manifests<'_>, options: &Options) -> Vec<CallingEntry> {
     let mut calls = Vec::new();
     for (target_index, target) in manifests.all() {
         let Some(kind) = hooks::target_kind(target) else {
@@ -45,7 +45,7 @@ pub fn all_calls(manifests: &Manifests<'_>, options: &Options) -> Vec<Call> {
             }
             let (Destination::Service { port, .. } | Destination::Url { port, .. }) =
                 entry.destination;
-            calls.push(Call {
+            calls.push(CallingEntry {
                 target_id: TargetId {
                     kind,
                     name: target.name().into(),
@@ -64,7 +64,7 @@ pub fn all_calls(manifests: &Manifests<'_>, options: &Options) -> Vec<Call> {
 /// Returns the Services that `--service` names, or else those that entries call.
 pub fn requested_services(
     manifests: &Manifests<'_>,
-    calls: &[Call],
+    calls: &[CallingEntry],
     options: &Options,
 ) -> Result<BTreeSet<ServiceName>, Error> {
     if options.services.is_empty() {
@@ -91,7 +91,7 @@ fn has_bundle(target: &Value, entry_index: usize) -> bool {
 
 fn called_services(
     manifests: &Manifests<'_>,
-    calls: &[Call],
+    calls: &[CallingEntry],
     options: &Options,
 ) -> Result<BTreeSet<ServiceName>, Error> {
     if calls.is_empty() {
@@ -114,7 +114,7 @@ fn called_services(
 /// Finds the namespace of a Service that `--service` names: from its callers, or else from itself.
 fn named_service(
     manifests: &Manifests<'_>,
-    calls: &[Call],
+    calls: &[CallingEntry],
     name: &str,
     options: &Options,
 ) -> Result<ServiceName, Error> {
@@ -157,7 +157,7 @@ fn declared_namespaces(
 
 /// Returns the called Services, as far as `--namespace` allows.
 fn services_in_namespace<'a>(
-    calls: impl Iterator<Item = &'a Call>,
+    calls: impl Iterator<Item = &'a CallingEntry>,
     options: &Options,
 ) -> Result<BTreeSet<ServiceName>, Error> {
     let mut services: BTreeSet<ServiceName> = calls.map(|call| call.service.clone()).collect();

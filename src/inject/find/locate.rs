@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    calls::{Call, all_calls, requested_services},
+    calls::{CallingEntry, all_calls, requested_services},
     choice::exactly_one,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
         manifests::{Manifests, is_job, kind_and_name},
         notes::Notes,
         options::Options,
-        webhook::{BackingWorkload, CalledPort, CallingTarget, ServiceName, WebhookService},
+        webhook::{BackingWorkload, CalledServicePort, CallingTarget, ServiceName, WebhookService},
     },
     model::json::{Json, pod, selects, tls_files},
     text::sanitize,
@@ -80,13 +80,13 @@ struct SelectedWorkload<'a> {
 
 fn locate_webhook(
     manifests: &Manifests<'_>,
-    all_calls: &[Call],
+    all_calls: &[CallingEntry],
     service: &ServiceName,
     options: &Options,
     notes: &mut Notes,
 ) -> Result<WebhookService, Error> {
     let ServiceName { namespace, name } = service;
-    let calls: Vec<&Call> = all_calls
+    let calls: Vec<&CallingEntry> = all_calls
         .iter()
         .filter(|call| call.service == *service)
         .collect();
@@ -119,7 +119,7 @@ fn locate_webhook(
             id: call.target_id.clone(),
             index: call.target_index,
         });
-        called_ports.push(CalledPort {
+        called_ports.push(CalledServicePort {
             service_index,
             port: call.port,
         });
@@ -146,7 +146,7 @@ fn selected_workloads<'a>(
     manifests: &'a Manifests<'_>,
     namespace: &str,
     service: &Value,
-    calls: &[&Call],
+    calls: &[&CallingEntry],
 ) -> Vec<SelectedWorkload<'a>> {
     let mut selected = Vec::new();
     for (index, object) in manifests.in_namespace(namespace) {
@@ -172,7 +172,7 @@ fn selected_workloads<'a>(
 
 /// Returns the Pod's ports behind the called ports of the Service. If no call matches a port of
 /// the Service, all of its ports count.
-fn called_pod_ports(service: &Value, calls: &[&Call], pod_spec: &Value) -> BTreeSet<u16> {
+fn called_pod_ports(service: &Value, calls: &[&CallingEntry], pod_spec: &Value) -> BTreeSet<u16> {
     let mut service_ports: Vec<&Value> = calls
         .iter()
         .filter_map(|call| pod::service_port(service, call.port))
