@@ -1,13 +1,15 @@
-//! `certkeel doctor`: gathers what concerns a webhook, without a write, and prints what is wrong.
+//! `certkeel doctor`: prints what `status` concludes as findings with their fixes, and adds the
+//! mistakes in the webhook's manifests. It makes no write.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use super::{
-    discover::{DiscoveredWebhook, Discovery},
-    survey::{self, Survey, SurveyedWebhook},
+    discover::Discovery,
+    examine::{self, renewal::find_renewers},
+    survey::{self, ExaminedWebhook, SurveyedWebhook},
     terminal::{self, Colour, paint},
 };
 use crate::{
@@ -16,16 +18,20 @@ use crate::{
     error::Error,
     model::{
         json::pod,
-        kind::Kind,
         problem::{Cause, Problem},
         rbac::for_replica,
+        report::NotReadyReason,
     },
-    settings::{Flags, Runner, TargetId, TargetKind, WebhookSpec},
-    text::{list_first_few, sanitize},
+    settings::{Flags, Runner, TargetId, WebhookSpec},
+    text::list_first_few,
     verdict::{
-        advice,
-        checks::{self, Evidence, Finding},
-        summary::Summary,
+        assessment::Assessment,
+        codes::{Code, Severity},
+        finding::{Finding, add_new},
+        route,
+        setup::{self, WebhookManifests},
+        summary::FindingSummary,
+        survey::problem_as_finding,
     },
 };
 
@@ -37,173 +43,155 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
     if survey::is_wanted(given)? {
         return Box::pin(run_on_all(given)).await;
     }
-    let discovery = Discovery::connect(given).await?;
+    let mut discovery = Discovery::connect(given).await?;
+    discovery.list_targets().await?;
     let webhook = discovery.find().await?;
-    let findings = examine(&discovery, &webhook).await?;
+    let renewers = Arc::new(find_renewers(&discovery).await);
+    let gathered = Box::pin(examine::examine(&discovery, &webhook, &renewers, None))
+        .await?
+        .gathered;
     let subject = format!(
         "Service {}/{}",
         webhook.spec.namespace,
         webhook.spec.owner.name()
     );
+    let examined = ExaminedWebhook {
+        assessment: gathered.assess(discovery.api.now()),
+        webhook,
+        gathered,
+    };
+    let findings = all_findings(&discovery.api, &examined).await;
     conclude(render(&findings), &findings, &subject)
 }
 
 async fn run_on_all(given: &Flags) -> Result<bool, Error> {
-    let Survey {
-        discovery,
-        webhooks,
-        not_read,
-    } = survey::run(given).await?;
-    let mut all: Vec<Finding> = not_read.iter().map(|what| not_checked(what)).collect();
+    let survey = survey::run(given).await?;
+    let api = &survey.discovery.api;
+    let mut all = Vec::new();
+    for what in survey.discovery.unlisted_kinds() {
+        all.push(FindingSummary::general(&Finding::new(
+            Code::Unreadable,
+            what,
+        )));
+    }
     let mut text = render(&all);
+
     let check = async |webhook: &SurveyedWebhook| {
-        let Some(service) = &webhook.service else {
-            return advice::with_row(&webhook.row, Vec::new());
+        let findings = match &webhook.examined {
+            Some(examined) => all_findings(api, examined).await,
+            None => webhook.row.findings.clone(),
         };
-        let discovery = discovery.for_service(&service.namespace, &service.name);
-        let findings = match discovery.find().await {
-            Ok(found) => examine(&discovery, &found).await,
-            Err(error) => Err(error),
-        };
-        let findings = findings.unwrap_or_else(|error| vec![not_checked(&error.to_string())]);
-        advice::with_row(&webhook.row, findings)
+        (webhook.row.name(), findings)
     };
-    let mut checked = stream::iter(&webhooks)
+    let total = survey.webhooks.len();
+    let mut checked = stream::iter(&survey.webhooks)
         .map(check)
         .buffered(CONCURRENT_CHECKS)
-        .zip(stream::iter(&webhooks))
         .enumerate();
-    while let Some((index, (findings, webhook))) = checked.next().await {
-        terminal::show_progress(&format!(
-            "Checked {} of {} webhooks",
-            index + 1,
-            webhooks.len()
-        ));
+    while let Some((index, (name, findings))) = checked.next().await {
+        terminal::show_progress(&format!("Checked {} of {total} webhooks", index + 1));
         if !findings.is_empty() {
-            text += &format!("== {}\n{}\n", webhook.row.name(), render(&findings));
+            text += &format!("== {name}\n{}\n", render(&findings));
         }
         all.extend(findings);
     }
     terminal::show_progress("");
-    let noun = if webhooks.len() == 1 {
-        "webhook"
-    } else {
-        "webhooks"
-    };
-    conclude(text, &all, &format!("{} {noun}", webhooks.len()))
+    let noun = if total == 1 { "webhook" } else { "webhooks" };
+    conclude(text, &all, &format!("{total} {noun}"))
 }
 
 /// The findings on one webhook, errors first.
-async fn examine(
-    discovery: &Discovery,
-    webhook: &DiscoveredWebhook,
-) -> Result<Vec<Finding>, Error> {
-    let mut findings = Vec::new();
-    let evidence = gather(discovery, webhook, &mut findings).await?;
-    findings.extend(checks::all(&evidence));
-    findings.extend(from_conditions(discovery, webhook, &evidence.templates).await);
-    findings.sort_by_key(|finding| !finding.error);
-    Ok(findings)
+async fn all_findings(api: &Api, examined: &ExaminedWebhook) -> Vec<FindingSummary> {
+    let assessment = &examined.assessment;
+    let mut findings = assessment.findings.clone();
+    let manifests = read_manifests(api, examined, &mut findings).await;
+    add_new(&mut findings, manifests.findings());
+    if assessment.verdict.has_failure() {
+        let calls = route::all_calls(&examined.gathered.calls);
+        let ports: Vec<u16> = calls.iter().map(|routed| routed.call.to.port).collect();
+        findings.extend(manifests.wrong_target_port(&ports));
+    }
+
+    let spec = manifests.spec;
+    if let Runner::Controller(namespace) = &spec.runner {
+        let object = lookup::namespace(api, namespace)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        findings.extend(manifests.blocks_controller(namespace, &object["metadata"]["labels"]));
+    } else if manifests.uses_certkeel {
+        check_permissions(api, spec, &manifests.templates, &mut findings).await;
+    }
+    for problem in &assessment.problems {
+        let problem = with_likely_cause(api, problem.clone(), &manifests).await;
+        add_new(&mut findings, [problem_as_finding(&problem)]);
+    }
+    findings.extend(reason_of_ready(assessment));
+
+    // A rollout ends by itself, so it comes after the mistakes.
+    findings.sort_by_key(|finding| (finding.severity, finding.code == Code::RolloutUnfinished));
+    let context = &assessment.fix_context;
+    findings
+        .iter()
+        .map(|finding| FindingSummary::new(finding, context))
+        .collect()
 }
 
-fn render(findings: &[Finding]) -> String {
-    let lines = |finding: &Finding| {
-        let label = if finding.error {
-            paint("error", Colour::Red)
-        } else {
-            paint("warning", Colour::Yellow)
-        };
-        format!(
-            "{label} {}: {}\n  fix: {}\n",
-            finding.code,
-            sanitize(&finding.cause),
-            sanitize(&finding.fix)
-        )
-    };
-    findings.iter().map(lines).collect()
+/// Every reason of `Ready` is also the name of a finding, which scripts may look for.
+fn reason_of_ready(assessment: &Assessment) -> Option<Finding> {
+    let reason = assessment.ready.as_ref().err()?.reason;
+    let mut causes = assessment.findings.iter();
+    if causes
+        .clone()
+        .any(|finding| finding.name() == reason.name())
+    {
+        return None;
+    }
+    let cause = causes.find(|finding| finding.not_ready_reason() == Some(reason))?;
+    let service = &assessment.fix_context.service;
+    let message = format!(
+        "Service {service} is not Ready, because of the finding {}",
+        cause.name()
+    );
+    Some(
+        Finding::new(Code::NotReady(reason), message)
+            .warning_if(reason == NotReadyReason::Workload),
+    )
 }
 
-/// Prints `text` and the totals. Returns whether no finding is an error.
-fn conclude(mut text: String, findings: &[Finding], subject: &str) -> Result<bool, Error> {
-    let errors = findings.iter().filter(|finding| finding.error).count();
-    text += &match findings.len() {
-        0 => format!("No findings for {subject}.\n"),
-        all => format!("Errors: {errors}. Warnings: {}.\n", all - errors),
-    };
-    terminal::print(&text)?;
-    Ok(errors == 0)
-}
-
-/// Reads what the checks need. Findings that need requests of their own go into `findings`.
-async fn gather<'a>(
-    discovery: &Discovery,
-    webhook: &'a DiscoveredWebhook,
+/// Adds a finding to `findings` for whatever cannot be read.
+async fn read_manifests<'a>(
+    api: &Api,
+    examined: &'a ExaminedWebhook,
     findings: &mut Vec<Finding>,
-) -> Result<Evidence<'a>, Error> {
-    let api = &discovery.api;
-    let spec = &webhook.spec;
-    let service = lookup::service(api, spec).await?;
-    let service_or_null = service.as_ref().unwrap_or(&Value::Null);
-    let templates = lookup::templates(api, &spec.namespace, service_or_null).await;
-    let templates = readable(templates, "the workloads", findings).unwrap_or_default();
-    let slices = lookup::endpoint_slices(api, spec).await;
-    let slices = readable(slices, "the endpoints", findings);
+) -> WebhookManifests<'a> {
+    let spec = &examined.webhook.spec;
+    let service = readable(lookup::service(api, spec).await, "the Service", findings);
+    let service = service.flatten().unwrap_or_default();
+    let templates = lookup::templates(api, &spec.namespace, &service).await;
+    let templates = readable(templates, "the workloads", findings);
     let namespace = lookup::namespace(api, &spec.namespace).await;
     let namespace = readable(namespace, "the namespace's labels", findings);
     let namespace = namespace.flatten().unwrap_or_default();
-    let secret = lookup::secret(api, &spec.namespace, &spec.secret).await;
-    let secret = readable(secret, "the certificate", findings);
-    let targets = read_targets(discovery, spec, findings).await;
 
-    if let Runner::Controller(controller_namespace) = &spec.runner {
-        let namespace = lookup::namespace(api, controller_namespace).await;
-        let namespace = namespace.ok().flatten().unwrap_or_default();
-        let labels = &namespace["metadata"]["labels"];
-        for (id, object) in &targets {
-            let blocks = checks::blocks_controller(id, object, spec, controller_namespace, labels);
-            findings.extend(blocks);
-        }
-    } else if webhook.uses_certkeel {
-        check_permissions(api, spec, &templates, findings).await;
-    }
-
-    let mut containers = templates
-        .iter()
-        .flat_map(|template| pod::containers(&template["spec"]));
-    Ok(Evidence {
-        spec,
-        uses_certkeel: webhook.uses_certkeel,
-        flags: containers
-            .find_map(|container| pod::certkeel_flags(container, spec.owner.name()))
-            .unwrap_or_default(),
-        service,
-        slices,
-        namespace_labels: namespace["metadata"]["labels"].clone(),
-        templates: templates.clone(),
-        secret,
-        targets,
-        now: api.now().wall,
-    })
-}
-
-/// Every target that has an entry that calls the webhook.
-async fn read_targets(
-    discovery: &Discovery,
-    spec: &WebhookSpec,
-    findings: &mut Vec<Finding>,
-) -> Vec<(TargetId, Value)> {
+    let entries = examined.gathered.calls.entries.iter();
+    let ids: BTreeSet<&TargetId> = entries.map(|entry| &entry.target).collect();
     let mut targets = Vec::new();
-    for kind in TargetKind::ALL {
-        let what = Kind::from(kind).plural;
-        let ids = discovery.targets_of(kind, spec).await;
-        for id in readable(ids, what, findings).unwrap_or_default() {
-            let object = lookup::whole_target(&discovery.api, &id).await;
-            if let Some(object) = readable(object, what, findings).flatten() {
-                targets.push((id, object));
-            }
+    for id in ids {
+        let object = lookup::whole_target(api, id).await;
+        if let Some(object) = readable(object, &id.to_string(), findings).flatten() {
+            targets.push((id.clone(), object));
         }
     }
-    targets
+    WebhookManifests {
+        spec,
+        uses_certkeel: examined.webhook.uses_certkeel(),
+        namespace_labels: namespace["metadata"]["labels"].clone(),
+        templates: templates.unwrap_or_default(),
+        secret: examined.gathered.renewal.secret.get(),
+        targets,
+    }
 }
 
 /// Adds a finding for each rule that the service account of a Pod template lacks.
@@ -220,62 +208,71 @@ async fn check_permissions(
         let missing = readable(missing, "the service account's permissions", findings);
         for rule in missing.unwrap_or_default() {
             let advice = permissions::advice(api, spec, account, &rule).await;
-            findings.push(checks::missing_permission(account, &rule, advice));
+            findings.push(setup::missing_permission(account, &rule, &advice));
         }
     }
 }
 
-/// What cannot be read is a warning, so that a clean result means that everything was checked.
+/// Adds to a problem's message what a further request shows about its cause.
+async fn with_likely_cause(
+    api: &Api,
+    mut problem: Problem,
+    manifests: &WebhookManifests<'_>,
+) -> Problem {
+    let spec = manifests.spec;
+    // Replicas that cannot write the Lease can say why only in an Event.
+    if problem.cause == Cause::LeaseNotRenewed
+        && let Ok(Some(message)) = lookup::last_event(api, spec, problem.cause.name()).await
+    {
+        problem.message += &format!(". A replica last said: {message}");
+    }
+    if problem.cause == Cause::PodUnreachable
+        && let Ok(policies) =
+            lookup::ingress_policies(api, &spec.namespace, &manifests.templates).await
+        && !policies.is_empty()
+    {
+        problem.message += &format!(
+            ". NetworkPolicy {} selects that Pod",
+            list_first_few(&policies)
+        );
+    }
+    problem
+}
+
+/// What cannot be read is a finding, so that a clean result means that everything was checked.
 fn readable<T>(result: Result<T, ApiError>, what: &str, findings: &mut Vec<Finding>) -> Option<T> {
     match result {
         Ok(value) => Some(value),
         Err(error) => {
-            findings.push(not_checked(&format!("{what}: {error}")));
+            findings.push(Finding::new(Code::Unreadable, format!("{what}: {error}")));
             None
         }
     }
 }
 
-fn not_checked(what: &str) -> Finding {
-    Finding::new("NotChecked", what, "run doctor as a user who may read that").warning()
+fn render(findings: &[FindingSummary]) -> String {
+    let mut text = String::new();
+    for finding in findings {
+        let label = match finding.severity {
+            Severity::Error => paint("error", Colour::Red),
+            Severity::Warning | Severity::Unknown => paint("warning", Colour::Yellow),
+        };
+        text += &format!("{label} {}: {}\n", finding.code, finding.message);
+        text += &format!("  fix: {}\n", finding.fix);
+    }
+    text
 }
 
-/// The findings that follow from what `certkeel status` would show.
-async fn from_conditions(
-    discovery: &Discovery,
-    webhook: &DiscoveredWebhook,
-    templates: &[Value],
-) -> Vec<Finding> {
-    let watcher = discovery.start_watcher_on_all_targets(webhook);
-    let view = watcher.complete_view().await;
-    let mut summary = Summary::new(
-        &view,
-        &webhook.spec,
-        webhook.manager(),
-        webhook.missing_controller(),
-        discovery.api.now(),
-    );
-    let api = &discovery.api;
-    let spec = &webhook.spec;
-    // Replicas that cannot write the Lease can say why only in an Event.
-    if let Some(problem) = first_problem(&mut summary, Cause::LeaseNotRenewed)
-        && let Ok(Some(message)) = lookup::last_event(api, spec, problem.cause.name()).await
-    {
-        problem.message += &format!(". A replica last said: {message}");
-    }
-    if let Some(problem) = first_problem(&mut summary, Cause::PodUnreachable)
-        && let Ok(policies) = lookup::ingress_policies(api, &spec.namespace, templates).await
-        && !policies.is_empty()
-    {
-        let names = list_first_few(&policies);
-        problem.message += &format!(". NetworkPolicy {names} selects that Pod");
-    }
-    advice::from_conditions(&summary)
-}
-
-fn first_problem(summary: &mut Summary, cause: Cause) -> Option<&mut Problem> {
-    summary
-        .problems
-        .iter_mut()
-        .find(|problem| problem.cause == cause)
+/// Prints `text` and the totals. Returns whether no finding is an error.
+fn conclude(mut text: String, findings: &[FindingSummary], subject: &str) -> Result<bool, Error> {
+    let errors = findings
+        .iter()
+        .filter(|finding| finding.severity == Severity::Error)
+        .count();
+    text += &match findings.len() {
+        0 => format!("No findings for {subject}.\n"),
+        all => format!("Errors: {errors}. Warnings: {}.\n", all - errors),
+    };
+    terminal::print(&text)?;
+    Ok(errors == 0)
 }

@@ -109,7 +109,7 @@ fn state_as_leader(
             context.spec.signer.is_other_issuer() || leader.left_alone == Some(LeftAlone::NotAsked);
         if not_ready.reason == NotReadyReason::Certificate && is_foreign {
             return Err(Error::Cluster(format!(
-                "{}, and it is not certkeel's: pass --adopt",
+                "certkeel does not replace another issuer's certificate without --adopt, and {}",
                 not_ready.message
             )));
         }
@@ -117,7 +117,7 @@ fn state_as_leader(
 
     let waiting_for = match (&leader.awaited, &leader.left_alone) {
         (Some(awaited), _) => awaited.to_string(),
-        (None, Some(left_alone)) => left_alone.explain(&context.spec.secret),
+        (None, Some(left_alone)) => left_alone.explain(&context.spec),
         (None, None) => "a write to go through".into(),
     };
     Ok(EnsureState::WaitingFor(waiting_for))

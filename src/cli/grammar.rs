@@ -134,7 +134,7 @@ fn ensure() -> Command {
 }
 
 fn status() -> Command {
-    let about = "Show the certificate, the targets and the replicas; exit 1 unless Ready";
+    let about = "Check a webhook's calls, and show its certificate; exit 1 unless Ready";
     let examples = [
         "certkeel status -A",
         "certkeel status --service my-webhook -n my-namespace",
@@ -144,6 +144,7 @@ fn status() -> Command {
         .args(args(flags::WEBHOOK_IDENTITY))
         .args(args(&[
             &flags::ALL_NAMESPACES,
+            &flags::VERIFIED_ONLY,
             &flags::WAIT,
             &flags::TIMEOUT,
             &flags::OUTPUT,

@@ -9,6 +9,7 @@ mod controller;
 mod discover;
 mod doctor;
 mod ensure;
+mod examine;
 mod grammar;
 mod inject;
 mod manifests;

@@ -20,7 +20,7 @@ use crate::{
     pki::Cert,
     settings::{Flags, WebhookSpec, flags},
     text::sanitize,
-    verdict::{rotation, summary},
+    verdict::{assessment, rotation},
 };
 
 /// Requests the rotation and, with `--wait`, prints its stages until it is complete.
@@ -71,7 +71,7 @@ impl RotateCommand<'_> {
             Rotation::Ca(_) => "CA",
         };
         terminal::print(&format!("A new {what} is requested.\n"))?;
-        if let Some(problem) = summary::unrenewed_lease(&watcher.view(), spec, api.now().wall) {
+        if let Some(problem) = assessment::unrenewed_lease(&watcher.view(), spec, api.now().wall) {
             terminal::print_stderr(&format!("warning: {}", problem.message));
         }
         if wait {

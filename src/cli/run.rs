@@ -18,6 +18,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         ));
     }
     settings.replica.forward = addresses.map(|addresses| addresses.forward);
+    settings.replica.listen_port = addresses.map(|addresses| addresses.listen.port());
     terminal::start_logging(given)?;
     let mut signals = Signals::new()?;
 

@@ -1,23 +1,29 @@
-//! `status -A` and `doctor -A`: finds every destination that the API servers call, and gathers the
-//! evidence on each.
+//! `status -A` and `doctor -A`: finds every destination that the API servers call, and examines
+//! each.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, stream};
 
 use super::{
     discover::{DiscoveredWebhook, Discovery},
+    examine::{self, calls},
     terminal,
 };
 use crate::{
-    api_error::ApiError,
-    cluster::{forward, lookup},
+    cluster::lookup,
     error::Error,
-    model::{entry::Destination, kind::Kind, report::Report, view::View},
-    settings::{Flags, TargetKind, WebhookSpec, check_label, flags},
+    model::{entry::Destination, name::NamespacedName},
+    settings::{Flags, WebhookSpec, check_label, flags},
     verdict::{
-        summary::Summary,
-        survey::{self, Callers, Row, SurveyEvidence},
+        assessment::{Assessment, Gathered},
+        calls::judge,
+        codes::{Code, FixContext},
+        evidence::{CalledEntry, Evidence, ServiceBehind},
+        finding::Finding,
+        renewal,
+        renewers::Renewers,
+        survey::Row,
     },
 };
 
@@ -27,30 +33,30 @@ const CONCURRENT_DESTINATIONS: usize = 8;
 /// The webhooks of a cluster or of one namespace.
 pub struct Survey {
     pub discovery: Discovery,
+    pub renewers: Arc<Renewers>,
     /// Worst first.
     pub webhooks: Vec<SurveyedWebhook>,
-    /// The kinds of target that could not be listed, and why.
-    pub not_read: Vec<String>,
 }
 
 /// One destination that the API servers call.
 pub struct SurveyedWebhook {
     pub row: Row,
-    /// The Service behind the destination, if there is one.
-    pub service: Option<BackingService>,
+    /// `None` if no Service is known to be behind it, or its settings cannot be found.
+    pub examined: Option<ExaminedWebhook>,
 }
 
-/// The Service that leads to a webhook's Pods.
-pub struct BackingService {
-    pub namespace: String,
-    pub name: String,
+pub struct ExaminedWebhook {
+    pub webhook: DiscoveredWebhook,
+    pub gathered: Gathered,
+    pub assessment: Assessment,
 }
 
 /// A destination that is still to be examined.
 struct CalledDestination {
+    /// For a Service this is on any port.
     destination: Destination,
-    callers: Callers,
-    service: Option<BackingService>,
+    entries: Vec<CalledEntry>,
+    service: Option<NamespacedName>,
 }
 
 /// Whether the flags ask for many webhooks, and not for one.
@@ -76,101 +82,85 @@ pub async fn run(given: &Flags) -> Result<Survey, Error> {
         check_label(flags::NAMESPACE.name, namespace)?;
     }
     let mut discovery = Discovery::connect_to_cluster(given).await?;
-    let mut targets = Vec::new();
-    let mut not_read = Vec::new();
-    for kind in TargetKind::ALL {
-        terminal::show_progress(&format!("Listing {}", Kind::from(kind).plural));
-        match lookup::all_targets(&discovery.api, kind).await {
-            Ok(objects) => targets.extend(objects.into_iter().map(|object| (kind, object))),
-            Err(error) if error.is_refusal() => {
-                not_read.push(format!("{}: {error}", Kind::from(kind).plural))
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-    let mut destinations = Vec::new();
-    let leased_specs = lookup::specs_in_leases(&discovery.api, only_namespace.as_deref())
-        .await
-        .unwrap_or_default();
-    for (destination, callers) in survey::places(&targets) {
-        let service = service_behind(&destination, &callers, &leased_specs);
-        let namespace = service.as_ref().map(|service| &service.namespace);
-        if only_namespace.is_none() || namespace == only_namespace.as_ref() {
-            destinations.push(CalledDestination {
-                destination,
-                callers,
-                service,
-            });
-        }
-    }
-    if let Some(namespace) = &only_namespace
-        && destinations.is_empty()
-        && let Ok(None) = lookup::namespace(&discovery.api, namespace).await
-    {
-        return Err(Error::Cluster(format!(
-            "namespace {namespace} does not exist: check -n"
-        )));
-    }
-    discovery.surveyed_targets = Some(Arc::new(targets));
+    terminal::show_progress("Listing the targets");
+    discovery.list_targets().await?;
 
-    let webhooks = examine_all(&discovery, destinations).await;
+    let api = &discovery.api;
+    let leased_specs = lookup::specs_in_leases(api, only_namespace.as_deref()).await;
+    let mut destinations = destinations(&discovery, &leased_specs.unwrap_or_default());
+    if let Some(namespace) = &only_namespace {
+        destinations.retain(|called| {
+            let service = called.service.as_ref();
+            service.is_some_and(|service| service.namespace == *namespace)
+        });
+        if destinations.is_empty()
+            && let Ok(None) = lookup::namespace(api, namespace).await
+        {
+            return Err(Error::Cluster(format!(
+                "namespace {namespace} does not exist: check -n"
+            )));
+        }
+    }
+
+    let renewers = Arc::new(examine::renewal::find_renewers(&discovery).await);
+    let webhooks = examine_all(&discovery, &renewers, destinations).await;
     Ok(Survey {
         discovery,
+        renewers,
         webhooks,
-        not_read,
     })
 }
 
-/// A destination with a url has a Service only if certkeel serves it.
-fn service_behind(
-    destination: &Destination,
-    callers: &Callers,
-    leased_specs: &[WebhookSpec],
-) -> Option<BackingService> {
-    let service = |namespace: &str, name: &str| BackingService {
-        namespace: namespace.to_owned(),
-        name: name.to_owned(),
-    };
-    if let Destination::Service {
-        namespace, name, ..
-    } = destination
-    {
-        return Some(service(namespace, name));
+/// Groups all entries by their Service or their url.
+fn destinations(discovery: &Discovery, leased_specs: &[WebhookSpec]) -> Vec<CalledDestination> {
+    let mut by_destination = BTreeMap::<Destination, Vec<CalledEntry>>::new();
+    for (id, object) in discovery.listed_targets() {
+        for entry in &object.target.entries {
+            let entries = by_destination.entry(entry.destination.without_service_port());
+            entries.or_default().push(CalledEntry {
+                target: id.clone(),
+                entry: entry.clone(),
+                behind: calls::annotated_service(object).map(ServiceBehind::Annotated),
+            });
+        }
     }
-    if let Some(claim) = &callers.claimed_by
-        && let Some((namespace, name)) = claim.split_once('/')
-    {
-        return Some(service(namespace, name));
+    let mut destinations = Vec::new();
+    for (destination, entries) in by_destination {
+        let service = entries
+            .iter()
+            .find_map(|entry| service_of(entry, leased_specs));
+        destinations.push(CalledDestination {
+            destination,
+            entries,
+            service,
+        });
     }
-    let spec = leased_specs.iter().find(|spec| {
-        let mut targets = callers.entries.iter().map(|(id, _)| id);
-        destination.is(spec) && targets.any(|id| spec.targets.contains(id))
-    })?;
-    Some(service(&spec.namespace, spec.owner.name()))
+    destinations
+}
+
+/// An entry with a url has a Service only if its target's annotation or a sidecar's flags say so.
+fn service_of(called: &CalledEntry, leased_specs: &[WebhookSpec]) -> Option<NamespacedName> {
+    if let Some(service) = called.service() {
+        return Some(service);
+    }
+    if let Some(behind) = &called.behind {
+        return Some(behind.name().clone());
+    }
+    let mut specs = leased_specs.iter();
+    let spec = specs
+        .find(|spec| called.entry.destination.is(spec) && spec.targets.contains(&called.target))?;
+    Some(NamespacedName::new(&spec.namespace, spec.owner.name()))
 }
 
 /// Examines several destinations at a time, and returns the worst first.
 async fn examine_all(
     discovery: &Discovery,
+    renewers: &Arc<Renewers>,
     destinations: Vec<CalledDestination>,
 ) -> Vec<SurveyedWebhook> {
     let total = destinations.len();
-    let examine_one = async |called: CalledDestination| {
-        let mut found = SurveyEvidence::default();
-        if let Some(service) = &called.service {
-            let discovery = discovery.for_service(&service.namespace, &service.name);
-            if let Err(error) = examine(&discovery, &called.callers, &mut found).await {
-                found.not_read.push(error.to_string());
-            }
-        }
-        let now = discovery.api.now().wall;
-        SurveyedWebhook {
-            row: Row::new(&called.destination, &called.callers, found, now),
-            service: called.service,
-        }
-    };
     let mut examined = stream::iter(destinations)
-        .map(examine_one)
+        .map(|called| Box::pin(examine_one(discovery, renewers, called)))
         .buffer_unordered(CONCURRENT_DESTINATIONS);
     let mut webhooks = Vec::new();
     while let Some(webhook) = examined.next().await {
@@ -182,105 +172,68 @@ async fn examine_all(
     webhooks
 }
 
-async fn examine(
+async fn examine_one(
     discovery: &Discovery,
-    callers: &Callers,
-    found: &mut SurveyEvidence,
-) -> Result<(), Error> {
-    let webhook = discovery.find().await?;
-    let spec = &webhook.spec;
-    let watcher = discovery.start_watcher(&webhook);
-    let view = watcher.complete_view().await;
-    for watch in view.watch_errors.iter() {
-        // Without certkeel, only the watches that the handshake needs matter.
-        if webhook.uses_certkeel || [Kind::SERVICE, Kind::POD].contains(&watch.kind) {
-            let what = format!("{}: {}", watch.kind.plural, watch.error);
-            found.not_read.push(what);
-        }
+    renewers: &Arc<Renewers>,
+    called: CalledDestination,
+) -> SurveyedWebhook {
+    let Some(service) = &called.service else {
+        return examine_calls_only(discovery, called, None).await;
+    };
+    let discovery = discovery.for_service(&service.namespace, &service.name);
+    match examine_service(&discovery, renewers, &called.destination).await {
+        Ok(examined) => SurveyedWebhook {
+            row: Row::of_webhook(
+                &called.destination,
+                &examined.gathered,
+                &examined.assessment,
+            ),
+            examined: Some(examined),
+        },
+        Err(error) => examine_calls_only(&discovery, called, Some(error)).await,
     }
-    match lookup::secret(&discovery.api, &spec.namespace, &spec.secret).await {
-        Ok(secret) => found.secret = secret,
-        Err(error) => found
-            .not_read
-            .push(format!("Secret {}: {error}", spec.secret)),
-    }
-    if let Some(secret) = &found.secret {
-        let pair = secret.as_serving_secret(&spec.keys).pair;
-        found.stored = pair.map(|pair| pair.chain().clone());
-    }
-    if webhook.uses_certkeel {
-        let summary = Summary::new(
-            &view,
-            spec,
-            webhook.manager(),
-            webhook.missing_controller(),
-            discovery.api.now(),
-        );
-        found.ours = Some((summary, Report::stored_in(&view).version));
-    }
-    if let Err(error) = probe_oldest_pod(discovery, &webhook, &view, callers, found).await {
-        found
-            .not_read
-            .push(format!("a handshake through a port-forward: {error}"));
-    }
-    // Without certkeel the Secret is a guess, and a leaf with other names shows that it was wrong.
-    if !webhook.uses_certkeel
-        && let (Some(stored), Some(served)) = (&found.stored, &found.served)
-        && stored.leaf().names != served.leaf().names
-    {
-        found.secret = None;
-        found.stored = None;
-    }
-    found.not_read.dedup();
-    Ok(())
 }
 
-/// Records what a Pod serves, through a port-forward, or else why no call can reach a Pod.
-async fn probe_oldest_pod(
+async fn examine_service(
     discovery: &Discovery,
-    webhook: &DiscoveredWebhook,
-    view: &View,
-    callers: &Callers,
-    found: &mut SurveyEvidence,
-) -> Result<(), ApiError> {
-    let Some((_, entry)) = callers.entries.first() else {
-        return Ok(());
+    renewers: &Arc<Renewers>,
+    destination: &Destination,
+) -> Result<ExaminedWebhook, Error> {
+    let webhook = discovery.find().await?;
+    let examination = examine::examine(discovery, &webhook, renewers, Some(destination)).await?;
+    let gathered = examination.gathered;
+    Ok(ExaminedWebhook {
+        assessment: gathered.assess(discovery.api.now()),
+        webhook,
+        gathered,
+    })
+}
+
+/// The calls can be followed without the webhook's settings. `error` says why those are missing.
+async fn examine_calls_only(
+    discovery: &Discovery,
+    called: CalledDestination,
+    error: Option<Error>,
+) -> SurveyedWebhook {
+    let mut evidence = Evidence {
+        entries: called.entries,
+        ..Evidence::default()
     };
-    let Destination::Service { name, port, .. } = &entry.destination else {
-        return Ok(());
-    };
-    let Some(service) = view
-        .services()
-        .find(|service| service.metadata.name == *name)
-    else {
-        if view.service.is_read() {
-            found.outage = Some(format!("Service {name} does not exist"));
-        }
-        return Ok(());
-    };
-    if service.pod_query().is_none() || view.selected_pods.is_none() {
-        return Ok(());
+    calls::gather(discovery, &mut evidence).await;
+    let now = discovery.api.now().wall;
+    let verdict = judge(&evidence, now);
+
+    let mut findings = verdict.findings.clone();
+    findings.extend(renewal::expiry_findings(&verdict, None, now));
+    findings.extend(error.map(|error| Finding::new(Code::Unreadable, error)));
+    findings.sort_by_key(|finding| finding.severity);
+    let mut context = FixContext::without_webhook();
+    if let Some(service) = called.service {
+        context.namespace = service.namespace;
+        context.service = service.name;
     }
-    // The oldest Pod is the likeliest to serve an old leaf.
-    let ready = view
-        .each_selected_pod()
-        .filter(|pod| pod.takes_calls() && service.selects(pod));
-    let Some(pod) = ready.min_by_key(|pod| pod.created) else {
-        found.outage = Some(format!("Service {name} has no ready Pod"));
-        return Ok(());
-    };
-    let Some(port) = service
-        .target_port(*port)
-        .and_then(|target| pod.port(target))
-    else {
-        found.outage = Some(format!(
-            "Service {name} does not lead port {port} to its Pods"
-        ));
-        return Ok(());
-    };
-    let host = entry.destination.host().to_string();
-    let namespace = &webhook.spec.namespace;
-    let handshake = forward::served_by(&discovery.api, namespace, &pod.name, port, &host);
-    found.served = Some(Box::pin(handshake).await?);
-    Ok(())
+    SurveyedWebhook {
+        row: Row::of_calls(&called.destination, &verdict, &findings, &context),
+        examined: None,
+    }
 }

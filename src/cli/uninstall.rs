@@ -105,7 +105,7 @@ fn check_is_kept_by_certkeel(webhook: &DiscoveredWebhook, view: &View) -> Result
     }
     let ca_secret = view.snapshot.ca_secret.get();
     let has_own_ca = ca_secret.is_some_and(|secret| secret.list.all().next().is_some());
-    if webhook.uses_certkeel || has_own_ca {
+    if webhook.uses_certkeel() || has_own_ca {
         return Ok(());
     }
     Err(Error::Cluster(format!(

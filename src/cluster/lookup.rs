@@ -4,21 +4,22 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::{
-    core::v1::Namespace, discovery::v1::EndpointSlice, networking::v1::NetworkPolicy,
-};
+use k8s_openapi::api::{core::v1::Namespace, discovery, networking::v1::NetworkPolicy};
 use serde_json::Value;
 
 use super::api::Api;
-pub use super::secrets::get as secret;
 use crate::{
-    api_error::ApiError,
+    api_error::{ApiError, ApiErrorKind},
     model::{
+        cert_manager::CertManagerObject,
+        endpoint_slice::{self, EndpointSlice},
         json::{self, Json},
-        kind::Kind,
+        kind::{Kind, Query},
         labels,
         lease::Lease,
         meta::{Meta, OnlyMeta},
+        name::NamespacedName,
+        pod::PodInfo,
         service::Service,
         target_object::TargetObject,
     },
@@ -31,10 +32,41 @@ pub async fn service(api: &Api, spec: &WebhookSpec) -> Result<Option<Value>, Api
         .await
 }
 
-/// The webhook's Service, in the form in which a view holds it.
-pub async fn typed_service(api: &Api, spec: &WebhookSpec) -> Result<Option<Service>, ApiError> {
-    api.get(&Kind::SERVICE.named(&spec.namespace, spec.owner.name()))
+/// A Service, in the form in which a view holds it.
+pub async fn typed_service(api: &Api, name: &NamespacedName) -> Result<Option<Service>, ApiError> {
+    api.get(&Kind::SERVICE.named(&name.namespace, &name.name))
         .await
+}
+
+pub async fn pods(api: &Api, query: &Query) -> Result<Vec<Arc<PodInfo>>, ApiError> {
+    api.list(query, |pod: PodInfo| Some(Arc::new(pod))).await
+}
+
+/// The Leases of this name in all namespaces.
+pub async fn leases_named(api: &Api, name: &str) -> Result<Vec<Lease>, ApiError> {
+    let query = Kind::LEASE.cluster_wide().named("", name).query();
+    api.list(&query, Some).await
+}
+
+pub async fn certificate(
+    api: &Api,
+    name: &NamespacedName,
+) -> Result<Option<CertManagerObject>, ApiError> {
+    api.get(&Kind::CERTIFICATE.named(&name.namespace, &name.name))
+        .await
+}
+
+/// The objects of one of cert-manager's kinds. Without that kind's CRD there are none.
+pub async fn cert_manager_objects(
+    api: &Api,
+    kind: Kind,
+    namespace: &str,
+) -> Result<Vec<Arc<CertManagerObject>>, ApiError> {
+    let keep = |object: CertManagerObject| Some(Arc::new(object));
+    match api.list(&kind.within(namespace), keep).await {
+        Err(error) if error.kind == ApiErrorKind::NotFound => Ok(Vec::new()),
+        result => result,
+    }
 }
 
 pub async fn namespace(api: &Api, name: &str) -> Result<Option<Value>, ApiError> {
@@ -42,13 +74,14 @@ pub async fn namespace(api: &Api, name: &str) -> Result<Option<Value>, ApiError>
         .await
 }
 
-/// The EndpointSlices of the webhook's Service.
-pub async fn endpoint_slices(api: &Api, spec: &WebhookSpec) -> Result<Vec<Value>, ApiError> {
-    let selector = format!("kubernetes.io/service-name={}", spec.owner.name());
-    let query = Kind::of::<EndpointSlice>()
-        .within(&spec.namespace)
-        .labelled(selector);
-    api.list(&query, Some).await
+/// The EndpointSlices of a Service.
+pub async fn endpoint_slices(
+    api: &Api,
+    service: &NamespacedName,
+) -> Result<Vec<EndpointSlice>, ApiError> {
+    let selector = format!("{}={}", endpoint_slice::SERVICE_LABEL, service.name);
+    let slices = Kind::of::<discovery::v1::EndpointSlice>().within(&service.namespace);
+    api.list(&slices.labelled(selector), Some).await
 }
 
 /// The Pod templates that a Service selects. If there are none, the Pods that it selects.

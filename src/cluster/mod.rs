@@ -25,7 +25,7 @@
 //! - [`leases`], [`pods`], [`reports`] and [`events`] each write one kind of thing.
 //! - [`permissions`] asks which permissions are missing.
 //! - [`secrets`] reads one Secret.
-//! - [`lookup`], `forward` and `uninstall` have the requests of the commands.
+//! - [`lookup`], `forward`, `proxy` and `uninstall` have the requests of the commands.
 
 pub mod api;
 pub mod apply;
@@ -42,6 +42,8 @@ pub mod lookup;
 mod mutex;
 pub mod permissions;
 pub mod pods;
+#[cfg(feature = "cli")]
+pub mod proxy;
 pub mod refusal;
 #[cfg(feature = "cli")]
 pub mod reports;

@@ -10,7 +10,8 @@ use crate::{
     model::{
         kind::ObjectRef,
         meta::{FORMAT, FORMAT_KEY},
-        pod_report::{PodUpdate, SERVES, StoredReport, WAKE, encode},
+        pod_report::{PodUpdate, SERVES, StoredReport, WAKE},
+        stored_chain::encode,
     },
 };
 

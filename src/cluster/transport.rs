@@ -107,6 +107,30 @@ impl Transport {
         }
     }
 
+    /// Sends a request that the API server passes on to a Pod. The response may be the Pod's, so it
+    /// is returned as it is, and says nothing about this connection. The caller sets the deadline.
+    #[cfg(feature = "cli")]
+    pub async fn send_once(
+        &self,
+        mut request: Request<Vec<u8>>,
+    ) -> Result<Response<Body>, ApiError> {
+        self.add_headers(&mut request).await?;
+        let connection = self.pick_connection()?;
+        let response = connection.send(request.map(Body::from)).await;
+        response.map_err(|error| self.unreachable(&error))
+    }
+
+    async fn add_headers(&self, request: &mut Request<Vec<u8>>) -> Result<(), ApiError> {
+        let headers = request.headers_mut();
+        headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        if let Some(endpoint) = &self.endpoint
+            && let Some(authorization) = endpoint.credentials.header().await?
+        {
+            headers.insert(header::AUTHORIZATION, authorization);
+        }
+        Ok(())
+    }
+
     async fn wait_while_paused(&self, path: &str) {
         let until = lock(&self.paused_until).get(path).copied();
         if let Some(until) = until {
@@ -117,14 +141,8 @@ impl Transport {
 
     /// An error means that there was no complete response.
     async fn attempt(&self, mut request: Request<Vec<u8>>) -> Result<AttemptOutcome, ApiError> {
-        let headers = request.headers_mut();
-        headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
         // A credential plugin may wait for a person to log in, so the deadline starts after it.
-        if let Some(endpoint) = &self.endpoint
-            && let Some(authorization) = endpoint.credentials.header().await?
-        {
-            headers.insert(header::AUTHORIZATION, authorization);
-        }
+        self.add_headers(&mut request).await?;
         let connection = self.pick_connection()?;
         let result = match timeout(DEADLINE, self.exchange(&connection, request)).await {
             Ok(result) => result,

@@ -17,6 +17,7 @@ use super::{
 use crate::model::assigned::AssignedObjects;
 use crate::{
     model::{
+        call::CalledService,
         kind::{Kind, Query, Selector},
         known::Known,
         lease::{self, Lease},
@@ -26,7 +27,7 @@ use crate::{
         target_object::TargetObject,
         view::{View, project},
         watched::Watched,
-        watched_objects::{WatchError, WatchedObjects},
+        watched_objects::{AssignedCertificate, WatchError, WatchedObjects},
         workload::{Workload, WorkloadId},
     },
     settings::{TargetId, TargetKind, WebhookSpec},
@@ -64,11 +65,12 @@ enum ObjectSource {
 
 struct NamedWatches {
     lease: Arc<WatchCache<Lease>>,
-    service: Arc<WatchCache<Service>>,
-    /// The other Services that the leaf serves.
-    other_services: Vec<Arc<WatchCache<Service>>>,
+    /// The Services that the leaf serves, with their names. The webhook's own is the first.
+    services: Vec<(String, Arc<WatchCache<Service>>)>,
     own_pod: Option<Arc<WatchCache<PodInfo>>>,
     targets: BTreeMap<TargetId, Arc<WatchCache<TargetObject>>>,
+    /// The Certificate that a command has found behind the Service.
+    certificate: Option<AssignedCertificate>,
 }
 
 /// What only a leader watches. A follower never holds a CA's key.
@@ -78,6 +80,8 @@ struct LeaderWatches {
     user_ca: Option<Arc<WatchCache<Secret>>>,
     /// One cache for each Service that has a selector.
     selected_pods: Vec<Arc<WatchCache<PodInfo>>>,
+    /// One cache for each called Service. Most of them are among the caches above.
+    called_pods: Vec<Arc<WatchCache<PodInfo>>>,
     /// Every Pod of the namespace, only while [`View::needs_namespace_pods`].
     namespace_pods: Option<Arc<WatchCache<PodInfo>>>,
     all_targets: Vec<(TargetKind, Arc<WatchCache<TargetObject>>)>,
@@ -95,14 +99,14 @@ impl WebhookWatcher {
         let by_name = |kind: Kind, name: &str| kind.named(&spec.namespace, name).query();
         let mut named = NamedWatches {
             lease: caches.watch(lease::object_ref_for(&spec).query(), &changed),
-            service: caches.watch(by_name(Kind::SERVICE, spec.owner.name()), &changed),
-            other_services: Vec::new(),
+            services: Vec::new(),
             own_pod: None,
             targets: BTreeMap::new(),
+            certificate: None,
         };
-        for name in &spec.shared_with {
+        for name in spec.services() {
             let cache = caches.watch(by_name(Kind::SERVICE, name), &changed);
-            named.other_services.push(cache);
+            named.services.push((name.clone(), cache));
         }
         if let Some(name) = own_pod {
             named.own_pod = Some(caches.watch(by_name(Kind::POD, name), &changed));
@@ -137,6 +141,17 @@ impl WebhookWatcher {
             *objects = next;
             self.changed.notify_one();
         }
+    }
+
+    /// Gives a command's watcher the Certificate that its spec was made from.
+    #[cfg(feature = "cli")]
+    pub fn set_certificate(&self, certificate: AssignedCertificate) {
+        if let Some(watches) = &mut *lock(&self.watches)
+            && let ObjectSource::Named(named) = &mut watches.services_and_targets
+        {
+            named.certificate = Some(certificate);
+        }
+        self.publish_view();
     }
 
     /// Publishes a new view after each change. Never returns.
@@ -209,7 +224,9 @@ impl WebhookWatcher {
         watches.serving_secret.list_again();
         match &watches.services_and_targets {
             ObjectSource::Named(named) => {
-                named.service.list_again();
+                for (_, service) in &named.services {
+                    service.list_again();
+                }
                 for target in named.targets.values() {
                     target.list_again();
                 }
@@ -301,6 +318,7 @@ impl WebhookWatcher {
         // needed keeps running.
         leader.selected_pods = self.watch_selected_pods(inputs);
         inputs.selected = read_selected_pods(&leader.selected_pods, inputs);
+        leader.called_pods = self.read_called_pods(inputs);
         if let Some(cache) = &leader.namespace_pods {
             inputs.namespace = read_all(cache, inputs).unwrap_or_default();
         }
@@ -321,6 +339,19 @@ impl WebhookWatcher {
             .filter_map(Service::pod_query)
             .map(|query| self.watch(query))
             .collect()
+    }
+
+    /// Fills in the Pods behind each called Service, and returns the caches that they come from.
+    fn read_called_pods(&self, inputs: &mut WatchedObjects) -> Vec<Arc<WatchCache<PodInfo>>> {
+        let mut caches = Vec::new();
+        for called in inputs.called_services.values_mut() {
+            if let Some(query) = called.service.get().and_then(Service::pod_query) {
+                let cache = self.watch::<PodInfo>(query);
+                called.pods = cache.listing().all();
+                caches.push(cache);
+            }
+        }
+        caches
     }
 
     fn watch_workloads(
@@ -344,10 +375,15 @@ impl WebhookWatcher {
 
 fn read_named(named: &NamedWatches, inputs: &mut WatchedObjects) {
     inputs.lease = read_single(&named.lease, inputs);
-    inputs.service = read_single(&named.service, inputs);
-    for cache in &named.other_services {
-        let services = read_all(cache, inputs).unwrap_or_default();
-        inputs.shared.extend(services);
+    inputs.certificate.clone_from(&named.certificate);
+    for (index, (name, cache)) in named.services.iter().enumerate() {
+        let service = read_single(cache, inputs);
+        note_called_service(name, service.clone(), inputs);
+        if index == 0 {
+            inputs.service = service;
+        } else if let Known::Present(service) = service {
+            inputs.shared.push(service);
+        }
     }
     if let Some(cache) = &named.own_pod {
         inputs.own_pod = read_single(cache, inputs);
@@ -364,12 +400,24 @@ fn read_assigned(objects: &AssignedObjects, inputs: &mut WatchedObjects) {
     let mut services = objects.services.iter().cloned();
     inputs.service = services.next().map_or(Known::Absent, Known::Present);
     inputs.shared = services.collect();
+    for (name, service) in &objects.called_services {
+        note_called_service(name, service.clone(), inputs);
+    }
     inputs.certificate.clone_from(&objects.certificate);
     for (id, target) in &objects.targets {
         let object = Known::Present(target.object.clone());
         let watch_error = target.watch_error.clone();
         inputs.targets.insert(id.clone(), (object, watch_error));
     }
+}
+
+/// Only a leader fills in the Pods.
+fn note_called_service(name: &str, service: Known<Service>, inputs: &mut WatchedObjects) {
+    let called = CalledService {
+        service,
+        ..CalledService::default()
+    };
+    inputs.called_services.insert(name.to_owned(), called);
 }
 
 /// The Pods that any of the Services selects, each once. `None` unless all of them are known.

@@ -1,8 +1,10 @@
 //! The objects that the controller assigns to one webhook, out of all that it watches.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::{service::Service, target_object::Targets, watched_objects::AssignedCertificate};
+use super::{
+    known::Known, service::Service, target_object::Targets, watched_objects::AssignedCertificate,
+};
 
 /// The objects that concern one webhook. The controller watches the cluster once, and gives each
 /// webhook only these, so that a change wakes only the webhooks that it affects.
@@ -10,6 +12,8 @@ use super::{service::Service, target_object::Targets, watched_objects::AssignedC
 pub struct AssignedObjects {
     /// The Services that serve the leaf. A labelled Service comes before those that share its leaf.
     pub services: Vec<Arc<Service>>,
+    /// Every Service of the namespace that the entries call, by name, whatever it serves.
+    pub called_services: BTreeMap<String, Known<Service>>,
     pub targets: Targets,
     pub certificate: Option<AssignedCertificate>,
 }
@@ -19,6 +23,7 @@ impl AssignedObjects {
     /// change, so comparing pointers is enough.
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.has_same_services(other)
+            && self.has_same_called_services(other)
             && self.has_same_certificate(other)
             && self.has_same_targets(other)
     }
@@ -26,6 +31,17 @@ impl AssignedObjects {
     fn has_same_services(&self, other: &Self) -> bool {
         let own_services = self.services.iter().map(Arc::as_ptr);
         own_services.eq(other.services.iter().map(Arc::as_ptr))
+    }
+
+    fn has_same_called_services(&self, other: &Self) -> bool {
+        let own = &self.called_services;
+        let mut pairs = own.values().zip(other.called_services.values());
+        own.keys().eq(other.called_services.keys())
+            && pairs.all(|pair| match pair {
+                (Known::Present(left), Known::Present(right)) => Arc::ptr_eq(left, right),
+                (Known::Absent, Known::Absent) | (Known::Unread, Known::Unread) => true,
+                _ => false,
+            })
     }
 
     fn has_same_certificate(&self, other: &Self) -> bool {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::{called_port::CalledPort, stored_chain::StoredChain};
 use crate::{
     clock::Unix,
     pki::{Cert, Chain, Fingerprint, Name},
@@ -59,6 +60,13 @@ pub struct ReportDetails {
     /// The controller wrote it for a Certificate. A labelled Service may follow the same Secret.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub for_certificate: bool,
+    /// Where the chain is served. The library does not know, and the releases `da3bfa1` and
+    /// `3704765` do not say.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<CalledPort>,
+    /// The chains on called ports that do not serve from the Secret. Their CAs stay in the bundles.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_chains: Vec<StoredChain>,
 }
 
 impl ReportDetails {
@@ -78,6 +86,8 @@ impl ReportDetails {
 pub enum Outage {
     NoHandshake,
     OnlyOnLoopback,
+    /// The Pod answers on its address of one IP family, and the Service uses the other.
+    WrongIpFamily,
     /// certkeel terminates TLS, and the webhook at the address of `--forward` accepts no
     /// connection.
     NotListening,
@@ -94,6 +104,7 @@ impl Outage {
             Self::OnlyOnLoopback => {
                 "serves the webhook on loopback only, and not on the Pod's address"
             }
+            Self::WrongIpFamily => "does not listen in the IP family that the Service uses",
             Self::NotListening => "has no webhook listening on the address of --forward",
             Self::Other => "reports that calls to it fail",
         }

@@ -3,7 +3,7 @@
 //! The history tells how long a CA has been trusted, and whether another writer keeps removing it.
 //! It does not depend on any webhook's settings. All times are on the monotonic clock.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 
 use crate::{
     clock::backoff,
@@ -112,6 +112,12 @@ impl Entry {
         self.always_blank = was_blank && self.cas.is_empty();
     }
 
+    /// Whether the API server verifies its calls with the roots of its own machine. It does so for
+    /// an empty bundle, and no public CA signs the name of a Service.
+    pub fn uses_system_roots(&self) -> bool {
+        self.cas.is_empty() && matches!(self.destination, Destination::Url { .. })
+    }
+
     /// Since when it has held `ca`, or `None` if it does not hold it.
     pub fn since(&self, ca: &Cert) -> Option<Since> {
         self.history_of(ca)?.since
@@ -209,6 +215,16 @@ impl Destination {
         }
     }
 
+    /// The same, with 0 for a Service's port, so that all ports of one Service compare equal.
+    #[cfg(feature = "cli")]
+    pub fn without_service_port(&self) -> Self {
+        let mut destination = self.clone();
+        if let Self::Service { port, .. } = &mut destination {
+            *port = 0;
+        }
+        destination
+    }
+
     /// Whether it is one of the webhook's Services, or a URL with one of the webhook's names.
     pub fn is(&self, spec: &WebhookSpec) -> bool {
         match self {
@@ -216,6 +232,23 @@ impl Destination {
                 namespace, name, ..
             } => *namespace == spec.namespace && spec.services().any(|service| service == name),
             Self::Url { host, .. } => spec.names().iter().any(|name| name.covers(host)),
+        }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Service {
+                namespace,
+                name,
+                port,
+            } => write!(out, "{namespace}/{name}:{port}"),
+            Self::Url {
+                host: Name::Ip(address),
+                port,
+            } => write!(out, "https://{}", SocketAddr::new(*address, *port)),
+            Self::Url { host, port } => write!(out, "https://{host}:{port}"),
         }
     }
 }

@@ -82,7 +82,7 @@ impl Lease {
     }
 
     /// Its `leaseDurationSeconds`, limited to positive values of that field's type.
-    pub fn term(&self) -> Duration {
+    pub fn duration(&self) -> Duration {
         let stated = self.spec.lease_duration_seconds;
         let seconds = stated.unwrap_or(DEFAULT_DURATION_SECONDS);
         Duration::from_secs(seconds.clamp(1, i32::MAX.into()).unsigned_abs())
@@ -97,7 +97,7 @@ impl Lease {
     /// of two machines, so it is only a hint for a caller that has not watched the Lease.
     #[cfg(feature = "cli")]
     pub fn seems_held(&self, now: Unix) -> bool {
-        let is_recent = |renewed: Unix| now - renewed <= 2 * seconds(self.term());
+        let is_recent = |renewed: Unix| now - renewed <= 2 * seconds(self.duration());
         self.holder().is_some() && self.renewed().is_some_and(is_recent)
     }
 

@@ -29,7 +29,7 @@
 //! | `watched` | The trait for objects in a watch cache |
 //! | `known` | Whether an object is unread, absent or present |
 //! | `secret/` | Reading and writing the serving Secret and the CA Secret |
-//! | `service`, `pod`, `workload`, `lease` | One kind each, or three for workloads |
+//! | `service`, `endpoint_slice`, `pod`, `workload`, `lease` | One kind each, or three for workloads |
 //! | `target_object` | Webhook configurations, CRDs and APIServices |
 //! | `entry` | One `clientConfig`, with the history of its bundle |
 //! | `cert_manager`, `certificate/` | cert-manager's kinds, and the parsing of their specs |
@@ -46,6 +46,7 @@
 //! | `labels` | certkeel's labels, and when it may set them |
 //! | `report`, `problem` | The leader's report: conditions, problems and restarts |
 //! | `pod_report`, `counted_pod` | What a Pod reports, and a Pod as the planner sees it |
+//! | `stored_chain`, `called_port` | A certificate chain and a probed port in a Pod's report |
 //!
 //! # One webhook
 //!
@@ -54,6 +55,7 @@
 //! | `watched_objects` | The input of a view |
 //! | `assigned`, `family` | The part of that input which the controller hands to each webhook |
 //! | `consent` | Which Secrets the controller may use for a Service |
+//! | `call` | The Services, ports and host names that its entries call |
 //! | `target` | The entries of a target that point at the webhook |
 //! | `snapshot`, `view` | See above |
 //!
@@ -66,6 +68,8 @@
 
 #[cfg(feature = "cli")]
 pub mod assigned;
+pub mod call;
+pub mod called_port;
 pub mod cert_manager;
 #[cfg(feature = "cli")]
 pub mod certificate;
@@ -73,6 +77,7 @@ pub mod consent;
 #[cfg(feature = "cli")]
 pub mod controller_rbac;
 pub mod counted_pod;
+pub mod endpoint_slice;
 pub mod entry;
 pub mod family;
 pub mod json;
@@ -81,7 +86,6 @@ pub mod known;
 pub mod labels;
 pub mod lease;
 pub mod meta;
-#[cfg(feature = "cli")]
 pub mod name;
 pub mod pending_write;
 pub mod pod;
@@ -92,6 +96,7 @@ pub mod report;
 pub mod secret;
 pub mod service;
 pub mod snapshot;
+pub mod stored_chain;
 pub mod target;
 pub mod target_object;
 pub mod view;

@@ -62,6 +62,8 @@ pub struct PodInfo {
     runs_certkeel_for: Vec<String>,
     /// Without the init containers.
     containers: Vec<ContainerInfo>,
+    /// The ports of its native sidecars, which a `targetPort` may name too.
+    sidecar_ports: Vec<ContainerPortJson>,
 }
 
 /// The Pods that count for a webhook: those that the Service has `selected`, and those of the
@@ -161,11 +163,10 @@ impl PodInfo {
         if let Some(number) = target_port.as_u64() {
             return number.try_into().ok();
         }
-        let mut declared = self
-            .containers
-            .iter()
-            .flat_map(|container| &container.ports);
-        let named = declared.find(|port| *target_port == port.name)?;
+        let containers = self.containers.iter();
+        let declared = containers.flat_map(|container| &container.ports);
+        let mut declared = declared.chain(&self.sidecar_ports);
+        let named = declared.find(|port| *target_port == port.name && port.is_tcp())?;
         Some(named.container_port)
     }
 
@@ -287,13 +288,14 @@ struct PodSpecJson {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct ContainerJson {
     name: String,
     image: String,
     command: Vec<String>,
     args: Vec<String>,
     env: Vec<Value>,
+    restart_policy: String,
     ports: Vec<ContainerPortJson>,
 }
 
@@ -303,6 +305,13 @@ struct ContainerPortJson {
     name: String,
     container_port: u16,
     host_port: u16,
+    protocol: String,
+}
+
+impl ContainerPortJson {
+    fn is_tcp(&self) -> bool {
+        self.protocol.is_empty() || self.protocol == "TCP"
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -346,6 +355,7 @@ impl From<PodJson> for PodInfo {
             secrets: spec.secrets(),
             uses_host_ports: spec.uses_host_ports(),
             runs_certkeel_for: spec.certkeel_services(),
+            sidecar_ports: spec.sidecar_ports(),
             service_account: spec.service_account_name,
             containers: spec.containers.into_iter().map(Into::into).collect(),
             name: metadata.name,
@@ -374,6 +384,16 @@ impl PodSpecJson {
             secrets.insert(source.name.to_owned(), keys);
         }
         secrets
+    }
+
+    fn sidecar_ports(&self) -> Vec<ContainerPortJson> {
+        let mut ports = Vec::new();
+        for container in &self.init_containers {
+            if container.restart_policy == "Always" {
+                ports.extend_from_slice(&container.ports);
+            }
+        }
+        ports
     }
 
     fn uses_host_ports(&self) -> bool {

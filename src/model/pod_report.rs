@@ -4,10 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     counted_pod::ReportDetails,
-    meta::{FORMAT, FORMAT_KEY, Meta, base64, unbase64},
+    meta::{FORMAT, FORMAT_KEY, Meta},
+    stored_chain::decode,
 };
 use crate::{
-    pki::{Cert, Chain, Fingerprint},
+    pki::{Chain, Fingerprint},
     settings::{PodReporter, WebhookSpec},
 };
 
@@ -48,7 +49,7 @@ pub struct StoredReport {
     #[serde(rename = "service")]
     pub owner: String,
     pub secret: String,
-    /// The chain in the form of [`encode`].
+    /// The chain in the form of `stored_chain`.
     pub serves: Option<String>,
     #[serde(flatten)]
     pub claims: ReportDetails,
@@ -125,19 +126,4 @@ pub fn legacy_served_chain(pod: &Meta) -> Option<Chain> {
         return None;
     }
     decode(pod.annotation(SERVES)?)
-}
-
-/// The stored form of a chain: base64 DER, leaf first, separated by commas.
-pub fn encode(chain: &Chain) -> String {
-    let certs = chain.certs().iter();
-    let encoded: Vec<String> = certs.map(|cert| base64(cert.der())).collect();
-    encoded.join(",")
-}
-
-fn decode(text: &str) -> Option<Chain> {
-    let mut certs = Vec::new();
-    for encoded in text.split(',') {
-        certs.push(Cert::from_der(&unbase64(encoded)).ok()?);
-    }
-    Chain::new(certs).ok()
 }

@@ -25,7 +25,7 @@ const MAX_PROBLEMS: usize = 20;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Condition {
-    /// `Ready` or `Degraded`.
+    /// `Ready` or `Degraded`. `certkeel status` also has `Verified`.
     #[serde(rename = "type")]
     pub type_: String,
     /// `True` or `False`.
@@ -189,7 +189,7 @@ impl Report {
     fn next_ready(&self, ready: Result<(), NotReady>, now: Unix) -> Condition {
         match ready {
             Ok(()) => {
-                let message = "the certificate is issued, trusted and served";
+                let message = "the certificate is issued and trusted, and no call is known to fail";
                 self.next_condition("Ready", "True", "Provisioned", message, now)
             }
             Err(NotReady { reason, message }) => {
@@ -246,6 +246,18 @@ impl NotReadyReason {
             Self::Serving => "WebhookNotServing",
             Self::Workload => "DeploymentNotReady",
         }
+    }
+
+    /// The reason that has this name.
+    #[cfg(feature = "cli")]
+    pub fn named(name: &str) -> Option<Self> {
+        let all = [
+            Self::Certificate,
+            Self::Bundle,
+            Self::Serving,
+            Self::Workload,
+        ];
+        all.into_iter().find(|reason| reason.name() == name)
     }
 
     /// Adds a message to the reason.

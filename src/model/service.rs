@@ -1,6 +1,6 @@
 //! The webhook's Service, which selects its Pods and owns the objects that certkeel creates.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
@@ -29,18 +29,100 @@ pub struct Service {
     spec: ServiceSpecJson,
 }
 
+/// One of a Service's `spec.ports`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServicePort {
+    /// It may be empty if the Service has only one port.
+    pub name: String,
+    pub port: u16,
+    /// A number or a name.
+    pub target_port: Value,
+    protocol: String,
+    node_port: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IpFamily {
+    V4,
+    V6,
+}
+
 impl Service {
+    /// Its TCP ports. A port of another protocol takes no call.
+    pub fn ports(&self) -> impl Iterator<Item = &ServicePort> {
+        let ports = self.spec.ports.iter();
+        ports.filter(|port| port.protocol.is_empty() || port.protocol == "TCP")
+    }
+
+    /// The TCP port with this number.
+    pub fn port(&self, number: u16) -> Option<&ServicePort> {
+        self.ports().find(|port| port.port == number)
+    }
+
+    /// The port that a `url` with this port leads to, if that is plain. A load balancer on the way
+    /// may change the number.
+    pub fn port_behind_url(&self, number: u16) -> Option<&ServicePort> {
+        let node_port = self.ports().find(|port| port.node_port == Some(number));
+        let only_port = match self.ports().count() {
+            1 => self.ports().next(),
+            _ => None,
+        };
+        self.port(number).or(node_port).or(only_port)
+    }
+
     /// The `targetPort` behind each of the `called` ports. If the Service has none of those ports,
     /// the `targetPort` behind every port.
     pub fn target_ports(&self, called: &[u16]) -> Vec<&Value> {
-        let ports = &self.spec.ports;
-        let is_called = |port: &ServicePortJson| called.contains(&port.port);
-        let none_is_called = !ports.iter().any(is_called);
-        ports
-            .iter()
+        let is_called = |port: &ServicePort| called.contains(&port.port);
+        let none_is_called = !self.ports().any(is_called);
+        self.ports()
             .filter(|port| none_is_called || is_called(port))
             .map(|port| &port.target_port)
             .collect()
+    }
+
+    /// The family of its `clusterIP`, which is the address that an API server calls.
+    pub fn ip_family(&self) -> IpFamily {
+        match self.spec.ip_families.first() {
+            Some(family) if family == "IPv6" => IpFamily::V6,
+            _ => IpFamily::V4,
+        }
+    }
+
+    /// The host name of an ExternalName Service.
+    pub fn external_name(&self) -> Option<&str> {
+        (self.spec.type_ == "ExternalName").then_some(&self.spec.external_name)
+    }
+
+    /// Its `clusterIP`. A headless Service has none.
+    pub fn cluster_ip(&self) -> Option<IpAddr> {
+        self.spec.cluster_ip.parse().ok()
+    }
+
+    pub fn is_headless(&self) -> bool {
+        self.spec.cluster_ip == "None"
+    }
+
+    /// The label for which kube-proxy ignores it, if it has one.
+    pub fn label_against_kube_proxy(&self) -> Option<&'static str> {
+        let labels = [
+            "service.kubernetes.io/service-proxy-name",
+            "service.kubernetes.io/headless",
+        ];
+        labels
+            .into_iter()
+            .find(|label| self.metadata.labels.contains_key(*label))
+    }
+
+    /// Whether it leads only to Pods on the caller's own node.
+    pub fn is_node_local(&self) -> bool {
+        self.spec.internal_traffic_policy == "Local"
+    }
+
+    /// Whether Pods that are not ready get calls too.
+    pub fn publishes_unready_pods(&self) -> bool {
+        self.spec.publish_not_ready_addresses
     }
 
     /// The query for its Pods, or `None` if it has no selector.
@@ -71,16 +153,6 @@ impl Service {
     #[cfg(feature = "cli")]
     pub fn has_selector_of(&self, other: &Self) -> bool {
         !self.spec.selector.is_empty() && self.spec.selector == other.spec.selector
-    }
-
-    /// The `targetPort` behind one port.
-    #[cfg(feature = "cli")]
-    pub fn target_port(&self, called: u16) -> Option<&Value> {
-        self.spec
-            .ports
-            .iter()
-            .find(|port| port.port == called)
-            .map(|port| &port.target_port)
     }
 
     /// Whether its [`MANAGED`] label hands it to the controller.
@@ -131,17 +203,33 @@ impl Watched for Service {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct ServiceSpecJson {
-    selector: BTreeMap<String, String>,
-    ports: Box<[ServicePortJson]>,
+impl IpFamily {
+    /// Its name in Kubernetes objects.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::V4 => "IPv4",
+            Self::V6 => "IPv6",
+        }
+    }
+
+    /// The first of `addresses` that is of this family.
+    pub fn pick(self, addresses: &[IpAddr]) -> Option<IpAddr> {
+        let mut addresses = addresses.iter().copied();
+        addresses.find(|address| address.is_ipv6() == (self == Self::V6))
+    }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct ServicePortJson {
-    port: u16,
-    /// A number or a name.
-    target_port: Value,
+struct ServiceSpecJson {
+    #[serde(rename = "type")]
+    type_: String,
+    selector: BTreeMap<String, String>,
+    ports: Box<[ServicePort]>,
+    #[serde(rename = "clusterIP")]
+    cluster_ip: String,
+    ip_families: Vec<String>,
+    external_name: String,
+    internal_traffic_policy: String,
+    publish_not_ready_addresses: bool,
 }

@@ -240,6 +240,15 @@ impl Snapshot {
         self.present_targets().flat_map(|(_, target)| target.cas())
     }
 
+    /// Whether `ca` is behind a certificate that a Pod serves on a called port, and that does not
+    /// come from the Secret. Such a CA is not certkeel's to retire.
+    pub fn is_used_on_another_port(&self, ca: &Cert) -> bool {
+        let pods = self.pods.iter().flatten();
+        let details = pods.filter_map(|pod| pod.details.as_ref());
+        let mut chains = details.flat_map(|details| &details.other_chains);
+        chains.any(|stored| stored.0.is_anchored_by(ca))
+    }
+
     /// An unexpired CA that anchors `chain`, from the serving Secret or a bundle. One under which
     /// the chain may also verify is preferred.
     pub fn find_anchor(&self, chain: &Chain, now: Unix) -> Option<&Cert> {
@@ -291,7 +300,7 @@ impl Unwritable {
             Self::Unrelated => {
                 format!(
                     "Secret {secret} belongs to something else: \
-                     delete it, or pick another --secret"
+                     delete it, or name another Secret"
                 )
             }
             Self::LaterFormat(why) => why.clone(),

@@ -66,8 +66,9 @@ pub enum InjectionSource {
 impl TargetObject {
     /// The entries that belong to the webhook of `spec`.
     pub fn entries_for(&self, spec: &WebhookSpec) -> Target {
-        // The controller gives a Certificate only its own entries in the first place.
-        if spec.owner.certificate().is_some() {
+        // The controller's spec for a Certificate names no Service, and it gets only its own
+        // entries in the first place.
+        if spec.services().next().is_none() {
             return self.target.clone();
         }
         let mut target = self.target.clone();

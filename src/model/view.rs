@@ -1,11 +1,18 @@
 //! One webhook's view of the cluster, computed from the contents of the watch caches.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
+#[cfg(feature = "cli")]
+use super::call::Call;
 use super::{
+    call::CalledService,
+    called_port::CalledPort,
     cert_manager::CertManagerObject,
     consent,
     entry::Destination,
@@ -15,7 +22,7 @@ use super::{
     pod::{self, PodInfo},
     problem::Problem,
     secret::Secret,
-    service::Service,
+    service::{Service, ServicePort},
     snapshot::{ManagedObject, Snapshot},
     target::{Target, TargetSlot},
     watched_objects::{AssignedCertificate, WatchError, WatchedObjects},
@@ -42,6 +49,8 @@ pub struct View {
     pub service: Known<Service>,
     /// The other Services that the leaf serves.
     pub shared: Vec<Arc<Service>>,
+    /// Each Service of this namespace that an entry calls, by name.
+    pub called_services: BTreeMap<String, CalledService>,
     /// Why the controller may not use a Secret. Such a Secret counts as unread.
     pub consent_problems: Vec<Problem>,
     /// Where the leader's report is stored.
@@ -88,6 +97,7 @@ pub fn project(
         lease: objects.lease,
         service: objects.service,
         shared: objects.shared,
+        called_services: objects.called_services,
         consent_problems,
         report_store: spec.rules().report_store,
         certificate: objects.certificate.map(|assigned| assigned.resource),
@@ -143,26 +153,27 @@ impl View {
             .collect()
     }
 
-    /// The ports on which entries reach this Pod, or would reach it if it were selected. There are
-    /// none without an entry.
-    pub fn ports_of(&self, pod: &PodInfo) -> Vec<u16> {
-        let is_selected = self.services().any(|service| service.selects(pod));
-        let mut ports = Vec::new();
-        for service in self.services() {
-            if is_selected && !service.selects(pod) {
+    /// The calls that entries make to this Pod, or would make if it were selected and ready.
+    #[cfg(feature = "cli")]
+    pub fn calls_to(&self, pod: &PodInfo) -> BTreeSet<Call> {
+        let mut calls = BTreeSet::new();
+        for service in self.services_for(pod) {
+            let Some(address) = service.ip_family().pick(&pod.addresses) else {
                 continue;
-            }
-            let called = self.called_ports(service);
-            if called.is_empty() {
-                continue;
-            }
-            for target_port in service.target_ports(&called) {
-                ports.extend(pod.port(target_port));
+            };
+            for to in self.called_ports_through(service, pod) {
+                let pod = pod.name.clone();
+                calls.insert(Call { pod, address, to });
             }
         }
-        ports.sort_unstable();
-        ports.dedup();
-        ports
+        calls
+    }
+
+    /// The ports of those calls. A Pod has these before it has an address.
+    pub fn ports_of(&self, pod: &PodInfo) -> BTreeSet<u16> {
+        let services = self.services_for(pod).into_iter();
+        let called = services.flat_map(|service| self.called_ports_through(service, pod));
+        called.map(|called| called.port).collect()
     }
 
     /// Whether the controller probes this Pod and writes its report.
@@ -199,6 +210,43 @@ impl View {
         Some(&failing.error)
     }
 
+    /// The Services that select the Pod. If none does, any of them may do so later.
+    fn services_for(&self, pod: &PodInfo) -> Vec<&Service> {
+        let mut services: Vec<&Service> = self.services().collect();
+        if services.iter().any(|service| service.selects(pod)) {
+            services.retain(|service| service.selects(pod));
+        }
+        services
+    }
+
+    /// The Pod's ports that entries reach through `service`, each with the entry's host name.
+    fn called_ports_through(&self, service: &Service, pod: &PodInfo) -> Vec<CalledPort> {
+        let targets = self.snapshot.present_targets();
+        let mut known = Vec::new();
+        let mut guessed = Vec::new();
+        for entry in targets.flat_map(|(_, target)| &target.entries) {
+            let on_pod = |port: &ServicePort| {
+                Some(CalledPort {
+                    port: pod.port(&port.target_port)?,
+                    host: entry.destination.host(),
+                })
+            };
+            match &entry.destination {
+                Destination::Service { name, port, .. } => {
+                    if *name == service.metadata.name {
+                        known.extend(service.port(*port).and_then(on_pod));
+                    }
+                }
+                Destination::Url { port, .. } => match service.port_behind_url(*port) {
+                    Some(port) => known.extend(on_pod(port)),
+                    None => guessed.extend(service.ports().filter_map(on_pod)),
+                },
+            }
+        }
+        // Without any port to probe, old CAs would stay for ever.
+        if known.is_empty() { guessed } else { known }
+    }
+
     /// The ports of `service` that the entries call. An entry with a URL counts for every Service.
     fn called_ports(&self, service: &Service) -> Vec<u16> {
         let entries = self
@@ -227,9 +275,11 @@ impl View {
             let pair = snapshot.pair();
             pair.is_some_and(|pair| pair.chain().is_anchored_by(ca))
         };
-        snapshot
-            .cas_in_bundles()
-            .any(|ca| !snapshot.ca_crt().contains(ca) && !anchors_leaf(ca))
+        snapshot.cas_in_bundles().any(|ca| {
+            !snapshot.ca_crt().contains(ca)
+                && !anchors_leaf(ca)
+                && !snapshot.is_used_on_another_port(ca)
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
+    call::CalledService,
     cert_manager::CertManagerObject,
     family::Family,
     kind::Kind,
@@ -30,6 +31,8 @@ pub struct WatchedObjects {
     pub service: Known<Service>,
     /// The other Services that the leaf serves.
     pub shared: Vec<Arc<Service>>,
+    /// Each Service of this namespace that an entry calls, by name.
+    pub called_services: BTreeMap<String, CalledService>,
     /// The Pod in which this process runs.
     pub own_pod: Known<PodInfo>,
     /// The Pods that the Service selects, if they can be listed.

@@ -48,4 +48,4 @@ pub use shape::Shape;
 #[cfg(feature = "cli")]
 pub use shape::{ANY_PURPOSE, CLIENT_AUTH, SERVER_AUTH};
 pub use subject::Attribute;
-pub use verify::{Rejection, verify};
+pub use verify::{Defect, Rejection, Verification, verify};

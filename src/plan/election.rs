@@ -23,7 +23,7 @@ pub struct LeaseRecord {
     /// `holderIdentity`. It is `None` in a Lease that was released.
     pub holder: Option<String>,
     /// `leaseDurationSeconds`. This is not the length of a [`Leadership`], which renewals extend.
-    pub term: Duration,
+    pub duration: Duration,
     /// `leaseTransitions`.
     pub transitions: i32,
 }
@@ -132,7 +132,7 @@ impl Election {
         // Deleting the Lease does not tell its holder to stop, so its duration must still run out.
         let last_existing = record.as_ref().or(self.record.as_ref());
         let wait = match last_existing {
-            Some(lease) if lease.holder.is_some() && !self.is_ours(Some(lease)) => lease.term,
+            Some(lease) if lease.holder.is_some() && !self.is_ours(Some(lease)) => lease.duration,
             _ => Duration::ZERO,
         };
         self.free_at = Some(now + wait);
@@ -187,7 +187,7 @@ impl Election {
         self.record = Some(LeaseRecord {
             version,
             holder: Some(self.identity.clone()),
-            term: LEASE_DURATION,
+            duration: LEASE_DURATION,
             transitions: bid.transitions,
         });
         self.free_at = Some(now);
@@ -223,7 +223,7 @@ mod tests {
         Some(LeaseRecord {
             version: version.into(),
             holder: holder.map(Into::into),
-            term: LEASE_DURATION,
+            duration: LEASE_DURATION,
             transitions: 4,
         })
     }

@@ -17,7 +17,7 @@ pub struct LeaseUpdate<'a> {
     /// The `holderIdentity`.
     pub identity: &'a str,
     /// The `leaseDurationSeconds`.
-    pub term: Duration,
+    pub duration: Duration,
     /// The version to replace, or `None` to create the Lease.
     pub version: Option<&'a ResourceVersion>,
     /// The new count of transitions, if the holder changes.
@@ -33,7 +33,7 @@ impl LeaseUpdate<'_> {
     pub fn to_json(&self, name: &str, now: Timestamp) -> Value {
         let mut spec = json!({
             "holderIdentity": self.identity,
-            "leaseDurationSeconds": self.term.as_secs(),
+            "leaseDurationSeconds": self.duration.as_secs(),
             "renewTime": micro_time(now),
         });
         if let Some(transitions) = self.transitions {
@@ -90,7 +90,7 @@ mod tests {
         let version = ResourceVersion::from("7");
         let mut update = LeaseUpdate {
             identity: "pod",
-            term: Duration::from_secs(15),
+            duration: Duration::from_secs(15),
             version: Some(&version),
             transitions: None,
             status: &PublishedStatus::default(),

@@ -39,17 +39,14 @@ impl Announcer {
     /// Announces an event everywhere.
     pub fn announce(&self, kind: EventKind, message: String) {
         tracing::info!(event = %kind.name(), "{message}");
-        // Every replica loads every certificate, which would be too many Events.
-        if kind != EventKind::CertificateLoaded {
-            self.recorder.record(NewEvent {
-                reason: kind.name().into(),
-                message: message.clone(),
-                warning: kind == EventKind::NotReady,
-                once_for: None,
-            });
-        }
-        self.metrics.count_event(kind);
-        self.send_to_subscribers(Event { kind, message });
+        self.send_event(kind, message, false);
+    }
+
+    /// Announces `NotReady` as a warning, for a cause other than an ordinary rollout.
+    pub fn announce_failure(&self, message: String) {
+        let kind = EventKind::NotReady;
+        tracing::warn!(event = %kind.name(), "{message}");
+        self.send_event(kind, message, true);
     }
 
     /// Announces a write that has been made. One that is no milestone is only logged.
@@ -92,6 +89,20 @@ impl Announcer {
     /// Waits until the Events so far have been sent to the API server.
     pub async fn flush(&self) {
         self.recorder.flush().await;
+    }
+
+    fn send_event(&self, kind: EventKind, message: String, is_warning: bool) {
+        // Every replica loads every certificate, which would be too many Events.
+        if kind != EventKind::CertificateLoaded {
+            self.recorder.record(NewEvent {
+                reason: kind.name().into(),
+                message: message.clone(),
+                warning: is_warning,
+                once_for: None,
+            });
+        }
+        self.metrics.count_event(kind);
+        self.send_to_subscribers(Event { kind, message });
     }
 
     fn send_warning(&self, problem: &Problem, once_for: Option<String>) {

@@ -224,7 +224,7 @@ impl Candidate {
         let status = self.status.borrow().clone();
         let update = LeaseUpdate {
             identity: &self.identity,
-            term: LEASE_DURATION,
+            duration: LEASE_DURATION,
             version: bid.version.as_ref(),
             transitions: bid.takeover.then_some(bid.transitions),
             status: &status,
@@ -261,7 +261,8 @@ impl Candidate {
         if let Some(error) = &error
             && Some(error.kind) != kind_before
         {
-            tracing::warn!("the Lease cannot be written: {error}");
+            let name = &self.lease.name;
+            tracing::warn!("Lease {name} cannot be written, so this process cannot lead: {error}");
         }
         let leadership = election.leadership(now);
         publish(&self.state, CandidateState { leadership, error });
@@ -272,7 +273,7 @@ fn to_record(lease: &Lease) -> LeaseRecord {
     LeaseRecord {
         version: lease.metadata.resource_version.clone(),
         holder: lease.holder().map(Into::into),
-        term: lease.term(),
+        duration: lease.duration(),
         transitions: lease.transitions(),
     }
 }

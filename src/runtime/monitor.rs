@@ -12,7 +12,7 @@ use crate::{
         lease::PublishedStatus,
         meta::ResourceVersion,
         problem::{Cause, Problem},
-        report::{NotReady, Report},
+        report::Report,
         view::View,
     },
     plan::election::LEASE_DURATION,
@@ -36,6 +36,8 @@ struct Monitor<'a> {
     watch_log: WatchLog,
     /// The last report that this process made as the leader.
     leader_report: Option<Report>,
+    /// In that report, only a rollout kept `Ready` false.
+    was_only_rolling_out: bool,
 }
 
 /// Assesses the webhook whenever anything changes. It never returns.
@@ -48,6 +50,7 @@ pub async fn run(context: Context, never_allowed: BTreeSet<Kind>) {
         own_problems: Vec::new(),
         watch_log: WatchLog::default(),
         leader_report: None,
+        was_only_rolling_out: false,
     };
     let mut views = context.watcher.subscribe();
     let mut elections = context.candidate.state.subscribe();
@@ -85,11 +88,10 @@ impl Monitor<'_> {
             .update(watch_errors.find(|error| !error.is_refusal()));
         self.update_own_problems(view, &mut next_wake, now);
 
-        let provisioned = readiness::provisioned(view, &context.spec, &mut next_wake, now.wall);
         let leader = context.state.leader.borrow().clone();
         let report = match leader {
-            Some(leader) => self.report_as_leader(view, leader, provisioned, &mut next_wake, now),
-            None => self.report_as_follower(view, provisioned, now),
+            Some(leader) => self.report_as_leader(view, leader, &mut next_wake, now),
+            None => self.report_as_follower(view, &mut next_wake, now),
         };
         let revoked = &context.state.revoked;
         revoked.send_modify(|known| known.extend(&report.revoked));
@@ -98,7 +100,8 @@ impl Monitor<'_> {
         }
 
         let leadership = context.candidate.state.borrow().leadership;
-        let is_leading = leadership.is_some_and(|term| !next_wake.has_passed(term.until));
+        let is_leading =
+            leadership.is_some_and(|leadership| !next_wake.has_passed(leadership.until));
         let served = context.state.delivery.borrow().served.clone();
         let metrics = &context.metrics;
         metrics.set_leading(is_leading);
@@ -127,7 +130,6 @@ impl Monitor<'_> {
         &mut self,
         view: &View,
         leader: LeaderState,
-        provisioned: Result<(), NotReady>,
         next_wake: &mut NextWake,
         now: Now,
     ) -> Report {
@@ -137,16 +139,15 @@ impl Monitor<'_> {
             Some(report) => report,
             None => Report::stored_in(view),
         };
-        let ready = provisioned
-            .and_then(|()| readiness::served(view, spec, next_wake, now.wall))
-            .and_then(|()| readiness::rolled_out(view, spec));
+        let probes = state.delivery.borrow().probes.clone();
+        let readiness = readiness::as_leader(view, spec, &probes, next_wake, now.wall);
 
         let mut problems = view.consent_problems.clone();
         problems.extend(leader.problems);
         problems.extend(state.all_problems());
         problems.extend(self.own_problems.clone());
 
-        let mut report = before.next(ready, problems, now.wall);
+        let mut report = before.next(readiness.ready, problems, now.wall);
         report.version = Some(env!("CARGO_PKG_VERSION").into());
         if let Some(restarts) = &*state.restarts.borrow() {
             report.restarts.clone_from(restarts);
@@ -157,12 +158,13 @@ impl Monitor<'_> {
             None => Default::default(),
         };
 
-        self.announce_changes(&before, &report);
+        self.announce_changes(&before, &report, readiness.is_only_rolling_out);
+        self.was_only_rolling_out = readiness.is_only_rolling_out;
         self.leader_report = Some(report.clone());
         report
     }
 
-    fn announce_changes(&self, before: &Report, report: &Report) {
+    fn announce_changes(&self, before: &Report, report: &Report, is_only_rolling_out: bool) {
         let announcer = &self.context.announcer;
         for problem in &report.problems {
             // This process's own problems were announced when it found them.
@@ -171,29 +173,31 @@ impl Monitor<'_> {
             }
         }
         // `ensure` exits before the webhook's Pods start, so it would always announce NotReady.
-        if self.context.spec.runner == Runner::Ensure || before.is_ready() == report.is_ready() {
+        if self.context.spec.runner == Runner::Ensure {
             return;
         }
         let Some(ready) = report.ready() else {
             return;
         };
-        let kind = if report.is_ready() {
-            EventKind::Ready
-        } else {
-            EventKind::NotReady
-        };
-        announcer.announce(kind, format!("{}: {}", ready.reason, ready.message));
+        let message = format!("{}: {}", ready.reason, ready.message);
+        // A failure that begins during a rollout changes no condition's status, and needs a warning.
+        let has_begun_to_fail = self.was_only_rolling_out && !is_only_rolling_out;
+        if report.is_ready() {
+            if !before.is_ready() {
+                announcer.announce(EventKind::Ready, message);
+            }
+        } else if before.is_ready() && is_only_rolling_out {
+            announcer.announce(EventKind::NotReady, message);
+        } else if before.is_ready() || has_begun_to_fail {
+            announcer.announce_failure(message);
+        }
     }
 
     /// A follower cannot see the other Pods, so it takes what concerns them from the leader's
     /// report.
-    fn report_as_follower(
-        &mut self,
-        view: &View,
-        provisioned: Result<(), NotReady>,
-        now: Now,
-    ) -> Report {
+    fn report_as_follower(&mut self, view: &View, next_wake: &mut NextWake, now: Now) -> Report {
         self.leader_report = None;
+        let provisioned = readiness::provisioned(view, &self.context.spec, next_wake, now.wall);
         let mut stored = Report::stored_in(view);
         let ready = provisioned.and_then(|()| stored.workload());
 
@@ -275,6 +279,8 @@ impl Monitor<'_> {
         let mut message = format!("nobody renews Lease {name}, so nothing is rotated");
         if let Some(error) = &candidate.state.borrow().error {
             message.push_str(&format!(": {error}"));
+        } else {
+            message.push_str(": read the log of the replica that holds it");
         }
         let subject = self.lease_version.as_deref().unwrap_or_default();
         Some(Problem::new(Cause::LeaseNotRenewed, subject, message))

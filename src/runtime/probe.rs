@@ -1,6 +1,6 @@
-//! The loop that probes one Pod, to find out what it serves.
+//! The loop that probes one port of a Pod, to find out what it serves.
 //!
-//! A sidecar runs it for its own Pod, and the controller for each Pod of a webhook. It probes
+//! A sidecar runs it for its own Pod, and the controller for each call of a webhook. It probes
 //! rarely while the Pod serves the expected leaf, and often after that leaf has changed. A *proof*
 //! is a quick series of probes, long enough to have reached every worker process of the webhook.
 
@@ -15,11 +15,11 @@ use crate::{
 };
 
 /// A proof is worth nothing until its last handshake. If the proofs of all Pods shared a busy
-/// thread, none would end before the next leaf came.
+/// thread, none would end before the next leaf came. So eight run at a time, for 30 s at most each.
 static PROOFS: Limiter = Limiter::new(8, Duration::from_secs(30));
 
 /// What differs between a sidecar and the controller when they probe a Pod.
-pub trait ProbedPod: Send + Sync {
+pub trait ProbedPort: Send + Sync {
     const SCHEDULE: ProbeSchedule;
 
     /// The leaf that the Pod should serve.
@@ -28,8 +28,8 @@ pub trait ProbedPod: Send + Sync {
     /// Waits until the expected leaf is another than `leaf`.
     fn leaf_replaced(&self, leaf: Option<&Cert>) -> impl Future<Output = ()> + Send;
 
-    /// Makes one handshake on each port.
-    fn handshakes(&self) -> impl Future<Output = Handshakes> + Send;
+    /// Makes one handshake.
+    fn handshake(&self) -> impl Future<Output = Handshake> + Send;
 
     /// Whether more probes would tell nobody anything new.
     fn is_settled(&self, served: &ServedChains, expected: &Cert) -> bool;
@@ -53,62 +53,61 @@ pub struct ProbeSchedule {
     pub settled: Duration,
 }
 
-/// The outcome of one handshake on each port.
-pub struct Handshakes {
-    /// The chain of each port, or why one of the ports showed none.
-    pub chains: Result<Vec<Chain>, ProbeFailure>,
-    /// The Pod's own address refuses connections, and loopback accepts them.
-    pub only_on_loopback: bool,
+/// The outcome of one handshake.
+pub struct Handshake {
+    pub chain: Result<Chain, ProbeFailure>,
+    /// The address that an API server calls refused, and `chain` is from another of the Pod's.
+    pub only_on_other_address: bool,
 }
 
 struct Prober<'a, P> {
-    pod: &'a P,
+    port: &'a P,
     started: Instant,
     counter: HandshakeCounter,
 }
 
-/// Probes a Pod for as long as it is polled. It never returns.
-pub async fn run<P: ProbedPod>(pod: P) {
+/// Probes a port for as long as it is polled. It never returns.
+pub async fn run<P: ProbedPort>(port: P) {
     let schedule = P::SCHEDULE;
     let mut prober = Prober {
-        pod: &pod,
+        port: &port,
         started: Instant::now(),
         counter: HandshakeCounter::default(),
     };
     let mut pause = schedule.first;
     loop {
-        let leaf = pod.expected_leaf();
+        let leaf = port.expected_leaf();
         let probe_and_pause = async {
             let is_settled = prober.probe_and_prove(leaf.as_ref()).await;
             sleep(if is_settled { schedule.settled } else { pause }).await;
         };
         // A new leaf also takes the Pod out of the queue for a proof of the last one.
         pause = tokio::select! {
-            () = pod.leaf_replaced(leaf.as_ref()) => schedule.first,
+            () = port.leaf_replaced(leaf.as_ref()) => schedule.first,
             () = probe_and_pause => pause.mul_f64(schedule.growth).min(schedule.longest),
         };
     }
 }
 
-impl<P: ProbedPod> Prober<'_, P> {
+impl<P: ProbedPort> Prober<'_, P> {
     /// Probes once, and goes on with a proof if one is wanted. Returns whether the Pod has settled.
     async fn probe_and_prove(&mut self, expected: Option<&Cert>) -> bool {
         let next_in = self.probe().await;
         let Some(expected) = expected else {
             return false;
         };
-        if self.pod.is_settled(&self.counter.served, expected) {
+        if self.port.is_settled(&self.counter.served, expected) {
             return true;
         }
         if let Some(pause) = next_in
-            && self.pod.wants_proof(&self.counter.served, expected)
+            && self.port.wants_proof(&self.counter.served, expected)
         {
             // Pods outside the Service are found last. If proofs ran in the order of arrival, each
             // new leader would put those Pods last again, so the oldest leaf goes first.
             let proof = self.prove(pause);
             Box::pin(PROOFS.run_oldest_first(expected.not_before, proof)).await;
         }
-        self.pod.is_settled(&self.counter.served, expected)
+        self.port.is_settled(&self.counter.served, expected)
     }
 
     /// Probes until all workers are shown to serve one leaf, or are shown to differ.
@@ -121,16 +120,12 @@ impl<P: ProbedPod> Prober<'_, P> {
 
     /// Probes once. Returns the pause before the next probe, if a proof could go on from here.
     async fn probe(&mut self) -> Option<Duration> {
-        let handshakes = self.pod.handshakes().await;
+        let handshake = self.port.handshake().await;
         let now = self.started.elapsed();
         let mut next_in = None;
         let mut failure = None;
-        match handshakes.chains {
-            Ok(chains) => {
-                for chain in chains {
-                    next_in = self.counter.count(chain, now);
-                }
-            }
+        match handshake.chain {
+            Ok(chain) => next_in = self.counter.count(chain, now),
             Err(error) => {
                 self.counter.count_failure();
                 // The counter overlooks a single failure, and so does the result.
@@ -139,10 +134,10 @@ impl<P: ProbedPod> Prober<'_, P> {
                 }
             }
         }
-        self.pod.publish(ProbeResult {
+        self.port.publish(ProbeResult {
             served: self.counter.served.clone(),
             failure,
-            only_on_loopback: handshakes.only_on_loopback,
+            only_on_other_address: handshake.only_on_other_address,
         });
         next_in
     }

@@ -8,11 +8,13 @@ use crate::{
     Error,
     api_error::ApiError,
     model::{
+        call::Call,
         counted_pod::Outage,
         problem::Problem,
         report::{Report, RestartRecord},
     },
     pki::{Cert, Fingerprint},
+    plan::delivery::handshakes::ProbeResult,
     plan::rotation::{
         awaited::{Awaited, Stage},
         left_alone::LeftAlone,
@@ -67,6 +69,8 @@ pub struct DeliveryState {
     /// The Pods that have shown the controller the Secret's leaf. Their reports say so only later,
     /// when enough probes have shown nothing else.
     pub reloaded_pods: Vec<String>,
+    /// The controller's latest probe of each call.
+    pub probes: BTreeMap<Call, ProbeResult>,
 }
 
 /// The parts of the leader's last plan that other tasks need.

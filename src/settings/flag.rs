@@ -66,11 +66,6 @@ impl Flags {
         self.0.contains_key(name)
     }
 
-    #[cfg(feature = "cli")]
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// The name and the text of each flag, sorted by name.
     #[cfg(feature = "cli")]
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {

@@ -18,10 +18,12 @@ pub struct ReplicaOptions {
     pub verify_port: Option<u16>,
     /// The webhook's plain HTTP address, if certkeel ends TLS in front of it.
     pub forward: Option<SocketAddr>,
+    /// The port on which certkeel then serves TLS.
+    pub listen_port: Option<u16>,
 }
 
 impl ReplicaOptions {
-    /// Reads the options. The caller sets `pod_name` and `forward`.
+    /// Reads the options. The caller sets `pod_name`, `forward` and `listen_port`.
     pub fn from_flags(given: &Flags) -> Result<Self, Error> {
         Ok(Self {
             cert_dir: flags::CERT_DIR.read(given)?,
@@ -29,6 +31,7 @@ impl ReplicaOptions {
             pod_name: None,
             verify_port: flags::VERIFY_PORT.read(given)?.map(NonZeroU16::get),
             forward: None,
+            listen_port: None,
         })
     }
 

@@ -182,6 +182,15 @@ impl WebhookSpec {
         own.into_iter().chain(&self.shared_with)
     }
 
+    /// What a message calls the setting `flag`. Under the controller it is an annotation.
+    pub fn setting(&self, flag: &str) -> String {
+        if self.runner.is_controller() {
+            format!("the Service's annotation certkeel.io/{flag}")
+        } else {
+            format!("--{flag}")
+        }
+    }
+
     /// The name of the Secret that holds certkeel's own CAs.
     pub fn ca_secret_name(&self) -> String {
         let suffix = match self.owner {

@@ -83,6 +83,7 @@ impl Node {
             pod_name: Some(name.clone()),
             verify_port: kind.sidecar.then_some(WEBHOOK_PORT),
             forward: None,
+            listen_port: None,
         };
         let mut spec = spec.clone();
         if kind.cannot_issue {

@@ -32,6 +32,7 @@ use crate::{
             context::{DeliveryContext, PodState},
             handshakes::{ProbeFailure, ProbeResult, ServedChains},
             pod_agent::PodAgent,
+            ports::PodProbes,
             replica::{Replica, ReplicaActions},
         },
         election::{Election, LEASE_DURATION, LeaseRecord},
@@ -238,10 +239,14 @@ impl Process {
                 kind: io::ErrorKind::ConnectionRefused,
             }),
         };
-        agent.probed = Some(ProbeResult {
+        let result = ProbeResult {
             served: probed,
-            only_on_loopback: false,
+            only_on_other_address: false,
             failure,
+        };
+        agent.probed = Some(PodProbes {
+            result,
+            ..PodProbes::default()
         });
 
         let options = ReplicaOptions::default();
@@ -307,7 +312,7 @@ impl Process {
         let lease = LeaseRecord {
             version: version.clone(),
             holder: Some(self.identity.clone()),
-            term: LEASE_DURATION,
+            duration: LEASE_DURATION,
             transitions: bid.transitions,
         };
         cluster.lease.push(cluster.tick, Some(lease));

@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustls::{
-    ClientConfig,
+    AlertDescription, ClientConfig,
     client::Resumption,
     pki_types::{CertificateDer, ServerName},
 };
@@ -47,6 +47,9 @@ pub async fn probe_addresses(addresses: &[IpAddr], port: u16, host: &str) -> io:
 
 /// Probes the server at the other end of the stream that `connect` opens, such as a port forward,
 /// and returns the chain that it presents for `host`.
+///
+/// An error of the kind `InvalidData` means that the server has answered with something that no
+/// TLS client would accept.
 pub async fn probe_stream<S: AsyncRead + AsyncWrite + Unpin>(
     connect: impl Future<Output = io::Result<S>>,
     host: &str,
@@ -73,9 +76,26 @@ pub async fn probe_stream<S: AsyncRead + AsyncWrite + Unpin>(
     }
     match outcome {
         Err(timed_out) => Err(timed_out.into()),
+        Ok(Err(error)) if has_no_common_algorithm(&error) => {
+            Err(io::Error::new(io::ErrorKind::Unsupported, error))
+        }
         Ok(Err(error)) => Err(error),
         Ok(Ok(_)) => Err(io::Error::other("it showed no certificate")),
     }
+}
+
+/// Go offers ciphers that rustls does not, so an API server's handshake might still succeed.
+fn has_no_common_algorithm(error: &io::Error) -> bool {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    matches!(
+        cause,
+        Some(
+            rustls::Error::PeerIncompatible(_)
+                | rustls::Error::AlertReceived(
+                    AlertDescription::HandshakeFailure | AlertDescription::InsufficientSecurity
+                )
+        )
+    )
 }
 
 /// A client configuration that accepts any chain, and stores it in `presented`.

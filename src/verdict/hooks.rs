@@ -1,4 +1,4 @@
-//! Targets of any shape: their entries, their injectors, and hooks that block their own repair.
+//! Targets of any shape: their entries, their injectors, and webhooks that block their own repair.
 
 use std::sync::Arc;
 
@@ -155,7 +155,7 @@ impl SelfBlock {
         };
         let objects = self.objects.join(" and ");
         format!(
-            "hook {} fails closed on the webhook's own {objects}{unless}, so an outage cannot mend itself",
+            "hook {} fails closed on the webhook's own {objects}{unless}, so an outage cannot repair itself",
             self.hook
         )
     }

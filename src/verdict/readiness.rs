@@ -1,307 +1,144 @@
-//! The `Ready` condition, decided from a view of the cluster.
+//! The `Ready` condition. It is false when a step of a call fails, and also while the Secret, a
+//! bundle or the workload is not in place. An unknown step does not make it false.
 
+use std::collections::BTreeMap;
+
+use super::{
+    calls::{self, Verdict},
+    codes::{Code, FixContext},
+    evidence::Evidence,
+    finding::{Finding, add_new},
+    provisioning::Provisioning,
+    reports::{self, ControllerReports},
+    rollout,
+};
 use crate::{
-    clock::{NextWake, Unix, rfc3339},
+    clock::{NextWake, Unix},
     model::{
-        counted_pod::Outage,
-        entry::{Destination, Entry},
-        kind::Kind,
-        known::Known,
-        pod::PodInfo,
+        call::Call,
         report::{NotReady, NotReadyReason},
-        target::TargetSlot,
         view::View,
     },
-    pki::{Pair, Rejection},
-    settings::{Runner, TargetId, TargetKind, WebhookSpec},
-    text::list_first_few,
+    plan::delivery::handshakes::ProbeResult,
+    settings::WebhookSpec,
 };
 
-/// The first two steps of `Ready`: a certificate, and bundles that trust it.
+/// Where several reasons apply, the condition gives the first of these.
+const REASONS: [NotReadyReason; 4] = [
+    NotReadyReason::Certificate,
+    NotReadyReason::Bundle,
+    NotReadyReason::Serving,
+    NotReadyReason::Workload,
+];
+/// How many findings the condition's message quotes.
+const MAX_MESSAGES: usize = 3;
+
+/// `Ready` as the leader sees it.
+pub struct LeaderReadiness {
+    pub ready: Result<(), NotReady>,
+    /// Nothing keeps it false but a rollout, which needs no warning.
+    pub is_only_rolling_out: bool,
+}
+
+/// Judges by the view, the Pods' reports and, in the controller, its own `probes`.
+pub fn as_leader(
+    view: &View,
+    spec: &WebhookSpec,
+    probes: &BTreeMap<Call, ProbeResult>,
+    next_wake: &mut NextWake,
+    now: Unix,
+) -> LeaderReadiness {
+    let mut evidence = Evidence::of_view(view, spec);
+    reports::add_reports(&mut evidence, view, spec, ControllerReports::Current);
+    reports::add_probes(&mut evidence, probes);
+    let verdict = calls::judge(&evidence, now);
+    for served in &verdict.served {
+        next_wake.has_reached(served.first_to_expire.not_after);
+    }
+
+    let secret_findings = own_provisioning(view, spec, &evidence, now).findings(next_wake);
+    let findings = all_findings(secret_findings, &verdict, view, spec);
+    let ready = from_findings(&unread_as_failures(findings), &FixContext::of(spec));
+    let is_workload = |not_ready: &NotReady| not_ready.reason == NotReadyReason::Workload;
+    // A Certificate is often ready before its chart's Pods exist, and has no workload of its own.
+    let has_workload = spec.services().next().is_some();
+    let is_failing = has_workload && verdict.has_failure();
+    LeaderReadiness {
+        is_only_rolling_out: ready.as_ref().is_err_and(is_workload) && !is_failing,
+        ready,
+    }
+}
+
+/// The part of `Ready` that needs no Pods: a certificate, and bundles that trust it.
 pub fn provisioned(
     view: &View,
     spec: &WebhookSpec,
     next_wake: &mut NextWake,
     now: Unix,
 ) -> Result<(), NotReady> {
-    provisioned_for(
-        view.snapshot.targets.iter().collect(),
-        view,
-        spec,
-        next_wake,
-        now,
-    )
+    let evidence = Evidence::of_view(view, spec);
+    let findings = own_provisioning(view, spec, &evidence, now).findings(next_wake);
+    from_findings(&unread_as_failures(findings), &FixContext::of(spec))
 }
 
-/// `Ready` without the objects that an onlooker may not read, which are no fault of the webhook's.
-#[cfg(feature = "cli")]
-pub fn where_readable(
+/// Joins the findings on the Secret and the bundles with those on the calls and the rollout.
+pub fn all_findings(
+    mut findings: Vec<Finding>,
+    verdict: &Verdict,
     view: &View,
     spec: &WebhookSpec,
-    next_wake: &mut NextWake,
-    now: Unix,
-) -> Result<(), NotReady> {
-    if view.snapshot.serving.is_read() || !view.consent_problems.is_empty() {
-        let readable = view
-            .snapshot
-            .targets
-            .iter()
-            .filter(|(_, slot)| slot.known.is_read());
-        provisioned_for(readable.collect(), view, spec, next_wake, now)?;
-    }
-    served(view, spec, next_wake, now)?;
-    if view.selected_pods.is_some() {
-        rolled_out(view, spec)
-    } else {
-        Ok(())
-    }
+) -> Vec<Finding> {
+    add_new(&mut findings, verdict.findings.iter().cloned());
+    add_new(&mut findings, rollout::findings(view, spec));
+    findings
 }
 
-fn provisioned_for(
-    targets: Vec<(&TargetId, &TargetSlot)>,
-    view: &View,
-    spec: &WebhookSpec,
-    next_wake: &mut NextWake,
-    now: Unix,
-) -> Result<(), NotReady> {
-    let pair = issued(view, spec, next_wake).map_err(|why| {
-        NotReadyReason::Certificate.because(format!("Secret {} {why}", spec.secret))
-    })?;
-    let mut lacking: Vec<String> = targets
-        .into_iter()
-        .filter_map(|(id, slot)| not_injected(id, slot, pair, spec, now))
-        .collect();
-    for (id, target) in &view.unnamed_targets {
-        if let Some(rejection) = target.rejection(pair.chain(), now) {
-            lacking.push(format!(
-                "{id}, which is not a named target, does not trust the certificate: {rejection}"
-            ));
+/// The condition that follows from the findings. Its message ends with the fix of the first error.
+pub fn from_findings(findings: &[Finding], context: &FixContext) -> Result<(), NotReady> {
+    for reason in REASONS {
+        let mut causes: Vec<&Finding> = findings.iter().collect();
+        causes.retain(|finding| finding.not_ready_reason() == Some(reason));
+        let Some(first) = causes.first() else {
+            continue;
+        };
+        let quoted = causes.iter().take(MAX_MESSAGES);
+        let quoted: Vec<&str> = quoted.map(|finding| finding.message.as_str()).collect();
+        let mut message = quoted.join("; ");
+        if causes.len() > MAX_MESSAGES {
+            message += &format!("; and {} more", causes.len() - MAX_MESSAGES);
         }
-    }
-    if lacking.is_empty() {
-        Ok(())
-    } else {
-        Err(NotReadyReason::Bundle.because(list_first_few(&lacking)))
-    }
-}
-
-/// The third step of `Ready`: a call to any ready Pod would succeed.
-pub fn served(
-    view: &View,
-    spec: &WebhookSpec,
-    next_wake: &mut NextWake,
-    now: Unix,
-) -> Result<(), NotReady> {
-    let targets = || view.snapshot.present_targets().chain(&view.unnamed_targets);
-    let by_service =
-        |entry: &std::sync::Arc<Entry>| matches!(entry.destination, Destination::Service { .. });
-    let is_called_by_service = targets().any(|(_, target)| target.entries.iter().any(by_service));
-    // Where a bad leaf has taken every Pod out of the Service, that is the reason to give.
-    let none_takes_calls = !view.each_selected_pod().any(PodInfo::takes_calls);
-    let is_judged = |member: &&PodInfo| {
-        member.takes_calls() || none_takes_calls && member.may_serve && member.termination.is_none()
-    };
-    for pod in view
-        .each_selected_pod()
-        .filter(is_judged)
-        .flat_map(|member| member.counted_for(spec))
-    {
-        if let Some(outage) = pod.details.as_ref().and_then(|claims| claims.outage)
-            && (outage != Outage::OnlyOnLoopback || is_called_by_service)
-        {
-            return Err(NotReadyReason::Serving.because(format!(
-                "Pod {} {}",
-                pod.name,
-                outage.explain()
-            )));
+        // The other messages end with a command, or quote one that has its own fix.
+        let has_own_advice = matches!(first.code, Code::WaitingForOwner | Code::NotReady(_));
+        if first.is_error() && !has_own_advice {
+            message += &format!(". Fix: {}", first.fix(context));
         }
-        let Some(chain) = &pod.serves else { continue };
-        next_wake.has_reached(chain.leaf().not_after);
-        if let Some((id, rejection)) =
-            targets().find_map(|(id, target)| Some((id, target.rejection(chain, now)?)))
-        {
-            let message = format!(
-                "Pod {} serves leaf {}, which {id} refuses: {rejection}",
-                pod.name,
-                chain.leaf()
-            );
-            return Err(NotReadyReason::Serving.because(message));
-        }
+        return Err(reason.because(message));
     }
     Ok(())
 }
 
-/// The last step of `Ready`: the workload behind the Service has rolled out.
-pub fn rolled_out(view: &View, spec: &WebhookSpec) -> Result<(), NotReady> {
-    // A Certificate has no workload of its own.
-    if spec.owner.certificate().is_some() {
-        return Ok(());
-    }
-    let behind_url = !spec.dns_names.is_empty() || !spec.ip_addresses.is_empty();
-    let service = spec.owner.name();
-    let live = || {
-        view.each_selected_pod()
-            .filter(|member| !member.ended && member.termination.is_none())
-    };
-    let mut reasons = Vec::new();
-    match &view.service {
-        Known::Absent if behind_url => {}
-        Known::Absent => reasons.push(format!("Service {service} does not exist")),
-        Known::Present(service) if service.pod_query().is_none() => {}
-        _ if view.selected_pods.is_none() => reasons.push(format!(
-            "the Pods behind Service {service} cannot be listed"
-        )),
-        _ if live().next().is_none() => reasons.push(format!("no Pod is behind Service {service}")),
-        _ => {
-            let mut workloads = view.workloads.iter();
-            reasons.extend(
-                workloads.find_map(|(id, it)| Some(format!("{id}: {}", it.get()?.unfinished()?))),
-            );
-            if let Some(member) = live().find(|member| !member.ready) {
-                let trouble = member
-                    .waiting_reason
-                    .as_ref()
-                    .map(|trouble| format!(" ({trouble})"))
-                    .unwrap_or_default();
-                reasons.push(format!("Pod {} is not ready{trouble}", member.name));
-            }
-            let is_unchecked = |member: &&PodInfo| {
-                view.is_probed_by_controller(member, spec)
-                    && member
-                        .counted_for(spec)
-                        .iter()
-                        .all(|pod| pod.details.is_none())
-            };
-            if let Some(member) = live().filter(|member| member.ready).find(is_unchecked) {
-                reasons.push(format!(
-                    "the controller has not yet looked at Pod {}",
-                    member.name
-                ));
-            }
-        }
-    }
-    if reasons.is_empty() {
-        Ok(())
-    } else {
-        Err(NotReadyReason::Workload.because(reasons.join("; ")))
-    }
-}
-
-fn issued<'a>(
+fn own_provisioning<'a>(
     view: &'a View,
-    spec: &WebhookSpec,
-    next_wake: &mut NextWake,
-) -> Result<&'a Pair, String> {
-    let secret = match (
-        &view.snapshot.serving,
-        view.watch_error(Kind::SECRET, &spec.secret),
-    ) {
-        (Known::Present(secret), _) => secret,
-        (Known::Absent, _) => return Err("does not exist".into()),
-        (Known::Unread, Some(fault)) => return Err(format!("cannot be read: {fault}")),
-        (Known::Unread, None) if !view.consent_problems.is_empty() => {
-            return Err("may not be used without consent".into());
-        }
-        (Known::Unread, None) => return Err("has not been read yet".into()),
-    };
-    let Some(pair) = &secret.pair else {
-        let flaw = secret
-            .parse_error
-            .as_ref()
-            .map_or("it is empty".into(), ToString::to_string);
-        return Err(format!("holds no usable pair: {flaw}"));
-    };
-    if secret.lacks_our_keys {
-        return Err(format!(
-            "holds the pair under other keys than {} and {}",
-            spec.keys.cert, spec.keys.key
-        ));
-    }
-    let leaf = pair.cert();
-    if next_wake.has_reached(leaf.not_after) {
-        return Err(format!(
-            "holds a certificate that expired at {}",
-            rfc3339(leaf.not_after)
-        ));
-    }
-    if !next_wake.has_reached(leaf.not_before) {
-        return Err(format!(
-            "holds a certificate that is not valid before {}",
-            rfc3339(leaf.not_before)
-        ));
-    }
-    match spec.needed_names().iter().find(|name| !leaf.covers(name)) {
-        Some(name) => Err(format!("holds a certificate that lacks the name {name}")),
-        None => Ok(pair),
-    }
-}
-
-fn not_injected(
-    id: &TargetId,
-    slot: &TargetSlot,
-    pair: &Pair,
-    spec: &WebhookSpec,
+    spec: &'a WebhookSpec,
+    evidence: &'a Evidence,
     now: Unix,
-) -> Option<String> {
-    // A Job may run before the chart's other objects exist, and the controller's targets come and go.
-    let optional = id.kind == TargetKind::Crd || spec.runner != Runner::Replica;
-    let why = match &slot.known {
-        Known::Unread => "cannot be read",
-        Known::Absent if !optional => "does not exist",
-        Known::Present(target) if target.entries.is_empty() && !optional => {
-            "has no entry that points at the webhook"
-        }
-        Known::Present(target) => match target.rejection(pair.chain(), now)? {
-            // An entry may name a CA and call one of its leaves.
-            Rejection::LacksName(_)
-                if spec
-                    .owner
-                    .certificate()
-                    .is_some_and(|it| it.profile.shape.is_ca) =>
-            {
-                return None;
-            }
-            rejection => &format!("does not trust the certificate: {rejection}"),
-        },
-        _ => return None,
-    };
-    Some(format!("{id} {why}"))
+) -> Provisioning<'a> {
+    Provisioning {
+        view,
+        spec,
+        evidence,
+        fills_bundles: true,
+        now,
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{
-        clock::Now,
-        model::{view::project, watched_objects::WatchedObjects},
-    };
-
-    #[test]
-    fn what_an_onlooker_may_not_read_hides_no_fault_in_the_rest() {
-        let spec = WebhookSpec::new("ns", "hook");
-        let reason = |inputs| {
-            let next_wake = &mut NextWake::new(Now {
-                wall: 0,
-                mono: Default::default(),
-            });
-            where_readable(&project(&spec, inputs, None), &spec, next_wake, 0)
-                .err()
-                .map(|why| why.reason)
-        };
-        assert_eq!(reason(WatchedObjects::default()), None);
-        assert_eq!(
-            reason(WatchedObjects {
-                serving: Known::Absent,
-                ..WatchedObjects::default()
-            }),
-            Some(NotReadyReason::Certificate)
-        );
-        assert_eq!(
-            reason(WatchedObjects {
-                selected: Some(Vec::new()),
-                ..WatchedObjects::default()
-            }),
-            Some(NotReadyReason::Workload)
-        );
+/// What a command's user may not read says nothing about the webhook. But certkeel itself cannot
+/// keep a Secret or a target that it cannot read.
+fn unread_as_failures(mut findings: Vec<Finding>) -> Vec<Finding> {
+    for finding in &mut findings {
+        if let Code::Unread(reason) = finding.code {
+            *finding = Finding::new(Code::NotReady(reason), &finding.message);
+        }
     }
+    findings
 }

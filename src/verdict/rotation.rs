@@ -13,7 +13,7 @@ use crate::{
     },
     pki::Cert,
     plan::rotation,
-    settings::WebhookSpec,
+    settings::{WebhookSpec, flags},
     text::list_first_few,
 };
 
@@ -40,12 +40,14 @@ pub fn request(
     };
     if needs_other_flags(view, spec) {
         return Err(format!(
-            "certkeel did not issue Secret {name}: ask its issuer, or run certkeel with --adopt"
+            "certkeel did not issue Secret {name}: ask its issuer, or set {}",
+            spec.setting(flags::ADOPT.name)
         ));
     }
     if let (Some(user), Rotation::Ca(_)) = (spec.signer.user_ca_secret(), asked) {
         return Err(format!(
-            "the CA is your own (--ca-secret): put a new one in Secret {user}"
+            "the CA is your own, by {}: put a new one in Secret {user}",
+            spec.setting(flags::CA_SECRET.name)
         ));
     }
     if let Some(frozen) = &serving.meta.unwritable {

@@ -1,36 +1,50 @@
-//! What `status` has to say. Its JSON form is `-o json`.
+//! What `status` has to say about one webhook. Its JSON form is `-o json`.
 
 use serde::{Serialize, Serializer};
 
-use super::readiness;
+use super::{
+    assessment::{Assessment, Gathered, SpecSource},
+    calls::{CallStep, StepState, Verdict},
+    codes::{FixContext, Severity},
+    finding::Finding,
+};
 use crate::{
-    clock::{NextWake, Now, Unix, rfc3339, seconds},
+    clock::{Unix, rfc3339},
     model::{
         known::Known,
+        pod::PodInfo,
         problem::{Cause, Problem},
-        report::{Condition, NotReady, Report},
+        report::{Condition, Report},
         snapshot::{Origin, Snapshot},
         target::TargetSlot,
-        view::View,
     },
     pki::Cert,
-    plan::{
-        rotation,
-        rotation::{Plan, awaited::Stage},
-    },
-    settings::{Signer, TargetId, WebhookSpec},
+    plan::rotation::{Plan, awaited::Stage},
+    settings::TargetId,
     text::sanitize,
 };
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
+    /// `Ready`, `Degraded` and `Verified`.
     pub conditions: Vec<Condition>,
     pub problems: Vec<Problem>,
+    pub findings: Vec<FindingSummary>,
+    pub calls: Vec<CallSummary>,
     pub service: String,
     pub namespace: String,
     pub secret: String,
+    /// Otherwise `secret` is only the default name.
+    #[serde(skip)]
+    pub is_secret_known: bool,
+    pub manager: &'static str,
     pub leader: Option<String>,
+    #[serde(skip)]
+    pub is_leader_known: bool,
+    /// certkeel keeps the Secret, and this user may read it. Otherwise `stage` says nothing.
+    #[serde(skip)]
+    pub is_rotation_known: bool,
     pub stage: Stage,
     pub waiting_for: Option<String>,
     pub leaf: Option<CertificateSummary>,
@@ -38,11 +52,28 @@ pub struct Summary {
     pub extra_cas: Vec<ExtraCa>,
     pub targets: Vec<TargetSummary>,
     pub replicas: Vec<ReplicaSummary>,
-    #[serde(skip)]
-    pub not_ready: Option<NotReady>,
-    /// `not_ready` without what this user may not read.
-    #[serde(skip)]
-    pub seen_fault: Option<NotReady>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct FindingSummary {
+    pub code: String,
+    pub severity: Severity,
+    pub message: String,
+    pub fix: String,
+}
+
+/// The five steps of the entries of one target that have the same destination.
+#[derive(Serialize)]
+pub struct CallSummary {
+    pub target: String,
+    pub destination: String,
+    pub steps: Vec<StepSummary>,
+}
+
+#[derive(Serialize)]
+pub struct StepSummary {
+    pub step: CallStep,
+    pub state: StepState,
 }
 
 #[derive(Serialize)]
@@ -55,13 +86,15 @@ pub struct CertificateSummary {
     pub renew_at: Option<Time>,
 }
 
+/// A CA in a Secret or a bundle that did not sign the leaf.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ExtraCa {
     #[serde(flatten)]
     pub certificate: CertificateSummary,
-    /// It is on its way in, not out.
+    /// It is on its way in, and not out.
     pub next: bool,
+    /// The Pods that may still serve a leaf of it.
     pub held_by: Vec<String>,
 }
 
@@ -77,187 +110,178 @@ pub struct TargetSummary {
 pub struct ReplicaSummary {
     pub name: String,
     pub ready: bool,
+    /// The fingerprint of the leaf that it serves.
     pub serves: Option<String>,
+    /// That leaf is the Secret's.
     pub current: bool,
+    /// The Secret holds another leaf. With the Secret unread, it is neither current nor old.
+    #[serde(skip)]
+    pub is_old: bool,
 }
 
-/// Who keeps the webhook's certificate.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ManagedBy {
-    Certkeel,
-    Other,
-}
-
+/// A time that serializes in RFC 3339.
 #[derive(Clone, Copy)]
 pub struct Time(pub Unix);
 
 impl Summary {
-    pub fn is_ready(&self) -> bool {
-        self.not_ready.is_none()
-    }
-
-    /// `extra` is a problem that the caller has found by itself.
-    pub fn new(
-        view: &View,
-        spec: &WebhookSpec,
-        manager: ManagedBy,
-        extra: Option<Problem>,
-        now: Now,
-    ) -> Self {
+    pub fn new(gathered: &Gathered, assessment: &Assessment, now: Unix) -> Self {
+        let view = &gathered.view;
+        let spec = &gathered.spec;
         let snapshot = &view.snapshot;
-        // certkeel wrote the Secret, and no leader has posted a spec for it.
-        let is_unattended = manager == ManagedBy::Other && snapshot.origin() != Origin::Foreign;
-        let mut observed = spec.clone();
-        if is_unattended {
-            observed.signer = Signer::OtherIssuer;
-        }
-        let plan = rotation::observe(snapshot, &observed, now);
-        let unrenewed = if manager == ManagedBy::Certkeel {
-            unrenewed_lease(view, spec, now.wall)
-        } else {
-            None
-        };
-        let leader = if unrenewed.is_some() {
-            None
-        } else {
-            view.lease.get().and_then(|lease| lease.holder())
-        };
+        let plan = &assessment.plan;
+        let ready = assessment.ready.clone();
+        let mut report = Report::stored_in(view).next(ready, assessment.problems.clone(), now);
+        report.conditions.push(verified(&assessment.verdict, now));
 
-        let posted = Report::stored_in(view);
-        let mut problems: Vec<Problem> = extra.iter().cloned().collect();
-        problems.extend(view.consent_problems.iter().cloned());
-        // Not every user may read the controller's Lease.
-        if leader.is_some() || spec.runner.is_controller() && unrenewed.is_none() {
-            // Only the leader learns of refused writes and of rivals. The rest is seen here, and sooner.
-            let seen_here = [
-                Cause::StaleCertificate,
-                Cause::ForeignCertificateExpiring,
-                Cause::InvalidCaSecret,
-                Cause::ConsentMissing,
-            ];
-            problems.extend(
-                posted
-                    .problems
-                    .iter()
-                    .filter(|problem| !seen_here.contains(&problem.cause))
-                    .cloned(),
-            );
+        let mut leader = None;
+        if assessment.has_leader {
+            leader = view.lease.get().and_then(|lease| lease.holder());
         }
-        // A refused read here is about the user's rights, not the webhook's.
-        problems.extend(
-            plan.problems
-                .iter()
-                .filter(|problem| problem.cause != Cause::PermissionsLost)
-                .cloned(),
-        );
-        problems.extend(unrenewed);
-        if manager == ManagedBy::Other {
-            problems.retain(|problem| {
-                problem.cause == Cause::ForeignCertificateExpiring
-                    || Some(problem) == extra.as_ref()
-            });
-        }
-        let next_wake = &mut NextWake::new(now);
-        let ready = readiness::provisioned(view, spec, next_wake, now.wall)
-            .and_then(|()| readiness::served(view, spec, next_wake, now.wall))
-            .and_then(|()| readiness::rolled_out(view, spec));
-        let report = posted.next(ready.clone(), problems, now.wall);
-
-        let is_renewed = snapshot.origin() != Origin::Foreign && !is_unattended;
-        let renewal =
-            |cert: &Cert| is_renewed.then(|| cert.renewal_due_at(snapshot.origin().author()));
-        let ca_renewal = |ca: &Cert| {
-            if spec.signer.user_ca_secret().is_some() {
-                None
-            } else {
-                renewal(ca)
-            }
-        };
-        let signer = plan
-            .signer
-            .as_ref()
-            .or_else(|| snapshot.find_anchor(snapshot.pair()?.chain(), now.wall));
-        let waiting_for = match (&plan.awaited, &plan.left_alone) {
-            _ if is_unattended => {
-                Some("only a Certificate would renew this: see kubectl get certificates".into())
-            }
-            _ if manager == ManagedBy::Other => {
-                Some("another tool manages this certificate".into())
-            }
-            (Some(awaited), _) => Some(awaited.to_string()),
-            (None, left_alone) => left_alone.as_ref().map(|why| why.explain(&spec.secret)),
-        };
-        let target =
-            |(id, slot)| TargetSummary::new(id, slot, snapshot, &report.problems, now.wall);
+        let signer = signer(gathered, assessment, now);
+        let extra_cas = extra_cas(gathered, plan, signer, now);
+        let (stage, waiting_for) = stage(gathered, plan, &extra_cas);
+        let context = &assessment.fix_context;
+        let findings = assessment.findings.iter();
+        let targets = snapshot.targets.iter();
+        let pods = view.each_selected_pod().filter(|pod| !pod.ended);
         Self {
-            service: spec.owner.name().to_owned(),
+            findings: findings
+                .map(|finding| FindingSummary::new(finding, context))
+                .collect(),
+            calls: CallSummary::all_of(&assessment.verdict),
+            service: context.service.clone(),
             namespace: spec.namespace.clone(),
             secret: spec.secret.clone(),
+            is_secret_known: is_secret_known(gathered, assessment),
+            manager: assessment.manager,
             leader: leader.map(sanitize),
-            stage: plan.stage(),
+            is_leader_known: !gathered.is_certkeels() || view.lease.is_read(),
+            is_rotation_known: gathered.is_certkeels()
+                && (snapshot.serving.is_read() || !view.consent_problems.is_empty()),
+            stage,
             waiting_for: waiting_for.as_deref().map(sanitize),
-            leaf: snapshot
-                .leaf()
-                .map(|leaf| CertificateSummary::new(leaf, renewal(leaf))),
-            ca: signer.map(|ca| CertificateSummary::new(ca, ca_renewal(ca))),
-            extra_cas: extra_cas(snapshot, spec, &plan, signer, now.wall),
-            targets: snapshot.targets.iter().map(target).collect(),
-            replicas: replicas(view, spec),
-            not_ready: ready.err(),
-            seen_fault: readiness::where_readable(view, spec, next_wake, now.wall).err(),
+            leaf: leaf_summary(gathered, &assessment.verdict),
+            ca: signer.map(|ca| ca_summary(gathered, ca)),
+            extra_cas,
+            targets: targets
+                .map(|(id, slot)| TargetSummary::new(id, slot, snapshot, assessment, now))
+                .collect(),
+            replicas: pods
+                .map(|pod| ReplicaSummary::new(pod, gathered, &assessment.verdict))
+                .collect(),
             conditions: report.conditions,
             problems: report.problems,
         }
     }
 }
 
-impl TargetSummary {
-    fn new(
-        id: &TargetId,
-        slot: &TargetSlot,
-        snapshot: &Snapshot,
-        problems: &[Problem],
-        now: Unix,
-    ) -> Self {
-        let has = |cause| Problem::new(cause, id, "").is_among(problems);
-        let state = match &slot.known {
-            Known::Unread => "Unreadable",
-            Known::Absent => "Absent",
-            _ if has(Cause::TargetBlocked) || has(Cause::PermissionsLost) => "Blocked",
-            _ if has(Cause::RivalInjector) => "Contested",
-            Known::Present(target) if target.entries.is_empty() => "Skipped",
-            Known::Present(target) if target.verifying().next().is_none() => "Insecure",
-            Known::Present(target)
-                if snapshot
-                    .pair()
-                    .is_some_and(|pair| target.trusts(pair.chain(), now)) =>
-            {
-                "Trusted"
-            }
-            Known::Present(_) => "NotTrusted",
-        };
-        let entries = slot.known.get().map_or(0, |target| target.entries.len());
-        Self {
-            kind: id.kind.kind(),
-            name: id.name.clone(),
-            entries,
-            state,
-        }
+/// The condition `Verified`. Nothing stores it, so its time is that of this look.
+fn verified(verdict: &Verdict, now: Unix) -> Condition {
+    let first_failure = verdict.findings.iter().find(|finding| finding.is_error());
+    let (status, reason, message) = if verdict.is_verified() {
+        ("True", "CallsWork", "every step of every call has passed")
+    } else if let Some(failure) = first_failure {
+        ("False", "CallsFail", failure.message.as_str())
+    } else {
+        let first = verdict.findings.first();
+        let message = first.map_or("", |finding| finding.message.as_str());
+        ("False", "NotChecked", message)
+    };
+    Condition {
+        type_: "Verified".into(),
+        status: status.into(),
+        reason: reason.into(),
+        message: message.into(),
+        last_transition_time: rfc3339(now),
     }
 }
 
-fn extra_cas(
-    snapshot: &Snapshot,
-    spec: &WebhookSpec,
-    plan: &Plan,
-    signer: Option<&Cert>,
-    now: Unix,
-) -> Vec<ExtraCa> {
+fn is_secret_known(gathered: &Gathered, assessment: &Assessment) -> bool {
+    let mut problems = assessment.problems.iter();
+    let is_asked_for = problems.any(|problem| problem.cause == Cause::SecretUnknown);
+    let is_default =
+        gathered.source == SpecSource::NoSecret && gathered.view.snapshot.serving.get().is_none();
+    !is_asked_for && !is_default
+}
+
+/// The CA that the leaf chains to.
+fn signer<'a>(gathered: &'a Gathered, assessment: &'a Assessment, now: Unix) -> Option<&'a Cert> {
+    let snapshot = &gathered.view.snapshot;
+    let planned = assessment.plan.signer.as_ref();
+    if gathered.is_certkeels() && planned.is_some() {
+        return planned;
+    }
+    let served = assessment
+        .verdict
+        .served
+        .first()
+        .map(|served| &served.chain);
+    let chain = snapshot.pair().map(|pair| pair.chain()).or(served)?;
+    let in_bundle = snapshot
+        .cas_in_bundles()
+        .find(|ca| ca.is_valid_at(now) && chain.is_anchored_by(ca));
+    in_bundle.or_else(|| snapshot.find_anchor(chain, now))
+}
+
+/// The stage, and what it waits for.
+fn stage(gathered: &Gathered, plan: &Plan, extra_cas: &[ExtraCa]) -> (Stage, Option<String>) {
+    // While its Issuer's CA is being replaced, the leaf's own plan has nothing to do yet.
+    if plan.stage() == Stage::Steady
+        && gathered.is_certkeels()
+        && extra_cas.iter().any(|ca| ca.next)
+    {
+        return (
+            Stage::AddingTrust,
+            Some("the next CA to begin to sign".into()),
+        );
+    }
+    (plan.stage(), waiting_for(gathered, plan))
+}
+
+fn waiting_for(gathered: &Gathered, plan: &Plan) -> Option<String> {
+    if gathered.is_unattended() {
+        return Some("only a Certificate would renew this: see kubectl get certificates".into());
+    }
+    if !gathered.is_certkeels() {
+        return Some("another tool manages this certificate".into());
+    }
+    if !gathered.view.consent_problems.is_empty() {
+        return Some("consent".into());
+    }
+    match &plan.awaited {
+        Some(awaited) => Some(awaited.to_string()),
+        None => Some(plan.left_alone.as_ref()?.explain(&gathered.spec)),
+    }
+}
+
+fn is_renewed_by_certkeel(gathered: &Gathered) -> bool {
+    gathered.is_certkeels() && gathered.view.snapshot.origin() != Origin::Foreign
+}
+
+/// The Secret's leaf or, where that is not known, one that a Pod serves.
+fn leaf_summary(gathered: &Gathered, verdict: &Verdict) -> Option<CertificateSummary> {
+    let snapshot = &gathered.view.snapshot;
+    let Some(leaf) = snapshot.leaf() else {
+        let served = verdict.served.first()?;
+        return Some(CertificateSummary::new(served.chain.leaf(), None));
+    };
+    let renew_at = is_renewed_by_certkeel(gathered).then(|| snapshot.renewal_due_at(leaf));
+    Some(CertificateSummary::new(leaf, renew_at))
+}
+
+fn ca_summary(gathered: &Gathered, ca: &Cert) -> CertificateSummary {
+    let is_own_ca =
+        is_renewed_by_certkeel(gathered) && gathered.spec.signer.user_ca_secret().is_none();
+    let author = gathered.view.snapshot.origin().author();
+    CertificateSummary::new(ca, is_own_ca.then(|| ca.renewal_due_at(author)))
+}
+
+fn extra_cas(gathered: &Gathered, plan: &Plan, signer: Option<&Cert>, now: Unix) -> Vec<ExtraCa> {
+    let snapshot = &gathered.view.snapshot;
     let newest = snapshot
         .ca_secret
         .get()
-        .and_then(|secret| secret.list.newest())
-        .map(|ca| &ca.cert);
+        .and_then(|secret| secret.list.newest());
     let mut seen: Vec<&Cert> = signer.into_iter().collect();
     let mut extras = Vec::new();
     for ca in plan
@@ -266,20 +290,21 @@ fn extra_cas(
         .chain(snapshot.ca_crt())
         .chain(snapshot.cas_in_bundles())
     {
-        if seen.contains(&ca) {
+        // A Secret without a CA has the planner trust its leaf as it is.
+        if seen.contains(&ca) || Some(ca) == snapshot.leaf() || snapshot.is_used_on_another_port(ca)
+        {
             continue;
         }
         seen.push(ca);
-        let next = Some(ca) == newest;
-        let held_by = if next {
-            Vec::new()
-        } else {
-            snapshot
-                .pods_holding(ca, spec, now)
-                .iter()
-                .map(|pod| pod.name.clone())
-                .collect()
-        };
+        // An Issuer announces its next root before any leaf's own CA Secret lists it.
+        let is_announced = snapshot.issuer_roots.contains(ca)
+            && signer.is_some_and(|signer| ca.not_before > signer.not_before);
+        let next = is_announced || newest.is_some_and(|newest| newest.cert == *ca);
+        let mut held_by = Vec::new();
+        if !next && gathered.is_certkeels() {
+            let pods = snapshot.pods_holding(ca, &gathered.spec, now);
+            held_by.extend(pods.iter().map(|pod| pod.name.clone()));
+        }
         extras.push(ExtraCa {
             certificate: CertificateSummary::new(ca, None),
             next,
@@ -289,50 +314,107 @@ fn extra_cas(
     extras
 }
 
-fn replicas(view: &View, spec: &WebhookSpec) -> Vec<ReplicaSummary> {
-    let replica = |member: &crate::model::pod::PodInfo| {
-        let served = member.serves(spec).map(|chain| chain.leaf().clone());
-        ReplicaSummary {
-            name: member.name.clone(),
-            ready: member.ready,
-            serves: served.as_ref().map(|leaf| leaf.fingerprint.to_string()),
-            current: served.is_some() && served.as_ref() == view.snapshot.leaf(),
+impl FindingSummary {
+    /// A finding that concerns no one webhook.
+    pub fn general(finding: &Finding) -> Self {
+        Self::new(finding, &FixContext::without_webhook())
+    }
+
+    pub fn new(finding: &Finding, context: &FixContext) -> Self {
+        Self {
+            code: finding.name().to_owned(),
+            severity: finding.severity,
+            message: finding.message.clone(),
+            fix: finding.fix(context),
         }
-    };
-    view.each_selected_pod()
-        .filter(|member| !member.ended)
-        .map(replica)
-        .collect()
+    }
 }
 
-/// One look cannot time a Lease, so this goes by its timestamp. Both ends use the API server's clock.
-pub fn unrenewed_lease(view: &View, spec: &WebhookSpec, now: Unix) -> Option<Problem> {
-    let name = &crate::model::lease::object_ref_for(spec).name;
-    let why = match &view.lease {
-        Known::Unread => return None,
-        Known::Absent => format!("Lease {name} does not exist"),
-        Known::Present(lease) => match (lease.metadata.unknown_format("Lease"), lease.renewed()) {
-            (Some(why), _) => why,
-            (None, Some(renewed)) if now - renewed <= seconds(lease.term()) + 5 => return None,
-            (None, renewed) => format!(
-                "Lease {name} was last renewed at {}",
-                rfc3339(renewed.unwrap_or(0))
-            ),
-        },
-    };
-    Some(Problem::new(
-        Cause::LeaseNotRenewed,
-        name,
-        format!("{why}, so nothing is rotated: start a replica, or read its log"),
-    ))
+impl CallSummary {
+    pub fn all_of(verdict: &Verdict) -> Vec<Self> {
+        let mut calls = Vec::new();
+        for judged in &verdict.entries {
+            let steps = judged.steps.iter();
+            calls.push(Self {
+                target: sanitize(&judged.entry.target.to_string()),
+                destination: sanitize(&judged.entry.entry.destination.to_string()),
+                steps: steps
+                    .map(|&(step, state)| StepSummary { step, state })
+                    .collect(),
+            });
+        }
+        calls
+    }
+}
+
+impl TargetSummary {
+    fn new(
+        id: &TargetId,
+        slot: &TargetSlot,
+        snapshot: &Snapshot,
+        assessment: &Assessment,
+        now: Unix,
+    ) -> Self {
+        let has = |cause| Problem::new(cause, id, "").is_among(&assessment.problems);
+        let entries = assessment.verdict.entries.iter();
+        let steps = entries
+            .filter(|judged| judged.entry.target == *id)
+            .flat_map(|judged| &judged.steps);
+        let trust = steps
+            .filter(|(step, _)| *step == CallStep::Trust)
+            .map(|(_, state)| *state)
+            .min();
+        let state = match &slot.known {
+            Known::Unread => "Unreadable",
+            Known::Absent => "Absent",
+            _ if has(Cause::TargetBlocked) || has(Cause::PermissionsLost) => "Blocked",
+            _ if has(Cause::RivalInjector) => "Contested",
+            Known::Present(target) if target.entries.is_empty() => "Skipped",
+            Known::Present(target) if target.verifying().next().is_none() => "Insecure",
+            Known::Present(target) => match snapshot.pair() {
+                Some(pair) if target.trusts(pair.chain(), now) => "Trusted",
+                // Its entries may call a port with another certificate than the Secret's.
+                _ if trust == Some(StepState::Passed) => "Trusted",
+                _ => "NotTrusted",
+            },
+        };
+        Self {
+            kind: id.kind.kind(),
+            name: id.name.clone(),
+            entries: slot.known.get().map_or(0, |target| target.entries.len()),
+            state,
+        }
+    }
+}
+
+impl ReplicaSummary {
+    /// The Pod's report is the better source, since it covers every worker process.
+    fn new(pod: &PodInfo, gathered: &Gathered, verdict: &Verdict) -> Self {
+        let secret_leaf = gathered.view.snapshot.leaf();
+        let reported = pod.serves(&gathered.spec);
+        let probed = verdict
+            .served
+            .iter()
+            .filter(|served| served.call.pod == pod.name);
+        let probed = probed
+            .map(|served| served.chain.leaf())
+            .max_by_key(|leaf| Some(*leaf) == secret_leaf);
+        let served = reported.as_ref().map(|chain| chain.leaf()).or(probed);
+        Self {
+            name: pod.name.clone(),
+            ready: pod.ready,
+            serves: served.map(|leaf| leaf.fingerprint.to_string()),
+            is_old: secret_leaf.is_some() && served != secret_leaf,
+            current: served.is_some() && served == secret_leaf,
+        }
+    }
 }
 
 impl CertificateSummary {
     fn new(cert: &Cert, renew_at: Option<Unix>) -> Self {
-        let (fingerprint, subject) = (cert.fingerprint.to_string(), cert.subject.clone());
         Self {
-            fingerprint,
-            subject,
+            fingerprint: cert.fingerprint.to_string(),
+            subject: cert.subject.clone(),
             not_after: Time(cert.not_after),
             renew_at: renew_at.map(Time),
         }

@@ -9,15 +9,21 @@ fn a_renewal_reaches_every_replica_through_the_volume_without_the_kubelets_own_s
     for mode in [Mode::Library, Mode::Sidecar] {
         let hook = TestWebhook::running("renew", mode, 2, "");
         let traffic = Traffic::start(&hook);
-        let start = std::time::Instant::now();
         for _ in 0..3 {
             let before = hook.leaf();
             hook.certkeel("rotate --wait").expect_success();
             assert!(hook.leaf() != before && hook.all_pods_serve(hook.leaf().as_ref()));
         }
         // This bound is not a speed target. The kubelet's own syncs are at least 60 s apart, so
-        // three renewals that waited for them would take two minutes.
-        assert!(start.elapsed().as_secs() < 60);
+        // three renewals that waited for them would take two minutes. The metric leaves out the
+        // handshakes that `--wait` also waits for, which are slow on a busy machine.
+        for pod in hook.pods() {
+            let page = http_get(&pod_address(&pod, HEALTH_PORT), "/metrics").body;
+            let delivery =
+                |part: &str| metric(&page, &format!("certkeel_delivery_duration_seconds_{part}"));
+            assert_eq!(delivery("count"), Some(3.0));
+            assert!(delivery("sum").unwrap() < 60.0, "{page}");
+        }
         traffic.assert_none_failed();
         assert_eq!((hook.restarts(), hook.cas().len()), (0, 1));
     }

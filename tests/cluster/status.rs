@@ -195,12 +195,14 @@ fn events_come_once_metrics_match_the_status_and_an_idle_replica_is_silent() {
         let own_status: Value =
             serde_json::from_str(&http_get(&pod_address(&pod, HEALTH_PORT), "/status").body)
                 .unwrap();
+        // Only the command has the third condition, `Verified`.
         assert_eq!(
-            (
-                &own_status["conditions"],
-                &own_status["served"]["fingerprint"]
-            ),
-            (&status["conditions"], &status["leaf"]["fingerprint"])
+            items(&own_status["conditions"]),
+            &items(&status["conditions"])[..2]
+        );
+        assert_eq!(
+            own_status["served"]["fingerprint"],
+            status["leaf"]["fingerprint"]
         );
     }
 

@@ -41,8 +41,8 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
         hook.wait_for_ready_pods(&format!("app%3D{name}"), 1);
     }
 
-    // `issued` looks like cert-manager's. `stale` still serves its expired leaf, although its
-    // Secret has a valid one. `hidden` has no Secret to read.
+    // `issued` was cert-manager's, and has no Certificate. `stale` still serves its expired leaf,
+    // although its Secret has a valid one. `hidden` has no Secret to read.
     patch(
         &hook.path("secrets/issued-tls"),
         json!({"metadata": {"annotations": {"cert-manager.io/certificate-name": "a"}}}),
@@ -72,7 +72,7 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
             true,
             "handshake"
         ]),
-        json!(["issued", "Fine", "cert-manager", true, true, "handshake"]),
+        json!(["issued", "Warning", "nobody", true, true, "handshake"]),
         json!(["hook", "Fine", "certkeel", true, true, "handshake"]),
         json!(["hidden", "Fine", "unknown", true, false, "handshake"]),
     ];
@@ -86,7 +86,9 @@ fn each_webhook_has_a_row_with_its_manager_and_the_worst_come_first() {
     );
     let findings = run_line(&format!("certkeel doctor -n {}", hook.ns), "").stdout;
     assert!(
-        findings.contains("/stale\nerror CallsFail") && findings.matches("== ").count() == 1,
+        findings.contains("/stale\nerror CallsFail")
+            && findings.contains("/issued\nwarning NotRenewed")
+            && findings.matches("== ").count() == 2,
         "{findings}"
     );
 

@@ -1,4 +1,4 @@
-//! The connection to the cluster, and the reads that differ between one webhook and a survey.
+//! The connection to the cluster, and the list of its targets.
 
 use std::sync::Arc;
 
@@ -7,12 +7,17 @@ use crate::{
     builder::Settings,
     cluster::{api::Api, connection::Connection, lookup, watch_cache::WatchCaches},
     error::Error,
-    model::target_object::TargetObject,
+    model::{kind::Kind, target_object::TargetObject},
     settings::{Flags, TargetId, TargetKind, WebhookSpec, flags},
 };
 
-/// Every target in the cluster.
-type AllTargets = Vec<(TargetKind, Arc<TargetObject>)>;
+/// Every target in the cluster that has an entry.
+#[derive(Default)]
+struct ListedTargets {
+    objects: Vec<(TargetKind, Arc<TargetObject>)>,
+    /// The kinds that the user may not list, each with the error.
+    unlisted_kinds: Vec<String>,
+}
 
 /// A connection to the cluster, and the name of the webhook to look for.
 pub struct Discovery {
@@ -22,8 +27,8 @@ pub struct Discovery {
     pub(super) given_spec: WebhookSpec,
     /// `--secret`, if the user gave it. Flags that were published for another Secret are ignored.
     pub(super) given_secret: Option<String>,
-    /// Set during a survey (`-A`), which lists the targets once for all of its webhooks.
-    pub surveyed_targets: Option<Arc<AllTargets>>,
+    /// Set by [`Self::list_targets`].
+    targets: Option<Arc<ListedTargets>>,
 }
 
 impl Discovery {
@@ -41,7 +46,7 @@ impl Discovery {
             api,
             given_spec: spec,
             given_secret: flags::SECRET.read(given)?,
-            surveyed_targets: None,
+            targets: None,
         })
     }
 
@@ -56,7 +61,7 @@ impl Discovery {
             api,
             given_spec: WebhookSpec::new("", ""),
             given_secret: None,
-            surveyed_targets: None,
+            targets: None,
         })
     }
 
@@ -67,8 +72,42 @@ impl Discovery {
             caches: self.caches.clone(),
             given_spec: WebhookSpec::new(namespace, service),
             given_secret: None,
-            surveyed_targets: self.surveyed_targets.clone(),
+            targets: self.targets.clone(),
         }
+    }
+
+    /// Lists the targets once for all later reads. From then on, an object that the user may not
+    /// read counts as absent, because the caller reports by itself what it could not check.
+    pub async fn list_targets(&mut self) -> Result<(), ApiError> {
+        let mut targets = ListedTargets::default();
+        for kind in TargetKind::ALL {
+            match lookup::all_targets(&self.api, kind).await {
+                Ok(objects) => targets
+                    .objects
+                    .extend(objects.into_iter().map(|object| (kind, object))),
+                Err(error) if error.is_refusal() => {
+                    targets
+                        .unlisted_kinds
+                        .push(format!("{}: {error}", Kind::from(kind).plural));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.targets = Some(Arc::new(targets));
+        Ok(())
+    }
+
+    /// What [`Self::list_targets`] has found.
+    pub fn listed_targets(&self) -> impl Iterator<Item = (TargetId, &Arc<TargetObject>)> {
+        let objects = self.targets.iter().flat_map(|targets| &targets.objects);
+        objects.map(|(kind, object)| (kind.named(&object.name), object))
+    }
+
+    /// The kinds that [`Self::list_targets`] could not list, each with the error.
+    pub fn unlisted_kinds(&self) -> &[String] {
+        self.targets
+            .as_ref()
+            .map_or(&[], |targets| &targets.unlisted_kinds)
     }
 
     /// The targets of this kind that have an entry that calls the webhook.
@@ -77,11 +116,11 @@ impl Discovery {
         kind: TargetKind,
         spec: &WebhookSpec,
     ) -> Result<Vec<TargetId>, ApiError> {
-        let Some(all_targets) = &self.surveyed_targets else {
+        let Some(all_targets) = &self.targets else {
             return lookup::targets_of(&self.api, kind, spec).await;
         };
         let mut calling = Vec::new();
-        for (target_kind, target) in all_targets.iter() {
+        for (target_kind, target) in &all_targets.objects {
             if *target_kind == kind && !target.entries_for(spec).entries.is_empty() {
                 calling.push(kind.named(&target.name));
             }
@@ -93,12 +132,12 @@ impl Discovery {
         self.given_spec.owner.name()
     }
 
-    /// A survey goes on with what it may read, and reports the rest separately.
-    pub(super) fn none_if_refused_in_survey<T>(
+    /// `status` and `doctor` go on with what they may read. The commands that write do not.
+    pub(super) fn none_if_refusal_is_tolerated<T>(
         &self,
         read: Result<Option<T>, ApiError>,
     ) -> Result<Option<T>, ApiError> {
-        if self.surveyed_targets.is_some() {
+        if self.targets.is_some() {
             none_if_refused(read)
         } else {
             read

@@ -11,8 +11,10 @@ use crate::{
     api_error::ApiError,
     cluster::lookup,
     error::Error,
-    model::service::Service,
-    settings::{Flags, WebhookSpec, flags},
+    model::{name::NamespacedName, service::Service},
+    plan::services::annotations::annotated_flags,
+    settings::{Flags, WebhookSpec, check_secret, flags},
+    verdict::assessment::SpecSource,
 };
 
 /// Why [`Discovery::try_find`] failed.
@@ -34,7 +36,8 @@ impl Discovery {
 
     /// Like [`Self::find`], for a caller that retries.
     pub async fn try_find(&self) -> Result<DiscoveredWebhook, FindError> {
-        let service = lookup::typed_service(&self.api, &self.given_spec).await;
+        let name = NamespacedName::new(&self.given_spec.namespace, self.service_name());
+        let service = lookup::typed_service(&self.api, &name).await;
         let service = none_if_refused(service)?;
         let on_service = service
             .as_ref()
@@ -44,6 +47,17 @@ impl Discovery {
             None => self.flags_in_lease().await?,
         };
         let found = match &published_flags {
+            // The controller publishes no Secret for a Service that it has never served.
+            Some(flags) if !flags.contains(flags::SECRET.name) => {
+                let mut found = self.infer_flags().await?;
+                let mut annotated = service.as_ref().map(annotated_flags).unwrap_or_default();
+                annotated
+                    .retain(|flag, name| flag == flags::SECRET.name && check_secret(name).is_ok());
+                found.flags.overlay(annotated);
+                found.flags.overlay(flags.clone());
+                found.uses_certkeel = true;
+                found
+            }
             Some(flags) => FoundFlags {
                 flags: flags.clone(),
                 uses_certkeel: true,
@@ -52,6 +66,15 @@ impl Discovery {
             None => self.infer_flags().await?,
         };
 
+        let source = if found.uses_certkeel {
+            SpecSource::Certkeel
+        } else if self.given_secret.is_some() {
+            SpecSource::NamedSecret
+        } else if found.flags.contains(flags::SECRET.name) {
+            SpecSource::MountedSecret
+        } else {
+            SpecSource::NoSecret
+        };
         let mut spec = self.checked_spec(found.flags).map_err(|error| {
             let message = format!("the webhook's own settings are wrong: {error}");
             FindError::InvalidFlags(Error::Cluster(message))
@@ -59,7 +82,7 @@ impl Discovery {
         spec.reads_certificate_reports = found.is_certified;
         Ok(DiscoveredWebhook {
             spec: Arc::new(spec),
-            uses_certkeel: found.uses_certkeel,
+            source,
             published_flags,
             is_labelled: service.as_ref().is_some_and(Service::is_managed),
         })
@@ -83,7 +106,7 @@ impl Discovery {
         &self,
         webhook: &DiscoveredWebhook,
     ) -> Result<Option<String>, ApiError> {
-        if webhook.uses_certkeel || !webhook.spec.targets.is_empty() {
+        if webhook.uses_certkeel() || !webhook.spec.targets.is_empty() {
             return Ok(None);
         }
         let existing_service = lookup::service(&self.api, &self.given_spec).await?;

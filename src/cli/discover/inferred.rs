@@ -3,8 +3,11 @@
 use super::discovery::Discovery;
 use crate::{
     api_error::ApiError,
-    cluster::lookup,
-    model::json::{pod, tls_files},
+    cluster::{lookup, secrets},
+    model::json::{
+        pod,
+        tls_files::{self, Mount},
+    },
     settings::{Flags, TargetKind, flags},
 };
 
@@ -42,7 +45,9 @@ impl Discovery {
     /// The flags of a certkeel container or, without one, just the likeliest mounted Secret.
     async fn flags_in_pod_templates(&self) -> Result<FoundFlags, ApiError> {
         let service = lookup::service(&self.api, &self.given_spec).await;
-        let service = self.none_if_refused_in_survey(service)?.unwrap_or_default();
+        let service = self
+            .none_if_refusal_is_tolerated(service)?
+            .unwrap_or_default();
         let templates = lookup::templates(&self.api, &self.given_spec.namespace, &service).await;
         let templates = templates.unwrap_or_default();
         let pod_specs = || templates.iter().map(|template| &template["spec"]);
@@ -58,7 +63,13 @@ impl Discovery {
                 pod::containers(pod_spec)
                     .flat_map(|container| tls_files::likely_mounts(pod_spec, container))
             });
-            let secret = mounts.next().map(|mount| mount.secret);
+            // A certificate for metrics or for clients is not the one that entries get.
+            let is_for_calls = |mount: &Mount| {
+                !["metrics", "client"]
+                    .iter()
+                    .any(|word| mount.secret.contains(word))
+            };
+            let secret = mounts.find(is_for_calls).map(|mount| mount.secret);
             flags::SECRET.write(&mut found, secret.as_ref());
         }
         Ok(FoundFlags {
@@ -73,8 +84,8 @@ impl Discovery {
     async fn infer_from_secret(&self, found: &mut FoundFlags) -> Result<(), ApiError> {
         let name = found.flags.text(flags::SECRET.name);
         let name = name.unwrap_or(&self.given_spec.secret);
-        let secret = lookup::secret(&self.api, &self.given_spec.namespace, name).await;
-        let Some(secret) = self.none_if_refused_in_survey(secret)? else {
+        let secret = secrets::get(&self.api, &self.given_spec.namespace, name).await;
+        let Some(secret) = self.none_if_refusal_is_tolerated(secret)? else {
             return Ok(());
         };
         found.is_certified = secret.is_certified();

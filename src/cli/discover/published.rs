@@ -60,7 +60,7 @@ impl Discovery {
             Err(error) if error.is_refusal() => {
                 let lease_ref = Kind::LEASE.named(namespace, &self.given_spec.secret);
                 let lease = leases::read(&self.api, &lease_ref).await;
-                let lease = self.none_if_refused_in_survey(lease)?;
+                let lease = self.none_if_refusal_is_tolerated(lease)?;
                 lease.and_then(|lease| lease.flags())
             }
             Err(error) => return Err(error),

@@ -8,8 +8,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{discovery::Discovery, webhook::DiscoveredWebhook};
 use crate::{
     cluster::webhook_watcher::WebhookWatcher,
-    model::view::View,
-    settings::{TargetKind, WebhookSpec},
+    model::{view::View, watched_objects::AssignedCertificate},
+    settings::WebhookSpec,
 };
 
 /// A [`WebhookWatcher`] and its task. The watches stop when this is dropped.
@@ -22,32 +22,35 @@ pub struct RunningWatcher {
 impl Discovery {
     /// Watches everything that the webhook's leader would watch.
     pub fn start_watcher(&self, webhook: &DiscoveredWebhook) -> RunningWatcher {
-        let watcher = WebhookWatcher::new(self.caches.clone(), webhook.spec.clone(), None);
+        self.watch(webhook.spec.clone())
+    }
+
+    /// Watches a Certificate's objects as the controller does, for the Service that `spec` names.
+    pub fn start_watcher_for_certificate(
+        &self,
+        spec: WebhookSpec,
+        certificate: AssignedCertificate,
+    ) -> RunningWatcher {
+        let running = self.watch(Arc::new(spec));
+        running.watcher.set_certificate(certificate);
+        running
+    }
+
+    fn watch(&self, spec: Arc<WebhookSpec>) -> RunningWatcher {
+        let watcher = WebhookWatcher::new(self.caches.clone(), spec.clone(), None);
         watcher.watch_leader_objects();
         let task = tokio::spawn(watcher.clone().run());
         RunningWatcher {
-            spec: webhook.spec.clone(),
+            spec,
             watcher,
             _task: AbortOnDropHandle::new(task),
         }
-    }
-
-    /// Like [`Self::start_watcher`], and also watches for entries that call the webhook from a
-    /// target that no flag names.
-    pub fn start_watcher_on_all_targets(&self, webhook: &DiscoveredWebhook) -> RunningWatcher {
-        let running = self.start_watcher(webhook);
-        // A survey has judged every entry already, and must not list all CRDs again for each
-        // webhook.
-        if self.surveyed_targets.is_none() {
-            running.watcher.watch_all_targets(&TargetKind::ALL);
-        }
-        running
     }
 }
 
 impl RunningWatcher {
     /// The spec of the webhook that is watched.
-    pub fn spec(&self) -> &WebhookSpec {
+    pub fn spec(&self) -> &Arc<WebhookSpec> {
         &self.spec
     }
 

@@ -8,14 +8,13 @@ use crate::{
         service::MANAGED,
     },
     settings::{Flags, WebhookSpec},
-    verdict::summary::ManagedBy,
+    verdict::assessment::SpecSource,
 };
 
 /// A webhook, as far as the cluster's objects describe it.
 pub struct DiscoveredWebhook {
     pub spec: Arc<WebhookSpec>,
-    /// Whether the spec comes from certkeel's own flags. Otherwise it is a guess.
-    pub uses_certkeel: bool,
+    pub source: SpecSource,
     /// The flags in its Lease or on its Service.
     pub(super) published_flags: Option<Flags>,
     /// Whether its Service has the controller's label.
@@ -23,18 +22,14 @@ pub struct DiscoveredWebhook {
 }
 
 impl DiscoveredWebhook {
-    /// Who keeps the certificate.
-    pub fn manager(&self) -> ManagedBy {
-        if self.uses_certkeel {
-            ManagedBy::Certkeel
-        } else {
-            ManagedBy::Other
-        }
+    /// Whether the spec comes from certkeel's own flags. Otherwise it is a guess.
+    pub fn uses_certkeel(&self) -> bool {
+        self.source == SpecSource::Certkeel
     }
 
     /// The problem to report if the Service has the controller's label and no controller serves it.
     pub fn missing_controller(&self) -> Option<Problem> {
-        if !self.is_labelled || self.uses_certkeel {
+        if !self.is_labelled || self.uses_certkeel() {
             return None;
         }
         let message = format!(

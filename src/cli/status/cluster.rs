@@ -7,6 +7,7 @@ use crate::{
     error::Error,
     settings::{Flags, OutputFormat, flags},
     verdict::{
+        renewers::Renewers,
         summary::Time,
         survey::{Row, RowState},
     },
@@ -32,31 +33,56 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
     }
     let survey = survey::run(given).await?;
     let rows: Vec<&Row> = survey.webhooks.iter().map(|webhook| &webhook.row).collect();
+    let not_read = survey.discovery.unlisted_kinds();
     let text = match format {
         OutputFormat::Json => {
-            let document = serde_json::json!({"webhooks": rows, "notRead": survey.not_read});
+            let controllers = &survey.renewers.controllers;
+            let document = serde_json::json!({"webhooks": rows, "controllers": controllers, "notRead": not_read});
             format!("{document:#}\n")
         }
-        OutputFormat::Table => render(&rows, &survey.not_read, survey.discovery.api.now().wall),
+        OutputFormat::Table => {
+            let now = survey.discovery.api.now().wall;
+            format!(
+                "{}\n{}{}",
+                table(&rows, now),
+                controllers(&survey.renewers),
+                notes(&rows, not_read)
+            )
+        }
     };
     terminal::print(&text)?;
+    if flags::VERIFIED_ONLY.read(given)? {
+        return Ok(!rows.is_empty() && rows.iter().all(|row| row.verified && row.is_ready));
+    }
     Ok(rows.iter().all(|row| row.state != RowState::Failing))
 }
 
-fn render(rows: &[&Row], not_read: &[String], now: Unix) -> String {
-    let table = if rows.is_empty() {
-        "No webhook was found.\n".into()
-    } else {
-        let mut lines = vec![HEADINGS.map(String::from).to_vec()];
-        lines.extend(rows.iter().map(|row| cells(row, now)));
-        columns(&lines)
-    };
-    let notes = notes(rows, not_read);
-    if notes.is_empty() {
-        table
-    } else {
-        format!("{table}\n{notes}")
+fn table(rows: &[&Row], now: Unix) -> String {
+    if rows.is_empty() {
+        return "No webhook was found in the targets that could be listed.\n".into();
     }
+    let mut lines = vec![HEADINGS.map(String::from).to_vec()];
+    lines.extend(rows.iter().map(|row| cells(row, now)));
+    columns(&lines)
+}
+
+/// One line for each installation of the controller.
+fn controllers(renewers: &Renewers) -> String {
+    let Some(controllers) = &renewers.controllers else {
+        return "Whether certkeel's controller runs is unknown, since Leases cannot be listed.\n"
+            .into();
+    };
+    if controllers.is_empty() {
+        return "certkeel's controller is not installed.\n".into();
+    }
+    let mut lines = String::new();
+    for controller in controllers {
+        lines += &format!(
+            "The controller in namespace {} is {}.\n",
+            controller.namespace, controller.state
+        );
+    }
+    lines
 }
 
 /// One cell for each of the [`HEADINGS`].
@@ -95,7 +121,11 @@ fn notes(rows: &[&Row], not_read: &[String]) -> String {
             notes += &format!("{name}: {message}\n");
         }
         for what in &row.not_read {
-            notes += &format!("{name}: could not read {what}\n");
+            // A kind of target that cannot be listed concerns every row, and is named once below.
+            if not_read.iter().any(|kind| what.starts_with(kind)) {
+                continue;
+            }
+            notes += &format!("{name}: not checked: {what}\n");
         }
     }
     for what in not_read {

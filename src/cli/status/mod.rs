@@ -1,14 +1,15 @@
-//! `certkeel status`: the state of a webhook, from the cluster's objects alone.
+//! `certkeel status`: whether a webhook works, and the state of its certificate.
 
 mod cluster;
 mod table;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::{
-    discover::{DiscoveredWebhook, Discovery, FindError},
+    discover::{DiscoveredWebhook, Discovery, FindError, RunningWatcher},
+    examine::{self, renewal::find_renewers},
     survey, terminal,
 };
 use crate::{
@@ -27,6 +28,26 @@ use crate::{
 /// routed it to a newly ready Pod. It does that at most once a second, and no object shows when it
 /// has.
 const ROUTING_DELAY: Duration = Duration::from_secs(2);
+/// `--wait` looks again when an object changes, but no sooner than this.
+const MIN_PAUSE: Duration = Duration::from_millis(500);
+/// It looks again after this long in any case, since a webhook that reloads changes no object.
+const MAX_PAUSE: Duration = Duration::from_secs(3);
+/// Listing all targets is costly in a cluster with many CRDs. Those that are named are watched.
+const RELIST_AFTER: Duration = Duration::from_secs(10);
+
+/// The state of one run of the command for one webhook.
+struct StatusCommand {
+    discovery: Discovery,
+    /// `--strict`.
+    needs_verified: bool,
+    /// Without `--wait`, this has passed from the start.
+    deadline: Instant,
+    listed_at: Option<Instant>,
+    /// The watches stay open from one look to the next.
+    watcher: Option<RunningWatcher>,
+    /// The last line of progress that was printed.
+    last_line: String,
+}
 
 /// Prints the state. Returns whether the webhook is ready or, for many, whether none is failing.
 pub async fn run(given: &Flags) -> Result<bool, Error> {
@@ -36,112 +57,137 @@ pub async fn run(given: &Flags) -> Result<bool, Error> {
     let format = flags::OUTPUT.read(given)?;
     let wait = flags::WAIT.read(given)?;
     let timeout = flags::TIMEOUT.read(given)?;
-    let discovery = Discovery::connect(given).await?;
-    let mut deadline = Instant::now();
+    let needs_verified = flags::VERIFIED_ONLY.read(given)?;
+    let mut command = StatusCommand {
+        discovery: Discovery::connect(given).await?,
+        needs_verified,
+        deadline: Instant::now(),
+        listed_at: None,
+        watcher: None,
+        last_line: String::new(),
+    };
     if wait {
-        deadline += timeout;
+        command.deadline += timeout;
     }
-    let summary = summarize(&discovery, deadline).await?;
+
+    let summary = Box::pin(command.summarize()).await?;
     let text = match format {
         OutputFormat::Json => format!("{:#}\n", serde_json::json!(summary)),
-        OutputFormat::Table => table::render(&summary, discovery.api.now().wall),
+        OutputFormat::Table => table::render(&summary, command.discovery.api.now().wall),
     };
     terminal::print(&text)?;
-    if wait && !summary.is_ready() {
-        terminal::print_stderr("error: --timeout ran out before the webhook was ready");
-    }
-    Ok(summary.is_ready())
-}
-
-/// The webhook's state once it is ready, or else at the deadline.
-async fn summarize(discovery: &Discovery, deadline: Instant) -> Result<Summary, Error> {
-    loop {
-        let webhook = find_before(discovery, deadline).await?;
-        let view = tokio::select! {
-            view = ready_view(discovery, &webhook, deadline) => view,
-            // A leader that comes up meanwhile knows the settings better than any guess.
-            () = discovery.wait_for_new_flags(&webhook), if Instant::now() < deadline => continue,
+    let has_passed = command.why_not_passed(&summary).is_none();
+    if wait && !has_passed {
+        let goal = if needs_verified {
+            "ready and verified"
+        } else {
+            "ready"
         };
-        let lost = lost_permissions(discovery, &webhook, &view).await;
-        let problem = lost.or_else(|| webhook.missing_controller());
-        let now = discovery.api.now();
-        return Ok(Summary::new(
-            &view,
-            &webhook.spec,
-            webhook.manager(),
-            problem,
-            now,
+        terminal::print_stderr(&format!(
+            "error: --timeout ran out before the webhook was {goal}"
         ));
     }
+    Ok(has_passed)
 }
 
-/// Retries until the deadline while the API server is unavailable or the webhook is not installed.
-async fn find_before(discovery: &Discovery, deadline: Instant) -> Result<DiscoveredWebhook, Error> {
-    let mut has_printed_reason = false;
-    loop {
-        let why = match discovery.try_find().await {
-            Ok(webhook) => {
-                let Ok(Some(why)) = discovery.why_absent(&webhook).await else {
-                    return Ok(webhook);
-                };
-                why
+impl StatusCommand {
+    /// The webhook's state once it has stayed ready for [`ROUTING_DELAY`], or else at the deadline.
+    async fn summarize(&mut self) -> Result<Summary, Error> {
+        let mut has_passed_before = false;
+        loop {
+            let summary = self.look().await?;
+            let now = Instant::now();
+            if now >= self.deadline {
+                return Ok(summary);
             }
-            Err(FindError::InvalidFlags(error)) => return Err(error),
-            Err(FindError::Request(error)) if error.is_refusal() => return Err(error.into()),
-            Err(FindError::Request(error)) => error.to_string(),
-        };
-        if Instant::now() >= deadline {
-            return Err(Error::Cluster(why));
+            match self.why_not_passed(&summary) {
+                None if has_passed_before => return Ok(summary),
+                None => {
+                    has_passed_before = true;
+                    sleep_until(self.deadline.min(now + ROUTING_DELAY)).await;
+                }
+                Some(reason) => {
+                    has_passed_before = false;
+                    self.print_wait(reason);
+                    self.pause().await;
+                }
+            }
         }
-        if !has_printed_reason {
-            terminal::print_stderr(&format!("waiting: {why}"));
-        }
-        has_printed_reason = true;
-        tokio::time::sleep(Duration::from_secs(1)).await;
     }
-}
 
-/// The view once the webhook has stayed ready for [`ROUTING_DELAY`], or the one at the deadline.
-async fn ready_view(
-    discovery: &Discovery,
-    webhook: &DiscoveredWebhook,
-    deadline: Instant,
-) -> Arc<View> {
-    let watcher = discovery.start_watcher_on_all_targets(webhook);
-    let mut views = watcher.subscribe();
-    let mut last_line = String::new();
-    let mut ready_since: Option<Instant> = None;
-    loop {
-        // The channel stays open while the watcher lives, so the wait cannot fail.
-        let _ = views.wait_for(|view| view.is_complete).await;
-        let view = views.borrow_and_update().clone();
-        let summary = Summary::new(
-            &view,
-            &webhook.spec,
-            webhook.manager(),
-            None,
-            discovery.api.now(),
-        );
-        let now = Instant::now();
-        ready_since = if summary.is_ready() {
-            ready_since.or(Some(now))
-        } else {
-            None
+    async fn look(&mut self) -> Result<Summary, Error> {
+        let webhook = self.find().await?;
+        let discovery = &self.discovery;
+        let renewers = Arc::new(find_renewers(discovery).await);
+        let examination = examine::examine(discovery, &webhook, &renewers, None).await?;
+        let mut gathered = examination.gathered;
+        let lost = lost_permissions(discovery, &webhook, &gathered.view).await;
+        gathered.problems.extend(lost);
+        self.watcher = Some(examination.watcher);
+
+        let now = discovery.api.now();
+        Ok(Summary::new(&gathered, &gathered.assess(now), now.wall))
+    }
+
+    /// Retries until the deadline while the API server is unavailable or the webhook is not
+    /// installed.
+    async fn find(&mut self) -> Result<DiscoveredWebhook, Error> {
+        loop {
+            let why = match self.try_find().await {
+                Ok(webhook) => match self.discovery.why_absent(&webhook).await {
+                    Ok(Some(why)) => why,
+                    _ => return Ok(webhook),
+                },
+                Err(FindError::InvalidFlags(error)) => return Err(error),
+                Err(FindError::Request(error)) if error.is_refusal() => return Err(error.into()),
+                Err(FindError::Request(error)) => error.to_string(),
+            };
+            if Instant::now() >= self.deadline {
+                return Err(Error::Cluster(why));
+            }
+            self.print_wait(why);
+            self.listed_at = None;
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn try_find(&mut self) -> Result<DiscoveredWebhook, FindError> {
+        if self
+            .listed_at
+            .is_none_or(|listed_at| listed_at.elapsed() >= RELIST_AFTER)
+        {
+            self.discovery.list_targets().await?;
+            self.listed_at = Some(Instant::now());
+        }
+        self.discovery.try_find().await
+    }
+
+    /// The reason and the message of the first condition that must be true and is not.
+    fn why_not_passed(&self, summary: &Summary) -> Option<String> {
+        let is_needed =
+            |type_: &str| type_ == "Ready" || (type_ == "Verified" && self.needs_verified);
+        let mut conditions = summary.conditions.iter();
+        let unmet = conditions
+            .find(|condition| is_needed(&condition.type_) && condition.status != "True")?;
+        Some(format!("{}: {}", unmet.reason, unmet.message))
+    }
+
+    async fn pause(&self) {
+        let Some(watcher) = &self.watcher else {
+            return;
         };
-        let end = ready_since.map_or(deadline, |since| deadline.min(since + ROUTING_DELAY));
-        if now >= end {
-            return view;
-        }
-        let ready = summary.conditions.first();
-        let line = ready
-            .map(|ready| format!("waiting: {}: {}", ready.reason, ready.message))
-            .unwrap_or_default();
-        if !summary.is_ready() && line != last_line {
-            terminal::print_stderr(&line);
-            last_line = line;
-        }
+        let now = Instant::now();
+        let mut views = watcher.subscribe();
+        sleep_until(self.deadline.min(now + MIN_PAUSE)).await;
         // A new view and a timeout both lead to another look.
-        let _ = tokio::time::timeout_at(end, views.changed()).await;
+        let _ = timeout_at(self.deadline.min(now + MAX_PAUSE), views.changed()).await;
+    }
+
+    fn print_wait(&mut self, reason: String) {
+        if reason != self.last_line {
+            terminal::print_stderr(&format!("waiting: {reason}"));
+            self.last_line = reason;
+        }
     }
 }
 
@@ -155,7 +201,7 @@ async fn lost_permissions(
     view: &View,
 ) -> Option<Problem> {
     let namespace = &webhook.spec.namespace;
-    if !webhook.uses_certkeel || webhook.spec.runner.is_controller() {
+    if !webhook.uses_certkeel() || webhook.spec.runner.is_controller() {
         return None;
     }
     let accounts: BTreeSet<_> = view

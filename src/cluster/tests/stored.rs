@@ -71,7 +71,7 @@ fn the_report_of_a_pod() {
 fn the_lease_with_its_flags() {
     let lease = parse_golden::<Lease>("lease");
     assert_eq!(lease.holder(), Some("reporting_cf90b4f1"));
-    assert_eq!(lease.term().as_secs(), 15);
+    assert_eq!(lease.duration().as_secs(), 15);
     assert_eq!(lease.transitions(), 1);
     let year = crate::settings::flags::CA_LIFETIME.default_value();
     let expected = WebhookSpec {

@@ -47,6 +47,9 @@ pub struct CertificateTargets {
     pub targets: Targets,
     /// The Services in the Certificate's namespace that serve its leaf.
     pub services: BTreeSet<String>,
+    /// The called Services in that namespace whose leaf is of no known Certificate. The controller
+    /// only checks what they serve.
+    pub other_services: BTreeSet<String>,
 }
 
 /// The accepted Certificates by name.
@@ -106,13 +109,18 @@ impl Injection {
                 continue;
             }
             let serving = serving_certificate(entry, source, accepted);
-            if let Some(certificate) = serving
+            if let Some(certificate) = serving.or(source.certificate)
                 && let Destination::Service {
                     namespace, name, ..
                 } = &entry.destination
                 && *namespace == certificate.namespace
             {
-                self.targets_of(certificate).services.insert(name.clone());
+                let targets = self.targets_of(certificate);
+                if serving.is_some() {
+                    targets.services.insert(name.clone());
+                } else {
+                    targets.other_services.insert(name.clone());
+                }
             }
             // The set drops the repeat if the two are the same Certificate.
             let certificates: BTreeSet<_> = serving.into_iter().chain(source.certificate).collect();

@@ -26,7 +26,7 @@ mod issuer_ca;
 pub mod objects;
 mod ownership;
 pub mod presence;
-mod reference;
+pub mod reference;
 pub mod resolve;
 pub mod resolved;
 pub mod scope;

@@ -50,13 +50,13 @@ fn is_cert_managers_webhook(id: &TargetId, object: &TargetObject) -> bool {
 }
 
 /// A Lease that has a holder and no renewal time counts as held.
-fn is_held(lease: &Lease, next_wake: &mut NextWake) -> bool {
+pub fn is_held(lease: &Lease, next_wake: &mut NextWake) -> bool {
     if lease.holder().is_none() {
         return false;
     }
     let Some(renewed) = lease.renewed() else {
         return true;
     };
-    let expiry = renewed + seconds(lease.term()) + GRACE_SECONDS;
+    let expiry = renewed + seconds(lease.duration()) + GRACE_SECONDS;
     !next_wake.has_reached(expiry)
 }

@@ -185,7 +185,7 @@ impl StatusPlanner<'_> {
             Refusal::new(reason, message)
         };
         let Some(secret) = secret else {
-            return Err(not_ready("DoesNotExist", "is yet to be made"));
+            return Err(not_ready("DoesNotExist", "has not been issued yet"));
         };
         let pair = secret.tls_pair().map_err(|error| {
             not_ready(
@@ -194,11 +194,11 @@ impl StatusPlanner<'_> {
             )
         })?;
         if secret.is_from_other_issuer(&certificate.spec, ca.map(Pair::cert)) {
-            let why = "is yet to move to this Issuer";
+            let why = "has not been issued by this Issuer yet";
             return Err(not_ready("IncorrectIssuer", why));
         }
         if let Some(field) = secret.unmet_field(&certificate.spec) {
-            let why = format!("is yet to follow {field}");
+            let why = format!("does not match the spec's {field} yet");
             return Err(not_ready("SecretMismatch", &why));
         }
         let end = pair.cert().not_after;

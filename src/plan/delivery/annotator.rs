@@ -8,9 +8,11 @@ use super::context::{DeliveryContext, PodState};
 use crate::{
     clock::{NextWake, backoff},
     model::{
+        called_port::CalledPort,
         counted_pod::{Outage, ReportDetails},
         pod_report::{PodReport, PodUpdate},
         snapshot::Snapshot,
+        stored_chain::StoredChain,
     },
     pki::{Cert, Chain},
     settings::{PodReporter, WebhookSpec},
@@ -48,6 +50,10 @@ pub(super) struct ObservedWebhook<'a> {
     pub can_observe: bool,
     /// The controller gets no handshake from the Pod.
     pub is_unreachable: bool,
+    /// Where `serves` is served, as far as the reporter knows.
+    pub ports: Vec<CalledPort>,
+    /// The chains on the ports that do not serve from the Secret.
+    pub other_chains: &'a [Chain],
 }
 
 impl Annotator {
@@ -168,6 +174,9 @@ fn build_report(
     let mut report = PodReport::blank(spec);
     report.details.is_witness = observed.can_observe;
     report.serves = observed.serves.cloned();
+    report.details.ports.clone_from(&observed.ports);
+    let other_chains = observed.other_chains.iter().cloned();
+    report.details.other_chains = other_chains.map(StoredChain).collect();
     if let Some(previous) = previous {
         report.details.knows = previous.details.knows.clone();
         // The controller can probe again at any time, so it keeps no chain for an unreachable Pod.

@@ -5,7 +5,10 @@
 
 use std::{io, time::Duration};
 
-use crate::pki::{Cert, Chain};
+use crate::{
+    model::counted_pod::Outage,
+    pki::{Cert, Chain},
+};
 
 /// This many handshakes in a row miss one stale worker in sixteen once in 30,000 times.
 const PROOF_HANDSHAKES: u32 = 160;
@@ -27,7 +30,7 @@ pub struct HandshakeCounter {
 }
 
 /// The chains that a Pod's workers serve, as far as handshakes have shown.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ServedChains {
     /// Every chain that some worker may still serve, in the order of first sight.
     chains: Vec<Chain>,
@@ -39,14 +42,15 @@ pub struct ServedChains {
     workers_differ: bool,
 }
 
-/// What the probes of one Pod have shown so far.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// What the probes of one port have shown so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ProbeResult {
     pub served: ServedChains,
     /// Why the last probe failed. It is set only while `served` is empty.
     pub failure: Option<ProbeFailure>,
-    /// The Pod's own address refuses connections, and loopback accepts them.
-    pub only_on_loopback: bool,
+    /// The address that an API server calls refuses connections, and another accepts them. That is
+    /// loopback for a sidecar, and the other IP family for the controller.
+    pub only_on_other_address: bool,
 }
 
 /// A port on which no handshake succeeded, and why.
@@ -54,6 +58,19 @@ pub struct ProbeResult {
 pub struct ProbeFailure {
     pub port: u16,
     pub kind: io::ErrorKind,
+}
+
+impl ProbeResult {
+    /// The outage that the controller's probes show, if an API server would meet it too.
+    pub fn outage(&self) -> Option<Outage> {
+        if self.only_on_other_address {
+            return Some(Outage::WrongIpFamily);
+        }
+        // Only here has the Pod itself answered. Any other failure may come from a NetworkPolicy or
+        // a service mesh that lets API servers through.
+        let is_bad_answer = self.failure?.kind == io::ErrorKind::InvalidData;
+        is_bad_answer.then_some(Outage::NoHandshake)
+    }
 }
 
 impl HandshakeCounter {
@@ -112,6 +129,27 @@ impl ServedChains {
             workers_differ: false,
             chains,
         }
+    }
+
+    /// Several ports of one Pod taken together, as if they were workers on one port.
+    #[cfg(feature = "cli")]
+    pub fn combine(ports: &[&Self], secret_leaf: &Cert) -> Self {
+        let mut all = Self::default();
+        for chain in ports.iter().flat_map(|port| &port.chains) {
+            if !all.chains.contains(chain) {
+                all.chains.push(chain.clone());
+            }
+        }
+        // Any port that shows the Secret's leaf shows that the files have arrived.
+        let current = ports.iter().find(|port| port.last_showed(secret_leaf));
+        let Some(shown) = current.or(ports.first()) else {
+            return all;
+        };
+        all.latest.clone_from(&shown.latest);
+        let differs = |port: &&Self| port.workers_differ || port.latest != shown.latest;
+        all.workers_differ = ports.iter().any(differs);
+        all.is_proven = !all.workers_differ && ports.iter().all(|port| port.is_proven);
+        all
     }
 
     /// The chain for the Pod's report. The Secret's leaf is reported only once it is proven, and

@@ -12,6 +12,7 @@
 //! | `load` | "Hold untrusted pairs", and the other checks of a pair |
 //! | `hold` | Why a pair is not loaded yet |
 //! | `handshakes` | What a series of handshakes shows about a Pod |
+//! | `ports` | Which of a Pod's ports serve from the Secret |
 //! | `annotator` | "Wake the kubelet" and "Report what is served" |
 //! | `trust`, `ca_memory` | "Add missing trust" |
 //! | `takeover` | "Take over the Lease" |
@@ -24,6 +25,8 @@ pub mod hold;
 mod load;
 #[cfg(feature = "cli")]
 pub mod pod_agent;
+#[cfg(feature = "cli")]
+pub mod ports;
 pub mod replica;
 pub mod secret_leaf;
 mod startup;

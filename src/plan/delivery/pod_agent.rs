@@ -2,17 +2,15 @@
 //!
 //! It follows the rules "Wake the kubelet", "Hold untrusted pairs" and "Report what is served".
 
-use std::io::ErrorKind;
-
 use super::{
     annotator::{Annotator, ObservedWebhook},
     context::{DeliveryContext, PodState},
-    handshakes::ProbeResult,
     load,
+    ports::PodProbes,
     secret_leaf::SecretLeaf,
 };
 use crate::{
-    model::{counted_pod::Outage, pod_report::PodUpdate, snapshot::Origin},
+    model::{pod_report::PodUpdate, snapshot::Origin},
     pki::Chain,
     plan::rotation::trust::SettleSkip,
 };
@@ -27,8 +25,8 @@ const MOST_WAKES: u32 = 8;
 /// What the controller knows and remembers of one Pod.
 #[derive(Clone, Debug, Default)]
 pub struct PodAgent {
-    /// `None` until a first handshake has been tried. The caller keeps this current.
-    pub probed: Option<ProbeResult>,
+    /// `None` until a handshake has been tried on each port. The caller keeps this current.
+    pub probed: Option<PodProbes>,
     pub annotator: Annotator,
     secret_leaf: SecretLeaf,
 }
@@ -51,7 +49,7 @@ impl PodAgent {
         // Any annotation wakes the kubelet, and the webhook would load the new files. So nothing
         // is written while they could do harm.
         let probed = self.probed.as_ref()?;
-        let served = &probed.served;
+        let served = &probed.result.served;
         let stale_chain = served.chains().iter().find(|chain| chain.leaf() != leaf);
         let needs_files = if let Some(present) = stale_chain {
             if !load::may_switch(present, next, &self.secret_leaf, context) {
@@ -75,9 +73,11 @@ impl PodAgent {
         let observed = ObservedWebhook {
             serves: served.to_report(Some(leaf)),
             is_proven: served.is_proven,
-            outage: outage(probed),
+            outage: probed.result.outage(),
             can_observe: true,
-            is_unreachable: probed.failure.is_some(),
+            is_unreachable: probed.result.failure.is_some(),
+            ports: probed.ports.clone(),
+            other_chains: &probed.other_chains,
         };
         self.annotator.next_update(wake, pod, &observed, context)
     }
@@ -93,16 +93,4 @@ fn is_safe_for_any_pod(chain: &Chain, context: &mut DeliveryContext<'_>) -> bool
     snapshot
         .present_targets()
         .all(|(_, target)| load::has_settled(target, chain, SettleSkip::IfAlreadyThere, context))
-}
-
-/// The outage that a failed probe shows, if an API server would meet the same failure.
-fn outage(probed: &ProbeResult) -> Option<Outage> {
-    match probed.failure?.kind {
-        // These may come from a NetworkPolicy that lets API servers through.
-        ErrorKind::TimedOut
-        | ErrorKind::HostUnreachable
-        | ErrorKind::NetworkUnreachable
-        | ErrorKind::PermissionDenied => None,
-        _ => Some(Outage::NoHandshake),
-    }
 }

@@ -15,8 +15,8 @@ use super::{
     trust::TrustKeeper,
 };
 use crate::{
-    model::{counted_pod::Outage, pod_report::PodUpdate},
-    pki::{Chain, Pair},
+    model::{called_port::CalledPort, counted_pod::Outage, pod_report::PodUpdate},
+    pki::{Chain, Name, Pair},
     plan::rotation::action::Action,
 };
 
@@ -152,12 +152,19 @@ impl Replica {
         }
 
         let probes = context.options.verify_port.is_some();
+        let mut ports = Vec::new();
+        if let Some(port) = context.options.verify_port.or(context.options.listen_port) {
+            let host = Name::Dns(context.spec.host());
+            ports.push(CalledPort { port, host });
+        }
         let observed = ObservedWebhook {
             serves: self.chain_to_report(context),
             is_proven: !probes || self.probed.is_proven,
             outage: self.outage,
             can_observe: probes || self.terminates_tls,
             is_unreachable: false,
+            ports,
+            other_chains: &[],
         };
         self.annotator.next_update(wake, pod, &observed, context)
     }

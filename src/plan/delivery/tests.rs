@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::{
     annotator::is_proof_awaited,
     context::{DeliveryContext, PodState},
-    handshakes::{ProbeResult, ServedChains},
+    handshakes::ServedChains,
     pod_agent::PodAgent,
+    ports::PodProbes,
     replica::{Replica, ReplicaActions},
 };
 use crate::{
@@ -63,10 +64,9 @@ fn controller_wakes(snapshot: &Snapshot, chains: Vec<Chain>) -> bool {
     let options = ReplicaOptions::default();
     let mut context = DeliveryContext::new(snapshot, &spec, &options, at(0, 60));
     let mut agent = PodAgent::default();
-    agent.probed = Some(ProbeResult {
-        served: ServedChains::of(chains),
-        ..ProbeResult::default()
-    });
+    let mut probes = PodProbes::default();
+    probes.result.served = ServedChains::of(chains);
+    agent.probed = Some(probes);
     let update = agent.decide(READY_POD, &mut context).unwrap();
     update.wake
 }

@@ -43,7 +43,10 @@ pub(super) struct RestartPlanner<'a> {
 impl RestartPlanner<'_> {
     /// "Unsupported workloads": reports a Pod or workload that certkeel cannot restart.
     pub fn note_impossible(&mut self, subject: impl Display, why: &str) {
-        let message = format!("{subject} serves an old leaf and is not restarted, since it {why}");
+        let message = format!(
+            "{subject} serves an old leaf, and certkeel cannot restart it, since it {why}. Restart \
+             it yourself before that leaf expires"
+        );
         self.note(Cause::RestartImpossible, subject, message);
     }
 
@@ -53,7 +56,10 @@ impl RestartPlanner<'_> {
             record.has_failed = true;
             record.failures = record.failures.saturating_add(1);
         }
-        let message = format!("the restart of {} {how}", record.workload);
+        let message = format!(
+            "the restart of {} {how}. Check its rollout, and which Secret its Pods mount",
+            record.workload
+        );
         self.note(Cause::RestartFailed, &record.workload, message);
     }
 

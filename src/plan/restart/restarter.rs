@@ -147,7 +147,7 @@ impl Restarter {
                 Some(id) => by_workload.entry(id).or_default().push(overdue),
                 None => planner.note_impossible(
                     format!("Pod {}", pod.name),
-                    "is of no Deployment, StatefulSet or DaemonSet",
+                    "belongs to no Deployment, StatefulSet or DaemonSet",
                 ),
             }
         }
@@ -312,7 +312,7 @@ fn earns_second_restart(
         return false;
     }
     if !has_patch_of(workload, last) {
-        planner.note_failure(last, "was reverted by whoever applies it");
+        planner.note_failure(last, "was reverted by the tool that applies its manifests");
         return false;
     }
     // The record is dated after the patch, so its Pods can be a little older than the record.

@@ -130,10 +130,13 @@ impl Planner<'_> {
         if secrets.cas.contains(ca) || self.snapshot.ca_crt().contains(ca) {
             return false;
         }
-        secrets.by_force
-            || self.is_revoked(ca)
-            || self.next_wake.has_reached(ca.not_after)
-            || self.is_unused(ca)
+        if self.is_revoked(ca) || self.next_wake.has_reached(ca.not_after) {
+            return true;
+        }
+        if self.snapshot.is_used_on_another_port(ca) {
+            return false;
+        }
+        secrets.by_force || self.is_unused(ca)
     }
 
     /// "Own fields only": reports a writer that keeps reverting a bundle.

@@ -65,7 +65,10 @@ impl Planner<'_> {
             revoked: list.revoked.clone(),
             ..CaList::default()
         };
-        let reason = format!("the CA that signed leaf {} is not on record", pair.cert());
+        let reason = format!(
+            "rebuilding the list of CAs, since it lacks the one that signed leaf {}",
+            pair.cert()
+        );
         let action = Action::store(rebuilt, RequiredReads::Secrets, reason);
         Decision::write(action, Awaited::CaListRebuilt)
     }

@@ -11,7 +11,7 @@ use crate::{
     clock::rfc3339,
     model::problem::Cause,
     pki::{Author, Cert},
-    settings::Adoption,
+    settings::{Adoption, flags},
 };
 
 /// Keeps an issuer that still runs from drawing certkeel into a fight over the Secret.
@@ -83,12 +83,13 @@ impl Planner<'_> {
             overwritten_at.is_some_and(|at| !self.next_wake.has_passed(at + RIVAL_REPORTED_FOR));
         let is_foreign_despite_own_ca = left_alone.is_some() && self.has_current_ca();
         if let Some(why @ LeftAlone::Overwritten) = left_alone {
-            self.note(Cause::RivalIssuer, secret, why.explain(secret));
+            self.note(Cause::RivalIssuer, secret, why.explain(self.spec));
         } else if !self.follows_other_issuer()
             && (was_just_overwritten || is_foreign_despite_own_ca)
         {
             let message = format!(
-                "something else has replaced certkeel's certificate in Secret {secret}: stop it"
+                "something else has replaced certkeel's certificate in Secret {secret}: stop it. \
+                 The Secret's managedFields name the writer"
             );
             self.note(Cause::RivalIssuer, secret, message);
         }
@@ -120,7 +121,8 @@ impl Planner<'_> {
             };
             let message = format!(
                 "Secret {secret} holds data that certkeel did not write and cannot use ({why}), \
-                 and is left untouched: mend it, or pass --adopt to have it overwritten"
+                 and is left untouched: put a valid pair into it, or set {} to have it overwritten",
+                self.spec.setting(flags::ADOPT.name)
             );
             self.note(Cause::ForeignSecret, secret, message);
         }
@@ -135,10 +137,13 @@ impl Planner<'_> {
         if self.next_wake.has_reached(warn_at) {
             let secret = &self.spec.secret;
             let expiry = rfc3339(leaf.not_after);
-            let message = format!(
-                "the certificate in Secret {secret} ends at {expiry} and is not certkeel's: renew \
-                 it, or pass --adopt"
+            let mut message = format!(
+                "the certificate in Secret {secret} ends at {expiry}, and certkeel does not renew \
+                 it: have its issuer renew it"
             );
+            if self.rules.adoption == Adoption::Never && !self.follows_other_issuer() {
+                message += &format!(", or set {}", self.spec.setting(flags::ADOPT.name));
+            }
             self.note(Cause::ForeignCertificateExpiring, leaf, message);
         }
     }

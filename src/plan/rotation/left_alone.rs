@@ -1,6 +1,9 @@
 //! The reasons for which a foreign certificate is not adopted.
 
-use crate::text::list_first_few;
+use crate::{
+    settings::{WebhookSpec, flags},
+    text::list_first_few,
+};
 
 /// Why a foreign certificate is not adopted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,9 +22,14 @@ pub enum LeftAlone {
 
 impl LeftAlone {
     /// The message for the user, with the way out.
-    pub fn explain(&self, secret: &str) -> String {
+    pub fn explain(&self, spec: &WebhookSpec) -> String {
+        let secret = &spec.secret;
         let why = match self {
-            Self::NotAsked => "pass --adopt to take it over, or --inject-only to leave it".into(),
+            Self::NotAsked => format!(
+                "set {} to take it over, or {} to leave it",
+                spec.setting(flags::ADOPT.name),
+                spec.setting(flags::INJECT_ONLY.name)
+            ),
             Self::Rewritten => {
                 "it was replaced right after adoption: stop the tool that writes it".into()
             }

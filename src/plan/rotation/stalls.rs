@@ -38,8 +38,11 @@ impl Planner<'_> {
                  the Service's selector",
                 list_first_few(pods)
             ),
-            (Some(awaited), _) => format!("certkeel has long been waiting for {awaited}"),
-            (None, Some(left_alone)) => left_alone.explain(&self.spec.secret),
+            (Some(awaited), _) => format!(
+                "the rotation of Secret {} has been waiting for over 3 minutes for {awaited}",
+                self.spec.secret
+            ),
+            (None, Some(left_alone)) => left_alone.explain(self.spec),
             (None, None) => String::new(),
         }
     }

@@ -26,7 +26,7 @@ impl<'a> Planner<'a> {
             Ok(ca) => self.note_expiring_user_ca(secret, ca),
             Err(why) => {
                 let message = format!(
-                    "Secret {secret} of --ca-secret is refused: {why}. Put a valid CA in tls.crt \
+                    "the CA in Secret {secret} cannot sign: {why}. Put a valid CA in its tls.crt \
                      and tls.key"
                 );
                 self.note(Cause::InvalidCaSecret, secret, message);

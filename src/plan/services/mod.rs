@@ -13,7 +13,7 @@
 //! `plan::rotation` then issues and rotates from the spec. `docs/controller.md` describes the
 //! behaviour.
 
-mod annotations;
+pub mod annotations;
 pub mod assign;
 pub mod labelled;
 mod secret_name;

@@ -9,6 +9,7 @@ use crate::{
     model::{
         cert_manager::CertManagerObject,
         kind::{Kind, Query},
+        known::Known,
         name::NamespacedName,
         secret::Secret,
         service::Service,
@@ -87,10 +88,13 @@ impl CertificateWatches {
         self.services = self.watch_each(Kind::SERVICE, names, &self.services);
     }
 
-    /// A watched Service as last seen, if it exists.
-    pub fn service(&self, name: &NamespacedName) -> Option<Arc<Service>> {
-        let cache = self.services.get(name)?;
-        cache.listing().last_seen()?.pop()
+    /// A watched Service as last seen.
+    pub fn service(&self, name: &NamespacedName) -> Known<Service> {
+        let cache = self.services.get(name);
+        match cache.and_then(|cache| cache.listing().last_seen()) {
+            Some(mut found) => found.pop().map_or(Known::Absent, Known::Present),
+            None => Known::Unread,
+        }
     }
 
     /// A namespace that the controller may not read is left out, so that it holds up no other.

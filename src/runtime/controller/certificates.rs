@@ -18,6 +18,7 @@ use crate::{
         assigned::AssignedObjects,
         cert_manager::CertManagerObject,
         kind::Kind,
+        known::Known,
         lease::{self, Lease},
         name::NamespacedName,
         pending_write::PendingWrite,
@@ -137,6 +138,7 @@ impl<'a> CertificateReconciler<'a> {
         if !self.controller.is_leading() {
             return Vec::new();
         }
+        // These are the bundles that no Certificate's tasks fill.
         let mut writes = injection.copies;
         writes.extend(self.status_writes(&objects, &resolutions, now, next_wake));
         writes
@@ -200,17 +202,12 @@ impl<'a> CertificateReconciler<'a> {
                 continue;
             };
             let targets = targets_by_certificate.remove(name).unwrap_or_default();
-            let assigned = AssignedObjects {
-                services: called_services(name, &targets)
-                    .iter()
-                    .filter_map(|service| self.watches.as_ref()?.service(service))
-                    .collect(),
-                targets: targets.targets,
-                certificate: Some(AssignedCertificate {
-                    resource: resource.clone(),
-                    family: accepted.family.clone(),
-                }),
-            };
+            let mut assigned = self.assign_services(name, &targets);
+            assigned.targets = targets.targets;
+            assigned.certificate = Some(AssignedCertificate {
+                resource: resource.clone(),
+                family: accepted.family.clone(),
+            });
             let spec = accepted.webhook_spec(&self.scope);
             let tasks = match running_before.remove(name) {
                 Some(tasks) if tasks.serves(&spec) => {
@@ -221,6 +218,28 @@ impl<'a> CertificateReconciler<'a> {
             };
             self.running.insert(name.clone(), tasks);
         }
+    }
+
+    /// The objects for a Certificate's tasks, with only the Services filled in.
+    fn assign_services(
+        &self,
+        certificate: &NamespacedName,
+        targets: &CertificateTargets,
+    ) -> AssignedObjects {
+        let mut assigned = AssignedObjects::default();
+        let Some(watches) = &self.watches else {
+            return assigned;
+        };
+        for name in called_services(certificate, targets) {
+            let service = watches.service(&name);
+            if let Known::Present(service) = &service
+                && targets.services.contains(&name.name)
+            {
+                assigned.services.push(service.clone());
+            }
+            assigned.called_services.insert(name.name, service);
+        }
+        assigned
     }
 
     fn start_tasks(
@@ -291,7 +310,7 @@ fn called_services(
     certificate: &NamespacedName,
     targets: &CertificateTargets,
 ) -> Vec<NamespacedName> {
-    let services = targets.services.iter();
+    let services = targets.services.union(&targets.other_services);
     services
         .map(|service| NamespacedName::new(&certificate.namespace, service))
         .collect()

@@ -12,6 +12,7 @@ pub mod options;
 mod permissions;
 mod pods;
 mod probe;
+mod probes;
 mod reports;
 mod service_tasks;
 mod service_watches;

@@ -49,6 +49,21 @@ impl ControllerOptions {
         self.resource_namespace.is_some()
     }
 
+    /// What the Lease says of this controller, so that the commands can tell what it serves.
+    pub fn published_flags(&self) -> Flags {
+        let mut published = Flags::default();
+        flags::NAMESPACES.write(&mut published, &self.namespaces);
+        // Even `false` is written, to tell this release from one that publishes nothing.
+        published.insert(
+            flags::CERTIFICATES.name,
+            self.serves_certificates().to_string(),
+        );
+        if let Some(namespace) = &self.resource_namespace {
+            published.insert(flags::CLUSTER_RESOURCE_NAMESPACE.name, namespace);
+        }
+        published
+    }
+
     /// Which Certificates to serve, or `None` without `--certificates`.
     pub fn certificate_scope(&self, own_namespace: &str) -> Option<CertificateScope> {
         let resource_namespace = self.resource_namespace.clone()?;

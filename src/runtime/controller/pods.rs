@@ -1,17 +1,16 @@
 //! The loop that does for one webhook's Pods what a sidecar does for its own.
 //!
-//! It wakes their kubelets, probes them, writes their reports, and adds missing trust to the
-//! bundles. A follower's view has no Pods, so a follower only adds trust.
+//! It probes every endpoint that an entry calls. For the Pods that mount the Secret, it also wakes
+//! the kubelet and writes the report. It adds missing trust to the bundles. A follower's view has
+//! no Pods, so a follower only adds trust.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use tokio_util::task::AbortOnDropHandle;
-
-use super::probe::{PodEndpoint, ProbeResults, RemotePod};
+use super::{probe::PodFacts, probes::Probes};
 use crate::{
     api_error::ApiError,
-    clock::NextWake,
     model::{
+        call::Call,
         pod::PodInfo,
         problem::{Cause, Problem},
         view::View,
@@ -20,45 +19,38 @@ use crate::{
     plan::delivery::{
         ca_memory::CaMemory,
         context::{DeliveryContext, PodState},
-        handshakes::ProbeFailure,
+        handshakes::{ProbeResult, ServedChains},
         pod_agent::PodAgent,
+        ports::{PodProbes, SecretPorts},
         trust::TrustKeeper,
     },
     runtime::{
         channel::publish,
         context::Context,
-        probe,
         requests::{DeliveryRequests, FinishedRequest},
         state::{DeliveryState, ProblemSource},
     },
     settings::{ReplicaOptions, WebhookSpec},
+    verdict::{evidence::Evidence, route},
 };
-
-/// A Pod without a readiness probe is ready before it listens, so a failure must last this long
-/// before it is a problem.
-const UNREACHABLE_AFTER: Duration = Duration::from_secs(10);
 
 /// The state of the loop.
 struct PodsLoop<'a> {
     context: &'a Context,
     pods: BTreeMap<String, ManagedPod>,
-    probe_results: ProbeResults,
+    probes: Probes,
     ca_memory: CaMemory,
     trust: TrustKeeper,
     requests: DeliveryRequests<'a>,
     timer: Option<DeliveryTimer>,
 }
 
-/// A Pod that the controller looks after.
+/// A Pod that the controller wakes and reports on.
 struct ManagedPod {
     agent: PodAgent,
-    endpoint: PodEndpoint,
+    ports: SecretPorts,
     /// Why the last write to the Pod failed.
     annotation_error: Option<ApiError>,
-    /// Since when the Pod has been taking calls and failing probes.
-    failing_since: Option<Duration>,
-    /// Dropping this stops the probes.
-    _probe_task: AbortOnDropHandle<()>,
 }
 
 /// Measures how long the Secret's leaf takes until every Pod serves it.
@@ -73,14 +65,14 @@ pub async fn run(context: Context) {
     let mut this = PodsLoop {
         context: &context,
         pods: BTreeMap::new(),
-        probe_results: ProbeResults::default(),
+        probes: Probes::default(),
         ca_memory: CaMemory::default(),
         trust: TrustKeeper::new(fastrand::f64()),
         requests: DeliveryRequests::new(&context),
         timer: None,
     };
     let mut views = context.watcher.subscribe();
-    let mut probe_results = this.probe_results.subscribe();
+    let mut probe_results = this.probes.subscribe();
     loop {
         let view = views.borrow_and_update().clone();
         let wake_at = this.step(view);
@@ -102,109 +94,83 @@ impl PodsLoop<'_> {
         let mut inputs = DeliveryContext::new(&view.snapshot, &context.spec, &options, now);
 
         let pods = pods_without_replica(&view, &context.spec);
-        self.forget_pods_other_than(&pods);
+        self.pods
+            .retain(|name, _| pods.iter().any(|pod| pod.name == *name));
+        let wanted = calls_to_probe(&view, &context.spec, &pods);
+        self.probes.keep(wanted, &context.watcher);
+        let results = self.probes.results();
+
         let mut problems = Vec::new();
         for pod in pods {
-            self.start_probing(pod, view.ports_of(pod));
-            problems.extend(self.look_after(pod, &mut inputs));
+            problems.extend(self.look_after(pod, &view, &results, &mut inputs));
         }
+        let mut next_wake = inputs.next_wake;
+        problems.extend(self.probes.unreachable_pods(now.mono, &mut next_wake));
         context.state.set_problems(ProblemSource::Pods, problems);
 
         let served = self.served_chains();
-        self.publish_delivery(&view, &served, now.mono);
+        self.publish_delivery(&view, &served, results, now.mono);
 
         let snapshot = &view.snapshot;
-        let in_use: Vec<&Chain> = served.iter().collect();
+        let mut in_use: Vec<&Chain> = served.iter().collect();
+        for pod in self.pods.values() {
+            in_use.extend(
+                pod.agent
+                    .probed
+                    .iter()
+                    .flat_map(|probed| &probed.other_chains),
+            );
+        }
         let cas = self.ca_memory.cas_to_trust(snapshot, &in_use, now.wall);
-        let mut next_wake = inputs.next_wake;
         let actions = self.trust.missing(snapshot, &cas, now, &mut next_wake);
         self.requests.add_trust(&self.trust, view, actions);
         next_wake.at()
     }
 
-    fn forget_pods_other_than(&mut self, pods: &[&PodInfo]) {
-        self.pods
-            .retain(|name, _| pods.iter().any(|pod| pod.name == *name));
-        self.probe_results.send_if_modified(|by_pod| {
-            by_pod.retain(|name, _| self.pods.contains_key(name));
-            // This loop is the only reader, and need not wake for its own change.
-            false
-        });
-    }
-
-    /// Starts to probe a Pod that is new, and starts again if its endpoint has changed.
-    fn start_probing(&mut self, pod: &PodInfo, ports: Vec<u16>) {
+    /// Annotates the Pod if that is due. Returns the problem if such writes are refused.
+    fn look_after(
+        &mut self,
+        pod: &PodInfo,
+        view: &View,
+        results: &BTreeMap<Call, ProbeResult>,
+        inputs: &mut DeliveryContext<'_>,
+    ) -> Option<Problem> {
         let name = &pod.name;
-        let endpoint = PodEndpoint {
-            addresses: pod.addresses.clone(),
-            ports,
-            ready: pod.ready,
-        };
-        let before = self.pods.get(name);
-        if before.is_some_and(|before| before.endpoint == endpoint) {
-            return;
-        }
-
-        let agent = match self.pods.remove(name) {
-            Some(before) => before.agent,
-            None => PodAgent::default(),
-        };
-        self.probe_results.send_modify(|by_pod| {
-            by_pod.remove(name);
-        });
-        let probe_task = tokio::spawn(probe::run(RemotePod {
-            name: name.clone(),
-            endpoint: endpoint.clone(),
-            watcher: self.context.watcher.clone(),
-            results: self.probe_results.clone(),
-        }));
-        let managed = ManagedPod {
-            agent,
-            endpoint,
-            annotation_error: None,
-            failing_since: None,
-            _probe_task: AbortOnDropHandle::new(probe_task),
-        };
-        self.pods.insert(name.clone(), managed);
-    }
-
-    /// Annotates the Pod if that is due. Returns what keeps the controller from reaching it.
-    fn look_after(&mut self, pod: &PodInfo, inputs: &mut DeliveryContext<'_>) -> Option<Problem> {
-        let name = &pod.name;
-        let managed = self.pods.get_mut(name)?;
+        let managed = self
+            .pods
+            .entry(name.clone())
+            .or_insert_with(|| ManagedPod::new(pod, inputs.spec));
+        managed.agent.probed = managed.combine_probes(pod, view, results);
         let agent = &mut managed.agent;
-        agent.probed = self.probe_results.borrow().get(name).cloned();
         if let Some(update) = agent.decide(PodState::of(pod), inputs) {
             self.requests.annotate(name, &mut agent.annotator, update);
         }
 
-        if let Some(error) = &managed.annotation_error
-            && error.is_refusal()
-        {
-            let subject = format!("Pod {name}");
-            return Some(Problem::refused(Cause::PodUnreachable, subject, error));
+        let error = managed.annotation_error.as_ref()?;
+        if !error.is_refusal() {
+            return None;
         }
-        let failure = managed.lasting_failure(pod, inputs.now.mono, &mut inputs.next_wake)?;
-        let ProbeFailure { port, kind } = failure;
-        let message = format!(
-            "the controller gets no handshake from Pod {name} on port {port} ({kind}), so old CAs \
-             stay and it is not restarted: check the Service's targetPort, and let the \
-             controller's Pods through any NetworkPolicy"
-        );
-        Some(Problem::new(Cause::PodUnreachable, name, message))
+        let subject = format!("Pod {name}");
+        Some(Problem::refused(Cause::PodUnreachable, subject, error))
     }
 
-    /// Every chain that the latest probes of any Pod have shown.
+    /// Every chain that the Pods may still serve from the Secret.
     fn served_chains(&self) -> Vec<Chain> {
         let mut chains = Vec::new();
-        for result in self.probe_results.borrow().values() {
-            chains.extend_from_slice(result.served.chains());
+        for served in self.pods.values().filter_map(ManagedPod::served) {
+            chains.extend_from_slice(served.chains());
         }
         chains
     }
 
     /// Tells the monitor and the restart loop how far the Secret's leaf has come.
-    fn publish_delivery(&mut self, view: &View, served: &[Chain], now: Duration) {
+    fn publish_delivery(
+        &mut self,
+        view: &View,
+        served: &[Chain],
+        probes: BTreeMap<Call, ProbeResult>,
+        now: Duration,
+    ) {
         let secret_leaf = view.snapshot.leaf();
         // The metrics show the worst case: a stale leaf if there is one, and the first to expire.
         let worst_leaf = served
@@ -215,8 +181,11 @@ impl PodsLoop<'_> {
         let mut reloaded_pods = Vec::new();
         if let Some(secret_leaf) = secret_leaf {
             self.time_delivery(secret_leaf, worst_leaf, now);
-            for (name, result) in self.probe_results.borrow().iter() {
-                if result.served.seems_only(secret_leaf) {
+            for (name, pod) in &self.pods {
+                if pod
+                    .served()
+                    .is_some_and(|served| served.seems_only(secret_leaf))
+                {
                     reloaded_pods.push(name.clone());
                 }
             }
@@ -224,6 +193,7 @@ impl PodsLoop<'_> {
         let state = DeliveryState {
             served: worst_leaf.cloned(),
             reloaded_pods,
+            probes,
             ..DeliveryState::default()
         };
         publish(&self.context.state.delivery, state);
@@ -271,25 +241,64 @@ impl PodsLoop<'_> {
 }
 
 impl ManagedPod {
-    /// The probes' failure, once a Pod that takes calls has failed for [`UNREACHABLE_AFTER`].
-    fn lasting_failure(
-        &mut self,
-        pod: &PodInfo,
-        now: Duration,
-        next_wake: &mut NextWake,
-    ) -> Option<ProbeFailure> {
-        let failure = self.agent.probed.as_ref().and_then(|probed| probed.failure);
-        if failure.is_none() || !pod.takes_calls() {
-            self.failing_since = None;
-            return None;
-        }
-        let since = *self.failing_since.get_or_insert(now);
-        if next_wake.has_passed(since + UNREACHABLE_AFTER) {
-            failure
-        } else {
-            None
+    fn new(pod: &PodInfo, spec: &WebhookSpec) -> Self {
+        let ports = match pod.reports.iter().find(|report| report.is_by(spec)) {
+            Some(report) => SecretPorts::from_report(&report.details.ports),
+            None => SecretPorts::default(),
+        };
+        Self {
+            agent: PodAgent::default(),
+            ports,
+            annotation_error: None,
         }
     }
+
+    /// `None` until each of the Pod's called ports has been tried.
+    fn combine_probes(
+        &mut self,
+        pod: &PodInfo,
+        view: &View,
+        results: &BTreeMap<Call, ProbeResult>,
+    ) -> Option<PodProbes> {
+        let mut by_port = BTreeMap::new();
+        for call in view.calls_to(pod) {
+            let result = results.get(&call)?.clone();
+            by_port.insert(call.to, result);
+        }
+        Some(self.ports.combine(&by_port, view.snapshot.leaf()?))
+    }
+
+    /// What it serves from the Secret.
+    fn served(&self) -> Option<&ServedChains> {
+        Some(&self.agent.probed.as_ref()?.result.served)
+    }
+}
+
+/// Every call that the entries make, and those that they would make to the `managed` Pods.
+fn calls_to_probe(
+    view: &View,
+    spec: &WebhookSpec,
+    managed: &[&PodInfo],
+) -> BTreeMap<Call, PodFacts> {
+    let facts = |pod: &PodInfo, is_reported| PodFacts {
+        addresses: pod.addresses.clone(),
+        ready: pod.takes_calls(),
+        is_reported,
+    };
+    let mut calls = BTreeMap::new();
+    for planned in route::all_calls(&Evidence::of_view(view, spec)) {
+        if let Some(pod) = &planned.pod
+            && planned.takes_calls
+        {
+            calls.insert(planned.call, facts(pod, false));
+        }
+    }
+    for pod in managed {
+        for call in view.calls_to(pod) {
+            calls.insert(call, facts(pod, true));
+        }
+    }
+    calls
 }
 
 /// The Pods that mount the Secret and can be called, and have no replica to look after them.

@@ -1,12 +1,13 @@
-//! Probing a Pod from outside, to find out what it serves.
+//! Probing one port of a Pod from outside, to find out what it serves.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, net::IpAddr, sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 
 use crate::{
     cluster::webhook_watcher::WebhookWatcher,
-    pki::Cert,
+    model::call::Call,
+    pki::{Cert, Chain},
     plan::delivery::{
         annotator::is_proof_awaited,
         handshakes::{ProbeFailure, ProbeResult, ServedChains},
@@ -14,47 +15,56 @@ use crate::{
     runtime::{
         channel::wait_until,
         limiter::Limiter,
-        probe::{Handshakes, ProbeSchedule, ProbedPod},
+        probe::{Handshake, ProbeSchedule, ProbedPort},
     },
     tls,
 };
 
-/// A new leader has a first handshake to make with every Pod of every webhook.
+/// A new leader has a first handshake to make with every Pod of every webhook. Four run at a time,
+/// and one that takes over 25 ms waits for its peer and not for the CPU, so it stops counting.
 static HANDSHAKES: Limiter = Limiter::new(4, Duration::from_millis(25));
 
-/// The latest result for each Pod of one webhook, by the Pod's name.
-pub type ProbeResults = Arc<watch::Sender<BTreeMap<String, ProbeResult>>>;
+/// The latest result for each call of one webhook.
+pub type ProbeResults = Arc<watch::Sender<BTreeMap<Call, ProbeResult>>>;
 
-/// Where a Pod is called, and whether it is ready. Probing starts afresh when any of this changes.
+/// What matters of a Pod to its probes. They start afresh when any of this changes.
 #[derive(Clone, PartialEq)]
-pub struct PodEndpoint {
+pub struct PodFacts {
     pub addresses: Vec<IpAddr>,
-    pub ports: Vec<u16>,
     pub ready: bool,
+    /// The controller writes this Pod's report, for which it may need a proof.
+    pub is_reported: bool,
 }
 
-/// A Pod that the controller probes.
-pub struct RemotePod {
-    pub name: String,
-    pub endpoint: PodEndpoint,
+/// A port that the controller probes.
+pub struct RemotePort {
+    pub call: Call,
+    pub pod: PodFacts,
     pub watcher: Arc<WebhookWatcher>,
     pub results: ProbeResults,
 }
 
-impl RemotePod {
+impl RemotePort {
     /// Whether a rotation waits for a proof from this Pod.
     fn is_proof_awaited(&self) -> bool {
         let view = self.watcher.view();
-        let pod = view.counted_pods.iter().find(|pod| pod.name == self.name);
+        let mut pods = view.counted_pods.iter();
+        let pod = pods.find(|pod| pod.name == self.call.pod);
         let report = pod.and_then(|pod| {
             let mut reports = pod.reports.iter();
             reports.find(|report| report.is_by(&self.watcher.spec))
         });
         is_proof_awaited(report, &view.snapshot)
     }
+
+    async fn probe(&self, addresses: &[IpAddr]) -> io::Result<Chain> {
+        let host = self.call.to.host.to_string();
+        let handshake = tls::probe_addresses(addresses, self.call.to.port, &host);
+        Box::pin(HANDSHAKES.run(handshake)).await
+    }
 }
 
-impl ProbedPod for RemotePod {
+impl ProbedPort for RemotePort {
     const SCHEDULE: ProbeSchedule = ProbeSchedule {
         first: Duration::from_millis(50),
         growth: 1.1,
@@ -71,36 +81,41 @@ impl ProbedPod for RemotePod {
         wait_until(&mut views, |view| view.snapshot.leaf() != leaf).await;
     }
 
-    async fn handshakes(&self) -> Handshakes {
-        let host = self.watcher.spec.host();
-        let mut chains = Vec::new();
-        let mut failure = None;
-        for &port in &self.endpoint.ports {
-            let handshake = tls::probe_addresses(&self.endpoint.addresses, port, &host);
-            match Box::pin(HANDSHAKES.run(handshake)).await {
-                Ok(chain) => chains.push(chain),
-                Err(error) => {
-                    let kind = error.kind();
-                    failure = Some(ProbeFailure { port, kind });
-                }
+    /// Tries the address that an API server calls first, and then that of the other IP family.
+    async fn handshake(&self) -> Handshake {
+        let called = [self.call.address];
+        let mut result = self.probe(&called).await;
+        let mut only_on_other_address = false;
+
+        let mut others = self.pod.addresses.clone();
+        others.retain(|address| *address != self.call.address);
+        if is_refused(&result)
+            && !others.is_empty()
+            && let Ok(chain) = self.probe(&others).await
+        {
+            // The webhook may have begun to listen between the two probes.
+            result = self.probe(&called).await;
+            if is_refused(&result) {
+                only_on_other_address = true;
+                result = Ok(chain);
             }
         }
-        let chains = match failure {
-            Some(failure) => Err(failure),
-            None => Ok(chains),
-        };
-        Handshakes {
-            chains,
-            only_on_loopback: false,
+        let chain = result.map_err(|error| ProbeFailure {
+            port: self.call.to.port,
+            kind: error.kind(),
+        });
+        Handshake {
+            chain,
+            only_on_other_address,
         }
     }
 
     /// A proof costs many handshakes, so one is made only if a rotation waits for it.
     fn is_settled(&self, served: &ServedChains, expected: &Cert) -> bool {
-        if self.endpoint.ports.is_empty() || served.is_only(expected) {
-            return true;
+        if !self.pod.is_reported {
+            return served.latest.is_some();
         }
-        served.seems_only(expected) && !self.is_proof_awaited()
+        served.is_only(expected) || (served.seems_only(expected) && !self.is_proof_awaited())
     }
 
     /// Any other leaf than the expected one is reported without a proof.
@@ -109,10 +124,14 @@ impl ProbedPod for RemotePod {
     }
 
     fn publish(&self, result: ProbeResult) {
-        self.results.send_if_modified(|by_pod| {
-            let has_changed = by_pod.get(&self.name) != Some(&result);
-            by_pod.insert(self.name.clone(), result);
+        self.results.send_if_modified(|by_call| {
+            let has_changed = by_call.get(&self.call) != Some(&result);
+            by_call.insert(self.call.clone(), result);
             has_changed
         });
     }
+}
+
+fn is_refused(result: &io::Result<Chain>) -> bool {
+    matches!(result, Err(error) if error.kind() == io::ErrorKind::ConnectionRefused)
 }

@@ -47,7 +47,9 @@ impl WritePacer {
             Ok(()) => self.failures = 0,
             Err(error) => {
                 if self.failures == 0 && !error.is_stale_read() {
-                    tracing::warn!("the report cannot be posted: {error}");
+                    tracing::warn!(
+                        "the report cannot be stored, so `certkeel status` may show an old one: {error}"
+                    );
                 }
                 self.failures += 1;
             }

@@ -14,6 +14,7 @@ use crate::{
     cluster::catalog::Catalog,
     model::{
         assigned::AssignedObjects,
+        known::Known,
         name::NamespacedName,
         problem::{Cause, Problem},
         service::Service,
@@ -77,36 +78,36 @@ pub async fn run(controller: &Arc<Controller>, catalog: Arc<Catalog>, changed: A
 
 impl ServiceReconciler<'_> {
     fn reconcile(&mut self) {
-        let Some(cluster) = CatalogContents::read(&self.catalog) else {
+        let Some(contents) = CatalogContents::read(&self.catalog) else {
             return;
         };
-        let services = &cluster.services;
+        let services = &contents.services;
         self.watches.retain(|name, _| services.contains_key(name));
         self.running.retain(|name, tasks| {
             let service = services.get(name);
             service.is_some_and(|service| tasks.is_for(service))
         });
 
-        let mut assignments = self.assign_readable_services(&cluster);
-        self.withhold_incomplete_groups(&mut assignments, &cluster);
+        let mut assignments = self.assign_readable_services(&contents);
+        self.withhold_incomplete_groups(&mut assignments, &contents);
         for (name, service) in services {
             // A Service without a new assignment keeps the one that it has.
             let present = self.running.get(name).map(|tasks| &tasks.assignment);
             let Some(assignment) = assignments.get(name).or(present).cloned() else {
                 continue;
             };
-            let objects = cluster.objects_of(name, &assignment);
+            let objects = contents.objects_of(name, &assignment);
             self.carry_out(name, service, assignment, objects);
         }
         self.publish_outputs();
     }
 
     /// Leaves out the Services whose Pods, Secrets or Leases have not been read.
-    fn assign_readable_services(&mut self, cluster: &CatalogContents) -> Assignments {
+    fn assign_readable_services(&mut self, contents: &CatalogContents) -> Assignments {
         let mut assignments = Assignments::new();
         let mut by_namespace = BTreeMap::<&str, Vec<LabelledService>>::new();
-        for (name, service) in &cluster.services {
-            let is_called = cluster.targets_calling(name).is_some();
+        for (name, service) in &contents.services {
+            let is_called = contents.targets_calling(name).is_some();
             let watches = self.watches.entry(name.clone()).or_default();
             let read = watches.read(
                 self.controller,
@@ -144,7 +145,11 @@ impl ServiceReconciler<'_> {
 
     /// While one of the Services that share a leaf has no new assignment, none of them gets one.
     /// Otherwise the leaf would lose that Service's name.
-    fn withhold_incomplete_groups(&self, assignments: &mut Assignments, cluster: &CatalogContents) {
+    fn withhold_incomplete_groups(
+        &self,
+        assignments: &mut Assignments,
+        contents: &CatalogContents,
+    ) {
         for (name, tasks) in &self.running {
             let Assignment::Serve(spec, _) = &tasks.assignment else {
                 continue;
@@ -154,7 +159,7 @@ impl ServiceReconciler<'_> {
                 .map(|service| NamespacedName::new(&name.namespace, service))
                 .collect();
             let is_incomplete = group.iter().any(|service| {
-                cluster.services.contains_key(service) && !assignments.contains_key(service)
+                contents.services.contains_key(service) && !assignments.contains_key(service)
             });
             if is_incomplete {
                 assignments.retain(|service, _| !group.contains(service));
@@ -219,9 +224,13 @@ impl CatalogContents {
             }
         }
         let mut objects = AssignedObjects::default();
-        for service in &group {
-            objects.services.extend(self.services.get(service).cloned());
-            if let Some(targets) = self.targets_calling(service) {
+        for name in &group {
+            if let Some(service) = self.services.get(name) {
+                objects.services.push(service.clone());
+                let known = Known::Present(service.clone());
+                objects.called_services.insert(name.name.clone(), known);
+            }
+            if let Some(targets) = self.targets_calling(name) {
                 objects.targets.extend(targets.clone());
             }
         }

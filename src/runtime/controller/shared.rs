@@ -63,6 +63,7 @@ impl Controller {
         let lease = Kind::LEASE.named(&namespace, lease::CONTROLLER);
         let status = PublishedStatus {
             service: lease::CONTROLLER.into(),
+            flags: options.published_flags(),
             ..PublishedStatus::default()
         };
         let candidate = Candidate::new(lease, pod_name.as_deref(), status);

@@ -12,6 +12,7 @@ use crate::{
         left_alone::LeftAlone,
     },
     runtime::{channel::publish, context::Context, state::LeaderState},
+    settings::WebhookSpec,
 };
 
 /// Remembers what has been announced in this term.
@@ -37,7 +38,7 @@ impl ProgressLog {
 
     /// Announces what is new in a plan, and publishes it for the other tasks.
     pub fn planned(&mut self, context: &Context, view: &View, plan: &Plan) {
-        self.log_waits(plan, &context.spec.secret);
+        self.log_waits(plan, &context.spec);
         let rotating = self.track_ca_rotation(context, view, plan);
         let state = LeaderState {
             awaited: plan.awaited.clone(),
@@ -75,7 +76,7 @@ impl ProgressLog {
         rotating
     }
 
-    fn log_waits(&mut self, plan: &Plan, secret: &str) {
+    fn log_waits(&mut self, plan: &Plan, spec: &WebhookSpec) {
         let awaited = if plan.wanted.is_empty() {
             plan.awaited.as_ref()
         } else {
@@ -93,7 +94,7 @@ impl ProgressLog {
         if let Some(left_alone) = &plan.left_alone
             && plan.left_alone != self.logged_left_alone
         {
-            tracing::warn!("{}", left_alone.explain(secret));
+            tracing::warn!("{}", left_alone.explain(spec));
         }
         self.logged_left_alone.clone_from(&plan.left_alone);
     }

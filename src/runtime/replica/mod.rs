@@ -121,6 +121,7 @@ impl ReplicaLoop<'_> {
     fn decide_and_load(&mut self, view: &View) -> ReplicaActions {
         let context = self.context;
         let mut actions = self.decide(view);
+        // A replica that cannot even read the Lease could never lead, so it must not pass startup.
         if self.replica.loaded.is_none() && !view.lease.is_read() {
             let lease = format!("Lease {}", context.spec.secret);
             actions.load = None;

@@ -21,7 +21,7 @@ use crate::{
     runtime::{
         channel::{publish, wait_until},
         context::Context,
-        probe::{self, Handshakes, ProbeSchedule, ProbedPod},
+        probe::{self, Handshake, ProbeSchedule, ProbedPort},
     },
     settings::ReplicaOptions,
     tls,
@@ -58,13 +58,13 @@ pub async fn run(context: &Context, handover: &Handover, state: &watch::Sender<W
     if let Some(port) = handover.options.verify_port {
         // The webhook does not start before it has a first certificate.
         wait_until(&mut handover.certificate.subscribe(), Option::is_some).await;
-        let pod = OwnPod {
+        let own_port = OwnPort {
             context,
             handover,
             port,
             state,
         };
-        probe::run(pod).await;
+        probe::run(own_port).await;
     } else if let Some(address) = handover.options.forward {
         check_listening(address, state).await;
     } else {
@@ -90,15 +90,15 @@ async fn check_listening(address: SocketAddr, state: &watch::Sender<WebhookState
     }
 }
 
-/// The Pod that this sidecar runs in.
-struct OwnPod<'a> {
+/// The webhook's port in the Pod that this sidecar runs in.
+struct OwnPort<'a> {
     context: &'a Context,
     handover: &'a Handover,
     port: u16,
     state: &'a watch::Sender<WebhookState>,
 }
 
-impl ProbedPod for OwnPod<'_> {
+impl ProbedPort for OwnPort<'_> {
     const SCHEDULE: ProbeSchedule = ProbeSchedule {
         first: Duration::from_millis(20),
         growth: 1.2,
@@ -120,7 +120,7 @@ impl ProbedPod for OwnPod<'_> {
     }
 
     /// Tries the Pod's own address first, since an API server calls that, and then loopback.
-    async fn handshakes(&self) -> Handshakes {
+    async fn handshake(&self) -> Handshake {
         let port = self.port;
         let host = self.context.spec.host();
         let addresses = match self.context.watcher.view().own_pod.get() {
@@ -130,9 +130,9 @@ impl ProbedPod for OwnPod<'_> {
         let on_own_address = tls::probe_addresses(&addresses, port, &host).await;
         let was_refused = match on_own_address {
             Ok(chain) => {
-                return Handshakes {
-                    chains: Ok(vec![chain]),
-                    only_on_loopback: false,
+                return Handshake {
+                    chain: Ok(chain),
+                    only_on_other_address: false,
                 };
             }
             // A service mesh may stand in the way on that address, so only a refusal is evidence.
@@ -140,22 +140,22 @@ impl ProbedPod for OwnPod<'_> {
         };
 
         let on_loopback = tls::probe_addresses(&LOOPBACK, port, &host).await;
-        let mut only_on_loopback = false;
+        let mut only_on_other_address = false;
         if was_refused && on_loopback.is_ok() {
             // The webhook may have begun to listen between the two probes.
             let second_try = tls::probe_addresses(&addresses, port, &host).await;
-            only_on_loopback = second_try.is_err();
+            only_on_other_address = second_try.is_err();
         }
-        let chains = match on_loopback {
-            Ok(chain) => Ok(vec![chain]),
+        let chain = match on_loopback {
+            Ok(chain) => Ok(chain),
             Err(error) => Err(ProbeFailure {
                 port,
                 kind: error.kind(),
             }),
         };
-        Handshakes {
-            chains,
-            only_on_loopback,
+        Handshake {
+            chain,
+            only_on_other_address,
         }
     }
 
@@ -171,7 +171,7 @@ impl ProbedPod for OwnPod<'_> {
     fn publish(&self, result: ProbeResult) {
         let outage = if result.served.latest.is_none() {
             Some(Outage::NoHandshake)
-        } else if result.only_on_loopback {
+        } else if result.only_on_other_address {
             Some(Outage::OnlyOnLoopback)
         } else {
             None

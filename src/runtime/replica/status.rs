@@ -33,7 +33,8 @@ impl<'a> StatusPublisher<'a> {
             && self.state.pod_error.is_none()
         {
             tracing::warn!(
-                "our Pod cannot be annotated, so files come slowly and old CAs stay: {error}"
+                "this Pod cannot be annotated, so a new certificate takes up to 90 s to reach it, \
+                 and old CAs stay trusted: {error}"
             );
         }
         self.state.pod_error = error;

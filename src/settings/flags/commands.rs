@@ -61,6 +61,10 @@ pub const WAIT: Defaulted<bool> = Defaulted::switch(
     "wait",
     "Wait until it is ready or done, and show the progress",
 );
+pub const VERIFIED_ONLY: Defaulted<bool> = Defaulted::switch(
+    "strict",
+    "Also exit 1 unless every step of every call was checked and has passed",
+);
 pub const CA: Defaulted<bool> = Defaulted::switch("ca", "Replace the CA too");
 pub const FORCE: Defaulted<bool> = Defaulted::switch(
     "force",

@@ -154,12 +154,16 @@ fn status_is_not_ready_while_a_pod_serves_a_leaf_that_api_servers_refuse() {
     let pod = hook.wait_for_ready_pods("app%3Dhook", 1).remove(0);
     hook.change_certificate("hook", json!({"dnsNames": [hook.host()]}));
 
+    hook.wait_until_issued("hook");
+
     let complaint = format!("Pod {} serves leaf", name(&pod));
     wait_until("status to name the Pod", || {
         let status = hook.certkeel("status");
         status.code == 1 && status.stdout.contains(&complaint)
     });
-    assert!(try_admission(&hook.ns, &hook.ns, "password").is_err_and(|why| why.contains("x509")));
+    wait_until("the API server to refuse that leaf", || {
+        try_admission(&hook.ns, &hook.ns, "password").is_err_and(|why| why.contains("x509"))
+    });
 
     // A new Pod starts with the corrected leaf.
     hook.restart();
