@@ -1,7 +1,7 @@
 LAB := tests/lab/with-cluster
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build demo test lint unit chart cluster-build cluster oldest packaging dist simulate soak bench
+.PHONY: build demo test lint unit chart cluster-build cluster oldest packaging dist simulate soak bench verdicts
 
 build:
 	cargo build --locked --bins --examples
@@ -31,6 +31,10 @@ cluster-build: build
 # The tests mostly wait, so more of them run at once than there are cores. ONLY picks tests by name.
 cluster: cluster-build
 	$(LAB) cargo test --offline --test cluster -- --test-threads 5 $(ONLY)
+
+# Compares the commands with the API server on generated webhooks. SEEDS is a range, or a list.
+verdicts: cluster-build
+	VERDICT_SEEDS=$(or $(SEEDS),0..300) $(LAB) cargo test --offline --test cluster -- --nocapture verdicts::generated
 
 # Its own directory keeps it from using a newer lab that is up.
 oldest:

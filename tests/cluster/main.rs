@@ -30,4 +30,5 @@ mod survey;
 mod targets;
 mod uninstall;
 mod unusual_pods;
+mod verdicts;
 mod whole_cluster;
