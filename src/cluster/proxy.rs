@@ -26,6 +26,8 @@ const TIMEOUTS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(10)
 const MAX_BODY_BYTES: usize = 8 * 1024;
 /// How the API server begins the message of an error on its way to the Pod.
 const PROXY_ERROR: &str = "error trying to reach service: ";
+const HUNG_UP: &str = "the connection was closed with no answer to a GET. Some webhooks do that, \
+    but so does a service mesh that rejects the API server";
 
 /// How servers refuse a client that has no certificate. Under TLS 1.2, OpenSSL sends the last.
 const CLIENT_CERTIFICATE_ALERTS: [&str; 3] = [
@@ -140,6 +142,8 @@ fn classify(code: u16, audit_ids: usize, body: &[u8]) -> Observation {
         Observation::BadHandshake(cause.to_owned())
     } else if cause.starts_with("dial tcp ") {
         Observation::NotConnected(cause.to_owned())
+    } else if cause == "EOF" {
+        Observation::ProxyFailed(HUNG_UP.into())
     } else {
         Observation::ProxyFailed(message.clone())
     }
