@@ -117,6 +117,11 @@ impl Discovery {
         let service = self.service_name();
         let message = match lookup::namespace(&self.api, namespace).await {
             Ok(None) => format!("namespace {namespace} does not exist: check -n"),
+            _ if !self.unlisted_kinds().is_empty() => format!(
+                "Service {service} does not exist in namespace {namespace}: check --service and -n. \
+                 Entries may call it, since these could not be listed: {}",
+                self.unlisted_kinds().join("; ")
+            ),
             _ => format!(
                 "Service {service} does not exist in namespace {namespace}, and no entry calls it: check --service and -n"
             ),
