@@ -45,7 +45,9 @@ pub struct ProxyTarget<'a> {
     pub kind: Kind,
     pub namespace: &'a str,
     pub name: &'a str,
-    pub port: u16,
+    /// A number, or the name of a Service's port. Given a number, the proxy takes the Service's
+    /// first port with that number, whatever its protocol.
+    pub port: &'a str,
 }
 
 /// Dials once, and again after a failure. Only a failure that is seen twice counts.
@@ -61,7 +63,8 @@ pub async fn dial(api: &Api, target: &ProxyTarget<'_>) -> Observation {
 pub async fn dial_once(api: &Api, target: &ProxyTarget<'_>, limit: Duration) -> Observation {
     let collection = target.kind.path(Some(target.namespace));
     let name = escape(target.name);
-    let path = format!("{collection}/https:{name}:{}/proxy/{PATH}", target.port);
+    let port = escape(target.port);
+    let path = format!("{collection}/https:{name}:{port}/proxy/{PATH}");
     if let Ok(observation) = timeout(limit, request(api, &path)).await {
         return observation;
     }

@@ -42,6 +42,15 @@ pub struct ServicePort {
     node_port: Option<u16>,
 }
 
+impl ServicePort {
+    pub fn name_or_number(&self) -> String {
+        if self.name.is_empty() {
+            return self.port.to_string();
+        }
+        self.name.clone()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IpFamily {
     V4,

@@ -39,8 +39,9 @@ pub struct RoutedCall {
     /// `None` if the Pods have not been read.
     pub pod: Option<Arc<PodInfo>>,
     pub service: NamespacedName,
+    /// The Service's port by its name, if it has one. A UDP port may have the same number.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
-    pub service_port: u16,
+    pub service_port: String,
     /// The API server calls the Service's own address, with no load balancer between.
     pub is_direct: bool,
     /// It is known to get calls, and so is probed. Otherwise only its report counts. What an unready
@@ -427,7 +428,7 @@ impl Backend<'_> {
             call,
             pod: pod.cloned(),
             service: self.name.clone(),
-            service_port: self.port.port,
+            service_port: self.port.name_or_number(),
             is_direct: self.is_direct,
             takes_calls,
         })

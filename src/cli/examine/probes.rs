@@ -47,9 +47,9 @@ pub async fn probe_all(api: &Api, evidence: &mut Evidence) {
         }
     }
 
-    let mut by_service_port = BTreeMap::<(&NamespacedName, u16), Vec<&RoutedCall>>::new();
+    let mut by_service_port = BTreeMap::<(&NamespacedName, &str), Vec<&RoutedCall>>::new();
     for routed in calls.iter().filter(|routed| routed.is_direct) {
-        let group = by_service_port.entry((&routed.service, routed.service_port));
+        let group = by_service_port.entry((&routed.service, &routed.service_port));
         group.or_default().push(routed);
     }
     for ((service, port), group) in by_service_port {
@@ -79,7 +79,7 @@ async fn probe(api: &Api, routed: &RoutedCall) -> Vec<Observation> {
         kind: Kind::POD,
         namespace,
         name: &routed.call.pod,
-        port: routed.call.to.port,
+        port: &routed.call.to.port.to_string(),
     };
     let (dialled, served) = tokio::join!(proxy::dial(api, &target), handshake);
     vec![dialled, served]
