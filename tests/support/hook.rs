@@ -1,7 +1,10 @@
 //! The life cycle of one test's webhook: its namespace, its installation, the states that a test
 //! can wait for, and the clean-up.
 
-use std::sync::{PoisonError, RwLock};
+use std::sync::{
+    LazyLock, PoisonError, RwLock,
+    atomic::{AtomicU16, Ordering},
+};
 
 use serde_json::{Value, json};
 
@@ -10,6 +13,10 @@ use super::*;
 /// Most tests share the cluster and hold this lock for reading. A test that disturbs the whole
 /// cluster holds it for writing.
 static CLUSTER: RwLock<()> = RwLock::new(());
+
+/// Counting keeps the namespaces of one run apart. The random start keeps them from those that an
+/// earlier run has left on the lab.
+static NEXT_SUFFIX: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(..)));
 
 /// One test's webhook, in a namespace of its own. Its Service, Deployment and ServiceAccount are
 /// named `hook`, and its webhook configuration is named after the namespace.
@@ -50,7 +57,8 @@ impl TestWebhook {
         } else {
             Box::new(CLUSTER.read().unwrap_or_else(PoisonError::into_inner))
         };
-        let ns = format!("{label}-{:04x}", fastrand::u16(..));
+        let suffix = NEXT_SUFFIX.fetch_add(1, Ordering::Relaxed);
+        let ns = format!("{label}-{suffix:04x}");
         create("/api/v1/namespaces", &json!({"metadata": {"name": ns}}));
         let mut flags: Vec<String> = flags.split_whitespace().map(Into::into).collect();
         if !flags.iter().any(|flag| flag.starts_with("--settle")) {
