@@ -188,8 +188,9 @@ impl BuiltWebhook {
             Quirk::DemandsClientCertificate => self.add_flag("--client-ca=/certs/ca.crt"),
             Quirk::StaleAfterRenewal => self.add_flag("--reload-delay=1h"),
             Quirk::DeafPod => {
-                self.add_pod(BadLeaf::OtherCa)["containers"][0]["command"] =
-                    json!(["sleep", "9999"])
+                let container = &mut self.add_pod(BadLeaf::OtherCa)["containers"][0];
+                container["command"] = json!(["sleep"]);
+                container["args"] = json!(["9999"]);
             }
             Quirk::StrayPod(bad) => {
                 self.add_pod(bad);
@@ -237,18 +238,30 @@ impl BuiltWebhook {
         let pods = self.own_pods();
         match quirk {
             Quirk::MissingService => delete(&hook.path("services/hook")),
-            Quirk::FirewallDrops => self.firewall.block_api_server(&pods[0], "DROP"),
+            // Every Pod is blocked, because kube-proxy's rules pick an endpoint anew for each
+            // retransmitted SYN. With one Pod left, most calls would only be slow.
+            Quirk::FirewallDrops => {
+                for pod in &pods {
+                    self.firewall.block_api_server(pod, "DROP");
+                }
+            }
             Quirk::FirewallRejects => self.firewall.block_api_server(&pods[0], "REJECT"),
             Quirk::FirewallRejectsController => self
                 .firewall
                 .reject_between(&hook.leading_controller(), &pods[0]),
             Quirk::EndpointToNowhere => {
-                self.create_slice(vec![json!({"addresses": ["10.200.0.1"]})])
+                // With `internalTrafficPolicy: Local`, only an endpoint on this node gets calls.
+                let node = &pods[0]["spec"]["nodeName"];
+                self.create_slice(vec![json!({"addresses": ["10.200.0.1"], "nodeName": node})]);
             }
             Quirk::ManualEndpoints => {
                 let endpoint = |pod: &Value| {
                     let reference = json!({"kind": "Pod", "name": name(pod), "namespace": hook.ns});
-                    json!({"addresses": [pod["status"]["podIP"]], "targetRef": reference})
+                    json!({
+                        "addresses": [pod["status"]["podIP"]],
+                        "nodeName": pod["spec"]["nodeName"],
+                        "targetRef": reference,
+                    })
                 };
                 self.create_slice(pods.iter().map(endpoint).collect());
             }
