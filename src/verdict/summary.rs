@@ -248,6 +248,9 @@ fn waiting_for(gathered: &Gathered, plan: &Plan) -> Option<String> {
     if !gathered.view.consent_problems.is_empty() {
         return Some("consent".into());
     }
+    if !gathered.view.snapshot.serving.is_read() {
+        return None;
+    }
     match &plan.awaited {
         Some(awaited) => Some(awaited.to_string()),
         None => Some(plan.left_alone.as_ref()?.explain(&gathered.spec)),

@@ -125,7 +125,8 @@ fn rotation_facts(summary: &Summary, now: Unix) -> Vec<Vec<String>> {
     };
     let leader = summary.leader.as_deref().unwrap_or(no_leader);
     let stage = match (summary.stage, &summary.waiting_for) {
-        _ if !summary.is_rotation_known => "unknown".into(),
+        (_, None) if !summary.is_rotation_known => "unknown".into(),
+        (_, Some(why)) if !summary.is_rotation_known => format!("unknown ({why})"),
         (stage, None) => stage.name().into(),
         (Stage::Steady, Some(note)) => format!("Steady ({note})"),
         (stage, Some(awaited)) => format!("{} (waiting for {awaited})", stage.name()),
