@@ -50,7 +50,7 @@ pub async fn wake_all(api: &Api, namespace: &str, secret: &str) -> Result<(), Ap
 }
 
 /// The annotations that an update sets, as a JSON object.
-fn annotations_for(update: &PodUpdate) -> Value {
+pub fn annotations_for(update: &PodUpdate) -> Value {
     let report = &update.report;
     let stored = StoredReport {
         owner: report.owner.clone(),

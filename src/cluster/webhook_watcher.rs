@@ -17,7 +17,6 @@ use super::{
 use crate::model::assigned::AssignedObjects;
 use crate::{
     model::{
-        call::CalledService,
         kind::{Kind, Query, Selector},
         known::Known,
         lease::{self, Lease},
@@ -298,7 +297,7 @@ impl WebhookWatcher {
         match &watches.services_and_targets {
             ObjectSource::Named(named) => read_named(named, &mut inputs),
             #[cfg(feature = "cli")]
-            ObjectSource::Assigned { objects, .. } => read_assigned(objects, &mut inputs),
+            ObjectSource::Assigned { objects, .. } => objects.add_to(&mut inputs),
         }
         if let Some(leader) = &mut watches.leader {
             self.read_leader_objects(leader, &mut inputs);
@@ -378,7 +377,7 @@ fn read_named(named: &NamedWatches, inputs: &mut WatchedObjects) {
     inputs.certificate.clone_from(&named.certificate);
     for (index, (name, cache)) in named.services.iter().enumerate() {
         let service = read_single(cache, inputs);
-        note_called_service(name, service.clone(), inputs);
+        inputs.add_called_service(name, service.clone());
         if index == 0 {
             inputs.service = service;
         } else if let Known::Present(service) = service {
@@ -393,31 +392,6 @@ fn read_named(named: &NamedWatches, inputs: &mut WatchedObjects) {
         let watch_error = cache.listing().watch_error.clone();
         inputs.targets.insert(id.clone(), (target, watch_error));
     }
-}
-
-#[cfg(feature = "cli")]
-fn read_assigned(objects: &AssignedObjects, inputs: &mut WatchedObjects) {
-    let mut services = objects.services.iter().cloned();
-    inputs.service = services.next().map_or(Known::Absent, Known::Present);
-    inputs.shared = services.collect();
-    for (name, service) in &objects.called_services {
-        note_called_service(name, service.clone(), inputs);
-    }
-    inputs.certificate.clone_from(&objects.certificate);
-    for (id, target) in &objects.targets {
-        let object = Known::Present(target.object.clone());
-        let watch_error = target.watch_error.clone();
-        inputs.targets.insert(id.clone(), (object, watch_error));
-    }
-}
-
-/// Only a leader fills in the Pods.
-fn note_called_service(name: &str, service: Known<Service>, inputs: &mut WatchedObjects) {
-    let called = CalledService {
-        service,
-        ..CalledService::default()
-    };
-    inputs.called_services.insert(name.to_owned(), called);
 }
 
 /// The Pods that any of the Services selects, each once. `None` unless all of them are known.

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    known::Known, service::Service, target_object::Targets, watched_objects::AssignedCertificate,
+    known::Known,
+    service::Service,
+    target_object::Targets,
+    watched_objects::{AssignedCertificate, WatchedObjects},
 };
 
 /// The objects that concern one webhook. The controller watches the cluster once, and gives each
@@ -19,6 +22,22 @@ pub struct AssignedObjects {
 }
 
 impl AssignedObjects {
+    /// Puts these objects among those from which the webhook's view is made.
+    pub fn add_to(&self, inputs: &mut WatchedObjects) {
+        let mut services = self.services.iter().cloned();
+        inputs.service = services.next().map_or(Known::Absent, Known::Present);
+        inputs.shared = services.collect();
+        for (name, service) in &self.called_services {
+            inputs.add_called_service(name, service.clone());
+        }
+        inputs.certificate.clone_from(&self.certificate);
+        for (id, target) in &self.targets {
+            let object = Known::Present(target.object.clone());
+            let watch_error = target.watch_error.clone();
+            inputs.targets.insert(id.clone(), (object, watch_error));
+        }
+    }
+
     /// Whether nothing has changed between the two. A watch cache allocates a new object for each
     /// change, so comparing pointers is enough.
     pub fn is_same_as(&self, other: &Self) -> bool {

@@ -51,6 +51,17 @@ pub struct WatchedObjects {
     pub certificate: Option<AssignedCertificate>,
 }
 
+impl WatchedObjects {
+    /// Adds a Service that an entry calls. Only a leader goes on to fill in its Pods.
+    pub fn add_called_service(&mut self, name: &str, service: Known<Service>) {
+        let called = CalledService {
+            service,
+            ..CalledService::default()
+        };
+        self.called_services.insert(name.to_owned(), called);
+    }
+}
+
 /// A watch that is failing.
 #[derive(Clone, Debug)]
 pub struct WatchError {

@@ -17,8 +17,9 @@
 //! `history` lists the faults, `generate` makes random histories, and `player` plays one. The tests
 //! are in `search` (random histories) and `situations` (fixed ones).
 //!
-//! The async runtime, HTTP, TLS handshakes, other issuers and insecure APIServices are not
-//! modelled. The cluster tests cover those.
+//! Certificates, adoption and restarts have a model of their own in `certificates`. The async
+//! runtime, HTTP, TLS handshakes and insecure APIServices are not modelled. The cluster tests cover
+//! those.
 //!
 //! # What is checked
 //!
@@ -59,6 +60,7 @@
 //! - For a new rule, add a variant to `without::Without`, make the model hide from certkeel what
 //!   the rule needs, and add a test to `situations` that calls `assert_needs`.
 
+mod certificates;
 mod checks;
 mod cluster;
 mod generate;

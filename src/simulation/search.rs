@@ -69,7 +69,8 @@ fn search(seed: u32, cases: u32, without: Without) -> Result<(), TestError<Histo
     })
 }
 
-fn number_from_env(name: &str) -> Option<u32> {
+/// The number in an environment variable, if that is set.
+pub fn number_from_env(name: &str) -> Option<u32> {
     let text = env::var(name).ok()?;
     match text.parse() {
         Ok(number) => Some(number),
