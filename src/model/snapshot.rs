@@ -185,13 +185,21 @@ impl Snapshot {
             .map_or(Origin::Foreign, |secret| secret.origin)
     }
 
-    /// The author to assume when reading the dates of the Secret's leaves. certkeel backdates a
-    /// webhook's leaves but not a Certificate's, so the latter count as another issuer's.
+    /// The author to assume when reading the dates of the Secret's leaves. The lifetime of a
+    /// Certificate's leaf counts from its `notBefore`, as that of another issuer's does.
     pub fn author(&self) -> Author {
         if self.schedule.is_some() {
             Author::Other
         } else {
             self.origin().author()
+        }
+    }
+
+    /// When one of the serving Secret's leaves was issued.
+    pub fn issued_at(&self, leaf: &Cert) -> Unix {
+        match self.schedule {
+            Some(schedule) => schedule.issued_at(leaf),
+            None => leaf.issued_at(self.author()),
         }
     }
 

@@ -77,9 +77,8 @@ impl Profile {
                 not_before: now - BACKDATE,
                 not_after: now.saturating_add(lifetime),
             },
-            Backdating::WithinLifetime => {
-                // A hundredth of the lifetime, and between 1 and 10 seconds.
-                let not_before = now - (lifetime / 100).clamp(1, 10);
+            Backdating::WithinLifetime(seconds) => {
+                let not_before = now - seconds;
                 Validity {
                     not_before,
                     not_after: not_before + lifetime,
@@ -164,7 +163,7 @@ pub fn issue_cert_controller_ca(name: &str, now: Unix) -> Result<Pair, PkiError>
     let keeps_key = false;
     let profile =
         Profile::for_certificate(shape, Algorithm::Rsa(2048), KeyEncoding::Pkcs1, keeps_key);
-    profile.issue(None, None, now)
+    profile.backdated_by(BACKDATE).issue(None, None, now)
 }
 
 /// Fails if an API server that trusts `ca` would reject the new `leaf`.

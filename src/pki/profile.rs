@@ -52,10 +52,10 @@ pub(super) struct Conventions {
 pub(super) enum Backdating {
     /// By an hour, which is added to the lifetime.
     OneHour,
-    /// By a few seconds, which count as part of the lifetime. From `notBefore` to `notAfter` is
+    /// By this many seconds, which count as part of the lifetime. From `notBefore` to `notAfter` is
     /// then exactly the `duration` of a Certificate.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
-    WithinLifetime,
+    WithinLifetime(i64),
 }
 
 /// Whether the expiry and the constraints of the signing CA bind a new certificate.
@@ -164,13 +164,20 @@ impl Profile {
             encoding,
             keeps_key,
             conventions: Conventions {
-                backdating: Backdating::WithinLifetime,
+                backdating: Backdating::WithinLifetime(0),
                 string_type: StringType::PrintableIfPossible,
                 has_unique_subject: false,
                 path_length: None,
                 ca_limits: CaLimits::Ignored,
             },
         }
+    }
+
+    /// The same profile, whose lifetime begins this many seconds before each issuance.
+    #[cfg(feature = "cli")]
+    pub fn backdated_by(mut self, seconds: i64) -> Self {
+        self.conventions.backdating = Backdating::WithinLifetime(seconds);
+        self
     }
 
     /// The first field of a Certificate's spec that `pair` does not follow, if there is one.

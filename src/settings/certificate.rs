@@ -64,20 +64,70 @@ impl IssuerRef {
 }
 
 impl Schedule {
-    /// The seconds after `notBefore` within which no leaf is due. A new leaf may be backdated by
-    /// ten seconds, and one that was due at once would be renewed without end.
+    /// The seconds after `notBefore` within which no leaf is due. Even the shortest leaf may be
+    /// backdated by ten seconds, and one that was due at once would be renewed without end.
     const SHORTEST_USE: i64 = 15;
+    /// No leaf is backdated by more seconds than this.
+    const LONGEST_BACKDATING: i64 = 3600;
 
     /// When `cert` is due for renewal.
     pub fn due(self, cert: &Cert) -> Unix {
         let lifetime = cert.not_after - cert.not_before;
-        let window = match self {
+        let earliest = cert.not_before + Self::SHORTEST_USE.min(lifetime / 2);
+        (cert.not_after - self.window(lifetime)).max(earliest)
+    }
+
+    /// For how many seconds before its issuance a leaf of this lifetime is valid, in case an API
+    /// server's clock lags. They count as part of the lifetime, so they must stay a small share of
+    /// it and of both of its parts.
+    pub fn backdating(self, lifetime: i64) -> i64 {
+        let window = self.window(lifetime);
+        let shorter_part = window.min(lifetime - window);
+        let most = Self::LONGEST_BACKDATING
+            .min(lifetime / 20)
+            .min(shorter_part / 4);
+        let least = (lifetime / 100).clamp(1, 10);
+        most.max(least)
+    }
+
+    /// When certkeel issued `cert`, which is later than its `notBefore`.
+    pub fn issued_at(self, cert: &Cert) -> Unix {
+        cert.not_before + self.backdating(cert.not_after - cert.not_before)
+    }
+
+    /// The renewal window: the seconds that a leaf of this lifetime has left when it is due.
+    fn window(self, lifetime: i64) -> i64 {
+        match self {
             Self::Seconds(seconds) if seconds < lifetime => seconds,
             Self::Percent(percent) => lifetime * percent / 100,
             // A `renewBefore` that exceeds this leaf's lifetime falls back to the default.
             Self::Third | Self::Seconds(_) => lifetime / 3,
-        };
-        let earliest = cert.not_before + Self::SHORTEST_USE.min(lifetime / 2);
-        (cert.not_after - window).max(earliest)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: i64 = 3600;
+
+    #[test]
+    fn backdating_is_up_to_an_hour_and_a_small_share_of_each_part_of_the_lifetime() {
+        for (schedule, lifetime, expected) in [
+            (Schedule::Third, 2160 * HOUR, HOUR),
+            (Schedule::Third, HOUR, 180),
+            (Schedule::Third, 30, 1),
+            (Schedule::Seconds(600), 2160 * HOUR, 150),
+            (Schedule::Seconds(2160 * HOUR - 600), 2160 * HOUR, 150),
+            (Schedule::Percent(1), 2 * HOUR, 18),
+            (Schedule::Seconds(HOUR - 15), HOUR, 10),
+        ] {
+            assert_eq!(
+                schedule.backdating(lifetime),
+                expected,
+                "{schedule:?} of {lifetime}"
+            );
+        }
     }
 }

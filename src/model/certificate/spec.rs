@@ -37,7 +37,8 @@ pub fn read(certificate: &CertManagerObject) -> Result<(CertificateSpec, String)
     spec.take::<Option<i64>>("revisionHistoryLimit")?;
     let shape = shape::read(&mut spec)?;
     let schedule = read_schedule(&mut spec)?;
-    let profile = read_private_key(spec.nested("privateKey")?, shape)?;
+    let backdating = schedule.backdating(shape.lifetime);
+    let profile = read_private_key(spec.nested("privateKey")?, shape)?.backdated_by(backdating);
     let issuer = read_issuer_ref(spec.nested("issuerRef")?)?;
     let template = read_secret_template(spec.nested("secretTemplate")?)?;
     spec.finish()?;

@@ -37,7 +37,7 @@ impl Secret {
             // A new root is issued some time before it is put in this Secret, so its own dates are
             // only the fallback.
             let written_at = self.written_at("tls.crt");
-            secret.written_at = written_at.unwrap_or(pair.cert().not_before);
+            secret.written_at = written_at.unwrap_or(certificate.schedule.issued_at(pair.cert()));
         }
         secret
     }

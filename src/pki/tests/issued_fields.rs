@@ -116,7 +116,7 @@ fn issue_certificate(shape: Shape, ca: Option<&Pair>) -> Pair {
     let keeps_key = false;
     let profile =
         Profile::for_certificate(shape, Algorithm::Ecdsa(256), KeyEncoding::Pkcs1, keeps_key);
-    profile.issue(None, ca, NOW).unwrap()
+    profile.backdated_by(10).issue(None, ca, NOW).unwrap()
 }
 
 /// The names of [`issue_leaf`]: a.c, b.c, 10.0.0.1 and ::1.
@@ -255,8 +255,8 @@ fn the_fields_of_a_short_lived_self_signed_certificate_without_a_subject() {
     let pair = issue_certificate(shape, None);
     assert_issued_by(&pair, &pair);
     assert_eq!(hex(&pair.cert().subject_der), "3000");
-    assert_eq!(pair.cert().not_before, NOW - 3);
-    assert_eq!(pair.cert().not_after, NOW + 297);
+    assert_eq!(pair.cert().not_before, NOW - 10);
+    assert_eq!(pair.cert().not_after, NOW + 290);
     let critical_names = "2.5.29.17 critical 30058203612e63";
     assert_eq!(
         extensions(&pair),
@@ -270,8 +270,8 @@ fn the_fields_of_a_ca_for_cert_controller() {
     assert_issued_by(&ca, &ca);
     assert_eq!(ca.cert().subject, "CN=a.c");
     assert_eq!(string_types(&ca), [PRINTABLE_STRING]);
-    assert_eq!(ca.cert().not_before, NOW - 10);
-    assert_eq!(ca.cert().not_after, NOW - 10 + 3650 * DAY);
+    assert_eq!(ca.cert().not_before, NOW - 3600);
+    assert_eq!(ca.cert().not_after, NOW - 3600 + 3650 * DAY);
     assert!(ca.key().to_pem().starts_with("-----BEGIN RSA PRIVATE KEY"));
     let names = "2.5.29.17 30058203612e63";
     assert_eq!(

@@ -37,7 +37,7 @@ impl CaMemory {
         let Some(pair) = snapshot.pair() else {
             return cas;
         };
-        let issued_at = pair.cert().issued_at(snapshot.author());
+        let issued_at = snapshot.issued_at(pair.cert());
         let is_known = self.leaves.iter().any(|known| known.leaf == *pair.cert());
         if !is_known && let Some(anchor) = snapshot.find_anchor(pair.chain(), now) {
             self.make_room(in_use);

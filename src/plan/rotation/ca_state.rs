@@ -61,6 +61,15 @@ impl Planner<'_> {
         }
     }
 
+    /// When certkeel created a CA.
+    pub(super) fn ca_created_at(&self, ca: &Cert) -> Unix {
+        if self.leaf_is_root() {
+            self.snapshot.issued_at(ca)
+        } else {
+            ca.issued_at(ca.author())
+        }
+    }
+
     fn signer_in<'l>(&self, list: &'l CaList) -> Option<&'l Ca> {
         let pair = self.snapshot.pair()?;
         // A root that is renewed with its old key also verifies its predecessor. It must not count

@@ -103,7 +103,7 @@ impl Planner<'_> {
         }
         let old_expiry = signer.cert.not_after;
         let renewal_window = old_expiry - old_due_at;
-        let created_at = next.issued_at(next.author());
+        let created_at = self.ca_created_at(next);
         let time_in_use = self.ca_due_at(next) - created_at;
         let notice = (time_in_use / 2).min(renewal_window / 2);
         let latest_end = old_expiry - renewal_window / 4;

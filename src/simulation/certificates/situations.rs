@@ -17,7 +17,6 @@ const ROOT: &str = "a/root";
 const SHARED_ROOT: &str = "cert-manager/root";
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn a_renewal_fails_no_call_from_an_api_server_whose_clock_lags() {
     let mut world = self_signed();
     world.clock_lag = 45;
@@ -274,7 +273,6 @@ fn a_pair_from_another_ca_reaches_the_pods_only_after_the_bundle_trusts_it() {
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn a_key_without_a_certificate_is_kept_under_rotation_policy_never() {
     for is_ca in [false, true] {
         let mut world = World::new();
