@@ -63,6 +63,8 @@ pub enum Unwritable {
 pub struct ServingSecret {
     pub meta: SecretMeta,
     pub pair: Option<Pair>,
+    /// The private key under our keys, even if no certificate goes with it.
+    pub key: Option<Key>,
     /// Why there is no pair although our keys hold something.
     pub parse_error: Option<PkiError>,
     /// The CA list, which is usually under `ca.crt`.
@@ -171,6 +173,11 @@ impl Snapshot {
     /// The pair in the serving Secret.
     pub fn pair(&self) -> Option<&Pair> {
         self.serving.get()?.pair.as_ref()
+    }
+
+    /// The private key in the serving Secret, even if no certificate goes with it.
+    pub fn key(&self) -> Option<&Key> {
+        self.serving.get()?.key.as_ref()
     }
 
     /// The leaf in the serving Secret.

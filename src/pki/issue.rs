@@ -50,11 +50,10 @@ impl Profile {
     /// Issues a certificate that `ca` signs, or that signs itself if there is no `ca`. The chain of
     /// the result includes the intermediates of `ca`.
     ///
-    /// `present` is the pair that the new one replaces. It matters only if the profile keeps its
-    /// key.
+    /// `present` is the key that is in use. It matters only if the profile keeps its key.
     pub fn issue(
         &self,
-        present: Option<&Pair>,
+        present: Option<&Key>,
         ca: Option<&Pair>,
         now: Unix,
     ) -> Result<Pair, PkiError> {
@@ -102,9 +101,9 @@ impl Profile {
         Ok(subject)
     }
 
-    fn next_key(&self, present: Option<&Pair>) -> Result<Key, PkiError> {
+    fn next_key(&self, present: Option<&Key>) -> Result<Key, PkiError> {
         let key = match present {
-            Some(pair) if self.keeps_key && self.fits_key_of(pair) => pair.key().clone(),
+            Some(key) if self.keeps_key && self.fits(key) => key.clone(),
             _ => Key::generate(self.algorithm)?,
         };
         key.to_encoding(self.algorithm, self.encoding)

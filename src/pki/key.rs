@@ -13,6 +13,7 @@ use rustls::{
     pki_types::{PrivateKeyDer, pem::SectionKind},
     sign::SigningKey,
 };
+use x509_parser::{asn1_rs::FromDer, x509::SubjectPublicKeyInfo};
 use zeroize::Zeroizing;
 
 use super::{
@@ -75,6 +76,13 @@ impl Key {
         self.signer
             .public_key()
             .is_some_and(|public_key| *public_key == *cert.public_key)
+    }
+
+    /// Its algorithm and size, or `None` if certkeel does not know them.
+    pub(super) fn algorithm(&self) -> Option<Algorithm> {
+        let public_key = self.signer.public_key()?;
+        let (_, parsed) = SubjectPublicKeyInfo::from_der(&public_key).ok()?;
+        Algorithm::of(&parsed)
     }
 
     /// The key as rustls needs it to sign handshakes.

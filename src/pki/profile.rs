@@ -6,11 +6,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use x509_parser::parse_x509_certificate;
-
 use super::{
     algorithm::{Algorithm, KeyEncoding, KeyType},
     cert::CA_NAME,
+    key::Key,
     name::Name,
     pair::Pair,
     shape::{CLIENT_AUTH, DIGITAL_SIGNATURE, KEY_CERT_SIGN, KEY_ENCIPHERMENT, SERVER_AUTH, Shape},
@@ -187,7 +186,7 @@ impl Profile {
     pub fn first_unmet_field(&self, pair: &Pair, strictness: Strictness) -> Option<&'static str> {
         let wanted = &self.shape;
         let found = Shape::of(pair.cert());
-        if !self.fits_key_of(pair) {
+        if !self.fits(pair.key()) {
             return Some("privateKey");
         }
         if wanted.names() != found.names() {
@@ -222,11 +221,8 @@ impl Profile {
         None
     }
 
-    /// Whether the key of `pair` has this profile's algorithm and size.
-    pub fn fits_key_of(&self, pair: &Pair) -> bool {
-        let Ok((_, x509)) = parse_x509_certificate(pair.cert().der()) else {
-            return false;
-        };
-        Algorithm::of(x509.public_key()) == Some(self.algorithm)
+    /// Whether `key` has this profile's algorithm and size.
+    pub fn fits(&self, key: &Key) -> bool {
+        key.algorithm() == Some(self.algorithm)
     }
 }

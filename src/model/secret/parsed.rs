@@ -105,10 +105,14 @@ impl Secret {
     pub(super) fn pair(&self, cert_name: &str, key_name: &str) -> Result<Pair, PkiError> {
         let cert_value = self.values.get(cert_name).ok_or(PkiError::NoCertificate)?;
         let chain = cert_value.chain.clone()?;
-        let key_value = self.values.get(key_name).ok_or(PkiError::NoKey)?;
-        let keys = key_value.keys.clone()?;
-        let key = keys.into_iter().next().ok_or(PkiError::NoKey)?;
-        Pair::new(chain, key)
+        Pair::new(chain, self.key(key_name)?)
+    }
+
+    /// The first private key under `name`.
+    pub fn key(&self, name: &str) -> Result<Key, PkiError> {
+        let value = self.values.get(name).ok_or(PkiError::NoKey)?;
+        let keys = value.keys.clone()?;
+        keys.into_iter().next().ok_or(PkiError::NoKey)
     }
 
     /// The certificates under `key` that can be read.

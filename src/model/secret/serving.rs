@@ -65,6 +65,7 @@ impl Secret {
             meta: self.secret_meta(),
             written_at: self.pair_written_at(names, pair.as_ref(), origin),
             pair,
+            key: self.key(&names.key).ok(),
             parse_error,
             cas: self.certs(ca_name).to_vec(),
             origin,

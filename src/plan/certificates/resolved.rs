@@ -77,8 +77,8 @@ impl ResolvedCertificate {
         }
         let profile = &self.spec.profile;
         if profile.keeps_key
-            && let Ok(pair) = secret.tls_pair()
-            && !profile.fits_key_of(&pair)
+            && let Ok(key) = secret.key("tls.key")
+            && !profile.fits(&key)
         {
             let message = format!(
                 "the key in Secret {name} is not {}, and spec.privateKey.rotationPolicy is Never: \

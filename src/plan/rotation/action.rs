@@ -3,7 +3,7 @@
 use crate::{
     clock::Unix,
     model::snapshot::{Ca, CaList, ManagedObject},
-    pki::{Cert, Pair, PkiError, Profile},
+    pki::{Cert, Key, Pair, PkiError, Profile},
     settings::TargetId,
 };
 
@@ -24,14 +24,14 @@ pub enum Change {
     NewCa {
         list: CaList,
         profile: Profile,
-        /// The Secret's pair, whose key the profile may keep.
-        present: Option<Pair>,
+        /// The Secret's key, which the profile may keep.
+        present: Option<Key>,
     },
     /// Writes a new leaf that `issuer` signs, with `cas` as its `ca.crt`.
     Issue {
         profile: Profile,
-        /// The Secret's pair, whose key the profile may keep.
-        present: Option<Pair>,
+        /// The Secret's key, which the profile may keep.
+        present: Option<Key>,
         issuer: Pair,
         cas: Vec<Cert>,
     },

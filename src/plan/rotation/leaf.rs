@@ -98,7 +98,7 @@ impl Planner<'_> {
         };
         let change = Change::Issue {
             profile,
-            present: self.snapshot.pair().cloned(),
+            present: self.snapshot.key().cloned(),
             issuer,
             cas,
         };

@@ -97,7 +97,7 @@ impl Planner<'_> {
         let change = Change::NewCa {
             list,
             profile: self.ca_profile(),
-            present: self.snapshot.pair().cloned(),
+            present: self.snapshot.key().cloned(),
         };
         let action = Action::new(change, RequiredReads::Secrets, reason);
         Some(self.store_new_ca(action, state))
@@ -166,6 +166,9 @@ impl Planner<'_> {
         {
             return Some(format!("CA {ca} does not match the Certificate's {field}"));
         }
+        if self.holds_users_key_alone(state) {
+            return Some("the Secret holds a key with no certificate, and that key is kept".into());
+        }
         if state.list.next.is_some() {
             return None;
         }
@@ -179,6 +182,17 @@ impl Planner<'_> {
         } else {
             None
         }
+    }
+
+    /// Whether the Secret has a key that must be kept, and that belongs to no CA of the list. It
+    /// must reach the CA Secret before the old CA is put back over it.
+    fn holds_users_key_alone(&self, state: &CaState<'_>) -> bool {
+        let (LeafRule::MatchesProfile(profile), Some(key)) = (self.rules.leaf, self.snapshot.key())
+        else {
+            return false;
+        };
+        let is_listed = state.list.all().any(|ca| key.matches(&ca.cert));
+        profile.keeps_key && profile.fits(key) && self.snapshot.pair().is_none() && !is_listed
     }
 
     /// For a list with no CA that certkeel can sign with, and a leaf that must cover names.
