@@ -52,6 +52,11 @@ impl NextWake {
         self.has_passed(self.now.mono.saturating_add(wait))
     }
 
+    /// The time of the decision.
+    pub fn now(self) -> Now {
+        self.now
+    }
+
     /// When to decide again, on the monotonic clock.
     pub fn at(self) -> Duration {
         self.at

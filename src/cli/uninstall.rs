@@ -170,7 +170,7 @@ impl Preparation<'_> {
             }
             if wakes_left > 0 {
                 wakes_left -= 1;
-                wake_all(&self.discovery.api, &spec.namespace, &spec.secret).await?;
+                wake_all(&self.discovery.api, &spec.namespace, &spec.secret, &[]).await?;
             } else if self.have_sidecars_gone(&view).await {
                 return Ok(());
             }

@@ -24,14 +24,19 @@ pub async fn annotate(api: &Api, pod: &ObjectRef, update: &PodUpdate) -> Result<
     Ok(())
 }
 
-/// Wakes the kubelet for each Pod that mounts the Secret.
+/// Wakes the kubelet for each Pod that mounts the Secret, except for the Pods of these names.
 ///
 /// A Pod that cannot be woken holds up no other. The last such error is returned.
 #[cfg(feature = "cli")]
-pub async fn wake_all(api: &Api, namespace: &str, secret: &str) -> Result<(), ApiError> {
+pub async fn wake_all(
+    api: &Api,
+    namespace: &str,
+    secret: &str,
+    except: &[String],
+) -> Result<(), ApiError> {
     let name_if_mounting = |pod: PodInfo| {
         let needs_wake = pod.mounts(secret) && pod.may_serve && pod.termination.is_none();
-        needs_wake.then_some(pod.name)
+        (needs_wake && !except.contains(&pod.name)).then_some(pod.name)
     };
     let query = Kind::POD.within(namespace);
     let names = api.list(&query, name_if_mounting).await?;

@@ -6,8 +6,10 @@ use std::{slice, time::Duration};
 
 use super::{context::DeliveryContext, hold::Hold, secret_leaf::SecretLeaf};
 use crate::{
+    clock::NextWake,
     model::{
         entry::{Destination, Since},
+        snapshot::Origin,
         target::Target,
     },
     pki::{Author, Cert, Chain, Name, verify},
@@ -69,10 +71,17 @@ pub fn check_switch(
         }
         let anchors_both =
             |ca: &Cert| present.is_anchored_by(ca) && next.is_anchored_by(ca) && target.holds(ca);
-        if target.cas().any(anchors_both) {
-            continue;
-        }
-        if !has_settled(target, next, SettleSkip::Never, context) {
+        let needs_no_wait = target.cas().any(anchors_both);
+        let is_trusted = target.trusts(next, context.now.wall)
+            && (needs_no_wait
+                || has_settled(
+                    target,
+                    next,
+                    SettleSkip::Never,
+                    context.spec.settle,
+                    &mut context.next_wake,
+                ));
+        if !is_trusted {
             return Err(Hold::Trust {
                 target: id.clone(),
                 leaf: next.leaf().clone(),
@@ -93,18 +102,48 @@ pub fn may_switch(
         && check_switch(present, next, secret_leaf, context).is_ok()
 }
 
+/// "Waking needs trust": whether a Pod of which nothing is known could load `chain` without harm.
+#[cfg(feature = "cli")]
+pub fn is_safe_for_any_pod(chain: &Chain, context: &mut DeliveryContext<'_>) -> bool {
+    let snapshot = context.snapshot;
+    for (_, target) in snapshot.present_targets() {
+        // An empty bundle refuses whatever the Pod serves now.
+        if target.cas().next().is_none() {
+            continue;
+        }
+        if !target.trusts(chain, context.now.wall) {
+            return false;
+        }
+        // certkeel's own leaves follow the rule "Trust first". Those of another issuer may not,
+        // even once they are adopted.
+        let skip = SettleSkip::IfAlreadyThere;
+        if snapshot.origin() != Origin::Issued
+            && !has_settled(
+                target,
+                chain,
+                skip,
+                context.spec.settle,
+                &mut context.next_wake,
+            )
+        {
+            return false;
+        }
+    }
+    true
+}
+
 /// Whether API servers have had time to learn of a CA for `chain` in this target.
 pub fn has_settled(
     target: &Target,
     chain: &Chain,
     skip: SettleSkip,
-    context: &mut DeliveryContext<'_>,
+    settle: Duration,
+    next_wake: &mut NextWake,
 ) -> bool {
     if target.verifying().next().is_none() {
         return true;
     }
-    let now = context.now.wall;
-    let settle = context.spec.settle;
+    let now = next_wake.now().wall;
     let settled_at: Option<Duration> = target
         .cas()
         .filter(|ca| verify(chain, None, slice::from_ref(*ca), now).may_work())
@@ -114,7 +153,7 @@ pub fn has_settled(
             since => since.settled_at(settle, Duration::ZERO),
         })
         .min();
-    settled_at.is_some_and(|moment| context.next_wake.has_passed(moment))
+    settled_at.is_some_and(|moment| next_wake.has_passed(moment))
 }
 
 /// Whether the present leaf is too close to its end to wait for trust any longer.
@@ -126,7 +165,11 @@ fn is_switch_overdue(
     // In a leaf's last sixth the leader leaves a blocked target behind, and a replica must follow.
     let last_sixth = present.last_sixth_starts_at(Author::Certkeel);
     let longest_wait = context.spec.settle + BLOCKED_TARGET_MARGIN;
-    if context.next_wake.has_reached(last_sixth)
+    // The controller cannot take a wake back, so it follows only certkeel's own leaves.
+    let may_follow =
+        !context.spec.rules().probes_from_outside || context.snapshot.origin() == Origin::Issued;
+    if may_follow
+        && context.next_wake.has_reached(last_sixth)
         && let Some(seen_at) = next_seen_at
         && context.next_wake.has_passed(seen_at + longest_wait)
     {

@@ -14,6 +14,7 @@
 //! | `handshakes` | What a series of handshakes shows about a Pod |
 //! | `ports` | Which of a Pod's ports serve from the Secret |
 //! | `annotator` | "Wake the kubelet" and "Report what is served" |
+//! | `waker` | "Wake the kubelet" for every Pod that mounts a Certificate's Secret |
 //! | `trust`, `ca_memory` | "Add missing trust" |
 //! | `takeover` | "Take over the Lease" |
 
@@ -22,7 +23,7 @@ pub mod ca_memory;
 pub mod context;
 pub mod handshakes;
 pub mod hold;
-mod load;
+pub mod load;
 #[cfg(feature = "cli")]
 pub mod pod_agent;
 #[cfg(feature = "cli")]
@@ -34,3 +35,5 @@ pub mod takeover;
 #[cfg(test)]
 mod tests;
 pub mod trust;
+#[cfg(feature = "cli")]
+pub mod waker;

@@ -9,11 +9,7 @@ use super::{
     ports::PodProbes,
     secret_leaf::SecretLeaf,
 };
-use crate::{
-    model::{pod_report::PodUpdate, snapshot::Origin},
-    pki::Chain,
-    plan::rotation::trust::SettleSkip,
-};
+use crate::model::pod_report::PodUpdate;
 
 /// A leaf that has been in the Secret for this many seconds has reached every Pod's volume.
 pub const LONGEST_DELIVERY: i64 = 180;
@@ -59,7 +55,7 @@ impl PodAgent {
             // complete.
             !served.last_showed(leaf)
         } else if served.latest.is_none() {
-            if !is_safe_for_any_pod(next, context) {
+            if !load::is_safe_for_any_pod(next, context) {
                 return None;
             }
             now.wall < secret.written_at + LONGEST_DELIVERY
@@ -81,16 +77,4 @@ impl PodAgent {
         };
         self.annotator.next_update(wake, pod, &observed, context)
     }
-}
-
-/// Whether a Pod of which nothing is known could load the Secret's chain without harm.
-fn is_safe_for_any_pod(chain: &Chain, context: &mut DeliveryContext<'_>) -> bool {
-    let snapshot = context.snapshot;
-    // certkeel's own leaves follow the rule "Trust first". Another issuer's may not.
-    if snapshot.origin() != Origin::Foreign {
-        return true;
-    }
-    snapshot
-        .present_targets()
-        .all(|(_, target)| load::has_settled(target, chain, SettleSkip::IfAlreadyThere, context))
 }

@@ -78,7 +78,14 @@ fn check_targets(
         if has_rival {
             continue;
         }
-        if !load::has_settled(target, pair.chain(), SettleSkip::IfAlreadyThere, context) {
+        let skip = SettleSkip::IfAlreadyThere;
+        if !load::has_settled(
+            target,
+            pair.chain(),
+            skip,
+            context.spec.settle,
+            &mut context.next_wake,
+        ) {
             return Err(Hold::Trust {
                 target: id.clone(),
                 leaf: pair.cert().clone(),

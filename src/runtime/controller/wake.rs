@@ -7,10 +7,12 @@ use tokio::time::sleep;
 use crate::{
     clock::backoff,
     cluster::pods::wake_all,
-    model::view::View,
-    pki::Cert,
-    plan::delivery::pod_agent::LONGEST_DELIVERY,
-    runtime::{channel::wait_until, context::Context},
+    plan::delivery::{
+        context::DeliveryContext,
+        waker::{WakeRound, Waker},
+    },
+    runtime::context::Context,
+    settings::ReplicaOptions,
 };
 
 /// The pause before each wake. No probe shows when the files have arrived, and the kubelet's own
@@ -24,44 +26,51 @@ const MAX_RETRY: Duration = Duration::from_secs(30);
 
 /// Runs during one term as the leader. It never returns.
 pub async fn run(context: &Context) {
-    let mut views = context.watcher.subscribe();
-    wait_until(&mut views, |view| view.snapshot.serving.is_read()).await;
-    let mut certificates = certificates_in_secret(&context.watcher.view());
-    // The last leader may have stopped between its write and the wakes.
-    let written_at = context.watcher.view().last_write();
-    let now = context.api.now().wall;
-    let mut needs_wakes = written_at.is_some_and(|written_at| now < written_at + LONGEST_DELIVERY);
+    let mut waker = Waker::default();
+    let mut round = next_round(&mut waker, context).await;
     loop {
-        let wakes = async {
-            if needs_wakes {
-                wake_twice(context).await;
-            }
-            pending::<()>().await;
-        };
-        let secret_changed = wait_until(&mut views, |view| {
-            certificates_in_secret(view) != certificates
-        });
         // A change during the wakes starts them again.
-        tokio::select! {
-            () = wakes => {}
-            () = secret_changed => {}
-        }
-        certificates = certificates_in_secret(&context.watcher.view());
-        needs_wakes = !certificates.is_empty();
+        round = tokio::select! {
+            biased;
+            next = next_round(&mut waker, context) => next,
+            () = wake_twice(context, &round) => continue,
+        };
     }
 }
 
-async fn wake_twice(context: &Context) {
+async fn next_round(waker: &mut Waker, context: &Context) -> WakeRound {
+    let mut views = context.watcher.subscribe();
+    let options = ReplicaOptions::default();
+    loop {
+        let view = views.borrow_and_update().clone();
+        let mut inputs =
+            DeliveryContext::new(&view.snapshot, &context.spec, &options, context.api.now());
+        if let Some(round) = waker.decide(&view, &mut inputs) {
+            return round;
+        }
+        let wake_at = inputs.next_wake.at();
+        drop(view);
+        tokio::select! {
+            _ = views.changed() => {}
+            () = context.api.sleep_until(wake_at) => {}
+        }
+    }
+}
+
+/// It never returns.
+async fn wake_twice(context: &Context, round: &WakeRound) {
     for pause in PAUSES {
         sleep(pause).await;
-        wake_with_retries(context).await;
+        wake_with_retries(context, round).await;
     }
+    pending().await
 }
 
-async fn wake_with_retries(context: &Context) {
+async fn wake_with_retries(context: &Context, round: &WakeRound) {
     let Context { api, spec, .. } = context;
     for failures in 0..MAX_ATTEMPTS {
-        let Err(error) = Box::pin(wake_all(api, &spec.namespace, &spec.secret)).await else {
+        let wakes = wake_all(api, &spec.namespace, &spec.secret, &round.except);
+        let Err(error) = Box::pin(wakes).await else {
             return;
         };
         if failures == 0 {
@@ -71,10 +80,4 @@ async fn wake_with_retries(context: &Context) {
         }
         sleep(backoff(FIRST_RETRY, failures, MAX_RETRY)).await;
     }
-}
-
-/// The leaf and the certificates of `ca.crt`.
-fn certificates_in_secret(view: &View) -> Vec<Cert> {
-    let leaf = view.snapshot.leaf().into_iter();
-    leaf.chain(view.snapshot.ca_crt()).cloned().collect()
 }

@@ -29,7 +29,7 @@ use crate::{
         view::{View, project},
         watched_objects::{AssignedCertificate, WatchedObjects},
     },
-    pki::{Cert, Chain},
+    pki::Chain,
     plan::{
         certificates::{
             injection::assign_targets,
@@ -45,6 +45,7 @@ use crate::{
             pod_agent::PodAgent,
             ports::PodProbes,
             trust::TrustKeeper,
+            waker::Waker,
         },
         restart::Restarter,
         rotation::{
@@ -79,7 +80,7 @@ pub struct ModelTasks {
     trust: TrustKeeper,
     ca_memory: CaMemory,
     restarter: Option<Restarter>,
-    woken_for: Vec<Cert>,
+    waker: Waker,
 }
 
 impl ModelController {
@@ -207,7 +208,7 @@ impl ModelTasks {
             trust: TrustKeeper::new(0.5),
             ca_memory: CaMemory::default(),
             restarter: None,
-            woken_for: Vec::new(),
+            waker: Waker::default(),
         }
     }
 
@@ -224,7 +225,7 @@ impl ModelTasks {
         next_wake.has_passed(self.deliver(&view, api, workloads));
         next_wake.has_passed(self.restart(&view, api));
         if self.spec.owner.certificate().is_some() {
-            self.wake_mounting_pods(&view, api);
+            next_wake.has_passed(self.wake_mounting_pods(&view, api));
         }
     }
 
@@ -353,20 +354,15 @@ impl ModelTasks {
         decision.wake
     }
 
-    fn wake_mounting_pods(&mut self, view: &View, api: &mut ModelApi) {
-        let files: Vec<Cert> = view
-            .snapshot
-            .leaf()
-            .into_iter()
-            .chain(view.snapshot.ca_crt())
-            .cloned()
-            .collect();
-        if files == self.woken_for {
-            return;
-        }
-        self.woken_for = files;
+    /// Returns when to decide again.
+    fn wake_mounting_pods(&mut self, view: &View, api: &mut ModelApi) -> Duration {
+        let options = ReplicaOptions::default();
+        let mut context = DeliveryContext::new(&view.snapshot, &self.spec, &options, api.now());
+        let Some(round) = self.waker.decide(view, &mut context) else {
+            return context.next_wake.at();
+        };
         for pod in self.pods_in_namespace(api) {
-            if pod.mounts(&self.spec.secret) {
+            if pod.mounts(&self.spec.secret) && !round.except.contains(&pod.name) {
                 let patch =
                     json!({"metadata": {"annotations": {WAKE: api.last_version.to_string()}}});
                 api.patch(
@@ -377,6 +373,7 @@ impl ModelTasks {
                 .unwrap();
             }
         }
+        context.next_wake.at()
     }
 }
 
