@@ -5,9 +5,10 @@
 
 use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 
+use super::pod_hook::PodHook;
 use crate::{
-    clock::backoff,
-    pki::{Cert, Fingerprint, Name},
+    clock::{Unix, backoff},
+    pki::{Cert, Chain, Fingerprint, Name, verify},
     settings::WebhookSpec,
 };
 
@@ -36,6 +37,8 @@ pub struct Entry {
     pub insecure: bool,
     /// Its `failurePolicy` is `Ignore`.
     pub fails_open: bool,
+    /// Set if it fails closed, and is called when a Pod is created.
+    pub pod_hook: Option<Arc<PodHook>>,
     /// The field manager, other than certkeel, that most likely removed a CA last.
     pub other_manager: Option<String>,
     history: Vec<CaHistory>,
@@ -79,6 +82,7 @@ impl Entry {
             cas,
             insecure: false,
             fails_open: false,
+            pod_hook: None,
             other_manager: None,
             history: Vec::new(),
             always_blank: false,
@@ -116,6 +120,23 @@ impl Entry {
     /// an empty bundle, and no public CA signs the name of a Service.
     pub fn uses_system_roots(&self) -> bool {
         self.cas.is_empty() && matches!(self.destination, Destination::Url { .. })
+    }
+
+    /// The certificate, of `chain` or of the bundle, with whose expiry calls begin to fail.
+    ///
+    /// Both may hold certificates that the path does not need, so only verification shows whose
+    /// expiry matters.
+    pub fn first_to_expire<'a>(&'a self, chain: &'a Chain, now: Unix) -> &'a Cert {
+        let leaf = chain.leaf();
+        let mut earlier: Vec<&Cert> = chain.certs().iter().chain(&self.cas).collect();
+        earlier.retain(|cert| cert.not_after > now && cert.not_after < leaf.not_after);
+        earlier.sort_by_key(|cert| cert.not_after);
+        let works_at = |time: Unix| verify(chain, None, &self.cas, time).may_work();
+        if earlier.is_empty() || !works_at(now) {
+            return leaf;
+        }
+        let first = earlier.into_iter().find(|cert| !works_at(cert.not_after));
+        first.unwrap_or(leaf)
     }
 
     /// Since when it has held `ca`, or `None` if it does not hold it.

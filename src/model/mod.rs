@@ -89,6 +89,7 @@ pub mod meta;
 pub mod name;
 pub mod pending_write;
 pub mod pod;
+pub mod pod_hook;
 pub mod pod_report;
 pub mod problem;
 pub mod rbac;

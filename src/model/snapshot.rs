@@ -245,6 +245,17 @@ impl Snapshot {
             .filter_map(|(id, slot)| Some((id, slot.known.get()?)))
     }
 
+    /// The certificate with whose expiry the first call to a server of `chain` would fail.
+    pub fn first_to_expire<'a>(&'a self, chain: &'a Chain, now: Unix) -> &'a Cert {
+        let entries = self
+            .present_targets()
+            .flat_map(|(_, target)| target.verifying());
+        let per_entry = entries.map(|entry| entry.first_to_expire(chain, now));
+        per_entry
+            .min_by_key(|cert| cert.not_after)
+            .unwrap_or(chain.leaf())
+    }
+
     /// The CA list in the serving Secret.
     pub fn ca_crt(&self) -> &[Cert] {
         self.serving.get().map_or(&[], |secret| &secret.cas)

@@ -11,6 +11,7 @@ use super::{
     entry::{Destination, Entry},
     labels,
     meta::{Meta, ResourceVersion, base64, unbase64},
+    pod_hook::PodHook,
     target::Target,
     watched::Watched,
 };
@@ -162,6 +163,9 @@ struct WebhookJson {
     name: String,
     client_config: ClientConfigJson,
     failure_policy: Option<String>,
+    rules: Vec<Value>,
+    namespace_selector: Value,
+    object_selector: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -265,6 +269,10 @@ impl WebhookJson {
         let pem = unbase64(self.client_config.ca_bundle.as_deref().unwrap_or_default());
         let mut entry = Entry::new(self.name, index, destination, bundle_from_pem(&pem));
         entry.fails_open = self.failure_policy.as_deref() == Some("Ignore");
+        if !entry.fails_open {
+            let hook = PodHook::new(&self.rules, &self.namespace_selector, self.object_selector);
+            entry.pod_hook = hook.map(Arc::new);
+        }
         Some(entry)
     }
 }

@@ -103,8 +103,9 @@ impl Workload {
         }
     }
 
-    /// Whether at least one Pod stays ready throughout a rollout.
-    pub fn keeps_a_pod_ready(&self, kind: Kind, uses_host_ports: bool) -> bool {
+    /// Whether one of its `ready` Pods stays so throughout a rollout. A StatefulSet deletes a ready
+    /// Pod even while the others are not ready.
+    pub fn keeps_a_pod_ready(&self, kind: Kind, ready: i64, uses_host_ports: bool) -> bool {
         if self.spec.update_strategy["type"] == "Recreate" {
             return false;
         }
@@ -126,7 +127,7 @@ impl Workload {
             .unwrap_or(1);
         // Without a surge, a rollout can only proceed by taking a Pod down.
         let min_unavailable = if can_surge { 0 } else { 1 };
-        max_unavailable.max(min_unavailable) < wanted
+        max_unavailable.max(min_unavailable) < ready
     }
 
     /// A DaemonSet has no `spec.replicas`, and gives the number in its status.

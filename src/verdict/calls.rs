@@ -12,7 +12,7 @@ use super::{
 use crate::{
     clock::Unix,
     model::{call::Call, entry::Entry},
-    pki::{Cert, Chain, verify},
+    pki::{Cert, Chain},
 };
 
 /// The questions that a call must pass, in order.
@@ -157,7 +157,7 @@ impl Verdict {
                     self.served.push(ServedChain {
                         call: routed.call.clone(),
                         chain: chain.clone(),
-                        first_to_expire: first_to_expire(chain, entry, now).clone(),
+                        first_to_expire: entry.first_to_expire(chain, now).clone(),
                     });
                 }
             }
@@ -216,19 +216,4 @@ fn makes_same_calls(left: &CalledEntry, right: &CalledEntry) -> bool {
         && left.entry.fails_open == right.entry.fails_open
         && left.behind.as_ref().map(ServiceBehind::name)
             == right.behind.as_ref().map(ServiceBehind::name)
-}
-
-/// A chain or a bundle may hold certificates that the path does not need, so only verification
-/// shows whose expiry matters.
-fn first_to_expire<'a>(chain: &'a Chain, entry: &'a Entry, now: Unix) -> &'a Cert {
-    let leaf = chain.leaf();
-    let mut earlier: Vec<&Cert> = chain.certs().iter().chain(&entry.cas).collect();
-    earlier.retain(|cert| cert.not_after > now && cert.not_after < leaf.not_after);
-    earlier.sort_by_key(|cert| cert.not_after);
-    let works_at = |time: Unix| verify(chain, None, &entry.cas, time).may_work();
-    if earlier.is_empty() || !works_at(now) {
-        return leaf;
-    }
-    let first = earlier.into_iter().find(|cert| !works_at(cert.not_after));
-    first.unwrap_or(leaf)
 }

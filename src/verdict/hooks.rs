@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     model::{
         entry::Entry,
-        json::{Json, matches},
+        json::{Json, matches, rule_covers},
         kind::Kind,
         lease,
         target_object::TargetObject,
@@ -133,7 +133,10 @@ fn blocks_in(
     let blocks = hooks.map(|(hook, _)| {
         let called = needed.iter().filter(|(_, kind, labels)| {
             matches(&hook["objectSelector"], labels)
-                && hook["rules"].items().iter().any(|rule| covers(rule, *kind))
+                && hook["rules"]
+                    .items()
+                    .iter()
+                    .any(|rule| rule_covers(rule, *kind, &["CREATE", "UPDATE"]))
         });
         let mut objects: Vec<&str> = called.map(|(name, ..)| *name).collect();
         objects.dedup();
@@ -166,18 +169,4 @@ impl SelfBlock {
         }
         exempt_namespace(namespace)
     }
-}
-
-fn covers(rule: &Value, kind: Kind) -> bool {
-    let has = |list: &str, wanted: &[&str]| {
-        rule[list]
-            .items()
-            .iter()
-            .any(|it| it == "*" || wanted.contains(&it.text()))
-    };
-    has("apiGroups", &[kind.group])
-        && has("apiVersions", &["v1"])
-        && has("resources", &[kind.plural, "*/*"])
-        && has("operations", &["CREATE", "UPDATE"])
-        && rule["scope"] != "Cluster"
 }

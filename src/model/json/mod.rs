@@ -5,7 +5,6 @@
 pub mod container;
 #[cfg(feature = "cli")]
 pub mod pod;
-#[cfg(feature = "cli")]
 mod selector;
 #[cfg(feature = "cli")]
 pub mod tls_files;
@@ -13,5 +12,6 @@ mod value;
 pub mod volume;
 
 #[cfg(feature = "cli")]
-pub use selector::{matches, selects};
+pub use selector::selects;
+pub use selector::{matches, rule_covers};
 pub use value::Json;

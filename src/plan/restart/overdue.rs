@@ -7,9 +7,11 @@ use crate::{
     clock::{Unix, seconds},
     model::{
         pod::PodInfo,
+        problem::Cause,
         snapshot::{Linger, Origin, ServingSecret},
     },
     pki::{Cert, Chain, Fingerprint},
+    plan::{delivery::load::has_settled, rotation::trust::SettleSkip},
     settings::CaRetirement,
 };
 
@@ -17,21 +19,30 @@ use crate::{
 const MAX_DELAY_FOR_EARLY_LEAF: Duration = Duration::from_secs(120);
 /// A new leader may start from old reports, so it watches a Pod for up to this long first.
 const MAX_OBSERVATION: Duration = Duration::from_secs(10);
+/// While calls to a Pod fail, waking its kubelet gets this long to help.
+const TIME_FOR_WAKING: Duration = Duration::from_secs(10);
 
 /// A Pod that has had its time to reload.
 pub(super) struct OverduePod<'a> {
     pub pod: &'a PodInfo,
-    /// When the leaf that it serves has a sixth of its lifetime left.
-    pub last_sixth_at: Unix,
+    /// From when a restart is better than none, even if it leaves no Pod ready. It is `None` if
+    /// the Secret's chain would work for no longer than the served one.
+    pub deadline: Option<Unix>,
 }
 
-/// Remembers, by Pod name, since when each Pod has been seen without the Secret's leaf.
+/// Remembers, by Pod name, the Pods that serve another leaf than the Secret's.
 #[derive(Default)]
-pub(super) struct StalePods(BTreeMap<String, MissingLeaf>);
+pub(super) struct StalePods(BTreeMap<String, ServedLeaf>);
 
-struct MissingLeaf {
+/// One Pod's time on one old leaf. A newer leaf in the Secret does not begin it again.
+#[derive(Clone, Copy)]
+struct ServedLeaf {
     leaf: Fingerprint,
-    since: Duration,
+    seen_since: Duration,
+    /// When its time to reload ends.
+    reload_by: Unix,
+    /// Since when an entry has refused it.
+    failing_since: Option<Duration>,
 }
 
 impl StalePods {
@@ -43,55 +54,134 @@ impl StalePods {
     ) -> Vec<OverduePod<'a>> {
         let earlier = std::mem::take(&mut self.0);
         let view = planner.view;
-        let Some(secret) = view.snapshot.serving.get() else {
+        let (Some(secret), Some(pair)) = (view.snapshot.serving.get(), view.snapshot.pair()) else {
             return Vec::new();
         };
-        let leaf = planner.leaf.fingerprint;
         let mut overdue = Vec::new();
         for pod in view.each_selected_pod() {
-            let Some(served) = planner.chain_to_replace(pod) else {
+            let Some(served) = planner.stale_chain(pod) else {
                 continue;
             };
-            let since = match earlier.get(&pod.name) {
-                Some(missing) if missing.leaf == leaf => missing.since,
-                _ => planner.now.mono,
-            };
-            self.0.insert(pod.name.clone(), MissingLeaf { leaf, since });
-
             let delay = planner.reload_delay(restart_after, served.leaf(), secret);
-            let last_sixth_at = served.leaf().last_sixth_starts_at(view.snapshot.author());
-            let available_at = secret.written_at.max(pod.created);
-            let due_at = (available_at + seconds(delay)).min(last_sixth_at);
-            let observed_at = since + planner.observation_time(delay);
-            if planner.next_wake.has_reached(due_at) && planner.next_wake.has_passed(observed_at) {
-                overdue.push(OverduePod { pod, last_sixth_at });
+            let reload_by = secret.written_at.max(pod.created) + seconds(delay);
+            let mut state = match earlier.get(&pod.name) {
+                Some(state) if state.leaf == served.leaf().fingerprint => *state,
+                _ => ServedLeaf {
+                    leaf: served.leaf().fingerprint,
+                    seen_since: planner.now.mono,
+                    reload_by,
+                    failing_since: None,
+                },
+            };
+            state.reload_by = state.reload_by.min(reload_by);
+            if planner.would_mend_calls(&served, pair.chain()) {
+                state.failing_since.get_or_insert(planner.now.mono);
+            } else {
+                state.failing_since = None;
+            }
+            self.0.insert(pod.name.clone(), state);
+
+            if planner.is_harmless(&served, pair.chain()) {
+                let deadline = planner.expiry_deadline(&served, pair.chain());
+                overdue.extend(planner.if_overdue(OverduePod { pod, deadline }, state, delay));
             }
         }
         overdue
     }
 }
 
-impl RestartPlanner<'_> {
-    /// The old chain that `pod` serves, if it gets requests and a restart would do it no harm.
-    fn chain_to_replace(&self, pod: &PodInfo) -> Option<Chain> {
+impl<'a> RestartPlanner<'a> {
+    /// The old chain that `pod` serves, if it gets requests.
+    fn stale_chain(&self, pod: &PodInfo) -> Option<Chain> {
         if !self.gets_requests(pod) {
             return None;
         }
         let served = pod.serves(self.spec)?;
-        if served.leaf() == self.leaf {
-            return None;
+        (served.leaf() != self.leaf).then_some(served)
+    }
+
+    /// "Time by what is served": returns the Pod if its restart is due.
+    fn if_overdue(
+        &mut self,
+        mut stale: OverduePod<'a>,
+        state: ServedLeaf,
+        delay: Duration,
+    ) -> Option<OverduePod<'a>> {
+        if let Some(since) = state.failing_since
+            && self.next_wake.has_passed(since + TIME_FOR_WAKING)
+            && !self.blocks_its_replacement(stale.pod)
+        {
+            stale.deadline = Some(self.now.wall);
+            return Some(stale);
         }
-        // A restart must not take a Pod from a leaf that works to one that does not.
-        let snapshot = &self.view.snapshot;
-        let new_chain = snapshot.pair()?.chain();
+        let due_at = state.reload_by.min(stale.deadline.unwrap_or(Unix::MAX));
+        let observed_at = state.seen_since + MAX_OBSERVATION.min(delay / 2);
+        let is_due = self.next_wake.has_reached(due_at) && self.next_wake.has_passed(observed_at);
+        is_due.then_some(stale)
+    }
+
+    /// "Waking needs trust": whether the Secret's chain works, and takes no entry from a chain
+    /// that it trusts to one that it does not trust yet.
+    fn is_harmless(&mut self, served: &Chain, next: &Chain) -> bool {
         let now = self.now.wall;
-        let would_break_a_target = snapshot
-            .present_targets()
-            .any(|(_, target)| !target.trusts(new_chain, now) && target.trusts(&served, now));
-        if !self.leaf.is_valid_at(now) || would_break_a_target {
+        let mut is_trusted = false;
+        let mut is_refused = false;
+        for (_, target) in self.view.snapshot.present_targets() {
+            let skip = SettleSkip::IfAlreadyThere;
+            if target.trusts(next, now)
+                && has_settled(target, next, skip, self.spec.settle, &mut self.next_wake)
+            {
+                is_trusted = true;
+            } else if target.trusts(served, now) {
+                return false;
+            } else {
+                is_refused = true;
+            }
+        }
+        self.leaf.is_valid_at(now) && (is_trusted || !is_refused)
+    }
+
+    /// Whether a target refuses the served chain and trusts the Secret's.
+    fn would_mend_calls(&self, served: &Chain, next: &Chain) -> bool {
+        let now = self.now.wall;
+        let mut targets = self.view.snapshot.present_targets();
+        targets.any(|(_, target)| !target.trusts(served, now) && target.trusts(next, now))
+    }
+
+    /// When the first certificate that the served chain depends on has a sixth of its lifetime
+    /// left. It is `None` unless the Secret's chain outlasts that certificate.
+    fn expiry_deadline(&self, served: &Chain, next: &Chain) -> Option<Unix> {
+        let snapshot = &self.view.snapshot;
+        let first = snapshot.first_to_expire(served, self.now.wall);
+        if snapshot.first_to_expire(next, self.now.wall).not_after <= first.not_after {
             return None;
         }
-        Some(served)
+        let author = if first == served.leaf() {
+            snapshot.author()
+        } else {
+            first.author()
+        };
+        Some(first.last_sixth_starts_at(author))
+    }
+
+    /// Whether the failing webhook would refuse the Pod that replaces `pod`. That is reported.
+    fn blocks_its_replacement(&mut self, pod: &PodInfo) -> bool {
+        for (id, target) in self.view.snapshot.present_targets() {
+            let mut hooks = target
+                .entries
+                .iter()
+                .filter_map(|entry| entry.pod_hook.as_ref());
+            if hooks.any(|hook| hook.may_intercept(&self.spec.namespace, pod)) {
+                let message = format!(
+                    "calls to Pod {} fail, and {id} would then refuse its replacement. Exempt the \
+                     webhook's own Pods there, and certkeel restarts it at once",
+                    pod.name
+                );
+                self.note(Cause::RestartDeferred, &pod.name, message);
+                return true;
+            }
+        }
+        false
     }
 
     /// Whether an entry calls `pod`, and `pod` takes its leaf from this Secret.
@@ -134,16 +224,5 @@ impl RestartPlanner<'_> {
         snapshot.origin() != Origin::Foreign
             && !is_scheduled_ca_rotation
             && secret.written_at < snapshot.renewal_due_at(old_leaf)
-    }
-
-    /// How long this leader must itself have seen a Pod on an old leaf.
-    fn observation_time(&self, reload_delay: Duration) -> Duration {
-        let observation = MAX_OBSERVATION.min(reload_delay / 2);
-        if self.view.snapshot.origin() == Origin::Foreign {
-            // Another issuer writes its leaf without waiting for API servers to learn the CA.
-            observation.max(self.spec.settle)
-        } else {
-            observation
-        }
     }
 }

@@ -233,7 +233,10 @@ impl Restarter {
                 }
             } else if !last.is_started {
                 let recorded = last.clone();
-                self.start_recorded(id, &recorded, planner);
+                // A Pod may have stopped being ready since the restart was recorded.
+                if !defer_outage(id, workload, pods, planner) {
+                    self.start_recorded(id, &recorded, planner);
+                }
                 return;
             } else if earns_second_restart(last, workload, pods, planner) {
                 next.is_second = true;
@@ -324,26 +327,31 @@ fn earns_second_restart(
     true
 }
 
-/// "Keep a Pod ready": puts off a restart that would leave no Pod ready until the served leaf's
-/// last sixth, and reports that. Returns whether it did.
+/// "Keep a Pod ready": puts off a restart that would leave no Pod ready until the Pods'
+/// deadline, and reports that. Returns whether it did.
 fn defer_outage(
     id: &WorkloadId,
     workload: &Workload,
     pods: &[OverduePod<'_>],
     planner: &mut RestartPlanner<'_>,
 ) -> bool {
-    let earliest_last_sixth = pods.iter().map(|overdue| overdue.last_sixth_at).min();
-    let deadline = earliest_last_sixth.unwrap_or(0);
+    let selected = planner.view.each_selected_pod();
+    let ready = selected.filter(|pod| pod.workload.as_ref() == Some(id) && pod.takes_calls());
+    let ready = i64::try_from(ready.count()).unwrap_or(i64::MAX);
     let uses_host_ports = pods.iter().any(|overdue| overdue.pod.uses_host_ports);
-    if workload.keeps_a_pod_ready(id.kind, uses_host_ports)
-        || planner.next_wake.has_reached(deadline)
-    {
+    if ready == 0 || workload.keeps_a_pod_ready(id.kind, ready, uses_host_ports) {
         return false;
     }
+    let what_next = match pods.iter().filter_map(|overdue| overdue.deadline).min() {
+        Some(deadline) if planner.next_wake.has_reached(deadline) => return false,
+        Some(deadline) => format!(
+            "Unless you restart it sooner, certkeel does at {}",
+            rfc3339(deadline)
+        ),
+        None => "The new certificate would work for no longer, so certkeel leaves it to you".into(),
+    };
     let message = format!(
-        "{id} serves an old leaf, and would have no ready Pod during a restart. Unless you \
-         restart it sooner, certkeel does at {}",
-        rfc3339(deadline)
+        "{id} serves an old leaf, and would have no ready Pod during a restart. {what_next}"
     );
     planner.note(Cause::RestartDeferred, id, message);
     true

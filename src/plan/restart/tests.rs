@@ -14,6 +14,7 @@ use crate::{
         problem::Cause,
         report::Report,
         snapshot::ServingSecret,
+        target_object::TargetObject,
         view::{View, project},
         watched_objects::WatchedObjects,
     },
@@ -21,7 +22,7 @@ use crate::{
         Pair,
         tests::{NOW, ca},
     },
-    plan::rotation::tests::{issue_leaf, leaf, set_leaf, settings, steady},
+    plan::rotation::tests::{issue_leaf, leaf, set_leaf, settings, steady, target_id},
 };
 
 const DAY: i64 = 86_400;
@@ -35,6 +36,8 @@ struct RestartFixture {
     renewed_at: i64,
     pod: Value,
     workload: Value,
+    /// The rules and selectors of the one entry.
+    hook: Value,
     slots: usize,
     restarter: Restarter,
 }
@@ -53,13 +56,15 @@ impl RestartFixture {
         let strategy = json!({"type": "RollingUpdate", "rollingUpdate": limits});
         let spec = json!({"replicas": 1, "strategy": strategy});
         let status = json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
+        let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
         let mut fixture = Self {
             served_pair: leaf(&ca),
             secret_pair: leaf(&ca),
             ca,
             renewed_at: 0,
-            pod: json!({"metadata": metadata, "spec": {"nodeName": "node"}}),
+            pod: json!({"metadata": metadata, "spec": {"nodeName": "node"}, "status": ready}),
             workload: json!({"metadata": {}, "spec": spec, "status": status}),
+            hook: json!({}),
             slots: 3,
             restarter: Restarter::new(Duration::from_secs(3600), Vec::new()),
         };
@@ -103,6 +108,13 @@ impl RestartFixture {
         watched.selected = Some(vec![Arc::new(pod)]);
         let mut view = project(&settings(), watched, None);
         view.snapshot = steady(&self.ca);
+        let mut hook = self.hook.clone();
+        hook["clientConfig"] = json!({"service": {"namespace": "ns", "name": "hook"}});
+        let parsed: TargetObject = parse(&json!({"webhooks": [hook]}));
+        let slot = view.snapshot.targets.get_mut(&target_id()).unwrap();
+        let mut target = slot.known.get().unwrap().clone();
+        Arc::make_mut(&mut target.entries[0]).pod_hook = parsed.target.entries[0].pod_hook.clone();
+        slot.known = Some(target).into();
         set_leaf(&mut view.snapshot, &self.secret_pair, &[&self.ca]);
         view.snapshot.serving = Known::Present(Arc::new(ServingSecret {
             written_at: self.renewed_at,
@@ -254,4 +266,71 @@ fn a_pod_that_has_reloaded_is_spared_while_its_report_is_late() {
     assert_eq!(fixture.run_to(HOUR), NOTHING);
     fixture.restarter.reloaded_pods.clear();
     assert_eq!(fixture.run_to(HOUR + 20), RESTARTED);
+}
+
+#[test]
+fn a_newer_leaf_does_not_begin_the_wait_again() {
+    let mut fixture = RestartFixture::renewed_after(60 * DAY);
+    assert_eq!(fixture.run_to(HOUR - 100), NOTHING);
+    fixture.renew(60 * DAY + HOUR - 50);
+    assert_eq!(fixture.run_to(40), NOTHING);
+    assert_eq!(fixture.run_to(70), RESTARTED);
+}
+
+#[test]
+fn failing_calls_make_a_restart_due_after_ten_seconds_even_with_one_pod() {
+    let mut fixture = RestartFixture::renewed_after(60 * DAY);
+    fixture.served_pair = leaf(&ca());
+    fixture.workload["spec"]["strategy"] = json!({"type": "Recreate"});
+    let restarts = [0, 9, 9, 10, 10].map(|after| fixture.decide(after, true).start.is_some());
+    assert_eq!(restarts, [false, false, false, false, true]);
+}
+
+#[test]
+fn a_failing_webhook_that_would_block_its_own_pods_gets_no_early_restart() {
+    let all = json!(["*"]);
+    let rules =
+        json!([{"apiGroups": all, "apiVersions": all, "resources": ["pods"], "operations": all}]);
+    let not_in = |key: &str| json!({"matchExpressions": [{"key": key, "operator": "NotIn", "values": ["ns"]}]});
+    for (more_fields, expected) in [
+        (json!({}), reported(Cause::RestartDeferred)),
+        (
+            json!({"namespaceSelector": not_in("unknown")}),
+            reported(Cause::RestartDeferred),
+        ),
+        (
+            json!({"namespaceSelector": not_in("kubernetes.io/metadata.name")}),
+            RESTARTED,
+        ),
+        (
+            json!({"objectSelector": {"matchLabels": {"app": "other"}}}),
+            RESTARTED,
+        ),
+        (json!({"failurePolicy": "Ignore"}), RESTARTED),
+    ] {
+        let mut fixture = RestartFixture::renewed_after(60 * DAY);
+        fixture.served_pair = leaf(&ca());
+        fixture.hook = more_fields;
+        fixture.hook["rules"] = rules.clone();
+        assert_eq!(fixture.run_to(30), expected, "{}", fixture.hook);
+    }
+}
+
+#[test]
+fn no_pod_is_restarted_onto_a_chain_that_does_not_verify() {
+    for is_served_chain_trusted in [true, false] {
+        let mut fixture = RestartFixture::renewed_after(60 * DAY);
+        fixture.secret_pair = issue_leaf(&settings(), &ca(), fixture.renewed_at);
+        if !is_served_chain_trusted {
+            fixture.served_pair = leaf(&ca());
+        }
+        assert_eq!(fixture.run_to(29 * DAY), NOTHING);
+    }
+}
+
+#[test]
+fn expiry_is_no_reason_for_an_outage_if_the_secrets_leaf_ends_no_later() {
+    let mut fixture = RestartFixture::renewed_after(0);
+    fixture.workload["spec"]["strategy"] = json!({"type": "Recreate"});
+    assert_eq!(fixture.run_to(89 * DAY), reported(Cause::RestartDeferred));
 }

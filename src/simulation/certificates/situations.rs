@@ -29,7 +29,6 @@ fn a_renewal_fails_no_call_from_an_api_server_whose_clock_lags() {
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn a_short_intermediate_under_a_long_leaf_gets_a_stale_webhook_restarted_in_time() {
     let mut world = World::new();
     world.add_ca(ROOT, None, json!({}));
@@ -113,7 +112,6 @@ fn a_webhook_behind_a_url_is_restarted_if_its_service_is_named() {
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn the_only_ready_pod_of_a_stateful_set_is_not_restarted() {
     let mut world = self_signed();
     let webhook = &mut world.workloads[0];
@@ -260,7 +258,6 @@ fn another_namespaces_immutable_secret_holds_a_new_ca_up_for_ten_minutes_at_most
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn a_pair_from_another_ca_reaches_the_pods_only_after_the_bundle_trusts_it() {
     for is_reachable in [true, false] {
         let mut world = self_signed();
