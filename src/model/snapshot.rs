@@ -138,6 +138,10 @@ pub struct CaList {
     pub linger: Linger,
     /// The CAs that were removed by force, oldest first.
     pub revoked: Vec<Fingerprint>,
+    /// The CAs that have reached their end and are still in a bundle. Only for a Certificate.
+    pub ended: Vec<Fingerprint>,
+    /// Someone asked for `next`, so peers get no notice of it. Only for a Certificate.
+    pub is_next_requested: bool,
 }
 
 /// Whether old CAs stay for a further time after the Pods have reported the new leaf.
@@ -159,6 +163,8 @@ pub enum Linger {
 pub struct Ca {
     pub cert: Cert,
     pub key: Option<Key>,
+    /// When the last leaf that it signed expires. Only for an old CA of a Certificate.
+    pub end: Option<Unix>,
 }
 
 /// An object that a plan can write.
@@ -361,6 +367,11 @@ impl CaList {
         self.all().map(|ca| ca.cert.clone()).collect()
     }
 
+    /// The end of each old CA.
+    pub fn ends(&self) -> impl Iterator<Item = Option<Unix>> {
+        self.old.iter().map(|old| old.end)
+    }
+
     pub fn contains(&self, cert: &Cert) -> bool {
         self.all().any(|ca| ca.cert == *cert)
     }
@@ -381,6 +392,15 @@ impl Ca {
         Self {
             cert: cert.clone(),
             key: None,
+            end: None,
+        }
+    }
+
+    /// A CA that can sign.
+    pub fn with_key(pair: &Pair) -> Self {
+        Self {
+            key: Some(pair.key().clone()),
+            ..Self::keyless(pair.cert())
         }
     }
 }

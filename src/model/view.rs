@@ -289,7 +289,6 @@ fn snapshot_without_pods(
     had_service: bool,
 ) -> Snapshot {
     let mut snapshot = Snapshot {
-        ca_secret: objects.ca_secret.map(Secret::as_ca_secret),
         targets: named_targets(spec, objects),
         ..Snapshot::default()
     };
@@ -301,6 +300,7 @@ fn snapshot_without_pods(
         let is_self_signed = spec.signer.user_ca_secret().is_none();
         snapshot.serving =
             serving.map(|secret| secret.certified(certificate, resource, is_self_signed));
+        snapshot.ca_secret = objects.ca_secret.map(Secret::as_certificates_ca_secret);
         snapshot.user_ca = user_ca.map(|secret| secret.ca_for(&certificate.profile.shape));
         snapshot.issuer_roots = user_ca.get().map(Secret::announced).unwrap_or_default();
         snapshot.schedule = Some(certificate.schedule);
@@ -308,6 +308,7 @@ fn snapshot_without_pods(
         snapshot.uninstalling = resource.metadata.deletion_timestamp.is_some();
     } else {
         snapshot.serving = serving.map(|secret| secret.as_serving_secret(&spec.keys));
+        snapshot.ca_secret = objects.ca_secret.map(Secret::as_ca_secret);
         snapshot.user_ca = user_ca.map(|secret| secret.user_ca(spec));
         snapshot.uninstalling = match &objects.service {
             Known::Present(service) => service.is_terminating(),

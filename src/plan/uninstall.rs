@@ -36,10 +36,7 @@ const ACCESS_KINDS: [Kind; 6] = [
 
 /// Stores `ca` as the next CA. The leader then rotates to it in stages, as if it had created it.
 pub fn offer_ca(ca_secret: &CaSecret, ca: &Pair) -> Write {
-    let next = Ca {
-        cert: ca.cert().clone(),
-        key: Some(ca.key().clone()),
-    };
+    let next = Ca::with_key(ca);
     Write::CaList {
         list: CaList {
             next: Some(next),

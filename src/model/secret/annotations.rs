@@ -17,6 +17,8 @@ pub const ADOPTED: &str = "certkeel.io/adopted";
 pub const FORCED: &str = "certkeel.io/forced";
 /// `pending`, or the time until which a scheduled rotation keeps the old CAs.
 pub const LINGER: &str = "certkeel.io/linger";
+/// When each old CA of a Certificate goes, as `ends::StoredEnds` in JSON.
+pub const ENDS: &str = "certkeel.io/ends";
 /// The fingerprints of the CAs that were removed by force, separated by commas.
 pub const REVOKED: &str = "certkeel.io/revoked";
 

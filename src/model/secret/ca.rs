@@ -1,7 +1,8 @@
 //! Reads CAs from a Secret: certkeel's own CA Secret, a user's CA, or the CA of an Issuer.
 
 use super::{
-    annotations::{FORCED, LINGER, REVOKED, ROTATE},
+    annotations::{ENDS, FORCED, LINGER, REVOKED, ROTATE},
+    ends,
     parsed::Secret,
 };
 use crate::{
@@ -24,6 +25,7 @@ impl Secret {
             forced: self.has_annotation(FORCED),
             linger: self.linger(),
             revoked: self.revoked(),
+            ..CaList::default()
         };
         let mut meta = self.secret_meta();
         let holds_a_ca = list.all().next().is_some();
@@ -35,6 +37,13 @@ impl Secret {
             list,
             request: self.ca_request(),
         }
+    }
+
+    /// Interprets it as the CA Secret of a Certificate, whose old CAs each have an end.
+    pub fn as_certificates_ca_secret(&self) -> CaSecret {
+        let mut secret = self.as_ca_secret();
+        ends::decode_into(&mut secret.list, self.metadata.annotation(ENDS));
+        secret
     }
 
     /// Interprets it as the Secret of `--ca-secret`: its CA, if that may sign the webhook's names.
@@ -71,8 +80,8 @@ impl Secret {
             .and_then(|value| value.keys.as_deref().ok())
             .unwrap_or_default();
         let with_key = |cert: &Cert| Ca {
-            cert: cert.clone(),
             key: keys.iter().find(|key| key.matches(cert)).cloned(),
+            ..Ca::keyless(cert)
         };
         let certs = self.certs(&format!("{role}.crt"));
         certs.iter().map(with_key).collect()

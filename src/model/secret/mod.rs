@@ -9,6 +9,7 @@
 mod annotations;
 mod ca;
 mod certified;
+mod ends;
 mod marks;
 mod parsed;
 mod serving;

@@ -3,7 +3,10 @@
 use serde_json::{Map, Value};
 use zeroize::Zeroizing;
 
-use super::annotations::{ADOPTED, FORCED, LEAF, LINGER, REVOKED, ROTATE};
+use super::{
+    annotations::{ADOPTED, ENDS, FORCED, LEAF, LINGER, REVOKED, ROTATE},
+    ends,
+};
 #[cfg(feature = "cli")]
 use crate::model::snapshot::{CaRequest, ManagedObject};
 use crate::{
@@ -47,6 +50,7 @@ impl SecretUpdate {
             Linger::Until(end) => Some(rfc3339(end)),
         };
         update.annotate(LINGER, linger.as_deref());
+        update.annotate(ENDS, ends::encode(list).as_deref());
 
         let fingerprints: Vec<String> = list.revoked.iter().map(ToString::to_string).collect();
         let revoked = (!fingerprints.is_empty()).then(|| fingerprints.join(","));

@@ -7,7 +7,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{objects::CertificateObjects, resolved::ResolvedCertificate};
 use crate::{
-    model::{family::Family, name::NamespacedName},
+    model::{
+        family::{Family, MemberTrust, Members},
+        name::NamespacedName,
+    },
     pki::Cert,
 };
 
@@ -18,9 +21,13 @@ pub fn link(
     objects: &CertificateObjects,
 ) {
     trace_ancestors(certificates);
-    let families = families_by_root(certificates, objects);
+    let families = families(certificates, objects);
     for certificate in certificates.values_mut() {
-        if let Some(family) = families.get(certificate.root_secret()) {
+        let key = (
+            certificate.root_secret().clone(),
+            certificate.secret.namespace.clone(),
+        );
+        if let Some(family) = families.get(&key) {
             certificate.family = family.clone();
         }
     }
@@ -46,11 +53,11 @@ fn trace_ancestors(certificates: &mut BTreeMap<NamespacedName, ResolvedCertifica
     }
 }
 
-/// The key is the Secret of the family's root.
-fn families_by_root(
+/// The key is the Secret of the family's root, and a namespace.
+fn families(
     certificates: &BTreeMap<NamespacedName, ResolvedCertificate>,
     objects: &CertificateObjects,
-) -> BTreeMap<NamespacedName, Arc<Family>> {
+) -> BTreeMap<(NamespacedName, String), Arc<Family>> {
     let mut members_by_root = BTreeMap::<&NamespacedName, Vec<&ResolvedCertificate>>::new();
     for certificate in certificates.values() {
         if !certificate.is_in_a_circle() {
@@ -58,43 +65,68 @@ fn families_by_root(
             members_by_root.entry(root).or_default().push(certificate);
         }
     }
-    members_by_root
-        .into_iter()
-        .map(|(root, members)| (root.clone(), Arc::new(summarize(&members, objects))))
-        .collect()
+    let mut families = BTreeMap::new();
+    for (root, members) in members_by_root {
+        let everywhere = Arc::new(summarize(&members, objects));
+        // The Certificates are in the order of their namespaces.
+        for neighbours in
+            members.chunk_by(|left, right| left.secret.namespace == right.secret.namespace)
+        {
+            let family = Family {
+                in_namespace: summarize(neighbours, objects),
+                everywhere: everywhere.clone(),
+            };
+            let namespace = neighbours[0].secret.namespace.clone();
+            families.insert((root.clone(), namespace), Arc::new(family));
+        }
+    }
+    families
 }
 
-fn summarize(members: &[&ResolvedCertificate], objects: &CertificateObjects) -> Family {
-    let mut common: Option<Vec<Cert>> = None;
-    let mut longest_leaf = 0;
+fn summarize(members: &[&ResolvedCertificate], objects: &CertificateObjects) -> Members {
+    let mut summary = Members {
+        are_several: members.len() > 1,
+        ..Members::default()
+    };
     for member in members {
-        let secret = objects.secret(&member.secret);
-        let pair = secret.get().and_then(|secret| secret.tls_pair().ok());
-        if may_be_served(member) {
-            longest_leaf = longest_leaf.max(member.shape().lifetime);
-            // The leaf in the Secret may have been issued for a longer duration than the spec's.
-            if let Some(pair) = &pair {
-                longest_leaf = longest_leaf.max(pair.cert().not_after - pair.cert().not_before);
-            }
-        }
-        let trusted = match secret.get() {
-            Some(secret) if pair.is_some() && member.check_existing_secret(secret).is_ok() => {
-                secret.ca_crt()
-            }
-            // Until its Secret has been read, a member is not known to trust any CA.
-            None if !secret.is_read() => &[],
-            // Nobody waits for a member that has no leaf, or whose Secret certkeel does not write.
-            _ => continue,
-        };
-        match &mut common {
-            Some(common) => common.retain(|ca| trusted.contains(ca)),
-            None => common = Some(trusted.to_vec()),
+        summary.longest_leaf = summary.longest_leaf.max(longest_lifetime(member, objects));
+        if let Some(cas) = trusted_cas(member, objects)
+            && !summary.trust.iter().any(|trust| trust.cas == cas)
+        {
+            let certificate = member.name();
+            summary.trust.push(MemberTrust { certificate, cas });
         }
     }
-    Family {
-        common: common.unwrap_or_default(),
-        longest_leaf,
+    summary
+}
+
+/// The lifetime of the leaves that the member's Pods may serve, in seconds.
+fn longest_lifetime(member: &ResolvedCertificate, objects: &CertificateObjects) -> i64 {
+    if !may_be_served(member) {
+        return 0;
     }
+    // The leaf in the Secret may have been issued for a longer duration than the spec's.
+    let secret = objects.secret(&member.secret);
+    let pair = secret.get().and_then(|secret| secret.tls_pair().ok());
+    let in_secret = pair.map_or(0, |pair| pair.cert().not_after - pair.cert().not_before);
+    in_secret.max(member.shape().lifetime)
+}
+
+/// The member's `ca.crt`, in a fixed order. It is `None` if nobody need wait for that member,
+/// because it has no leaf, or certkeel does not write its Secret.
+fn trusted_cas(member: &ResolvedCertificate, objects: &CertificateObjects) -> Option<Vec<Cert>> {
+    let secret = objects.secret(&member.secret);
+    // Until its Secret has been read, a member is not known to trust any CA.
+    if !secret.is_read() {
+        return Some(Vec::new());
+    }
+    let secret = secret.get()?;
+    if secret.tls_pair().is_err() || member.check_existing_secret(secret).is_err() {
+        return None;
+    }
+    let mut cas = secret.ca_crt().to_vec();
+    cas.sort_by_key(|ca| ca.fingerprint);
+    Some(cas)
 }
 
 /// Nobody serves a root CA that has no names. Any other certificate may be some server's leaf.

@@ -21,6 +21,11 @@ pub struct ResolvedCertificate {
 }
 
 impl ResolvedCertificate {
+    /// The Certificate's own name.
+    pub fn name(&self) -> NamespacedName {
+        NamespacedName::new(&self.secret.namespace, &self.spec.name)
+    }
+
     /// The names, usages and lifetime that it asks for.
     pub fn shape(&self) -> &Shape {
         &self.spec.profile.shape

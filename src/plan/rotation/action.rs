@@ -140,10 +140,7 @@ impl Change {
                 present,
             } => {
                 let ca = profile.issue(present.as_ref(), None, now)?;
-                list.next = Some(Ca {
-                    cert: ca.cert().clone(),
-                    key: Some(ca.key().clone()),
-                });
+                list.next = Some(Ca::with_key(&ca));
                 Ok(Write::CaList {
                     list,
                     answers_request: true,

@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 
 use crate::{
     clock::{Unix, rfc3339},
+    model::name::NamespacedName,
     pki::{Cert, PkiError},
     settings::TargetId,
     text::list_first_few,
@@ -39,8 +40,10 @@ pub enum Awaited {
     ApiServers(Cert),
     /// A scheduled CA sits in a Certificate's `ca.crt` until this time, before it signs.
     Notice(Cert, Unix),
-    /// The Certificates under the same root have not all had time to read this CA.
-    Peers(Cert),
+    /// This Certificate is under the same root, and lacks the CA in its `ca.crt`.
+    Peer(Cert, NamespacedName),
+    /// The Pods of the Certificates under the same root have not had time to read this CA.
+    PeersToRead(Cert),
     /// The write of a new leaf.
     LeafWritten,
     /// The Pods of these names have not reported the new leaf.
@@ -78,7 +81,9 @@ impl Awaited {
             | Self::AnyCa => Stage::Waiting,
             Self::CaListRebuilt | Self::NewCaStored => Stage::StoringCa,
             Self::Trust { .. } => Stage::AddingTrust,
-            Self::ApiServers(_) | Self::Notice(..) | Self::Peers(_) => Stage::Settling,
+            Self::ApiServers(_) | Self::Notice(..) | Self::Peer(..) | Self::PeersToRead(_) => {
+                Stage::Settling
+            }
             Self::LeafWritten => Stage::Switching,
             Self::Reports(_) | Self::Linger(..) | Self::Removal(_) | Self::Expiry(_) => {
                 Stage::Retiring
@@ -116,10 +121,11 @@ impl fmt::Display for Awaited {
             }
             Self::ApiServers(ca) => write!(out, "API servers to pick up CA {ca}"),
             Self::Notice(ca, end) => write!(out, "{}, when CA {ca} begins to sign", rfc3339(*end)),
-            Self::Peers(ca) => write!(
+            Self::Peer(ca, peer) => write!(
                 out,
-                "every Certificate under the same root to get CA {ca} in its ca.crt"
+                "Certificate {peer}, under the same root, to get CA {ca} in its ca.crt"
             ),
+            Self::PeersToRead(ca) => write!(out, "Pods to read CA {ca} from their ca.crt"),
             Self::LeafWritten => write!(out, "the new leaf to be written"),
             Self::Reports(pods) => {
                 write!(

@@ -108,7 +108,7 @@ impl Planner<'_> {
     ) -> Option<BundleWrite> {
         let mut unneeded: Vec<Cert> = Vec::new();
         for ca in target.cas() {
-            if !unneeded.contains(ca) && self.may_leave_bundles(ca, secrets) {
+            if !unneeded.contains(ca) && self.may_leave_bundles(ca, target, secrets) {
                 unneeded.push(ca.clone());
             }
         }
@@ -126,7 +126,7 @@ impl Planner<'_> {
 
     /// "Retire last" and "Confirm before writing": a CA leaves a bundle only after it has left both
     /// the CA list and the serving Secret.
-    fn may_leave_bundles(&mut self, ca: &Cert, secrets: &SecretsPlan) -> bool {
+    fn may_leave_bundles(&mut self, ca: &Cert, target: &Target, secrets: &SecretsPlan) -> bool {
         if secrets.cas.contains(ca) || self.snapshot.ca_crt().contains(ca) {
             return false;
         }
@@ -136,7 +136,7 @@ impl Planner<'_> {
         if self.snapshot.is_used_on_another_port(ca) {
             return false;
         }
-        secrets.by_force || self.is_unused(ca)
+        secrets.by_force || self.has_ended_for(ca, target) || self.is_unused(ca)
     }
 
     /// "Own fields only": reports a writer that keeps reverting a bundle.

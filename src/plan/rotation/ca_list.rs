@@ -8,7 +8,10 @@ use super::{
     planner::{Decision, Planner},
     trust::SettleSkip,
 };
-use crate::model::snapshot::{Ca, CaList};
+use crate::{
+    model::snapshot::{Ca, CaList},
+    settings::CaRetirement,
+};
 
 impl Planner<'_> {
     /// The next step towards a CA that can sign.
@@ -31,7 +34,18 @@ impl Planner<'_> {
         let first = served_cas.first()?;
         let reason = format!("a Pod serves a leaf of CA {first}, which must stay trusted");
         let mut list = list.clone();
-        list.old.extend(served_cas.iter().map(Ca::keyless));
+        for ca in &served_cas {
+            let mut old = Ca::keyless(ca);
+            if self.rules.ca_retirement == CaRetirement::AfterLeavesExpire {
+                let leaves = self
+                    .snapshot
+                    .served_chains()
+                    .filter(|chain| chain.is_anchored_by(ca));
+                old.end = leaves.map(|chain| chain.leaf().not_after).max();
+            }
+            list.old.push(old);
+        }
+        list.set_linger_to_latest_end();
         Some(Action::store(list, RequiredReads::Secrets, reason))
     }
 
@@ -86,13 +100,19 @@ impl Planner<'_> {
             return Decision::wait(awaited);
         }
         let earlier = list.current.iter().chain(&list.old);
-        let promoted = CaList {
+        let mut promoted = CaList {
             next: None,
             current: Some(next.clone()),
             old: earlier.filter(|ca| ca.cert != next.cert).cloned().collect(),
-            linger: self.linger_after_promotion(list),
+            is_next_requested: false,
             ..list.clone()
         };
+        if self.rules.ca_retirement == CaRetirement::AfterLeavesExpire {
+            for old in &mut promoted.old {
+                old.end.get_or_insert(self.end_of_last_leaf());
+            }
+            promoted.set_linger_to_latest_end();
+        }
         let reason = format!("CA {} is trusted and now signs new leaves", next.cert);
         let action = Action::store(promoted, RequiredReads::Everything, reason);
         Decision::write(action, Awaited::LeafWritten)

@@ -10,6 +10,7 @@ use crate::{
     api_error::ApiError,
     clock::{NextWake, backoff},
     model::{
+        family::Members,
         snapshot::{ManagedObject, Origin, Snapshot},
         target::TargetSlot,
     },
@@ -41,14 +42,20 @@ pub struct WriterHistory {
     pub overwritten_at: Option<Duration>,
     /// The last leaf that the Secret was seen to hold.
     pub last_leaf: Option<Fingerprint>,
-    /// Since when each CA has been in the `ca.crt` of every Certificate under the same root.
-    common_since: BTreeMap<Fingerprint, Duration>,
+    /// What the Certificates under the same root have trusted, in this namespace.
+    pub common_in_namespace: CommonCas,
+    /// The same, in all namespaces.
+    pub common_everywhere: CommonCas,
     leaf_was_ours: bool,
     held_up_since: Option<Duration>,
     failed_writes: BTreeMap<ManagedObject, FailedRequests>,
     /// The targets whose watch works, and whose live reads fail.
     failed_reads: BTreeMap<ManagedObject, FailedRequests>,
 }
+
+/// Since when each CA has been in the `ca.crt` of every one of some Certificates.
+#[derive(Clone, Debug, Default)]
+pub struct CommonCas(BTreeMap<Fingerprint, Duration>);
 
 /// An unbroken series of failed requests for one object.
 #[derive(Clone, Debug)]
@@ -120,7 +127,10 @@ impl WriterHistory {
             self.revoked.extend(&ca_secret.list.revoked);
         }
         self.follow_leaf(snapshot, now);
-        self.follow_common_cas(snapshot, now);
+        self.common_in_namespace
+            .follow(&snapshot.family.in_namespace, now);
+        self.common_everywhere
+            .follow(&snapshot.family.everywhere, now);
     }
 
     /// Forgets the failed writes of objects that no longer need a write.
@@ -168,11 +178,6 @@ impl WriterHistory {
             .or_else(|| self.why_unreadable(id))
     }
 
-    /// Since when `ca` has been in the `ca.crt` of every Certificate under the same root.
-    pub fn common_since(&self, ca: &Cert) -> Option<Duration> {
-        self.common_since.get(&ca.fingerprint).copied()
-    }
-
     /// Since when every plan has been [held up](Plan::is_held_up).
     pub fn held_up_since(&self) -> Option<Duration> {
         self.held_up_since
@@ -188,13 +193,20 @@ impl WriterHistory {
             self.last_leaf = Some(leaf.fingerprint);
         }
     }
+}
 
-    fn follow_common_cas(&mut self, snapshot: &Snapshot, now: Duration) {
-        let mut common_since = BTreeMap::new();
-        for ca in &snapshot.family.common {
-            common_since.insert(ca.fingerprint, self.common_since(ca).unwrap_or(now));
+impl CommonCas {
+    /// `None` unless all of them had `ca` at the last plan.
+    pub fn since(&self, ca: &Cert) -> Option<Duration> {
+        self.0.get(&ca.fingerprint).copied()
+    }
+
+    fn follow(&mut self, members: &Members, now: Duration) {
+        let mut common = BTreeMap::new();
+        for ca in members.common_cas() {
+            common.insert(ca.fingerprint, self.since(ca).unwrap_or(now));
         }
-        self.common_since = common_since;
+        self.0 = common;
     }
 }
 

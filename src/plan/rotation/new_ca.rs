@@ -94,6 +94,7 @@ impl Planner<'_> {
         {
             list.linger = Linger::AfterReports;
         }
+        list.is_next_requested = request.is_some() && self.rules.waits_for_peers;
         let change = Change::NewCa {
             list,
             profile: self.ca_profile(),

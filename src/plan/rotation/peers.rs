@@ -2,22 +2,23 @@
 //! `ca.crt`.
 //!
 //! No handshake shows whom a peer trusts. So time takes the place of reports, both before a new CA
-//! signs and before an old one goes.
+//! signs and before an old one goes. The second half is in `ends.rs`.
 
 use std::time::Duration;
 
-use super::{awaited::Awaited, ca_state::CaState, planner::Planner};
+use super::{awaited::Awaited, ca_state::CaState, history::CommonCas, planner::Planner};
 use crate::{
     clock::{Unix, seconds},
-    model::snapshot::{CaList, Linger},
+    model::family::Members,
     pki::Cert,
-    settings::CaRetirement,
 };
 
 /// Peers get this many times `--settle` to read a CA once it is in their `ca.crt`.
 const SETTLES_FOR_PEERS: u32 = 3;
 /// How long an urgent switch still waits for a peer whose Secret does not get the new CA.
 const URGENT_WAIT: Duration = Duration::from_secs(60);
+/// How long the peers in other namespaces may hold a new CA up, after any notice.
+const WAIT_FOR_OTHER_NAMESPACES: Duration = Duration::from_secs(600);
 
 impl Planner<'_> {
     /// `None` once the peers have had time to read `next`, or if no working leaf needs protection.
@@ -31,7 +32,8 @@ impl Planner<'_> {
         }
         let leaf = self.snapshot.leaf()?;
         let signer = &state.signer?.cert;
-        if let Some(end) = self.end_of_notice(next, state)
+        let end_of_notice = self.end_of_notice(next, state);
+        if let Some(end) = end_of_notice
             && !self.next_wake.has_reached(end)
         {
             return Some(Awaited::Notice(next.clone(), end));
@@ -41,46 +43,59 @@ impl Planner<'_> {
         if self.next_wake.has_reached(last_chance) {
             return None;
         }
+
         let anchor = self.anchor_of(next);
-        let every_peer_has_it = self.snapshot.family.common.contains(&anchor);
-        let wait_is_over = if every_peer_has_it {
-            let since = self.history.common_since(&anchor).unwrap_or(self.now.mono);
-            let read_at = since + SETTLES_FOR_PEERS * self.spec.settle;
-            self.next_wake.has_passed(read_at)
-        } else {
-            let since = self.history.held_up_since().unwrap_or(self.now.mono);
-            self.is_urgent(state) && self.next_wake.has_passed(since + URGENT_WAIT)
-        };
-        if wait_is_over {
-            None
-        } else {
-            Some(Awaited::Peers(anchor))
+        let family = &self.snapshot.family;
+        let history = self.history;
+        let mut awaited =
+            self.awaited_for_members(&anchor, &family.in_namespace, &history.common_in_namespace);
+        if awaited.is_none() && !self.has_waited_for_other_namespaces(&anchor, end_of_notice) {
+            awaited =
+                self.awaited_for_members(&anchor, &family.everywhere, &history.common_everywhere);
         }
+        if matches!(awaited, Some(Awaited::Peer(..))) && self.is_urgent(state) {
+            let since = history.held_up_since().unwrap_or(self.now.mono);
+            if self.next_wake.has_passed(since + URGENT_WAIT) {
+                return None;
+            }
+        }
+        awaited
     }
 
-    /// How long the old CAs stay, for a list whose `next` begins to sign now.
-    pub(super) fn linger_after_promotion(&self, list: &CaList) -> Linger {
-        if self.rules.ca_retirement == CaRetirement::AfterPodReports {
-            return list.linger;
+    fn awaited_for_members(
+        &mut self,
+        anchor: &Cert,
+        members: &Members,
+        common: &CommonCas,
+    ) -> Option<Awaited> {
+        if let Some(peer) = members.first_without(anchor) {
+            return Some(Awaited::Peer(anchor.clone(), peer.clone()));
         }
-        let last_leaf_expiry = self.now.wall + self.snapshot.family.longest_leaf;
-        match list.linger {
-            Linger::Until(end) => Linger::Until(end.max(last_leaf_expiry)),
-            Linger::No | Linger::AfterReports => Linger::Until(last_leaf_expiry),
-        }
+        let since = common.since(anchor).unwrap_or(self.now.mono);
+        let have_read_it = self
+            .next_wake
+            .has_passed(since + SETTLES_FOR_PEERS * self.spec.settle);
+        (!have_read_it).then(|| Awaited::PeersToRead(anchor.clone()))
     }
 
-    /// Whether the peers' leaves of `ca` have all expired, and no Pod serves a valid one.
-    pub(super) fn has_outlived_its_leaves(&mut self, ca: &Cert, state: &CaState<'_>) -> bool {
-        let Linger::Until(end) = state.list.linger else {
-            return false;
-        };
-        let is_served = self.snapshot.served_chains().any(|chain| {
-            chain.leaf().is_valid_at(self.now.wall)
-                && Some(chain.leaf()) != self.snapshot.leaf()
-                && chain.is_anchored_by(ca)
-        });
-        self.next_wake.has_reached(end) && state.has_switched() && !is_served
+    /// The wait counts from when this namespace got the root. So the levels of a chain share one
+    /// wait, and do not each begin another.
+    fn has_waited_for_other_namespaces(
+        &mut self,
+        anchor: &Cert,
+        end_of_notice: Option<Unix>,
+    ) -> bool {
+        if let Some(end) = end_of_notice {
+            return self
+                .next_wake
+                .has_reached(end + seconds(WAIT_FOR_OTHER_NAMESPACES));
+        }
+        let since = self
+            .history
+            .common_in_namespace
+            .since(anchor)
+            .unwrap_or(self.now.mono);
+        self.next_wake.has_passed(since + WAIT_FOR_OTHER_NAMESPACES)
     }
 
     /// Until when a scheduled CA sits in `ca.crt` before it signs. `None` if it gets no notice.
@@ -90,6 +105,9 @@ impl Planner<'_> {
     /// quarter of the window for the switch.
     fn end_of_notice(&self, next: &Cert, state: &CaState<'_>) -> Option<Unix> {
         let signer = state.signer?;
+        if state.list.is_next_requested {
+            return None;
+        }
         let can_wait = if self.leaf_is_root() {
             self.why_renew_early_for_profile().is_none()
         } else {

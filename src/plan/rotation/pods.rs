@@ -10,7 +10,7 @@ use crate::{
         snapshot::Snapshot,
     },
     pki::{Cert, Chain},
-    settings::WebhookSpec,
+    settings::{CaRetirement, WebhookSpec},
 };
 
 impl Snapshot {
@@ -105,8 +105,11 @@ impl Planner<'_> {
     pub(super) fn served_cas_besides(&self, listed: &[Cert]) -> Vec<Cert> {
         let mut found: Vec<Cert> = Vec::new();
         for chain in self.snapshot.served_chains() {
+            // Such a CA has reached its end, and would leave the list again at once.
+            let has_ended = self.rules.ca_retirement == CaRetirement::AfterLeavesExpire
+                && chain.leaf().not_after <= self.now.wall;
             let mut known = listed.iter().chain(&found);
-            if known.any(|ca| chain.is_anchored_by(ca)) {
+            if has_ended || known.any(|ca| chain.is_anchored_by(ca)) {
                 continue;
             }
             if let Some(ca) = self.snapshot.find_anchor(chain, self.now.wall)

@@ -42,6 +42,7 @@ impl Planner<'_> {
             self.revoke_all_but_signer(&mut list, state);
         }
         let removal_reason = self.remove_old_cas(&mut list, state, by_force);
+        self.extend_end_of_signer(&mut list, state);
         let removed_keys = remove_unused_keys(&mut list, state);
         if state.has_switched() && list.old.is_empty() {
             list.linger = Linger::No;
@@ -69,6 +70,10 @@ impl Planner<'_> {
             let reason = "the Pods serve the new leaf, so the old CA's grace period starts";
             return Some(Action::store(list, RequiredReads::Secrets, reason));
         }
+        if !list.ends().eq(state.list.ends()) {
+            let reason = "the old CA has signed a leaf that lasts longer";
+            return Some(Action::store(list, RequiredReads::Secrets, reason));
+        }
         if removed_keys {
             let reason = "the old CA's key is no longer needed";
             return Some(Action::store(list, RequiredReads::Secrets, reason));
@@ -84,21 +89,12 @@ impl Planner<'_> {
     ) -> Option<Awaited> {
         let signer = secrets.signer.as_ref()?;
         match self.rules.ca_retirement {
-            CaRetirement::AfterLeavesExpire => self.awaited_for_leaves_to_expire(),
+            CaRetirement::AfterLeavesExpire => self.awaited_for_next_end(),
             CaRetirement::AfterPodReports => {
                 let old_ca = self.first_old_ca(secrets, signer, is_left_alone)?;
                 Some(self.awaited_for_reports(old_ca))
             }
         }
-    }
-
-    fn awaited_for_leaves_to_expire(&self) -> Option<Awaited> {
-        let list = self.stored_list()?;
-        let oldest = &list.old.last()?.cert;
-        let Linger::Until(end) = list.linger else {
-            return None;
-        };
-        Some(Awaited::Linger(oldest.clone(), end.min(oldest.not_after)))
     }
 
     /// A CA that is still in the list, the serving Secret or a bundle, and should go.
@@ -178,7 +174,7 @@ impl Planner<'_> {
         }
         match self.rules.ca_retirement {
             CaRetirement::AfterLeavesExpire => {
-                let may_go = self.has_outlived_its_leaves(ca, state);
+                let may_go = self.has_outlived_its_leaves(old);
                 may_go.then(|| format!("every leaf of old CA {ca} has expired"))
             }
             CaRetirement::AfterPodReports => {

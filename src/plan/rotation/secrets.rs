@@ -9,6 +9,7 @@ use super::{
 use crate::{
     model::snapshot::{CaList, Origin},
     pki::Cert,
+    settings::CaRetirement,
 };
 
 impl Planner<'_> {
@@ -20,9 +21,14 @@ impl Planner<'_> {
         let by_force = self.may_retire_by_force(&state);
         let ca_decision = self.plan_ca(&state);
         let leaf_decision = self.plan_leaf(&state);
+        let ended_cas = match self.rules.ca_retirement {
+            CaRetirement::AfterLeavesExpire => self.record_ended_cas(&state),
+            CaRetirement::AfterPodReports => None,
+        };
         let writes = [
             self.adopt_leaf(&state),
             self.copy_to_our_keys(),
+            ended_cas,
             ca_decision.write,
             leaf_decision.write,
             self.add_served_cas(state.list),

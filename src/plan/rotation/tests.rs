@@ -95,14 +95,10 @@ pub fn set_leaf(snapshot: &mut Snapshot, pair: &Pair, cas: &[&Pair]) {
 }
 
 fn set_list(snapshot: &mut Snapshot, next: Option<&Pair>, current: &Pair, old: &[&Pair]) {
-    let keyed = |ca: &Pair| Ca {
-        cert: ca.cert().clone(),
-        key: Some(ca.key().clone()),
-    };
     let old = old.iter().map(|ca| Ca::keyless(ca.cert())).collect();
     let list = CaList {
-        next: next.map(keyed),
-        current: Some(keyed(current)),
+        next: next.map(Ca::with_key),
+        current: Some(Ca::with_key(current)),
         old,
         ..CaList::default()
     };

@@ -208,7 +208,6 @@ fn each_root_leaves_the_bundle_when_its_own_leaves_have_expired() {
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn another_namespaces_long_leaf_keeps_an_old_ca_here_for_ninety_days_at_most() {
     let plant: fn(&mut World) = |world| world.plant_pair("b/hook", 36_500);
     let ask: fn(&mut World) = |world| {
@@ -232,7 +231,6 @@ fn another_namespaces_long_leaf_keeps_an_old_ca_here_for_ninety_days_at_most() {
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn another_namespaces_immutable_secret_holds_a_new_ca_up_for_ten_minutes_at_most() {
     let mut world = shared_issuer();
     let old_root = world.pair(SHARED_ROOT).cert().clone();
