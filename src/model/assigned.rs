@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     known::Known,
     service::Service,
+    shares::EntryShares,
     target_object::Targets,
     watched_objects::{AssignedCertificate, WatchedObjects},
 };
@@ -18,6 +19,7 @@ pub struct AssignedObjects {
     /// Every Service of the namespace that the entries call, by name, whatever it serves.
     pub called_services: BTreeMap<String, Known<Service>>,
     pub targets: Targets,
+    pub shares: Arc<EntryShares>,
     pub certificate: Option<AssignedCertificate>,
 }
 
@@ -30,6 +32,7 @@ impl AssignedObjects {
         for (name, service) in &self.called_services {
             inputs.add_called_service(name, service.clone());
         }
+        inputs.shares = self.shares.clone();
         inputs.certificate.clone_from(&self.certificate);
         for (id, target) in &self.targets {
             let object = Known::Present(target.object.clone());
@@ -45,6 +48,7 @@ impl AssignedObjects {
             && self.has_same_called_services(other)
             && self.has_same_certificate(other)
             && self.has_same_targets(other)
+            && self.shares == other.shares
     }
 
     fn has_same_services(&self, other: &Self) -> bool {

@@ -37,6 +37,8 @@ pub struct Entry {
     pub insecure: bool,
     /// Its `failurePolicy` is `Ignore`.
     pub fails_open: bool,
+    /// Its bundle is not this webhook's to write. See [`EntryShares`](super::shares::EntryShares).
+    pub is_read_only: bool,
     /// Set if it fails closed, and is called when a Pod is created.
     pub pod_hook: Option<Arc<PodHook>>,
     /// The field manager, other than certkeel, that most likely removed a CA last.
@@ -82,6 +84,7 @@ impl Entry {
             cas,
             insecure: false,
             fails_open: false,
+            is_read_only: false,
             pod_hook: None,
             other_manager: None,
             history: Vec::new(),

@@ -96,6 +96,7 @@ pub mod rbac;
 pub mod report;
 pub mod secret;
 pub mod service;
+pub mod shares;
 pub mod snapshot;
 pub mod stored_chain;
 pub mod target;

@@ -72,6 +72,8 @@ pub enum Cause {
     RestartImpossible,
     RestartDeferred,
     RestartFailed,
+    OtherWriter,
+    ServiceUnknown,
     /// A reason that a later release has stored.
     Unknown(String),
 }
@@ -97,6 +99,8 @@ impl Cause {
         Self::RestartImpossible,
         Self::RestartDeferred,
         Self::RestartFailed,
+        Self::OtherWriter,
+        Self::ServiceUnknown,
     ];
 
     /// The name is stored and is a metric's label, so it never changes.
@@ -120,6 +124,8 @@ impl Cause {
             Self::RestartImpossible => "RestartImpossible",
             Self::RestartDeferred => "RestartDeferred",
             Self::RestartFailed => "RestartFailed",
+            Self::OtherWriter => "OtherWriter",
+            Self::ServiceUnknown => "ServiceUnknown",
             Self::Unknown(name) => name,
         }
     }

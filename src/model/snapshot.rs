@@ -10,6 +10,7 @@ use super::{
     kind::{Kind, ObjectRef},
     known::Known,
     meta::ResourceVersion,
+    shares::EntryShares,
     target::{Target, TargetSlot},
 };
 use crate::{
@@ -27,6 +28,7 @@ pub struct Snapshot {
     /// used.
     pub user_ca: Known<Result<Pair, PkiError>>,
     pub targets: BTreeMap<TargetId, TargetSlot>,
+    pub shares: Arc<EntryShares>,
     /// The Pods that count, or `None` if they could not be read.
     pub pods: Option<Vec<Arc<CountedPod>>>,
     /// The Service or the Certificate is being deleted, or the Service existed and is gone.
@@ -270,6 +272,18 @@ impl Snapshot {
     /// Every CA in any of the webhook's entries, with repeats.
     pub fn cas_in_bundles(&self) -> impl Iterator<Item = &Cert> {
         self.present_targets().flat_map(|(_, target)| target.cas())
+    }
+
+    /// The CAs in the bundles that are this webhook's to retire, with repeats. That leaves out
+    /// read-only entries, other tasks' CAs, and those of other certificates that the Pods serve.
+    pub fn cas_of_our_own_in_bundles(&self) -> impl Iterator<Item = &Cert> {
+        let entries = self
+            .present_targets()
+            .flat_map(|(_, target)| &target.entries);
+        let cas = entries
+            .filter(|entry| !entry.is_read_only)
+            .flat_map(|entry| &entry.cas);
+        cas.filter(|ca| !self.shares.other_cas.contains(ca) && !self.is_used_on_another_port(ca))
     }
 
     /// Whether `ca` is behind a certificate that a Pod serves on a called port, and that does not

@@ -47,6 +47,13 @@ impl Target {
             .filter(|entry| !entry.insecure)
     }
 
+    /// The same target without its read-only entries.
+    pub fn writable(&self) -> Self {
+        let mut writable = self.clone();
+        writable.entries.retain(|entry| !entry.is_read_only);
+        writable
+    }
+
     /// The CAs in all of its bundles, with repeats.
     pub fn cas(&self) -> impl Iterator<Item = &Cert> {
         self.entries.iter().flat_map(|entry| &entry.cas)

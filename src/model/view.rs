@@ -275,11 +275,9 @@ impl View {
             let pair = snapshot.pair();
             pair.is_some_and(|pair| pair.chain().is_anchored_by(ca))
         };
-        snapshot.cas_in_bundles().any(|ca| {
-            !snapshot.ca_crt().contains(ca)
-                && !anchors_leaf(ca)
-                && !snapshot.is_used_on_another_port(ca)
-        })
+        snapshot
+            .cas_of_our_own_in_bundles()
+            .any(|ca| !snapshot.ca_crt().contains(ca) && !anchors_leaf(ca))
     }
 }
 
@@ -290,6 +288,7 @@ fn snapshot_without_pods(
 ) -> Snapshot {
     let mut snapshot = Snapshot {
         targets: named_targets(spec, objects),
+        shares: objects.shares.clone(),
         ..Snapshot::default()
     };
     let serving = &objects.serving;
@@ -323,7 +322,7 @@ fn named_targets(spec: &WebhookSpec, objects: &WatchedObjects) -> BTreeMap<Targe
     let mut targets = BTreeMap::new();
     for (id, (known, watch_error)) in &objects.targets {
         let slot = TargetSlot {
-            known: known.map(|object| object.entries_for(spec)),
+            known: known.map(|object| objects.shares.mark(id, object.entries_for(spec))),
             watch_error: watch_error.clone(),
         };
         targets.insert(id.clone(), slot);

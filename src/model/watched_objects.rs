@@ -12,6 +12,7 @@ use super::{
     pod::PodInfo,
     secret::Secret,
     service::Service,
+    shares::EntryShares,
     target_object::TargetObject,
     workload::{Workload, WorkloadId},
 };
@@ -44,6 +45,7 @@ pub struct WatchedObjects {
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
     /// The webhook's targets, each with the error of its watch while that fails.
     pub targets: BTreeMap<TargetId, (Known<TargetObject>, Option<ApiError>)>,
+    pub shares: Arc<EntryShares>,
     pub watch_errors: Vec<WatchError>,
     /// How many watches have given neither a first list nor an error.
     pub unanswered: usize,

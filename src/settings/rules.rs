@@ -24,8 +24,6 @@ pub struct Rules<'a> {
     pub waits_for_peers: bool,
     /// `ca.crt` and the bundles hold the root above each signing CA, not the signing CA itself.
     pub bundles_hold_roots: bool,
-    /// The leaf is a CA, and the tasks of the leaves below it may write the same bundles.
-    pub shares_bundles: bool,
     /// A foreign leaf that the user's CA has signed is taken as it is, with no CA rotation.
     pub keeps_leaf_of_user_ca: bool,
     /// The planner reports a user's CA that cannot sign. Otherwise the owner's status does.
@@ -127,7 +125,6 @@ impl<'a> Rules<'a> {
             pod_reporter: PodReporter::Replica,
             waits_for_peers: false,
             bundles_hold_roots: false,
-            shares_bundles: false,
             keeps_leaf_of_user_ca: false,
             reports_unusable_user_ca: true,
             has_revisions: true,
@@ -159,7 +156,6 @@ impl<'a> Rules<'a> {
             pod_reporter: PodReporter::ControllerForCertificate,
             waits_for_peers: true,
             bundles_hold_roots: true,
-            shares_bundles: profile.shape.is_ca,
             keeps_leaf_of_user_ca: true,
             reports_unusable_user_ca: false,
             // As with cert-manager, a Certificate may name any Secret of its namespace.

@@ -334,6 +334,12 @@ fn fix_for_problem(cause: &Cause) -> &'static str {
         Cause::RestartFailed => {
             "let certkeel.io/restarted-for stay in the Pod template, and see how the rollout went"
         }
+        Cause::OtherWriter => {
+            "keep either the Service's label certkeel.io/managed or the Certificate with its inject-ca-from"
+        }
+        Cause::ServiceUnknown => {
+            "annotate the target with certkeel.io/service=NAMESPACE/NAME, or restart the webhook after each renewal yourself"
+        }
         Cause::Unknown(_) => "run the doctor of the release that the webhook runs",
     }
 }

@@ -88,7 +88,10 @@ fn summarize(members: &[&ResolvedCertificate], objects: &CertificateObjects) -> 
         are_several: members.len() > 1,
         ..Members::default()
     };
-    for member in members {
+    // If a CA holds up those below it, that CA is the one to name.
+    let mut highest_first = members.to_vec();
+    highest_first.sort_by_key(|member| member.ancestors.len());
+    for member in highest_first {
         summary.longest_leaf = summary.longest_leaf.max(longest_lifetime(member, objects));
         if let Some(cas) = trusted_cas(member, objects)
             && !summary.trust.iter().any(|trust| trust.cas == cas)

@@ -1,227 +1,296 @@
-//! Does the job of cert-manager's cainjector: decides which entries get which CAs.
+//! Does the job of cert-manager's cainjector: hands each entry to the tasks that it concerns.
 //!
-//! A target's annotation names a Certificate or a Secret as the source of its CAs. An entry is
-//! assigned to the Certificate that certkeel issues into that Secret, and to the Certificate whose
-//! leaf answers the entry. These differ when the annotation names a CA. Each Certificate's rotation
-//! then writes the bundles of its entries. CAs that certkeel does not issue are simply copied.
+//! `claims` finds who could have an entry, and `writer` chooses among them. This file turns those
+//! choices into the objects of each task. The tasks then write the bundles as they rotate. CAs that
+//! certkeel does not issue are simply copied.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
+    claims::EntryClaims,
     objects::CertificateObjects,
-    reference,
-    resolve::{Resolution, Resolutions},
     resolved::ResolvedCertificate,
+    writer::{self, EntryRoles, EntryWriter},
 };
 use crate::{
-    clock::{NextWake, Unix},
+    clock::NextWake,
     model::{
-        certificate::spec,
-        entry::{Destination, Entry},
+        assigned::AssignedObjects,
+        call::CalledService,
+        entry::Entry,
+        known::Known,
         name::NamespacedName,
         pending_write::PendingWrite,
+        problem::{Cause, Problem},
         secret::Secret,
-        target_object::{InjectionSource, TargetObject, Targets, WatchedTarget},
+        shares::EntryShares,
+        target_object::{TargetObject, WatchedTarget},
+        watched_objects::AssignedCertificate,
     },
     pki::Cert,
     plan::rotation::bundle::with_trust,
     settings::TargetId,
 };
 
-/// Who fills the bundles of the annotated targets.
+/// Services by name, each with its Pods if those are watched.
+pub type CalledServices = BTreeMap<NamespacedName, CalledService>;
+
+/// Who gets which entries.
 #[derive(Default)]
 pub struct Injection {
-    /// What is assigned to each accepted Certificate. One that gets nothing is missing.
-    pub by_certificate: BTreeMap<NamespacedName, CertificateTargets>,
+    /// The labelled Services that have an entry in common with a Certificate.
+    pub by_labelled_service: BTreeMap<NamespacedName, EntryShares>,
     /// The writes that copy CAs from the Secrets that certkeel does not issue into.
     pub copies: Vec<PendingWrite>,
+    by_certificate: BTreeMap<NamespacedName, CertificateEntries>,
 }
 
-/// The entries of one Certificate, and the Services that they call.
+/// What is assigned to one Certificate.
 #[derive(Default)]
-pub struct CertificateTargets {
-    /// Each target holds only the entries that are assigned to the Certificate.
-    pub targets: Targets,
-    /// The Services in the Certificate's namespace that serve its leaf.
-    pub services: BTreeSet<String>,
-    /// The called Services in that namespace whose leaf is of no known Certificate. The controller
-    /// only checks what they serve.
-    pub other_services: BTreeSet<String>,
+struct CertificateEntries {
+    entries: BTreeMap<TargetId, Vec<Arc<Entry>>>,
+    /// The Services of its namespace that those entries call, and whether each serves its leaf.
+    /// The controller only checks what the others serve.
+    services: BTreeMap<String, bool>,
+    shares: EntryShares,
 }
 
-/// The accepted Certificates by name.
-type AcceptedCertificates<'a> = BTreeMap<&'a NamespacedName, &'a ResolvedCertificate>;
-
-/// Where a target's CAs come from.
-struct CaSource<'a> {
-    secret: NamespacedName,
-    /// The accepted Certificate that certkeel issues into that Secret, if there is one.
-    certificate: Option<&'a NamespacedName>,
-}
-
-/// Assigns the entries of every annotated target.
-pub fn assign_targets(
-    objects: &CertificateObjects,
-    resolutions: &Resolutions,
-    next_wake: &mut NextWake,
-    now: Unix,
-) -> Injection {
-    let mut accepted = AcceptedCertificates::new();
-    for (name, resolution) in resolutions {
-        if let Resolution::Accepted(certificate) = resolution {
-            accepted.insert(name, certificate);
-        }
-    }
-
-    let mut injection = Injection::default();
-    for (id, target) in &objects.targets {
-        let Some(source) = find_source(&target.object, objects, &accepted) else {
+/// The Services that [`assign`] needs, and whether it needs the Pods of each.
+pub fn services_to_read(all: &[EntryClaims<'_>]) -> BTreeMap<NamespacedName, bool> {
+    let mut services = BTreeMap::new();
+    for claims in all {
+        let Some(service) = &claims.service else {
             continue;
         };
-        injection.assign_entries(id, target, &source, &accepted);
-        if source.certificate.is_none()
-            && target.watch_error.is_none()
-            && let Some(secret) = objects.secret(&source.secret).get()
-        {
-            let write = copy_cas(id, &target.object, secret.ca_crt(), next_wake, now);
-            injection.copies.extend(write);
+        let source = claims.source.as_ref().and_then(|source| source.certificate);
+        let is_beside_source =
+            source.is_some_and(|source| source.secret.namespace == service.namespace);
+        if is_beside_source || !claims.candidates.is_empty() || claims.depends_on_pods() {
+            *services.entry(service.clone()).or_default() |= claims.depends_on_pods();
         }
+    }
+    services
+}
+
+/// Assigns every entry on which a Certificate or an annotation has a claim.
+pub fn assign(
+    all: &[EntryClaims<'_>],
+    objects: &CertificateObjects,
+    services: &CalledServices,
+    next_wake: &mut NextWake,
+) -> Injection {
+    let mut injection = Injection::default();
+    // The entries of one target follow each other, and have one source.
+    for of_target in all.chunk_by(|left, right| left.target == right.target) {
+        let mut to_copy = Vec::new();
+        for claims in of_target {
+            let service = claims.service.as_ref().and_then(|name| services.get(name));
+            let pods = service.and_then(|service| service.pods.as_deref());
+            let roles = writer::choose(claims, pods, objects, next_wake.now().wall);
+            injection.add(claims, &roles, objects);
+            if matches!(roles.writer, EntryWriter::Copier) {
+                to_copy.push(claims.entry.clone());
+            }
+            if pods.is_some() {
+                injection.explain_writer(claims, &roles);
+            }
+        }
+        injection
+            .copies
+            .extend(copy_from_source(&of_target[0], to_copy, objects, next_wake));
     }
     injection
 }
 
 impl Injection {
-    fn assign_entries(
+    /// The objects for the tasks of an accepted Certificate.
+    pub fn objects_for(
         &mut self,
-        id: &TargetId,
-        target: &WatchedTarget,
-        source: &CaSource<'_>,
-        accepted: &AcceptedCertificates<'_>,
-    ) {
-        let mut entries_by_certificate = BTreeMap::<&NamespacedName, Vec<Arc<Entry>>>::new();
-        for entry in &target.object.target.entries {
-            // An APIService that skips verification can have no bundle, and that is its chart's
-            // choice.
-            if entry.insecure {
-                continue;
+        certificate: &ResolvedCertificate,
+        objects: &CertificateObjects,
+        services: &CalledServices,
+    ) -> AssignedObjects {
+        let name = certificate.name();
+        let own = self.by_certificate.remove(&name).unwrap_or_default();
+        let mut assigned = AssignedObjects {
+            shares: Arc::new(own.shares),
+            ..AssignedObjects::default()
+        };
+        if let Some(resource) = objects.certificates.get(&name) {
+            assigned.certificate = Some(AssignedCertificate {
+                resource: resource.clone(),
+                family: certificate.family.clone(),
+            });
+        }
+        for (id, entries) in own.entries {
+            if let Some(whole) = objects.targets.get(&id) {
+                let narrowed = WatchedTarget {
+                    object: Arc::new(whole.object.with_only(entries)),
+                    watch_error: whole.watch_error.clone(),
+                };
+                assigned.targets.insert(id, narrowed);
             }
-            let serving = serving_certificate(entry, source, accepted);
-            if let Some(certificate) = serving.or(source.certificate)
-                && let Destination::Service {
-                    namespace, name, ..
-                } = &entry.destination
-                && *namespace == certificate.namespace
-            {
-                let targets = self.targets_of(certificate);
-                if serving.is_some() {
-                    targets.services.insert(name.clone());
-                } else {
-                    targets.other_services.insert(name.clone());
+        }
+        for (service_name, serves_leaf) in own.services {
+            let called = services.get(&NamespacedName::new(&name.namespace, &service_name));
+            let service = called.map_or(Known::Unread, |called| called.service.clone());
+            if serves_leaf && let Known::Present(service) = &service {
+                assigned.services.push(service.clone());
+            }
+            assigned.called_services.insert(service_name, service);
+        }
+        assigned
+    }
+
+    fn add(
+        &mut self,
+        claims: &EntryClaims<'_>,
+        roles: &EntryRoles<'_>,
+        objects: &CertificateObjects,
+    ) {
+        let key = (claims.target.clone(), claims.entry.destination.clone());
+        let writer_secret = match roles.writer {
+            EntryWriter::Certificate(writer) => Some(&writer.secret),
+            _ => None,
+        };
+        // The Secrets whose CAs the writer keeps in the bundle besides its own.
+        let mut other_secrets = Vec::new();
+        for serving in &roles.serving {
+            let own = self.add_entry(serving, claims, true);
+            if Some(&serving.secret) != writer_secret {
+                own.shares.read_only.insert(key.clone());
+                if claims.may_be_written_by(serving) {
+                    other_secrets.push(&serving.secret);
                 }
             }
-            // The set drops the repeat if the two are the same Certificate.
-            let certificates: BTreeSet<_> = serving.into_iter().chain(source.certificate).collect();
-            for certificate in certificates {
-                let entries = entries_by_certificate.entry(certificate).or_default();
-                entries.push(entry.clone());
+            if claims.service.is_none() {
+                own.shares.add_problem(service_unknown(claims, serving));
             }
         }
-        for (certificate, entries) in entries_by_certificate {
-            let narrowed = WatchedTarget {
-                object: Arc::new(target.object.with_only(entries)),
-                watch_error: target.watch_error.clone(),
-            };
-            let assigned = self.targets_of(certificate);
-            assigned.targets.insert(id.clone(), narrowed);
+
+        let writers_shares = match (roles.writer, &claims.service) {
+            (EntryWriter::Certificate(writer), _) => {
+                let source = claims.source.as_ref().map(|source| &source.secret);
+                other_secrets.extend(source.filter(|source| **source != writer.secret));
+                Some(&mut self.add_entry(writer, claims, false).shares)
+            }
+            (EntryWriter::Label, Some(service)) => Some(self.labelled(service)),
+            _ => None,
+        };
+        if let Some(shares) = writers_shares {
+            for secret in other_secrets {
+                shares.add_cas(objects.secret(secret).get().map_or(&[], Secret::ca_crt));
+            }
+        }
+        if let (Some(service), Some(_)) = (&claims.service, claims.labelled_secret)
+            && !matches!(roles.writer, EntryWriter::Label)
+        {
+            self.labelled(service).read_only.insert(key);
         }
     }
 
-    fn targets_of(&mut self, certificate: &NamespacedName) -> &mut CertificateTargets {
-        self.by_certificate.entry(certificate.clone()).or_default()
+    fn add_entry(
+        &mut self,
+        certificate: &ResolvedCertificate,
+        claims: &EntryClaims<'_>,
+        serves_leaf: bool,
+    ) -> &mut CertificateEntries {
+        let own = self.by_certificate.entry(certificate.name()).or_default();
+        let entries = own.entries.entry(claims.target.clone()).or_default();
+        if !entries.iter().any(|entry| Arc::ptr_eq(entry, claims.entry)) {
+            entries.push(claims.entry.clone());
+        }
+        if let Some(service) = &claims.service
+            && service.namespace == certificate.secret.namespace
+        {
+            *own.services.entry(service.name.clone()).or_default() |= serves_leaf;
+        }
+        own
+    }
+
+    /// If a label and an annotation both ask for the entry, tells the one that does not write it.
+    fn explain_writer(&mut self, claims: &EntryClaims<'_>, roles: &EntryRoles<'_>) {
+        let (Some(service), Some(labelled), Some(source)) =
+            (&claims.service, claims.labelled_secret, &claims.source)
+        else {
+            return;
+        };
+        let serving = roles.serving.first().copied();
+        let other_secret = &serving
+            .map_or(&source.secret, |serving| &serving.secret)
+            .name;
+        if other_secret == labelled {
+            return;
+        }
+        let target = claims.target;
+        if !matches!(roles.writer, EntryWriter::Label) {
+            let message = format!(
+                "the Pods of Service {service} mount Secret {other_secret} and not {labelled}, so \
+                 the caBundle of {target} follows its cert-manager.io annotation: mount \
+                 {labelled}, or remove the label certkeel.io/managed"
+            );
+            self.labelled(service)
+                .add_problem(Problem::new(Cause::OtherWriter, target, message));
+        } else if let Some(certificate) = serving.or(source.certificate) {
+            let message = format!(
+                "Service {service} has the label certkeel.io/managed, so the caBundle of {target} \
+                 follows Secret {labelled} unless the Pods mount {other_secret} in its place: remove \
+                 either the label or the target's cert-manager.io annotation"
+            );
+            let own = self.by_certificate.entry(certificate.name()).or_default();
+            own.shares
+                .add_problem(Problem::new(Cause::OtherWriter, target, message));
+        }
+    }
+
+    fn labelled(&mut self, service: &NamespacedName) -> &mut EntryShares {
+        self.by_labelled_service.entry(service.clone()).or_default()
     }
 }
 
-/// Follows the target's annotation. Returns `None` wherever cainjector would inject nothing.
-fn find_source<'a>(
-    target: &TargetObject,
+fn service_unknown(claims: &EntryClaims<'_>, certificate: &ResolvedCertificate) -> Problem {
+    let target = claims.target;
+    let message = format!(
+        "{target} calls {}, and certkeel cannot tell which Pods answer there, so it neither checks \
+         nor restarts them. Name their Service: kubectl annotate {} {} certkeel.io/service={}/SERVICE",
+        claims.entry.destination,
+        target.kind.kind().to_lowercase(),
+        target.name,
+        certificate.secret.namespace
+    );
+    Problem::new(Cause::ServiceUnknown, target, message)
+}
+
+/// The write that copies the CAs of the target's source into these of its entries.
+fn copy_from_source(
+    claims: &EntryClaims<'_>,
+    entries: Vec<Arc<Entry>>,
     objects: &CertificateObjects,
-    accepted: &AcceptedCertificates<'a>,
-) -> Option<CaSource<'a>> {
-    match target.source.as_ref()? {
-        InjectionSource::Secret(text) => {
-            let secret = reference::parse(text)?;
-            if !objects.secret(&secret).get()?.allows_injection() {
-                return None;
-            }
-            let certificate = accepted
-                .iter()
-                .find(|(_, certificate)| certificate.secret == secret)
-                .map(|(name, _)| *name);
-            Some(CaSource {
-                secret,
-                certificate,
-            })
-        }
-        InjectionSource::Certificate(text) => {
-            let name = reference::parse(text)?;
-            let secret = spec::secret_of(objects.certificates.get(&name)?)?;
-            let certificate = accepted.get_key_value(&name).map(|(name, _)| *name);
-            // A Certificate that certkeel does not issue counts only if its Secret names it.
-            let stored = objects.secret(&secret);
-            let named_by_secret = stored.get().and_then(Secret::certificate_name);
-            if certificate.is_none() && named_by_secret != Some(&name.name) {
-                return None;
-            }
-            Some(CaSource {
-                secret,
-                certificate,
-            })
-        }
+    next_wake: &mut NextWake,
+) -> Option<PendingWrite> {
+    let target = objects.targets.get(claims.target)?;
+    if target.watch_error.is_some() {
+        return None;
     }
+    let secret = objects.secret(&claims.source.as_ref()?.secret);
+    copy_cas(
+        claims.target,
+        &target.object.with_only(entries),
+        secret.get()?,
+        next_wake,
+    )
 }
 
-/// The Certificate whose leaf answers the entry. That is the source's own if it covers the entry's
-/// host, or else the only Certificate below the source that does.
-fn serving_certificate<'a>(
-    entry: &Entry,
-    source: &CaSource<'a>,
-    accepted: &AcceptedCertificates<'a>,
-) -> Option<&'a NamespacedName> {
-    let host = entry.destination.host();
-    if let Some(name) = source.certificate
-        && accepted.get(name)?.shape().can_serve(&host)
-    {
-        return Some(name);
-    }
-    // Under a ClusterIssuer, a Certificate in any namespace can ask for any host name. It must not
-    // thereby get to write the bundle of another namespace's webhook.
-    let allowed_namespace = match &entry.destination {
-        Destination::Service { namespace, .. } => namespace,
-        Destination::Url { .. } => &source.secret.namespace,
-    };
-    let mut descendants = accepted.iter().filter(|(name, certificate)| {
-        name.namespace == *allowed_namespace
-            && certificate.ancestors.contains(&source.secret)
-            && certificate.shape().can_serve(&host)
-    });
-    let (first, _) = descendants.next()?;
-    let is_ambiguous = descendants.next().is_some();
-    (!is_ambiguous).then_some(*first)
-}
-
-/// The write that adds `cas` to the bundles that lack them. It removes only expired CAs.
+/// The write that adds the Secret's CAs to the bundles that lack them. It removes only expired CAs.
 fn copy_cas(
     id: &TargetId,
     object: &TargetObject,
-    cas: &[Cert],
+    secret: &Secret,
     next_wake: &mut NextWake,
-    now: Unix,
 ) -> Option<PendingWrite> {
+    let now = next_wake.now().wall;
     let is_unexpired = |ca: &Cert| ca.not_after > now;
-    let mut cas = cas.to_vec();
+    let mut cas = secret.ca_crt().to_vec();
     cas.retain(is_unexpired);
     let mut bundles = with_trust(&object.target, &cas);
     if bundles.is_empty() || !object.target.may_change(&cas, next_wake) {

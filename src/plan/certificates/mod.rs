@@ -11,12 +11,14 @@
 //! 2. [`crds`] creates the CRDs that the cluster lacks.
 //! 3. [`resolve`] accepts or refuses each Certificate. An accepted one ([`resolved`]) yields a
 //!    `WebhookSpec`, from which `plan::rotation` issues and rotates as for any other webhook.
-//! 4. [`injection`] does cainjector's job: it finds the entries that get each Certificate's CAs.
+//! 4. [`claims`] finds who could have each entry, and [`injection`] hands the entries out. That is
+//!    cainjector's job.
 //! 5. [`status`] computes the status of each Certificate and issuer.
 //!
 //! The private modules each answer one question for these steps. "Issuer" in lowercase means an
 //! Issuer or a ClusterIssuer, and `resource` is the Kubernetes object as it was read.
 
+pub mod claims;
 mod conditions;
 pub mod crds;
 mod hierarchy;
@@ -33,3 +35,4 @@ pub mod scope;
 pub mod status;
 #[cfg(test)]
 mod tests;
+mod writer;

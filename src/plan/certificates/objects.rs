@@ -17,10 +17,12 @@ pub struct CertificateObjects {
     pub certificates: BTreeMap<NamespacedName, Arc<CertManagerObject>>,
     /// Issuers and ClusterIssuers. The namespace of a ClusterIssuer is empty.
     pub issuers: BTreeMap<NamespacedName, Arc<CertManagerObject>>,
-    /// The targets that have one of cainjector's annotations.
+    /// The targets that have an entry.
     pub targets: Targets,
     /// The Secrets that [`secrets_to_read`](Self::secrets_to_read) names.
     pub secrets: BTreeMap<NamespacedName, WatchedSecret>,
+    /// The name of the Secret that the controller keeps for each labelled Service.
+    pub labelled_services: BTreeMap<NamespacedName, String>,
 }
 
 /// A Secret, and the state of the watch that it comes from.

@@ -17,6 +17,7 @@ use crate::{
 /// A write that adds those of `cas` that a target lacks. It removes nothing, so any replica may
 /// make it.
 pub fn add_trust(id: &TargetId, target: &Target, cas: &[Cert]) -> Option<Action> {
+    let target = &target.writable();
     let missing = cas.iter().find(|ca| !target.holds(ca))?;
     let write = Write::Bundles {
         target: id.clone(),
@@ -58,11 +59,11 @@ impl Planner<'_> {
                 let problem = Problem::refused(Cause::TargetBlocked, id, error);
                 self.problems.push(problem);
             }
-            let Some(target) = slot.known.get() else {
+            let Some(target) = &slot.known.get().map(Target::writable) else {
                 continue;
             };
             self.note_rival_injector(id, target, &secrets.cas);
-            let Some(write) = self.bundle_write(id, slot, secrets) else {
+            let Some(write) = self.bundle_write(id, slot, target, secrets) else {
                 continue;
             };
             let object = write.action.object();
@@ -79,11 +80,16 @@ impl Planner<'_> {
         &mut self,
         id: &TargetId,
         slot: &TargetSlot,
+        target: &Target,
         secrets: &SecretsPlan,
     ) -> Option<BundleWrite> {
-        let target = slot.known.get()?;
-        if let Some(action) = add_trust(id, target, &secrets.cas) {
-            let cas = secrets.cas.clone();
+        let mut cas = secrets.cas.clone();
+        cas.extend(
+            self.other_cas()
+                .filter(|ca| !secrets.cas.contains(ca))
+                .cloned(),
+        );
+        if let Some(action) = add_trust(id, target, &cas) {
             return Some(BundleWrite { action, cas });
         }
         // Trust is narrowed only after the Secrets are up to date, and only in a target whose
@@ -127,7 +133,8 @@ impl Planner<'_> {
     /// "Retire last" and "Confirm before writing": a CA leaves a bundle only after it has left both
     /// the CA list and the serving Secret.
     fn may_leave_bundles(&mut self, ca: &Cert, target: &Target, secrets: &SecretsPlan) -> bool {
-        if secrets.cas.contains(ca) || self.snapshot.ca_crt().contains(ca) {
+        let is_for_others = self.other_cas().any(|other| other == ca);
+        if is_for_others || secrets.cas.contains(ca) || self.snapshot.ca_crt().contains(ca) {
             return false;
         }
         if self.is_revoked(ca) || self.next_wake.has_reached(ca.not_after) {
@@ -137,6 +144,12 @@ impl Planner<'_> {
             return false;
         }
         secrets.by_force || self.has_ended_for(ca, target) || self.is_unused(ca)
+    }
+
+    /// "One writer": the CAs that the bundles hold on behalf of other tasks.
+    fn other_cas(&self) -> impl Iterator<Item = &Cert> {
+        let cas = self.snapshot.shares.other_cas.iter();
+        cas.filter(|ca| ca.not_after > self.now.wall && !self.is_revoked(ca))
     }
 
     /// "Own fields only": reports a writer that keeps reverting a bundle.

@@ -68,6 +68,9 @@ impl Planner<'_> {
             .or_else(|| self.awaited_to_retire(&secrets, plan.left_alone.is_some()));
         self.note_rival_issuer(plan.left_alone.as_ref());
         self.note_stalls(&plan);
+        // These explain no wait, so they come after the stalls.
+        self.problems
+            .extend_from_slice(&self.snapshot.shares.problems);
         plan
     }
 

@@ -77,7 +77,14 @@ impl Planner<'_> {
         state.list.newest()?;
         let anchors = self.anchors(state.list);
         let mut ended = Vec::new();
-        for ca in self.snapshot.cas_in_bundles() {
+        let entries = self
+            .snapshot
+            .present_targets()
+            .flat_map(|(_, target)| target.verifying());
+        for ca in entries
+            .filter(|entry| !entry.is_read_only)
+            .flat_map(|entry| &entry.cas)
+        {
             let was_ours =
                 state.list.ended.contains(&ca.fingerprint) || self.snapshot.ca_crt().contains(ca);
             if was_ours && !anchors.contains(ca) {

@@ -16,8 +16,7 @@ use crate::{
 /// Asking `next_wake` whether a moment has come also schedules a new plan for that moment. That is
 /// why many questions take `&mut self`, and why it matters which conditions are short-circuited.
 ///
-/// No write depends on what has been collected. Only `note_stalls` reads `problems`, so it runs
-/// last.
+/// No write depends on what has been collected. Only `note_stalls` reads `problems`.
 pub(super) struct Planner<'a> {
     pub snapshot: &'a Snapshot,
     pub spec: &'a WebhookSpec,

@@ -109,7 +109,7 @@ impl Planner<'_> {
         let has_own_ca = self.has_current_ca() && !is_left_alone;
         let tolerated = if has_own_ca { &[] } else { ca_crt };
         let in_secrets = secrets.cas.iter().chain(ca_crt);
-        let mut everywhere = in_secrets.chain(self.own_cas_in_bundles());
+        let mut everywhere = in_secrets.chain(self.snapshot.cas_of_our_own_in_bundles());
         everywhere
             .find(|ca| *ca != signer && !tolerated.contains(ca))
             .cloned()
@@ -203,13 +203,9 @@ impl Planner<'_> {
     /// The CAs in the serving Secret and in the bundles, with repeats.
     fn published_cas(&self) -> impl Iterator<Item = &Cert> {
         let ca_crt = self.snapshot.ca_crt();
-        ca_crt.iter().chain(self.own_cas_in_bundles())
-    }
-
-    /// The CAs in the bundles, without those of the other certificates that the Pods serve.
-    fn own_cas_in_bundles(&self) -> impl Iterator<Item = &Cert> {
-        let cas = self.snapshot.cas_in_bundles();
-        cas.filter(|ca| !self.snapshot.is_used_on_another_port(ca))
+        ca_crt
+            .iter()
+            .chain(self.snapshot.cas_of_our_own_in_bundles())
     }
 }
 

@@ -53,19 +53,11 @@ impl Planner<'_> {
     /// The CAs that every bundle should hold. `signer` is the anchor of the leaf's signer.
     fn cas_for_bundles(&self, list: &CaList, signer: Option<&Cert>) -> Vec<Cert> {
         let mut cas = self.anchors(list);
-        match signer {
-            // Until the list is rebuilt, the serving Secret's own CAs must reach every bundle too.
-            None => {
-                let mut unlisted = self.snapshot.cas_of_secret(self.now.wall);
-                unlisted.retain(|ca| !cas.contains(ca));
-                cas.extend(unlisted);
-            }
-            // The task of a leaf below this CA may write the same bundle. It learns of CAs from
-            // our `ca.crt`, and would remove one that is not there yet.
-            Some(signer) if self.rules.shares_bundles => {
-                cas.retain(|ca| ca == signer || self.snapshot.ca_crt().contains(ca));
-            }
-            Some(_) => {}
+        // Until the list is rebuilt, the serving Secret's own CAs must reach every bundle too.
+        if signer.is_none() {
+            let mut unlisted = self.snapshot.cas_of_secret(self.now.wall);
+            unlisted.retain(|ca| !cas.contains(ca));
+            cas.extend(unlisted);
         }
         cas
     }

@@ -14,8 +14,8 @@ use crate::{
 const STALLED_AFTER: Duration = Duration::from_secs(180);
 
 impl Planner<'_> {
-    /// This must be the last step of a plan. It reports a long wait only if no other problem
-    /// explains that wait.
+    /// It reports a long wait only if no other problem explains that wait, so it must come after
+    /// the steps that find those.
     pub(super) fn note_stalls(&mut self, plan: &Plan) {
         self.note_pods_behind(plan);
         let is_explained = !self.problems.is_empty();

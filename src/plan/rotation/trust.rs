@@ -3,8 +3,12 @@
 
 use super::{awaited::Awaited, ca_state::CaState, planner::Planner};
 use crate::{
-    model::{entry::Since, known::Known, target::TargetSlot},
-    pki::{Author, Cert},
+    model::{
+        entry::{Entry, Since},
+        known::Known,
+        target::{Target, TargetSlot},
+    },
+    pki::{Author, Cert, verify},
     settings::TargetId,
 };
 
@@ -17,7 +21,8 @@ pub enum SettleSkip {
     IfAlreadyThere,
 }
 
-/// What one target means for a CA that is to sign.
+/// What one target means for a CA that is to sign, from the shortest wait to the longest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum TargetTrust {
     /// The target has held the CA for long enough, does not exist, or is left behind.
     NoWait,
@@ -40,7 +45,12 @@ impl Planner<'_> {
         let mut lacking = Vec::new();
         let mut is_settling = false;
         for (id, slot) in &self.snapshot.targets {
-            match self.target_trust(id, slot, &anchor, skip, is_urgent) {
+            let mut trust = self.target_trust(id, slot, &anchor, skip, is_urgent);
+            let entries = slot.known.get().into_iter().flat_map(Target::verifying);
+            for entry in entries.filter(|entry| entry.is_read_only) {
+                trust = trust.max(self.read_only_trust(entry, [ca, &anchor], is_urgent));
+            }
+            match trust {
                 TargetTrust::NoWait => {}
                 TargetTrust::Settling => is_settling = true,
                 TargetTrust::Lacking => lacking.push(id.clone()),
@@ -88,7 +98,8 @@ impl Planner<'_> {
         skip: SettleSkip,
         is_urgent: bool,
     ) -> TargetTrust {
-        let target = slot.known.get();
+        let target = slot.known.get().map(Target::writable);
+        let target = target.as_ref();
         let held_since = target.and_then(|target| target.since(ca));
         let contested_until = target.and_then(|target| target.contested_until(ca));
         let is_contested = contested_until.is_some_and(|until| !self.next_wake.has_passed(until));
@@ -124,6 +135,38 @@ impl Planner<'_> {
             // The blocked target has taken the CA all the same, so a short wait saves it.
             Some(since @ Since::Added(_)) => self.trust_after_settling(since),
             _ => TargetTrust::NoWait,
+        }
+    }
+
+    /// "One writer": waits for whoever writes the entry. A user may have put the signing CA there
+    /// or its root, so either of `signer_and_root` will do.
+    fn read_only_trust(
+        &mut self,
+        entry: &Entry,
+        signer_and_root: [&Cert; 2],
+        is_urgent: bool,
+    ) -> TargetTrust {
+        let vouches = |held: &&Cert| {
+            signer_and_root
+                .iter()
+                .any(|ca| ca == held || ca.is_signed_by(held))
+        };
+        let times = entry
+            .cas
+            .iter()
+            .filter(vouches)
+            .filter_map(|held| entry.since(held));
+        if let Some(since) = times.min_by_key(|since| since.moment()) {
+            return self.trust_after_settling(since);
+        }
+        // An entry that refuses the present leaf has nothing to lose.
+        let pair = self.snapshot.pair();
+        let works_now = pair
+            .is_some_and(|pair| verify(pair.chain(), None, &entry.cas, self.now.wall).may_work());
+        if works_now && !is_urgent {
+            TargetTrust::Lacking
+        } else {
+            TargetTrust::NoWait
         }
     }
 

@@ -7,16 +7,19 @@ use tokio::sync::Notify;
 use crate::{
     cluster::watch_cache::{WatchCache, WatchCaches},
     model::{
+        call::CalledService,
         cert_manager::CertManagerObject,
         kind::{Kind, Query},
         known::Known,
         name::NamespacedName,
+        pod::PodInfo,
         secret::Secret,
         service::Service,
         target_object::Targets,
         watched::Watched,
     },
     plan::certificates::{
+        injection::CalledServices,
         objects::{CertificateObjects, WatchedSecret},
         scope::CertificateScope,
     },
@@ -34,6 +37,8 @@ pub struct CertificateWatches {
     resources: Vec<Arc<WatchCache<CertManagerObject>>>,
     secrets: WatchesByName<Secret>,
     services: WatchesByName<Service>,
+    /// The Pods of those Services for which they decide who writes an entry.
+    pods: WatchesByName<PodInfo>,
 }
 
 impl CertificateWatches {
@@ -56,6 +61,7 @@ impl CertificateWatches {
             resources,
             secrets: BTreeMap::new(),
             services: BTreeMap::new(),
+            pods: BTreeMap::new(),
         }
     }
 
@@ -66,7 +72,7 @@ impl CertificateWatches {
         scope: &CertificateScope,
         mut targets: Targets,
     ) -> Option<CertificateObjects> {
-        targets.retain(|_, target| target.object.source.is_some());
+        targets.retain(|_, target| !target.object.target.entries.is_empty());
         let mut objects = self.read_resources()?;
         objects.targets = targets;
 
@@ -83,18 +89,30 @@ impl CertificateWatches {
         Some(objects)
     }
 
-    /// Watches exactly these Services from now on.
-    pub fn watch_services(&mut self, names: Vec<NamespacedName>) {
+    /// Watches exactly these Services from now on, and the Pods of those that are marked `true`.
+    /// Returns them as last seen.
+    pub fn read_services(&mut self, wanted: BTreeMap<NamespacedName, bool>) -> CalledServices {
+        let names = wanted.keys().cloned().collect();
         self.services = self.watch_each(Kind::SERVICE, names, &self.services);
-    }
-
-    /// A watched Service as last seen.
-    pub fn service(&self, name: &NamespacedName) -> Known<Service> {
-        let cache = self.services.get(name);
-        match cache.and_then(|cache| cache.listing().last_seen()) {
-            Some(mut found) => found.pop().map_or(Known::Absent, Known::Present),
-            None => Known::Unread,
+        let mut services = CalledServices::new();
+        let mut pod_watches = BTreeMap::new();
+        for (name, cache) in &self.services {
+            let mut called = CalledService::default();
+            if let Some(mut found) = cache.listing().last_seen() {
+                called.service = found.pop().map_or(Known::Absent, Known::Present);
+            }
+            if wanted.get(name) == Some(&true) && last_seen_or_refused(cache).is_some() {
+                called.pods = Some(Vec::new());
+                if let Some(query) = called.service.get().and_then(Service::pod_query) {
+                    let pods = self.caches.watch(query, &self.changed);
+                    called.pods = last_seen_or_refused(&pods);
+                    pod_watches.insert(name.clone(), pods);
+                }
+            }
+            services.insert(name.clone(), called);
         }
+        self.pods = pod_watches;
+        services
     }
 
     /// A namespace that the controller may not read is left out, so that it holds up no other.
@@ -149,4 +167,15 @@ impl CertificateWatches {
         }
         watches
     }
+}
+
+/// The objects as last seen. A list that the API server refuses counts as empty, so that the choice
+/// of a writer does not wait for ever.
+fn last_seen_or_refused<T>(cache: &WatchCache<T>) -> Option<Vec<Arc<T>>> {
+    let listing = cache.listing();
+    let is_refused = listing
+        .watch_error
+        .as_ref()
+        .is_some_and(|error| error.is_refusal());
+    listing.last_seen().or(is_refused.then(Vec::new))
 }

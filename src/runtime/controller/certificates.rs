@@ -18,17 +18,15 @@ use crate::{
         assigned::AssignedObjects,
         cert_manager::CertManagerObject,
         kind::Kind,
-        known::Known,
         lease::{self, Lease},
         name::NamespacedName,
         pending_write::PendingWrite,
         report::Report,
         target_object::Targets,
-        watched_objects::AssignedCertificate,
     },
     plan::certificates::{
-        crds,
-        injection::{CertificateTargets, assign_targets},
+        claims, crds,
+        injection::{self, CalledServices, Injection},
         objects::CertificateObjects,
         presence,
         resolve::{Resolution, Resolutions, resolve},
@@ -65,6 +63,7 @@ pub async fn run(controller: Arc<Controller>, scope: CertificateScope) {
     let mut reconciler = CertificateReconciler::new(&controller, scope, &changed);
     let mut writes = WriteQueue::default();
     let mut elections = controller.candidate.state.subscribe();
+    let mut labelled_secrets = controller.labelled_secrets.subscribe();
     loop {
         let now = api.now();
         let was_leading = elections.borrow().leadership.is_some();
@@ -80,6 +79,7 @@ pub async fn run(controller: Arc<Controller>, scope: CertificateScope) {
         });
         tokio::select! {
             () = changed.notified() => {}
+            _ = labelled_secrets.changed() => {}
             () = writes.wait_for_results(api) => {}
             () = leadership_changed => {}
             () = api.sleep_until(next_wake.at()) => {}
@@ -127,13 +127,20 @@ impl<'a> CertificateReconciler<'a> {
         let watches = self.watches.get_or_insert_with(|| {
             CertificateWatches::open(&self.controller.caches, &self.scope, &self.changed)
         });
-        let Some(objects) = watches.read(&self.scope, targets) else {
+        let Some(mut objects) = watches.read(&self.scope, targets) else {
             return Vec::new();
         };
-        self.set_phase(CertificatesPhase::Serving);
+        objects.labelled_services = self.controller.labelled_secrets.borrow().clone();
         let resolutions = resolve(&objects, &self.scope);
-        let injection = assign_targets(&objects, &resolutions, next_wake, now.wall);
-        self.update_tasks(&objects, &resolutions, injection.by_certificate);
+        let claims = claims::find(&objects, &resolutions);
+        let services = watches.read_services(injection::services_to_read(&claims));
+        let mut injection = injection::assign(&claims, &objects, &services, next_wake);
+        self.set_phase(CertificatesPhase::Serving);
+        self.update_tasks(&objects, &resolutions, &services, &mut injection);
+        publish(
+            &self.controller.labelled_shares,
+            injection.by_labelled_service,
+        );
 
         if !self.controller.is_leading() {
             return Vec::new();
@@ -156,6 +163,7 @@ impl<'a> CertificateReconciler<'a> {
     fn stop_serving(&mut self, phase: CertificatesPhase) {
         self.running.clear();
         self.watches = None;
+        publish(&self.controller.labelled_shares, BTreeMap::new());
         self.set_phase(phase);
     }
 
@@ -184,30 +192,16 @@ impl<'a> CertificateReconciler<'a> {
         &mut self,
         objects: &CertificateObjects,
         resolutions: &Resolutions,
-        mut targets_by_certificate: BTreeMap<NamespacedName, CertificateTargets>,
+        services: &CalledServices,
+        injection: &mut Injection,
     ) {
-        let Some(watches) = &mut self.watches else {
-            return;
-        };
-        let mut all_services = Vec::new();
-        for (certificate, targets) in &targets_by_certificate {
-            all_services.extend(called_services(certificate, targets));
-        }
-        watches.watch_services(all_services);
-
         // The tasks that are left in this map are stopped when it is dropped.
         let mut running_before = std::mem::take(&mut self.running);
         for (name, resource) in &objects.certificates {
             let Some(Resolution::Accepted(accepted)) = resolutions.get(name) else {
                 continue;
             };
-            let targets = targets_by_certificate.remove(name).unwrap_or_default();
-            let mut assigned = self.assign_services(name, &targets);
-            assigned.targets = targets.targets;
-            assigned.certificate = Some(AssignedCertificate {
-                resource: resource.clone(),
-                family: accepted.family.clone(),
-            });
+            let assigned = injection.objects_for(accepted, objects, services);
             let spec = accepted.webhook_spec(&self.scope);
             let tasks = match running_before.remove(name) {
                 Some(tasks) if tasks.serves(&spec) => {
@@ -218,28 +212,6 @@ impl<'a> CertificateReconciler<'a> {
             };
             self.running.insert(name.clone(), tasks);
         }
-    }
-
-    /// The objects for a Certificate's tasks, with only the Services filled in.
-    fn assign_services(
-        &self,
-        certificate: &NamespacedName,
-        targets: &CertificateTargets,
-    ) -> AssignedObjects {
-        let mut assigned = AssignedObjects::default();
-        let Some(watches) = &self.watches else {
-            return assigned;
-        };
-        for name in called_services(certificate, targets) {
-            let service = watches.service(&name);
-            if let Known::Present(service) = &service
-                && targets.services.contains(&name.name)
-            {
-                assigned.services.push(service.clone());
-            }
-            assigned.called_services.insert(name.name, service);
-        }
-        assigned
     }
 
     fn start_tasks(
@@ -303,15 +275,4 @@ impl<'a> CertificateReconciler<'a> {
         }
         self.controller.certificates.send_replace(by_certificate);
     }
-}
-
-/// The Services that a Certificate's targets call. They are in the Certificate's namespace.
-fn called_services(
-    certificate: &NamespacedName,
-    targets: &CertificateTargets,
-) -> Vec<NamespacedName> {
-    let services = targets.services.union(&targets.other_services);
-    services
-        .map(|service| NamespacedName::new(&certificate.namespace, service))
-        .collect()
 }

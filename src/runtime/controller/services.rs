@@ -18,13 +18,14 @@ use crate::{
         name::NamespacedName,
         problem::{Cause, Problem},
         service::Service,
+        shares::EntryShares,
         target_object::Targets,
     },
     plan::services::{
         assign::{Assignment, assign},
         labelled::LabelledService,
     },
-    runtime::watch_log::WatchLog,
+    runtime::{channel::publish, watch_log::WatchLog},
     settings::{Flags, flags},
 };
 
@@ -50,6 +51,7 @@ struct CatalogContents {
     services: BTreeMap<NamespacedName, Arc<Service>>,
     /// The key is the `namespace/name` of the Service that the targets call.
     targets: BTreeMap<String, Targets>,
+    shares: BTreeMap<NamespacedName, EntryShares>,
 }
 
 type Assignments = BTreeMap<NamespacedName, Assignment>;
@@ -67,18 +69,22 @@ pub async fn run(controller: &Arc<Controller>, catalog: Arc<Catalog>, changed: A
         running: BTreeMap::new(),
     };
     let mut watch_log = WatchLog::default();
+    let mut shares = controller.labelled_shares.subscribe();
     loop {
         let began = Instant::now();
         reconciler.reconcile();
         watch_log.update(reconciler.catalog.watch_errors().first());
         tokio::time::sleep(MIN_PAUSE + PAUSE_FACTOR * began.elapsed()).await;
-        reconciler.changed.notified().await;
+        tokio::select! {
+            () = reconciler.changed.notified() => {}
+            _ = shares.changed() => {}
+        }
     }
 }
 
 impl ServiceReconciler<'_> {
     fn reconcile(&mut self) {
-        let Some(contents) = CatalogContents::read(&self.catalog) else {
+        let Some(contents) = CatalogContents::read(&self.catalog, self.controller) else {
             return;
         };
         let services = &contents.services;
@@ -187,18 +193,28 @@ impl ServiceReconciler<'_> {
 
     fn publish_outputs(&self) {
         let mut by_service = BTreeMap::new();
+        let mut secrets = BTreeMap::new();
         for (name, tasks) in &self.running {
+            if let Assignment::Serve(spec, _) = &tasks.assignment {
+                for service in spec.services() {
+                    secrets.insert(
+                        NamespacedName::new(&name.namespace, service),
+                        spec.secret.clone(),
+                    );
+                }
+            }
             if let Some(outputs) = tasks.outputs() {
                 by_service.insert(name.clone(), outputs);
             }
         }
         self.controller.services.send_replace(Some(by_service));
+        publish(&self.controller.labelled_secrets, secrets);
     }
 }
 
 impl CatalogContents {
     /// `None` until the targets have been listed.
-    fn read(catalog: &Catalog) -> Option<Self> {
+    fn read(catalog: &Catalog, controller: &Controller) -> Option<Self> {
         let targets = catalog.targets_by_service()?;
         let mut services = BTreeMap::new();
         for service in catalog.services() {
@@ -207,7 +223,12 @@ impl CatalogContents {
                 services.insert(name, service);
             }
         }
-        Some(Self { services, targets })
+        let shares = controller.labelled_shares.borrow().clone();
+        Some(Self {
+            services,
+            targets,
+            shares,
+        })
     }
 
     fn targets_calling(&self, service: &NamespacedName) -> Option<&Targets> {
@@ -232,6 +253,9 @@ impl CatalogContents {
             }
             if let Some(targets) = self.targets_calling(name) {
                 objects.targets.extend(targets.clone());
+            }
+            if let Some(shares) = self.shares.get(name) {
+                Arc::make_mut(&mut objects.shares).merge(shares);
             }
         }
         objects

@@ -12,6 +12,7 @@ use crate::{
         kind::Kind,
         lease::{self, PublishedStatus},
         name::NamespacedName,
+        shares::EntryShares,
     },
     runtime::{
         announcer::Announcer, election::Candidate, leader::restart::RolloutSlots, metrics::Metrics,
@@ -35,6 +36,11 @@ pub struct Controller {
     pub services: watch::Sender<Option<BTreeMap<NamespacedName, WebhookOutputs>>>,
     /// The Certificates, for the health port.
     pub certificates: watch::Sender<BTreeMap<NamespacedName, WebhookOutputs>>,
+    /// The Secret that is kept for each labelled Service. The reconciler of Certificates reads it
+    /// to choose who writes an entry that both have a claim on.
+    pub labelled_secrets: watch::Sender<BTreeMap<NamespacedName, String>>,
+    /// What that choice means for each such Service.
+    pub labelled_shares: watch::Sender<BTreeMap<NamespacedName, EntryShares>>,
     /// It is `None` without `--certificates`.
     pub certificates_phase: watch::Sender<Option<CertificatesPhase>>,
 }
@@ -82,6 +88,8 @@ impl Controller {
             rollout_slots: RolloutSlots::default(),
             services: watch::Sender::default(),
             certificates: watch::Sender::default(),
+            labelled_secrets: watch::Sender::default(),
+            labelled_shares: watch::Sender::default(),
             certificates_phase: watch::Sender::new(certificates_phase),
         }
     }

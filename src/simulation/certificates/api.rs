@@ -73,6 +73,14 @@ impl ModelApi {
         self.objects.get(&object.path())
     }
 
+    pub fn pods_in(&self, namespace: &str) -> Vec<Arc<PodInfo>> {
+        let pods = self
+            .pods
+            .iter()
+            .filter(|(name, _)| name.namespace == namespace);
+        pods.map(|(_, pod)| pod.clone()).collect()
+    }
+
     pub fn create(
         &mut self,
         object: &ObjectRef,

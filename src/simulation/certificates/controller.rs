@@ -17,22 +17,23 @@ use crate::{
     cluster::pods::annotations_for,
     model::{
         assigned::AssignedObjects,
+        call::CalledService,
         kind::Kind,
         lease::REPORT,
         name::NamespacedName,
         pending_write::{PendingWrite, Request},
-        pod::PodInfo,
         pod_report::WAKE,
         problem::Problem,
         report::Report,
         snapshot::{ManagedObject, object_ref},
         view::{View, project},
-        watched_objects::{AssignedCertificate, WatchedObjects},
+        watched_objects::WatchedObjects,
     },
     pki::Chain,
     plan::{
         certificates::{
-            injection::assign_targets,
+            claims,
+            injection::{self, CalledServices, Injection},
             objects::{CertificateObjects, WatchedSecret},
             resolve::{Resolution, resolve},
             scope::CertificateScope,
@@ -123,27 +124,23 @@ impl ModelController {
     pub fn pass(&mut self, api: &mut ModelApi, workloads: &[ModelWorkload]) {
         let now = api.now();
         let mut next_wake = NextWake::new(now);
-        let objects = self.read(api);
+        let mut objects = self.read(api);
+        for (name, service) in &api.services {
+            if service.is_managed() {
+                objects
+                    .labelled_services
+                    .insert(name.clone(), format!("{}-own", name.name));
+            }
+        }
         let resolutions = resolve(&objects, &self.scope);
-        let mut injection = assign_targets(&objects, &resolutions, &mut next_wake, now.wall);
+        let claims = claims::find(&objects, &resolutions);
+        let services = read_services(injection::services_to_read(&claims), api);
+        let mut injection = injection::assign(&claims, &objects, &services, &mut next_wake);
 
-        let mut webhooks = self.labelled_webhooks(api);
-        for (name, resolution) in &resolutions {
+        let mut webhooks = self.labelled_webhooks(&objects, &injection, api);
+        for resolution in resolutions.values() {
             if let Resolution::Accepted(accepted) = resolution {
-                let targets = injection.by_certificate.remove(name).unwrap_or_default();
-                let mut assigned = AssignedObjects::default();
-                for service in &targets.services {
-                    assigned.services.extend(
-                        api.services
-                            .get(&NamespacedName::new(&name.namespace, service))
-                            .cloned(),
-                    );
-                }
-                assigned.targets = targets.targets;
-                assigned.certificate = Some(AssignedCertificate {
-                    resource: objects.certificates[name].clone(),
-                    family: accepted.family.clone(),
-                });
+                let assigned = injection.objects_for(accepted, &objects, &services);
                 webhooks.push((accepted.webhook_spec(&self.scope), assigned));
             }
         }
@@ -176,20 +173,24 @@ impl ModelController {
     }
 
     /// Each labelled Service has the Secret `<name>-own`, and is never restarted.
-    fn labelled_webhooks(&self, api: &ModelApi) -> Vec<(WebhookSpec, AssignedObjects)> {
+    fn labelled_webhooks(
+        &self,
+        objects: &CertificateObjects,
+        injection: &Injection,
+        api: &ModelApi,
+    ) -> Vec<(WebhookSpec, AssignedObjects)> {
         let mut webhooks = Vec::new();
-        for (name, service) in &api.services {
-            if !service.is_managed() {
-                continue;
-            }
+        for (name, secret) in &objects.labelled_services {
             let spec = WebhookSpec {
-                secret: format!("{}-own", name.name),
+                secret: secret.clone(),
                 runner: self.scope.defaults.runner.clone(),
                 ..WebhookSpec::new(&name.namespace, &name.name)
             };
+            let shares = injection.by_labelled_service.get(name).cloned();
             let assigned = AssignedObjects {
-                services: vec![service.clone()],
+                services: vec![api.services[name].clone()],
                 targets: api.targets.clone(),
+                shares: Arc::new(shares.unwrap_or_default()),
                 ..AssignedObjects::default()
             };
             webhooks.push((spec, assigned));
@@ -246,7 +247,7 @@ impl ModelTasks {
             );
         }
         assigned.add_to(&mut inputs);
-        let mut selected = self.pods_in_namespace(api);
+        let mut selected = api.pods_in(&spec.namespace);
         selected.retain(|pod| assigned.services.iter().any(|service| service.selects(pod)));
         for id in selected.iter().filter_map(|pod| pod.workload.as_ref()) {
             inputs
@@ -255,14 +256,6 @@ impl ModelTasks {
         }
         inputs.selected = Some(selected);
         project(spec, inputs, None)
-    }
-
-    fn pods_in_namespace(&self, api: &ModelApi) -> Vec<Arc<PodInfo>> {
-        let pods = api
-            .pods
-            .iter()
-            .filter(|(name, _)| name.namespace == self.spec.namespace);
-        pods.map(|(_, pod)| pod.clone()).collect()
     }
 
     /// Returns when to plan again.
@@ -361,7 +354,7 @@ impl ModelTasks {
         let Some(round) = self.waker.decide(view, &mut context) else {
             return context.next_wake.at();
         };
-        for pod in self.pods_in_namespace(api) {
+        for pod in api.pods_in(&self.spec.namespace) {
             if pod.mounts(&self.spec.secret) && !round.except.contains(&pod.name) {
                 let patch =
                     json!({"metadata": {"annotations": {WAKE: api.last_version.to_string()}}});
@@ -375,6 +368,22 @@ impl ModelTasks {
         }
         context.next_wake.at()
     }
+}
+
+fn read_services(wanted: BTreeMap<NamespacedName, bool>, api: &ModelApi) -> CalledServices {
+    let mut services = CalledServices::new();
+    for (name, needs_pods) in wanted {
+        let service = known(&api.services, &name);
+        let mut pods = api.pods_in(&name.namespace);
+        pods.retain(|pod| service.get().is_some_and(|service| service.selects(pod)));
+        let called = CalledService {
+            service,
+            pods: needs_pods.then_some(pods),
+            slices: None,
+        };
+        services.insert(name, called);
+    }
+    services
 }
 
 /// What a handshake with the Pod shows.

@@ -40,7 +40,6 @@ struct RandomSetup {
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn every_history_of_certificates_keeps_the_promise_and_comes_to_rest() {
     let histories =
         number_from_env("SIMULATE_HISTORIES").map_or(DEFAULT_HISTORIES, |all| all / ONE_IN);

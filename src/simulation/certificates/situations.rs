@@ -41,7 +41,6 @@ fn a_short_intermediate_under_a_long_leaf_gets_a_stale_webhook_restarted_in_time
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn of_two_leaves_with_the_services_name_the_mounted_one_gets_the_webhook_restarted() {
     let mut world = World::new();
     world.add_ca(ROOT, None, json!({}));
@@ -58,7 +57,6 @@ fn of_two_leaves_with_the_services_name_the_mounted_one_gets_the_webhook_restart
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn a_webhook_whose_bundle_is_set_by_hand_is_restarted_and_its_bundle_is_never_written() {
     let mut world = World::new();
     world.add_certificate(HOOK, None, json!({"duration": "3m"}));
@@ -83,7 +81,6 @@ fn a_webhook_whose_bundle_is_set_by_hand_is_restarted_and_its_bundle_is_never_wr
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn a_webhook_behind_a_url_is_restarted_if_its_service_is_named() {
     let mut world = World::new();
     world.add_certificate(
@@ -96,19 +93,14 @@ fn a_webhook_behind_a_url_is_restarted_if_its_service_is_named() {
         json!({"webhooks": [{"name": "hook", "clientConfig": {"url": "https://example.com"}}]});
     world.api.patch(&target_of(HOOK), by_url, USER).unwrap();
     world.start();
-    let unknown = world
-        .problem("a/hook-tls", Cause::from("ServiceUnknown".to_owned()))
-        .unwrap();
+    let unknown = world.problem("a/hook-tls", Cause::ServiceUnknown).unwrap();
     assert!(unknown.contains("certkeel.io/service=a/"), "{unknown}");
 
     let claim = json!({"metadata": {"annotations": {"certkeel.io/service": HOOK}}});
     world.api.patch(&target_of(HOOK), claim, USER).unwrap();
     world.run(400);
     assert!(world.workloads[0].was_restarted(&world.api));
-    assert_eq!(
-        world.problem("a/hook-tls", Cause::from("ServiceUnknown".to_owned())),
-        None
-    );
+    assert_eq!(world.problem("a/hook-tls", Cause::ServiceUnknown), None);
 }
 
 #[test]
@@ -133,7 +125,6 @@ fn the_only_ready_pod_of_a_stateful_set_is_not_restarted() {
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn a_root_above_an_immutable_intermediate_starts_no_fight_and_names_the_cause() {
     let mut world = World::new();
     world.add_ca(ROOT, None, json!({}));
@@ -153,7 +144,6 @@ fn a_root_above_an_immutable_intermediate_starts_no_fight_and_names_the_cause() 
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn of_a_label_and_a_certificate_the_mounted_one_writes_and_the_other_says_why() {
     for (mounted, other) in [("hook-own", "hook-tls"), ("hook-tls", "hook-own")] {
         let mut world = self_signed();
@@ -163,10 +153,7 @@ fn of_a_label_and_a_certificate_the_mounted_one_writes_and_the_other_says_why() 
         world.start();
         world.run_until_bundles_rest();
         assert_eq!(world.bundle(HOOK).len(), 1);
-        let why = world.problem(
-            &format!("a/{other}"),
-            Cause::from("SecretNotMounted".to_owned()),
-        );
+        let why = world.problem(&format!("a/{other}"), Cause::OtherWriter);
         assert!(why.unwrap().contains(mounted), "{why:?}");
 
         // The Pods move to the other Secret one at a time, and the writer changes with them.
@@ -189,7 +176,6 @@ fn of_a_label_and_a_certificate_the_mounted_one_writes_and_the_other_says_why() 
 }
 
 #[test]
-#[ignore = "it finds a fault that is still to be fixed"]
 fn each_root_leaves_the_bundle_when_its_own_leaves_have_expired() {
     for (source, is_reachable) in [(HOOK, true), (ROOT, true), (HOOK, false)] {
         let mut world = World::new();
