@@ -156,6 +156,7 @@ fn rotate() -> Command {
     let examples = [
         "certkeel rotate --service my-webhook --wait",
         "certkeel rotate --service my-webhook --ca --force --wait",
+        "certkeel rotate --certificate my-root -n my-namespace --ca --force --wait",
     ];
     described(Subcommand::Rotate.name(), about, &examples)
         .args(args(flags::WEBHOOK_IDENTITY))
@@ -164,6 +165,8 @@ fn rotate() -> Command {
             &flags::TIMEOUT,
             &flags::CA,
             &flags::FORCE,
+            &flags::ROTATED_CERTIFICATE,
+            &flags::ROTATED_CA_SECRET,
         ]))
 }
 

@@ -20,6 +20,7 @@ use crate::{
         meta::{Meta, OnlyMeta},
         name::NamespacedName,
         pod::PodInfo,
+        secret::Secret,
         service::Service,
         target_object::TargetObject,
     },
@@ -35,6 +36,11 @@ pub async fn service(api: &Api, spec: &WebhookSpec) -> Result<Option<Value>, Api
 /// A Service, in the form in which a view holds it.
 pub async fn typed_service(api: &Api, name: &NamespacedName) -> Result<Option<Service>, ApiError> {
     api.get(&Kind::SERVICE.named(&name.namespace, &name.name))
+        .await
+}
+
+pub async fn secret(api: &Api, name: &NamespacedName) -> Result<Option<Secret>, ApiError> {
+    api.get(&Kind::SECRET.named(&name.namespace, &name.name))
         .await
 }
 

@@ -31,6 +31,8 @@ pub mod api;
 pub mod apply;
 #[cfg(feature = "cli")]
 pub mod catalog;
+#[cfg(feature = "cli")]
+pub mod certificates;
 pub mod connect;
 pub mod connection;
 pub mod events;

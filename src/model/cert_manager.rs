@@ -70,6 +70,13 @@ impl CertManagerObject {
         self.has_true_condition("Issuing")
     }
 
+    /// The message of its `Degraded` condition, if it has one.
+    #[cfg(feature = "cli")]
+    pub fn why_degraded(&self) -> Option<&str> {
+        let mut conditions = self.conditions().iter();
+        conditions.find(|condition| condition["type"] == "Degraded")?["message"].as_str()
+    }
+
     /// An ObjectReference to this object, as an Event holds it.
     #[cfg(feature = "cli")]
     pub fn as_reference(&self, kind: Kind) -> Value {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::name::NamespacedName;
+use super::{forced_out::ForcedOut, name::NamespacedName};
 use crate::pki::Cert;
 
 /// A root CA and all the Certificates that chain up to it, as seen from one namespace.
@@ -15,6 +15,8 @@ pub struct Family {
     pub in_namespace: Members,
     /// The members in all namespaces. Those of another namespace may delay this one only so long.
     pub everywhere: Arc<Members>,
+    /// The record on the Secret at the top of the chain.
+    pub forced_out: ForcedOut,
 }
 
 /// A summary of some members. A renewal does not change it, and so wakes no other member's task.

@@ -80,6 +80,7 @@ pub mod counted_pod;
 pub mod endpoint_slice;
 pub mod entry;
 pub mod family;
+pub mod forced_out;
 pub mod json;
 pub mod kind;
 pub mod known;

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use super::{
     counted_pod::CountedPod,
     family::Family,
+    forced_out::ForcedOut,
     kind::{Kind, ObjectRef},
     known::Known,
     meta::ResourceVersion,
@@ -40,6 +41,8 @@ pub struct Snapshot {
     /// The roots that the Issuer's Secret lists, including those that are being added or retired.
     /// Only for a Certificate.
     pub issuer_roots: Vec<Cert>,
+    /// The roots that `rotate --force` has named. Only for a Certificate.
+    pub forced_out: ForcedOut,
 }
 
 /// The metadata that the planner needs of the serving Secret and the CA Secret.

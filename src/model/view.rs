@@ -33,7 +33,7 @@ use crate::clock::Unix;
 use crate::{
     api_error::ApiError,
     pki::Cert,
-    settings::{CaRetirement, ReportStore, TargetId, WebhookSpec},
+    settings::{CaRetirement, ReportStore, Signer, TargetId, WebhookSpec},
 };
 
 /// Everything that is known about one webhook at one moment: the planner's snapshot, and the parsed
@@ -304,6 +304,15 @@ fn snapshot_without_pods(
         snapshot.issuer_roots = user_ca.get().map(Secret::announced).unwrap_or_default();
         snapshot.schedule = Some(certificate.schedule);
         snapshot.family = family.clone();
+        snapshot.forced_out = match spec.signer {
+            // The key of that CA is in the CA Secret, and not in any Certificate's.
+            Signer::OwnCa { .. } => objects
+                .ca_secret
+                .get()
+                .map(Secret::forced_out)
+                .unwrap_or_default(),
+            _ => family.forced_out.clone(),
+        };
         snapshot.uninstalling = resource.metadata.deletion_timestamp.is_some();
     } else {
         snapshot.serving = serving.map(|secret| secret.as_serving_secret(&spec.keys));

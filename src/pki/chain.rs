@@ -69,6 +69,22 @@ impl Chain {
         self.path().last().unwrap_or(self.leaf())
     }
 
+    /// The same chain, followed by those of `others` that lead on from its top towards a root.
+    pub fn completed_from(&self, others: &[Cert]) -> Self {
+        let pool = Self([self.certs(), others].concat());
+        let mut certs = self.0.clone();
+        for cert in pool.path() {
+            if !certs.contains(cert) {
+                certs.push(cert.clone());
+            }
+            // A root that was renewed with its key would seem to have signed its predecessor.
+            if cert.is_signed_by(cert) {
+                break;
+            }
+        }
+        Self(certs)
+    }
+
     /// The leaf, the certificate in the chain that signed it, the one that signed that, and so on.
     fn path(&self) -> impl Iterator<Item = &Cert> {
         std::iter::successors(Some(self.leaf()), |cert| self.issuer_of(cert)).take(MAX_PATH_LENGTH)

@@ -5,7 +5,8 @@ use serde::Serialize;
 use crate::{
     clock::{Unix, rfc3339, seconds},
     model::lease::Lease,
-    settings::flags,
+    plan::certificates::scope::CertificateScope,
+    settings::{Runner, flags},
     text::{list_first_few, sanitize},
 };
 
@@ -72,6 +73,14 @@ impl ControllerState {
         };
         controller.state = sanitize(&controller.describe(lease, why_stand_back));
         controller
+    }
+
+    /// Which Certificates it serves. The defaults that it does not publish are the usual ones.
+    pub fn certificate_scope(&self) -> CertificateScope {
+        let mut scope = CertificateScope::whole_cluster(&self.resource_namespace);
+        scope.namespaces.clone_from(&self.namespaces);
+        scope.defaults.runner = Runner::Controller(self.namespace.clone());
+        scope
     }
 
     fn serves(&self, namespace: &str) -> bool {

@@ -7,7 +7,10 @@ use crate::{
     builder::Settings,
     cluster::{api::Api, connection::Connection, lookup, watch_cache::WatchCaches},
     error::Error,
-    model::{kind::Kind, target_object::TargetObject},
+    model::{
+        kind::Kind,
+        target_object::{TargetObject, Targets, WatchedTarget},
+    },
     settings::{Flags, TargetId, TargetKind, WebhookSpec, flags},
 };
 
@@ -55,11 +58,12 @@ impl Discovery {
         let connection = Connection::Infer {
             context: flags::CONTEXT.read(given)?,
         };
-        let (api, _) = Api::connect(&connection).await?;
+        let (api, default_namespace) = Api::connect(&connection).await?;
+        let namespace = flags::NAMESPACE.read(given)?.unwrap_or(default_namespace);
         Ok(Self {
             caches: WatchCaches::new(api.clone()),
             api,
-            given_spec: WebhookSpec::new("", ""),
+            given_spec: WebhookSpec::new(&namespace, ""),
             given_secret: None,
             targets: None,
         })
@@ -101,6 +105,24 @@ impl Discovery {
     pub fn listed_targets(&self) -> impl Iterator<Item = (TargetId, &Arc<TargetObject>)> {
         let objects = self.targets.iter().flat_map(|targets| &targets.objects);
         objects.map(|(kind, object)| (kind.named(&object.name), object))
+    }
+
+    /// The same, in the form that the controller's decisions take.
+    pub fn targets(&self) -> Targets {
+        let mut targets = Targets::new();
+        for (id, object) in self.listed_targets() {
+            let target = WatchedTarget {
+                object: object.clone(),
+                watch_error: None,
+            };
+            targets.insert(id, target);
+        }
+        targets
+    }
+
+    /// `-n`, or else the namespace of the connection.
+    pub fn namespace(&self) -> &str {
+        &self.given_spec.namespace
     }
 
     /// The kinds that [`Self::list_targets`] could not list, each with the error.

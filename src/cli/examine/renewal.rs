@@ -15,16 +15,15 @@ use crate::{
         lease::{self, Lease},
         name::NamespacedName,
         secret::Secret,
-        target_object::{InjectionSource, Targets, WatchedTarget},
+        target_object::InjectionSource,
         watched_objects::AssignedCertificate,
     },
     plan::certificates::{
         objects::{CertificateObjects, WatchedSecret},
         presence, reference,
         resolve::{Resolution, resolve},
-        scope::CertificateScope,
     },
-    settings::{Runner, WebhookSpec},
+    settings::WebhookSpec,
     verdict::{
         evidence::Evidence,
         renewal::{NamedCertificate, RenewalEvidence},
@@ -48,18 +47,7 @@ pub async fn find_renewers(discovery: &Discovery) -> Renewers {
     ) else {
         return Renewers::default();
     };
-    let mut targets = Targets::new();
-    for (id, object) in discovery.listed_targets() {
-        let object = object.clone();
-        targets.insert(
-            id,
-            WatchedTarget {
-                object,
-                watch_error: None,
-            },
-        );
-    }
-
+    let targets = discovery.targets();
     let now = api.now();
     let next_wake = &mut NextWake::new(now);
     let their_leases: Vec<&Lease> = their_leases.iter().collect();
@@ -206,13 +194,7 @@ fn resolve_as(
     webhook: &DiscoveredWebhook,
     found: &mut FoundCertificate,
 ) {
-    let mut defaults = WebhookSpec::new("", "");
-    defaults.runner = Runner::Controller(controller.namespace.clone());
-    let scope = CertificateScope {
-        namespaces: controller.namespaces.clone(),
-        resource_namespace: controller.resource_namespace.clone(),
-        defaults,
-    };
+    let scope = controller.certificate_scope();
     let name = NamespacedName::new(&certificate.metadata.namespace, &certificate.metadata.name);
     match resolve(objects, &scope).remove(&name) {
         Some(Resolution::Refused(refusal)) => {

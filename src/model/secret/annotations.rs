@@ -43,6 +43,9 @@ pub const ISSUER_GROUP: &str = "cert-manager.io/issuer-group";
 
 // On any Secret.
 
+/// On the Secret with a root CA's key: what `rotate --force` has recorded, as `ForcedOut` in JSON.
+pub const FORCED_OUT: &str = "certkeel.io/forced-out";
+
 /// With the value `true`, targets may name the Secret in `inject-ca-from-secret`.
 #[cfg(feature = "cli")]
 pub const ALLOWS_INJECTION: &str = "cert-manager.io/allow-direct-injection";

@@ -1,13 +1,14 @@
 //! Reads CAs from a Secret: certkeel's own CA Secret, a user's CA, or the CA of an Issuer.
 
 use super::{
-    annotations::{ENDS, FORCED, LINGER, REVOKED, ROTATE},
+    annotations::{ENDS, FORCED, FORCED_OUT, LINGER, REVOKED, ROTATE},
     ends,
     parsed::Secret,
 };
 use crate::{
     clock::parse_rfc3339,
     model::{
+        forced_out::ForcedOut,
         meta::FORMAT_KEY,
         snapshot::{Ca, CaList, CaRequest, CaSecret, Linger, Unwritable},
     },
@@ -71,6 +72,11 @@ impl Secret {
             roots.push(ca.chain().top().clone());
         }
         roots
+    }
+
+    /// The CAs that were forced out in favour of the CA whose key it holds.
+    pub fn forced_out(&self) -> ForcedOut {
+        ForcedOut::parse(self.metadata.annotation(FORCED_OUT))
     }
 
     /// The CAs under `ROLE.crt`, each with its private key if that is under `ROLE.key`.

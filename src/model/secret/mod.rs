@@ -16,7 +16,7 @@ mod serving;
 mod update;
 
 #[cfg(feature = "cli")]
-pub use annotations::{ALLOWS_INJECTION, ROTATE};
+pub use annotations::{ALLOWS_INJECTION, FORCED_OUT, ROTATE};
 pub use annotations::{GENERATION, REVISION};
 pub use marks::Marks;
 pub use parsed::Secret;

@@ -74,7 +74,7 @@ impl Secret {
     }
 
     /// The part of its metadata that goes into a snapshot.
-    pub(super) fn secret_meta(&self) -> SecretMeta {
+    pub fn secret_meta(&self) -> SecretMeta {
         let unwritable = match self.metadata.unknown_format("Secret") {
             Some(message) => Some(Unwritable::LaterFormat(message)),
             None if self.immutable => Some(Unwritable::Immutable),

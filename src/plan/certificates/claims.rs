@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     objects::CertificateObjects,
     reference,
-    resolve::{Resolution, Resolutions},
+    resolve::{self, Resolutions},
     resolved::ResolvedCertificate,
 };
 use crate::{
@@ -52,13 +52,11 @@ pub fn find<'a>(
     resolutions: &'a Resolutions,
 ) -> Vec<EntryClaims<'a>> {
     let mut accepted = ByNamespace::new();
-    for (name, resolution) in resolutions {
-        if let Resolution::Accepted(certificate) = resolution {
-            accepted
-                .entry(&name.namespace)
-                .or_default()
-                .push(certificate);
-        }
+    for certificate in resolve::accepted(resolutions) {
+        accepted
+            .entry(&certificate.secret.namespace)
+            .or_default()
+            .push(certificate);
     }
     let mut all = Vec::new();
     for (id, target) in &objects.targets {
@@ -92,9 +90,7 @@ impl<'a> EntryClaims<'a> {
     /// source, or below it.
     pub fn may_be_written_by(&self, certificate: &ResolvedCertificate) -> bool {
         let source = self.source.as_ref().map(|source| &source.secret);
-        source.is_some_and(|source| {
-            certificate.secret == *source || certificate.ancestors.contains(source)
-        })
+        source.is_some_and(|source| certificate.is_under(source))
     }
 
     /// Whether only the Service's Pods can tell whose leaf answers the entry.

@@ -10,6 +10,7 @@ use crate::{
     model::{
         family::{Family, MemberTrust, Members},
         name::NamespacedName,
+        secret::Secret,
     },
     pki::Cert,
 };
@@ -68,6 +69,11 @@ fn families(
     let mut families = BTreeMap::new();
     for (root, members) in members_by_root {
         let everywhere = Arc::new(summarize(&members, objects));
+        let forced_out = objects
+            .secret(root)
+            .get()
+            .map(Secret::forced_out)
+            .unwrap_or_default();
         // The Certificates are in the order of their namespaces.
         for neighbours in
             members.chunk_by(|left, right| left.secret.namespace == right.secret.namespace)
@@ -75,6 +81,7 @@ fn families(
             let family = Family {
                 in_namespace: summarize(neighbours, objects),
                 everywhere: everywhere.clone(),
+                forced_out: forced_out.clone(),
             };
             let namespace = neighbours[0].secret.namespace.clone();
             families.insert((root.clone(), namespace), Arc::new(family));

@@ -27,8 +27,7 @@ use crate::{
         target_object::{TargetObject, WatchedTarget},
         watched_objects::AssignedCertificate,
     },
-    pki::Cert,
-    plan::rotation::bundle::with_trust,
+    plan::rotation::bundle::{with_trust, without_trust},
     settings::TargetId,
 };
 
@@ -281,23 +280,35 @@ fn copy_from_source(
     )
 }
 
-/// The write that adds the Secret's CAs to the bundles that lack them. It removes only expired CAs.
+/// The write that adds the Secret's CAs to the bundles that lack them.
+///
+/// Nothing shows what the Pods serve, so a CA leaves only when it has expired, or was forced out
+/// and has reached the deadline.
 fn copy_cas(
     id: &TargetId,
     object: &TargetObject,
     secret: &Secret,
     next_wake: &mut NextWake,
 ) -> Option<PendingWrite> {
+    let target = &object.target;
     let now = next_wake.now().wall;
-    let is_unexpired = |ca: &Cert| ca.not_after > now;
+    let forced_out = secret.forced_out();
     let mut cas = secret.ca_crt().to_vec();
-    cas.retain(is_unexpired);
-    let mut bundles = with_trust(&object.target, &cas);
-    if bundles.is_empty() || !object.target.may_change(&cas, next_wake) {
+    cas.retain(|ca| ca.not_after > now && !forced_out.contains(ca));
+    let mut bundles = with_trust(target, &cas);
+    for (_, bundle) in &mut bundles {
+        bundle.retain(|ca| ca.not_after > now);
+    }
+    if bundles.is_empty() && next_wake.has_reached(forced_out.deadline()) {
+        cas = target
+            .cas()
+            .filter(|ca| forced_out.contains(ca))
+            .cloned()
+            .collect();
+        bundles = without_trust(target, &cas);
+    }
+    if bundles.is_empty() || !target.may_change(&cas, next_wake) {
         return None;
     }
-    for (_, bundle) in &mut bundles {
-        bundle.retain(is_unexpired);
-    }
-    Some(PendingWrite::bundles(id, &object.target.version, &bundles))
+    Some(PendingWrite::bundles(id, &target.version, &bundles))
 }

@@ -15,6 +15,8 @@
 //!    cainjector's job.
 //! 5. [`status`] computes the status of each Certificate and issuer.
 //!
+//! [`request`] and [`progress`] are for `certkeel rotate`.
+//!
 //! The private modules each answer one question for these steps. "Issuer" in lowercase means an
 //! Issuer or a ClusterIssuer, and `resource` is the Kubernetes object as it was read.
 
@@ -28,7 +30,9 @@ mod issuer_ca;
 pub mod objects;
 mod ownership;
 pub mod presence;
+pub mod progress;
 pub mod reference;
+pub mod request;
 pub mod resolve;
 pub mod resolved;
 pub mod scope;

@@ -60,6 +60,16 @@ pub fn resolve(objects: &CertificateObjects, scope: &CertificateScope) -> Resolu
     resolutions
 }
 
+/// The Certificates that certkeel issues.
+pub fn accepted(resolutions: &Resolutions) -> impl Iterator<Item = &ResolvedCertificate> {
+    resolutions
+        .values()
+        .filter_map(|resolution| match resolution {
+            Resolution::Accepted(certificate) => Some(certificate.as_ref()),
+            _ => None,
+        })
+}
+
 /// Checks the Certificate's spec, its right to its Secret, and its issuer's spec.
 fn read_candidate(
     resource: &CertManagerObject,

@@ -63,6 +63,11 @@ impl ResolvedCertificate {
         self.ancestors.last().unwrap_or(&self.secret)
     }
 
+    /// Whether `secret` is its own Secret, or that of a CA above it.
+    pub fn is_under(&self, secret: &NamespacedName) -> bool {
+        self.secret == *secret || self.ancestors.contains(secret)
+    }
+
     /// Whether it would have to sign itself, by way of its issuers.
     pub fn is_in_a_circle(&self) -> bool {
         self.ancestors.contains(&self.secret)

@@ -13,6 +13,15 @@ pub struct CertificateScope {
 }
 
 impl CertificateScope {
+    /// The scope of a controller with no `--namespaces` and the usual defaults.
+    pub fn whole_cluster(resource_namespace: &str) -> Self {
+        Self {
+            namespaces: Vec::new(),
+            resource_namespace: resource_namespace.to_owned(),
+            defaults: WebhookSpec::new("", ""),
+        }
+    }
+
     /// Whether the controller may read and write in `namespace`.
     pub fn serves(&self, namespace: &str) -> bool {
         self.namespaces.is_empty() || self.namespaces.iter().any(|served| served == namespace)

@@ -31,7 +31,7 @@ impl CaMemory {
     /// The CAs that every bundle needs: the Secret's, and those of the leaves in use that are newer
     /// than the Secret's leaf.
     ///
-    /// The CA of an older leaf is left out, because it may have been forced out.
+    /// A CA that was forced out is left out. So is that of an older leaf, because it may have been.
     pub fn cas_to_trust(&mut self, snapshot: &Snapshot, in_use: &[&Chain], now: Unix) -> Vec<Cert> {
         let mut cas = snapshot.cas_of_secret(now);
         let Some(pair) = snapshot.pair() else {
@@ -54,6 +54,7 @@ impl CaMemory {
                 cas.push(known.anchor.clone());
             }
         }
+        cas.retain(|ca| !snapshot.forced_out.contains(ca));
         cas
     }
 

@@ -16,10 +16,14 @@ impl Planner<'_> {
         let listed_roots = listed_cas.map(|ca| self.anchor_of(&ca.cert));
         let issuer_roots = self.snapshot.issuer_roots.iter();
         let unexpired_issuer_roots = issuer_roots.filter(|root| root.not_after > self.now.wall);
+        // A user may leave a forced-out root in their Secret, and it must not spread from there.
+        let wanted_issuer_roots = unexpired_issuer_roots.filter(|root| {
+            !self.snapshot.forced_out.contains(root) || self.snapshot.ca_crt().contains(root)
+        });
 
         let mut anchors = Vec::new();
-        for root in listed_roots.chain(unexpired_issuer_roots.cloned()) {
-            if !anchors.contains(&root) {
+        for root in listed_roots.chain(wanted_issuer_roots.cloned()) {
+            if !anchors.contains(&root) && !self.is_revoked(&root) {
                 anchors.push(root);
             }
         }
@@ -30,9 +34,9 @@ impl Planner<'_> {
     /// programs read only the first certificate.
     pub(super) fn ca_crt_for(&self, list: &CaList, signer: &Cert) -> Vec<Cert> {
         let first = self.anchor_of(signer);
-        let mut anchors = self.anchors(list);
-        anchors.sort_by_key(|anchor| *anchor != first);
-        anchors
+        let mut others = self.anchors(list);
+        others.retain(|anchor| *anchor != first);
+        [vec![first], others].concat()
     }
 
     /// What stands for `ca` in a bundle: its root if bundles hold roots and one is known, and

@@ -89,8 +89,16 @@ impl Planner<'_> {
                 .filter(|ca| !secrets.cas.contains(ca))
                 .cloned(),
         );
+        let forced_out = &self.snapshot.forced_out;
+        let is_past_deadline = self.is_past_forced_deadline();
+        if is_past_deadline {
+            cas.retain(|ca| !forced_out.contains(ca));
+        }
         if let Some(action) = add_trust(id, target, &cas) {
             return Some(BundleWrite { action, cas });
+        }
+        if is_past_deadline && let Some(write) = removal(id, target, |ca| forced_out.contains(ca)) {
+            return Some(write);
         }
         // Trust is narrowed only after the Secrets are up to date, and only in a target whose
         // state can be confirmed.
@@ -103,31 +111,7 @@ impl Planner<'_> {
         if is_insecure && self.snapshot.all_pods_current() {
             return Some(turn_on_verification(id, &secrets.cas));
         }
-        self.remove_unneeded_cas(id, target, secrets)
-    }
-
-    fn remove_unneeded_cas(
-        &mut self,
-        id: &TargetId,
-        target: &Target,
-        secrets: &SecretsPlan,
-    ) -> Option<BundleWrite> {
-        let mut unneeded: Vec<Cert> = Vec::new();
-        for ca in target.cas() {
-            if !unneeded.contains(ca) && self.may_leave_bundles(ca, target, secrets) {
-                unneeded.push(ca.clone());
-            }
-        }
-        let first = unneeded.first()?;
-        let reason = format!("{id} holds CA {first}, which is no longer needed");
-        let write = Write::Bundles {
-            target: id.clone(),
-            entries: without_trust(target, &unneeded),
-        };
-        Some(BundleWrite {
-            action: Action::new(write, RequiredReads::Everything, reason),
-            cas: unneeded,
-        })
+        removal(id, target, |ca| self.may_leave_bundles(ca, target, secrets))
     }
 
     /// "Retire last" and "Confirm before writing": a CA leaves a bundle only after it has left both
@@ -166,6 +150,30 @@ impl Planner<'_> {
     }
 }
 
+/// The write that removes from `target` the CAs that `may_go`, if there are any.
+fn removal(
+    id: &TargetId,
+    target: &Target,
+    mut may_go: impl FnMut(&Cert) -> bool,
+) -> Option<BundleWrite> {
+    let mut unneeded: Vec<Cert> = Vec::new();
+    for ca in target.cas() {
+        if !unneeded.contains(ca) && may_go(ca) {
+            unneeded.push(ca.clone());
+        }
+    }
+    let first = unneeded.first()?;
+    let reason = format!("{id} holds CA {first}, which is no longer needed");
+    let write = Write::Bundles {
+        target: id.clone(),
+        entries: without_trust(target, &unneeded),
+    };
+    Some(BundleWrite {
+        action: Action::new(write, RequiredReads::Everything, reason),
+        cas: unneeded,
+    })
+}
+
 /// Gives an APIService with `insecureSkipTLSVerify` a bundle. An APIService has only one entry.
 fn turn_on_verification(id: &TargetId, cas: &[Cert]) -> BundleWrite {
     let write = Write::Bundles {
@@ -180,7 +188,7 @@ fn turn_on_verification(id: &TargetId, cas: &[Cert]) -> BundleWrite {
 }
 
 /// The index and the new bundle of each entry that holds one of `cas`.
-fn without_trust(target: &Target, cas: &[Cert]) -> Vec<(usize, Vec<Cert>)> {
+pub fn without_trust(target: &Target, cas: &[Cert]) -> Vec<(usize, Vec<Cert>)> {
     let mut bundles = Vec::new();
     for entry in target.verifying() {
         if entry.cas.iter().any(|ca| cas.contains(ca)) {

@@ -6,7 +6,7 @@
 //! only into modules that come later in this list:
 //!
 //! - `secrets`, `foreign`, `bundle` and `stalls` are the steps of a plan.
-//! - `ca_list`, `new_ca`, `leaf`, `retire` and `ends` each choose a write to a Secret.
+//! - `ca_list`, `new_ca`, `leaf`, `retire`, `ends` and `forced` each choose a write to a Secret.
 //! - `peers`, `trust`, `renewal`, `coverage`, `pods`, `anchors`, `ca_state` and `user_ca` answer
 //!   questions.
 //!
@@ -22,6 +22,7 @@ mod ca_state;
 mod coverage;
 mod decide;
 mod ends;
+mod forced;
 pub mod foreign;
 pub mod history;
 mod leaf;

@@ -84,8 +84,10 @@ impl Planner<'_> {
         request: Option<CaRequest>,
         state: &CaState<'_>,
     ) -> Option<Decision> {
+        let is_forced_out = self.newest_ca_is_forced_out(state);
         let reason = match request {
             Some(_) => "a CA rotation was requested".into(),
+            None if is_forced_out => "the CA was forced out".into(),
             None => self.why_new_ca(state)?,
         };
         if request.is_none()
@@ -94,11 +96,16 @@ impl Planner<'_> {
         {
             list.linger = Linger::AfterReports;
         }
-        list.is_next_requested = request.is_some() && self.rules.waits_for_peers;
+        list.is_next_requested = (request.is_some() || is_forced_out) && self.rules.waits_for_peers;
+        // `--force` brings a new key, whatever the Certificate's `rotationPolicy` says.
+        let key_to_keep = self
+            .snapshot
+            .key()
+            .filter(|key| !list.forced && !self.has_leaked(key));
         let change = Change::NewCa {
             list,
             profile: self.ca_profile(),
-            present: self.snapshot.key().cloned(),
+            present: key_to_keep.cloned(),
         };
         let action = Action::new(change, RequiredReads::Secrets, reason);
         Some(self.store_new_ca(action, state))

@@ -53,7 +53,8 @@ impl Planner<'_> {
             awaited =
                 self.awaited_for_members(&anchor, &family.everywhere, &history.common_everywhere);
         }
-        if matches!(awaited, Some(Awaited::Peer(..))) && self.is_urgent(state) {
+        let is_peer_stuck = matches!(awaited, Some(Awaited::Peer(..)));
+        if is_peer_stuck && (self.is_under_forced_out_ca() || self.is_urgent(state)) {
             let since = history.held_up_since().unwrap_or(self.now.mono);
             if self.next_wake.has_passed(since + URGENT_WAIT) {
                 return None;
@@ -105,7 +106,7 @@ impl Planner<'_> {
     /// quarter of the window for the switch.
     fn end_of_notice(&self, next: &Cert, state: &CaState<'_>) -> Option<Unix> {
         let signer = state.signer?;
-        if state.list.is_next_requested {
+        if state.list.is_next_requested || self.is_under_forced_out_ca() {
             return None;
         }
         let can_wait = if self.leaf_is_root() {

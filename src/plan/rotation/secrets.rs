@@ -31,6 +31,7 @@ impl Planner<'_> {
             ended_cas,
             ca_decision.write,
             leaf_decision.write,
+            self.revoke_forced_out_cas(&state),
             self.add_served_cas(state.list),
             self.update_ca_crt(&state),
             self.retire(&state, by_force),

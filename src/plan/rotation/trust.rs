@@ -75,6 +75,13 @@ impl Planner<'_> {
             Some(leaf) if leaf.is_valid_at(self.now.wall) => leaf,
             _ => return true,
         };
+        if self.is_under_forced_out_ca()
+            && self
+                .next_wake
+                .has_reached(self.snapshot.forced_out.urgent_at())
+        {
+            return true;
+        }
         let Some(signer) = state.signer else {
             return false;
         };

@@ -70,6 +70,14 @@ pub const FORCE: Defaulted<bool> = Defaulted::switch(
     "force",
     "With --ca, drop the old CA without waiting for the Pods; for a leaked key",
 );
+pub const ROTATED_CERTIFICATE: Optional<String> = Optional::new(
+    "certificate",
+    "A cert-manager Certificate that certkeel serves, in place of --service",
+);
+pub const ROTATED_CA_SECRET: Optional<String> = Optional::new(
+    "ca-secret",
+    "With --force, the Secret of an Issuer's CA that you have replaced, in place of --service",
+);
 pub const ROTATOR_CA: Optional<String> = Optional::new(
     "rotator-ca",
     "For a program that uses cert-controller: the name of its CA, such as gatekeeper-ca",

@@ -40,8 +40,8 @@ pub struct ModelApi {
     pub last_version: u64,
     /// How often the controller has written a target.
     pub bundle_writes: usize,
-    /// The controller's writes to these objects are refused.
-    pub blocked: Vec<ObjectRef>,
+    /// The controller's writes to these URL paths are refused.
+    pub blocked: Vec<String>,
     pub secrets: ByName<Secret>,
     pub services: ByName<Service>,
     pub pods: ByName<PodInfo>,
@@ -119,7 +119,7 @@ impl ModelApi {
             return Err(ApiError::new(ApiErrorKind::Conflict, "it has changed"));
         }
         let breaks_immutability = before["immutable"] == true && after["data"] != before["data"];
-        if breaks_immutability || (manager == CERTKEEL && self.blocked.contains(object)) {
+        if breaks_immutability || (manager == CERTKEEL && self.blocked.contains(&object.path())) {
             return Err(ApiError::new(ApiErrorKind::Refused, "refused"));
         }
         if after == *before {

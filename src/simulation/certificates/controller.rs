@@ -68,7 +68,7 @@ pub struct ModelController {
     pub tasks: BTreeMap<NamespacedName, ModelTasks>,
     /// When to make a pass even if nothing changes.
     pub wake_at: Duration,
-    scope: CertificateScope,
+    pub scope: CertificateScope,
 }
 
 /// What the tasks of one Certificate or labelled Service remember.

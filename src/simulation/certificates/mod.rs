@@ -11,7 +11,7 @@
 //! | `controller` | The controller's passes, and the tasks of each Certificate or labelled Service |
 //! | `world` | All of those on one clock, with the checks |
 //! | `objects`, `user` | What a user creates, and what they do to it later |
-//! | `situations`, `search` | Fixed histories, and random ones |
+//! | `situations`, `leaks`, `search` | Fixed histories, those with `--force`, and random ones |
 //!
 //! # What is checked
 //!
@@ -27,6 +27,7 @@
 
 mod api;
 mod controller;
+mod leaks;
 mod objects;
 mod search;
 mod situations;

@@ -1,5 +1,6 @@
 //! What a user does to a running cluster, and what they can see of it.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
@@ -11,11 +12,19 @@ use super::{
 use crate::{
     model::{
         kind::Kind,
+        known::Known,
         meta::base64,
+        pending_write::Request,
         problem::Cause,
-        secret::{ROTATE, Secret},
+        secret::{Rotation, Secret},
+        snapshot::CaRequest,
     },
     pki::{Cert, Pair, certs_to_pem},
+    plan::certificates::{
+        objects::{CertificateObjects, WatchedSecret},
+        request::{RequestPlanner, RotationGoal, RotationRequest},
+        resolve::{Resolutions, resolve},
+    },
     settings::TargetKind,
 };
 
@@ -29,19 +38,59 @@ impl World {
 
     /// `certkeel rotate --certificate NAME`. It does nothing while the Secret is missing.
     pub fn renew(&mut self, certificate: &str) {
-        self.request(&format!("{certificate}-tls"), "leaf");
+        let _ = self.rotate(certificate, Rotation::Leaf);
     }
 
-    /// `certkeel rotate --certificate NAME --ca`, for a `selfSigned` leaf.
+    /// `certkeel rotate --certificate NAME --ca`. It does nothing while the Secret is missing.
     pub fn rotate_own_ca(&mut self, certificate: &str) {
-        self.request(&format!("{certificate}-tls.certkeel"), "ca");
+        let _ = self.rotate(certificate, Rotation::Ca(CaRequest::Staged));
     }
 
-    /// Leaves a request of `certkeel rotate` on a Secret, if that exists.
-    pub fn request(&mut self, secret: &str, what: &str) {
-        let request = format!("{what} {}", self.api.second);
-        let patch = json!({"metadata": {"annotations": {ROTATE: request}}});
-        let _ = self.api.patch(&object(Kind::SECRET, secret), patch, USER);
+    /// `certkeel rotate --certificate NAME`, with the flags for `asked`.
+    pub fn rotate(&mut self, certificate: &str, asked: Rotation) -> Result<RotationGoal, String> {
+        self.request(|planner| planner.for_certificate(&named(certificate), asked))
+    }
+
+    /// `certkeel rotate --ca-secret <name>-tls --force`.
+    pub fn force_user_ca(&mut self, name: &str) -> Result<RotationGoal, String> {
+        self.request(|planner| planner.for_user_ca(&named(&format!("{name}-tls"))))
+    }
+
+    /// What `certkeel rotate --wait` waits for in the Secrets and the targets.
+    pub fn awaited(&self, goal: &RotationGoal) -> Option<String> {
+        let (objects, resolutions) = self.read_as_command();
+        let in_secrets = goal.awaited_in_secrets(&objects, &resolutions);
+        in_secrets.or_else(|| goal.awaited_in_targets(&objects, &resolutions, None))
+    }
+
+    fn request(
+        &mut self,
+        plan: impl Fn(&RequestPlanner<'_>) -> Result<RotationRequest, String>,
+    ) -> Result<RotationGoal, String> {
+        let (objects, resolutions) = self.read_as_command();
+        let request = plan(&RequestPlanner {
+            objects: &objects,
+            resolutions: &resolutions,
+            now: Timestamp::from_second(self.api.now().wall).unwrap(),
+        })?;
+        let Request::Patch(patch) = request.write.request else {
+            unreachable!("a request is a patch");
+        };
+        self.api.patch(&request.write.object, patch, USER).unwrap();
+        Ok(request.goal)
+    }
+
+    fn read_as_command(&self) -> (CertificateObjects, Resolutions) {
+        let mut objects = self.controller.read(&self.api);
+        for (name, secret) in &self.api.secrets {
+            let watched = WatchedSecret {
+                secret: Known::Present(secret.clone()),
+                watch_error: None,
+            };
+            objects.secrets.insert(name.clone(), watched);
+        }
+        let resolutions = resolve(&objects, &self.controller.scope);
+        (objects, resolutions)
     }
 
     /// Ends the leader. The next one begins after `seconds`, and remembers nothing.

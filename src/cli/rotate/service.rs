@@ -1,53 +1,27 @@
-//! `certkeel rotate`: records a request for the leader on a Secret, and can follow it to the end.
+//! `certkeel rotate` for a Service: records a request on a Secret, and can follow it to the end.
 
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{
-    discover::{DiscoveredWebhook, Discovery, RunningWatcher},
-    terminal,
-};
+use super::stage::PrintedStage;
 use crate::{
+    cli::{
+        discover::{DiscoveredWebhook, Discovery, RunningWatcher},
+        terminal,
+    },
     cluster::{api::Api, write::request_rotation},
     error::Error,
-    model::{
-        meta::ResourceVersion,
-        secret::Rotation,
-        snapshot::{CaRequest, ManagedObject},
-        view::View,
-    },
+    model::{meta::ResourceVersion, secret::Rotation, snapshot::ManagedObject, view::View},
     pki::Cert,
-    settings::{Flags, WebhookSpec, flags},
-    text::sanitize,
+    settings::WebhookSpec,
     verdict::{assessment, rotation},
 };
 
-/// Requests the rotation and, with `--wait`, prints its stages until it is complete.
-pub async fn run(given: &Flags) -> Result<(), Error> {
-    let rotation = rotation_from_flags(given)?;
-    let wait = flags::WAIT.read(given)?;
-    let timeout = flags::TIMEOUT.read(given)?;
-    let discovery = Discovery::connect(given).await?;
-    let mut command = RotateCommand {
-        discovery: &discovery,
-        rotation,
-        stage: "the API server".into(),
-    };
-    let finished = tokio::time::timeout(timeout, command.run(wait)).await;
-    finished.unwrap_or_else(|_| {
-        Err(Error::Cluster(format!(
-            "--timeout ran out, and a request that was made stands. {}",
-            command.stage
-        )))
-    })
-}
-
-struct RotateCommand<'a> {
-    discovery: &'a Discovery,
-    rotation: Rotation,
-    /// What the command is waiting for, which the message of a timeout repeats.
-    stage: String,
+pub struct RotateService<'a> {
+    pub discovery: &'a Discovery,
+    pub rotation: Rotation,
+    pub stage: &'a mut PrintedStage,
 }
 
 /// The state of the cluster just before the request was written.
@@ -58,8 +32,9 @@ struct BeforeRequest {
     leaf: Option<Cert>,
 }
 
-impl RotateCommand<'_> {
-    async fn run(&mut self, wait: bool) -> Result<(), Error> {
+impl RotateService<'_> {
+    /// Requests the rotation and, with `wait`, prints its stages until it is complete.
+    pub async fn run(&mut self, wait: bool) -> Result<(), Error> {
         let watcher = self.watch_with_current_flags().await?;
         let spec = watcher.spec();
         let api = &self.discovery.api;
@@ -92,8 +67,8 @@ impl RotateCommand<'_> {
             if !self.leader_has_outdated_flags(&webhook, &view).await {
                 return Ok(watcher);
             }
-            self.stage = "Waiting for a Pod with the new flags to lead".into();
-            terminal::print(&format!("{}\n", self.stage))?;
+            self.stage
+                .enter("Waiting for a Pod with the new flags to lead".into())?;
             self.discovery.wait_for_new_flags(&webhook).await;
         }
     }
@@ -131,25 +106,9 @@ impl RotateCommand<'_> {
             let Some(stage) = rotation::progress(&view, spec, self.rotation, now) else {
                 return terminal::print("Done.\n");
             };
-            if stage != self.stage {
-                terminal::print(&format!("{}\n", sanitize(&stage)))?;
-                self.stage = stage;
-            }
+            self.stage.enter(stage)?;
             let _ = views.changed().await;
         }
-    }
-}
-
-fn rotation_from_flags(given: &Flags) -> Result<Rotation, Error> {
-    let ca = flags::CA.read(given)?;
-    let force = flags::FORCE.read(given)?;
-    match (ca, force) {
-        (false, false) => Ok(Rotation::Leaf),
-        (true, false) => Ok(Rotation::Ca(CaRequest::Staged)),
-        (true, true) => Ok(Rotation::Ca(CaRequest::Forced)),
-        (false, true) => Err(Error::Settings(
-            "--force needs --ca, as in: certkeel rotate --ca --force".into(),
-        )),
     }
 }
 
