@@ -133,6 +133,14 @@ impl Profile {
         for address in &shape.ip_addresses {
             params.subject_alt_names.push(SanType::IpAddress(*address));
         }
+        for address in &shape.email_addresses {
+            let address = address.as_str().try_into().map_err(cannot_issue)?;
+            params.subject_alt_names.push(SanType::Rfc822Name(address));
+        }
+        for uri in &shape.uris {
+            let uri = uri.as_str().try_into().map_err(cannot_issue)?;
+            params.subject_alt_names.push(SanType::URI(uri));
+        }
         for (bit, usage) in KEY_USAGES.into_iter().enumerate() {
             if shape.key_usages & (1 << bit) != 0 {
                 params.key_usages.push(usage);

@@ -192,6 +192,12 @@ impl Profile {
         if wanted.names() != found.names() {
             return Some("dnsNames or ipAddresses");
         }
+        if as_set(&wanted.uris) != as_set(&found.uris) {
+            return Some("uris");
+        }
+        if as_set(&wanted.email_addresses) != as_set(&found.email_addresses) {
+            return Some("emailAddresses");
+        }
         if wanted.subject.common_name() != found.subject.common_name() {
             return Some("commonName");
         }
@@ -225,4 +231,8 @@ impl Profile {
     pub fn fits(&self, key: &Key) -> bool {
         key.algorithm() == Some(self.algorithm)
     }
+}
+
+fn as_set(items: &[String]) -> BTreeSet<&String> {
+    items.iter().collect()
 }

@@ -34,6 +34,10 @@ pub struct Shape {
     pub dns_names: Vec<String>,
     /// The IP addresses among the subject alternative names, in their original order.
     pub ip_addresses: Vec<IpAddr>,
+    /// The URIs among the subject alternative names, in their original order.
+    pub uris: Vec<String>,
+    /// The email addresses among the subject alternative names, in their original order.
+    pub email_addresses: Vec<String>,
     /// Whether the basic constraints say `CA:TRUE`.
     pub is_ca: bool,
     /// The key usages. `1 << n` stands for the usage that RFC 5280 numbers `n`.
@@ -85,7 +89,7 @@ impl Shape {
         }
     }
 
-    /// All subject alternative names, with DNS names in lower case.
+    /// The names that a client may call it by: its IP addresses, and its DNS names in lower case.
     pub fn names(&self) -> BTreeSet<Name> {
         let mut names = BTreeSet::new();
         for dns_name in &self.dns_names {
@@ -111,11 +115,16 @@ impl Shape {
     }
 
     fn add_name(&mut self, name: &GeneralName<'_>) {
-        if let GeneralName::DNSName(dns_name) = name {
+        match name {
             // `Name::from_x509` would change its case.
-            self.dns_names.push((*dns_name).to_owned());
-        } else if let Some(Name::Ip(address)) = Name::from_x509(name) {
-            self.ip_addresses.push(address);
+            GeneralName::DNSName(dns_name) => self.dns_names.push((*dns_name).to_owned()),
+            GeneralName::URI(uri) => self.uris.push((*uri).to_owned()),
+            GeneralName::RFC822Name(address) => self.email_addresses.push((*address).to_owned()),
+            _ => {
+                if let Some(Name::Ip(address)) = Name::from_x509(name) {
+                    self.ip_addresses.push(address);
+                }
+            }
         }
     }
 }

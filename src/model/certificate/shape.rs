@@ -57,13 +57,31 @@ pub fn read(spec: &mut Fields<'_>) -> Result<Shape, Refusal> {
     let mut shape = Shape {
         dns_names: spec.take("dnsNames")?,
         ip_addresses: spec.take("ipAddresses")?,
+        uris: spec.take("uris")?,
+        email_addresses: spec.take("emailAddresses")?,
         is_ca: spec.take("isCA")?,
         lifetime: spec.take_seconds("duration")?.unwrap_or(DEFAULT_LIFETIME),
         ..Shape::default()
     };
-    if !shape.dns_names.iter().all(|name| is_valid_dns_name(name)) {
+    if !shape.dns_names.iter().all(|name| is_plain_text(name)) {
         let fix = "a name may not be empty, and must be ASCII without spaces";
         return Err(spec.invalid("dnsNames", fix));
+    }
+    if let Some(uri) = shape.uris.iter().find(|uri| !is_uri(uri)) {
+        return Err(spec.invalid(
+            "uris",
+            &format!("'{uri}' is no URI; one is spiffe://cluster.local/ns/a/sa/b"),
+        ));
+    }
+    if let Some(address) = shape
+        .email_addresses
+        .iter()
+        .find(|text| !is_email_address(text))
+    {
+        return Err(spec.invalid(
+            "emailAddresses",
+            &format!("'{address}' is no address; one is ops@example.com"),
+        ));
     }
     if !ALLOWED_LIFETIMES.contains(&shape.lifetime) {
         return Err(spec.invalid("duration", "use from 30s to 200 years, as in 2160h"));
@@ -73,8 +91,47 @@ pub fn read(spec: &mut Fields<'_>) -> Result<Shape, Refusal> {
     Ok(shape)
 }
 
-fn is_valid_dns_name(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic())
+/// Whether `text` is ASCII without spaces, and is not empty.
+fn is_plain_text(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+/// An API server refuses a whole certificate for one URI that it cannot parse.
+fn is_uri(text: &str) -> bool {
+    let Some((scheme, rest)) = text.split_once(':') else {
+        return false;
+    };
+    if !is_plain_text(text)
+        || scheme.parse::<http::uri::Scheme>().is_err()
+        || !scheme.starts_with(char::is_alphabetic)
+    {
+        return false;
+    }
+    let mut escapes = text.split('%').skip(1);
+    if !escapes.all(|escape| {
+        escape
+            .get(..2)
+            .is_some_and(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    }) {
+        return false;
+    }
+    // A URI such as `urn:example:a` or `file:///a` has no host to check.
+    if !rest.starts_with("//") || rest.starts_with("///") {
+        return true;
+    }
+    let Ok(uri) = text.parse::<http::Uri>() else {
+        return false;
+    };
+    let (Some(host), Some(authority)) = (uri.host(), uri.authority()) else {
+        return false;
+    };
+    let has_valid_port = uri.port().is_some() || authority.as_str().ends_with(host);
+    has_valid_port && host.split('.').all(|label| !label.is_empty())
+}
+
+fn is_email_address(text: &str) -> bool {
+    let parts = text.split_once('@');
+    is_plain_text(text) && parts.is_some_and(|(user, host)| !user.is_empty() && !host.is_empty())
 }
 
 fn add_subject(spec: &mut Fields<'_>, shape: &mut Shape) -> Result<(), Refusal> {

@@ -45,8 +45,13 @@ pub fn read(certificate: &CertManagerObject) -> Result<(CertificateSpec, String)
 
     check_secret_name(&spec, &secret_name)?;
     let shape = &profile.shape;
-    if shape.names().is_empty() && shape.subject.values(Attribute::CommonName).is_empty() {
-        let message = "the spec names nothing: set commonName, dnsNames or ipAddresses";
+    let has_other_names = !shape.uris.is_empty() || !shape.email_addresses.is_empty();
+    if shape.names().is_empty()
+        && !has_other_names
+        && shape.subject.values(Attribute::CommonName).is_empty()
+    {
+        let message =
+            "the spec names nothing: set commonName, dnsNames, ipAddresses, uris or emailAddresses";
         return Err(Refusal::invalid(message));
     }
     if matches!(schedule, Schedule::Seconds(before) if before >= shape.lifetime) {

@@ -126,7 +126,7 @@ fn describe_certificate(annotations: &mut Map<String, Value>, certificate: &Cert
     annotations.insert(ISSUER_GROUP.into(), issuer.group.as_str().into());
 }
 
-/// cert-manager always writes the first four of these, and the `subject-*` ones only if they have a
+/// cert-manager always writes the first four of these, and the others only if they have a
 /// value.
 fn describe_leaf(annotations: &mut Map<String, Value>, leaf: &Cert) {
     let mut set = |name: &str, value: Value| {
@@ -137,7 +137,8 @@ fn describe_leaf(annotations: &mut Map<String, Value>, leaf: &Cert) {
     set("common-name", common_name.into());
     set("alt-names", csv(&shape.dns_names).into());
     set("ip-sans", csv(&shape.ip_addresses).into());
-    set("uri-sans", "".into());
+    set("uri-sans", csv(&shape.uris).into());
+    set("email-sans", null_if_empty(csv(&shape.email_addresses)));
 
     let serial_number = shape.subject.values(Attribute::SerialNumber).concat();
     set("subject-serialnumber", null_if_empty(serial_number));

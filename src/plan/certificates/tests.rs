@@ -71,6 +71,17 @@ fn a_wrong_or_unknown_field_is_named() {
             json!({"ipAddresses": ["a"]}),
             "InvalidSpec: spec.ipAddresses",
         ),
+        (json!({"uris": ["no-scheme"]}), "InvalidSpec: spec.uris"),
+        (
+            json!({"uris": ["spiffe://a..b/c"]}),
+            "InvalidSpec: spec.uris",
+        ),
+        (json!({"uris": ["https://a:b/"]}), "InvalidSpec: spec.uris"),
+        (json!({"uris": ["urn:%zz"]}), "InvalidSpec: spec.uris"),
+        (
+            json!({"emailAddresses": ["a"]}),
+            "InvalidSpec: spec.emailAddresses",
+        ),
         (json!({"duration": "-1h"}), "InvalidSpec: spec.duration"),
         (
             json!({"renewBefore": "2160h"}),
@@ -111,6 +122,8 @@ fn what_is_issued_reads_back_as_what_was_asked_for() {
         json!({}),
         json!({"isCA": true, "commonName": "*.a", "subject": subject}),
         json!({"usages": usages}),
+        json!({"dnsNames": null, "uris": ["spiffe://a.b/c", "urn:a:b", "https://a:8443/%2F"]}),
+        json!({"emailAddresses": ["b@example.com", "a@example.com"]}),
     ] {
         let mut profile = read_spec(&overrides).unwrap().profile;
         profile.algorithm = Algorithm::Ecdsa(256);
