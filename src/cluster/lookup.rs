@@ -158,6 +158,11 @@ pub async fn whole_target(api: &Api, id: &TargetId) -> Result<Option<Value>, Api
     Ok(object)
 }
 
+/// One of cert-manager's CRDs, with its schemas.
+pub async fn crd(api: &Api, id: &TargetId) -> Result<Option<Value>, ApiError> {
+    api.get(&Kind::from(id.kind).named("", &id.name)).await
+}
+
 /// The specs that sidecars have published in their Leases, in one namespace or in all.
 pub async fn specs_in_leases(
     api: &Api,

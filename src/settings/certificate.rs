@@ -28,6 +28,8 @@ pub struct CertificateSpec {
     pub labels: BTreeMap<String, String>,
     /// `secretTemplate.annotations`.
     pub annotations: BTreeMap<String, String>,
+    /// The durations that certkeel can read and cert-manager could not, each as a message.
+    pub warnings: Vec<String>,
 }
 
 /// `spec.issuerRef` as it was written, so `kind` and `group` may be empty.

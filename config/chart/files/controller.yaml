@@ -83,6 +83,11 @@ spec:
       expression: |
         variables.certificates && variables.kind == "secrets" && variables.new.type in ["Opaque", "kubernetes.io/tls"] &&
         ("cert-manager.io/certificate-name" in variables.annotations[0] || variables.new.metadata.name.endsWith(".certkeel"))
+    # The Certificate CRD that certkeel has created, whose schema it may bring up to date.
+    - name: isOwnCrd
+      expression: |
+        variables.certificates && request.name == "certificates.cert-manager.io" &&
+        variables.labels[1].exists(key, key == "app.kubernetes.io/managed-by" && variables.labels[1][key] == "certkeel")
     # The entry of a CRD or an APIService, as a pair of new and old.
     - name: entries
       expression: |
@@ -117,7 +122,8 @@ spec:
             [variables.new, variables.old].map(it, has(it.spec.template.metadata.annotations) ? it.spec.template.metadata.annotations : dyn({})) +
               [dyn(["certkeel.io/restarted-for"])]] :
          variables.kind == "customresourcedefinitions" ?
-           [[variables.new.spec, variables.old.spec, dyn(size(variables.entries) > 0 ? ["conversion"] : [])]] +
+           [[variables.new.spec, variables.old.spec,
+             dyn(size(variables.entries) > 0 ? ["conversion"] : variables.isOwnCrd ? ["versions"] : [])]] +
            variables.entries.map(pair,
              [variables.new.spec.conversion.webhook, variables.old.spec.conversion.webhook, dyn(["clientConfig"])]) : [])
     - name: isClaimed

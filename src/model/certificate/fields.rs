@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::refusal::Refusal;
+use super::{duration, refusal::Refusal};
 
 /// A JSON object that remembers which of its fields have been read. Read every known field, and
 /// then call [`finish`](Self::finish).
@@ -12,6 +12,8 @@ pub struct Fields<'a> {
     path: String,
     object: &'a Value,
     read_keys: Vec<&'static str>,
+    /// What is wrong with fields that were accepted all the same.
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Fields<'a> {
@@ -20,6 +22,7 @@ impl<'a> Fields<'a> {
         Self {
             path: "spec".into(),
             object: spec,
+            warnings: Vec::new(),
             read_keys: Vec::new(),
         }
     }
@@ -38,10 +41,22 @@ impl<'a> Fields<'a> {
         let Some(text) = self.take::<Option<String>>(key)? else {
             return Ok(None);
         };
-        match text.parse::<jiff::SignedDuration>() {
-            Ok(duration) => Ok(Some(duration.as_secs())),
-            Err(_) => Err(self.invalid(key, "use hours, minutes and seconds, as in 2160h")),
+        if let Some(seconds) = duration::parse_seconds(&text) {
+            return Ok(Some(seconds));
         }
+        // Release `3704765` accepted more, such as `24 hours`, and those Certificates must go on.
+        let seconds = text
+            .parse::<jiff::SignedDuration>()
+            .map(|duration| duration.as_secs());
+        let seconds = seconds
+            .map_err(|_| self.invalid(key, "use hours, minutes and seconds, as in 2160h"))?;
+        let exact = format!("{}h{}m{}s", seconds / 3600, seconds / 60 % 60, seconds % 60);
+        self.warnings.push(format!(
+            "{}.{key} is '{text}', which would keep cert-manager from reading any Certificate if \
+             it came back: write {exact}",
+            self.path
+        ));
+        Ok(Some(seconds))
     }
 
     /// Starts on a field that is an object itself, and so needs its own `finish`. A missing one
@@ -55,6 +70,7 @@ impl<'a> Fields<'a> {
         Ok(Self {
             path: format!("{}.{key}", self.path),
             object,
+            warnings: Vec::new(),
             read_keys: Vec::new(),
         })
     }

@@ -69,6 +69,7 @@ pub fn read(certificate: &CertManagerObject) -> Result<(CertificateSpec, String)
         issuer,
         labels: template.labels,
         annotations: template.annotations,
+        warnings: spec.warnings,
     };
     Ok((parsed, secret_name))
 }

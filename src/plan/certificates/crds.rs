@@ -6,11 +6,15 @@
 use serde_json::{Value, json};
 
 use crate::{
-    model::{kind::Kind, pending_write::PendingWrite, target_object::Targets},
-    settings::TargetKind,
+    model::{
+        certificate::duration, kind::Kind, labels::MANAGED_BY, pending_write::PendingWrite,
+        target_object::Targets,
+    },
+    settings::{TargetId, TargetKind},
 };
 
-const KINDS: [Kind; 3] = [Kind::CERTIFICATE, Kind::ISSUER, Kind::CLUSTER_ISSUER];
+/// cert-manager's kinds that certkeel serves.
+pub const KINDS: [Kind; 3] = [Kind::CERTIFICATE, Kind::ISSUER, Kind::CLUSTER_ISSUER];
 
 /// The priority of a column that `kubectl get` always shows.
 const ALWAYS: u8 = 0;
@@ -21,13 +25,46 @@ const WIDE: u8 = 1;
 pub fn missing_from(targets: &Targets) -> Vec<PendingWrite> {
     let mut writes = Vec::new();
     for kind in KINDS {
-        let name = format!("{}.{}", kind.plural, kind.group);
-        if !targets.contains_key(&TargetKind::Crd.named(&name)) {
-            let crd = definition(kind, &name);
-            writes.push(PendingWrite::create(TargetKind::Crd.into(), &name, crd));
+        let id = id_of(kind);
+        if !targets.contains_key(&id) {
+            let crd = definition(kind, &id.name);
+            writes.push(PendingWrite::create(TargetKind::Crd.into(), &id.name, crd));
         }
     }
     writes
+}
+
+/// The write that adds the check of durations to the Certificate CRD, if `crd` is the one that
+/// release `3704765` created.
+pub fn add_duration_check(crd: &Value) -> Option<PendingWrite> {
+    const SPEC_SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
+    let metadata = &crd["metadata"];
+    if metadata["labels"][MANAGED_BY] != "certkeel" || *crd.pointer(SPEC_SCHEMA)? != any_object() {
+        return None;
+    }
+    let patch = json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": metadata["resourceVersion"]},
+        {"op": "replace", "path": SPEC_SCHEMA, "value": certificate_spec_schema()},
+    ]);
+    let object = Kind::from(TargetKind::Crd).named("", metadata["name"].as_str()?);
+    Some(PendingWrite::patch(object, patch))
+}
+
+/// The name of the CRD of one of cert-manager's kinds.
+pub fn id_of(kind: Kind) -> TargetId {
+    TargetKind::Crd.named(format!("{}.{}", kind.plural, kind.group))
+}
+
+fn any_object() -> Value {
+    json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// One stored duration that Go cannot parse stops a returning cert-manager for the whole cluster.
+fn certificate_spec_schema() -> Value {
+    let duration = json!({"type": "string", "pattern": duration::PATTERN});
+    let mut schema = any_object();
+    schema["properties"] = json!({"duration": duration, "renewBefore": duration});
+    schema
 }
 
 fn definition(kind: Kind, name: &str) -> Value {
@@ -36,15 +73,19 @@ fn definition(kind: Kind, name: &str) -> Value {
         Kind::ISSUER => &["iss"],
         _ => &["ciss"],
     };
-    let any_object = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let spec = if kind == Kind::CERTIFICATE {
+        certificate_spec_schema()
+    } else {
+        any_object()
+    };
     let schema = json!({
         "type": "object",
         "description": "certkeel serves the part of this API that webhooks need. \
                         Ready names any field beyond it.",
-        "properties": {"spec": any_object, "status": any_object},
+        "properties": {"spec": spec, "status": any_object()},
     });
     json!({
-        "metadata": {"name": name, "labels": {"app.kubernetes.io/managed-by": "certkeel"}},
+        "metadata": {"name": name, "labels": {MANAGED_BY: "certkeel"}},
         "spec": {
             "group": kind.group,
             "scope": if kind.namespaced { "Namespaced" } else { "Cluster" },

@@ -23,7 +23,11 @@ use crate::{
         secret::Secret,
     },
     pki::{Author, Pair, Shape},
+    text::sanitize,
 };
+
+/// The reason for a duration that certkeel can read and cert-manager could not.
+const INVALID_DURATION: &str = "InvalidDuration";
 
 /// Plans the writes to statuses for one pass over the objects.
 pub struct StatusPlanner<'a> {
@@ -153,6 +157,15 @@ impl StatusPlanner<'_> {
         };
 
         let mut writes = Vec::new();
+        if !certificate.spec.warnings.is_empty() {
+            let message = certificate.spec.warnings.join(". ");
+            writes.push(PendingWrite::warning(
+                Kind::CERTIFICATE,
+                resource,
+                INVALID_DURATION,
+                &message,
+            ));
+        }
         if readiness.is_ok()
             && let Some(secret) = secret
         {
@@ -210,7 +223,8 @@ impl StatusPlanner<'_> {
     }
 
     /// `Ready` is about the Secret alone, as with cert-manager. `Degraded` has whatever else is
-    /// wrong: first calls that would fail, then any reported problem, then an expiring CA.
+    /// wrong: first calls that would fail, then any reported problem, an expiring CA, and a
+    /// duration that only certkeel can read.
     fn degraded(
         &mut self,
         certificate: &ResolvedCertificate,
@@ -230,7 +244,11 @@ impl StatusPlanner<'_> {
             let reason = problem.cause.name();
             return Some(DesiredCondition::degraded(reason, &problem.message));
         }
-        self.expiring_ca(certificate, ca?)
+        let expiring = ca.and_then(|ca| self.expiring_ca(certificate, ca));
+        let warning = certificate.spec.warnings.first();
+        expiring
+            .or(warning
+                .map(|warning| DesiredCondition::degraded(INVALID_DURATION, &sanitize(warning))))
     }
 
     /// Warns of a CA that is near its end, unless certkeel issues that CA and so renews it.

@@ -31,15 +31,16 @@ fn the_defaults_are_cert_managers() {
 }
 
 #[test]
-fn durations_are_read_as_go_writes_them() {
-    for (text, seconds) in [
-        ("2160h0m0s", 7_776_000),
-        ("1.5h", 5400),
-        ("90m", 5400),
-        ("876000h", 3_153_600_000),
-    ] {
+fn a_duration_that_only_an_earlier_release_accepted_still_works_with_a_warning() {
+    for (text, warnings) in [("24h", 0), ("23.5h30m", 0), ("24 hours", 1), ("PT24H", 1)] {
         let spec = read_spec(&json!({"duration": text})).unwrap();
-        assert_eq!(spec.profile.shape.lifetime, seconds);
+        assert_eq!(spec.profile.shape.lifetime, 86_400);
+        assert_eq!(spec.warnings.len(), warnings, "{text}");
+        assert!(
+            spec.warnings
+                .iter()
+                .all(|warning| warning.ends_with("write 24h0m0s"))
+        );
     }
 }
 

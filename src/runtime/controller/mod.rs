@@ -7,6 +7,7 @@
 
 mod certificate_watches;
 mod certificates;
+mod crd_upgrade;
 mod health;
 pub mod options;
 mod permissions;
@@ -66,7 +67,11 @@ async fn reconcile(
     permissions::check(controller, options, &catalog).await?;
 
     if let Some(scope) = options.certificate_scope(&controller.namespace) {
-        tasks.spawn(certificates::run(controller.clone(), scope));
+        let controller = controller.clone();
+        tasks.spawn(async move {
+            let upgrade = Box::pin(crd_upgrade::run(&controller));
+            tokio::join!(certificates::run(controller.clone(), scope), upgrade);
+        });
     }
     let api = &controller.api;
     let candidate = &controller.candidate;
