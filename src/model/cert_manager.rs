@@ -12,6 +12,9 @@ use super::{kind::Kind, meta::Meta, watched::Watched};
 /// cert-manager's API group.
 pub const GROUP: &str = "cert-manager.io";
 
+/// The reason of the `Issuing` condition that certkeel sets. It is stored, so it never changes.
+pub const OWN_ISSUING_REASON: &str = "CertkeelIssuing";
+
 /// A Certificate, an Issuer or a ClusterIssuer.
 ///
 /// The spec and the status stay JSON, so that a wrong value in one object cannot fail the watch of
@@ -62,12 +65,14 @@ impl CertManagerObject {
     /// Whether the status says `Ready=True`.
     #[cfg(feature = "cli")]
     pub fn is_ready(&self) -> bool {
-        self.has_true_condition("Ready")
+        self.true_conditions("Ready").next().is_some()
     }
 
-    /// Whether the status says `Issuing=True`, which is how `cmctl renew` asks for a new leaf.
-    pub fn is_issuing(&self) -> bool {
-        self.has_true_condition("Issuing")
+    /// Whether someone other than certkeel has set `Issuing=True`, which is how `cmctl renew` asks
+    /// for a new leaf.
+    pub fn asks_for_renewal(&self) -> bool {
+        let mut conditions = self.true_conditions("Issuing");
+        conditions.any(|condition| condition["reason"] != OWN_ISSUING_REASON)
     }
 
     /// The message of its `Degraded` condition, if it has one.
@@ -89,10 +94,10 @@ impl CertManagerObject {
         })
     }
 
-    fn has_true_condition(&self, type_: &str) -> bool {
-        self.conditions()
-            .iter()
-            .any(|condition| condition["type"] == type_ && condition["status"] == "True")
+    fn true_conditions(&self, type_: &str) -> impl Iterator<Item = &Value> {
+        let conditions = self.conditions().iter();
+        conditions
+            .filter(move |condition| condition["type"] == type_ && condition["status"] == "True")
     }
 }
 

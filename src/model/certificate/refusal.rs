@@ -14,6 +14,10 @@ pub struct Refusal {
 impl Refusal {
     /// The reason for a spec that cert-manager would accept and certkeel does not.
     pub const UNSUPPORTED: &str = "Unsupported";
+    /// The reason for an `issuerRef` that names no issuer.
+    pub const NO_ISSUER: &str = "IssuerNotFound";
+    /// The reason for a keystore whose password cannot be had.
+    pub const NO_PASSWORD: &str = "PasswordNotFound";
 
     /// The message is sanitized, because it may quote the user's object.
     pub fn new(reason: &'static str, message: impl AsRef<str>) -> Self {
@@ -34,6 +38,11 @@ impl Refusal {
             Self::UNSUPPORTED,
             format!("certkeel does not support {what}: remove that, or use cert-manager"),
         )
+    }
+
+    /// Whether it ends as soon as another object exists.
+    pub fn waits_for_an_object(&self) -> bool {
+        [Self::NO_ISSUER, Self::NO_PASSWORD].contains(&self.reason)
     }
 
     pub fn is_unsupported(&self) -> bool {

@@ -76,7 +76,7 @@ impl Secret {
 
     /// Whether the Certificate asks for a leaf that has not been written yet.
     pub fn owes_a_leaf_to(&self, certificate: &CertManagerObject) -> bool {
-        certificate.is_issuing() && self.revision() <= certificate.revision()
+        certificate.asks_for_renewal() && self.revision() <= certificate.revision()
     }
 
     /// The first field of the spec that its leaf does not follow.

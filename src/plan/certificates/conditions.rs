@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use crate::{
     clock::{Unix, rfc3339},
-    model::{cert_manager::CertManagerObject, certificate::refusal::Refusal},
+    model::{
+        cert_manager::{CertManagerObject, OWN_ISSUING_REASON},
+        certificate::refusal::Refusal,
+    },
 };
 
 /// A condition that certkeel sets, without the fields that depend on the object and on the time.
@@ -29,6 +32,16 @@ impl DesiredCondition {
     /// `Degraded=True`. An object that is not degraded has no such condition.
     pub fn degraded(reason: &str, message: &str) -> Self {
         Self::new("Degraded", "True", reason, message)
+    }
+
+    /// `Issuing=True`. Argo CD takes `Ready=False` without it for a failure.
+    pub fn issuing() -> Self {
+        Self::new(
+            "Issuing",
+            "True",
+            OWN_ISSUING_REASON,
+            "a certificate is on its way",
+        )
     }
 
     /// The condition for `resource`. It keeps its transition time while its status stays the same.
@@ -61,5 +74,6 @@ impl DesiredCondition {
 pub fn foreign_conditions(resource: &CertManagerObject) -> Vec<Value> {
     let mut conditions = resource.conditions().to_vec();
     conditions.retain(|condition| condition["type"] != "Ready" && condition["type"] != "Degraded");
+    conditions.retain(|condition| condition["reason"] != OWN_ISSUING_REASON);
     conditions
 }

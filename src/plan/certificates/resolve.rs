@@ -114,7 +114,7 @@ fn find_issuer_secret(
     };
     let Some(resource) = objects.issuers.get(&key) else {
         let message = format!("{described} does not exist: create it, or correct spec.issuerRef");
-        return Err(Refusal::new("IssuerNotFound", message));
+        return Err(Refusal::new(Refusal::NO_ISSUER, message));
     };
     let secret = issuer::ca_secret(resource, scope).map_err(|refusal| {
         let message = format!("{described} cannot be used, since {}", refusal.message);

@@ -113,6 +113,10 @@ impl StatusPlanner<'_> {
             let not_ready = DesiredCondition::not_ready(refusal);
             let mut conditions = vec![not_ready.to_json(resource, self.now)];
             conditions.extend(foreign_conditions(resource));
+            // A chart creates these objects together, in any order.
+            if refusal.waits_for_an_object() && !self.holds_unexpired_leaf(secret) {
+                self.add_issuing(&mut conditions, resource);
+            }
             let status = json!({"conditions": conditions});
             writes.extend(write_if_changed(Kind::CERTIFICATE, resource, status));
         }
@@ -123,6 +127,18 @@ impl StatusPlanner<'_> {
             writes.push(event);
         }
         writes
+    }
+
+    /// Adds certkeel's own `Issuing` condition, unless someone else's is there.
+    fn add_issuing(&self, conditions: &mut Vec<Value>, resource: &CertManagerObject) {
+        conditions
+            .retain(|condition| condition["type"] != "Issuing" || condition["status"] == "True");
+        if !conditions
+            .iter()
+            .any(|condition| condition["type"] == "Issuing")
+        {
+            conditions.push(DesiredCondition::issuing().to_json(resource, self.now));
+        }
     }
 
     fn holds_unexpired_leaf(&mut self, secret: Option<&Secret>) -> bool {
@@ -172,12 +188,19 @@ impl StatusPlanner<'_> {
             writes.extend(secret.marking(&certificate.spec));
         }
 
+        // With a valid leaf, a CA that cannot sign is a fault and not a step of an install.
+        let has_failing_issuer = certificate.issuer_secret().is_some() && ca.is_none();
+        let is_on_its_way =
+            readiness.is_err() && !(has_failing_issuer && self.holds_unexpired_leaf(secret));
         let ready = ready_condition(readiness, report);
         let mut conditions = vec![ready.to_json(resource, self.now)];
         conditions.extend(foreign_conditions(resource));
         // `cmctl renew` sets `Issuing`, and the issuer removes it once the new leaf is written.
         if secret.is_some_and(|secret| !secret.owes_a_leaf_to(resource)) {
             conditions.retain(|condition| condition["type"] != "Issuing");
+        }
+        if is_on_its_way {
+            self.add_issuing(&mut conditions, resource);
         }
         conditions.extend(degraded.map(|condition| condition.to_json(resource, self.now)));
 

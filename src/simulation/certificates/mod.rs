@@ -11,6 +11,7 @@
 //! | `controller` | The controller's passes, and the tasks of each Certificate or labelled Service |
 //! | `world` | All of those on one clock, with the checks |
 //! | `objects`, `user` | What a user creates, and what they do to it later |
+//! | `fields` | What a Certificate's fields do to its Secret and its status |
 //! | `situations`, `leaks`, `search` | Fixed histories, those with `--force`, and random ones |
 //!
 //! # What is checked
@@ -27,6 +28,7 @@
 
 mod api;
 mod controller;
+mod fields;
 mod leaks;
 mod objects;
 mod search;
