@@ -301,7 +301,10 @@ fn snapshot_without_pods(
             serving.map(|secret| secret.certified(certificate, resource, is_self_signed));
         snapshot.ca_secret = objects.ca_secret.map(Secret::as_certificates_ca_secret);
         snapshot.user_ca = user_ca.map(|secret| secret.ca_for(&certificate.profile.shape));
-        snapshot.issuer_roots = user_ca.get().map(Secret::announced).unwrap_or_default();
+        snapshot.issuer_roots = user_ca
+            .get()
+            .map(|secret| secret.announced(snapshot.ca_crt()))
+            .unwrap_or_default();
         snapshot.schedule = Some(certificate.schedule);
         snapshot.family = family.clone();
         snapshot.forced_out = match spec.signer {

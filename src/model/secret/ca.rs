@@ -55,23 +55,42 @@ impl Secret {
     }
 
     /// Interprets it as an Issuer's Secret: its CA, if that may sign a certificate of this shape.
+    /// The chain includes the intermediates that are only in `ca.crt`.
     pub fn ca_for(&self, shape: &Shape) -> Result<Pair, PkiError> {
-        let ca = self.tls_pair()?;
+        let ca = self.with_intermediates()?;
         pki::check_issuer_for(&ca, shape)?;
         Ok(ca)
     }
 
-    /// What the leaves under this Issuer's CA get in their `ca.crt`: its own `ca.crt`, and the top
-    /// of its chain if no CA in that list anchors the chain.
-    pub fn announced(&self) -> Vec<Cert> {
-        let Ok(ca) = self.tls_pair() else {
+    /// What a leaf under this Issuer's CA gets in its `ca.crt`: the Issuer's own `ca.crt`, and the
+    /// top of its chain if no CA in that list anchors the chain.
+    ///
+    /// The intermediates go into `tls.crt` instead. But one that the leaf's `ca.crt` has `already`
+    /// stays there, since release `3704765` issued leaves without it.
+    pub fn announced(&self, already: &[Cert]) -> Vec<Cert> {
+        let Ok(ca) = self.with_intermediates() else {
             return Vec::new();
         };
+        let chain = ca.chain();
         let mut roots = self.ca_crt().to_vec();
-        if !roots.iter().any(|root| ca.chain().is_anchored_by(root)) {
-            roots.push(ca.chain().top().clone());
+        if !roots.iter().any(|root| chain.is_anchored_by(root)) {
+            roots.push(chain.top().clone());
+        }
+        let top = chain.top();
+        let is_below_top = |cert: &Cert| cert != top && chain.without_root().any(|own| own == cert);
+        if roots.contains(top) {
+            roots.retain(|cert| !is_below_top(cert) || already.contains(cert));
         }
         roots
+    }
+
+    /// The pair, with its chain completed from `ca.crt`.
+    fn with_intermediates(&self) -> Result<Pair, PkiError> {
+        let pair = self.tls_pair()?;
+        Pair::new(
+            pair.chain().completed_from(self.ca_crt()),
+            pair.key().clone(),
+        )
     }
 
     /// The CAs that were forced out in favour of the CA whose key it holds.

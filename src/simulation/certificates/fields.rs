@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{objects::named, world::World};
+use crate::pki::{Chain, Pair};
 
 const HOOK: &str = "a/hook";
 const ROOT: &str = "a/root";
@@ -27,6 +28,25 @@ fn a_certificate_is_issuing_for_as_long_as_it_is_on_its_way_and_gets_one_leaf() 
     world.put_secret(ROOT, json!({"data": {"tls.key": ""}}));
     world.run(2);
     assert_eq!(conditions(&world), ["Ready=False"]);
+}
+
+#[test]
+fn tls_crt_includes_the_intermediates_that_the_ca_secret_has_only_in_ca_crt() {
+    let mut world = World::new();
+    let root = world.foreign_ca(3650, None);
+    let upper = world.foreign_ca(3650, Some(&root));
+    let lower = world.foreign_ca(3650, Some(&upper));
+    let alone = Pair::new(Chain::of(lower.cert().clone()), lower.key().clone()).unwrap();
+    world.put_pair(ROOT, &alone, &[upper.cert().clone(), root.cert().clone()]);
+    world.add_issuer(ROOT);
+    world.add_certificate(HOOK, Some(ROOT), json!({}));
+    world.add_webhook(HOOK, Some(HOOK));
+    world.start();
+    assert_eq!(
+        world.pair(HOOK).chain().certs()[1..],
+        [lower.cert().clone(), upper.cert().clone()]
+    );
+    assert_eq!(world.secret(HOOK).ca_crt(), [root.cert().clone()]);
 }
 
 /// Each condition of the Certificate as `TYPE=STATUS`.
