@@ -87,6 +87,8 @@ pub struct ServingSecret {
     pub renewal_requested: bool,
     /// The field of a Certificate's spec that `pair` does not follow.
     pub unmet_field: Option<&'static str>,
+    /// The further files that a Certificate asks for are missing, or are not made from `pair`.
+    pub lacks_extra_files: bool,
     /// When the pair was put there, as far as can be told.
     pub written_at: Unix,
 }

@@ -63,6 +63,19 @@ impl Key {
         Zeroizing::new(pem::encode(label, self.der().secret_der()))
     }
 
+    /// Its DER, in the encoding that it has.
+    #[cfg(feature = "cli")]
+    pub fn secret_der(&self) -> &[u8] {
+        self.der().secret_der()
+    }
+
+    /// The same key in PKCS#8.
+    #[cfg(feature = "cli")]
+    pub(super) fn to_pkcs8(&self) -> Result<Self, PkiError> {
+        let algorithm = self.algorithm().ok_or(PkiError::BadKey)?;
+        self.to_encoding(algorithm, KeyEncoding::Pkcs8)
+    }
+
     /// The encoding that the key was read or generated in.
     pub fn encoding(&self) -> KeyEncoding {
         match self.der() {

@@ -21,6 +21,8 @@ mod name;
 mod oid;
 mod pair;
 mod pem;
+#[cfg(feature = "cli")]
+mod pkcs12;
 mod profile;
 mod shape;
 mod signature;
@@ -43,6 +45,8 @@ pub use key::Key;
 pub use name::Name;
 pub use pair::Pair;
 pub use pem::{MAX_PEM, bundle_from_pem, certs_from_pem, certs_to_pem};
+#[cfg(feature = "cli")]
+pub use pkcs12::{Password, Pkcs12Profile};
 pub use profile::{Profile, Strictness};
 pub use shape::Shape;
 #[cfg(feature = "cli")]

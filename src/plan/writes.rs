@@ -65,6 +65,8 @@ pub fn request_for(
         Write::Publish(cas) => SecretUpdate::published(cas, &spec.keys, copies),
         Write::Adopt(leaf) => SecretUpdate::adopted(leaf),
     };
+    #[cfg(feature = "cli")]
+    add_extra_files(spec, view, write, &mut update)?;
     let secret = match write {
         Write::CaList { .. } => ManagedObject::CaSecret,
         _ => ManagedObject::ServingSecret,
@@ -106,6 +108,27 @@ pub fn rotation_patch(rotation: Rotation, version: &ResourceVersion, now: Timest
 /// The patch that starts a workload's rollout, unless its Pod template has `mark` already.
 pub fn restart_patch(mark: &str) -> Value {
     json!({"spec": {"template": {"metadata": {"annotations": {RESTARTED_FOR: mark}}}}})
+}
+
+/// A Certificate's extra files change in the same write as what they are made from.
+#[cfg(feature = "cli")]
+fn add_extra_files(
+    spec: &WebhookSpec,
+    view: &View,
+    write: &Write,
+    update: &mut SecretUpdate,
+) -> Result<(), ApiError> {
+    let Some(certificate) = spec.owner.certificate() else {
+        return Ok(());
+    };
+    let (pair, cas) = match (write, view.snapshot.pair()) {
+        (Write::Leaf { pair, cas } | Write::Copy { pair, cas }, _) => (pair, cas),
+        (Write::Publish(cas), Some(pair)) => (pair, cas),
+        _ => return Ok(()),
+    };
+    let secret = view.secret(&ManagedObject::ServingSecret);
+    let added = update.set_extra_files(&certificate.extra_files, secret, pair, cas);
+    added.map_err(|error| ApiError::new(ApiErrorKind::Refused, error))
 }
 
 fn secret_json(metadata: Value, update: SecretUpdate) -> Value {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+#[cfg(feature = "cli")]
+use crate::pki::{Password, Pkcs12Profile};
 use crate::{
     clock::Unix,
     pki::{Cert, Profile},
@@ -24,12 +26,37 @@ pub struct CertificateSpec {
     /// The namespace of the issuer's CA. It differs from the Certificate's own only under a
     /// ClusterIssuer.
     pub ca_namespace: String,
+    #[cfg(feature = "cli")]
+    pub extra_files: ExtraFiles,
     /// `secretTemplate.labels`.
     pub labels: BTreeMap<String, String>,
     /// `secretTemplate.annotations`.
     pub annotations: BTreeMap<String, String>,
     /// The durations that certkeel can read and cert-manager could not, each as a message.
     pub warnings: Vec<String>,
+}
+
+/// The files that a Certificate asks for beside `tls.crt`, `tls.key` and `ca.crt`.
+#[cfg(feature = "cli")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ExtraFiles {
+    /// `key.der`.
+    pub der_key: bool,
+    /// `tls-combined.pem`.
+    pub combined_pem: bool,
+    /// `keystore.p12` and `truststore.p12`.
+    pub pkcs12: Option<Pkcs12Spec>,
+}
+
+/// `spec.keystores.pkcs12`.
+#[cfg(feature = "cli")]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pkcs12Spec {
+    pub profile: Pkcs12Profile,
+    /// The name of the Secret that holds the password, and its key there.
+    pub password_source: Option<(String, String)>,
+    /// With a source, this is `None` until that has been read. `certkeel status` never reads it.
+    pub password: Option<Password>,
 }
 
 /// `spec.issuerRef` as it was written, so `kind` and `group` may be empty.

@@ -42,6 +42,8 @@ mod value;
 pub use certificate::{CA_SECRET_SUFFIX, IssuerRef};
 pub use certificate::{CertificateSpec, Schedule};
 #[cfg(feature = "cli")]
+pub use certificate::{ExtraFiles, Pkcs12Spec};
+#[cfg(feature = "cli")]
 pub use check::{check_label, check_secret, is_subdomain};
 pub use delivery::Delivery;
 #[cfg(feature = "cli")]

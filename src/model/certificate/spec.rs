@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{fields::Fields, refusal::Refusal, shape};
+use super::{extra_files, fields::Fields, refusal::Refusal, shape};
 use crate::{
     model::{
         cert_manager::{CertManagerObject, GROUP},
@@ -20,6 +20,13 @@ pub fn secret_of(certificate: &CertManagerObject) -> Option<NamespacedName> {
     is_subdomain(name, 253).then(|| NamespacedName::new(&certificate.metadata.namespace, name))
 }
 
+/// The Secret with the password of the Certificate's keystore, if it asks for one.
+pub fn password_secret_of(certificate: &CertManagerObject) -> Option<NamespacedName> {
+    let files = extra_files::read(&mut Fields::of(&certificate.spec)).ok()?;
+    let (name, _) = files.pkcs12?.password_source?;
+    Some(NamespacedName::new(&certificate.metadata.namespace, name))
+}
+
 /// Whether the Certificate's issuer is of another API group, and so has a controller of its own.
 pub fn is_foreign(certificate: &CertManagerObject) -> bool {
     certificate.spec["issuerRef"]["group"]
@@ -33,8 +40,10 @@ pub fn is_foreign(certificate: &CertManagerObject) -> bool {
 pub fn read(certificate: &CertManagerObject) -> Result<(CertificateSpec, String), Refusal> {
     let mut spec = Fields::of(&certificate.spec);
     let secret_name: String = spec.take("secretName")?;
-    // This limits CertificateRequests, and certkeel creates none. It is accepted and has no effect.
+    // These concern CertificateRequests, and certkeel creates none. They have no effect.
     spec.take::<Option<i64>>("revisionHistoryLimit")?;
+    spec.take::<bool>("encodeUsagesInRequest")?;
+    let extra_files = extra_files::read(&mut spec)?;
     let shape = shape::read(&mut spec)?;
     let schedule = read_schedule(&mut spec)?;
     let backdating = schedule.backdating(shape.lifetime);
@@ -67,6 +76,7 @@ pub fn read(certificate: &CertManagerObject) -> Result<(CertificateSpec, String)
         profile,
         schedule,
         issuer,
+        extra_files,
         labels: template.labels,
         annotations: template.annotations,
         warnings: spec.warnings,
@@ -88,6 +98,15 @@ fn check_secret_name(spec: &Fields<'_>, name: &str) -> Result<(), Refusal> {
 }
 
 fn read_schedule(spec: &mut Fields<'_>) -> Result<Schedule, Refusal> {
+    let mut renewal = spec.nested("renewal")?;
+    let policy: String = renewal.take("policy")?;
+    if !["", "RenewBefore"].contains(&policy.as_str()) {
+        return Err(Refusal::unsupported(&format!(
+            "{policy} as spec.renewal.policy"
+        )));
+    }
+    renewal.finish()?;
+
     let seconds = spec.take_seconds("renewBefore")?;
     let percent: Option<i64> = spec.take("renewBeforePercentage")?;
     match (seconds, percent) {

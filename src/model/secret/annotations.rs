@@ -32,6 +32,9 @@ pub const GENERATION: &str = "certkeel.io/generation";
 /// The keys of the labels and of the annotations that came from the `secretTemplate`, as two lists
 /// in JSON. With it, a key that leaves the template can be removed from the Secret.
 pub const TEMPLATE: &str = "certkeel.io/template";
+/// The digest of each file that certkeel has written beside the pair, as a map in JSON.
+#[cfg(feature = "cli")]
+pub const FILES: &str = "certkeel.io/files";
 /// The name of the Certificate that the Secret belongs to.
 pub const CERTIFICATE_NAME: &str = "cert-manager.io/certificate-name";
 /// The Certificate's `issuerRef.name`.

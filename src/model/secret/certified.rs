@@ -31,6 +31,10 @@ impl Secret {
         let unmet_field = self.unmet_field(certificate);
         secret.unmet_field = unmet_field.or(has_new_issuer.then_some("issuerRef"));
         secret.renewal_requested |= self.owes_a_leaf_to(resource);
+        #[cfg(feature = "cli")]
+        {
+            secret.lacks_extra_files = !self.has_extra_files(&certificate.extra_files);
+        }
         if let Some(pair) = &secret.pair
             && secret.origin == Origin::Issued
         {

@@ -4,14 +4,19 @@
 //! Secret holds `next`, `current` and `old`, each as a `.crt` and a `.key`.
 //!
 //! `parsed` reads any Secret, with no regard to what it is for. `serving`, `ca` and `certified`
-//! interpret it for one purpose each. `update` and `marks` build the contents of writes.
+//! interpret it for one purpose each. `update`, `marks`, `ends` and `extra_files` build the
+//! contents of writes. `passwords` reads a Secret that holds a keystore's password.
 
 mod annotations;
 mod ca;
 mod certified;
 mod ends;
+#[cfg(feature = "cli")]
+mod extra_files;
 mod marks;
 mod parsed;
+#[cfg(feature = "cli")]
+mod passwords;
 mod serving;
 mod update;
 
@@ -20,6 +25,8 @@ pub use annotations::{ALLOWS_INJECTION, FORCED_OUT, ROTATE};
 pub use annotations::{GENERATION, REVISION};
 pub use marks::Marks;
 pub use parsed::Secret;
+#[cfg(feature = "cli")]
+pub use passwords::{LONGEST_PASSWORD, Passwords};
 #[cfg(feature = "cli")]
 pub use update::Rotation;
 pub use update::SecretUpdate;

@@ -14,7 +14,7 @@ use crate::{
         snapshot::{SecretMeta, Unwritable},
         watched::Watched,
     },
-    pki::{Cert, Chain, Key, Pair, PkiError, bundle_from_pem, certs_from_pem},
+    pki::{Cert, Chain, Fingerprint, Key, Pair, PkiError, bundle_from_pem, certs_from_pem},
 };
 
 /// Any Secret, with each value parsed once.
@@ -40,6 +40,8 @@ pub(super) struct SecretValue {
     certs: Vec<Cert>,
     /// Its private keys. An `Ok` is never empty.
     pub keys: Result<Vec<Key>, PkiError>,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub digest: Fingerprint,
     /// When it was last written, as far as `managedFields` tell.
     written_at: Option<Unix>,
 }
@@ -171,6 +173,7 @@ impl SecretValue {
             chain: all_certs.and_then(Chain::new),
             certs,
             keys: parse_keys(text),
+            digest: Fingerprint::of(text),
             written_at,
         }
     }

@@ -75,6 +75,7 @@ impl Secret {
             copies,
             renewal_requested: self.has_annotation(ROTATE),
             unmet_field: None,
+            lacks_extra_files: false,
         }
     }
 

@@ -6,8 +6,12 @@ use super::{issuer, reference, scope::CertificateScope};
 use crate::{
     api_error::ApiError,
     model::{
-        cert_manager::CertManagerObject, certificate::spec, known::Known, name::NamespacedName,
-        secret::Secret, target_object::Targets,
+        cert_manager::CertManagerObject,
+        certificate::spec,
+        known::Known,
+        name::NamespacedName,
+        secret::{Passwords, Secret},
+        target_object::Targets,
     },
 };
 
@@ -21,6 +25,9 @@ pub struct CertificateObjects {
     pub targets: Targets,
     /// The Secrets that [`secrets_to_read`](Self::secrets_to_read) names.
     pub secrets: BTreeMap<NamespacedName, WatchedSecret>,
+    /// The Secrets that [`passwords_to_read`](Self::passwords_to_read) names. A caller that writes
+    /// no keystore may leave them out.
+    pub passwords: BTreeMap<NamespacedName, Known<Passwords>>,
     /// The name of the Secret that the controller keeps for each labelled Service.
     pub labelled_services: BTreeMap<NamespacedName, String>,
 }
@@ -48,6 +55,14 @@ impl CertificateObjects {
             .chain(of_issuers)
             .chain(reference::secrets_named_by(&self.targets))
             .filter(|secret| scope.serves(&secret.namespace))
+            .collect()
+    }
+
+    /// The Secrets that hold the passwords of keystores. A name may occur more than once.
+    pub fn passwords_to_read(&self) -> Vec<NamespacedName> {
+        let certificates = self.certificates.values();
+        certificates
+            .filter_map(|certificate| spec::password_secret_of(certificate))
             .collect()
     }
 

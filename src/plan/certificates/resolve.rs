@@ -15,6 +15,7 @@ use crate::{
         certificate::{refusal::Refusal, spec},
         known::Known,
         name::NamespacedName,
+        secret::LONGEST_PASSWORD,
     },
     settings::IssuerRef,
 };
@@ -134,9 +135,12 @@ fn find_issuer_secret(
 }
 
 /// Makes the checks that need the candidate's whole chain, or the contents of its Secret.
-fn decide(candidate: ResolvedCertificate, objects: &CertificateObjects) -> Resolution {
+fn decide(mut candidate: ResolvedCertificate, objects: &CertificateObjects) -> Resolution {
     if candidate.is_in_a_circle() {
         return Resolution::Refused(circle_refusal(&candidate));
+    }
+    if let Some(resolution) = fill_in_password(&mut candidate, objects) {
+        return resolution;
     }
     let Some(watched) = objects.secrets.get(&candidate.secret) else {
         return Resolution::Pending;
@@ -155,6 +159,42 @@ fn decide(candidate: ResolvedCertificate, objects: &CertificateObjects) -> Resol
             None => Resolution::Pending,
         },
     }
+}
+
+/// Puts a keystore's password from its Secret into the spec. Returns the resolution if that fails.
+fn fill_in_password(
+    candidate: &mut ResolvedCertificate,
+    objects: &CertificateObjects,
+) -> Option<Resolution> {
+    let (name, key) = candidate
+        .spec
+        .extra_files
+        .pkcs12
+        .as_ref()?
+        .password_source
+        .clone()?;
+    let secret = objects
+        .passwords
+        .get(&NamespacedName::new(&candidate.secret.namespace, &name))?;
+    if !secret.is_read() {
+        return Some(Resolution::Pending);
+    }
+    let Some(password) = secret.get().and_then(|secret| secret.0.get(&key)) else {
+        let message = format!(
+            "the keystore's password is missing: put it into Secret {name} under the key {key}, as \
+             text of up to {LONGEST_PASSWORD} bytes"
+        );
+        return Some(Resolution::Refused(Refusal::new(
+            Refusal::NO_PASSWORD,
+            message,
+        )));
+    };
+    let pkcs12 = Arc::make_mut(&mut candidate.spec)
+        .extra_files
+        .pkcs12
+        .as_mut()?;
+    pkcs12.password = Some(password.clone());
+    None
 }
 
 fn circle_refusal(certificate: &ResolvedCertificate) -> Refusal {

@@ -237,6 +237,12 @@ impl StatusPlanner<'_> {
             let why = format!("does not match the spec's {field} yet");
             return Err(not_ready("SecretMismatch", &why));
         }
+        if !secret.has_extra_files(&certificate.spec.extra_files) {
+            return Err(not_ready(
+                "SecretMismatch",
+                "does not hold the further files yet",
+            ));
+        }
         let end = pair.cert().not_after;
         if self.next_wake.has_reached(end) {
             let why = format!("expired at {}", rfc3339(end));

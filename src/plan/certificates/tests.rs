@@ -45,6 +45,18 @@ fn a_duration_that_only_an_earlier_release_accepted_still_works_with_a_warning()
 }
 
 #[test]
+fn a_field_that_asks_for_nothing_is_accepted() {
+    let unused_store = json!({"create": false, "passwordSecretRef": {"name": "a", "key": "b"}});
+    for overrides in [
+        json!({"keystores": {"jks": unused_store, "pkcs12": unused_store}}),
+        json!({"encodeUsagesInRequest": true}),
+        json!({"renewal": {"policy": "RenewBefore", "windows": []}}),
+    ] {
+        assert_eq!(read_spec(&overrides), read_spec(&json!({})));
+    }
+}
+
+#[test]
 fn a_wrong_or_unknown_field_is_named() {
     for (overrides, expected) in [
         (
@@ -71,6 +83,30 @@ fn a_wrong_or_unknown_field_is_named() {
         (
             json!({"ipAddresses": ["a"]}),
             "InvalidSpec: spec.ipAddresses",
+        ),
+        (
+            json!({"keystores": {"jks": {"create": true}}}),
+            "Unsupported: certkeel does not support spec.keystores.jks",
+        ),
+        (
+            json!({"otherNames": [{"oid": "1.2"}]}),
+            "Unsupported: certkeel does not support spec.otherNames",
+        ),
+        (
+            json!({"renewal": {"windows": [{}]}}),
+            "Unsupported: certkeel does not support spec.renewal.windows",
+        ),
+        (
+            json!({"renewal": {"policy": "Disabled"}}),
+            "Unsupported: certkeel does not support Disabled",
+        ),
+        (
+            json!({"keystores": {"pkcs12": {"create": true}}}),
+            "InvalidSpec: spec.keystores.pkcs12.passwordSecretRef",
+        ),
+        (
+            json!({"additionalOutputFormats": [{"type": "JKS"}]}),
+            "InvalidSpec: spec.additionalOutputFormats",
         ),
         (json!({"uris": ["no-scheme"]}), "InvalidSpec: spec.uris"),
         (

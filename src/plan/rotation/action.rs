@@ -46,7 +46,7 @@ pub enum Write {
     CaList { list: CaList, answers_request: bool },
     /// Stores a new leaf with `cas` as its `ca.crt`, and clears a pending `rotate`.
     Leaf { pair: Pair, cas: Vec<Cert> },
-    /// Changes only the serving Secret's `ca.crt`.
+    /// Changes the serving Secret's `ca.crt`, and leaves its pair.
     Publish(Vec<Cert>),
     /// Copies the Secret's own pair to the key names that lack it.
     Copy { pair: Pair, cas: Vec<Cert> },

@@ -34,6 +34,7 @@ impl Planner<'_> {
             self.revoke_forced_out_cas(&state),
             self.add_served_cas(state.list),
             self.update_ca_crt(&state),
+            self.update_extra_files(),
             self.retire(&state, by_force),
         ];
 
@@ -86,6 +87,21 @@ impl Planner<'_> {
         };
         let reason = "the certificate and key are missing under the configured key names";
         Some(Action::new(write, RequiredReads::Secrets, reason))
+    }
+
+    /// Every write of the pair or of `ca.crt` brings the extra files along, so this is needed only
+    /// when those alone are out of date.
+    fn update_extra_files(&self) -> Option<Action> {
+        let secret = self.snapshot.serving.get()?;
+        if !secret.lacks_extra_files || secret.origin == Origin::Foreign {
+            return None;
+        }
+        let reason = "the Secret's further files do not match the Certificate";
+        Some(Action::new(
+            Write::Publish(secret.cas.clone()),
+            RequiredReads::Secrets,
+            reason,
+        ))
     }
 
     /// Makes the serving Secret's `ca.crt` follow the CA list.

@@ -13,7 +13,7 @@ use crate::{
         known::Known,
         name::NamespacedName,
         pod::PodInfo,
-        secret::Secret,
+        secret::{Passwords, Secret},
         service::Service,
         target_object::Targets,
         watched::Watched,
@@ -36,6 +36,7 @@ pub struct CertificateWatches {
     /// ClusterIssuers, then Issuers, then Certificates.
     resources: Vec<Arc<WatchCache<CertManagerObject>>>,
     secrets: WatchesByName<Secret>,
+    passwords: WatchesByName<Passwords>,
     services: WatchesByName<Service>,
     /// The Pods of those Services for which they decide who writes an entry.
     pods: WatchesByName<PodInfo>,
@@ -60,6 +61,7 @@ impl CertificateWatches {
             changed: changed.clone(),
             resources,
             secrets: BTreeMap::new(),
+            passwords: BTreeMap::new(),
             services: BTreeMap::new(),
             pods: BTreeMap::new(),
         }
@@ -85,6 +87,14 @@ impl CertificateWatches {
                 watch_error: listing.watch_error.clone(),
             };
             objects.secrets.insert(name.clone(), secret);
+        }
+        self.passwords =
+            self.watch_each(Kind::SECRET, objects.passwords_to_read(), &self.passwords);
+        for (name, cache) in &self.passwords {
+            let secret = last_seen_or_refused(cache).map_or(Known::Unread, |mut found| {
+                found.pop().map_or(Known::Absent, Known::Present)
+            });
+            objects.passwords.insert(name.clone(), secret);
         }
         Some(objects)
     }
@@ -169,8 +179,8 @@ impl CertificateWatches {
     }
 }
 
-/// The objects as last seen. A list that the API server refuses counts as empty, so that the choice
-/// of a writer does not wait for ever.
+/// The objects as last seen. A list that the API server refuses counts as empty, so that no decision
+/// waits for ever.
 fn last_seen_or_refused<T>(cache: &WatchCache<T>) -> Option<Vec<Arc<T>>> {
     let listing = cache.listing();
     let is_refused = listing

@@ -19,6 +19,7 @@ use crate::{
         assigned::AssignedObjects,
         call::CalledService,
         kind::Kind,
+        known::Known,
         lease::REPORT,
         name::NamespacedName,
         pending_write::{PendingWrite, Request},
@@ -116,6 +117,11 @@ impl ModelController {
                 watch_error: None,
             };
             objects.secrets.insert(name, watched);
+        }
+        for name in objects.passwords_to_read() {
+            let stored = api.get(&Kind::SECRET.named(&name.namespace, &name.name));
+            let passwords = stored.map(|body| serde_json::from_value(body.clone()).unwrap());
+            objects.passwords.insert(name, Known::from(passwords));
         }
         objects
     }

@@ -1,9 +1,19 @@
 //! What a Certificate's fields do to its Secret and its status, where cert-manager is the measure.
 
+use p12_keystore::{KeyStore, Pkcs12ImportPolicy};
 use serde_json::{Value, json};
 
-use super::{objects::named, world::World};
-use crate::pki::{Chain, Pair};
+use super::{
+    objects::{named, object},
+    world::World,
+};
+use crate::{
+    model::{
+        kind::Kind,
+        meta::{base64, unbase64},
+    },
+    pki::{Chain, Pair},
+};
 
 const HOOK: &str = "a/hook";
 const ROOT: &str = "a/root";
@@ -47,6 +57,70 @@ fn tls_crt_includes_the_intermediates_that_the_ca_secret_has_only_in_ca_crt() {
         [lower.cert().clone(), upper.cert().clone()]
     );
     assert_eq!(world.secret(HOOK).ca_crt(), [root.cert().clone()]);
+}
+
+#[test]
+fn the_extra_files_follow_the_pair_the_password_and_the_spec() {
+    let mut world = World::new();
+    let reference = json!({"name": "password-tls", "key": "text"});
+    let spec = json!({
+        "additionalOutputFormats": [{"type": "DER"}, {"type": "CombinedPEM"}],
+        "keystores": {"pkcs12": {"create": true, "passwordSecretRef": reference}},
+    });
+    world.add_certificate(HOOK, None, spec);
+    world.run(2);
+    assert_eq!(conditions(&world), ["Ready=False", "Issuing=True"]);
+
+    for password in ["first", "second"] {
+        world.put_secret(
+            "a/password",
+            json!({"data": {"text": base64(password.as_bytes())}}),
+        );
+        world.run(2);
+        world.rotate_own_ca(HOOK);
+        // The files match in every second, and so also while `ca.crt` alone changes.
+        for _ in 0..20 {
+            world.run(1);
+            assert_files_match(&world, password);
+        }
+    }
+    assert_eq!(conditions(&world), ["Ready=True"]);
+
+    let leaf = world.pair(HOOK);
+    world.put_secret(
+        HOOK,
+        json!({"data": {"keystore.p12": "AAAA", "other": "AAAA"}}),
+    );
+    world.run(2);
+    assert_files_match(&world, "second");
+    let fewer = json!({"spec": {"keystores": null, "additionalOutputFormats": [{"type": "DER"}]}});
+    world.change(Kind::CERTIFICATE, HOOK, fewer);
+    world.run(2);
+    let keys: Vec<&str> = world.secret(HOOK).keys().collect();
+    assert_eq!(keys, ["ca.crt", "key.der", "other", "tls.crt", "tls.key"]);
+    assert_eq!(world.pair(HOOK), leaf);
+}
+
+#[track_caller]
+fn assert_files_match(world: &World, password: &str) {
+    let stored = world.api.get(&object(Kind::SECRET, "a/hook-tls")).unwrap();
+    let file = |key: &str| unbase64(stored["data"][key].as_str().unwrap());
+    let open = |key: &str| {
+        KeyStore::from_pkcs12(&file(key), password, Pkcs12ImportPolicy::Strict).unwrap()
+    };
+    let pair = world.pair(HOOK);
+    assert_eq!(file("key.der"), pair.key().secret_der());
+    assert_eq!(
+        file("tls-combined.pem"),
+        [file("tls.key"), file("tls.crt")].join(&b'\n')
+    );
+    let keystore = open("keystore.p12");
+    let (_, entry) = keystore.private_key_chain().unwrap();
+    assert_eq!(entry.certs()[0].as_der(), pair.cert().der().as_ref());
+    assert_eq!(
+        open("truststore.p12").entries_len(),
+        world.secret(HOOK).ca_crt().len()
+    );
 }
 
 /// Each condition of the Certificate as `TYPE=STATUS`.
