@@ -74,6 +74,7 @@ pub enum Cause {
     RestartFailed,
     OtherWriter,
     ServiceUnknown,
+    StaleSecretKey,
     /// A reason that a later release has stored.
     Unknown(String),
 }
@@ -101,6 +102,7 @@ impl Cause {
         Self::RestartFailed,
         Self::OtherWriter,
         Self::ServiceUnknown,
+        Self::StaleSecretKey,
     ];
 
     /// The name is stored and is a metric's label, so it never changes.
@@ -126,6 +128,7 @@ impl Cause {
             Self::RestartFailed => "RestartFailed",
             Self::OtherWriter => "OtherWriter",
             Self::ServiceUnknown => "ServiceUnknown",
+            Self::StaleSecretKey => "StaleSecretKey",
             Self::Unknown(name) => name,
         }
     }

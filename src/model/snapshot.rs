@@ -89,6 +89,8 @@ pub struct ServingSecret {
     pub unmet_field: Option<&'static str>,
     /// The further files that a Certificate asks for are missing, or are not made from `pair`.
     pub lacks_extra_files: bool,
+    /// The keys that hold the certificate in a form that certkeel does not renew.
+    pub stale_keys: Vec<String>,
     /// When the pair was put there, as far as can be told.
     pub written_at: Unix,
 }

@@ -340,6 +340,10 @@ fn fix_for_problem(cause: &Cause) -> &'static str {
         Cause::ServiceUnknown => {
             "annotate the target with certkeel.io/service=NAMESPACE/NAME, or restart the webhook after each renewal yourself"
         }
+        Cause::StaleSecretKey => {
+            "remove that key from the Secret. A Certificate can ask for it with additionalOutputFormats or \
+             keystores.pkcs12"
+        }
         Cause::Unknown(_) => "run the doctor of the release that the webhook runs",
     }
 }

@@ -34,6 +34,10 @@ impl Secret {
         #[cfg(feature = "cli")]
         {
             secret.lacks_extra_files = !self.has_extra_files(&certificate.extra_files);
+            let renewed = certificate.extra_files.keys();
+            secret
+                .stale_keys
+                .retain(|key| !renewed.contains(&key.as_str()));
         }
         if let Some(pair) = &secret.pair
             && secret.origin == Origin::Issued

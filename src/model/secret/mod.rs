@@ -3,7 +3,7 @@
 //! The serving Secret holds the pair and the CA list, under the key names of the settings. The CA
 //! Secret holds `next`, `current` and `old`, each as a `.crt` and a `.key`.
 //!
-//! `parsed` reads any Secret, with no regard to what it is for. `serving`, `ca` and `certified`
+//! `parsed` reads any Secret, with no regard to what it is for. `serving`, `stale`, `ca` and `certified`
 //! interpret it for one purpose each. `update`, `marks`, `ends` and `extra_files` build the
 //! contents of writes. `passwords` reads a Secret that holds a keystore's password.
 
@@ -18,6 +18,7 @@ mod parsed;
 #[cfg(feature = "cli")]
 mod passwords;
 mod serving;
+mod stale;
 mod update;
 
 #[cfg(feature = "cli")]

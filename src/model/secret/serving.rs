@@ -61,6 +61,9 @@ impl Secret {
             _ => None,
         };
         let pair = pair.ok();
+        let stale_keys = pair
+            .as_ref()
+            .map(|pair| self.stale_keys(pair.cert(), names, &copies));
         ServingSecret {
             meta: self.secret_meta(),
             written_at: self.pair_written_at(names, pair.as_ref(), origin),
@@ -76,6 +79,7 @@ impl Secret {
             renewal_requested: self.has_annotation(ROTATE),
             unmet_field: None,
             lacks_extra_files: false,
+            stale_keys: stale_keys.unwrap_or_default(),
         }
     }
 

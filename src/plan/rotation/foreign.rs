@@ -9,9 +9,10 @@ use super::{
 };
 use crate::{
     clock::rfc3339,
-    model::problem::Cause,
+    model::{problem::Cause, snapshot::Origin},
     pki::{Author, Cert},
     settings::{Adoption, flags},
+    text::list_first_few,
 };
 
 /// Keeps an issuer that still runs from drawing certkeel into a fight over the Secret.
@@ -93,6 +94,28 @@ impl Planner<'_> {
             );
             self.note(Cause::RivalIssuer, secret, message);
         }
+    }
+
+    /// Reports what another tool has left in the Secret, and will go stale under certkeel.
+    pub(super) fn note_stale_keys(&mut self) {
+        let Some(serving) = self.snapshot.serving.get() else {
+            return;
+        };
+        if serving.stale_keys.is_empty()
+            || serving.origin == Origin::Foreign
+            || self.follows_other_issuer()
+        {
+            return;
+        }
+        let secret = &self.spec.secret;
+        let message = format!(
+            "Secret {secret} also holds {}, which certkeel does not renew, so a webhook that loads \
+             it will expire: have the webhook load {} and {}, and remove that key",
+            list_first_few(&serving.stale_keys),
+            self.spec.keys.cert,
+            self.spec.keys.key
+        );
+        self.note(Cause::StaleSecretKey, secret, message);
     }
 
     fn why_pods_delay_adoption(&self) -> Option<LeftAlone> {

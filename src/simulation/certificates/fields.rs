@@ -11,8 +11,9 @@ use crate::{
     model::{
         kind::Kind,
         meta::{base64, unbase64},
+        problem::Cause,
     },
-    pki::{Chain, Pair},
+    pki::{Chain, Pair, certs_to_pem},
 };
 
 const HOOK: &str = "a/hook";
@@ -99,6 +100,48 @@ fn the_extra_files_follow_the_pair_the_password_and_the_spec() {
     let keys: Vec<&str> = world.secret(HOOK).keys().collect();
     assert_eq!(keys, ["ca.crt", "key.der", "other", "tls.crt", "tls.key"]);
     assert_eq!(world.pair(HOOK), leaf);
+}
+
+#[test]
+fn a_file_that_was_adopted_and_is_not_asked_for_is_named_before_and_after_a_renewal() {
+    let mut world = World::new();
+    world.plant_pair(HOOK, 90);
+    let pair = world.pair(HOOK);
+    let combined = format!(
+        "{}{}",
+        *pair.key().to_pem(),
+        certs_to_pem(pair.chain().certs())
+    );
+    let unrelated = certs_to_pem(&[world.foreign_ca(1, None).cert().clone()]);
+    let data = json!({
+        "keystore.p12": "AAAA",
+        "server.pem": base64(combined.as_bytes()),
+        "key.der": "AAAA",
+        "clients.crt": base64(unrelated.as_bytes()),
+    });
+    world.put_secret(HOOK, json!({"data": data}));
+    world.add_certificate(
+        HOOK,
+        None,
+        json!({"additionalOutputFormats": [{"type": "DER"}]}),
+    );
+    for _ in 0..2 {
+        world.run(30);
+        let warning = world.problem("a/hook-tls", Cause::StaleSecretKey).unwrap();
+        assert!(
+            warning.contains("holds keystore.p12, server.pem, which"),
+            "{warning}"
+        );
+        world.renew(HOOK);
+    }
+    assert_ne!(world.pair(HOOK), pair);
+
+    world.put_secret(
+        HOOK,
+        json!({"data": {"keystore.p12": null, "server.pem": null}}),
+    );
+    world.run(1);
+    assert_eq!(world.problem("a/hook-tls", Cause::StaleSecretKey), None);
 }
 
 #[track_caller]
