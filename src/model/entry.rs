@@ -35,6 +35,8 @@ pub struct Entry {
     pub cas: Vec<Cert>,
     /// It is an APIService with `insecureSkipTLSVerify`, which trusts every certificate.
     pub insecure: bool,
+    /// Helm or a GitOps tool will apply its object again, with every field that it has now.
+    pub is_reapplied: bool,
     /// Its `failurePolicy` is `Ignore`.
     pub fails_open: bool,
     /// Its bundle is not this webhook's to write. See [`EntryShares`](super::shares::EntryShares).
@@ -83,6 +85,7 @@ impl Entry {
             destination,
             cas,
             insecure: false,
+            is_reapplied: false,
             fails_open: false,
             is_read_only: false,
             pod_hook: None,

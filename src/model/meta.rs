@@ -124,6 +124,20 @@ impl Meta {
             .any(|entry| entry.operation == "Apply")
     }
 
+    /// Whether Helm, Argo CD or Flux has marked the object as its own.
+    pub fn belongs_to_a_release(&self) -> bool {
+        const MARKS: [&str; 4] = [
+            "meta.helm.sh/release-name",
+            "argocd.argoproj.io/tracking-id",
+            "argocd.argoproj.io/instance",
+            "kustomize.toolkit.fluxcd.io/name",
+        ];
+        let has_mark =
+            |key: &str| self.annotations.contains_key(key) || self.labels.contains_key(key);
+        let managed_by = self.labels.get("app.kubernetes.io/managed-by");
+        MARKS.into_iter().any(has_mark) || managed_by.is_some_and(|tool| tool == "Helm")
+    }
+
     /// The time of the last write by a manager of `field`. That write may have been to another of
     /// the manager's fields.
     pub fn last_write_of(&self, field: &str) -> Option<Unix> {

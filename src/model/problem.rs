@@ -75,6 +75,7 @@ pub enum Cause {
     OtherWriter,
     ServiceUnknown,
     StaleSecretKey,
+    VerificationOff,
     /// A reason that a later release has stored.
     Unknown(String),
 }
@@ -103,6 +104,7 @@ impl Cause {
         Self::OtherWriter,
         Self::ServiceUnknown,
         Self::StaleSecretKey,
+        Self::VerificationOff,
     ];
 
     /// The name is stored and is a metric's label, so it never changes.
@@ -129,6 +131,7 @@ impl Cause {
             Self::OtherWriter => "OtherWriter",
             Self::ServiceUnknown => "ServiceUnknown",
             Self::StaleSecretKey => "StaleSecretKey",
+            Self::VerificationOff => "VerificationOff",
             Self::Unknown(name) => name,
         }
     }

@@ -215,6 +215,7 @@ impl From<TargetJson> for TargetObject {
                 continue;
             };
             entry.insecure = insecure;
+            entry.is_reapplied = metadata.belongs_to_a_release();
             entry.other_manager.clone_from(&other_manager);
             entries.push(Arc::new(entry));
         }

@@ -344,6 +344,9 @@ fn fix_for_problem(cause: &Cause) -> &'static str {
             "remove that key from the Secret. A Certificate can ask for it with additionalOutputFormats or \
              keystores.pkcs12"
         }
+        Cause::VerificationOff => {
+            "remove insecureSkipTLSVerify from the chart or its values, and upgrade"
+        }
         Cause::Unknown(_) => "run the doctor of the release that the webhook runs",
     }
 }

@@ -107,8 +107,11 @@ impl Planner<'_> {
         if !secrets_are_final || !is_readable {
             return None;
         }
-        let is_insecure = target.entries.iter().any(|entry| entry.insecure);
-        if is_insecure && self.snapshot.all_pods_current() {
+        let may_be_secured = target
+            .entries
+            .iter()
+            .any(|entry| entry.insecure && !entry.is_reapplied);
+        if may_be_secured && self.snapshot.all_pods_current() {
             return Some(turn_on_verification(id, &secrets.cas));
         }
         removal(id, target, |ca| self.may_leave_bundles(ca, target, secrets))
@@ -128,6 +131,25 @@ impl Planner<'_> {
             return false;
         }
         secrets.by_force || self.has_ended_for(ca, target) || self.is_unused(ca)
+    }
+
+    /// Reports each APIService that is left insecure, because the API server would refuse its
+    /// chart's `insecureSkipTLSVerify` beside a bundle, and so fail every later upgrade.
+    pub(super) fn note_insecure_releases(&mut self) {
+        for (id, target) in self.snapshot.present_targets() {
+            if target
+                .entries
+                .iter()
+                .any(|entry| entry.insecure && entry.is_reapplied)
+            {
+                let message = format!(
+                    "{id} does not verify the certificate, since its chart sets \
+                     insecureSkipTLSVerify, and a caBundle would make every upgrade fail: remove that \
+                     field from the chart, and certkeel fills the caBundle"
+                );
+                self.note(Cause::VerificationOff, id, message);
+            }
+        }
     }
 
     /// "One writer": the CAs that the bundles hold on behalf of other tasks.
@@ -180,7 +202,10 @@ fn turn_on_verification(id: &TargetId, cas: &[Cert]) -> BundleWrite {
         target: id.clone(),
         entries: vec![(0, cas.to_vec())],
     };
-    let reason = format!("every Pod serves the Secret's leaf, so {id} can verify TLS");
+    let reason = format!(
+        "every Pod serves the Secret's leaf, so {id} can verify TLS. Remove \
+         insecureSkipTLSVerify from its manifest, or the next apply will fail"
+    );
     BundleWrite {
         action: Action::new(write, RequiredReads::Everything, reason),
         cas: Vec::new(),

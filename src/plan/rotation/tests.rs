@@ -302,3 +302,23 @@ fn the_signer_of_the_leaf_comes_first_in_ca_crt() {
     };
     assert_eq!(*cas, [old.cert().clone(), new.cert().clone()]);
 }
+
+#[test]
+fn an_insecure_api_service_gets_a_bundle_unless_its_chart_would_then_fail() {
+    for is_reapplied in [false, true] {
+        let mut snapshot = steady(&ca());
+        let mut insecure = target("1".into(), Vec::new());
+        let entry = Arc::make_mut(&mut insecure.entries[0]);
+        entry.insecure = true;
+        entry.is_reapplied = is_reapplied;
+        snapshot.targets.get_mut(&target_id()).unwrap().known = Some(insecure).into();
+
+        let plan = plan_for(&snapshot, &settings(), at(0, 100));
+        assert_eq!(plan.actions.is_empty(), is_reapplied);
+        let warns = plan
+            .problems
+            .iter()
+            .any(|problem| problem.cause == Cause::VerificationOff);
+        assert_eq!(warns, is_reapplied);
+    }
+}
