@@ -53,7 +53,7 @@ pub struct TargetObject {
     pub source: Option<InjectionSource>,
 }
 
-/// One of cainjector's annotations. The value should be `NAMESPACE/NAME`, and is not checked here.
+/// One of cainjector's annotations. A name should be `NAMESPACE/NAME`, and is not checked here.
 #[derive(Clone)]
 pub enum InjectionSource {
     /// `cert-manager.io/inject-ca-from`.
@@ -62,6 +62,8 @@ pub enum InjectionSource {
     /// `cert-manager.io/inject-ca-from-secret`.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Secret(String),
+    /// `cert-manager.io/inject-apiserver-ca`, which certkeel does not follow.
+    ApiServer,
 }
 
 impl TargetObject {
@@ -239,8 +241,12 @@ impl InjectionSource {
         if let Some(secret) = metadata.annotation("cert-manager.io/inject-ca-from-secret") {
             return Some(Self::Secret(secret.into()));
         }
-        let certificate = metadata.annotation("cert-manager.io/inject-ca-from")?;
-        Some(Self::Certificate(certificate.into()))
+        if let Some(certificate) = metadata.annotation("cert-manager.io/inject-ca-from") {
+            return Some(Self::Certificate(certificate.into()));
+        }
+        let wants_api_server_ca =
+            metadata.annotation("cert-manager.io/inject-apiserver-ca") == Some("true");
+        wants_api_server_ca.then_some(Self::ApiServer)
     }
 }
 

@@ -36,6 +36,33 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ or $labels.certificate $labels.service $labels.job }} is degraded: {{ $labels.reason }}"
+      - alert: CertkeelCertificateNotReady
+        expr: max by (namespace, job, certificate) (certkeel_certificate_ready) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Certificate {{ $labels.certificate }} is not Ready"
+      - alert: CertkeelCertificateRefused
+        expr: max by (namespace, job, certificate) (certkeel_certificate_refused) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "certkeel does not renew Certificate {{ $labels.certificate }}"
+      - alert: CertkeelCertificateNotRenewed
+        # A root's successor is announced for half of the renewal window, so this waits for three quarters.
+        expr: |
+          time() > (certkeel_certificate_renewal_timestamp_seconds + 3 * certkeel_certificate_expiry_timestamp_seconds) / 4
+          and certkeel_certificate_expiry_timestamp_seconds > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The renewal of Certificate {{ $labels.certificate }} is long overdue"
+      - alert: CertkeelStandingBack
+        expr: max by (namespace, job) (certkeel_certificates_standing_back) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} renews no Certificate, since cert-manager seems to be installed"
       - alert: CertkeelErrors
         expr: sum by (namespace, job, operation) (rate(certkeel_errors_total[5m])) > 0
         for: 15m

@@ -170,6 +170,7 @@ fn find_source<'a>(
         neighbours.find(|certificate| certificate.secret == *secret)
     };
     match target.source.as_ref()? {
+        InjectionSource::ApiServer => None,
         InjectionSource::Secret(text) => {
             let secret = reference::parse(text)?;
             if !objects.secret(&secret).get()?.allows_injection() {

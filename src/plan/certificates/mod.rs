@@ -13,16 +13,19 @@
 //!    `WebhookSpec`, from which `plan::rotation` issues and rotates as for any other webhook.
 //! 4. [`claims`] finds who could have each entry, and [`injection`] hands the entries out. That is
 //!    cainjector's job.
-//! 5. [`status`] computes the status of each Certificate and issuer.
+//! 5. [`status`] computes the status of each Certificate and issuer, and [`health`] its metrics.
+//!    [`api_server_ca`] warns of the one annotation that is not followed.
 //!
 //! [`request`] and [`progress`] are for `certkeel rotate`.
 //!
 //! The private modules each answer one question for these steps. "Issuer" in lowercase means an
 //! Issuer or a ClusterIssuer, and `resource` is the Kubernetes object as it was read.
 
+pub mod api_server_ca;
 pub mod claims;
 mod conditions;
 pub mod crds;
+pub mod health;
 mod hierarchy;
 pub mod injection;
 mod issuer;

@@ -28,7 +28,7 @@ use crate::{
 /// One watch for each of a set of objects.
 type WatchesByName<T> = BTreeMap<NamespacedName, Arc<WatchCache<T>>>;
 
-/// The watches that are open while the controller serves Certificates. Dropping this closes them.
+/// The watches that are open while cert-manager's CRDs exist. Dropping this closes them.
 pub struct CertificateWatches {
     caches: Arc<WatchCaches>,
     /// Every watch notifies this.
@@ -123,6 +123,15 @@ impl CertificateWatches {
         }
         self.pods = pod_watches;
         services
+    }
+
+    /// Reads only the Certificates and the issuers, and ends every other watch.
+    pub fn read_without_secrets(&mut self) -> Option<CertificateObjects> {
+        self.secrets.clear();
+        self.passwords.clear();
+        self.services.clear();
+        self.pods.clear();
+        self.read_resources()
     }
 
     /// A namespace that the controller may not read is left out, so that it holds up no other.

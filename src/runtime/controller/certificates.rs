@@ -1,7 +1,11 @@
 //! The reconciler for `--certificates`. It starts and stops the tasks of each Certificate, and
 //! writes the status of Certificates and Issuers. `plan::certificates` has the decisions.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::sync::Notify;
 
@@ -25,7 +29,7 @@ use crate::{
         target_object::Targets,
     },
     plan::certificates::{
-        claims, crds,
+        api_server_ca, claims, crds, health,
         injection::{self, CalledServices, Injection},
         objects::CertificateObjects,
         presence,
@@ -51,9 +55,10 @@ struct CertificateReconciler<'a> {
     catalog: Arc<Catalog>,
     /// cert-manager's own Leases, which show whether it runs.
     cert_manager_leases: Arc<WatchCache<Lease>>,
-    /// It is `None` while the controller stands back, or the CRDs are missing.
+    /// It is `None` while the CRDs are missing.
     watches: Option<CertificateWatches>,
     running: BTreeMap<NamespacedName, WebhookTasks>,
+    logged_warnings: BTreeSet<String>,
 }
 
 /// Reconciles whenever anything changes. It never returns.
@@ -103,6 +108,7 @@ impl<'a> CertificateReconciler<'a> {
             scope,
             watches: None,
             running: BTreeMap::new(),
+            logged_warnings: BTreeSet::new(),
         }
     }
 
@@ -114,19 +120,23 @@ impl<'a> CertificateReconciler<'a> {
         if !self.cert_manager_leases.listing().has_answered() {
             return Vec::new();
         }
-        if let Some(reason) = self.why_stand_back(&targets, next_wake) {
-            self.stop_serving(CertificatesPhase::StandingBack(reason));
-            return Vec::new();
-        }
+        let why_stand_back = self.why_stand_back(&targets, next_wake);
         let crds_to_create = crds::missing_from(&targets);
         if !crds_to_create.is_empty() {
-            self.stop_serving(CertificatesPhase::Starting);
-            return crds_to_create;
+            self.watches = None;
+        } else if self.watches.is_none() {
+            let caches = &self.controller.caches;
+            self.watches = Some(CertificateWatches::open(caches, &self.scope, &self.changed));
         }
+        if let Some(reason) = why_stand_back {
+            self.stop_serving(CertificatesPhase::StandingBack(reason), next_wake);
+            return Vec::new();
+        }
+        let Some(watches) = &mut self.watches else {
+            self.stop_serving(CertificatesPhase::Starting, next_wake);
+            return crds_to_create;
+        };
 
-        let watches = self.watches.get_or_insert_with(|| {
-            CertificateWatches::open(&self.controller.caches, &self.scope, &self.changed)
-        });
         let Some(mut objects) = watches.read(&self.scope, targets) else {
             return Vec::new();
         };
@@ -145,8 +155,12 @@ impl<'a> CertificateReconciler<'a> {
         if !self.controller.is_leading() {
             return Vec::new();
         }
+        let health = health::of_all(&objects, &resolutions, next_wake);
+        publish(&self.controller.certificate_health, health);
+        self.log_unfollowed_annotations(&objects.targets);
         // These are the bundles that no Certificate's tasks fill.
         let mut writes = injection.copies;
+        writes.extend(api_server_ca::events(&objects.targets, &self.scope));
         writes.extend(self.status_writes(&objects, &resolutions, now, next_wake));
         writes
     }
@@ -160,11 +174,29 @@ impl<'a> CertificateReconciler<'a> {
         presence::why_stand_back(targets, &leases, watch_error, next_wake)
     }
 
-    fn stop_serving(&mut self, phase: CertificatesPhase) {
+    /// The metrics go on, since a cert-manager that is installed may renew nothing.
+    fn stop_serving(&mut self, phase: CertificatesPhase, next_wake: &mut NextWake) {
         self.running.clear();
-        self.watches = None;
         publish(&self.controller.labelled_shares, BTreeMap::new());
+        let objects = self
+            .watches
+            .as_mut()
+            .and_then(CertificateWatches::read_without_secrets);
+        let health = health::of_all(&objects.unwrap_or_default(), &Resolutions::new(), next_wake);
+        publish(&self.controller.certificate_health, health);
         self.set_phase(phase);
+    }
+
+    /// Logs each target with an annotation that is not followed, once.
+    fn log_unfollowed_annotations(&mut self, targets: &Targets) {
+        let warnings = targets
+            .iter()
+            .filter_map(|(id, target)| api_server_ca::warning(id, &target.object));
+        let warnings: BTreeSet<String> = warnings.collect();
+        for warning in warnings.difference(&self.logged_warnings) {
+            tracing::warn!("{warning}");
+        }
+        self.logged_warnings = warnings;
     }
 
     /// Also logs the phase, if it has changed.

@@ -1,11 +1,15 @@
 //! What the controller's health port shows.
 
-use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use prometheus_client::{
+    metrics::gauge::{ConstGauge, Gauge},
+    registry::Registry,
+};
 use serde_json::{Value, json};
 
 use super::shared::{CertificatesPhase, Controller, WebhookOutputs};
 use crate::{
     model::name::NamespacedName,
+    plan::certificates::health::CertificateHealth,
     runtime::{health::server::HealthEndpoints, metrics::register_process},
 };
 
@@ -46,6 +50,14 @@ impl HealthEndpoints for Controller {
         register_process(&mut process, leader, self.api.errors.clone());
 
         let mut registries = vec![process];
+        if let Some(phase) = &*self.certificates_phase.borrow()
+            && self.is_leading()
+        {
+            registries.push(standing_back_metric(phase));
+            for (name, health) in self.certificate_health.borrow().iter() {
+                registries.push(certificate_metrics(name, health));
+            }
+        }
         for webhook in listed_webhooks(self) {
             let labels = [
                 ("namespace".into(), webhook.name.namespace.into()),
@@ -88,6 +100,50 @@ fn listed_webhooks(controller: &Controller) -> Vec<ListedWebhook> {
         }
     }
     webhooks
+}
+
+fn standing_back_metric(phase: &CertificatesPhase) -> Registry {
+    let is_standing_back = matches!(phase, CertificatesPhase::StandingBack(_));
+    let mut registry = Registry::default();
+    registry.register(
+        "certkeel_certificates_standing_back",
+        "1 while certkeel leaves all Certificates to cert-manager",
+        ConstGauge::new(i64::from(is_standing_back)),
+    );
+    registry
+}
+
+fn certificate_metrics(name: &NamespacedName, health: &CertificateHealth) -> Registry {
+    let labels = [
+        ("namespace".into(), name.namespace.clone().into()),
+        ("certificate".into(), name.name.clone().into()),
+    ];
+    let mut registry = Registry::with_prefix_and_labels("certkeel_certificate", labels.into_iter());
+    for (metric, help, value) in [
+        (
+            "ready",
+            "1 if the Certificate is Ready and its leaf has not expired",
+            i64::from(health.is_ready),
+        ),
+        (
+            "refused",
+            "1 if certkeel will not renew the Certificate",
+            i64::from(health.is_refused),
+        ),
+        (
+            "expiry_timestamp_seconds",
+            "When the leaf in the Secret ends, or 0",
+            health.expiry,
+        ),
+        (
+            "renewal_timestamp_seconds",
+            "When the leaf in the Secret is due, or 0",
+            health.renewal,
+        ),
+    ] {
+        registry.register(metric, help, ConstGauge::new(value));
+    }
+    registry
 }
 
 fn webhook_status(webhook: &ListedWebhook) -> Value {

@@ -14,6 +14,7 @@ use crate::{
         name::NamespacedName,
         shares::EntryShares,
     },
+    plan::certificates::health::CertificateHealth,
     runtime::{
         announcer::Announcer, election::Candidate, leader::restart::RolloutSlots, metrics::Metrics,
         state::SharedState,
@@ -36,6 +37,8 @@ pub struct Controller {
     pub services: watch::Sender<Option<BTreeMap<NamespacedName, WebhookOutputs>>>,
     /// The Certificates, for the health port.
     pub certificates: watch::Sender<BTreeMap<NamespacedName, WebhookOutputs>>,
+    /// The metrics of every Certificate, also of those that have no tasks.
+    pub certificate_health: watch::Sender<BTreeMap<NamespacedName, CertificateHealth>>,
     /// The Secret that is kept for each labelled Service. The reconciler of Certificates reads it
     /// to choose who writes an entry that both have a claim on.
     pub labelled_secrets: watch::Sender<BTreeMap<NamespacedName, String>>,
@@ -88,6 +91,7 @@ impl Controller {
             rollout_slots: RolloutSlots::default(),
             services: watch::Sender::default(),
             certificates: watch::Sender::default(),
+            certificate_health: watch::Sender::default(),
             labelled_secrets: watch::Sender::default(),
             labelled_shares: watch::Sender::default(),
             certificates_phase: watch::Sender::new(certificates_phase),
