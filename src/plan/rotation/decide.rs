@@ -71,6 +71,8 @@ impl Planner<'_> {
         // These explain no wait, so they come after the stalls.
         self.problems
             .extend_from_slice(&self.snapshot.shares.problems);
+        self.note_stale_keys();
+        self.note_insecure_releases();
         plan
     }
 
