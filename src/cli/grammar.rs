@@ -176,10 +176,15 @@ fn doctor() -> Command {
     let examples = [
         "certkeel doctor -A",
         "certkeel doctor --service my-webhook -n my-namespace",
+        "certkeel doctor --certificates",
     ];
     described(Subcommand::Doctor.name(), about, &examples)
         .args(args(flags::WEBHOOK_IDENTITY))
-        .args(args(&[&flags::ALL_NAMESPACES]))
+        .args(args(&[
+            &flags::ALL_NAMESPACES,
+            &flags::BEFORE_REPLACING,
+            &flags::CLUSTER_RESOURCE_NAMESPACE,
+        ]))
 }
 
 fn inject() -> Command {

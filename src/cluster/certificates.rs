@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
+use serde_json::Value;
 
 use super::api::Api;
 use crate::{
@@ -11,6 +13,7 @@ use crate::{
         cert_manager::CertManagerObject,
         kind::{Kind, Query},
         known::Known,
+        meta::{Meta, OnlyMeta},
         name::NamespacedName,
         secret::Secret,
     },
@@ -40,6 +43,45 @@ pub async fn read_resources(
         by_name.insert(name, Arc::new(object));
     }
     Ok(())
+}
+
+/// Adds the Secrets with the passwords of keystores. One that cannot be read stays unread.
+pub async fn read_passwords(api: &Api, objects: &mut CertificateObjects) {
+    for name in objects.passwords_to_read() {
+        let result = api
+            .get(&Kind::SECRET.named(&name.namespace, &name.name))
+            .await;
+        objects
+            .passwords
+            .insert(name, result.map_or(Known::Unread, Known::from));
+    }
+}
+
+/// What `keep` makes of the metadata of each object that `query` selects. If the cluster lacks
+/// that kind, there are none.
+pub async fn read_metadata<T>(
+    api: &Api,
+    query: &Query,
+    keep: impl Fn(&Meta) -> Option<T>,
+) -> Result<Vec<T>, ApiError> {
+    match api
+        .list_metadata(query, |object: OnlyMeta| keep(&object.metadata))
+        .await
+    {
+        Err(error) if error.kind == ApiErrorKind::NotFound => Ok(Vec::new()),
+        result => result,
+    }
+}
+
+/// The signers that the cluster's CertificateSigningRequests ask for, with repeats.
+pub async fn requested_signers(api: &Api) -> Result<Vec<String>, ApiError> {
+    let query = Kind::of::<CertificateSigningRequest>()
+        .cluster_wide()
+        .everywhere();
+    api.list(&query, |request: Value| {
+        Some(request["spec"]["signerName"].as_str()?.to_owned())
+    })
+    .await
 }
 
 /// Adds or replaces these Secrets. One that cannot be read carries the error.

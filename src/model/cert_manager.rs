@@ -7,6 +7,8 @@ use serde_json::Value;
 #[cfg(feature = "cli")]
 use serde_json::json;
 
+#[cfg(feature = "cli")]
+use super::problem::{Cause, Problem};
 use super::{kind::Kind, meta::Meta, watched::Watched};
 
 /// cert-manager's API group.
@@ -75,11 +77,16 @@ impl CertManagerObject {
         conditions.any(|condition| condition["reason"] != OWN_ISSUING_REASON)
     }
 
-    /// The message of its `Degraded` condition, if it has one.
+    /// Its `Degraded` condition, if it has one.
     #[cfg(feature = "cli")]
-    pub fn why_degraded(&self) -> Option<&str> {
-        let mut conditions = self.conditions().iter();
-        conditions.find(|condition| condition["type"] == "Degraded")?["message"].as_str()
+    pub fn degraded(&self) -> Option<Problem> {
+        let condition = self.true_conditions("Degraded").next()?;
+        let cause = Cause::from(condition["reason"].as_str()?.to_owned());
+        Some(Problem::new(
+            cause,
+            &self.metadata.name,
+            condition["message"].as_str()?,
+        ))
     }
 
     /// An ObjectReference to this object, as an Event holds it.

@@ -199,21 +199,35 @@ impl Gathered {
             return problems;
         }
         problems.extend(self.view.consent_problems.iter().cloned());
+        // Only the leader learns of refused writes and of rivals. These are seen here sooner.
+        const SEEN_HERE: [Cause; 5] = [
+            Cause::StaleCertificate,
+            Cause::ForeignCertificateExpiring,
+            Cause::InvalidCaSecret,
+            Cause::StaleSecretKey,
+            Cause::VerificationOff,
+        ];
+        let can_see = self.view.snapshot.serving.is_read();
         if has_leader {
-            // Only the leader learns of refused writes and of rivals. These are seen here sooner.
-            let seen_here = [
-                Cause::StaleCertificate,
-                Cause::ForeignCertificateExpiring,
-                Cause::InvalidCaSecret,
-            ];
-            let can_see = self.view.snapshot.serving.is_read();
             let mut stored = Report::stored_in(&self.view).problems;
-            stored.retain(|problem| !can_see || !seen_here.contains(&problem.cause));
+            stored.retain(|problem| !can_see || !SEEN_HERE.contains(&problem.cause));
             problems.extend(stored);
         }
         // A refused read here is about the user's rights, and not the webhook's.
         planned.retain(|problem| problem.cause != Cause::PermissionsLost);
         problems.extend(planned);
+        // A Certificate has the leader's first problem in its status, and no stored report.
+        if let Some(problem) = self
+            .view
+            .certificate
+            .as_ref()
+            .and_then(|object| object.degraded())
+            && Cause::ALL.contains(&problem.cause)
+            && !problems.iter().any(|other| other.cause == problem.cause)
+            && !(can_see && SEEN_HERE.contains(&problem.cause))
+        {
+            problems.push(problem);
+        }
         problems
     }
 

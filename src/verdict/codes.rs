@@ -8,6 +8,8 @@ use crate::{
     text::sanitize,
 };
 
+const KEEP_CRDS: &str =
+    "keep the CRDs out of the uninstall, as docs/from-cert-manager.md describes";
 const ASK_OTHER_ISSUER: &str = "have its issuer make a new one";
 
 /// A kind of finding. Several kinds may have one name, and then differ in their fix.
@@ -67,6 +69,16 @@ pub enum Code {
     NoStopDelay,
     TargetNotNamed,
     RivalInjector,
+    // What would stop or change if certkeel took cert-manager's place.
+    CertificateNotServed,
+    IssuerNotServed,
+    NeedsCertManager,
+    NoCertificateShim,
+    ApiServerCaNotInjected,
+    InvalidDuration,
+    CrdWouldBeDeleted,
+    CrdMayBeDeleted,
+    RenewalUnchecked,
 }
 
 /// From worst to mildest.
@@ -271,6 +283,32 @@ impl Code {
                 "NotRenewed",
                 "set the annotation to the NAMESPACE/NAME of the webhook's Certificate",
             ),
+            Self::CertificateNotServed => error(
+                "CertificateNotServed",
+                "change what the message names, or keep cert-manager",
+            ),
+            Self::IssuerNotServed => warning(
+                "IssuerNotServed",
+                "nothing, if no Certificate needs it. Otherwise keep cert-manager",
+            ),
+            Self::NeedsCertManager => error(
+                "NeedsCertManager",
+                "give it a Certificate instead, or keep cert-manager",
+            ),
+            Self::NoCertificateShim => warning(
+                "NeedsCertManager",
+                "keep its Certificate in your manifests, and remove the annotation",
+            ),
+            Self::ApiServerCaNotInjected => warning(
+                "NotRenewed",
+                "set the caBundle in the target's manifest, and remove the annotation",
+            ),
+            Self::InvalidDuration => {
+                warning("InvalidDuration", "write it in hours, minutes and seconds")
+            }
+            Self::CrdWouldBeDeleted => error("CrdWouldBeDeleted", KEEP_CRDS),
+            Self::CrdMayBeDeleted => warning("CrdMayBeDeleted", KEEP_CRDS),
+            Self::RenewalUnchecked => error("NotChecked", "run this as a user who may read it"),
             Self::MissingPermission => error("MissingPermission", "add that rule to its Role"),
             Self::MountNeverUpdates => {
                 error("MountNeverUpdates", "mount the whole volume as a directory")

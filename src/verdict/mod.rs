@@ -34,6 +34,8 @@ pub mod readiness;
 pub mod renewal;
 #[cfg(feature = "cli")]
 pub mod renewers;
+#[cfg(feature = "cli")]
+pub mod replacement;
 pub mod reports;
 mod rollout;
 #[cfg(feature = "cli")]

@@ -18,7 +18,7 @@
 //!
 //! [`request`] and [`progress`] are for `certkeel rotate`.
 //!
-//! The private modules each answer one question for these steps. "Issuer" in lowercase means an
+//! The other modules each answer one question for these steps. "Issuer" in lowercase means an
 //! Issuer or a ClusterIssuer, and `resource` is the Kubernetes object as it was read.
 
 pub mod api_server_ca;
@@ -28,8 +28,8 @@ pub mod crds;
 pub mod health;
 mod hierarchy;
 pub mod injection;
-mod issuer;
-mod issuer_ca;
+pub mod issuer;
+pub mod issuer_ca;
 pub mod objects;
 mod ownership;
 pub mod presence;

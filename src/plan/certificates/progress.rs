@@ -47,12 +47,12 @@ impl RotationGoal {
             };
             let name = member.name();
             let mut stage = format!("Waiting for Certificate {name} to {what}");
-            if let Some(why) = objects
+            if let Some(problem) = objects
                 .certificates
                 .get(&name)
-                .and_then(|object| object.why_degraded())
+                .and_then(|object| object.degraded())
             {
-                stage += &format!(". It is degraded: {why}");
+                stage += &format!(". It is degraded: {}", problem.message);
             }
             return Some(stage);
         }

@@ -70,6 +70,10 @@ pub const FORCE: Defaulted<bool> = Defaulted::switch(
     "force",
     "With --ca, drop the old CA without waiting for the Pods; for a leaked key",
 );
+pub const BEFORE_REPLACING: Defaulted<bool> = Defaulted::switch(
+    CERTIFICATES.name,
+    "List what would stop being renewed if certkeel took cert-manager's place",
+);
 pub const ROTATED_CERTIFICATE: Optional<String> = Optional::new(
     "certificate",
     "A cert-manager Certificate that certkeel serves, in place of --service",

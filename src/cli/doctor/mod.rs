@@ -1,6 +1,8 @@
 //! `certkeel doctor`: prints what `status` concludes as findings with their fixes, and adds the
 //! mistakes in the webhook's manifests. It makes no write.
 
+mod certificates;
+
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{StreamExt, stream};
@@ -22,7 +24,8 @@ use crate::{
         rbac::for_replica,
         report::NotReadyReason,
     },
-    settings::{Flags, Runner, TargetId, WebhookSpec},
+    plan::certificates::api_server_ca,
+    settings::{Flags, Runner, TargetId, WebhookSpec, flags},
     text::list_first_few,
     verdict::{
         assessment::Assessment,
@@ -40,6 +43,16 @@ const CONCURRENT_CHECKS: usize = 4;
 
 /// Prints the findings. Returns whether none of them is an error.
 pub async fn run(given: &Flags) -> Result<bool, Error> {
+    if flags::BEFORE_REPLACING.read(given)? {
+        let (findings, total) = Box::pin(certificates::check(given)).await?;
+        let findings: Vec<FindingSummary> = findings.iter().map(FindingSummary::general).collect();
+        let noun = if total == 1 {
+            "Certificate"
+        } else {
+            "Certificates"
+        };
+        return conclude(render(&findings), &findings, &format!("{total} {noun}"));
+    }
     if survey::is_wanted(given)? {
         return Box::pin(run_on_all(given)).await;
     }
@@ -126,6 +139,16 @@ async fn all_findings(api: &Api, examined: &ExaminedWebhook) -> Vec<FindingSumma
     for problem in &assessment.problems {
         let problem = with_likely_cause(api, problem.clone(), &manifests).await;
         add_new(&mut findings, [problem_as_finding(&problem)]);
+    }
+    for (id, target) in &manifests.targets {
+        let target = serde_json::from_str(&target.to_string());
+        let warning = target
+            .ok()
+            .and_then(|target| api_server_ca::warning(id, &target));
+        if !examined.gathered.renewal.renewers.is_cert_manager_running {
+            findings
+                .extend(warning.map(|warning| Finding::new(Code::ApiServerCaNotInjected, warning)));
+        }
     }
     findings.extend(reason_of_ready(assessment));
 
