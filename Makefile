@@ -24,7 +24,9 @@ unit:
 chart:
 	cargo test --locked --test chart
 
+# Java's keytool opens the keystores.
 cluster-build: build
+	command -v keytool || { apt-get update -qq && apt-get install -y -qq --no-install-recommends default-jre-headless; }
 	tests/released/build
 	cargo test --locked --test cluster --no-run
 

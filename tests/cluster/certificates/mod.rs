@@ -3,8 +3,12 @@
 
 mod chains;
 mod keys;
+mod keystores;
+mod leaks;
+mod preflight;
 mod refusals;
 mod takeover;
+mod writers;
 
 use crate::support::*;
 

@@ -59,7 +59,7 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
         (
             "days",
             "self",
-            json!({"duration": "90d"}),
+            json!({"duration": "1s"}),
             "InvalidSpec",
             "as in 2160h",
         ),
@@ -139,8 +139,8 @@ fn each_refusal_names_its_cause_and_disturbs_nothing_else() {
 
     // A Certificate that was issued before its spec became unsupported keeps its Secret and stays
     // Ready.
-    hook.change_certificate("hook", json!({"uris": ["spiffe://example.com/hook"]}));
-    hook.wait_for_warning("hook", "Unsupported", "spec.uris");
+    hook.change_certificate("hook", json!({"literalSubject": "CN=hook"}));
+    hook.wait_for_warning("hook", "Unsupported", "spec.literalSubject");
     assert_eq!(
         condition(&get(&hook.cert_manager_path("certificates/hook")), "Ready")["status"],
         "True"

@@ -169,6 +169,21 @@ fn nothing_is_written_while_cert_manager_is_installed_restarts_or_comes_back() {
         get(&hook.controller_lease_path())["spec"]["renewTime"] != renewed
     });
     assert_eq!(hook.leaf(), leaf);
+    // The metrics say so, and still show when the leaf expires.
+    let page = http_get(
+        &pod_address(&hook.leading_controller(), HEALTH_PORT),
+        "/metrics",
+    )
+    .body;
+    assert_eq!(
+        metric(&page, "certkeel_certificates_standing_back"),
+        Some(1.0)
+    );
+    let expiry = format!(
+        r#"certkeel_certificate_expiry_timestamp_seconds{{namespace="{}",certificate="hook"}}"#,
+        hook.ns
+    );
+    assert!(metric(&page, &expiry) > Some(0.0), "{page}");
     delete(&format!("{VALIDATING}/cert-manager-webhook"));
     wait_until("the request to be answered", || hook.leaf() != leaf);
 }

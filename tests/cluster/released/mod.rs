@@ -6,6 +6,7 @@
 mod annotations;
 mod controller_stored;
 mod controller_upgrade;
+mod crds;
 mod pins;
 mod releases;
 mod sidecar;
