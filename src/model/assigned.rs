@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
+    entry_ownership::EntryOwnership,
     known::Known,
     service::Service,
-    shares::EntryShares,
     target_object::Targets,
     watched_objects::{AssignedCertificate, WatchedObjects},
 };
@@ -19,7 +19,7 @@ pub struct AssignedObjects {
     /// Every Service of the namespace that the entries call, by name, whatever it serves.
     pub called_services: BTreeMap<String, Known<Service>>,
     pub targets: Targets,
-    pub shares: Arc<EntryShares>,
+    pub entry_ownership: Arc<EntryOwnership>,
     pub certificate: Option<AssignedCertificate>,
 }
 
@@ -32,7 +32,7 @@ impl AssignedObjects {
         for (name, service) in &self.called_services {
             inputs.add_called_service(name, service.clone());
         }
-        inputs.shares = self.shares.clone();
+        inputs.entry_ownership = self.entry_ownership.clone();
         inputs.certificate.clone_from(&self.certificate);
         for (id, target) in &self.targets {
             let object = Known::Present(target.object.clone());
@@ -48,7 +48,7 @@ impl AssignedObjects {
             && self.has_same_called_services(other)
             && self.has_same_certificate(other)
             && self.has_same_targets(other)
-            && self.shares == other.shares
+            && self.entry_ownership == other.entry_ownership
     }
 
     fn has_same_services(&self, other: &Self) -> bool {

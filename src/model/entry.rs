@@ -39,7 +39,7 @@ pub struct Entry {
     pub is_reapplied: bool,
     /// Its `failurePolicy` is `Ignore`.
     pub fails_open: bool,
-    /// Its bundle is not this webhook's to write. See [`EntryShares`](super::shares::EntryShares).
+    /// Its bundle is not this webhook's to write. See [`EntryOwnership`](super::entry_ownership::EntryOwnership).
     pub is_read_only: bool,
     /// Set if it fails closed, and is called when a Pod is created.
     pub pod_hook: Option<Arc<PodHook>>,

@@ -1,7 +1,7 @@
 //! The record that `certkeel rotate --force` leaves for the Certificates under a CA.
 //!
-//! It is an annotation on the CA's own Secret, so only whoever may write that Secret can force the
-//! CA out. The controller never writes it.
+//! It is an annotation on the Secret that holds the CA's key, so only whoever may write that Secret
+//! can force the CA out. The controller never writes it.
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,9 @@ pub struct ForcedOut {
     pub cas: Vec<Fingerprint>,
     /// When the last of them was forced out.
     pub at: Unix,
+    /// Those of `cas` whose deadline had passed by then. A later `--force` must not bring them back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overdue: Vec<Fingerprint>,
 }
 
 impl ForcedOut {
@@ -32,11 +35,17 @@ impl ForcedOut {
             .and_then(|text| serde_json::from_str(text).ok())
             .unwrap_or_default();
         record.cas.truncate(MOST_FORCED_OUT);
+        record.overdue.truncate(MOST_FORCED_OUT);
         record
     }
 
     pub fn contains(&self, ca: &Cert) -> bool {
         self.cas.contains(&ca.fingerprint)
+    }
+
+    /// Whether `ca` leaves the bundles whatever is served, given whether the deadline has passed.
+    pub fn is_overdue(&self, ca: &Cert, is_past_deadline: bool) -> bool {
+        self.overdue.contains(&ca.fingerprint) || (is_past_deadline && self.contains(ca))
     }
 
     /// When the switch stops waiting for a blocked target, so that it comes before the deadline.

@@ -6,12 +6,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
     counted_pod::CountedPod,
+    entry_ownership::EntryOwnership,
     family::Family,
     forced_out::ForcedOut,
     kind::{Kind, ObjectRef},
     known::Known,
     meta::ResourceVersion,
-    shares::EntryShares,
     target::{Target, TargetSlot},
 };
 use crate::{
@@ -29,7 +29,7 @@ pub struct Snapshot {
     /// used.
     pub user_ca: Known<Result<Pair, PkiError>>,
     pub targets: BTreeMap<TargetId, TargetSlot>,
-    pub shares: Arc<EntryShares>,
+    pub entry_ownership: Arc<EntryOwnership>,
     /// The Pods that count, or `None` if they could not be read.
     pub pods: Option<Vec<Arc<CountedPod>>>,
     /// The Service or the Certificate is being deleted, or the Service existed and is gone.
@@ -290,7 +290,9 @@ impl Snapshot {
         let cas = entries
             .filter(|entry| !entry.is_read_only)
             .flat_map(|entry| &entry.cas);
-        cas.filter(|ca| !self.shares.other_cas.contains(ca) && !self.is_used_on_another_port(ca))
+        cas.filter(|ca| {
+            !self.entry_ownership.other_cas.contains(ca) && !self.is_used_on_another_port(ca)
+        })
     }
 
     /// Whether `ca` is behind a certificate that a Pod serves on a called port, and that does not

@@ -288,7 +288,7 @@ fn snapshot_without_pods(
 ) -> Snapshot {
     let mut snapshot = Snapshot {
         targets: named_targets(spec, objects),
-        shares: objects.shares.clone(),
+        entry_ownership: objects.entry_ownership.clone(),
         ..Snapshot::default()
     };
     let serving = &objects.serving;
@@ -334,7 +334,7 @@ fn named_targets(spec: &WebhookSpec, objects: &WatchedObjects) -> BTreeMap<Targe
     let mut targets = BTreeMap::new();
     for (id, (known, watch_error)) in &objects.targets {
         let slot = TargetSlot {
-            known: known.map(|object| objects.shares.mark(id, object.entries_for(spec))),
+            known: known.map(|object| objects.entry_ownership.mark(id, object.entries_for(spec))),
             watch_error: watch_error.clone(),
         };
         targets.insert(id.clone(), slot);

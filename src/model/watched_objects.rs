@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     call::CalledService,
     cert_manager::CertManagerObject,
+    entry_ownership::EntryOwnership,
     family::Family,
     kind::Kind,
     known::Known,
@@ -12,7 +13,6 @@ use super::{
     pod::PodInfo,
     secret::Secret,
     service::Service,
-    shares::EntryShares,
     target_object::TargetObject,
     workload::{Workload, WorkloadId},
 };
@@ -45,7 +45,7 @@ pub struct WatchedObjects {
     pub workloads: BTreeMap<WorkloadId, Known<Workload>>,
     /// The webhook's targets, each with the error of its watch while that fails.
     pub targets: BTreeMap<TargetId, (Known<TargetObject>, Option<ApiError>)>,
-    pub shares: Arc<EntryShares>,
+    pub entry_ownership: Arc<EntryOwnership>,
     pub watch_errors: Vec<WatchError>,
     /// How many watches have given neither a first list nor an error.
     pub unanswered: usize,

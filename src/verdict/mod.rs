@@ -22,6 +22,8 @@
 #[cfg(feature = "cli")]
 pub mod assessment;
 pub mod calls;
+#[cfg(feature = "cli")]
+pub mod cert_manager_removal;
 pub mod codes;
 mod endpoint;
 pub mod evidence;
@@ -34,8 +36,6 @@ pub mod readiness;
 pub mod renewal;
 #[cfg(feature = "cli")]
 pub mod renewers;
-#[cfg(feature = "cli")]
-pub mod replacement;
 pub mod reports;
 mod rollout;
 #[cfg(feature = "cli")]

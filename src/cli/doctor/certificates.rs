@@ -12,9 +12,9 @@ use crate::{
     plan::certificates::{crds, objects::CertificateObjects, scope::CertificateScope},
     settings::{Flags, check_label, flags},
     verdict::{
+        cert_manager_removal,
         codes::Code,
         finding::{Finding, add_new},
-        replacement,
     },
 };
 
@@ -59,7 +59,8 @@ pub async fn check(given: &Flags) -> Result<(Vec<Finding>, usize), Error> {
     certificates::read_secrets(api, objects.secrets_to_read(&scope), &mut objects).await;
     certificates::read_passwords(api, &mut objects).await;
 
-    let mut findings = replacement::unserved(&objects, &scope, &mut NextWake::new(api.now()));
+    let mut findings =
+        cert_manager_removal::unserved(&objects, &scope, &mut NextWake::new(api.now()));
     for what in discovery.unlisted_kinds() {
         findings.push(Finding::new(Code::Unreadable, what));
     }
@@ -67,7 +68,8 @@ pub async fn check(given: &Flags) -> Result<(Vec<Finding>, usize), Error> {
     for kind in crds::KINDS {
         let id = crds::id_of(kind);
         let query = Kind::from(id.kind).named("", &id.name).query();
-        let found = certificates::read_metadata(api, &query, replacement::crd_at_risk).await;
+        let found =
+            certificates::read_metadata(api, &query, cert_manager_removal::crd_at_risk).await;
         add(&mut findings, query.kind, found);
     }
     findings.sort_by_key(|finding| finding.severity);
@@ -77,7 +79,7 @@ pub async fn check(given: &Flags) -> Result<(Vec<Finding>, usize), Error> {
 /// Adds what uses cert-manager in another way than through a Certificate of its own.
 async fn add_other_users(api: &Api, findings: &mut Vec<Finding>) {
     for kind in [Kind::of::<Ingress>(), GATEWAY, ROUTE] {
-        let check = |metadata: &Meta| replacement::annotated_object(kind.name, metadata);
+        let check = |metadata: &Meta| cert_manager_removal::annotated_object(kind.name, metadata);
         add(
             findings,
             kind,
@@ -85,11 +87,13 @@ async fn add_other_users(api: &Api, findings: &mut Vec<Finding>) {
         );
     }
     let requests = CERTIFICATE_REQUEST.everywhere();
-    let found = certificates::read_metadata(api, &requests, replacement::certificate_request).await;
+    let found =
+        certificates::read_metadata(api, &requests, cert_manager_removal::certificate_request)
+            .await;
     add(findings, requests.kind, found);
 
     let drivers = Kind::of::<CSIDriver>().cluster_wide().everywhere();
-    let found = certificates::read_metadata(api, &drivers, replacement::csi_driver).await;
+    let found = certificates::read_metadata(api, &drivers, cert_manager_removal::csi_driver).await;
     add(findings, drivers.kind, found);
 
     match certificates::requested_signers(api).await {
@@ -97,7 +101,7 @@ async fn add_other_users(api: &Api, findings: &mut Vec<Finding>) {
             findings,
             signers
                 .iter()
-                .filter_map(|signer| replacement::signing_request(signer)),
+                .filter_map(|signer| cert_manager_removal::signing_request(signer)),
         ),
         Err(error) => findings.push(unchecked("certificatesigningrequests", &error)),
     }

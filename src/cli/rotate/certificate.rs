@@ -9,7 +9,7 @@ use crate::{
     api_error::ApiError,
     cli::{discover::Discovery, examine::renewal::find_renewers, terminal},
     cluster::{
-        certificates::{read_resources, read_secrets},
+        certificates::{read_passwords, read_resources, read_secrets},
         lookup,
         write::send_pending,
     },
@@ -31,6 +31,7 @@ use crate::{
     },
     settings::flags,
     text::sanitize,
+    verdict::renewers::{ControllerState, Renewers},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -77,28 +78,52 @@ impl RotateCertificates<'_> {
         self.rotation == Rotation::Ca(CaRequest::Forced)
     }
 
-    /// Also warns if no controller will carry the request out.
+    /// The Certificates that the controller serves, or all if it does not say.
     async fn scope_of_controller(&self) -> Result<CertificateScope, Error> {
         let renewers = find_renewers(self.discovery).await;
         let controller = renewers.controller_for_certificates(self.discovery.namespace(), true);
-        let warning = match (controller, &renewers.why_stand_back) {
-            _ if renewers.controllers.is_none() => Some("Leases cannot be listed, so it is unknown which release of the controller runs".into()),
-            (_, Some(reason)) => return Err(Error::Cluster(format!("certkeel stands back from all Certificates, since {reason}"))),
-            (Some(controller), _) if controller.certificates.is_none() && self.is_forced() => {
-                return Err(Error::Cluster(format!(
-                    "an earlier release leads the controller in namespace {}, and it cannot force a CA out: finish the upgrade first",
-                    controller.namespace
-                )));
-            }
-            (Some(controller), _) if controller.running => None,
-            _ => Some("no controller with --certificates runs for this namespace, so the request waits for one".to_owned()),
-        };
-        if let Some(warning) = warning {
+        if let Some(warning) = self.check_controller(&renewers, controller)? {
             terminal::print_stderr(&format!("warning: {warning}"));
         }
-        let usual =
-            || CertificateScope::whole_cluster(&flags::CLUSTER_RESOURCE_NAMESPACE.default_value());
-        Ok(controller.map_or_else(usual, |controller| controller.certificate_scope()))
+        Ok(match controller {
+            Some(controller) => controller.certificate_scope(),
+            None => {
+                CertificateScope::whole_cluster(&flags::CLUSTER_RESOURCE_NAMESPACE.default_value())
+            }
+        })
+    }
+
+    /// Fails if the controller would not carry the request out. Returns a warning if it may not.
+    fn check_controller(
+        &self,
+        renewers: &Renewers,
+        controller: Option<&ControllerState>,
+    ) -> Result<Option<&'static str>, Error> {
+        if renewers.controllers.is_none() {
+            return Ok(Some(
+                "Leases cannot be listed, so it is unknown which release of the controller runs",
+            ));
+        }
+        if let Some(reason) = &renewers.why_stand_back {
+            let message = format!("certkeel stands back from all Certificates, since {reason}");
+            return Err(Error::Cluster(message));
+        }
+        if let Some(controller) = controller
+            && controller.certificates.is_none()
+            && self.is_forced()
+        {
+            return Err(Error::Cluster(format!(
+                "an earlier release leads the controller in namespace {}, and it cannot force a CA \
+                 out: finish the upgrade first",
+                controller.namespace
+            )));
+        }
+        if controller.is_some_and(|controller| controller.running) {
+            return Ok(None);
+        }
+        Ok(Some(
+            "no controller with --certificates runs for this namespace, so the request waits for one",
+        ))
     }
 
     /// Returns the goal, and the CA that signed the Secret's pair before.
@@ -224,19 +249,22 @@ impl RotateCertificates<'_> {
     ) -> Result<(CertificateObjects, Resolutions), ApiError> {
         let api = &self.discovery.api;
         let namespace = self.discovery.namespace();
-        let namespaces = if namespace == scope.resource_namespace && self.rotation != Rotation::Leaf
-        {
-            scope.namespaces.clone()
-        } else {
-            vec![namespace.to_owned()]
-        };
         let mut objects = CertificateObjects {
             targets: self.discovery.targets(),
             ..CertificateObjects::default()
         };
         for kind in [Kind::CERTIFICATE, Kind::ISSUER] {
-            for query in Query::in_each(kind, &namespaces) {
-                read_resources(api, &query, &mut objects).await?;
+            read_resources(api, &kind.within(namespace), &mut objects).await?;
+        }
+        let name = NamespacedName::new(namespace, self.subject.name());
+        let subject = objects.certificates.get(&name);
+        let is_about_a_ca = self.rotation != Rotation::Leaf
+            || subject.is_some_and(|subject| subject.spec["isCA"] == true);
+        if is_about_a_ca && namespace == scope.resource_namespace {
+            for kind in [Kind::CERTIFICATE, Kind::ISSUER] {
+                for query in Query::in_each(kind, &scope.namespaces) {
+                    read_resources(api, &query, &mut objects).await?;
+                }
             }
         }
         let mut certificates = objects.certificates.values();
@@ -251,7 +279,6 @@ impl RotateCertificates<'_> {
         }
 
         let mut secrets = objects.secrets_to_read(scope);
-        let name = NamespacedName::new(namespace, self.subject.name());
         match self.subject {
             RotationSubject::UserCa(_) => secrets.push(name),
             RotationSubject::Certificate(_) => {
@@ -263,6 +290,7 @@ impl RotateCertificates<'_> {
             }
         }
         read_secrets(api, secrets, &mut objects).await;
+        read_passwords(api, &mut objects).await;
         let resolutions = resolve(&objects, scope);
         Ok((objects, resolutions))
     }

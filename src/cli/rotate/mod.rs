@@ -12,6 +12,7 @@ use self::{
 use super::discover::Discovery;
 use crate::{
     cluster::lookup,
+    env,
     error::Error,
     model::{name::NamespacedName, secret::Rotation, snapshot::CaRequest},
     settings::{Flags, check_label, flags, is_subdomain},
@@ -102,7 +103,12 @@ fn subject_from_flags(given: &Flags) -> Result<Option<RotationSubject>, Error> {
             RotationSubject::Certificate(name),
         ),
         // In a sidecar's container, both come from the variables that configure the sidecar.
-        (None, Some(_)) if given.contains(flags::SERVICE.name) => return Ok(None),
+        (None, Some(name))
+            if given.contains(flags::SERVICE.name)
+                && env::variable("CERTKEEL_CA_SECRET").as_ref() == Some(&name) =>
+        {
+            return Ok(None);
+        }
         (None, Some(name)) => (flags::ROTATED_CA_SECRET.name, RotationSubject::UserCa(name)),
         (Some(_), Some(_)) => {
             return Err(Error::Settings(
@@ -111,9 +117,8 @@ fn subject_from_flags(given: &Flags) -> Result<Option<RotationSubject>, Error> {
         }
     };
     if given.contains(flags::SERVICE.name) {
-        return Err(Error::Settings(
-            "--service and --certificate exclude each other: keep one".into(),
-        ));
+        let message = format!("--service and --{flag} exclude each other: keep one");
+        return Err(Error::Settings(message));
     }
     if !is_subdomain(subject.name(), 253) {
         return Err(Error::flag(

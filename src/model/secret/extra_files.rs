@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 use super::{annotations::FILES, parsed::Secret, update::SecretUpdate};
 use crate::{
     model::meta::base64,
-    pki::{Cert, Fingerprint, Pair, PkiError, certs_to_pem},
+    pki::{Cert, Fingerprint, Pair, Pkcs12Profile, PkiError, certs_to_pem},
     settings::ExtraFiles,
 };
 
@@ -75,7 +75,10 @@ impl ExtraFiles {
         }
         text.push_str(&content.to_string());
         if let Some(pkcs12) = &self.pkcs12 {
-            text.push_str(&format!("{:?}", pkcs12.profile));
+            text.push_str(match pkcs12.profile {
+                Pkcs12Profile::LegacyDes => "LegacyDes",
+                Pkcs12Profile::Modern2023 => "Modern2023",
+            });
             text.extend(pkcs12.password.iter().map(|password| password.expose()));
         }
         Fingerprint::of(text.as_bytes())
@@ -99,6 +102,11 @@ impl Secret {
             );
         }
         digests == self.file_digests()
+    }
+
+    /// The annotation with the digests of its further files.
+    pub fn extra_files_record(&self) -> Option<String> {
+        self.metadata.annotation(FILES).map(String::from)
     }
 
     fn file_digests(&self) -> FileDigests {

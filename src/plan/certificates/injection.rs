@@ -1,13 +1,14 @@
 //! Does the job of cert-manager's cainjector: hands each entry to the tasks that it concerns.
 //!
 //! `claims` finds who could have an entry, and `writer` chooses among them. This file turns those
-//! choices into the objects of each task. The tasks then write the bundles as they rotate. CAs that
-//! certkeel does not issue are simply copied.
+//! choices into the objects of each task. The tasks then write the bundles as they rotate. `copy` has
+//! the CAs that certkeel does not issue.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     claims::EntryClaims,
+    copy::copy_from_source,
     objects::CertificateObjects,
     resolved::ResolvedCertificate,
     writer::{self, EntryRoles, EntryWriter},
@@ -18,16 +19,15 @@ use crate::{
         assigned::AssignedObjects,
         call::CalledService,
         entry::Entry,
+        entry_ownership::EntryOwnership,
         known::Known,
         name::NamespacedName,
         pending_write::PendingWrite,
         problem::{Cause, Problem},
         secret::Secret,
-        shares::EntryShares,
-        target_object::{TargetObject, WatchedTarget},
+        target_object::WatchedTarget,
         watched_objects::AssignedCertificate,
     },
-    plan::rotation::bundle::{with_trust, without_trust},
     settings::TargetId,
 };
 
@@ -38,7 +38,7 @@ pub type CalledServices = BTreeMap<NamespacedName, CalledService>;
 #[derive(Default)]
 pub struct Injection {
     /// The labelled Services that have an entry in common with a Certificate.
-    pub by_labelled_service: BTreeMap<NamespacedName, EntryShares>,
+    pub by_labelled_service: BTreeMap<NamespacedName, EntryOwnership>,
     /// The writes that copy CAs from the Secrets that certkeel does not issue into.
     pub copies: Vec<PendingWrite>,
     by_certificate: BTreeMap<NamespacedName, CertificateEntries>,
@@ -51,7 +51,7 @@ struct CertificateEntries {
     /// The Services of its namespace that those entries call, and whether each serves its leaf.
     /// The controller only checks what the others serve.
     services: BTreeMap<String, bool>,
-    shares: EntryShares,
+    entry_ownership: EntryOwnership,
 }
 
 /// The Services that [`assign`] needs, and whether it needs the Pods of each.
@@ -87,7 +87,7 @@ pub fn assign(
             let pods = service.and_then(|service| service.pods.as_deref());
             let roles = writer::choose(claims, pods, objects, next_wake.now().wall);
             injection.add(claims, &roles, objects);
-            if matches!(roles.writer, EntryWriter::Copier) {
+            if matches!(roles.writer, EntryWriter::CopiedFromSecret) {
                 to_copy.push(claims.entry.clone());
             }
             if pods.is_some() {
@@ -112,7 +112,7 @@ impl Injection {
         let name = certificate.name();
         let own = self.by_certificate.remove(&name).unwrap_or_default();
         let mut assigned = AssignedObjects {
-            shares: Arc::new(own.shares),
+            entry_ownership: Arc::new(own.entry_ownership),
             ..AssignedObjects::default()
         };
         if let Some(resource) = objects.certificates.get(&name) {
@@ -157,28 +157,29 @@ impl Injection {
         for serving in &roles.serving {
             let own = self.add_entry(serving, claims, true);
             if Some(&serving.secret) != writer_secret {
-                own.shares.read_only.insert(key.clone());
+                own.entry_ownership.read_only.insert(key.clone());
                 if claims.may_be_written_by(serving) {
                     other_secrets.push(&serving.secret);
                 }
             }
             if claims.service.is_none() {
-                own.shares.add_problem(service_unknown(claims, serving));
+                own.entry_ownership
+                    .add_problem(service_unknown(claims, serving));
             }
         }
 
-        let writers_shares = match (roles.writer, &claims.service) {
+        let writers_ownership = match (roles.writer, &claims.service) {
             (EntryWriter::Certificate(writer), _) => {
                 let source = claims.source.as_ref().map(|source| &source.secret);
                 other_secrets.extend(source.filter(|source| **source != writer.secret));
-                Some(&mut self.add_entry(writer, claims, false).shares)
+                Some(&mut self.add_entry(writer, claims, false).entry_ownership)
             }
             (EntryWriter::Label, Some(service)) => Some(self.labelled(service)),
             _ => None,
         };
-        if let Some(shares) = writers_shares {
+        if let Some(entry_ownership) = writers_ownership {
             for secret in other_secrets {
-                shares.add_cas(objects.secret(secret).get().map_or(&[], Secret::ca_crt));
+                entry_ownership.add_cas(objects.secret(secret).get().map_or(&[], Secret::ca_crt));
             }
         }
         if let (Some(service), Some(_)) = (&claims.service, claims.labelled_secret)
@@ -237,12 +238,12 @@ impl Injection {
                  either the label or the target's cert-manager.io annotation"
             );
             let own = self.by_certificate.entry(certificate.name()).or_default();
-            own.shares
+            own.entry_ownership
                 .add_problem(Problem::new(Cause::OtherWriter, target, message));
         }
     }
 
-    fn labelled(&mut self, service: &NamespacedName) -> &mut EntryShares {
+    fn labelled(&mut self, service: &NamespacedName) -> &mut EntryOwnership {
         self.by_labelled_service.entry(service.clone()).or_default()
     }
 }
@@ -258,57 +259,4 @@ fn service_unknown(claims: &EntryClaims<'_>, certificate: &ResolvedCertificate) 
         certificate.secret.namespace
     );
     Problem::new(Cause::ServiceUnknown, target, message)
-}
-
-/// The write that copies the CAs of the target's source into these of its entries.
-fn copy_from_source(
-    claims: &EntryClaims<'_>,
-    entries: Vec<Arc<Entry>>,
-    objects: &CertificateObjects,
-    next_wake: &mut NextWake,
-) -> Option<PendingWrite> {
-    let target = objects.targets.get(claims.target)?;
-    if target.watch_error.is_some() {
-        return None;
-    }
-    let secret = objects.secret(&claims.source.as_ref()?.secret);
-    copy_cas(
-        claims.target,
-        &target.object.with_only(entries),
-        secret.get()?,
-        next_wake,
-    )
-}
-
-/// The write that adds the Secret's CAs to the bundles that lack them.
-///
-/// Nothing shows what the Pods serve, so a CA leaves only when it has expired, or was forced out
-/// and has reached the deadline.
-fn copy_cas(
-    id: &TargetId,
-    object: &TargetObject,
-    secret: &Secret,
-    next_wake: &mut NextWake,
-) -> Option<PendingWrite> {
-    let target = &object.target;
-    let now = next_wake.now().wall;
-    let forced_out = secret.forced_out();
-    let mut cas = secret.ca_crt().to_vec();
-    cas.retain(|ca| ca.not_after > now && !forced_out.contains(ca));
-    let mut bundles = with_trust(target, &cas);
-    for (_, bundle) in &mut bundles {
-        bundle.retain(|ca| ca.not_after > now);
-    }
-    if bundles.is_empty() && next_wake.has_reached(forced_out.deadline()) {
-        cas = target
-            .cas()
-            .filter(|ca| forced_out.contains(ca))
-            .cloned()
-            .collect();
-        bundles = without_trust(target, &cas);
-    }
-    if bundles.is_empty() || !target.may_change(&cas, next_wake) {
-        return None;
-    }
-    Some(PendingWrite::bundles(id, &target.version, &bundles))
 }

@@ -24,6 +24,7 @@
 pub mod api_server_ca;
 pub mod claims;
 mod conditions;
+mod copy;
 pub mod crds;
 pub mod health;
 mod hierarchy;

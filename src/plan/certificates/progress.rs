@@ -8,11 +8,11 @@ use super::{
     claims,
     objects::CertificateObjects,
     request::{AwaitedChange, RotationGoal},
-    resolve::{Resolutions, accepted},
+    resolve::{Resolution, Resolutions, accepted},
     resolved::ResolvedCertificate,
 };
 use crate::{
-    model::{pod::PodInfo, secret::Secret},
+    model::{certificate::spec, pod::PodInfo, secret::Secret},
     pki::Cert,
 };
 
@@ -39,10 +39,11 @@ impl RotationGoal {
         highest_first.sort_by_key(|member| member.ancestors.len());
         for member in highest_first {
             let secret = objects.secret(&member.secret);
-            let Some(what) = secret
-                .get()
-                .and_then(|secret| self.awaited_in(secret, top.cert()))
-            else {
+            let awaited = match secret.get() {
+                Some(secret) => self.awaited_in(secret, top.cert()),
+                None => Some("be issued".into()),
+            };
+            let Some(what) = awaited else {
                 continue;
             };
             let name = member.name();
@@ -56,13 +57,38 @@ impl RotationGoal {
             }
             return Some(stage);
         }
+        self.awaited_in_refused(objects, resolutions)
+    }
+
+    /// After `--force`, the first refused Certificate that trusts an old CA. It has no task that
+    /// would drop the CA.
+    fn awaited_in_refused(
+        &self,
+        objects: &CertificateObjects,
+        resolutions: &Resolutions,
+    ) -> Option<String> {
+        let AwaitedChange::ForcedOut(old_cas) = &self.change else {
+            return None;
+        };
+        for (name, resource) in &objects.certificates {
+            if let Some(Resolution::Refused(refusal)) = resolutions.get(name)
+                && let Some(secret_name) = spec::secret_of(resource)
+                && let Some(secret) = objects.secret(&secret_name).get()
+                && let Some(ca) = secret.ca_crt().iter().find(|ca| old_cas.contains(ca))
+            {
+                let why = &refusal.message;
+                return Some(format!(
+                    "Waiting for you to correct Certificate {name}, which still trusts CA {ca}: {why}"
+                ));
+            }
+        }
         None
     }
 
     /// After `--force`, the first target that still trusts an old CA.
     ///
-    /// A Certificate that has moved here from another issuer brings that issuer's root along, and
-    /// other webhooks go on trusting it. So of unrelated targets only the replaced CA is asked.
+    /// Targets under this root must drop all of the old CAs. Other targets must drop only
+    /// `replaced`, because the old CAs may include a former issuer's root that they still need.
     pub fn awaited_in_targets(
         &self,
         objects: &CertificateObjects,

@@ -72,7 +72,7 @@ impl RequestPlanner<'_> {
         name: &NamespacedName,
         asked: Rotation,
     ) -> Result<RotationRequest, String> {
-        let certificate = self.served(name)?;
+        let certificate = self.accepted_certificate(name)?;
         let serving = self.writable(&certificate.secret)?;
         let leaf = match serving.tls_pair() {
             Ok(pair) if serving.is_certified() => pair.cert().clone(),
@@ -104,10 +104,10 @@ impl RequestPlanner<'_> {
             (Rotation::Ca(CaRequest::Staged), None) if !is_ca => {
                 let ca_secret = self.writable(&ca_secret_of(&certificate.secret))?;
                 let change = AwaitedChange::Ca(ca_secret.as_ca_secret().list.certs());
-                Ok(self.ask(certificate, ca_secret, asked, change))
+                Ok(self.unforced_request(certificate, ca_secret, asked, change))
             }
             // The leaf of a CA Certificate is the CA.
-            _ => Ok(self.ask(
+            _ => Ok(self.unforced_request(
                 certificate,
                 serving,
                 Rotation::Leaf,
@@ -167,35 +167,39 @@ impl RequestPlanner<'_> {
         let mut earlier = self.cas_trusted_under(&certificate.secret);
         earlier.retain(|ca| old_cas.iter().any(|old| old.subject == ca.subject));
         old_cas.extend(earlier);
-        let with_key = if certificate.shape().is_ca {
+        let root_key_secret = if certificate.shape().is_ca {
             serving
         } else {
             ca_secret
         };
-        Ok(self.force_out(&certificate.secret, with_key, old_cas))
+        Ok(self.force_out(&certificate.secret, root_key_secret, old_cas))
     }
 
-    /// Records `old_cas` on the Secret `with_key`. `root` is the Secret at the top of the chain.
+    /// Records `old_cas` on the Secret `root_key_secret`. `root` is the Secret at the top of the chain.
     fn force_out(
         &self,
         root: &NamespacedName,
-        with_key: &Secret,
+        root_key_secret: &Secret,
         old_cas: Vec<Cert>,
     ) -> RotationRequest {
+        let earlier = root_key_secret.forced_out();
+        let now = self.now.as_second();
+        let overdue = if now >= earlier.deadline() {
+            &earlier.cas
+        } else {
+            &earlier.overdue
+        };
         let mut record = ForcedOut {
             cas: Vec::new(),
-            at: self.now.as_second(),
+            at: now,
+            overdue: overdue.clone(),
         };
-        for ca in old_cas
-            .iter()
-            .map(|ca| ca.fingerprint)
-            .chain(with_key.forced_out().cas)
-        {
+        for ca in old_cas.iter().map(|ca| ca.fingerprint).chain(earlier.cas) {
             if !record.cas.contains(&ca) && record.cas.len() < MOST_FORCED_OUT {
                 record.cas.push(ca);
             }
         }
-        let metadata = &with_key.metadata;
+        let metadata = &root_key_secret.metadata;
         let annotations = json!({FORCED_OUT: json!(record).to_string()});
         let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}});
 
@@ -220,7 +224,7 @@ impl RequestPlanner<'_> {
     }
 
     /// Leaves a request on `secret`, as `rotate` does for a Service.
-    fn ask(
+    fn unforced_request(
         &self,
         certificate: &ResolvedCertificate,
         secret: &Secret,
@@ -283,7 +287,7 @@ impl RequestPlanner<'_> {
         cas
     }
 
-    fn served(&self, name: &NamespacedName) -> Result<&ResolvedCertificate, String> {
+    fn accepted_certificate(&self, name: &NamespacedName) -> Result<&ResolvedCertificate, String> {
         match self.resolutions.get(name) {
             Some(Resolution::Accepted(certificate)) => Ok(certificate),
             Some(Resolution::Refused(refusal)) => Err(format!(

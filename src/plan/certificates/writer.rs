@@ -18,10 +18,13 @@ pub enum EntryWriter<'a> {
     Certificate(&'a ResolvedCertificate),
     /// The tasks of the labelled Service.
     Label,
-    /// The reconciler, which copies the CAs of a Secret that certkeel does not issue into.
-    Copier,
-    /// The user, or nobody until the Pods have been listed.
-    Nobody,
+    /// certkeel does not issue into the source. The controller's pass over all Certificates copies
+    /// its `ca.crt`, and no task is involved.
+    CopiedFromSecret,
+    /// The bundle is set by hand.
+    User,
+    /// Nobody, until the Pods have been listed.
+    Undecided,
 }
 
 /// `pods` are those of the entry's Service. They are `None` until they have been listed, and
@@ -42,7 +45,7 @@ pub fn choose<'a>(
         let writer = if claims.labelled_secret.is_some() {
             EntryWriter::Label
         } else {
-            EntryWriter::Nobody
+            EntryWriter::Undecided
         };
         let serving = claims.candidates.clone();
         return EntryRoles { writer, serving };
@@ -52,14 +55,16 @@ pub fn choose<'a>(
     let mut serving = claims.candidates.clone();
     serving.retain(|certificate| is_mounted(&certificate.secret.name));
     if let Some(labelled) = claims.labelled_secret {
-        // A label may only follow a Certificate's Secret. It is then no rival.
+        // If the label names a Certificate's own Secret, the two do not compete.
         let has_own_secret = !serving
             .iter()
             .any(|certificate| certificate.secret.name == labelled);
         let source = claims.source.as_ref();
         let is_source_mounted = source.is_some_and(|source| is_mounted(&source.secret.name));
         let is_other_mounted = is_source_mounted || !serving.is_empty();
-        if source.is_none() || !is_other_mounted || (has_own_secret && is_mounted(labelled)) {
+        let label_is_unopposed = source.is_none() || !is_other_mounted;
+        let pods_mount_labels_secret = has_own_secret && is_mounted(labelled);
+        if label_is_unopposed || pods_mount_labels_secret {
             let writer = EntryWriter::Label;
             return EntryRoles { writer, serving };
         }
@@ -77,13 +82,13 @@ fn writer_among<'a>(
     serving: &[&'a ResolvedCertificate],
 ) -> EntryWriter<'a> {
     let Some(source) = &claims.source else {
-        return EntryWriter::Nobody;
+        return EntryWriter::User;
     };
     let mut serving = serving.iter().copied();
     let below_source = serving.find(|certificate| claims.may_be_written_by(certificate));
     below_source
         .or(source.certificate)
-        .map_or(EntryWriter::Copier, EntryWriter::Certificate)
+        .map_or(EntryWriter::CopiedFromSecret, EntryWriter::Certificate)
 }
 
 fn serving_without_pods<'a>(

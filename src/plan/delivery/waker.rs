@@ -1,10 +1,13 @@
 //! When to wake the Pods that mount a Certificate's Secret.
 //!
 //! They may use it for anything, so no handshake shows whether they have the new files. They are
-//! all woken at each change of the leaf or of `ca.crt`.
+//! all woken at each change of the leaf, of `ca.crt` or of a further file such as a keystore.
 
 use super::{context::DeliveryContext, load, pod_agent::LONGEST_DELIVERY};
-use crate::{model::view::View, pki::Cert};
+use crate::{
+    model::{secret::Secret, snapshot::ManagedObject, view::View},
+    pki::Cert,
+};
 
 /// Which of the Pods that mount the Secret to wake.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +27,8 @@ pub struct Waker {
 struct WokenFor {
     /// The leaf and the certificates of `ca.crt`.
     certificates: Vec<Cert>,
+    /// The Secret's record of its further files, which changes with each of them.
+    extra_files: Option<String>,
     has_spared_called_pods: bool,
 }
 
@@ -41,11 +46,15 @@ impl Waker {
         let certificates = snapshot.leaf().into_iter().chain(snapshot.ca_crt());
         let current = WokenFor {
             certificates: certificates.cloned().collect(),
+            extra_files: view
+                .secret(&ManagedObject::ServingSecret)
+                .and_then(Secret::extra_files_record),
             has_spared_called_pods: !is_safe,
         };
         let is_due = match &self.last {
             Some(last) => {
                 last.certificates != current.certificates
+                    || last.extra_files != current.extra_files
                     || (last.has_spared_called_pods && is_safe)
             }
             // The last leader may have stopped between its write and the wakes.

@@ -74,16 +74,16 @@ impl StalePods {
                 },
             };
             state.reload_by = state.reload_by.min(reload_by);
-            if planner.would_mend_calls(&served, pair.chain()) {
+            if planner.restart_would_fix_calls(&served, pair.chain()) {
                 state.failing_since.get_or_insert(planner.now.mono);
             } else {
                 state.failing_since = None;
             }
             self.0.insert(pod.name.clone(), state);
 
-            if planner.is_harmless(&served, pair.chain()) {
+            if planner.restart_keeps_trust(&served, pair.chain()) {
                 let deadline = planner.expiry_deadline(&served, pair.chain());
-                overdue.extend(planner.if_overdue(OverduePod { pod, deadline }, state, delay));
+                overdue.extend(planner.due_restart(OverduePod { pod, deadline }, state, delay));
             }
         }
         overdue
@@ -101,7 +101,7 @@ impl<'a> RestartPlanner<'a> {
     }
 
     /// "Time by what is served": returns the Pod if its restart is due.
-    fn if_overdue(
+    fn due_restart(
         &mut self,
         mut stale: OverduePod<'a>,
         state: ServedLeaf,
@@ -109,7 +109,7 @@ impl<'a> RestartPlanner<'a> {
     ) -> Option<OverduePod<'a>> {
         if let Some(since) = state.failing_since
             && self.next_wake.has_passed(since + TIME_FOR_WAKING)
-            && !self.blocks_its_replacement(stale.pod)
+            && !self.defer_if_replacement_blocked(stale.pod)
         {
             stale.deadline = Some(self.now.wall);
             return Some(stale);
@@ -122,7 +122,7 @@ impl<'a> RestartPlanner<'a> {
 
     /// "Waking needs trust": whether the Secret's chain works, and takes no entry from a chain
     /// that it trusts to one that it does not trust yet.
-    fn is_harmless(&mut self, served: &Chain, next: &Chain) -> bool {
+    fn restart_keeps_trust(&mut self, served: &Chain, next: &Chain) -> bool {
         let now = self.now.wall;
         let mut is_trusted = false;
         let mut is_refused = false;
@@ -142,7 +142,7 @@ impl<'a> RestartPlanner<'a> {
     }
 
     /// Whether a target refuses the served chain and trusts the Secret's.
-    fn would_mend_calls(&self, served: &Chain, next: &Chain) -> bool {
+    fn restart_would_fix_calls(&self, served: &Chain, next: &Chain) -> bool {
         let now = self.now.wall;
         let mut targets = self.view.snapshot.present_targets();
         targets.any(|(_, target)| !target.trusts(served, now) && target.trusts(next, now))
@@ -165,7 +165,7 @@ impl<'a> RestartPlanner<'a> {
     }
 
     /// Whether the failing webhook would refuse the Pod that replaces `pod`. That is reported.
-    fn blocks_its_replacement(&mut self, pod: &PodInfo) -> bool {
+    fn defer_if_replacement_blocked(&mut self, pod: &PodInfo) -> bool {
         for (id, target) in self.view.snapshot.present_targets() {
             let mut hooks = target
                 .entries

@@ -91,13 +91,12 @@ impl Planner<'_> {
         );
         let forced_out = &self.snapshot.forced_out;
         let is_past_deadline = self.is_past_forced_deadline();
-        if is_past_deadline {
-            cas.retain(|ca| !forced_out.contains(ca));
-        }
+        let is_overdue = |ca: &Cert| forced_out.is_overdue(ca, is_past_deadline);
+        cas.retain(|ca| !is_overdue(ca));
         if let Some(action) = add_trust(id, target, &cas) {
             return Some(BundleWrite { action, cas });
         }
-        if is_past_deadline && let Some(write) = removal(id, target, |ca| forced_out.contains(ca)) {
+        if let Some(write) = removal(id, target, is_overdue) {
             return Some(write);
         }
         // Trust is narrowed only after the Secrets are up to date, and only in a target whose
@@ -154,7 +153,7 @@ impl Planner<'_> {
 
     /// "One writer": the CAs that the bundles hold on behalf of other tasks.
     fn other_cas(&self) -> impl Iterator<Item = &Cert> {
-        let cas = self.snapshot.shares.other_cas.iter();
+        let cas = self.snapshot.entry_ownership.other_cas.iter();
         cas.filter(|ca| ca.not_after > self.now.wall && !self.is_revoked(ca))
     }
 

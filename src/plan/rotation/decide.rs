@@ -70,7 +70,7 @@ impl Planner<'_> {
         self.note_stalls(&plan);
         // These explain no wait, so they come after the stalls.
         self.problems
-            .extend_from_slice(&self.snapshot.shares.problems);
+            .extend_from_slice(&self.snapshot.entry_ownership.problems);
         self.note_stale_keys();
         self.note_insecure_releases();
         plan

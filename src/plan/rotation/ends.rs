@@ -1,7 +1,7 @@
 //! When each old CA of a Certificate goes: once the last leaf that it signed has expired.
 //!
-//! That moment is the CA's *end*. It is set when the CA stops signing, and a later rotation does
-//! not move it.
+//! That moment is the CA's *end*. It is set when the CA becomes old. It moves only if that CA renews
+//! the leaf while a switch waits, and a later rotation does not move it.
 
 use super::{
     action::{Action, RequiredReads},
@@ -133,7 +133,8 @@ impl Planner<'_> {
 }
 
 impl CaList {
-    /// Release `3704765` knows no ends, and keeps every old CA until `linger`.
+    /// The earlier release `3704765` can hold the Lease during an upgrade or a rollback. It ignores
+    /// the ends and keeps every old CA until `linger`, so `linger` must be the latest end.
     pub(super) fn set_linger_to_latest_end(&mut self) {
         if let Some(latest) = self.old.iter().filter_map(|old| old.end).max() {
             self.linger = Linger::Until(latest);

@@ -148,7 +148,7 @@ impl<'a> CertificateReconciler<'a> {
         self.set_phase(CertificatesPhase::Serving);
         self.update_tasks(&objects, &resolutions, &services, &mut injection);
         publish(
-            &self.controller.labelled_shares,
+            &self.controller.labelled_entry_ownership,
             injection.by_labelled_service,
         );
 
@@ -177,7 +177,7 @@ impl<'a> CertificateReconciler<'a> {
     /// The metrics go on, since a cert-manager that is installed may renew nothing.
     fn stop_serving(&mut self, phase: CertificatesPhase, next_wake: &mut NextWake) {
         self.running.clear();
-        publish(&self.controller.labelled_shares, BTreeMap::new());
+        publish(&self.controller.labelled_entry_ownership, BTreeMap::new());
         let objects = self
             .watches
             .as_mut()

@@ -14,11 +14,11 @@ use crate::{
     cluster::catalog::Catalog,
     model::{
         assigned::AssignedObjects,
+        entry_ownership::EntryOwnership,
         known::Known,
         name::NamespacedName,
         problem::{Cause, Problem},
         service::Service,
-        shares::EntryShares,
         target_object::Targets,
     },
     plan::services::{
@@ -51,7 +51,7 @@ struct CatalogContents {
     services: BTreeMap<NamespacedName, Arc<Service>>,
     /// The key is the `namespace/name` of the Service that the targets call.
     targets: BTreeMap<String, Targets>,
-    shares: BTreeMap<NamespacedName, EntryShares>,
+    entry_ownership: BTreeMap<NamespacedName, EntryOwnership>,
 }
 
 type Assignments = BTreeMap<NamespacedName, Assignment>;
@@ -69,7 +69,7 @@ pub async fn run(controller: &Arc<Controller>, catalog: Arc<Catalog>, changed: A
         running: BTreeMap::new(),
     };
     let mut watch_log = WatchLog::default();
-    let mut shares = controller.labelled_shares.subscribe();
+    let mut entry_ownership = controller.labelled_entry_ownership.subscribe();
     loop {
         let began = Instant::now();
         reconciler.reconcile();
@@ -77,7 +77,7 @@ pub async fn run(controller: &Arc<Controller>, catalog: Arc<Catalog>, changed: A
         tokio::time::sleep(MIN_PAUSE + PAUSE_FACTOR * began.elapsed()).await;
         tokio::select! {
             () = reconciler.changed.notified() => {}
-            _ = shares.changed() => {}
+            _ = entry_ownership.changed() => {}
         }
     }
 }
@@ -223,11 +223,11 @@ impl CatalogContents {
                 services.insert(name, service);
             }
         }
-        let shares = controller.labelled_shares.borrow().clone();
+        let entry_ownership = controller.labelled_entry_ownership.borrow().clone();
         Some(Self {
             services,
             targets,
-            shares,
+            entry_ownership,
         })
     }
 
@@ -254,8 +254,8 @@ impl CatalogContents {
             if let Some(targets) = self.targets_calling(name) {
                 objects.targets.extend(targets.clone());
             }
-            if let Some(shares) = self.shares.get(name) {
-                Arc::make_mut(&mut objects.shares).merge(shares);
+            if let Some(entry_ownership) = self.entry_ownership.get(name) {
+                Arc::make_mut(&mut objects.entry_ownership).merge(entry_ownership);
             }
         }
         objects

@@ -9,10 +9,10 @@ use crate::{
     cluster::{api::Api, watch_cache::WatchCaches},
     env::variable,
     model::{
+        entry_ownership::EntryOwnership,
         kind::Kind,
         lease::{self, PublishedStatus},
         name::NamespacedName,
-        shares::EntryShares,
     },
     plan::certificates::health::CertificateHealth,
     runtime::{
@@ -43,7 +43,7 @@ pub struct Controller {
     /// to choose who writes an entry that both have a claim on.
     pub labelled_secrets: watch::Sender<BTreeMap<NamespacedName, String>>,
     /// What that choice means for each such Service.
-    pub labelled_shares: watch::Sender<BTreeMap<NamespacedName, EntryShares>>,
+    pub labelled_entry_ownership: watch::Sender<BTreeMap<NamespacedName, EntryOwnership>>,
     /// It is `None` without `--certificates`.
     pub certificates_phase: watch::Sender<Option<CertificatesPhase>>,
 }
@@ -93,7 +93,7 @@ impl Controller {
             certificates: watch::Sender::default(),
             certificate_health: watch::Sender::default(),
             labelled_secrets: watch::Sender::default(),
-            labelled_shares: watch::Sender::default(),
+            labelled_entry_ownership: watch::Sender::default(),
             certificates_phase: watch::Sender::new(certificates_phase),
         }
     }

@@ -192,11 +192,11 @@ impl ModelController {
                 runner: self.scope.defaults.runner.clone(),
                 ..WebhookSpec::new(&name.namespace, &name.name)
             };
-            let shares = injection.by_labelled_service.get(name).cloned();
+            let entry_ownership = injection.by_labelled_service.get(name).cloned();
             let assigned = AssignedObjects {
                 services: vec![api.services[name].clone()],
                 targets: api.targets.clone(),
-                shares: Arc::new(shares.unwrap_or_default()),
+                entry_ownership: Arc::new(entry_ownership.unwrap_or_default()),
                 ..AssignedObjects::default()
             };
             webhooks.push((spec, assigned));

@@ -84,6 +84,25 @@ fn a_root_leaves_the_bundle_of_a_leaf_that_cannot_switch_after_ten_minutes() {
             .all(|ca| !world.pair(HOOK).chain().is_anchored_by(ca))
     );
     assert!(world.awaited(&goal).unwrap().contains("Certificate a/hook"));
+
+    // The second request has a deadline of its own, which is not the first root's.
+    world.rotate(ROOT, FORCE).unwrap();
+    world.run(60);
+    assert!(!world.bundle(HOOK).contains(&leaked));
+}
+
+#[test]
+fn a_forced_rotation_is_not_done_while_a_refused_certificate_trusts_the_root() {
+    let mut world = three_levels(HOOK);
+    world.add_certificate(HOOK, Some(MIDDLE), json!({"literalSubject": "CN=a"}));
+    world.run(2);
+    let goal = world.rotate(ROOT, FORCE).unwrap();
+    world.run(60);
+    let stage = world.awaited(&goal).unwrap();
+    assert!(
+        stage.contains("a/hook") && stage.contains("literalSubject"),
+        "{stage}"
+    );
 }
 
 #[test]
@@ -130,7 +149,7 @@ fn a_record_on_any_other_secret_than_the_cas_own_forces_nothing_out() {
     let before = [HOOK, "a/alone"].map(|webhook| world.bundle(webhook));
     let record = ForcedOut {
         cas: before.concat().iter().map(|ca| ca.fingerprint).collect(),
-        at: 0,
+        ..ForcedOut::default()
     };
     for name in [MIDDLE, HOOK, "a/alone"] {
         world.put_secret(

@@ -1,4 +1,4 @@
-//! What would stop being renewed if certkeel took cert-manager's place.
+//! What would stop, change or be deleted if cert-manager were uninstalled.
 //!
 //! An error is something that would stop. A warning is something that would change.
 

@@ -10,7 +10,7 @@ use crate::{pki::Cert, settings::TargetId};
 
 /// The default is for a webhook that has all of its entries to itself.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct EntryShares {
+pub struct EntryOwnership {
     /// The entries that another task or the user writes.
     pub read_only: BTreeSet<(TargetId, Destination)>,
     /// The CAs that the bundles need besides this webhook's own: those of the Secret that a target
@@ -20,7 +20,7 @@ pub struct EntryShares {
     pub problems: Vec<Problem>,
 }
 
-impl EntryShares {
+impl EntryOwnership {
     /// Marks the read-only entries of `target`.
     pub fn mark(&self, id: &TargetId, mut target: Target) -> Target {
         for entry in &mut target.entries {
