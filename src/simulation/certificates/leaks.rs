@@ -94,7 +94,11 @@ fn a_root_leaves_the_bundle_of_a_leaf_that_cannot_switch_after_ten_minutes() {
 #[test]
 fn a_forced_rotation_is_not_done_while_a_refused_certificate_trusts_the_root() {
     let mut world = three_levels(HOOK);
-    world.add_certificate(HOOK, Some(MIDDLE), json!({"literalSubject": "CN=a"}));
+    world.change(
+        crate::model::kind::Kind::CERTIFICATE,
+        HOOK,
+        json!({"spec": {"literalSubject": "CN=a"}}),
+    );
     world.run(2);
     let goal = world.rotate(ROOT, FORCE).unwrap();
     world.run(60);
