@@ -25,6 +25,10 @@ pub enum ApiErrorKind {
     Forbidden,
     /// Validation, an admission policy or a webhook rejected the request.
     Refused,
+    /// The object cannot be parsed, or is past one of certkeel's limits.
+    PastLimit,
+    /// A page of a list is too large to hold. A page with fewer objects may do.
+    PageTooLarge,
     /// There was no response, or the response says to try again later.
     Unavailable,
 }
@@ -43,14 +47,25 @@ impl ApiError {
         Self::new(ApiErrorKind::Unavailable, message)
     }
 
+    /// The error for an object that certkeel does not read. `why` follows the object's name.
+    pub fn past_limit(kind: &str, namespace: &str, name: &str, why: &str) -> Self {
+        let message = format!(
+            "{kind} {namespace}/{name} {why}, so certkeel does not read it: make it smaller"
+        );
+        Self::new(ApiErrorKind::PastLimit, message)
+    }
+
     /// The error for a request that timed out.
     pub fn no_answer() -> Self {
         Self::unavailable("the API server did not answer in time")
     }
 
-    /// Whether the API server denied or rejected the request, so that a retry alone will not help.
+    /// Whether the request or its object was denied or rejected, so that a retry alone will not help.
     pub fn is_refusal(&self) -> bool {
-        matches!(self.kind, ApiErrorKind::Forbidden | ApiErrorKind::Refused)
+        matches!(
+            self.kind,
+            ApiErrorKind::Forbidden | ApiErrorKind::Refused | ApiErrorKind::PastLimit
+        )
     }
 
     /// Whether the write was based on an outdated view. The watch will bring the current one.

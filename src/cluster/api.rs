@@ -9,12 +9,16 @@ use prometheus_client::metrics::{counter::Counter, family::Family};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+#[cfg(feature = "cli")]
+use serde_json::value::RawValue;
 
 use super::{
     connect::{endpoint::Endpoint, kubeconfig},
     connection::Connection,
-    transport::{ResponseBody, Transport},
+    transport::{ResponseBody, Transport, smaller_page},
 };
+#[cfg(feature = "cli")]
+use crate::model::watched::Watched;
 use crate::{
     api_error::{ApiError, ApiErrorKind},
     clock::Now,
@@ -95,6 +99,21 @@ impl Api {
             .send(object.kind, Method::GET, object.path(), JSON, None)
             .await;
         parse_if_found(response)
+    }
+
+    /// Like [`get`](Self::get), within the limits that a watch has.
+    #[cfg(feature = "cli")]
+    pub(super) async fn get_within_limits<T: Watched>(
+        &self,
+        object: &ObjectRef,
+    ) -> Result<Option<T>, ApiError> {
+        let Some(json) = self.get::<Box<RawValue>>(object).await? else {
+            return Ok(None);
+        };
+        let past_limit = |why: String| {
+            ApiError::past_limit(object.kind.name, &object.namespace, &object.name, &why)
+        };
+        T::read(json.get()).map(Some).map_err(past_limit)
     }
 
     /// The object's present version, or `None` if there is no such object.
@@ -196,13 +215,18 @@ impl Api {
         query: &Query,
         keep: impl Fn(T) -> Option<Kept>,
     ) -> Result<Vec<Kept>, ApiError> {
-        let first_page = query.path();
-        let mut path = first_page.clone();
+        let mut page_size = query.page_size();
+        let mut continuation = String::new();
         let mut kept = Vec::new();
         loop {
-            let response = self
-                .send(query.kind, Method::GET, path, accept, None)
-                .await?;
+            let path = query.path(page_size) + &continuation;
+            let response = match self.send(query.kind, Method::GET, path, accept, None).await {
+                Err(error) if error.kind == ApiErrorKind::PageTooLarge => {
+                    page_size = smaller_page(page_size);
+                    continue;
+                }
+                result => result?,
+            };
             let page: ListJson<T> = parse(&response)?;
             // A page can be megabytes, so its text is freed before its objects are looked at.
             drop(response);
@@ -211,7 +235,7 @@ impl Api {
             if token.is_empty() {
                 return Ok(kept);
             }
-            path = format!("{first_page}&continue={}", escape(&token));
+            continuation = format!("&continue={}", escape(&token));
         }
     }
 

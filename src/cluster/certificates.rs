@@ -94,7 +94,7 @@ pub async fn read_secrets(
     names.dedup();
     let read = async |name: NamespacedName| {
         let result = api
-            .get::<Secret>(&Kind::SECRET.named(&name.namespace, &name.name))
+            .get_within_limits::<Secret>(&Kind::SECRET.named(&name.namespace, &name.name))
             .await;
         (name, result)
     };

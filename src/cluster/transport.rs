@@ -10,12 +10,16 @@ use std::{
 };
 
 use http::{HeaderValue, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Bytes;
 use kube::{Client, client::Body};
 use tokio::time::{Instant, timeout};
 
 use super::{connect::endpoint::Endpoint, mutex::lock, refusal, time::ApiServerClock};
-use crate::{api_error::ApiError, error::Error};
+use crate::{
+    api_error::{ApiError, ApiErrorKind},
+    error::Error,
+};
 
 const USER_AGENT: &str = concat!("certkeel/", env!("CARGO_PKG_VERSION"));
 /// Longer than the 10 s that an API server gives a webhook by default, so that a webhook's timeout
@@ -28,6 +32,8 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 const PROMPT_RESPONSE: Duration = Duration::from_secs(2);
 /// API servers allow 100 streams on a connection, and watches must leave room for other requests.
 const STREAMS_PER_CONNECTION: usize = 80;
+/// A hundred objects can be 150 MB. A larger page than this is refused, unless it has one object.
+const MAX_PAGE_BYTES: usize = 8 << 20;
 
 /// The connections to one cluster.
 pub struct Transport {
@@ -160,6 +166,7 @@ impl Transport {
         request: Request<Vec<u8>>,
     ) -> Result<AttemptOutcome, ApiError> {
         let is_watch = is_watch(&request);
+        let max_bytes = max_response_bytes(&request);
         let sent_at = Instant::now();
         let response = connection
             .send(request.map(Body::from))
@@ -181,10 +188,15 @@ impl Transport {
                 connection,
             }));
         }
-        let bytes = body
-            .collect_bytes()
-            .await
-            .map_err(|error| self.unreachable(&error))?;
+        let bytes = match Limited::new(body, max_bytes).collect().await {
+            Ok(collected) => collected.to_bytes(),
+            Err(error) if error.is::<LengthLimitError>() => {
+                let error =
+                    ApiError::new(ApiErrorKind::PageTooLarge, "a page of a list is too large");
+                return Ok(AttemptOutcome::Failed(error));
+            }
+            Err(error) => return Err(self.unreachable(&*error)),
+        };
         if code.is_success() {
             return Ok(AttemptOutcome::Succeeded(ResponseBody::Complete(bytes)));
         }
@@ -237,6 +249,20 @@ impl Transport {
     fn unreachable(&self, error: &dyn std::error::Error) -> ApiError {
         let proxy = self.endpoint.as_ref().and_then(|endpoint| endpoint.proxy());
         refusal::unreachable(error, proxy)
+    }
+}
+
+/// The page size to try after [`ApiErrorKind::PageTooLarge`].
+pub fn smaller_page(page_size: u32) -> u32 {
+    (page_size / 5).max(1)
+}
+
+fn max_response_bytes(request: &Request<Vec<u8>>) -> usize {
+    let mut parameters = request.uri().query().unwrap_or_default().split('&');
+    let page_size = parameters.find_map(|parameter| parameter.strip_prefix("limit="));
+    match page_size {
+        None | Some("1") => usize::MAX,
+        Some(_) => MAX_PAGE_BYTES,
     }
 }
 

@@ -20,10 +20,10 @@ use tokio::{sync::Semaphore, time::Instant};
 use super::{
     api::{Api, parse},
     refusal,
-    transport::{ResponseBody, Transport},
+    transport::{ResponseBody, Transport, smaller_page},
 };
 use crate::{
-    api_error::ApiError,
+    api_error::{ApiError, ApiErrorKind},
     clock::backoff,
     model::{
         kind::{Kind, Query, Selector},
@@ -68,8 +68,8 @@ pub enum WatchUpdate {
     Failed(ApiError),
 }
 
-/// Receives each update. If it returns an error, the watch fails and starts again with a list.
-pub type UpdateHandler<'a> = &'a mut (dyn FnMut(WatchUpdate) -> Result<(), ApiError> + Send);
+/// Receives each update.
+pub type UpdateHandler<'a> = &'a mut (dyn FnMut(WatchUpdate) + Send);
 
 /// Runs all the watches of a process.
 pub struct WatchClient {
@@ -93,14 +93,20 @@ impl WatchClient {
     /// that it has lasted for `lifetime`. Never returns.
     pub async fn run(&self, query: &Query, lifetime: Duration, handler: UpdateHandler<'_>) {
         let mut failures = 0;
+        let mut page_size = query.page_size();
         loop {
             let started = Instant::now();
             // After a failure, kube's watcher would resume with no event that says so. It is
             // replaced instead, so that a new list shows when the cache is current again.
-            let error = self.watch_until_error(query, lifetime, handler).await;
+            let error = self
+                .watch_until_error(query, page_size, lifetime, handler)
+                .await;
+            if error.kind == ApiErrorKind::PageTooLarge {
+                page_size = smaller_page(page_size);
+                continue;
+            }
             self.api.count_error("read", query.kind);
-            // The watch starts again whatever the handler returns.
-            let _ = handler(WatchUpdate::Failed(error));
+            handler(WatchUpdate::Failed(error));
             if started.elapsed() > HEALTHY_AFTER {
                 failures = 0;
             } else {
@@ -115,6 +121,7 @@ impl WatchClient {
     async fn watch_until_error(
         &self,
         query: &Query,
+        page_size: u32,
         lifetime: Duration,
         handler: UpdateHandler<'_>,
     ) -> ApiError {
@@ -123,7 +130,8 @@ impl WatchClient {
             Some(namespace) => kube::Api::namespaced_with(client, namespace, &query.kind),
             None => kube::Api::all_with(client, &query.kind),
         };
-        let mut events = watcher::watcher(objects, watcher_config(query, lifetime)).boxed();
+        let mut events =
+            watcher::watcher(objects, watcher_config(query, page_size, lifetime)).boxed();
         let mut list_permit = None;
         while let Some(event) = events.next().await {
             let update = match event {
@@ -142,20 +150,18 @@ impl WatchClient {
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
                 Err(error) => return to_api_error(&error),
             };
-            if let Err(error) = handler(update) {
-                return error;
-            }
+            handler(update);
         }
         ApiError::unavailable("a watch has ended")
     }
 }
 
-fn watcher_config(query: &Query, lifetime: Duration) -> watcher::Config {
+fn watcher_config(query: &Query, page_size: u32, lifetime: Duration) -> watcher::Config {
     // kube also gives up on a watch that has been silent for this long.
     let timeout = u32::try_from(lifetime.as_secs()).unwrap_or(u32::MAX);
     let config = watcher::Config::default()
         .timeout(timeout)
-        .page_size(query.page_size());
+        .page_size(page_size);
     match &query.selector {
         Selector::All => config,
         Selector::Name(name) => config.fields(&format!("metadata.name={name}")),
@@ -240,6 +246,16 @@ impl OpenWatch {
     }
 }
 
+impl UnparsedObject {
+    pub fn namespace(&self) -> &str {
+        self.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+}
+
 impl<'de> Deserialize<'de> for UnparsedObject {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
@@ -260,7 +276,7 @@ impl<'de> Deserialize<'de> for UnparsedObject {
 /// Shows only the name, because the JSON may be a Secret.
 impl std::fmt::Debug for UnparsedObject {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str(self.metadata.name.as_deref().unwrap_or_default())
+        out.write_str(self.name())
     }
 }
 

@@ -11,13 +11,17 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    api::{Api, parse},
+    api::Api,
     mutex::lock,
     watch::{UnparsedObject, WatchClient, WatchUpdate},
 };
 use crate::{
     api_error::ApiError,
-    model::{kind::Query, known::Known, watched::Watched},
+    model::{
+        kind::{Kind, Query},
+        known::Known,
+        watched::Watched,
+    },
 };
 
 const LIFETIME_PER_WATCH: Duration = Duration::from_secs(90);
@@ -38,6 +42,8 @@ pub struct WatchCache<T> {
 }
 
 /// The objects that one query selects.
+///
+/// One that is past a limit is *skipped*: it is unread, and the others are not affected.
 pub struct Listing<T> {
     /// `None` until the first list has ended.
     objects: Option<CachedObjects<T>>,
@@ -107,11 +113,11 @@ impl WatchCaches {
         let mut partial_list = CachedObjects::new();
         let mut handler = |update| {
             let now = self.client.api.now().mono;
-            let has_changed = lock(&state.listing).apply(update, &mut partial_list, now)?;
+            let has_changed =
+                lock(&state.listing).apply(query.kind, update, &mut partial_list, now);
             if has_changed {
                 state.notify_listeners();
             }
-            Ok(())
         };
         loop {
             tokio::select! {
@@ -150,29 +156,36 @@ impl<T> Listing<T> {
             return Known::Unread;
         };
         match objects.values().next() {
-            Some(cached) => Known::Present(cached.object.clone()),
+            Some(cached) => cached.object.clone().map_or(Known::Unread, Known::Present),
             None => Known::Absent,
         }
     }
 
-    /// The objects, or `None` unless they are known to be current.
+    /// The objects, or `None` unless all of them are known and current.
     pub fn all(&self) -> Option<Vec<Arc<T>>> {
-        if self.watch_error.is_some() {
+        if self.error().is_some() {
             return None;
         }
         self.last_seen()
     }
 
-    /// The objects as they were last seen, even while the watch fails. `None` until the first list
-    /// has ended.
+    /// The objects as they were last seen, even while the watch fails, and without the skipped
+    /// ones. `None` until the first list has ended.
     pub fn last_seen(&self) -> Option<Vec<Arc<T>>> {
         let objects = self.objects.as_ref()?;
         Some(
             objects
                 .values()
-                .map(|cached| cached.object.clone())
+                .filter_map(|cached| cached.object.clone().ok())
                 .collect(),
         )
+    }
+
+    /// Why the listing is not current or not complete: the watch fails, or an object is skipped.
+    pub fn error(&self) -> Option<&ApiError> {
+        let mut objects = self.objects.iter().flat_map(BTreeMap::values);
+        let skipped = objects.find_map(|cached| cached.object.as_ref().err());
+        self.watch_error.as_ref().or(skipped.map(Arc::as_ref))
     }
 
     /// Whether the first list has ended or failed.
@@ -186,45 +199,46 @@ impl<T: Watched> Listing<T> {
     /// replaces the contents when it ends.
     fn apply(
         &mut self,
+        kind: Kind,
         update: WatchUpdate,
         partial_list: &mut CachedObjects<T>,
         now: Duration,
-    ) -> Result<bool, ApiError> {
+    ) -> bool {
         match update {
             WatchUpdate::ListStarted => {
                 partial_list.clear();
-                Ok(false)
+                false
             }
             WatchUpdate::Listed(unparsed) => {
                 // If the version differs, versions in between may have been missed, so nothing is
                 // carried over from the cached object.
                 let unchanged = self.at_same_version(&unparsed);
-                let listed = CachedObject::parse(&unparsed, unchanged, now)?;
+                let listed = CachedObject::parse(kind, &unparsed, unchanged, now);
                 partial_list.insert(cache_key(&unparsed), listed);
-                Ok(false)
+                false
             }
             WatchUpdate::ListEnded => {
                 self.objects = Some(std::mem::take(partial_list));
                 self.watch_error = None;
-                Ok(true)
+                true
             }
             WatchUpdate::AddedOrModified(unparsed) => {
                 let key = cache_key(&unparsed);
                 let objects = self.objects.get_or_insert_default();
                 let before = objects.get(&key);
-                let after = CachedObject::parse(&unparsed, before, now)?;
-                let is_news = before.is_none_or(|before| after.object.is_news(&before.object));
+                let after = CachedObject::parse(kind, &unparsed, before, now);
+                let is_news = before.is_none_or(|before| after.is_news(before));
                 objects.insert(key, after);
-                Ok(is_news)
+                is_news
             }
             WatchUpdate::Deleted(unparsed) => {
                 let objects = self.objects.get_or_insert_default();
                 objects.remove(&cache_key(&unparsed));
-                Ok(true)
+                true
             }
             WatchUpdate::Failed(error) => {
                 self.watch_error = Some(error);
-                Ok(true)
+                true
             }
         }
     }
@@ -284,27 +298,41 @@ type CachedObjects<T> = BTreeMap<Box<str>, CachedObject<T>>;
 
 struct CachedObject<T> {
     version: Box<str>,
-    object: Arc<T>,
+    /// The object, or why it is skipped.
+    object: Result<Arc<T>, Arc<ApiError>>,
 }
 
 impl<T: Watched> CachedObject<T> {
-    fn parse(
-        unparsed: &UnparsedObject,
-        before: Option<&Self>,
-        now: Duration,
-    ) -> Result<Self, ApiError> {
-        let object: T = parse(unparsed.json.get().as_bytes())?;
-        let before = before.map(|before| &*before.object);
+    fn parse(kind: Kind, unparsed: &UnparsedObject, before: Option<&Self>, now: Duration) -> Self {
+        let object = match T::read(unparsed.json.get()) {
+            Ok(object) => {
+                let before = before.and_then(|before| before.object.as_deref().ok());
+                Ok(Arc::new(object.after(before, now)))
+            }
+            Err(why) => {
+                let error =
+                    ApiError::past_limit(kind.name, unparsed.namespace(), unparsed.name(), &why);
+                if before.is_none_or(|before| before.object.is_ok()) {
+                    tracing::warn!("{error}");
+                }
+                Err(Arc::new(error))
+            }
+        };
         let version = unparsed.metadata.resource_version.as_deref();
-        Ok(Self {
+        Self {
             version: version.unwrap_or_default().into(),
-            object: Arc::new(object.after(before, now)),
-        })
+            object,
+        }
+    }
+
+    fn is_news(&self, before: &Self) -> bool {
+        match (&self.object, &before.object) {
+            (Ok(after), Ok(before)) => after.is_news(before),
+            _ => true,
+        }
     }
 }
 
 fn cache_key(unparsed: &UnparsedObject) -> Box<str> {
-    let namespace = unparsed.metadata.namespace.as_deref().unwrap_or_default();
-    let name = unparsed.metadata.name.as_deref().unwrap_or_default();
-    format!("{namespace} {name}").into()
+    format!("{} {}", unparsed.namespace(), unparsed.name()).into()
 }

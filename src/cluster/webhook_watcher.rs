@@ -442,7 +442,7 @@ fn note_health<T>(cache: &WatchCache<T>, inputs: &mut WatchedObjects) {
     if !listing.has_answered() {
         inputs.unanswered += 1;
     }
-    if let Some(error) = listing.watch_error.clone() {
+    if let Some(error) = listing.error().cloned() {
         let name = match &cache.query.selector {
             Selector::Name(name) => Some(name.clone()),
             _ => None,

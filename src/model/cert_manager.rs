@@ -1,15 +1,18 @@
 //! cert-manager's Certificate, Issuer and ClusterIssuer, as a watch delivers them.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::Value;
 #[cfg(feature = "cli")]
 use serde_json::json;
+use serde_json::{Map, Value, value::RawValue};
 
 #[cfg(feature = "cli")]
-use super::problem::{Cause, Problem};
-use super::{kind::Kind, meta::Meta, watched::Watched};
+use super::{
+    certificate::refusal::Refusal,
+    problem::{Cause, Problem},
+};
+use super::{kind::Kind, limits, meta::Meta, watched::Watched};
 
 /// cert-manager's API group.
 pub const GROUP: &str = "cert-manager.io";
@@ -17,18 +20,32 @@ pub const GROUP: &str = "cert-manager.io";
 /// The reason of the `Issuing` condition that certkeel sets. It is stored, so it never changes.
 pub const OWN_ISSUING_REASON: &str = "CertkeelIssuing";
 
+/// The limits on a spec, and on a status.
+const MAX_PART_BYTES: usize = 128 << 10;
+const MAX_PART_VALUES: usize = 2000;
+/// The fields of a status that certkeel writes.
+const STATUS_FIELDS: [&str; 5] = [
+    "conditions",
+    "notBefore",
+    "notAfter",
+    "renewalTime",
+    "revision",
+];
+
 /// A Certificate, an Issuer or a ClusterIssuer.
 ///
 /// The spec and the status stay JSON, so that a wrong value in one object cannot fail the watch of
 /// them all. `model::certificate` parses a Certificate's spec.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
+#[serde(from = "CertManagerJson")]
 pub struct CertManagerObject {
     pub metadata: Meta,
-    #[serde(default)]
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub spec: Value,
-    #[serde(default)]
     pub status: Value,
+    /// The limit that its spec is past, if any. `spec` then has only `secretName` and `issuerRef`.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub past_limit: Option<String>,
 }
 
 impl Kind {
@@ -77,6 +94,15 @@ impl CertManagerObject {
         conditions.any(|condition| condition["reason"] != OWN_ISSUING_REASON)
     }
 
+    /// Refuses a spec that is past a limit.
+    #[cfg(feature = "cli")]
+    pub fn check_limits(&self) -> Result<(), Refusal> {
+        match &self.past_limit {
+            Some(why) => Err(Refusal::past_limit(&format!("the spec {why}"))),
+            None => Ok(()),
+        }
+    }
+
     /// Its `Degraded` condition, if it has one.
     #[cfg(feature = "cli")]
     pub fn degraded(&self) -> Option<Problem> {
@@ -109,10 +135,58 @@ impl CertManagerObject {
 }
 
 impl Watched for CertManagerObject {
-    fn after(self, _: Option<&Self>, _: Duration) -> Self {
+    /// One that is past a limit is still read, so that it can be told so in its status.
+    fn read(json: &str) -> Result<Self, String> {
+        limits::parse_any_size(json)
+    }
+}
+
+#[derive(Deserialize)]
+struct CertManagerJson {
+    metadata: Meta,
+    spec: Option<Box<RawValue>>,
+    status: Option<Box<RawValue>>,
+}
+
+impl From<CertManagerJson> for CertManagerObject {
+    fn from(mut object: CertManagerJson) -> Self {
+        object.metadata.keep_only(|_| false);
+        let spec_text = object.spec.as_deref().map_or("null", RawValue::get);
+        let (spec, past_limit) = match parse_part(spec_text) {
+            Ok(spec) => (spec, None),
+            Err(why) => (
+                parse_fields(spec_text, &["secretName", "issuerRef"]),
+                Some(why),
+            ),
+        };
+        let status_text = object.status.as_deref().map_or("null", RawValue::get);
+        let status =
+            parse_part(status_text).unwrap_or_else(|_| parse_fields(status_text, &STATUS_FIELDS));
         Self {
-            metadata: self.metadata.slimmed(),
-            ..self
+            metadata: object.metadata,
+            spec,
+            status,
+            past_limit,
         }
     }
+}
+
+/// Parses a spec or a status, or one field of it.
+fn parse_part(json: &str) -> Result<Value, String> {
+    limits::check_count(json.len(), MAX_PART_BYTES, "bytes")?;
+    limits::parse_within(json, MAX_PART_VALUES)
+}
+
+/// Parses only these fields of an object, and leaves out those that are past a limit themselves.
+fn parse_fields(json: &str, names: &[&str]) -> Value {
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json).unwrap_or_default();
+    let mut parsed = Map::new();
+    for name in names {
+        if let Some(text) = fields.get(*name)
+            && let Ok(value) = parse_part(text.get())
+        {
+            parsed.insert((*name).to_owned(), value);
+        }
+    }
+    Value::Object(parsed)
 }

@@ -174,7 +174,7 @@ impl Query {
     }
 
     /// The URL path and query string of the first page.
-    pub fn path(&self) -> String {
+    pub fn path(&self, page_size: u32) -> String {
         let selector = match &self.selector {
             Selector::All => String::new(),
             Selector::Name(name) => {
@@ -184,7 +184,7 @@ impl Query {
             Selector::Labels(labels) => format!("&labelSelector={}", escape(labels)),
         };
         let collection = self.kind.path(self.namespace.as_deref());
-        format!("{collection}?limit={}{selector}", self.page_size())
+        format!("{collection}?limit={page_size}{selector}")
     }
 }
 

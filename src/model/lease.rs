@@ -136,11 +136,11 @@ impl Watched for Lease {}
 
 #[cfg(feature = "cli")]
 impl Watched for ObservedLease {
-    fn after(self, _: Option<&Self>, _: Duration) -> Self {
-        Self(Lease {
-            metadata: self.0.metadata.slimmed(),
-            ..self.0
-        })
+    fn after(mut self, _: Option<&Self>, _: Duration) -> Self {
+        self.0
+            .metadata
+            .keep_only(|key| [SETTINGS, labels::SERVICE].contains(&key));
+        self
     }
 
     fn is_news(&self, before: &Self) -> bool {

@@ -74,6 +74,14 @@ impl Meta {
         self
     }
 
+    /// Drops the owners and `managedFields`, and all annotations and labels but the wanted ones.
+    pub fn keep_only(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        self.managed_fields = Vec::new();
+        self.owner_references = Arc::default();
+        self.annotations.retain(|key, _| is_wanted(key));
+        self.labels.retain(|key, _| is_wanted(key));
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
     }

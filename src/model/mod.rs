@@ -27,6 +27,7 @@
 //! | `name` | A namespace and a name |
 //! | `meta` | Object metadata, field managers, and the version of the stored format |
 //! | `watched` | The trait for objects in a watch cache |
+//! | `limits` | The limits on the size of an object |
 //! | `known` | Whether an object is unread, absent or present |
 //! | `secret/` | Reading and writing the serving Secret and the CA Secret |
 //! | `service`, `endpoint_slice`, `pod`, `workload`, `lease` | One kind each, or three for workloads |
@@ -87,6 +88,7 @@ pub mod kind;
 pub mod known;
 pub mod labels;
 pub mod lease;
+pub mod limits;
 pub mod meta;
 pub mod name;
 pub mod pending_write;

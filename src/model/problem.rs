@@ -76,6 +76,8 @@ pub enum Cause {
     ServiceUnknown,
     StaleSecretKey,
     VerificationOff,
+    LimitExceeded,
+    OtherController,
     /// A reason that a later release has stored.
     Unknown(String),
 }
@@ -105,6 +107,8 @@ impl Cause {
         Self::ServiceUnknown,
         Self::StaleSecretKey,
         Self::VerificationOff,
+        Self::LimitExceeded,
+        Self::OtherController,
     ];
 
     /// The name is stored and is a metric's label, so it never changes.
@@ -132,6 +136,8 @@ impl Cause {
             Self::ServiceUnknown => "ServiceUnknown",
             Self::StaleSecretKey => "StaleSecretKey",
             Self::VerificationOff => "VerificationOff",
+            Self::LimitExceeded => "LimitExceeded",
+            Self::OtherController => "OtherController",
             Self::Unknown(name) => name,
         }
     }

@@ -1,15 +1,17 @@
 //! The webhook's Service, which selects its Pods and owns the objects that certkeel creates.
 
-use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::Value;
 
 #[cfg(feature = "cli")]
-use super::{json::container::services_named, lease::SETTINGS};
+use super::json::container::services_named;
 use super::{
     kind::{Kind, Query},
+    lease::{REPORT, SETTINGS},
+    limits,
     meta::Meta,
     pod::PodInfo,
     watched::Watched,
@@ -18,8 +20,17 @@ use super::{
 use crate::settings::Flags;
 
 /// With the value `true`, this label hands the Service to the controller.
-#[cfg(feature = "cli")]
 pub const MANAGED: &str = "certkeel.io/managed";
+/// kube-proxy ignores a Service that has one of these labels.
+const LABELS_AGAINST_KUBE_PROXY: [&str; 2] = [
+    "service.kubernetes.io/service-proxy-name",
+    "service.kubernetes.io/headless",
+];
+
+const MAX_PORTS: usize = 1000;
+const MAX_SELECTOR_TERMS: usize = 100;
+/// The most labels and annotations under `certkeel.io/`.
+const MAX_OWN_KEYS: usize = 100;
 
 /// A parsed Service.
 #[derive(Debug, Deserialize)]
@@ -27,6 +38,9 @@ pub struct Service {
     pub metadata: Meta,
     #[serde(default)]
     spec: ServiceSpecJson,
+    /// The limit that it is past, if any. It then seems to have no ports and no selector.
+    #[serde(skip)]
+    pub past_limit: Option<String>,
 }
 
 /// One of a Service's `spec.ports`.
@@ -115,11 +129,7 @@ impl Service {
 
     /// The label for which kube-proxy ignores it, if it has one.
     pub fn label_against_kube_proxy(&self) -> Option<&'static str> {
-        let labels = [
-            "service.kubernetes.io/service-proxy-name",
-            "service.kubernetes.io/headless",
-        ];
-        labels
+        LABELS_AGAINST_KUBE_PROXY
             .into_iter()
             .find(|label| self.metadata.labels.contains_key(*label))
     }
@@ -201,14 +211,38 @@ impl Service {
             ..OwnerReference::default()
         }
     }
+
+    fn check_limits(&self) -> Result<(), String> {
+        let own_keys = self.metadata.annotations.len() + self.metadata.labels.len();
+        limits::check_count(
+            own_keys,
+            MAX_OWN_KEYS,
+            "labels and annotations under certkeel.io/",
+        )?;
+        limits::check_count(self.spec.ports.len(), MAX_PORTS, "ports")?;
+        limits::check_count(
+            self.spec.selector.len(),
+            MAX_SELECTOR_TERMS,
+            "labels in its selector",
+        )
+    }
 }
 
 impl Watched for Service {
-    fn after(self, _: Option<&Self>, _: Duration) -> Self {
-        Self {
-            metadata: self.metadata.slimmed(),
-            ..self
+    /// A Service that is past a limit is still read, so that it can be told so in its report.
+    fn read(json: &str) -> Result<Self, String> {
+        let mut service: Self = limits::parse_any_size(json)?;
+        let is_used =
+            |key: &str| key.starts_with("certkeel.io/") || LABELS_AGAINST_KUBE_PROXY.contains(&key);
+        service.metadata.keep_only(is_used);
+        if let Err(why) = service.check_limits() {
+            service
+                .metadata
+                .keep_only(|key| [MANAGED, SETTINGS, REPORT].contains(&key));
+            service.spec = ServiceSpecJson::default();
+            service.past_limit = Some(why);
         }
+        Ok(service)
     }
 }
 

@@ -118,6 +118,11 @@ impl TargetObject {
 }
 
 impl Watched for TargetObject {
+    /// Only administrators write targets, and a CRD's schema is skipped however large it is.
+    fn read(json: &str) -> Result<Self, String> {
+        super::limits::parse_any_size(json)
+    }
+
     fn after(self, before: Option<&Self>, now: Duration) -> Self {
         Self {
             target: self.target.after(before.map(|before| &before.target), now),

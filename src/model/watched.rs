@@ -4,8 +4,18 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
+use super::limits;
+
+/// The most JSON values in an object, unless its type says otherwise.
+const MAX_VALUES: usize = 20_000;
+
 /// A parsed object that a watch cache can hold.
 pub trait Watched: DeserializeOwned + Send + Sync + 'static {
+    /// Parses one object. The error says which limit it is past, and follows the object's name.
+    fn read(json: &str) -> Result<Self, String> {
+        limits::parse_within(json, MAX_VALUES)
+    }
+
     /// Prepares a new version for the cache: drops what need not be kept, and carries over history
     /// from the version `before`.
     ///

@@ -35,6 +35,10 @@ impl WorkloadId {
             .owner_references
             .iter()
             .find(|owner| owner.controller == Some(true))?;
+        // Other groups have kinds of the same names, such as OpenKruise's StatefulSet.
+        if !owner.api_version.starts_with("apps/") {
+            return None;
+        }
         if owner.kind != "ReplicaSet" {
             return Self::new(&owner.kind, &owner.name);
         }
@@ -162,11 +166,13 @@ impl Workload {
 }
 
 impl Watched for Workload {
-    fn after(self, _: Option<&Self>, _: Duration) -> Self {
-        Self {
-            metadata: self.metadata.slimmed(),
-            ..self
-        }
+    fn after(mut self, _: Option<&Self>, _: Duration) -> Self {
+        self.metadata.keep_only(|_| false);
+        self.spec
+            .template
+            .metadata
+            .keep_only(|key| key == RESTARTED_FOR);
+        self
     }
 }
 
@@ -204,4 +210,20 @@ struct WorkloadStatusJson {
     #[serde(alias = "numberAvailable")]
     available_replicas: i64,
     desired_number_scheduled: i64,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_kind_of_another_group_is_no_workload() {
+        for (api_version, is_workload) in [("apps/v1", true), ("apps.kruise.io/v1beta1", false)] {
+            let owner = json!({"apiVersion": api_version, "kind": "StatefulSet", "name": "a", "controller": true});
+            let pod: Meta = serde_json::from_value(json!({"ownerReferences": [owner]})).unwrap();
+            assert_eq!(WorkloadId::of(&pod).is_some(), is_workload);
+        }
+    }
 }

@@ -25,8 +25,9 @@ pub(super) const BACKDATE: i64 = 3600;
 /// How the common name of each of certkeel's own CAs begins.
 pub(super) const CA_NAME: &str = "certkeel CA";
 
-/// A certificate remembers the result of checking its signature for at most this many CAs.
-const MAX_REMEMBERED_SIGNATURES: usize = 16;
+/// A certificate remembers the result of checking its signature for at most this many CAs. That is
+/// more than a Secret may hold, so that no check is repeated in each pass.
+const MAX_REMEMBERED_SIGNATURES: usize = 1024;
 
 /// An X.509 certificate. Clones are cheap, and it dereferences to its [`CertFields`].
 ///
@@ -118,6 +119,11 @@ impl Cert {
     /// Whether `time` is in the validity period. The second of `notAfter` counts as expired.
     pub fn is_valid_at(&self, time: Unix) -> bool {
         (self.not_before..self.not_after).contains(&time)
+    }
+
+    /// Whether its basic constraints say `CA:TRUE`.
+    pub fn is_ca(&self) -> bool {
+        self.constraints.is_ca
     }
 
     /// Whether one of its names is valid for `host`.

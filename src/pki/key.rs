@@ -9,9 +9,7 @@ use aws_lc_rs::{
     signature::{EcdsaKeyPair, Ed25519KeyPair},
 };
 use rustls::{
-    crypto::aws_lc_rs::sign::any_supported_type,
-    pki_types::{PrivateKeyDer, pem::SectionKind},
-    sign::SigningKey,
+    crypto::aws_lc_rs::sign::any_supported_type, pki_types::PrivateKeyDer, sign::SigningKey,
 };
 use x509_parser::{asn1_rs::FromDer, x509::SubjectPublicKeyInfo};
 use zeroize::Zeroizing;
@@ -35,9 +33,8 @@ pub struct Key {
 impl Key {
     /// Reads the first private key in the text.
     pub fn from_pem(text: &[u8]) -> Result<Self, PkiError> {
-        use SectionKind::{EcPrivateKey, PrivateKey, RsaPrivateKey};
         for block in pem::blocks(text)? {
-            if matches!(block.kind, PrivateKey | RsaPrivateKey | EcPrivateKey) {
+            if block.is_private_key() {
                 return Self::from_der(&block.der);
             }
         }
@@ -49,6 +46,7 @@ impl Key {
         let blocks = pem::blocks(text).unwrap_or_default();
         blocks
             .iter()
+            .filter(|block| block.is_private_key())
             .filter_map(|block| Self::from_der(&block.der).ok())
             .collect()
     }

@@ -44,7 +44,7 @@ pub use issuer::{check_issuer, check_issuer_for};
 pub use key::Key;
 pub use name::Name;
 pub use pair::Pair;
-pub use pem::{MAX_PEM, bundle_from_pem, certs_from_pem, certs_to_pem};
+pub use pem::{MAX_PEM, bundle_from_pem, certs_from_pem, certs_to_pem, count_blocks};
 #[cfg(feature = "cli")]
 pub use pkcs12::{Password, Pkcs12Profile};
 pub use profile::{Profile, Strictness};
@@ -53,3 +53,6 @@ pub use shape::Shape;
 pub use shape::{ANY_PURPOSE, CLIENT_AUTH, SERVER_AUTH};
 pub use subject::Attribute;
 pub use verify::{Defect, Rejection, Verification, verify};
+
+/// The most names that a certificate may be asked for.
+pub const MAX_NAMES: usize = 1000;

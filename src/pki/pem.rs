@@ -14,11 +14,25 @@ const BEGIN: &[u8] = b"-----BEGIN ";
 /// This many bytes make the 64 characters of base64 on one line.
 const BYTES_PER_LINE: usize = 48;
 
+#[derive(Clone, Copy, Default)]
+pub struct BlockCounts {
+    pub keys: usize,
+    /// Certificates, and blocks with any other label.
+    pub others: usize,
+}
+
 /// One decoded PEM block. Its content is wiped when it is dropped, since it may be a key.
 pub(super) struct PemBlock {
     /// What the label on the BEGIN line stands for.
     pub kind: SectionKind,
     pub der: Zeroizing<Vec<u8>>,
+}
+
+impl PemBlock {
+    pub fn is_private_key(&self) -> bool {
+        use SectionKind::{EcPrivateKey, PrivateKey, RsaPrivateKey};
+        matches!(self.kind, PrivateKey | RsaPrivateKey | EcPrivateKey)
+    }
 }
 
 /// The text from one BEGIN marker up to the next, or up to the end of the input.
@@ -58,6 +72,21 @@ pub fn bundle_from_pem(text: &[u8]) -> Vec<Cert> {
         }
     }
     certs
+}
+
+/// How many blocks of each kind the text has. It decodes none of them.
+pub fn count_blocks(text: &[u8]) -> BlockCounts {
+    let mut counts = BlockCounts::default();
+    for segment in segments(text) {
+        let mut lines = segment.text.split(|byte| b"\r\n".contains(byte));
+        let first_line = String::from_utf8_lossy(lines.next().unwrap_or_default());
+        if first_line.contains("PRIVATE KEY") {
+            counts.keys += 1;
+        } else {
+            counts.others += 1;
+        }
+    }
+    counts
 }
 
 /// Writes one block for each certificate.

@@ -239,6 +239,10 @@ impl Monitor<'_> {
 
         let mut problems = Vec::new();
         for (kind, error) in errors {
+            if error.kind == ApiErrorKind::PastLimit {
+                problems.push(Problem::new(Cause::LimitExceeded, kind.plural, &error));
+                continue;
+            }
             // The planner reports the targets, which are the kinds without a namespace.
             let is_target = !kind.namespaced;
             let is_optional = Kind::WORKLOADS.contains(&kind) || self.never_allowed.contains(&kind);

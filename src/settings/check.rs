@@ -10,6 +10,7 @@ use super::{
     spec::WebhookSpec,
     value::{FlagValue, LONGEST_DURATION},
 };
+use crate::pki::MAX_NAMES;
 use crate::{error::Error, text::sanitize};
 
 const SHORTEST_LIFETIME: Duration = Duration::from_secs(30);
@@ -83,6 +84,12 @@ impl WebhookSpec {
         if !is_host_name(domain) {
             let fix = "use a domain such as cluster.local";
             return Err(Error::flag(flags::CLUSTER_DOMAIN.name, domain, fix));
+        }
+        let further_names = self.dns_names.len() + self.ip_addresses.len();
+        if further_names > MAX_NAMES {
+            return Err(Error::Settings(format!(
+                "--dns-name and --ip-address give {further_names} names, and the limit is {MAX_NAMES}: use a wildcard"
+            )));
         }
         for name in &self.dns_names {
             let without_wildcard = name.strip_prefix("*.").unwrap_or(name);

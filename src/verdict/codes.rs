@@ -385,6 +385,8 @@ fn fix_for_problem(cause: &Cause) -> &'static str {
         Cause::VerificationOff => {
             "remove insecureSkipTLSVerify from the chart or its values, and upgrade"
         }
+        Cause::LimitExceeded => "make that object smaller. docs/security.md lists the limits",
+        Cause::OtherController => "give the namespace to one controller only, with --namespaces",
         Cause::Unknown(_) => "run the doctor of the release that the webhook runs",
     }
 }

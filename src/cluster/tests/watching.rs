@@ -196,3 +196,37 @@ async fn retry_after_holds_back_the_same_request_even_if_its_caller_has_given_up
     assert_eq!(&*version, "5");
     assert_eq!(start.elapsed().as_secs(), 7);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_object_past_a_limit_is_unknown_and_hides_no_other() {
+    let (fixture, events) = PodWatchFixture::with_pod("a").await;
+    let mut huge = object("b", "2");
+    huge["spec"] = json!({"volumes": vec![0; 20_000]});
+    events.send("ADDED", huge);
+    assert_eq!(fixture.next_names().await, None);
+    {
+        let listing = fixture.cache.listing();
+        assert_eq!(listing.last_seen().unwrap().len(), 1);
+        assert!(
+            listing
+                .error()
+                .unwrap()
+                .message
+                .starts_with("Pod ns/b has 200")
+        );
+    }
+    events.send("MODIFIED", object("b", "3"));
+    assert_eq!(fixture.next_names().await.unwrap(), ["a", "b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_is_too_large_is_read_in_smaller_ones() {
+    let mut fixture = PodWatchFixture::new();
+    let mut large = object("a", "1");
+    large["padding"] = "x".repeat(9 << 20).into();
+    for page_size in [100, 20, 4, 1] {
+        let request = fixture.server.expect(&format!("limit={page_size}")).await;
+        request.list(vec![large.clone()]);
+    }
+    assert_eq!(fixture.next_names().await.unwrap(), ["a"]);
+}

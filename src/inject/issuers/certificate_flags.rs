@@ -15,7 +15,6 @@ use crate::{
         cert_manager::CertManagerObject,
         certificate::{self, fields::Fields},
         json::Json,
-        meta::Meta,
     },
     pki::{Algorithm, CLIENT_AUTH, KeyEncoding, KeyType, Name, Profile},
     settings::{FlagValue, Flags, WebhookSpec, flags},
@@ -70,14 +69,13 @@ fn add_names(run_flags: &mut Flags, spec: &Value, webhook: &WebhookSpec) {
 /// Parses a minimal Certificate that also has this field. Returns `None` if the value is refused.
 fn parse_field(field: &str, value: Value) -> Option<Profile> {
     let minimal = CertManagerObject {
-        metadata: Meta::default(),
         spec: json!({
             "secretName": "example",
             "commonName": "example",
             "issuerRef": {"name": "example"},
             field: value,
         }),
-        status: Value::Null,
+        ..CertManagerObject::default()
     };
     let (parsed, _) = certificate::spec::read(&minimal).ok()?;
     Some(parsed.profile)

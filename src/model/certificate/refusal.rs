@@ -19,6 +19,9 @@ impl Refusal {
     /// The reason for a keystore whose password cannot be had.
     pub const NO_PASSWORD: &str = "PasswordNotFound";
 
+    /// The reason for an object that is past one of certkeel's limits.
+    pub const PAST_LIMIT: &str = "LimitExceeded";
+
     /// The message is sanitized, because it may quote the user's object.
     pub fn new(reason: &'static str, message: impl AsRef<str>) -> Self {
         Self {
@@ -38,6 +41,11 @@ impl Refusal {
             Self::UNSUPPORTED,
             format!("certkeel does not support {what}: remove that, or use cert-manager"),
         )
+    }
+
+    /// `why` names the limit.
+    pub fn past_limit(why: &str) -> Self {
+        Self::new(Self::PAST_LIMIT, format!("{why}: make it smaller"))
     }
 
     /// Whether it ends as soon as another object exists.

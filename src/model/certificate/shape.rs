@@ -4,7 +4,8 @@
 use std::ops::RangeInclusive;
 
 use super::{fields::Fields, refusal::Refusal};
-use crate::pki::{ANY_PURPOSE, Attribute, CLIENT_AUTH, SERVER_AUTH, Shape};
+use crate::model::limits;
+use crate::pki::{ANY_PURPOSE, Attribute, CLIENT_AUTH, MAX_NAMES, SERVER_AUTH, Shape};
 
 const DAY: i64 = 86_400;
 const DEFAULT_LIFETIME: i64 = 90 * DAY;
@@ -63,6 +64,12 @@ pub fn read(spec: &mut Fields<'_>) -> Result<Shape, Refusal> {
         lifetime: spec.take_seconds("duration")?.unwrap_or(DEFAULT_LIFETIME),
         ..Shape::default()
     };
+    let names = shape.dns_names.len()
+        + shape.ip_addresses.len()
+        + shape.uris.len()
+        + shape.email_addresses.len();
+    limits::check_count(names, MAX_NAMES, "names")
+        .map_err(|why| Refusal::past_limit(&format!("the spec {why}")))?;
     if !shape.dns_names.iter().all(|name| is_plain_text(name)) {
         let fix = "a name may not be empty, and must be ASCII without spaces";
         return Err(spec.invalid("dnsNames", fix));

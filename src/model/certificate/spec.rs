@@ -38,6 +38,7 @@ pub fn is_foreign(certificate: &CertManagerObject) -> bool {
 ///
 /// `ca_namespace` is set to the Certificate's namespace. The caller changes it for a ClusterIssuer.
 pub fn read(certificate: &CertManagerObject) -> Result<(CertificateSpec, String), Refusal> {
+    certificate.check_limits()?;
     let mut spec = Fields::of(&certificate.spec);
     let secret_name: String = spec.take("secretName")?;
     // These concern CertificateRequests, and certkeel creates none. They have no effect.

@@ -1,6 +1,6 @@
 //! Parses any Secret into the certificates and private keys that its values hold.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::Deserialize;
 use zeroize::Zeroizing;
@@ -10,16 +10,30 @@ use crate::{
     clock::Unix,
     model::{
         labels::LabelRights,
+        limits,
         meta::{Meta, unbase64},
         snapshot::{SecretMeta, Unwritable},
         watched::Watched,
     },
-    pki::{Cert, Chain, Fingerprint, Key, Pair, PkiError, bundle_from_pem, certs_from_pem},
+    pki::{
+        Cert, Chain, Fingerprint, Key, MAX_NAMES, Pair, PkiError, bundle_from_pem, certs_from_pem,
+        count_blocks,
+    },
 };
+
+const MAX_JSON_VALUES: usize = 4000;
+const MAX_DATA_KEYS: usize = 500;
+const MAX_CERTIFICATES: usize = 1000;
+/// Parsing a private key takes milliseconds.
+const MAX_PRIVATE_KEYS: usize = 32;
+/// A leaf also has the names of its Services.
+const MAX_NAMES_IN_CERTIFICATE: usize = 2 * MAX_NAMES;
+
+type ParsedKeys = Result<Vec<Key>, PkiError>;
 
 /// Any Secret, with each value parsed once.
 ///
-/// It keeps no text of its data and has no `Debug`, so that the data cannot end up in a log.
+/// It has no `Debug`, so that the data cannot end up in a log.
 #[derive(Deserialize)]
 #[serde(from = "SecretJson")]
 pub struct Secret {
@@ -33,13 +47,16 @@ pub struct Secret {
 /// What the value under one key of a Secret holds.
 pub(super) struct SecretValue {
     /// It is empty or only whitespace.
-    is_blank: bool,
+    pub is_blank: bool,
     /// Its certificates, if every PEM block can be read.
     pub chain: Result<Chain, PkiError>,
     /// The certificates that can be read, without repeats.
-    certs: Vec<Cert>,
-    /// Its private keys. An `Ok` is never empty.
-    pub keys: Result<Vec<Key>, PkiError>,
+    pub certs: Vec<Cert>,
+    /// Its private keys. An `Ok` is never empty. They are parsed on first use, and so only in a
+    /// Secret that certkeel may use.
+    pub keys: LazyLock<ParsedKeys, Box<dyn FnOnce() -> ParsedKeys + Send>>,
+    /// `managedFields` say that someone other than certkeel wrote it.
+    pub has_other_writer: bool,
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub digest: Fingerprint,
     /// When it was last written, as far as `managedFields` tell.
@@ -127,7 +144,21 @@ impl Secret {
     }
 }
 
-impl Watched for Secret {}
+impl Watched for Secret {
+    fn read(json: &str) -> Result<Self, String> {
+        let json: SecretJson = limits::parse_within(json, MAX_JSON_VALUES)?;
+        json.check_limits()?;
+        let secret = Self::from(json);
+        for cert in secret.values.values().flat_map(|value| &value.certs) {
+            limits::check_count(
+                cert.names.len(),
+                MAX_NAMES_IN_CERTIFICATE,
+                "names in one certificate",
+            )?;
+        }
+        Ok(secret)
+    }
+}
 
 #[derive(Deserialize)]
 struct SecretJson {
@@ -138,14 +169,29 @@ struct SecretJson {
     data: BTreeMap<String, Option<String>>,
 }
 
+impl SecretJson {
+    fn check_limits(&self) -> Result<(), String> {
+        limits::check_count(self.data.len(), MAX_DATA_KEYS, "keys in its data")?;
+        let mut private_keys = 0;
+        let mut certificates = 0;
+        for encoded in self.data.values().flatten() {
+            let counts = count_blocks(&Zeroizing::new(unbase64(encoded)));
+            private_keys += counts.keys;
+            certificates += counts.others;
+        }
+        limits::check_count(private_keys, MAX_PRIVATE_KEYS, "private keys")?;
+        limits::check_count(certificates, MAX_CERTIFICATES, "certificates")
+    }
+}
+
 impl From<SecretJson> for Secret {
     fn from(secret: SecretJson) -> Self {
         let mut values = BTreeMap::new();
         for (key, encoded) in secret.data {
             let encoded = Zeroizing::new(encoded.unwrap_or_default());
             let text = Zeroizing::new(unbase64(&encoded));
-            let written_at = secret.metadata.last_write_of(&key);
-            values.insert(key, Box::new(SecretValue::parse(&text, written_at)));
+            let value = SecretValue::parse(&key, &text, &secret.metadata);
+            values.insert(key, Box::new(value));
         }
         // This needs the `managedFields`, which `slimmed` drops.
         let label_rights = LabelRights::of(&secret.metadata);
@@ -159,7 +205,7 @@ impl From<SecretJson> for Secret {
 }
 
 impl SecretValue {
-    fn parse(text: &[u8], written_at: Option<Unix>) -> Self {
+    fn parse(key: &str, text: &[u8], metadata: &Meta) -> Self {
         let all_certs = certs_from_pem(text);
         let readable = all_certs.clone().unwrap_or_else(|_| bundle_from_pem(text));
         let mut certs = Vec::new();
@@ -168,18 +214,21 @@ impl SecretValue {
                 certs.push(cert);
             }
         }
+        let key_text = (count_blocks(text).keys > 0).then(|| Zeroizing::new(text.to_vec()));
+        let parse_later = move || key_text.map_or(Err(PkiError::NoKey), |text| parse_keys(&text));
         Self {
             is_blank: text.trim_ascii().is_empty(),
             chain: all_certs.and_then(Chain::new),
             certs,
-            keys: parse_keys(text),
+            keys: LazyLock::new(Box::new(parse_later)),
+            has_other_writer: metadata.has_other_manager_of(key),
             digest: Fingerprint::of(text),
-            written_at,
+            written_at: metadata.last_write_of(key),
         }
     }
 }
 
-fn parse_keys(text: &[u8]) -> Result<Vec<Key>, PkiError> {
+fn parse_keys(text: &[u8]) -> ParsedKeys {
     let keys = Key::all_from_pem(text);
     if keys.is_empty() {
         // Unlike `all_from_pem`, this says why there is no key.

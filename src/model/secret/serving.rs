@@ -138,7 +138,7 @@ impl Secret {
             if our_keys.contains(&name) {
                 continue;
             }
-            match (&value.chain, &value.keys) {
+            match (&value.chain, &*value.keys) {
                 (Ok(chain), Err(_)) if chain == pair.chain() => copies.certs.push(name.clone()),
                 (Ok(list), Err(_)) if holds_anchor(list) => copies.cas.push(name.clone()),
                 (Err(_), Ok(keys)) if keys.iter().all(|key| key.matches(pair.cert())) => {

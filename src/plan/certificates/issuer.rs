@@ -15,6 +15,7 @@ pub fn ca_secret(
     issuer: &CertManagerObject,
     scope: &CertificateScope,
 ) -> Result<Option<NamespacedName>, Refusal> {
+    issuer.check_limits()?;
     let mut spec = Fields::of(&issuer.spec);
     let self_signed = spec.nested("selfSigned")?;
     let mut ca = spec.nested("ca")?;

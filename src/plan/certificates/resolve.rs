@@ -10,6 +10,7 @@ use super::{
     scope::CertificateScope,
 };
 use crate::{
+    api_error::ApiErrorKind,
     model::{
         cert_manager::CertManagerObject,
         certificate::{refusal::Refusal, spec},
@@ -152,6 +153,9 @@ fn decide(mut candidate: ResolvedCertificate, objects: &CertificateObjects) -> R
             Err(refusal) => Resolution::Refused(refusal),
         },
         Known::Unread => match watched.refused_read() {
+            Some(error) if error.kind == ApiErrorKind::PastLimit => {
+                Resolution::Refused(Refusal::new(Refusal::PAST_LIMIT, &error.message))
+            }
             Some(error) => {
                 let message = format!("its Secret cannot be read: {error}");
                 Resolution::Refused(Refusal::new("PermissionsLost", message))

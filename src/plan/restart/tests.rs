@@ -49,7 +49,7 @@ fn parse<T: serde::de::DeserializeOwned>(object: &Value) -> T {
 impl RestartFixture {
     fn renewed_after(seconds: i64) -> Self {
         let ca = ca();
-        let owner = json!({"kind": "ReplicaSet", "name": "hook-1", "controller": true});
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "hook-1", "controller": true});
         let labels = json!({"app": "hook", "pod-template-hash": "1"});
         let metadata = json!({"name": "pod", "labels": labels, "ownerReferences": [owner]});
         let limits = json!({"maxSurge": "25%", "maxUnavailable": "25%"});

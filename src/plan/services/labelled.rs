@@ -11,6 +11,9 @@ use crate::{
     settings::{Flags, check_secret, flags},
 };
 
+/// Each costs a watch, so with more mounted Secrets than this the Service must name its own.
+pub(super) const MAX_MOUNTED_SECRETS: usize = 32;
+
 /// A labelled Service, with the objects that its assignment depends on.
 pub struct LabelledService {
     pub service: Arc<Service>,
@@ -36,7 +39,11 @@ impl LabelledService {
     pub fn secrets_to_read(&self) -> Vec<String> {
         let mut names = match self.named_secret() {
             Some(name) => vec![name],
-            None => self.mounted_secrets(),
+            None => self
+                .mounted_secrets()
+                .into_iter()
+                .take(MAX_MOUNTED_SECRETS)
+                .collect(),
         };
         if let Some(previous) = published_flags(&self.service).text(flags::SECRET.name) {
             names.push(previous.to_owned());

@@ -1,6 +1,9 @@
 //! Finds the serving Secret of a labelled Service.
 
-use super::{annotations::PREFIX, labelled::LabelledService};
+use super::{
+    annotations::PREFIX,
+    labelled::{LabelledService, MAX_MOUNTED_SECRETS},
+};
 use crate::{
     model::{
         json::tls_files,
@@ -16,7 +19,9 @@ pub fn serving_secret(labelled: &LabelledService) -> Result<String, Problem> {
         return Ok(name);
     }
     let mut candidates = labelled.mounted_secrets();
-    candidates.retain(|name| could_be_serving_secret(labelled, name));
+    if candidates.len() <= MAX_MOUNTED_SECRETS {
+        candidates.retain(|name| could_be_serving_secret(labelled, name));
+    }
     match candidates.as_slice() {
         [only] => Ok(only.clone()),
         _ => Err(ask_for_name(labelled, &candidates)),

@@ -44,6 +44,13 @@ pub struct SpecWithWarning {
 /// `defaults` are the controller's. A wrong annotation leaves the last good settings in force, and
 /// is an error only if there are none.
 pub fn spec_for(labelled: &LabelledService, defaults: &Flags) -> Result<SpecWithWarning, Problem> {
+    if let Some(why) = &labelled.service.past_limit {
+        let message = format!(
+            "Service {} {why}, so it is not served: make it smaller",
+            labelled.name()
+        );
+        return Err(Problem::new(Cause::LimitExceeded, "service", message));
+    }
     let secret = serving_secret(labelled)?;
     let error = match build_spec(labelled, defaults, wanted_flags(labelled, &secret)) {
         Ok(spec) => {

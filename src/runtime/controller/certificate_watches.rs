@@ -84,7 +84,7 @@ impl CertificateWatches {
             let listing = cache.listing();
             let secret = WatchedSecret {
                 secret: listing.single(),
-                watch_error: listing.watch_error.clone(),
+                watch_error: listing.error().cloned(),
             };
             objects.secrets.insert(name.clone(), secret);
         }

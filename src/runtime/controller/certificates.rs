@@ -157,7 +157,7 @@ impl<'a> CertificateReconciler<'a> {
         }
         let health = health::of_all(&objects, &resolutions, next_wake);
         publish(&self.controller.certificate_health, health);
-        self.log_unfollowed_annotations(&objects.targets);
+        self.log_new_warnings(&objects);
         // These are the bundles that no Certificate's tasks fill.
         let mut writes = injection.copies;
         writes.extend(api_server_ca::events(&objects.targets, &self.scope));
@@ -187,12 +187,25 @@ impl<'a> CertificateReconciler<'a> {
         self.set_phase(phase);
     }
 
-    /// Logs each target with an annotation that is not followed, once.
-    fn log_unfollowed_annotations(&mut self, targets: &Targets) {
-        let warnings = targets
-            .iter()
-            .filter_map(|(id, target)| api_server_ca::warning(id, &target.object));
-        let warnings: BTreeSet<String> = warnings.collect();
+    /// Logs each annotation that is not followed and each object that is past a limit, once.
+    fn log_new_warnings(&mut self, objects: &CertificateObjects) {
+        let mut warnings = BTreeSet::new();
+        for (id, target) in &objects.targets {
+            warnings.extend(api_server_ca::warning(id, &target.object));
+        }
+        for (kind, resources) in [
+            ("Certificate", &objects.certificates),
+            ("Issuer", &objects.issuers),
+        ] {
+            for (name, resource) in resources {
+                if let Err(refusal) = resource.check_limits() {
+                    warnings.insert(format!(
+                        "{kind} {name} is not served, since {}",
+                        refusal.message
+                    ));
+                }
+            }
+        }
         for warning in warnings.difference(&self.logged_warnings) {
             tracing::warn!("{warning}");
         }
