@@ -39,6 +39,7 @@ mod event;
 #[cfg(feature = "cli")]
 mod inject;
 mod keel;
+mod limiter;
 mod model;
 mod net;
 mod pki;

@@ -27,7 +27,7 @@ const LAYERS: &[&[&str]] = &[
     &["plan"],
     &["verdict"],
     &["inject"],
-    &["env", "net"],
+    &["env", "net", "limiter"],
     &["tls"],
     &["cluster"],
     &["builder"],

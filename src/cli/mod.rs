@@ -84,7 +84,6 @@ fn block_on<T>(command: Pin<Box<dyn Future<Output = Result<T, Error>> + '_>>) ->
     // One thread, so that a sidecar's cost does not grow with the number of the node's cores.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(2)
         .build()
         .map_err(|error| Error::Local(format!("cannot start the runtime: {error}")))?;
     let result = runtime.block_on(command);

@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 
-use super::{api::Api, webhook_watcher::WebhookWatcher, write};
+use super::{api::Api, keys, webhook_watcher::WebhookWatcher, write};
 use crate::{
-    api_error::{ApiError, ApiErrorKind},
+    api_error::ApiError,
     model::{
         counted_pod::CountedPod,
         kind::Kind,
@@ -18,7 +18,7 @@ use crate::{
     plan::{
         live_pods,
         rotation::{
-            action::{Action, Change, Write},
+            action::{Action, Write},
             apply::{ApplyOutcome, ConditionalWrite, Step, Writer},
         },
     },
@@ -73,11 +73,13 @@ impl PlanExecutor<'_> {
             };
         };
         if let ApplyOutcome::Unconfirmed {
-            resync: Some(why), ..
+            resync: Some(resync),
+            ..
         } = &outcome
         {
+            let why = &resync.why;
             tracing::warn!("live reads do not confirm the plan, so the watches start again: {why}");
-            self.watcher.resync();
+            self.watcher.resync(resync.target_kind);
         }
         outcome
     }
@@ -144,10 +146,8 @@ impl PlanExecutor<'_> {
     }
 
     async fn write_one(&self, view: &View, request: &ConditionalWrite) -> Result<Write, ApiError> {
-        let write = match request.action.change.clone() {
-            Change::Write(write) => write,
-            needs_key => self.generate_key(needs_key).await?,
-        };
+        let change = request.action.change.clone();
+        let write = keys::generate(self.api, &self.watcher.spec.namespace, change).await?;
         // Generating a key can take seconds, so the Lease is checked after it.
         if !(self.may_write)() {
             return Err(ApiError::unavailable("the Lease has run out"));
@@ -155,13 +155,6 @@ impl PlanExecutor<'_> {
         let replaces = request.replaces.as_ref();
         write::send(self.api, &self.watcher.spec, view, &write, replaces).await?;
         Ok(write)
-    }
-
-    async fn generate_key(&self, change: Change) -> Result<Write, ApiError> {
-        let now = self.api.now().wall;
-        let task = tokio::task::spawn_blocking(move || change.into_write(now));
-        let generated = task.await.map_err(ApiError::unavailable)?;
-        generated.map_err(|error| ApiError::new(ApiErrorKind::Refused, error))
     }
 
     /// Waits until the view no longer has the versions that `requests` were planned on. A plan from

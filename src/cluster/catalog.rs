@@ -132,12 +132,9 @@ impl Catalog {
         errors
     }
 
-    /// Makes the watches of Services and targets start again with a fresh list.
-    pub fn list_again(&self) {
-        for cache in &self.services {
-            cache.list_again();
-        }
-        for cache in self.targets.values() {
+    /// Makes the watch of one kind of target start again with a fresh list.
+    pub fn list_again(&self, kind: TargetKind) {
+        if let Some(cache) = self.targets.get(&kind) {
             cache.list_again();
         }
     }

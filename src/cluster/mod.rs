@@ -38,6 +38,7 @@ pub mod connection;
 pub mod events;
 #[cfg(feature = "cli")]
 pub mod forward;
+mod keys;
 pub mod leases;
 #[cfg(feature = "cli")]
 pub mod lookup;

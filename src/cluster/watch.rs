@@ -15,7 +15,7 @@ use kube::{
 };
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::value::RawValue;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 
 use super::{
     api::{Api, parse},
@@ -25,6 +25,7 @@ use super::{
 use crate::{
     api_error::{ApiError, ApiErrorKind},
     clock::backoff,
+    limiter::Limiter,
     model::{
         kind::{Kind, Query, Selector},
         meta::Head,
@@ -38,6 +39,7 @@ use crate::{
 pub const LARGE_EVENT: usize = 64 << 10;
 /// A page of a list can be megabytes, so only this many lists run at once.
 const CONCURRENT_LISTS: usize = 6;
+const CONCURRENT_LISTS_PER_NAMESPACE: usize = 4;
 /// A watch that fails after this long has been healthy, so the backoff starts again.
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 /// kube reopens an ended watch at once. Without this limit, a server that ends every watch would be
@@ -75,7 +77,7 @@ pub type UpdateHandler<'a> = &'a mut (dyn FnMut(WatchUpdate) + Send);
 pub struct WatchClient {
     pub api: Arc<Api>,
     client: Client,
-    list_permits: Semaphore,
+    lists: Limiter,
 }
 
 impl WatchClient {
@@ -85,7 +87,7 @@ impl WatchClient {
         Self {
             api,
             client: Client::new(service, ""),
-            list_permits: Semaphore::new(CONCURRENT_LISTS),
+            lists: Limiter::new(CONCURRENT_LISTS, CONCURRENT_LISTS_PER_NAMESPACE),
         }
     }
 
@@ -136,7 +138,9 @@ impl WatchClient {
         while let Some(event) = events.next().await {
             let update = match event {
                 Ok(Event::Init) => {
-                    list_permit = self.list_permits.acquire().await.ok();
+                    let namespace = query.namespace.as_deref().unwrap_or_default();
+                    drop(list_permit.take());
+                    list_permit = Some(Box::pin(self.lists.acquire(namespace)).await);
                     WatchUpdate::ListStarted
                 }
                 Ok(Event::InitApply(object)) => WatchUpdate::Listed(object),

@@ -216,7 +216,11 @@ impl WebhookWatcher {
 
     /// Lists again the objects that plans are made from. This is for when live reads keep
     /// disagreeing with the watches.
-    pub fn resync(&self) {
+    ///
+    /// All webhooks share the controller's watches of targets, and anyone can make a Secret differ by
+    /// rewriting it. So of those watches, only that of `target_kind` starts again.
+    #[cfg_attr(not(feature = "cli"), expect(unused_variables))]
+    pub fn resync(&self, target_kind: Option<TargetKind>) {
         let Some(watches) = &*lock(&self.watches) else {
             return;
         };
@@ -231,7 +235,11 @@ impl WebhookWatcher {
                 }
             }
             #[cfg(feature = "cli")]
-            ObjectSource::Assigned { catalog, .. } => catalog.list_again(),
+            ObjectSource::Assigned { catalog, .. } => {
+                if let Some(kind) = target_kind {
+                    catalog.list_again(kind);
+                }
+            }
         }
         if let Some(leader) = &watches.leader {
             for secret in leader.ca_secret.iter().chain(&leader.user_ca) {

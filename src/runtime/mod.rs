@@ -14,7 +14,6 @@ pub mod controller;
 mod election;
 mod health;
 mod leader;
-mod limiter;
 mod metrics;
 mod monitor;
 mod probe;

@@ -8,19 +8,24 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::limiter::Limiter;
 use crate::{
+    limiter::Limiter,
     pki::{Cert, Chain},
     plan::delivery::handshakes::{HandshakeCounter, ProbeFailure, ProbeResult, ServedChains},
 };
 
 /// A proof is worth nothing until its last handshake. If the proofs of all Pods shared a busy
-/// thread, none would end before the next leaf came. So eight run at a time, for 30 s at most each.
-static PROOFS: Limiter = Limiter::new(8, Duration::from_secs(30));
+/// thread, none would end before the next leaf came. So only a few run at a time.
+static PROOFS: Limiter = Limiter::new(10, 8);
+/// A proof that takes longer than this stops counting towards that limit.
+const LONGEST_PROOF: Duration = Duration::from_secs(30);
 
 /// What differs between a sidecar and the controller when they probe a Pod.
 pub trait ProbedPort: Send + Sync {
     const SCHEDULE: ProbeSchedule;
+
+    /// The Pod's namespace.
+    fn namespace(&self) -> &str;
 
     /// The leaf that the Pod should serve.
     fn expected_leaf(&self) -> Option<Cert>;
@@ -104,8 +109,10 @@ impl<P: ProbedPort> Prober<'_, P> {
         {
             // Pods outside the Service are found last. If proofs ran in the order of arrival, each
             // new leader would put those Pods last again, so the oldest leaf goes first.
-            let proof = self.prove(pause);
-            Box::pin(PROOFS.run_oldest_first(expected.not_before, proof)).await;
+            let permit =
+                Box::pin(PROOFS.acquire_oldest_first(self.port.namespace(), expected.not_before))
+                    .await;
+            Box::pin(permit.run_for_up_to(LONGEST_PROOF, self.prove(pause))).await;
         }
         self.port.is_settled(&self.counter.served, expected)
     }

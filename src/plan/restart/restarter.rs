@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api_error::ApiError,
-    clock::{NextWake, Now, backoff, rfc3339, seconds},
+    clock::{NextWake, Now, Unix, backoff, rfc3339, seconds},
     model::{
         problem::Cause,
         report::{Report, RestartRecord},
@@ -42,6 +42,10 @@ pub struct Restarter {
     /// "Spare reloaded Pods": the Pods that have loaded the leaf, although their reports do not
     /// say so yet. The caller keeps this up to date.
     pub reloaded_pods: Vec<String>,
+    /// How many rollouts the last complete view showed, and when. The records would not do, since
+    /// whoever edits a Service can forge them.
+    rolling: usize,
+    rolling_seen_at: Unix,
     stale_pods: StalePods,
     failed_patches: BTreeMap<WorkloadId, FailedPatch>,
 }
@@ -60,6 +64,8 @@ impl Restarter {
             restart_after,
             records,
             reloaded_pods: Vec::new(),
+            rolling: 0,
+            rolling_seen_at: 0,
             stale_pods: StalePods::default(),
             failed_patches: BTreeMap::new(),
         }
@@ -86,6 +92,10 @@ impl Restarter {
             next_wake: NextWake::new(now),
             actions: RestartActions::default(),
         };
+        // A date in the future would hold a slot for ever.
+        for record in &mut self.records {
+            record.at = record.at.min(now.wall);
+        }
         let overdue = self.overdue_by_workload(&mut planner);
         self.forget_obsolete_records(&overdue, &planner);
         for (id, workload) in &view.workloads {
@@ -96,6 +106,8 @@ impl Restarter {
         for (id, pods) in overdue {
             self.plan_restart(id, &pods, &mut planner);
         }
+        self.rolling = planner.actions.rolling;
+        self.rolling_seen_at = now.wall;
         RestartActions {
             wake: planner.next_wake.at(),
             ..planner.actions
@@ -120,15 +132,13 @@ impl Restarter {
         }
     }
 
-    /// Starts nothing, and keeps the slots of the rollouts that are under way.
+    /// Starts nothing, and keeps the slots of the rollouts that were seen to be under way.
     fn keep_slots(&self, now: Now) -> RestartActions {
-        let under_way = self.records.iter().filter(|record| {
-            let stuck_at = record.at.saturating_add(STUCK_AFTER_SECONDS);
-            record.is_started && !record.is_over && now.wall < stuck_at
-        });
+        let mut next_wake = NextWake::new(now);
+        let is_outdated = next_wake.has_reached(self.rolling_seen_at + STUCK_AFTER_SECONDS);
         RestartActions {
-            rolling: under_way.count(),
-            wake: NextWake::new(now).at(),
+            rolling: if is_outdated { 0 } else { self.rolling },
+            wake: next_wake.at(),
             ..RestartActions::default()
         }
     }
@@ -193,7 +203,7 @@ impl Restarter {
             if planner.next_wake.has_reached(stuck_at) {
                 let progress = workload.unfinished().unwrap_or_default();
                 planner.note_failure(record, &format!("is stuck: {progress}"));
-            } else {
+            } else if has_our_patch || !is_up_to_date {
                 planner.actions.rolling += 1;
             }
         } else if has_our_patch && all_pods_serve_leaf(id, planner) {

@@ -12,7 +12,7 @@ use crate::{
         pod::PodInfo,
         pod_report::PodReport,
         problem::Cause,
-        report::Report,
+        report::{Report, RestartRecord},
         snapshot::ServingSecret,
         target_object::TargetObject,
         view::{View, project},
@@ -224,6 +224,34 @@ fn a_stuck_rollout_gives_up_its_slot() {
     assert_eq!(fixture.decide(700, true).rolling, 1);
     assert_eq!(fixture.decide(801, true).rolling, 0);
     assert_eq!(fixture.run_to(900), reported(Cause::RestartFailed));
+}
+
+#[test]
+fn forged_records_hold_no_slot() {
+    let mut fixture = RestartFixture::renewed_after(DAY);
+    let forged =
+        ["Deployment hook", "Deployment a", "Deployment b"].map(|workload| RestartRecord {
+            workload: workload.into(),
+            at: i64::MAX,
+            is_started: true,
+            ..RestartRecord::default()
+        });
+    fixture.restarter = Restarter::new(Duration::from_secs(3600), forged.into());
+    let now = Now {
+        wall: NOW,
+        mono: Duration::ZERO,
+    };
+    assert_eq!(
+        fixture
+            .restarter
+            .decide(&View::default(), &settings(), 3, now)
+            .rolling,
+        0
+    );
+
+    fixture.workload["status"]["replicas"] = 2.into();
+    fixture.decide(0, true);
+    assert_eq!(fixture.decide(10, true).rolling, 0);
 }
 
 #[test]

@@ -19,7 +19,7 @@ use crate::{
         meta::ResourceVersion,
         snapshot::{ManagedObject, Snapshot},
     },
-    settings::WebhookSpec,
+    settings::{TargetKind, WebhookSpec},
 };
 
 /// After this many unconfirmed plans in a row, the watches are restarted.
@@ -58,9 +58,16 @@ pub enum ApplyOutcome {
     /// Live reads did not confirm the plan.
     Unconfirmed {
         retry_at: Duration,
-        /// Why the watches should be restarted, if they should.
-        resync: Option<ApiError>,
+        resync: Option<Resync>,
     },
+}
+
+/// Says that the webhook's watches should start again with a list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resync {
+    pub why: ApiError,
+    /// The kind of the target whose watch is behind, if the cause is a target.
+    pub target_kind: Option<TargetKind>,
 }
 
 /// A write, and the version that it replaces.
@@ -154,7 +161,12 @@ impl Writer {
     }
 
     /// Ends a round whose plan the live reads did not confirm, and backs off.
-    fn end_unconfirmed(&mut self, why: ApiError, now: Now) -> Step {
+    fn end_unconfirmed(
+        &mut self,
+        why: ApiError,
+        target_kind: Option<TargetKind>,
+        now: Now,
+    ) -> Step {
         self.unconfirmed_plans += 1;
         let pause = backoff(
             BASE_CONFIRM_RETRY,
@@ -167,7 +179,7 @@ impl Writer {
             .is_multiple_of(UNCONFIRMED_BEFORE_RESYNC);
         Step::Done(ApplyOutcome::Unconfirmed {
             retry_at: self.confirm_at,
-            resync: should_resync.then_some(why),
+            resync: should_resync.then_some(Resync { why, target_kind }),
         })
     }
 }
@@ -194,13 +206,23 @@ impl Round {
         for (object, version) in live {
             match version {
                 Ok(version) if version.as_ref() == self.snapshot.version(&object) => {}
-                Ok(_) => return writer.end_unconfirmed(watch_is_behind(&object.name(spec)), now),
+                Ok(_) => {
+                    let target_kind = match &object {
+                        ManagedObject::Target(id) => Some(id.kind),
+                        _ => None,
+                    };
+                    return writer.end_unconfirmed(
+                        watch_is_behind(&object.name(spec)),
+                        target_kind,
+                        now,
+                    );
+                }
                 Err(error) => {
                     // If this lasts, the target counts as blocked and plans do without it.
                     if matches!(object, ManagedObject::Target(_)) {
                         writer.history.record_unreadable(object, &error, now.mono);
                     }
-                    return writer.end_unconfirmed(error, now);
+                    return writer.end_unconfirmed(error, None, now);
                 }
             }
         }
@@ -208,7 +230,7 @@ impl Round {
         if self.remaining_reads.is_empty() && self.required_reads >= RequiredReads::Secrets {
             self.guarded = self.plan_again(&writer.history, spec, now);
             if self.guarded.is_empty() {
-                return writer.end_unconfirmed(watch_is_behind("the Pods"), now);
+                return writer.end_unconfirmed(watch_is_behind("the Pods"), None, now);
             }
         }
         self.advance(writer)

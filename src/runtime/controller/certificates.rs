@@ -269,7 +269,7 @@ impl<'a> CertificateReconciler<'a> {
         let name = &resource.metadata.name;
         let span = tracing::info_span!("certificate", namespace = %namespace, certificate = %name);
         let subject = EventSubject::Other(resource.as_reference(Kind::CERTIFICATE));
-        let mut tasks = WebhookTasks::new(self.controller, subject, span);
+        let mut tasks = WebhookTasks::new(self.controller, namespace, subject, span);
 
         // The Certificate's status is made from the report, so a new report needs a new pass.
         let mut reports = tasks.outputs.state.report.subscribe();

@@ -10,6 +10,7 @@ mod certificates;
 mod crd_upgrade;
 mod health;
 pub mod options;
+mod pacer;
 mod permissions;
 mod pods;
 mod probe;

@@ -6,6 +6,7 @@ use tokio::sync::watch;
 
 use crate::{
     cluster::webhook_watcher::WebhookWatcher,
+    limiter::Limiter,
     model::call::Call,
     pki::{Cert, Chain},
     plan::delivery::{
@@ -14,15 +15,16 @@ use crate::{
     },
     runtime::{
         channel::wait_until,
-        limiter::Limiter,
         probe::{Handshake, ProbeSchedule, ProbedPort},
     },
     tls,
 };
 
-/// A new leader has a first handshake to make with every Pod of every webhook. Four run at a time,
-/// and one that takes over 25 ms waits for its peer and not for the CPU, so it stops counting.
-static HANDSHAKES: Limiter = Limiter::new(4, Duration::from_millis(25));
+/// A new leader has a first handshake to make with every Pod of every webhook. Such a burst would
+/// delay the Lease's renewal and the health port's answers, which share the thread.
+static HANDSHAKES: Limiter = Limiter::new(5, 4);
+/// A handshake that takes longer waits for its peer and not for the CPU, so it stops counting.
+const LONGEST_HANDSHAKE: Duration = Duration::from_millis(25);
 
 /// The latest result for each call of one webhook.
 pub type ProbeResults = Arc<watch::Sender<BTreeMap<Call, ProbeResult>>>;
@@ -60,7 +62,8 @@ impl RemotePort {
     async fn probe(&self, addresses: &[IpAddr]) -> io::Result<Chain> {
         let host = self.call.to.host.to_string();
         let handshake = tls::probe_addresses(addresses, self.call.to.port, &host);
-        Box::pin(HANDSHAKES.run(handshake)).await
+        let permit = Box::pin(HANDSHAKES.acquire(self.namespace())).await;
+        Box::pin(permit.run_for_up_to(LONGEST_HANDSHAKE, handshake)).await
     }
 }
 
@@ -71,6 +74,10 @@ impl ProbedPort for RemotePort {
         longest: Duration::from_millis(2500),
         settled: Duration::from_secs(10),
     };
+
+    fn namespace(&self) -> &str {
+        &self.watcher.spec.namespace
+    }
 
     fn expected_leaf(&self) -> Option<Cert> {
         self.watcher.view().snapshot.leaf().cloned()

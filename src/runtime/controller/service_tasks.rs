@@ -37,7 +37,7 @@ impl ServiceTasks {
         let name = &service.metadata.name;
         let span = tracing::info_span!("webhook", namespace = %namespace, service = %name);
         let subject = EventSubject::Service(service.clone());
-        let mut tasks = WebhookTasks::new(controller, subject, span.clone());
+        let mut tasks = WebhookTasks::new(controller, namespace, subject, span.clone());
         let service = watch::Sender::new(service.clone());
         match &assignment {
             Assignment::Serve(spec, _) => {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::watch;
 
-use super::options::ControllerOptions;
+use super::{options::ControllerOptions, pacer::NamespacePacer};
 use crate::{
     cluster::{api::Api, watch_cache::WatchCaches},
     env::variable,
@@ -33,6 +33,7 @@ pub struct Controller {
     pub caches: Arc<WatchCaches>,
     pub candidate: Arc<Candidate>,
     pub rollout_slots: RolloutSlots,
+    pub pacer: NamespacePacer,
     /// The labelled Services, for the health port. It is `None` until the cluster has been read.
     pub services: watch::Sender<Option<BTreeMap<NamespacedName, WebhookOutputs>>>,
     /// The Certificates, for the health port.
@@ -89,6 +90,7 @@ impl Controller {
             api,
             candidate: Arc::new(candidate),
             rollout_slots: RolloutSlots::default(),
+            pacer: NamespacePacer::default(),
             services: watch::Sender::default(),
             certificates: watch::Sender::default(),
             certificate_health: watch::Sender::default(),

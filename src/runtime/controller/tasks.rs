@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use tracing::{Instrument, Span};
 
 use super::{
+    pacer::NamespacePacer,
     pods, reports,
     shared::{Controller, WebhookOutputs},
     wake,
@@ -31,12 +32,19 @@ pub struct WebhookTasks {
     watcher: Option<Arc<WebhookWatcher>>,
     /// Adds the webhook's name to each line that its tasks log.
     span: Span,
+    namespace: Arc<str>,
+    pacer: NamespacePacer,
     tasks: JoinSet<()>,
 }
 
 impl WebhookTasks {
     /// Starts only the task that sends Events about `subject`.
-    pub fn new(controller: &Controller, subject: EventSubject, span: Span) -> Self {
+    pub fn new(
+        controller: &Controller,
+        namespace: &str,
+        subject: EventSubject,
+        span: Span,
+    ) -> Self {
         let api = &controller.api;
         let pod_name = controller.pod_name.clone();
         let (recorder, send_events) = Recorder::new(api.clone(), subject, pod_name);
@@ -50,6 +58,8 @@ impl WebhookTasks {
             outputs,
             watcher: None,
             span,
+            namespace: namespace.into(),
+            pacer: controller.pacer.clone(),
             tasks: JoinSet::new(),
         };
         this.spawn(send_events);
@@ -58,7 +68,15 @@ impl WebhookTasks {
 
     /// Starts one more task.
     pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(task.instrument(self.span.clone()));
+        self.spawn_outside_span(task.instrument(self.span.clone()));
+    }
+
+    fn spawn_outside_span(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        let paced = self
+            .pacer
+            .clone()
+            .run(self.namespace.clone(), Box::pin(task));
+        self.tasks.spawn(paced);
     }
 
     /// Starts the tasks that keep the Secret and the bundles of `spec` up to date.
@@ -83,7 +101,7 @@ impl WebhookTasks {
             candidate: controller.candidate.clone(),
         };
         // The watcher opens watches that other webhooks share, so it runs outside the span.
-        self.tasks.spawn(watcher.clone().run());
+        self.spawn_outside_span(watcher.clone().run());
         self.spawn(pods::run(context.clone()));
         self.spawn(run_leader(controller.clone(), context));
         self.watcher = Some(watcher);

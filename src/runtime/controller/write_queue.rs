@@ -15,6 +15,8 @@ use crate::{
 };
 
 const MAX_IN_FLIGHT: usize = 8;
+/// The writes come in the order of their namespaces, so the first must leave room for the others.
+const MAX_IN_FLIGHT_PER_NAMESPACE: usize = 6;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const MAX_RETRY: Duration = Duration::from_secs(30);
 
@@ -40,6 +42,14 @@ impl WriteQueue {
     /// wanted.
     pub fn send(&mut self, api: &Arc<Api>, wanted: Vec<PendingWrite>, next_wake: &mut NextWake) {
         let mut before = std::mem::take(&mut self.objects);
+        let mut in_flight_by_namespace = BTreeMap::<Option<String>, usize>::new();
+        for (key, object) in &before {
+            if object.is_in_flight {
+                *in_flight_by_namespace
+                    .entry(key.namespace.clone())
+                    .or_default() += 1;
+            }
+        }
         for write in wanted {
             let key = write.object.query();
             let entry = self.objects.entry(key.clone());
@@ -50,7 +60,14 @@ impl WriteQueue {
             if !is_due || self.in_flight.len() >= MAX_IN_FLIGHT {
                 continue;
             }
+            let in_namespace = in_flight_by_namespace
+                .entry(key.namespace.clone())
+                .or_default();
+            if *in_namespace >= MAX_IN_FLIGHT_PER_NAMESPACE {
+                continue;
+            }
 
+            *in_namespace += 1;
             object.is_in_flight = true;
             object.sent = Some(write.clone());
             let api = api.clone();

@@ -19,19 +19,23 @@ use crate::{
 
 /// How many workloads one process restarts at once.
 const MAX_ROLLOUTS: usize = 3;
+/// One namespace's rollouts take at most this many slots from the other namespaces.
+const MAX_ROLLOUTS_COUNTED_ELSEWHERE: usize = 2;
+
+/// The number of running rollouts, by namespace and webhook.
+type RolloutCounts = BTreeMap<(String, String), usize>;
 
 /// Shares [`MAX_ROLLOUTS`] between the webhooks of one process.
 #[derive(Default)]
 pub struct RolloutSlots {
-    /// The number of running rollouts of each webhook that has any.
-    in_use: watch::Sender<BTreeMap<String, usize>>,
+    in_use: watch::Sender<RolloutCounts>,
 }
 
 /// One webhook's use of the slots. Dropping it frees them, and withdraws what the loop published.
 struct SlotGuard<'a> {
     context: &'a Context,
     slots: &'a RolloutSlots,
-    webhook: String,
+    webhook: (String, String),
 }
 
 /// Restarts the workloads of one webhook as needed during one term. It never returns.
@@ -93,19 +97,12 @@ impl<'a> SlotGuard<'a> {
         Self {
             context,
             slots,
-            webhook: format!("{namespace}/{owner}/{ca_secret}"),
+            webhook: (namespace.clone(), format!("{owner}/{ca_secret}")),
         }
     }
 
-    /// The number of slots that no other webhook uses.
     fn available(&self) -> usize {
-        let mut used_by_others = 0;
-        for (webhook, count) in self.slots.in_use.borrow().iter() {
-            if *webhook != self.webhook {
-                used_by_others += count;
-            }
-        }
-        MAX_ROLLOUTS.saturating_sub(used_by_others)
+        available_slots(&self.slots.in_use.borrow(), &self.webhook)
     }
 
     fn occupy(&self, count: usize) {
@@ -126,5 +123,34 @@ impl Drop for SlotGuard<'_> {
         let state = &self.context.state;
         state.set_problems(ProblemSource::Restarts, Vec::new());
         publish(&state.restarts, None);
+    }
+}
+
+/// The number of slots that the other webhooks leave to `webhook`.
+fn available_slots(in_use: &RolloutCounts, webhook: &(String, String)) -> usize {
+    let mut by_namespace = BTreeMap::<&str, usize>::new();
+    for (other, count) in in_use {
+        if other != webhook {
+            *by_namespace.entry(&other.0).or_default() += count;
+        }
+    }
+    let mut used = by_namespace.remove(webhook.0.as_str()).unwrap_or(0);
+    for count in by_namespace.into_values() {
+        used += count.min(MAX_ROLLOUTS_COUNTED_ELSEWHERE);
+    }
+    MAX_ROLLOUTS.saturating_sub(used)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_namespace_cannot_take_the_last_slot_from_the_others() {
+        let webhook = |namespace: &str, name: &str| (namespace.to_owned(), name.to_owned());
+        let in_use = RolloutCounts::from([(webhook("a", "one"), 2), (webhook("a", "two"), 1)]);
+        assert_eq!(available_slots(&in_use, &webhook("a", "three")), 0);
+        assert_eq!(available_slots(&in_use, &webhook("a", "one")), 2);
+        assert_eq!(available_slots(&in_use, &webhook("b", "one")), 1);
     }
 }

@@ -106,6 +106,10 @@ impl ProbedPort for OwnPort<'_> {
         settled: Duration::from_secs(5),
     };
 
+    fn namespace(&self) -> &str {
+        &self.context.spec.namespace
+    }
+
     fn expected_leaf(&self) -> Option<Cert> {
         let delivered = self.handover.certificate.borrow();
         Some(delivered.as_ref()?.pair.cert().clone())
