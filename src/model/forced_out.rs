@@ -21,6 +21,8 @@ pub const MOST_FORCED_OUT: usize = 64;
 pub struct ForcedOut {
     /// Newest first.
     pub cas: Vec<Fingerprint>,
+    /// Their public keys, which no later CA in the Secret may have.
+    pub keys: Vec<Fingerprint>,
     /// When the last of them was forced out.
     pub at: Unix,
     /// Those of `cas` whose deadline had passed by then. A later `--force` must not bring them back.
@@ -35,6 +37,7 @@ impl ForcedOut {
             .and_then(|text| serde_json::from_str(text).ok())
             .unwrap_or_default();
         record.cas.truncate(MOST_FORCED_OUT);
+        record.keys.truncate(MOST_FORCED_OUT);
         record.overdue.truncate(MOST_FORCED_OUT);
         record
     }

@@ -316,6 +316,13 @@ fn snapshot_without_pods(
                 .unwrap_or_default(),
             _ => family.forced_out.clone(),
         };
+        // A restore of a root's Secret brings the root back and loses the record that forced it out.
+        if let (Some(leaf), Some(ca_secret)) = (snapshot.leaf(), snapshot.ca_secret.get())
+            && ca_secret.list.revoked.contains(&leaf.fingerprint)
+        {
+            let restored = leaf.fingerprint;
+            snapshot.forced_out.cas.push(restored);
+        }
         snapshot.uninstalling = resource.metadata.deletion_timestamp.is_some();
     } else {
         snapshot.serving = serving.map(|secret| secret.as_serving_secret(&spec.keys));

@@ -121,6 +121,11 @@ impl Cert {
         (self.not_before..self.not_after).contains(&time)
     }
 
+    /// The SHA-256 of its public key.
+    pub fn key_fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&self.public_key)
+    }
+
     /// Whether its basic constraints say `CA:TRUE`.
     pub fn is_ca(&self) -> bool {
         self.constraints.is_ca

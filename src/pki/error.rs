@@ -27,4 +27,6 @@ pub enum PkiError {
     /// Making a certificate failed. Holds the cause.
     #[error("it cannot sign a certificate of this kind: {0}")]
     CannotIssue(String),
+    #[error("its key is that of a CA that was forced out after a leak")]
+    ForcedOut,
 }

@@ -58,6 +58,16 @@ impl Secret {
     /// The chain includes the intermediates that are only in `ca.crt`.
     pub fn ca_for(&self, shape: &Shape) -> Result<Pair, PkiError> {
         let ca = self.with_intermediates()?;
+        // certkeel replaces a root that it issues by itself, and that root signs until then.
+        let is_kept_by_user = !self.records_as_ours(ca.cert());
+        if is_kept_by_user
+            && self
+                .forced_out()
+                .keys
+                .contains(&ca.cert().key_fingerprint())
+        {
+            return Err(PkiError::ForcedOut);
+        }
         pki::check_issuer_for(&ca, shape)?;
         Ok(ca)
     }

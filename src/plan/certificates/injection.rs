@@ -10,6 +10,7 @@ use super::{
     claims::EntryClaims,
     copy::copy_from_source,
     objects::CertificateObjects,
+    reference,
     resolved::ResolvedCertificate,
     writer::{self, EntryRoles, EntryWriter},
 };
@@ -24,8 +25,8 @@ use crate::{
         name::NamespacedName,
         pending_write::PendingWrite,
         problem::{Cause, Problem},
-        secret::Secret,
-        target_object::WatchedTarget,
+        secret::{ALLOWS_INJECTION, Secret},
+        target_object::{InjectionSource, WatchedTarget},
         watched_objects::AssignedCertificate,
     },
     settings::TargetId,
@@ -162,6 +163,9 @@ impl Injection {
                     other_secrets.push(&serving.secret);
                 }
             }
+            if let Some(problem) = injection_not_allowed(claims, objects) {
+                own.entry_ownership.add_problem(problem);
+            }
             if claims.service.is_none() {
                 own.entry_ownership
                     .add_problem(service_unknown(claims, serving));
@@ -246,6 +250,27 @@ impl Injection {
     fn labelled(&mut self, service: &NamespacedName) -> &mut EntryOwnership {
         self.by_labelled_service.entry(service.clone()).or_default()
     }
+}
+
+/// The problem of a target whose `inject-ca-from-secret` names a Secret that does not allow that.
+fn injection_not_allowed(
+    claims: &EntryClaims<'_>,
+    objects: &CertificateObjects,
+) -> Option<Problem> {
+    let target = claims.target;
+    let Some(InjectionSource::Secret(text)) = &objects.targets.get(target)?.object.source else {
+        return None;
+    };
+    let name = reference::parse(text)?;
+    if objects.secret(&name).get()?.allows_injection() {
+        return None;
+    }
+    let message = format!(
+        "the caBundle of {target} is not kept, since Secret {name} does not allow that. Its owner \
+         can run: kubectl annotate secret {} -n {} {ALLOWS_INJECTION}=true",
+        name.name, name.namespace
+    );
+    Some(Problem::new(Cause::ConsentMissing, target, message))
 }
 
 fn service_unknown(claims: &EntryClaims<'_>, certificate: &ResolvedCertificate) -> Problem {

@@ -60,25 +60,31 @@ impl RotationGoal {
         self.awaited_in_refused(objects, resolutions)
     }
 
-    /// After `--force`, the first refused Certificate that trusts an old CA. It has no task that
-    /// would drop the CA.
+    /// The first refused Certificate that is the subject of the request, or that trusts a CA which
+    /// is forced out. It has no task that would do its part.
     fn awaited_in_refused(
         &self,
         objects: &CertificateObjects,
         resolutions: &Resolutions,
     ) -> Option<String> {
-        let AwaitedChange::ForcedOut(old_cas) = &self.change else {
-            return None;
+        let forced_out: &[Cert] = match &self.change {
+            AwaitedChange::ForcedOut(old_cas) => old_cas,
+            _ => &[],
         };
+        let is_issued = accepted(resolutions).any(|certificate| certificate.secret == self.secret);
         for (name, resource) in &objects.certificates {
-            if let Some(Resolution::Refused(refusal)) = resolutions.get(name)
-                && let Some(secret_name) = spec::secret_of(resource)
-                && let Some(secret) = objects.secret(&secret_name).get()
-                && let Some(ca) = secret.ca_crt().iter().find(|ca| old_cas.contains(ca))
-            {
+            let (Some(Resolution::Refused(refusal)), Some(secret_name)) =
+                (resolutions.get(name), spec::secret_of(resource))
+            else {
+                continue;
+            };
+            let secret = objects.secret(&secret_name);
+            let trusted = secret.get().map_or(&[][..], Secret::ca_crt);
+            let is_subject = secret_name == self.secret && !is_issued;
+            if is_subject || trusted.iter().any(|ca| forced_out.contains(ca)) {
                 let why = &refusal.message;
                 return Some(format!(
-                    "Waiting for you to correct Certificate {name}, which still trusts CA {ca}: {why}"
+                    "Waiting for you to correct Certificate {name}: {why}"
                 ));
             }
         }

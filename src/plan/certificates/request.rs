@@ -191,6 +191,12 @@ impl RequestPlanner<'_> {
         };
         let mut record = ForcedOut {
             cas: Vec::new(),
+            keys: old_cas
+                .iter()
+                .map(Cert::key_fingerprint)
+                .chain(earlier.keys.iter().copied())
+                .take(MOST_FORCED_OUT)
+                .collect(),
             at: now,
             overdue: overdue.clone(),
         };

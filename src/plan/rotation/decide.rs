@@ -72,6 +72,7 @@ impl Planner<'_> {
         self.problems
             .extend_from_slice(&self.snapshot.entry_ownership.problems);
         self.note_stale_keys();
+        self.note_forced_out_cas_in_bundles();
         self.note_insecure_releases();
         plan
     }

@@ -9,12 +9,14 @@ use super::{
     planner::Planner,
 };
 use crate::{
-    model::snapshot::Linger,
+    model::{problem::Cause, snapshot::Linger},
     pki::{Cert, Key},
 };
 
 /// A new leader first gets this many times `--settle` to switch, even after the deadline.
 const SETTLES_FOR_NEW_LEADER: u32 = 6;
+/// Another task that writes the bundle gets this long to remove a forced-out CA.
+const SECONDS_FOR_OTHER_WRITER: i64 = 60;
 
 impl Planner<'_> {
     /// Whether the Secret's leaf is still under a forced-out root.
@@ -78,6 +80,29 @@ impl Planner<'_> {
         list.linger = Linger::No;
         let reason = "recording the CAs that --force removes, so that they never come back";
         Some(Action::store(list, RequiredReads::Secrets, reason))
+    }
+
+    /// Reports each forced-out CA that stays in a bundle which this task may not write.
+    pub(super) fn note_forced_out_cas_in_bundles(&mut self) {
+        let snapshot = self.snapshot;
+        let record = &snapshot.forced_out;
+        if record.cas.is_empty()
+            || !self
+                .next_wake
+                .has_reached(record.at.saturating_add(SECONDS_FOR_OTHER_WRITER))
+        {
+            return;
+        }
+        for (id, target) in snapshot.present_targets() {
+            let read_only = target.entries.iter().filter(|entry| entry.is_read_only);
+            let mut cas = read_only.flat_map(|entry| entry.cas.iter());
+            if let Some(ca) = cas.find(|ca| record.contains(ca) && self.is_revoked(ca)) {
+                let message = format!(
+                    "CA {ca} was forced out, and {id} still trusts it: remove it from that caBundle"
+                );
+                self.note(Cause::TargetBlocked, id, message);
+            }
+        }
     }
 
     /// Those of the forced-out CAs that this task has met.

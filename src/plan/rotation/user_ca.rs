@@ -4,19 +4,23 @@ use super::planner::Planner;
 use crate::{
     clock::rfc3339,
     model::problem::Cause,
-    pki::{Author, Cert, Pair},
+    pki::{Author, Cert, Pair, PkiError},
 };
 
 impl<'a> Planner<'a> {
     /// The user's CA, if it can sign now.
     pub(super) fn user_ca(&self) -> Option<&'a Pair> {
         let ca = self.snapshot.user_ca.get()?.as_ref().ok()?;
-        ca.cert().is_valid_at(self.now.wall).then_some(ca)
+        let can_sign = ca.cert().is_valid_at(self.now.wall) && !self.is_revoked(ca.cert());
+        can_sign.then_some(ca)
     }
 
     /// Reports a user's CA that cannot sign, or that expires soon.
     pub(super) fn note_user_ca_problems(&mut self) {
-        if !self.rules.reports_unusable_user_ca {
+        // Only this task's own list may still know that the CA was forced out.
+        let stored = self.snapshot.user_ca.get().and_then(|ca| ca.as_ref().ok());
+        let is_revoked = stored.is_some_and(|ca| self.is_revoked(ca.cert()));
+        if !self.rules.reports_unusable_user_ca && !is_revoked {
             return;
         }
         let Some(secret) = self.user_ca_secret() else {
@@ -41,6 +45,9 @@ impl<'a> Planner<'a> {
             Some(Err(error)) => return Err(error.to_string()),
             Some(Ok(pair)) => pair.cert(),
         };
+        if self.is_revoked(ca) {
+            return Err(PkiError::ForcedOut.to_string());
+        }
         if self.next_wake.has_reached(ca.not_after) {
             return Err(format!("its CA expired at {}", rfc3339(ca.not_after)));
         }

@@ -6,10 +6,12 @@ use super::{objects::target_of, world::World};
 use crate::{
     model::{
         forced_out::ForcedOut,
+        kind::Kind,
+        problem::Cause,
         secret::{FORCED_OUT, Rotation},
         snapshot::CaRequest,
     },
-    pki::Cert,
+    pki::{Cert, PkiError, Shape},
 };
 
 const HOOK: &str = "a/hook";
@@ -46,6 +48,96 @@ fn a_forced_root_gets_a_new_key_and_those_below_keep_their_policy() {
         assert!(middle.key().matches(world.pair(MIDDLE).cert()));
         assert_gone_for_good(&mut world, root.cert(), &[ROOT, MIDDLE, HOOK]);
     }
+}
+
+#[test]
+fn a_restored_root_is_replaced_again() {
+    let mut world = three_levels(HOOK);
+    let leaked = world.pair(ROOT);
+    world.rotate(ROOT, FORCE).unwrap();
+    world.run(60);
+
+    world.excused.push("a".into());
+    let annotations = json!({FORCED_OUT: null, "certkeel.io/leaf": leaked.cert().fingerprint});
+    world.put_pair(ROOT, &leaked, &[leaked.cert().clone()]);
+    world.put_secret(ROOT, json!({"metadata": {"annotations": annotations}}));
+    world.run(90);
+    assert!(!leaked.key().matches(world.pair(ROOT).cert()));
+    assert!(
+        world
+            .pair(HOOK)
+            .chain()
+            .is_anchored_by(world.pair(ROOT).cert())
+    );
+    assert!(!world.bundle(HOOK).contains(leaked.cert()));
+    for name in [ROOT, MIDDLE, HOOK] {
+        assert!(
+            !world.secret(name).ca_crt().contains(leaked.cert()),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_users_ca_that_comes_back_signs_nothing() {
+    let mut world = World::new();
+    let leaked = world.foreign_ca(3650, None);
+    world.put_pair(ROOT, &leaked, &[]);
+    world.add_issuer(ROOT);
+    world.add_certificate(HOOK, Some(ROOT), json!({}));
+    world.add_webhook(HOOK, Some(HOOK));
+    world.start();
+    let new = world.foreign_ca(3650, None);
+    world.put_pair(ROOT, &new, &[]);
+    world.force_user_ca(ROOT).unwrap();
+    world.run(35);
+
+    world.put_pair(ROOT, &leaked, &[]);
+    let shape = Shape::for_clients();
+    assert_eq!(
+        world.secret(ROOT).ca_for(&shape).err(),
+        Some(PkiError::ForcedOut)
+    );
+
+    // Without the record, the task's own list still knows.
+    world.put_secret(
+        ROOT,
+        json!({"metadata": {"annotations": {FORCED_OUT: null}}}),
+    );
+    world.run(30);
+    assert!(
+        world
+            .problem("a/hook-tls", Cause::InvalidCaSecret)
+            .unwrap()
+            .contains("forced out")
+    );
+    assert!(!world.bundle(HOOK).contains(leaked.cert()));
+}
+
+#[test]
+fn a_forced_out_ca_in_a_bundle_set_by_hand_is_reported() {
+    let mut world = World::new();
+    world.add_certificate(HOOK, None, json!({}));
+    world.add_webhook(HOOK, None);
+    world.excused.push("a".into());
+    world.run(10);
+    let follow_by_hand = |world: &mut World| {
+        let cas = world.secret(HOOK).ca_crt().to_vec();
+        world.set_bundle(HOOK, &cas);
+        world.run(90);
+    };
+    follow_by_hand(&mut world);
+    world.rotate(HOOK, FORCE).unwrap();
+    world.run(10);
+    follow_by_hand(&mut world);
+    assert!(
+        world
+            .problem("a/hook-tls", Cause::TargetBlocked)
+            .unwrap()
+            .contains("forced out")
+    );
+    follow_by_hand(&mut world);
+    assert_eq!(world.problem("a/hook-tls", Cause::TargetBlocked), None);
 }
 
 #[test]
@@ -95,7 +187,7 @@ fn a_root_leaves_the_bundle_of_a_leaf_that_cannot_switch_after_ten_minutes() {
 fn a_forced_rotation_is_not_done_while_a_refused_certificate_trusts_the_root() {
     let mut world = three_levels(HOOK);
     world.change(
-        crate::model::kind::Kind::CERTIFICATE,
+        Kind::CERTIFICATE,
         HOOK,
         json!({"spec": {"literalSubject": "CN=a"}}),
     );
