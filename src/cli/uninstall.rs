@@ -20,6 +20,7 @@ use crate::{
         view::View,
     },
     pki::{self, Name},
+    plan::uninstall::is_only_user_of_secret,
     runtime::channel::{wait_for_change, wait_until},
     settings::{Flags, WebhookSpec, flags, is_subdomain},
     text::sanitize,
@@ -61,7 +62,9 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
     let steps = async {
         let view = watcher.complete_view().await;
         check_is_kept_by_certkeel(&webhook, &view)?;
-        if let Some(name) = &rotator_ca {
+        if let Some(name) = &rotator_ca
+            && is_only_user_of_secret(&view, &webhook.spec)
+        {
             preparation.rotate_to_rotator_ca(name).await?;
         }
         preparation.wait_for_sidecars_to_go().await
@@ -81,8 +84,15 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         // Until it has seen the label go, the controller would create the CA Secret again.
         sleep(spec.settle.min(MAX_CONTROLLER_LAG)).await;
     }
-    for object in uninstall::remove_all(api, spec, &watcher.view()).await? {
+    let view = watcher.view();
+    for object in uninstall::remove_all(api, spec, &view).await? {
         terminal::print(&format!("Deleted {} {}\n", object.kind.name, object.name))?;
+    }
+    if !is_only_user_of_secret(&view, spec) {
+        let secret = &spec.secret;
+        return terminal::print(&format!(
+            "Done. The Service is released. Secret {secret} is not this webhook's alone, and was left as it is.\n"
+        ));
     }
     terminal::print("Done. certkeel no longer renews this certificate.\n")
 }

@@ -50,6 +50,9 @@ pub async fn remove_all(
     spec: &WebhookSpec,
     view: &View,
 ) -> Result<Vec<ObjectRef>, ApiError> {
+    if !uninstall::is_only_user_of_secret(view, spec) {
+        return Ok(Vec::new());
+    }
     let namespace = &spec.namespace;
     let if_marked = |pod: PodInfo| uninstall::needs_unmarking(&pod, spec).then_some(pod);
     let pods = api.list(&Kind::POD.within(namespace), if_marked).await?;

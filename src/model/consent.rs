@@ -61,8 +61,12 @@ impl Secret {
 
     /// Whether its annotation `certkeel.io/services` names `service`.
     pub fn lists(&self, service: &str) -> bool {
+        self.listed_services().any(|listed| listed == service)
+    }
+
+    /// The Services that its annotation `certkeel.io/services` names.
+    pub fn listed_services(&self) -> impl Iterator<Item = &str> {
         self.list_in(ALLOWED_SERVICES)
-            .any(|listed| listed == service)
     }
 
     /// The problem that asks the Secret's owner to allow `service`.

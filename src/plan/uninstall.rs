@@ -16,11 +16,11 @@ use crate::{
         lease::Lease,
         meta::{Meta, base64},
         pod::PodInfo,
-        snapshot::{Ca, CaList, CaSecret, Origin, Unwritable},
+        snapshot::{Ca, CaList, CaSecret, ManagedObject, Origin, Unwritable},
         view::View,
     },
     pki::{Key, Pair},
-    settings::WebhookSpec,
+    settings::{WebhookSpec, flags},
 };
 
 /// The kinds that `inject` and the chart add, in the order of deletion. The admission policy
@@ -63,6 +63,27 @@ pub fn needs_unmarking(pod: &PodInfo, spec: &WebhookSpec) -> bool {
             .any(|report| report.secret == spec.secret)
 }
 
+/// Whether the serving Secret is this webhook's alone. If it is not, the Secrets, their Lease and
+/// the Pods that mount them are left as they are.
+///
+/// The Secret's name may come from an annotation on the Service, which its editor can forge.
+pub fn is_only_user_of_secret(view: &View, spec: &WebhookSpec) -> bool {
+    if !spec.runner.is_controller() {
+        return true;
+    }
+    if !view.consent_problems.is_empty() && !view.snapshot.serving.is_read() {
+        return false;
+    }
+    let Some(secret) = view.secret(&ManagedObject::ServingSecret) else {
+        return true;
+    };
+    let is_ours = |user: &str| spec.services().any(|service| service == user);
+    match secret.made_for() {
+        Some(service) => is_ours(service),
+        None => !secret.is_certified() && secret.listed_services().all(is_ours),
+    }
+}
+
 /// The serving Secret stays unless certkeel created it and no Pod mounts it.
 pub fn deletes_serving_secret(view: &View, spec: &WebhookSpec, pods: &[PodInfo]) -> bool {
     let is_mounted = pods
@@ -86,9 +107,12 @@ pub fn other_deletions(view: &View, spec: &WebhookSpec, lease: Option<&Lease>) -
     for kind in ACCESS_KINDS {
         objects.push(kind.named(namespace, &access_name));
     }
-    // A Lease without flags is someone else's. Ours goes last, because a second attempt reads the
+    // A Lease without this Service's flags is someone else's. Ours goes last, because a second attempt reads the
     // flags from it.
-    if lease.and_then(Lease::flags).is_some() {
+    let leases_service = lease
+        .and_then(Lease::flags)
+        .and_then(|flags| flags.text(flags::SERVICE.name).map(String::from));
+    if leases_service.is_some_and(|name| spec.services().any(|service| *service == name)) {
         objects.push(Kind::LEASE.named(namespace, &spec.secret));
     }
     objects
@@ -183,7 +207,7 @@ mod tests {
     }
 
     #[test]
-    fn our_lease_goes_last_and_one_without_flags_stays() {
+    fn our_lease_goes_last_and_one_without_our_flags_stays() {
         let spec = WebhookSpec::new("ns", "webhook");
         let kinds = |annotations: Value| -> Vec<Kind> {
             let lease: Lease = parse(json!({"metadata": {"annotations": annotations}}));
@@ -191,7 +215,9 @@ mod tests {
             objects.iter().map(|object| object.kind).collect()
         };
         assert_eq!(kinds(json!({})), ACCESS_KINDS);
-        assert_eq!(kinds(json!({SETTINGS: "{}"})).last(), Some(&Kind::LEASE));
+        let flags_of = |service: &str| json!({SETTINGS: json!({"service": service}).to_string()});
+        assert_eq!(kinds(flags_of("other")), ACCESS_KINDS);
+        assert_eq!(kinds(flags_of("webhook")).last(), Some(&Kind::LEASE));
     }
 
     #[test]

@@ -46,7 +46,13 @@ impl Discovery {
             Some(flags) => Some(flags),
             None => self.flags_in_lease().await?,
         };
-        let found = match &published_flags {
+        let confirmed_flags = match &published_flags {
+            Some(flags) if flags.contains(flags::CONTROLLER.name) => {
+                Some(self.without_unconfirmed_services(flags).await?)
+            }
+            other => other.clone(),
+        };
+        let found = match &confirmed_flags {
             // The controller publishes no Secret for a Service that it has never served.
             Some(flags) if !flags.contains(flags::SECRET.name) => {
                 let mut found = self.infer_flags().await?;

@@ -4,13 +4,18 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::{discovery::Discovery, webhook::DiscoveredWebhook};
+use super::{
+    discovery::{Discovery, none_if_refused},
+    webhook::DiscoveredWebhook,
+};
 use crate::{
     api_error::ApiError,
-    cluster::leases,
+    cluster::{leases, lookup},
     model::{
+        json::container::services_named,
         kind::Kind,
         lease::{self, Lease},
+        name::NamespacedName,
         service::Service,
     },
     settings::{Flags, flags},
@@ -49,6 +54,40 @@ impl Discovery {
         published.filter(|flags| {
             flags.contains(flags::CONTROLLER.name) && self.matches_given_secret(flags)
         })
+    }
+
+    /// Leaves out each other Service that does not publish the same Secret and the same Services.
+    /// Whoever edits one Service can forge its settings, and must not aim a command at another.
+    pub(super) async fn without_unconfirmed_services(
+        &self,
+        published: &Flags,
+    ) -> Result<Flags, ApiError> {
+        let mut confirmed = Vec::new();
+        for name in services_named(published) {
+            if name == self.service_name() || self.also_publishes(name, published).await? {
+                confirmed.push(name.to_owned());
+            }
+        }
+        let mut flags = published.clone();
+        if let Some((first, others)) = confirmed.split_first() {
+            flags.retain(|flag, _| flag != flags::SHARED_WITH.name);
+            flags.insert(flags::SERVICE.name, first);
+            for other in others {
+                flags.append(flags::SHARED_WITH.name, other);
+            }
+        }
+        Ok(flags)
+    }
+
+    async fn also_publishes(&self, service: &str, published: &Flags) -> Result<bool, ApiError> {
+        let name = NamespacedName::new(&self.given_spec.namespace, service);
+        let service = none_if_refused(lookup::typed_service(&self.api, &name).await)?;
+        let theirs = service
+            .and_then(|service| service.published_flags())
+            .unwrap_or_default();
+        let names_this_service = services_named(&theirs).any(|name| name == self.service_name());
+        Ok(names_this_service
+            && theirs.text(flags::SECRET.name) == published.text(flags::SECRET.name))
     }
 
     /// The flags that a leader has published in a Lease of the Service.
