@@ -15,7 +15,7 @@ use super::{
     watched::Watched,
 };
 #[cfg(feature = "cli")]
-use crate::clock::{Unix, parse_rfc3339, seconds};
+use crate::clock::{NextWake, Unix, parse_rfc3339, seconds};
 use crate::settings::{Flags, Runner, WebhookSpec};
 
 /// An annotation with the leader's flags as a JSON object. The other commands read it, so that they
@@ -99,6 +99,18 @@ impl Lease {
     pub fn seems_held(&self, now: Unix) -> bool {
         let is_recent = |renewed: Unix| now - renewed <= 2 * seconds(self.duration());
         self.holder().is_some() && self.renewed().is_some_and(is_recent)
+    }
+
+    /// Whether its holder has renewed it in time, or has only just released it. Like
+    /// [`seems_held`](Self::seems_held), this compares two clocks.
+    #[cfg(feature = "cli")]
+    pub fn is_renewed(&self, next_wake: &mut NextWake) -> bool {
+        /// The seconds by which a renewal may be late, or its holder's clock wrong.
+        const GRACE_SECONDS: i64 = 5;
+        let expiry = self
+            .renewed()
+            .map(|renewed| renewed + seconds(self.duration()) + GRACE_SECONDS);
+        expiry.is_some_and(|expiry| !next_wake.has_reached(expiry))
     }
 
     /// Its `renewTime`. This comes from the holder's clock, so an election must not depend on it.

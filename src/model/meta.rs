@@ -111,11 +111,16 @@ impl Meta {
         Some(sanitize(&likeliest.manager))
     }
 
+    /// A field manager other than certkeel that owns `field`.
+    pub fn other_manager_of(&self, field: &str) -> Option<&str> {
+        let mut entries = self.managed_fields.iter();
+        let owner = entries.find(|entry| !entry.is_ours() && entry.owns(field))?;
+        Some(&owner.manager)
+    }
+
     /// Whether a field manager other than certkeel owns `field`.
     pub fn has_other_manager_of(&self, field: &str) -> bool {
-        self.managed_fields
-            .iter()
-            .any(|entry| !entry.is_ours() && entry.owns(field))
+        self.other_manager_of(field).is_some()
     }
 
     /// Whether any field manager owns `field`.

@@ -59,6 +59,8 @@ pub enum Unwritable {
     Immutable,
     /// It has the CA Secret's name, but holds something else.
     Unrelated,
+    /// A write would replace a value that is not certkeel's to replace. This holds the message.
+    Protected(String),
     /// A later release wrote it, so nothing may be decided from it either. This holds the message.
     LaterFormat(String),
 }
@@ -79,6 +81,8 @@ pub struct ServingSecret {
     pub holds_foreign_data: bool,
     /// It has held a leaf that certkeel issued or adopted.
     pub was_ours: bool,
+    /// cert-manager has replaced certkeel's leaf while it seemed not to be installed.
+    pub was_rewritten_by_cert_manager: bool,
     /// `pair` is certkeel's, but it or the CA list is missing from our keys and was found under
     /// others.
     pub lacks_our_keys: bool,
@@ -358,7 +362,7 @@ impl Unwritable {
                      delete it, or name another Secret"
                 )
             }
-            Self::LaterFormat(why) => why.clone(),
+            Self::Protected(why) | Self::LaterFormat(why) => why.clone(),
         }
     }
 }

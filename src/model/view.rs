@@ -325,7 +325,11 @@ fn snapshot_without_pods(
         }
         snapshot.uninstalling = resource.metadata.deletion_timestamp.is_some();
     } else {
-        snapshot.serving = serving.map(|secret| secret.as_serving_secret(&spec.keys));
+        snapshot.serving = if spec.rules().needs_consent {
+            serving.map(|secret| secret.as_protected_serving_secret(spec))
+        } else {
+            serving.map(|secret| secret.as_serving_secret(&spec.keys))
+        };
         snapshot.ca_secret = objects.ca_secret.map(Secret::as_ca_secret);
         snapshot.user_ca = user_ca.map(|secret| secret.user_ca(spec));
         snapshot.uninstalling = match &objects.service {

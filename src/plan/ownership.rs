@@ -3,16 +3,20 @@
 //! The Service becomes an owner of the Secrets and the Lease that existed before it, so that the
 //! garbage collector deletes them with it. Also, release `da3bfa1` overwrote the `managed-by` label
 //! on Secrets that a chart had created, and those Secrets get their label back.
+//!
+//! Under the controller, the Service stops owning a Secret that has gained someone else's data.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 
 use crate::{
+    api_error::ApiError,
     model::{
         kind::{Kind, ObjectRef},
         labels::MANAGED_BY,
         meta::ResourceVersion,
         pending_write::PendingWrite,
+        problem::{Cause, Problem},
         snapshot::{ManagedObject, Origin, Unwritable, object_ref},
         view::View,
     },
@@ -21,7 +25,56 @@ use crate::{
 
 /// The next patch that is due, if any. It applies only to the version that `view` shows.
 pub fn next_write(view: &View, spec: &WebhookSpec) -> Option<PendingWrite> {
-    restore_label(view, spec).or_else(|| add_owner(view, spec))
+    remove_owner(view, spec)
+        .or_else(|| restore_label(view, spec))
+        .or_else(|| add_owner(view, spec))
+}
+
+/// The problem to report if `write` is refused. Only one that removes the owner matters.
+pub fn problem_if_refused(
+    write: &PendingWrite,
+    view: &View,
+    spec: &WebhookSpec,
+    error: &ApiError,
+) -> Option<Problem> {
+    if remove_owner(view, spec)?.object != write.object {
+        return None;
+    }
+    let name = &write.object.name;
+    let message = format!(
+        "Secret {name} holds someone else's data, and would be deleted with its Service: remove \
+         its ownerReferences. certkeel may not ({error})"
+    );
+    Some(Problem::new(
+        Cause::SecretNotWritable,
+        format!("owner of {name}"),
+        message,
+    ))
+}
+
+/// Whoever may delete the Service must not thereby delete what someone else has put in its Secret.
+fn remove_owner(view: &View, spec: &WebhookSpec) -> Option<PendingWrite> {
+    if !spec.rules().needs_consent {
+        return None;
+    }
+    let service = view.owner_reference.as_ref()?;
+    for object in [ManagedObject::ServingSecret, ManagedObject::CaSecret] {
+        let Some(secret) = view.secret(&object) else {
+            continue;
+        };
+        let metadata = &secret.metadata;
+        let mut owners = metadata.owner_references.to_vec();
+        owners.retain(|owner| owner.uid != service.uid);
+        let is_owned = owners.len() < metadata.owner_references.len();
+        if is_owned
+            && metadata.unknown_format("Secret").is_none()
+            && secret.key_of_another_writer().is_some()
+        {
+            let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "ownerReferences": owners}});
+            return Some(PendingWrite::patch(object_ref(&object, spec), patch));
+        }
+    }
+    None
 }
 
 fn restore_label(view: &View, spec: &WebhookSpec) -> Option<PendingWrite> {

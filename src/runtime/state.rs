@@ -46,6 +46,8 @@ pub enum ProblemSource {
     /// The controller's loop over the Pods.
     #[cfg(feature = "cli")]
     Pods,
+    /// The loop that keeps the owner references.
+    Ownership,
     /// The restart loop.
     Restarts,
     /// The controller's reading of a Service's annotations.

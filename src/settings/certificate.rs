@@ -26,6 +26,8 @@ pub struct CertificateSpec {
     /// The namespace of the issuer's CA. It differs from the Certificate's own only under a
     /// ClusterIssuer.
     pub ca_namespace: String,
+    /// When cert-manager was last known to be installed, or 0. What it wrote until then is adopted.
+    pub cert_manager_seen_at: Unix,
     #[cfg(feature = "cli")]
     pub extra_files: ExtraFiles,
     /// `secretTemplate.labels`.

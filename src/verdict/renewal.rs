@@ -128,13 +128,15 @@ impl RenewalEvidence {
             renewers.controller_for_certificates(&certificate.metadata.namespace, is_certified);
         let is_running = controller.is_some_and(|controller| controller.running);
         let mut standing_back = None;
-        if is_running && let Some(reason) = &renewers.why_stand_back {
+        if is_running
+            && let Some(reason) = renewers.why_stand_back_in(&certificate.metadata.namespace)
+        {
             standing_back = Some(format!(
                 "certkeel's controller stands back from Certificate {name}, since {reason}"
             ));
         }
 
-        if renewers.is_cert_manager_running {
+        if renewers.is_cert_manager_running_for(&certificate.metadata.namespace) {
             let mut renewer = Renewer::named(CERT_MANAGER);
             // Whoever has seen certkeel issue it would not expect cert-manager to take it back.
             if is_certified {

@@ -1,5 +1,7 @@
 //! Who in the cluster could renew a Certificate: certkeel's controllers, and cert-manager.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::{
@@ -17,10 +19,10 @@ const GRACE_SECONDS: i64 = 5;
 pub struct Renewers {
     /// `None` if Leases may not be listed.
     pub controllers: Option<Vec<ControllerState>>,
-    /// Why a controller leaves the Certificates alone, if it would. The text completes "since".
+    /// Why a controller leaves all Certificates alone, if it would. The text completes "since".
     pub why_stand_back: Option<String>,
-    /// A Lease of cert-manager's is held.
-    pub is_cert_manager_running: bool,
+    /// The namespaces in which a Lease of cert-manager's is held, each with text that says so.
+    pub cert_manager_leases: BTreeMap<String, String>,
 }
 
 /// One installation of the controller, as its Lease shows it. The JSON form is an item of
@@ -41,6 +43,18 @@ pub struct ControllerState {
 }
 
 impl Renewers {
+    /// Why a controller leaves the Certificates of `namespace` alone, if it would.
+    pub fn why_stand_back_in(&self, namespace: &str) -> Option<&String> {
+        self.why_stand_back
+            .as_ref()
+            .or(self.cert_manager_leases.get(namespace))
+    }
+
+    /// Whether cert-manager seems to run. Another user's Lease is no evidence for `namespace`.
+    pub fn is_cert_manager_running_for(&self, namespace: &str) -> bool {
+        self.why_stand_back_in(namespace).is_some() && !self.cert_manager_leases.is_empty()
+    }
+
     /// The controller that serves the Certificates of `namespace`. One that runs comes first. One
     /// that does not say counts only for a Secret that `is_certified`, which a controller has kept.
     pub fn controller_for_certificates(

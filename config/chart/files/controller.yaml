@@ -103,10 +103,17 @@ spec:
         variables.kind == "secrets" ? ["format", "leaf", "adopted", "rotate", "forced", "linger", "revoked"].map(key, "certkeel.io/" + key) :
         variables.kind == "pods" ? ["certkeel.io/format", "certkeel.io/wake"] +
           variables.annotations[0].filter(key, key.startsWith("certkeel.io/report-")).map(key, string(key)) : []
+    # It may give up owning a Secret, and may add no owner.
+    - name: dropsOwners
+      expression: |
+        variables.kind == "secrets" && has(variables.old.metadata.ownerReferences) &&
+        (!has(variables.new.metadata.ownerReferences) ||
+         variables.new.metadata.ownerReferences.all(owner, owner in variables.old.metadata.ownerReferences))
     # Each part is a new map, the old map, and the keys in which they may differ.
     - name: parts
       expression: |
-        [[variables.new.metadata, variables.old.metadata, dyn(["managedFields", "generation", "resourceVersion", "annotations", "labels"])],
+        [[variables.new.metadata, variables.old.metadata,
+          dyn(["managedFields", "generation", "resourceVersion", "annotations", "labels"] + (variables.dropsOwners ? ["ownerReferences"] : []))],
          [variables.annotations[0], variables.annotations[1], dyn(variables.ownAnnotations)],
          [variables.labels[0], variables.labels[1], dyn(
            variables.certified ? variables.labels[0].map(key, string(key)) + variables.labels[1].map(key, string(key)) :

@@ -145,7 +145,13 @@ async fn all_findings(api: &Api, examined: &ExaminedWebhook) -> Vec<FindingSumma
         let warning = target
             .ok()
             .and_then(|target| api_server_ca::warning(id, &target));
-        if !examined.gathered.renewal.renewers.is_cert_manager_running {
+        if examined
+            .gathered
+            .renewal
+            .renewers
+            .cert_manager_leases
+            .is_empty()
+        {
             findings
                 .extend(warning.map(|warning| Finding::new(Code::ApiServerCaNotInjected, warning)));
         }

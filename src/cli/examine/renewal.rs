@@ -1,6 +1,6 @@
 //! Reads what shows who renews a webhook's certificate: its Certificate, and who runs to serve it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     api_error::ApiError,
@@ -23,7 +23,7 @@ use crate::{
         presence, reference,
         resolve::{Resolution, resolve},
     },
-    settings::WebhookSpec,
+    settings::{WebhookSpec, flags},
     verdict::{
         evidence::Evidence,
         renewal::{NamedCertificate, RenewalEvidence},
@@ -51,21 +51,34 @@ pub async fn find_renewers(discovery: &Discovery) -> Renewers {
     let now = api.now();
     let next_wake = &mut NextWake::new(now);
     let their_leases: Vec<&Lease> = their_leases.iter().collect();
-    let why_stand_back = presence::why_stand_back(&targets, &their_leases, None, next_wake);
+    let mut why_stand_back_with = |resource_namespace: &str| {
+        presence::why_stand_back(&targets, &their_leases, resource_namespace, None, next_wake)
+    };
     let mut controllers = Vec::new();
     for lease in &own_leases {
+        let flags = lease.flags().unwrap_or_default();
+        let resource_namespace = flags::CLUSTER_RESOURCE_NAMESPACE
+            .read(&flags)
+            .unwrap_or_default();
+        let why_stand_back = why_stand_back_with(&resource_namespace);
         controllers.push(ControllerState::from_lease(
             lease,
             why_stand_back.as_deref(),
             now.wall,
         ));
     }
+    // Anyone can create a Lease with the controller's name, so none may speak for all namespaces.
+    let why_stand_back = why_stand_back_with(&flags::CLUSTER_RESOURCE_NAMESPACE.default_value());
+    let mut cert_manager_leases = BTreeMap::new();
+    for lease in their_leases {
+        if presence::is_held(lease, next_wake) {
+            cert_manager_leases.insert(lease.metadata.namespace.clone(), presence::describe(lease));
+        }
+    }
     Renewers {
         controllers: Some(controllers),
         why_stand_back,
-        is_cert_manager_running: their_leases
-            .iter()
-            .any(|lease| presence::is_held(lease, next_wake)),
+        cert_manager_leases,
     }
 }
 
@@ -120,7 +133,7 @@ pub async fn find_certificate(
         .is_some_and(Secret::is_certified);
     if let Some(controller) = renewers.controller_for_certificates(namespace, is_certified)
         && controller.running
-        && renewers.why_stand_back.is_none()
+        && renewers.why_stand_back_in(namespace).is_none()
         && let Ok(objects) =
             read_objects(api, certificates, &secret_name, &found.evidence.secret).await
     {

@@ -104,8 +104,8 @@ impl RotateCertificates<'_> {
                 "Leases cannot be listed, so it is unknown which release of the controller runs",
             ));
         }
-        if let Some(reason) = &renewers.why_stand_back {
-            let message = format!("certkeel stands back from all Certificates, since {reason}");
+        if let Some(reason) = renewers.why_stand_back_in(self.discovery.namespace()) {
+            let message = format!("certkeel stands back from these Certificates, since {reason}");
             return Err(Error::Cluster(message));
         }
         if let Some(controller) = controller

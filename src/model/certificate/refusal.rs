@@ -22,6 +22,9 @@ impl Refusal {
     /// The reason for an object that is past one of certkeel's limits.
     pub const PAST_LIMIT: &str = "LimitExceeded";
 
+    /// The reason for a Certificate in a namespace where cert-manager seems to run.
+    pub const STANDING_BACK: &str = "StandingBack";
+
     /// The message is sanitized, because it may quote the user's object.
     pub fn new(reason: &'static str, message: impl AsRef<str>) -> Self {
         Self {
@@ -51,6 +54,11 @@ impl Refusal {
     /// Whether it ends as soon as another object exists.
     pub fn waits_for_an_object(&self) -> bool {
         [Self::NO_ISSUER, Self::NO_PASSWORD].contains(&self.reason)
+    }
+
+    /// Whether cert-manager may issue the Certificate, although certkeel does not.
+    pub fn leaves_it_to_cert_manager(&self) -> bool {
+        self.is_unsupported() || self.reason == Self::STANDING_BACK
     }
 
     pub fn is_unsupported(&self) -> bool {

@@ -74,6 +74,7 @@ pub fn read(certificate: &CertManagerObject) -> Result<(CertificateSpec, String)
         uid: metadata.uid.clone(),
         generation: metadata.generation,
         ca_namespace: metadata.namespace.clone(),
+        cert_manager_seen_at: 0,
         profile,
         schedule,
         issuer,

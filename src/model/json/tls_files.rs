@@ -6,7 +6,7 @@ use super::{pod, value::Json, volume::secret_sources};
 use crate::settings::KeyNames;
 
 /// The Secret keys that other tools use for the certificate, the private key and the CA.
-const LAYOUTS: [[&str; 3]; 4] = [
+pub const LAYOUTS: [[&str; 3]; 4] = [
     ["tls.crt", "tls.key", "ca.crt"],
     ["cert", "key", "ca"],
     ["server-cert.pem", "server-key.pem", "ca-cert.pem"],

@@ -1,7 +1,7 @@
 //! Reads CAs from a Secret: certkeel's own CA Secret, a user's CA, or the CA of an Issuer.
 
 use super::{
-    annotations::{ENDS, FORCED, FORCED_OUT, LINGER, REVOKED, ROTATE},
+    annotations::{ENDS, FORCED, FORCED_OUT, LEAF, LINGER, REVOKED, ROTATE},
     ends,
     parsed::Secret,
 };
@@ -30,7 +30,9 @@ impl Secret {
         };
         let mut meta = self.secret_meta();
         let holds_a_ca = list.all().next().is_some();
-        if self.holds_data() && !holds_a_ca && !self.has_annotation(FORMAT_KEY) {
+        // A serving Secret has the format annotation too.
+        let is_ca_secret = self.has_annotation(FORMAT_KEY) && !self.has_annotation(LEAF);
+        if self.holds_data() && !holds_a_ca && !is_ca_secret {
             meta.unwritable = Some(Unwritable::Unrelated);
         }
         CaSecret {

@@ -7,9 +7,10 @@ use super::{
     parsed::Secret,
 };
 use crate::{
+    clock::Unix,
     model::{
         cert_manager::CertManagerObject,
-        snapshot::{Origin, ServingSecret},
+        snapshot::{Origin, ServingSecret, Unwritable},
     },
     pki::{Author, Cert, Strictness},
     settings::{CertificateSpec, KeyNames},
@@ -30,6 +31,19 @@ impl Secret {
         let has_new_issuer = is_self_signed && self.is_from_other_issuer(certificate, None);
         let unmet_field = self.unmet_field(certificate);
         secret.unmet_field = unmet_field.or(has_new_issuer.then_some("issuerRef"));
+        secret.was_rewritten_by_cert_manager = secret.was_ours
+            && secret.origin == Origin::Foreign
+            && self
+                .cert_manager_wrote_at()
+                .is_some_and(|at| at > certificate.cert_manager_seen_at);
+        // The controller refuses such a Certificate, but its tasks may see the Secret first.
+        if let Some(service) = self.kept_for_service() {
+            let message = format!(
+                "certkeel keeps Secret {} for Service {service}",
+                self.metadata.name
+            );
+            secret.meta.unwritable = Some(Unwritable::Protected(message));
+        }
         secret.renewal_requested |= self.owes_a_leaf_to(resource);
         #[cfg(feature = "cli")]
         {
@@ -48,6 +62,13 @@ impl Secret {
             secret.written_at = written_at.unwrap_or(certificate.schedule.issued_at(pair.cert()));
         }
         secret
+    }
+
+    /// When `tls.crt` was written, if cert-manager's field manager wrote it.
+    fn cert_manager_wrote_at(&self) -> Option<Unix> {
+        let writer = self.values.get("tls.crt")?.other_writer.as_ref()?;
+        self.written_at("tls.crt")
+            .filter(|_| writer.starts_with("cert-manager"))
     }
 
     /// The name of the Certificate that it belongs to, by its annotation.

@@ -4,7 +4,8 @@
 //! Secret holds `next`, `current` and `old`, each as a `.crt` and a `.key`.
 //!
 //! `parsed` reads any Secret, with no regard to what it is for. `serving`, `stale`, `ca` and `certified`
-//! interpret it for one purpose each. `update`, `marks`, `ends` and `extra_files` build the
+//! interpret it for one purpose each, and `protected` finds what a Service may not overwrite.
+//! `update`, `marks`, `ends` and `extra_files` build the
 //! contents of writes. `passwords` reads a Secret that holds a keystore's password.
 
 mod annotations;
@@ -17,6 +18,7 @@ mod marks;
 mod parsed;
 #[cfg(feature = "cli")]
 mod passwords;
+mod protected;
 mod serving;
 mod stale;
 mod update;

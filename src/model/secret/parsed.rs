@@ -55,8 +55,8 @@ pub(super) struct SecretValue {
     /// Its private keys. An `Ok` is never empty. They are parsed on first use, and so only in a
     /// Secret that certkeel may use.
     pub keys: LazyLock<ParsedKeys, Box<dyn FnOnce() -> ParsedKeys + Send>>,
-    /// `managedFields` say that someone other than certkeel wrote it.
-    pub has_other_writer: bool,
+    /// The field manager that wrote it, unless that is certkeel or is unknown.
+    pub other_writer: Option<Box<str>>,
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub digest: Fingerprint,
     /// When it was last written, as far as `managedFields` tell.
@@ -78,6 +78,13 @@ impl Secret {
     /// The pair under `tls.crt` and `tls.key`.
     pub fn tls_pair(&self) -> Result<Pair, PkiError> {
         self.pair("tls.crt", "tls.key")
+    }
+
+    /// Whether any of its certificates is valid for `host`.
+    #[cfg(feature = "cli")]
+    pub fn has_certificate_for(&self, host: &crate::pki::Name) -> bool {
+        let mut certs = self.values.values().flat_map(|value| &value.certs);
+        certs.any(|cert| cert.covers(host))
     }
 
     /// The certificates under `ca.crt`.
@@ -221,7 +228,7 @@ impl SecretValue {
             chain: all_certs.and_then(Chain::new),
             certs,
             keys: LazyLock::new(Box::new(parse_later)),
-            has_other_writer: metadata.has_other_manager_of(key),
+            other_writer: metadata.other_manager_of(key).map(Into::into),
             digest: Fingerprint::of(text),
             written_at: metadata.last_write_of(key),
         }

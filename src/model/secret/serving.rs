@@ -74,6 +74,7 @@ impl Secret {
             origin,
             holds_foreign_data,
             was_ours: self.has_annotation(LEAF),
+            was_rewritten_by_cert_manager: false,
             lacks_our_keys: pair_is_elsewhere || cas_are_elsewhere,
             copies,
             renewal_requested: self.has_annotation(ROTATE),
@@ -85,7 +86,7 @@ impl Secret {
 
     /// Searches all values for the leaf that the [`LEAF`] annotation names, and for its private
     /// key.
-    fn find_recorded_pair(&self) -> Option<Pair> {
+    pub(super) fn find_recorded_pair(&self) -> Option<Pair> {
         let mut chains = self
             .values
             .values()

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{issuer, reference, scope::CertificateScope};
 use crate::{
     api_error::ApiError,
+    clock::Unix,
     model::{
         cert_manager::CertManagerObject,
         certificate::spec,
@@ -30,6 +31,8 @@ pub struct CertificateObjects {
     pub passwords: BTreeMap<NamespacedName, Known<Passwords>>,
     /// The name of the Secret that the controller keeps for each labelled Service.
     pub labelled_services: BTreeMap<NamespacedName, String>,
+    /// When cert-manager was last known to be installed, or 0.
+    pub cert_manager_seen_at: Unix,
 }
 
 /// A Secret, and the state of the watch that it comes from.

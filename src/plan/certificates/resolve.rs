@@ -90,6 +90,7 @@ fn read_candidate(
         );
         return Err(Refusal::new("IncorrectCertificate", message));
     }
+    spec.cert_manager_seen_at = objects.cert_manager_seen_at;
     let issuer_secret = find_issuer_secret(&spec.issuer, &secret.namespace, objects, scope)?;
     if let Some(ca) = &issuer_secret {
         spec.ca_namespace.clone_from(&ca.namespace);

@@ -76,9 +76,7 @@ impl ResolvedCertificate {
     /// Checks that certkeel may issue it into `secret`, given what that holds already.
     pub fn check_existing_secret(&self, secret: &Secret) -> Result<(), Refusal> {
         let NamespacedName { namespace, name } = &self.secret;
-        if let Some(service) = secret.made_for()
-            && secret.has_our_leaf()
-        {
+        if let Some(service) = secret.kept_for_service() {
             let message = format!(
                 "certkeel keeps Secret {name} for Service {service}: pick another secretName, or \
                  stop that and run: kubectl label secret {name} -n {namespace} certkeel.io/service-"

@@ -74,8 +74,10 @@ impl StatusPlanner<'_> {
         let is_secret_unread = known.as_ref().is_some_and(|known| !known.is_read());
         match resolution {
             Resolution::Foreign | Resolution::Pending => Vec::new(),
-            // Whether an unsupported Certificate keeps its status depends on its Secret.
-            Resolution::Refused(refusal) if refusal.is_unsupported() && is_secret_unread => {
+            // Whether such a Certificate keeps its status depends on its Secret.
+            Resolution::Refused(refusal)
+                if refusal.leaves_it_to_cert_manager() && is_secret_unread =>
+            {
                 Vec::new()
             }
             Resolution::Refused(refusal) => self.refused(resource, refusal, secret),
@@ -98,8 +100,8 @@ impl StatusPlanner<'_> {
         !is_used
     }
 
-    /// Sets `Ready=False`, with one exception. An unsupported Certificate that cert-manager has
-    /// issued still works, and charts wait for `Ready`. So it gets a Warning Event, and stays ready
+    /// Sets `Ready=False`, with one exception. A Certificate that is left to cert-manager and
+    /// has a leaf still works, and charts wait for `Ready`. So it gets a Warning Event, and stays ready
     /// until its leaf expires.
     fn refused(
         &mut self,
@@ -107,7 +109,7 @@ impl StatusPlanner<'_> {
         refusal: &Refusal,
         secret: Option<&Secret>,
     ) -> Vec<PendingWrite> {
-        let still_works = refusal.is_unsupported() && self.holds_unexpired_leaf(secret);
+        let still_works = refusal.leaves_it_to_cert_manager() && self.holds_unexpired_leaf(secret);
         let mut writes = Vec::new();
         if !(still_works && resource.is_ready()) {
             let not_ready = DesiredCondition::not_ready(refusal);

@@ -29,6 +29,15 @@ impl Planner<'_> {
         if self.follows_other_issuer() || !secret.holds_foreign_data {
             return None;
         }
+        // A cert-manager that still runs renews its leaf before the last sixth.
+        if secret.was_rewritten_by_cert_manager
+            && let Some(leaf) = self.snapshot.leaf()
+            && !self
+                .next_wake
+                .has_reached(leaf.last_sixth_starts_at(Author::Other))
+        {
+            return Some(LeftAlone::CertManager);
+        }
         match self.rules.adoption {
             Adoption::Never => return Some(LeftAlone::NotAsked),
             Adoption::OnlyOnce if secret.was_ours => return Some(LeftAlone::Overwritten),
@@ -83,7 +92,7 @@ impl Planner<'_> {
         let was_just_overwritten =
             overwritten_at.is_some_and(|at| !self.next_wake.has_passed(at + RIVAL_REPORTED_FOR));
         let is_foreign_despite_own_ca = left_alone.is_some() && self.has_current_ca();
-        if let Some(why @ LeftAlone::Overwritten) = left_alone {
+        if let Some(why @ (LeftAlone::Overwritten | LeftAlone::CertManager)) = left_alone {
             self.note(Cause::RivalIssuer, secret, why.explain(self.spec));
         } else if !self.follows_other_issuer()
             && (was_just_overwritten || is_foreign_despite_own_ca)

@@ -14,6 +14,8 @@ pub enum LeftAlone {
     Rewritten,
     /// It replaced a leaf of ours, and only one adoption is allowed.
     Overwritten,
+    /// cert-manager replaced a leaf of ours, so it runs although nothing else shows that.
+    CertManager,
     /// The Pods cannot be listed.
     PodsUnknown,
     /// These Pods do not run certkeel, and so may run a rotator.
@@ -36,6 +38,7 @@ impl LeftAlone {
             Self::Overwritten => "stop the tool that replaced certkeel's, then remove the \
                                   Secret's annotation certkeel.io/leaf"
                 .into(),
+            Self::CertManager => "cert-manager wrote it: uninstall that, then remove the Secret's annotation certkeel.io/leaf".into(),
             Self::PodsUnknown => "adoption waits until the Pods can be listed".into(),
             Self::OtherPods(pods) => {
                 let pods = list_first_few(pods);

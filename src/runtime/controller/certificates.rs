@@ -16,7 +16,7 @@ use super::{
     write_queue::WriteQueue,
 };
 use crate::{
-    clock::{NextWake, Now},
+    clock::{NextWake, Now, Unix},
     cluster::{catalog::Catalog, events::EventSubject, watch_cache::WatchCache},
     model::{
         assigned::AssignedObjects,
@@ -55,6 +55,8 @@ struct CertificateReconciler<'a> {
     catalog: Arc<Catalog>,
     /// cert-manager's own Leases, which show whether it runs.
     cert_manager_leases: Arc<WatchCache<Lease>>,
+    /// When this process last stood back from all Certificates, or 0.
+    cert_manager_seen_at: Unix,
     /// It is `None` while the CRDs are missing.
     watches: Option<CertificateWatches>,
     running: BTreeMap<NamespacedName, WebhookTasks>,
@@ -105,6 +107,7 @@ impl<'a> CertificateReconciler<'a> {
             changed: changed.clone(),
             catalog: Arc::new(Catalog::watch(caches, &scope.namespaces, changed)),
             cert_manager_leases: caches.watch(lease_in_any_namespace.query(), changed),
+            cert_manager_seen_at: 0,
             scope,
             watches: None,
             running: BTreeMap::new(),
@@ -120,7 +123,20 @@ impl<'a> CertificateReconciler<'a> {
         if !self.cert_manager_leases.listing().has_answered() {
             return Vec::new();
         }
-        let why_stand_back = self.why_stand_back(&targets, next_wake);
+        let leases = self
+            .cert_manager_leases
+            .listing()
+            .last_seen()
+            .unwrap_or_default();
+        let leases: Vec<&Lease> = leases.iter().map(Arc::as_ref).collect();
+        let why_stand_back = self.why_stand_back(&targets, &leases, next_wake);
+        let was_standing_back = matches!(
+            *self.controller.certificates_phase.borrow(),
+            Some(CertificatesPhase::StandingBack(_))
+        );
+        if was_standing_back {
+            self.cert_manager_seen_at = now.wall;
+        }
         let crds_to_create = crds::missing_from(&targets);
         if !crds_to_create.is_empty() {
             self.watches = None;
@@ -141,7 +157,9 @@ impl<'a> CertificateReconciler<'a> {
             return Vec::new();
         };
         objects.labelled_services = self.controller.labelled_secrets.borrow().clone();
-        let resolutions = resolve(&objects, &self.scope);
+        objects.cert_manager_seen_at = self.cert_manager_seen_at;
+        let mut resolutions = resolve(&objects, &self.scope);
+        presence::stand_back_in_namespaces(&mut resolutions, &leases, next_wake);
         let claims = claims::find(&objects, &resolutions);
         let services = watches.read_services(injection::services_to_read(&claims));
         let mut injection = injection::assign(&claims, &objects, &services, next_wake);
@@ -165,13 +183,16 @@ impl<'a> CertificateReconciler<'a> {
         writes
     }
 
-    fn why_stand_back(&self, targets: &Targets, next_wake: &mut NextWake) -> Option<String> {
-        let listing = self.cert_manager_leases.listing();
-        let last_seen = listing.last_seen().unwrap_or_default();
-        let leases: Vec<&Lease> = last_seen.iter().map(Arc::as_ref).collect();
-        let lease_error = listing.watch_error.clone();
+    fn why_stand_back(
+        &self,
+        targets: &Targets,
+        leases: &[&Lease],
+        next_wake: &mut NextWake,
+    ) -> Option<String> {
+        let lease_error = self.cert_manager_leases.listing().watch_error.clone();
         let watch_error = lease_error.or_else(|| self.catalog.webhook_configurations_watch_error());
-        presence::why_stand_back(targets, &leases, watch_error, next_wake)
+        let resource_namespace = &self.scope.resource_namespace;
+        presence::why_stand_back(targets, leases, resource_namespace, watch_error, next_wake)
     }
 
     /// The metrics go on, since a cert-manager that is installed may renew nothing.
