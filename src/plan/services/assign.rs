@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
+    annotations::published_flags,
     labelled::LabelledService,
     spec::{SpecWithWarning, spec_for},
 };
@@ -11,7 +12,8 @@ use crate::{
         problem::{Cause, Problem},
         secret::Secret,
     },
-    settings::{Flags, WebhookSpec},
+    pki::Name,
+    settings::{Flags, WebhookSpec, flags},
 };
 
 /// What the controller does for one labelled Service.
@@ -23,6 +25,8 @@ pub enum Assignment {
     Shared,
     /// A sidecar does the work.
     StandBack,
+    /// Another controller does the work, and has the Service's report. This one only warns.
+    LeaveToOther(Problem),
     /// It does nothing but report this problem.
     Wait(Problem),
 }
@@ -76,12 +80,14 @@ fn assign_one_secret(
     let mut owner = claims.remove(0);
     for claim in claims {
         let name = claim.labelled.name().to_owned();
-        if claim.may_share_with(owner.labelled) {
-            owner.spec.shared_with.push(name.clone());
-            assignments.insert(name, Assignment::Shared);
-        } else {
-            let problem = claim.missing_consent(owner.labelled);
-            assignments.insert(name, Assignment::Wait(problem));
+        match claim.why_not_share_with(&owner) {
+            None => {
+                owner.spec.shared_with.push(name.clone());
+                assignments.insert(name, Assignment::Shared);
+            }
+            Some(problem) => {
+                assignments.insert(name, Assignment::Wait(problem));
+            }
         }
     }
     owner.spec.shared_with.sort();
@@ -90,18 +96,50 @@ fn assign_one_secret(
 }
 
 impl SecretClaim<'_> {
-    /// A sort key that puts the best claim first: the Service that the Secret was made for, then
-    /// those that the Secret allows, then the oldest.
+    /// A sort key that puts the best claim first. "A newcomer is the one refused", so what a
+    /// Service's editor cannot forge comes before what they can.
     fn rank(&self) -> impl Ord + use<> {
         let name = self.labelled.name();
-        let is_made_for_service = self.secret().and_then(Secret::made_for) == Some(name);
+        // While the Secret is lost, its CA Secret still says whom it was made for.
+        let ca_secret = self.labelled.secret(&self.spec.ca_secret_name());
+        let made_for = self
+            .secret()
+            .and_then(Secret::made_for)
+            .or(ca_secret.and_then(Secret::made_for));
+        let published = published_flags(&self.labelled.service);
+        let has_used_it = published.text(flags::SECRET.name) == Some(&self.spec.secret);
         let created = self.labelled.service.metadata.creation_timestamp.clone();
         (
-            !is_made_for_service,
+            made_for != Some(name),
             !self.has_consent(),
+            !self.labelled.is_called,
+            !has_used_it,
             created,
             name.to_owned(),
         )
+    }
+
+    /// A Service shares the owner's leaf only if the leaf can have its name too. Otherwise it would
+    /// stop the owner's renewals.
+    fn why_not_share_with(&self, owner: &Self) -> Option<Problem> {
+        if !self.may_share_with(owner.labelled) {
+            return Some(self.missing_consent(owner.labelled));
+        }
+        let name = self.labelled.name();
+        if let Some(ca_name) = owner.spec.signer.user_ca_secret()
+            && let Some(user_ca) = owner.labelled.secret(ca_name)
+            && !user_ca.lists(name)
+        {
+            return Some(user_ca.ask_for(name));
+        }
+        if owner.spec.signer.is_other_issuer()
+            && !self.has_consent()
+            && let Some(secret) = self.secret()
+            && !secret.has_certificate_for(&Name::Dns(self.spec.host()))
+        {
+            return Some(secret.ask_for(name));
+        }
+        None
     }
 
     /// Two Services need no consent if targets call both and the same Pods serve both.

@@ -8,7 +8,7 @@ use std::{
 use super::annotations::{annotated_flags, published_flags};
 use crate::{
     model::{known::Known, pod::PodInfo, secret::Secret, service::Service},
-    settings::{Flags, check_secret, flags},
+    settings::{Flags, check_secret, flags, is_subdomain},
 };
 
 /// Each costs a watch, so with more mounted Secrets than this the Service must name its own.
@@ -52,6 +52,19 @@ impl LabelledService {
         names
     }
 
+    /// The Secrets to read once those of [`secrets_to_read`](Self::secrets_to_read) are known. They
+    /// decide between Services that ask for the same Secret.
+    pub fn further_secrets_to_read(&self) -> Vec<String> {
+        let mut names = Vec::from_iter(self.flag(flags::CA_SECRET.name));
+        names.retain(|name| is_subdomain(name, 253));
+        for (name, secret) in &self.secrets {
+            if secret.is_read() && !secret.get().is_some_and(Secret::holds_data) {
+                names.push(format!("{name}-ca"));
+            }
+        }
+        names
+    }
+
     /// Whether some Pod runs a sidecar for this Service or for the Secret `secret_name`. If this
     /// Service borrows that Secret, a sidecar for the Service that lends it counts too.
     pub fn has_sidecar(&self, secret_name: Option<&str>) -> bool {
@@ -89,12 +102,17 @@ impl LabelledService {
 
     /// The Secret that an annotation names, or else the one that the controller or a sidecar used.
     pub(super) fn named_secret(&self) -> Option<String> {
+        self.flag(flags::SECRET.name)
+    }
+
+    /// A flag's value in an annotation, or else the one that the controller or a sidecar used.
+    fn flag(&self, name: &str) -> Option<String> {
         let annotated = annotated_flags(&self.service);
         let published = published_flags(&self.service);
         [&annotated, &published, &self.inherited]
             .into_iter()
-            .filter_map(|source| source.text(flags::SECRET.name))
-            .find(|name| !name.is_empty())
+            .filter_map(|source| source.text(name))
+            .find(|text| !text.is_empty())
             .map(String::from)
     }
 

@@ -16,6 +16,7 @@
 pub mod annotations;
 pub mod assign;
 pub mod labelled;
+pub mod other_controller;
 mod secret_name;
 mod spec;
 #[cfg(test)]

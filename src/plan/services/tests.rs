@@ -7,15 +7,23 @@ use serde_json::{Value, json};
 use super::{
     assign::{Assignment, assign},
     labelled::LabelledService,
+    other_controller::yield_to,
 };
 use crate::{
+    clock::{NextWake, Now, rfc3339},
     model::{
         controller_rbac::{
             for_certificates, for_controller, for_served_certificates, for_served_namespace,
         },
         known::Known,
+        meta::base64,
         rbac::{RbacRule, allows},
     },
+    pki::{
+        certs_to_pem,
+        tests::{NOW, ca},
+    },
+    plan::rotation::tests::leaf,
     settings::{Flags, Signer, WebhookSpec},
 };
 
@@ -122,6 +130,106 @@ fn the_controller_stands_back_from_a_lent_secret_while_the_lenders_pods_run_a_si
     borrower.namespace_pods.push(Arc::new(parse(&pod)));
     assert!(borrower.borrows_a_secret());
     assert_eq!(assignment(borrower), Assignment::StandBack);
+}
+
+/// A Service that names the Secret `tls`, and selects the same Pods as every other such Service.
+fn rival(
+    name: &str,
+    created: &str,
+    secrets: &[(&str, Value)],
+    annotations: Value,
+) -> LabelledService {
+    let mut service = json!({
+        "metadata": {"name": name, "namespace": "ns", "creationTimestamp": created, "annotations": annotations},
+        "spec": {"selector": {"app": "hook"}},
+    });
+    service["metadata"]["annotations"]["certkeel.io/secret"] = "tls".into();
+    let mut labelled = labelled_service(&json!({}), &[]);
+    labelled.service = Arc::new(parse(&service));
+    labelled.secrets.insert("tls".into(), Known::Absent);
+    for (name, metadata) in secrets {
+        let secret = parse(&json!({"metadata": metadata, "data": {"a": "eA=="}}));
+        labelled.secrets.insert((*name).into(), Some(secret).into());
+    }
+    labelled
+}
+
+#[test]
+fn a_lost_secret_stays_with_the_service_that_its_ca_was_made_for() {
+    let ca_secret = [("tls-ca", json!({"labels": {"certkeel.io/service": "hook"}}))];
+    let hook = rival("hook", "2026", &ca_secret, json!({}));
+    assert!(
+        rival("hook", "2026", &[], json!({}))
+            .further_secrets_to_read()
+            .contains(&"tls-ca".into())
+    );
+    let older = rival("older", "2020", &ca_secret, json!({}));
+    let assignments = assign(&[hook, older], &parse(&json!({"controller": "home"})));
+    assert!(matches!(assignments["hook"], Assignment::Serve(..)));
+}
+
+#[test]
+fn a_service_that_the_users_ca_does_not_list_cannot_join_the_leaf() {
+    let secrets = [
+        ("tls", json!({"labels": {"certkeel.io/service": "hook"}})),
+        (
+            "my-ca",
+            json!({"name": "my-ca", "annotations": {"certkeel.io/services": "hook"}}),
+        ),
+    ];
+    let hook = rival(
+        "hook",
+        "2026",
+        &secrets,
+        json!({"certkeel.io/ca-secret": "my-ca"}),
+    );
+    let copy = rival("copy", "2020", &secrets, json!({}));
+    let assignments = assign(&[hook, copy], &parse(&json!({"controller": "home"})));
+    assert!(
+        matches!(&assignments["hook"], Assignment::Serve(spec, _) if spec.shared_with.is_empty())
+    );
+    assert!(
+        matches!(&assignments["copy"], Assignment::Wait(problem) if problem.message.contains("my-ca"))
+    );
+}
+
+#[test]
+fn another_controllers_claim_lapses_with_its_lease_or_when_the_leaf_is_due() {
+    let pair = leaf(&ca());
+    let data = json!({
+        "tls.crt": base64(certs_to_pem(pair.chain().certs()).as_bytes()),
+        "tls.key": base64(pair.key().to_pem().as_bytes()),
+    });
+    let metadata = json!({"labels": {"certkeel.io/service": "hook"}, "annotations": {"certkeel.io/leaf": pair.cert().fingerprint}});
+    let secret = json!({"metadata": metadata, "data": data});
+    let labelled = || {
+        let mut labelled = rival("hook", "2026", &[], json!({}));
+        labelled
+            .secrets
+            .insert("tls".into(), Some(parse(&secret)).into());
+        labelled
+    };
+    let yields = |days: i64, lease_age: i64, namespaces: &str| {
+        let wall = NOW + days * 86_400;
+        let settings = json!({"namespaces": namespaces}).to_string();
+        let lease = json!({"metadata": {"annotations": {"certkeel.io/settings": settings}}, "spec": {"renewTime": rfc3339(wall - lease_age)}});
+        let next_wake = &mut NextWake::new(Now {
+            wall,
+            mono: Default::default(),
+        });
+        yield_to(
+            "first",
+            &Some(parse(&lease)).into(),
+            &labelled(),
+            &assignment(labelled()),
+            next_wake,
+        )
+        .is_some()
+    };
+    assert!(yields(1, 5, "ns"));
+    assert!(!yields(1, 60, "ns"));
+    assert!(!yields(1, 5, "elsewhere"));
+    assert!(!yields(61, 5, "ns"));
 }
 
 #[test]

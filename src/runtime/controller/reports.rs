@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::json;
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::shared::{Controller, WebhookOutputs};
@@ -19,15 +19,20 @@ use crate::{
         service::Service,
         snapshot::Snapshot,
     },
+    plan::services::other_controller::claimant,
     runtime::{
+        announcer::Announcer,
         channel::{publish, wait_for_change, wait_until},
         context::Context,
     },
-    settings::{WebhookSpec, flags},
+    settings::{Runner, WebhookSpec, flags},
 };
 
 /// The shortest time between two writes of one report.
 const WRITE_INTERVAL: Duration = Duration::from_millis(500);
+/// While a leaf stays overdue, two controllers both serve it. Each then replaces the other's
+/// settings only this often.
+const TAKEOVER_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_RETRY: Duration = Duration::from_secs(60);
 /// How long the first report waits for the first certificate, which is more urgent.
 const FIRST_REPORT_DELAY: Duration = Duration::from_secs(1);
@@ -71,7 +76,12 @@ pub async fn store_on_services(context: &Context) {
     wait_until(&mut leaders, Option::is_some).await;
 
     let mut pacer = WritePacer::default();
+    let mut next_takeover = Instant::now();
     loop {
+        if is_claimed_by_other_controller(context) {
+            sleep_until(next_takeover).await;
+            next_takeover = Instant::now() + TAKEOVER_INTERVAL;
+        }
         // The monitor runs in the same task, and should see the latest change first.
         tokio::task::yield_now().await;
         views.mark_unchanged();
@@ -85,6 +95,15 @@ pub async fn store_on_services(context: &Context) {
             }
         }
     }
+}
+
+fn is_claimed_by_other_controller(context: &Context) -> bool {
+    let Runner::Controller(own_namespace) = &context.spec.runner else {
+        return false;
+    };
+    let view = context.watcher.view();
+    let mut services = view.services();
+    services.any(|service| claimant(service, own_namespace).is_some())
 }
 
 /// Tries every Service, and returns the first error.
@@ -168,6 +187,17 @@ pub async fn store_problem(
             wait_for_change(&mut services).await;
         }
     }
+}
+
+/// Announces a problem of a Service whose report belongs to another controller.
+pub async fn warn_as_leader(
+    controller: Arc<Controller>,
+    announcer: Arc<Announcer>,
+    problem: Problem,
+) {
+    sleep(NEW_PROBLEM_DELAY).await;
+    controller.candidate.elected(&controller.api).await;
+    announcer.warn(&problem);
 }
 
 /// The settings that were last in force, so that the commands still find the Service's Secret.

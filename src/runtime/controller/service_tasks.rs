@@ -57,6 +57,14 @@ impl ServiceTasks {
                 let services = service.subscribe();
                 tasks.spawn(reports::remove_from_service(controller.clone(), services));
             }
+            Assignment::LeaveToOther(problem) => {
+                let announcer = tasks.outputs.announcer.clone();
+                tasks.spawn(reports::warn_as_leader(
+                    controller.clone(),
+                    announcer,
+                    problem.clone(),
+                ));
+            }
             // The tasks of the Service whose leaf it shares do all the work.
             Assignment::Shared => {}
         }
@@ -95,11 +103,12 @@ impl ServiceTasks {
         self.tasks.assign(objects);
     }
 
-    /// What the health port shows. It is `None` where another Service or a sidecar shows it.
+    /// What the health port shows. It is `None` where another Service, a sidecar or another
+    /// controller shows it.
     pub fn outputs(&self) -> Option<WebhookOutputs> {
         match self.assignment {
             Assignment::Serve(..) | Assignment::Wait(_) => Some(self.tasks.outputs.clone()),
-            Assignment::StandBack | Assignment::Shared => None,
+            Assignment::StandBack | Assignment::Shared | Assignment::LeaveToOther(_) => None,
         }
     }
 

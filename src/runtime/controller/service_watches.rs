@@ -90,14 +90,34 @@ impl ServiceWatches {
         changed: &Arc<Notify>,
         labelled: &mut LabelledService,
     ) -> Result<(), NotRead> {
-        // The new map is filled before the old one is dropped, so that no watch is opened twice.
-        let mut caches = BTreeMap::new();
-        for name in labelled.secrets_to_read() {
-            let secret = Kind::SECRET.named(&labelled.service.metadata.namespace, &name);
-            caches.insert(name, controller.caches.watch(secret.query(), changed));
-        }
-        self.secrets = caches;
+        // The earlier watches are dropped last, so that none is opened twice.
+        let earlier = std::mem::take(&mut self.secrets);
+        let result = self
+            .watch_secrets(labelled.secrets_to_read(), controller, changed, labelled)
+            .and_then(|()| {
+                self.watch_secrets(
+                    labelled.further_secrets_to_read(),
+                    controller,
+                    changed,
+                    labelled,
+                )
+            });
+        drop(earlier);
+        result
+    }
 
+    fn watch_secrets(
+        &mut self,
+        names: Vec<String>,
+        controller: &Controller,
+        changed: &Arc<Notify>,
+        labelled: &mut LabelledService,
+    ) -> Result<(), NotRead> {
+        for name in names {
+            let secret = Kind::SECRET.named(&labelled.service.metadata.namespace, &name);
+            self.secrets
+                .insert(name, controller.caches.watch(secret.query(), changed));
+        }
         for (name, cache) in &self.secrets {
             last_seen(cache)?;
             let secret = cache.listing().single();

@@ -11,11 +11,13 @@ use super::{
     shared::Controller,
 };
 use crate::{
+    clock::NextWake,
     cluster::catalog::Catalog,
     model::{
         assigned::AssignedObjects,
         entry_ownership::EntryOwnership,
         known::Known,
+        lease,
         name::NamespacedName,
         problem::{Cause, Problem},
         service::Service,
@@ -24,6 +26,7 @@ use crate::{
     plan::services::{
         assign::{Assignment, assign},
         labelled::LabelledService,
+        other_controller,
     },
     runtime::{channel::publish, watch_log::WatchLog},
     settings::{Flags, flags},
@@ -72,18 +75,20 @@ pub async fn run(controller: &Arc<Controller>, catalog: Arc<Catalog>, changed: A
     let mut entry_ownership = controller.labelled_entry_ownership.subscribe();
     loop {
         let began = Instant::now();
-        reconciler.reconcile();
+        let mut next_wake = NextWake::new(controller.api.now());
+        reconciler.reconcile(&mut next_wake);
         watch_log.update(reconciler.catalog.watch_errors().first());
         tokio::time::sleep(MIN_PAUSE + PAUSE_FACTOR * began.elapsed()).await;
         tokio::select! {
             () = reconciler.changed.notified() => {}
             _ = entry_ownership.changed() => {}
+            () = controller.api.sleep_until(next_wake.at()) => {}
         }
     }
 }
 
 impl ServiceReconciler<'_> {
-    fn reconcile(&mut self) {
+    fn reconcile(&mut self, next_wake: &mut NextWake) {
         let Some(contents) = CatalogContents::read(&self.catalog, self.controller) else {
             return;
         };
@@ -94,7 +99,7 @@ impl ServiceReconciler<'_> {
             service.is_some_and(|service| tasks.is_for(service))
         });
 
-        let mut assignments = self.assign_readable_services(&contents);
+        let mut assignments = self.assign_readable_services(&contents, next_wake);
         self.withhold_incomplete_groups(&mut assignments, &contents);
         for (name, service) in services {
             // A Service without a new assignment keeps the one that it has.
@@ -109,7 +114,11 @@ impl ServiceReconciler<'_> {
     }
 
     /// Leaves out the Services whose Pods, Secrets or Leases have not been read.
-    fn assign_readable_services(&mut self, contents: &CatalogContents) -> Assignments {
+    fn assign_readable_services(
+        &mut self,
+        contents: &CatalogContents,
+        next_wake: &mut NextWake,
+    ) -> Assignments {
         let mut assignments = Assignments::new();
         let mut by_namespace = BTreeMap::<&str, Vec<LabelledService>>::new();
         for (name, service) in &contents.services {
@@ -142,11 +151,30 @@ impl ServiceReconciler<'_> {
 
         // The Services of one namespace are assigned together, since they may share a Secret.
         for (namespace, services) in by_namespace {
-            for (name, assignment) in assign(&services, &self.defaults) {
-                assignments.insert(NamespacedName::new(namespace, name), assignment);
+            let mut by_name = assign(&services, &self.defaults);
+            for labelled in &services {
+                if let Some(assignment) = by_name.remove(labelled.name()) {
+                    let left = self.leave_to_other_controller(labelled, &assignment, next_wake);
+                    let name = NamespacedName::new(namespace, labelled.name());
+                    assignments.insert(name, left.unwrap_or(assignment));
+                }
             }
         }
         assignments
+    }
+
+    fn leave_to_other_controller(
+        &self,
+        labelled: &LabelledService,
+        assignment: &Assignment,
+        next_wake: &mut NextWake,
+    ) -> Option<Assignment> {
+        let claimant = other_controller::claimant(&labelled.service, &self.controller.namespace)?;
+        let lease = match self.catalog.leases_of(&claimant, lease::CONTROLLER) {
+            Some(mut leases) => leases.pop().map_or(Known::Absent, Known::Present),
+            None => Known::Unread,
+        };
+        other_controller::yield_to(&claimant, &lease, labelled, assignment, next_wake)
     }
 
     /// While one of the Services that share a leaf has no new assignment, none of them gets one.
