@@ -24,7 +24,7 @@ use crate::{
 const USER_AGENT: &str = concat!("certkeel/", env!("CARGO_PKG_VERSION"));
 /// Longer than the 10 s that an API server gives a webhook by default, so that a webhook's timeout
 /// is reported as such.
-const DEADLINE: Duration = Duration::from_secs(12);
+pub const DEADLINE: Duration = Duration::from_secs(12);
 /// As many as kubectl makes.
 const MAX_ATTEMPTS: u32 = 10;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);

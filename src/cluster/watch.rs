@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use super::{
     api::{Api, parse},
     refusal,
-    transport::{ResponseBody, Transport, smaller_page},
+    transport::{DEADLINE, ResponseBody, Transport, smaller_page},
 };
 use crate::{
     api_error::{ApiError, ApiErrorKind},
@@ -100,12 +100,23 @@ impl WatchClient {
             let started = Instant::now();
             // After a failure, kube's watcher would resume with no event that says so. It is
             // replaced instead, so that a new list shows when the cache is current again.
+            let mut has_listed = false;
+            let mut note_and_handle = |update| {
+                has_listed |= matches!(update, WatchUpdate::ListEnded);
+                handler(update);
+            };
             let error = self
-                .watch_until_error(query, page_size, lifetime, handler)
+                .watch_until_error(query, page_size, lifetime, &mut note_and_handle)
                 .await;
             if error.kind == ApiErrorKind::PageTooLarge {
                 page_size = smaller_page(page_size);
                 continue;
+            }
+            if has_listed {
+                page_size = query.page_size();
+            } else if started.elapsed() >= DEADLINE {
+                // An API server can take seconds for each large object.
+                page_size = smaller_page(page_size);
             }
             self.api.count_error("read", query.kind);
             handler(WatchUpdate::Failed(error));

@@ -230,3 +230,10 @@ async fn a_page_that_is_too_large_is_read_in_smaller_ones() {
     }
     assert_eq!(fixture.next_names().await.unwrap(), ["a"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_takes_too_long_is_read_in_smaller_ones() {
+    let mut fixture = PodWatchFixture::new();
+    let _unanswered = fixture.server.expect("limit=100").await;
+    fixture.server.expect("limit=20").await;
+}

@@ -33,6 +33,7 @@ pub struct CertificateWatches {
     caches: Arc<WatchCaches>,
     /// Every watch notifies this.
     changed: Arc<Notify>,
+    resource_namespace: String,
     /// ClusterIssuers, then Issuers, then Certificates.
     resources: Vec<Arc<WatchCache<CertManagerObject>>>,
     secrets: WatchesByName<Secret>,
@@ -59,6 +60,7 @@ impl CertificateWatches {
         Self {
             caches: caches.clone(),
             changed: changed.clone(),
+            resource_namespace: scope.resource_namespace.clone(),
             resources,
             secrets: BTreeMap::new(),
             passwords: BTreeMap::new(),
@@ -134,25 +136,28 @@ impl CertificateWatches {
         self.read_resources()
     }
 
-    /// A namespace that the controller may not read is left out, so that it holds up no other.
+    /// A namespace whose first list has failed is left out, so that it holds up no other. Only the
+    /// resource namespace is waited for, since its Certificates may be the CAs of the others.
     fn read_resources(&self) -> Option<CertificateObjects> {
         let mut objects = CertificateObjects::default();
-        let mut refused_namespaces = Vec::new();
+        let mut unread_namespaces = Vec::new();
         for cache in &self.resources {
             let namespace = &cache.query.namespace;
             let listing = cache.listing();
             let Some(found) = listing.last_seen() else {
                 let error = listing.watch_error.as_ref()?;
-                if !error.is_refusal() || namespace.is_none() {
+                let is_awaited =
+                    !error.is_refusal() && namespace.as_ref() == Some(&self.resource_namespace);
+                if is_awaited || namespace.is_none() {
                     return None;
                 }
-                refused_namespaces.push(namespace);
+                unread_namespaces.push(namespace);
                 continue;
             };
 
             let by_name = if cache.query.kind != Kind::CERTIFICATE {
                 &mut objects.issuers
-            } else if refused_namespaces.contains(&namespace) {
+            } else if unread_namespaces.contains(&namespace) {
                 // These Certificates would wrongly be told that their Issuer does not exist.
                 continue;
             } else {
