@@ -72,6 +72,10 @@ fn the_chart_installs_the_controller_that_manifests_prints() {
             " --certificates --namespaces a",
             ",controller.certificates=true,controller.namespaces={a}",
         ),
+        (
+            " --certificates --aggregate-roles",
+            ",controller.certificates=true,controller.aggregateClusterRoles=true",
+        ),
     ] {
         let command = format!("manifests --image certkeel:0.2.0 -n home{flags}");
         let printed = parse_objects(&certkeel(&command, ""));
@@ -87,6 +91,58 @@ fn the_chart_installs_the_controller_that_manifests_prints() {
             assert!(chart.contains(object), "{object}");
         }
     }
+}
+
+#[test]
+fn the_chart_places_the_controller_as_its_values_say() {
+    let values = [
+        "enabled=true",
+        "replicaCount=3",
+        "nodeSelector.pool=system",
+        "tolerations[0].operator=Exists",
+        "affinity.nodeAffinity.x=y",
+        "priorityClassName=high",
+        "imagePullSecrets[0].name=registry",
+        "podLabels.team=a",
+        "podAnnotations.note=b",
+        "podDisruptionBudget.minAvailable=2",
+    ];
+    let values = values.map(|value| format!("controller.{value}")).join(",");
+    let chart = render_chart(&format!("a --set {values}"));
+    let deployment = &find(&chart, "Deployment")["spec"];
+    assert_eq!(deployment["replicas"], 3);
+    let labels = json!({"app.kubernetes.io/name": "certkeel-controller", "team": "a"});
+    assert_eq!(
+        deployment["template"]["metadata"],
+        json!({"labels": labels, "annotations": {"note": "b"}})
+    );
+    for (field, expected) in [
+        (
+            "nodeSelector",
+            json!({"kubernetes.io/os": "linux", "pool": "system"}),
+        ),
+        ("tolerations", json!([{"operator": "Exists"}])),
+        ("affinity", json!({"nodeAffinity": {"x": "y"}})),
+        ("priorityClassName", json!("high")),
+        ("imagePullSecrets", json!([{"name": "registry"}])),
+    ] {
+        assert_eq!(pod_spec(&chart)[field], expected);
+    }
+    let budget = &find(&chart, "PodDisruptionBudget")["spec"];
+    assert_eq!(
+        [&budget["minAvailable"], &budget["maxUnavailable"]],
+        [&json!(2), &json!(null)]
+    );
+    assert_eq!(budget["selector"], deployment["selector"]);
+
+    let chart = render_chart(
+        "a --set controller.enabled=true,controller.podDisruptionBudget.enabled=false",
+    );
+    assert!(
+        chart
+            .iter()
+            .all(|object| object["kind"] != "PodDisruptionBudget")
+    );
 }
 
 #[test]

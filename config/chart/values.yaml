@@ -13,7 +13,23 @@ controller:
   certificates: false
   # Where the CAs of ClusterIssuers are.
   clusterResourceNamespace: cert-manager
+  # Gives Certificates and Issuers to the roles view, edit and admin, as cert-manager does.
+  aggregateClusterRoles: false
+  replicaCount: 2
   resources: {}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  # The default spreads the replicas over nodes where it can.
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  # A list such as [{name: my-registry}].
+  imagePullSecrets: []
+  podLabels: {}
+  podAnnotations: {}
+  # Set minAvailable or maxUnavailable. The default is maxUnavailable: 1.
+  podDisruptionBudget:
+    enabled: true
 
 # The webhook's Service, service account and workload. The default for each is the release's name.
 service: ""

@@ -119,6 +119,7 @@ fn manifests() -> Command {
         &flags::NAMESPACES,
         &flags::CERTIFICATES,
         &flags::CLUSTER_RESOURCE_NAMESPACE,
+        &flags::AGGREGATE_ROLES,
         &flags::NO_POLICY,
     ]))
 }

@@ -15,6 +15,7 @@ use crate::{
 
 const CONTROLLER_YAML: &str = include_str!("../../config/chart/files/controller.yaml");
 const CERTIFICATES_YAML: &str = include_str!("../../config/chart/files/certificates.yaml");
+const USER_ROLES_YAML: &str = include_str!("../../config/chart/files/user-roles.yaml");
 /// The variable of the admission policy that allows the writes that only `--certificates` makes.
 const POLICY_VARIABLE_OFF: &str = r#"{name: certificates, expression: "false"}"#;
 const POLICY_VARIABLE_ON: &str = r#"{name: certificates, expression: "true"}"#;
@@ -38,6 +39,8 @@ struct Install {
     resource_namespace: Option<String>,
     /// Whether to include the ValidatingAdmissionPolicy and its binding.
     has_policy: bool,
+    /// Whether to give Certificates and Issuers to Kubernetes' roles for users.
+    has_user_roles: bool,
 }
 
 impl Install {
@@ -45,7 +48,14 @@ impl Install {
         let namespace = flags::OWN_NAMESPACE.read(given)?;
         let namespace = namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into());
         check_label(flags::OWN_NAMESPACE.name, &namespace)?;
+        let has_user_roles = flags::AGGREGATE_ROLES.read(given)?;
+        if has_user_roles && !flags::CERTIFICATES.read(given)? {
+            return Err(Error::Settings(
+                "--aggregate-roles needs --certificates: add that".into(),
+            ));
+        }
         Ok(Self {
+            has_user_roles,
             image: common_flags::image(given)?,
             namespace,
             served_namespaces: options::served_namespaces(given)?,
@@ -71,12 +81,15 @@ impl Install {
 
     /// The text of the files that this install needs, moved to its namespace.
     fn source_yaml(&self) -> String {
-        let yaml = if self.resource_namespace.is_some() {
+        let mut yaml = if self.resource_namespace.is_some() {
             let controller = CONTROLLER_YAML.replace(POLICY_VARIABLE_OFF, POLICY_VARIABLE_ON);
             format!("{CERTIFICATES_YAML}---\n{controller}")
         } else {
             CONTROLLER_YAML.to_owned()
         };
+        if self.has_user_roles {
+            yaml = format!("{USER_ROLES_YAML}---\n{yaml}");
+        }
         yaml.replace(DEFAULT_NAMESPACE, &self.namespace)
     }
 

@@ -194,6 +194,15 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: certkeel-controller.certkeel-system}
 spec: {policyName: certkeel-controller.certkeel-system, validationActions: [Deny]}
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: certkeel-controller, namespace: "certkeel-system"}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: certkeel-controller}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: certkeel-controller, namespace: "certkeel-system"}
@@ -206,6 +215,7 @@ spec:
       labels: {app.kubernetes.io/name: certkeel-controller}
     spec:
       serviceAccountName: certkeel-controller
+      nodeSelector: {kubernetes.io/os: linux}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname

@@ -5,6 +5,13 @@
 {{- if .Values.controller.certificates }}
 {{- $install = printf "%s---\n%s" (.Files.Get "files/certificates.yaml") (replace `certificates, expression: "false"` `certificates, expression: "true"` $install) }}
 {{- end }}
+{{- if .Values.controller.aggregateClusterRoles }}
+{{- if not .Values.controller.certificates }}{{ fail "controller.aggregateClusterRoles needs controller.certificates" }}{{ end }}
+{{- $install = printf "%s---\n%s" (.Files.Get "files/user-roles.yaml") $install }}
+{{- end }}
+{{- /* After `helm upgrade --reuse-values`, any value that an earlier chart lacked is missing. */}}
+{{- $budget := .Values.controller.podDisruptionBudget | default dict }}
+{{- if and (hasKey $budget "minAvailable") (hasKey $budget "maxUnavailable") }}{{ fail "controller.podDisruptionBudget takes minAvailable or maxUnavailable, not both" }}{{ end }}
 {{- range $install | replace "certkeel-system" .Release.Namespace | splitList "\n---\n" }}
 {{- $object := fromYaml (printf "%s\n" .) }}
 {{- if eq $object.kind "Deployment" }}
@@ -14,12 +21,26 @@
 {{- if $.Values.controller.certificates }}{{ $args = concat $args (list "--certificates" (printf "--cluster-resource-namespace=%s" $.Values.controller.clusterResourceNamespace)) }}{{ end }}
 {{- $_ := set (set (set $container "image" (include "certkeel.image" $)) "args" $args) "securityContext" $.Values.securityContext }}
 {{- with $.Values.controller.resources }}{{ $_ := set $container "resources" . }}{{ end }}
+{{- if hasKey $.Values.controller "replicaCount" }}{{ $_ := set $object.spec "replicas" (int $.Values.controller.replicaCount) }}{{ end }}
+{{- $pod := $object.spec.template }}
+{{- range $field := list "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" "imagePullSecrets" }}
+{{- with get $.Values.controller $field }}{{ $_ := set $pod.spec $field . }}{{ end }}
+{{- end }}
+{{- /* The selector's label comes first, so that no value replaces it. */}}
+{{- $_ := set $pod.metadata "labels" (merge $pod.metadata.labels ($.Values.controller.podLabels | default dict)) }}
+{{- with $.Values.controller.podAnnotations }}{{ $_ := set $pod.metadata "annotations" . }}{{ end }}
+{{- end }}
+{{- if eq $object.kind "PodDisruptionBudget" }}
+{{- with pick $budget "minAvailable" "maxUnavailable" }}
+{{- $_ := set $object "spec" (merge . (omit $object.spec "maxUnavailable")) }}
+{{- end }}
 {{- end }}
 {{- if and $namespaces (eq $object.kind "ClusterRoleBinding") (hasSuffix ".served" $object.metadata.name) }}
 {{- range $namespaces }}
 ---
 {{ mergeOverwrite (deepCopy $object) (dict "kind" "RoleBinding" "metadata" (dict "namespace" .)) | toYaml }}
 {{- end }}
+{{- else if and (eq $object.kind "PodDisruptionBudget") (not $budget.enabled) }}
 {{- else if or $.Values.policy.enabled (not (hasPrefix "ValidatingAdmissionPolicy" $object.kind)) }}
 ---
 {{ toYaml $object }}

@@ -94,6 +94,10 @@ pub const NO_POLICY: Defaulted<bool> = Defaulted::switch(
     "no-policy",
     "Leave out the admission policy, which needs Kubernetes 1.30",
 );
+pub const AGGREGATE_ROLES: Defaulted<bool> = Defaulted::switch(
+    "aggregate-roles",
+    "Give Certificates and Issuers to the roles view, edit and admin",
+);
 
 // The flags of `inject`. Some have the name of another command's flag, with another meaning.
 pub const SERVICES: Repeated<String> = Repeated::new(SERVICE.name, "Convert only this Service");
