@@ -22,6 +22,8 @@
 //! | [`lease_writes`] | What the requests that take, renew and release the Lease hold |
 //! | `uninstall` | What `certkeel uninstall` deletes, and what it only unmarks |
 
+#[cfg(test)]
+mod arbitrary_input;
 #[cfg(feature = "cli")]
 pub mod certificates;
 pub mod delivery;
