@@ -76,6 +76,25 @@ impl Fleet {
         });
     }
 
+    /// The watches that the leader and the other replica have open, by the audit log.
+    fn open_watches(&self) -> [usize; 2] {
+        let log = std::fs::read_to_string(format!("{}/log/audit.jsonl", lab_dir())).unwrap();
+        let account = self.hook.controller_account();
+        let leader = self.hook.leading_controller();
+        let mut counts = [0; 2];
+        for line in log.lines().filter(|line| line.contains(&account)) {
+            let entry: Value = serde_json::from_str(line).unwrap();
+            let pod = &entry["user"]["extra"]["authentication.kubernetes.io/pod-name"][0];
+            let count = &mut counts[usize::from(pod != name(&leader))];
+            match (text(&entry["verb"]), text(&entry["stage"])) {
+                ("watch", "ResponseStarted") => *count += 1,
+                ("watch", "ResponseComplete") => *count -= 1,
+                _ => {}
+            }
+        }
+        counts
+    }
+
     fn restarts(&self) -> u64 {
         let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].as_u64();
         self.hook
@@ -131,6 +150,7 @@ pub fn thousand() -> Vec<Row> {
     );
     let resident = fleet.memory("VmRSS");
     let peak = fleet.memory("VmHWM");
+    let [leader_watches, follower_watches] = fleet.open_watches();
     vec![
         row(
             "1,000 webhooks at once",
@@ -141,8 +161,14 @@ pub fn thousand() -> Vec<Row> {
         row(
             "Its resident memory with them",
             format!("{resident:.1} MiB"),
-            "80 MiB",
+            "64 MiB",
             format!("Peak: {peak:.1} MiB"),
+        ),
+        row(
+            "Open watches with them: the leader; the other replica",
+            format!("{leader_watches}; {follower_watches}"),
+            "",
+            "",
         ),
     ]
 }

@@ -10,6 +10,7 @@ mod latency;
 mod scale;
 #[path = "../support/mod.rs"]
 mod support;
+mod tenant;
 
 use std::time::{Duration, Instant};
 
@@ -21,7 +22,7 @@ pub type Row = [String; 4];
 /// A section's name, and the function that measures it.
 type Section = (&'static str, fn() -> Vec<Row>);
 
-const SECTIONS: [Section; 13] = [
+const SECTIONS: [Section; 14] = [
     ("delivery", latency::delivery),
     ("install", latency::install),
     ("rotation", latency::rotation),
@@ -31,6 +32,7 @@ const SECTIONS: [Section; 13] = [
     ("replicas", scale::replicas),
     ("outside", controller::from_outside),
     ("certificates", controller::certificates),
+    ("tenant", tenant::beside_a_tenant),
     ("hundred", fleet::hundred),
     ("thousand", fleet::thousand),
     ("targets", scale::targets),

@@ -54,7 +54,7 @@ impl TestWebhook {
             .collect();
         // The label lets `drop` find the cluster-scoped objects.
         for object in &mut objects {
-            object["metadata"]["labels"] = json!({"test": self.ns});
+            object["metadata"]["labels"]["test"] = json!(self.ns);
         }
         objects
     }

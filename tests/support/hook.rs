@@ -57,6 +57,21 @@ impl TestWebhook {
         } else {
             Box::new(CLUSTER.read().unwrap_or_else(PoisonError::into_inner))
         };
+        Self::with_guard(label, mode, replicas, flags, cluster_guard)
+    }
+
+    /// A second namespace for the same test, with no Pods.
+    pub fn neighbour(&self, label: &str) -> Self {
+        Self::with_guard(label, Mode::Bare, 0, "", Box::new(()))
+    }
+
+    fn with_guard(
+        label: &str,
+        mode: Mode,
+        replicas: usize,
+        flags: &str,
+        cluster_guard: Box<dyn std::any::Any>,
+    ) -> Self {
         let suffix = NEXT_SUFFIX.fetch_add(1, Ordering::Relaxed);
         let ns = format!("{label}-{suffix:04x}");
         create("/api/v1/namespaces", &json!({"metadata": {"name": ns}}));

@@ -18,6 +18,7 @@ mod local;
 mod net;
 mod observe;
 mod process;
+mod tenant;
 mod traffic;
 
 pub use api::*;
@@ -31,4 +32,5 @@ pub use net::*;
 pub use observe::*;
 pub use process::*;
 pub use serde_json::{Value, json};
+pub use tenant::*;
 pub use traffic::*;

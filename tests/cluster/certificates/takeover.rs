@@ -124,7 +124,8 @@ fn nothing_is_written_while_cert_manager_is_installed_restarts_or_comes_back() {
     };
 
     // cert-manager's webhook configuration shows that it is installed.
-    let cert_manager_webhook = hook.configuration("Validating", "cert-manager-webhook");
+    let mut cert_manager_webhook = hook.configuration("Validating", "cert-manager-webhook");
+    cert_manager_webhook["webhooks"][0]["name"] = "webhook.cert-manager.io".into();
     create(VALIDATING, &cert_manager_webhook);
     wait_for_state("cert-manager-webhook exists");
     let written =

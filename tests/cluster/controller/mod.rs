@@ -3,6 +3,7 @@
 mod failover;
 mod migration;
 mod privileges;
+mod shared_cluster;
 mod shared_pods;
 
 use crate::support::*;
