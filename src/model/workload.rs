@@ -84,11 +84,11 @@ impl Workload {
         }
         let wanted = self.wanted_replicas();
         let updated = self.status.updated_replicas;
-        if updated < wanted - self.replicas_left_out_of_rollout() {
+        if updated < wanted.saturating_sub(self.replicas_left_out_of_rollout()) {
             return Some(format!("{updated} of {wanted} replicas are updated"));
         }
         let existing = self.status.replicas;
-        (existing > wanted).then(|| format!("{} old replicas remain", existing - wanted))
+        (existing > wanted).then(|| format!("{} old replicas remain", existing.abs_diff(wanted)))
     }
 
     /// The value of [`RESTARTED_FOR`] in its Pod template.
