@@ -1,7 +1,7 @@
 //! Limits how much costly work runs at once, and shares that limit out between namespaces.
 //!
-//! One namespace may use only a part of the limit, so its queue never holds up another's work.
-//! Work that is no longer wanted leaves the queue when its future is dropped.
+//! One namespace cannot take every permit. Two busy ones can, and other work then takes turns with
+//! theirs. Work that is no longer wanted leaves the queue when its future is dropped.
 
 use std::{
     collections::BTreeMap,

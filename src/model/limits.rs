@@ -1,8 +1,8 @@
 //! The limits on what certkeel reads from one object. `docs/security.md` lists them.
 //!
 //! Anyone who may write in one namespace chooses what its objects hold, and one controller reads
-//! the objects of all namespaces. So each limit is checked before the work that it bounds. They
-//! all lie far above real use.
+//! the objects of all namespaces. So the limits are checked before the costly work, except that a
+//! Service is parsed first and then cut down. They all lie far above real use.
 
 use serde::de::DeserializeOwned;
 
@@ -28,7 +28,7 @@ pub fn parse_within<T: DeserializeOwned>(json: &str, max_values: usize) -> Resul
     parse_any_size(json)
 }
 
-/// Parses JSON of any size, for a type that bounds what it keeps in another way.
+/// Parses JSON with no limit of its own. The caller must drop what it does not need.
 pub fn parse_any_size<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     serde_json::from_str(json)
         .map_err(|error| format!("cannot be parsed at byte {}", error.column()))

@@ -89,7 +89,17 @@ pub fn deletes_serving_secret(view: &View, spec: &WebhookSpec, pods: &[PodInfo])
     let is_mounted = pods
         .iter()
         .any(|pod| pod.mounts(&spec.secret) && !pod.ended);
-    is_serving_secret_ours(view) && !is_mounted
+    is_serving_secret_ours(view)
+        && !is_mounted
+        && !has_anothers_data(view, spec, &ManagedObject::ServingSecret)
+}
+
+/// The controller may have created the Secret under a name that its real owner has used since.
+fn has_anothers_data(view: &View, spec: &WebhookSpec, secret: &ManagedObject) -> bool {
+    let key = view
+        .secret(secret)
+        .and_then(|secret| secret.key_of_another_writer());
+    spec.runner.is_controller() && key.is_some()
 }
 
 /// The objects to delete after the serving Secret, in order. Some of them may not exist.
@@ -100,6 +110,7 @@ pub fn other_deletions(view: &View, spec: &WebhookSpec, lease: Option<&Lease>) -
     let mut objects = Vec::new();
     if let Some(ca_secret) = view.snapshot.ca_secret.get()
         && ca_secret.meta.unwritable != Some(Unwritable::Unrelated)
+        && !has_anothers_data(view, spec, &ManagedObject::CaSecret)
     {
         objects.push(Kind::SECRET.named(namespace, &spec.ca_secret_name()));
     }

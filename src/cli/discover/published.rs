@@ -56,7 +56,9 @@ impl Discovery {
         })
     }
 
-    /// Leaves out each other Service that does not publish the same Secret and the same Services.
+    /// Keeps another Service only if its own settings name this Service and the same Secret. The
+    /// first one that is kept becomes `service`, and the rest `shared-with`.
+    ///
     /// Whoever edits one Service can forge its settings, and must not aim a command at another.
     pub(super) async fn without_unconfirmed_services(
         &self,
@@ -64,7 +66,7 @@ impl Discovery {
     ) -> Result<Flags, ApiError> {
         let mut confirmed = Vec::new();
         for name in services_named(published) {
-            if name == self.service_name() || self.also_publishes(name, published).await? {
+            if name == self.service_name() || self.confirms_sharing(name, published).await? {
                 confirmed.push(name.to_owned());
             }
         }
@@ -79,7 +81,7 @@ impl Discovery {
         Ok(flags)
     }
 
-    async fn also_publishes(&self, service: &str, published: &Flags) -> Result<bool, ApiError> {
+    async fn confirms_sharing(&self, service: &str, published: &Flags) -> Result<bool, ApiError> {
         let name = NamespacedName::new(&self.given_spec.namespace, service);
         let service = none_if_refused(lookup::typed_service(&self.api, &name).await)?;
         let theirs = service

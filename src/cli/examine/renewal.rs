@@ -72,7 +72,10 @@ pub async fn find_renewers(discovery: &Discovery) -> Renewers {
     let mut cert_manager_leases = BTreeMap::new();
     for lease in their_leases {
         if presence::is_held(lease, next_wake) {
-            cert_manager_leases.insert(lease.metadata.namespace.clone(), presence::describe(lease));
+            cert_manager_leases.insert(
+                lease.metadata.namespace.clone(),
+                presence::held_lease_reason(lease),
+            );
         }
     }
     Renewers {

@@ -4,7 +4,7 @@
 //! Secret holds `next`, `current` and `old`, each as a `.crt` and a `.key`.
 //!
 //! `parsed` reads any Secret, with no regard to what it is for. `serving`, `stale`, `ca` and `certified`
-//! interpret it for one purpose each, and `protected` finds what a Service may not overwrite.
+//! interpret it for one purpose each, and `protected` and `ownership` find other writers' data.
 //! `update`, `marks`, `ends` and `extra_files` build the
 //! contents of writes. `passwords` reads a Secret that holds a keystore's password.
 
@@ -15,6 +15,7 @@ mod ends;
 #[cfg(feature = "cli")]
 mod extra_files;
 mod marks;
+mod ownership;
 mod parsed;
 #[cfg(feature = "cli")]
 mod passwords;

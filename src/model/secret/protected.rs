@@ -1,5 +1,5 @@
-//! "Consent to sign is not consent to overwrite": finds the values that the controller must not
-//! replace for a Service.
+//! Finds the values in a Secret that the controller must not overwrite, even if the Secret allows
+//! the Service.
 //!
 //! Whoever edits a Service chooses its Secret and the key names in it. So a Secret's consent alone
 //! would let them aim certkeel's writes at a CA's private key, or at a password.
@@ -10,25 +10,16 @@ use crate::{
         json::tls_files::LAYOUTS,
         snapshot::{Origin, ServingSecret, Unwritable},
     },
-    pki::{Cert, Name},
+    pki::{Cert, Chain, Name},
     settings::{KeyNames, WebhookSpec},
 };
-
-/// The keys of certkeel's CA Secret.
-const CA_SECRET_KEYS: [&str; 6] = [
-    "next.crt",
-    "next.key",
-    "current.crt",
-    "current.key",
-    "old.crt",
-    "old.key",
-];
 
 impl Secret {
     /// Like [`as_serving_secret`](Self::as_serving_secret), for a labelled Service. The result is
     /// unwritable if a write would replace a protected value.
     pub fn as_protected_serving_secret(&self, spec: &WebhookSpec) -> ServingSecret {
         let mut serving = self.as_serving_secret(&spec.keys);
+        // A value in which another writer keeps further CAs is no copy of our list of CAs.
         let cas = &serving.cas;
         serving.copies.cas.retain(|key| {
             !self.has_other_writer(key) || self.certs(key).iter().all(|ca| cas.contains(ca))
@@ -49,31 +40,6 @@ impl Secret {
         serving
     }
 
-    /// A key whose value someone else has written, and that is no part of certkeel's certificate.
-    /// Deleting the Secret would lose that value.
-    pub fn key_of_another_writer(&self) -> Option<&str> {
-        let pair = self.find_recorded_pair();
-        let is_restored_copy = |key: &str, value: &SecretValue| match &pair {
-            Some(pair) => {
-                let mut certs = value.certs.iter();
-                certs.any(|cert| cert == pair.cert() || pair.chain().is_anchored_by(cert))
-                    || value.has_key_of(pair.cert())
-            }
-            None => CA_SECRET_KEYS.contains(&key),
-        };
-        let mut values = self.values.iter();
-        let (key, _) = values
-            .find(|(key, value)| self.has_other_writer(key) && !is_restored_copy(key, value))?;
-        Some(key)
-    }
-
-    /// The Service for which certkeel keeps a leaf or a CA in it.
-    pub fn kept_for_service(&self) -> Option<&str> {
-        let service = self.made_for()?;
-        let holds_a_ca = CA_SECRET_KEYS.iter().any(|key| !self.certs(key).is_empty());
-        (holds_a_ca || self.find_recorded_pair().is_some()).then_some(service)
-    }
-
     /// A CA that lacks the Service's name, if a write would replace its certificate or its key.
     fn protected_ca(&self, spec: &WebhookSpec) -> Option<String> {
         let names = &spec.keys;
@@ -83,19 +49,22 @@ impl Secret {
         if served.is_some_and(is_protected) {
             return Some(format!("a CA under {}", names.cert));
         }
-        for (key, value) in &self.values {
+        for (certificate_field, value) in &self.values {
             let Some(ca) = value.certs.first().filter(|cert| is_protected(cert)) else {
                 continue;
             };
-            let Some((name, _)) = self.values.iter().find(|(_, other)| other.has_key_of(ca)) else {
+            let Some((key_field, _)) = self.values.iter().find(|(_, other)| other.has_key_of(ca))
+            else {
                 continue;
             };
-            if [&names.cert, &names.key, &names.ca].contains(&name) {
-                return Some(format!("a CA's private key under {name}"));
+            if [&names.cert, &names.key, &names.ca].contains(&key_field) {
+                return Some(format!("a CA's private key under {key_field}"));
             }
-            // cert-controller keeps its CA and that CA's key beside the leaf, and is adopted.
-            if *key == names.key || (*key == names.ca && served.is_none()) {
-                return Some(format!("a CA under {key}"));
+            // Beside a leaf, the list of CAs may be replaced even though the CA's key is here too.
+            // That is cert-controller's layout, which certkeel adopts.
+            let may_be_replaced = *certificate_field == names.ca && served.is_some();
+            if [&names.key, &names.ca].contains(&certificate_field) && !may_be_replaced {
+                return Some(format!("a CA under {certificate_field}"));
             }
         }
         None
@@ -118,11 +87,8 @@ impl Secret {
                 continue;
             };
             // After a restore from a backup, certkeel's own values have another writer too.
-            let is_part_of_pair = named_chain.into_iter().chain(recorded_chain).any(|chain| {
-                let mut certs = value.certs.iter();
-                certs.any(|cert| cert == chain.leaf() || chain.is_anchored_by(cert))
-                    || value.has_key_of(chain.leaf())
-            });
+            let mut chains = named_chain.into_iter().chain(recorded_chain);
+            let is_part_of_pair = chains.any(|chain| value.belongs_to(chain));
             // Adoption also replaces a chart's placeholder, which only its name gives away.
             let has_usual_name = LAYOUTS.iter().any(|layout| layout[role] == name);
             if !(is_part_of_pair || (is_adoption && has_usual_name)) {
@@ -132,13 +98,20 @@ impl Secret {
         None
     }
 
-    fn has_other_writer(&self, key: &str) -> bool {
+    pub(super) fn has_other_writer(&self, key: &str) -> bool {
         let value = self.values.get(key);
         value.is_some_and(|value| value.other_writer.is_some() && !value.is_blank)
     }
 }
 
 impl SecretValue {
+    /// Whether it holds the chain's leaf, that leaf's key, or the chain's CA.
+    pub(super) fn belongs_to(&self, chain: &Chain) -> bool {
+        let mut certs = self.certs.iter();
+        certs.any(|cert| cert == chain.leaf() || chain.is_anchored_by(cert))
+            || self.has_key_of(chain.leaf())
+    }
+
     fn has_key_of(&self, cert: &Cert) -> bool {
         self.keys.iter().flatten().any(|key| key.matches(cert))
     }

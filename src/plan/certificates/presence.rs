@@ -39,7 +39,7 @@ pub fn why_stand_back(
         let is_administrators =
             [KUBE_SYSTEM, resource_namespace].contains(&lease.metadata.namespace.as_str());
         if is_administrators && is_held(lease, next_wake) {
-            return Some(describe(lease));
+            return Some(held_lease_reason(lease));
         }
     }
     watch_error.map(|error| format!("it cannot be told whether cert-manager is installed: {error}"))
@@ -55,7 +55,10 @@ pub fn stand_back_in_namespaces(
         if !is_held(lease, next_wake) {
             continue;
         }
-        let message = format!("{}. If it does not, delete that Lease", describe(lease));
+        let message = format!(
+            "{}. If cert-manager does not run in this namespace, delete that Lease",
+            held_lease_reason(lease)
+        );
         for (name, resolution) in resolutions.iter_mut() {
             if name.namespace == lease.metadata.namespace
                 && matches!(resolution, Resolution::Accepted(_))
@@ -71,8 +74,8 @@ pub fn is_held(lease: &Lease, next_wake: &mut NextWake) -> bool {
     lease.holder().is_some() && lease.is_renewed(next_wake)
 }
 
-/// Says that cert-manager holds this Lease. The text completes "since".
-pub fn describe(lease: &Lease) -> String {
+/// The reason for standing back from this Lease, as a clause for use inside a message.
+pub fn held_lease_reason(lease: &Lease) -> String {
     let metadata = &lease.metadata;
     format!(
         "cert-manager runs: Lease {}/{} is held",

@@ -70,19 +70,19 @@ pub fn assign(services: &[LabelledService], defaults: &Flags) -> BTreeMap<String
     assignments
 }
 
-/// The best claim owns the Secret, and only that Service's annotations count. Each other Service
+/// The Service with the best claim is the primary one, and only that Service's annotations count. Each other Service
 /// shares the leaf or waits for consent. `claims` must not be empty.
 fn assign_one_secret(
     mut claims: Vec<SecretClaim<'_>>,
     assignments: &mut BTreeMap<String, Assignment>,
 ) {
     claims.sort_by_key(SecretClaim::rank);
-    let mut owner = claims.remove(0);
+    let mut primary = claims.remove(0);
     for claim in claims {
         let name = claim.labelled.name().to_owned();
-        match claim.why_not_share_with(&owner) {
+        match claim.why_not_share_with(&primary) {
             None => {
-                owner.spec.shared_with.push(name.clone());
+                primary.spec.shared_with.push(name.clone());
                 assignments.insert(name, Assignment::Shared);
             }
             Some(problem) => {
@@ -90,14 +90,17 @@ fn assign_one_secret(
             }
         }
     }
-    owner.spec.shared_with.sort();
-    let name = owner.labelled.name().to_owned();
-    assignments.insert(name, Assignment::Serve(Box::new(owner.spec), owner.warning));
+    primary.spec.shared_with.sort();
+    let name = primary.labelled.name().to_owned();
+    assignments.insert(
+        name,
+        Assignment::Serve(Box::new(primary.spec), primary.warning),
+    );
 }
 
 impl SecretClaim<'_> {
-    /// A sort key that puts the best claim first. "A newcomer is the one refused", so what a
-    /// Service's editor cannot forge comes before what they can.
+    /// A sort key that puts the best claim first. What a Service's editor cannot forge ranks highest,
+    /// so that editing one Service cannot take a Secret from its present user.
     fn rank(&self) -> impl Ord + use<> {
         let name = self.labelled.name();
         // While the Secret is lost, its CA Secret still says whom it was made for.
@@ -119,20 +122,20 @@ impl SecretClaim<'_> {
         )
     }
 
-    /// A Service shares the owner's leaf only if the leaf can have its name too. Otherwise it would
-    /// stop the owner's renewals.
-    fn why_not_share_with(&self, owner: &Self) -> Option<Problem> {
-        if !self.may_share_with(owner.labelled) {
-            return Some(self.missing_consent(owner.labelled));
+    /// A Service shares the primary Service's leaf only if the leaf can have its name too. Otherwise it would
+    /// stop the primary Service's renewals.
+    fn why_not_share_with(&self, primary: &Self) -> Option<Problem> {
+        if !self.may_share_with(primary.labelled) {
+            return Some(self.missing_consent(primary.labelled));
         }
         let name = self.labelled.name();
-        if let Some(ca_name) = owner.spec.signer.user_ca_secret()
-            && let Some(user_ca) = owner.labelled.secret(ca_name)
+        if let Some(ca_name) = primary.spec.signer.user_ca_secret()
+            && let Some(user_ca) = primary.labelled.secret(ca_name)
             && !user_ca.lists(name)
         {
             return Some(user_ca.ask_for(name));
         }
-        if owner.spec.signer.is_other_issuer()
+        if primary.spec.signer.is_other_issuer()
             && !self.has_consent()
             && let Some(secret) = self.secret()
             && !secret.has_certificate_for(&Name::Dns(self.spec.host()))
@@ -143,19 +146,19 @@ impl SecretClaim<'_> {
     }
 
     /// Two Services need no consent if targets call both and the same Pods serve both.
-    fn may_share_with(&self, owner: &LabelledService) -> bool {
-        let are_both_called = self.labelled.is_called && owner.is_called;
-        self.has_consent() || (are_both_called && have_same_pods(self.labelled, owner))
+    fn may_share_with(&self, primary: &LabelledService) -> bool {
+        let are_both_called = self.labelled.is_called && primary.is_called;
+        self.has_consent() || (are_both_called && have_same_pods(self.labelled, primary))
     }
 
-    fn missing_consent(&self, owner: &LabelledService) -> Problem {
+    fn missing_consent(&self, primary: &LabelledService) -> Problem {
         if let Some(secret) = self.secret() {
             return secret.ask_for(self.labelled.name());
         }
         let message = format!(
             "Secret {} is being made for Service {}",
             self.spec.secret,
-            owner.name()
+            primary.name()
         );
         Problem::new(Cause::ConsentMissing, "unmade", message)
     }

@@ -39,12 +39,11 @@ impl LabelledService {
     pub fn secrets_to_read(&self) -> Vec<String> {
         let mut names = match self.named_secret() {
             Some(name) => vec![name],
-            None => self
-                .mounted_secrets()
-                .into_iter()
-                .take(MAX_MOUNTED_SECRETS)
-                .collect(),
+            None => self.mounted_secrets(),
         };
+        if names.len() > MAX_MOUNTED_SECRETS {
+            names.clear();
+        }
         if let Some(previous) = published_flags(&self.service).text(flags::SECRET.name) {
             names.push(previous.to_owned());
         }
@@ -52,9 +51,9 @@ impl LabelledService {
         names
     }
 
-    /// The Secrets to read once those of [`secrets_to_read`](Self::secrets_to_read) are known. They
-    /// decide between Services that ask for the same Secret.
-    pub fn further_secrets_to_read(&self) -> Vec<String> {
+    /// The user's CA, and the CA Secret of each empty or missing Secret, which shows whom that was
+    /// made for. Call it once those of [`secrets_to_read`](Self::secrets_to_read) have been read.
+    pub fn ca_secrets_to_read(&self) -> Vec<String> {
         let mut names = Vec::from_iter(self.flag(flags::CA_SECRET.name));
         names.retain(|name| is_subdomain(name, 253));
         for (name, secret) in &self.secrets {

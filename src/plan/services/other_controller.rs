@@ -19,16 +19,16 @@ use crate::{
 const SECONDS_TO_RENEW: i64 = 3;
 
 /// The namespace of the controller that claims the Service, unless that is `own_namespace`.
-pub fn claimant(service: &Service, own_namespace: &str) -> Option<String> {
+pub fn other_controller_namespace(service: &Service, own_namespace: &str) -> Option<String> {
     let published = service.published_flags()?;
     let namespace = published.text(flags::CONTROLLER.name)?;
     (namespace != own_namespace).then(|| namespace.to_owned())
 }
 
 /// The assignment that takes the place of `assignment` while the claim of the controller in
-/// namespace `claimant` holds. `lease` is that controller's, and is unread outside `--namespaces`.
+/// namespace `other_namespace` holds. `lease` is that controller's, and is unread outside `--namespaces`.
 pub fn yield_to(
-    claimant: &str,
+    other_namespace: &str,
     lease: &Known<ObservedLease>,
     labelled: &LabelledService,
     assignment: &Assignment,
@@ -49,14 +49,14 @@ pub fn yield_to(
         return None;
     }
     let message = format!(
-        "the controller in namespace {claimant} serves Service {}, so this one leaves it alone. \
+        "the controller in namespace {other_namespace} serves Service {}, so this one leaves it alone. \
          Give each namespace to one controller. If that one is gone, remove the Service's \
          annotation certkeel.io/settings",
         service.name
     );
     Some(Assignment::LeaveToOther(Problem::new(
         Cause::OtherController,
-        claimant,
+        other_namespace,
         message,
     )))
 }
@@ -75,7 +75,7 @@ fn is_leaf_overdue(
     next_wake: &mut NextWake,
 ) -> bool {
     let Some(secret) = labelled.secret(&spec.secret) else {
-        return true;
+        return matches!(labelled.secrets.get(&spec.secret), Some(Known::Absent));
     };
     if secret.holds_data() && !secret.consents_to(labelled.name()) {
         // No controller may use it, so there is nothing to be late with.

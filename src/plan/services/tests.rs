@@ -160,7 +160,7 @@ fn a_lost_secret_stays_with_the_service_that_its_ca_was_made_for() {
     let hook = rival("hook", "2026", &ca_secret, json!({}));
     assert!(
         rival("hook", "2026", &[], json!({}))
-            .further_secrets_to_read()
+            .ca_secrets_to_read()
             .contains(&"tls-ca".into())
     );
     let older = rival("older", "2020", &ca_secret, json!({}));

@@ -1,6 +1,7 @@
 //! Keeps one namespace from taking the thread that all webhooks share.
 //!
-//! The limits on objects bound each step of a task, but not how often a user can cause one. So after
+//! A *step* is one poll of a task, during which it holds the thread. The limits on objects bound
+//! each step, but not how often a user can cause one. So after
 //! a slow step, all tasks of that namespace pause.
 
 use std::{

@@ -19,7 +19,7 @@ use crate::{
         service::Service,
         snapshot::Snapshot,
     },
-    plan::services::other_controller::claimant,
+    plan::services::other_controller::other_controller_namespace,
     runtime::{
         announcer::Announcer,
         channel::{publish, wait_for_change, wait_until},
@@ -103,7 +103,7 @@ fn is_claimed_by_other_controller(context: &Context) -> bool {
     };
     let view = context.watcher.view();
     let mut services = view.services();
-    services.any(|service| claimant(service, own_namespace).is_some())
+    services.any(|service| other_controller_namespace(service, own_namespace).is_some())
 }
 
 /// Tries every Service, and returns the first error.

@@ -6,7 +6,7 @@ use tokio::sync::Notify;
 
 use super::shared::Controller;
 use crate::{
-    api_error::ApiError,
+    api_error::{ApiError, ApiErrorKind},
     cluster::{catalog::Catalog, watch_cache::WatchCache},
     model::{kind::Kind, lease, pod::PodInfo, secret::Secret, service::Service},
     plan::services::labelled::LabelledService,
@@ -91,19 +91,9 @@ impl ServiceWatches {
         labelled: &mut LabelledService,
     ) -> Result<(), NotRead> {
         // The earlier watches are dropped last, so that none is opened twice.
-        let earlier = std::mem::take(&mut self.secrets);
-        let result = self
-            .watch_secrets(labelled.secrets_to_read(), controller, changed, labelled)
-            .and_then(|()| {
-                self.watch_secrets(
-                    labelled.further_secrets_to_read(),
-                    controller,
-                    changed,
-                    labelled,
-                )
-            });
-        drop(earlier);
-        result
+        let _earlier = std::mem::take(&mut self.secrets);
+        self.watch_secrets(labelled.secrets_to_read(), controller, changed, labelled)?;
+        self.watch_secrets(labelled.ca_secrets_to_read(), controller, changed, labelled)
     }
 
     fn watch_secrets(
@@ -119,6 +109,7 @@ impl ServiceWatches {
                 .insert(name, controller.caches.watch(secret.query(), changed));
         }
         for (name, cache) in &self.secrets {
+            // This fails until the Secret's first list has arrived.
             last_seen(cache)?;
             let secret = cache.listing().single();
             labelled.secrets.insert(name.clone(), secret);
@@ -128,10 +119,16 @@ impl ServiceWatches {
 }
 
 fn pods_in(cache: Option<&WatchCache<PodInfo>>) -> Result<Vec<Arc<PodInfo>>, NotRead> {
-    match cache {
-        Some(cache) => last_seen(cache),
-        None => Ok(Vec::new()),
+    let Some(cache) = cache else {
+        return Ok(Vec::new());
+    };
+    // A Pod that is past a limit may be the one that runs a sidecar.
+    if let Some(error) = cache.listing().error()
+        && error.kind == ApiErrorKind::PastLimit
+    {
+        return Err(NotRead::Failed(error.clone()));
     }
+    last_seen(cache)
 }
 
 /// The objects as last seen, so that a watch that fails for a while changes no assignment.

@@ -11,6 +11,7 @@ use super::{
     shared::Controller,
 };
 use crate::{
+    api_error::ApiErrorKind,
     clock::NextWake,
     cluster::catalog::Catalog,
     model::{
@@ -142,7 +143,11 @@ impl ServiceReconciler<'_> {
                     let message = format!(
                         "the controller cannot read the Service's Pods or Secrets: {error}"
                     );
-                    let problem = Problem::new(Cause::PermissionsLost, &name.name, message);
+                    let cause = match error.kind {
+                        ApiErrorKind::PastLimit => Cause::LimitExceeded,
+                        _ => Cause::PermissionsLost,
+                    };
+                    let problem = Problem::new(cause, &name.name, message);
                     assignments.insert(name.clone(), Assignment::Wait(problem));
                 }
                 Err(_) => {}
@@ -169,12 +174,15 @@ impl ServiceReconciler<'_> {
         assignment: &Assignment,
         next_wake: &mut NextWake,
     ) -> Option<Assignment> {
-        let claimant = other_controller::claimant(&labelled.service, &self.controller.namespace)?;
-        let lease = match self.catalog.leases_of(&claimant, lease::CONTROLLER) {
+        let other_namespace = other_controller::other_controller_namespace(
+            &labelled.service,
+            &self.controller.namespace,
+        )?;
+        let lease = match self.catalog.leases_of(&other_namespace, lease::CONTROLLER) {
             Some(mut leases) => leases.pop().map_or(Known::Absent, Known::Present),
             None => Known::Unread,
         };
-        other_controller::yield_to(&claimant, &lease, labelled, assignment, next_wake)
+        other_controller::yield_to(&other_namespace, &lease, labelled, assignment, next_wake)
     }
 
     /// While one of the Services that share a leaf has no new assignment, none of them gets one.
