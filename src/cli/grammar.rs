@@ -95,6 +95,8 @@ fn controller() -> Command {
             &flags::NAMESPACES,
             &flags::CERTIFICATES,
             &flags::CLUSTER_RESOURCE_NAMESPACE,
+            &flags::UNMANAGED,
+            &flags::READ_ONLY,
             &flags::OWN_NAMESPACE,
             &flags::CONTEXT,
             &flags::HEALTH_ADDR,
@@ -120,6 +122,8 @@ fn manifests() -> Command {
         &flags::CERTIFICATES,
         &flags::CLUSTER_RESOURCE_NAMESPACE,
         &flags::AGGREGATE_ROLES,
+        &flags::UNMANAGED,
+        &flags::READ_ONLY,
         &flags::NO_POLICY,
     ]))
 }

@@ -40,13 +40,22 @@ impl Catalog {
             .into_iter()
             .map(|query| caches.watch(query.labelled(labels::SERVICE.into()), changed))
             .collect();
+        Self {
+            services,
+            leases,
+            ..Self::watch_targets(caches, changed)
+        }
+    }
+
+    /// A catalog of only the targets.
+    pub fn watch_targets(caches: &Arc<WatchCaches>, changed: &Arc<Notify>) -> Self {
         let targets = TargetKind::ALL
             .into_iter()
             .map(|kind| (kind, caches.watch(Kind::from(kind).everywhere(), changed)))
             .collect();
         Self {
-            services,
-            leases,
+            services: Vec::new(),
+            leases: Vec::new(),
             targets,
         }
     }

@@ -43,15 +43,21 @@ pub async fn wake_all(
 
     let mut result = Ok(());
     for name in names {
-        let pod = Kind::POD.named(namespace, &name);
-        let patch = json!({"metadata": {"annotations": {WAKE: wake_value()}}});
-        if let Err(error) = api.patch(&pod, patch).await
-            && !error.is_stale_read()
-        {
+        if let Err(error) = wake(api, namespace, &name).await {
             result = Err(error);
         }
     }
     result
+}
+
+/// Wakes the kubelet for one Pod, which may be gone.
+#[cfg(feature = "cli")]
+pub async fn wake(api: &Api, namespace: &str, name: &str) -> Result<(), ApiError> {
+    let patch = json!({"metadata": {"annotations": {WAKE: wake_value()}}});
+    match api.patch(&Kind::POD.named(namespace, name), patch).await {
+        Err(error) if !error.is_stale_read() => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// The annotations that an update sets, as a JSON object.

@@ -6,7 +6,7 @@ use super::{
     entry_ownership::EntryOwnership,
     known::Known,
     service::Service,
-    target_object::Targets,
+    target_object::{Targets, are_same_targets},
     watched_objects::{AssignedCertificate, WatchedObjects},
 };
 
@@ -47,7 +47,7 @@ impl AssignedObjects {
         self.has_same_services(other)
             && self.has_same_called_services(other)
             && self.has_same_certificate(other)
-            && self.has_same_targets(other)
+            && are_same_targets(&self.targets, &other.targets)
             && self.entry_ownership == other.entry_ownership
     }
 
@@ -75,13 +75,5 @@ impl AssignedObjects {
             (None, None) => true,
             _ => false,
         }
-    }
-
-    fn has_same_targets(&self, other: &Self) -> bool {
-        let mut pairs = self.targets.values().zip(other.targets.values());
-        self.targets.keys().eq(other.targets.keys())
-            && pairs.all(|(left, right)| {
-                left.object.is_same_as(&right.object) && left.watch_error == right.watch_error
-            })
     }
 }

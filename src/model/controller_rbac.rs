@@ -32,6 +32,26 @@ pub fn for_served_namespace() -> Vec<RbacRule> {
     rules
 }
 
+/// What a read-only controller needs in its own namespace and in the whole cluster.
+pub fn for_read_only_controller() -> Vec<RbacRule> {
+    let lease_name = lease::READ_ONLY_CONTROLLER.to_owned();
+    let mut rules = vec![
+        RbacRule::required(Kind::LEASE, READ_AND_PATCH).only([&lease_name]),
+        RbacRule::required(Kind::LEASE, CREATE),
+    ];
+    rules.extend(TargetKind::ALL.map(|kind| RbacRule::required(kind.into(), WATCH)));
+    rules
+}
+
+/// What a read-only controller needs in each namespace that it monitors.
+pub fn for_monitored_namespace() -> Vec<RbacRule> {
+    vec![
+        RbacRule::required(Kind::SERVICE, WATCH),
+        RbacRule::required(Kind::POD, WATCH),
+        RbacRule::optional(Kind::EVENT, CREATE),
+    ]
+}
+
 /// What `--certificates` adds in the whole cluster.
 pub fn for_certificates() -> Vec<RbacRule> {
     let cert_manager_lease = lease::CERT_MANAGER.to_owned();

@@ -128,6 +128,13 @@ impl Entry {
         self.cas.is_empty() && matches!(self.destination, Destination::Url { .. })
     }
 
+    /// Whether its own bundle accepts `chain` for its host. An entry that verifies nothing does not.
+    #[cfg(feature = "cli")]
+    pub fn vouches_for(&self, chain: &Chain, now: Unix) -> bool {
+        let host = self.destination.host();
+        !self.cas.is_empty() && verify(chain, Some(&host), &self.cas, now).may_work()
+    }
+
     /// The certificate, of `chain` or of the bundle, with whose expiry calls begin to fail.
     ///
     /// Both may hold certificates that the path does not need, so only verification shows whose

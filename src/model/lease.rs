@@ -26,6 +26,9 @@ pub const REPORT: &str = "certkeel.io/report";
 
 /// The name of the controller's Lease.
 pub const CONTROLLER: &str = "certkeel-controller";
+/// The name of the Lease of a controller with `--read-only`, and of the objects of its install.
+#[cfg(feature = "cli")]
+pub const READ_ONLY_CONTROLLER: &str = "certkeel-monitor";
 /// The name of cert-manager's Lease, which may be in any namespace.
 #[cfg(feature = "cli")]
 pub const CERT_MANAGER: &str = "cert-manager-controller";

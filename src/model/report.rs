@@ -2,6 +2,8 @@
 //!
 //! The report is stored as JSON in an annotation, so its field names never change.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -52,6 +54,12 @@ pub struct Report {
     pub revoked: Vec<Fingerprint>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub restarts: Vec<RestartRecord>,
+    /// On the controller's Lease: the restarts of unmanaged webhooks, by `NAMESPACE/SERVICE`.
+    #[serde(
+        rename = "restartsByService",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
+    pub restarts_by_service: BTreeMap<String, Vec<RestartRecord>>,
     /// The leader's release. Release `da3bfa1` stores none.
     pub version: Option<String>,
 }
@@ -77,6 +85,10 @@ pub struct RestartRecord {
     pub failures: u32,
     /// This restart is one of the `failures`.
     pub has_failed: bool,
+    /// How many restarts for failing calls came shortly before this one. Only for an unmanaged
+    /// webhook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<u32>,
 }
 
 /// Why `Ready` is false.
@@ -102,7 +114,21 @@ impl Report {
             ReportStore::Lease => Self::from_lease(view.lease.get()),
             ReportStore::Service => Self::from_service(view.service.get()),
             ReportStore::CaSecret => Self::parse(view.report_on_ca_secret()),
+            ReportStore::ControllerLease => Self::from_controller_lease(view).unwrap_or_default(),
         }
+    }
+
+    /// A report with the restarts that the controller's Lease has for the view's Service.
+    fn from_controller_lease(view: &View) -> Option<Self> {
+        let service = &view.service.get()?.metadata;
+        let key = format!("{}/{}", service.namespace, service.name);
+        let restarts = Self::from_lease(view.lease.get())
+            .restarts_by_service
+            .remove(&key)?;
+        Some(Self {
+            restarts,
+            ..Self::default()
+        })
     }
 
     /// The report on a Lease, or an empty one.

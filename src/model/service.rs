@@ -183,6 +183,15 @@ impl Service {
             .is_some_and(|value| value == "true")
     }
 
+    /// Whether its [`MANAGED`] label forbids the controller to wake or restart its Pods.
+    #[cfg(feature = "cli")]
+    pub fn has_opted_out(&self) -> bool {
+        self.metadata
+            .labels
+            .get(MANAGED)
+            .is_some_and(|value| value == "false")
+    }
+
     /// The flags that the controller has published on it. Anyone who may edit the Service can
     /// change them.
     #[cfg(feature = "cli")]

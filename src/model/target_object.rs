@@ -131,6 +131,16 @@ impl Watched for TargetObject {
     }
 }
 
+/// Whether nothing has changed between the two.
+#[cfg(feature = "cli")]
+pub fn are_same_targets(left: &Targets, right: &Targets) -> bool {
+    let mut pairs = left.values().zip(right.values());
+    left.keys().eq(right.keys())
+        && pairs.all(|(left, right)| {
+            left.object.is_same_as(&right.object) && left.watch_error == right.watch_error
+        })
+}
+
 /// A JSON patch that sets bundles, and fails unless the object is still at `version`. Each of
 /// `bundles` is the index of an entry, with the CAs that it gets.
 pub fn patch(kind: TargetKind, version: &ResourceVersion, bundles: &[(usize, Vec<Cert>)]) -> Value {

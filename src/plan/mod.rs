@@ -15,6 +15,7 @@
 //! | [`election`] | When to take, renew or give up the Lease |
 //! | `services` | Which labelled Services the controller serves, and with what settings |
 //! | `certificates` | What cert-manager's Certificates and Issuers ask for, and their statuses |
+//! | `assist` | Which Pods of an unmanaged webhook to wake or restart |
 //! | [`ownership`] | Which existing object needs an owner reference, or its label back |
 //! | [`permissions`] | Which permissions need an access review, and what the answers mean |
 //! | [`live_pods`] | Which Pods of a live list count when a plan is confirmed |
@@ -24,6 +25,8 @@
 
 #[cfg(test)]
 mod arbitrary_input;
+#[cfg(feature = "cli")]
+pub mod assist;
 #[cfg(feature = "cli")]
 pub mod certificates;
 pub mod delivery;

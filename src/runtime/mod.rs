@@ -19,6 +19,7 @@ mod monitor;
 mod probe;
 pub mod replica;
 mod requests;
+mod rollout_slots;
 pub mod state;
 pub mod supervisor;
 mod watch_log;

@@ -9,11 +9,11 @@ use super::{
     announcer::Announcer,
     context::Context,
     election::Candidate,
-    health,
-    leader::{self, restart::RolloutSlots},
+    health, leader,
     metrics::Metrics,
     monitor,
     replica::{self, handover::Handover},
+    rollout_slots::RolloutSlots,
 };
 use crate::{
     Error, EventKind, Settings,

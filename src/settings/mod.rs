@@ -57,4 +57,4 @@ pub use rules::{Adoption, CaRetirement, LeafRule, PodReporter, ReportStore, Rule
 pub use spec::{KeyNames, LeafCoverage, WebhookSpec};
 pub use target::{TargetId, TargetKind};
 #[cfg(feature = "cli")]
-pub use value::{Arity, FlagValue, LONGEST_DURATION, LogFormat, OutputFormat};
+pub use value::{Arity, FlagValue, LONGEST_DURATION, LogFormat, OutputFormat, UnmanagedMode};

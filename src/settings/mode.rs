@@ -32,6 +32,9 @@ pub enum Signer {
     Itself,
     /// Another tool writes the Secret, as `--inject-only` says.
     OtherIssuer,
+    /// Another tool writes both the Secret and the bundles. The controller only assists it.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    Unmanaged,
 }
 
 /// Who delivers the leaf to the Pods and checks what they serve.
@@ -79,13 +82,13 @@ impl Signer {
     pub fn user_ca_secret(&self) -> Option<&String> {
         match self {
             Self::UserCa(name) => Some(name),
-            Self::OwnCa { .. } | Self::Itself | Self::OtherIssuer => None,
+            Self::OwnCa { .. } | Self::Itself | Self::OtherIssuer | Self::Unmanaged => None,
         }
     }
 
     /// Whether another tool writes the Secret.
     pub fn is_other_issuer(&self) -> bool {
-        *self == Self::OtherIssuer
+        matches!(self, Self::OtherIssuer | Self::Unmanaged)
     }
 
     /// The flags that choose this signer.

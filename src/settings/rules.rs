@@ -36,6 +36,9 @@ pub struct Rules<'a> {
     pub pods_may_start_stale: bool,
     /// A Pod gets a report only if it mounts the Secret and can be reached over the network.
     pub probes_from_outside: bool,
+    /// A workload is restarted only if its calls fail or its chain is about to expire, and with a
+    /// pause after every restart. The other tool may replace the leaf as often as it likes.
+    pub restarts_only_when_needed: bool,
     /// A Secret that holds data is used only if it allows the Service. Otherwise a user who may
     /// edit a Service could reach other Secrets through the controller.
     pub needs_consent: bool,
@@ -86,6 +89,9 @@ pub enum ReportStore {
     Service,
     /// The CA Secret, because a Certificate has no Service of its own.
     CaSecret,
+    /// The controller's Lease, because nothing of an unmanaged webhook is certkeel's to write. It
+    /// holds only the restarts.
+    ControllerLease,
 }
 
 /// Who writes the reports on the Pods. Each has an annotation of its own.
@@ -110,6 +116,7 @@ impl<'a> Rules<'a> {
             Runner::Controller(_) => Adoption::OnlyOnce,
         };
         match (owner, runner) {
+            _ if *signer == Signer::Unmanaged => Self::for_unmanaged_webhook(),
             (Owner::Service(_), Runner::Replica | Runner::Ensure) => Self::for_replica(adoption),
             (Owner::Service(_), Runner::Controller(_)) => Self::for_labelled_service(adoption),
             (Owner::Certificate(certificate), _) => Self::for_certificate(&certificate.profile),
@@ -130,6 +137,7 @@ impl<'a> Rules<'a> {
             has_revisions: true,
             pods_may_start_stale: false,
             probes_from_outside: false,
+            restarts_only_when_needed: false,
             needs_consent: false,
             claims_existing_secrets: true,
         }
@@ -145,6 +153,16 @@ impl<'a> Rules<'a> {
             needs_consent: true,
             claims_existing_secrets: false,
             ..Self::for_replica(adoption)
+        }
+    }
+
+    fn for_unmanaged_webhook() -> Self {
+        Self {
+            report_store: ReportStore::ControllerLease,
+            restarts_only_when_needed: true,
+            // The bundle's trust in the pair shows that the Secret is this webhook's.
+            needs_consent: false,
+            ..Self::for_labelled_service(Adoption::Never)
         }
     }
 

@@ -60,6 +60,17 @@ pub enum LogFormat {
     Json,
 }
 
+/// The value of `--unmanaged`: what the controller does for webhooks that another tool manages.
+#[cfg(feature = "cli")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnmanagedMode {
+    Ignore,
+    /// It keeps a verdict on every webhook.
+    Monitor,
+    /// It also wakes and restarts their Pods.
+    Assist,
+}
+
 /// The value of `--output`.
 #[cfg(feature = "cli")]
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,6 +96,15 @@ impl Choice for KeyEncoding {
 impl Choice for Delivery {
     const WORDS: &'static [(&'static str, Self)] =
         &[("mount", Self::Mount), ("direct", Self::Direct)];
+}
+
+#[cfg(feature = "cli")]
+impl Choice for UnmanagedMode {
+    const WORDS: &'static [(&'static str, Self)] = &[
+        ("ignore", Self::Ignore),
+        ("monitor", Self::Monitor),
+        ("assist", Self::Assist),
+    ];
 }
 
 #[cfg(feature = "cli")]

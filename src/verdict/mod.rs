@@ -17,6 +17,7 @@
 //! | `setup`, `hooks` | Mistakes in manifests that fail no call yet, for `doctor` |
 //! | `assessment` | All of the above for one webhook, as a command sees it |
 //! | `summary`, `survey` | What `status` prints for one webhook, and for many |
+//! | `monitoring` | What the controller's metrics say of every webhook |
 //! | `rotation` | How far a rotation has come, for `rotate` |
 
 #[cfg(feature = "cli")]
@@ -30,6 +31,8 @@ pub mod evidence;
 pub mod finding;
 #[cfg(feature = "cli")]
 pub mod hooks;
+#[cfg(feature = "cli")]
+pub mod monitoring;
 pub mod provisioning;
 pub mod readiness;
 #[cfg(feature = "cli")]

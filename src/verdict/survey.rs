@@ -66,6 +66,18 @@ pub enum RowState {
     Fine,
 }
 
+impl RowState {
+    /// The name is a metric's label, so it never changes.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Failing => "Failing",
+            Self::Warning => "Warning",
+            Self::Unknown => "Unknown",
+            Self::Fine => "Fine",
+        }
+    }
+}
+
 impl Row {
     /// The row for a destination of which only the calls are known.
     pub fn of_calls(

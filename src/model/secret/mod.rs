@@ -6,7 +6,7 @@
 //! `parsed` reads any Secret, with no regard to what it is for. `serving`, `stale`, `ca` and `certified`
 //! interpret it for one purpose each, and `protected` and `ownership` find other writers' data.
 //! `update`, `marks`, `ends` and `extra_files` build the
-//! contents of writes. `passwords` reads a Secret that holds a keystore's password.
+//! contents of writes. `search` finds another tool's pair. `passwords` reads a Secret that holds a keystore's password.
 
 mod annotations;
 mod ca;
@@ -20,6 +20,8 @@ mod parsed;
 #[cfg(feature = "cli")]
 mod passwords;
 mod protected;
+#[cfg(feature = "cli")]
+mod search;
 mod serving;
 mod stale;
 mod update;

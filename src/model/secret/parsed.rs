@@ -128,7 +128,7 @@ impl Secret {
     }
 
     /// The chain under `cert_name`, with the first private key under `key_name`.
-    pub(super) fn pair(&self, cert_name: &str, key_name: &str) -> Result<Pair, PkiError> {
+    pub fn pair(&self, cert_name: &str, key_name: &str) -> Result<Pair, PkiError> {
         let cert_value = self.values.get(cert_name).ok_or(PkiError::NoCertificate)?;
         let chain = cert_value.chain.clone()?;
         Pair::new(chain, self.key(key_name)?)

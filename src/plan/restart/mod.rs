@@ -8,4 +8,6 @@ mod restarter;
 #[cfg(test)]
 mod tests;
 
+#[cfg(feature = "cli")]
+pub use planner::RestartActions;
 pub use restarter::Restarter;

@@ -28,6 +28,8 @@ pub(super) struct OverduePod<'a> {
     /// From when a restart is better than none, even if it leaves no Pod ready. It is `None` if
     /// the Secret's chain would work for no longer than the served one.
     pub deadline: Option<Unix>,
+    /// Its calls fail, and a restart would mend them.
+    pub is_failing: bool,
 }
 
 /// Remembers, by Pod name, the Pods that serve another leaf than the Secret's.
@@ -83,7 +85,12 @@ impl StalePods {
 
             if planner.restart_keeps_trust(&served, pair.chain()) {
                 let deadline = planner.expiry_deadline(&served, pair.chain());
-                overdue.extend(planner.due_restart(OverduePod { pod, deadline }, state, delay));
+                let stale = OverduePod {
+                    pod,
+                    deadline,
+                    is_failing: state.failing_since.is_some(),
+                };
+                overdue.extend(planner.due_restart(stale, state, delay));
             }
         }
         overdue
@@ -114,7 +121,11 @@ impl<'a> RestartPlanner<'a> {
             stale.deadline = Some(self.now.wall);
             return Some(stale);
         }
-        let due_at = state.reload_by.min(stale.deadline.unwrap_or(Unix::MAX));
+        let due_at = if self.spec.rules().restarts_only_when_needed {
+            stale.deadline?
+        } else {
+            state.reload_by.min(stale.deadline.unwrap_or(Unix::MAX))
+        };
         let observed_at = state.seen_since + MAX_OBSERVATION.min(delay / 2);
         let is_due = self.next_wake.has_reached(due_at) && self.next_wake.has_passed(observed_at);
         is_due.then_some(stale)

@@ -241,6 +241,12 @@ impl Restarter {
                 if is_backing_off(last, restart_after, planner) {
                     return;
                 }
+                if planner.spec.rules().restarts_only_when_needed {
+                    if is_too_soon_after(last, planner) {
+                        return;
+                    }
+                    next.repeats = repeats_after(last, pods, planner.now.wall);
+                }
             } else if !last.is_started {
                 let recorded = last.clone();
                 // A Pod may have stopped being ready since the restart was recorded.
@@ -311,6 +317,40 @@ fn is_backing_off(
     let how = format!("did not help, so the next one waits until {until}");
     planner.note_failure(last, &how);
     true
+}
+
+/// Whether the pause after an unmanaged webhook's last restart still runs. Such a wait is reported.
+fn is_too_soon_after(last: &RestartRecord, planner: &mut RestartPlanner<'_>) -> bool {
+    let resumes_at = last.at.saturating_add(pause_after(last));
+    if !last.is_started || planner.next_wake.has_reached(resumes_at) {
+        return false;
+    }
+    let message = format!(
+        "{} serves an old leaf again soon after its restart, so the next one waits until {}",
+        last.workload,
+        rfc3339(resumes_at)
+    );
+    planner.note(Cause::RestartDeferred, &last.workload, message);
+    true
+}
+
+/// A tool that keeps replacing its CA would cause one restart after another, so each doubles the
+/// pause. Restarts for expiry are paced by the leaf's lifetime.
+fn repeats_after(last: &RestartRecord, pods: &[OverduePod<'_>], now: Unix) -> Option<u32> {
+    let is_soon = now
+        < last
+            .at
+            .saturating_add(pause_after(last) + STUCK_AFTER_SECONDS);
+    let is_repeat = is_soon && pods.iter().any(|pod| pod.is_failing);
+    is_repeat.then(|| last.repeats.unwrap_or(0).saturating_add(1))
+}
+
+fn pause_after(last: &RestartRecord) -> i64 {
+    seconds(backoff(
+        MIN_BASE_PAUSE,
+        last.repeats.unwrap_or(0),
+        MAX_BASE_PAUSE,
+    ))
 }
 
 /// "One restart per leaf": whether the `pods` came up on the kubelet's older copy of the Secret,

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Each costs a watch, so with more mounted Secrets than this the Service must name its own.
-pub(super) const MAX_MOUNTED_SECRETS: usize = 32;
+pub const MAX_MOUNTED_SECRETS: usize = 32;
 
 /// A labelled Service, with the objects that its assignment depends on.
 pub struct LabelledService {

@@ -33,7 +33,7 @@ use crate::{
         injection::{self, CalledServices, Injection},
         objects::CertificateObjects,
         presence,
-        resolve::{Resolution, Resolutions, resolve},
+        resolve::{Resolution, Resolutions, accepted, resolve},
         scope::CertificateScope,
         status::StatusPlanner,
     },
@@ -165,6 +165,8 @@ impl<'a> CertificateReconciler<'a> {
         let mut injection = injection::assign(&claims, &objects, &services, next_wake);
         self.set_phase(CertificatesPhase::Serving);
         self.update_tasks(&objects, &resolutions, &services, &mut injection);
+        let secrets = accepted(&resolutions).map(|certificate| certificate.secret.clone());
+        publish(&self.controller.certificate_secrets, secrets.collect());
         publish(
             &self.controller.labelled_entry_ownership,
             injection.by_labelled_service,
@@ -198,6 +200,7 @@ impl<'a> CertificateReconciler<'a> {
     /// The metrics go on, since a cert-manager that is installed may renew nothing.
     fn stop_serving(&mut self, phase: CertificatesPhase, next_wake: &mut NextWake) {
         self.running.clear();
+        publish(&self.controller.certificate_secrets, BTreeSet::new());
         publish(&self.controller.labelled_entry_ownership, BTreeMap::new());
         let objects = self
             .watches

@@ -11,6 +11,7 @@ use crate::{
     model::name::NamespacedName,
     plan::certificates::health::CertificateHealth,
     runtime::{health::server::HealthEndpoints, metrics::register_process},
+    verdict::monitoring::{WebhookHealth, WebhookId},
 };
 
 /// One webhook on the health port.
@@ -57,6 +58,9 @@ impl HealthEndpoints for Controller {
             for (name, health) in self.certificate_health.borrow().iter() {
                 registries.push(certificate_metrics(name, health));
             }
+        }
+        for (id, health) in self.webhook_health.borrow().iter() {
+            registries.extend(webhook_metrics(id, health));
         }
         for webhook in listed_webhooks(self) {
             let labels = [
@@ -144,6 +148,41 @@ fn certificate_metrics(name: &NamespacedName, health: &CertificateHealth) -> Reg
         registry.register(metric, help, ConstGauge::new(value));
     }
     registry
+}
+
+fn webhook_metrics(id: &WebhookId, health: &WebhookHealth) -> [Registry; 2] {
+    let mut labels = match id {
+        WebhookId::Service(name) => vec![
+            ("namespace", name.namespace.clone()),
+            ("service", name.name.clone()),
+        ],
+        WebhookId::Url(url) => vec![("url", url.to_string())],
+    };
+    let with_labels = |labels: &[(&'static str, String)]| {
+        // The encoder does not escape a label's value, and a target's text can be anything.
+        let labels = labels
+            .iter()
+            .map(|(key, value)| ((*key).into(), value.replace(['\\', '"', '\n'], "_").into()));
+        Registry::with_prefix_and_labels("certkeel_webhook", labels)
+    };
+    let mut facts = with_labels(&labels);
+    facts.register(
+        "fails_closed",
+        "1 if a failed call rejects the request",
+        ConstGauge::new(i64::from(health.fails_closed)),
+    );
+    if let Some(expiry) = health.expiry {
+        let help = "When the first certificate that a call depends on expires";
+        facts.register("expiry_timestamp_seconds", help, ConstGauge::new(expiry));
+    }
+    labels.push(("state", health.state.name().to_owned()));
+    let mut state = with_labels(&labels);
+    state.register(
+        "state",
+        "1 for the present state of the webhook",
+        ConstGauge::new(1_i64),
+    );
+    [facts, state]
 }
 
 fn webhook_status(webhook: &ListedWebhook) -> Value {

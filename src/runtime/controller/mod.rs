@@ -4,6 +4,8 @@
 //! [`certificates`] follows cert-manager's Certificates. For each, they start the [`tasks`] of one
 //! webhook: the same leader and monitor that a sidecar runs, and a loop that looks after the
 //! webhook's [`pods`] from outside.
+//!
+//! With `--unmanaged`, a third reconciler in [`unmanaged`] watches over every webhook of the cluster.
 
 mod certificate_watches;
 mod certificates;
@@ -21,6 +23,7 @@ mod service_watches;
 mod services;
 mod shared;
 mod tasks;
+mod unmanaged;
 mod wake;
 mod write_queue;
 
@@ -33,7 +36,7 @@ use crate::{
     Error,
     cluster::{api::Api, catalog::Catalog},
     net,
-    settings::flags,
+    settings::{UnmanagedMode, flags},
 };
 use options::ControllerOptions;
 use shared::Controller;
@@ -63,7 +66,12 @@ async fn reconcile(
     tasks: &mut JoinSet<()>,
 ) -> Result<(), Error> {
     let changed = Arc::new(Notify::new());
-    let catalog = Catalog::watch(&controller.caches, &options.namespaces, &changed);
+    let catalog = if options.is_read_only {
+        // With no labelled Services to see, their reconciler does nothing.
+        Catalog::watch_targets(&controller.caches, &changed)
+    } else {
+        Catalog::watch(&controller.caches, &options.namespaces, &changed)
+    };
     let catalog = Arc::new(catalog);
     permissions::check(controller, options, &catalog).await?;
 
@@ -73,6 +81,14 @@ async fn reconcile(
             let upgrade = Box::pin(crd_upgrade::run(&controller));
             tokio::join!(certificates::run(controller.clone(), scope), upgrade);
         });
+    }
+    if options.unmanaged != UnmanagedMode::Ignore {
+        let settings = unmanaged::MonitorSettings {
+            namespaces: options.namespaces.clone(),
+            assists: options.unmanaged == UnmanagedMode::Assist,
+            defaults: options.default_spec(&controller.namespace),
+        };
+        tasks.spawn(unmanaged::run(controller.clone(), settings));
     }
     let api = &controller.api;
     let candidate = &controller.candidate;

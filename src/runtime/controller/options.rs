@@ -6,8 +6,9 @@ use crate::{
     Error,
     cluster::connection::Connection,
     env::variable,
+    model::lease,
     plan::certificates::scope::CertificateScope,
-    settings::{Flags, Runner, WebhookSpec, check_label, flags},
+    settings::{Flags, Runner, UnmanagedMode, WebhookSpec, check_label, flags},
 };
 
 /// The settings of one controller process.
@@ -19,6 +20,9 @@ pub struct ControllerOptions {
     pub namespaces: Vec<String>,
     /// Where the CAs of ClusterIssuers are. It is `None` without `--certificates`.
     pub resource_namespace: Option<String>,
+    pub unmanaged: UnmanagedMode,
+    /// It manages nothing, and has a Lease of another name.
+    pub is_read_only: bool,
     pub health_addr: SocketAddr,
     /// The flags that apply to every webhook, unless its annotations say otherwise.
     pub defaults: Flags,
@@ -38,6 +42,8 @@ impl ControllerOptions {
             namespace,
             namespaces: served_namespaces(given)?,
             resource_namespace: resource_namespace(given)?,
+            unmanaged: unmanaged_mode(given)?,
+            is_read_only: flags::READ_ONLY.read(given)?,
             health_addr: flags::HEALTH_ADDR.read(given)?,
             defaults,
             default_spec,
@@ -67,13 +73,28 @@ impl ControllerOptions {
     /// Which Certificates to serve, or `None` without `--certificates`.
     pub fn certificate_scope(&self, own_namespace: &str) -> Option<CertificateScope> {
         let resource_namespace = self.resource_namespace.clone()?;
-        let mut defaults = self.default_spec.clone();
-        defaults.runner = Runner::Controller(own_namespace.to_owned());
         Some(CertificateScope {
             namespaces: self.namespaces.clone(),
             resource_namespace,
-            defaults,
+            defaults: self.default_spec(own_namespace),
         })
+    }
+
+    /// The settings of a webhook without annotations.
+    pub fn default_spec(&self, own_namespace: &str) -> WebhookSpec {
+        WebhookSpec {
+            runner: Runner::Controller(own_namespace.to_owned()),
+            ..self.default_spec.clone()
+        }
+    }
+
+    /// A read-only controller has its own Lease, so that it can run beside one that manages.
+    pub fn lease_name(&self) -> &'static str {
+        if self.is_read_only {
+            lease::READ_ONLY_CONTROLLER
+        } else {
+            lease::CONTROLLER
+        }
     }
 }
 
@@ -101,6 +122,21 @@ pub fn resource_namespace(given: &Flags) -> Result<Option<String>, Error> {
         return Err(Error::flag(flag.name, &namespace, reason));
     }
     Ok(None)
+}
+
+/// `--unmanaged`, which is always `monitor` with `--read-only`.
+pub fn unmanaged_mode(given: &Flags) -> Result<UnmanagedMode, Error> {
+    let mode = flags::UNMANAGED.read(given)?;
+    if !flags::READ_ONLY.read(given)? {
+        return Ok(mode);
+    }
+    let asks_for_other_mode =
+        given.contains(flags::UNMANAGED.name) && mode != UnmanagedMode::Monitor;
+    if asks_for_other_mode || flags::CERTIFICATES.read(given)? {
+        let message = "--read-only only monitors: leave out --certificates and --unmanaged";
+        return Err(Error::Settings(message.into()));
+    }
+    Ok(UnmanagedMode::Monitor)
 }
 
 fn own_namespace(given: &Flags) -> Result<Option<String>, Error> {

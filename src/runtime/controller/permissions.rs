@@ -18,8 +18,17 @@ pub async fn check(
     options: &ControllerOptions,
     catalog: &Catalog,
 ) -> Result<(), Error> {
-    let mut own_rules = controller_rbac::for_controller();
-    let mut namespace_rules = controller_rbac::for_served_namespace();
+    let (mut own_rules, mut namespace_rules) = if options.is_read_only {
+        (
+            controller_rbac::for_read_only_controller(),
+            controller_rbac::for_monitored_namespace(),
+        )
+    } else {
+        (
+            controller_rbac::for_controller(),
+            controller_rbac::for_served_namespace(),
+        )
+    };
     if options.serves_certificates() {
         own_rules.extend(controller_rbac::for_certificates());
         namespace_rules.extend(controller_rbac::for_served_certificates());

@@ -11,7 +11,7 @@ use crate::{
     pki::{Cert, Chain},
     plan::delivery::{
         annotator::is_proof_awaited,
-        handshakes::{ProbeFailure, ProbeResult, ServedChains},
+        handshakes::{HandshakeCounter, ProbeFailure, ProbeResult, ServedChains},
     },
     runtime::{
         channel::wait_until,
@@ -58,13 +58,6 @@ impl RemotePort {
         });
         is_proof_awaited(report, &view.snapshot)
     }
-
-    async fn probe(&self, addresses: &[IpAddr]) -> io::Result<Chain> {
-        let host = self.call.to.host.to_string();
-        let handshake = tls::probe_addresses(addresses, self.call.to.port, &host);
-        let permit = Box::pin(HANDSHAKES.acquire(self.namespace())).await;
-        Box::pin(permit.run_for_up_to(LONGEST_HANDSHAKE, handshake)).await
-    }
 }
 
 impl ProbedPort for RemotePort {
@@ -88,33 +81,8 @@ impl ProbedPort for RemotePort {
         wait_until(&mut views, |view| view.snapshot.leaf() != leaf).await;
     }
 
-    /// Tries the address that an API server calls first, and then that of the other IP family.
     async fn handshake(&self) -> Handshake {
-        let called = [self.call.address];
-        let mut result = self.probe(&called).await;
-        let mut only_on_other_address = false;
-
-        let mut others = self.pod.addresses.clone();
-        others.retain(|address| *address != self.call.address);
-        if is_refused(&result)
-            && !others.is_empty()
-            && let Ok(chain) = self.probe(&others).await
-        {
-            // The webhook may have begun to listen between the two probes.
-            result = self.probe(&called).await;
-            if is_refused(&result) {
-                only_on_other_address = true;
-                result = Ok(chain);
-            }
-        }
-        let chain = result.map_err(|error| ProbeFailure {
-            port: self.call.to.port,
-            kind: error.kind(),
-        });
-        Handshake {
-            chain,
-            only_on_other_address,
-        }
+        handshake(self.namespace(), &self.call, &self.pod.addresses).await
     }
 
     /// A proof costs many handshakes, so one is made only if a rotation waits for it.
@@ -137,6 +105,56 @@ impl ProbedPort for RemotePort {
             has_changed
         });
     }
+}
+
+/// What a single handshake shows of a call to a Pod with these `addresses`.
+pub async fn probe_once(namespace: &str, call: &Call, addresses: &[IpAddr]) -> ProbeResult {
+    let handshake = handshake(namespace, call, addresses).await;
+    let mut counter = HandshakeCounter::default();
+    if let Ok(chain) = &handshake.chain {
+        counter.count(chain.clone(), Duration::ZERO);
+    }
+    ProbeResult {
+        served: counter.served,
+        failure: handshake.chain.err(),
+        only_on_other_address: handshake.only_on_other_address,
+    }
+}
+
+/// Tries the address that an API server calls first, and then that of the other IP family.
+async fn handshake(namespace: &str, call: &Call, addresses: &[IpAddr]) -> Handshake {
+    let called = [call.address];
+    let mut result = probe(namespace, call, &called).await;
+    let mut only_on_other_address = false;
+
+    let mut others = addresses.to_vec();
+    others.retain(|address| *address != call.address);
+    if is_refused(&result)
+        && !others.is_empty()
+        && let Ok(chain) = probe(namespace, call, &others).await
+    {
+        // The webhook may have begun to listen between the two probes.
+        result = probe(namespace, call, &called).await;
+        if is_refused(&result) {
+            only_on_other_address = true;
+            result = Ok(chain);
+        }
+    }
+    let chain = result.map_err(|error| ProbeFailure {
+        port: call.to.port,
+        kind: error.kind(),
+    });
+    Handshake {
+        chain,
+        only_on_other_address,
+    }
+}
+
+async fn probe(namespace: &str, call: &Call, addresses: &[IpAddr]) -> io::Result<Chain> {
+    let host = call.to.host.to_string();
+    let handshake = tls::probe_addresses(addresses, call.to.port, &host);
+    let permit = Box::pin(HANDSHAKES.acquire(namespace)).await;
+    Box::pin(permit.run_for_up_to(LONGEST_HANDSHAKE, handshake)).await
 }
 
 fn is_refused(result: &io::Result<Chain>) -> bool {

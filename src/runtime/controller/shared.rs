@@ -1,6 +1,9 @@
 //! What all tasks of the controller share.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tokio::sync::watch;
 
@@ -9,17 +12,15 @@ use crate::{
     cluster::{api::Api, watch_cache::WatchCaches},
     env::variable,
     model::{
-        entry_ownership::EntryOwnership,
-        kind::Kind,
-        lease::{self, PublishedStatus},
-        name::NamespacedName,
+        entry_ownership::EntryOwnership, kind::Kind, lease::PublishedStatus, name::NamespacedName,
     },
     plan::certificates::health::CertificateHealth,
     runtime::{
-        announcer::Announcer, election::Candidate, leader::restart::RolloutSlots, metrics::Metrics,
+        announcer::Announcer, election::Candidate, metrics::Metrics, rollout_slots::RolloutSlots,
         state::SharedState,
     },
     settings::Flags,
+    verdict::monitoring::{WebhookHealth, WebhookId},
 };
 
 /// One controller process.
@@ -45,6 +46,10 @@ pub struct Controller {
     pub labelled_secrets: watch::Sender<BTreeMap<NamespacedName, String>>,
     /// What that choice means for each such Service.
     pub labelled_entry_ownership: watch::Sender<BTreeMap<NamespacedName, EntryOwnership>>,
+    /// The Secrets of the Certificates that have tasks, which need no assistance.
+    pub certificate_secrets: watch::Sender<BTreeSet<NamespacedName>>,
+    /// The verdict on every webhook. It is empty unless this process leads and monitors.
+    pub webhook_health: watch::Sender<BTreeMap<WebhookId, WebhookHealth>>,
     /// It is `None` without `--certificates`.
     pub certificates_phase: watch::Sender<Option<CertificatesPhase>>,
 }
@@ -70,9 +75,9 @@ pub enum CertificatesPhase {
 impl Controller {
     pub fn new(api: Arc<Api>, namespace: String, options: &ControllerOptions) -> Self {
         let pod_name = variable("POD_NAME");
-        let lease = Kind::LEASE.named(&namespace, lease::CONTROLLER);
+        let lease = Kind::LEASE.named(&namespace, options.lease_name());
         let status = PublishedStatus {
-            service: lease::CONTROLLER.into(),
+            service: options.lease_name().into(),
             flags: options.published_flags(),
             ..PublishedStatus::default()
         };
@@ -96,6 +101,8 @@ impl Controller {
             certificate_health: watch::Sender::default(),
             labelled_secrets: watch::Sender::default(),
             labelled_entry_ownership: watch::Sender::default(),
+            certificate_secrets: watch::Sender::default(),
+            webhook_health: watch::Sender::default(),
             certificates_phase: watch::Sender::new(certificates_phase),
         }
     }

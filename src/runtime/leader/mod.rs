@@ -3,11 +3,10 @@
 
 mod ownership;
 mod progress;
-pub mod restart;
+mod restart;
 mod rotation;
 
-use super::{channel::publish, context::Context};
-use restart::RolloutSlots;
+use super::{channel::publish, context::Context, rollout_slots::RolloutSlots};
 
 /// Leads during each term in which this process holds the Lease. It never returns.
 ///

@@ -8,7 +8,7 @@ use super::webhook::{
 };
 use crate::settings::{
     flag::{Defaulted, Optional, Repeated},
-    value::{Arity, LogFormat, OutputFormat},
+    value::{Arity, LogFormat, OutputFormat, UnmanagedMode},
 };
 
 /// The flags of the front, a proxy that ends TLS for a webhook that serves plain HTTP.
@@ -44,6 +44,15 @@ pub const CLUSTER_RESOURCE_NAMESPACE: Defaulted<String> = Defaulted::new(
     "cluster-resource-namespace",
     || "cert-manager".into(),
     "Where the CAs of ClusterIssuers are",
+);
+pub const UNMANAGED: Defaulted<UnmanagedMode> = Defaulted::new(
+    "unmanaged",
+    || UnmanagedMode::Ignore,
+    "What to do for webhooks whose certificates another tool manages",
+);
+pub const READ_ONLY: Defaulted<bool> = Defaulted::switch(
+    "read-only",
+    "Only monitor the webhooks: manage none, and read no Secret",
 );
 pub const OWN_NAMESPACE: Optional<String> =
     Optional::new(NAMESPACE.name, "The controller's own namespace");

@@ -1,0 +1,155 @@
+//! `--unmanaged assist`: wakes and restarts the Pods of a webhook whose certificate another tool
+//! manages.
+//!
+//! It finds the webhook's Secret, and then asks the same `PodAgent` and [`Restarter`] that a
+//! managed webhook has. They get views in which each Pod has a report, although none is written.
+
+pub mod objects;
+mod pod;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    delivery::context::DeliveryContext,
+    restart::{RestartActions, Restarter},
+};
+use crate::{
+    clock::NextWake,
+    model::{problem::Problem, report::RestartRecord, view::View},
+    settings::{ReplicaOptions, WebhookSpec},
+};
+use objects::{TrustedSecret, UnmanagedObjects};
+use pod::AssistedPod;
+
+/// What is remembered of one webhook during one term of the leader.
+pub struct Assistant {
+    /// The controller's defaults.
+    defaults: WebhookSpec,
+    /// The key is the name of a Secret, and that of a Pod that mounts it.
+    pods: BTreeMap<(String, String), AssistedPod>,
+    /// It is `None` under `--restart-after never`.
+    pub restarter: Option<Restarter>,
+}
+
+/// What to do now.
+#[derive(Default)]
+pub struct AssistActions {
+    /// The names of the Pods to wake.
+    pub wakes: Vec<String>,
+    pub restarts: RestartActions,
+    pub problems: Vec<Problem>,
+    /// Some Pod does not serve its Secret's leaf yet.
+    pub has_stale_pod: bool,
+}
+
+impl Assistant {
+    /// `records` are those that the last leader stored for this webhook.
+    pub fn new(defaults: WebhookSpec, records: Vec<RestartRecord>) -> Self {
+        let restarter = defaults
+            .restart_after
+            .map(|after| Restarter::new(after, records));
+        Self {
+            defaults,
+            pods: BTreeMap::new(),
+            restarter,
+        }
+    }
+
+    /// `slots` is how many workloads this webhook may roll at once.
+    pub fn decide(
+        &mut self,
+        objects: &UnmanagedObjects,
+        slots: usize,
+        next_wake: &mut NextWake,
+    ) -> AssistActions {
+        let mut actions = AssistActions::default();
+        let secrets = objects.trusted_secrets(&self.defaults, next_wake.now().wall);
+        self.pods
+            .retain(|(_, name), _| objects.pods.iter().any(|pod| pod.name == *name));
+        for secret in &secrets {
+            self.wake_pods(secret, &secrets, objects, &mut actions, next_wake);
+        }
+
+        // With several pairs it is not known which one a Pod should serve.
+        let has_one_pair = secrets.iter().all(|secret| secret.leaf == secrets[0].leaf);
+        if has_one_pair && let Some(secret) = secrets.first() {
+            let view = objects.view(&secret.spec);
+            actions.restarts = self.plan_restarts(&secret.spec, view, slots, next_wake);
+            actions
+                .problems
+                .splice(0..0, actions.restarts.problems.clone());
+        }
+        actions
+    }
+
+    fn wake_pods(
+        &mut self,
+        secret: &TrustedSecret,
+        all_secrets: &[TrustedSecret],
+        objects: &UnmanagedObjects,
+        actions: &mut AssistActions,
+        next_wake: &mut NextWake,
+    ) {
+        let spec = &secret.spec;
+        let view = objects.view(spec);
+        let options = ReplicaOptions::default();
+        let mut context = DeliveryContext::new(&view.snapshot, spec, &options, next_wake.now());
+        for pod in view
+            .each_selected_pod()
+            .filter(|pod| pod.mounts(&spec.secret))
+        {
+            let assisted = self
+                .pods
+                .entry((spec.secret.clone(), pod.name.clone()))
+                .or_default();
+            let Some(served) = assisted.observe(pod, &view, &objects.probes) else {
+                continue;
+            };
+            let is_current = all_secrets
+                .iter()
+                .any(|other| other.leaf == *served.leaf() && pod.mounts(&other.spec.secret));
+            if is_current {
+                continue;
+            }
+            actions.has_stale_pod = true;
+            if objects.would_break(pod, &served, &spec.secret, context.now.wall) {
+                continue;
+            }
+            if assisted.needs_wake(pod, &served, &mut context) && !actions.wakes.contains(&pod.name)
+            {
+                actions.wakes.push(pod.name.clone());
+            }
+            actions
+                .problems
+                .extend(assisted.problem_if_stale(pod, &served, &mut context));
+        }
+        next_wake.has_passed(context.next_wake.at());
+    }
+
+    fn plan_restarts(
+        &mut self,
+        spec: &WebhookSpec,
+        mut view: View,
+        slots: usize,
+        next_wake: &mut NextWake,
+    ) -> RestartActions {
+        let Some(restarter) = &mut self.restarter else {
+            return RestartActions::default();
+        };
+        restarter.reloaded_pods.clear();
+        for pod in view.selected_pods.iter_mut().flatten() {
+            let Some(assisted) = self.pods.get(&(spec.secret.clone(), pod.name.clone())) else {
+                continue;
+            };
+            if !assisted.has_ignored_wakes(next_wake) {
+                restarter.reloaded_pods.push(pod.name.clone());
+            }
+            Arc::make_mut(pod).reports = vec![assisted.report(spec)];
+        }
+        let actions = restarter.decide(&view, spec, slots, next_wake.now());
+        next_wake.has_passed(actions.wake);
+        actions
+    }
+}
