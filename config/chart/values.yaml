@@ -13,7 +13,7 @@ controller:
   certificates: false
   # Where the CAs of ClusterIssuers are.
   clusterResourceNamespace: cert-manager
-  # Gives Certificates and Issuers to the roles view, edit and admin, as cert-manager does.
+  # With `certificates`, gives Certificates and Issuers to the roles view, edit and admin, as cert-manager does.
   aggregateClusterRoles: false
   replicaCount: 2
   resources: {}

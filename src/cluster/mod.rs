@@ -51,6 +51,7 @@ pub mod refusal;
 #[cfg(feature = "cli")]
 pub mod reports;
 pub mod secrets;
+mod shared_objects;
 #[cfg(test)]
 pub mod tests;
 pub mod time;

@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     api::Api,
     mutex::lock,
+    shared_objects::SharedObjects,
     watch::{UnparsedObject, WatchClient, WatchUpdate},
 };
 use crate::{
@@ -31,6 +32,7 @@ const MAX_LIFETIME: Duration = Duration::from_secs(12 * 3600);
 /// All the caches of a process, by query.
 pub struct WatchCaches {
     client: WatchClient,
+    shared_objects: SharedObjects,
     caches: Mutex<BTreeMap<Query, Weak<dyn AnyWatchCache>>>,
 }
 
@@ -55,6 +57,7 @@ impl WatchCaches {
     pub fn new(api: Arc<Api>) -> Arc<Self> {
         Arc::new(Self {
             client: WatchClient::new(api),
+            shared_objects: SharedObjects::default(),
             caches: Mutex::default(),
         })
     }
@@ -112,9 +115,12 @@ impl WatchCaches {
     async fn keep_current<T: Watched>(self: Arc<Self>, query: Query, state: Arc<CacheState<T>>) {
         let mut partial_list = CachedObjects::new();
         let mut handler = |update| {
-            let now = self.client.api.now().mono;
-            let has_changed =
-                lock(&state.listing).apply(query.kind, update, &mut partial_list, now);
+            let parser = ObjectParser {
+                kind: query.kind,
+                shared_objects: &self.shared_objects,
+                now: self.client.api.now().mono,
+            };
+            let has_changed = lock(&state.listing).apply(update, &mut partial_list, &parser);
             if has_changed {
                 state.notify_listeners();
             }
@@ -199,10 +205,9 @@ impl<T: Watched> Listing<T> {
     /// replaces the contents when it ends.
     fn apply(
         &mut self,
-        kind: Kind,
         update: WatchUpdate,
         partial_list: &mut CachedObjects<T>,
-        now: Duration,
+        parser: &ObjectParser<'_>,
     ) -> bool {
         match update {
             WatchUpdate::ListStarted => {
@@ -213,7 +218,7 @@ impl<T: Watched> Listing<T> {
                 // If the version differs, versions in between may have been missed, so nothing is
                 // carried over from the cached object.
                 let unchanged = self.at_same_version(&unparsed);
-                let listed = CachedObject::parse(kind, &unparsed, unchanged, now);
+                let listed = parser.parse(&unparsed, unchanged);
                 partial_list.insert(cache_key(&unparsed), listed);
                 false
             }
@@ -226,7 +231,7 @@ impl<T: Watched> Listing<T> {
                 let key = cache_key(&unparsed);
                 let objects = self.objects.get_or_insert_default();
                 let before = objects.get(&key);
-                let after = CachedObject::parse(kind, &unparsed, before, now);
+                let after = parser.parse(&unparsed, before);
                 let is_news = before.is_none_or(|before| after.is_news(before));
                 objects.insert(key, after);
                 is_news
@@ -302,29 +307,48 @@ struct CachedObject<T> {
     object: Result<Arc<T>, Arc<ApiError>>,
 }
 
-impl<T: Watched> CachedObject<T> {
-    fn parse(kind: Kind, unparsed: &UnparsedObject, before: Option<&Self>, now: Duration) -> Self {
-        let object = match T::read(unparsed.json.get()) {
-            Ok(object) => {
-                let before = before.and_then(|before| before.object.as_deref().ok());
-                Ok(Arc::new(object.after(before, now)))
-            }
-            Err(why) => {
-                let error =
-                    ApiError::past_limit(kind.name, unparsed.namespace(), unparsed.name(), &why);
-                if before.is_none_or(|before| before.object.is_ok()) {
-                    tracing::warn!("{error}");
-                }
-                Err(Arc::new(error))
-            }
+/// Turns the objects of one update into what a cache holds.
+struct ObjectParser<'a> {
+    kind: Kind,
+    shared_objects: &'a SharedObjects,
+    /// On the monotonic clock.
+    now: Duration,
+}
+
+impl ObjectParser<'_> {
+    fn parse<T: Watched>(
+        &self,
+        unparsed: &UnparsedObject,
+        before: Option<&CachedObject<T>>,
+    ) -> CachedObject<T> {
+        let parsed = if T::IS_SHARED {
+            self.shared_objects.read(unparsed)
+        } else {
+            let earlier = before.and_then(|before| before.object.as_deref().ok());
+            T::read(unparsed.json.get()).map(|object| Arc::new(object.after(earlier, self.now)))
         };
+        let object = parsed.map_err(|why| {
+            Arc::new(ApiError::past_limit(
+                self.kind.name,
+                unparsed.namespace(),
+                unparsed.name(),
+                &why,
+            ))
+        });
+        if let Err(error) = &object
+            && before.is_none_or(|before| before.object.is_ok())
+        {
+            tracing::warn!("{error}");
+        }
         let version = unparsed.metadata.resource_version.as_deref();
-        Self {
+        CachedObject {
             version: version.unwrap_or_default().into(),
             object,
         }
     }
+}
 
+impl<T: Watched> CachedObject<T> {
     fn is_news(&self, before: &Self) -> bool {
         match (&self.object, &before.object) {
             (Ok(after), Ok(before)) => after.is_news(before),

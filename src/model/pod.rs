@@ -15,9 +15,10 @@ use super::{
         container::{any_certkeel_flags, services_named},
         volume::secret_sources,
     },
+    limits,
     meta::{FORMAT_KEY, Meta},
     pod_report::{PodReport, legacy_served_chain},
-    watched::Watched,
+    watched::{MAX_VALUES, Watched},
     workload::WorkloadId,
 };
 use crate::{
@@ -26,6 +27,9 @@ use crate::{
     settings::WebhookSpec,
     text::sanitize,
 };
+
+const MAX_LABELS: usize = 256;
+const MAX_REPORT_BYTES: usize = 128 << 10;
 
 /// What certkeel keeps of any Pod.
 #[derive(Clone, Debug, Deserialize)]
@@ -241,7 +245,23 @@ impl PodInfo {
     }
 }
 
-impl Watched for PodInfo {}
+impl Watched for PodInfo {
+    const IS_SHARED: bool = true;
+
+    fn read(json: &str) -> Result<Self, String> {
+        let pod: PodJson = limits::parse_within(json, MAX_VALUES)?;
+        limits::check_count(pod.metadata.labels.len(), MAX_LABELS, "labels")?;
+        let annotations = pod.metadata.annotations.iter();
+        let own = annotations.filter(|(key, _)| key.starts_with("certkeel.io/"));
+        let own_bytes = own.map(|(_, text)| text.len()).sum();
+        limits::check_count(
+            own_bytes,
+            MAX_REPORT_BYTES,
+            "bytes in annotations under certkeel.io/",
+        )?;
+        Ok(pod.into())
+    }
+}
 
 /// Whether someone still keeps a report up to date. The controller's reports stay on the Pods, and
 /// go stale, once it has stopped managing the webhook.

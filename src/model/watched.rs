@@ -7,10 +7,14 @@ use serde::de::DeserializeOwned;
 use super::limits;
 
 /// The most JSON values in an object, unless its type says otherwise.
-const MAX_VALUES: usize = 20_000;
+pub const MAX_VALUES: usize = 20_000;
 
 /// A parsed object that a watch cache can hold.
 pub trait Watched: DeserializeOwned + Send + Sync + 'static {
+    /// Many queries may select one object, and their caches share one copy of it. A type that
+    /// carries history in [`after`](Self::after) cannot do that.
+    const IS_SHARED: bool = false;
+
     /// Parses one object. The error says which limit it is past, and follows the object's name.
     fn read(json: &str) -> Result<Self, String> {
         limits::parse_within(json, MAX_VALUES)

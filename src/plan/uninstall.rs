@@ -66,11 +66,8 @@ pub fn needs_unmarking(pod: &PodInfo, spec: &WebhookSpec) -> bool {
 /// Whether the serving Secret is this webhook's alone. If it is not, the Secrets, their Lease and
 /// the Pods that mount them are left as they are.
 ///
-/// The Secret's name may come from an annotation on the Service, which its editor can forge.
+/// The Secret's name may come from the Service's annotations or selector, which its editor chooses.
 pub fn is_only_user_of_secret(view: &View, spec: &WebhookSpec) -> bool {
-    if !spec.runner.is_controller() {
-        return true;
-    }
     if !view.consent_problems.is_empty() && !view.snapshot.serving.is_read() {
         return false;
     }
@@ -80,6 +77,7 @@ pub fn is_only_user_of_secret(view: &View, spec: &WebhookSpec) -> bool {
     let is_ours = |user: &str| spec.services().any(|service| service == user);
     match secret.made_for() {
         Some(service) => is_ours(service),
+        None if !spec.runner.is_controller() => true,
         None => !secret.is_certified() && secret.listed_services().all(is_ours),
     }
 }

@@ -8,7 +8,7 @@ use crate::{
         meta::ResourceVersion,
         pod::PodInfo,
         secret::Rotation,
-        snapshot::{CaRequest, Origin},
+        snapshot::{CaRequest, ManagedObject, Origin},
         view::View,
     },
     pki::Cert,
@@ -32,12 +32,33 @@ pub fn request(
         return Err(watch.error.to_string());
     }
     let name = &spec.secret;
+    if let Some(problem) = view.consent_problems.first() {
+        return Err(problem.message.clone());
+    }
+    // The Service's editor chooses its selector, and so which Secret a command finds.
+    if let Some(secret) = view.secret(&ManagedObject::ServingSecret)
+        && let Some(other) = secret.made_for()
+        && !spec.services().any(|service| secret.consents_to(service))
+    {
+        return Err(format!(
+            "Secret {name} belongs to Service {other}: name that with --service"
+        ));
+    }
     let Some(serving) = snapshot.serving.get() else {
         return Err(format!(
             "Secret {name} does not exist in namespace {}: check --service and -n",
             spec.namespace
         ));
     };
+    if let Some(secret) = view.secret(&ManagedObject::ServingSecret)
+        && let Some(certificate) = secret.certificate_name()
+        && secret.is_certified()
+        && secret.made_for().is_none()
+    {
+        return Err(format!(
+            "Secret {name} belongs to Certificate {certificate}: name that with --certificate"
+        ));
+    }
     if needs_other_flags(view, spec) {
         return Err(format!(
             "certkeel did not issue Secret {name}: ask its issuer, or set {}",

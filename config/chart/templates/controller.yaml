@@ -5,8 +5,7 @@
 {{- if .Values.controller.certificates }}
 {{- $install = printf "%s---\n%s" (.Files.Get "files/certificates.yaml") (replace `certificates, expression: "false"` `certificates, expression: "true"` $install) }}
 {{- end }}
-{{- if .Values.controller.aggregateClusterRoles }}
-{{- if not .Values.controller.certificates }}{{ fail "controller.aggregateClusterRoles needs controller.certificates" }}{{ end }}
+{{- if and .Values.controller.certificates .Values.controller.aggregateClusterRoles }}
 {{- $install = printf "%s---\n%s" (.Files.Get "files/user-roles.yaml") $install }}
 {{- end }}
 {{- /* After `helm upgrade --reuse-values`, any value that an earlier chart lacked is missing. */}}

@@ -14,7 +14,12 @@ use crate::{
     cluster::lookup,
     env,
     error::Error,
-    model::{name::NamespacedName, secret::Rotation, snapshot::CaRequest},
+    model::{
+        name::NamespacedName,
+        secret::{Rotation, Secret},
+        snapshot::CaRequest,
+    },
+    pki::Name,
     settings::{Flags, check_label, flags, is_subdomain},
 };
 
@@ -80,7 +85,12 @@ async fn certificate_behind_service(
     let spec = discovery.find().await?.spec;
     let name = NamespacedName::new(&spec.namespace, &spec.secret);
     let secret = lookup::secret(&discovery.api, &name).await?;
-    let certified = secret.filter(|secret| secret.is_certified() && secret.made_for().is_none());
+    // Whoever edits a Service can make it lead to any Secret, but not make that Secret's leaf name it.
+    let host = Name::Dns(spec.host());
+    let is_behind_service = |secret: &Secret| {
+        secret.is_certified() && secret.made_for().is_none() && secret.has_certificate_for(&host)
+    };
+    let certified = secret.filter(is_behind_service);
     let certificate = certified
         .as_ref()
         .and_then(|secret| secret.certificate_name());

@@ -237,3 +237,19 @@ async fn a_page_that_takes_too_long_is_read_in_smaller_ones() {
     let _unanswered = fixture.server.expect("limit=100").await;
     fixture.server.expect("limit=20").await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_selectors_share_one_copy_of_a_pod() {
+    let (mut fixture, _events) = PodWatchFixture::with_pod("a").await;
+    let query = Kind::POD.within("ns").labelled("app=a".into());
+    let other: Arc<WatchCache<PodInfo>> = fixture.caches.watch(query, &fixture.changed);
+    fixture
+        .server
+        .expect("labelSelector")
+        .await
+        .list(vec![object("a", "1")]);
+    fixture.changed.notified().await;
+    let [first, second] =
+        [&fixture.cache, &other].map(|cache| cache.listing().all().unwrap().remove(0));
+    assert!(Arc::ptr_eq(&first, &second));
+}

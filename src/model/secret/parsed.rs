@@ -6,6 +6,8 @@ use serde::Deserialize;
 use zeroize::Zeroizing;
 
 use super::annotations::LEAF;
+#[cfg(feature = "cli")]
+use crate::pki::Name;
 use crate::{
     clock::Unix,
     model::{
@@ -82,7 +84,7 @@ impl Secret {
 
     /// Whether any of its certificates is valid for `host`.
     #[cfg(feature = "cli")]
-    pub fn has_certificate_for(&self, host: &crate::pki::Name) -> bool {
+    pub fn has_certificate_for(&self, host: &Name) -> bool {
         let mut certs = self.values.values().flat_map(|value| &value.certs);
         certs.any(|cert| cert.covers(host))
     }

@@ -138,13 +138,13 @@ impl Assistant {
         let Some(restarter) = &mut self.restarter else {
             return RestartActions::default();
         };
-        restarter.reloaded_pods.clear();
+        restarter.pods_being_woken.clear();
         for pod in view.selected_pods.iter_mut().flatten() {
             let Some(assisted) = self.pods.get(&(spec.secret.clone(), pod.name.clone())) else {
                 continue;
             };
             if !assisted.has_ignored_wakes(next_wake) {
-                restarter.reloaded_pods.push(pod.name.clone());
+                restarter.pods_being_woken.push(pod.name.clone());
             }
             Arc::make_mut(pod).reports = vec![assisted.report(spec)];
         }

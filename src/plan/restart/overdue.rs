@@ -52,6 +52,7 @@ impl StalePods {
     pub fn find_overdue<'a>(
         &mut self,
         restart_after: Duration,
+        reloaded_pods: &[String],
         planner: &mut RestartPlanner<'a>,
     ) -> Vec<OverduePod<'a>> {
         let earlier = std::mem::take(&mut self.0);
@@ -61,6 +62,11 @@ impl StalePods {
         };
         let mut overdue = Vec::new();
         for pod in view.each_selected_pod() {
+            // "Spare reloaded Pods". Such a Pod's report may name an old leaf until the next one
+            // comes, and its time must not run on meanwhile.
+            if reloaded_pods.contains(&pod.name) {
+                continue;
+            }
             let Some(served) = planner.stale_chain(pod) else {
                 continue;
             };

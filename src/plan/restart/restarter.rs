@@ -42,6 +42,9 @@ pub struct Restarter {
     /// "Spare reloaded Pods": the Pods that have loaded the leaf, although their reports do not
     /// say so yet. The caller keeps this up to date.
     pub reloaded_pods: Vec<String>,
+    /// The Pods that may still reload after a wake, and are not restarted yet. The caller keeps
+    /// this up to date.
+    pub pods_being_woken: Vec<String>,
     /// How many rollouts the last complete view showed, and when. The records would not do, since
     /// whoever edits a Service can forge them.
     rolling: usize,
@@ -64,6 +67,7 @@ impl Restarter {
             restart_after,
             records,
             reloaded_pods: Vec::new(),
+            pods_being_woken: Vec::new(),
             rolling: 0,
             rolling_seen_at: 0,
             stale_pods: StalePods::default(),
@@ -148,9 +152,12 @@ impl Restarter {
         planner: &mut RestartPlanner<'a>,
     ) -> OverdueByWorkload<'a> {
         let mut by_workload = OverdueByWorkload::new();
-        for overdue in self.stale_pods.find_overdue(self.restart_after, planner) {
+        for overdue in
+            self.stale_pods
+                .find_overdue(self.restart_after, &self.reloaded_pods, planner)
+        {
             let pod = overdue.pod;
-            if self.reloaded_pods.contains(&pod.name) {
+            if self.pods_being_woken.contains(&pod.name) {
                 continue;
             }
             match &pod.workload {

@@ -362,3 +362,14 @@ fn expiry_is_no_reason_for_an_outage_if_the_secrets_leaf_ends_no_later() {
     fixture.workload["spec"]["strategy"] = json!({"type": "Recreate"});
     assert_eq!(fixture.run_to(89 * DAY), reported(Cause::RestartDeferred));
 }
+
+#[test]
+fn a_pod_that_has_reloaded_gets_its_full_time_for_the_next_leaf() {
+    let mut fixture = RestartFixture::renewed_after(DAY);
+    fixture.restarter.reloaded_pods = vec!["pod".into()];
+    assert!(!fixture.run_to(HOUR).restarted);
+    fixture.renew(DAY + HOUR);
+    fixture.restarter.reloaded_pods.clear();
+    assert!(!fixture.run_to(60).restarted);
+    assert!(fixture.run_to(200).restarted);
+}
