@@ -244,7 +244,11 @@ fn uninstall() -> Command {
     ];
     described(Subcommand::Uninstall.name(), about, &examples)
         .args(args(flags::WEBHOOK_IDENTITY))
-        .args(args(&[&flags::ROTATOR_CA, &flags::TIMEOUT]))
+        .args(args(&[
+            &flags::ROTATOR_CA,
+            &flags::WAIT_FOR_ISSUER,
+            &flags::TIMEOUT,
+        ]))
 }
 
 fn completions() -> Command {

@@ -7,11 +7,11 @@ use crate::{
         kind::{Kind, ObjectRef},
         meta::OnlyMeta,
         pod::PodInfo,
-        snapshot::CaSecret,
+        snapshot::{CaSecret, ManagedObject},
         view::View,
     },
     pki::{Key, Pair},
-    plan::uninstall,
+    plan::{rotation::action::Write, uninstall},
     settings::WebhookSpec,
 };
 
@@ -25,6 +25,20 @@ pub async fn offer_ca(
 ) -> Result<(), ApiError> {
     let offer = uninstall::offer_ca(ca_secret, ca);
     write::send(api, spec, view, &offer, Some(&ca_secret.meta.version)).await
+}
+
+/// Makes a write to the serving Secret, unless that has changed since `view`.
+pub async fn copy_pair(
+    api: &Api,
+    spec: &WebhookSpec,
+    view: &View,
+    copy: &Write,
+) -> Result<(), ApiError> {
+    let version = view.snapshot.version(&ManagedObject::ServingSecret);
+    match write::send(api, spec, view, copy, version).await {
+        Err(error) if !error.is_stale_read() => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// Puts the CA's key where cert-controller looks for it.
@@ -50,9 +64,6 @@ pub async fn remove_all(
     spec: &WebhookSpec,
     view: &View,
 ) -> Result<Vec<ObjectRef>, ApiError> {
-    if !uninstall::is_only_user_of_secret(view, spec) {
-        return Ok(Vec::new());
-    }
     let namespace = &spec.namespace;
     let if_marked = |pod: PodInfo| uninstall::needs_unmarking(&pod, spec).then_some(pod);
     let pods = api.list(&Kind::POD.within(namespace), if_marked).await?;

@@ -92,6 +92,19 @@ pub fn counted(
         .collect()
 }
 
+/// The Secrets that these Pods mount, sorted and without repeats. Ended Pods do not count.
+#[cfg(feature = "cli")]
+pub fn mounted_secrets(pods: &[Arc<PodInfo>]) -> Vec<String> {
+    let live_pods = pods.iter().filter(|pod| !pod.ended);
+    let mut names: Vec<String> = live_pods
+        .flat_map(|pod| pod.secrets.keys())
+        .cloned()
+        .collect();
+    names.sort();
+    names.dedup();
+    names
+}
+
 /// Converts the Pods that count to the form that a snapshot holds.
 pub fn as_seen_by(spec: &WebhookSpec, pods: &[Arc<PodInfo>]) -> Vec<Arc<CountedPod>> {
     pods.iter()

@@ -21,6 +21,7 @@
 //! | [`live_pods`] | Which Pods of a live list count when a plan is confirmed |
 //! | [`writes`] | What the request for a planned write holds |
 //! | [`lease_writes`] | What the requests that take, renew and release the Lease hold |
+//! | `handover` | What `certkeel uninstall` does while the old issuer takes over |
 //! | `uninstall` | What `certkeel uninstall` deletes, and what it only unmarks |
 
 #[cfg(test)]
@@ -31,6 +32,8 @@ pub mod assist;
 pub mod certificates;
 pub mod delivery;
 pub mod election;
+#[cfg(feature = "cli")]
+pub mod handover;
 pub mod lease_writes;
 pub mod live_pods;
 pub mod ownership;

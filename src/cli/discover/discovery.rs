@@ -25,7 +25,7 @@ struct ListedTargets {
 /// A connection to the cluster, and the name of the webhook to look for.
 pub struct Discovery {
     pub api: Arc<Api>,
-    pub(super) caches: Arc<WatchCaches>,
+    pub caches: Arc<WatchCaches>,
     /// The spec from the command line: the Service, its namespace, and otherwise mostly defaults.
     pub(super) given_spec: WebhookSpec,
     /// `--secret`, if the user gave it. Flags that were published for another Secret are ignored.

@@ -1,13 +1,15 @@
 //! What the controller knows about one labelled Service.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::annotations::{annotated_flags, published_flags};
 use crate::{
-    model::{known::Known, pod::PodInfo, secret::Secret, service::Service},
+    model::{
+        known::Known,
+        pod::{self, PodInfo},
+        secret::Secret,
+        service::Service,
+    },
     settings::{Flags, check_secret, flags, is_subdomain},
 };
 
@@ -115,10 +117,7 @@ impl LabelledService {
             .map(String::from)
     }
 
-    /// The Secrets that its Pods mount, sorted and without repeats. Ended Pods do not count.
     pub(super) fn mounted_secrets(&self) -> Vec<String> {
-        let live_pods = self.pods.iter().filter(|pod| !pod.ended);
-        let names: BTreeSet<&String> = live_pods.flat_map(|pod| pod.secrets.keys()).collect();
-        names.into_iter().cloned().collect()
+        pod::mounted_secrets(&self.pods)
     }
 }

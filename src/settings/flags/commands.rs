@@ -66,6 +66,10 @@ pub const OUTPUT: Defaulted<OutputFormat> =
     Defaulted::new("output", || OutputFormat::Table, "The form of the output");
 pub const TIMEOUT: Defaulted<Duration> =
     Defaulted::new("timeout", || Duration::from_secs(300), "How long to wait");
+pub const WAIT_FOR_ISSUER: Defaulted<bool> = Defaulted::switch(
+    WAIT.name,
+    "Remove nothing until another issuer has taken over",
+);
 pub const WAIT: Defaulted<bool> = Defaulted::switch(
     "wait",
     "Wait until it is ready or done, and show the progress",

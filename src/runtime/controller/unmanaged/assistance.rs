@@ -22,7 +22,7 @@ use crate::{
         call::{Call, CalledService},
         known::Known,
         name::NamespacedName,
-        pod::PodInfo,
+        pod::mounted_secrets,
         secret::Secret,
         service::Service,
         target_object::Targets,
@@ -162,11 +162,13 @@ impl<'a> Assistance<'a> {
         let (Known::Present(service), Some(pods)) = (&called.service, &called.pods) else {
             return None;
         };
-        let names = if service.has_opted_out() {
-            Vec::new()
+        let mut names = mounted_secrets(pods);
+        // Each costs a watch, so only the first few are followed.
+        names.truncate(if service.has_opted_out() {
+            0
         } else {
-            mounted_secrets(pods)
-        };
+            MAX_MOUNTED_SECRETS
+        });
         let mut secrets = watches.secrets(namespace, &names)?;
         let found = secrets.len();
         secrets.retain(|_, secret| !self.is_kept_by_certkeel(service, secret));
@@ -246,15 +248,4 @@ impl<'a> Assistance<'a> {
             restarter.started(workload, result, api.now());
         }
     }
-}
-
-/// Each costs a watch, so only the first few are followed.
-fn mounted_secrets(pods: &[Arc<PodInfo>]) -> Vec<String> {
-    let live_pods = pods.iter().filter(|pod| !pod.ended);
-    let names: BTreeSet<&String> = live_pods.flat_map(|pod| pod.secrets.keys()).collect();
-    names
-        .into_iter()
-        .take(MAX_MOUNTED_SECRETS)
-        .cloned()
-        .collect()
 }

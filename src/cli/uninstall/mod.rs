@@ -1,5 +1,7 @@
 //! `certkeel uninstall`: hands one webhook back to its old issuer, and removes certkeel's objects.
 
+mod mounted;
+
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
@@ -7,12 +9,14 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use self::mounted::MountedSecrets;
 use super::{
     discover::{DiscoveredWebhook, Discovery},
     terminal,
 };
 use crate::{
     Error,
+    clock::NextWake,
     cluster::{pods::wake_all, uninstall},
     model::{
         secret::Rotation,
@@ -20,16 +24,17 @@ use crate::{
         view::View,
     },
     pki::{self, Name},
-    plan::uninstall::is_only_user_of_secret,
-    runtime::channel::{wait_for_change, wait_until},
+    plan::{
+        handover::{Handover, HandoverStep},
+        uninstall::is_only_user_of_secret,
+    },
+    runtime::channel::wait_for_change,
     settings::{Flags, WebhookSpec, flags, is_subdomain},
     text::sanitize,
     verdict::rotation,
 };
 
-/// The kubelet's own copy of a Secret can lag, so each Pod is woken more than once.
-const WAKES: u32 = 3;
-/// The pause between two wakes, and between two looks at the rollout.
+/// The pause between two looks at the rollout.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest wait for the controller to see that a Service has lost its label.
 const MAX_CONTROLLER_LAG: Duration = Duration::from_secs(5);
@@ -43,56 +48,76 @@ struct Preparation<'a> {
     views: watch::Receiver<Arc<View>>,
     /// The last line of progress that was printed.
     last_line: String,
+    /// The sidecars have gone, and only the old issuer is still awaited.
+    awaits_only_issuer: bool,
+    /// The last view in which the Secret held certkeel's pair, if another has been copied into it.
+    view_before_copy: Option<Arc<View>>,
 }
 
-/// Removes nothing unless the webhook has been handed back within `--timeout`.
+/// Removes nothing unless the sidecars have gone within `--timeout`.
 pub async fn run(given: &Flags) -> Result<(), Error> {
     let time_limit = flags::TIMEOUT.read(given)?;
     let rotator_ca = read_rotator_ca(given)?;
+    let needs_issuer = flags::WAIT_FOR_ISSUER.read(given)?;
     let discovery = Discovery::connect(given).await?;
     let webhook = discovery.find().await?;
     let watcher = discovery.start_watcher(&webhook);
+    let spec = &webhook.spec;
+    // `--adopt` shows that there was another issuer. One that keeps the CA needs no help.
+    let expects_issuer = needs_issuer || (spec.signer.flags().adopt && rotator_ca.is_none());
 
     let mut preparation = Preparation {
         discovery: &discovery,
-        spec: &webhook.spec,
+        spec,
         views: watcher.subscribe(),
         last_line: String::new(),
+        awaits_only_issuer: false,
+        view_before_copy: None,
     };
+    let mut is_only_user = false;
     let steps = async {
         let view = watcher.complete_view().await;
         check_is_kept_by_certkeel(&webhook, &view)?;
-        if let Some(name) = &rotator_ca
-            && is_only_user_of_secret(&view, &webhook.spec)
-        {
+        is_only_user = is_only_user_of_secret(&view, spec);
+        if !is_only_user {
+            return Ok(());
+        }
+        if let Some(name) = &rotator_ca {
             preparation.rotate_to_rotator_ca(name).await?;
         }
-        preparation.wait_for_sidecars_to_go().await
+        preparation.hand_over(expects_issuer).await
     };
-    let Ok(result) = timeout(time_limit, steps).await else {
-        return Err(Error::Cluster(format!(
-            "--timeout ran out, and nothing was removed: run this again. {}",
-            preparation.last_line
-        )));
-    };
-    result?;
+    match timeout(time_limit, Box::pin(steps)).await {
+        Ok(result) => result?,
+        Err(_) if preparation.awaits_only_issuer && !needs_issuer => {
+            terminal::print_stderr("warning: no other issuer has taken over within --timeout");
+        }
+        Err(_) => {
+            return Err(Error::Cluster(format!(
+                "--timeout ran out, and nothing was removed: run this again. {}",
+                preparation.last_line
+            )));
+        }
+    }
 
     let api = &discovery.api;
-    let spec = &webhook.spec;
     uninstall::release_services(api, spec).await?;
+    if !is_only_user {
+        let secret = &spec.secret;
+        return terminal::print(&format!(
+            "Done. The Service is released. Secret {secret} is not this webhook's alone, and was \
+             left as it is.\n"
+        ));
+    }
     if spec.runner.is_controller() {
         // Until it has seen the label go, the controller would create the CA Secret again.
         sleep(spec.settle.min(MAX_CONTROLLER_LAG)).await;
     }
-    let view = watcher.view();
+    let view = preparation
+        .view_before_copy
+        .unwrap_or_else(|| watcher.view());
     for object in uninstall::remove_all(api, spec, &view).await? {
         terminal::print(&format!("Deleted {} {}\n", object.kind.name, object.name))?;
-    }
-    if !is_only_user_of_secret(&view, spec) {
-        let secret = &spec.secret;
-        return terminal::print(&format!(
-            "Done. The Service is released. Secret {secret} is not this webhook's alone, and was left as it is.\n"
-        ));
     }
     terminal::print("Done. certkeel no longer renews this certificate.\n")
 }
@@ -166,32 +191,54 @@ impl Preparation<'_> {
         }
     }
 
-    /// Meanwhile it wakes the Pods whenever the old issuer writes the Secret, since the new Pods
-    /// have no sidecar to do that.
-    async fn wait_for_sidecars_to_go(&mut self) -> Result<(), Error> {
+    /// Waits until the sidecars have gone and, if it `expects_issuer`, until that has taken over.
+    /// Meanwhile it delivers the issuer's pair, since nobody else would.
+    async fn hand_over(&mut self, expects_issuer: bool) -> Result<(), Error> {
+        let api = &self.discovery.api;
         let spec = self.spec;
-        let mut leaf = self.views.borrow().snapshot.leaf().cloned();
-        let mut wakes_left = 0;
+        let mut handover = Handover::new(&self.views.borrow());
+        let mut mounted = MountedSecrets::default();
+        let mut look_at = Duration::ZERO;
         loop {
             let view = self.views.borrow_and_update().clone();
-            if view.snapshot.leaf() != leaf.as_ref() {
-                leaf = view.snapshot.leaf().cloned();
-                wakes_left = WAKES;
+            let secrets = mounted.read(&self.discovery.caches, &spec.namespace, &view);
+            let mut next_wake = NextWake::new(api.now());
+            match handover.next_step(&view, &secrets, spec, &mut next_wake) {
+                HandoverStep::Wake => {
+                    self.print_progress("Waking the Pods, since the bundles trust a new leaf")?;
+                    // The failing webhook may itself refuse this, and the kubelet's own sync then ends the gap.
+                    if let Err(error) = wake_all(api, &spec.namespace, &spec.secret, &[]).await {
+                        terminal::print_stderr(&format!("warning: a Pod cannot be woken: {error}"));
+                    }
+                    continue;
+                }
+                HandoverStep::Copy(write) => {
+                    uninstall::copy_pair(api, spec, &view, &write).await?;
+                    self.view_before_copy.get_or_insert(view);
+                }
+                HandoverStep::KeepWaking => {}
+                // A look at the rollout takes several requests, so it is not made at every change.
+                step if next_wake.has_passed(look_at) => {
+                    look_at = api.now().mono + POLL_INTERVAL;
+                    next_wake.has_passed(look_at);
+                    let awaits_issuer = expects_issuer && matches!(step, HandoverStep::AwaitIssuer);
+                    self.awaits_only_issuer = self.have_sidecars_gone(&view).await;
+                    let awaited = match (self.awaits_only_issuer, awaits_issuer) {
+                        (true, false) => return Ok(()),
+                        (true, true) => "the old issuer",
+                        (false, _) => "the last sidecar to go",
+                    };
+                    self.print_progress(&format!(
+                        "Now apply the manifests without certkeel. Waiting for {awaited}"
+                    ))?;
+                }
+                HandoverStep::AwaitIssuer | HandoverStep::Done => {}
             }
-            if wakes_left > 0 {
-                wakes_left -= 1;
-                wake_all(&self.discovery.api, &spec.namespace, &spec.secret, &[]).await?;
-            } else if self.have_sidecars_gone(&view).await {
-                return Ok(());
+            tokio::select! {
+                () = wait_for_change(&mut self.views) => {}
+                () = mounted.changed.notified() => {}
+                () = api.sleep_until(next_wake.at()) => {}
             }
-            self.print_progress(
-                "Now apply the manifests without certkeel. Waiting for the last sidecar to go",
-            )?;
-            let new_leaf = wait_until(&mut self.views, |view| {
-                view.snapshot.leaf() != leaf.as_ref()
-            });
-            // A timeout only means that it is time to look again.
-            let _ = timeout(POLL_INTERVAL, new_leaf).await;
         }
     }
 

@@ -1,0 +1,121 @@
+//! Decides what `certkeel uninstall` does while the old issuer takes a webhook back.
+//!
+//! Such an issuer replaces the bundle and its Secret at once, and calls fail until the Pods serve
+//! its pair. So the Pods are woken as soon as the bundles trust that pair.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::rotation::action::Write;
+use crate::{
+    clock::{NextWake, Unix, backoff},
+    model::{
+        secret::Secret,
+        snapshot::{Origin, Snapshot},
+        view::View,
+    },
+    pki::{Cert, Chain, Pair},
+    settings::WebhookSpec,
+};
+
+/// The kubelet's own copy of a Secret can lag, so each Pod is woken more than once.
+const WAKES: u32 = 3;
+const FIRST_WAKE_PAUSE: Duration = Duration::from_millis(400);
+
+/// Remembers for which leaf the Pods were woken.
+pub struct Handover {
+    leaf: Option<Cert>,
+    wakes: u32,
+    wake_at: Duration,
+}
+
+/// What to do next.
+pub enum HandoverStep {
+    /// Puts the old issuer's pair into certkeel's Secret, for the Pods that still mount that.
+    Copy(Write),
+    /// Wakes the Pods that mount certkeel's Secret.
+    Wake,
+    /// Another wake follows soon.
+    KeepWaking,
+    /// The bundles trust no pair of the old issuer yet.
+    AwaitIssuer,
+    Done,
+}
+
+impl Handover {
+    /// The Pods are taken to have the leaf that `view` shows.
+    pub fn new(view: &View) -> Self {
+        Self {
+            leaf: view.snapshot.leaf().cloned(),
+            wakes: WAKES,
+            wake_at: Duration::ZERO,
+        }
+    }
+
+    /// `mounted` are the Secrets that the Service's Pods mount, by name.
+    pub fn next_step(
+        &mut self,
+        view: &View,
+        mounted: &BTreeMap<String, Arc<Secret>>,
+        spec: &WebhookSpec,
+        next_wake: &mut NextWake,
+    ) -> HandoverStep {
+        let now = next_wake.now();
+        let snapshot = &view.snapshot;
+        // A Secret that the old issuer has made anew no longer consents, and is not in the view.
+        let serving = mounted
+            .get(&spec.secret)
+            .map(|secret| secret.as_serving_secret(&spec.keys));
+        let pair = serving.as_ref().and_then(|serving| serving.pair.as_ref());
+        let trusted_pair = pair.filter(|pair| is_trusted(snapshot, pair.chain(), now.wall));
+
+        if let Some(pair) = trusted_pair
+            && self.leaf.as_ref() != Some(pair.cert())
+        {
+            self.leaf = Some(pair.cert().clone());
+            self.wakes = 0;
+            self.wake_at = now.mono;
+        }
+        if trusted_pair.is_some() && self.wakes < WAKES {
+            if !next_wake.has_passed(self.wake_at) {
+                return HandoverStep::KeepWaking;
+            }
+            self.wake_at = now.mono + backoff(FIRST_WAKE_PAUSE, self.wakes, Duration::MAX);
+            self.wakes += 1;
+            return HandoverStep::Wake;
+        }
+
+        // `inject` gives certkeel a Secret of its own where the old issuer would keep writing.
+        let mut others = mounted.iter().filter(|(name, _)| **name != spec.secret);
+        let issuers_pair =
+            others.find_map(|(_, secret)| trusted_pair_in(secret, snapshot, now.wall));
+        let is_foreign = serving
+            .as_ref()
+            .is_some_and(|serving| serving.origin != Origin::Issued);
+        match issuers_pair {
+            Some((pair, cas))
+                if trusted_pair.is_none() && snapshot.pair().is_some() && serving.is_some() =>
+            {
+                HandoverStep::Copy(Write::Copy { pair, cas })
+            }
+            Some(_) => HandoverStep::Done,
+            None if is_foreign && trusted_pair.is_some() => HandoverStep::Done,
+            None => HandoverStep::AwaitIssuer,
+        }
+    }
+}
+
+/// The pair, and the Secret's list of CAs.
+fn trusted_pair_in(secret: &Secret, snapshot: &Snapshot, now: Unix) -> Option<(Pair, Vec<Cert>)> {
+    let keys = secret.key_names_of_pair(|chain| is_trusted(snapshot, chain, now))?;
+    let serving = secret.as_serving_secret(&keys);
+    Some((serving.pair?, serving.cas))
+}
+
+/// Whether there is an entry that verifies certificates, and every such entry accepts `chain`.
+fn is_trusted(snapshot: &Snapshot, chain: &Chain, now: Unix) -> bool {
+    let mut entries = snapshot
+        .present_targets()
+        .flat_map(|(_, target)| target.verifying())
+        .peekable();
+    entries.peek().is_some() && entries.all(|entry| entry.vouches_for(chain, now))
+}
