@@ -64,6 +64,11 @@ fn the_chart_has_the_access_and_the_sidecar_that_inject_prints() {
 fn the_chart_installs_the_controller_that_manifests_prints() {
     for (flags, values) in [
         ("", ""),
+        (" --unmanaged assist", ",controller.unmanaged=assist"),
+        (
+            " --read-only --namespaces a",
+            ",controller.readOnly=true,controller.namespaces={a}",
+        ),
         (
             " --namespaces b,a --no-policy",
             ",controller.namespaces={b,a},policy.enabled=false",
@@ -186,7 +191,11 @@ fn the_chart_takes_its_image_as_a_string_or_in_parts() {
 #[test]
 fn the_chart_monitors_its_own_pods_with_the_shipped_alerts() {
     let shipped_alerts = parse_objects(&read("config/monitoring/alerts.yaml"));
-    for mode in ["controller.enabled=true", "webhook.image=x"] {
+    for mode in [
+        "controller.enabled=true",
+        "controller.enabled=true,controller.readOnly=true",
+        "webhook.image=x",
+    ] {
         let chart = render_chart(&format!(
             "a --set {mode},podMonitor.enabled=true,prometheusRule.enabled=true"
         ));

@@ -15,6 +15,10 @@ controller:
   clusterResourceNamespace: cert-manager
   # With `certificates`, gives Certificates and Issuers to the roles view, edit and admin, as cert-manager does.
   aggregateClusterRoles: false
+  # For webhooks that another tool manages: ignore, monitor or assist.
+  unmanaged: ignore
+  # Only monitors, with no right to any Secret.
+  readOnly: false
   replicaCount: 2
   resources: {}
   nodeSelector: {kubernetes.io/os: linux}

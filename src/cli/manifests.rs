@@ -8,14 +8,15 @@ use super::{common_flags, terminal};
 use crate::{
     error::Error,
     inject::stream,
-    model::json::Json,
+    model::{json::Json, lease},
     runtime::controller::options,
-    settings::{Flags, check_label, flags},
+    settings::{FlagValue, Flags, UnmanagedMode, check_label, flags},
 };
 
 const CONTROLLER_YAML: &str = include_str!("../../config/chart/files/controller.yaml");
 const CERTIFICATES_YAML: &str = include_str!("../../config/chart/files/certificates.yaml");
 const USER_ROLES_YAML: &str = include_str!("../../config/chart/files/user-roles.yaml");
+const READ_ONLY_YAML: &str = include_str!("../../config/chart/files/read-only.yaml");
 /// The variable of the admission policy that allows the writes that only `--certificates` makes.
 const POLICY_VARIABLE_OFF: &str = r#"{name: certificates, expression: "false"}"#;
 const POLICY_VARIABLE_ON: &str = r#"{name: certificates, expression: "true"}"#;
@@ -41,6 +42,8 @@ struct Install {
     has_policy: bool,
     /// Whether to give Certificates and Issuers to Kubernetes' roles for users.
     has_user_roles: bool,
+    unmanaged: UnmanagedMode,
+    is_read_only: bool,
 }
 
 impl Install {
@@ -48,6 +51,7 @@ impl Install {
         let namespace = flags::OWN_NAMESPACE.read(given)?;
         let namespace = namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into());
         check_label(flags::OWN_NAMESPACE.name, &namespace)?;
+        let is_read_only = flags::READ_ONLY.read(given)?;
         let has_user_roles = flags::AGGREGATE_ROLES.read(given)?;
         if has_user_roles && !flags::CERTIFICATES.read(given)? {
             return Err(Error::Settings(
@@ -56,11 +60,14 @@ impl Install {
         }
         Ok(Self {
             has_user_roles,
+            unmanaged: options::unmanaged_mode(given)?,
+            is_read_only,
             image: common_flags::image(given)?,
             namespace,
             served_namespaces: options::served_namespaces(given)?,
             resource_namespace: options::resource_namespace(given)?,
-            has_policy: !flags::NO_POLICY.read(given)?,
+            // A read-only controller has no right that a policy would have to narrow.
+            has_policy: !flags::NO_POLICY.read(given)? && !is_read_only,
         })
     }
 
@@ -87,6 +94,15 @@ impl Install {
         } else {
             CONTROLLER_YAML.to_owned()
         };
+        if self.is_read_only {
+            let without_roles = yaml
+                .split("---\n")
+                .filter(|object| !object.contains("\nkind: ClusterRole\n"));
+            let objects: Vec<&str> = [READ_ONLY_YAML].into_iter().chain(without_roles).collect();
+            yaml = objects
+                .join("---\n")
+                .replace(lease::CONTROLLER, lease::READ_ONLY_CONTROLLER);
+        }
         if self.has_user_roles {
             yaml = format!("{USER_ROLES_YAML}---\n{yaml}");
         }
@@ -121,6 +137,11 @@ impl Install {
         if let Some(namespace) = &self.resource_namespace {
             args.push("--certificates".into());
             args.push(format!("--cluster-resource-namespace={namespace}"));
+        }
+        if self.is_read_only {
+            args.push("--read-only".into());
+        } else if self.unmanaged != UnmanagedMode::Ignore {
+            args.push(format!("--unmanaged={}", self.unmanaged.to_text()));
         }
         args
     }

@@ -63,6 +63,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} renews no Certificate, since cert-manager seems to be installed"
+      - alert: CertkeelWebhookFailing
+        expr: max by (namespace, service, url) (certkeel_webhook_state{state="Failing"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Calls to the webhook {{ $labels.service }}{{ $labels.url }} fail"
+      - alert: CertkeelWebhookAtRisk
+        expr: max by (namespace, service, url) (certkeel_webhook_state{state="Warning"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The webhook {{ $labels.service }}{{ $labels.url }} works, and has a certificate that ends soon or a stale Pod"
       - alert: CertkeelErrors
         expr: sum by (namespace, job, operation) (rate(certkeel_errors_total[5m])) > 0
         for: 15m

@@ -1,6 +1,7 @@
 {{- with .Values.podMonitor }}
 {{- if .enabled }}
-{{- $usual := ternary (dict "app.kubernetes.io/name" "certkeel-controller") (dict "app.kubernetes.io/instance" $.Release.Name) $.Values.controller.enabled }}
+{{- $name := ternary "certkeel-monitor" "certkeel-controller" ($.Values.controller.readOnly | default false) }}
+{{- $usual := ternary (dict "app.kubernetes.io/name" $name) (dict "app.kubernetes.io/instance" $.Release.Name) $.Values.controller.enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:

@@ -13,7 +13,8 @@ use crate::{
     clock::{NextWake, Now, rfc3339},
     model::{
         controller_rbac::{
-            for_certificates, for_controller, for_served_certificates, for_served_namespace,
+            for_certificates, for_controller, for_monitored_namespace, for_read_only_controller,
+            for_served_certificates, for_served_namespace,
         },
         known::Known,
         meta::base64,
@@ -241,6 +242,13 @@ fn the_install_grants_what_the_controller_checks_for_and_no_more() {
     assert_grants_exactly(
         include_str!("../../../config/chart/files/certificates.yaml"),
         &[for_certificates(), for_served_certificates()].concat(),
+    );
+    // The rules on its own Lease come from the Role in controller.yaml.
+    let mut read_only = [for_read_only_controller(), for_monitored_namespace()].concat();
+    read_only.retain(|rule| rule.kind.name != "Lease");
+    assert_grants_exactly(
+        include_str!("../../../config/chart/files/read-only.yaml"),
+        &read_only,
     );
 }
 
