@@ -15,6 +15,11 @@ impl Fleet {
     /// Creates `size` Services and webhook configurations, and the controller. No Service is
     /// labelled for it yet.
     pub fn new(size: usize) -> Self {
+        Self::with_flags(size, "")
+    }
+
+    /// Like `new`, with these `flags` for `certkeel manifests`.
+    pub fn with_flags(size: usize, flags: &str) -> Self {
         let hook = TestWebhook::new("fleet", Mode::Bare, 0, "");
         let webhooks: Vec<Vec<Value>> = (0..size)
             .map(|index| hook.sibling(&format!("hook-{index}")))
@@ -33,7 +38,7 @@ impl Fleet {
                 find_kind(&mut objects, "ValidatingWebhookConfiguration"),
             );
         });
-        apply(&hook.cluster_wide_controller_manifests(""));
+        apply(&hook.cluster_wide_controller_manifests(flags));
         hook.wait_for_ready_pods(CONTROLLER_PODS, 2);
         pause(5.0);
         Self { hook, size }

@@ -11,6 +11,7 @@ mod scale;
 #[path = "../support/mod.rs"]
 mod support;
 mod tenant;
+mod unmanaged;
 
 use std::time::{Duration, Instant};
 
@@ -22,7 +23,7 @@ pub type Row = [String; 4];
 /// A section's name, and the function that measures it.
 type Section = (&'static str, fn() -> Vec<Row>);
 
-const SECTIONS: [Section; 14] = [
+const SECTIONS: [Section; 17] = [
     ("delivery", latency::delivery),
     ("install", latency::install),
     ("rotation", latency::rotation),
@@ -33,6 +34,9 @@ const SECTIONS: [Section; 14] = [
     ("outside", controller::from_outside),
     ("certificates", controller::certificates),
     ("tenant", tenant::beside_a_tenant),
+    ("assist", unmanaged::assist),
+    ("monitor", unmanaged::monitor),
+    ("way-back", unmanaged::way_back),
     ("hundred", fleet::hundred),
     ("thousand", fleet::thousand),
     ("targets", scale::targets),

@@ -29,6 +29,7 @@ mod support;
 mod survey;
 mod targets;
 mod uninstall;
+mod unmanaged;
 mod unusual_pods;
 mod verdicts;
 mod whole_cluster;

@@ -179,7 +179,11 @@ fn events_come_once_metrics_match_the_status_and_an_idle_replica_is_silent() {
         let words = monitoring_files.iter().flat_map(|file| {
             file.split(|character: char| !character.is_alphanumeric() && character != '_')
         });
-        let named: Vec<&str> = words.filter(|word| word.starts_with("certkeel_")).collect();
+        let mut named: Vec<&str> = words.filter(|word| word.starts_with("certkeel_")).collect();
+        // Only the controller has these, and its own tests check them.
+        named.retain(|series| {
+            !series.starts_with("certkeel_certificate") && !series.starts_with("certkeel_webhook_")
+        });
         assert!(named.len() > 10);
         // Only the leader knows the stage.
         for series in named

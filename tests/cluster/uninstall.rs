@@ -172,3 +172,62 @@ fn the_controller_lets_go_and_the_certificate_keeps_working() {
             .contains("no sidecar or controller keeps")
     );
 }
+
+#[test]
+fn under_the_controller_it_waits_for_the_old_issuer_and_wakes_the_pods() {
+    let hook = TestWebhook::running_under_controller("way-back-label", 1, "--adopt");
+    let mut uninstall = start_uninstall(&hook, "");
+    let leaf = hook.go_back_to_an_issuer("hook-tls");
+    uninstall.wait_for_log("Waking the Pods");
+    wait_until("the issuer's leaf to be served", || {
+        hook.all_pods_serve(Some(&leaf.der()))
+    });
+    assert_eq!(uninstall.wait(), 0);
+    assert_nothing_is_left(&hook);
+    hook.wait_until_called();
+}
+
+#[test]
+fn pods_with_a_sidecar_get_the_pair_of_an_issuer_that_has_a_secret_of_its_own() {
+    let hook = TestWebhook::running("way-back-renamed", Mode::Sidecar, 1, "");
+    let old_pod = hook.pods().remove(0);
+    let mut uninstall = start_uninstall(&hook, "");
+    // The old Pod stays until the test lets the rollout go on.
+    patch(
+        &hook.deployment_path(),
+        json!({"spec": {"minReadySeconds": 500}}),
+    );
+    let leaf = hook.go_back_to_an_issuer("theirs");
+    let bundle = parse_certificates(&hook.secret_value("theirs", "ca.crt"));
+    wait_until("the old Pod to serve the issuer's leaf", || {
+        // As cainjector does, the issuer undoes each repair of the bundle.
+        if hook.bundle() != bundle {
+            hook.set_bundle(&hook.secret_value("theirs", "ca.crt"));
+        }
+        let stream = connect_tls(&pod_address(&old_pod, WEBHOOK_PORT), &hook.host(), &bundle);
+        stream.is_some_and(|stream| leaf_of(&stream) == leaf.der())
+    });
+    patch(
+        &hook.deployment_path(),
+        json!({"spec": {"minReadySeconds": 0}}),
+    );
+    assert_eq!(uninstall.wait(), 0);
+    assert!(get(&hook.path("secrets/hook-tls")).is_null());
+    hook.wait_until_called();
+}
+
+#[test]
+fn an_issuer_that_never_comes_fails_the_command_only_with_wait() {
+    let hook = TestWebhook::running_under_controller("way-back-nobody", 1, "--adopt");
+    let insisting = hook.certkeel("uninstall --wait --timeout 5s");
+    assert!(
+        insisting.code == 1 && insisting.stderr.contains("nothing was removed"),
+        "{insisting:?}"
+    );
+    let plain = hook.certkeel("uninstall --timeout 10s");
+    assert!(
+        plain.code == 0 && plain.stderr.contains("no other issuer"),
+        "{plain:?}"
+    );
+    assert_nothing_is_left(&hook);
+}

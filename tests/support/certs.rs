@@ -47,6 +47,19 @@ pub fn issue(subject: &str, options: &str, issuer: Option<&CertAndKey>) -> CertA
     }
 }
 
+/// OpenSSL's options for a P-256 certificate that starts and ends this many seconds from now.
+pub fn valid_between(start: i64, end: i64) -> String {
+    let date = |seconds| {
+        (jiff::Timestamp::now() + jiff::SignedDuration::from_secs(seconds))
+            .strftime("%Y%m%d%H%M%SZ")
+    };
+    format!(
+        "{P256} -not_before {} -not_after {}",
+        date(start),
+        date(end)
+    )
+}
+
 /// Like `issue`, but marks the certificate as a CA.
 pub fn new_ca(subject: &str, options: &str, issuer: Option<&CertAndKey>) -> CertAndKey {
     issue(

@@ -20,6 +20,7 @@ mod observe;
 mod process;
 mod tenant;
 mod traffic;
+mod unmanaged;
 
 pub use api::*;
 pub use certificates::*;
