@@ -31,9 +31,7 @@ mod subject;
 pub mod tests;
 mod verify;
 
-#[cfg(feature = "cli")]
-pub use algorithm::Algorithm;
-pub use algorithm::{KeyEncoding, KeyType};
+pub use algorithm::{Algorithm, KeyEncoding, KeyType};
 pub use cert::{Author, Cert};
 pub use chain::Chain;
 pub use error::PkiError;

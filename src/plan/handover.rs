@@ -22,7 +22,7 @@ const WAKES: u32 = 3;
 const FIRST_WAKE_PAUSE: Duration = Duration::from_millis(400);
 
 /// Remembers for which leaf the Pods were woken.
-pub struct Handover {
+pub struct HandoverPlanner {
     leaf: Option<Cert>,
     wakes: u32,
     wake_at: Duration,
@@ -41,7 +41,7 @@ pub enum HandoverStep {
     Done,
 }
 
-impl Handover {
+impl HandoverPlanner {
     /// The Pods are taken to have the leaf that `view` shows.
     pub fn new(view: &View) -> Self {
         Self {

@@ -33,7 +33,6 @@ pub enum Signer {
     /// Another tool writes the Secret, as `--inject-only` says.
     OtherIssuer,
     /// Another tool writes both the Secret and the bundles. The controller only assists it.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Unmanaged,
 }
 

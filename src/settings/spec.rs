@@ -67,6 +67,16 @@ pub struct KeyNames {
     pub ca: String,
 }
 
+impl KeyNames {
+    /// The Secret keys that other tools use for the certificate, the private key and the CA.
+    pub const LAYOUTS: [[&str; 3]; 4] = [
+        ["tls.crt", "tls.key", "ca.crt"],
+        ["cert", "key", "ca"],
+        ["server-cert.pem", "server-key.pem", "ca-cert.pem"],
+        ["cert.pem", "key.pem", "ca.pem"],
+    ];
+}
+
 impl WebhookSpec {
     /// The spec of a Service with every setting at its default.
     pub fn new(namespace: &str, service: &str) -> Self {

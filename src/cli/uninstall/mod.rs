@@ -25,7 +25,7 @@ use crate::{
     },
     pki::{self, Name},
     plan::{
-        handover::{Handover, HandoverStep},
+        handover::{HandoverPlanner, HandoverStep},
         uninstall::is_only_user_of_secret,
     },
     runtime::channel::wait_for_change,
@@ -196,7 +196,7 @@ impl Preparation<'_> {
     async fn hand_over(&mut self, expects_issuer: bool) -> Result<(), Error> {
         let api = &self.discovery.api;
         let spec = self.spec;
-        let mut handover = Handover::new(&self.views.borrow());
+        let mut handover = HandoverPlanner::new(&self.views.borrow());
         let mut mounted = MountedSecrets::default();
         let mut look_at = Duration::ZERO;
         loop {

@@ -5,14 +5,6 @@ use serde_json::Value;
 use super::{pod, value::Json, volume::secret_sources};
 use crate::settings::KeyNames;
 
-/// The Secret keys that other tools use for the certificate, the private key and the CA.
-pub const LAYOUTS: [[&str; 3]; 4] = [
-    ["tls.crt", "tls.key", "ca.crt"],
-    ["cert", "key", "ca"],
-    ["server-cert.pem", "server-key.pem", "ca-cert.pem"],
-    ["cert.pem", "key.pem", "ca.pem"],
-];
-
 /// A Secret in a container's file system.
 #[derive(Clone, Debug)]
 pub struct Mount {
@@ -112,7 +104,7 @@ pub fn keys_named(container: &Value, directory: &str, items: &[Value]) -> Option
 
 /// The known layout that a Secret with these keys has. The key for the CA may be missing.
 pub fn layout_of(keys: &[&str]) -> Option<KeyNames> {
-    let layout = LAYOUTS
+    let layout = KeyNames::LAYOUTS
         .into_iter()
         .find(|[cert, key, _]| keys.contains(cert) && keys.contains(key))?;
     let [cert, key, ca] = layout.map(String::from);

@@ -6,10 +6,7 @@
 
 use super::parsed::{Secret, SecretValue};
 use crate::{
-    model::{
-        json::tls_files::LAYOUTS,
-        snapshot::{Origin, ServingSecret, Unwritable},
-    },
+    model::snapshot::{Origin, ServingSecret, Unwritable},
     pki::{Cert, Chain, Name},
     settings::{KeyNames, WebhookSpec},
 };
@@ -90,7 +87,7 @@ impl Secret {
             let mut chains = named_chain.into_iter().chain(recorded_chain);
             let is_part_of_pair = chains.any(|chain| value.belongs_to(chain));
             // Adoption also replaces a chart's placeholder, which only its name gives away.
-            let has_usual_name = LAYOUTS.iter().any(|layout| layout[role] == name);
+            let has_usual_name = KeyNames::LAYOUTS.iter().any(|layout| layout[role] == name);
             if !(is_part_of_pair || (is_adoption && has_usual_name)) {
                 return Some(format!("another writer's value under {name}"));
             }
@@ -195,7 +192,7 @@ mod tests {
     fn a_value_that_its_owner_adds_later_is_protected_under_every_role() {
         let ca = ca();
         let secret = secret(Some((&leaf(&ca), &ca)), &[("password", "x".into())]);
-        assert!(!is_protected(&secret, LAYOUTS[0]));
+        assert!(!is_protected(&secret, KeyNames::LAYOUTS[0]));
         for names in [
             ["password", "tls.key", "ca.crt"],
             ["new", "password", "ca.crt"],
@@ -224,7 +221,7 @@ mod tests {
         );
         let of_rotator = secret(None, &[&values[..], &[("ca.key", key(&ca))]].concat());
         for secret in [restored, placeholder, of_rotator] {
-            assert!(!is_protected(&secret, LAYOUTS[0]));
+            assert!(!is_protected(&secret, KeyNames::LAYOUTS[0]));
         }
     }
 }

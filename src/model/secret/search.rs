@@ -1,20 +1,22 @@
 //! Finds a pair in a Secret that another tool writes, under whatever keys that tool uses.
 
 use super::parsed::Secret;
-use crate::{model::json::tls_files::LAYOUTS, pki::Chain, settings::KeyNames};
+use crate::{pki::Chain, settings::KeyNames};
 
 impl Secret {
     /// The keys of a pair whose chain is accepted. No private key is parsed unless one is.
     pub fn key_names_of_pair(&self, accepts: impl Fn(&Chain) -> bool) -> Option<KeyNames> {
         // A self-signed leaf is often under `ca.crt` too, so the usual keys come first.
-        let usual_keys = LAYOUTS.iter().map(|[cert, ..]| *cert);
+        let usual_keys = KeyNames::LAYOUTS.iter().map(|[cert, ..]| *cert);
         for cert in usual_keys.chain(self.keys()) {
             if !self.chain(cert).is_some_and(&accepts) {
                 continue;
             }
             if let Some(key) = self.keys().find(|key| self.pair(cert, key).is_ok()) {
-                let layout = LAYOUTS.into_iter().find(|layout| layout[0] == cert);
-                let [.., ca] = layout.unwrap_or(LAYOUTS[0]);
+                let layout = KeyNames::LAYOUTS
+                    .into_iter()
+                    .find(|layout| layout[0] == cert);
+                let [.., ca] = layout.unwrap_or(KeyNames::LAYOUTS[0]);
                 return Some(KeyNames {
                     cert: cert.into(),
                     key: key.into(),
@@ -27,7 +29,9 @@ impl Secret {
 
     /// The chain under one of the keys that tools usually give a server's certificate.
     pub fn usual_chain(&self) -> Option<&Chain> {
-        LAYOUTS.iter().find_map(|[cert, ..]| self.chain(cert))
+        KeyNames::LAYOUTS
+            .iter()
+            .find_map(|[cert, ..]| self.chain(cert))
     }
 
     fn chain(&self, key: &str) -> Option<&Chain> {
