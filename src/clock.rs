@@ -37,6 +37,7 @@ impl NextWake {
     }
 
     /// Whether a monotonic moment has come. If not, the next wake is no later than that moment.
+    #[must_use]
     pub fn has_passed(&mut self, moment: Duration) -> bool {
         if moment <= self.now.mono {
             return true;
@@ -46,10 +47,21 @@ impl NextWake {
     }
 
     /// Like [`has_passed`](Self::has_passed), for a moment on the wall clock.
+    #[must_use]
     pub fn has_reached(&mut self, moment: Unix) -> bool {
         let seconds_ahead = moment.saturating_sub(self.now.wall);
         let wait = Duration::from_secs(u64::try_from(seconds_ahead).unwrap_or(0));
         self.has_passed(self.now.mono.saturating_add(wait))
+    }
+
+    /// Makes the next wake no later than a monotonic moment, unless that has passed.
+    pub fn no_later_than(&mut self, moment: Duration) {
+        let _ = self.has_passed(moment);
+    }
+
+    /// Like [`no_later_than`](Self::no_later_than), for a moment on the wall clock.
+    pub fn no_later_than_wall(&mut self, moment: Unix) {
+        let _ = self.has_reached(moment);
     }
 
     /// The time of the decision.

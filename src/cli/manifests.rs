@@ -95,13 +95,7 @@ impl Install {
             CONTROLLER_YAML.to_owned()
         };
         if self.is_read_only {
-            let without_roles = yaml
-                .split("---\n")
-                .filter(|object| !object.contains("\nkind: ClusterRole\n"));
-            let objects: Vec<&str> = [READ_ONLY_YAML].into_iter().chain(without_roles).collect();
-            yaml = objects
-                .join("---\n")
-                .replace(lease::CONTROLLER, lease::READ_ONLY_CONTROLLER);
+            yaml = as_read_only(&yaml);
         }
         if self.has_user_roles {
             yaml = format!("{USER_ROLES_YAML}---\n{yaml}");
@@ -157,4 +151,17 @@ impl Install {
         }
         bindings
     }
+}
+
+/// Swaps the ClusterRoles for read-only ones, and renames every object so that both installs can
+/// share a namespace.
+fn as_read_only(yaml: &str) -> String {
+    let is_cluster_role = |object: &&str| object.contains("\nkind: ClusterRole\n");
+    let mut objects = vec![READ_ONLY_YAML];
+    objects.extend(
+        yaml.split("---\n")
+            .filter(|object| !is_cluster_role(object)),
+    );
+    let joined = objects.join("---\n");
+    joined.replace(lease::CONTROLLER, lease::READ_ONLY_CONTROLLER)
 }

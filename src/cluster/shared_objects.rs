@@ -35,6 +35,8 @@ impl SharedObjects {
             return Ok(object);
         }
         let object = Arc::new(T::read(unparsed.json.get())?);
+        // Dead entries are dropped only when the map would otherwise grow, so that most inserts
+        // make no sweep.
         if objects.len() == objects.capacity() {
             objects.retain(|_, object| object.strong_count() > 0);
         }

@@ -110,8 +110,8 @@ pub fn health(
     let verdict = judge(evidence, now);
     for served in &verdict.served {
         let first = &served.first_to_expire;
-        next_wake.has_reached(first.last_sixth_starts_at(first.author()));
-        next_wake.has_reached(first.not_after);
+        next_wake.no_later_than_wall(first.last_sixth_starts_at(first.author()));
+        next_wake.no_later_than_wall(first.not_after);
     }
     let mut findings = verdict.findings.clone();
     findings.extend(problems.iter().map(problem_as_finding));

@@ -53,7 +53,7 @@ pub fn as_leader(
     reports::add_probes(&mut evidence, probes);
     let verdict = calls::judge(&evidence, now);
     for served in &verdict.served {
-        next_wake.has_reached(served.first_to_expire.not_after);
+        next_wake.no_later_than_wall(served.first_to_expire.not_after);
     }
 
     let secret_findings = own_provisioning(view, spec, &evidence, now).findings(next_wake);

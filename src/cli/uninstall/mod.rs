@@ -220,7 +220,7 @@ impl Preparation<'_> {
                 // A look at the rollout takes several requests, so it is not made at every change.
                 step if next_wake.has_passed(look_at) => {
                     look_at = api.now().mono + POLL_INTERVAL;
-                    next_wake.has_passed(look_at);
+                    next_wake.no_later_than(look_at);
                     let awaits_issuer = expects_issuer && matches!(step, HandoverStep::AwaitIssuer);
                     self.awaits_only_issuer = self.have_sidecars_gone(&view).await;
                     let awaited = match (self.awaits_only_issuer, awaits_issuer) {

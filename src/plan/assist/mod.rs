@@ -24,7 +24,7 @@ use objects::{TrustedSecret, UnmanagedObjects};
 use pod::AssistedPod;
 
 /// What is remembered of one webhook during one term of the leader.
-pub struct Assistant {
+pub struct AssistPlanner {
     /// The controller's defaults.
     defaults: WebhookSpec,
     /// The key is the name of a Secret, and that of a Pod that mounts it.
@@ -44,7 +44,7 @@ pub struct AssistActions {
     pub has_stale_pod: bool,
 }
 
-impl Assistant {
+impl AssistPlanner {
     /// `records` are those that the last leader stored for this webhook.
     pub fn new(defaults: WebhookSpec, records: Vec<RestartRecord>) -> Self {
         let restarter = defaults
@@ -117,7 +117,8 @@ impl Assistant {
             if objects.would_break(pod, &served, &spec.secret, context.now.wall) {
                 continue;
             }
-            if assisted.needs_wake(pod, &served, &mut context) && !actions.wakes.contains(&pod.name)
+            if assisted.take_due_wake(pod, &served, &mut context)
+                && !actions.wakes.contains(&pod.name)
             {
                 actions.wakes.push(pod.name.clone());
             }
@@ -125,7 +126,7 @@ impl Assistant {
                 .problems
                 .extend(assisted.problem_if_stale(pod, &served, &mut context));
         }
-        next_wake.has_passed(context.next_wake.at());
+        next_wake.no_later_than(context.next_wake.at());
     }
 
     fn plan_restarts(
@@ -149,7 +150,7 @@ impl Assistant {
             Arc::make_mut(pod).reports = vec![assisted.report(spec)];
         }
         let actions = restarter.decide(&view, spec, slots, next_wake.now());
-        next_wake.has_passed(actions.wake);
+        next_wake.no_later_than(actions.decide_again_at);
         actions
     }
 }

@@ -61,7 +61,7 @@ impl AssistedPod {
     }
 
     /// Whether to wake it now. The wake is then taken to have been sent.
-    pub fn needs_wake(
+    pub fn take_due_wake(
         &mut self,
         pod: &PodInfo,
         served: &Chain,

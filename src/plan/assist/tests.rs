@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{Assistant, objects::UnmanagedObjects};
+use super::{AssistPlanner, objects::UnmanagedObjects};
 use crate::{
     clock::{NextWake, Now},
     model::{
@@ -38,7 +38,7 @@ struct AssistFixture {
     reloads: bool,
     service_labels: Value,
     restarted_for: Option<String>,
-    assistant: Assistant,
+    planner: AssistPlanner,
     second: i64,
 }
 
@@ -70,7 +70,7 @@ impl AssistFixture {
             reloads,
             service_labels: json!({}),
             restarted_for: None,
-            assistant: Assistant::new(defaults, Vec::new()),
+            planner: AssistPlanner::new(defaults, Vec::new()),
             second: 0,
         };
         fixture.set_bundle(&[&ca]);
@@ -140,7 +140,7 @@ impl AssistFixture {
                 Arc::new(parse(&json!({"metadata": {}, "data": data}))),
             );
         }
-        let records = self.assistant.restarter.as_ref().unwrap().records.clone();
+        let records = self.planner.restarter.as_ref().unwrap().records.clone();
         let report = Report {
             restarts_by_service: [("ns/hook".into(), records)].into(),
             ..Report::default()
@@ -182,7 +182,7 @@ impl AssistFixture {
         let mut log = AssistLog::default();
         for second in 0..seconds {
             let mut next_wake = NextWake::new(self.now());
-            let actions = self.assistant.decide(&self.objects(), 3, &mut next_wake);
+            let actions = self.planner.decide(&self.objects(), 3, &mut next_wake);
             if !actions.wakes.is_empty() {
                 log.wakes.push(second);
                 if self.reloads {
@@ -193,7 +193,7 @@ impl AssistFixture {
                 log.restarts.push(second);
                 self.served = self.secrets["tls"].clone();
                 self.restarted_for = Some(mark);
-                let restarter = self.assistant.restarter.as_mut().unwrap();
+                let restarter = self.planner.restarter.as_mut().unwrap();
                 restarter.started(&workload, Ok(()), next_wake.now());
             }
             self.second += 1;

@@ -24,7 +24,7 @@ pub struct RestartActions {
     /// The causes of `Degraded`.
     pub problems: Vec<Problem>,
     /// When to decide again if nothing changes, on the monotonic clock.
-    pub wake: Duration,
+    pub decide_again_at: Duration,
 }
 
 /// The state that the steps of one decision share.

@@ -20,6 +20,8 @@ use crate::{
 
 /// "Limit rollouts": after this long, a rollout counts as stuck and gives up its slot.
 const STUCK_AFTER_SECONDS: i64 = 600;
+/// A restart for failing calls counts as a repeat until this long after the pause has ended.
+const REPEAT_WINDOW_SECONDS: i64 = 600;
 /// How long a watch gets to show our own patch.
 const WATCH_LAG_SECONDS: i64 = 5;
 /// How long a record outlives the last Pod of its workload, counted from the restart.
@@ -113,7 +115,7 @@ impl Restarter {
         self.rolling = planner.actions.rolling;
         self.rolling_seen_at = now.wall;
         RestartActions {
-            wake: planner.next_wake.at(),
+            decide_again_at: planner.next_wake.at(),
             ..planner.actions
         }
     }
@@ -137,12 +139,12 @@ impl Restarter {
     }
 
     /// Starts nothing, and keeps the slots of the rollouts that were seen to be under way.
-    fn keep_slots(&self, now: Now) -> RestartActions {
+    pub fn keep_slots(&self, now: Now) -> RestartActions {
         let mut next_wake = NextWake::new(now);
         let is_outdated = next_wake.has_reached(self.rolling_seen_at + STUCK_AFTER_SECONDS);
         RestartActions {
             rolling: if is_outdated { 0 } else { self.rolling },
-            wake: next_wake.at(),
+            decide_again_at: next_wake.at(),
             ..RestartActions::default()
         }
     }
@@ -249,7 +251,7 @@ impl Restarter {
                     return;
                 }
                 if planner.spec.rules().restarts_only_when_needed {
-                    if is_too_soon_after(last, planner) {
+                    if defer_repeated_restart(last, planner) {
                         return;
                     }
                     next.repeats = repeats_after(last, pods, planner.now.wall);
@@ -326,9 +328,10 @@ fn is_backing_off(
     true
 }
 
-/// Whether the pause after an unmanaged webhook's last restart still runs. Such a wait is reported.
-fn is_too_soon_after(last: &RestartRecord, planner: &mut RestartPlanner<'_>) -> bool {
-    let resumes_at = last.at.saturating_add(pause_after(last));
+/// Puts off the restart of an unmanaged webhook while the pause after its last one runs, and reports
+/// that. Returns whether it did. Unlike the back-off, it also follows a restart that has helped.
+fn defer_repeated_restart(last: &RestartRecord, planner: &mut RestartPlanner<'_>) -> bool {
+    let resumes_at = last.at.saturating_add(repeat_pause_seconds(last));
     if !last.is_started || planner.next_wake.has_reached(resumes_at) {
         return false;
     }
@@ -344,15 +347,13 @@ fn is_too_soon_after(last: &RestartRecord, planner: &mut RestartPlanner<'_>) -> 
 /// A tool that keeps replacing its CA would cause one restart after another, so each doubles the
 /// pause. Restarts for expiry are paced by the leaf's lifetime.
 fn repeats_after(last: &RestartRecord, pods: &[OverduePod<'_>], now: Unix) -> Option<u32> {
-    let is_soon = now
-        < last
-            .at
-            .saturating_add(pause_after(last) + STUCK_AFTER_SECONDS);
+    let window = repeat_pause_seconds(last) + REPEAT_WINDOW_SECONDS;
+    let is_soon = now < last.at.saturating_add(window);
     let is_repeat = is_soon && pods.iter().any(|pod| pod.is_failing);
     is_repeat.then(|| last.repeats.unwrap_or(0).saturating_add(1))
 }
 
-fn pause_after(last: &RestartRecord) -> i64 {
+fn repeat_pause_seconds(last: &RestartRecord) -> i64 {
     seconds(backoff(
         MIN_BASE_PAUSE,
         last.repeats.unwrap_or(0),

@@ -83,7 +83,7 @@ impl Planner<'_> {
         let snapshot = self.snapshot;
         // The answer can change when a terminating Pod becomes overdue, so plan again then.
         for termination in snapshot.pods_behind().filter_map(|pod| pod.termination) {
-            self.next_wake.has_reached(termination.overdue_at());
+            self.next_wake.no_later_than_wall(termination.overdue_at());
         }
         // With no startup probe to stop it, a new Pod may still start on the kubelet's older copy
         // of the Secret.

@@ -61,7 +61,7 @@ pub async fn run(context: &Context, term: Term, slots: &RolloutSlots) {
             _ = views.changed() => {}
             () = guard.changed() => {}
             _ = deliveries.changed() => {}
-            () = api.sleep_until(decision.wake) => {}
+            () = api.sleep_until(decision.decide_again_at) => {}
         }
     }
 }

@@ -228,11 +228,11 @@ impl ModelTasks {
     ) {
         let view = self.view(assigned, api);
         self.problems.clear();
-        next_wake.has_passed(self.rotate(&view, api));
-        next_wake.has_passed(self.deliver(&view, api, workloads));
-        next_wake.has_passed(self.restart(&view, api));
+        next_wake.no_later_than(self.rotate(&view, api));
+        next_wake.no_later_than(self.deliver(&view, api, workloads));
+        next_wake.no_later_than(self.restart(&view, api));
         if self.spec.owner.certificate().is_some() {
-            next_wake.has_passed(self.wake_mounting_pods(&view, api));
+            next_wake.no_later_than(self.wake_mounting_pods(&view, api));
         }
     }
 
@@ -350,7 +350,7 @@ impl ModelTasks {
             // While the CA Secret is missing, the next pass tries again.
             let _ = api.patch(&object_ref(&ManagedObject::CaSecret, spec), patch, CERTKEEL);
         }
-        decision.wake
+        decision.decide_again_at
     }
 
     /// Returns when to decide again.

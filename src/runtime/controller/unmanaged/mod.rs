@@ -3,7 +3,7 @@
 //!
 //! `verdict::monitoring` judges a webhook, and `plan::assist` decides how to help it.
 
-mod assistance;
+mod assist;
 mod events;
 mod records;
 mod schedule;
@@ -26,7 +26,7 @@ use crate::{
     settings::WebhookSpec,
     verdict::monitoring::{WebhookId, webhooks_in},
 };
-use assistance::AssistContext;
+use assist::SharedAssistState;
 use records::RestartRecords;
 
 /// Changes come in bursts, and after this pause one pass takes them all.
@@ -57,7 +57,7 @@ pub async fn run(controller: Arc<Controller>, settings: MonitorSettings) {
         let work = async {
             let mut assist = None;
             if settings.assists {
-                assist = Some(Arc::new(AssistContext {
+                assist = Some(Arc::new(SharedAssistState {
                     defaults: settings.defaults.clone(),
                     records: RestartRecords::load(&controller).await,
                     term,
@@ -78,7 +78,7 @@ pub async fn run(controller: Arc<Controller>, settings: MonitorSettings) {
 async fn reconcile(
     controller: &Arc<Controller>,
     namespaces: &[String],
-    assist: Option<Arc<AssistContext>>,
+    assist: Option<Arc<SharedAssistState>>,
 ) {
     let changed = Arc::new(Notify::new());
     let catalog = Catalog::watch_targets(&controller.caches, &changed);
@@ -112,7 +112,7 @@ impl WebhookTask {
         controller: &Arc<Controller>,
         id: WebhookId,
         targets: Targets,
-        assist: Option<Arc<AssistContext>>,
+        assist: Option<Arc<SharedAssistState>>,
     ) -> Self {
         let targets = watch::Sender::new(targets);
         let namespace = match &id {

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use tokio::sync::watch;
 
 use super::{
-    assistance::{AssistContext, Assistance},
+    assist::{AssistRunner, SharedAssistState},
     events::StateAnnouncer,
     schedule::RoundSchedule,
     watches::MonitorWatches,
@@ -34,13 +34,13 @@ pub async fn run(
     controller: Arc<Controller>,
     id: WebhookId,
     mut assigned: watch::Receiver<Targets>,
-    assist: Option<Arc<AssistContext>>,
+    assist: Option<Arc<SharedAssistState>>,
 ) {
     let api = &controller.api;
     let mut watches = MonitorWatches::new(&controller.caches, &id);
-    let mut assistance = match (&id, &assist) {
+    let mut runner = match (&id, &assist) {
         (WebhookId::Service(name), Some(context)) => {
-            Some(Box::new(Assistance::new(&controller, context, name)))
+            Some(Box::new(AssistRunner::new(&controller, context, name)))
         }
         _ => None,
     };
@@ -64,9 +64,9 @@ pub async fn run(
 
         let mut next_wake = NextWake::new(api.now());
         let mut actions = AssistActions::default();
-        if let Some(assistance) = &mut assistance {
+        if let Some(runner) = &mut runner {
             actions =
-                Box::pin(assistance.assist(&mut watches, &called, targets, probes, &mut next_wake))
+                Box::pin(runner.assist(&mut watches, &called, targets, probes, &mut next_wake))
                     .await;
         }
         let mut is_failing = false;
@@ -81,16 +81,16 @@ pub async fn run(
 
         let pause = schedule.pause(is_failing || actions.has_stale_pod, is_any_unanswered);
         let next_round_at = next_wake.at().min(api.now().mono + pause);
-        let assistance_changed = async {
-            match &mut assistance {
-                Some(assistance) => assistance.changed(actions.has_stale_pod).await,
+        let runner_changed = async {
+            match &mut runner {
+                Some(runner) => runner.changed(actions.has_stale_pod).await,
                 None => pending().await,
             }
         };
         tokio::select! {
             _ = assigned.changed() => schedule.note_change(),
             () = watches.changed.notified() => schedule.note_change(),
-            () = assistance_changed => {}
+            () = runner_changed => {}
             () = api.sleep_until(next_round_at) => {}
         }
     }

@@ -29,7 +29,7 @@ use crate::{
         workload::WorkloadId,
     },
     plan::{
-        assist::{AssistActions, Assistant, objects::UnmanagedObjects},
+        assist::{AssistActions, AssistPlanner, objects::UnmanagedObjects},
         delivery::handshakes::ProbeResult,
         services::labelled::MAX_MOUNTED_SECRETS,
     },
@@ -44,42 +44,42 @@ use crate::{
 const RECORD_POLL_INTERVAL: Duration = Duration::from_millis(700);
 
 /// What all assisted webhooks share during one term.
-pub struct AssistContext {
+pub struct SharedAssistState {
     pub defaults: WebhookSpec,
     pub records: RestartRecords,
     pub term: Term,
 }
 
-pub struct Assistance<'a> {
+pub struct AssistRunner<'a> {
     controller: &'a Controller,
-    context: &'a AssistContext,
+    shared: &'a SharedAssistState,
     name: &'a NamespacedName,
-    assistant: Assistant,
+    planner: AssistPlanner,
     slots: SlotGuard<'a>,
     /// Workloads are watched only while this is set, since most webhooks never need a restart.
     needs_workloads: bool,
     /// The last round left a Secret to another of the controller's tasks.
-    has_left_a_secret: bool,
+    skipped_managed_secret: bool,
     labelled_secrets: watch::Receiver<BTreeMap<NamespacedName, String>>,
     certificate_secrets: watch::Receiver<BTreeSet<NamespacedName>>,
 }
 
-impl<'a> Assistance<'a> {
+impl<'a> AssistRunner<'a> {
     pub fn new(
         controller: &'a Controller,
-        context: &'a AssistContext,
+        shared: &'a SharedAssistState,
         name: &'a NamespacedName,
     ) -> Self {
         Self {
             controller,
-            context,
+            shared,
             name,
-            assistant: Assistant::new(context.defaults.clone(), context.records.of(name)),
+            planner: AssistPlanner::new(shared.defaults.clone(), shared.records.of(name)),
             slots: controller
                 .rollout_slots
                 .guard(&name.namespace, name.name.clone()),
             needs_workloads: false,
-            has_left_a_secret: false,
+            skipped_managed_secret: false,
             labelled_secrets: controller.labelled_secrets.subscribe(),
             certificate_secrets: controller.certificate_secrets.subscribe(),
         }
@@ -99,13 +99,13 @@ impl<'a> Assistance<'a> {
             return AssistActions::default();
         };
         let mut actions = self
-            .assistant
+            .planner
             .decide(&objects, self.slots.available(), next_wake);
         self.slots.occupy(actions.restarts.rolling);
         if self
             .controller
             .candidate
-            .is_in(self.context.term, &self.controller.api)
+            .is_in(self.shared.term, &self.controller.api)
         {
             join_all(actions.wakes.iter().map(|pod| self.wake(pod))).await;
             if let Some((workload, mark)) = actions.restarts.start.take() {
@@ -114,18 +114,18 @@ impl<'a> Assistance<'a> {
         }
 
         self.needs_workloads = actions.has_stale_pod;
-        if let Some(restarter) = &self.assistant.restarter {
+        if let Some(restarter) = &self.planner.restarter {
             let now = next_wake.now();
-            self.context
+            self.shared
                 .records
                 .store(self.name, &restarter.records, now.wall);
             self.needs_workloads |= restarter
                 .records
                 .iter()
                 .any(|record| !record.is_over || record.failures > 0);
-            let stored = self.context.records.of(self.name);
+            let stored = self.shared.records.of(self.name);
             if actions.restarts.rolling > 0 && stored.iter().any(|record| !record.is_started) {
-                next_wake.has_passed(now.mono + RECORD_POLL_INTERVAL);
+                next_wake.no_later_than(now.mono + RECORD_POLL_INTERVAL);
             }
         }
         actions
@@ -144,8 +144,8 @@ impl<'a> Assistance<'a> {
         let certified = certificate_secrets.borrow().len();
         tokio::select! {
             () = slots.changed(), if has_stale_pod => {}
-            () = wait_until(labelled_secrets, |secrets| secrets.len() < labelled), if self.has_left_a_secret => {}
-            () = wait_until(certificate_secrets, |secrets| secrets.len() < certified), if self.has_left_a_secret => {}
+            () = wait_until(labelled_secrets, |secrets| secrets.len() < labelled), if self.skipped_managed_secret => {}
+            () = wait_until(certificate_secrets, |secrets| secrets.len() < certified), if self.skipped_managed_secret => {}
             else => std::future::pending().await,
         }
     }
@@ -172,7 +172,7 @@ impl<'a> Assistance<'a> {
         let mut secrets = watches.secrets(namespace, &names)?;
         let found = secrets.len();
         secrets.retain(|_, secret| !self.is_kept_by_certkeel(service, secret));
-        self.has_left_a_secret = secrets.len() < found;
+        self.skipped_managed_secret = secrets.len() < found;
         let pods_with_workloads = if self.needs_workloads {
             pods.as_slice()
         } else {
@@ -184,7 +184,7 @@ impl<'a> Assistance<'a> {
             pods: pods.clone(),
             secrets,
             workloads: watches.workloads(namespace, pods_with_workloads),
-            lease: self.context.records.lease(),
+            lease: self.shared.records.lease(),
             probes,
         })
     }
@@ -244,7 +244,7 @@ impl<'a> Assistance<'a> {
             // The task ends once it has sent what the dropped recorder had queued.
             tokio::spawn(send_events);
         }
-        if let Some(restarter) = &mut self.assistant.restarter {
+        if let Some(restarter) = &mut self.planner.restarter {
             restarter.started(workload, result, api.now());
         }
     }
