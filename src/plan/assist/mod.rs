@@ -16,8 +16,13 @@ use super::{
     restart::{RestartActions, Restarter},
 };
 use crate::{
+    api_error::ApiError,
     clock::NextWake,
-    model::{problem::Problem, report::RestartRecord, view::View},
+    model::{
+        problem::{Cause, Problem},
+        report::RestartRecord,
+        view::View,
+    },
     settings::{ReplicaOptions, WebhookSpec},
 };
 use objects::{TrustedSecret, UnmanagedObjects};
@@ -80,8 +85,59 @@ impl AssistPlanner {
             actions
                 .problems
                 .splice(0..0, actions.restarts.problems.clone());
+        } else {
+            actions.restarts = self.keep_slots(next_wake);
         }
         actions
+    }
+
+    /// For a round that can decide no restart. Rollouts that are under way keep their slots.
+    pub fn keep_slots(&self, next_wake: &mut NextWake) -> RestartActions {
+        let Some(restarter) = &self.restarter else {
+            return RestartActions::default();
+        };
+        let actions = restarter.keep_slots(next_wake.now());
+        next_wake.no_later_than(actions.decide_again_at);
+        actions
+    }
+
+    /// The latest restart of each workload, for the caller to store.
+    pub fn records(&self) -> &[RestartRecord] {
+        self.restarter
+            .as_ref()
+            .map_or(&[], |restarter| &restarter.records)
+    }
+
+    /// A restart starts only once its record is stored. One whose record is not among `stored`
+    /// gives up its slot, and is reported.
+    pub fn cancel_unstored_restarts(
+        &mut self,
+        stored: &[RestartRecord],
+        actions: &mut AssistActions,
+    ) {
+        let Some(restarter) = &mut self.restarter else {
+            return;
+        };
+        let is_unstored =
+            |record: &mut RestartRecord| !record.is_started && !stored.contains(record);
+        for RestartRecord { workload, .. } in restarter.records.extract_if(.., is_unstored) {
+            actions.restarts.rolling = actions.restarts.rolling.saturating_sub(1);
+            let message = format!(
+                "{workload} serves an old leaf and is not restarted, because the controller's Lease \
+                 has no room for another record: restart it yourself"
+            );
+            let problem = Problem::new(Cause::RestartDeferred, &workload, message);
+            actions.problems.insert(0, problem);
+        }
+    }
+
+    /// Takes the result of a wake that [`decide`](Self::decide) asked for.
+    pub fn woke(&mut self, pod: &str, result: &Result<(), ApiError>) {
+        for ((_, name), assisted) in &mut self.pods {
+            if name == pod {
+                assisted.wake_error = result.clone().err();
+            }
+        }
     }
 
     fn wake_pods(

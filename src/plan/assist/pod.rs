@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
+    api_error::ApiError,
     clock::NextWake,
     model::{
         call::Call,
@@ -32,10 +33,13 @@ pub(super) struct AssistedPod {
     served: Option<Chain>,
     /// The leaf that it was woken to give up, and when that first was.
     woken: Option<(Fingerprint, Duration)>,
+    /// Why the last wake failed.
+    pub wake_error: Option<ApiError>,
 }
 
 impl AssistedPod {
-    /// Takes in the probes. Returns the chain that the Pod serves, and an old one if it has several.
+    /// Records the probes, and returns the served chain. If the Pod serves several, it prefers one
+    /// whose leaf is not the Secret's.
     pub fn observe(
         &mut self,
         pod: &PodInfo,
@@ -99,9 +103,12 @@ impl AssistedPod {
         if !self.has_ignored_wakes(&mut context.next_wake) {
             return None;
         }
+        let what_next = match &self.wake_error {
+            Some(error) => format!("cannot be woken: {error}"),
+            None => "was woken: make the webhook reload its files, or restart it".to_owned(),
+        };
         let message = format!(
-            "Pod {} still serves leaf {}, although Secret {} holds another and the Pod was woken: \
-             make the webhook reload its files, or restart it",
+            "Pod {} still serves leaf {}, although Secret {} holds another, and the Pod {what_next}",
             pod.name,
             served.leaf(),
             context.spec.secret

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{AssistPlanner, objects::UnmanagedObjects};
+use super::{AssistActions, AssistPlanner, objects::UnmanagedObjects};
 use crate::{
+    api_error::{ApiError, ApiErrorKind},
     clock::{NextWake, Now},
     model::{
         call::Call,
@@ -178,6 +179,11 @@ impl AssistFixture {
         }
     }
 
+    fn decide(&mut self) -> AssistActions {
+        self.planner
+            .decide(&self.objects(), 3, &mut NextWake::new(self.now()))
+    }
+
     fn run(&mut self, seconds: i64) -> AssistLog {
         let mut log = AssistLog::default();
         for second in 0..seconds {
@@ -300,4 +306,41 @@ fn a_service_can_opt_out() {
     fixture.service_labels = json!({"certkeel.io/managed": "false"});
     fixture.replace_ca_at_once();
     assert_eq!(fixture.run(60), AssistLog::default());
+}
+
+#[test]
+fn a_refused_wake_is_reported_in_place_of_advice_to_reload() {
+    let mut fixture = AssistFixture::new(false);
+    fixture.issue("tls", &fixture.ca.clone());
+    fixture.run(20);
+    assert!(fixture.decide().problems[0].message.contains("reload"));
+    let refusal = ApiError::new(ApiErrorKind::Forbidden, "denied");
+    fixture.planner.woke("pod", &Err(refusal));
+    assert!(
+        fixture.decide().problems[0]
+            .message
+            .contains("cannot be woken: denied")
+    );
+}
+
+#[test]
+fn a_restart_keeps_its_slot_while_the_secrets_are_ambiguous() {
+    let mut fixture = AssistFixture::new(false);
+    fixture.replace_ca_at_once();
+    fixture.run(13);
+    assert_eq!(fixture.decide().restarts.rolling, 1);
+    fixture.secrets.clear();
+    assert_eq!(fixture.decide().restarts.rolling, 1);
+}
+
+#[test]
+fn a_restart_whose_record_finds_no_room_holds_no_slot_and_is_reported() {
+    let mut fixture = AssistFixture::new(false);
+    fixture.replace_ca_at_once();
+    fixture.run(13);
+    let mut actions = fixture.decide();
+    assert_eq!(actions.restarts.rolling, 1);
+    fixture.planner.cancel_unstored_restarts(&[], &mut actions);
+    assert_eq!(actions.restarts.rolling, 0);
+    assert!(actions.problems[0].message.contains("no room"));
 }

@@ -12,7 +12,8 @@ use tokio::sync::watch;
 use super::{records::RestartRecords, watches::MonitorWatches};
 use crate::{
     EventKind,
-    clock::NextWake,
+    api_error::ApiError,
+    clock::{NextWake, Unix},
     cluster::{
         events::{EventSubject, NewEvent, Recorder},
         pods,
@@ -23,6 +24,7 @@ use crate::{
         known::Known,
         name::NamespacedName,
         pod::mounted_secrets,
+        report::RestartRecord,
         secret::Secret,
         service::Service,
         target_object::Targets,
@@ -50,6 +52,7 @@ pub struct SharedAssistState {
     pub term: Term,
 }
 
+/// Carries out what one webhook's [`AssistPlanner`] decides.
 pub struct AssistRunner<'a> {
     controller: &'a Controller,
     shared: &'a SharedAssistState,
@@ -95,40 +98,49 @@ impl<'a> AssistRunner<'a> {
         next_wake: &mut NextWake,
     ) -> AssistActions {
         let Some(objects) = self.read(watches, called, targets, probes) else {
-            self.slots.occupy(0);
+            let restarts = self.planner.keep_slots(next_wake);
+            self.slots.occupy(restarts.rolling);
             return AssistActions::default();
         };
         let mut actions = self
             .planner
             .decide(&objects, self.slots.available(), next_wake);
+        let stored = self.store_records(next_wake.now().wall);
+        self.planner.cancel_unstored_restarts(&stored, &mut actions);
         self.slots.occupy(actions.restarts.rolling);
-        if self
-            .controller
+
+        let controller = self.controller;
+        if controller
             .candidate
-            .is_in(self.shared.term, &self.controller.api)
+            .is_in(self.shared.term, &controller.api)
         {
-            join_all(actions.wakes.iter().map(|pod| self.wake(pod))).await;
+            let results = join_all(actions.wakes.iter().map(|pod| self.wake(pod))).await;
+            for (pod, result) in actions.wakes.iter().zip(results) {
+                self.planner.woke(pod, &result);
+            }
             if let Some((workload, mark)) = actions.restarts.start.take() {
                 self.restart(&objects.service, &workload, &mark).await;
             }
         }
 
-        self.needs_workloads = actions.has_stale_pod;
-        if let Some(restarter) = &self.planner.restarter {
-            let now = next_wake.now();
-            self.shared
-                .records
-                .store(self.name, &restarter.records, now.wall);
-            self.needs_workloads |= restarter
-                .records
-                .iter()
-                .any(|record| !record.is_over || record.failures > 0);
-            let stored = self.shared.records.of(self.name);
-            if actions.restarts.rolling > 0 && stored.iter().any(|record| !record.is_started) {
-                next_wake.no_later_than(now.mono + RECORD_POLL_INTERVAL);
-            }
+        let now = next_wake.now();
+        let stored = self.store_records(now.wall);
+        let awaits_lease = stored.iter().any(|record| !record.is_started);
+        if awaits_lease && actions.restarts.rolling > 0 {
+            next_wake.no_later_than(now.mono + RECORD_POLL_INTERVAL);
         }
+        let is_open = |record: &RestartRecord| !record.is_over || record.failures > 0;
+        self.needs_workloads = actions.has_stale_pod || self.planner.records().iter().any(is_open);
         actions
+    }
+
+    /// Returns the records for which the Lease has room.
+    fn store_records(&self, now: Unix) -> Vec<RestartRecord> {
+        let records = &self.shared.records;
+        if self.planner.restarter.is_some() {
+            records.store(self.name, self.planner.records(), now);
+        }
+        records.of(self.name)
     }
 
     /// Waits for a change outside the webhook's own objects that could change the decision.
@@ -206,12 +218,13 @@ impl<'a> AssistRunner<'a> {
             || self.certificate_secrets.borrow().contains(&name)
     }
 
-    async fn wake(&self, pod: &str) {
+    async fn wake(&self, pod: &str) -> Result<(), ApiError> {
         let NamespacedName {
             namespace,
             name: service,
         } = self.name;
-        match pods::wake(&self.controller.api, namespace, pod).await {
+        let result = pods::wake(&self.controller.api, namespace, pod).await;
+        match &result {
             Ok(()) => tracing::info!(
                 namespace,
                 service,
@@ -219,6 +232,7 @@ impl<'a> AssistRunner<'a> {
             ),
             Err(error) => tracing::warn!(namespace, service, "Pod {pod} cannot be woken: {error}"),
         }
+        result
     }
 
     async fn restart(&mut self, service: &Arc<Service>, workload: &WorkloadId, mark: &str) {
