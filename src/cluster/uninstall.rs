@@ -63,6 +63,7 @@ pub async fn remove_all(
     api: &Api,
     spec: &WebhookSpec,
     view: &View,
+    holds_copy: bool,
 ) -> Result<Vec<ObjectRef>, ApiError> {
     let namespace = &spec.namespace;
     let if_marked = |pod: PodInfo| uninstall::needs_unmarking(&pod, spec).then_some(pod);
@@ -73,7 +74,7 @@ pub async fn remove_all(
 
     let mut to_delete = Vec::new();
     let serving_secret = Kind::SECRET.named(namespace, &spec.secret);
-    if uninstall::deletes_serving_secret(view, spec, &pods) {
+    if uninstall::deletes_serving_secret(view, spec, &pods, holds_copy) {
         to_delete.push(serving_secret);
     } else {
         let owner_uid = view

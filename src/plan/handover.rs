@@ -42,11 +42,13 @@ pub enum HandoverStep {
 }
 
 impl HandoverPlanner {
-    /// The Pods are taken to have the leaf that `view` shows.
+    /// The Pods are taken to have certkeel's leaf, but no other: an earlier run may have ended
+    /// before it woke them.
     pub fn new(view: &View) -> Self {
+        let is_delivered = view.snapshot.origin() == Origin::Issued;
         Self {
             leaf: view.snapshot.leaf().cloned(),
-            wakes: WAKES,
+            wakes: if is_delivered { WAKES } else { 0 },
             wake_at: Duration::ZERO,
         }
     }
@@ -102,6 +104,18 @@ impl HandoverPlanner {
             None => HandoverStep::AwaitIssuer,
         }
     }
+}
+
+/// Whether the serving Secret's leaf is also in another mounted Secret, as after a
+/// [`HandoverStep::Copy`] in this run or an earlier one.
+pub fn holds_copy(
+    view: &View,
+    mounted: &BTreeMap<String, Arc<Secret>>,
+    spec: &WebhookSpec,
+) -> bool {
+    let has_same_leaf = |chain: &Chain| Some(chain.leaf()) == view.snapshot.leaf();
+    let mut others = mounted.iter().filter(|(name, _)| **name != spec.secret);
+    others.any(|(_, secret)| secret.key_names_of_pair(has_same_leaf).is_some())
 }
 
 /// The pair, and the Secret's list of CAs.

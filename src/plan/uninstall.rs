@@ -82,12 +82,18 @@ pub fn is_only_user_of_secret(view: &View, spec: &WebhookSpec) -> bool {
     }
 }
 
-/// The serving Secret stays unless certkeel created it and no Pod mounts it.
-pub fn deletes_serving_secret(view: &View, spec: &WebhookSpec, pods: &[PodInfo]) -> bool {
+/// The serving Secret stays unless certkeel created it and no Pod mounts it. It also stays if
+/// another issuer has written it since, but not if it only `holds_copy` of that issuer's pair.
+pub fn deletes_serving_secret(
+    view: &View,
+    spec: &WebhookSpec,
+    pods: &[PodInfo],
+    holds_copy: bool,
+) -> bool {
     let is_mounted = pods
         .iter()
         .any(|pod| pod.mounts(&spec.secret) && !pod.ended);
-    is_serving_secret_ours(view)
+    is_serving_secret_ours(view, holds_copy)
         && !is_mounted
         && !has_anothers_data(view, spec, &ManagedObject::ServingSecret)
 }
@@ -141,7 +147,7 @@ pub fn unmark_patch(metadata: &Meta, owner_uid: Option<&str>) -> Value {
     patch
 }
 
-fn is_serving_secret_ours(view: &View) -> bool {
+fn is_serving_secret_ours(view: &View, holds_copy: bool) -> bool {
     let Some(secret) = view.snapshot.serving.get() else {
         return false;
     };
@@ -153,7 +159,7 @@ fn is_serving_secret_ours(view: &View) -> bool {
         .owners
         .iter()
         .any(|owner| owner.uid == service.uid);
-    secret.origin == Origin::Issued && is_owned
+    is_owned && (secret.origin == Origin::Issued || holds_copy)
 }
 
 /// In a merge patch, a null removes its key.
@@ -199,12 +205,13 @@ mod tests {
     fn the_serving_secret_goes_only_if_certkeel_created_it_and_no_pod_mounts_it() {
         let spec = WebhookSpec::new("ns", "webhook");
         let ours = view_with_secret(Origin::Issued, "webhook");
-        assert!(deletes_serving_secret(&ours, &spec, &[]));
+        assert!(deletes_serving_secret(&ours, &spec, &[], false));
 
         let adopted = view_with_secret(Origin::Adopted, "webhook");
-        assert!(!deletes_serving_secret(&adopted, &spec, &[]));
+        assert!(!deletes_serving_secret(&adopted, &spec, &[], false));
+        assert!(deletes_serving_secret(&adopted, &spec, &[], true));
         let owned_by_another = view_with_secret(Origin::Issued, "other");
-        assert!(!deletes_serving_secret(&owned_by_another, &spec, &[]));
+        assert!(!deletes_serving_secret(&owned_by_another, &spec, &[], true));
 
         let pod: PodInfo = parse(json!({
             "metadata": {"name": "pod"},
@@ -212,7 +219,7 @@ mod tests {
             "status": {"phase": "Running"},
         }));
         assert!(needs_unmarking(&pod, &spec));
-        assert!(!deletes_serving_secret(&ours, &spec, &[pod]));
+        assert!(!deletes_serving_secret(&ours, &spec, &[pod], false));
     }
 
     #[test]

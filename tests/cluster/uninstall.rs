@@ -191,7 +191,7 @@ fn under_the_controller_it_waits_for_the_old_issuer_and_wakes_the_pods() {
 fn pods_with_a_sidecar_get_the_pair_of_an_issuer_that_has_a_secret_of_its_own() {
     let hook = TestWebhook::running("way-back-renamed", Mode::Sidecar, 1, "");
     let old_pod = hook.pods().remove(0);
-    let mut uninstall = start_uninstall(&hook, "");
+    let uninstall = start_uninstall(&hook, "");
     // The old Pod stays until the test lets the rollout go on.
     patch(
         &hook.deployment_path(),
@@ -207,6 +207,9 @@ fn pods_with_a_sidecar_get_the_pair_of_an_issuer_that_has_a_secret_of_its_own() 
         let stream = connect_tls(&pod_address(&old_pod, WEBHOOK_PORT), &hook.host(), &bundle);
         stream.is_some_and(|stream| leaf_of(&stream) == leaf.der())
     });
+    // A second run must still know that the Secret holds only a copy.
+    drop(uninstall);
+    let mut uninstall = start_uninstall(&hook, "");
     patch(
         &hook.deployment_path(),
         json!({"spec": {"minReadySeconds": 0}}),

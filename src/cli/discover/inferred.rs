@@ -1,6 +1,6 @@
 //! Works out the flags of a webhook for which none are published.
 
-use super::discovery::Discovery;
+use super::discovery::{Discovery, none_if_refused};
 use crate::{
     api_error::ApiError,
     cluster::{lookup, secrets},
@@ -40,6 +40,20 @@ impl Discovery {
             }
         }
         Ok(found)
+    }
+
+    /// Whether a workload of the Service would start a certkeel container. A user who may not read
+    /// the workloads gets `false`, and must go by the Pods.
+    pub async fn has_certkeel_in_a_template(&self) -> Result<bool, ApiError> {
+        let service = lookup::service(&self.api, &self.given_spec).await?;
+        let service = service.unwrap_or_default();
+        let templates = lookup::templates(&self.api, &self.given_spec.namespace, &service).await;
+        let templates = none_if_refused(templates.map(Some))?.unwrap_or_default();
+        let mut containers = templates
+            .iter()
+            .flat_map(|template| pod::containers(&template["spec"]));
+        Ok(containers
+            .any(|container| pod::certkeel_flags(container, self.service_name()).is_some()))
     }
 
     /// The flags of a certkeel container or, without one, just the likeliest mounted Secret.
