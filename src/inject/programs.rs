@@ -29,6 +29,11 @@ pub enum ReadsFrom {
     Mount,
     /// The files that `--tls-cert-file` and `--tls-private-key-file` name.
     Flags,
+    /// The files that these environment variables name.
+    Variables {
+        cert: &'static str,
+        key: &'static str,
+    },
     /// The Secret that this flag names, which it gets from the API server only when it starts.
     Api(&'static str),
 }
@@ -39,6 +44,8 @@ pub enum ProgramEdit {
     SetFlag(&'static str),
     /// Removes the flags that have this prefix.
     DropFlags(&'static str),
+    /// Removes the environment variables that have this prefix.
+    DropVariables(&'static str),
     /// Sets `enable: false` in this section of its configuration file.
     DisableSection(&'static str),
     /// Mounts the Secret at this path too, unless a Secret is mounted there.
@@ -128,8 +135,14 @@ const PLAIN: Program = Program {
 
 const KEDA_ROTATOR_FLAG: &str = "--enable-cert-rotation=true";
 
-static PROGRAMS: [Program; 18] = [
+static PROGRAMS: [Program; 22] = [
     PLAIN,
+    Program {
+        name: "azure-workload-identity",
+        image_suffixes: &["azure-workload-identity-webhook"],
+        edits: &[ProgramEdit::SetFlag("--disable-cert-rotation")],
+        ..PLAIN
+    },
     Program {
         name: "cert-manager",
         image_suffixes: &["cert-manager-webhook"],
@@ -224,6 +237,12 @@ static PROGRAMS: [Program; 18] = [
         ..PLAIN
     },
     Program {
+        name: "kubeflow-trainer",
+        image_suffixes: &["trainer-controller-manager"],
+        edits: &[ProgramEdit::DisableSection("certManagement")],
+        ..PLAIN
+    },
+    Program {
         name: "kueue",
         image_suffixes: &["kueue"],
         // With its rotator off, it exits unless the metrics and the visibility API have files too.
@@ -267,8 +286,14 @@ static PROGRAMS: [Program; 18] = [
         image_suffixes: &["kruise-manager"],
         refusal: Some(
             "it writes its own bundles, or with EnableExternalCerts demands that they equal its ca.crt byte for byte, \
-             which no staged rotation can keep. Leave it to its own rotator",
+             which no staged rotation can keep. Leave it to its own rotator, and to `certkeel controller --unmanaged assist`",
         ),
+        ..PLAIN
+    },
+    Program {
+        name: "prometheus-adapter",
+        image_suffixes: &["prometheus-adapter"],
+        reads: ReadsFrom::Flags,
         ..PLAIN
     },
     Program {
@@ -278,6 +303,17 @@ static PROGRAMS: [Program; 18] = [
         // This flag only makes it read tls.crt and tls.key, and leave the bundles alone.
         edits: &[ProgramEdit::SetFlag("--enable-cert-manager=true")],
         run_flags: &[("key-type", "rsa-2048"), ("key-encoding", "pkcs1")],
+        ..PLAIN
+    },
+    Program {
+        name: "vault-injector",
+        image_suffixes: &["vault-k8s"],
+        // It has flags too, but its chart ends the arguments with a word after which none is read.
+        reads: ReadsFrom::Variables {
+            cert: "AGENT_INJECT_TLS_CERT_FILE",
+            key: "AGENT_INJECT_TLS_KEY_FILE",
+        },
+        edits: &[ProgramEdit::DropVariables("AGENT_INJECT_TLS_AUTO")],
         ..PLAIN
     },
 ];

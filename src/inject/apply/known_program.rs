@@ -98,6 +98,11 @@ fn edit_pod(
             let prefix = prefix.trim_start_matches('-');
             drop_flags(container, |flag| flag.starts_with(prefix));
         }
+        (ProgramEdit::DropVariables(prefix), _) => {
+            if let Some(variables) = container.get_mut("env").and_then(Value::as_array_mut) {
+                variables.retain(|variable| !variable["name"].text().starts_with(prefix));
+            }
+        }
         (ProgramEdit::MountAlso(path), Some(mount)) => {
             let secret_mounts = tls_files::mounts(&unedited_spec, container);
             if secret_mounts.iter().all(|other| other.path != *path) {
@@ -147,7 +152,7 @@ fn disable_section(
     }
     for mut file in files {
         if !file.disables(section) {
-            *file.content.at(section) = json!({"enable": false});
+            *file.content.at(section).at("enable") = false.into();
             manifests[file.config_map_index]["data"][file.key] = yaml::write(&file.content).into();
         }
     }

@@ -7,12 +7,13 @@ use crate::{
         container_flags::set_flag,
         conversion::{CertAccess, ConversionPlan},
         notes::Notes,
+        programs::ReadsFrom,
     },
     model::json::{
         Json,
         tls_files::{self, Mount},
     },
-    settings::{Delivery, KeyNames, flags},
+    settings::{Delivery, flags},
 };
 
 /// Where the sidecar mounts the certificate.
@@ -75,7 +76,7 @@ pub fn mount_certificate(
     {
         replace_mount(container, &volume_name, directory);
         if matches!(plan.cert_access, CertAccess::AddMountAndFlags(_)) {
-            set_file_flags(container, directory, &plan.spec.keys, notes);
+            point_at_files(container, directory, plan, notes);
         }
     }
     // With direct delivery, the sidecar writes the files itself.
@@ -141,11 +142,29 @@ fn suits_sidecar(pod_spec: &Value, mount: &Mount) -> bool {
     volume["secret"].is_object() && mount.items.is_empty() && is_readable
 }
 
-fn set_file_flags(container: &mut Value, directory: &str, keys: &KeyNames, notes: &mut Notes) {
-    let cert_flag = format!("--tls-cert-file={directory}/{}", keys.cert);
-    let key_flag = format!("--tls-private-key-file={directory}/{}", keys.key);
-    set_flag(container, &cert_flag, notes);
-    set_flag(container, &key_flag, notes);
+/// Tells a known program where its files are.
+fn point_at_files(
+    container: &mut Value,
+    directory: &str,
+    plan: &ConversionPlan,
+    notes: &mut Notes,
+) {
+    let cert_path = format!("{directory}/{}", plan.spec.keys.cert);
+    let key_path = format!("{directory}/{}", plan.spec.keys.key);
+    let reads = plan.setup.program.map(|program| program.reads);
+    if let Some(ReadsFrom::Variables { cert, key }) = reads {
+        let variables = container.at("env").list();
+        variables.retain(|variable| variable["name"] != cert && variable["name"] != key);
+        variables.push(json!({"name": cert, "value": cert_path}));
+        variables.push(json!({"name": key, "value": key_path}));
+    } else {
+        set_flag(container, &format!("--tls-cert-file={cert_path}"), notes);
+        set_flag(
+            container,
+            &format!("--tls-private-key-file={key_path}"),
+            notes,
+        );
+    }
 }
 
 fn read_only_mount(volume_name: &str, path: &str) -> Value {

@@ -49,7 +49,9 @@ pub fn decide(
     let keeps_old_mount = setup.program_shares_secret() && sidecar_flags.is_none();
     match setup.program.map(|program| program.reads) {
         Some(ReadsFrom::Api(_)) => return CertAccess::FromApi,
-        Some(ReadsFrom::Flags) if setup.mount.is_none() || keeps_old_mount => {
+        Some(ReadsFrom::Flags | ReadsFrom::Variables { .. })
+            if setup.mount.is_none() || keeps_old_mount =>
+        {
             return CertAccess::AddMountAndFlags(CERTKEEL_DIRECTORY.into());
         }
         _ => {}

@@ -218,3 +218,43 @@ fn a_secret_that_is_for_something_else_is_never_taken_for_the_webhooks() {
         json!({"secretName": "db-client-cert"})
     );
 }
+
+#[test]
+fn vaults_injector_is_pointed_at_the_files_by_variables_and_makes_none() {
+    let mut all = objects(&unmounted(
+        "hashicorp/vault-k8s:1.7",
+        &["agent-inject"],
+        "/tmp",
+    ));
+    pod_spec(&mut all)["containers"][0]["env"] = json!([
+        {"name": "AGENT_INJECT_TLS_AUTO", "value": "ns"},
+        {"name": "AGENT_INJECT_TLS_AUTO_HOSTS", "value": "hook.ns.svc"},
+    ]);
+    let converted = container(&convert(&as_text(&all), &options()).0);
+    let expected = json!([
+        {"name": "AGENT_INJECT_TLS_CERT_FILE", "value": "/var/run/certkeel/tls.crt"},
+        {"name": "AGENT_INJECT_TLS_KEY_FILE", "value": "/var/run/certkeel/tls.key"},
+    ]);
+    assert_eq!(converted["env"], expected);
+    assert_eq!(converted["args"], json!(["agent-inject"]));
+}
+
+#[test]
+fn the_images_that_programs_publish_are_known() {
+    for (image, name) in [
+        (
+            "example.com/oss/azure/workload-identity/webhook:v1.5.1",
+            "azure-workload-identity",
+        ),
+        (
+            "example.com/kubeflow/trainer/trainer-controller-manager:v2.2.0",
+            "kubeflow-trainer",
+        ),
+        (
+            "example.com/prometheus-adapter/prometheus-adapter:v0.12.0",
+            "prometheus-adapter",
+        ),
+    ] {
+        assert_eq!(Program::of_image(image).unwrap().name, name);
+    }
+}
