@@ -20,8 +20,6 @@ const READ_ONLY_YAML: &str = include_str!("../../config/chart/files/read-only.ya
 /// The variable of the admission policy that allows the writes that only `--certificates` makes.
 const POLICY_VARIABLE_OFF: &str = r#"{name: certificates, expression: "false"}"#;
 const POLICY_VARIABLE_ON: &str = r#"{name: certificates, expression: "true"}"#;
-/// The namespace that the files are written for.
-const DEFAULT_NAMESPACE: &str = "certkeel-system";
 
 /// Prints the install as a YAML stream. It does not contact a cluster.
 pub fn run(given: &Flags) -> Result<(), Error> {
@@ -49,7 +47,7 @@ struct Install {
 impl Install {
     fn from_flags(given: &Flags) -> Result<Self, Error> {
         let namespace = flags::OWN_NAMESPACE.read(given)?;
-        let namespace = namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into());
+        let namespace = namespace.unwrap_or_else(|| lease::CONTROLLER_NAMESPACE.into());
         check_label(flags::OWN_NAMESPACE.name, &namespace)?;
         let is_read_only = flags::READ_ONLY.read(given)?;
         let has_user_roles = flags::AGGREGATE_ROLES.read(given)?;
@@ -100,7 +98,7 @@ impl Install {
         if self.has_user_roles {
             yaml = format!("{USER_ROLES_YAML}---\n{yaml}");
         }
-        yaml.replace(DEFAULT_NAMESPACE, &self.namespace)
+        yaml.replace(lease::CONTROLLER_NAMESPACE, &self.namespace)
     }
 
     /// What one object of the files becomes: itself, several objects, or none.

@@ -5,7 +5,10 @@ use serde_json::Value;
 use super::{manifests::Manifests, yaml};
 use crate::model::json::Json;
 
-/// A YAML file of kind `Configuration` in a ConfigMap.
+/// The sections in which operators configure a rotator of their own.
+pub const ROTATOR_SECTIONS: [&str; 2] = ["internalCertManagement", "certManagement"];
+
+/// A YAML file in a ConfigMap that is of kind `Configuration`, or that configures a rotator.
 pub struct ConfigFile {
     pub config_map_index: usize,
     /// The file's key in the ConfigMap's `data`.
@@ -29,7 +32,7 @@ impl ConfigFile {
             let data = manifests[config_map_index]["data"].as_object();
             for (key, text) in data.into_iter().flatten() {
                 if let Ok(content) = yaml::parse(text.text())
-                    && content.kind() == "Configuration"
+                    && is_configuration(&content)
                 {
                     files.push(Self {
                         config_map_index,
@@ -46,4 +49,9 @@ impl ConfigFile {
     pub fn disables(&self, section: &str) -> bool {
         self.content[section]["enable"] == false
     }
+}
+
+fn is_configuration(content: &Value) -> bool {
+    let has_switch = |section: &&str| content[section]["enable"].is_boolean();
+    content.kind() == "Configuration" || ROTATOR_SECTIONS.iter().any(has_switch)
 }

@@ -1,7 +1,7 @@
 //! What the user tells `inject` on the command line.
 
 use super::{amounts::Amounts, programs::Program};
-use crate::settings::{Flags, flags};
+use crate::settings::{Flags, TargetId, TargetKind, flags};
 
 /// The options of `inject`. What is `None` is found in the manifests.
 #[derive(Clone, Default)]
@@ -55,6 +55,20 @@ impl Options {
     /// Whether the user named a target, as with `--validating`.
     pub fn names_targets(&self) -> bool {
         target_flags().any(|flag| self.run.contains(flag))
+    }
+
+    /// The targets that the user named.
+    pub fn named_targets(&self) -> Vec<TargetId> {
+        let mut targets = Vec::new();
+        for kind in TargetKind::ALL {
+            let names = self.run.text(kind.flag().name).unwrap_or_default();
+            let names = names
+                .split(',')
+                .map(str::trim)
+                .filter(|name| !name.is_empty());
+            targets.extend(names.map(|name| kind.named(name)));
+        }
+        targets
     }
 
     /// Returns the first given flag that makes sense only for a single webhook.

@@ -54,9 +54,24 @@ impl AppPermissions {
 
     /// Whether a verb is allowed on at least one object of the kind.
     pub fn allow_on_some(&self, kind: Kind, verbs: &[&str]) -> bool {
-        self.rules
-            .iter()
-            .any(|rule| allows(rule, kind, verbs, rule["resourceNames"][0].text()))
+        self.names(kind, verbs).next().is_some()
+    }
+
+    /// For each rule that allows a verb on the kind, the name of one object that it covers. The name
+    /// is empty if the rule covers all.
+    pub fn names(&self, kind: Kind, verbs: &[&str]) -> impl Iterator<Item = &str> {
+        self.rules.iter().filter_map(move |rule| {
+            let name = rule["resourceNames"][0].text();
+            allows(rule, kind, verbs, name).then_some(name)
+        })
+    }
+
+    /// Whether a rule lets it read this Secret by naming it.
+    pub fn name_secret(&self, secret: &str) -> bool {
+        self.rules.iter().any(|rule| {
+            rule["resourceNames"].items().contains(&secret.into())
+                && allows(rule, Kind::SECRET, &["get", "list", "watch"], secret)
+        })
     }
 
     /// Whether a verb is allowed on the named object.

@@ -24,6 +24,9 @@ pub const SETTINGS: &str = "certkeel.io/settings";
 /// An annotation with the leader's report as JSON.
 pub const REPORT: &str = "certkeel.io/report";
 
+/// Where the controller is installed unless the user names another namespace.
+#[cfg(feature = "cli")]
+pub const CONTROLLER_NAMESPACE: &str = "certkeel-system";
 /// The name of the controller's Lease.
 pub const CONTROLLER: &str = "certkeel-controller";
 /// The name of the Lease of a controller with `--read-only`, and of the objects of its install.

@@ -11,7 +11,10 @@ use crate::{
         options::Options,
         setup::{CurrentIssuer, existing_sidecar_flags},
     },
-    model::json::{Json, matches},
+    model::{
+        json::{Json, matches},
+        lease,
+    },
     settings::flags,
     verdict::hooks,
 };
@@ -59,7 +62,9 @@ pub fn check_output(
         .map(|workload| workload.template(manifests))
         .collect();
     check_self_blocking(manifests, plan, &templates, options, notes);
-    if !options.controller {
+    if options.controller {
+        check_blocks_controller(manifests, plan, notes);
+    } else {
         check_reloading(manifests, plan, notes);
         check_egress(manifests, &plan.spec.namespace, &templates, notes);
     }
@@ -98,6 +103,26 @@ fn check_self_blocking(
                 notes.warn(line);
             } else {
                 notes.refuse(line);
+            }
+        }
+    }
+}
+
+/// Warns if the webhook, while it is down, keeps the controller from leading and so from repairing it.
+fn check_blocks_controller(manifests: &Manifests<'_>, plan: &ConversionPlan, notes: &mut Notes) {
+    let home = lease::CONTROLLER_NAMESPACE;
+    let home_labels = &manifests.get_or_null("Namespace", home, home)["metadata"]["labels"];
+    for target in &plan.setup.webhook.targets {
+        for block in
+            hooks::controller_blocks(&manifests[target.index], &plan.spec, home, home_labels)
+        {
+            if block.objects.contains(&"Lease") {
+                notes.warn(format!(
+                    "in {}, hook {} fails closed on the Lease of a controller in {home}, so the controller cannot repair an outage: {}",
+                    target.id,
+                    block.hook,
+                    hooks::exempt_namespace(home)
+                ));
             }
         }
     }

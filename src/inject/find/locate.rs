@@ -100,7 +100,23 @@ fn locate_webhook(
         )));
     };
 
-    let mut selected = selected_workloads(manifests, namespace, service_object, &calls);
+    let mut selected = selected_workloads(manifests, namespace, service_object, &calls, selects);
+    if selected.is_empty() {
+        let candidates = selected_workloads(
+            manifests,
+            namespace,
+            service_object,
+            &calls,
+            selects_once_labelled,
+        );
+        if let [only] = &candidates[..] {
+            let workload = kind_and_name(&manifests[only.index]);
+            notes.warn(format!(
+                "Service {name} selects a label that {workload} lacks: check that its Pods get that label at run time"
+            ));
+            selected = candidates;
+        }
+    }
     if selected.is_empty() {
         return Err(Error::Local(format!(
             "Service {name} selects no workload in the input: pass all of its manifests, or pick others with --service"
@@ -147,6 +163,7 @@ fn selected_workloads<'a>(
     namespace: &str,
     service: &Value,
     calls: &[&CallingEntry],
+    is_selected: fn(&Value, &Value) -> bool,
 ) -> Vec<SelectedWorkload<'a>> {
     let mut selected = Vec::new();
     for (index, object) in manifests.in_namespace(namespace) {
@@ -157,7 +174,7 @@ fn selected_workloads<'a>(
         let pod_spec = &template["spec"];
         let keeps_running =
             !is_job(object) && matches!(pod_spec["restartPolicy"].text(), "" | "Always");
-        if keeps_running && selects(service, template) {
+        if keeps_running && is_selected(service, template) {
             let called_ports = called_pod_ports(service, calls, pod_spec);
             selected.push(SelectedWorkload {
                 index,
@@ -168,6 +185,19 @@ fn selected_workloads<'a>(
         }
     }
     selected
+}
+
+/// Whether the template lacks one of the selector's labels, and has all the others. Some programs
+/// add such a label to their leading Pod.
+fn selects_once_labelled(service: &Value, template: &Value) -> bool {
+    let labels = &template["metadata"]["labels"];
+    let selector = service["spec"]["selector"]
+        .as_object()
+        .into_iter()
+        .flatten();
+    let (matched, unmatched): (Vec<_>, Vec<_>) =
+        selector.partition(|(key, value)| labels[key] == **value);
+    !matched.is_empty() && matches!(unmatched[..], [(key, _)] if labels[key].is_null())
 }
 
 /// Returns the Pod's ports behind the called ports of the Service. If no call matches a port of

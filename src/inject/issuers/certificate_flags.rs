@@ -20,6 +20,9 @@ use crate::{
     settings::{FlagValue, Flags, WebhookSpec, flags},
 };
 
+/// The advice for a program that needs more than a PEM certificate, key and CA.
+pub const HOW_TO_KEEP_OTHER_FILES: &str = "Keep its issuer and pass --inject-only. For PKCS#12 or a further output format, you can also leave the manifests as they are and run `certkeel controller --certificates`";
+
 /// The fields that ask for files which certkeel does not write.
 const REFUSED_FIELDS: [&str; 2] = ["keystores", "additionalOutputFormats"];
 /// The fields that have no flag, and that a webhook seldom depends on.
@@ -128,7 +131,7 @@ fn report_unsupported_fields(spec: &Value, notes: &mut Notes) {
     for field in REFUSED_FIELDS {
         if is_set(&spec[field]) {
             notes.refuse(format!(
-                "its Certificate asks for {field}, and certkeel writes only PEM: remove that, or pass --inject-only"
+                "its Certificate asks for {field}, and the sidecar writes only PEM. {HOW_TO_KEEP_OTHER_FILES}"
             ));
         }
     }

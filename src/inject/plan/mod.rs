@@ -1,6 +1,7 @@
 //! The second phase: decides what is to be done for one webhook. It does not change the manifests.
 
 mod cert_access;
+mod files;
 mod rotator;
 mod run_flags;
 mod secret;
@@ -16,7 +17,7 @@ use super::{
 use crate::{
     error::Error,
     model::json::{Json, tls_files},
-    settings::flags,
+    settings::{KeyNames, flags},
 };
 
 /// Plans the conversion of one webhook, and notes what was found and what speaks against it.
@@ -26,7 +27,7 @@ pub fn plan_conversion(
     options: &Options,
     notes: &mut Notes,
 ) -> Result<ConversionPlan, Error> {
-    check_program(manifests, &setup, notes);
+    check_program(manifests, &setup, options, notes);
     // After a refusal, further notes would mostly be its consequences, and would bury the cause.
     let mut discarded_notes = Notes::default();
     let notes = if notes.has_refused() && options.caution != Caution::Force {
@@ -52,6 +53,9 @@ pub fn plan_conversion(
         && let Some(old_secret) = &plan.setup.secret
     {
         warn_of_unseen_certificate(&plan.setup, options, notes);
+        note_unseen_targets(&plan.setup, options, notes);
+        warn_of_unseen_certgen(manifests, &plan, notes);
+        files::check(manifests, &plan, notes);
         if *old_secret == plan.secret || plan.renaming == Renaming::Everybody {
             warn_of_other_mounts(manifests, &plan.setup, old_secret, notes);
         }
@@ -66,13 +70,18 @@ fn replaces_issuer(setup: &CurrentSetup) -> bool {
 }
 
 /// Refuses a known program that cannot be converted, and an unknown one that has its own rotator.
-fn check_program(manifests: &Manifests<'_>, setup: &CurrentSetup, notes: &mut Notes) {
+fn check_program(
+    manifests: &Manifests<'_>,
+    setup: &CurrentSetup,
+    options: &Options,
+    notes: &mut Notes,
+) {
     if let Some(program) = setup.program {
         if let Some(reason) = program.refusal {
             notes.refuse(format!("it is {}, and {reason}", program.name));
         }
     } else if replaces_issuer(setup) {
-        rotator::check(manifests, setup, notes);
+        rotator::check(manifests, setup, options, notes);
     }
 }
 
@@ -84,6 +93,30 @@ fn warn_of_unseen_certificate(setup: &CurrentSetup, options: &Options, notes: &m
         let reference = &injection.reference;
         notes.warn(format!(
             "Certificate {reference} is not in the input, so cert-manager's defaults are assumed: add it, or pass --cert-lifetime"
+        ));
+    }
+}
+
+/// cert-manager also fills targets that are installed separately. A sidecar fills only those it knows.
+fn note_unseen_targets(setup: &CurrentSetup, options: &Options, notes: &mut Notes) {
+    if setup.issuer.keeps_writing() && !options.controller && !options.names_targets() {
+        notes.remark(
+            "a target outside this input, such as a CRD in another chart or in crds/, gets no bundle unless you name it with --crd, --validating, --mutating or --api-service".into(),
+        );
+    }
+}
+
+/// Helm 3 shows a post-renderer no hooks, so certgen's key names are the only sign of its Jobs.
+fn warn_of_unseen_certgen(manifests: &Manifests<'_>, plan: &ConversionPlan, notes: &mut Notes) {
+    let KeyNames { cert, key, .. } = &plan.spec.keys;
+    let secret = &plan.secret;
+    if plan.setup.issuer == CurrentIssuer::Unknown
+        && plan.setup.program.is_none()
+        && [cert, key] == ["cert", "key"]
+        && !manifests.contains("Secret", &plan.spec.namespace, secret)
+    {
+        notes.warn(format!(
+            "Secret {secret} has certgen's key names, and no Job in the input makes it. Helm 3 hides hooks from a post-renderer: switch the Jobs off in the chart's values, and pass --program plain"
         ));
     }
 }

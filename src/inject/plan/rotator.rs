@@ -4,10 +4,11 @@ use serde_json::Value;
 
 use crate::{
     inject::{
-        config_file::ConfigFile,
+        config_file::{ConfigFile, ROTATOR_SECTIONS},
         issuers::{cert_manager, certgen},
         manifests::{Manifests, is_job, kind_and_name},
         notes::Notes,
+        options::Options,
         permissions::{AppPermissions, UPDATE_VERBS},
         references,
         setup::{CurrentIssuer, CurrentSetup},
@@ -18,15 +19,23 @@ use crate::{
 };
 
 const WRITE_VERBS: &[&str] = &["create", "update", "patch"];
-const HOW_TO_SWITCH_OFF: &str = "Switch it off and pass --program plain, or name a known program with --program. If its chart can ask cert-manager instead, set that value";
+const IF_THERE_IS_NO_SWITCH: &str =
+    "leave its manifests as they are, and run `certkeel controller --unmanaged assist`";
 
 /// Refuses, or warns of, each workload that seems to write the webhook's Secret or bundles.
-pub fn check(manifests: &Manifests<'_>, setup: &CurrentSetup, notes: &mut Notes) {
+pub fn check(
+    manifests: &Manifests<'_>,
+    setup: &CurrentSetup,
+    options: &Options,
+    notes: &mut Notes,
+) {
     let webhook = &setup.webhook;
+    let targets = telling_targets(webhook, options);
     // If the manifests already show who writes something, a permission to write it proves little.
-    let is_switched_off = is_rotation_switched_off(manifests, webhook);
+    let is_switched_off = find_switch(manifests, webhook).is_some_and(|switch| switch.is_off);
     let secret_is_explained = is_switched_off || setup.issuer != CurrentIssuer::Unknown;
     let bundles_are_explained = is_switched_off || has_known_injector(manifests, setup);
+    let may_renew_shipped_pair = setup.issuer == CurrentIssuer::Shipped && !is_switched_off;
     // Rotators ship their Secret empty, since they may not create it.
     let ships_secret = setup
         .secret
@@ -34,7 +43,7 @@ pub fn check(manifests: &Manifests<'_>, setup: &CurrentSetup, notes: &mut Notes)
         .is_some_and(|name| manifests.contains("Secret", &webhook.namespace, name));
 
     for (_, object) in manifests.in_namespace(&webhook.namespace) {
-        let Some(signs) = RotatorSigns::of(manifests, object, setup) else {
+        let Some(signs) = RotatorSigns::of(manifests, object, setup, &targets) else {
             continue;
         };
         let name = kind_and_name(object);
@@ -48,8 +57,13 @@ pub fn check(manifests: &Manifests<'_>, setup: &CurrentSetup, notes: &mut Notes)
             ));
         } else if !secret_is_explained && signs.suggest_rotator(ships_secret, setup.mount.is_some())
         {
+            let advice = how_to_switch_off(manifests, setup);
             notes.refuse(format!(
-                "{name} seems to rotate the certificate itself, and would undo certkeel's writes. {HOW_TO_SWITCH_OFF}"
+                "{name} seems to rotate the certificate itself, and would undo certkeel's writes. {advice}"
+            ));
+        } else if may_renew_shipped_pair && signs.writes_secret && signs.writes_bundles {
+            notes.warn(format!(
+                "{name} may write the Secret and the caBundle, and so may renew the certificate that the manifests ship. If it does, {IF_THERE_IS_NO_SWITCH}. If not, pass --program plain"
             ));
         } else if !bundles_are_explained && may_write_bundles {
             notes.warn(format!(
@@ -75,7 +89,12 @@ struct RotatorSigns {
 
 impl RotatorSigns {
     /// Returns `None` for an object that cannot be an unknown rotator.
-    fn of(manifests: &Manifests<'_>, object: &Value, setup: &CurrentSetup) -> Option<Self> {
+    fn of(
+        manifests: &Manifests<'_>,
+        object: &Value,
+        setup: &CurrentSetup,
+        known_targets: &[TargetId],
+    ) -> Option<Self> {
         let template = pod::template(object)?;
         if certgen::is_certgen_job(object) || is_helm_test_or_delete_hook(object) {
             return None;
@@ -85,7 +104,17 @@ impl RotatorSigns {
 
         let account = pod::account_of(template);
         let permissions = AppPermissions::of(manifests, &webhook.namespace, &[account]);
-        let targets = telling_targets(webhook);
+        let mut targets = known_targets.to_vec();
+        if targets.is_empty() {
+            // The program makes its configuration at run time, so any that it may write counts.
+            for kind in [TargetKind::Validating, TargetKind::Mutating] {
+                targets.extend(
+                    permissions
+                        .names(kind.into(), UPDATE_VERBS)
+                        .map(|name| kind.named(name)),
+                );
+            }
+        }
         let writes_bundles = targets
             .iter()
             .any(|id| permissions.allow_explicitly(id.kind.into(), UPDATE_VERBS, &id.name));
@@ -120,36 +149,78 @@ impl RotatorSigns {
 }
 
 /// Operators write their CRDs for other reasons, so those count only if there is no other target.
-fn telling_targets(webhook: &WebhookService) -> Vec<&TargetId> {
-    let mut targets: Vec<&TargetId> = webhook.targets.iter().map(|target| &target.id).collect();
+fn telling_targets(webhook: &WebhookService, options: &Options) -> Vec<TargetId> {
+    let mut targets = options.named_targets();
+    targets.extend(webhook.targets.iter().map(|target| target.id.clone()));
     if targets.iter().any(|id| id.kind != TargetKind::Crd) {
         targets.retain(|id| id.kind != TargetKind::Crd);
     }
     targets
 }
 
-/// Whether something that `inject` knows fills the bundles, or there are none to fill.
+/// Whether something that `inject` knows fills the bundles.
 fn has_known_injector(manifests: &Manifests<'_>, setup: &CurrentSetup) -> bool {
     // A Certificate alone fills no bundle. That takes an annotation on the target.
     let issuer_fills_bundles = !matches!(
         setup.issuer,
         CurrentIssuer::Unknown | CurrentIssuer::CertManager(_)
     );
+    // A target outside the input may have that annotation.
+    let has_unseen_targets =
+        setup.webhook.targets.is_empty() && setup.issuer != CurrentIssuer::Unknown;
     issuer_fills_bundles
-        || setup.webhook.targets.is_empty()
+        || has_unseen_targets
         || cert_manager::ca_injection(manifests, &setup.webhook).is_some()
 }
 
-/// Looks for the switches that programs built on OPA's cert-controller have in common.
-fn is_rotation_switched_off(manifests: &Manifests<'_>, webhook: &WebhookService) -> bool {
+/// A setting with which programs built on OPA's cert-controller turn it off.
+struct RotatorSwitch {
+    is_off: bool,
+    /// What the user sets to turn the rotator off.
+    setting: String,
+}
+
+fn find_switch(manifests: &Manifests<'_>, webhook: &WebhookService) -> Option<RotatorSwitch> {
     let workload = webhook.first_workload();
     let flags = pod::flags(workload.container(manifests));
-    let config_files = ConfigFile::mounted_by(manifests, workload.index, &webhook.namespace);
-    flags.text("disable-cert-rotation") == Some("true")
-        || flags.text("enable-cert-rotation") == Some("false")
-        || config_files
-            .iter()
-            .any(|file| file.disables("internalCertManagement"))
+    for (flag, off) in [
+        ("disable-cert-rotation", "true"),
+        ("enable-cert-rotation", "false"),
+    ] {
+        if let Some(value) = flags.text(flag) {
+            return Some(RotatorSwitch {
+                is_off: value == off,
+                setting: format!("--{flag}={off}"),
+            });
+        }
+    }
+    for file in ConfigFile::mounted_by(manifests, workload.index, &webhook.namespace) {
+        for section in ROTATOR_SECTIONS {
+            if file.content[section].is_object() {
+                let config_map = kind_and_name(&manifests[file.config_map_index]);
+                return Some(RotatorSwitch {
+                    is_off: file.disables(section),
+                    setting: format!("{section}.enable to false in {config_map}"),
+                });
+            }
+        }
+    }
+    None
+}
+
+fn how_to_switch_off(manifests: &Manifests<'_>, setup: &CurrentSetup) -> String {
+    if let Some(switch) = find_switch(manifests, &setup.webhook) {
+        return format!("Set {}", switch.setting);
+    }
+    let with_cert_manager = "If its chart can ask cert-manager instead, set that value";
+    if setup.mount.is_none() {
+        return format!(
+            "It mounts no certificate, and such a rotator seldom has a switch. {with_cert_manager}. Otherwise {IF_THERE_IS_NO_SWITCH}"
+        );
+    }
+    format!(
+        "Switch that off, often with --disable-cert-rotation, and pass --program plain, or name a known program with --program. {with_cert_manager}. If it has no switch, {IF_THERE_IS_NO_SWITCH}"
+    )
 }
 
 fn is_helm_test_or_delete_hook(object: &Value) -> bool {

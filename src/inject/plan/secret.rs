@@ -7,9 +7,12 @@ use crate::{
         manifests::Manifests,
         notes::Notes,
         options::Options,
+        permissions::AppPermissions,
+        programs::Program,
+        references,
         setup::CurrentSetup,
     },
-    model::json::Json,
+    model::json::{Json, pod},
     settings::flags,
 };
 
@@ -68,14 +71,30 @@ pub fn choose(
             _ => new_secret(Renaming::OwnPods),
         };
     }
-    if setup.issuer.keeps_writing()
-        || requested_name.is_some()
+    let needs_new_name = requested_name.is_some()
         || is_ca_secret_name_taken(manifests, &setup.webhook.namespace, old_name)
-        || options.run.contains(flags::CA_SECRET.name)
-    {
+        || options.run.contains(flags::CA_SECRET.name);
+    let is_name_in_code = seems_named_in_code(manifests, setup, old_name);
+    if needs_new_name && is_name_in_code {
+        notes.warn(format!(
+            "Secret {old_name} gets a new name, but a role names it and no flag does: check that the program does not have the name in its code"
+        ));
+    }
+    let must_keep_name = is_name_in_code || options.secret == setup.secret;
+    if needs_new_name || (setup.issuer.keeps_writing() && !must_keep_name) {
         return new_secret(Renaming::Everybody);
     }
     old_secret
+}
+
+/// Whether the program may read the Secret from the API server, under a name that no flag gives it.
+fn seems_named_in_code(manifests: &Manifests<'_>, setup: &CurrentSetup, secret: &str) -> bool {
+    let workload = setup.webhook.first_workload();
+    let account = pod::account_of(workload.template(manifests));
+    let permissions = AppPermissions::of(manifests, &setup.webhook.namespace, &[account]);
+    setup.program.is_none_or(Program::is_plain)
+        && permissions.name_secret(secret)
+        && !references::names_secret(workload.container(manifests), secret)
 }
 
 /// The name under which certkeel keeps the CA of a serving Secret.

@@ -48,6 +48,9 @@ fn what_something_else_uses_stays() {
 fn certgen_goes_with_its_own_rbac_and_leaves_its_failure_policy_and_key_names() {
     let text = edited_install(|all| {
         drop_cert_manager(all);
+        let items = &mut pod_spec(all)["volumes"][0]["secret"]["items"];
+        items[0]["key"] = "cert".into();
+        items[1]["key"] = "key".into();
         let job = |name: &str, args: Value| {
             json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name},
             "spec": {"template": {"spec": {"serviceAccountName": "gen", "containers": [{"args": args}]}}}})

@@ -1,5 +1,6 @@
 //! Helpers for the tests of `inject`. Most tests edit one small install and convert it.
 
+mod advice;
 mod flags;
 mod issuers;
 mod programs;

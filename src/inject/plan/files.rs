@@ -1,0 +1,93 @@
+//! Checks for files that the program reads beside its pair, and that the old issuer has provided.
+
+use serde_json::Value;
+
+use crate::{
+    inject::{
+        conversion::ConversionPlan, issuers::certificate_flags::HOW_TO_KEEP_OTHER_FILES,
+        manifests::Manifests, notes::Notes,
+    },
+    model::json::{
+        Json,
+        tls_files::{self, Mount},
+    },
+};
+
+const KEYSTORE_ENDINGS: [&str; 3] = [".p12", ".pfx", ".jks"];
+/// A flag with any other word in its name, such as `--etcd-ca-file`, is about another party's CA.
+const WORDS_OF_OWN_CA: [&str; 9] = [
+    "ca",
+    "cert",
+    "certificate",
+    "tls",
+    "webhook",
+    "root",
+    "file",
+    "path",
+    "dir",
+];
+
+/// A known program is left out, since its entry in the table says what it needs.
+pub fn check(manifests: &Manifests<'_>, plan: &ConversionPlan, notes: &mut Notes) {
+    let setup = &plan.setup;
+    let Some(mount) = &setup.mount else {
+        return;
+    };
+    if setup.program.is_some_and(|program| !program.is_plain()) {
+        return;
+    }
+    let workload = setup.webhook.first_workload();
+    let container = workload.container(manifests);
+    let name = container["name"].text();
+
+    let keys = &plan.spec.keys;
+    let is_written = |key: &String| [&keys.cert, &keys.key, &keys.ca].contains(&key);
+    if let Some(key) = keys_read(container, mount)
+        .iter()
+        .find(|key| !is_written(key))
+    {
+        let secret = &mount.secret;
+        notes.refuse(format!(
+            "container {name} reads {key} from Secret {secret}, and certkeel would not write that. {HOW_TO_KEEP_OTHER_FILES}"
+        ));
+    }
+
+    for other in workload.secret_mounts(manifests) {
+        if other.secret != mount.secret
+            && let Some(flag) = flag_for_own_ca(container, &other)
+        {
+            notes.warn(format!(
+                "container {name} takes a CA from Secret {}, which certkeel does not write. If that is the CA of its own certificate, point {flag} at {}/{} and remove that volume",
+                other.secret, mount.path, keys.ca
+            ));
+        }
+    }
+}
+
+/// The keys that the volume lists, or else the keystores that flags name.
+fn keys_read(container: &Value, mount: &Mount) -> Vec<String> {
+    if !mount.items.is_empty() {
+        return mount
+            .items
+            .iter()
+            .map(|item| item["key"].text().to_owned())
+            .collect();
+    }
+    let is_keystore = |path: &str| KEYSTORE_ENDINGS.iter().any(|ending| path.ends_with(ending));
+    tls_files::named_paths(container)
+        .iter()
+        .filter(|(_, path)| mount.holds(path) && is_keystore(path))
+        .filter_map(|(_, path)| path.rsplit('/').next().map(String::from))
+        .collect()
+}
+
+/// The name of a flag or variable that seems to point into `mount` for the program's own CA.
+fn flag_for_own_ca(container: &Value, mount: &Mount) -> Option<String> {
+    let is_for_own_ca = |name: &str| {
+        let words: Vec<&str> = name.split(['-', '_', '.']).collect();
+        words.contains(&"ca") && words.iter().all(|word| WORDS_OF_OWN_CA.contains(word))
+    };
+    let mut paths = tls_files::named_paths(container).into_iter();
+    let (name, _) = paths.find(|(name, path)| is_for_own_ca(name) && mount.holds(path))?;
+    Some(name)
+}
