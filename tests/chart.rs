@@ -82,7 +82,7 @@ fn the_chart_installs_the_controller_that_manifests_prints() {
             ",controller.certificates=true,controller.aggregateClusterRoles=true",
         ),
     ] {
-        let command = format!("manifests --image certkeel:0.2.0 -n home{flags}");
+        let command = format!("manifests --image certkeel:dev -n home{flags}");
         let printed = parse_objects(&certkeel(&command, ""));
         let chart = render_chart(&format!(
             "any -n home --set controller.enabled=true{values}"
@@ -180,7 +180,7 @@ fn the_chart_refuses_wrong_values() {
 fn the_chart_takes_its_image_as_a_string_or_in_parts() {
     for (values, image) in [
         ("image=a/b:1", "a/b:1"),
-        ("image.repository=a/b", "a/b:0.2.0"),
+        ("image.repository=a/b", concat!("a/b:", env!("CARGO_PKG_VERSION"))),
         ("image.tag=2", "certkeel:2"),
     ] {
         let chart = render_chart(&format!("a --set controller.enabled=true,{values}"));

@@ -156,3 +156,16 @@ fn assert_defaults_are_documented(help: &str, page: &str) {
         assert!(is_documented, "the default of {flag} is {default}");
     }
 }
+
+#[test]
+fn the_chart_and_the_helm_plugin_have_the_crates_version() {
+    for (file, field) in [
+        ("chart/Chart.yaml", "version"),
+        ("chart/Chart.yaml", "appVersion"),
+        ("helm-plugin/plugin.yaml", "version"),
+    ] {
+        let expected = format!("{field}: {}", env!("CARGO_PKG_VERSION"));
+        let text = read(&format!("config/{file}"));
+        assert!(text.lines().any(|line| line == expected), "set `{expected}` in config/{file}");
+    }
+}

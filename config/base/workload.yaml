@@ -22,7 +22,7 @@ spec:
       serviceAccountName: example-webhook
       containers:
         - name: webhook
-          image: certkeel-example:0.2.0 # docker build --target example -t certkeel-example:0.2.0 .
+          image: certkeel-example:dev # docker build --target example -t certkeel-example:dev .
           env:
             - {name: CERTKEEL_SERVICE, value: example-webhook}
             - {name: CERTKEEL_VALIDATING, value: example-webhook}

@@ -166,7 +166,7 @@ fn inject_moves_a_cert_manager_install_over_without_a_failure() {
     );
 
     let traffic = Traffic::start(&hook);
-    let injected = run_line("certkeel inject --image certkeel:0.2.0", &manifests).expect_success();
+    let injected = run_line("certkeel inject --image certkeel:dev", &manifests).expect_success();
     run_line("kubectl apply -f -", &injected).expect_success();
     hook.wait_until_rolled_out();
     hook.wait_until_ca_replaced(&ca.der());

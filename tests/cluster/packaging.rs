@@ -91,7 +91,7 @@ fn the_chart_has_the_policy_of_the_base_and_lends_its_templates_to_a_parent() {
     .expect_success();
     write(
         "Chart.yaml",
-        "{apiVersion: v2, name: parent, version: 1.0.0, dependencies: [{name: certkeel, version: 0.2.0}]}",
+        "{apiVersion: v2, name: parent, version: 1.0.0, dependencies: [{name: certkeel, version: '*'}]}",
     );
     write("values.yaml", "certkeel: {crds: [things.example.com]}");
     let include = |name: &str| {
@@ -172,7 +172,7 @@ fn the_plugin_installs_rotates_upgrades_and_rolls_back_a_chart_that_ships_an_emp
         run(&mut command, "")
     };
     let release = format!(
-        "hook {} --wait --post-renderer certkeel --post-renderer-args=--image=certkeel:0.2.0 --post-renderer-args=--settle=2s",
+        "hook {} --wait --post-renderer certkeel --post-renderer-args=--image=certkeel:dev --post-renderer-args=--settle=2s",
         chart.display()
     );
     helm("plugin install config/helm-plugin").expect_success();

@@ -85,7 +85,7 @@ pub fn sidecar(objects: &[Value]) -> &Value {
 
 /// Returns what `certkeel inject` makes of these manifests.
 pub fn inject(yaml: &str) -> Vec<Value> {
-    parse_objects(&certkeel("inject --image certkeel:0.2.0", yaml))
+    parse_objects(&certkeel("inject --image certkeel:dev", yaml))
 }
 
 /// Returns the source: what `inject` makes of the example webhook, once the example's container

@@ -42,7 +42,7 @@ impl TestWebhook {
     /// The output of `certkeel manifests`, for a controller that runs in the test's namespace.
     pub fn cluster_wide_controller_manifests(&self, flags: &str) -> Vec<Value> {
         let command = format!(
-            "certkeel manifests --image certkeel:0.2.0 -n {} {flags}",
+            "certkeel manifests --image certkeel:dev -n {} {flags}",
             self.ns
         );
         let yaml = run_line(&command, "").expect_success();

@@ -287,7 +287,7 @@ pub fn inject_with(objects: Vec<Value>, flags: &str) -> Vec<Value> {
         ""
     };
     let output = run_line(
-        &format!("certkeel inject --image certkeel:0.2.0 {policy} {flags}"),
+        &format!("certkeel inject --image certkeel:dev {policy} {flags}"),
         &as_list(&objects),
     )
     .expect_success();
