@@ -180,7 +180,10 @@ fn the_chart_refuses_wrong_values() {
 fn the_chart_takes_its_image_as_a_string_or_in_parts() {
     for (values, image) in [
         ("image=a/b:1", "a/b:1"),
-        ("image.repository=a/b", concat!("a/b:", env!("CARGO_PKG_VERSION"))),
+        (
+            "image.repository=a/b",
+            concat!("a/b:", env!("CARGO_PKG_VERSION")),
+        ),
         ("image.tag=2", "certkeel:2"),
     ] {
         let chart = render_chart(&format!("a --set controller.enabled=true,{values}"));

@@ -166,6 +166,9 @@ fn the_chart_and_the_helm_plugin_have_the_crates_version() {
     ] {
         let expected = format!("{field}: {}", env!("CARGO_PKG_VERSION"));
         let text = read(&format!("config/{file}"));
-        assert!(text.lines().any(|line| line == expected), "set `{expected}` in config/{file}");
+        assert!(
+            text.lines().any(|line| line == expected),
+            "set `{expected}` in config/{file}"
+        );
     }
 }

@@ -20,12 +20,17 @@ use crate::{
 /// The kubelet's own copy of a Secret can lag, so each Pod is woken more than once.
 const WAKES: u32 = 3;
 const FIRST_WAKE_PAUSE: Duration = Duration::from_millis(400);
+/// An issuer that comes back to its own leaf may keep it, and then leaves no sign. It gets this long
+/// to replace the leaf once certkeel has been taken out of the manifests.
+const TIME_TO_REISSUE: Duration = Duration::from_secs(15);
 
 /// Remembers for which leaf the Pods were woken.
 pub struct HandoverPlanner {
     leaf: Option<Cert>,
     wakes: u32,
     wake_at: Duration,
+    /// When the view first showed neither the label nor a sidecar.
+    released_at: Option<Duration>,
 }
 
 /// What to do next.
@@ -50,6 +55,7 @@ impl HandoverPlanner {
             leaf: view.snapshot.leaf().cloned(),
             wakes: if is_delivered { WAKES } else { 0 },
             wake_at: Duration::ZERO,
+            released_at: None,
         }
     }
 
@@ -90,9 +96,11 @@ impl HandoverPlanner {
         let mut others = mounted.iter().filter(|(name, _)| **name != spec.secret);
         let issuers_pair =
             others.find_map(|(_, secret)| trusted_pair_in(secret, snapshot, now.wall));
-        let is_foreign = serving
-            .as_ref()
-            .is_some_and(|serving| serving.origin != Origin::Issued);
+        let has_taken_over = match serving.as_ref().map(|serving| serving.origin) {
+            Some(Origin::Foreign) => true,
+            Some(Origin::Adopted) => self.has_had_time_to_reissue(view, spec, next_wake),
+            Some(Origin::Issued) | None => false,
+        };
         match issuers_pair {
             Some((pair, cas))
                 if trusted_pair.is_none() && snapshot.pair().is_some() && serving.is_some() =>
@@ -100,10 +108,34 @@ impl HandoverPlanner {
                 HandoverStep::Copy(Write::Copy { pair, cas })
             }
             Some(_) => HandoverStep::Done,
-            None if is_foreign && trusted_pair.is_some() => HandoverStep::Done,
+            None if has_taken_over && trusted_pair.is_some() => HandoverStep::Done,
             None => HandoverStep::AwaitIssuer,
         }
     }
+
+    fn has_had_time_to_reissue(
+        &mut self,
+        view: &View,
+        spec: &WebhookSpec,
+        next_wake: &mut NextWake,
+    ) -> bool {
+        let is_labelled = view
+            .service
+            .get()
+            .is_some_and(|service| service.is_managed());
+        if (is_labelled && spec.runner.is_controller()) || runs_sidecar(view, spec) {
+            self.released_at = None;
+            return false;
+        }
+        let since = *self.released_at.get_or_insert(next_wake.now().mono);
+        next_wake.has_passed(since + TIME_TO_REISSUE)
+    }
+}
+
+/// Whether one of the Service's Pods runs certkeel for this webhook.
+pub fn runs_sidecar(view: &View, spec: &WebhookSpec) -> bool {
+    view.each_selected_pod()
+        .any(|pod| pod.runs_replica(&spec.namespace, spec.owner.name(), Some(&spec.secret)))
 }
 
 /// Whether the serving Secret's leaf is also in another mounted Secret, as after a

@@ -8,6 +8,7 @@ use super::{
     calls::judge,
     codes::FixContext,
     evidence::{CalledEntry, Evidence, ServiceBehind},
+    finding::Finding,
     renewal::expiry_findings,
     survey::{Row, RowState, problem_as_finding},
 };
@@ -37,6 +38,8 @@ pub struct WebhookHealth {
     pub state: RowState,
     /// Why the state is `Failing` or `Warning`.
     pub message: String,
+    /// The names of the findings behind `message`, joined by dashes.
+    pub cause: String,
     /// When the first certificate that a call depends on expires, if any is known.
     pub expiry: Option<Unix>,
     pub fails_closed: bool,
@@ -126,13 +129,24 @@ pub fn health(
     );
     let ends = [row.leaf_not_after, row.ca_not_after].into_iter().flatten();
     let is_outdated = row.state == RowState::Fine && !evidence.gaps.is_empty();
+    let mut message = row.message.unwrap_or_default();
+    let first = findings.iter().find(|finding| finding.message == message);
+    let mut cause = first.map(Finding::name).unwrap_or_default().to_owned();
+    // In an outage, the user also needs to know why assisting does not end it.
+    if row.state == RowState::Failing
+        && let Some(problem) = problems.first().map(problem_as_finding)
+    {
+        message = format!("{message}. {}", problem.message);
+        cause = format!("{cause}-{}", problem.name());
+    }
     Some(WebhookHealth {
         state: if is_outdated {
             RowState::Unknown
         } else {
             row.state
         },
-        message: row.message.unwrap_or_default(),
+        message,
+        cause,
         expiry: ends.map(|time| time.0).min(),
         fails_closed: row.fails_closed,
     })

@@ -234,3 +234,28 @@ fn an_issuer_that_never_comes_fails_the_command_only_with_wait() {
     );
     assert_nothing_is_left(&hook);
 }
+
+#[test]
+fn an_adopted_leaf_is_no_sign_that_the_old_issuer_is_back() {
+    let hook = TestWebhook::new("way-back-early", Mode::Bare, 1, "--adopt");
+    let ca = new_ca("/CN=ca", P256, None);
+    hook.put_leaf(
+        "hook-tls",
+        &ca.issue_leaf("/CN=leaf", &hook.host(), P256),
+        &ca,
+    );
+    hook.annotate("secrets/hook-tls", "services", "hook");
+    hook.install_under_controller(1);
+    wait_until("the adoption", || {
+        get(&hook.path("secrets/hook-tls"))["metadata"]["annotations"]["certkeel.io/adopted"]
+            == "true"
+    });
+
+    let mut uninstall = start_uninstall(&hook, "--wait");
+    let leaf = hook.go_back_to_an_issuer("hook-tls");
+    uninstall.wait_for_log("Waking the Pods");
+    wait_until("the issuer's leaf to be served", || {
+        hook.all_pods_serve(Some(&leaf.der()))
+    });
+    assert_eq!(uninstall.wait(), 0);
+}

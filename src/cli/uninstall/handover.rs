@@ -25,6 +25,7 @@ impl Preparation<'_> {
         let spec = self.spec;
         let mut planner = HandoverPlanner::new(&self.views.borrow());
         let mut mounted = MountedSecrets::default();
+        let mut has_asked_to_apply = false;
         let mut next_rollout_check_at = Duration::ZERO;
         loop {
             let view = self.views.borrow_and_update().clone();
@@ -45,9 +46,11 @@ impl Preparation<'_> {
                     let Some(awaited) = self.what_is_awaited(&view, awaits_issuer).await else {
                         return Ok(());
                     };
-                    self.print_progress(&format!(
-                        "Now apply the manifests without certkeel. Waiting for {awaited}"
-                    ))?;
+                    if !has_asked_to_apply {
+                        has_asked_to_apply = true;
+                        self.print_progress("Now apply the manifests without certkeel")?;
+                    }
+                    self.print_progress(&format!("Waiting for {awaited}"))?;
                 }
                 HandoverStep::KeepWaking | HandoverStep::AwaitIssuer | HandoverStep::Done => {}
             }
@@ -72,13 +75,9 @@ impl Preparation<'_> {
 
     /// `None` if the handover is over.
     async fn what_is_awaited(&mut self, view: &View, awaits_issuer: bool) -> Option<String> {
-        let spec = self.spec;
         self.have_sidecars_gone = false;
-        let runs_sidecar = view
-            .each_selected_pod()
-            .any(|pod| pod.runs_replica(&spec.namespace, spec.owner.name(), Some(&spec.secret)));
         // A workload that is scaled to zero has its sidecar only in its template.
-        let has_sidecar = if runs_sidecar {
+        let has_sidecar = if handover::runs_sidecar(view, self.spec) {
             Ok(true)
         } else {
             self.discovery.has_certkeel_in_a_template().await

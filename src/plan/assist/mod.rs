@@ -170,6 +170,17 @@ impl AssistPlanner {
                 continue;
             }
             actions.has_stale_pod = true;
+            if let Some(pair) = view.snapshot.pair()
+                && objects.would_be_refused(&served, pair.chain(), context.now.wall)
+            {
+                let message = format!(
+                    "only some bundles trust the new certificate in Secret {}, so calls fail once \
+                     the kubelet delivers it to Pod {}: add its CA to the others",
+                    spec.secret, pod.name
+                );
+                let problem = Problem::new(Cause::StaleCertificate, &pod.name, message);
+                actions.problems.push(problem);
+            }
             if objects.would_break(pod, &served, &spec.secret, context.now.wall) {
                 continue;
             }

@@ -101,6 +101,15 @@ impl UnmanagedObjects {
         self.is_trusted(served, now) && chains.any(is_refused_for_host)
     }
 
+    /// Whether an entry accepts `served`, and would refuse `next` although that has its host name.
+    pub(super) fn would_be_refused(&self, served: &Chain, next: &Chain, now: Unix) -> bool {
+        self.entries().any(|entry| {
+            next.leaf().covers(&entry.destination.host())
+                && entry.vouches_for(served, now)
+                && !entry.vouches_for(next, now)
+        })
+    }
+
     /// The view of a webhook with these settings. It lacks the Pods that a replica looks after.
     pub(super) fn view(&self, spec: &WebhookSpec) -> View {
         let mut pods = self.pods.clone();

@@ -87,9 +87,18 @@ impl AssistFixture {
     }
 
     fn set_bundle(&mut self, cas: &[&Pair]) {
-        let certs: Vec<_> = cas.iter().map(|ca| ca.cert().clone()).collect();
-        let client = json!({"service": {"namespace": "ns", "name": "hook"}, "caBundle": base64(certs_to_pem(&certs).as_bytes())});
-        let target: TargetObject = parse(&json!({"webhooks": [{"clientConfig": client}]}));
+        self.set_bundles(&[cas]);
+    }
+
+    /// Gives the target one entry for each bundle.
+    fn set_bundles(&mut self, bundles: &[&[&Pair]]) {
+        let mut hooks = Vec::new();
+        for cas in bundles {
+            let certs: Vec<_> = cas.iter().map(|ca| ca.cert().clone()).collect();
+            let client = json!({"service": {"namespace": "ns", "name": "hook"}, "caBundle": base64(certs_to_pem(&certs).as_bytes())});
+            hooks.push(json!({"clientConfig": client}));
+        }
+        let target: TargetObject = parse(&json!({"webhooks": hooks}));
         self.target = Arc::new(target.after(Some(&self.target), self.now().mono));
     }
 
@@ -343,4 +352,18 @@ fn a_restart_whose_record_finds_no_room_holds_no_slot_and_is_reported() {
     fixture.planner.cancel_unstored_restarts(&[], &mut actions);
     assert_eq!(actions.restarts.rolling, 0);
     assert!(actions.problems[0].message.contains("no room"));
+}
+
+#[test]
+fn a_new_pair_that_only_one_of_two_bundles_trusts_is_reported_and_not_delivered() {
+    let mut fixture = AssistFixture::new(true);
+    let [old, new] = [fixture.ca.clone(), ca()];
+    fixture.set_bundles(&[&[&old, &new], &[&old]]);
+    fixture.issue("tls", &new);
+    assert_eq!(fixture.run(30), AssistLog::default());
+    assert!(
+        fixture.decide().problems[0]
+            .message
+            .contains("only some bundles")
+    );
 }

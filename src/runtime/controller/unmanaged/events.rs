@@ -21,14 +21,15 @@ use crate::{
 
 /// Every install fails for a moment, so a state must last this long to get an Event.
 const MIN_DURATION: Duration = Duration::from_secs(3);
-/// A state that comes and goes gets one Event in this many seconds.
+/// A cause that comes and goes gets one Event in this many seconds.
 const EVENT_PERIOD_SECONDS: i64 = 300;
 
 #[derive(Default)]
 pub struct StateAnnouncer {
     /// The present state, and since when it has lasted.
     state: Option<(RowState, Duration)>,
-    is_announced: bool,
+    /// The cause for which the present state has had an Event.
+    announced_cause: Option<String>,
 }
 
 impl StateAnnouncer {
@@ -44,7 +45,7 @@ impl StateAnnouncer {
         let since = match self.state {
             Some((state, since)) if state == health.state => since,
             _ => {
-                self.is_announced = false;
+                self.announced_cause = None;
                 now.mono
             }
         };
@@ -54,10 +55,11 @@ impl StateAnnouncer {
             RowState::Warning => "WebhookAtRisk",
             RowState::Unknown | RowState::Fine => return,
         };
-        if self.is_announced || !next_wake.has_passed(since + MIN_DURATION) {
+        let is_announced = self.announced_cause.as_ref() == Some(&health.cause);
+        if is_announced || !next_wake.has_passed(since + MIN_DURATION) {
             return;
         }
-        self.is_announced = true;
+        self.announced_cause = Some(health.cause.clone());
 
         let message = &health.message;
         let name = match id {
@@ -70,11 +72,8 @@ impl StateAnnouncer {
             service = name.name,
             "{message}"
         );
-        let occasion = format!(
-            "{}-{}",
-            reason.to_lowercase(),
-            now.wall / EVENT_PERIOD_SECONDS
-        );
+        let period = now.wall / EVENT_PERIOD_SECONDS;
+        let occasion = format!("{reason}-{}-{period}", health.cause).to_lowercase();
         send_event(api, name, called, reason, message, occasion).await;
     }
 }
