@@ -52,6 +52,6 @@ impl ConfigFile {
 }
 
 fn is_configuration(content: &Value) -> bool {
-    let has_switch = |section: &&str| content[section]["enable"].is_boolean();
-    content.kind() == "Configuration" || ROTATOR_SECTIONS.iter().any(has_switch)
+    let is_present = |section: &&str| content[section].is_object();
+    content.kind() == "Configuration" || ROTATOR_SECTIONS.iter().any(is_present)
 }

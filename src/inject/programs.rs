@@ -286,7 +286,7 @@ static PROGRAMS: [Program; 22] = [
         image_suffixes: &["kruise-manager"],
         refusal: Some(
             "it writes its own bundles, or with EnableExternalCerts demands that they equal its ca.crt byte for byte, \
-             which no staged rotation can keep. Leave it to its own rotator, and to `certkeel controller --unmanaged assist`",
+             which no staged rotation can keep. Leave it to its own rotator, and to `certkeel manifests --unmanaged assist`",
         ),
         ..PLAIN
     },

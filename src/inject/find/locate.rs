@@ -78,6 +78,15 @@ struct SelectedWorkload<'a> {
     called_ports: BTreeSet<u16>,
 }
 
+impl SelectedWorkload<'_> {
+    fn declares_called_port(&self) -> bool {
+        let is_declared = |port: &u16| {
+            pod::containers(self.pod_spec).any(|container| pod::declares(container, *port))
+        };
+        self.called_ports.iter().any(is_declared)
+    }
+}
+
 fn locate_webhook(
     manifests: &Manifests<'_>,
     all_calls: &[CallingEntry],
@@ -109,7 +118,9 @@ fn locate_webhook(
             &calls,
             selects_once_labelled,
         );
-        if let [only] = &candidates[..] {
+        if let [only] = &candidates[..]
+            && only.declares_called_port()
+        {
             let workload = kind_and_name(&manifests[only.index]);
             notes.warn(format!(
                 "Service {name} selects a label that {workload} lacks: check that its Pods get that label at run time"

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The advice for a program that needs more than a PEM certificate, key and CA.
-pub const HOW_TO_KEEP_OTHER_FILES: &str = "Keep its issuer and pass --inject-only. For PKCS#12 or a further output format, you can also leave the manifests as they are and run `certkeel controller --certificates`";
+pub const HOW_TO_KEEP_OTHER_FILES: &str = "Keep its issuer and pass --inject-only. For PKCS#12 or a further output format, you can also leave the manifests as they are and replace cert-manager with `certkeel manifests --certificates`";
 
 /// The fields that ask for files which certkeel does not write.
 const REFUSED_FIELDS: [&str; 2] = ["keystores", "additionalOutputFormats"];

@@ -4,8 +4,10 @@ use serde_json::Value;
 
 use crate::{
     inject::{
-        conversion::ConversionPlan, issuers::certificate_flags::HOW_TO_KEEP_OTHER_FILES,
-        manifests::Manifests, notes::Notes,
+        conversion::ConversionPlan,
+        issuers::{cert_manager, certificate_flags::HOW_TO_KEEP_OTHER_FILES},
+        manifests::Manifests,
+        notes::Notes,
     },
     model::json::{
         Json,
@@ -54,14 +56,21 @@ pub fn check(manifests: &Manifests<'_>, plan: &ConversionPlan, notes: &mut Notes
 
     for other in workload.secret_mounts(manifests) {
         if other.secret != mount.secret
-            && let Some(flag) = flag_for_own_ca(container, &other)
+            && may_be_from_old_issuer(manifests, plan, &other.secret)
+            && let Some(path) = path_of_own_ca(container, &other)
         {
             notes.warn(format!(
-                "container {name} takes a CA from Secret {}, which certkeel does not write. If that is the CA of its own certificate, point {flag} at {}/{} and remove that volume",
-                other.secret, mount.path, keys.ca
+                "container {name} reads a CA at {path}, from a Secret that certkeel does not write. If that is the CA of its own certificate, remove volume {} and have it read the key {} from volume {}, whose items must then include that key",
+                other.volume, keys.ca, mount.volume
             ));
         }
     }
+}
+
+/// cert-manager writes only the Secrets of Certificates. Any other issuer may write any Secret.
+fn may_be_from_old_issuer(manifests: &Manifests<'_>, plan: &ConversionPlan, secret: &str) -> bool {
+    !plan.setup.issuer.keeps_writing()
+        || cert_manager::find_certificate(manifests, &plan.spec.namespace, secret).is_some()
 }
 
 /// The keys that the volume lists, or else the keystores that flags name.
@@ -81,13 +90,13 @@ fn keys_read(container: &Value, mount: &Mount) -> Vec<String> {
         .collect()
 }
 
-/// The name of a flag or variable that seems to point into `mount` for the program's own CA.
-fn flag_for_own_ca(container: &Value, mount: &Mount) -> Option<String> {
+/// A path in `mount` that a flag or variable seems to give for the program's own CA.
+fn path_of_own_ca(container: &Value, mount: &Mount) -> Option<String> {
     let is_for_own_ca = |name: &str| {
         let words: Vec<&str> = name.split(['-', '_', '.']).collect();
         words.contains(&"ca") && words.iter().all(|word| WORDS_OF_OWN_CA.contains(word))
     };
     let mut paths = tls_files::named_paths(container).into_iter();
-    let (name, _) = paths.find(|(name, path)| is_for_own_ca(name) && mount.holds(path))?;
-    Some(name)
+    let (_, path) = paths.find(|(name, path)| is_for_own_ca(name) && mount.holds(path))?;
+    Some(path)
 }

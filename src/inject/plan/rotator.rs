@@ -19,8 +19,7 @@ use crate::{
 };
 
 const WRITE_VERBS: &[&str] = &["create", "update", "patch"];
-const IF_THERE_IS_NO_SWITCH: &str =
-    "leave its manifests as they are, and run `certkeel controller --unmanaged assist`";
+const IF_THERE_IS_NO_SWITCH: &str = "leave its manifests as they are, and install the controller with `certkeel manifests --unmanaged assist`";
 
 /// Refuses, or warns of, each workload that seems to write the webhook's Secret or bundles.
 pub fn check(
@@ -32,7 +31,9 @@ pub fn check(
     let webhook = &setup.webhook;
     let targets = telling_targets(webhook, options);
     // If the manifests already show who writes something, a permission to write it proves little.
-    let is_switched_off = find_switch(manifests, webhook).is_some_and(|switch| switch.is_off);
+    let is_switched_off = find_switches(manifests, webhook)
+        .iter()
+        .any(|switch| switch.is_off);
     let secret_is_explained = is_switched_off || setup.issuer != CurrentIssuer::Unknown;
     let bundles_are_explained = is_switched_off || has_known_injector(manifests, setup);
     let may_renew_shipped_pair = setup.issuer == CurrentIssuer::Shipped && !is_switched_off;
@@ -180,7 +181,8 @@ struct RotatorSwitch {
     setting: String,
 }
 
-fn find_switch(manifests: &Manifests<'_>, webhook: &WebhookService) -> Option<RotatorSwitch> {
+fn find_switches(manifests: &Manifests<'_>, webhook: &WebhookService) -> Vec<RotatorSwitch> {
+    let mut switches = Vec::new();
     let workload = webhook.first_workload();
     let flags = pod::flags(workload.container(manifests));
     for (flag, off) in [
@@ -188,7 +190,7 @@ fn find_switch(manifests: &Manifests<'_>, webhook: &WebhookService) -> Option<Ro
         ("enable-cert-rotation", "false"),
     ] {
         if let Some(value) = flags.text(flag) {
-            return Some(RotatorSwitch {
+            switches.push(RotatorSwitch {
                 is_off: value == off,
                 setting: format!("--{flag}={off}"),
             });
@@ -198,18 +200,18 @@ fn find_switch(manifests: &Manifests<'_>, webhook: &WebhookService) -> Option<Ro
         for section in ROTATOR_SECTIONS {
             if file.content[section].is_object() {
                 let config_map = kind_and_name(&manifests[file.config_map_index]);
-                return Some(RotatorSwitch {
+                switches.push(RotatorSwitch {
                     is_off: file.disables(section),
                     setting: format!("{section}.enable to false in {config_map}"),
                 });
             }
         }
     }
-    None
+    switches
 }
 
 fn how_to_switch_off(manifests: &Manifests<'_>, setup: &CurrentSetup) -> String {
-    if let Some(switch) = find_switch(manifests, &setup.webhook) {
+    if let Some(switch) = find_switches(manifests, &setup.webhook).first() {
         return format!("Set {}", switch.setting);
     }
     let with_cert_manager = "If its chart can ask cert-manager instead, set that value";

@@ -74,17 +74,32 @@ pub fn choose(
     let needs_new_name = requested_name.is_some()
         || is_ca_secret_name_taken(manifests, &setup.webhook.namespace, old_name)
         || options.run.contains(flags::CA_SECRET.name);
-    let is_name_in_code = seems_named_in_code(manifests, setup, old_name);
-    if needs_new_name && is_name_in_code {
-        notes.warn(format!(
-            "Secret {old_name} gets a new name, but a role names it and no flag does: check that the program does not have the name in its code"
+    if !needs_new_name && !setup.issuer.keeps_writing() {
+        return old_secret;
+    }
+
+    // `--secret` alone only says which Secret is the webhook's. Installs that were made with it have
+    // the new name, and must get that name again when they are upgraded.
+    let asks_to_keep_name =
+        options.secret == setup.secret && options.run.contains(flags::ADOPT.name);
+    if asks_to_keep_name && !needs_new_name {
+        return old_secret;
+    }
+    let choice = new_secret(Renaming::Everybody);
+    if asks_to_keep_name {
+        let ca_secret = ca_secret_name(old_name);
+        notes.refuse(format!(
+            "Secret {old_name} cannot keep its name, since certkeel would keep its CA in {ca_secret}: rename what uses that name"
         ));
+    } else if requested_name.is_none() && seems_named_in_code(manifests, setup, old_name) {
+        let new_name = &choice.name;
+        notes.refuse(format!(
+            "a role names Secret {old_name} and no flag does, so the program may have that name in its code. If so, pass --secret {old_name} --adopt, and stop the old issuer before you apply. If not, pass --secret {new_name}"
+        ));
+    } else if options.secret == setup.secret {
+        notes.remark(format!("to keep the name {old_name}, add --adopt"));
     }
-    let must_keep_name = is_name_in_code || options.secret == setup.secret;
-    if needs_new_name || (setup.issuer.keeps_writing() && !must_keep_name) {
-        return new_secret(Renaming::Everybody);
-    }
-    old_secret
+    choice
 }
 
 /// Whether the program may read the Secret from the API server, under a name that no flag gives it.

@@ -91,30 +91,35 @@ fn a_program_that_could_renew_a_shipped_certificate_gets_a_warning() {
 }
 
 #[test]
-fn a_secret_keeps_its_name_if_only_a_role_names_it_or_the_user_asks_for_that() {
+fn a_secret_that_only_a_role_names_is_refused_until_the_user_picks_its_name() {
     let named_by_role = edited_install(|all| {
         allow(all, "hook", &["secrets"]);
         let rule = &mut first_of_kind(all, "ClusterRole")["rules"][0];
         rule["verbs"] = json!(["get"]);
         rule["resourceNames"] = json!(["serving-cert"]);
     });
-    let with_secret = |name: &str| Options {
+    let with_secret = |name: &str, flags: &[(&str, &str)]| Options {
         secret: Some(name.into()),
-        ..options()
+        ..with_flags(flags)
     };
-    for (text, options) in [
-        (&named_by_role, options()),
-        (&install(), with_secret("serving-cert")),
-    ] {
-        let (output, notes) = convert(text, &options);
-        assert_contains(&output, &["--secret=serving-cert", "--adopt"]);
-        let first_step = "before you apply:\n  kubectl delete --ignore-not-found -n ns certificate.cert-manager.io/serving";
-        assert_contains(&notes, &[first_step]);
-    }
-    assert_contains(
-        &refusal(&named_by_role, &strict(with_secret("new"))),
-        &["name in its code"],
+    let advice = [
+        "pass --secret serving-cert --adopt",
+        "pass --secret hook-tls",
+    ];
+    assert_contains(&refusal(&named_by_role, &options()), &advice);
+
+    let (output, notes) = convert(
+        &named_by_role,
+        &with_secret("serving-cert", &[("adopt", "true")]),
     );
+    assert_contains(&output, &["--secret=serving-cert"]);
+    let first_step = "before you apply:\n  kubectl delete --ignore-not-found -n ns certificate.cert-manager.io/serving";
+    assert_contains(&notes, &[first_step]);
+
+    for (text, name) in [(&named_by_role, "hook-tls"), (&install(), "serving-cert")] {
+        let (output, _) = convert(text, &strict(with_secret(name, &[])));
+        assert_contains(&output, &["--secret=hook-tls"]);
+    }
 }
 
 #[test]
@@ -141,6 +146,7 @@ fn a_program_that_reads_a_keystore_is_refused_with_or_without_the_certificates_f
 fn a_ca_in_a_second_secret_gets_a_warning_until_the_flag_points_at_certkeels() {
     let with_flag = |flag: &str| {
         edited_install(|all| {
+            drop_cert_manager(all);
             let spec = pod_spec(all);
             spec["volumes"][0]["secret"]["items"] = json!([]);
             spec["volumes"]
@@ -153,9 +159,12 @@ fn a_ca_in_a_second_secret_gets_a_warning_until_the_flag_points_at_certkeels() {
             container["args"] = json!([flag]);
         })
     };
-    let options = strict(as_program("plain"));
+    let options = Options {
+        secret: Some("serving-cert".into()),
+        ..strict(as_program("plain"))
+    };
     let message = refusal(&with_flag("--ca-cert-path=/ca/tls.crt"), &options);
-    assert_contains(&message, &["point ca-cert-path at /certs/ca.crt"]);
+    assert_contains(&message, &["read the key ca.crt from volume certs"]);
     convert(&with_flag("--ca-cert-path=/certs/ca.crt"), &options);
     convert(&with_flag("--etcd-ca-file=/ca/tls.crt"), &options);
 }
