@@ -55,11 +55,12 @@ impl NextWake {
     }
 
     /// Makes the next wake no later than a monotonic moment, unless that has passed.
+    #[cfg(feature = "cli")]
     pub fn no_later_than(&mut self, moment: Duration) {
         let _ = self.has_passed(moment);
     }
 
-    /// Like [`no_later_than`](Self::no_later_than), for a moment on the wall clock.
+    /// Makes the next wake no later than a moment on the wall clock, unless that has passed.
     pub fn no_later_than_wall(&mut self, moment: Unix) {
         let _ = self.has_reached(moment);
     }

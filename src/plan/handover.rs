@@ -119,17 +119,22 @@ impl HandoverPlanner {
         spec: &WebhookSpec,
         next_wake: &mut NextWake,
     ) -> bool {
-        let is_labelled = view
-            .service
-            .get()
-            .is_some_and(|service| service.is_managed());
-        if (is_labelled && spec.runner.is_controller()) || runs_sidecar(view, spec) {
+        if is_labelled(view, spec) || runs_sidecar(view, spec) {
             self.released_at = None;
             return false;
         }
         let since = *self.released_at.get_or_insert(next_wake.now().mono);
         next_wake.has_passed(since + TIME_TO_REISSUE)
     }
+}
+
+/// Whether the controller still serves the webhook.
+pub fn is_labelled(view: &View, spec: &WebhookSpec) -> bool {
+    spec.runner.is_controller()
+        && view
+            .service
+            .get()
+            .is_some_and(|service| service.is_managed())
 }
 
 /// Whether one of the Service's Pods runs certkeel for this webhook.

@@ -87,7 +87,12 @@ impl Preparation<'_> {
             Err(error) => Some(format!("the workloads to be read: {error}")),
             Ok(false) => {
                 self.have_sidecars_gone = true;
-                awaits_issuer.then(|| "the old issuer".to_owned())
+                let awaited = if handover::is_labelled(view, self.spec) {
+                    "the old issuer, or for the Service to lose its label after the apply"
+                } else {
+                    "the old issuer"
+                };
+                awaits_issuer.then(|| awaited.to_owned())
             }
         }
     }
