@@ -50,7 +50,9 @@ async fn annotate_service(
     report: Option<&str>,
 ) -> Result<(), ApiError> {
     let metadata = &service.metadata;
-    if metadata.annotation(SETTINGS) == settings && metadata.annotation(REPORT) == report {
+    let is_stored =
+        metadata.annotation(SETTINGS) == settings && metadata.annotation(REPORT) == report;
+    if is_stored || service.is_costly_to_write {
         return Ok(());
     }
     let object = Kind::SERVICE.named(&metadata.namespace, &metadata.name);

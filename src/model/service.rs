@@ -31,6 +31,8 @@ const MAX_PORTS: usize = 1000;
 const MAX_SELECTOR_TERMS: usize = 100;
 /// The most labels and annotations under `certkeel.io/`.
 const MAX_OWN_KEYS: usize = 100;
+/// The most labels and annotations of any owner. With 50,000, each write takes the API server seconds.
+const MAX_KEYS: usize = 5000;
 
 /// A parsed Service.
 #[derive(Debug, Deserialize)]
@@ -41,6 +43,9 @@ pub struct Service {
     /// The limit that it is past, if any. It then seems to have no ports and no selector.
     #[serde(skip)]
     pub past_limit: Option<String>,
+    /// It has so many labels and annotations that writing a report to it would load the API server.
+    #[serde(skip)]
+    pub is_costly_to_write: bool,
 }
 
 /// One of a Service's `spec.ports`.
@@ -241,10 +246,13 @@ impl Watched for Service {
     /// A Service that is past a limit is still read, so that it can be told so in its report.
     fn read(json: &str) -> Result<Self, String> {
         let mut service: Self = limits::parse_any_size(json)?;
+        let keys = service.metadata.annotations.len() + service.metadata.labels.len();
+        let key_limit = limits::check_count(keys, MAX_KEYS, "labels and annotations");
+        service.is_costly_to_write = key_limit.is_err();
         let is_used =
             |key: &str| key.starts_with("certkeel.io/") || LABELS_AGAINST_KUBE_PROXY.contains(&key);
         service.metadata.keep_only(is_used);
-        if let Err(why) = service.check_limits() {
+        if let Err(why) = key_limit.and_then(|()| service.check_limits()) {
             service
                 .metadata
                 .keep_only(|key| [MANAGED, SETTINGS, REPORT].contains(&key));

@@ -23,26 +23,47 @@ pub fn beside_a_tenant() -> Vec<Row> {
                 .is_empty()
         })
     };
-    let quiet = (0..SAMPLES)
-        .map(|index| issue(format!("quiet-{index}")))
-        .collect();
+    let sample = |prefix: &str| -> Vec<f64> {
+        (0..SAMPLES)
+            .map(|index| issue(format!("{prefix}-{index}")))
+            .collect()
+    };
+    let quiet = sample("quiet");
 
     tenant.add_oversized_certificates();
-    tenant.add_wordy_services(10);
     tenant.add_service_with_many_keys();
     tenant.add_service_with_forged_restarts();
     // The slow key is still being generated during the samples.
     tenant.churn_slow_certificate();
     tenant.add_cert_manager_lease();
-    let noisy = (0..SAMPLES)
-        .map(|index| issue(format!("noisy-{index}")))
-        .collect();
+    let noisy = sample("noisy");
+    // These load the API server itself, which shares the machine, so they are measured apart.
+    tenant.add_wordy_services(10);
+    let wordy = sample("wordy");
 
     let peak = memory(hook.pid(name(&hook.leading_controller())).unwrap(), "VmHWM");
-    vec![row(
-        "A new Certificate beside a hostile namespace, 95th percentile of 20; peak memory",
-        format!("{:.3} s; {peak:.1} MiB", percentile(noisy, 95)),
-        "Twice the quiet figure; 64 MiB",
-        format!("Quiet: {:.3} s", percentile(quiet, 95)),
-    )]
+    let summary = |samples: Vec<f64>| {
+        let median = percentile(samples.clone(), 50);
+        format!("{median:.3}; {:.3} s", percentile(samples, 95))
+    };
+    vec![
+        row(
+            "A new Certificate beside a hostile namespace: median; 95th percentile of 20",
+            summary(noisy),
+            "Twice the quiet figure",
+            format!("Quiet: {}", summary(quiet)),
+        ),
+        row(
+            "The same once it also has 10 Services with 50,000 annotations",
+            summary(wordy),
+            "Twice the quiet figure",
+            "",
+        ),
+        row(
+            "The controller's peak memory meanwhile",
+            format!("{peak:.1} MiB"),
+            "64 MiB",
+            "",
+        ),
+    ]
 }

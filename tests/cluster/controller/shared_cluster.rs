@@ -58,19 +58,19 @@ fn oversized_objects_and_slow_keys_affect_only_themselves() {
     let message = home.wait_for_ready_reason("certificates/large-3", "LimitExceeded");
     assert!(message.contains("bytes, and the limit is"), "{message}");
     home.wait_for_warning("keys", "LimitExceeded", "private keys");
-    wait_until("the wordy Service's leaf", || {
-        !home.secret_value("wordy-0-tls", "tls.crt").is_empty()
-    });
+    home.wait_for_warning("wordy-0", "LimitExceeded", "labels and annotations");
     let named = format!("Certificate {}/deep is not served", home.ns);
     assert!(hook.logs().contains(&named));
 
     // A new leader's first lists meet the same objects. With one replica, the handover can take
     // longer than the leaf has left, so it is made without traffic.
-    let (hook, _tenant) = cluster.assert_undisturbed();
+    let (hook, tenant) = cluster.assert_undisturbed();
     delete(&hook.path(&format!("pods/{}", name(&hook.leading_controller()))));
     apply(&[hook.certificate("after-restart", "self", json!({}))]);
     hook.wait_until_issued("after-restart");
     hook.certkeel("status --wait").expect_success();
+    let wordy = get(&tenant.home.path("services/wordy-0"));
+    assert!(wordy["metadata"]["annotations"]["certkeel.io/report"].is_null());
 }
 
 #[test]
