@@ -25,6 +25,7 @@ fn the_chart_installs_upgrades_under_traffic_rolls_back_and_leaves_nothing() {
         "resources": ["configmaps"],
     });
     let values = json!({
+        "image": "certkeel:dev",
         "extraArgs": ["--settle=2s"],
         "webhook": {
             "image": "test-webhook:1",

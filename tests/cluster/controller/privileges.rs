@@ -155,7 +155,14 @@ fn the_policy_refuses_every_write_that_the_controller_has_no_need_of() {
     let crd = format!("{CRDS}/things.{}.example.com", hook.ns);
     let api = format!("{API_SERVICES}/v1.api.{}.example.com", hook.ns);
 
-    // It may restart a workload and wake a Pod.
+    let new_owner = json!({"apiVersion": "v1", "kind": "Service", "name": "other", "uid": "other"});
+
+    // It may restart a workload, wake a Pod and give up owning a Secret.
+    try_patch(
+        "secrets/hook-tls",
+        json!({"metadata": {"ownerReferences": null}}),
+    )
+    .unwrap();
     try_patch(
         deployment.as_str(),
         template(annotation("certkeel.io/restarted-for")),
@@ -191,7 +198,7 @@ fn the_policy_refuses_every_write_that_the_controller_has_no_need_of() {
         ("secrets/hook-tls", json!({"immutable": true})),
         (
             "secrets/hook-tls",
-            json!({"metadata": {"ownerReferences": null}}),
+            set("/metadata/ownerReferences/-", new_owner),
         ),
         (
             &configuration,

@@ -5,7 +5,7 @@
 use crate::support::*;
 
 /// The image of the code under test.
-pub const PRESENT_IMAGE: &str = concat!("certkeel:", env!("CARGO_PKG_VERSION"));
+pub const PRESENT_IMAGE: &str = "certkeel:dev";
 
 /// A released commit.
 pub struct Release {
