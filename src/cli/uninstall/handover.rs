@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Preparation, mounted::MountedSecrets};
+use super::{mounted::MountedSecrets, preparation::Preparation};
 use crate::{
     Error,
     cli::terminal,

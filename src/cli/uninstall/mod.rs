@@ -2,16 +2,14 @@
 
 mod handover;
 mod mounted;
+mod preparation;
 mod rotator_ca;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
-use self::rotator_ca::read_rotator_ca;
+use self::{preparation::Preparation, rotator_ca::read_rotator_ca};
 use super::{
     discover::{DiscoveredWebhook, Discovery},
     terminal,
@@ -21,25 +19,11 @@ use crate::{
     cluster::uninstall,
     model::view::View,
     plan::uninstall::is_only_user_of_secret,
-    settings::{Flags, WebhookSpec, flags},
-    text::sanitize,
+    settings::{Flags, flags},
 };
 
 /// The longest wait for the controller to see that a Service has lost its label.
 const MAX_CONTROLLER_LAG: Duration = Duration::from_secs(5);
-
-/// The steps that come before anything is removed.
-struct Preparation<'a> {
-    discovery: &'a Discovery,
-    spec: &'a WebhookSpec,
-    views: watch::Receiver<Arc<View>>,
-    /// The last line of progress that was printed.
-    last_line: String,
-    /// Once this is set, only the old issuer can still be awaited.
-    have_sidecars_gone: bool,
-    /// The serving Secret has held a copy of the issuer's pair.
-    holds_copy: bool,
-}
 
 /// Removes nothing unless the sidecars have gone within `--timeout`.
 pub async fn run(given: &Flags) -> Result<(), Error> {
@@ -120,15 +104,4 @@ fn check_is_kept_by_certkeel(webhook: &DiscoveredWebhook, view: &View) -> Result
         "no sidecar or controller keeps Service {}: check --service and -n",
         webhook.spec.owner.name()
     )))
-}
-
-impl Preparation<'_> {
-    /// Prints a line, unless it is the same as the last one.
-    fn print_progress(&mut self, line: &str) -> Result<(), Error> {
-        if self.last_line == line {
-            return Ok(());
-        }
-        self.last_line = line.to_owned();
-        terminal::print(&format!("{}\n", sanitize(line)))
-    }
 }

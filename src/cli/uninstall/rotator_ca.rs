@@ -1,6 +1,6 @@
 //! `--rotator-ca`: moves the webhook to a CA that cert-controller's rotator will keep.
 
-use super::Preparation;
+use super::preparation::Preparation;
 use crate::{
     Error,
     cluster::uninstall,
