@@ -41,8 +41,7 @@ fn unordered_args(container: &Value) -> BTreeSet<String> {
 
 #[test]
 fn the_chart_has_the_access_and_the_sidecar_that_inject_prints() {
-    let values =
-        "webhook.image=x,adopt=true,validating={example-webhook},mutating={example-webhook}";
+    let values = "image=certkeel:dev,webhook.image=x,adopt=true,validating={example-webhook},mutating={example-webhook}";
     let chart = render_chart(&format!(
         "example-webhook -n certkeel-example --set {values}"
     ));
@@ -85,7 +84,7 @@ fn the_chart_installs_the_controller_that_manifests_prints() {
         let command = format!("manifests --image certkeel:dev -n home{flags}");
         let printed = parse_objects(&certkeel(&command, ""));
         let chart = render_chart(&format!(
-            "any -n home --set controller.enabled=true{values}"
+            "any -n home --set image=certkeel:dev,controller.enabled=true{values}"
         ));
 
         // A chart leaves its Namespace to Helm.

@@ -75,7 +75,7 @@ fn a_wrong_flag_exits_2_with_its_name_and_a_valid_value() {
         ("ensure --timeout never", "--timeout", "30s"),
         ("status -o yaml", "--output", "table or json"),
         ("rotate --force", "--force", "--ca"),
-        ("inject", "--image", "certkeel:dev"),
+        ("inject", "--image", "certkeel:0.2.0"),
     ] {
         let result = certkeel(&format!("{arguments} --service hook"), &[]);
         let error = &result.stderr;
