@@ -90,11 +90,14 @@ pub fn evidence(id: &WebhookId, targets: &Targets, called: &CalledService) -> Ev
                 .push(format!("{target_id} may have changed: {error}"));
         }
         for entry in &target.object.target.entries {
-            let has_url = matches!(entry.destination, Destination::Url { .. });
+            let behind = match entry.destination {
+                Destination::Url { .. } => behind_url.clone(),
+                Destination::Service { .. } => None,
+            };
             evidence.entries.push(CalledEntry {
                 target: target_id.clone(),
                 entry: entry.clone(),
-                behind: behind_url.clone().filter(|_| has_url),
+                behind,
             });
         }
     }

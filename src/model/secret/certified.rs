@@ -67,8 +67,10 @@ impl Secret {
     /// When `tls.crt` was written, if cert-manager's field manager wrote it.
     fn cert_manager_wrote_at(&self) -> Option<Unix> {
         let writer = self.values.get("tls.crt")?.other_writer.as_ref()?;
+        if !writer.starts_with("cert-manager") {
+            return None;
+        }
         self.written_at("tls.crt")
-            .filter(|_| writer.starts_with("cert-manager"))
     }
 
     /// The name of the Certificate that it belongs to, by its annotation.

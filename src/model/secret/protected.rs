@@ -76,13 +76,12 @@ impl Secret {
         let recorded_chain = serving.pair.as_ref().map(|pair| pair.chain());
         let is_adoption = serving.holds_foreign_data || serving.origin == Origin::Adopted;
         for (role, name) in [&names.cert, &names.key, &names.ca].into_iter().enumerate() {
-            let Some(value) = self
-                .values
-                .get(name)
-                .filter(|_| self.has_other_writer(name))
-            else {
+            let Some(value) = self.values.get(name) else {
                 continue;
             };
+            if !self.has_other_writer(name) {
+                continue;
+            }
             // After a restore from a backup, certkeel's own values have another writer too.
             let mut chains = named_chain.into_iter().chain(recorded_chain);
             let is_part_of_pair = chains.any(|chain| value.belongs_to(chain));
