@@ -175,6 +175,12 @@ impl PodInfo {
             || self.runs_certkeel_for.iter().any(|name| name == service)
     }
 
+    /// Whether it runs a sidecar or the library for the webhook with this spec.
+    #[cfg(feature = "cli")]
+    pub fn runs_replica_of(&self, spec: &WebhookSpec) -> bool {
+        self.runs_replica(&spec.namespace, spec.owner.name(), Some(&spec.secret))
+    }
+
     /// The port number that a Service's `targetPort`, a number or a name, means in this Pod.
     pub fn port(&self, target_port: &Value) -> Option<u16> {
         if let Some(number) = target_port.as_u64() {

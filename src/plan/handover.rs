@@ -140,7 +140,7 @@ pub fn is_labelled(view: &View, spec: &WebhookSpec) -> bool {
 /// Whether one of the Service's Pods runs certkeel for this webhook.
 pub fn runs_sidecar(view: &View, spec: &WebhookSpec) -> bool {
     view.each_selected_pod()
-        .any(|pod| pod.runs_replica(&spec.namespace, spec.owner.name(), Some(&spec.secret)))
+        .any(|pod| pod.runs_replica_of(spec))
 }
 
 /// Whether the serving Secret's leaf is also in another mounted Secret, as after a

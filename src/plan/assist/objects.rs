@@ -113,9 +113,7 @@ impl UnmanagedObjects {
     /// The view of a webhook with these settings. It lacks the Pods that a replica looks after.
     pub(super) fn view(&self, spec: &WebhookSpec) -> View {
         let mut pods = self.pods.clone();
-        pods.retain(|pod| {
-            !pod.runs_replica(&spec.namespace, spec.owner.name(), Some(&spec.secret))
-        });
+        pods.retain(|pod| !pod.runs_replica_of(spec));
         let watched = WatchedObjects {
             serving: self
                 .secrets

@@ -308,7 +308,7 @@ fn pods_without_replica<'a>(view: &'a View, spec: &WebhookSpec) -> Vec<&'a PodIn
         return pods;
     }
     for pod in &view.counted_pods {
-        let has_replica = pod.runs_replica(&spec.namespace, spec.owner.name(), Some(&spec.secret));
+        let has_replica = pod.runs_replica_of(spec);
         if !has_replica && pod.mounts(&spec.secret) && !pod.addresses.is_empty() {
             pods.push(pod.as_ref());
         }

@@ -11,13 +11,25 @@ use crate::{
         secret::{FORCED_OUT, Rotation},
         snapshot::CaRequest,
     },
-    pki::{Cert, PkiError, Shape},
+    pki::{Cert, Pair, PkiError, Shape},
 };
 
 const HOOK: &str = "a/hook";
 const ROOT: &str = "a/root";
 const MIDDLE: &str = "a/middle";
 const FORCE: Rotation = Rotation::Ca(CaRequest::Forced);
+
+/// A running webhook whose Issuer signs with a CA that the user keeps, and that CA.
+fn webhook_under_users_ca() -> (World, Pair) {
+    let mut world = World::new();
+    let ca = world.foreign_ca(3650, None);
+    world.put_pair(ROOT, &ca, &[]);
+    world.add_issuer(ROOT);
+    world.add_certificate(HOOK, Some(ROOT), json!({}));
+    world.add_webhook(HOOK, Some(HOOK));
+    world.start();
+    (world, ca)
+}
 
 #[test]
 fn the_ca_of_a_self_signed_leaf_is_forced_out_with_no_failed_call() {
@@ -80,13 +92,7 @@ fn a_restored_root_is_replaced_again() {
 
 #[test]
 fn a_users_ca_that_comes_back_signs_nothing() {
-    let mut world = World::new();
-    let leaked = world.foreign_ca(3650, None);
-    world.put_pair(ROOT, &leaked, &[]);
-    world.add_issuer(ROOT);
-    world.add_certificate(HOOK, Some(ROOT), json!({}));
-    world.add_webhook(HOOK, Some(HOOK));
-    world.start();
+    let (mut world, leaked) = webhook_under_users_ca();
     let new = world.foreign_ca(3650, None);
     world.put_pair(ROOT, &new, &[]);
     world.force_user_ca(ROOT).unwrap();
@@ -216,13 +222,7 @@ fn a_blocked_target_holds_a_forced_switch_up_for_five_minutes_only() {
 
 #[test]
 fn a_users_ca_is_forced_out_only_once_it_is_replaced() {
-    let mut world = World::new();
-    let leaked = world.foreign_ca(3650, None);
-    world.put_pair(ROOT, &leaked, &[]);
-    world.add_issuer(ROOT);
-    world.add_certificate(HOOK, Some(ROOT), json!({}));
-    world.add_webhook(HOOK, Some(HOOK));
-    world.start();
+    let (mut world, leaked) = webhook_under_users_ca();
     assert!(world.force_user_ca(ROOT).err().unwrap().contains("new key"));
 
     // The user has left the old CA in their `ca.crt`.
