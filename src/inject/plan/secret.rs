@@ -30,76 +30,101 @@ pub fn choose(
     options: &Options,
     notes: &mut Notes,
 ) -> SecretChoice {
-    let has_sidecar = setup.sidecar_flags.is_some();
-    let requested_name = if has_sidecar || options.secret == setup.secret {
-        None
-    } else {
-        options.secret.as_ref()
-    };
-    let new_secret = |renaming| {
-        let name = match requested_name {
-            Some(name) => name.clone(),
-            None => unused_name(manifests, &setup.webhook.service),
-        };
-        SecretChoice { name, renaming }
-    };
-
     let Some(old_name) = &setup.secret else {
-        return new_secret(Renaming::Nobody);
+        return new_secret(manifests, setup, options, Renaming::Nobody);
     };
-    let old_secret = SecretChoice {
-        name: old_name.clone(),
-        renaming: Renaming::Nobody,
-    };
-    if has_sidecar || setup.keeps_issuer {
-        return old_secret;
+    if setup.sidecar_flags.is_some() || setup.keeps_issuer {
+        return keep(old_name);
     }
 
     let is_shared = setup.shares_secret_with_other_pods || setup.program_shares_secret();
     if options.controller {
-        if is_shared || *cert_access != CertAccess::Mounted || requested_name.is_some() {
+        let asks_for_new_name = requested_name(setup, options).is_some();
+        if is_shared || *cert_access != CertAccess::Mounted || asks_for_new_name {
             notes.refuse(
                 "its Pods must change to get a Secret of their own: leave out --controller".into(),
             );
         }
-        return old_secret;
+        return keep(old_name);
     }
     if is_shared {
-        return match cert_access {
+        let renaming = match cert_access {
             // The new Secret gets a mount of its own, and the container keeps the old one too.
-            CertAccess::AddMountAndFlags(_) => new_secret(Renaming::Nobody),
-            _ => new_secret(Renaming::OwnPods),
+            CertAccess::AddMountAndFlags(_) => Renaming::Nobody,
+            _ => Renaming::OwnPods,
         };
+        return new_secret(manifests, setup, options, renaming);
     }
-    let needs_new_name = requested_name.is_some()
-        || is_ca_secret_name_taken(manifests, &setup.webhook.namespace, old_name)
-        || options.run.contains(flags::CA_SECRET.name);
+    keep_or_rename(manifests, setup, old_name, options, notes)
+}
+
+/// Decides for a Secret that only this webhook uses.
+fn keep_or_rename(
+    manifests: &Manifests<'_>,
+    setup: &CurrentSetup,
+    old_name: &str,
+    options: &Options,
+    notes: &mut Notes,
+) -> SecretChoice {
+    let renamed = new_secret(manifests, setup, options, Renaming::Everybody);
+    if requested_name(setup, options).is_some() {
+        return renamed;
+    }
+    let needs_new_name = options.run.contains(flags::CA_SECRET.name)
+        || is_ca_secret_name_taken(manifests, &setup.webhook.namespace, old_name);
     if !needs_new_name && !setup.issuer.keeps_writing() {
-        return old_secret;
+        return keep(old_name);
     }
 
     // `--secret` alone only says which Secret is the webhook's. Installs that were made with it have
     // the new name, and must get that name again when they are upgraded.
-    let asks_to_keep_name =
-        options.secret == setup.secret && options.run.contains(flags::ADOPT.name);
-    if asks_to_keep_name && !needs_new_name {
-        return old_secret;
-    }
-    let choice = new_secret(Renaming::Everybody);
-    if asks_to_keep_name {
+    let names_old_secret = options.secret == setup.secret;
+    if names_old_secret && options.run.contains(flags::ADOPT.name) {
+        if !needs_new_name {
+            return keep(old_name);
+        }
+        // `--adopt` and `--ca-secret` exclude each other, so the cause is the name that is taken.
         let ca_secret = ca_secret_name(old_name);
         notes.refuse(format!(
             "Secret {old_name} cannot keep its name, since certkeel would keep its CA in {ca_secret}: rename what uses that name"
         ));
-    } else if requested_name.is_none() && seems_named_in_code(manifests, setup, old_name) {
-        let new_name = &choice.name;
+    } else if seems_named_in_code(manifests, setup, old_name) {
+        let new_name = &renamed.name;
         notes.refuse(format!(
             "a role names Secret {old_name} and no flag does, so the program may have that name in its code. If so, pass --secret {old_name} --adopt, and stop the old issuer before you apply. If not, pass --secret {new_name}"
         ));
-    } else if options.secret == setup.secret {
+    } else if names_old_secret && !needs_new_name {
         notes.remark(format!("to keep the name {old_name}, add --adopt"));
     }
-    choice
+    renamed
+}
+
+fn keep(old_name: &str) -> SecretChoice {
+    SecretChoice {
+        name: old_name.into(),
+        renaming: Renaming::Nobody,
+    }
+}
+
+fn new_secret(
+    manifests: &Manifests<'_>,
+    setup: &CurrentSetup,
+    options: &Options,
+    renaming: Renaming,
+) -> SecretChoice {
+    let name = match requested_name(setup, options) {
+        Some(name) => name.into(),
+        None => unused_name(manifests, &setup.webhook.service),
+    };
+    SecretChoice { name, renaming }
+}
+
+/// The name that `--secret` gives, if that is not the name of the webhook's present Secret.
+fn requested_name<'a>(setup: &CurrentSetup, options: &'a Options) -> Option<&'a str> {
+    if setup.sidecar_flags.is_some() || options.secret == setup.secret {
+        return None;
+    }
+    options.secret.as_deref()
 }
 
 /// Whether the program may read the Secret from the API server, under a name that no flag gives it.
