@@ -76,20 +76,8 @@ impl HandoverPlanner {
         let pair = serving.as_ref().and_then(|serving| serving.pair.as_ref());
         let trusted_pair = pair.filter(|pair| is_trusted(snapshot, pair.chain(), now.wall));
 
-        if let Some(pair) = trusted_pair
-            && self.leaf.as_ref() != Some(pair.cert())
-        {
-            self.leaf = Some(pair.cert().clone());
-            self.wakes = 0;
-            self.wake_at = now.mono;
-        }
-        if trusted_pair.is_some() && self.wakes < WAKES {
-            if !next_wake.has_passed(self.wake_at) {
-                return HandoverStep::KeepWaking;
-            }
-            self.wake_at = now.mono + backoff(FIRST_WAKE_PAUSE, self.wakes, Duration::MAX);
-            self.wakes += 1;
-            return HandoverStep::Wake;
+        if let Some(step) = trusted_pair.and_then(|pair| self.wake_for(pair.cert(), next_wake)) {
+            return step;
         }
 
         // `inject` gives certkeel a Secret of its own where the old issuer would keep writing.
@@ -111,6 +99,25 @@ impl HandoverPlanner {
             None if has_taken_over && trusted_pair.is_some() => HandoverStep::Done,
             None => HandoverStep::AwaitIssuer,
         }
+    }
+
+    /// The next step in waking the Pods for `leaf`, or `None` if they have been woken often enough.
+    fn wake_for(&mut self, leaf: &Cert, next_wake: &mut NextWake) -> Option<HandoverStep> {
+        let now = next_wake.now().mono;
+        if self.leaf.as_ref() != Some(leaf) {
+            self.leaf = Some(leaf.clone());
+            self.wakes = 0;
+            self.wake_at = now;
+        }
+        if self.wakes >= WAKES {
+            return None;
+        }
+        if !next_wake.has_passed(self.wake_at) {
+            return Some(HandoverStep::KeepWaking);
+        }
+        self.wake_at = now + backoff(FIRST_WAKE_PAUSE, self.wakes, Duration::MAX);
+        self.wakes += 1;
+        Some(HandoverStep::Wake)
     }
 
     fn has_had_time_to_reissue(
