@@ -54,6 +54,16 @@ pub fn check(manifests: &Manifests<'_>, plan: &ConversionPlan, notes: &mut Notes
         ));
     }
 
+    // A self-signed certificate is its own CA, but certkeel's leaf is not.
+    if let Some(path) = path_of_own_ca(container, mount)
+        && path.rsplit('/').next() == Some(keys.cert.as_str())
+    {
+        notes.warn(format!(
+            "container {name} reads its own certificate as a CA, at {path}, and certkeel's is not self-signed: point that flag at the key {}",
+            keys.ca
+        ));
+    }
+
     for other in workload.secret_mounts(manifests) {
         if other.secret != mount.secret
             && may_be_from_old_issuer(manifests, plan, &other.secret)

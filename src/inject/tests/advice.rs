@@ -232,3 +232,21 @@ fn a_hook_that_would_block_the_controllers_lease_gets_a_warning_until_it_exempts
     );
     convert(&exempting(json!(["ns", "certkeel-system"])), &options);
 }
+
+#[test]
+fn a_certificate_that_is_also_read_as_a_ca_does_not_name_the_cas_key() {
+    let text = edited_install(|all| {
+        pod_spec(all)["volumes"][0]["secret"]["items"] = json!([]);
+        pod_spec(all)["containers"][0]["args"] = json!([
+            "--cert-file=/certs/tls.crt",
+            "--key-file=/certs/tls.key",
+            "--ca-file=/certs/tls.crt"
+        ]);
+    });
+    let (output, notes) = convert(&text, &options());
+    assert_lacks(&output, &["--ca-name"]);
+    assert_contains(&notes, &["point that flag at the key ca.crt"]);
+
+    let followed = text.replace("--ca-file=/certs/tls.crt", "--ca-file=/certs/ca.crt");
+    convert(&followed, &strict(options()));
+}

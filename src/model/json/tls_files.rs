@@ -95,9 +95,10 @@ pub fn keys_named(container: &Value, directory: &str, items: &[Value]) -> Option
     };
     let key = find_key(suggests_private_key)?;
     let cert = find_key(suggests_certificate)?;
+    // A program may read its certificate as a CA too, which is no name for the CA's own key.
     let ca = match find_key(suggests_ca) {
-        Some(ca) => ca,
-        None => layout_of(&[&cert, &key]).unwrap_or_default().ca,
+        Some(ca) if ca != cert => ca,
+        _ => layout_of(&[&cert, &key]).unwrap_or_default().ca,
     };
     Some(KeyNames { cert, key, ca })
 }
