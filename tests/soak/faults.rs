@@ -5,7 +5,7 @@ use std::time::Duration;
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::{
-    fleet::{Controller, Manager, Reloading, WebhookKind},
+    fleet::{Controller, Manager, Reloading, SETTLE, WebhookKind},
     support::*,
 };
 
@@ -40,13 +40,14 @@ pub enum Fault {
 /// The faults that certkeel should survive for this webhook. One that is listed twice is drawn
 /// twice as often.
 pub fn possible_for(webhook_kind: &WebhookKind) -> Vec<Fault> {
-    let mut faults = vec![
-        Fault::Nothing,
-        Fault::Rollout,
-        Fault::Scale,
-        Fault::ServingSecretDeleted,
-    ];
-    if webhook_kind.manager != Manager::Certificate {
+    let mut faults = vec![Fault::Nothing, Fault::Rollout, Fault::Scale];
+    // certkeel does not write the Secret of such a webhook, so it cannot make up for a lost one.
+    if webhook_kind.manager == Manager::OtherIssuer {
+        faults.extend([Fault::SlowReload, Fault::BlueAndGreen]);
+        return faults;
+    }
+    faults.push(Fault::ServingSecretDeleted);
+    if webhook_kind.has_ca_secret() {
         faults.extend([Fault::CaSecretDeleted, Fault::BothSecretsDeleted]);
     }
     if webhook_kind.has_own_replicas() {
@@ -71,7 +72,7 @@ pub fn possible_for(webhook_kind: &WebhookKind) -> Vec<Fault> {
         faults.extend([Fault::SlowReload, Fault::BlueAndGreen]);
     }
     // certkeel's guarantee does not cover `--force` for a webhook that reloads slowly.
-    if webhook_kind.reloading == Reloading::Plain && webhook_kind.manager != Manager::Certificate {
+    if webhook_kind.reloading == Reloading::Plain && webhook_kind.has_ca_secret() {
         faults.push(Fault::Forced);
     }
     faults
@@ -94,7 +95,8 @@ pub fn rotate_with(
     }
     let old_ca = signing_ca(webhook_kind, hook);
     match (webhook_kind.manager, fault) {
-        (Manager::Certificate, _) => hook.request_renewal("root"),
+        (Manager::Certificate(_), _) => hook.request_renewal("root"),
+        (Manager::OtherIssuer, _) => rotate_as_other_issuer(hook),
         (_, Fault::Forced) => {
             hook.certkeel("rotate --ca --force").expect_success();
         }
@@ -120,6 +122,16 @@ pub fn rotate_with(
         });
     }
     hook.wait_until_rolled_out();
+}
+
+/// Replaces the CA as a careful issuer does: the bundle gets the new CA beside the old one, and the
+/// Secret follows when the API servers have seen it. The CA before the old one goes.
+fn rotate_as_other_issuer(hook: &TestWebhook) {
+    let old_ca = hook.secret_value("hook-tls", "ca.crt");
+    let new_ca = new_ca("/CN=theirs", P256, None);
+    hook.set_bundle(&(old_ca + &new_ca.cert));
+    std::thread::sleep(SETTLE);
+    hook.put_new_leaf(&new_ca, P256);
 }
 
 fn inject_fault(fault: Fault, hook: &TestWebhook, controller: &Controller) {
@@ -175,7 +187,7 @@ fn inject_fault(fault: Fault, hook: &TestWebhook, controller: &Controller) {
 }
 
 fn signing_ca(webhook_kind: &WebhookKind, hook: &TestWebhook) -> Der {
-    if webhook_kind.manager == Manager::Certificate {
+    if webhook_kind.has_certificate() {
         parse_certificates(&hook.secret_value("root-tls", "tls.crt")).remove(0)
     } else {
         hook.ca()
@@ -183,12 +195,12 @@ fn signing_ca(webhook_kind: &WebhookKind, hook: &TestWebhook) -> Der {
 }
 
 fn wait_until_rotated(webhook_kind: &WebhookKind, hook: &TestWebhook, old_ca: &Der) {
-    if webhook_kind.manager != Manager::Certificate {
+    if webhook_kind.has_ca_secret() {
         hook.wait_until_ca_replaced(old_ca);
         wait_until("a steady state", || hook.status()["stage"] == "Steady");
         return;
     }
-    // A Certificate's old CA stays until its leaves expire.
+    // The old CA stays in the bundle here, so the rotation ends when the Pods have followed.
     wait_until("a new root", || signing_ca(webhook_kind, hook) != *old_ca);
     let root = [signing_ca(webhook_kind, hook)];
     let serves_under_root =
@@ -196,6 +208,14 @@ fn wait_until_rotated(webhook_kind: &WebhookKind, hook: &TestWebhook, old_ca: &D
     wait_until("the Pods to follow the root", || {
         hook.pods().iter().all(serves_under_root)
     });
+    if webhook_kind.has_certificate() {
+        wait_until_renewal_ends(hook);
+    }
+}
+
+/// Waits until the controller has seen the Pods serve a Certificate's new leaf, and has ended the
+/// renewal of the root.
+fn wait_until_renewal_ends(hook: &TestWebhook) {
     // For a Certificate, the controller probes only the Pods that the Service selects.
     let app = get(&hook.path("services/hook"))["spec"]["selector"]["app"].take();
     let selected = hook.path(&format!("pods?labelSelector=app%3D{}", text(&app)));

@@ -13,8 +13,17 @@ pub enum Manager {
     Sidecar,
     Library,
     Controller,
-    /// The controller, through a Certificate whose CA is a Certificate too.
-    Certificate,
+    /// The controller, through a chain of Certificates.
+    Certificate(Chain),
+    /// Another tool, which keeps the old CA in the bundle. The controller only assists.
+    OtherIssuer,
+}
+
+/// The CA Certificates above a webhook's Certificate.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Chain {
+    Root,
+    Intermediate,
 }
 
 /// How a webhook reloads its certificate.
@@ -40,23 +49,23 @@ pub const FLEET: [WebhookKind; 20] = [
     WebhookKind::new(Manager::Sidecar, Reloading::Plain),
     WebhookKind::new(Manager::Sidecar, Reloading::Plain),
     WebhookKind::new(Manager::Sidecar, Reloading::Plain),
-    WebhookKind::new(Manager::Sidecar, Reloading::Plain),
-    WebhookKind::new(Manager::Sidecar, Reloading::Plain),
     WebhookKind::new(Manager::Sidecar, Reloading::Workers),
     WebhookKind::new(Manager::Sidecar, Reloading::NeverReloads),
     WebhookKind::new(Manager::Library, Reloading::Plain),
     WebhookKind::new(Manager::Controller, Reloading::Plain),
     WebhookKind::new(Manager::Controller, Reloading::Plain),
-    WebhookKind::new(Manager::Controller, Reloading::Plain),
-    WebhookKind::new(Manager::Controller, Reloading::Plain),
-    WebhookKind::new(Manager::Controller, Reloading::Plain),
     WebhookKind::new(Manager::Controller, Reloading::Workers),
     WebhookKind::new(Manager::Controller, Reloading::NeverReloads),
-    WebhookKind::new(Manager::Certificate, Reloading::Plain),
-    WebhookKind::new(Manager::Certificate, Reloading::Plain),
-    WebhookKind::new(Manager::Certificate, Reloading::Plain),
-    WebhookKind::new(Manager::Certificate, Reloading::Workers),
-    WebhookKind::new(Manager::Certificate, Reloading::NeverReloads),
+    WebhookKind::new(Manager::Certificate(Chain::Root), Reloading::Plain),
+    WebhookKind::new(Manager::Certificate(Chain::Root), Reloading::Plain),
+    WebhookKind::new(Manager::Certificate(Chain::Root), Reloading::Plain),
+    WebhookKind::new(Manager::Certificate(Chain::Root), Reloading::Workers),
+    WebhookKind::new(Manager::Certificate(Chain::Root), Reloading::NeverReloads),
+    WebhookKind::new(Manager::Certificate(Chain::Intermediate), Reloading::Plain),
+    WebhookKind::new(Manager::Certificate(Chain::Intermediate), Reloading::Plain),
+    WebhookKind::new(Manager::Certificate(Chain::Intermediate), Reloading::Plain),
+    WebhookKind::new(Manager::OtherIssuer, Reloading::Plain),
+    WebhookKind::new(Manager::OtherIssuer, Reloading::Workers),
 ];
 
 /// The controller that serves every webhook of the soak that does not run certkeel itself.
@@ -76,14 +85,27 @@ impl WebhookKind {
         matches!(self.manager, Manager::Sidecar | Manager::Library)
     }
 
+    pub fn has_certificate(&self) -> bool {
+        matches!(self.manager, Manager::Certificate(_))
+    }
+
+    /// Whether certkeel keeps a CA Secret for it, and `certkeel rotate --ca` replaces that CA.
+    pub fn has_ca_secret(&self) -> bool {
+        self.has_own_replicas() || self.manager == Manager::Controller
+    }
+
     /// Installs the webhook, and waits until it is called.
     pub fn install(&self) -> TestWebhook {
         let mode = match self.manager {
             Manager::Sidecar => Mode::Sidecar,
             Manager::Library => Mode::Library,
-            Manager::Controller | Manager::Certificate => Mode::Bare,
+            Manager::Controller | Manager::Certificate(_) | Manager::OtherIssuer => Mode::Bare,
         };
-        let label = format!("{:?}-{:?}", self.manager, self.reloading).to_lowercase();
+        let manager = match self.manager {
+            Manager::Certificate(chain) => format!("{chain:?}"),
+            other => format!("{other:?}"),
+        };
+        let label = format!("{manager}-{:?}", self.reloading).to_lowercase();
         let mut hook =
             TestWebhook::new(&label, mode, 2, &format!("--settle={}s", SETTLE.as_secs()));
         match self.reloading {
@@ -104,9 +126,11 @@ impl WebhookKind {
                 apply(&hook.manifests());
                 hook.label_for_controller("hook");
             }
-            Manager::Certificate => {
-                let leaf = hook.certificate("hook", "ca", json!({}));
-                apply(&[hook.ca_chain(), vec![leaf], hook.annotated_manifests()].concat());
+            Manager::Certificate(chain) => {
+                apply(&[certificates(&hook, chain), hook.annotated_manifests()].concat());
+            }
+            Manager::OtherIssuer => {
+                hook.install_unmanaged();
             }
         }
         hook.wait_until_admitting();
@@ -114,12 +138,28 @@ impl WebhookKind {
     }
 }
 
+/// The Certificate of the webhook, and the Issuers and Certificates above it.
+fn certificates(hook: &TestWebhook, chain: Chain) -> Vec<Value> {
+    let mut objects = hook.ca_chain();
+    match chain {
+        Chain::Root => objects.push(hook.certificate("hook", "ca", json!({}))),
+        Chain::Intermediate => {
+            let ca_fields = json!({"isCA": true, "commonName": "middle", "dnsNames": null});
+            objects.push(hook.certificate("middle", "ca", ca_fields));
+            objects.push(hook.issuer("middle", Some("middle-tls")));
+            objects.push(hook.certificate("hook", "middle", json!({})));
+        }
+    }
+    objects
+}
+
 impl Controller {
     /// Installs the controller. It runs until the returned `TestWebhook`, which owns its namespace,
     /// is dropped.
     pub fn install() -> (Self, TestWebhook) {
         let home = TestWebhook::new("soak", Mode::Bare, 0, "");
-        let mut objects = home.cluster_wide_controller_manifests("--certificates");
+        let mut objects =
+            home.cluster_wide_controller_manifests("--certificates --unmanaged assist");
         // A Certificate has no annotations for these settings, so they are the controller's
         // defaults. 20 s is longer than the slowest reload.
         let defaults = [

@@ -26,12 +26,26 @@ use support::{WAIT_SETTINGS, WaitSettings};
 
 /// What the threads of all webhooks share.
 struct Soak {
-    rotations: u64,
-    /// How many rotations all threads together have begun.
-    begun: AtomicU64,
+    /// The rotations that are left for Certificates. Theirs take longest, so without a share of
+    /// their own they would get few.
+    certificate_rotations: Remaining,
+    other_rotations: Remaining,
     controller: Controller,
     lagging: LaggingServer,
     tally: Tally,
+}
+
+/// A number of rotations that several threads take from.
+struct Remaining(AtomicU64);
+
+impl Remaining {
+    /// Takes one rotation, and returns how many are left after it. `None` if there was none.
+    fn take(&self) -> Option<u64> {
+        let before = self
+            .0
+            .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+        before.ok().map(|left| left - 1)
+    }
 }
 
 fn main() {
@@ -51,9 +65,10 @@ fn main() {
     let (controller, _controller_namespace) = Controller::install();
     let lagging = LaggingServer::start(longest_lag, seed);
     let meter = LagMeter::start(&lagging.client);
+    let a_third = rotations.div_ceil(3);
     let soak = Soak {
-        rotations,
-        begun: AtomicU64::new(0),
+        certificate_rotations: Remaining(a_third.into()),
+        other_rotations: Remaining((rotations - a_third).into()),
         controller,
         lagging,
         tally: Tally::default(),
@@ -82,19 +97,20 @@ fn number_from_env(name: &str, default: u64) -> u64 {
 }
 
 impl Soak {
-    /// Installs one webhook, and rotates its CA until the soak has begun enough rotations.
+    /// Installs one webhook, and rotates its CA until no rotation is left for its kind.
     fn keep_rotating(&self, webhook_kind: &WebhookKind, mut random: fastrand::Rng) {
         let mut hook = webhook_kind.install();
         let admissions = Admissions::start(&hook, &self.lagging);
         let possible = faults::possible_for(webhook_kind);
-        loop {
-            let number = self.begun.fetch_add(1, Relaxed) + 1;
-            if number > self.rotations {
-                return;
-            }
+        let remaining = if webhook_kind.has_certificate() {
+            &self.certificate_rotations
+        } else {
+            &self.other_rotations
+        };
+        while let Some(left) = remaining.take() {
             let fault = possible[random.usize(..possible.len())];
             println!(
-                "{} rotation {number}: {} with {fault:?}",
+                "{} {} rotates with {fault:?}; {left} left",
                 jiff::Timestamp::now(),
                 hook.ns
             );
