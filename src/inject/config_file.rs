@@ -24,11 +24,7 @@ impl ConfigFile {
         namespace: &str,
     ) -> Vec<Self> {
         let mut files = Vec::new();
-        for volume in manifests.template(workload_index)["spec"]["volumes"].items() {
-            let name = volume["configMap"]["name"].text();
-            let Some(config_map_index) = manifests.find("ConfigMap", namespace, name) else {
-                continue;
-            };
+        for config_map_index in mounted_config_maps(manifests, workload_index, namespace) {
             let data = manifests[config_map_index]["data"].as_object();
             for (key, text) in data.into_iter().flatten() {
                 if let Ok(content) = yaml::parse(text.text())
@@ -49,6 +45,21 @@ impl ConfigFile {
     pub fn disables(&self, section: &str) -> bool {
         self.content[section]["enable"] == false
     }
+}
+
+/// Returns the indexes of the ConfigMaps in the input that a workload has as volumes.
+pub fn mounted_config_maps(
+    manifests: &Manifests<'_>,
+    workload_index: usize,
+    namespace: &str,
+) -> Vec<usize> {
+    let volumes = manifests.template(workload_index)["spec"]["volumes"].items();
+    let names = volumes
+        .iter()
+        .map(|volume| volume["configMap"]["name"].text());
+    names
+        .filter_map(|name| manifests.find("ConfigMap", namespace, name))
+        .collect()
 }
 
 fn is_configuration(content: &Value) -> bool {

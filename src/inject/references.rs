@@ -15,6 +15,16 @@ pub fn names_secret(value: &Value, secret: &str) -> bool {
     copy != *value
 }
 
+/// Whether a line of one of the ConfigMap's files seems to refer to the Secret. The files can have
+/// any format, so nothing is renamed in them.
+pub fn files_name_secret(config_map: &Value, secret: &str) -> bool {
+    let is_separator =
+        |character: char| character.is_whitespace() || "\"':=,{}".contains(character);
+    let files = config_map["data"].as_object().into_iter().flatten();
+    let mut lines = files.flat_map(|(_, text)| text.text().lines());
+    lines.any(|line| mentions_secret(line) && line.split(is_separator).any(|word| word == secret))
+}
+
 /// Iterates over the objects whose spec refers to the Secret, except Certificates and CRDs.
 pub fn users_of<'a>(
     manifests: &'a Manifests<'_>,

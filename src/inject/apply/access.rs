@@ -16,7 +16,7 @@ use crate::{
         permissions::{AppPermissions, UPDATE_VERBS},
     },
     model::{
-        json::Json,
+        json::{Json, pod},
         kind::Kind,
         rbac::{RbacRule, for_replica, for_workload},
     },
@@ -97,6 +97,7 @@ fn grant_to_group(
         policy::remove(manifests, group, options, notes);
         return Ok(());
     }
+    check_leader_election(manifests, group, &app_permissions, notes);
     let mut template = policy::PolicyTemplate::load()?;
     template.restrict_to_certkeel_writes(&rules, &app_permissions, notes);
     if template.guards_nothing() {
@@ -124,6 +125,34 @@ fn check_accounts(
                 "service account {account} is not in the input. If other roles or webhooks use it, the policy may refuse their writes: add those manifests, or pass --no-policy"
             ));
         }
+    }
+}
+
+/// A program that elects a leader needs a Lease. If its role for that is installed separately, the
+/// policy cannot allow for it.
+fn check_leader_election(
+    manifests: &Manifests<'_>,
+    group: &SidecarGroup,
+    app_permissions: &AppPermissions,
+    notes: &mut Notes,
+) {
+    if app_permissions.allow_on_some(Kind::LEASE, &["create"]) {
+        return;
+    }
+    let elects_a_leader = |container: &Value| {
+        pod::flags(container).iter().any(|(name, value)| {
+            matches!(name, "leader-elect" | "enable-leader-election") && value != "false"
+        })
+    };
+    let template = manifests.template(group.workloads[0]);
+    if template["spec"]["containers"]
+        .items()
+        .iter()
+        .any(elects_a_leader)
+    {
+        notes.warn(
+            "the program elects a leader, and no role in the input lets it create a Lease. The policy would refuse that Lease: add the role's manifests, or pass --no-policy".into(),
+        );
     }
 }
 

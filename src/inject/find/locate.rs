@@ -123,14 +123,14 @@ fn locate_webhook(
         {
             let workload = kind_and_name(&manifests[only.index]);
             notes.warn(format!(
-                "Service {name} selects a label that {workload} lacks: check that its Pods get that label at run time"
+                "Service {name} selects a label that {workload} lacks: check that its Pods get that label at run time. Each Pod must serve TLS even without it, or its sidecar never becomes ready"
             ));
             selected = candidates;
         }
     }
     if selected.is_empty() {
         return Err(Error::Local(format!(
-            "Service {name} selects no workload in the input: pass all of its manifests, or pick others with --service"
+            "Service {name} selects no workload in the input: pass all of its manifests, or pick others with --service. If its Pods get their labels at run time, label the Service for the controller by hand"
         )));
     }
     drop_uncalled_workloads(manifests, &mut selected, name, notes);

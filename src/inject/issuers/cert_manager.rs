@@ -72,6 +72,23 @@ pub fn ca_injection(manifests: &Manifests<'_>, webhook: &WebhookService) -> Opti
     None
 }
 
+/// Returns the Secret with the CA that signs the Certificate, if the input has its `ca` Issuer.
+pub fn ca_secret_of<'a>(
+    manifests: &'a Manifests<'_>,
+    namespace: &'a str,
+    certificate: &Value,
+) -> Option<&'a str> {
+    let reference = &certificate["spec"]["issuerRef"];
+    let issuer_kind = if reference["kind"] == Kind::CLUSTER_ISSUER.name {
+        Kind::CLUSTER_ISSUER
+    } else {
+        Kind::ISSUER
+    };
+    let (_, issuer) = objects_of_kind(manifests, issuer_kind, namespace)
+        .find(|(_, issuer)| issuer["metadata"]["name"] == reference["name"])?;
+    issuer["spec"]["ca"]["secretName"].as_str()
+}
+
 /// Returns the Secrets that are in use and that the same CA Issuer fills for other Certificates.
 pub fn peer_secrets(
     manifests: &Manifests<'_>,
@@ -80,15 +97,7 @@ pub fn peer_secrets(
 ) -> Vec<String> {
     let spec = &certificate["spec"];
     let issuer_name = &spec["issuerRef"]["name"];
-    let issuer_kind = if spec["issuerRef"]["kind"] == Kind::CLUSTER_ISSUER.name {
-        Kind::CLUSTER_ISSUER
-    } else {
-        Kind::ISSUER
-    };
-    let has_ca_issuer = objects_of_kind(manifests, issuer_kind, namespace).any(|(_, issuer)| {
-        issuer["metadata"]["name"] == *issuer_name && issuer["spec"]["ca"].is_object()
-    });
-    if !has_ca_issuer {
+    if ca_secret_of(manifests, namespace, certificate).is_none() {
         return Vec::new();
     }
     objects_of_kind(manifests, Kind::CERTIFICATE, namespace)

@@ -8,6 +8,7 @@ use crate::{
         issuers::{cert_manager, certificate_flags::HOW_TO_KEEP_OTHER_FILES},
         manifests::Manifests,
         notes::Notes,
+        setup::CurrentIssuer,
     },
     model::json::{
         Json,
@@ -65,16 +66,35 @@ pub fn check(manifests: &Manifests<'_>, plan: &ConversionPlan, notes: &mut Notes
     }
 
     for other in workload.secret_mounts(manifests) {
-        if other.secret != mount.secret
-            && may_be_from_old_issuer(manifests, plan, &other.secret)
-            && let Some(path) = path_of_own_ca(container, &other)
-        {
+        if other.secret != mount.secret && seems_to_hold_own_ca(manifests, plan, mount, &other) {
             notes.warn(format!(
-                "container {name} reads a CA at {path}, from a Secret that certkeel does not write. If that is the CA of its own certificate, remove volume {} and have it read the key {} from volume {}, whose items must then include that key",
-                other.volume, keys.ca, mount.volume
+                "container {name} seems to read a CA from Secret {}, which certkeel does not write. If that is the CA of its own certificate, stop mounting that Secret, and have it read the key {} from volume {}, whose items must then include that key",
+                other.secret, keys.ca, mount.volume
             ));
         }
     }
+}
+
+/// Whether the mount `other` seems to hold the CA of the certificate in the mount `serving`.
+fn seems_to_hold_own_ca(
+    manifests: &Manifests<'_>,
+    plan: &ConversionPlan,
+    serving: &Mount,
+    other: &Mount,
+) -> bool {
+    let setup = &plan.setup;
+    if let CurrentIssuer::CertManager(index) = setup.issuer {
+        let signer = cert_manager::ca_secret_of(manifests, &plan.spec.namespace, &manifests[index]);
+        if signer == Some(&other.secret) {
+            return true;
+        }
+    }
+    // As with `hook-ca` beside `hook-tls`.
+    let stem = other.secret.strip_suffix("-ca");
+    let has_matching_name = stem.is_some_and(|stem| serving.secret.starts_with(stem));
+    let container = setup.webhook.first_workload().container(manifests);
+    may_be_from_old_issuer(manifests, plan, &other.secret)
+        && (has_matching_name || path_of_own_ca(container, other).is_some())
 }
 
 /// cert-manager writes only the Secrets of Certificates. Any other issuer may write any Secret.

@@ -2,6 +2,7 @@
 
 use crate::{
     inject::{
+        config_file,
         conversion::{CertAccess, Renaming},
         issuers::cert_manager,
         manifests::Manifests,
@@ -79,7 +80,8 @@ fn keep_or_rename(
     // `--secret` alone only says which Secret is the webhook's. Installs that were made with it have
     // the new name, and must get that name again when they are upgraded.
     let names_old_secret = options.secret == setup.secret;
-    if names_old_secret && options.run.contains(flags::ADOPT.name) {
+    let asks_to_adopt = options.run.contains(flags::ADOPT.name);
+    if names_old_secret && asks_to_adopt {
         if !needs_new_name {
             return keep(old_name);
         }
@@ -88,13 +90,15 @@ fn keep_or_rename(
         notes.refuse(format!(
             "Secret {old_name} cannot keep its name, since certkeel would keep its CA in {ca_secret}: rename what uses that name"
         ));
-    } else if seems_named_in_code(manifests, setup, old_name) {
+    } else if let Some(sign) = sign_of_fixed_name(manifests, setup, old_name) {
         let new_name = &renamed.name;
         notes.refuse(format!(
-            "a role names Secret {old_name} and no flag does, so the program may have that name in its code. If so, pass --secret {old_name} --adopt, and stop the old issuer before you apply. If not, pass --secret {new_name}"
+            "{sign}, so the program may need that name. If so, pass --secret {old_name} --adopt, and stop the old issuer before you apply. If not, pass --secret {new_name}"
         ));
-    } else if names_old_secret && !needs_new_name {
-        notes.remark(format!("to keep the name {old_name}, add --adopt"));
+    } else if !needs_new_name && (names_old_secret || asks_to_adopt) {
+        notes.remark(format!(
+            "to keep the name {old_name} and its certificate, pass both --secret {old_name} and --adopt"
+        ));
     }
     renamed
 }
@@ -127,14 +131,28 @@ fn requested_name<'a>(setup: &CurrentSetup, options: &'a Options) -> Option<&'a 
     options.secret.as_deref()
 }
 
-/// Whether the program may read the Secret from the API server, under a name that no flag gives it.
-fn seems_named_in_code(manifests: &Manifests<'_>, setup: &CurrentSetup, secret: &str) -> bool {
+/// A sign that the program reads the Secret from the API server, by a name that `inject` cannot change.
+fn sign_of_fixed_name(
+    manifests: &Manifests<'_>,
+    setup: &CurrentSetup,
+    secret: &str,
+) -> Option<String> {
+    if !setup.program.is_none_or(Program::is_plain) {
+        return None;
+    }
+    let namespace = &setup.webhook.namespace;
     let workload = setup.webhook.first_workload();
+    for index in config_file::mounted_config_maps(manifests, workload.index, namespace) {
+        if references::files_name_secret(&manifests[index], secret) {
+            let config_map = manifests[index].name();
+            return Some(format!("ConfigMap {config_map} names Secret {secret}"));
+        }
+    }
     let account = pod::account_of(workload.template(manifests));
-    let permissions = AppPermissions::of(manifests, &setup.webhook.namespace, &[account]);
-    setup.program.is_none_or(Program::is_plain)
-        && permissions.name_secret(secret)
-        && !references::names_secret(workload.container(manifests), secret)
+    let is_named_by_role = AppPermissions::of(manifests, namespace, &[account]).name_secret(secret);
+    let is_named_by_flag = references::names_secret(workload.container(manifests), secret);
+    (is_named_by_role && !is_named_by_flag)
+        .then(|| format!("a role names Secret {secret} and no flag does"))
 }
 
 /// The name under which certkeel keeps the CA of a serving Secret.

@@ -166,7 +166,11 @@ fn a_ca_in_a_second_secret_gets_a_warning_until_the_flag_points_at_certkeels() {
     let message = refusal(&with_flag("--ca-cert-path=/ca/tls.crt"), &options);
     assert_contains(&message, &["read the key ca.crt from volume certs"]);
     convert(&with_flag("--ca-cert-path=/certs/ca.crt"), &options);
-    convert(&with_flag("--etcd-ca-file=/ca/tls.crt"), &options);
+    let for_etcd = with_flag("--etcd-ca-file=/ca/tls.crt");
+    convert(&for_etcd, &options);
+    // The name alone tells, where the path is a default in the program's code.
+    let by_name = with_flag("--verbose").replace("\"old\"", "\"serving-ca\"");
+    assert_contains(&refusal(&by_name, &options), &["CA from Secret serving-ca"]);
 }
 
 #[test]
@@ -249,4 +253,69 @@ fn a_certificate_that_is_also_read_as_a_ca_does_not_name_the_cas_key() {
 
     let followed = text.replace("--ca-file=/certs/tls.crt", "--ca-file=/certs/ca.crt");
     convert(&followed, &strict(options()));
+}
+
+#[test]
+fn mounting_the_ca_of_the_old_issuer_gets_a_warning() {
+    let text = edited_install(|all| {
+        let spec = pod_spec(all);
+        spec["volumes"]
+            .list()
+            .push(json!({"name": "other", "secret": {"secretName": "root-ca"}}));
+        spec["containers"][0]["volumeMounts"]
+            .list()
+            .push(json!({"name": "other", "mountPath": "/other"}));
+    });
+    assert_contains(
+        &refusal(&text, &strict(options())),
+        &["CA from Secret root-ca"],
+    );
+}
+
+#[test]
+fn a_secret_that_a_configuration_file_names_is_refused_until_the_user_picks_its_name() {
+    let with_file = |line: &str| {
+        edited_install(|all| {
+            pod_spec(all)["volumes"]
+                .list()
+                .push(json!({"name": "c", "configMap": {"name": "c"}}));
+            all.push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"file": line}}));
+        })
+    };
+    let keeping_name = Options {
+        secret: Some("serving-cert".into()),
+        ..with_flags(&[("adopt", "true")])
+    };
+    for line in ["secretName: serving-cert", "tls_secret = \"serving-cert\""] {
+        let advice = ["ConfigMap c names", "pass --secret serving-cert --adopt"];
+        assert_contains(&refusal(&with_file(line), &options()), &advice);
+        let (output, _) = convert(&with_file(line), &keeping_name);
+        assert_contains(&output, &["--secret=serving-cert"]);
+    }
+    convert(
+        &with_file("secretDir: /etc/serving-cert"),
+        &strict(options()),
+    );
+}
+
+#[test]
+fn adopt_alone_says_how_to_keep_the_secret() {
+    let (_, notes) = convert(&install(), &with_flags(&[("adopt", "true")]));
+    assert_contains(&notes, &["pass both --secret serving-cert and --adopt"]);
+}
+
+#[test]
+fn leader_election_gets_a_warning_until_its_role_is_in_the_input() {
+    let electing = |resources: &[&str]| {
+        edited_install(|all| {
+            pod_spec(all)["containers"][0]["args"]
+                .list()
+                .push("--leader-elect".into());
+            allow(all, "hook", resources);
+            first_of_kind(all, "ClusterRole")["rules"][0]["verbs"] = json!(["create"]);
+        })
+    };
+    let message = refusal(&electing(&["configmaps"]), &strict(options()));
+    assert_contains(&message, &["would refuse that Lease"]);
+    convert(&electing(&["leases"]), &strict(options()));
 }
