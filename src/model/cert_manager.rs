@@ -87,6 +87,15 @@ impl CertManagerObject {
         self.true_conditions("Ready").next().is_some()
     }
 
+    /// The message of a condition that says the last issuance is missing or has failed.
+    pub fn failure(&self) -> Option<&str> {
+        let failed = self.conditions().iter().find(|condition| {
+            let is_about_issuance = condition["type"] == "Ready" || condition["type"] == "Issuing";
+            is_about_issuance && condition["status"] == "False"
+        })?;
+        Some(failed["message"].as_str().unwrap_or_default())
+    }
+
     /// Whether someone other than certkeel has set `Issuing=True`, which is how `cmctl renew` asks
     /// for a new leaf.
     pub fn asks_for_renewal(&self) -> bool {

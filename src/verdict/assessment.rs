@@ -114,7 +114,10 @@ impl Gathered {
         };
         findings.extend(renewer.finding);
         findings.extend(self.unread_lease());
-        findings.extend(self.renewal.injection_findings());
+        // An annotation that is left from cert-manager does no harm where certkeel fills the bundles.
+        if !self.is_replicas_or_labelled() {
+            findings.extend(self.renewal.injection_findings());
+        }
         findings.extend(renewal::expiry_findings(&verdict, renewed_leaf, now.wall));
         if !verdict.has_failure() {
             add_new(&mut findings, self.undelivered(&verdict, &problems));
@@ -140,6 +143,11 @@ impl Gathered {
     /// certkeel wrote the Secret, and nothing of certkeel's is known to look after it now.
     pub fn is_unattended(&self) -> bool {
         !self.is_certkeels() && self.view.snapshot.origin() != Origin::Foreign
+    }
+
+    /// Whether a sidecar, the library or a label makes it certkeel's, and not a Certificate.
+    fn is_replicas_or_labelled(&self) -> bool {
+        self.is_certkeels() && self.spec.owner.certificate().is_none()
     }
 
     fn observe_plan(&self, now: Now) -> Plan {
@@ -178,8 +186,9 @@ impl Gathered {
         let secret = self.renewal.secret.get();
         let serving = secret.map(|secret| secret.as_serving_secret(&spec.keys));
         let is_foreign = serving.is_some_and(|serving| serving.holds_foreign_data);
-        let is_replicas_or_labelled = self.is_certkeels() && spec.owner.certificate().is_none();
-        if !is_replicas_or_labelled || is_foreign || spec.signer.is_other_issuer() {
+        // With `--adopt`, another issuer's leaf is certkeel's to renew, though adoption may wait.
+        let stays_foreign = is_foreign && !spec.signer.flags().adopt;
+        if !self.is_replicas_or_labelled() || stays_foreign || spec.signer.is_other_issuer() {
             return self.renewal.renewer(&spec.secret);
         }
         // Without a leader, the problem `LeaseNotRenewed` says why.

@@ -58,6 +58,7 @@ pub enum Code {
     NoController,
     StandingBack,
     CertificateRefused,
+    NotIssued,
     NoCertificateObject,
     NoInjectionSource,
     // A mistake in the manifests.
@@ -274,11 +275,14 @@ impl Code {
                 "change the Certificate or its Issuer as docs/certificates.md says, or install \
                  cert-manager",
             ),
-            Self::NoCertificateObject => warning(
+            Self::NotIssued => warning(
                 "NotRenewed",
-                "create the Certificate again, or hand the webhook to certkeel's controller: \
-                 kubectl label service <service> -n <namespace> certkeel.io/managed=true",
+                "if this lasts, read the Certificate's Events: kubectl describe certificates -n \
+                 <namespace>",
             ),
+            Self::NoCertificateObject => {
+                warning("NotRenewed", "create the Certificate again, or <adopt>")
+            }
             Self::NoInjectionSource => warning(
                 "NotRenewed",
                 "set the annotation to the NAMESPACE/NAME of the webhook's Certificate",
@@ -557,7 +561,7 @@ impl FixMode {
                 ),
                 (
                     "<inject>",
-                    "annotate that object with cert-manager.io/inject-ca-from, which names the Certificate",
+                    "add cert-manager.io/inject-ca-from to that object, or correct it, so that it names the Certificate",
                 ),
                 ("<adopt>", "replace the CA in the Issuer's Secret"),
                 ("<inject only>", "give the Certificate another secretName"),
@@ -575,7 +579,9 @@ impl FixMode {
             Self::OtherIssuer => [
                 (
                     "<fill>",
-                    "have its issuer fill the Secret, or name the right one with --secret",
+                    "have its issuer fill the Secret, or name the right one with --secret. If it has no \
+                     issuer, certkeel's controller can be one: kubectl label service <service> -n \
+                     <namespace> certkeel.io/managed=true",
                 ),
                 (
                     "<replace>",

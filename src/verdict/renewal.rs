@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     clock::{Unix, parse_rfc3339, rfc3339},
-    model::{cert_manager::CertManagerObject, known::Known, secret::Secret},
+    model::{cert_manager::CertManagerObject, known::Known, meta::Meta, secret::Secret},
     pki::Cert,
     settings::TargetId,
 };
@@ -21,7 +21,8 @@ const ENDS_SOON: i64 = 30 * 86_400;
 const RENEWAL_TIME: i64 = 60;
 
 const FIX_IF_CERT_MANAGER_RUNS: &str = "nothing, if cert-manager is meant to keep it: this warning \
-    ends with its first renewal. Otherwise uninstall cert-manager";
+    ends with its first renewal, or when you turn certkeel's --certificates off. Otherwise \
+    uninstall cert-manager";
 
 /// The values of the column MANAGER that say more than a tool's name.
 pub const NOBODY: &str = "nobody";
@@ -98,7 +99,14 @@ impl RenewalEvidence {
                 "{} has cert-manager.io/inject-ca-from={}, and {why}",
                 source.target, source.annotation
             );
-            findings.push(Finding::new(code, message));
+            let mut finding = Finding::new(code, message);
+            if let (Known::Absent, Some(own)) = (&source.certificate, self.certificate.get()) {
+                let Meta {
+                    namespace, name, ..
+                } = &own.metadata;
+                finding = finding.with_fix(format!("set the annotation to {namespace}/{name}"));
+            }
+            findings.push(finding);
         }
         findings
     }
@@ -138,8 +146,13 @@ impl RenewalEvidence {
 
         if renewers.is_cert_manager_running_for(&certificate.metadata.namespace) {
             let mut renewer = Renewer::named(CERT_MANAGER);
-            // Whoever has seen certkeel issue it would not expect cert-manager to take it back.
-            if is_certified {
+            if let Some(failure) = certificate.failure() {
+                let message = format!(
+                    "cert-manager has not been able to issue Certificate {name}: {failure}"
+                );
+                renewer.finding = Some(Finding::new(Code::NotIssued, message));
+            } else if is_certified {
+                // Whoever has seen certkeel issue it would not expect cert-manager to take it back.
                 renewer.finding = standing_back.map(|message| {
                     Finding::new(Code::StandingBack, message).with_fix(FIX_IF_CERT_MANAGER_RUNS)
                 });

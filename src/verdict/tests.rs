@@ -466,3 +466,51 @@ fn the_outage_that_release_3704765_reports_for_a_refused_connection_fails_nothin
     });
     assert_eq!(earlier, None);
 }
+
+/// The evidence for Certificate `ns/serving` with these conditions, while cert-manager runs.
+fn under_cert_manager(conditions: Value) -> renewal::RenewalEvidence {
+    let certificate = json!({
+        "metadata": {"name": "serving", "namespace": "ns"},
+        "status": {"conditions": conditions},
+    });
+    let renewers = super::renewers::Renewers {
+        controllers: Some(Vec::new()),
+        why_stand_back: Some("it runs".into()),
+        cert_manager_leases: [("kube-system".into(), "it is held".into())].into(),
+    };
+    renewal::RenewalEvidence {
+        certificate: Known::Present(Arc::new(parse(&certificate))),
+        renewers: Arc::new(renewers),
+        ..Default::default()
+    }
+}
+
+#[test]
+fn a_certificate_that_cert_manager_cannot_issue_gets_a_warning() {
+    let ready = json!({"type": "Ready", "status": "True"});
+    let failed = |type_: &str| json!({"type": type_, "status": "False", "message": "wrong key"});
+    let finding = |conditions: Value| under_cert_manager(conditions).renewer("tls").finding;
+
+    assert_eq!(finding(json!([ready])), None);
+    for conditions in [json!([failed("Ready")]), json!([ready, failed("Issuing")])] {
+        let finding = finding(conditions).unwrap();
+        assert_eq!(finding.code, Code::NotIssued);
+        assert!(finding.message.ends_with("serving: wrong key"));
+    }
+}
+
+#[cfg(feature = "cli")]
+#[test]
+fn the_fix_for_a_mistyped_injection_annotation_has_the_right_value() {
+    let mut evidence = under_cert_manager(json!([]));
+    evidence.injection_sources = vec![renewal::NamedCertificate {
+        target: Situation::working().verdict().entries[0]
+            .entry
+            .target
+            .clone(),
+        annotation: "ns/srving".into(),
+        certificate: Known::Absent,
+    }];
+    let fix = evidence.injection_findings()[0].fix(&FixContext::without_webhook());
+    assert_eq!(fix, "set the annotation to ns/serving");
+}
