@@ -220,6 +220,17 @@ fn pods_with_a_sidecar_get_the_pair_of_an_issuer_that_has_a_secret_of_its_own() 
 }
 
 #[test]
+fn after_a_leak_it_warns_that_the_old_issuer_may_bring_the_ca_back() {
+    let hook = TestWebhook::running_under_controller("way-back-leak", 1, "");
+    hook.certkeel("rotate --ca --force --wait").expect_success();
+    let output = hook.certkeel("uninstall");
+    assert!(
+        output.code == 0 && output.stderr.contains("give it a new CA"),
+        "{output:?}"
+    );
+}
+
+#[test]
 fn an_issuer_that_never_comes_fails_the_command_only_with_wait() {
     let hook = TestWebhook::running_under_controller("way-back-nobody", 1, "--adopt");
     let insisting = hook.certkeel("uninstall --wait --timeout 5s");

@@ -87,12 +87,16 @@ impl Preparation<'_> {
             Err(error) => Some(format!("the workloads to be read: {error}")),
             Ok(false) => {
                 self.have_sidecars_gone = true;
-                let awaited = if handover::is_labelled(view, self.spec) {
-                    "the old issuer, or for the Service to lose its label after the apply"
-                } else {
-                    "the old issuer"
-                };
-                awaits_issuer.then(|| awaited.to_owned())
+                let mut awaited = "the old issuer".to_owned();
+                if handover::is_labelled(view, self.spec) {
+                    let service = self.spec.owner.name();
+                    let namespace = &self.spec.namespace;
+                    awaited += &format!(
+                        ". After the apply, remove the label if it is still there: kubectl label \
+                         service {service} -n {namespace} certkeel.io/managed-"
+                    );
+                }
+                awaits_issuer.then_some(awaited)
             }
         }
     }

@@ -53,6 +53,7 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         if !is_only_user {
             return Ok(());
         }
+        warn_of_leaked_cas(&view);
         if let Some(name) = &rotator_ca {
             preparation.rotate_to_rotator_ca(name).await?;
         }
@@ -61,7 +62,10 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
     match timeout(time_limit, Box::pin(steps)).await {
         Ok(result) => result?,
         Err(_) if preparation.have_sidecars_gone && !needs_issuer => {
-            terminal::print_stderr("warning: no other issuer has taken over within --timeout");
+            terminal::print_stderr(
+                "warning: no other issuer has taken over within --timeout. `certkeel doctor` may \
+                 say why. If one does later, calls can fail until the kubelet has synced the Secret",
+            );
         }
         Err(_) => {
             return Err(Error::Cluster(format!(
@@ -88,6 +92,17 @@ pub async fn run(given: &Flags) -> Result<(), Error> {
         terminal::print(&format!("Deleted {} {}\n", object.kind.name, object.name))?;
     }
     terminal::print("Done. certkeel no longer renews this certificate.\n")
+}
+
+/// Only certkeel knows that a CA was forced out, and the old issuer may still have it.
+fn warn_of_leaked_cas(view: &View) {
+    let ca_secret = view.snapshot.ca_secret.get();
+    if ca_secret.is_some_and(|secret| !secret.list.revoked.is_empty()) {
+        terminal::print_stderr(
+            "warning: `rotate --force` has removed a CA of this webhook. If the old issuer still \
+             has that CA, it will make it trusted again: give it a new CA and key first",
+        );
+    }
 }
 
 /// A Certificate's Secret has certkeel's annotations too, and this command must leave it alone.
