@@ -108,6 +108,8 @@ fn an_error_names_the_variable_to_set() {
     let without_service = certkeel("run", &[]);
     assert!(without_service.stderr.contains("CERTKEEL_SERVICE"));
 
+    assert!(certkeel("status", &[]).stderr.contains("pass -A"));
+
     let without_cluster = certkeel("status --service hook", &[]);
     assert!(without_cluster.stderr.contains("Set KUBECONFIG"));
 }

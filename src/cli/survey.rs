@@ -68,7 +68,12 @@ pub fn is_wanted(given: &Flags) -> Result<bool, Error> {
             "-A and --service exclude each other: keep one".into(),
         ));
     }
-    Ok(all || (!has_service && given.contains(flags::NAMESPACE.name)))
+    if !all && !has_service && !given.contains(flags::NAMESPACE.name) {
+        return Err(Error::Settings(
+            "--service is missing: set it or CERTKEEL_SERVICE, as in my-webhook, or pass -A for every webhook".into(),
+        ));
+    }
+    Ok(!has_service)
 }
 
 /// Surveys every namespace with `-A`, and otherwise the one that `-n` names.

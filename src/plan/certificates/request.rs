@@ -262,14 +262,14 @@ impl RequestPlanner<'_> {
     /// The words that tell the user how to replace the CA in the Secret `ca`.
     fn how_to_rotate(&self, ca: &NamespacedName, is_forced: bool) -> String {
         let NamespacedName { namespace, name } = ca;
-        let force = if is_forced { " --force" } else { "" };
+        let force = if is_forced { " --force --wait" } else { "" };
         match accepted(self.resolutions).find(|certificate| certificate.secret == *ca) {
             Some(owner) => format!(
                 "run: certkeel rotate --certificate {} -n {namespace} --ca{force}",
                 owner.spec.name
             ),
             None if is_forced => format!(
-                "put a new CA into Secret {ca}, and then run: certkeel rotate --ca-secret {name} -n {namespace} --force"
+                "put a new CA into Secret {ca}, and then run: certkeel rotate --ca-secret {name} -n {namespace}{force}"
             ),
             None => format!("put a new CA into Secret {ca}"),
         }

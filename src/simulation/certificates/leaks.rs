@@ -152,8 +152,8 @@ fn a_refusal_names_the_ca_to_rotate() {
     let staged = Rotation::Ca(CaRequest::Staged);
     for (certificate, asked, expected) in [
         (HOOK, staged, "--certificate middle -n a --ca"),
-        (HOOK, FORCE, "--certificate root -n a --ca --force"),
-        (MIDDLE, FORCE, "--certificate root -n a --ca --force"),
+        (HOOK, FORCE, "--certificate root -n a --ca --force --wait"),
+        (MIDDLE, FORCE, "--certificate root -n a --ca --force --wait"),
     ] {
         let why = world.rotate(certificate, asked).err().unwrap();
         assert!(why.ends_with(expected), "{why}");

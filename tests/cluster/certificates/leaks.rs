@@ -22,7 +22,7 @@ fn rotate_finds_the_certificate_and_forces_a_root_out_under_traffic() {
     let (_, advice) = refusal.stderr.trim().split_once("run: ").unwrap();
     let leaked = hook.bundle();
     let leaked_key = hook.secret_value("root-tls", "tls.key");
-    run_line(&format!("{advice} --wait"), "").expect_success();
+    run_line(advice, "").expect_success();
     assert_ne!(hook.secret_value("root-tls", "tls.key"), leaked_key);
     assert_only_trusted(&hook, &hook.secret_value("root-tls", "tls.crt"));
     assert_ne!(hook.bundle(), leaked);
