@@ -5,7 +5,7 @@
 //! [`crate::cluster`] sends the requests. Unit tests and the simulation therefore run the same
 //! decisions as production, with no API server.
 //!
-//! Start with [`rotation`], whose rules are in `docs/rotation.md`.
+//! Start with [`rotation`], whose rules are in `docs/rules.md`.
 //!
 //! | Module | Decides |
 //! |---|---|

@@ -1,4 +1,4 @@
-//! The Prometheus metrics. `docs/operations.md` lists them.
+//! The Prometheus metrics. `docs/alerts.md` lists them.
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration, time::Instant};
 

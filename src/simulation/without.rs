@@ -1,6 +1,6 @@
 //! The rules that a test can switch off, to show that the checks can fail.
 
-/// The rule that is switched off. The quoted names are those in `docs/rotation.md`.
+/// The rule that is switched off. The quoted names are those in `docs/rules.md`.
 ///
 /// The real code has no such switches. The model withholds from it what the rule relies on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

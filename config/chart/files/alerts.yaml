@@ -1,5 +1,5 @@
 # Prometheus rules. They expect the labels `namespace`, `job` and `pod`, and the controller's own `namespace` with
-# `service` or `certificate`; docs/operations.md says what to do.
+# `service` or `certificate`; docs/alerts.md says what to do.
 groups:
   - name: certkeel
     rules:

@@ -1,6 +1,6 @@
 //! Which pair a replica serves, what a Pod reports, and when to wake a Pod's kubelet.
 //!
-//! The rules are under "Rules of a replica" in `docs/rotation.md`. There are two entry points:
+//! The rules are under "Rules of a replica" in `docs/rules.md`. There are two entry points:
 //! [`replica::Replica::decide`] for a replica in its own Pod, and [`pod_agent::PodAgent::decide`]
 //! for the controller, which acts from outside for a Pod that has no replica.
 //!

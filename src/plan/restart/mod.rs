@@ -1,6 +1,6 @@
 //! Decides when to restart a workload whose Pods do not load a new leaf.
 //!
-//! "Restarts" in `docs/rotation.md` explains the rules, and comments here cite them by name.
+//! See "Rules of a restart" in `docs/rules.md`. Comments here cite those rules by name.
 
 mod overdue;
 mod planner;

@@ -56,7 +56,7 @@ pub enum Awaited {
     Expiry(Cert),
 }
 
-/// Where the webhook is on the path that every rotation takes, as drawn in `docs/rotation.md`.
+/// Where the webhook is on the path that every rotation takes, as shown in `docs/rotation.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// Nothing can be decided yet.

@@ -1,7 +1,7 @@
 //! The leader's decisions for one serving Secret: a snapshot goes in, and writes and the next
 //! deadline come out.
 //!
-//! `docs/rotation.md` explains the rules, and comments here cite them by name. Start reading at
+//! `docs/rules.md` explains the rules, and comments here cite them by name. Start reading at
 //! `decide.rs`. The modules below each add the methods for one subject to the `Planner`, and call
 //! only into modules that come later in this list:
 //!
