@@ -1,10 +1,11 @@
-//! Checks that the kustomize base and the docs agree with what the `certkeel` binary prints.
+//! Checks that the kustomize base and the docs agree with what the `certkeel` binary prints,
+//! and that the docs' links work.
 //!
 //! `tests/chart.rs` does the same for the Helm chart.
 
 mod manifests;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use manifests::{
     COMMON_CONTAINER_FIELDS, assert_same_access, assert_same_container, certkeel, find, inject,
@@ -171,4 +172,42 @@ fn the_chart_and_the_helm_plugin_have_the_crates_version() {
             "set `{expected}` in config/{file}"
         );
     }
+}
+
+#[test]
+fn every_link_between_the_pages_leads_to_a_file_and_a_heading() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut pages = vec![root.join("README.md"), root.join("CONTRIBUTING.md")];
+    let docs = root.join("docs").read_dir().unwrap();
+    pages.extend(docs.map(|entry| entry.unwrap().path()));
+
+    for page in pages {
+        let text = std::fs::read_to_string(&page).unwrap();
+        for after_label in text.split("](").skip(1) {
+            let (link, _) = after_label.split_once(')').unwrap();
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let linked = if file.is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(file)
+            };
+            let is_found = std::fs::read_to_string(linked)
+                .is_ok_and(|linked| anchor.is_empty() || has_heading(&linked, anchor));
+            assert!(is_found, "{} links to {link}", page.display());
+        }
+    }
+}
+
+/// Whether GitHub gives one of the page's headings this anchor.
+fn has_heading(page: &str, anchor: &str) -> bool {
+    let mut headings = page.lines().filter(|line| line.starts_with('#'));
+    headings.any(|heading| {
+        let mut own = heading
+            .trim_start_matches('#')
+            .trim()
+            .to_lowercase()
+            .replace(' ', "-");
+        own.retain(|character| character.is_alphanumeric() || character == '-');
+        own == anchor
+    })
 }
