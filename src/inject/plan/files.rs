@@ -60,7 +60,7 @@ pub fn check(manifests: &Manifests<'_>, plan: &ConversionPlan, notes: &mut Notes
         && path.rsplit('/').next() == Some(keys.cert.as_str())
     {
         notes.warn(format!(
-            "container {name} reads its own certificate as a CA, at {path}, and certkeel's is not self-signed: point that flag at the key {}",
+            "container {name} reads its own certificate as a CA, at {path}, and certkeel's is not self-signed: point that flag at the key {}, and add that key to the volume's items if it has any",
             keys.ca
         ));
     }
