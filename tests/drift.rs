@@ -185,6 +185,9 @@ fn every_link_between_the_pages_leads_to_a_file_and_a_heading() {
         let text = std::fs::read_to_string(&page).unwrap();
         for after_label in text.split("](").skip(1) {
             let (link, _) = after_label.split_once(')').unwrap();
+            if link.contains("://") {
+                continue;
+            }
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let linked = if file.is_empty() {
                 page.clone()

@@ -87,12 +87,14 @@ impl CertManagerObject {
         self.true_conditions("Ready").next().is_some()
     }
 
-    /// The message of a condition that says the last issuance is missing or has failed.
+    /// Why the last issuance has failed, or else why the Certificate is not `Ready`.
     pub fn failure(&self) -> Option<&str> {
-        let failed = self.conditions().iter().find(|condition| {
-            let is_about_issuance = condition["type"] == "Ready" || condition["type"] == "Issuing";
-            is_about_issuance && condition["status"] == "False"
-        })?;
+        let false_condition = |type_: &str| {
+            let mut conditions = self.conditions().iter();
+            conditions
+                .find(|condition| condition["type"] == type_ && condition["status"] == "False")
+        };
+        let failed = false_condition("Issuing").or_else(|| false_condition("Ready"))?;
         Some(failed["message"].as_str().unwrap_or_default())
     }
 

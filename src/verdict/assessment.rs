@@ -185,9 +185,12 @@ impl Gathered {
         let spec = &self.spec;
         let secret = self.renewal.secret.get();
         let serving = secret.map(|secret| secret.as_serving_secret(&spec.keys));
-        let is_foreign = serving.is_some_and(|serving| serving.holds_foreign_data);
-        // With `--adopt`, another issuer's leaf is certkeel's to renew, though adoption may wait.
-        let stays_foreign = is_foreign && !spec.signer.flags().adopt;
+        // A leaf that waits for its first adoption is certkeel's to renew. One that has replaced
+        // certkeel's own shows that its issuer is still at work.
+        let stays_foreign = serving.is_some_and(|serving| {
+            let awaits_adoption = spec.signer.flags().adopt && !serving.was_ours;
+            serving.holds_foreign_data && !awaits_adoption
+        });
         if !self.is_replicas_or_labelled() || stays_foreign || spec.signer.is_other_issuer() {
             return self.renewal.renewer(&spec.secret);
         }

@@ -461,6 +461,10 @@ impl FixContext {
         let mut fix = template.to_owned();
         if self.is_inject_only {
             fix = fix.replace("<renew>", ASK_OTHER_ISSUER);
+            fix = fix.replace(
+                "<adopt>",
+                "replace inject-only with adopt, so that certkeel renews it",
+            );
         }
         for (placeholder, phrase) in self.mode.phrases() {
             fix = fix.replace(placeholder, phrase);

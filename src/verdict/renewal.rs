@@ -148,7 +148,7 @@ impl RenewalEvidence {
             let mut renewer = Renewer::named(CERT_MANAGER);
             if let Some(failure) = certificate.failure() {
                 let message = format!(
-                    "cert-manager has not been able to issue Certificate {name}: {failure}"
+                    "cert-manager runs, but Certificate {name} is not up to date: {failure}"
                 );
                 renewer.finding = Some(Finding::new(Code::NotIssued, message));
             } else if is_certified {

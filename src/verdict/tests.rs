@@ -367,6 +367,16 @@ fn an_ipv6_url_has_its_brackets() {
 }
 
 #[test]
+fn with_inject_only_no_fix_adds_adopt_beside_it() {
+    let context = FixContext {
+        is_inject_only: true,
+        ..FixContext::of(&settings())
+    };
+    let fix = context.fill_in(Code::NoCertificateObject.definition().fix);
+    assert!(fix.contains("replace inject-only with adopt"), "{fix}");
+}
+
+#[test]
 fn no_fix_keeps_a_placeholder_and_only_flags_speak_of_adopt() {
     let mut codes: Vec<Code> = Cause::ALL.iter().cloned().map(Code::Degraded).collect();
     codes.extend([
@@ -492,10 +502,15 @@ fn a_certificate_that_cert_manager_cannot_issue_gets_a_warning() {
     let finding = |conditions: Value| under_cert_manager(conditions).renewer("tls").finding;
 
     assert_eq!(finding(json!([ready])), None);
-    for conditions in [json!([failed("Ready")]), json!([ready, failed("Issuing")])] {
+    let vague = json!({"type": "Ready", "status": "False", "message": "no Secret"});
+    for conditions in [
+        json!([failed("Ready")]),
+        json!([ready, failed("Issuing")]),
+        json!([vague, failed("Issuing")]),
+    ] {
         let finding = finding(conditions).unwrap();
         assert_eq!(finding.code, Code::NotIssued);
-        assert!(finding.message.ends_with("serving: wrong key"));
+        assert!(finding.message.ends_with("date: wrong key"));
     }
 }
 

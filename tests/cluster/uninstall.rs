@@ -225,7 +225,7 @@ fn after_a_leak_it_warns_that_the_old_issuer_may_bring_the_ca_back() {
     hook.certkeel("rotate --ca --force --wait").expect_success();
     let output = hook.certkeel("uninstall");
     assert!(
-        output.code == 0 && output.stderr.contains("give it a new CA"),
+        output.code == 0 && output.stderr.contains("that issuer a new CA"),
         "{output:?}"
     );
 }

@@ -100,7 +100,7 @@ fn warn_of_leaked_cas(view: &View) {
     if ca_secret.is_some_and(|secret| !secret.list.revoked.is_empty()) {
         terminal::print_stderr(
             "warning: `rotate --force` has removed a CA of this webhook. If the old issuer still \
-             has that CA, it will make it trusted again: give it a new CA and key first",
+             has that CA, the bundles will trust the CA again. Give that issuer a new CA first",
         );
     }
 }
