@@ -124,12 +124,16 @@ pub fn rotate_with(
     hook.wait_until_rolled_out();
 }
 
-/// Replaces the CA as a careful issuer does: the bundle gets the new CA beside the old one, and the
-/// Secret follows when the API servers have seen it. The CA before the old one goes.
+/// Replaces the CA as a careful issuer does: the bundle gets the new CA beside the old ones, and the
+/// Secret follows when the API servers have seen it.
+///
+/// No old CA is ever removed. This issuer cannot know when the last worker has reloaded, and the
+/// next rotation may begin before then.
 fn rotate_as_other_issuer(hook: &TestWebhook) {
-    let old_ca = hook.secret_value("hook-tls", "ca.crt");
+    let configuration = get(&hook.configuration_path());
+    let old_cas = decode_base64(&configuration["webhooks"][0]["clientConfig"]["caBundle"]);
     let new_ca = new_ca("/CN=theirs", P256, None);
-    hook.set_bundle(&(old_ca + &new_ca.cert));
+    hook.set_bundle(&(old_cas + &new_ca.cert));
     std::thread::sleep(SETTLE);
     hook.put_new_leaf(&new_ca, P256);
 }
