@@ -102,6 +102,13 @@ impl ModelWorkload {
         has_loaded
     }
 
+    /// Lets the kubelet act at once on the wakes that it has not seen yet.
+    pub fn finish_wakes(&mut self, api: &mut ModelApi) {
+        for index in 0..self.pods.len() {
+            self.step_pod(index, api);
+        }
+    }
+
     pub fn delete_pod(&mut self, index: usize, api: &mut ModelApi) {
         let pod = self.pods.remove(index);
         api.delete(&Kind::POD.named(&self.name.namespace, &pod.name));
