@@ -65,6 +65,7 @@ impl Planner<'_> {
                 awaited: None,
             });
         }
+        self.keep_displaced_next(&mut list);
         // The user may have gone back to a CA that is still in the list.
         list.old
             .retain(|ca| ca.cert != *user_ca || state.is_signer(user_ca));
@@ -76,6 +77,21 @@ impl Planner<'_> {
         };
         let reason = format!("moving to CA {user_ca} from Secret {secret}");
         Some(self.store_new_ca(store_and_clear_request(list, reason), state))
+    }
+
+    /// A CA that is replaced while it is still `next` has signed nothing here. But each member of a
+    /// family switches on its own, and a peer may already serve a leaf of it.
+    fn keep_displaced_next(&self, list: &mut CaList) {
+        let has_peers = self.rules.waits_for_peers && self.snapshot.family.everywhere.are_several;
+        let Some(mut displaced) = list.next.take() else {
+            return;
+        };
+        let is_old_already = list.old.iter().any(|old| old.cert == displaced.cert);
+        if has_peers && !is_old_already && !self.is_revoked(&displaced.cert) {
+            displaced.end = Some(self.end_of_last_leaf());
+            list.old.push(displaced);
+            list.set_linger_to_latest_end();
+        }
     }
 
     fn rotate_to_own_ca(

@@ -56,6 +56,15 @@ fn every_history_of_certificates_keeps_the_promise_and_comes_to_rest() {
     );
 }
 
+/// In these, the user replaces a CA twice, and one member has switched to the first replacement
+/// early because its Secret was deleted.
+#[test]
+fn a_peer_keeps_a_ca_that_it_never_used_since_another_member_may_have() {
+    for seed in [655, 1187] {
+        play(seed);
+    }
+}
+
 fn play(seed: u32) {
     let mut random = Rng::with_seed(seed.into());
     let setup = RandomSetup::choose(&mut random);

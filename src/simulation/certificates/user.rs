@@ -114,9 +114,13 @@ impl World {
 
     /// Puts a pair from a new CA into the webhook's Secret, as another tool would.
     ///
-    /// The kubelet's own sync could deliver it at once, which nobody can prevent. So that sync is
-    /// put off, and only a wake can do harm.
+    /// The kubelet's own sync could deliver it at once, which nobody can prevent. So could a wake
+    /// that was made before the pair came. Those wakes are finished first and the sync is put off,
+    /// so that only a later wake can do harm.
     pub fn plant_pair(&mut self, webhook: &str, days: i64) {
+        for workload in &mut self.workloads {
+            workload.finish_wakes(&mut self.api);
+        }
         let ca = self.foreign_ca(days, None);
         let leaf = self.foreign_leaf(webhook, days, &ca);
         self.put_pair(webhook, &leaf, &[ca.cert().clone()]);
