@@ -169,7 +169,9 @@ impl Provisioning<'_> {
                 && trusting
                     .iter()
                     .all(|other| self.listener(other) != self.listener(called));
-            if is_for_other_port && !self.is_filled_by_certkeel(called) {
+            // A Certificate's view also has the entries whose bundle is set by hand.
+            let gets_our_ca = self.is_filled_by_certkeel(called) && !called.entry.is_read_only;
+            if is_for_other_port && !gets_our_ca {
                 continue;
             }
             let id = &called.target;

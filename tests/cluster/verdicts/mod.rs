@@ -18,7 +18,7 @@ use std::{collections::BTreeMap, panic::catch_unwind, sync::Mutex};
 use case::Case;
 
 /// None of these has an APIService, since a broken one disturbs the other tests.
-const FIXED_SEEDS: [u64; 4] = [6, 11, 12, 14];
+const FIXED_SEEDS: [u64; 5] = [6, 11, 12, 14, 232];
 /// A case mostly waits for its Pods.
 const CASES_AT_ONCE: usize = 4;
 
