@@ -88,6 +88,7 @@ impl CertManagerObject {
     }
 
     /// Why the last issuance has failed, or else why the Certificate is not `Ready`.
+    #[cfg(feature = "cli")]
     pub fn failure(&self) -> Option<&str> {
         let false_condition = |type_: &str| {
             let mut conditions = self.conditions().iter();
