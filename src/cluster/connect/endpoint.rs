@@ -19,6 +19,7 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use super::{
     credentials::Credentials,
+    gate::GatedClient,
     proxy::Proxy,
     socket::{self, Socket},
 };
@@ -88,6 +89,7 @@ impl Endpoint {
             .http2_initial_stream_window_size(128 << 10)
             .http2_initial_connection_window_size(1 << 20)
             .build(connector);
+        let http = GatedClient::new(http);
 
         let config = &self.config;
         let auth_layer = config.auth_layer().map_err(unusable_credentials)?;
@@ -110,7 +112,7 @@ impl Endpoint {
             .layer(headers_layer)
             .map_request(add_proxy_login)
             .map_err(BoxError::from)
-            .service(http);
+            .service_fn(move |request| http.clone().send(request));
         Ok(Client::new(service, &config.default_namespace))
     }
 

@@ -5,10 +5,12 @@
 //! kube differs from kubectl, and `tests/connect` tests those cases.
 //!
 //! [`kubeconfig`] finds the configuration. [`endpoint`] makes clients from it, which log in with
-//! [`credentials`] and run over a [`socket`] that may go through a [`proxy`].
+//! [`credentials`] and run over a [`socket`] that may go through a [`proxy`]. A [`gate`] keeps a
+//! new client from opening a connection for each request.
 
 pub mod credentials;
 pub mod endpoint;
+mod gate;
 pub mod kubeconfig;
 mod proxy;
 mod socket;
