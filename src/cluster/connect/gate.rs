@@ -3,8 +3,10 @@
 //! hyper learns that the API server speaks HTTP/2 only from a finished handshake. Until then it
 //! opens a connection for every request, and afterwards it drops all but one. A controller that
 //! starts thousands of watches at once would make thousands of handshakes.
+//!
+//! The gate opens once. Requests that find the connection closed later each connect again.
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use http::{Request, Response};
 use hyper::body::Incoming;
@@ -13,7 +15,11 @@ use hyper_util::client::legacy::{
     connect::{Connect, capture_connection},
 };
 use kube::client::Body;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::timeout};
+
+/// A handshake can stall. After this long a request connects for itself, which leaves a renewal of
+/// the Lease most of its time.
+const MAX_WAIT: Duration = Duration::from_secs(1);
 
 /// An HTTP client whose first request connects while the others wait.
 #[derive(Clone)]
@@ -32,9 +38,9 @@ impl<C: Connect + Clone + Send + Sync + 'static> GatedClient<C> {
         }
     }
 
-    /// Sends the request, once the first one has connected or has failed to.
+    /// Sends the request, once the first one has connected, has failed to, or has stalled.
     pub async fn send(self, mut request: Request<Body>) -> Result<Response<Incoming>, Error> {
-        let Ok(_permit) = self.gate.acquire().await else {
+        let Ok(Ok(_permit)) = timeout(MAX_WAIT, self.gate.acquire()).await else {
             return self.client.request(request).await;
         };
         let mut connection = capture_connection(&mut request);
@@ -56,18 +62,17 @@ impl<C: Connect + Clone + Send + Sync + 'static> GatedClient<C> {
 mod tests {
     use std::{
         convert::Infallible,
+        future::ready,
         sync::atomic::{AtomicUsize, Ordering},
-        time::Duration,
     };
 
-    use futures::future::join_all;
+    use futures::{StreamExt, stream::FuturesUnordered};
     use hyper::{server::conn::http2, service::service_fn};
     use hyper_util::rt::{TokioExecutor, TokioIo};
     use rustls::{ServerConfig, pki_types::PrivateKeyDer};
     use tokio::{
         net::{TcpListener, TcpStream},
         sync::Barrier,
-        time::timeout,
     };
     use tokio_rustls::TlsAcceptor;
 
@@ -104,19 +109,21 @@ mod tests {
         let _ = server.serve_connection(TokioIo::new(stream), service).await;
     }
 
-    /// Sends all requests at once through a new client, and counts those that succeed.
-    async fn send_all(listener_port: u16) -> usize {
+    /// Sends all requests at once through a new client, and waits until `expected` have succeeded.
+    async fn assert_responses(listener_port: u16, expected: usize) {
         let url = format!("https://127.0.0.1:{listener_port}");
         let mut config = kube::Config::new(url.parse().unwrap());
         config.accept_invalid_certs = true;
         let client = Endpoint::new(config).unwrap().client().unwrap();
-        let requests = (0..REQUESTS).map(|_| client.send(Request::new(Body::empty())));
-        let responses = timeout(Duration::from_secs(60), join_all(requests)).await;
-        let responses = responses.expect("some request was held back for good");
-        responses.into_iter().flatten().count()
+        let requests: FuturesUnordered<_> = (0..REQUESTS)
+            .map(|_| client.send(Request::new(Body::empty())))
+            .collect();
+        let successes = requests.filter(|response| ready(response.is_ok()));
+        let count = timeout(Duration::from_secs(60), successes.take(expected).count()).await;
+        assert_eq!(count, Ok(expected));
     }
 
-    #[tokio::test]
+    #[tokio::test(start_paused = true)]
     async fn requests_share_one_handshake_and_do_not_wait_for_the_first_response() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
@@ -130,22 +137,29 @@ mod tests {
             }
         });
 
-        assert_eq!(send_all(port).await, REQUESTS);
+        // A running blocking task keeps the paused clock still, so `MAX_WAIT` cannot run out.
+        let (_until_the_test_ends, ended) = std::sync::mpsc::channel::<()>();
+        tokio::task::spawn_blocking(move || ended.recv_timeout(Duration::from_secs(60)));
+
+        assert_responses(port, REQUESTS).await;
         assert_eq!(connections.load(Ordering::SeqCst), 1);
     }
 
     #[tokio::test]
-    async fn a_first_connection_that_fails_costs_only_its_own_request() {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let port = listener.local_addr().unwrap().port();
-        tokio::spawn(async move {
-            drop(listener.accept().await);
-            let all_arrived = Arc::new(Barrier::new(REQUESTS - 1));
-            while let Ok((stream, _)) = listener.accept().await {
-                tokio::spawn(serve(stream, all_arrived.clone()));
-            }
-        });
+    async fn a_first_handshake_that_fails_or_stalls_costs_only_its_own_request() {
+        for stalls in [false, true] {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let port = listener.local_addr().unwrap().port();
+            tokio::spawn(async move {
+                let first_connection = listener.accept().await;
+                let _kept_open = stalls.then_some(first_connection);
+                let all_arrived = Arc::new(Barrier::new(REQUESTS - 1));
+                while let Ok((stream, _)) = listener.accept().await {
+                    tokio::spawn(serve(stream, all_arrived.clone()));
+                }
+            });
 
-        assert_eq!(send_all(port).await, REQUESTS - 1);
+            assert_responses(port, REQUESTS - 1).await;
+        }
     }
 }
