@@ -169,7 +169,7 @@ impl Provisioning<'_> {
                 && trusting
                     .iter()
                     .all(|other| self.listener(other) != self.listener(called));
-            // A Certificate's view also has the entries whose bundle is set by hand.
+            // An entry is read-only if its bundle is set by hand, or gets another Certificate's CA.
             let gets_our_ca = self.is_filled_by_certkeel(called) && !called.entry.is_read_only;
             if is_for_other_port && !gets_our_ca {
                 continue;
