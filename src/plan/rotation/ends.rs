@@ -2,6 +2,9 @@
 //!
 //! That moment is the CA's *end*. It is set when the CA becomes old. It moves only if that CA renews
 //! the leaf while a switch waits, and a later rotation does not move it.
+//!
+//! A CA that signed nothing here can become old too, when a peer may serve a leaf of it. See
+//! `keep_displaced_next` in `new_ca.rs`.
 
 use super::{
     action::{Action, RequiredReads},

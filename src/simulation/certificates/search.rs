@@ -56,15 +56,6 @@ fn every_history_of_certificates_keeps_the_promise_and_comes_to_rest() {
     );
 }
 
-/// In these, the user replaces a CA twice, and one member has switched to the first replacement
-/// early because its Secret was deleted.
-#[test]
-fn a_peer_keeps_a_ca_that_it_never_used_since_another_member_may_have() {
-    for seed in [655, 1187] {
-        play(seed);
-    }
-}
-
 fn play(seed: u32) {
     let mut random = Rng::with_seed(seed.into());
     let setup = RandomSetup::choose(&mut random);
@@ -126,7 +117,7 @@ impl RandomSetup {
         };
         let mut source = HOOK;
         if self.hierarchy == Hierarchy::UserCa {
-            replace_user_ca(&mut world);
+            world.put_new_user_ca("a/root");
             world.add_issuer("a/root");
         } else if parent.is_some() {
             world.add_ca("a/root", None, self.duration("15m"));
@@ -172,7 +163,7 @@ impl RandomSetup {
         println!("{} fault {fault}", world.api.second);
         match (fault, self.hierarchy) {
             (0 | 1, Hierarchy::SelfSigned) => world.rotate_own_ca(HOOK),
-            (0 | 1, Hierarchy::UserCa) => replace_user_ca(world),
+            (0 | 1, Hierarchy::UserCa) => world.put_new_user_ca("a/root"),
             (0 | 1, _) => world.renew("a/root"),
             (2, Hierarchy::Intermediate) => world.renew("a/middle"),
             (3, _) => world.replace_leader(random.u64(0..15)),
@@ -193,9 +184,4 @@ impl RandomSetup {
             _ => world.renew(HOOK),
         }
     }
-}
-
-fn replace_user_ca(world: &mut World) {
-    let ca = world.foreign_ca(3650, None);
-    world.put_pair("a/root", &ca, &[]);
 }

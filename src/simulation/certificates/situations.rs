@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     api::USER,
-    objects::{host_of, target_of},
+    objects::{host_of, object, target_of},
     world::World,
 };
 use crate::{
@@ -239,6 +239,32 @@ fn another_namespaces_immutable_secret_holds_a_new_ca_up_for_ten_minutes_at_most
     // Its calls still work, which every second checks.
     world.run_days(50);
     world.run_until_bundles_rest();
+}
+
+#[test]
+fn a_peer_keeps_a_ca_that_it_never_used_since_another_member_may_have() {
+    const PEER: &str = "a/peer";
+    let mut world = World::new();
+    world.put_new_user_ca(ROOT);
+    world.add_issuer(ROOT);
+    for member in [HOOK, PEER] {
+        world.add_certificate(member, Some(ROOT), json!({}));
+        world.add_workload(member);
+    }
+    world.run(60);
+
+    // A member that loses its Secret switches early, since the old CA's key is gone.
+    world.put_new_user_ca(ROOT);
+    let first_replacement = world.pair(ROOT).cert().clone();
+    world.run(2);
+    world.api.delete(&object(Kind::SECRET, "a/hook-tls"));
+    world.run(2);
+    assert!(world.pair(HOOK).chain().is_anchored_by(&first_replacement));
+    assert!(!world.pair(PEER).chain().is_anchored_by(&first_replacement));
+
+    world.put_new_user_ca(ROOT);
+    world.run(2);
+    assert!(world.secret(PEER).ca_crt().contains(&first_replacement));
 }
 
 #[test]

@@ -112,6 +112,12 @@ impl World {
         self.api.patch(&target_of(webhook), patch, USER).unwrap();
     }
 
+    /// Puts a new CA into a Secret that the user keeps.
+    pub fn put_new_user_ca(&mut self, name: &str) {
+        let ca = self.foreign_ca(3650, None);
+        self.put_pair(name, &ca, &[]);
+    }
+
     /// Puts a pair from a new CA into the webhook's Secret, as another tool would.
     ///
     /// The kubelet's own sync could deliver it at once, which nobody can prevent. So could a wake
