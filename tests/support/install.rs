@@ -314,7 +314,10 @@ fn into_library(spec: &mut Value) {
         .unwrap()
         .push(json!({"name": "https", "containerPort": WEBHOOK_PORT}));
     container["image"] = "test-library:1".into();
-    container["lifecycle"] = spec["containers"][0]["lifecycle"].take();
+    let webhook = &mut spec["containers"][0];
+    container["lifecycle"] = webhook["lifecycle"].take();
+    // It answers admissions now. With the sidecar's CPU request they time out on a busy machine.
+    container["resources"]["requests"]["cpu"] = webhook["resources"]["requests"]["cpu"].take();
     container
         .as_object_mut()
         .unwrap()
