@@ -24,8 +24,11 @@ fn the_kustomize_base_has_the_access_and_the_container_that_inject_prints() {
     let source = inject(&without_restarts);
 
     assert_same_access(&base, &source);
+    // The base's container also answers admissions, so it requests more CPU than a sidecar.
+    let mut expected = sidecar(&source).clone();
+    expected["resources"]["requests"]["cpu"] = "100m".into();
     let webhook = &pod_spec(&base)["containers"][0];
-    assert_same_container(webhook, sidecar(&source), &COMMON_CONTAINER_FIELDS);
+    assert_same_container(webhook, &expected, &COMMON_CONTAINER_FIELDS);
 }
 
 #[test]

@@ -39,7 +39,8 @@ spec:
           # Lets the Service forget a Pod before it stops answering.
           lifecycle: {preStop: {sleep: {seconds: 3}}}
           resources:
-            requests: {cpu: 5m, memory: 16Mi}
+            # The CPU request is the webhook's share of a busy node. With too little, admissions time out.
+            requests: {cpu: 100m, memory: 16Mi}
             limits: {memory: 64Mi}
           securityContext:
             allowPrivilegeEscalation: false
