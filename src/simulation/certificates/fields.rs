@@ -29,8 +29,7 @@ fn a_certificate_is_issuing_for_as_long_as_it_is_on_its_way_and_gets_one_leaf() 
     world.run(2);
     assert_eq!(conditions(&world), ["Ready=False", "Issuing=True"]);
 
-    let ca = world.foreign_ca(3650, None);
-    world.put_pair(ROOT, &ca, &[]);
+    world.put_new_user_ca(ROOT);
     world.run(30);
     assert_eq!(conditions(&world), ["Ready=True"]);
     assert_eq!(world.secret(HOOK).revision(), 1);

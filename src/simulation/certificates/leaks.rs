@@ -22,8 +22,7 @@ const FORCE: Rotation = Rotation::Ca(CaRequest::Forced);
 /// A running webhook whose Issuer signs with a CA that the user keeps, and that CA.
 fn webhook_under_users_ca() -> (World, Pair) {
     let mut world = World::new();
-    let ca = world.foreign_ca(3650, None);
-    world.put_pair(ROOT, &ca, &[]);
+    let ca = world.put_new_user_ca(ROOT);
     world.add_issuer(ROOT);
     world.add_certificate(HOOK, Some(ROOT), json!({}));
     world.add_webhook(HOOK, Some(HOOK));
@@ -93,8 +92,7 @@ fn a_restored_root_is_replaced_again() {
 #[test]
 fn a_users_ca_that_comes_back_signs_nothing() {
     let (mut world, leaked) = webhook_under_users_ca();
-    let new = world.foreign_ca(3650, None);
-    world.put_pair(ROOT, &new, &[]);
+    world.put_new_user_ca(ROOT);
     world.force_user_ca(ROOT).unwrap();
     world.run(35);
 

@@ -163,7 +163,9 @@ impl RandomSetup {
         println!("{} fault {fault}", world.api.second);
         match (fault, self.hierarchy) {
             (0 | 1, Hierarchy::SelfSigned) => world.rotate_own_ca(HOOK),
-            (0 | 1, Hierarchy::UserCa) => world.put_new_user_ca("a/root"),
+            (0 | 1, Hierarchy::UserCa) => {
+                world.put_new_user_ca("a/root");
+            }
             (0 | 1, _) => world.renew("a/root"),
             (2, Hierarchy::Intermediate) => world.renew("a/middle"),
             (3, _) => world.replace_leader(random.u64(0..15)),

@@ -254,8 +254,7 @@ fn a_peer_keeps_a_ca_that_it_never_used_since_another_member_may_have() {
     world.run(60);
 
     // A member that loses its Secret switches early, since the old CA's key is gone.
-    world.put_new_user_ca(ROOT);
-    let first_replacement = world.pair(ROOT).cert().clone();
+    let first_replacement = world.put_new_user_ca(ROOT).cert().clone();
     world.run(2);
     world.api.delete(&object(Kind::SECRET, "a/hook-tls"));
     world.run(2);

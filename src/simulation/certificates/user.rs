@@ -112,10 +112,11 @@ impl World {
         self.api.patch(&target_of(webhook), patch, USER).unwrap();
     }
 
-    /// Puts a new CA into a Secret that the user keeps.
-    pub fn put_new_user_ca(&mut self, name: &str) {
+    /// Puts a new CA into a Secret that the user keeps, and returns it.
+    pub fn put_new_user_ca(&mut self, name: &str) -> Pair {
         let ca = self.foreign_ca(3650, None);
         self.put_pair(name, &ca, &[]);
+        ca
     }
 
     /// Puts a pair from a new CA into the webhook's Secret, as another tool would.
