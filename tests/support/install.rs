@@ -316,7 +316,7 @@ fn into_library(spec: &mut Value) {
     container["image"] = "test-library:1".into();
     let webhook = &mut spec["containers"][0];
     container["lifecycle"] = webhook["lifecycle"].take();
-    // It answers admissions now. With the sidecar's CPU request they time out on a busy machine.
+    // This container answers admissions, which can time out with the sidecar's small CPU request.
     container["resources"]["requests"]["cpu"] = webhook["resources"]["requests"]["cpu"].take();
     container
         .as_object_mut()
